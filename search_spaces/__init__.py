@@ -1,0 +1,1 @@
+"""The built-in spaces: a module each, written against the public API."""

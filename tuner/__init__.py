@@ -1,0 +1,59 @@
+"""cltune: tunes OpenCL kernels together with the way that data gets to them and back.
+
+The names in `__all__` are the public interface. Submodules are internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tuner.errors import CltuneError, NotTunedError, RequestError
+
+# Imported at once, so that the function and not the subpackage is `tuner.search`.
+from tuner.search.api import search, tune
+from tuner.search.result import Interrupted
+from tuner.space.catalog import spaces
+from tuner.space.declarations import Buffer, In, InOut, Launch, Local, Out
+from tuner.space.define import define
+from tuner.space.space import Space
+
+if TYPE_CHECKING:
+    from tuner.measure.health import devices
+    from tuner.runtime.best import best
+    from tuner.runtime.load import load
+    from tuner.search.replay import replay
+
+__all__ = [
+    "Buffer",
+    "CltuneError",
+    "In",
+    "InOut",
+    "Interrupted",
+    "Launch",
+    "Local",
+    "NotTunedError",
+    "Out",
+    "RequestError",
+    "Space",
+    "best",
+    "define",
+    "devices",
+    "load",
+    "replay",
+    "search",
+    "spaces",
+    "tune",
+]
+
+_LAZY = {
+    "best": "tuner.runtime.best",
+    "devices": "tuner.measure.health",
+    "load": "tuner.runtime.load",
+    "replay": "tuner.search.replay",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
+    return globals()[name]

@@ -1,0 +1,1 @@
+"""One thin command per library function."""

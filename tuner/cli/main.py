@@ -1,0 +1,55 @@
+"""The `cltune` command: its subcommands, and errors as exit statuses."""
+
+import shlex
+from typing import Any
+
+import click
+
+from tuner.cli.best import best
+from tuner.cli.listings import devices, spaces
+from tuner.cli.replay import replay
+from tuner.cli.search import search
+from tuner.errors import CltuneError, RequestError
+from tuner.hardware.selection import NoSuchDeviceError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        arguments = list(ctx.args)
+        try:
+            return super().invoke(ctx)
+        except NoSuchDeviceError as error:
+            words = [str(ctx.invoked_subcommand), *_with_device(arguments, error.alternative)]
+            message, status = error.explain(f"cltune {shlex.join(words)}"), 2
+        except CltuneError as error:
+            message, status = str(error), 2 if isinstance(error, RequestError) else 1
+        except BrokenPipeError:
+            raise
+        except (OSError, MemoryError) as error:
+            message, status = f"{error or 'Out of memory'}. Stored trials are kept.", 1
+        except KeyboardInterrupt:
+            message, status = "Interrupted.", 130
+        click.echo(message if status == 130 else f"Error: {message}", err=True)
+        raise click.exceptions.Exit(status)
+
+
+def _with_device(arguments: list[str], device: str) -> list[str]:
+    changed = []
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        if before in ("--device", "--set-kind"):
+            word = device
+        changed.append(f"--device={device}" if word.startswith("--device=") else word)
+    return changed
+
+
+@click.group(
+    cls=_Commands,
+    commands=[devices, spaces, search, best, replay],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="cltune", prog_name="cltune")
+def main() -> None:
+    """Tune OpenCL kernels together with their host memory strategies.
+
+    Start with: cltune search --space convolution
+    """

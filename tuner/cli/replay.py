@@ -1,0 +1,63 @@
+"""`cltune replay`."""
+
+from typing import Any
+
+import click
+
+import tuner
+from tuner.cli import shared
+from tuner.search.summary import milliseconds
+from tuner.trial import Trial, describe
+
+
+@click.command()
+@click.argument("file")
+@click.option(
+    "--trials",
+    type=int,
+    default=100,
+    show_default=True,
+    metavar="N",
+    help="How many configs to try.",
+)
+@shared.seed_option
+@shared.sampler_option
+@click.option(
+    "--history",
+    multiple=True,
+    metavar="FILE",
+    help="A table of the same space from another device.",
+)
+@shared.unused_db_option
+@shared.json_option
+def replay(as_json: bool, **options: Any) -> None:
+    """Run the search against a recorded table, with no device and no database.
+
+    FILE is a CSV table with a column for each parameter, and time_ms.
+
+    \b
+    cltune replay a100.csv --trials 50 --seed 1 --history a4000.csv
+    """
+    result = tuner.replay(**options)
+    found = min(result.trials, key=Trial.ms)
+    if as_json:
+        shared.print_json(
+            {
+                "times_ms": result.times_ms,
+                "configs": [trial.config for trial in result.trials],
+                "best": shared.trial_json(found) if found.right else None,
+                "optimum": shared.trial_json(result.optimum),
+            }
+        )
+        return
+    count = len(result.trials)
+    marks = [*(mark for mark in (10, 25, 50, 100) if mark < count), count]
+    rows = [
+        (
+            "best",
+            f"{milliseconds(found.ms())}: {describe(found.config)}" if found.right else "none",
+        ),
+        ("optimum", f"{milliseconds(result.optimum.ms())}: {describe(result.optimum.config)}"),
+        ("reached", ", ".join(f"{result.share(mark):.1%} after {mark}" for mark in marks)),
+    ]
+    shared.print_rows(f"{count} trials, {result.times_ms.count(None)} of them failed", rows)

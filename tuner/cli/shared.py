@@ -1,0 +1,72 @@
+"""Options and output that several commands have in common."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from tuner.errors import RequestError
+from tuner.hardware.device import Device
+from tuner.trial import OBJECTIVES, Trial
+
+device_option = click.option(
+    "--device",
+    metavar="cpu|apu|dgpu|gpu|INDEX|NAME",
+    help="From `cltune devices`. Default: a discrete GPU, else an APU, else the CPU.",
+)
+space_option = click.option(
+    "--space", required=True, metavar="NAME|FILE.py", help="From `cltune spaces`, or your own."
+)
+size_option = click.option(
+    "--size", metavar="SIZE", help="As 1080x1920, or as height=1080,width=1920,filter=5."
+)
+dtype_option = click.option("--dtype", metavar="TYPE", help="Such as float32 or float64.")
+db_option = click.option(
+    "--db", metavar="PATH", help="The database. Default: $CLTUNE_DB, else in your data folder."
+)
+# Scripts may pass --db to every command, also to those that need no database.
+unused_db_option = click.option("--db", hidden=True, expose_value=False)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+seed_option = click.option("--seed", type=int, metavar="N", help="Seeds the random choices.")
+sampler_option = click.option(
+    "--sampler",
+    type=click.Choice(["model", "tpe", "random", "exhaustive"]),
+    default="model",
+    show_default=True,
+    help="How the next config is chosen.",
+)
+objectives = click.Choice(OBJECTIVES)
+
+
+def assignments(flag: str, given: Sequence[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in given:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not (name and value):
+            raise RequestError(f"Cannot read {flag} {text!r}. Write it as NAME=VALUE.")
+        if name in pairs:
+            raise RequestError(f"{flag} gives {name} twice. Give it once.")
+        pairs[name] = value
+    return pairs
+
+
+def print_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def print_rows(title: str, rows: Sequence[tuple[str, str]]) -> None:
+    click.secho(title, bold=True)
+    width = max(len(label) for label, _ in rows) + 2
+    for label, text in rows:
+        first, rest = f"  {label:{width}}", " " * (width + 2)
+        click.echo(click.wrap_text(text, 100, first, rest))
+
+
+def device_json(device: Device) -> dict[str, Any]:
+    return {name: getattr(device, name) for name in ("index", "id", "name", "kind", "driver")}
+
+
+def trial_json(trial: Trial) -> dict[str, Any]:
+    fields = ("config", "status", "time_ms", "interval_ms", "upload_ms", "kernel_ms", "download_ms")
+    return {name: getattr(trial, name) for name in fields}

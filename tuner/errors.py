@@ -1,0 +1,30 @@
+"""The errors that users see. Each message names the cause and the way out."""
+
+from tuner.trial import Status
+
+
+class CltuneError(Exception):
+    """The work could not be done. The command exits with 1."""
+
+
+class RequestError(CltuneError, ValueError):
+    """The request itself is wrong. The command exits with 2."""
+
+
+class NotTunedError(CltuneError, LookupError):
+    """The database holds no config that may be served for the request."""
+
+
+class VariantError(CltuneError):
+    """One config failed. `tainted` says that its process may be damaged."""
+
+    def __init__(self, status: Status, message: str, tainted: bool = False) -> None:
+        super().__init__(status, message, tainted)
+        self.status, self.message, self.tainted = status, message, tainted
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class SignatureError(VariantError):
+    """The arguments do not fit the kernel, or the source has no such kernel."""

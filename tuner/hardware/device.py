@@ -1,0 +1,109 @@
+"""A device as plain data, and its identity."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+Kind = Literal["dgpu", "apu", "cpu"]
+# In the order in which a default device is chosen.
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+_VENDORS = {
+    "AMD": r"\bamd\b|authenticamd|advanced micro",
+    "Intel": "intel",
+    "NVIDIA": "nvidia",
+    "Apple": "apple",
+    "Arm": r"\barm\b",
+    "Qualcomm": "qualcomm",
+}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a driver says of a device. None stands for a fact that it does not give."""
+
+    name: str | None
+    platform: str | None = None
+    board: str | None = None
+    vendor: str | None = None
+    type: str | None = None
+    unified_memory: bool | None = None
+    nvidia_integrated: bool | None = None
+    compute_capability: str | None = None
+    compute_units: int | None = None
+    global_memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Device:
+    """One OpenCL device under one driver. Sizes are in bytes."""
+
+    index: int
+    id: str
+    name: str
+    vendor: str
+    kind: Kind
+    kind_reason: str
+    architecture: str
+    driver: str
+    compute_units: int
+    vector_width: int
+    max_group_size: int
+    max_group_shape: tuple[int, ...]
+    local_memory: int
+    constant_memory: int
+    global_memory: int
+    max_buffer: int
+    float64: bool
+    # Each memory strategy on offer, with the most bytes that one direction may put in it.
+    memory: Mapping[str, int] = field(hash=False)
+    # Platform and device, as the OpenCL loader numbers them.
+    position: tuple[int, int]
+    # The shortest `--device` value that names this device and no other.
+    selector: str = ""
+    # Why the device cannot be used. Empty when it can, or when nobody has checked.
+    fault: str = ""
+
+    @property
+    def shares_host(self) -> bool:
+        """Whether work on the host's cores disturbs a timing."""
+        return self.kind != "dgpu"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind})"
+
+
+def tidy(text: str | None) -> str:
+    return " ".join((text or "").replace("\0", " ").split())
+
+
+def model_name(facts: Facts) -> str:
+    """The device's name without the parts that a driver update changes."""
+    name = tidy(facts.name) or tidy(facts.board)
+    # PoCL: "pthread-haswell-AMD EPYC", later "cpu-haswell-AMD EPYC".
+    name = re.sub(r"^(?:pthread|cpu|basic)(?:-[a-z0-9_]+(?=-))*-", "", name)
+    # ROCm: "gfx902-xnack", "gfx902:xnack+".
+    name = re.sub(r"^(gfx[0-9a-f]+)[-:+].*", r"\1", name)
+    # Mesa: "(radeonsi, renoir, LLVM 18.1.8, DRM 3.54, 6.6.62)". Only the chip stays.
+    mesa = re.fullmatch(r"(.*?) ?\(([^()]*\b(?:LLVM|DRM) \d[^()]*)\)", name)
+    if mesa:
+        chips = [part for part in mesa[2].split(", ") if re.fullmatch(r"[A-Za-z]\w*", part)]
+        chips = [chip.lower() for chip in chips if chip not in ("radeonsi", "ACO")]
+        return f"{mesa[1]} ({chips[0]})" if chips else mesa[1]
+    return name
+
+
+def vendor_name(facts: Facts) -> str:
+    said = tidy(facts.vendor) or f"{tidy(facts.name)} {tidy(facts.board)}"
+    known = (name for name, pattern in _VENDORS.items() if re.search(pattern, said, re.I))
+    return next(known, tidy(facts.vendor))
+
+
+def identity(facts: Facts, detected: Kind) -> str:
+    """The same for one model of device under any version of its driver."""
+    # Cards of one name come with different memory. Shared memory varies with the host's load.
+    gibibytes = round((facts.global_memory or 0) / 2**30) if detected == "dgpu" else 0
+    parts = (vendor_name(facts), model_name(facts).casefold(), facts.compute_units, gibibytes)
+    return hashlib.sha256(repr((*parts, detected == "cpu")).encode()).hexdigest()[:12]

@@ -1,0 +1,49 @@
+"""Finds the devices that a `--device` value names."""
+
+import shlex
+from collections.abc import Sequence
+
+from tuner.errors import RequestError
+from tuner.hardware.device import KINDS, Device
+
+Selector = Device | str | int | None
+
+
+class NoSuchDeviceError(RequestError):
+    """Carries the devices that are there, so that a command can suggest one."""
+
+    def __init__(self, cause: str, present: Sequence[Device]) -> None:
+        self.cause, self.present = cause, present
+        self.alternative = preferred(present)[0].selector
+        super().__init__(self.explain(f"device={self.alternative!r}"))
+
+    def explain(self, remedy: str) -> str:
+        lines = [
+            f"  {device.index}  {device}" + (f", unusable: {device.fault}" if device.fault else "")
+            for device in self.present
+        ]
+        return "\n".join([f"{self.cause} The devices here are:", *lines, f"Try: {remedy}"])
+
+
+def preferred(devices: Sequence[Device]) -> list[Device]:
+    return sorted(devices, key=lambda device: (bool(device.fault), KINDS.index(device.kind)))
+
+
+def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
+    """The devices that fit, the preferred first. Never empty, and never another kind."""
+    if isinstance(selector, Device):
+        return [selector]
+    text = "" if selector is None else str(selector).strip().casefold()
+    if text in (*KINDS, "gpu"):
+        kinds = ("dgpu", "apu") if text == "gpu" else (text,)
+        found = [device for device in present if device.kind in kinds]
+    elif text.isdecimal() and len(text) < 3:
+        found = [device for device in present if device.index == int(text)]
+    else:
+        found = [device for device in present if text in (device.id, device.name.casefold())]
+        found = found or [d for d in present if text in f"{d.name} {d.architecture}".casefold()]
+        if text and len({device.id for device in found}) > 1:
+            raise NoSuchDeviceError(f"Several devices match {shlex.quote(text)}.", present)
+    if not found:
+        raise NoSuchDeviceError(f"No device matches {shlex.quote(text)}.", present)
+    return preferred(found)

@@ -1,0 +1,1 @@
+"""Worker processes, verification and timing: plan to trial."""

@@ -1,0 +1,47 @@
+"""Finds out which devices can build a kernel, without risking this process."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+
+from tuner.errors import CltuneError, VariantError
+from tuner.hardware.device import Device
+from tuner.hardware.selection import NoSuchDeviceError, Selector, matching
+from tuner.measure.worker import Worker
+from tuner.opencl.discovery import list_devices
+
+_TIMEOUT = 60.0
+
+
+def _checked(device: Device) -> Device:
+    with closing(Worker()) as worker:
+        try:
+            worker.ask("open", device, timeout=_TIMEOUT)
+            worker.ask("build_trivial_kernel", timeout=_TIMEOUT)
+        except VariantError as error:
+            return replace(device, fault=f"it cannot build a trivial kernel ({error})")
+    return device
+
+
+def devices() -> list[Device]:
+    """Every OpenCL device. One that cannot build a trivial kernel has a `fault`."""
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(_checked, list_devices()))
+
+
+def choose(selector: Selector) -> Device:
+    """The preferred working device that fits `selector`."""
+    try:
+        candidates = matching(selector, list_devices())
+    except NoSuchDeviceError as error:
+        # What is suggested instead must work.
+        raise NoSuchDeviceError(error.cause, devices()) from None
+    if len(candidates) == 1:
+        # There is no choice to make, and the search's own workers will find a fault.
+        return candidates[0]
+    faults = []
+    for device in map(_checked, candidates):
+        if not device.fault:
+            return device
+        faults.append(f"{device}: {device.fault}.")
+    raise CltuneError("\n".join([*faults, "Install another OpenCL runtime, or a newer one."]))

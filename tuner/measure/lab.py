@@ -1,0 +1,102 @@
+"""What a worker process does: compile, verify and time plans on one device."""
+
+import statistics
+from collections.abc import Callable
+
+from tuner.hardware.device import Device
+from tuner.measure.caller import Caller
+from tuner.measure.dataset import Dataset
+from tuner.measure.limits import HOPELESS, PLANS_KEPT
+from tuner.opencl.discovery import open_queue
+from tuner.opencl.program import Program, build
+from tuner.opencl.resident import Resident
+from tuner.opencl.runner import Runner
+from tuner.space.bounds import Bounds
+from tuner.space.plan import Arrays, Plan
+from tuner.trial import Objective, Timing
+
+_TRIVIAL_KERNEL = "__kernel void one(__global int *x) { *x = 1; }"
+
+
+class Lab:
+    """Each public method is a request. `beat` tells the parent that a run has ended in time."""
+
+    def __init__(self, beat: Callable[[], None]) -> None:
+        self._beat = beat
+        self._programs: dict[str, Program] = {}
+        self._resident: Resident | None = None
+        self._caller: Caller | None = None
+
+    def ready(self) -> None:
+        """Answers once the imports are done."""
+
+    def open(self, device: Device) -> None:
+        self._queue = open_queue(device)
+        self._runner = Runner(self._queue, PLANS_KEPT)
+
+    def build_trivial_kernel(self) -> None:
+        build(self._queue.context, _TRIVIAL_KERNEL)
+
+    def load(self, dataset: Dataset, objective: Objective) -> None:
+        # The old data goes first, or both would have to fit.
+        self._resident = self._caller = None
+        inputs = {name: shared.open() for name, shared in dataset.inputs.items()}
+        bounds = {n: Bounds(low.open(), high.open()) for n, (low, high) in dataset.bounds.items()}
+        self._resident = Resident(self._queue, dataset.buffers, inputs, bounds)
+        self._objective = objective
+        if objective != "kernel":
+            self._caller = Caller(self._runner, objective, dataset.buffers, inputs, bounds)
+
+    def compile(self, plan: Plan) -> None:
+        if plan.program_key not in self._programs:
+            self._programs[plan.program_key] = Program(self._queue, plan)
+        self._programs[plan.program_key].check(plan)
+
+    def capture(self, plan: Plan) -> Arrays:
+        assert self._resident
+        return self._resident.capture(self._programs[plan.program_key], plan)
+
+    def verify(self, plan: Plan) -> float:
+        """Between guard bands, before the plan gets near any other memory.
+
+        Gives the seconds that the driver took before the launch, where PoCL compiles again.
+        """
+        assert self._resident
+        program = self._programs[plan.program_key]
+        self._resident.verify(program, plan)
+        return program.lag_ms / 1e3
+
+    def verify_transfers(self, plan: Plan) -> Timing | None:
+        return self._caller.verify(self._programs[plan.program_key], plan) if self._caller else None
+
+    def run(self, plan: Plan, warm_up: bool = False) -> Timing:
+        assert self._resident
+        program = self._programs[plan.program_key]
+        if warm_up:
+            self.run(plan)
+        self._beat()
+        if self._caller:
+            return self._caller.run(program, plan)
+        return Timing(0.0, self._resident.run(program, plan), 0.0)
+
+    def time(self, plan: Plan, best_ms: float) -> tuple[list[Timing], bool]:
+        """The samples, and whether the plan was cut short as hopeless."""
+        checked = self.verify_transfers(plan)
+        # Under `stream`, keeping the outputs is other work than reading them.
+        samples = [checked if checked and self._objective != "stream" else self.run(plan)]
+        while not _enough(times := [sample.time_ms for sample in samples], best_ms):
+            samples.append(self.run(plan))
+        if not self._caller:
+            # A race, or state kept between runs, may show only on a later run.
+            assert self._resident
+            self._resident.check()
+        return samples, min(times) > HOPELESS * best_ms
+
+
+def _enough(times: list[float], best_ms: float) -> bool:
+    if min(times) > HOPELESS * best_ms:
+        # One more run rules out a hiccup, where that is cheap.
+        return len(times) >= 2 or min(times) > max(50, 10 * best_ms)
+    if statistics.median(times) < 1.2 * best_ms:
+        return len(times) >= 15 or (len(times) >= 5 and sum(times) > 60) or sum(times) > 2000
+    return len(times) >= 5 or (len(times) >= 3 and sum(times) > 30) or sum(times) > 1000

@@ -1,0 +1,58 @@
+"""How much a search may hold, and so how many workers it starts."""
+
+from tuner import host
+from tuner.errors import RequestError
+from tuner.space.problem import Problem
+
+# A config that takes this many times the best is not timed any further.
+HOPELESS = 3.0
+# Drivers keep something of every program, so a worker is replaced after this many.
+PROGRAMS_PER_WORKER = 100
+# A worker keeps the buffers of this many pairs of strategies: enough for a run-off.
+PLANS_KEPT = 4
+
+_MOST_WORKERS = 14
+_PROCESS_BYTES = 2**29
+_GIB = 2**30
+
+
+def _sizes(problem: Problem) -> tuple[int, int]:
+    inputs = sum(buffer.nbytes for buffer in problem.buffers if buffer.is_input)
+    return inputs, sum(buffer.nbytes for buffer in problem.buffers if buffer.is_output)
+
+
+def _per_worker(problem: Problem) -> tuple[int, int]:
+    """Bytes on the device and on the host. Inputs have an original, and outputs two bounds."""
+    inputs, outputs = _sizes(problem)
+    transfers = 0 if problem.objective == "kernel" else PLANS_KEPT * (inputs + outputs)
+    on_device = 2 * inputs + 3 * outputs + transfers
+    return on_device, transfers + (on_device if problem.device.shares_host else 0)
+
+
+def require_fit(problem: Problem) -> None:
+    inputs, outputs = _sizes(problem)
+    on_device, on_host = _per_worker(problem)
+    # Two sets of shared data, and the reference's own in float64.
+    on_host += 4 * inputs + 6 * outputs
+    for place, needed, there in (
+        (problem.device.name, on_device, problem.device.global_memory),
+        ("the host", on_host, host.physical_memory()),
+    ):
+        if needed > there:
+            raise RequestError(
+                f"Tuning {problem.size} with verification needs {needed / _GIB:,.1f} GiB on "
+                f"{place}, which has {there / _GIB:,.1f} GiB. Choose a smaller size."
+            )
+
+
+def worker_count(problem: Problem) -> int:
+    """One for each core, within a third of the device's memory and of the host's."""
+    cores = host.cores()
+    on_device, on_host = _per_worker(problem)
+    most = min(
+        _MOST_WORKERS,
+        cores if cores <= 4 else cores - 1,
+        problem.device.global_memory // 3 // (on_device + _PROCESS_BYTES),
+        host.physical_memory() // 3 // (on_host + _PROCESS_BYTES),
+    )
+    return max(1, most)

@@ -1,0 +1,128 @@
+"""Times several plans in turn, so that drift and noise fall on all of them alike."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from tuner.errors import VariantError
+from tuner.measure.gate import Gate
+from tuner.measure.limits import HOPELESS
+from tuner.measure.station import Station
+from tuner.space.plan import Plan
+from tuner.trial import Config, Timing, Trial
+
+# The fewest samples whose extremes enclose the median with 95% confidence.
+LEAST_ROUNDS = 6
+_MOST_ROUNDS = 101
+# Runs shorter than this feel what ran before them.
+_WARM_UP_BELOW_MS = 20
+
+
+@dataclass(eq=False)
+class _Entrant:
+    config: Config
+    plan: Plan
+    samples: list[Timing] = field(default_factory=list)
+    failure: VariantError | None = None
+    crashes: int = 0
+
+    @property
+    def median_ms(self) -> float:
+        return statistics.median(sample.time_ms for sample in self.samples) if self.samples else 0
+
+
+class _WorkerLostError(Exception):
+    pass
+
+
+class Rounds:
+    """Runs in the station's thread."""
+
+    def __init__(self, station: Station, gate: Gate, plans: Sequence[tuple[Config, Plan]]) -> None:
+        self._station, self._gate = station, gate
+        self._entrants = [_Entrant(config, plan) for config, plan in plans]
+
+    def compile_ahead(self) -> None:
+        # A failure comes up again in `run`, which gives the blame.
+        with suppress(VariantError):
+            for entrant in self._entrants:
+                self._station.compile(entrant.plan)
+
+    def run(self, seconds: float) -> list[Trial]:
+        """Sample `i` of every trial comes from round `i`."""
+        while True:
+            try:
+                self._verify()
+                self._sample(time.monotonic() + seconds)
+                self._verify(transfers=False)
+                break
+            except _WorkerLostError as lost:
+                self._examine(lost.args[0])
+        return [
+            Trial(each.config, each.failure.status, each.failure.message)
+            if each.failure
+            else Trial.timed(each.config, "ok", each.samples)
+            for each in self._entrants
+        ]
+
+    def _examine(self, suspect: _Entrant) -> None:
+        """Another entrant may have done the damage, so a crash must happen again alone."""
+        if suspect.failure is None:
+            try:
+                self._station.measure(suspect.config, suspect.plan)
+            except VariantError as error:
+                suspect.failure = error
+            suspect.crashes += 1
+            if suspect.failure is None and suspect.crashes > 1:
+                # Not to blame, and not to be trusted either.
+                self._entrants.remove(suspect)
+
+    def _standing(self) -> list[_Entrant]:
+        return [entrant for entrant in self._entrants if not entrant.failure]
+
+    def _verify(self, transfers: bool = True) -> None:
+        for entrant in self._standing():
+            self._attempt(entrant, partial(self._verify_one, entrant.plan, transfers))
+
+    def _verify_one(self, plan: Plan, transfers: bool) -> None:
+        self._station.prepare(plan)
+        if transfers:
+            with self._gate.on_device():
+                self._station.ask("verify_transfers", plan)
+
+    def _sample(self, deadline: float) -> None:
+        for entrant in self._entrants:
+            entrant.samples.clear()
+        shuffler = random.Random(0)
+        for number in range(_MOST_ROUNDS):
+            running = self._standing()
+            if number >= LEAST_ROUNDS:
+                if time.monotonic() > deadline or not running:
+                    break
+                # One that is far behind would use up the time that the close ones need.
+                lead = min(entrant.median_ms for entrant in running)
+                running = [
+                    e
+                    for e in running
+                    if len(e.samples) == number and e.median_ms <= HOPELESS * lead
+                ]
+            with self._gate.alone():
+                for entrant in shuffler.sample(running, len(running)):
+                    self._attempt(entrant, partial(self._take_sample, entrant))
+
+    def _take_sample(self, entrant: _Entrant) -> None:
+        warm_up = entrant.median_ms < _WARM_UP_BELOW_MS
+        entrant.samples.append(self._station.ask("run", entrant.plan, warm_up))
+
+    def _attempt(self, entrant: _Entrant, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except VariantError as error:
+            if error.status != "crash":
+                entrant.failure = error
+            if error.tainted:
+                raise _WorkerLostError(entrant) from None

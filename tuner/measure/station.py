@@ -1,0 +1,157 @@
+"""One worker and the thread that drives it. Replaces the worker whenever it is in doubt."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tuner.errors import CltuneError, VariantError
+from tuner.measure.clock import Clock
+from tuner.measure.dataset import Dataset
+from tuner.measure.gate import Gate
+from tuner.measure.limits import PROGRAMS_PER_WORKER
+from tuner.measure.worker import Worker
+from tuner.space.plan import Arrays, Plan
+from tuner.space.problem import Problem
+from tuner.trial import Config, Trial
+
+T = TypeVar("T")
+
+SETUP_TIMEOUT = 180.0
+_ACTIVITIES = {
+    "compile": "compiling",
+    "capture": "verifying",
+    "verify": "verifying",
+    "verify_transfers": "verifying",
+    "time": "timing",
+    "run": "timing",
+}
+
+
+@dataclass
+class Shared:
+    """What the stations of one search have in common."""
+
+    problem: Problem
+    gate: Gate
+    clock: Clock
+    descriptor: int
+    timeout: float
+    dataset: Dataset | None = None
+    best_ms: float = float("inf")
+    # Drivers create contexts one after another. Taking turns lets the first workers begin early.
+    opening: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
+
+
+class Station:
+    """All but `submit` and `stop` run in the station's own thread."""
+
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="cltune-station")
+        self._worker: Worker | None = None
+        self._loaded: Dataset | None = None
+        self._fresh = True
+        self._stopped = False
+        self.programs: set[str] = set()
+
+    def submit(self, work: Callable[..., T], *arguments: Any) -> Future[T]:
+        return self._thread.submit(work, *arguments)
+
+    def stop(self) -> None:
+        if not self._stopped:
+            self._stopped = True
+            if worker := self._worker:
+                worker.kill()
+            self._thread.submit(self.discard)
+            self._thread.shutdown(wait=False)
+
+    def join(self) -> None:
+        self._thread.shutdown()
+
+    def measure(self, config: Config, plan: Plan) -> Trial:
+        def attempt() -> Trial:
+            self._shared.clock.move(self.prepare(plan), "verifying", "compiling")
+            with self._shared.gate.alone():
+                samples, hopeless = self.ask("time", plan, self._shared.best_ms)
+            return Trial.timed(config, "slow" if hopeless else "ok", samples)
+
+        return self.blaming_fairly(attempt)
+
+    def capture(self, plan: Plan) -> Arrays:
+        outputs: Arrays = self.blaming_fairly(lambda: self.prepare(plan, "capture"))
+        return outputs
+
+    def blaming_fairly(self, attempt: Callable[[], T]) -> T:
+        """A crash counts only in a worker that has run nothing else."""
+        if len(self.programs) >= PROGRAMS_PER_WORKER:
+            self.discard()
+        while True:
+            fresh = self._fresh
+            try:
+                return attempt()
+            except VariantError as error:
+                if fresh or error.status != "crash":
+                    raise
+
+    def prepare(self, plan: Plan, step: str = "verify") -> Any:
+        """Compiles and verifies. PoCL compiles again at a first launch, so that belongs here."""
+        gate = self._shared.gate
+        with gate.on_host():
+            self.compile(plan)
+            with gate.on_device():
+                if self._loaded is not self._shared.dataset:
+                    self._set_up("load", self._shared.dataset, self._shared.problem.objective)
+                    self._loaded = self._shared.dataset
+                return self.ask(step, plan)
+
+    def compile(self, plan: Plan) -> None:
+        with self._shared.gate.on_host():
+            self.start()
+            self._fresh = False
+            self.programs.add(plan.program_key)
+            self.ask("compile", plan)
+
+    def start(self) -> None:
+        if self._worker is None and not self._stopped:
+            with self._shared.gate.on_host():
+                self._worker = Worker([self._shared.descriptor])
+                self._set_up("ready")
+                with self._shared.opening:
+                    self._set_up("open", self._shared.problem.device)
+
+    def _set_up(self, method: str, *arguments: Any) -> None:
+        """No variant takes part in these steps, so none is blamed."""
+        has_run_variants = self._loaded is not None
+        try:
+            self.ask(method, *arguments, timeout=SETUP_TIMEOUT)
+        except VariantError as error:
+            if has_run_variants:
+                self.discard()
+                raise VariantError("crash", error.message, tainted=True) from None
+            raise CltuneError(
+                f"A worker could not set up {self._shared.problem.device}: {error}\n"
+                "Run `cltune devices` to check the device, or try a smaller size."
+            ) from None
+
+    def ask(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
+        shared = self._shared
+        if self._stopped or self._worker is None:
+            raise CancelledError
+        try:
+            with shared.clock.spend(_ACTIVITIES.get(method, "starting")):
+                return self._worker.ask(
+                    method, *arguments, timeout=timeout or shared.timeout, rivals=shared.gate.rivals
+                )
+        except VariantError as error:
+            if self._stopped:
+                raise CancelledError from None
+            if error.tainted:
+                self.discard()
+            raise
+
+    def discard(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._worker, self._loaded, self._fresh, self.programs = None, None, True, set()

@@ -1,0 +1,1 @@
+"""Devices, memory strategies and running a plan. The only importer of pyopencl."""

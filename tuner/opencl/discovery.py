@@ -1,0 +1,116 @@
+"""Lists the OpenCL devices, and opens one."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import pyopencl as cl
+
+from tuner.errors import CltuneError
+from tuner.hardware import kinds
+from tuner.hardware.device import Device, Facts, identity, model_name, tidy, vendor_name
+from tuner.opencl.memory import STRATEGIES
+
+NO_RUNTIME = """No OpenCL device was found. Install a runtime for your hardware:
+  any CPU  Debian or Ubuntu: sudo apt-get install pocl-opencl-icd
+  AMD      ROCm's OpenCL runtime (rocm-opencl-runtime), or Mesa's (mesa-opencl-icd)
+  Intel    intel-opencl-icd
+  NVIDIA   the graphics driver, with nvidia-opencl-icd on Debian
+  macOS    OpenCL is part of the system"""
+
+
+def _platforms() -> list[list[cl.Device]]:
+    def devices_of(platform: cl.Platform) -> list[cl.Device]:
+        try:
+            return list(platform.get_devices())
+        except cl.Error:
+            return []
+
+    try:
+        return [devices_of(platform) for platform in cl.get_platforms()]
+    except cl.Error:
+        return []
+
+
+def list_devices() -> list[Device]:
+    """Every device once. Builds nothing, so no device is marked as faulty yet."""
+    overrides = kinds.overrides()
+    devices: list[Device] = []
+    seen = set()
+    for platform_index, handles in enumerate(_platforms()):
+        listing = tuple((h.platform.name, h.platform.version, h.name) for h in handles)
+        if listing not in seen:
+            seen.add(listing)
+            for index, handle in enumerate(handles):
+                devices.append(_describe(handle, len(devices), (platform_index, index), overrides))
+    if not devices:
+        raise CltuneError(NO_RUNTIME)
+    alike = Counter(device.kind for device in devices)
+    return [replace(d, selector=d.kind if alike[d.kind] == 1 else str(d.index)) for d in devices]
+
+
+def open_queue(device: Device) -> cl.CommandQueue:
+    platform, index = device.position
+    context = cl.Context([_platforms()[platform][index]])
+    return cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+
+def _optional(handle: cl.Device, name: str) -> Any:
+    """A fact that belongs to an extension, or to a version that the device may not have."""
+    try:
+        return getattr(handle, name)
+    except (cl.Error, AttributeError):
+        return None
+
+
+def _facts(handle: cl.Device) -> Facts:
+    nvidia = "cl_nv_device_attribute_query" in handle.extensions
+    amd = "cl_amd_device_attribute_query" in handle.extensions
+    return Facts(
+        name=handle.name,
+        platform=handle.platform.name,
+        board=_optional(handle, "board_name_amd") if amd else None,
+        vendor=handle.vendor,
+        type="CPU" if handle.type & cl.device_type.CPU else "GPU",
+        unified_memory=bool(_optional(handle, "host_unified_memory")),
+        nvidia_integrated=bool(nvidia and handle.integrated_memory_nv),
+        compute_capability=(
+            f"{handle.compute_capability_major_nv}.{handle.compute_capability_minor_nv}"
+            if nvidia
+            else None
+        ),
+        compute_units=handle.max_compute_units,
+        global_memory=handle.global_mem_size,
+    )
+
+
+def _describe(
+    handle: cl.Device, index: int, position: tuple[int, int], overrides: dict[str, Any]
+) -> Device:
+    facts = _facts(handle)
+    detected, reason = kinds.classify(facts)
+    device_id = identity(facts, detected)
+    name, board = model_name(facts), tidy(facts.board)
+    svm = _optional(handle, "svm_capabilities") or 0
+    capacities = {strategy.name: strategy.capacity(handle, svm) for strategy in STRATEGIES.values()}
+    return Device(
+        index=index,
+        id=device_id,
+        name=f"{board} ({name})" if board and board != name else name,
+        vendor=vendor_name(facts),
+        kind=overrides.get(device_id, detected),
+        kind_reason=f"set by you; detected as {detected}" if device_id in overrides else reason,
+        architecture=kinds.architecture(facts),
+        driver=tidy(f"{handle.platform.name} {handle.driver_version}"),
+        compute_units=handle.max_compute_units,
+        vector_width=max(1, handle.native_vector_width_float),
+        max_group_size=handle.max_work_group_size,
+        max_group_shape=tuple(handle.max_work_item_sizes),
+        local_memory=handle.local_mem_size,
+        constant_memory=handle.max_constant_buffer_size,
+        global_memory=handle.global_mem_size,
+        max_buffer=handle.max_mem_alloc_size,
+        float64=bool(_optional(handle, "double_fp_config")),
+        memory={name: capacity for name, capacity in capacities.items() if capacity},
+        position=position,
+    )

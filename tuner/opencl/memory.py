@@ -1,0 +1,309 @@
+"""Memory strategies: the ways of getting one buffer to a kernel and back.
+
+A strategy lends host-visible memory through `writing` and `reading`, and the kernel may run
+only outside of both. `upload` and `download` serve a caller's own array.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pyopencl as cl
+
+from tuner import host
+from tuner.space.plan import Array, BufferPlan
+
+_READ, _OVERWRITE = cl.map_flags.READ, cl.map_flags.WRITE_INVALIDATE_REGION
+# pyopencl has no constant for it, and other platforms give this bit another meaning.
+_USE_PERSISTENT_MEM_AMD = 1 << 6
+
+
+class Memory(ABC):
+    name: ClassVar[str]
+    # What the kernel is given.
+    argument: Any
+
+    @classmethod
+    def capacity(cls, device: cl.Device, svm: int) -> int:
+        """The most bytes of inputs, or of outputs. Zero where the strategy is not offered."""
+        return device.global_mem_size
+
+    def __init__(self, queue: cl.CommandQueue, buffer: BufferPlan) -> None:
+        self.queue, self.buffer = queue, buffer
+        self.access = cl.mem_flags.READ_ONLY if buffer.role == "in" else cl.mem_flags.READ_WRITE
+        self.argument = self.allocate()
+
+    @abstractmethod
+    def allocate(self) -> Any: ...
+
+    @abstractmethod
+    def writing(self) -> AbstractContextManager[Array]: ...
+
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[Array]: ...
+
+    def adopt(self, array: Array, alignment: int) -> bool:
+        """Lets the kernel work on the caller's array itself until `disown`, if it can."""
+        return False
+
+    def prepare(self) -> None:  # noqa: B027
+        """Readies the strategy's own memory, where no array was adopted."""
+
+    def settle(self) -> None:  # noqa: B027
+        """Brings an adopted output up to date, by the time that the queue is idle."""
+
+    def disown(self) -> None:  # noqa: B027
+        """Lets go of an adopted array. The queue is idle."""
+
+    def upload(self, array: Array) -> None:
+        with self.writing() as lent:
+            host.copy(lent, array)
+
+    def download(self, array: Array) -> None:
+        with self.reading() as lent:
+            host.copy(array, lent)
+
+    def release(self) -> None:
+        """Frees the memory. The queue is idle."""
+        self.argument.release()
+
+
+class Map(Memory):
+    """A device buffer, mapped and unmapped."""
+
+    name = "map"
+    placement: ClassVar[int] = 0
+
+    def allocate(self) -> Any:
+        return cl.Buffer(self.queue.context, self.access | self.placement, self.buffer.nbytes)
+
+    def writing(self) -> AbstractContextManager[Array]:
+        return self._mapped(_OVERWRITE)
+
+    def reading(self) -> AbstractContextManager[Array]:
+        return self._mapped(_READ)
+
+    @contextmanager
+    def _mapped(self, flags: int) -> Iterator[Array]:
+        mapping = _map(self.queue, self.argument, flags, self.buffer)
+        try:
+            yield mapping.reshape(self.buffer.shape)
+        finally:
+            mapping.base.release(self.queue)
+
+
+class AllocHost(Map):
+    """The kernel works on host memory that the driver allocates."""
+
+    name = "alloc_host"
+    placement = cl.mem_flags.ALLOC_HOST_PTR
+
+
+class Persistent(Map):
+    """Device memory that the host can address."""
+
+    name = "persistent"
+    placement = _USE_PERSISTENT_MEM_AMD
+
+    @classmethod
+    def capacity(cls, device: cl.Device, svm: int) -> int:
+        on_amd = device.platform.name.startswith("AMD Accelerated Parallel Processing")
+        return 64 * 2**20 if on_amd and device.type & cl.device_type.GPU else 0
+
+
+class UseHost(Map):
+    """The kernel works on the caller's array, or else on page-aligned memory of our own."""
+
+    name = "use_host"
+    _own: cl.Buffer | None = None
+
+    def allocate(self) -> Any:
+        return None
+
+    def _wrap(self, array: Array, nbytes: int) -> cl.Buffer:
+        flags = self.access | cl.mem_flags.USE_HOST_PTR
+        return cl.Buffer(self.queue.context, flags, nbytes, hostbuf=array)
+
+    def prepare(self) -> None:
+        if self._own is None:
+            # Intel's GPUs copy unless the length is a multiple of 64 too.
+            nbytes = -(-self.buffer.nbytes // 64) * 64
+            self._own = self._wrap(host.page_aligned((nbytes,), np.dtype("uint8")), nbytes)
+        self.argument = self._own
+
+    def adopt(self, array: Array, alignment: int) -> bool:
+        if not _usable_in_place(array, alignment):
+            return False
+        # Wrapped anew for each call: the host may not touch memory that a live buffer owns.
+        self.argument = self._wrap(array, array.nbytes)
+        return True
+
+    def disown(self) -> None:
+        if self.argument is not None and self.argument is not self._own:
+            self.argument.release()
+        self.argument = None
+
+    def settle(self) -> None:
+        # The host's copy is current only after a map.
+        _map(self.queue, self.argument, _READ, self.buffer, blocking=False).base.release(self.queue)
+
+    def release(self) -> None:
+        if self._own is not None:
+            self._own.release()
+
+
+class Copy(Memory):
+    """A device buffer, written and read by the driver."""
+
+    name = "copy"
+
+    def allocate(self) -> Any:
+        return cl.Buffer(self.queue.context, self.access, self.buffer.nbytes)
+
+    @cached_property
+    def staging(self) -> Array:
+        return host.page_aligned(self.buffer.shape, self.buffer.dtype)
+
+    @contextmanager
+    def writing(self) -> Iterator[Array]:
+        yield self.staging
+        cl.enqueue_copy(self.queue, self.argument, self.staging, is_blocking=False)
+
+    @contextmanager
+    def reading(self) -> Iterator[Array]:
+        cl.enqueue_copy(self.queue, self.staging, self.argument)
+        yield self.staging
+
+    def direct(self, array: Array) -> bool:
+        return bool(array.flags.c_contiguous)
+
+    def upload(self, array: Array) -> None:
+        if self.direct(array):
+            cl.enqueue_copy(self.queue, self.argument, array)
+        else:
+            super().upload(array)
+
+    def download(self, array: Array) -> None:
+        if self.direct(array):
+            cl.enqueue_copy(self.queue, array, self.argument)
+        else:
+            super().download(array)
+
+
+class Pinned(Copy):
+    """A device buffer, staged through page-locked memory that stays mapped."""
+
+    name = "pinned"
+
+    def allocate(self) -> Any:
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+        self._pinned = cl.Buffer(self.queue.context, flags, self.buffer.nbytes)
+        self._mapping = _map(self.queue, self._pinned, _READ | cl.map_flags.WRITE, self.buffer)
+        self.staging = self._mapping.reshape(self.buffer.shape)
+        return super().allocate()
+
+    def direct(self, array: Array) -> bool:
+        return False
+
+    def release(self) -> None:
+        self._mapping.base.release(self.queue).wait()
+        self._pinned.release()
+        super().release()
+
+
+class SvmCoarse(Memory):
+    """Shared virtual memory that is mapped and unmapped."""
+
+    name = "svm_coarse"
+    needs: ClassVar[int] = cl.device_svm_capabilities.COARSE_GRAIN_BUFFER
+    grain: ClassVar[int] = 0
+
+    @classmethod
+    def capacity(cls, device: cl.Device, svm: int) -> int:
+        return device.global_mem_size if svm & cls.needs else 0
+
+    def allocate(self) -> Any:
+        flags = self.access | self.grain
+        self._allocation = cl.SVMAllocation(self.queue.context, self.buffer.nbytes, 0, flags)
+        flat = np.frombuffer(self._allocation.buf, self.buffer.dtype)
+        self.array: Array = flat.reshape(self.buffer.shape)
+        return self._allocation
+
+    def writing(self) -> AbstractContextManager[Array]:
+        return self._mapped(_OVERWRITE)
+
+    def reading(self) -> AbstractContextManager[Array]:
+        return self._mapped(_READ)
+
+    @contextmanager
+    def _mapped(self, flags: int) -> Iterator[Array]:
+        with self._allocation.map(self.queue, flags=flags):
+            yield self.array
+
+
+class SvmFine(SvmCoarse):
+    """Shared virtual memory that is current whenever the queue is idle."""
+
+    name = "svm_fine"
+    needs = cl.device_svm_capabilities.FINE_GRAIN_BUFFER
+    grain = cl.svm_mem_flags.SVM_FINE_GRAIN_BUFFER
+
+    @contextmanager
+    def _mapped(self, flags: int) -> Iterator[Array]:
+        yield self.array
+
+
+class SvmSystem(SvmFine):
+    """The kernel takes any host pointer, so the caller's array too."""
+
+    name = "svm_system"
+    needs = cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
+
+    def allocate(self) -> Any:
+        self.array = host.page_aligned(self.buffer.shape, self.buffer.dtype)
+        return None
+
+    def prepare(self) -> None:
+        self.argument = cl.SVM(self.array)
+
+    def adopt(self, array: Array, alignment: int) -> bool:
+        if not (_usable_in_place(array, alignment) and array.flags.writeable):
+            return False
+        self.argument = cl.SVM(array)
+        return True
+
+    def disown(self) -> None:
+        self.argument = None
+
+    def release(self) -> None:
+        pass
+
+
+STRATEGIES: dict[str, type[Memory]] = {
+    strategy.name: strategy
+    for strategy in (
+        Copy,
+        Map,
+        Pinned,
+        AllocHost,
+        UseHost,
+        Persistent,
+        SvmCoarse,
+        SvmFine,
+        SvmSystem,
+    )
+}
+
+
+def _usable_in_place(array: Array, alignment: int) -> bool:
+    return bool(array.flags.c_contiguous and array.ctypes.data % alignment == 0)
+
+
+def _map(
+    queue: cl.CommandQueue, memory: cl.Buffer, flags: Any, buffer: BufferPlan, blocking: bool = True
+) -> Any:
+    shape, dtype = (buffer.count,), buffer.dtype
+    return cl.enqueue_map_buffer(queue, memory, flags, 0, shape, dtype, is_blocking=blocking)[0]

@@ -1,0 +1,120 @@
+"""Builds a plan's source, and launches its kernels."""
+
+import re
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from tuner.errors import SignatureError, VariantError
+from tuner.opencl.signature import check_signature
+from tuner.space.includes import locate
+from tuner.space.plan import Argument, LaunchPlan, LocalBytes, Plan
+
+_POSITION = re.compile(
+    r"""(?:<\w+>|\S+\.cl|input|program_source):(\d+):\d+: *|"\S+", line (\d+): *"""
+)
+_INFO = cl.kernel_work_group_info
+
+
+def build(context: cl.Context, source: str, options: Sequence[str] = ()) -> cl.Program:
+    try:
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            # pyopencl's own cache would drop the argument info, and its lock can outlive a kill.
+            program = cl.Program(context, source)
+            program.build(["-w", *options], cache_dir=False)  # type: ignore[arg-type]
+            return program
+    except cl.Error as error:
+        raise VariantError("compile_error", first_message(str(error), source)) from None
+
+
+def first_message(log: str, source: str) -> str:
+    """The compiler's first error, with the line that it points to."""
+    lines = [line.strip() for line in log.splitlines()]
+    first = next((line for line in lines if re.search(r"\berror\b", line, re.I)), None)
+    if first is None:
+        return " ".join(filter(None, lines))[:1000]
+    position = _POSITION.search(first)
+    found = position and locate(source, int(position[1] or position[2]))
+    if not (position and found):
+        return first
+    return f"{found[0]}: {first.replace(position[0], '')}\n    {found[1].strip()}"
+
+
+def kernel_time(event_ms: float, wall_ms: float, resident: bool) -> float:
+    """The events' time where it is believable, and otherwise the wall clock's.
+
+    With resident data nothing else fills the wall time, so a timer that runs slow shows too.
+    """
+    too_short = resident and wall_ms > 2 and event_ms < wall_ms / 20
+    return wall_ms if event_ms <= 0 or event_ms > wall_ms or too_short else event_ms
+
+
+def _for_driver(argument: Argument, memory: Mapping[str, Any]) -> Any:
+    if isinstance(argument, LocalBytes):
+        return cl.LocalMemory(argument.nbytes)
+    return memory[argument] if isinstance(argument, str) else argument
+
+
+class Program:
+    """A built source. Plans that differ only in launches or memory share it."""
+
+    def __init__(self, queue: cl.CommandQueue, plan: Plan) -> None:
+        self._queue = queue
+        # How long the last run waited for the driver, beyond its kernels.
+        self.lag_ms = 0.0
+        program = build(queue.context, plan.source, ["-cl-kernel-arg-info", *plan.options])
+        self._kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
+
+    def check(self, plan: Plan) -> None:
+        """Refuses what would make the driver fail obscurely, or abort."""
+        device = self._queue.device
+        for launch in plan.launches:
+            kernel = self._kernels.get(launch.kernel)
+            if kernel is None:
+                names = ", ".join(self._kernels) or "none"
+                message = f"The source has no kernel {launch.kernel!r}. Its kernels: {names}."
+                raise SignatureError("launch_error", message)
+            check_signature(kernel, launch, plan.buffers)
+            # The driver counts local arguments too, and these may be set from another plan.
+            for position, argument in enumerate(launch.args):
+                if isinstance(argument, LocalBytes):
+                    kernel.set_arg(position, _for_driver(argument, {}))
+            used = kernel.get_work_group_info(_INFO.LOCAL_MEM_SIZE, device)
+            if used > device.local_mem_size:
+                raise VariantError(
+                    "launch_error",
+                    f"{launch.kernel} needs {used} bytes of local memory, and the device has "
+                    f"{device.local_mem_size}. State local_bytes to leave such configs out.",
+                )
+
+    def run(self, plan: Plan, memory: Mapping[str, Any], resident: bool = False) -> float:
+        """Runs every launch to its end, and gives their device time in ms."""
+        started = time.perf_counter()
+        events = [self._enqueue(launch, memory) for launch in plan.launches]
+        cl.wait_for_events(events)
+        wall_ms = (time.perf_counter() - started) * 1e3
+        spans = [event.profile.end - event.profile.start for event in events]
+        self.lag_ms = max(wall_ms - sum(spans) / 1e6, 0)
+        return kernel_time(sum(spans) / 1e6 if min(spans) > 0 else 0, wall_ms, resident)
+
+    def _enqueue(self, launch: LaunchPlan, memory: Mapping[str, Any]) -> cl.Event:
+        kernel = self._kernels[launch.kernel]
+        try:
+            for position, argument in enumerate(launch.args):
+                kernel.set_arg(position, _for_driver(argument, memory))
+            return cl.enqueue_nd_range_kernel(
+                self._queue, kernel, launch.global_size, launch.local_size
+            )
+        except cl.Error as error:
+            raise VariantError("launch_error", f"{error}{self._limits(kernel, launch)}") from None
+
+    def _limits(self, kernel: cl.Kernel, launch: LaunchPlan) -> str:
+        # Only to explain a refusal: NVIDIA launches groups above the limit that it reports.
+        required = kernel.get_work_group_info(_INFO.COMPILE_WORK_GROUP_SIZE, self._queue.device)
+        most = kernel.get_work_group_info(_INFO.WORK_GROUP_SIZE, self._queue.device)
+        if any(required):
+            return f". {launch.kernel} requires the work-group size {tuple(required)}."
+        return f". The work-group limit of {launch.kernel} is {most}."

@@ -1,0 +1,170 @@
+"""Test data that stays on the device between trials, and is verified there."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from mako.template import Template
+
+from tuner.errors import CltuneError, VariantError
+from tuner.opencl.guarded import Guarded
+from tuner.opencl.program import Program, build
+from tuner.space.bounds import Bounds, comparable
+from tuner.space.includes import read_source
+from tuner.space.plan import Array, Arrays, BufferPlan, Plan
+from tuner.space.source import packaged_templates
+
+
+@cache
+def _check_kernels(context: cl.Context, dtypes: tuple[np.dtype[Any], ...]) -> dict[str, cl.Kernel]:
+    text = read_source(packaged_templates() / "checks" / "verify.cl.mako")
+    program = build(context, Template(text, strict_undefined=True).render(dtypes=dtypes))
+    return {kernel.function_name: kernel for kernel in program.all_kernels()}
+
+
+class Resident:
+    """`bounds` is empty while there is no reference yet."""
+
+    def __init__(
+        self,
+        queue: cl.CommandQueue,
+        buffers: Sequence[BufferPlan],
+        inputs: Arrays,
+        bounds: Mapping[str, Bounds],
+    ) -> None:
+        self._queue, self._bounds = queue, bounds
+        dtypes = dict.fromkeys(comparable(buffer.dtype) for buffer in buffers if buffer.is_output)
+        self._kernels = _check_kernels(queue.context, tuple(dtypes))
+        self._flag = self._upload(np.zeros(1, np.int32))
+        self._guarded = {b.name: Guarded(queue, b, number) for number, b in enumerate(buffers)}
+        self._scratch: dict[BufferPlan, Guarded] = {}
+        self._originals: dict[str, cl.Buffer] = {}
+        for name, array in inputs.items():
+            whole = self._guarded[name].whole
+            self._guarded[name].write(array)
+            self._originals[name] = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, whole.size)
+            cl.enqueue_copy(queue, self._originals[name], whole)
+        self._limits = {n: (self._upload(b.low), self._upload(b.high)) for n, b in bounds.items()}
+        self._test_the_checks()
+
+    def _test_the_checks(self) -> None:
+        for name in self._bounds:
+            self._poison(name)
+            if not self._is_outside(name):
+                raise CltuneError(
+                    f"No value of {name} would count as wrong. Give a smaller rtol or atol."
+                )
+        self._restore()
+        self._damage()
+
+    def verify(self, program: Program, plan: Plan) -> None:
+        """Runs the plan on poisoned outputs, and raises unless all is right."""
+        self._use_scratch(plan)
+        for name in self._bounds:
+            if self._guarded[name].buffer.role == "out":
+                self._poison(name)
+        self.run(program, plan)
+        self.check()
+
+    def run(self, program: Program, plan: Plan) -> float:
+        self._use_scratch(plan, poison=False)
+        self._restore()
+        self._queue.finish()
+        memory = {
+            g.buffer.name: g.inner for g in (*self._guarded.values(), *self._scratch.values())
+        }
+        return program.run(plan, memory, resident=True)
+
+    def check(self) -> None:
+        """Raises unless the last run wrote the right outputs and nothing else."""
+        if damage := self._damage():
+            raise VariantError("wrong", damage, tainted=True)
+        for name, bounds in self._bounds.items():
+            if self._is_outside(name):
+                # The host's bounds are out of any kernel's reach, so they have the last word.
+                complaint = bounds.complaint(name, self._guarded[name].read())
+                if not complaint:
+                    raise VariantError(
+                        "crash", "The reference on the device was overwritten.", True
+                    )
+                raise VariantError("wrong", complaint)
+
+    def capture(self, program: Program, plan: Plan) -> Arrays:
+        """The plan's outputs, to stand in for a reference."""
+        runs = []
+        for byte in (0x55, 0xFF):
+            self._use_scratch(plan)
+            for guarded in self._guarded.values():
+                if guarded.buffer.role == "out":
+                    guarded.fill(byte)
+            self.run(program, plan)
+            self.check()
+            runs.append({n: g.read() for n, g in self._guarded.items() if g.buffer.is_output})
+        for name, second in runs[1].items():
+            word = f"u{comparable(second.dtype).itemsize}"
+            before, after = (run[name].reshape(-1).view(word) for run in runs)
+            ones = np.iinfo(word).max
+            # Another order of atomics can change a value, but does not leave the fill behind.
+            followed_fill = (before != after) & ((before == ones // 3) | (after == ones))
+            if unwritten := np.count_nonzero(followed_fill):
+                raise VariantError(
+                    "wrong",
+                    f"{unwritten:,} values of {name} were left unwritten. "
+                    "If the kernel is meant to keep or add to them, pass it as InOut.",
+                )
+        return runs[1]
+
+    def _use_scratch(self, plan: Plan, poison: bool = True) -> None:
+        self._scratch = {
+            buffer: self._scratch.get(buffer) or Guarded(self._queue, buffer, 100 + number)
+            for number, buffer in enumerate(plan.buffers)
+            if buffer.role == "scratch"
+        }
+        for guarded in self._scratch.values() if poison else ():
+            guarded.fill(0xFF)
+
+    def _restore(self) -> None:
+        for name, original in self._originals.items():
+            if self._guarded[name].buffer.role == "inout":
+                self._guarded[name].restore(original)
+
+    def _damage(self) -> str:
+        for guarded in (*self._guarded.values(), *self._scratch.values()):
+            if breach := guarded.breach():
+                return breach
+            if guarded.buffer.role == "in":
+                original = self._originals[guarded.buffer.name]
+                if self._flagged("differs", guarded.words, guarded.whole, original):
+                    return f"The kernel wrote into the input {guarded.buffer.name}."
+        return ""
+
+    def _poison(self, name: str) -> None:
+        high = self._bounds[name].high
+        memory = (self._guarded[name].inner, self._limits[name][1])
+        self._launch(f"poison_{high.dtype.name}", high.size, *memory)
+
+    def _is_outside(self, name: str) -> bool:
+        high = self._bounds[name].high
+        memory = (self._guarded[name].inner, *self._limits[name])
+        return self._flagged(f"outside_{high.dtype.name}", high.size, *memory)
+
+    def _flagged(self, kernel: str, count: int, *memory: cl.Buffer) -> bool:
+        flag = np.zeros(1, np.int32)
+        cl.enqueue_copy(self._queue, self._flag, flag)
+        self._launch(kernel, count, *memory, self._flag)
+        cl.enqueue_copy(self._queue, flag, self._flag)
+        return bool(flag[0])
+
+    def _launch(self, name: str, count: int, *memory: cl.Buffer) -> None:
+        kernel, device = self._kernels[name], self._queue.device
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        group = min(256, most, device.max_work_item_sizes[0])
+        kernel.set_args(*memory, np.uint64(count))
+        cl.enqueue_nd_range_kernel(self._queue, kernel, (-(-count // group) * group,), (group,))
+
+    def _upload(self, array: Array) -> cl.Buffer:
+        memory = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, array.nbytes)
+        cl.enqueue_copy(self._queue, memory, array)
+        return memory

@@ -1,0 +1,1 @@
+"""The Optuna study, samplers, run-off and replay. The only importer of optuna."""

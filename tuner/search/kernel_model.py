@@ -1,0 +1,129 @@
+"""Chooses the kernel parameters to try next."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tuner.search.features import Features, Floats
+from tuner.search.gaussian import Process
+from tuner.search.history import History
+from tuner.search.ledger import Ledger, Row
+from tuner.space.domain import Domain, Rows, distinct
+from tuner.trial import Trial
+
+_OPENING_TRIALS = 6
+# These two bound the cost of a proposal, however long the search.
+_MODELLED_TRIALS = 224
+_DRAWS = 1500
+# Real spaces have sharper peaks than a smooth model expects, so its doubt is widened.
+_BOLDNESS = 2.0
+# The spread of the belief in how much a source's speed carries over.
+_TRUST_SPREAD = 0.5
+# With history, this many trials go by it alone, and up to the second number it still leads.
+_COVERING, _GUIDED = 4, 25
+
+
+class KernelModel:
+    """Models speed, where a failure is zero, and picks by expected improvement."""
+
+    def __init__(
+        self, ledger: Ledger, rng: np.random.Generator, history: Sequence[Sequence[Trial]]
+    ) -> None:
+        self._ledger, self._domain, self._rng = ledger, ledger.domain, rng
+        self._width = ledger.kernel_width
+        self._features = Features(list(self._domain.choices.values()))
+        kernels = Domain(dict(list(self._domain.choices.items())[: self._width]))
+        self._history = History(kernels, history)
+        self._settings: Floats | None = None
+        self._refit_at = 0
+
+    def propose(self, count: int, host: Row) -> Rows:
+        """Up to `count` open rows, all with the given host parameters."""
+        rows, speeds = self._observations()
+        candidates = self._candidates(rows[:3], host)
+        if not len(candidates):
+            return candidates
+        if self._history.credits.any():
+            if len(rows) < _COVERING:
+                return self._cover_sources(candidates, count)
+        elif len(rows) < _OPENING_TRIALS:
+            return self._ledger.open(self._with_host(self._domain.draw(self._rng, 64), host))[
+                :count
+            ]
+        return self._improve(rows, speeds, candidates, count)
+
+    def _observations(self) -> tuple[Rows, Floats]:
+        """The fastest first. Past the limit, the better half and a sample of the rest."""
+        ledger = self._ledger
+        rows = [row for row in ledger.finished if not ledger.host_failed(row)]
+        speeds = np.array([1 / ledger.finished[row].ms("kernel_ms") for row in rows])
+        order = np.argsort(-speeds, kind="stable")
+        if len(order) > _MODELLED_TRIALS:
+            half = _MODELLED_TRIALS // 2
+            order = np.r_[order[:half], self._rng.choice(order[half:], half, replace=False)]
+        return ledger.rows([rows[i] for i in order]), speeds[order] / (speeds.max(initial=0) or 1)
+
+    def _with_host(self, rows: Rows, host: Row) -> Rows:
+        hosts = np.tile(np.array(host, np.int32), (len(rows), 1))
+        return self._domain.keep_feasible(distinct(np.hstack([rows[:, : self._width], hosts])))
+
+    def _candidates(self, leaders: Rows, host: Row) -> Rows:
+        parts = [self._domain.draw(self._rng, _DRAWS), self._history.favourites]
+        if len(leaders):
+            adjacent = self._rng.permutation(self._domain.adjacent(leaders))[:_DRAWS]
+            parts += [adjacent, self._domain.near(self._rng, leaders, _DRAWS)]
+        kernels = np.concatenate([part[:, : self._width] for part in parts])
+        return self._ledger.open(self._with_host(kernels, host))
+
+    def _cover_sources(self, candidates: Rows, count: int) -> Rows:
+        """What suits all sources first, and then what suits those that are served worst so far."""
+        credits = self._history.credits
+        shares = self._history(candidates[:, : self._width])
+        tried = self._ledger.rows([*self._ledger.finished, *self._ledger.pending])
+        covered = self._history(tried[:, : self._width]).max(axis=0) if len(tried) else 0 * credits
+        picks: list[int] = []
+        for _ in range(min(count, len(candidates))):
+            gain = (np.maximum(shares - covered, 0) + 1e-3 * shares) @ credits
+            gain[picks] = -1
+            picks.append(int(gain.argmax()))
+            covered = np.maximum(covered, shares[picks[-1]])
+        return candidates[picks]
+
+    def _improve(self, rows: Rows, speeds: Floats, candidates: Rows, count: int) -> Rows:
+        pending = self._ledger.rows(sorted(self._ledger.pending))
+        every = np.concatenate([rows, pending, candidates])
+        seen, rest = slice(len(rows)), slice(len(rows), None)
+
+        # A source enters thrice: as the first guess, as a trend whose weight the trials correct,
+        # and as a feature, for where it holds in one region only.
+        credits = self._history.credits
+        shares = self._history(every[:, : self._width])
+        shares -= shares[seen].mean(axis=0)
+        guess = shares @ credits / max(credits.sum(), 1)
+        level = speeds.mean()
+        spread = max(float((speeds - guess[seen]).std()), 0.05 if credits.any() else 1e-3)
+        doubt = _TRUST_SPREAD * np.maximum(credits, 0.2) / np.sqrt(max(credits.sum(), 1))
+        trend = np.column_stack([np.ones(len(every)), shares * doubt / spread])
+        points = np.hstack([self._features(every), shares * credits])
+
+        refit = len(self._ledger.finished) >= self._refit_at
+        if refit:
+            self._refit_at = len(self._ledger.finished) + max(4, len(self._ledger.finished) // 12)
+        targets = (speeds - level - guess[seen]) / spread
+        process = Process(points[seen], trend[seen], targets, self._settings, refit)
+        self._settings = process.settings
+        posterior = process.posterior(points[rest], trend[rest])
+
+        offset = (level + guess[rest]) / spread
+        record = speeds.max() / spread
+        boldness = 1.0 if credits.any() and len(rows) < _GUIDED else _BOLDNESS
+        taken = list(range(len(pending)))
+        for index in taken:
+            posterior.assume_measured(index)
+        for _ in range(min(count, len(candidates))):
+            hoped = (posterior.mean + offset)[taken].max(initial=record)
+            gain = posterior.expected_improvement(hoped - offset, boldness)
+            gain[taken] = -1
+            taken.append(int(gain.argmax()))
+            posterior.assume_measured(taken[-1])
+        return every[rest][taken[len(pending) :]]

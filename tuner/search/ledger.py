@@ -1,0 +1,66 @@
+"""What a search has tried, has in flight, and may still try."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tuner.space.domain import Domain, Rows, among, distinct, keys
+from tuner.trial import HOST_PHASES, Trial
+
+Row = tuple[int, ...]
+
+
+class Ledger:
+    """In a row the kernel's parameters come first, and the host's after them."""
+
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self.host = [name for name in domain.choices if name in HOST_PHASES]
+        self.kernel_width = len(domain.choices) - len(self.host)
+        self.finished: dict[Row, Trial] = {}
+        self.pending: set[Row] = set()
+        self._claimed = np.empty(0, np.uint64)
+        # For each kernel, whether any of its trials was right.
+        self._works: dict[Row, bool] = {}
+
+    def rows(self, rows: Sequence[Row]) -> Rows:
+        return np.array(rows, np.int32).reshape(len(rows), len(self.domain.choices))
+
+    def claim(self, row: Row) -> None:
+        if row not in self.pending and row not in self.finished:
+            self.pending.add(row)
+            key = keys(self.rows([row]))
+            self._claimed = np.insert(self._claimed, self._claimed.searchsorted(key), key)
+
+    def record(self, row: Row, trial: Trial) -> None:
+        self.claim(row)
+        self.pending.discard(row)
+        self.finished[row] = trial
+        kernel = row[: self.kernel_width]
+        self._works[kernel] = self._works.get(kernel, False) or trial.right
+
+    def host_failed(self, row: Row) -> bool:
+        """Whether the trial failed though its kernel is right with another memory strategy."""
+        return not self.finished[row].right and self._works[row[: self.kernel_width]]
+
+    def open(self, rows: Rows) -> Rows:
+        """Those that are new. A broken kernel is not run again with every memory strategy."""
+        rows = rows[~among(keys(rows), self._claimed)]
+        broken = [kernel for kernel, works in self._works.items() if not works] if self.host else []
+        if broken:
+            broken_keys = np.sort(keys(np.array(broken, np.int32)))
+            rows = rows[~among(keys(rows[:, : self.kernel_width]), broken_keys)]
+        return rows
+
+    def anywhere(self, rng: np.random.Generator, count: int) -> Rows:
+        """Up to `count` open rows at random. None only where none is left, or none can be found."""
+        rows = self.open(distinct(self.domain.draw(rng, 4 * count + 16)))
+        if len(rows) < count:
+            if self.domain.listed is not None:
+                rows = self.domain.listed
+            else:
+                tried = self.rows([*self.finished, *self.pending])
+                rows = np.concatenate([self.domain.draw(rng, 20_000), tried])
+                rows = distinct(np.concatenate([rows, self.domain.near(rng, rows, 20_000)]))
+            rows = rng.permutation(self.open(rows))
+        return rows[:count]

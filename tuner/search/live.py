@@ -1,0 +1,193 @@
+"""A search on a live device, from the stored trials to the stored winner."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from optuna.samplers import BaseSampler
+
+from tuner.errors import CltuneError, VariantError
+from tuner.measure import limits
+from tuner.measure.bench import Bench
+from tuner.measure.clock import Clock
+from tuner.search import final, progress, verdict
+from tuner.search.budget import Budget
+from tuner.search.explorer import Explorer
+from tuner.search.result import Interrupted, Result
+from tuner.search.summary import no_winner
+from tuner.space.check_key import check_key
+from tuner.space.domain import Domain
+from tuner.space.plan import Arrays
+from tuner.space.problem import Problem
+from tuner.store import lookup
+from tuner.store.database import database_path, writing
+from tuner.store.journal import Journal
+from tuner.trial import Config, Trial, describe
+
+# Under the default budget, this many equal compile errors and nothing else end the search.
+_SAME_ERRORS = 12
+
+
+@dataclass(frozen=True)
+class Settings:
+    sampler: str | BaseSampler
+    seed: int | None
+    timeout: float
+    fresh: bool
+    db: Path | None
+    progress: bool | None
+    on_trial: Callable[[Trial], object] | None
+
+
+class LiveSearch:
+    def __init__(
+        self, problem: Problem, domain: Domain, budget: Budget, clock: Clock, settings: Settings
+    ) -> None:
+        self._problem, self._domain, self._settings = problem, domain, settings
+        self._budget, self._clock = budget, clock
+        # Mistakes in the space surface here, before anything is started or stored.
+        limits.require_fit(problem)
+        problem.plan(problem.baseline)
+        problem.plan(domain.closest(problem.baseline))
+        configs = len(domain.listed) + 1 if domain.listed is not None else None
+        self._workers = min(filter(None, [limits.worker_count(problem), budget.trials, configs]))
+        self._stored: list[Trial] = []
+        self._new: list[Trial] = []
+        self._asked = 0
+        self._notes: list[str] = []
+
+    def run(self, inputs: Arrays) -> Result:
+        problem, settings = self._problem, self._settings
+        try:
+            with (
+                writing(database_path(settings.db)) as db,
+                progress.showing(self._budget, settings.progress) as status,
+                Bench(
+                    problem,
+                    inputs,
+                    self._clock,
+                    workers=self._workers,
+                    timeout=settings.timeout,
+                    seed=settings.seed,
+                ) as bench,
+            ):
+                history = [] if settings.fresh else lookup.history(db, problem)
+                self._explorer = Explorer(self._domain, settings.sampler, settings.seed, history)
+                journal = Journal(
+                    db,
+                    problem,
+                    fresh=settings.fresh,
+                    timeout=settings.timeout,
+                    check_key=check_key(problem.space),
+                )
+                self._prepare(bench, journal, status)
+                self._clock.seconds["preparing"] = self._clock.elapsed
+                with self._clock.spend("trials"):
+                    self._explore(bench, journal, status)
+                status.stage = "run-off"
+                with self._clock.spend("run-off"):
+                    seconds = self._budget.run_off_seconds
+                    outcome = final.run_off(
+                        bench, journal, self._domain, self._all, self._baseline(), seconds
+                    )
+        except KeyboardInterrupt:
+            raise Interrupted(self._so_far()) from None
+        if outcome.best is None:
+            raise CltuneError(no_winner(outcome.entrants or self._all))
+        if bench.anchor:
+            self._notes.append(
+                f"No reference was given, so outputs were compared with those of the first config "
+                f"that ran: {describe(bench.anchor)}"
+            )
+        return self._result(outcome.best, outcome)
+
+    @property
+    def _all(self) -> list[Trial]:
+        return [*self._stored, *self._new]
+
+    def _baseline(self) -> Trial | None:
+        return next((trial for trial in self._all if trial.config == self._problem.baseline), None)
+
+    def _prepare(self, bench: Bench, journal: Journal, status: progress.Status) -> None:
+        self._stored = journal.resumed()
+        for trial in self._stored:
+            self._explorer.tell(trial)
+        right = [trial for trial in self._stored if trial.right]
+        status.best = min(
+            (t for t in right if t.config in self._domain), key=Trial.ms, default=None
+        )
+        bench.start(status.best.ms() if status.best else float("inf"))
+        if right and not bench.has_reference:
+            try:
+                bench.take_reference_from(right[0].config)
+            except VariantError as error:
+                raise CltuneError(
+                    f"{describe(right[0].config)} served as the reference, and now fails: {error} "
+                    "Give a reference, or start over with fresh=True (--fresh)."
+                ) from None
+
+    def _explore(self, bench: Bench, journal: Journal, status: progress.Status) -> None:
+        status.stage = "searching"
+        for trial in bench.trials(self._propose, self._budget.deadline):
+            journal.add(trial)
+            self._new.append(trial)
+            self._explorer.tell(trial)
+            status.add(trial)
+            if self._settings.on_trial:
+                self._settings.on_trial(trial)
+
+    def _propose(self, count: int) -> list[Config]:
+        if self._budget.trials is not None:
+            count = min(count, self._budget.trials - self._asked)
+        if not count or self._hopeless():
+            return []
+        if not self._asked and self._baseline() is None:
+            configs = [self._problem.baseline]
+        else:
+            with self._clock.spend("proposing"):
+                configs = self._explorer.ask(count)
+            if not configs:
+                self._notes.append("No feasible config is left to try.")
+        self._asked += len(configs)
+        return configs
+
+    def _hopeless(self) -> bool:
+        if self._budget.stated or len(self._new) < _SAME_ERRORS:
+            return False
+        return {(t.status, t.message) for t in self._all} == {
+            ("compile_error", self._new[0].message)
+        }
+
+    def _so_far(self) -> Result | None:
+        leaders = verdict.finalists([t for t in self._all if t.config in self._domain] or self._all)
+        if not leaders:
+            return None
+        note = "Interrupted, so no run-off has confirmed this. Run the same search again to go on."
+        best = next(trial for trial in self._all if trial.config == leaders[0])
+        return self._result(best, final.Outcome(best, [], [], [note]))
+
+    def _result(self, best: Trial, outcome: final.Outcome) -> Result:
+        problem = self._problem
+        self._explorer.close()
+        return Result(
+            space=problem.space,
+            device=problem.device,
+            size=problem.size,
+            objective=problem.objective,
+            best=best,
+            baseline=next(
+                (t for t in [*outcome.entrants, *self._all] if t.config == problem.baseline),
+                Trial(problem.baseline, "timeout", "The search ended before the baseline had run."),
+            ),
+            ties=outcome.ties,
+            finalists=outcome.entrants,
+            trials=self._new,
+            resumed=len(self._stored),
+            study=self._explorer.study,
+            flops=problem.flops,
+            traffic=problem.traffic,
+            seconds={**self._clock.seconds, "total": self._clock.elapsed},
+            workers=self._workers,
+            notes=[*self._notes, *outcome.notes],
+            db=self._settings.db,
+        )

@@ -1,0 +1,55 @@
+"""What a search hands back."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tuner.hardware.device import Device
+from tuner.search.summary import summary
+from tuner.space.size import Size
+from tuner.space.space import Space
+from tuner.trial import Objective, Status, Trial
+
+if TYPE_CHECKING:
+    import optuna
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """`print(result)` gives the summary. docs/python.md describes the fields."""
+
+    space: Space
+    device: Device
+    size: Size
+    objective: Objective
+    best: Trial
+    baseline: Trial
+    ties: list[Trial]
+    finalists: list[Trial]
+    trials: list[Trial]
+    resumed: int
+    study: "optuna.Study"
+    flops: float | None
+    traffic: float
+    seconds: Mapping[str, float]
+    workers: int
+    notes: list[str]
+    # None for the default database.
+    db: Path | None
+
+    @property
+    def counts(self) -> dict[Status, int]:
+        return dict(Counter(trial.status for trial in self.trials).most_common())
+
+    def __repr__(self) -> str:
+        return summary(self)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a search. `result` holds the best so far, if anything was right yet."""
+
+    def __init__(self, result: Result | None) -> None:
+        super().__init__(f"\n{result}" if result else "Interrupted before any config was right.")
+        self.result = result

@@ -1,0 +1,140 @@
+"""Optuna samplers that propose only feasible configs, none twice, and in batches."""
+
+import itertools
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.trial import FrozenTrial
+
+from tuner.errors import CltuneError, RequestError
+from tuner.search.kernel_model import KernelModel
+from tuner.search.ledger import Ledger, Row
+from tuner.search.transfers import Transfers
+from tuner.space.domain import LIST_LIMIT, Domain, Rows
+from tuner.trial import Trial
+
+
+def distributions(domain: Domain) -> dict[str, BaseDistribution]:
+    return {name: CategoricalDistribution(values) for name, values in domain.choices.items()}
+
+
+class FeasibleSampler(optuna.samplers.BaseSampler):
+    def __init__(self, ledger: Ledger, rng: np.random.Generator) -> None:
+        self._ledger, self._rng = ledger, rng
+        self._distributions = distributions(ledger.domain)
+        self._batch: deque[Row] = deque()
+
+    def plan_batch(self, count: int) -> int:
+        """Chooses the next `count` configs together. Gives how many it found."""
+        if len(self._batch) < count:
+            self._choose(count - len(self._batch))
+        if len(self._batch) < count:
+            self._take(self._ledger.anywhere(self._rng, count - len(self._batch)))
+        return min(count, len(self._batch))
+
+    @abstractmethod
+    def _choose(self, count: int) -> None:
+        """Takes up to `count` rows. Random ones make up the rest."""
+
+    def _take(self, rows: Rows) -> None:
+        for row in map(tuple, rows.tolist()):
+            self._ledger.claim(row)
+            self._batch.append(row)
+
+    def infer_relative_search_space(
+        self, study: optuna.Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return self._distributions
+
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        if not self.plan_batch(1):
+            raise CltuneError("Every feasible config has been tried.")
+        return self._ledger.domain.config(self._batch.popleft())
+
+    def sample_independent(
+        self,
+        study: optuna.Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        raise RequestError(f"{param_name} is no parameter of the space.")
+
+
+class RandomSampler(FeasibleSampler):
+    def _choose(self, count: int) -> None:
+        self._take(self._ledger.anywhere(self._rng, count))
+
+
+class ExhaustiveSampler(FeasibleSampler):
+    def __init__(self, ledger: Ledger, rng: np.random.Generator) -> None:
+        super().__init__(ledger, rng)
+        if ledger.domain.listed is None:
+            raise RequestError(
+                f"The space has over {LIST_LIMIT:,} combinations, too many to try them all. "
+                "Narrow it with --set and --memory, or use another sampler."
+            )
+        self._rows = ledger.domain.listed[np.lexsort(ledger.domain.listed.T[::-1])]
+
+    def _choose(self, count: int) -> None:
+        self._take(self._ledger.open(self._rows)[:count])
+
+
+class ModelSampler(FeasibleSampler):
+    """Learns kernels from kernel times, and memory strategies from transfer times.
+
+    New kernels run with the leading strategies. In between, the leading kernel runs with other
+    strategies, which needs no compiling and shows what they do to the kernel too.
+    """
+
+    def __init__(
+        self, ledger: Ledger, rng: np.random.Generator, history: Sequence[Sequence[Trial]] = ()
+    ) -> None:
+        super().__init__(ledger, rng)
+        self._kernels = KernelModel(ledger, rng, history)
+        self._width = ledger.kernel_width
+        self._hosts = list(itertools.product(*map(range, ledger.domain.sizes[self._width :])))
+        self._turns = itertools.count()
+
+    def _choose(self, count: int) -> None:
+        ledger = self._ledger
+        right = (
+            [row for row, trial in ledger.finished.items() if trial.right] if ledger.host else []
+        )
+        if not right:
+            self._take(self._kernels.propose(count, self._hosts[0]))
+            return
+        transfers = Transfers(ledger.finished.values())
+        leader = min(right, key=lambda row: transfers.steady_ms(ledger.finished[row]))
+        for _ in range(count):
+            if next(self._turns) % 2:
+                probe = self._probe(leader, transfers)
+                self._take(probe)
+                count -= len(probe)
+        if count:
+            kernels = self._kernels.propose(count, leader[self._width :])
+            self._take(kernels if len(kernels) else self._probe(leader, transfers, doubtful=True))
+
+    def _probe(self, leader: Row, transfers: Transfers, doubtful: bool = False) -> Rows:
+        """The leading kernel with strategies that are untried, or that might beat its own."""
+        ledger = self._ledger
+        rows = ledger.rows([leader[: self._width] + host for host in self._hosts])
+        rows = ledger.open(ledger.domain.keep_feasible(rows))
+        if not len(rows):
+            return rows
+        tried = ledger.rows([*ledger.finished, *ledger.pending])
+        sides = range(self._width, rows.shape[1])
+        untried = np.sum([~np.isin(rows[:, side], tried[:, side]) for side in sides], axis=0)
+        if untried.any():
+            return rows[[untried.argmax()]]
+        hopes = np.array([transfers.hopeful_ms(ledger.domain.config(row)) for row in rows])
+        fastest = min(trial.ms("kernel_ms") for trial in ledger.finished.values())
+        promising = fastest + hopes.min() < transfers.steady_ms(ledger.finished[leader])
+        return rows[[hopes.argmin()]] if promising or doubtful else rows[:0]

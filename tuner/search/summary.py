@@ -1,0 +1,132 @@
+"""A search's result in words."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tuner.trial import Trial, describe
+
+if TYPE_CHECKING:
+    from tuner.search.result import Result
+
+_LABEL_WIDTH = 10
+_STAGES = ("preparing", "trials", "run-off")
+_ACTIVITIES = ("starting", "compiling", "verifying", "timing")
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:,.0f} ms" if value >= 1000 else f"{value:#.3g}".rstrip(".") + " ms"
+
+
+def commonest_failure(trials: Sequence[Trial]) -> tuple[Trial, int]:
+    """The first trial with the commonest reason, and how many share that reason."""
+    failed = [trial for trial in trials if not trial.right]
+    status = Counter(trial.status for trial in failed).most_common(1)[0][0]
+    message, count = Counter(t.message for t in failed if t.status == status).most_common(1)[0]
+    return next(trial for trial in failed if trial.message == message), count
+
+
+def no_winner(trials: Sequence[Trial]) -> str:
+    if all(trial.right for trial in trials):
+        return "No config was verified. Allow more trials or more time."
+    counts = Counter(trial.status for trial in trials).most_common()
+    example, count = commonest_failure(trials)
+    return (
+        f"No config worked: {', '.join(f'{n} {status}' for status, n in counts)}. "
+        f"The commonest reason ({count} of {len(trials)}), first with {describe(example.config)}:\n"
+        f"{example.message}"
+    )
+
+
+def summary(result: "Result") -> str:
+    best, seconds = result.best, result.seconds
+    rows = [
+        ("Winner", describe(best.config)),
+        ("Time", _time(best) + _speed_up(best, result.baseline)),
+        ("Phases", _phases(best) if result.objective != "kernel" else ""),
+        ("Kernel", _rates(result)),
+        ("Run-off", _ties(result)),
+        ("Trials", _trials(result)),
+        ("Failures", _failures(result.trials)),
+        ("Spent", f"{seconds['total']:.1f} s: " + _spent(result, _STAGES)),
+        ("Workers", f"{result.workers}, in all: " + _spent(result, _ACTIVITIES)),
+        ("Sampler", f"{seconds.get('proposing', 0):.1f} s"),
+        *(("Note", note) for note in result.notes),
+    ]
+    indent = " " * _LABEL_WIDTH
+    lines = [
+        textwrap.fill(label.ljust(_LABEL_WIDTH) + text, 100, subsequent_indent=indent)
+        for label, text in rows
+        if text
+    ]
+    title = f"{result.space.name}, {result.size}, on {result.device}, objective {result.objective}"
+    return "\n".join([title, "", *lines, "Use it".ljust(_LABEL_WIDTH) + _usage(result)])
+
+
+def _time(trial: Trial) -> str:
+    if trial.interval_ms is None:
+        return milliseconds(trial.ms())
+    low, high = map(milliseconds, trial.interval_ms)
+    return f"{milliseconds(trial.ms())} (95% interval {low.removesuffix(' ms')} to {high})"
+
+
+def _speed_up(best: Trial, baseline: Trial) -> str:
+    if not baseline.right:
+        return f". The baseline failed ({baseline.status})."
+    ratio = baseline.ms() / best.ms()
+    return f", {ratio:.2f}× the speed of the baseline ({milliseconds(baseline.ms())})"
+
+
+def _phases(trial: Trial) -> str:
+    phases = ("upload", "kernel", "download")
+    return ", ".join(f"{phase} {milliseconds(trial.ms(phase + '_ms'))}" for phase in phases)
+
+
+def _rates(result: "Result") -> str:
+    nanoseconds = result.best.ms("kernel_ms") * 1e6
+    work = [(result.flops, "GFLOP/s"), (result.traffic, "GB/s")]
+    return ", ".join(f"{amount / nanoseconds:,.1f} {unit}" for amount, unit in work if amount)
+
+
+def _ties(result: "Result") -> str:
+    if not result.finalists:
+        return ""
+    others, rounds = len(result.finalists) - 1, len(result.best.samples)
+    if not result.ties:
+        return f"clear of {others} other entrants over {rounds} rounds" if others else "unopposed"
+    tied = len(result.ties)
+    return f"{tied} of {others} other entrants cannot be told apart from it in {rounds} rounds"
+
+
+def _trials(result: "Result") -> str:
+    counts = ", ".join(f"{count} {status}" for status, count in result.counts.items())
+    earlier = f"; resumed after {result.resumed} stored" if result.resumed else ""
+    return f"{len(result.trials)} new" + (f": {counts}" if counts else "") + earlier
+
+
+def _failures(trials: Sequence[Trial]) -> str:
+    if all(trial.right for trial in trials):
+        return ""
+    example, count = commonest_failure(trials)
+    return f"commonest ({count}, {example.status}): {' '.join(example.message.split())}"
+
+
+def _spent(result: "Result", names: Sequence[str]) -> str:
+    return ", ".join(
+        f"{name} {result.seconds[name]:.1f} s" for name in names if name in result.seconds
+    )
+
+
+def _usage(result: "Result") -> str:
+    space = result.space
+    arguments = [
+        repr(space.origin) if space.origin else "result.space",
+        f"device={result.device.selector!r}",
+    ]
+    if result.objective != "call":
+        arguments.append(f"objective={result.objective!r}")
+    if result.db is not None:
+        arguments.append(f"db={str(result.db)!r}")
+    inputs = ", ".join(buffer.name for buffer in space.inputs)
+    return f"tuner.load({', '.join(arguments)})({inputs})"

@@ -1,0 +1,1 @@
+"""Parameters, constraints, sizes and rendering: config to plan. No OpenCL."""

@@ -1,0 +1,82 @@
+"""Finds a space by name or by file."""
+
+import importlib
+import pkgutil
+import runpy
+import traceback
+from pathlib import Path
+
+from tuner.errors import RequestError
+from tuner.space.formula import suggestion
+from tuner.space.space import Space
+
+SpaceLike = Space | str | Path
+
+# Code is never taken from a database, so a name can only mean what this process has defined.
+_defined: dict[str, Space] = {}
+
+
+def remember(space: Space) -> None:
+    _defined[space.name] = space
+
+
+def _built_in_names() -> list[str]:
+    package = importlib.import_module("tuner.search_spaces")
+    return sorted(module.name for module in pkgutil.iter_modules(package.__path__))
+
+
+def _built_in(name: str) -> Space:
+    space: Space = importlib.import_module(f"tuner.search_spaces.{name}").space
+    return space
+
+
+def spaces() -> list[Space]:
+    """The built-in spaces."""
+    return [_built_in(name) for name in _built_in_names()]
+
+
+def find(given: SpaceLike) -> Space | None:
+    """None for a name that is neither built in nor defined in this process."""
+    if isinstance(given, Space):
+        return given
+    if isinstance(given, Path) or given.lower().endswith(".py"):
+        space = _from_file(Path(given).expanduser())
+    elif given in _defined or given not in _built_in_names():
+        return _defined.get(given)
+    else:
+        space = _built_in(given)
+    space.origin = str(given)
+    return space
+
+
+def resolve(given: SpaceLike) -> Space:
+    space = find(given)
+    if space is None:
+        raise unknown(str(given))
+    return space
+
+
+def unknown(name: str) -> RequestError:
+    return RequestError(
+        f"Unknown space {name!r}. {suggestion(name, [*_built_in_names(), *_defined])} "
+        "For a kernel of your own, give its FILE.py, or in Python the result of tuner.define()."
+    )
+
+
+def _from_file(path: Path) -> Space:
+    if not path.is_file():
+        raise RequestError(f"There is no file {path}. Check the path.")
+    filename = str(path.resolve())
+    try:
+        names = runpy.run_path(filename)
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == filename]
+        where = f"{path}, line {frames[-1].lineno}" if frames else path
+        kind = "" if isinstance(error, RequestError) else f"{type(error).__name__}: "
+        raise RequestError(f"{where}: {kind}{error}") from error
+    found = [value for value in names.values() if isinstance(value, Space)]
+    if isinstance(chosen := names.get("space"), Space):
+        return chosen
+    if len(found) != 1:
+        raise RequestError(f"{path} must define one space, as `space = tuner.Space(...)`.")
+    return found[0]

@@ -1,0 +1,74 @@
+"""The parts from which users declare a space."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tuner.space.plan import Array, Role
+
+Extent = int | Sequence[int] | Callable[..., int | Sequence[int]]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """An array that a space's kernels work on.
+
+    `role` is "in", "out", "inout", or "scratch" for what only passes between launches.
+    `shape` lists dimension names and numbers, or is a callable. `dtype` defaults to the size's.
+    `fill(rng, shape)` makes test data, in place of uniform random values.
+    """
+
+    name: str
+    role: Role
+    shape: Sequence[str | int] | Callable[..., int | Sequence[int]]
+    _: KW_ONLY
+    dtype: DTypeLike | None = None
+    fill: Callable[[np.random.Generator, tuple[int, ...]], ArrayLike] | None = None
+
+
+@dataclass(frozen=True)
+class Local:
+    """A `__local` pointer argument, of so many bytes."""
+
+    nbytes: int | Callable[..., int]
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """One kernel launch. The global size is rounded up to a multiple of the local size.
+
+    Each of `args` is a buffer's name, a dimension's name (passed as `int`), a NumPy scalar,
+    a callable that gives one, or `Local`. `local_bytes` states the `__local` arrays that the
+    kernel declares itself, so that oversized configs are left out before compiling.
+    """
+
+    kernel: str
+    _: KW_ONLY
+    args: Sequence[Any]
+    global_size: Extent
+    local_size: Extent | None = None
+    local_bytes: int | Callable[..., int] = 0
+
+
+@dataclass(frozen=True, eq=False)
+class In:
+    """An array that the kernel reads."""
+
+    array: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Out:
+    """An array that the kernel writes in full. Only its shape and dtype are used."""
+
+    array: Array
+
+
+@dataclass(frozen=True, eq=False)
+class InOut:
+    """An array that the kernel changes in place. Tuning leaves the caller's copy as it is."""
+
+    array: Array

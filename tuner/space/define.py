@@ -1,0 +1,95 @@
+"""Makes a space of one kernel and the arrays that a user already has."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import RequestError
+from tuner.space import catalog
+from tuner.space.declarations import Buffer, Extent, In, InOut, Launch, Out
+from tuner.space.plan import Arrays, Role, digest
+from tuner.space.space import Number, Space
+from tuner.trial import Value
+
+_ROLES: dict[type, Role] = {In: "in", Out: "out", InOut: "inout"}
+
+
+def define(
+    *,
+    kernel: str,
+    args: Sequence[Any],
+    params: Mapping[str, Iterable[Any]],
+    global_size: Extent,
+    local_size: Extent | None = None,
+    source: str | Path | None = None,
+    template: str | Path | None = None,
+    name: str | None = None,
+    constraints: Sequence[Callable[..., Any]] = (),
+    local_bytes: int | Callable[..., int] = 0,
+    baseline: Mapping[str, Value] | None = None,
+    reference: Callable[..., Any] | None = None,
+    rtol: float | None = None,
+    atol: Number | None = None,
+    flops: float | None = None,
+    options: str | Sequence[str] = (),
+    include_dirs: Sequence[str | Path] = (),
+    alignment: int | None = None,
+) -> Space:
+    """The space that `tune` searches, for `search`, `best` and `load`. It has one fixed size."""
+    buffers, launch_args = [], []
+    dims: dict[str, int] = {}
+    examples: Arrays = {}
+    for position, given in enumerate(args):
+        if not isinstance(given, In | Out | InOut):
+            launch_args.append(given)
+            continue
+        label, array = f"arg{position}", given.array
+        if not isinstance(array, np.ndarray) or array.dtype.hasobject or not array.size:
+            raise RequestError(f"Argument {position} must wrap a NumPy array that holds numbers.")
+        axes = [label] if array.ndim == 1 else [f"{label}_{axis}" for axis in range(array.ndim)]
+        dims.update(zip(axes, array.shape, strict=True))
+        buffers.append(Buffer(label, _ROLES[type(given)], axes, dtype=array.dtype))
+        launch_args.append(label)
+        if not isinstance(given, Out):
+            examples[label] = array
+
+    dtypes = [np.dtype(buffer.dtype) for buffer in buffers]
+    launch = Launch(
+        kernel,
+        args=launch_args,
+        global_size=global_size,
+        local_size=local_size,
+        local_bytes=local_bytes,
+    )
+    space = Space(
+        name or kernel,
+        source=source,
+        template=template,
+        params=params,
+        dims=dims,
+        dtypes=[next((dtype for dtype in dtypes if dtype.kind in "iufc"), np.dtype("uint8"))],
+        buffers=buffers,
+        launches=[launch],
+        constraints=constraints,
+        size_limits={
+            "its arrays fixed its size, so tune it again on arrays of that size": (
+                lambda **size: all(size[axis] == length for axis, length in dims.items())
+            )
+        },
+        baseline=baseline,
+        reference=reference,
+        rtol=rtol,
+        atol=atol,
+        flops=flops,
+        options=options,
+        include_dirs=include_dirs,
+        alignment=alignment,
+    )
+    # Integer scalars are sizes in all but name.
+    counts = [int(given) for given in args if isinstance(given, np.integer)]
+    space.fingerprint = digest(space.fingerprint, counts, [dtype.str for dtype in dtypes])
+    space.examples = examples
+    catalog.remember(space)
+    return space

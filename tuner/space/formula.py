@@ -1,0 +1,51 @@
+"""Users' callables, which name the values that they need."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.errors import RequestError
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(name, known, n=1)
+    hint = f"Did you mean {close[0]!r}? " if close else ""
+    return f"{hint}Known names: {', '.join(known) or 'none'}."
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A constant, or a function of named parameters, dimensions, `dtype` and `device`."""
+
+    label: str
+    needs: tuple[str, ...]
+    function: Callable[..., Any]
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        arguments = {name: values[name] for name in self.needs}
+        try:
+            return self.function(**arguments)
+        except RequestError:
+            raise
+        except Exception as error:
+            shown = ", ".join(f"{name}={value}" for name, value in arguments.items())
+            raise RequestError(
+                f"{self.label} raised {type(error).__name__}: {error}, given {shown or 'nothing'}. "
+                "Mend it, or rule those values out with an earlier constraint."
+            ) from error
+
+
+def formula(label: str, given: Any, known: Collection[str]) -> Formula:
+    if not callable(given):
+        return Formula(label, (), lambda: given)
+    needs: list[str] = []
+    for name, parameter in inspect.signature(given).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            return Formula(label, tuple(known), given)
+        if name in known:
+            needs.append(name)
+        elif parameter.default is parameter.empty:
+            raise RequestError(f"{label} asks for unknown name {name!r}. {suggestion(name, known)}")
+    return Formula(label, tuple(needs), given)

@@ -1,0 +1,77 @@
+"""Named problem dimensions and a dtype."""
+
+import math
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.errors import RequestError
+from tuner.space.formula import suggestion
+
+SizeLike = str | int | Sequence[int] | Mapping[str, int] | None
+
+# Dimensions reach kernels as `int`, with room to round a grid up.
+MAX_DIMENSION = 2**30
+
+
+@dataclass(frozen=True)
+class Size:
+    dims: Mapping[str, int]
+    dtype: str
+
+    @classmethod
+    def parse(cls, text: str, dtype: str) -> "Size":
+        return cls(dict(_pairs(text or None)), dtype)
+
+    def __hash__(self) -> int:
+        return hash((self.text, self.dtype))
+
+    @property
+    def text(self) -> str:
+        """As `--size` takes it, and as the database holds it."""
+        return ",".join(f"{name}={value}" for name, value in self.dims.items())
+
+    def distance(self, dims: Mapping[str, int]) -> float:
+        """How unlike two shapes are, on a log scale."""
+        return sum(abs(math.log(self.dims[name] / value)) for name, value in dims.items())
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.dtype}"
+
+
+def parse_dims(given: SizeLike, names: Sequence[str]) -> dict[str, int]:
+    """The dimensions that `given` states, which may be only some of `names`."""
+    try:
+        pairs = _pairs(given)
+    except (TypeError, ValueError):
+        example = ",".join(f"{name}=N" for name in names)
+        raise RequestError(
+            f"Cannot read the size {given!r}. Give whole numbers, as in 2048x1024 or {example}."
+        ) from None
+    if len(pairs) > len(names):
+        raise RequestError(f"The size {given!r} has too many parts. Give {', '.join(names)}.")
+    dims: dict[str, int] = {}
+    for position, (stated, value) in enumerate(pairs):
+        name = stated or names[position]
+        if name not in names:
+            raise RequestError(f"Unknown dimension {name!r}. {suggestion(name, names)}")
+        if name in dims:
+            raise RequestError(f"The size {given!r} gives {name} twice. Give it once.")
+        if not 1 <= value <= MAX_DIMENSION:
+            raise RequestError(f"{name}={value} is out of range. Use 1 to {MAX_DIMENSION}.")
+        dims[name] = value
+    return dims
+
+
+def _pairs(given: SizeLike) -> list[tuple[str, int]]:
+    if given is None:
+        return []
+    if isinstance(given, str):
+        parts = given.split(",") if "=" in given else re.split("[xX×]", given)
+        return [(name.strip(), int(n)) for name, _, n in (part.rpartition("=") for part in parts)]
+    if isinstance(given, Mapping):
+        return [(name, operator.index(value)) for name, value in given.items()]
+    lengths: Sequence[Any] = given if isinstance(given, Sequence) else [given]
+    return [("", operator.index(length)) for length in lengths]

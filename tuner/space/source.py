@@ -1,0 +1,131 @@
+"""Turns parameter values into OpenCL C: by `#define` for plain source, by Mako for templates."""
+
+import re
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from mako.exceptions import MakoException, RichTraceback
+from mako.lookup import TemplateLookup
+from mako.template import Template
+
+from tuner.errors import RequestError
+from tuner.space.includes import Includes, origin_mark, read_source
+from tuner.space.plan import digest
+from tuner.trial import Value
+
+_MAKO_NAMES = {"local", "capture", "caller", "loop", "context", "self", "parent", "next"}
+_FILE_REFERENCE = re.compile(r"""(?:<%\w+\s[^>]*?\bfile\s*=|#\s*include)\s*["'<]([^"'>\n]+)""")
+_WIDE_TYPE = re.compile(r"\bu?(char|short|half|int|float|long|double)(2|3|4|8|16)\b")
+_SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
+# What NumPy gives any array, and what OpenCL's widest type needs.
+NUMPY_ALIGNMENT, FULL_ALIGNMENT = 16, 128
+
+
+def packaged_templates() -> Path:
+    return Path(str(resources.files("tuner.templates")))
+
+
+def assumed_alignment(source: str) -> int:
+    """The most that a kernel can assume of a pointer: the size of the widest type it names."""
+    if "##" in source:
+        return FULL_ALIGNMENT
+    widths = [
+        _SCALAR_BYTES[scalar] * (4 if lanes == "3" else int(lanes))
+        for scalar, lanes in _WIDE_TYPE.findall(source)
+    ]
+    return max([NUMPY_ALIGNMENT, *widths])
+
+
+class Source:
+    """Plain OpenCL C. It never passes through Mako, which would eat `##` and backslashes."""
+
+    def __init__(
+        self, given: str | Path, include_dirs: Sequence[str | Path], options: str | Sequence[str]
+    ) -> None:
+        if isinstance(given, str) and re.fullmatch(r"[^\n{};#]*\.\w+", given):
+            raise RequestError(f"{given!r} looks like a file name. Pass Path({given!r}).")
+        self.label = given.name if isinstance(given, Path) else "source"
+        self.text = read_source(given) if isinstance(given, Path) else given.lstrip("\ufeff")
+        self.options, from_options = _split_options(options)
+        listed = [include_dirs] if isinstance(include_dirs, str | Path) else include_dirs
+        home = given.parent if isinstance(given, Path) else Path()
+        self.directories = [Path(d).resolve() for d in (home, *listed, *from_options)]
+        self._includes = Includes(self._search_path())
+        self.fingerprint = digest(self.text, self.options, self._referenced(self.text, None, set()))
+
+    def _search_path(self) -> list[Path]:
+        return self.directories
+
+    def _referenced(self, text: str, beside: Path | None, seen: set[Path]) -> list[str]:
+        texts = []
+        for name in _FILE_REFERENCE.findall(text):
+            path = self._includes.find(name, beside)
+            if path and path not in seen:
+                seen.add(path)
+                own = self._includes.texts[path]
+                texts += [own, *self._referenced(own, path.parent, seen)]
+        return texts
+
+    def check_names(self, names: Collection[str]) -> None:
+        """Refuses names that this kind of source cannot take."""
+
+    def render(self, parameters: Mapping[str, Value], context: Mapping[str, Any]) -> str:
+        body = self._includes.expand(self.text, self.label)
+        # Configs that differ only in launch geometry then share one program.
+        uses = " ".join([body, *self.options, *map(str, parameters.values())])
+        words = set(re.findall(r"\w+", uses))
+        defines = [
+            f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
+            for name, value in parameters.items()
+            if name in words or "##" in uses
+        ]
+        return "".join(defines) + origin_mark(self.label, 1) + body
+
+
+class TemplateSource(Source):
+    """A Mako template. It sees the parameters, the dimensions, `dtype` and `device`."""
+
+    def __init__(
+        self, given: str | Path, include_dirs: Sequence[str | Path], options: str | Sequence[str]
+    ) -> None:
+        super().__init__(given, include_dirs, options)
+        settings = {"strict_undefined": True, "input_encoding": "utf-8"}
+        directories = [str(directory) for directory in self._search_path()]
+        lookup = TemplateLookup(directories, filesystem_checks=False, **settings)
+        try:
+            self._template = Template(self.text, lookup=lookup, **settings)
+        except (MakoException, SyntaxError) as error:
+            raise RequestError(f"{self.label} is not a valid Mako template: {error}") from None
+
+    def _search_path(self) -> list[Path]:
+        return [*self.directories, packaged_templates() / "kernels"]
+
+    def check_names(self, names: Collection[str]) -> None:
+        if taken := sorted(_MAKO_NAMES.intersection(names)):
+            raise RequestError(f"Mako keeps the name {taken[0]!r} for itself. Choose another.")
+
+    def render(self, parameters: Mapping[str, Value], context: Mapping[str, Any]) -> str:
+        try:
+            text = self._template.render(**parameters, **context)
+        except Exception as error:
+            raise RequestError(
+                f"{self.label} failed near line {RichTraceback().lineno} with "
+                f"{type(error).__name__}: {error}. It was given {dict(parameters)} "
+                f"and {', '.join(context)}."
+            ) from error
+        return self._includes.expand(text.lstrip("\n"), "generated source")
+
+
+def _split_options(options: str | Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
+    """Compiler options, and apart from them the `-I` directories."""
+    words = iter(shlex.split(options) if isinstance(options, str) else options)
+    kept, directories = [], []
+    for word in words:
+        if word.startswith("-I"):
+            directories.append(word[2:].strip() or next(words, "."))
+        else:
+            kept.append(word)
+    return tuple(kept), directories

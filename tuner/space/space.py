@@ -1,0 +1,185 @@
+"""One tunable operation."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tuner.errors import RequestError
+from tuner.space import parameters
+from tuner.space.declarations import Buffer, Launch
+from tuner.space.formula import formula, suggestion
+from tuner.space.geometry import LaunchRule, extent
+from tuner.space.plan import Array, Arrays, BufferPlan, Role, digest
+from tuner.space.size import Size, SizeLike, parse_dims
+from tuner.space.source import Source, TemplateSource
+from tuner.trial import Value
+
+Number = float | Callable[..., Any]
+
+
+class Space:
+    """A kernel's source, parameters, buffers, launches and reference.
+
+    Callables name what they need: parameters, dimensions, `dtype` and `device`.
+    docs/spaces.md describes each argument.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        source: str | Path | None = None,
+        template: str | Path | None = None,
+        params: Mapping[str, Iterable[Any]],
+        dims: Mapping[str, int],
+        buffers: Sequence[Buffer],
+        launches: Sequence[Launch],
+        dtypes: Sequence[DTypeLike] = ("float32",),
+        constraints: Sequence[Callable[..., Any]] = (),
+        size_limits: Mapping[str, Callable[..., Any]] | None = None,
+        baseline: Mapping[str, Value] | None = None,
+        reference: Callable[..., Any] | None = None,
+        rtol: float | None = None,
+        atol: Number | None = None,
+        flops: Number | None = None,
+        traffic: Number | None = None,
+        options: str | Sequence[str] = (),
+        include_dirs: Sequence[str | Path] = (),
+        alignment: int | None = None,
+        any_size: bool = False,
+        description: str = "",
+    ) -> None:
+        self.name, self.description, self.any_size = name, description, any_size
+        self.reference, self.rtol, self.atol, self.alignment = reference, rtol, atol, alignment
+        for dimension in dims:
+            parameters.check_name(dimension, ())
+        self.dims = parse_dims(dims, list(dims))
+        self.dtypes = tuple(checked_dtype(dtype).name for dtype in dtypes)
+        self.params = parameters.declared(params, dims)
+        stated = parameters.narrowed(self.params, {k: [v] for k, v in (baseline or {}).items()})
+        self.baseline = {name: values[0] for name, values in stated.items()}
+        if source is not None and template is None:
+            self.source = Source(source, include_dirs, options)
+        elif template is not None and source is None:
+            self.source = TemplateSource(template, include_dirs, options)
+        else:
+            raise RequestError("Give either source= (OpenCL C) or template= (Mako).")
+        self.source.check_names([*self.params, *self.dims])
+
+        sized = (*self.dims, "dtype")
+        known = (*self.params, *sized, "device")
+        self.constraints = [
+            formula(f"constraint {number}", constraint, known)
+            for number, constraint in enumerate(constraints, 1)
+        ]
+        self._size_limits = [formula(text, f, sized) for text, f in (size_limits or {}).items()]
+        self.flops = formula("flops", flops, sized)
+        self.traffic = formula("traffic", traffic, sized)
+        self.buffers = tuple(buffers)
+        self._check_buffers()
+        self.shapes = {
+            b.name: formula(
+                f"the shape of {b.name}", b.shape, known if b.role == "scratch" else sized
+            )
+            for b in buffers
+        }
+        if not launches:
+            raise RequestError(f"The space {name} has no launch. Give at least one.")
+        self.launches = [LaunchRule(each, list(self.shapes), self.dims, known) for each in launches]
+        self.fingerprint = digest(
+            self.source.fingerprint,
+            sorted(self.params),
+            list(self.dims),
+            [launch.kernel for launch in launches],
+        )
+        # The caller's own test data, where `tuner.define` made this space.
+        self.examples: Arrays = {}
+        # The built-in name or the file by which a command finds this space.
+        self.origin = ""
+
+    def __repr__(self) -> str:
+        return f"<Space {self.name}>"
+
+    def _check_buffers(self) -> None:
+        for position, buffer in enumerate(self.buffers):
+            earlier = [other.name for other in self.buffers[:position]]
+            parameters.check_name(buffer.name, [*self.dims, *earlier])
+            if buffer.role not in get_args(Role):
+                raise RequestError(f"The role of {buffer.name} must be one of {get_args(Role)}.")
+            if isinstance(buffer.shape, str | int):
+                raise RequestError(f"Give the shape of {buffer.name} as ({buffer.shape!r},).")
+            for axis in () if callable(buffer.shape) else buffer.shape:
+                if isinstance(axis, str) and axis not in self.dims:
+                    raise RequestError(
+                        f"The shape of {buffer.name} has the unknown dimension {axis!r}. "
+                        + suggestion(axis, self.dims)
+                    )
+        if not any(buffer.role in ("out", "inout") for buffer in self.buffers):
+            raise RequestError(f"{self.name} has no output to check. Mark one as out or in-out.")
+
+    @property
+    def inputs(self) -> list[Buffer]:
+        return [buffer for buffer in self.buffers if buffer.role in ("in", "inout")]
+
+    def size(
+        self,
+        given: SizeLike = None,
+        dtype: DTypeLike | None = None,
+        arrays: Mapping[str, Array] | None = None,
+    ) -> Size:
+        """The size that `given` and the input `arrays` state. The rest keeps its defaults."""
+        dims = parse_dims(given, list(self.dims))
+        inputs = {buffer.name: buffer for buffer in self.inputs}
+        for name, array in (arrays or {}).items():
+            if name not in inputs:
+                raise RequestError(f"{self.name} has no input {name!r}. {suggestion(name, inputs)}")
+            shape = inputs[name].shape
+            if not callable(shape) and len(shape) == array.ndim:
+                for axis, length in zip(shape, array.shape, strict=True):
+                    if isinstance(axis, str):
+                        dims.setdefault(axis, length)
+            if dtype is None and inputs[name].dtype is None:
+                dtype = array.dtype
+        dtype_name = self.dtypes[0] if dtype is None else checked_dtype(dtype).name
+        if dtype_name not in self.dtypes:
+            raise RequestError(
+                f"{self.name} takes {' or '.join(self.dtypes)}, not {dtype_name}. "
+                f"Convert arrays with .astype({self.dtypes[0]!r})."
+            )
+        size = Size(parse_dims({**self.dims, **dims}, list(self.dims)), dtype_name)
+        for limit in self._size_limits:
+            if not limit(size_context(size)):
+                raise RequestError(f"{self.name} cannot take {size.text}: {limit.label}.")
+        for name, array in (arrays or {}).items():
+            self._check_shape(inputs[name], array, size)
+        return size
+
+    def _check_shape(self, buffer: Buffer, array: Array, size: Size) -> None:
+        wanted = self.buffer_plan(buffer, size_context(size)).shape
+        if array.shape != wanted:
+            axes = "" if callable(buffer.shape) else f"({', '.join(map(str, buffer.shape))}) = "
+            raise RequestError(
+                f"{buffer.name} has the shape {array.shape}, and must have {axes}{wanted}."
+            )
+
+    def buffer_plan(self, buffer: Buffer, values: Mapping[str, Any]) -> BufferPlan:
+        shape = self.shapes[buffer.name](values)
+        if not callable(buffer.shape):
+            shape = [values[axis] if isinstance(axis, str) else axis for axis in shape]
+        dtype = values["dtype"] if buffer.dtype is None else checked_dtype(buffer.dtype)
+        label = f"The shape of {buffer.name}"
+        return BufferPlan(buffer.name, buffer.role, extent(label, shape), dtype)
+
+
+def size_context(size: Size) -> dict[str, Any]:
+    return {**size.dims, "dtype": np.dtype(size.dtype)}
+
+
+def checked_dtype(given: DTypeLike) -> np.dtype[Any]:
+    try:
+        return np.dtype(given).newbyteorder("=")
+    except (TypeError, ValueError, SyntaxError):
+        raise RequestError(f"{given!r} is not a dtype. Use one such as float32.") from None

@@ -1,0 +1,128 @@
+"""Opens the database, refuses files that are not ours, and migrates older ones."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from importlib import resources
+from pathlib import Path
+
+import platformdirs
+from sqlite_utils import Database
+
+from tuner.errors import CltuneError, RequestError
+
+PathLike = str | os.PathLike[str] | None
+
+APPLICATION_ID = int.from_bytes(b"CLTN")
+# schema_N.sql takes a database from version N - 1 to N.
+VERSION = 1
+_BUSY_SECONDS = 30
+
+
+def database_path(given: PathLike) -> Path:
+    chosen = given or os.environ.get("CLTUNE_DB")
+    return (
+        Path(chosen).expanduser() if chosen else platformdirs.user_data_path("cltune") / "cltune.db"
+    )
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
+            raise _foreign(path) from None
+        raise CltuneError(
+            f"Cannot use the database {path}: {error}. Trials stored so far are kept. "
+            "Check the free space and the permissions, or choose another path."
+        ) from None
+
+
+def _foreign(path: Path) -> RequestError:
+    return RequestError(f"{path} is not a cltune database. It is untouched: choose another path.")
+
+
+def _version(connection: sqlite3.Connection, path: Path) -> int:
+    """Zero for an empty file."""
+    owner, version, tables = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+        "FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    # SQLite takes a file of one byte for an empty one.
+    if (owner != APPLICATION_ID and (owner or version or tables)) or path.stat().st_size == 1:
+        raise _foreign(path)
+    if version > VERSION:
+        raise RequestError(
+            f"{path} comes from a newer cltune (format {version}; this one reads up to {VERSION}). "
+            "It is untouched: upgrade cltune, or choose another path."
+        )
+    return int(version)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    if path.is_dir():
+        raise RequestError(f"{path} is a folder. Name a file, such as {path / 'cltune.db'}.")
+    return sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Database]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RequestError(
+            f"Cannot create {path}: {error.strerror}. Choose another path."
+        ) from None
+    with _explained(path), closing(_connect(path)) as connection:
+        if _version(connection, path) < VERSION:
+            _migrate(connection, path)
+        _share(connection)
+        yield Database(connection, execute_plugins=False)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Database | None]:
+    """None where nothing is stored yet."""
+    if not path.exists():
+        yield None
+        return
+    with _explained(path), closing(_connect(path)) as connection:
+        connection.execute("PRAGMA query_only = ON")
+        yield Database(connection, execute_plugins=False) if _version(connection, path) else None
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    """Takes the write lock first: SQLite does not wait for it once a transaction has read."""
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def _migrate(connection: sqlite3.Connection, path: Path) -> None:
+    with transaction(connection):
+        # Asked again under the lock, since another search may have got here first.
+        for version in range(_version(connection, path) + 1, VERSION + 1):
+            script = resources.files("tuner.store").joinpath(f"schema_{version}.sql").read_text()
+            for statement in script.split(";\n"):
+                connection.execute(statement)
+        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def _share(connection: sqlite3.Connection) -> None:
+    """With a write-ahead log no reader holds up a search, and a commit needs no disk flush."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            # This pragma does not wait for a lock as other statements do.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    connection.execute("PRAGMA synchronous = NORMAL")

@@ -1,0 +1,83 @@
+"""The words that every layer shares: config, objective, timing and trial."""
+
+import json
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Self, get_args
+
+Value = bool | int | float | str
+Config = dict[str, Value]
+Objective = Literal["call", "stream", "first-call", "kernel"]
+Status = Literal["ok", "slow", "wrong", "compile_error", "launch_error", "crash", "timeout"]
+
+OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
+MEMORY_IN = "memory_in"
+MEMORY_OUT = "memory_out"
+# The phase of a call that each host parameter decides.
+HOST_PHASES = {MEMORY_IN: "upload_ms", MEMORY_OUT: "download_ms"}
+
+
+def config_key(config: Mapping[str, Value]) -> str:
+    """The one spelling of a config, for sets and for the database."""
+    return json.dumps(config, sort_keys=True)
+
+
+def describe(config: Mapping[str, Value]) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items())
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """One run, split into phases that add up to `time_ms`."""
+
+    upload_ms: float
+    kernel_ms: float
+    download_ms: float
+
+    @property
+    def time_ms(self) -> float:
+        return self.upload_ms + self.kernel_ms + self.download_ms
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One config measured on one device. Times are medians, and None after a failure."""
+
+    config: Config
+    status: Status
+    message: str = ""
+    time_ms: float | None = None
+    upload_ms: float | None = None
+    kernel_ms: float | None = None
+    download_ms: float | None = None
+    interval_ms: tuple[float, float] | None = None
+    samples: tuple[Timing, ...] = field(default=(), repr=False)
+
+    @classmethod
+    def timed(
+        cls,
+        config: Config,
+        status: Status,
+        samples: Sequence[Timing],
+        interval_ms: tuple[float, float] | None = None,
+    ) -> Self:
+        return cls(
+            config,
+            status,
+            time_ms=statistics.median(sample.time_ms for sample in samples),
+            upload_ms=statistics.median(sample.upload_ms for sample in samples),
+            kernel_ms=statistics.median(sample.kernel_ms for sample in samples),
+            download_ms=statistics.median(sample.download_ms for sample in samples),
+            interval_ms=interval_ms,
+            samples=tuple(samples),
+        )
+
+    @property
+    def right(self) -> bool:
+        return self.status in ("ok", "slow")
+
+    def ms(self, phase: str = "time_ms") -> float:
+        """A time that sorts: infinite for a failure."""
+        value: float | None = getattr(self, phase)
+        return float("inf") if value is None else value
