@@ -48,7 +48,7 @@ def define(
         label, array = f"arg{position}", given.array
         if not isinstance(array, np.ndarray) or array.dtype.hasobject or not array.size:
             raise RequestError(f"Argument {position} must wrap a NumPy array that holds numbers.")
-        axes = [label] if array.ndim == 1 else [f"{label}_{axis}" for axis in range(array.ndim)]
+        axes = [f"{label}_dim{axis}" for axis in range(array.ndim)]
         dims.update(zip(axes, array.shape, strict=True))
         buffers.append(Buffer(label, _ROLES[type(given)], axes, dtype=array.dtype))
         launch_args.append(label)

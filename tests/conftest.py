@@ -1,0 +1,43 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tuner.measure.health import choose
+from tuner.opencl.discovery import open_queue
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="for the tests that hold on any device")
+    parser.addoption("--memory", help="the only strategies that those tests may use")
+
+
+@pytest.fixture(autouse=True)
+def db(tmp_path, monkeypatch):
+    """No test sees the user's database or settings."""
+    monkeypatch.setenv("CLTUNE_DB", str(tmp_path / "cltune.db"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    return tmp_path / "cltune.db"
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return choose(request.config.getoption("--device"))
+
+
+@pytest.fixture(scope="session")
+def queue(device):
+    return open_queue(device)
+
+
+@pytest.fixture(scope="session")
+def strategies(request, device):
+    wanted = request.config.getoption("--memory")
+    return wanted.split(",") if wanted else list(device.memory)

@@ -1,0 +1,87 @@
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+import tuner
+
+ROOT = Path(__file__).parent.parent
+DATA = Path(__file__).parent / "data"
+CLTUNE = [sys.executable, "-m", "tuner"]
+
+DOUBLE = """
+__kernel void twice(__global float *y, __global const float *x, int n)
+{
+    const int i = get_global_id(0);
+    if (i < n)
+        y[i] = 2 * x[i];
+}
+"""
+
+
+def doubling(n=1000, **changes):
+    """The arguments of `define` for a kernel that doubles an array."""
+    x = np.random.default_rng(1).random(n, np.float32) + 1
+    return {
+        "source": DOUBLE,
+        "kernel": "twice",
+        "args": [tuner.Out(np.empty_like(x)), tuner.In(x), np.int32(n)],
+        "params": {"WG": [16, 64]},
+        "global_size": (n,),
+        "local_size": lambda WG: (WG,),
+        "reference": lambda x: 2 * x,
+        **changes,
+    }
+
+
+def tune(n=1000, **changes):
+    return tuner.tune(
+        **doubling(n, **{"device": "cpu", "objective": "kernel", "trials": 50, **changes})
+    )
+
+
+def statuses(result, name):
+    return {trial.config[name]: trial.status for trial in result.trials}
+
+
+def cltune(*arguments, status=0, env=None):
+    done = subprocess.run(
+        [*CLTUNE, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, **(env or {})},
+        timeout=300,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def cltune_json(*arguments, **options):
+    return json.loads(cltune(*arguments, "--json", **options).stdout)
+
+
+def sql(path, query, *values):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        return connection.execute(query, values).fetchall()
+
+
+def stored_trials(path):
+    try:
+        return sql(path, "SELECT count(*) FROM trials")[0][0] if path.exists() else 0
+    except sqlite3.OperationalError:
+        return 0
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from support import DATA, cltune, cltune_json, sql
+
+import tuner
+from tuner.cli.main import main
+from tuner.space import catalog
+from tuner.space.problem import Problem
+from tuner.store import lookup
+from tuner.store.database import reading
+
+
+def test_search_on_own_arrays_then_best(tmp_path, db):
+    photo = np.asfortranarray(np.random.default_rng(0).integers(256, size=(50, 70), dtype=np.uint8))
+    np.save(tmp_path / "photo.npy", photo)
+    np.save(tmp_path / "sobel.npy", np.outer([1, 2, 1], [1, 0, -1]))
+    common = ["--device", "cpu", "--space", "convolution", "--db", tmp_path / "own.db"]
+    inputs = [
+        "--input",
+        f"image={tmp_path / 'photo.npy'}",
+        "--input",
+        f"weights={tmp_path / 'sobel.npy'}",
+    ]
+    limits = [
+        "--set",
+        "vec=2,4",
+        "--set",
+        "interior=true",
+        "--set",
+        "tile_y=1",
+        "--memory",
+        "pinned",
+    ]
+    report = cltune_json("search", *common, *inputs, *limits, "--trials", 3, "--dtype", "float64")
+    assert report["size"] == {"height": 50, "width": 70, "filter": 3}
+    assert sum(report["trials"].values()) == 3
+    assert report["best"]["config"]["vec"] in (2, 4)
+    assert report["best"]["config"]["memory_out"] == "pinned"
+    assert report["baseline"]["time_ms"] > report["baseline"]["kernel_ms"] > 0
+
+    found = cltune_json("best", *common, "--size", "50x70x3")
+    assert (found["match"], found["dtype"]) == ("exact", "float64")
+    assert sql(tmp_path / "own.db", "SELECT size, time_ms FROM best") == [
+        ("height=50,width=70,filter=3", found["time_ms"])
+    ]
+    assert "nearest_size" in cltune("best", *common, "--size", "1080x1920").stdout
+    assert not db.exists()
+
+
+def test_the_summarys_line_of_python_runs():
+    printed = cltune("search", "--device", "cpu", "--space", DATA / "many.py", "--trials", 2).stdout
+    for word in ("Winner", "baseline", "upload", "GB/s", "compiling", "95% interval"):
+        assert word in printed
+    x = np.ones(1000, np.float32)
+    np.testing.assert_array_equal(
+        eval(printed.partition("Use it")[2].strip(), {"tuner": tuner, "x": x}), 2 * x
+    )
+
+
+def test_other_searches_are_history_and_lead_the_next(db, tmp_path):
+    text = (DATA / "many.py").read_text().replace("range(100)", "range(20)")
+    delay = "for (volatile int k = 0; k < 300 * (A != 13); k++);"
+    (tmp_path / "valley.py").write_text(text.replace("if (get", f"{delay} if (get"))
+    options = {"device": "cpu", "objective": "kernel", "seed": 0}
+    first = tuner.search(
+        tmp_path / "valley.py", set={"A": [13, 2], "B": [1, 7]}, trials=5, **options
+    )
+    second = tuner.search(tmp_path / "valley.py", size=2000, trials=2, **options)
+    assert second.trials[1].config["A"] == 13
+
+    space = catalog.resolve(tmp_path / "valley.py")
+    with reading(db) as opened:
+        history = lookup.history(opened, Problem(space, second.size, first.device, "kernel"))
+    assert [len(trials) for trials in history] == [5]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--space convolutoin", "Did you mean 'convolution'?"),
+        ("--space missing.py", "There is no file"),
+        ("--size big", "Cannot read the size"),
+        ("--size 0x5", "out of range"),
+        ("--size 1x2x3x4", "too many parts"),
+        ("--size depth=3", "Unknown dimension 'depth'"),
+        ("--size filter=33", "odd, from 1 to 31"),
+        ("--size 1000000x1000000", "Choose a smaller size"),
+        ("--dtype int8", "takes float32 or float64"),
+        ("--dtype real", "is not a dtype"),
+        ("--memory persistent", "Choose from copy"),
+        ("--set vec=3", "Choose from 1, 2, 4, 8, 16"),
+        ("--set vex=4", "Did you mean 'vec'?"),
+        ("--set vec", "NAME=VALUE"),
+        ("--set vec=1 --set window=true", "No config is feasible"),
+        ("--trials 0", "from 1 up"),
+        ("--time nan", "Give seconds"),
+        ("--seed -1", "Give a whole number"),
+        ("--input image=missing.npy", "Cannot read"),
+        ("--input image=notes.txt", "not a whole .npy file"),
+        ("--input image=objects.npy", "not a whole .npy file"),
+        ("--input image=colour.npy", "must have (height, width)"),
+        ("--input picture=colour.npy", "no input 'picture'"),
+        ("--space notes.py", "notes.py, line 1: NameError"),
+        ("--sampler exhaustive", "too many to try"),
+        ("--db .", "is a folder"),
+    ],
+)
+def test_a_wrong_request_exits_2(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    for name in ("notes.txt", "notes.py"):
+        (tmp_path / name).write_text("words")
+    np.save("objects.npy", np.array([{}]))
+    np.save("colour.npy", np.ones((4, 4, 3), np.float32))
+    request = ["search", "--device", "cpu", "--space", "convolution", *arguments.split()]
+    result = CliRunner().invoke(main, request)
+    assert (result.exit_code, result.stdout) == (2, ""), result.output
+    assert message in result.stderr
+
+
+def test_spaces():
+    (space,) = cltune_json("spaces")
+    assert (space["name"], space["params"]["vec"]) == ("convolution", [1, 2, 4, 8, 16])
+    assert "height=2048,width=2048,filter=7" in cltune("spaces").stdout

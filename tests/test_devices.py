@@ -1,0 +1,147 @@
+import shlex
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support import cltune, cltune_json
+
+from tuner.hardware.device import Facts, identity, model_name
+from tuner.hardware.kinds import architecture, classify
+from tuner.hardware.selection import NoSuchDeviceError, matching
+from tuner.space import catalog
+from tuner.space.problem import Problem
+
+POCL_ICD = Path("/etc/OpenCL/vendors/pocl.icd")
+
+
+@pytest.mark.parametrize(
+    ("facts", "kind"),
+    [
+        (Facts("AMD Ryzen 7 5700G with Radeon Graphics", type="CPU", unified_memory=True), "cpu"),
+        (Facts("Some New GPU", unified_memory=True), "apu"),
+        (Facts("Orin", nvidia_integrated=True), "apu"),
+        (Facts("gfx1035:xnack-", unified_memory=False), "apu"),
+        (Facts(None, board="AMD Radeon(TM) Vega 8 Graphics"), "apu"),
+        (Facts(None, board="AMD Radeon HD 8670D"), "apu"),
+        (Facts("AMD Radeon 780M (radeonsi, phoenix, LLVM 19.1.7, DRM 3.61, 6.13.5)"), "apu"),
+        (Facts("Apple M2 Max"), "apu"),
+        (
+            Facts("gfx906:sramecc+:xnack-", board="AMD Radeon Graphics", unified_memory=False),
+            "dgpu",
+        ),
+        (Facts("gfx1030", board="AMD Radeon RX 6800 XT", unified_memory=False), "dgpu"),
+        (Facts("gfx90a", board="AMD Instinct MI210"), "dgpu"),
+        (Facts("Tahiti", board="AMD Radeon HD 7970"), "dgpu"),
+        (Facts("Intel(R) Arc(TM) A770 Graphics", unified_memory=False), "dgpu"),
+        (Facts("NVIDIA GeForce RTX 4070", unified_memory=False), "dgpu"),
+    ],
+)
+def test_kinds(facts, kind):
+    assert classify(facts)[0] == kind
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ["gfx909", "gfx909-xnack", "gfx909:xnack+", " gfx909 \0"],
+        [
+            "pthread-haswell-Intel(R) Core(TM) i7-4770",
+            "cpu-skylake-avx512-Intel(R) Core(TM) i7-4770",
+            "Intel(R)  Core(TM) i7-4770",
+        ],
+        [
+            "AMD Radeon Graphics (radeonsi, raven, LLVM 17.0.6, DRM 3.57, 6.8.0)",
+            "AMD Radeon Graphics (raven, LLVM 15.0.7, DRM 3.49, 6.1.0-13-amd64)",
+        ],
+    ],
+)
+def test_one_device_with_several_spellings_has_one_identity(spellings):
+    facts = [
+        Facts(name, vendor="AMD", global_memory=2**30 << i) for i, name in enumerate(spellings)
+    ]
+    assert len({identity(each, "apu") for each in facts}) == 1, [*map(model_name, facts)]
+
+
+def test_different_devices_with_one_name_have_two_identities():
+    card = Facts("GeForce", compute_units=28, global_memory=12 * 2**30)
+    others = [card, replace(card, compute_units=30), replace(card, global_memory=8 * 2**30)]
+    assert len({identity(facts, "dgpu") for facts in others}) == 3
+    chips = [
+        Facts(f"AMD Radeon Graphics (radeonsi, {chip}, LLVM 18.1.8)")
+        for chip in ("raven", "renoir")
+    ]
+    assert identity(chips[0], "apu") != identity(chips[1], "apu")
+    assert architecture(chips[1]) == "renoir"
+
+
+def test_selection_never_falls_back_or_prefers_a_broken_device(device):
+    cpu = replace(device, index=0, kind="cpu", id="a", name="Xeon")
+    broken = replace(device, index=1, kind="dgpu", id="b", name="GPU one", fault="no compiler")
+    apu = replace(device, index=2, kind="apu", id="c", name="GPU two")
+    present = [cpu, broken, apu]
+    assert matching(None, present) == [apu, cpu, broken]
+    assert matching("gpu", present) == [apu, broken]
+    assert matching("XEON", present) == matching(0, present) == [cpu]
+    for selector in ("7", "GPU t?", "pu "):
+        with pytest.raises(NoSuchDeviceError):
+            matching(selector, present)
+
+
+def test_device_limits_prune_the_space(device):
+    space = catalog.resolve("convolution")
+    small = replace(
+        device, max_group_size=64, local_memory=4096, memory={"copy": 2**30, "persistent": 99}
+    )
+    problem = Problem(space, space.size(), small, "call")
+    assert problem.baseline["group_x"] * problem.baseline["group_y"] == 64
+    assert problem.choices["memory_in"] == ("copy",)
+    assert {**problem.baseline, "group_x": 8, "group_y": 8, "local_tile": "plain"} in problem.domain
+    assert {
+        **problem.baseline,
+        "group_x": 8,
+        "group_y": 8,
+        "local_tile": "plain",
+        "vec": 16,
+    } not in problem.domain
+
+
+@pytest.fixture
+def only_pocl(tmp_path):
+    if not POCL_ICD.exists():
+        pytest.skip("PoCL is not installed")
+    (tmp_path / "vendors").mkdir()
+    for name in ("a.icd", "b.icd"):
+        shutil.copy(POCL_ICD, tmp_path / "vendors" / name)
+    return {"OCL_ICD_VENDORS": f"{tmp_path / 'vendors'}/"}
+
+
+def test_a_platform_listed_twice_shows_once_and_its_kind_can_be_set(only_pocl):
+    (listed,) = cltune_json("devices", env=only_pocl)
+    assert (listed["kind"], listed["fault"]) == ("cpu", None)
+    assert {"copy", "map", "pinned", "alloc_host", "use_host"} <= set(listed["memory"])
+    assert "persistent" not in listed["memory"]
+    assert "apu: set by you" in cltune("devices", "--set-kind", 0, "apu", env=only_pocl).stdout
+    (changed,) = cltune_json("devices", env=only_pocl)
+    assert (changed["kind"], changed["id"]) == ("apu", listed["id"])
+    assert cltune_json("devices", "--set-kind", "apu", "auto", env=only_pocl) == [listed]
+
+
+def test_a_missing_apu_gives_a_command_that_works(only_pocl):
+    request = ["--space", "convolution", "--size", "9x9", "--trials", 1]
+    message = cltune("search", "--device", "apu", *request, status=2, env=only_pocl).stderr
+    assert "(cpu)" in message
+    cltune(*shlex.split(message.partition("Try: cltune ")[2]), env=only_pocl)
+
+
+def test_a_device_that_cannot_build_is_marked(only_pocl):
+    broken = {**only_pocl, "POCL_EXTRA_BUILD_FLAGS": "-D__kernel=1 -Dvoid=1"}
+    assert "cannot build a trivial kernel" in cltune_json("devices", env=broken)[0]["fault"]
+    assert (
+        "cltune devices" in cltune("search", "--space", "convolution", status=1, env=broken).stderr
+    )
+
+
+def test_no_runtime_says_what_to_install(tmp_path):
+    nothing = {"OCL_ICD_VENDORS": f"{tmp_path}/", "OCL_ICD_FILENAMES": ""}
+    assert "pocl-opencl-icd" in cltune("devices", status=1, env=nothing).stderr

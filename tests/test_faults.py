@@ -1,0 +1,231 @@
+"""Faults that users of other tuners have met. On the CPU only: some variants crash or hang."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import DATA, DOUBLE, ROOT, cltune, doubling, statuses, tune
+
+import tuner
+from tuner.hardware import kinds
+from tuner.measure.health import choose
+from tuner.measure.station import Station
+from tuner.opencl.program import kernel_time
+
+EXPECTED = {
+    "sluggish": "ok",
+    "none": "ok",
+    "wild_pointer": "crash",
+    "endless_loop": "timeout",
+    "endless_compile": "timeout",
+    "writes_nothing": "wrong",
+    "writes_half": "wrong",
+    "one_nan": "wrong",
+    "group_of_one": "launch_error",
+    "past_the_end": "wrong",
+    "before_the_start": "wrong",
+    "into_the_input": "wrong",
+    "past_the_input": "wrong",
+    "no_edge_guard": "wrong",
+    "only_multiples_of_64": "wrong",
+    "bad_syntax": "compile_error",
+    "counts_twice": "wrong",
+    "slightly_off": "wrong",
+    "unstated_tile": "launch_error",
+}
+
+
+def faulty(faults, n=1009, **options):
+    x = np.random.default_rng(0).random(n, np.float32) + 1
+    tile = tuner.Local(lambda FAULT: 2**30 if FAULT == "huge_tile" else 64)
+    counts = tuner.InOut(np.arange(n, dtype=np.int32))
+    return tuner.tune(
+        source=DATA / "faults.cl",
+        kernel="twice",
+        args=[tuner.Out(np.empty_like(x)), tuner.In(x), counts, tile, np.int32(n)],
+        params={"FAULT": faults},
+        global_size=n,
+        local_size=64,
+        reference=lambda x, z: (2 * x, z + 1),
+        **{"device": "cpu", "objective": "kernel", "trials": 99, "timeout": 4, **options},
+    )
+
+
+def test_one_space_with_every_fault():
+    result = faulty([*EXPECTED, "huge_tile"])
+    assert statuses(result, "FAULT") == EXPECTED
+    assert result.best.config == {"FAULT": "none"}
+    messages = {trial.config["FAULT"]: trial.message for trial in result.trials}
+    assert "Segmentation fault" in messages["wild_pointer"]
+    assert "Compiling took over" in messages["endless_compile"]
+    assert "arg0[77] is nan" in messages["one_nan"]
+    assert "work-group size (1, 1, 1)" in messages["group_of_one"]
+    assert "past the end of arg0" in messages["past_the_end"]
+    assert "into the input arg1" in messages["into_the_input"]
+
+    again = faulty([*EXPECTED, "huge_tile"])
+    assert (again.trials, again.resumed, again.best.config) == (
+        [],
+        len(EXPECTED),
+        {"FAULT": "none"},
+    )
+
+
+@pytest.mark.parametrize("kind", ["cpu", "dgpu"])
+def test_damage_is_not_blamed_on_the_next_variant(kind):
+    """As a `dgpu` the CPU takes the path on which compiling and timing overlap."""
+    kinds.override(choose("cpu").id, kind)
+    faults = ["into_the_input", "none", "past_the_end", "wild_pointer", "sluggish"]
+    result = faulty(
+        faults, device=kind, objective="call", memory="copy,use_host", sampler="exhaustive"
+    )
+    for trial in result.trials:
+        assert trial.right == (trial.config["FAULT"] in ("none", "sluggish")), trial
+    assert sum(trial.config["FAULT"] == "into_the_input" for trial in result.trials) == 1
+    assert result.best.config["FAULT"] == "none"
+
+
+def test_a_crash_in_a_used_worker_is_not_blamed(monkeypatch):
+    measure, killed = Station.measure, []
+
+    def measure_in_a_dying_worker(station, config, plan):
+        if station.programs:
+            station._worker.kill()
+            killed.append(config)
+        return measure(station, config, plan)
+
+    monkeypatch.setattr(Station, "measure", measure_in_a_dying_worker)
+    result = tune()
+    assert killed
+    assert all(trial.right for trial in result.trials)
+
+
+def test_nan_and_infinity_are_right_where_the_reference_has_them():
+    x = np.array([1, np.nan, np.inf, -np.inf, 0, -0.0, 1e-42, 3e38], np.float32)
+    source = DOUBLE.replace("2 * x[i]", "HIDE && isnan(x[i]) ? 0 : 2 * x[i]")
+    args = [tuner.Out(x.copy()), tuner.In(x), np.int32(8)]
+    result = tune(8, source=source, args=args, params={"HIDE": [0, 1]}, local_size=None)
+    assert statuses(result, "HIDE") == {0: "ok", 1: "wrong"}
+
+
+SUM = """
+__kernel void total(__global float *sum, __global const float *x, int n)
+{
+    float parts[WAYS] = {0}, all = 0;
+    for (int i = 0; i < (WAYS == 3 ? n - n / 100 : n); i++)
+        parts[i % WAYS] += x[i];
+    for (int way = 0; way < WAYS; way++)
+        all += parts[way];
+    *sum = all;
+}
+"""
+
+
+@pytest.mark.parametrize("cancelling", [False, True])
+def test_a_long_sum_in_another_order_is_right(cancelling):
+    x = np.random.default_rng(0).random(10**7, np.float32)
+    if cancelling:
+        x -= x.mean(dtype=float)
+    args = [tuner.Out(np.empty(1, np.float32)), tuner.In(x), np.int32(x.size)]
+    result = tune(
+        source=SUM,
+        kernel="total",
+        args=args,
+        params={"WAYS": [1, 64, 3]},
+        global_size=1,
+        local_size=1,
+        reference=lambda x: x.sum(),
+        time=20,
+    )
+    assert {t.config["WAYS"]: t.right for t in result.trials} == {1: True, 64: True, 3: False}
+
+
+def test_a_winner_is_never_served_for_a_size_that_it_was_not_verified_on(tmp_path):
+    result = faulty(["sluggish", "only_multiples_of_64"], n=640)
+    assert result.best.config == {"FAULT": "only_multiples_of_64"}
+    with pytest.raises(tuner.RequestError, match="tune it again"):
+        tuner.load(result.space)(np.ones(650, np.float32), np.ones(650, np.int32))
+
+    tuner.search(DATA / "many.py", device="cpu", size=640, trials=1, objective="kernel")
+    assert tuner.best(DATA / "many.py", size=640).match == "exact"
+    with pytest.raises(tuner.NotTunedError, match="--size n=650"):
+        tuner.best(DATA / "many.py", size=650)
+    with pytest.raises(tuner.NotTunedError, match="any_size"):
+        tuner.load(DATA / "many.py")(np.ones(650, np.float32))
+
+
+@pytest.mark.parametrize("n", [1, 500, 1009])
+def test_the_grid_is_rounded_up_and_two_configs_make_two_trials(n):
+    result = tune(n)
+    assert sorted(trial.config["WG"] for trial in result.trials if trial.right) == [16, 64]
+    assert "No feasible config is left" in str(result)
+
+
+def test_when_nothing_ran_the_commonest_reason_is_shown():
+    source = DOUBLE.replace("__kernel", "__kernel __attribute__((reqd_work_group_size(1, 1, 1)))")
+    with pytest.raises(tuner.CltuneError, match=r"(?s)2 launch_error.*work-group size \(1, 1, 1\)"):
+        tune(source=source)
+
+
+def test_an_unbelievable_event_time_gives_way_to_the_wall_clock():
+    assert kernel_time(0.0, 0.3, resident=False) == 0.3
+    assert kernel_time(-5.0, 0.3, resident=True) == 0.3
+    assert kernel_time(9.0, 0.3, resident=True) == 0.3
+    assert kernel_time(0.1, 50, resident=True) == 50
+    assert kernel_time(0.1, 50, resident=False) == 0.1
+    assert kernel_time(0.25, 0.3, resident=True) == 0.25
+
+
+def test_a_changed_include_or_driver_outdates_the_timings(tmp_path):
+    header = tmp_path / "factor.h"
+    header.write_text("#define FACTOR 2\n")
+    source = '#include "factor.h"\n' + DOUBLE.replace("2 *", "FACTOR *")
+    changes = {"source": source, "include_dirs": [tmp_path]}
+    tune(**changes)
+    assert tuner.best(tuner.define(**doubling(**changes))).match == "exact"
+
+    updated = replace(choose("cpu"), driver="a newer driver")
+    with pytest.raises(tuner.NotTunedError, match="another source or driver"):
+        tuner.best("twice", device=updated)
+    assert tune(**changes, device=updated).resumed == 0
+
+    header.write_text("#define FACTOR 3\n")
+    with pytest.raises(tuner.NotTunedError, match="another source or driver"):
+        tuner.best(tuner.define(**doubling(**changes)))
+    with pytest.raises(tuner.CltuneError, match="2 wrong"):
+        tune(**changes)
+
+
+def test_a_script_with_a_context_and_no_main_guard():
+    script = (
+        "import pyopencl as cl; context = cl.create_some_context(False); print('started')\n"
+        "cl.Program(context, '__kernel void k() {}').build()\n"
+        "from support import tune; print(tune().best.status)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-"], input=script, cwd=ROOT / "tests", capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["started", "ok"], done.stderr
+
+
+def test_a_trillion_configs():
+    params = {f"P{number}": range(1, 11) for number in range(12)}
+    result = tune(params=params, local_size=64, constraints=[lambda P0, P5: P0 <= P5], trials=20)
+    assert len({str(trial.config) for trial in result.trials}) == 20
+
+
+def test_when_every_variant_fails_to_compile_the_line_is_shown(tmp_path):
+    (tmp_path / "helper.h").write_text("// a comment\nfloat helper(void) { return missing; }\n")
+    text = (DATA / "many.py").read_text()
+    broken = text.replace(
+        'source="""', f'include_dirs=[{str(tmp_path)!r}], source="""#include "helper.h"'
+    )
+    (tmp_path / "broken.py").write_text(broken)
+    message = cltune(
+        "search", "--device", "cpu", "--space", tmp_path / "broken.py", status=1
+    ).stderr
+    assert "helper.h, line 2" in message
+    assert "undeclared identifier 'missing'" in message
+    assert "float helper(void) { return missing; }" in message

@@ -1,0 +1,37 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("oclgrind") and not os.environ.get("CI"), reason="Oclgrind is not installed"
+)
+
+RACE = """
+import pyopencl as cl
+context = cl.create_some_context(False)
+source = "__kernel void race(__global int *x) { *x = get_global_id(0); }"
+memory = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+cl.Program(context, source).build().race(cl.CommandQueue(context), (4,), (4,), memory).wait()
+"""
+
+
+def under_oclgrind(tmp_path, *arguments):
+    log = tmp_path / "oclgrind.log"
+    command = ["oclgrind", "--data-races", "--log", log, sys.executable, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr
+    return done.stdout, log.read_text()
+
+
+def test_convolution_has_no_race_and_no_bad_access(tmp_path):
+    printed, log = under_oclgrind(tmp_path, ROOT / "tests" / "convolving.py")
+    assert "checked on Oclgrind" in printed
+    assert log == ""
+
+
+def test_a_race_would_be_reported(tmp_path):
+    assert "data race" in under_oclgrind(tmp_path, "-c", RACE)[1]

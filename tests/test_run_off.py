@@ -1,0 +1,83 @@
+import json
+
+import numpy as np
+from support import DOUBLE, sql, tune
+
+import tuner
+from tuner.search import verdict
+from tuner.trial import Timing, Trial
+
+DELAYED = DOUBLE.replace("if (i < n)", "for (volatile int k = 0; k < DELAY; k++); if (i < n)")
+
+
+def entrant(name, kernel_ms, upload_ms=0.0, noise=0.02, memory="copy"):
+    rng = np.random.default_rng(ord(name))
+    scales = 1 + noise * rng.standard_normal((31, 2))
+    samples = [Timing(upload_ms * a, kernel_ms * b, 0) for a, b in scales]
+    return Trial.timed({"name": name, "memory_in": memory}, "ok", samples)
+
+
+def test_the_interval_holds_the_median_19_times_in_20():
+    rng = np.random.default_rng(0)
+    for count in (6, 15, 101):
+        intervals = [verdict.median_interval(rng.lognormal(size=count)) for _ in range(1000)]
+        assert 0.935 < np.mean([low <= 1 <= high for low, high in intervals]) < 0.985
+
+
+def test_a_clear_winner_a_tie_and_a_holder():
+    a, b, slow = entrant("a", 1), entrant("b", 1), entrant("c", 1.2)
+    assert verdict.decide([slow, a], slow.config) == (a, [])
+    assert verdict.decide([a, b, slow], a.config) == (a, [b])
+    assert verdict.decide([a, b, slow], b.config) == (b, [a])
+
+
+def test_kernel_time_breaks_a_tie_that_transfers_hide():
+    quick, lucky = entrant("a", 0.2, 30), entrant("b", 0.3, 29.8)
+    other_memory = entrant("c", 0.1, 45, memory="map")
+    assert verdict.decide([lucky, quick, other_memory], lucky.config)[0] == quick
+
+
+def test_finalists_go_by_kernel_time_and_not_by_lucky_transfers():
+    trials = [entrant(chr(97 + i), 0.2 + i / 100, 30 - i / 4) for i in range(12)]
+    assert [config["name"] for config in verdict.finalists(trials)] == list("abcde")
+
+
+def test_a_short_search_leaves_the_stored_winner(db):
+    space = {"source": DELAYED, "params": {"DELAY": [4000, 2000, 0]}, "local_size": 64}
+    result = tune(**space)
+    assert result.best.config == {"DELAY": 0}
+    low, high = result.best.interval_ms
+    assert low <= result.best.time_ms <= high < result.baseline.time_ms
+
+    assert tune(**space, trials=1, fresh=True).best.config == {"DELAY": 0}
+    narrow = tune(**space, set={"DELAY": 2000}, fresh=True)
+    assert narrow.best.config == {"DELAY": 2000}
+    assert "outside this run's limits" in str(narrow)
+    assert tuner.best("twice").config == {"DELAY": 0}
+    ((samples, median),) = sql(db, "SELECT samples, time_ms FROM finalists WHERE won LIMIT 1")
+    assert len(json.loads(samples)) == len(result.best.samples)
+    assert abs(np.median(np.sum(json.loads(samples), axis=1)) - median) < 1e-5
+
+
+def test_a_variant_that_suits_only_the_first_data_loses(db):
+    source = DELAYED.replace("2 * x[i]", "DELAY == 9000 ? 2 * x[i] : 2")
+    ones = np.ones(1000, np.float32)
+    args = [tuner.Out(ones.copy()), tuner.In(ones), np.int32(1000)]
+    result = tune(source=source, args=args, params={"DELAY": [9000, 0, 1]}, local_size=64)
+    assert all(trial.right for trial in result.trials)
+    assert result.best.config == tuner.best("twice").config == {"DELAY": 9000}
+    assert "Failed in the run-off" in str(result)
+    assert sql(db, "SELECT config FROM best") == [('{"DELAY": 9000}',)]
+
+
+def test_a_reference_that_ignores_its_inputs_still_finds_a_winner():
+    ones = np.ones(1000, np.float32)
+    args = [tuner.Out(ones.copy()), tuner.In(ones), np.int32(1000)]
+    assert "used yours as given" in str(tune(args=args, reference=lambda _: 2 * ones))
+
+
+def test_the_reference_is_computed_once_and_once_more_on_fresh_data():
+    seen = []
+    tune(reference=lambda x: seen.append(x) or 2 * x, params={"WG": [1, 2, 4, 8, 16]})
+    assert [x.dtype for x in seen] == [np.float64] * 2
+    assert not np.any(seen[0] == seen[1])

@@ -1,0 +1,158 @@
+import itertools
+import math
+
+import numpy as np
+import optuna
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tuner.search.explorer import Explorer
+from tuner.search.gaussian import Process
+from tuner.search.replay import Recording
+from tuner.space.domain import Domain
+from tuner.space.formula import formula
+from tuner.store.table import Table
+from tuner.trial import Timing, Trial, config_key
+
+CHOICES = {
+    "a": (1, 2, 4, 8, 16, 32),
+    "b": (1, 2, 4, 8, 16, 32),
+    "c": tuple(range(8)),
+    "d": ("x", "y", "z"),
+}
+
+
+def domain_of(choices, *constraints):
+    return Domain(choices, [formula("constraint", each, choices) for each in constraints])
+
+
+def timed(config, kernel_ms, upload_ms=0.0, download_ms=0.0):
+    return Trial.timed(config, "ok", [Timing(upload_ms, kernel_ms, download_ms)])
+
+
+def bowl(config):
+    if config["a"] * config["b"] > 128:
+        return Trial(config, "launch_error")
+    distance = math.log2(config["a"] / 8) ** 2 + math.log2(config["b"] / 4) ** 2
+    return timed(config, 1 + distance / 4 + abs(config["c"] - 5) / 4 + (config["d"] != "y"))
+
+
+def table(measure):
+    configs = [
+        dict(zip(CHOICES, values, strict=True)) for values in itertools.product(*CHOICES.values())
+    ]
+    return Table(CHOICES, [measure(config) for config in configs])
+
+
+def run(explorer, measure, trials, batch=1):
+    tried = []
+    while len(tried) < trials and (configs := explorer.ask(batch)):
+        for config in configs:
+            tried.append(measure(config))
+            explorer.tell(tried[-1])
+    assert len({config_key(trial.config) for trial in tried}) == len(tried)
+    return tried
+
+
+@given(st.lists(st.integers(1, 5), min_size=3, max_size=4), st.integers(2, 5))
+def test_the_listing_is_exactly_the_feasible_set(sizes, modulus):
+    choices = {f"p{i}": tuple(range(size)) for i, size in enumerate(sizes)}
+    domain = domain_of(choices, lambda p0, p2: (p0 + p2) % modulus != 1, lambda p1, p2: p1 <= p2)
+    every = itertools.product(*choices.values())
+    feasible = [row for row in every if (row[0] + row[2]) % modulus != 1 and row[1] <= row[2]]
+    assert sorted(map(tuple, domain.listed.tolist())) == feasible
+
+
+@pytest.mark.parametrize("batch", [1, 5])
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        "model",
+        "tpe",
+        "random",
+        "exhaustive",
+        optuna.samplers.RandomSampler,
+        optuna.samplers.BruteForceSampler,
+    ],
+)
+def test_every_sampler_tries_each_feasible_config_once(sampler, batch):
+    domain = domain_of({**CHOICES, "c": (5,), "d": ("y", "z")}, lambda a, b: a * b <= 16 or a == 32)
+    explorer = Explorer(domain, sampler if isinstance(sampler, str) else sampler(seed=0), 0)
+    tried = run(explorer, bowl, 1000, batch)
+    assert len(tried) == len(domain.listed) == 42
+    assert all(trial.config in domain for trial in tried)
+    assert explorer.study.best_value == min(trial.ms() for trial in tried)
+
+
+@pytest.mark.parametrize(
+    "constraints",
+    [
+        [lambda **p: sum(p.values()) <= 16],
+        [lambda **p: sum(p.values()) == 100],
+        [eval(f"lambda p{i}, p{i + 1}: p{i + 1} - p{i} in (0, 1)") for i in range(11)],
+    ],
+)
+def test_tight_constraints_in_a_vast_space_do_not_starve_it(constraints):
+    domain = domain_of({f"p{i}": tuple(range(1, 11)) for i in range(12)}, *constraints)
+    tried = run(Explorer(domain, "model", 0), lambda c: timed(c, 1 + c["p3"]), 60, batch=4)
+    assert len(tried) == 60
+    assert all(trial.config in domain for trial in tried)
+
+
+def test_the_model_finds_an_optimum_and_avoids_failures():
+    recording = Recording(table(bowl))
+    model = [recording.search(40, seed) for seed in range(4)]
+    random = [recording.search(40, seed, "random") for seed in range(4)]
+    assert [run.share() for run in model] == [1, 1, 1, 1]
+    assert np.mean([run.share() for run in random]) < 0.9
+    failures = [sum(run.times_ms[6:].count(None) for run in runs) for runs in (model, random)]
+    assert failures[0] < failures[1] / 2
+    assert recording.search(40, 0).times_ms == model[0].times_ms
+
+
+def test_history_helps_and_a_misleading_one_is_overruled():
+    recording = Recording(table(bowl))
+    similar = table(
+        lambda c: timed(c, 3 * bowl(c).ms() + c["c"] / 9) if bowl(c).right else bowl(c)
+    ).trials
+    opposite = table(lambda c: timed(c, 1 / min(bowl(c).ms(), 20))).trials
+    for seed in range(3):
+        assert recording.search(4, seed, history=[similar]).share() == 1
+        assert recording.search(10, seed, history=[opposite, similar[seed::9]]).share() > 0.75
+        assert recording.search(45, seed, history=[opposite]).share() == 1
+
+
+def test_kernels_are_learnt_under_transfers_that_drown_them():
+    costs = {"copy": 30, "map": 35, "pinned": 10, "use_host": 20}
+    domain = domain_of({**CHOICES, "memory_in": tuple(costs), "memory_out": tuple(costs)})
+    rng = np.random.default_rng(0)
+
+    def measure(config):
+        if config["memory_out"] == "pinned":
+            return Trial(config, "crash")
+        upload, download = (
+            costs[config[side]] * rng.uniform(1, 1.2) for side in ("memory_in", "memory_out")
+        )
+        return (
+            timed(config, bowl(config).ms() / 10, upload, download)
+            if bowl(config).right
+            else bowl(config)
+        )
+
+    tried = run(Explorer(domain, "model", 0), measure, 70, batch=2)
+    optimum = {"a": 8, "b": 4, "c": 5, "d": "y", "memory_in": "pinned", "memory_out": "use_host"}
+    assert optimum in [trial.config for trial in tried]
+
+
+def test_the_models_gradient_matches_its_loss():
+    rng = np.random.default_rng(0)
+    process = Process(
+        rng.random((20, 3)), rng.random((20, 2)), rng.standard_normal(20), None, False
+    )
+    settings = rng.standard_normal(5) / 2
+    steps = 1e-5 * np.eye(5)
+    slopes = [
+        (process._loss(settings + h)[0] - process._loss(settings - h)[0]) / 2e-5 for h in steps
+    ]
+    np.testing.assert_allclose(process._loss(settings)[1], slopes, rtol=1e-4, atol=1e-6)
