@@ -118,7 +118,7 @@ def test_best_says_which_search_answered(device, tuned_db):
     assert answer("64x64x3") == ("exact", 64)
     assert answer((80, 50, 3)) == ("nearest_size", 64)
     assert answer({"height": 1080, "width": 1920}) == ("nearest_size", 500)
-    with pytest.raises(tuner.NotTunedError, match="cltune search .* --objective stream"):
+    with pytest.raises(tuner.NotTunedError, match=r"cltune search .* --objective stream"):
         tuner.best("convolution", device=device, objective="stream", db=tuned_db)
 
 

@@ -64,6 +64,7 @@ def test_the_listing_is_exactly_the_feasible_set(sizes, modulus):
     assert sorted(map(tuple, domain.listed.tolist())) == feasible
 
 
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 @pytest.mark.parametrize("batch", [1, 5])
 @pytest.mark.parametrize(
     "sampler",

@@ -48,7 +48,9 @@ def classify(facts: Facts) -> tuple[Kind, str]:
         return "apu", "a GPU that reports memory unified with the host's"
     if chip := _INTEGRATED_CHIPS.search(names):
         return "apu", f"{chip[0]} is an integrated architecture"
-    if board := _INTEGRATED_BOARDS.search(names):
+    # Drivers call any card that they do not know "Radeon Graphics", so a named chip decides.
+    named_chip = re.search(r"gfx[0-9a-f]{3}|\((?:radeonsi, )?(?:navi|polaris|vega)\d", names, re.I)
+    if not named_chip and (board := _INTEGRATED_BOARDS.search(names)):
         return "apu", f"{board[0]!r} names an integrated GPU"
     return "dgpu", "a GPU with no sign of sharing the host's memory"
 

@@ -41,7 +41,7 @@ class Bench:
         self._problem, self._arena = problem, Arena()
         self._shared = Shared(problem, Gate(problem.device), clock, self._arena.descriptor, timeout)
         self._stations = [Station(self._shared) for _ in range(workers)]
-        self._inputs, self._seed = inputs, seed
+        self.workload = Workload(problem, inputs, self._arena, seed)
         self._signature_seen = False
         # The config whose output stands in for a missing reference.
         self.anchor: Config | None = None
@@ -60,7 +60,6 @@ class Bench:
     def start(self, best_ms: float) -> None:
         """Starts the workers, and meanwhile computes the reference."""
         self._shared.best_ms = best_ms
-        self.workload = Workload(self._problem, self._inputs, self._arena, self._seed)
         for station in self._stations:
             station.submit(station.start)
         self.load(fresh=False)

@@ -111,7 +111,13 @@ class Station:
             self.start()
             self._fresh = False
             self.programs.add(plan.program_key)
-            self.ask("compile", plan)
+            try:
+                self.ask("compile", plan)
+            except VariantError as error:
+                if error.status == "compile_error" and self._loaded is None:
+                    # A driver that can build nothing is no fault of the variant's.
+                    self._set_up("build_trivial_kernel")
+                raise
 
     def start(self) -> None:
         if self._worker is None and not self._stopped:

@@ -17,6 +17,8 @@ _MODELLED_TRIALS = 224
 _DRAWS = 1500
 # Real spaces have sharper peaks than a smooth model expects, so its doubt is widened.
 _BOLDNESS = 2.0
+# Every so many picks go to a neighbour of the best, which a bold search is slow to visit.
+_LOCAL_EVERY = 5
 # The spread of the belief in how much a source's speed carries over.
 _TRUST_SPREAD = 0.5
 # With history, this many trials go by it alone, and up to the second number it still leads.
@@ -35,7 +37,7 @@ class KernelModel:
         kernels = Domain(dict(list(self._domain.choices.items())[: self._width]))
         self._history = History(kernels, history)
         self._settings: Floats | None = None
-        self._refit_at = 0
+        self._refit_at = self._picks = 0
 
     def propose(self, count: int, host: Row) -> Rows:
         """Up to `count` open rows, all with the given host parameters."""
@@ -117,12 +119,19 @@ class KernelModel:
         offset = (level + guess[rest]) / spread
         record = speeds.max() / spread
         boldness = 1.0 if credits.any() and len(rows) < _GUIDED else _BOLDNESS
+        beside_best = (every[rest] != rows[0])[:, : self._width].sum(axis=1) == 1
+        beside_best[: len(pending)] = False
         taken = list(range(len(pending)))
         for index in taken:
             posterior.assume_measured(index)
         for _ in range(min(count, len(candidates))):
             hoped = (posterior.mean + offset)[taken].max(initial=record)
             gain = posterior.expected_improvement(hoped - offset, boldness)
+            self._picks += 1
+            if self._picks % _LOCAL_EVERY == 0 and len(rows) >= _GUIDED and beside_best.any():
+                gain = np.where(
+                    beside_best, posterior.expected_improvement(record - offset, 1.0), -0.5
+                )
             gain[taken] = -1
             taken.append(int(gain.argmax()))
             posterior.assume_measured(taken[-1])

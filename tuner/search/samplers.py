@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import optuna
+from numpy.typing import NDArray
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import FrozenTrial
 
@@ -129,12 +130,30 @@ class ModelSampler(FeasibleSampler):
         rows = ledger.open(ledger.domain.keep_feasible(rows))
         if not len(rows):
             return rows
-        tried = ledger.rows([*ledger.finished, *ledger.pending])
-        sides = range(self._width, rows.shape[1])
-        untried = np.sum([~np.isin(rows[:, side], tried[:, side]) for side in sides], axis=0)
+        untried = self._untried(rows)
         if untried.any():
             return rows[[untried.argmax()]]
         hopes = np.array([transfers.hopeful_ms(ledger.domain.config(row)) for row in rows])
         fastest = min(trial.ms("kernel_ms") for trial in ledger.finished.values())
         promising = fastest + hopes.min() < transfers.steady_ms(ledger.finished[leader])
         return rows[[hopes.argmin()]] if promising or doubtful else rows[:0]
+
+    def _untried(self, rows: Rows) -> NDArray[np.int_]:
+        """How many of each row's strategies its trial would tell something new about."""
+        ledger, sides = self._ledger, range(self._width, rows.shape[1])
+        right = [row for row, trial in ledger.finished.items() if trial.right]
+        known = {(side, row[side]) for row in [*right, *ledger.pending] for side in sides}
+
+        def unknown(row: Sequence[int]) -> set[tuple[int, int]]:
+            return {(side, row[side]) for side in sides} - known
+
+        # When two new strategies fail together, each gets one more try beside a known one.
+        failures = [unknown(row) for row in ledger.finished if ledger.host_failed(row)]
+        suspects = set().union(*failures)
+        news = [unknown(row) for row in rows.tolist()]
+        return np.array(
+            [
+                0 if new in failures or (len(new) > 1 and new & suspects) else len(new)
+                for new in news
+            ]
+        )

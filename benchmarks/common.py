@@ -1,0 +1,59 @@
+"""What the benchmarks on live devices share."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tuner
+from tuner.measure.bench import Bench
+from tuner.measure.clock import Clock
+from tuner.search.result import Result
+from tuner.space.problem import Problem
+from tuner.trial import Config, Trial
+
+_SCRATCH = tempfile.TemporaryDirectory()
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("--device", default="cpu")
+    arguments.add_argument("--size", default="2048x2048x7")
+    arguments.add_argument("--trials", type=int, default=150)
+    arguments.add_argument("--seed", type=int, default=0)
+    return arguments
+
+
+def cold_search(options: argparse.Namespace, **changes: Any) -> Result:
+    """A search of the convolution space with an empty database, so with no history."""
+    db = Path(tempfile.mkdtemp(dir=_SCRATCH.name)) / "cltune.db"
+    settings = {name: getattr(options, name) for name in ("device", "size", "trials", "seed")}
+    result = tuner.search("convolution", db=db, **{**settings, **changes})
+    print(result, end="\n\n", flush=True)
+    return result
+
+
+def retime(result: Result, configs: Sequence[Config], seconds: float = 3) -> list[Trial]:
+    """Verifies the configs and times them in turn, in a new process."""
+    problem = Problem(result.space, result.size, result.device, result.objective)
+    with Bench(problem, {}, Clock(), workers=1, timeout=60, seed=None) as bench:
+        return bench.run_off(configs, seconds, fresh=True)
+
+
+def interleaved(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    """Wall times in ms. Each timed call follows one of its own kind, so caches favour none."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            call()
+            started = time.perf_counter()
+            call()
+            times[name].append((time.perf_counter() - started) * 1e3)
+    return times
+
+
+def median_ratio(slow: Sequence[float], fast: Sequence[float]) -> float:
+    return statistics.median(a / b for a, b in zip(slow, fast, strict=True))

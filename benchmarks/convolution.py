@@ -1,0 +1,99 @@
+"""The tuned convolution beside OpenCV on a CPU, and beside CuPy and `copy` on a GPU."""
+
+import argparse
+import statistics
+
+import numpy as np
+from common import cold_search, interleaved, median_ratio, parser, retime
+
+import tuner
+from tuner.opencl.discovery import open_queue
+from tuner.opencl.program import Program
+from tuner.opencl.runner import Runner
+from tuner.search.result import Result
+from tuner.space.problem import Problem
+from tuner.trial import MEMORY_IN, MEMORY_OUT
+
+
+def arrays_for(result: Result) -> tuple[np.ndarray, np.ndarray]:
+    height, width, taps = result.size.dims.values()
+    rng = np.random.default_rng(1)
+    return rng.random((height, width), np.float32), rng.random((taps, taps), np.float32)
+
+
+def against_opencv(options: argparse.Namespace) -> None:
+    import cv2
+
+    result = cold_search(options, memory=options.memory)
+    image, weights = arrays_for(result)
+    outputs = {name: np.empty_like(image) for name in ("tuned", "baseline", "OpenCV")}
+    convolve = tuner.load("convolution", device=result.device, db=result.db)
+    plan = Problem(result.space, result.size, result.device, "call").plan(result.baseline.config)
+    queue = open_queue(result.device)
+    program, runner = Program(queue, plan), Runner(queue, 1)
+    arrays = {"image": image, "weights": weights, "out": outputs["baseline"]}
+    times = interleaved(
+        {
+            "tuned": lambda: convolve(image, weights, out=outputs["tuned"]),
+            "baseline": lambda: runner.call(program, plan, arrays),
+            "OpenCV": lambda: cv2.filter2D(
+                image, -1, weights, outputs["OpenCV"], borderType=cv2.BORDER_CONSTANT
+            ),
+        },
+        rounds=41,
+    )
+    for name, own in times.items():
+        np.testing.assert_allclose(outputs[name], outputs["OpenCV"], 1e-4)
+        ratio = median_ratio(own, times["tuned"])
+        print(f"{name:9} {statistics.median(own):8.2f} ms  {ratio:6.2f}× the tuned call's time")
+    print(f"OpenCV {cv2.__version__} with {cv2.getNumThreads()} threads")
+
+
+def against_cupy(options: argparse.Namespace) -> None:
+    import cupy
+    from cupyx.profiler import benchmark
+    from cupyx.scipy import ndimage
+
+    result = cold_search(options, objective="kernel")
+    image, weights = map(cupy.asarray, arrays_for(result))
+    out = cupy.empty_like(image)
+
+    def device_ms(call: object) -> float:
+        return float(np.median(benchmark(call, n_repeat=30, n_warmup=5).gpu_times)) * 1e3
+
+    peer = device_ms(lambda: ndimage.correlate(image, weights, out, mode="constant"))
+    limit = device_ms(lambda: cupy.copyto(out, image))
+    print(
+        f"kernel: {result.best.kernel_ms:.3f} ms, CuPy {peer:.3f} ms, a plain copy {limit:.3f} ms\n"
+    )
+
+
+def against_copy(options: argparse.Namespace, objective: str) -> None:
+    result = cold_search(options, objective=objective, memory=options.memory)
+    config = result.best.config
+    winner, copied = retime(result, [config, {**config, MEMORY_IN: "copy", MEMORY_OUT: "copy"}])
+    memory = [config[MEMORY_IN], config[MEMORY_OUT]]
+    alike = [t for t in result.trials if [t.config[MEMORY_IN], t.config[MEMORY_OUT]] == memory]
+    seen = min(trial.ms("kernel_ms") for trial in alike)
+    print(
+        f"{objective}: {memory} {winner.ms():.1f} ms, its kernel with copy {copied.ms():.1f} ms "
+        f"({copied.ms() / winner.ms():.2f}×). Kernel {result.best.kernel_ms:.3f} ms, "
+        f"{result.best.ms('kernel_ms') / seen - 1:+.1%} on the best of {len(alike)} alike\n",
+        flush=True,
+    )
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--memory", help="the strategies to search")
+    arguments.add_argument("parts", nargs="+", choices=["opencv", "cupy", "call", "stream"])
+    options = arguments.parse_args()
+    for part in options.parts:
+        if part in ("call", "stream"):
+            against_copy(options, part)
+        else:
+            {"opencv": against_opencv, "cupy": against_cupy}[part](options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""What a proposal costs after 1,000 trials, in the convolution space with made-up timings."""
+
+import statistics
+import time
+import zlib
+
+import numpy as np
+
+from tuner.measure.health import choose
+from tuner.search.explorer import Explorer
+from tuner.space import catalog
+from tuner.space.problem import Problem
+from tuner.trial import Config, Timing, Trial
+
+
+def made_up(config: Config, device: int) -> Trial:
+    effects = [zlib.crc32(f"{device % 3}{item}".encode()) / 2**32 for item in config.items()]
+    return Trial.timed(config, "ok", [Timing(effects[-2], sum(effects[:-2]), effects[-1])])
+
+
+def main() -> None:
+    space = catalog.resolve("convolution")
+    domain = Problem(space, space.size(), choose(None), "call").domain
+    rng = np.random.default_rng(0)
+    for sources in (0, 8):
+        history = [
+            [made_up(domain.config(row), n) for row in domain.draw(rng, 100)]
+            for n in range(sources)
+        ]
+        explorer, costs = Explorer(domain, "model", 0, history), []
+        for _ in range(1100):
+            started = time.perf_counter()
+            explorer.tell(made_up(explorer.ask(1)[0], 0))
+            costs.append((time.perf_counter() - started) * 1e3)
+        late = costs[900:]
+        print(
+            f"{sources} searches of history, trials 901 to 1,100, ask and tell: mean "
+            f"{statistics.mean(late):.1f} ms, most {max(late):.0f}"
+        )
+
+
+if __name__ == "__main__":
+    main()
