@@ -62,6 +62,23 @@ def compiles_quickly(
     return bool(statements * max(1, vec // device.vector_width) <= 3200)
 
 
+def has_few_checked_vectors(
+    vec: int,
+    tile_x: int,
+    tile_y: int,
+    unroll_x: bool,
+    unroll_y: bool,
+    window: bool,
+    local_tile: str,
+    interior: bool,
+    filter: int,
+) -> bool:
+    """A vector load with edge checks is long code. Hundreds take many seconds to compile."""
+    if vec == 1 or window or interior or local_tile != "none":
+        return True
+    return tile_x * filter**unroll_x * (tile_y + (filter - 1) * unroll_y) <= 64
+
+
 space = tuner.Space(
     "convolution",
     description='scipy.ndimage.correlate(image, weights, mode="constant")',
@@ -95,6 +112,7 @@ space = tuner.Space(
             vec * tile_x * tile_y <= max(64, 16 * device.vector_width)
         ),
         compiles_quickly,
+        has_few_checked_vectors,
         lambda weights_in, filter, dtype, device: (
             weights_in == "global" or filter**2 * dtype.itemsize <= device.constant_memory
         ),

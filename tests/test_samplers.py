@@ -103,13 +103,13 @@ def test_tight_constraints_in_a_vast_space_do_not_starve_it(constraints):
 
 def test_the_model_finds_an_optimum_and_avoids_failures():
     recording = Recording(table(bowl))
-    model = [recording.search(40, seed) for seed in range(4)]
-    random = [recording.search(40, seed, "random") for seed in range(4)]
+    model = [recording.search(50, seed) for seed in range(4)]
+    random = [recording.search(50, seed, "random") for seed in range(4)]
     assert [run.share() for run in model] == [1, 1, 1, 1]
     assert np.mean([run.share() for run in random]) < 0.9
     failures = [sum(run.times_ms[6:].count(None) for run in runs) for runs in (model, random)]
     assert failures[0] < failures[1] / 2
-    assert recording.search(40, 0).times_ms == model[0].times_ms
+    assert recording.search(50, 0).times_ms == model[0].times_ms
 
 
 def test_history_helps_and_a_misleading_one_is_overruled():
@@ -144,6 +144,16 @@ def test_kernels_are_learnt_under_transfers_that_drown_them():
     tried = run(Explorer(domain, "model", 0), measure, 70, batch=2)
     optimum = {"a": 8, "b": 4, "c": 5, "d": "y", "memory_in": "pinned", "memory_out": "use_host"}
     assert optimum in [trial.config for trial in tried]
+
+
+def test_of_equally_fast_kernels_the_cheaper_to_compile_are_tried():
+    def measure(config):
+        return Trial.timed(
+            config, "ok", [Timing(0, 1 + config["c"], 0)], compile_s=config["a"] ** 2
+        )
+
+    tried = run(Explorer(domain_of(CHOICES), "model", 0), measure, 30)
+    assert np.median([trial.config["a"] for trial in tried[6:]]) <= 2
 
 
 def test_the_models_gradient_matches_its_loss():

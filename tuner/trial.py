@@ -52,6 +52,8 @@ class Trial:
     kernel_ms: float | None = None
     download_ms: float | None = None
     interval_ms: tuple[float, float] | None = None
+    # None where the program was compiled already.
+    compile_s: float | None = None
     samples: tuple[Timing, ...] = field(default=(), repr=False)
 
     @classmethod
@@ -60,7 +62,7 @@ class Trial:
         config: Config,
         status: Status,
         samples: Sequence[Timing],
-        interval_ms: tuple[float, float] | None = None,
+        compile_s: float | None = None,
     ) -> Self:
         return cls(
             config,
@@ -69,7 +71,7 @@ class Trial:
             upload_ms=statistics.median(sample.upload_ms for sample in samples),
             kernel_ms=statistics.median(sample.kernel_ms for sample in samples),
             download_ms=statistics.median(sample.download_ms for sample in samples),
-            interval_ms=interval_ms,
+            compile_s=compile_s,
             samples=tuple(samples),
         )
 

@@ -47,6 +47,9 @@ class Bench:
         self.anchor: Config | None = None
 
     def __enter__(self) -> Self:
+        # A GPU's contexts take seconds to create, so this comes before all else.
+        for station in self._stations:
+            station.submit(station.start)
         return self
 
     def __exit__(self, kind: type | None, error: object, traceback: TracebackType | None) -> None:
@@ -58,11 +61,11 @@ class Bench:
         self._arena.close()
 
     def start(self, best_ms: float) -> None:
-        """Starts the workers, and meanwhile computes the reference."""
+        """Computes the reference, and hands the data to the workers."""
         self._shared.best_ms = best_ms
-        for station in self._stations:
-            station.submit(station.start)
         self.load(fresh=False)
+        for station in self._stations if self.has_reference else ():
+            station.submit(station.load)
 
     def load(self, fresh: bool) -> None:
         with self._shared.gate.on_host(), self._shared.clock.spend("reference"):

@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 from tuner.hardware.device import Device
@@ -35,10 +35,18 @@ class Gate:
         with self._own_turn, self._enter(fcntl.LOCK_EX):
             yield
 
-    @contextmanager
-    def on_host(self) -> Iterator[None]:
+    def on_host(self) -> AbstractContextManager[None]:
         """For compiling and the like, which disturb a CPU or an APU and no other device."""
-        if not self._shares_host or threading.get_ident() in self._sharing:
+        return self.between_timings() if self._shares_host else nullcontext()
+
+    def on_device(self) -> AbstractContextManager[None]:
+        """For running a variant untimed. On a GPU one that hangs would hold up the others."""
+        return self.between_timings() if self._shares_host else self.alone()
+
+    @contextmanager
+    def between_timings(self) -> Iterator[None]:
+        """For work that several workers may do at once."""
+        if threading.get_ident() in self._sharing:
             yield
             return
         with self._enter(fcntl.LOCK_SH):
@@ -47,12 +55,6 @@ class Gate:
                 yield
             finally:
                 self._sharing.discard(threading.get_ident())
-
-    @contextmanager
-    def on_device(self) -> Iterator[None]:
-        """For device work that is not timed."""
-        with self.on_host() if self._shares_host else self.alone():
-            yield
 
     @contextmanager
     def _enter(self, mode: int) -> Iterator[None]:

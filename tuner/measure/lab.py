@@ -1,7 +1,7 @@
 """What a worker process does: compile, verify and time plans on one device."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tuner.hardware.device import Device
 from tuner.measure.caller import Caller
@@ -9,10 +9,10 @@ from tuner.measure.dataset import Dataset
 from tuner.measure.limits import HOPELESS, PLANS_KEPT
 from tuner.opencl.discovery import open_queue
 from tuner.opencl.program import Program, build
-from tuner.opencl.resident import Resident
+from tuner.opencl.resident import Resident, check_kernels
 from tuner.opencl.runner import Runner
 from tuner.space.bounds import Bounds
-from tuner.space.plan import Arrays, Plan
+from tuner.space.plan import Arrays, BufferPlan, Plan
 from tuner.trial import Objective, Timing
 
 _TRIVIAL_KERNEL = "__kernel void one(__global int *x) { *x = 1; }"
@@ -27,9 +27,6 @@ class Lab:
         self._resident: Resident | None = None
         self._caller: Caller | None = None
 
-    def ready(self) -> None:
-        """Answers once the imports are done."""
-
     def open(self, device: Device) -> None:
         self._queue = open_queue(device)
         self._runner = Runner(self._queue, PLANS_KEPT)
@@ -37,12 +34,15 @@ class Lab:
     def build_trivial_kernel(self) -> None:
         build(self._queue.context, _TRIVIAL_KERNEL)
 
+    def build_checks(self, buffers: Sequence[BufferPlan]) -> None:
+        self._checks = check_kernels(self._queue.context, buffers)
+
     def load(self, dataset: Dataset, objective: Objective) -> None:
         # The old data goes first, or both would have to fit.
         self._resident = self._caller = None
         inputs = {name: shared.open() for name, shared in dataset.inputs.items()}
         bounds = {n: Bounds(low.open(), high.open()) for n, (low, high) in dataset.bounds.items()}
-        self._resident = Resident(self._queue, dataset.buffers, inputs, bounds)
+        self._resident = Resident(self._queue, self._checks, dataset.buffers, inputs, bounds)
         self._objective = objective
         if objective != "kernel":
             self._caller = Caller(self._runner, objective, dataset.buffers, inputs, bounds)

@@ -1,9 +1,9 @@
 """One worker and the thread that drives it. Replaces the worker whenever it is in doubt."""
 
-import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tuner.errors import CltuneError, VariantError
@@ -40,8 +40,6 @@ class Shared:
     timeout: float
     dataset: Dataset | None = None
     best_ms: float = float("inf")
-    # Drivers create contexts one after another. Taking turns lets the first workers begin early.
-    opening: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
 
 
 class Station:
@@ -54,6 +52,7 @@ class Station:
         self._loaded: Dataset | None = None
         self._fresh = True
         self._stopped = False
+        self._compile_s = 0.0
         self.programs: set[str] = set()
 
     def submit(self, work: Callable[..., T], *arguments: Any) -> Future[T]:
@@ -72,10 +71,13 @@ class Station:
 
     def measure(self, config: Config, plan: Plan) -> Trial:
         def attempt() -> Trial:
-            self._shared.clock.move(self.prepare(plan), "verifying", "compiling")
+            compiled = plan.program_key in self.programs
+            launch_s = self.prepare(plan)
+            self._shared.clock.move(launch_s, "verifying", "compiling")
+            compile_s = None if compiled else self._compile_s + launch_s
             with self._shared.gate.alone():
                 samples, hopeless = self.ask("time", plan, self._shared.best_ms)
-            return Trial.timed(config, "slow" if hopeless else "ok", samples)
+            return Trial.timed(config, "slow" if hopeless else "ok", samples, compile_s)
 
         return self.blaming_fairly(attempt)
 
@@ -100,10 +102,8 @@ class Station:
         gate = self._shared.gate
         with gate.on_host():
             self.compile(plan)
+            self.load()
             with gate.on_device():
-                if self._loaded is not self._shared.dataset:
-                    self._set_up("load", self._shared.dataset, self._shared.problem.objective)
-                    self._loaded = self._shared.dataset
                 return self.ask(step, plan)
 
     def compile(self, plan: Plan) -> None:
@@ -111,21 +111,24 @@ class Station:
             self.start()
             self._fresh = False
             self.programs.add(plan.program_key)
-            try:
-                self.ask("compile", plan)
-            except VariantError as error:
-                if error.status == "compile_error" and self._loaded is None:
-                    # A driver that can build nothing is no fault of the variant's.
-                    self._set_up("build_trivial_kernel")
-                raise
+            started = time.monotonic()
+            self.ask("compile", plan)
+            self._compile_s = time.monotonic() - started
+
+    def load(self) -> None:
+        dataset = self._shared.dataset
+        if self._loaded is not dataset:
+            self.start()
+            with self._shared.gate.between_timings():
+                self._set_up("load", dataset, self._shared.problem.objective)
+            self._loaded = dataset
 
     def start(self) -> None:
         if self._worker is None and not self._stopped:
             with self._shared.gate.on_host():
                 self._worker = Worker([self._shared.descriptor])
-                self._set_up("ready")
-                with self._shared.opening:
-                    self._set_up("open", self._shared.problem.device)
+                self._set_up("open", self._shared.problem.device)
+                self._set_up("build_checks", self._shared.problem.buffers)
 
     def _set_up(self, method: str, *arguments: Any) -> None:
         """No variant takes part in these steps, so none is blamed."""
@@ -133,8 +136,8 @@ class Station:
         try:
             self.ask(method, *arguments, timeout=SETUP_TIMEOUT)
         except VariantError as error:
+            self.discard()
             if has_run_variants:
-                self.discard()
                 raise VariantError("crash", error.message, tainted=True) from None
             raise CltuneError(
                 f"A worker could not set up {self._shared.problem.device}: {error}\n"

@@ -1,8 +1,6 @@
 """Test data that stays on the device between trials, and is verified there."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -17,8 +15,8 @@ from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.source import packaged_templates
 
 
-@cache
-def _check_kernels(context: cl.Context, dtypes: tuple[np.dtype[Any], ...]) -> dict[str, cl.Kernel]:
+def check_kernels(context: cl.Context, buffers: Sequence[BufferPlan]) -> dict[str, cl.Kernel]:
+    dtypes = dict.fromkeys(comparable(buffer.dtype) for buffer in buffers if buffer.is_output)
     text = read_source(packaged_templates() / "checks" / "verify.cl.mako")
     program = build(context, Template(text, strict_undefined=True).render(dtypes=dtypes))
     return {kernel.function_name: kernel for kernel in program.all_kernels()}
@@ -30,13 +28,13 @@ class Resident:
     def __init__(
         self,
         queue: cl.CommandQueue,
+        kernels: Mapping[str, cl.Kernel],
         buffers: Sequence[BufferPlan],
         inputs: Arrays,
         bounds: Mapping[str, Bounds],
     ) -> None:
         self._queue, self._bounds = queue, bounds
-        dtypes = dict.fromkeys(comparable(buffer.dtype) for buffer in buffers if buffer.is_output)
-        self._kernels = _check_kernels(queue.context, tuple(dtypes))
+        self._kernels = kernels
         self._flag = self._upload(np.zeros(1, np.int32))
         self._guarded = {b.name: Guarded(queue, b, number) for number, b in enumerate(buffers)}
         self._scratch: dict[BufferPlan, Guarded] = {}

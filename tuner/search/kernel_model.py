@@ -17,8 +17,6 @@ _MODELLED_TRIALS = 224
 _DRAWS = 1500
 # Real spaces have sharper peaks than a smooth model expects, so its doubt is widened.
 _BOLDNESS = 2.0
-# Every so many picks go to a neighbour of the best, which a bold search is slow to visit.
-_LOCAL_EVERY = 5
 # The spread of the belief in how much a source's speed carries over.
 _TRUST_SPREAD = 0.5
 # With history, this many trials go by it alone, and up to the second number it still leads.
@@ -26,7 +24,7 @@ _COVERING, _GUIDED = 4, 25
 
 
 class KernelModel:
-    """Models speed, where a failure is zero, and picks by expected improvement."""
+    """Models speed, where a failure is zero, and picks by expected improvement a second."""
 
     def __init__(
         self, ledger: Ledger, rng: np.random.Generator, history: Sequence[Sequence[Trial]]
@@ -37,7 +35,7 @@ class KernelModel:
         kernels = Domain(dict(list(self._domain.choices.items())[: self._width]))
         self._history = History(kernels, history)
         self._settings: Floats | None = None
-        self._refit_at = self._picks = 0
+        self._refit_at = 0
 
     def propose(self, count: int, host: Row) -> Rows:
         """Up to `count` open rows, all with the given host parameters."""
@@ -119,20 +117,25 @@ class KernelModel:
         offset = (level + guess[rest]) / spread
         record = speeds.max() / spread
         boldness = 1.0 if credits.any() and len(rows) < _GUIDED else _BOLDNESS
-        beside_best = (every[rest] != rows[0])[:, : self._width].sum(axis=1) == 1
-        beside_best[: len(pending)] = False
+        cost = self._compile_seconds(every[rest])
         taken = list(range(len(pending)))
         for index in taken:
             posterior.assume_measured(index)
         for _ in range(min(count, len(candidates))):
             hoped = (posterior.mean + offset)[taken].max(initial=record)
-            gain = posterior.expected_improvement(hoped - offset, boldness)
-            self._picks += 1
-            if self._picks % _LOCAL_EVERY == 0 and len(rows) >= _GUIDED and beside_best.any():
-                gain = np.where(
-                    beside_best, posterior.expected_improvement(record - offset, 1.0), -0.5
-                )
+            gain = posterior.expected_improvement(hoped - offset, boldness) / cost
             gain[taken] = -1
             taken.append(int(gain.argmax()))
             posterior.assume_measured(taken[-1])
         return every[rest][taken[len(pending) :]]
+
+    def _compile_seconds(self, rows: Rows) -> Floats:
+        """Relative, by a ridge regression: each parameter multiplies the size of the code."""
+        known = {row: t.compile_s for row, t in self._ledger.finished.items() if t.compile_s}
+        if len(known) < _OPENING_TRIALS:
+            return np.ones(len(rows))
+        points = self._features(self._ledger.rows(list(known)))
+        points -= points.mean(axis=0)
+        gram = points.T @ points + 0.3 * np.eye(points.shape[1])
+        slopes = np.linalg.solve(gram, points.T @ np.log(list(known.values())))
+        return np.exp(self._features(rows) @ slopes)

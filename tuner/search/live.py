@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-
-from optuna.samplers import BaseSampler
+from typing import TYPE_CHECKING
 
 from tuner.errors import CltuneError, VariantError
 from tuner.measure import limits
@@ -12,7 +11,6 @@ from tuner.measure.bench import Bench
 from tuner.measure.clock import Clock
 from tuner.search import final, progress, verdict
 from tuner.search.budget import Budget
-from tuner.search.explorer import Explorer
 from tuner.search.result import Interrupted, Result
 from tuner.search.summary import no_winner
 from tuner.space.check_key import check_key
@@ -24,13 +22,16 @@ from tuner.store.database import database_path, writing
 from tuner.store.journal import Journal
 from tuner.trial import Config, Trial, describe
 
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
+
 # Under the default budget, this many equal compile errors and nothing else end the search.
 _SAME_ERRORS = 12
 
 
 @dataclass(frozen=True)
 class Settings:
-    sampler: str | BaseSampler
+    sampler: "str | BaseSampler"
     seed: int | None
     timeout: float
     fresh: bool
@@ -71,6 +72,9 @@ class LiveSearch:
                     seed=settings.seed,
                 ) as bench,
             ):
+                # Optuna loads while the workers start.
+                from tuner.search.explorer import Explorer
+
                 history = [] if settings.fresh else lookup.history(db, problem)
                 self._explorer = Explorer(self._domain, settings.sampler, settings.seed, history)
                 journal = Journal(

@@ -1,10 +1,10 @@
 """Picks the finalists, and reads the run-off's samples."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
-
-from scipy.special import bdtr
+from itertools import accumulate
 
 from tuner.search.budget import FINALISTS
 from tuner.search.transfers import Transfers
@@ -19,7 +19,8 @@ _TIE_BREAK_RANGE = 1.03
 def median_interval(values: Sequence[float]) -> tuple[float, float]:
     """A 95% interval from the order of the values alone, since timings are far from normal."""
     ordered, count = sorted(values), len(values)
-    skip = max((k for k in range(count // 2) if bdtr(k, count, 0.5) <= 0.025), default=0)
+    tails = accumulate(math.comb(count, k) / 2**count for k in range(count // 2))
+    skip = max((k for k, tail in enumerate(tails) if tail <= 0.025), default=0)
     return ordered[skip], ordered[-1 - skip]
 
 
