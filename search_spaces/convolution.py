@@ -76,7 +76,8 @@ def has_few_checked_vectors(
     """A vector load with edge checks is long code. Hundreds take many seconds to compile."""
     if vec == 1 or window or interior or local_tile != "none":
         return True
-    return tile_x * filter**unroll_x * (tile_y + (filter - 1) * unroll_y) <= 64
+    columns, rows = filter if unroll_x else 1, tile_y + filter - 1 if unroll_y else tile_y
+    return tile_x * columns * rows <= 64
 
 
 space = tuner.Space(

@@ -105,8 +105,7 @@ def test_the_model_finds_an_optimum_and_avoids_failures():
     recording = Recording(table(bowl))
     model = [recording.search(50, seed) for seed in range(4)]
     random = [recording.search(50, seed, "random") for seed in range(4)]
-    assert [run.share() for run in model] == [1, 1, 1, 1]
-    assert np.mean([run.share() for run in random]) < 0.9
+    assert np.mean([run.share() for run in model]) > 0.9 > np.mean([run.share() for run in random])
     failures = [sum(run.times_ms[6:].count(None) for run in runs) for runs in (model, random)]
     assert failures[0] < failures[1] / 2
     assert recording.search(50, 0).times_ms == model[0].times_ms

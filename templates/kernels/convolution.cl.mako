@@ -8,6 +8,9 @@
     def lane(name, index, lanes):
         return f"{name}.s{index:x}" if lanes > 1 else name
 
+    def lanes_from(first, count):
+        return "s" + "".join(f"{first + i:x}" for i in range(count))
+
     def indent(text):
         return textwrap.indent(text, "    ")
 %>\
@@ -102,7 +105,7 @@ void put(vec_t sum, __global real *out, int y, int x, int height, int width)
     *target = sum;
 % elif aligned:
   % for first in range(0, vec, piece):
-    ${f"if (x + {first} < width) " if first else ""}((__global piece_t *)target)[${first // piece}] = sum.s${"".join(f"{first + i:x}" for i in range(piece))};
+    ${f"if (x + {first} < width) " if first else ""}((__global piece_t *)target)[${first // piece}] = sum.${lanes_from(first, piece)};
   % endfor
 % else:
     if (x + ${vec} <= width) {
@@ -232,10 +235,21 @@ ${indent(capture(add_filter, "local", unroll_x, window))}\
         const size_t pitch = width;
         __global const real *corner = image + top * pitch + left;
 ${indent(indent(capture(add_filter, "global", unroll_x, window)))}\
-    } else {
-        // Few work-items come here, so short code matters more than fast code.
-${indent(indent(capture(add_filter, "checked", False, False, True)))}\
+        __global real *target = out + y * pitch + x;
+    % for ty, tx in sums:
+      % if aligned:
+        % for first in range(0, vec, piece):
+        *(__global piece_t *)(target + ${ty} * pitch + ${tx * step_x + first}) = sum${ty}_${tx}.${lanes_from(first, piece)};
+        % endfor
+      % else:
+        ${cl.store(vec, f"sum{ty}_{tx}", f"target + {ty} * pitch + {tx * step_x}")};
+      % endif
+    % endfor
+        return;
     }
+
+    // Few work-items come here, so short code matters more than fast code.
+${indent(capture(add_filter, "checked", False, False, True))}\
   % else:
 ${indent(capture(add_filter, "checked", unroll_x, window))}\
   % endif

@@ -24,7 +24,7 @@ _COVERING, _GUIDED = 4, 25
 
 
 class KernelModel:
-    """Models speed, where a failure is zero, and picks by expected improvement a second."""
+    """Models speed, where a failure is zero, and picks by expected improvement for its cost."""
 
     def __init__(
         self, ledger: Ledger, rng: np.random.Generator, history: Sequence[Sequence[Trial]]
@@ -117,7 +117,8 @@ class KernelModel:
         offset = (level + guess[rest]) / spread
         record = speeds.max() / spread
         boldness = 1.0 if credits.any() and len(rows) < _GUIDED else _BOLDNESS
-        cost = self._compile_seconds(every[rest])
+        # The root, because trials cost more than their compiling, and may be counted too.
+        cost = np.sqrt(self._compile_seconds(every[rest]))
         taken = list(range(len(pending)))
         for index in taken:
             posterior.assume_measured(index)
