@@ -1,7 +1,13 @@
-"""The tuned convolution beside OpenCV on a CPU, and beside CuPy and `copy` on a GPU."""
+"""The tuned convolution beside OpenCV on a CPU, and beside CuPy and `copy` on a GPU.
+
+Each winner is then timed again through `tuner.load`, in new processes.
+"""
 
 import argparse
 import statistics
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 from common import cold_search, interleaved, median_ratio, parser, retime
@@ -12,20 +18,41 @@ from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.search.result import Result
 from tuner.space.problem import Problem
+from tuner.space.size import Size
 from tuner.trial import MEMORY_IN, MEMORY_OUT
 
 
-def arrays_for(result: Result) -> tuple[np.ndarray, np.ndarray]:
-    height, width, taps = result.size.dims.values()
+def arrays_for(size: Size) -> tuple[np.ndarray, np.ndarray]:
+    height, width, taps = size.dims.values()
     rng = np.random.default_rng(1)
     return rng.random((height, width), np.float32), rng.random((taps, taps), np.float32)
 
 
-def against_opencv(options: argparse.Namespace) -> None:
+def loaded_kernel_ms(device: int, db: Path, size: Size) -> float:
+    image, weights = arrays_for(size)
+    convolve, out = tuner.load("convolution", device=device, db=db), np.empty_like(image)
+    times = []
+    for _ in range(25):
+        convolve(image, weights, out=out)
+        times.append(convolve.timing.kernel_ms)
+    return statistics.median(times[4:])
+
+
+def time_again_in_new_processes(result: Result, count: int) -> None:
+    reported = result.best.kernel_ms
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        for _ in range(count):
+            again = pool.submit(
+                loaded_kernel_ms, result.device.index, result.db, result.size
+            ).result()
+            print(f"kernel {reported:.4f} ms, loaded {again:.4f} ms ({again / reported - 1:+.1%})")
+
+
+def against_opencv(options: argparse.Namespace) -> Result:
     import cv2
 
     result = cold_search(options, memory=options.memory)
-    image, weights = arrays_for(result)
+    image, weights = arrays_for(result.size)
     outputs = {name: np.empty_like(image) for name in ("tuned", "baseline", "OpenCV")}
     convolve = tuner.load("convolution", device=result.device, db=result.db)
     plan = Problem(result.space, result.size, result.device, "call").plan(result.baseline.config)
@@ -47,15 +74,16 @@ def against_opencv(options: argparse.Namespace) -> None:
         ratio = median_ratio(own, times["tuned"])
         print(f"{name:9} {statistics.median(own):8.2f} ms  {ratio:6.2f}× the tuned call's time")
     print(f"OpenCV {cv2.__version__} with {cv2.getNumThreads()} threads")
+    return result
 
 
-def against_cupy(options: argparse.Namespace) -> None:
+def against_cupy(options: argparse.Namespace) -> Result:
     import cupy
     from cupyx.profiler import benchmark
     from cupyx.scipy import ndimage
 
     result = cold_search(options, objective="kernel")
-    image, weights = map(cupy.asarray, arrays_for(result))
+    image, weights = map(cupy.asarray, arrays_for(result.size))
     out = cupy.empty_like(image)
 
     def device_ms(call: object) -> float:
@@ -67,8 +95,10 @@ def against_cupy(options: argparse.Namespace) -> None:
         f"kernel: {result.best.kernel_ms:.3f} ms, CuPy {peer:.3f} ms, a plain copy {limit:.3f} ms\n"
     )
 
+    return result
 
-def against_copy(options: argparse.Namespace, objective: str) -> None:
+
+def against_copy(options: argparse.Namespace, objective: str) -> Result:
     result = cold_search(options, objective=objective, memory=options.memory)
     config = result.best.config
     winner, copied = retime(result, [config, {**config, MEMORY_IN: "copy", MEMORY_OUT: "copy"}])
@@ -82,17 +112,21 @@ def against_copy(options: argparse.Namespace, objective: str) -> None:
         flush=True,
     )
 
+    return result
+
 
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--memory", help="the strategies to search")
     arguments.add_argument("parts", nargs="+", choices=["opencv", "cupy", "call", "stream"])
+    arguments.add_argument("--reloads", type=int, default=3)
     options = arguments.parse_args()
     for part in options.parts:
         if part in ("call", "stream"):
-            against_copy(options, part)
+            result = against_copy(options, part)
         else:
-            {"opencv": against_opencv, "cupy": against_cupy}[part](options)
+            result = {"opencv": against_opencv, "cupy": against_cupy}[part](options)
+        time_again_in_new_processes(result, options.reloads)
 
 
 if __name__ == "__main__":

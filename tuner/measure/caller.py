@@ -1,6 +1,6 @@
 """Plays the application under the objectives that include the host."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -22,7 +22,9 @@ class Caller:
         buffers: Sequence[BufferPlan],
         inputs: Arrays,
         bounds: Mapping[str, Bounds],
+        beat: Callable[[], None],
     ) -> None:
+        self._beat = beat
         self._runner, self._objective = runner, objective
         self._inputs, self._bounds = inputs, bounds
         self._in_place = {buffer.name for buffer in buffers if buffer.role == "inout"}
@@ -62,6 +64,7 @@ class Caller:
                 host.copy(self._arrays[name], original)
 
     def _call(self, program: Program, plan: Plan, keep_outputs: bool) -> Timing:
+        self._beat()
         if self._objective != "stream":
             return self._runner.call(program, plan, self._arrays, keep=self._objective == "call")
 

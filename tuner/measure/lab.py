@@ -45,7 +45,9 @@ class Lab:
         self._resident = Resident(self._queue, self._checks, dataset.buffers, inputs, bounds)
         self._objective = objective
         if objective != "kernel":
-            self._caller = Caller(self._runner, objective, dataset.buffers, inputs, bounds)
+            self._caller = Caller(
+                self._runner, objective, dataset.buffers, inputs, bounds, self._beat
+            )
 
     def compile(self, plan: Plan) -> None:
         if plan.program_key not in self._programs:
@@ -54,7 +56,7 @@ class Lab:
 
     def capture(self, plan: Plan) -> Arrays:
         assert self._resident
-        return self._resident.capture(self._programs[plan.program_key], plan)
+        return self._resident.capture(self._programs[plan.program_key], plan, self._beat)
 
     def verify(self, plan: Plan) -> float:
         """Between guard bands, before the plan gets near any other memory.

@@ -1,6 +1,6 @@
 """Test data that stays on the device between trials, and is verified there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyopencl as cl
@@ -89,10 +89,11 @@ class Resident:
                     )
                 raise VariantError("wrong", complaint)
 
-    def capture(self, program: Program, plan: Plan) -> Arrays:
+    def capture(self, program: Program, plan: Plan, beat: Callable[[], None]) -> Arrays:
         """The plan's outputs, to stand in for a reference."""
         runs = []
         for byte in (0x55, 0xFF):
+            beat()
             self._use_scratch(plan)
             for guarded in self._guarded.values():
                 if guarded.buffer.role == "out":

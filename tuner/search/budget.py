@@ -45,9 +45,9 @@ class Budget:
             return math.inf
         seconds, counts = self._clock.seconds, self._clock.counts
         trials = max(counts["compiling"], 1)
-        # Each entrant is compiled and verified again, and the reference is computed again.
+        # The entrants are compiled and verified again, while the reference is computed again.
         each = (seconds["compiling"] + seconds["verifying"]) / trials
-        set_aside = seconds["reference"] + (FINALISTS + 1) * each + self.run_off_seconds
+        set_aside = max(seconds["reference"], (FINALISTS + 1) * each) + self.run_off_seconds
         left = self.seconds - min(set_aside, 0.4 * self.seconds) - self._clock.elapsed
         return time.monotonic() + left
 

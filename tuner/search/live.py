@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # Under the default budget, this many equal compile errors and nothing else end the search.
 _SAME_ERRORS = 12
+# The model learns nothing from trials in flight, so a count of trials is spent in this many turns.
+_GENERATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,10 @@ class LiveSearch:
         problem.plan(problem.baseline)
         problem.plan(domain.closest(problem.baseline))
         configs = len(domain.listed) + 1 if domain.listed is not None else None
-        self._workers = min(filter(None, [limits.worker_count(problem), budget.trials, configs]))
+        useful = budget.trials
+        if useful and settings.sampler == "model":
+            useful = min(useful, max(4, useful // _GENERATIONS))
+        self._workers = min(filter(None, [limits.worker_count(problem), useful, configs]))
         self._stored: list[Trial] = []
         self._new: list[Trial] = []
         self._asked = 0

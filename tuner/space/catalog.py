@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import runpy
+import sys
 import traceback
 from pathlib import Path
 
@@ -67,6 +68,9 @@ def _from_file(path: Path) -> Space:
     if not path.is_file():
         raise RequestError(f"There is no file {path}. Check the path.")
     filename = str(path.resolve())
+    # As when Python runs a script, the file can import its neighbours.
+    folder = str(path.resolve().parent)
+    sys.path.insert(0, folder)
     try:
         names = runpy.run_path(filename)
     except Exception as error:
@@ -74,6 +78,8 @@ def _from_file(path: Path) -> Space:
         where = f"{path}, line {frames[-1].lineno}" if frames else path
         kind = "" if isinstance(error, RequestError) else f"{type(error).__name__}: "
         raise RequestError(f"{where}: {kind}{error}") from error
+    finally:
+        sys.path.remove(folder)
     found = [value for value in names.values() if isinstance(value, Space)]
     if isinstance(chosen := names.get("space"), Space):
         return chosen
