@@ -112,6 +112,10 @@ space = tuner.Space(
         lambda vec, tile_x, tile_y, device: (
             vec * tile_x * tile_y <= max(64, 16 * device.vector_width)
         ),
+        # A CPU driver keeps a whole group's sums on a thread's stack, several times over.
+        lambda vec, tile_x, tile_y, group_x, group_y, dtype: (
+            vec * tile_x * tile_y * group_x * group_y * dtype.itemsize <= 2**19
+        ),
         compiles_quickly,
         has_few_checked_vectors,
         lambda weights_in, filter, dtype, device: (

@@ -79,6 +79,11 @@ class Trial:
     def right(self) -> bool:
         return self.status in ("ok", "slow")
 
+    @property
+    def calm_kernel_ms(self) -> float:
+        """The least disturbed kernel time. Noise only adds, so this ranks short trials best."""
+        return min((sample.kernel_ms for sample in self.samples), default=self.ms("kernel_ms"))
+
     def ms(self, phase: str = "time_ms") -> float:
         """A time that sorts: infinite for a failure."""
         value: float | None = getattr(self, phase)

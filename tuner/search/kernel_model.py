@@ -56,7 +56,7 @@ class KernelModel:
         """The fastest first. Past the limit, the better half and a sample of the rest."""
         ledger = self._ledger
         rows = [row for row in ledger.finished if not ledger.host_failed(row)]
-        speeds = np.array([1 / ledger.finished[row].ms("kernel_ms") for row in rows])
+        speeds = np.array([1 / ledger.finished[row].calm_kernel_ms for row in rows])
         order = np.argsort(-speeds, kind="stable")
         if len(order) > _MODELLED_TRIALS:
             half = _MODELLED_TRIALS // 2

@@ -134,7 +134,7 @@ class ModelSampler(FeasibleSampler):
         if untried.any():
             return rows[[untried.argmax()]]
         hopes = np.array([transfers.hopeful_ms(ledger.domain.config(row)) for row in rows])
-        fastest = min(trial.ms("kernel_ms") for trial in ledger.finished.values())
+        fastest = min(trial.calm_kernel_ms for trial in ledger.finished.values())
         promising = fastest + hopes.min() < transfers.steady_ms(ledger.finished[leader])
         return rows[[hopes.argmin()]] if promising or doubtful else rows[:0]
 

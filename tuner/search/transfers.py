@@ -33,7 +33,7 @@ class Transfers:
 
     def steady_ms(self, trial: Trial) -> float:
         """The trial's time without the noise of its own transfers, which can hide the kernel."""
-        return trial.ms("kernel_ms") + self.typical_ms(trial.config)
+        return trial.calm_kernel_ms + self.typical_ms(trial.config)
 
 
 def _strategies(config: Mapping[str, Value]) -> list[tuple[str, Value]]:

@@ -10,7 +10,7 @@ from sqlite_utils import Database
 from tuner.space.problem import Problem
 from tuner.store import lookup
 from tuner.store.database import transaction
-from tuner.trial import Config, Trial, config_key
+from tuner.trial import Config, Timing, Trial, config_key
 
 _DEVICE_COLUMNS = ("id", "name", "vendor", "kind", "architecture")
 _NOT_LIMITS = (*_DEVICE_COLUMNS, "index", "selector", "position", "kind_reason", "fault", "driver")
@@ -48,7 +48,9 @@ class Journal:
     def resumed(self) -> list[Trial]:
         """The stored trials that still hold, in their order. A run-off's failure overrules one."""
         trials: dict[str, Trial] = {}
-        columns = "t.id, run_id, config, plan_key, status, message, " + ", ".join(lookup.TIMES)
+        columns = "t.id, run_id, config, plan_key, status, message, samples, " + ", ".join(
+            lookup.TIMES
+        )
         rows = self._db.query(
             f"""
             SELECT t.*, runs.timeout_s, runs.check_key FROM (
@@ -67,7 +69,10 @@ class Journal:
             if config := lookup.current_config(row, self._problem):
                 if self._still_holds(row):
                     trial = lookup.as_trial(config, row)
-                    trials[config_key(config)] = replace(trial, message=row["message"])
+                    samples = tuple(Timing(*sample) for sample in json.loads(row["samples"]))
+                    trials[config_key(config)] = replace(
+                        trial, message=row["message"], samples=samples
+                    )
                 else:
                     trials.pop(config_key(config), None)
         return list(trials.values())
