@@ -113,6 +113,7 @@ space = tuner.Space(
             vec * tile_x * tile_y <= max(64, 16 * device.vector_width)
         ),
         # A CPU driver keeps a whole group's sums on a thread's stack, several times over.
+        lambda group_x, group_y: group_x * group_y <= 1024,
         lambda vec, tile_x, tile_y, group_x, group_y, dtype: (
             vec * tile_x * tile_y * group_x * group_y * dtype.itemsize <= 2**19
         ),

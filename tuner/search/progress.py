@@ -34,7 +34,7 @@ class Status:
     def __str__(self) -> str:
         left = self._budget.seconds_left(self.done)
         parts = [
-            f"{self.done} trials" + (f" ({self._failed} failed)" if self._failed else ""),
+            f"{self.done} tried" + (f" ({self._failed} failed)" if self._failed else ""),
             f"best {milliseconds(self.best.ms())}" if self.best else "",
             "" if left is None else f"{left // 60:.0f}:{left % 60 // 1:02.0f} left",
         ]

@@ -94,9 +94,13 @@ def _ties(result: "Result") -> str:
         return ""
     others, rounds = len(result.finalists) - 1, len(result.best.samples)
     if not result.ties:
-        return f"clear of {others} other entrants over {rounds} rounds" if others else "unopposed"
-    tied = len(result.ties)
-    return f"{tied} of {others} other entrants cannot be told apart from it in {rounds} rounds"
+        return (
+            f"clear of the rest of {others + 1} entrants in {rounds} rounds"
+            if others
+            else "unopposed"
+        )
+    tied, field = len(result.ties) + 1, others + 1
+    return f"the best {tied} of {field} entrants cannot be told apart in {rounds} rounds"
 
 
 def _trials(result: "Result") -> str:
