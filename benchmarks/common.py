@@ -8,11 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import tuner
 from tuner.measure.bench import Bench
 from tuner.measure.clock import Clock
 from tuner.search.result import Result
 from tuner.space.problem import Problem
+from tuner.space.size import Size
 from tuner.trial import Config, Trial
 
 _SCRATCH = tempfile.TemporaryDirectory()
@@ -25,6 +28,12 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     arguments.add_argument("--trials", type=int, default=150)
     arguments.add_argument("--seed", type=int, default=0)
     return arguments
+
+
+def arrays_for(size: Size) -> tuple[np.ndarray, np.ndarray]:
+    height, width, taps = size.dims.values()
+    rng = np.random.default_rng(1)
+    return rng.random((height, width), np.float32), rng.random((taps, taps), np.float32)
 
 
 def cold_search(options: argparse.Namespace, **changes: Any) -> Result:

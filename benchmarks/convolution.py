@@ -10,7 +10,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from common import cold_search, interleaved, median_ratio, parser, retime
+from common import arrays_for, cold_search, interleaved, median_ratio, parser, retime
 
 import tuner
 from tuner.opencl.discovery import open_queue
@@ -20,12 +20,6 @@ from tuner.search.result import Result
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.trial import MEMORY_IN, MEMORY_OUT
-
-
-def arrays_for(size: Size) -> tuple[np.ndarray, np.ndarray]:
-    height, width, taps = size.dims.values()
-    rng = np.random.default_rng(1)
-    return rng.random((height, width), np.float32), rng.random((taps, taps), np.float32)
 
 
 def loaded_kernel_ms(device: int, db: Path, size: Size) -> float:

@@ -8,7 +8,7 @@ import warnings
 os.environ.update(POCL_KERNEL_CACHE="0", CUDA_CACHE_DISABLE="1", PYOPENCL_NO_CACHE="1")
 
 import numpy as np
-from common import cold_search, parser, retime
+from common import arrays_for, cold_search, parser, retime
 
 from tuner.search.result import Result
 from tuner.space.problem import Problem
@@ -21,9 +21,8 @@ def kernel_tuner_seconds(result: Result) -> float:
     problem = Problem(result.space, result.size, result.device, "kernel")
     plans = [problem.plan(trial.config) for trial in result.trials]
     groups = [plan.launches[0].local_size for plan in plans]
-    height, width, taps = result.size.dims.values()
-    rng = np.random.default_rng(0)
-    image, weights = rng.random((height, width), np.float32), rng.random((taps, taps), np.float32)
+    image, weights = arrays_for(result.size)
+    height, width = image.shape
 
     def own_group(params: dict[str, int]) -> bool:
         return groups[params["variant"]] == (params["block_size_x"], params["block_size_y"])
