@@ -36,11 +36,14 @@ def arrays_for(size: Size) -> tuple[np.ndarray, np.ndarray]:
     return rng.random((height, width), np.float32), rng.random((taps, taps), np.float32)
 
 
-def cold_search(options: argparse.Namespace, **changes: Any) -> Result:
-    """A search of the convolution space with an empty database, so with no history."""
-    db = Path(tempfile.mkdtemp(dir=_SCRATCH.name)) / "cltune.db"
+def empty_database() -> Path:
+    return Path(tempfile.mkdtemp(dir=_SCRATCH.name)) / "cltune.db"
+
+
+def cold_search(options: argparse.Namespace, space: str = "convolution", **changes: Any) -> Result:
+    """A search with no history, not even that of the starter results."""
     settings = {name: getattr(options, name) for name in ("device", "size", "trials", "seed")}
-    result = tuner.search("convolution", db=db, **{**settings, **changes})
+    result = tuner.search(space, **{"db": empty_database(), "fresh": True, **settings, **changes})
     print(result, end="\n\n", flush=True)
     return result
 
@@ -52,11 +55,14 @@ def retime(result: Result, configs: Sequence[Config], seconds: float = 3) -> lis
         return bench.run_off(configs, seconds, fresh=True)
 
 
-def interleaved(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+def interleaved(
+    calls: Mapping[str, Callable[[], object]], rounds: int, pause: float = 0
+) -> dict[str, list[float]]:
     """Wall times in ms. Each timed call follows one of its own kind, so caches favour none."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
+            time.sleep(pause)
             call()
             started = time.perf_counter()
             call()

@@ -2,8 +2,6 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from importlib import resources
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,32 +9,65 @@ from numpy.typing import NDArray
 
 import tuner
 
-_BAND_PIXELS = 2**19
+from ._common import IMAGE, steps, template
+
+_BAND_PIXELS = 2**17
+
+
+def computed_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type of the weights and the sums."""
+    return np.result_type(dtype, np.float32)
 
 
 def reference(image: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
-    from scipy import ndimage
-
-    radius = len(weights) // 2
-    rows = max(4 * radius, _BAND_PIXELS // image.shape[1], 1)
-    result = np.empty_like(image)
+    """In float64. For bytes it is not rounded: the bounds allow what rounds from near it."""
+    padded = np.pad(image, len(weights) // 2)
+    rows = max(_BAND_PIXELS // image.shape[1], 1)
+    result = np.empty(image.shape)
 
     def fill(top: int) -> None:
-        start = max(top - radius, 0)
-        band = ndimage.correlate(image[start : top + rows + radius], weights, mode="constant")
-        result[top : top + rows] = band[top - start : top - start + rows]
+        band = padded[top : top + rows + len(weights) - 1].astype(float, copy=False)
+        windows = np.lib.stride_tricks.sliding_window_view(band, weights.shape)
+        np.einsum("yxij,ij->yx", windows, weights.astype(float), out=result[top : top + rows])
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(fill, range(0, len(image), rows)))
-    return result
+    return result.clip(0, 255, result) if image.dtype == np.uint8 else result
 
 
 def rounding_bound(image: NDArray[Any], weights: NDArray[Any]) -> float:
-    """The worst error of a sum of that many products, in any order."""
+    """The worst error of a sum of that many products, in any order, and of rounding to a byte."""
     peak = max(float(image.max()), -float(image.min()))
     if not np.isfinite(peak):
         peak = float(np.abs(image[np.isfinite(image)]).max(initial=0))
-    return float(weights.size * np.finfo(image.dtype).eps * np.abs(weights).sum()) * peak
+    summing = float(weights.size * np.finfo(weights.dtype).eps * np.abs(weights).sum()) * peak
+    return summing + (0.5 if image.dtype == np.uint8 else 0)
+
+
+def unit_gain(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Weights with which some bytes saturate at either end, and most do not."""
+    weights = rng.standard_normal(shape) / shape[0]
+    return np.asarray(weights + (rng.uniform(0.9, 1.2) - weights.sum()) / weights.size)
+
+
+def suits_an_image(
+    read_from: str,
+    vec: int,
+    tile_x: int,
+    tile_y: int,
+    unroll_x: bool,
+    unroll_y: bool,
+    window: bool,
+    local_tile: str,
+    filter: int,
+) -> bool:
+    """An image gives a pixel at a time, so reads must be shared, and few be written out."""
+    if read_from == "buffer" or local_tile != "none":
+        return True
+    rows = tile_y + filter - 1 if unroll_y else tile_y * filter
+    in_a_row = vec + filter - 1 if window else vec * filter
+    written = tile_x * (in_a_row if unroll_x else vec) * (rows if unroll_y else tile_y)
+    return rows * in_a_row <= 2 * filter * vec * tile_y and written <= 128
 
 
 def tile_bytes(
@@ -52,7 +83,7 @@ def tile_bytes(
     # Rounding the halo up to whole loads adds at most 3 columns a side, and padding 4 more.
     columns = group_x * tile_x * vec + filter - 1 + 10
     rows = group_y * tile_y + filter - 1
-    return 0 if local_tile == "none" else columns * rows * dtype.itemsize
+    return 0 if local_tile == "none" else columns * rows * computed_in(dtype).itemsize
 
 
 def compiles_quickly(
@@ -83,9 +114,9 @@ def has_few_checked_vectors(
 space = tuner.Space(
     "convolution",
     description='scipy.ndimage.correlate(image, weights, mode="constant")',
-    template=Path(str(resources.files("tuner.templates"))) / "kernels" / "convolution.cl.mako",
+    template=template("convolution"),
     dims={"height": 2048, "width": 2048, "filter": 7},
-    dtypes=["float32", "float64"],
+    dtypes=["float32", "float64", "uint8"],
     size_limits={
         "the filter must be odd, from 1 to 31": lambda filter: filter % 2 and filter <= 31
     },
@@ -101,6 +132,7 @@ space = tuner.Space(
         "window": [False, True],
         "local_tile": ["none", "plain", "padded"],
         "weights_in": ["global", "constant"],
+        "read_from": ["buffer", "image"],
         "interior": [False, True],
     },
     baseline={"group_x": 16, "group_y": 16},
@@ -108,6 +140,15 @@ space = tuner.Space(
         # These would repeat another config's code.
         lambda strided, tile_x, group_x: not strided or (tile_x > 1 and group_x > 1),
         lambda window, unroll_x, vec: not window or (unroll_x and vec > 1),
+        lambda read_from, interior: read_from == "buffer" or not interior,
+        lambda read_from, height, width, dtype, device: (
+            read_from == "buffer"
+            or (
+                dtype != "float64"
+                and height <= device.max_image[0]
+                and width <= device.max_image[1]
+            )
+        ),
         # More sums than this cannot stay in registers.
         lambda vec, tile_x, tile_y, device: (
             vec * tile_x * tile_y <= max(64, 16 * device.vector_width)
@@ -115,26 +156,31 @@ space = tuner.Space(
         # A CPU driver keeps a whole group's sums on a thread's stack, several times over.
         lambda group_x, group_y: group_x * group_y <= 1024,
         lambda vec, tile_x, tile_y, group_x, group_y, dtype: (
-            vec * tile_x * tile_y * group_x * group_y * dtype.itemsize <= 2**19
+            vec * tile_x * tile_y * group_x * group_y * computed_in(dtype).itemsize <= 2**19
         ),
         compiles_quickly,
         has_few_checked_vectors,
+        suits_an_image,
         lambda weights_in, filter, dtype, device: (
-            weights_in == "global" or filter**2 * dtype.itemsize <= device.constant_memory
+            weights_in == "global"
+            or filter**2 * computed_in(dtype).itemsize <= device.constant_memory
         ),
     ],
     buffers=[
-        tuner.Buffer("image", "in", ("height", "width")),
-        tuner.Buffer("weights", "in", ("filter", "filter")),
-        tuner.Buffer("out", "out", ("height", "width")),
+        tuner.Buffer("image", "in", IMAGE),
+        tuner.Buffer("weights", "in", ("filter", "filter"), dtype=computed_in, fill=unit_gain),
+        tuner.Buffer("out", "out", IMAGE),
     ],
     launches=[
         tuner.Launch(
             "convolve",
-            args=["image", "weights", "out", "height", "width"],
+            args=[
+                lambda read_from: tuner.Image("image") if read_from == "image" else "image",
+                *("weights", "out", "height", "width"),
+            ],
             global_size=lambda height, width, vec, tile_x, tile_y: (
-                -(-width // (vec * tile_x)),
-                -(-height // tile_y),
+                steps(width, vec * tile_x),
+                steps(height, tile_y),
             ),
             local_size=lambda group_x, group_y: (group_x, group_y),
             local_bytes=tile_bytes,
@@ -145,4 +191,5 @@ space = tuner.Space(
     flops=lambda height, width, filter: 2 * height * width * filter**2,
     alignment=16,
     any_size=True,
+    split=tuner.Split("height", halo=lambda filter: filter // 2),
 )

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from operations import SPACES
 from support import DATA, cltune, cltune_json, sql
 
 import tuner
@@ -119,6 +120,8 @@ def test_a_wrong_request_exits_2(tmp_path, monkeypatch, arguments, message):
 
 
 def test_spaces():
-    (space,) = cltune_json("spaces")
+    listed = cltune_json("spaces")
+    assert [space["name"] for space in listed] == SPACES
+    space = listed[1]
     assert (space["name"], space["params"]["vec"]) == ("convolution", [1, 2, 4, 8, 16])
     assert "height=2048,width=2048,filter=7" in cltune("spaces").stdout

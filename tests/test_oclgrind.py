@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from operations import SPACES
 from support import ROOT
 
 pytestmark = pytest.mark.skipif(
@@ -27,8 +28,9 @@ def under_oclgrind(tmp_path, *arguments):
     return done.stdout, log.read_text()
 
 
-def test_convolution_has_no_race_and_no_bad_access(tmp_path):
-    printed, log = under_oclgrind(tmp_path, ROOT / "tests" / "convolving.py")
+@pytest.mark.parametrize("name", SPACES)
+def test_no_race_and_no_bad_access(tmp_path, name):
+    printed, log = under_oclgrind(tmp_path, ROOT / "tests" / "operations.py", name)
     assert "checked on Oclgrind" in printed
     assert log == ""
 

@@ -12,8 +12,9 @@ from tuner.errors import CltuneError, NotTunedError, RequestError
 from tuner.search.api import search, tune
 from tuner.search.result import Interrupted
 from tuner.space.catalog import spaces
-from tuner.space.declarations import Buffer, In, InOut, Launch, Local, Out
+from tuner.space.declarations import Buffer, In, InOut, Launch, Local, Out, Split
 from tuner.space.define import define
+from tuner.space.plan import Image
 from tuner.space.space import Space
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Buffer",
     "CltuneError",
+    "Image",
     "In",
     "InOut",
     "Interrupted",
@@ -34,6 +36,7 @@ __all__ = [
     "Out",
     "RequestError",
     "Space",
+    "Split",
     "best",
     "define",
     "devices",

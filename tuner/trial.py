@@ -14,7 +14,10 @@ Status = Literal["ok", "slow", "wrong", "compile_error", "launch_error", "crash"
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 MEMORY_IN = "memory_in"
 MEMORY_OUT = "memory_out"
-# The phase of a call that each host parameter decides.
+CHUNKS = "chunks"
+# The parameters that change the host's work and not the kernel, with their plainest values.
+PLAIN_HOST: Config = {CHUNKS: 1, MEMORY_IN: "copy", MEMORY_OUT: "copy"}
+# The phase of a call that each strategy decides.
 HOST_PHASES = {MEMORY_IN: "upload_ms", MEMORY_OUT: "download_ms"}
 
 

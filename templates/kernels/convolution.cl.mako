@@ -1,30 +1,31 @@
 <%namespace name="cl" file="shared.mako"/>\
-<%!
-    import textwrap
-
-    def plus(base, offset):
-        return f"{base} {'+' if offset > 0 else '-'} {abs(offset)}" if offset else base
-
-    def lane(name, index, lanes):
-        return f"{name}.s{index:x}" if lanes > 1 else name
-
-    def lanes_from(first, count):
-        return "s" + "".join(f"{first + i:x}" for i in range(count))
-
-    def indent(text):
-        return textwrap.indent(text, "    ")
-%>\
 <%
-    real = capture(cl.scalar, dtype)
+    plus, indent = cl.plus, cl.indent
+    stored = cl.scalar(dtype)
+    # Bytes are filtered as floats.
+    real = "float" if stored == "uchar" else stored
+    from_image = read_from == "image"
     index = f"{'int' if real == 'float' else 'long'}{vec}"
     radius = filter // 2
     staged = local_tile != "none"
     # Pixels in one load. A piece of 16 bytes is the widest access that a GPU has.
-    piece = min(vec, 16 // dtype.itemsize) if window else vec
+    piece = min(vec, 4 if real == "float" else 2) if window else vec
     aligned = window and width % piece == 0
     halo = -(-radius // piece) * piece if window else radius
     step_x = vec * group_x if strided else vec
     sums = [(ty, tx) for ty in range(tile_y) for tx in range(tile_x)]
+
+    def widened(lanes, value):
+        return value if stored == real else f"convert_{cl.vector(real, lanes)}({value})"
+
+    def rounded(lanes, value):
+        return value if stored == real else f"convert_{cl.vector(stored, lanes)}_sat_rte({value})"
+
+    def read(lanes, pointer, as_piece=False):
+        return widened(lanes, f"*(__global const stored_t *)({pointer})" if as_piece else cl.load(lanes, pointer))
+
+    def part(name, first):
+        return rounded(piece, cl.lanes_from(name, first, piece, vec))
 %>\
 // Correlates an image with a ${filter} x ${filter} filter. Pixels outside the image are zero.
 //   vec = ${vec}: pixels in a vector
@@ -35,6 +36,7 @@
 //   window = ${window}: each pixel of a row is loaded once, and shifted in registers
 //   local_tile = ${local_tile}: the group stages its pixels in local memory
 //   weights_in = ${weights_in}: the filter's address space
+//   read_from = ${read_from}: an image object has its own cache, and knows its edges
 //   interior = ${interior}: work away from the edges skips the edge checks
 % if real == "double":
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -49,28 +51,42 @@
 #define PITCH (BLOCK_W + 2 * HALO + ${(piece if window else 1) if local_tile == "padded" else 0})
 % endif
 
+typedef ${stored} pixel_t;
 typedef ${real} real;
 typedef ${cl.vector(real, vec)} vec_t;
 % if window:
 typedef ${cl.vector(real, piece)} piece_t;
+typedef ${cl.vector(stored, piece)} stored_t;
+% endif
+% if from_image:
+#define SOURCE __read_only image2d_t
+__constant sampler_t zero_outside = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
+% else:
+#define SOURCE __global const pixel_t *
 % endif
 
-real pixel(__global const real *image, int y, int x, int height, int width)
+real pixel(SOURCE image, int y, int x, int height, int width)
 {
+% if from_image:
+    return read_image${"ui" if stored == "uchar" else "f"}(image, zero_outside, (int2)(x, y)).x;
+% else:
     return y >= 0 && y < height && x >= 0 && x < width ? image[(size_t)y * width + x] : 0;
+% endif
 }
 % if vec > 1 and not staged and (interior or not window):
 
-vec_t pixels(__global const real *image, int y, int x, int height, int width)
+vec_t pixels(SOURCE image, int y, int x, int height, int width)
 {
+  % if not from_image:
     if (y < 0 || y >= height)
         return 0;
     const long first = (long)y * width + x;
     if (first >= 0 && first + ${vec} <= (long)height * width) {
         // Lanes past the edge fall in the next or the previous row: safe to load, then masked.
         const ${index} column = x + (${index})(${", ".join(map(str, range(vec)))});
-        return (column >= 0) & (column < width) ? ${cl.load(vec, "image + first")} : (vec_t)0;
+        return (column >= 0) & (column < width) ? ${read(vec, "image + first")} : (vec_t)0;
     }
+  % endif
   % if vec <= 4:
     return (vec_t)(${", ".join(f"pixel(image, y, {plus('x', i)}, height, width)" for i in range(vec))});
   % else:
@@ -84,35 +100,35 @@ vec_t pixels(__global const real *image, int y, int x, int height, int width)
 % endif
 % if window:
 
-piece_t piece_at(__global const real *image, int y, int x, int height, int width)
+piece_t piece_at(SOURCE image, int y, int x, int height, int width)
 {
-  % if aligned:
+  % if aligned and not from_image:
     // The width is a multiple of the piece, so a piece lies wholly inside or wholly outside.
     const bool inside = y >= 0 && y < height && x >= 0 && x < width;
-    return inside ? *(__global const piece_t *)(image + (size_t)y * width + x) : (piece_t)0;
+    return inside ? ${read(piece, "image + (size_t)y * width + x", True)} : (piece_t)0;
   % else:
     return (piece_t)(${", ".join(f"pixel(image, y, {plus('x', i)}, height, width)" for i in range(piece))});
   % endif
 }
 % endif
 
-void put(vec_t sum, __global real *out, int y, int x, int height, int width)
+void put(vec_t sum, __global pixel_t *out, int y, int x, int height, int width)
 {
     if (y >= height || x >= width)
         return;
-    __global real *target = out + (size_t)y * width + x;
+    __global pixel_t *target = out + (size_t)y * width + x;
 % if vec == 1:
-    *target = sum;
+    *target = ${rounded(1, "sum")};
 % elif aligned:
   % for first in range(0, vec, piece):
-    ${f"if (x + {first} < width) " if first else ""}((__global piece_t *)target)[${first // piece}] = sum.${lanes_from(first, piece)};
+    ${f"if (x + {first} < width) " if first else ""}((__global stored_t *)target)[${first // piece}] = ${part("sum", first)};
   % endfor
 % else:
     if (x + ${vec} <= width) {
-        ${cl.store(vec, "sum", "target")};
+        ${cl.store(vec, rounded(vec, "sum"), "target")};
     } else {
-        real lanes[${vec}];
-        ${cl.store(vec, "sum", "lanes")};
+        pixel_t lanes[${vec}];
+        ${cl.store(vec, rounded(vec, "sum"), "lanes")};
         #pragma unroll 1
         for (int i = 0; i < width - x; i++)
             target[i] = lanes[i];
@@ -129,10 +145,10 @@ void put(vec_t sum, __global real *out, int y, int x, int height, int width)
         text = f"{function}(image, top + {row}, left + {column}, height, width)"
     else:
         pointer = f"corner + {row} * {'PITCH' if origin == 'local' else 'pitch'} + {column}"
-        if whole_piece and (aligned or origin == "local"):
-            text = f"*(__{origin} const piece_t *)({pointer})"
+        if origin == "global":
+            text = read(piece if whole_piece else vec, pointer, whole_piece and aligned)
         else:
-            text = capture(cl.load, piece if whole_piece else vec, pointer)
+            text = f"*(__local const piece_t *)({pointer})" if whole_piece else cl.load(vec, pointer)
 %>${text}</%def>\
 ##
 ## Adds one image row to the sums. `uses` pairs each tile row with the filter row that it needs.
@@ -153,7 +169,7 @@ const piece_t p${start} = ${fetch(origin, row, f"({start - skew})" if start < sk
   % for tx in range(tile_x):
     % if shifted:
 <% at = [tx * step_x + skew + dx + i for i in range(vec)] %>\
-v = (vec_t)(${", ".join(lane(f"p{i // piece * piece}", i % piece, piece) for i in at)});
+v = (vec_t)(${", ".join(cl.lane(f"p{i // piece * piece}", i % piece, piece) for i in at)});
     % else:
 v = ${fetch(origin, row, plus(dx, tx * step_x) if dx == "dx" else dx + tx * step_x)};
     % endif
@@ -191,7 +207,7 @@ sum${ty}_${tx} += weights[${dy} * FILTER + ${dx}] * v;
         value = f"{'piece_at' if window else 'pixel'}(image, block_y - RADIUS + r, block_x - HALO + c, height, width)"
     else:
         pointer = "image + (size_t)(block_y - RADIUS + r) * width + block_x - HALO + c"
-        value = f"*(__global const piece_t *)({pointer})" if aligned else capture(cl.load, lanes, pointer)
+        value = read(lanes, pointer, aligned)
 %>\
 for (int r = get_local_id(1); r < BLOCK_H + 2 * RADIUS; r += ${group_y})
     for (int c = get_local_id(0) * ${lanes}; c < BLOCK_W + 2 * HALO; c += ${group_x * lanes})
@@ -199,8 +215,8 @@ for (int r = get_local_id(1); r < BLOCK_H + 2 * RADIUS; r += ${group_y})
 </%def>\
 
 __kernel __attribute__((reqd_work_group_size(${group_x}, ${group_y}, 1)))
-void convolve(__global const real *restrict image, __${weights_in} ${"const " if weights_in == "global" else ""}real *restrict weights,
-              __global real *restrict out, int height, int width)
+void convolve(SOURCE ${"" if from_image else "restrict "}image, __${weights_in} ${"const " if weights_in == "global" else ""}real *restrict weights,
+              __global pixel_t *restrict out, int height, int width)
 {
     const int block_x = get_group_id(0) * BLOCK_W, block_y = get_group_id(1) * BLOCK_H;
     const int x = block_x + get_local_id(0) * ${vec if strided else vec * tile_x};
@@ -215,9 +231,9 @@ void convolve(__global const real *restrict image, __${weights_in} ${"const " if
   % if interior:
     if (block_y >= RADIUS && block_y + BLOCK_H + RADIUS <= height
         && block_x >= HALO && block_x + BLOCK_W + HALO <= width) {
-${indent(indent(capture(stage, False)))}\
+${indent(capture(stage, False), 2)}\
     } else {
-${indent(indent(capture(stage, True)))}\
+${indent(capture(stage, True), 2)}\
     }
   % else:
 ${indent(capture(stage, True))}\
@@ -233,16 +249,16 @@ ${indent(capture(add_filter, "local", unroll_x, window))}\
   % if interior:
     if (top >= 0 && y + ${tile_y} + RADIUS <= height && x >= HALO && x + ${(tile_x - 1) * step_x + vec} + HALO <= width) {
         const size_t pitch = width;
-        __global const real *corner = image + top * pitch + left;
-${indent(indent(capture(add_filter, "global", unroll_x, window)))}\
-        __global real *target = out + y * pitch + x;
+        __global const pixel_t *corner = image + top * pitch + left;
+${indent(capture(add_filter, "global", unroll_x, window), 2)}\
+        __global pixel_t *target = out + y * pitch + x;
     % for ty, tx in sums:
       % if aligned:
         % for first in range(0, vec, piece):
-        *(__global piece_t *)(target + ${ty} * pitch + ${tx * step_x + first}) = sum${ty}_${tx}.${lanes_from(first, piece)};
+        *(__global stored_t *)(target + ${ty} * pitch + ${tx * step_x + first}) = ${part(f"sum{ty}_{tx}", first)};
         % endfor
       % else:
-        ${cl.store(vec, f"sum{ty}_{tx}", f"target + {ty} * pitch + {tx * step_x}")};
+        ${cl.store(vec, rounded(vec, f"sum{ty}_{tx}"), f"target + {ty} * pitch + {tx * step_x}")};
       % endif
     % endfor
         return;

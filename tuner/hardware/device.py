@@ -57,6 +57,8 @@ class Device:
     global_memory: int
     max_buffer: int
     float64: bool
+    # The most rows and columns of an image object. Zeros where there are none.
+    max_image: tuple[int, int]
     # Each memory strategy on offer, with the most bytes that one direction may put in it.
     memory: Mapping[str, int] = field(hash=False)
     # Platform and device, as the OpenCL loader numbers them.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from tuner.hardware.device import Device
 from tuner.measure.caller import Caller
 from tuner.measure.dataset import Dataset
-from tuner.measure.limits import HOPELESS, PLANS_KEPT
+from tuner.measure.limits import HOPELESS, PLANS_KEPT, tedious
 from tuner.opencl.discovery import open_queue
 from tuner.opencl.program import Program, build
 from tuner.opencl.resident import Resident, check_kernels
@@ -65,7 +65,7 @@ class Lab:
         """
         assert self._resident
         program = self._programs[plan.program_key]
-        self._resident.verify(program, plan)
+        self._verified_ms = self._resident.verify(program, plan)
         return program.lag_ms / 1e3
 
     def verify_transfers(self, plan: Plan) -> Timing | None:
@@ -83,6 +83,8 @@ class Lab:
 
     def time(self, plan: Plan, best_ms: float) -> tuple[list[Timing], bool]:
         """The samples, and whether the plan was cut short as hopeless."""
+        if tedious(self._verified_ms, best_ms):
+            return [Timing(0.0, self._verified_ms, 0.0)], True
         checked = self.verify_transfers(plan)
         # Under `stream`, keeping the outputs is other work than reading them.
         samples = [checked if checked and self._objective != "stream" else self.run(plan)]

@@ -6,6 +6,8 @@ from tuner.space.problem import Problem
 
 # A config that takes this many times the best is not timed any further.
 HOPELESS = 3.0
+# One that takes ten times the best, and over this many ms, runs as seldom as can be.
+_TEDIOUS_MS = 200
 # Drivers keep something of every program, so a worker is replaced after this many.
 PROGRAMS_PER_WORKER = 100
 # A worker keeps the buffers of this many pairs of strategies: enough for a run-off.
@@ -14,6 +16,10 @@ PLANS_KEPT = 4
 _MOST_WORKERS = 14
 _PROCESS_BYTES = 2**29
 _GIB = 2**30
+
+
+def tedious(ms: float, best_ms: float) -> bool:
+    return ms > max(_TEDIOUS_MS, 10 * best_ms)
 
 
 def _sizes(problem: Problem) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from functools import partial
 
 from tuner.errors import VariantError
 from tuner.measure.gate import Gate
-from tuner.measure.limits import HOPELESS
+from tuner.measure.limits import HOPELESS, tedious
 from tuner.measure.station import Station
 from tuner.space.plan import Plan
 from tuner.trial import Config, Timing, Trial
@@ -84,8 +84,14 @@ class Rounds:
     def _standing(self) -> list[_Entrant]:
         return [entrant for entrant in self._entrants if not entrant.failure]
 
+    def _contenders(self) -> list[_Entrant]:
+        """Without those whose long runs have shown that they cannot win, such as a baseline."""
+        standing = self._standing()
+        lead = min((entrant.median_ms for entrant in standing), default=0)
+        return [e for e in standing if len(e.samples) < 2 or not tedious(e.median_ms, lead)]
+
     def _verify(self, transfers: bool = True) -> None:
-        for entrant in self._standing():
+        for entrant in self._standing() if transfers else self._contenders():
             self._attempt(entrant, partial(self._verify_one, entrant.plan, transfers))
 
     def _verify_one(self, plan: Plan, transfers: bool) -> None:
@@ -99,7 +105,7 @@ class Rounds:
             entrant.samples.clear()
         shuffler = random.Random(0)
         for number in range(_MOST_ROUNDS):
-            running = self._standing()
+            running = self._contenders()
             if number >= LEAST_ROUNDS:
                 if time.monotonic() > deadline or not running:
                     break
@@ -115,7 +121,9 @@ class Rounds:
                     self._attempt(entrant, partial(self._take_sample, entrant))
 
     def _take_sample(self, entrant: _Entrant) -> None:
-        warm_up = entrant.median_ms < _WARM_UP_BELOW_MS
+        # The lanes of an overlap keep the buffers of few plans, so it may have to allocate.
+        short = bool(entrant.samples) and entrant.median_ms < _WARM_UP_BELOW_MS
+        warm_up = short or entrant.plan.overlap is not None
         entrant.samples.append(self._station.ask("run", entrant.plan, warm_up))
 
     def _attempt(self, entrant: _Entrant, step: Callable[[], None]) -> None:

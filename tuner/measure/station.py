@@ -52,7 +52,6 @@ class Station:
         self._loaded: Dataset | None = None
         self._fresh = True
         self._stopped = False
-        self._compile_s = 0.0
         self.programs: set[str] = set()
 
     def submit(self, work: Callable[..., T], *arguments: Any) -> Future[T]:
@@ -71,10 +70,10 @@ class Station:
 
     def measure(self, config: Config, plan: Plan) -> Trial:
         def attempt() -> Trial:
-            compiled = plan.program_key in self.programs
-            launch_s = self.prepare(plan)
+            is_new = plan.program_key not in self.programs
+            build_s, launch_s = self.prepare(plan)
             self._shared.clock.move(launch_s, "verifying", "compiling")
-            compile_s = None if compiled else self._compile_s + launch_s
+            compile_s = build_s + launch_s if is_new else None
             with self._shared.gate.alone():
                 samples, hopeless = self.ask("time", plan, self._shared.best_ms)
             return Trial.timed(config, "slow" if hopeless else "ok", samples, compile_s)
@@ -82,7 +81,7 @@ class Station:
         return self.blaming_fairly(attempt)
 
     def capture(self, plan: Plan) -> Arrays:
-        outputs: Arrays = self.blaming_fairly(lambda: self.prepare(plan, "capture"))
+        outputs: Arrays = self.blaming_fairly(lambda: self.prepare(plan, "capture")[1])
         return outputs
 
     def blaming_fairly(self, attempt: Callable[[], T]) -> T:
@@ -97,23 +96,23 @@ class Station:
                 if fresh or error.status != "crash":
                     raise
 
-    def prepare(self, plan: Plan, step: str = "verify") -> Any:
-        """Compiles and verifies. PoCL compiles again at a first launch, so that belongs here."""
+    def prepare(self, plan: Plan, step: str = "verify") -> tuple[float, Any]:
+        """The seconds of compiling, and the step's answer. PoCL compiles again in that step."""
         gate = self._shared.gate
         with gate.on_host():
-            self.compile(plan)
+            seconds = self.compile(plan)
             self.load()
             with gate.on_device():
-                return self.ask(step, plan)
+                return seconds, self.ask(step, plan)
 
-    def compile(self, plan: Plan) -> None:
+    def compile(self, plan: Plan) -> float:
         with self._shared.gate.on_host():
             self.start()
             self._fresh = False
             self.programs.add(plan.program_key)
             started = time.monotonic()
             self.ask("compile", plan)
-            self._compile_s = time.monotonic() - started
+            return time.monotonic() - started
 
     def load(self) -> None:
         dataset = self._shared.dataset

@@ -111,6 +111,11 @@ def _describe(
         global_memory=handle.global_mem_size,
         max_buffer=handle.max_mem_alloc_size,
         float64=bool(_optional(handle, "double_fp_config")),
+        max_image=(
+            (handle.image2d_max_height, handle.image2d_max_width)
+            if handle.image_support
+            else (0, 0)
+        ),
         memory={name: capacity for name, capacity in capacities.items() if capacity},
         position=position,
     )

@@ -6,7 +6,7 @@ only outside of both. `upload` and `download` serve a caller's own array.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -23,6 +23,8 @@ _USE_PERSISTENT_MEM_AMD = 1 << 6
 
 class Memory(ABC):
     name: ClassVar[str]
+    # Whether the kernel can work on the caller's own array.
+    adopts: ClassVar[bool] = False
     # What the kernel is given.
     argument: Any
 
@@ -62,9 +64,10 @@ class Memory(ABC):
         with self.writing() as lent:
             host.copy(lent, array)
 
-    def download(self, array: Array) -> None:
+    def download(self, array: Array, skip: int = 0) -> None:
+        """Fills `array`, leaving out the first `skip` rows."""
         with self.reading() as lent:
-            host.copy(array, lent)
+            host.copy(array, lent if lent.shape == array.shape else lent[skip : skip + len(array)])
 
     def release(self) -> None:
         """Frees the memory. The queue is idle."""
@@ -118,6 +121,7 @@ class UseHost(Map):
     """The kernel works on the caller's array, or else on page-aligned memory of our own."""
 
     name = "use_host"
+    adopts = True
     _own: cl.Buffer | None = None
 
     def allocate(self) -> Any:
@@ -186,11 +190,38 @@ class Copy(Memory):
         else:
             super().upload(array)
 
-    def download(self, array: Array) -> None:
+    def download(self, array: Array, skip: int = 0) -> None:
         if self.direct(array):
-            cl.enqueue_copy(self.queue, array, self.argument)
+            offset = skip and skip * array[0].nbytes
+            cl.enqueue_copy(self.queue, array, self.argument, src_offset=offset)
         else:
-            super().download(array)
+            super().download(array, skip)
+
+
+class HostOnly(Memory):
+    """No strategy: what a stream lends when chunks carry the data to the device and back."""
+
+    def allocate(self) -> Any:
+        self.array = host.page_aligned(self.buffer.shape, self.buffer.dtype)
+
+    def writing(self) -> AbstractContextManager[Array]:
+        return nullcontext(self.array)
+
+    def reading(self) -> AbstractContextManager[Array]:
+        return nullcontext(self.array)
+
+    def release(self) -> None:
+        pass
+
+
+class PageLocked(HostOnly):
+    """Host memory that a GPU can fetch by itself. It stays mapped while any view of it lives."""
+
+    def allocate(self) -> Any:
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+        locked = cl.Buffer(self.queue.context, flags, self.buffer.nbytes)
+        mapping = _map(self.queue, locked, _READ | cl.map_flags.WRITE, self.buffer)
+        self.array = mapping.reshape(self.buffer.shape)
 
 
 class Pinned(Copy):
@@ -199,18 +230,15 @@ class Pinned(Copy):
     name = "pinned"
 
     def allocate(self) -> Any:
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-        self._pinned = cl.Buffer(self.queue.context, flags, self.buffer.nbytes)
-        self._mapping = _map(self.queue, self._pinned, _READ | cl.map_flags.WRITE, self.buffer)
-        self.staging = self._mapping.reshape(self.buffer.shape)
+        self.staging = PageLocked(self.queue, self.buffer).array
         return super().allocate()
 
     def direct(self, array: Array) -> bool:
         return False
 
     def release(self) -> None:
-        self._mapping.base.release(self.queue).wait()
-        self._pinned.release()
+        del self.staging
+        self.queue.finish()
         super().release()
 
 
@@ -231,6 +259,11 @@ class SvmCoarse(Memory):
         flat = np.frombuffer(self._allocation.buf, self.buffer.dtype)
         self.array: Array = flat.reshape(self.buffer.shape)
         return self._allocation
+
+    def release(self) -> None:
+        # Freed with its last view, which an application may still hold.
+        self.argument = None
+        del self._allocation, self.array
 
     def writing(self) -> AbstractContextManager[Array]:
         return self._mapped(_OVERWRITE)
@@ -260,6 +293,7 @@ class SvmSystem(SvmFine):
     """The kernel takes any host pointer, so the caller's array too."""
 
     name = "svm_system"
+    adopts = True
     needs = cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
 
     def allocate(self) -> Any:

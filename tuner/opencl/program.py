@@ -1,22 +1,27 @@
 """Builds a plan's source, and launches its kernels."""
 
 import re
+import threading
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyopencl as cl
 
 from tuner.errors import SignatureError, VariantError
+from tuner.opencl import images
+from tuner.opencl.images import Objects
 from tuner.opencl.signature import check_signature
 from tuner.space.includes import locate
-from tuner.space.plan import Argument, LaunchPlan, LocalBytes, Plan
+from tuner.space.plan import Argument, Image, LaunchPlan, LocalBytes, Plan
 
 _POSITION = re.compile(
     r"""(?:<\w+>|\S+\.cl|input|program_source):(\d+):\d+: *|"\S+", line (\d+): *"""
 )
 _INFO = cl.kernel_work_group_info
+_START, _END = cl.profiling_info.START, cl.profiling_info.END
+_MEMORY_ARGUMENTS = (str, Image)
 
 
 def build(context: cl.Context, source: str, options: Sequence[str] = ()) -> cl.Program:
@@ -52,10 +57,13 @@ def kernel_time(event_ms: float, wall_ms: float, resident: bool) -> float:
     return wall_ms if event_ms <= 0 or event_ms > wall_ms or too_short else event_ms
 
 
-def _for_driver(argument: Argument, memory: Mapping[str, Any]) -> Any:
-    if isinstance(argument, LocalBytes):
-        return cl.LocalMemory(argument.nbytes)
-    return memory[argument] if isinstance(argument, str) else argument
+def _nanoseconds(event: Any) -> int:
+    # Several times faster than `event.profile`.
+    return int(event.get_profiling_info(_END) - event.get_profiling_info(_START))
+
+
+def _by_value(argument: Argument) -> Any:
+    return cl.LocalMemory(argument.nbytes) if isinstance(argument, LocalBytes) else argument
 
 
 class Program:
@@ -65,12 +73,15 @@ class Program:
         self._queue = queue
         # How long the last run waited for the driver, beyond its kernels.
         self.lag_ms = 0.0
+        self._lock = threading.Lock()
+        self._last: dict[str, LaunchPlan] = {}
         program = build(queue.context, plan.source, ["-cl-kernel-arg-info", *plan.options])
         self._kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
 
     def check(self, plan: Plan) -> None:
         """Refuses what would make the driver fail obscurely, or abort."""
         device = self._queue.device
+        self._last.clear()
         for launch in plan.launches:
             kernel = self._kernels.get(launch.kernel)
             if kernel is None:
@@ -81,7 +92,7 @@ class Program:
             # The driver counts local arguments too, and these may be set from another plan.
             for position, argument in enumerate(launch.args):
                 if isinstance(argument, LocalBytes):
-                    kernel.set_arg(position, _for_driver(argument, {}))
+                    kernel.set_arg(position, _by_value(argument))
             used = kernel.get_work_group_info(_INFO.LOCAL_MEM_SIZE, device)
             if used > device.local_mem_size:
                 raise VariantError(
@@ -90,24 +101,44 @@ class Program:
                     f"{device.local_mem_size}. State local_bytes to leave such configs out.",
                 )
 
-    def run(self, plan: Plan, memory: Mapping[str, Any], resident: bool = False) -> float:
+    def run(
+        self, queue: cl.CommandQueue, plan: Plan, memory: Objects, resident: bool = False
+    ) -> float:
         """Runs every launch to its end, and gives their device time in ms."""
         started = time.perf_counter()
-        events = [self._enqueue(launch, memory) for launch in plan.launches]
+        events = self.enqueue(queue, plan, memory)
         cl.wait_for_events(events)
         wall_ms = (time.perf_counter() - started) * 1e3
-        spans = [event.profile.end - event.profile.start for event in events]
+        if not queue.properties & cl.command_queue_properties.PROFILING_ENABLE:
+            return wall_ms
+        spans = [*map(_nanoseconds, events)]
         self.lag_ms = max(wall_ms - sum(spans) / 1e6, 0)
         return kernel_time(sum(spans) / 1e6 if min(spans) > 0 else 0, wall_ms, resident)
 
-    def _enqueue(self, launch: LaunchPlan, memory: Mapping[str, Any]) -> cl.Event:
+    def enqueue(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> list[cl.Event]:
+        """The queue runs its commands in order."""
+        events = []
+        # A kernel object holds its arguments, and the lanes of an overlap share it.
+        with self._lock:
+            for launch in plan.launches:
+                for image in plan.images:
+                    if any(isinstance(each, Image) and each == image for each in launch.args):
+                        events.append(images.fill(queue, memory[image], memory[image.name]))
+                events.append(self._launch(queue, launch, memory))
+        return events
+
+    def _launch(self, queue: cl.CommandQueue, launch: LaunchPlan, memory: Objects) -> cl.Event:
         kernel = self._kernels[launch.kernel]
+        # Setting a scalar costs pyopencl several microseconds.
+        repeated = self._last.pop(launch.kernel, None) is launch
         try:
             for position, argument in enumerate(launch.args):
-                kernel.set_arg(position, _for_driver(argument, memory))
-            return cl.enqueue_nd_range_kernel(
-                self._queue, kernel, launch.global_size, launch.local_size
-            )
+                if isinstance(argument, _MEMORY_ARGUMENTS):
+                    kernel.set_arg(position, memory[argument])
+                elif not repeated:
+                    kernel.set_arg(position, _by_value(argument))
+            self._last[launch.kernel] = launch
+            return cl.enqueue_nd_range_kernel(queue, kernel, launch.global_size, launch.local_size)
         except cl.Error as error:
             raise VariantError("launch_error", f"{error}{self._limits(kernel, launch)}") from None
 

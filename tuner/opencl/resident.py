@@ -8,6 +8,7 @@ from mako.template import Template
 
 from tuner.errors import CltuneError, VariantError
 from tuner.opencl.guarded import Guarded
+from tuner.opencl.images import Images
 from tuner.opencl.program import Program, build
 from tuner.space.bounds import Bounds, comparable
 from tuner.space.includes import read_source
@@ -38,6 +39,7 @@ class Resident:
         self._flag = self._upload(np.zeros(1, np.int32))
         self._guarded = {b.name: Guarded(queue, b, number) for number, b in enumerate(buffers)}
         self._scratch: dict[BufferPlan, Guarded] = {}
+        self._images = Images(queue)
         self._originals: dict[str, cl.Buffer] = {}
         for name, array in inputs.items():
             whole = self._guarded[name].whole
@@ -57,14 +59,15 @@ class Resident:
         self._restore()
         self._damage()
 
-    def verify(self, program: Program, plan: Plan) -> None:
-        """Runs the plan on poisoned outputs, and raises unless all is right."""
+    def verify(self, program: Program, plan: Plan) -> float:
+        """Runs the plan on poisoned outputs, and raises unless all is right. Gives its ms."""
         self._use_scratch(plan)
         for name in self._bounds:
             if self._guarded[name].buffer.role == "out":
                 self._poison(name)
-        self.run(program, plan)
+        ms = self.run(program, plan)
         self.check()
+        return ms
 
     def run(self, program: Program, plan: Plan) -> float:
         self._use_scratch(plan, poison=False)
@@ -73,7 +76,7 @@ class Resident:
         memory = {
             g.buffer.name: g.inner for g in (*self._guarded.values(), *self._scratch.values())
         }
-        return program.run(plan, memory, resident=True)
+        return program.run(self._queue, plan, self._images.beside(plan, memory), resident=True)
 
     def check(self) -> None:
         """Raises unless the last run wrote the right outputs and nothing else."""

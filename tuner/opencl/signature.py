@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.errors import SignatureError
-from tuner.space.plan import Argument, BufferPlan, LaunchPlan, LocalBytes
+from tuner.space.plan import Argument, BufferPlan, Image, LaunchPlan, LocalBytes
 
 _C_TYPES = {"char": "i1", "short": "i2", "int": "i4", "long": "i8", "float": "f4", "double": "f8"}
 _SPACES = cl.kernel_arg_address_qualifier
@@ -40,6 +40,9 @@ def check_signature(kernel: cl.Kernel, launch: LaunchPlan, buffers: Sequence[Buf
 def _complaint(
     argument: Argument, c_type: str, space: object, dtypes: dict[str, np.dtype[Any]]
 ) -> str:
+    if "image2d" in c_type or isinstance(argument, Image):
+        fits = "image2d" in c_type and isinstance(argument, Image)
+        return "" if fits else "an image2d_t and tuner.Image(name) go only with each other"
     if space == _SPACES.LOCAL:
         return "" if isinstance(argument, LocalBytes) else "it needs tuner.Local(nbytes)"
     known = re.fullmatch(rf"(u?)({'|'.join(_C_TYPES)})(\d*)\*?", c_type.replace(" ", ""))

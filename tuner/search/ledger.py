@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tuner.space.domain import Domain, Rows, among, distinct, keys
-from tuner.trial import HOST_PHASES, Trial
+from tuner.trial import PLAIN_HOST, Trial
 
 Row = tuple[int, ...]
 
@@ -15,7 +15,7 @@ class Ledger:
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
-        self.host = [name for name in domain.choices if name in HOST_PHASES]
+        self.host = [name for name in domain.choices if name in PLAIN_HOST]
         self.kernel_width = len(domain.choices) - len(self.host)
         self.finished: dict[Row, Trial] = {}
         self.pending: set[Row] = set()

@@ -15,9 +15,12 @@ from optuna.trial import FrozenTrial
 from tuner.errors import CltuneError, RequestError
 from tuner.search.kernel_model import KernelModel
 from tuner.search.ledger import Ledger, Row
-from tuner.search.transfers import Transfers
+from tuner.search.transfers import Transfers, Way, ways
 from tuner.space.domain import LIST_LIMIT, Domain, Rows
-from tuner.trial import Trial
+from tuner.trial import CHUNKS, Trial
+
+# Where transfers take less of a call than this, overlap has nothing to hide.
+_WORTH_OVERLAPPING = 0.15
 
 
 def distributions(domain: Domain) -> dict[str, BaseDistribution]:
@@ -128,6 +131,11 @@ class ModelSampler(FeasibleSampler):
         ledger = self._ledger
         rows = ledger.rows([leader[: self._width] + host for host in self._hosts])
         rows = ledger.open(ledger.domain.keep_feasible(rows))
+        lead = ledger.finished[leader]
+        hidden = transfers.typical_ms(lead.config) < _WORTH_OVERLAPPING * transfers.steady_ms(lead)
+        if hidden and not doubtful and lead.config.get(CHUNKS) == 1:
+            column = list(ledger.domain.choices).index(CHUNKS)
+            rows = rows[rows[:, column] == leader[column]]
         if not len(rows):
             return rows
         untried = self._untried(rows)
@@ -140,12 +148,13 @@ class ModelSampler(FeasibleSampler):
 
     def _untried(self, rows: Rows) -> NDArray[np.int_]:
         """How many of each row's strategies its trial would tell something new about."""
-        ledger, sides = self._ledger, range(self._width, rows.shape[1])
+        ledger = self._ledger
         right = [row for row, trial in ledger.finished.items() if trial.right]
-        known = {(side, row[side]) for row in [*right, *ledger.pending] for side in sides}
+        seen = {row[self._width :]: row for row in [*right, *ledger.pending]}
+        known = {way for row in seen.values() for way in ways(ledger.domain.config(row))}
 
-        def unknown(row: Sequence[int]) -> set[tuple[int, int]]:
-            return {(side, row[side]) for side in sides} - known
+        def unknown(row: Sequence[int]) -> set[Way]:
+            return set(ways(ledger.domain.config(row))) - known
 
         # When two new strategies fail together, each gets one more try beside a known one.
         failures = [unknown(row) for row in ledger.finished if ledger.host_failed(row)]

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from tuner.search.budget import FINALISTS
 from tuner.search.transfers import Transfers
-from tuner.trial import HOST_PHASES, Config, Trial
+from tuner.trial import PLAIN_HOST, Config, Trial
 
 # A smaller difference is not worth telling apart, however sure it is.
 _NEGLIGIBLE = 1.01
@@ -30,7 +30,7 @@ def with_interval(trial: Trial) -> Trial:
 
 
 def _memory(trial: Trial) -> list[object]:
-    return [trial.config.get(side) for side in HOST_PHASES]
+    return [trial.config.get(side) for side in PLAIN_HOST]
 
 
 def finalists(trials: Sequence[Trial]) -> list[Config]:

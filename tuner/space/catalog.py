@@ -5,6 +5,7 @@ import pkgutil
 import runpy
 import sys
 import traceback
+from functools import cache
 from pathlib import Path
 
 from tuner.errors import RequestError
@@ -21,9 +22,11 @@ def remember(space: Space) -> None:
     _defined[space.name] = space
 
 
+@cache
 def _built_in_names() -> list[str]:
     package = importlib.import_module("tuner.search_spaces")
-    return sorted(module.name for module in pkgutil.iter_modules(package.__path__))
+    names = (module.name for module in pkgutil.iter_modules(package.__path__))
+    return sorted(name for name in names if not name.startswith("_"))
 
 
 def _built_in(name: str) -> Space:

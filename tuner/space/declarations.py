@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -17,7 +17,8 @@ class Buffer:
     """An array that a space's kernels work on.
 
     `role` is "in", "out", "inout", or "scratch" for what only passes between launches.
-    `shape` lists dimension names and numbers, or is a callable. `dtype` defaults to the size's.
+    `shape` lists dimension names and numbers, or is a callable. `dtype` defaults to the size's,
+    and may be a function of it.
     `fill(rng, shape)` makes test data, in place of uniform random values.
     """
 
@@ -25,7 +26,7 @@ class Buffer:
     role: Role
     shape: Sequence[str | int] | Callable[..., int | Sequence[int]]
     _: KW_ONLY
-    dtype: DTypeLike | None = None
+    dtype: DTypeLike | Callable[..., DTypeLike] | None = None
     fill: Callable[[np.random.Generator, tuple[int, ...]], ArrayLike] | None = None
 
 
@@ -36,13 +37,28 @@ class Local:
     nbytes: int | Callable[..., int]
 
 
+@dataclass(frozen=True)
+class Split:
+    """Says that a space may be cut into chunks along the dimension `axis`.
+
+    Buffers whose first axis that is are cut, and each chunk reads `halo` more rows on either
+    side. Other inputs go to every chunk. Other outputs are merged by `combine`.
+    """
+
+    axis: str
+    _: KW_ONLY
+    halo: int | Callable[..., int] = 0
+    combine: Literal["sum", "min", "max"] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Launch:
     """One kernel launch. The global size is rounded up to a multiple of the local size.
 
     Each of `args` is a buffer's name, a dimension's name (passed as `int`), a NumPy scalar,
-    a callable that gives one, or `Local`. `local_bytes` states the `__local` arrays that the
-    kernel declares itself, so that oversized configs are left out before compiling.
+    `Local`, `Image`, or a callable that gives a scalar, a buffer's name or an `Image`.
+    `local_bytes` states the `__local` arrays that the kernel declares itself, so that oversized
+    configs are left out before compiling. A config for which `when` is false skips the launch.
     """
 
     kernel: str
@@ -51,6 +67,7 @@ class Launch:
     global_size: Extent
     local_size: Extent | None = None
     local_bytes: int | Callable[..., int] = 0
+    when: bool | Callable[..., Any] = True
 
 
 @dataclass(frozen=True, eq=False)

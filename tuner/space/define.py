@@ -55,7 +55,7 @@ def define(
         if not isinstance(given, Out):
             examples[label] = array
 
-    dtypes = [np.dtype(buffer.dtype) for buffer in buffers]
+    dtypes = [given.array.dtype for given in args if isinstance(given, In | Out | InOut)]
     launch = Launch(
         kernel,
         args=launch_args,

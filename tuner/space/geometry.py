@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from tuner.errors import RequestError
 from tuner.hardware.device import Device
 from tuner.space.declarations import Launch, Local
 from tuner.space.formula import Formula, formula, suggestion
-from tuner.space.plan import Argument, LaunchPlan, LocalBytes
+from tuner.space.plan import Argument, Image, LaunchPlan, LocalBytes
 
 
 def whole_numbers(label: str, given: Any) -> tuple[int, ...]:
@@ -38,7 +38,8 @@ class LaunchRule:
         dims: Collection[str],
         known: Collection[str],
     ) -> None:
-        self.kernel = launch.kernel
+        self.kernel, self._buffers = launch.kernel, buffers
+        self.when = formula(f"when of {self.kernel}", launch.when, known)
         self._global = formula(f"global_size of {self.kernel}", launch.global_size, known)
         self._local = formula(f"local_size of {self.kernel}", launch.local_size, known)
         self._local_bytes = [formula(f"local_bytes of {self.kernel}", launch.local_bytes, known)]
@@ -74,13 +75,18 @@ class LaunchRule:
             return all(n >= 1 for n in whole_numbers(self._global.label, self._global(values)))
 
         local_needs = tuple({name: 0 for part in self._local_bytes for name in part.needs})
-        return [
-            Formula(
-                f"the limit of {device.max_group_size} work-items", self._local.needs, group_fits
-            ),
-            Formula(f"the limit of {device.local_memory} local bytes", local_needs, local_fits),
-            Formula(f"an empty {self._global.label}", self._global.needs, has_work),
+        limits = [
+            (f"the limit of {device.max_group_size} work-items", self._local.needs, group_fits),
+            (f"the limit of {device.local_memory} local bytes", local_needs, local_fits),
+            (f"an empty {self._global.label}", self._global.needs, has_work),
         ]
+        return [self._if_launched(*limit) for limit in limits]
+
+    def _if_launched(
+        self, label: str, needs: tuple[str, ...], holds: Callable[..., bool]
+    ) -> Formula:
+        both = tuple(dict.fromkeys(needs + self.when.needs))
+        return Formula(label, both, lambda **values: not self.when(values) or holds(**values))
 
     def plan(self, values: Mapping[str, Any]) -> LaunchPlan:
         grid, group = extent(self._global.label, self._global(values)), self._group(values)
@@ -105,6 +111,12 @@ class LaunchRule:
         if argument in self._local_bytes:
             # OpenCL refuses zero bytes, which a variant without local memory would ask for.
             return LocalBytes(max(1, *whole_numbers(argument.label, value)))
+        if isinstance(value, str | Image):
+            name = value if isinstance(value, str) else value.name
+            if name not in self._buffers:
+                hint = suggestion(name, self._buffers)
+                raise RequestError(f"{argument.label} is {name!r}, which is no buffer. {hint}")
+            return value
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value[()]
         if isinstance(value, np.generic):

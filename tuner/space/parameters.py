@@ -9,12 +9,12 @@ import numpy as np
 
 from tuner.errors import RequestError
 from tuner.space.formula import suggestion
-from tuner.trial import HOST_PHASES, Value
+from tuner.trial import PLAIN_HOST, Value
 
 Choices = dict[str, tuple[Value, ...]]
 
 MAX_VALUES = 4096
-_RESERVED = ("dtype", "device", *HOST_PHASES)
+_RESERVED = ("dtype", "device", *PLAIN_HOST)
 
 
 def check_name(name: object, taken: Iterable[str]) -> None:

@@ -2,7 +2,9 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -24,19 +26,19 @@ class BufferPlan:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
-    @property
+    @cached_property
     def count(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return self.count * self.dtype.itemsize
 
-    @property
+    @cached_property
     def is_input(self) -> bool:
         return self.role in ("in", "inout")
 
-    @property
+    @cached_property
     def is_output(self) -> bool:
         return self.role in ("out", "inout")
 
@@ -46,8 +48,18 @@ class LocalBytes:
     nbytes: int
 
 
-# A buffer's name, a scalar, or local memory.
-Argument = str | np.generic | LocalBytes
+@dataclass(frozen=True)
+class Image:
+    """A launch's argument: the 2-D buffer of this name as a read-only `image2d_t`.
+
+    The buffer is copied into the image before the launch, and that counts as kernel time.
+    """
+
+    name: str
+
+
+# A buffer's name, a scalar, local memory or an image.
+Argument = str | np.generic | LocalBytes | Image
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,28 @@ class LaunchPlan:
     args: tuple[Argument, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A smaller problem of its own. It reads `rows`, and its outputs hold for `kept` of them."""
+
+    rows: range
+    kept: range
+    plan: "Plan"
+
+
+@dataclass(frozen=True)
+class Overlap:
+    chunks: tuple[Chunk, ...]
+    # The buffers that are cut along their first axis.
+    cut: tuple[str, ...]
+    # How the chunks' values of the other outputs are merged.
+    combine: str | None
+
+    @property
+    def has_halo(self) -> bool:
+        return self.chunks[0].rows != self.chunks[0].kept
 
 
 @dataclass(frozen=True)
@@ -68,25 +102,36 @@ class Plan:
     memory_out: str
     # The kernels may rely on each buffer starting at a multiple of this many bytes.
     alignment: int
+    # How a call from the host is cut up. Data on the device goes through `launches` in one piece.
+    overlap: Overlap | None = None
 
-    @property
+    @cached_property
+    def images(self) -> dict[Image, BufferPlan]:
+        named = {buffer.name: buffer for buffer in self.buffers}
+        arguments = (argument for launch in self.launches for argument in launch.args)
+        return {each: named[each.name] for each in arguments if isinstance(each, Image)}
+
+    @cached_property
     def program_key(self) -> str:
         return digest(self.source, self.options)
 
     @property
     def key(self) -> str:
         """Changes when a timing of this plan would no longer hold. Float scalars are data."""
-        launches = [
-            (launch.kernel, launch.global_size, launch.local_size, [*map(_shape_of, launch.args)])
-            for launch in self.launches
-        ]
-        buffers = [(b.name, b.role, b.shape, b.dtype.str) for b in self.buffers]
-        return digest(self.program_key, launches, buffers)
+        return f"{launch_key(self.launches, self.buffers)}-{self.program_key}"
 
     def memory(self, buffer: BufferPlan) -> str:
         if buffer.role == "scratch":
             return "copy"
         return self.memory_in if buffer.is_input else self.memory_out
+
+
+def launch_key(launches: Sequence[LaunchPlan], buffers: Sequence[BufferPlan]) -> str:
+    """The first half of a plan's key, which needs no source."""
+    return digest(
+        [(x.kernel, x.global_size, x.local_size, [*map(_shape_of, x.args)]) for x in launches],
+        [(b.name, b.role, b.shape, b.dtype.str) for b in buffers],
+    )
 
 
 def _shape_of(argument: Argument) -> object:

@@ -1,6 +1,7 @@
 """A space bound to a size, a device and an objective: config to plan."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,11 +11,12 @@ from tuner.space import parameters
 from tuner.space.declarations import Buffer
 from tuner.space.domain import Domain
 from tuner.space.formula import Formula
-from tuner.space.plan import Plan
+from tuner.space.plan import BufferPlan, Chunk, Image, LaunchPlan, Overlap, Plan, launch_key
 from tuner.space.size import Size
 from tuner.space.source import assumed_alignment
 from tuner.space.space import Space, size_context
-from tuner.trial import MEMORY_IN, MEMORY_OUT, OBJECTIVES, Config, Objective
+from tuner.space.split import CHUNK_COUNTS, LEAST_CHUNK_BYTES
+from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT, OBJECTIVES, PLAIN_HOST, Config, Objective
 
 
 def checked_objective(objective: str) -> Objective:
@@ -42,13 +44,25 @@ class Problem:
                     f"{buffer.name} needs {buffer.nbytes / 2**30:,.1f} GiB, and {device} allows "
                     f"{device.max_buffer / 2**30:,.1f} GiB in a buffer. Choose a smaller size."
                 )
-        self.choices = {**space.params, **self._memory_choices()}
+        self.choices = {**space.params, **self._chunk_choices(), **self._memory_choices()}
         self._constraints = [
             *space.constraints,
             *(limit for launch in space.launches for limit in launch.limits(device)),
             *(self._scratch_limit(buffer) for buffer in space.buffers if buffer.role == "scratch"),
         ]
-        self.domain = Domain(self.choices, self._constraints, self.context)
+
+    @cached_property
+    def domain(self) -> Domain:
+        return Domain(self.choices, self._constraints, self.context)
+
+    def _chunk_choices(self) -> parameters.Choices:
+        split = self.space.split
+        if split is None or self.objective == "kernel":
+            return {}
+        nbytes = sum(buffer.nbytes for buffer in self.buffers if buffer.name in split.cut)
+        rows = self.size.dims[split.axis]
+        most = min(nbytes // LEAST_CHUNK_BYTES, rows // max(1, 2 * split.halo(self.context)))
+        return {CHUNKS: tuple(count for count in CHUNK_COUNTS if count <= max(most, 1))}
 
     def _memory_choices(self) -> parameters.Choices:
         sides = {
@@ -89,7 +103,7 @@ class Problem:
     @cached_property
     def baseline(self) -> Config:
         """What a programmer writes first, or the nearest that the device can run."""
-        return self.domain.closest({**self.space.baseline, MEMORY_IN: "copy", MEMORY_OUT: "copy"})
+        return self.domain.closest({**self.space.baseline, **PLAIN_HOST})
 
     @property
     def flops(self) -> float | None:
@@ -104,20 +118,67 @@ class Problem:
 
     def own(self, stored: Mapping[str, Any]) -> Config | None:
         """A stored config in the space's own values: stored text never reaches a kernel."""
-        row = self.domain.row(stored)
-        return self.domain.config(row) if row is not None and stored in self.domain else None
+        try:
+            config = {name: vs[vs.index(stored[name])] for name, vs in self.choices.items()}
+        except (KeyError, ValueError):
+            return None
+        return config if self.allows(config) else None
+
+    def allows(self, config: Config) -> bool:
+        """Whether the kernel's parameters meet every constraint."""
+        values = {**config, **self.context}
+        return all(constraint(values) for constraint in self._constraints)
+
+    def launch_key(self, config: Config) -> str:
+        return launch_key(*self._geometry(config))
 
     def plan(self, config: Config) -> Plan:
-        own = {name: config[name] for name in self.space.params}
-        values = {**own, **self.context}
-        source = self.space.source.render(own, self.context)
+        source = self._render(config)
         options = self.space.source.options
-        return Plan(
+        launches, buffers = self._geometry(config)
+        whole = Plan(
             source=source,
             options=options,
-            launches=tuple(launch.plan(values) for launch in self.space.launches),
-            buffers=tuple(self.space.buffer_plan(buffer, values) for buffer in self.space.buffers),
+            launches=launches,
+            buffers=buffers,
             memory_in=str(config.get(MEMORY_IN, "copy")),
             memory_out=str(config.get(MEMORY_OUT, "copy")),
             alignment=self.space.alignment or assumed_alignment(" ".join([source, *options])),
         )
+        return replace(whole, overlap=self._overlap(config, whole))
+
+    def _render(self, config: Config) -> str:
+        own = {name: config[name] for name in self.space.params}
+        return self.space.source.render(own, self.context)
+
+    def _geometry(self, config: Config) -> tuple[tuple[LaunchPlan, ...], tuple[BufferPlan, ...]]:
+        values = {**config, **self.context}
+        launches = tuple(rule.plan(values) for rule in self.space.launches if rule.when(values))
+        if not launches:
+            raise RequestError(f"No launch is left for {config}. Loosen a `when`.")
+        arguments = [argument for launch in launches for argument in launch.args]
+        used = {a.name if isinstance(a, Image) else a for a in arguments}
+        wanted = [b for b in self.space.buffers if b.role != "scratch" or b.name in used]
+        return launches, tuple(self.space.buffer_plan(buffer, values) for buffer in wanted)
+
+    def _overlap(self, config: Config, whole: Plan) -> Overlap | None:
+        """None for one chunk, and where the config cannot run at the size of a chunk."""
+        split = self.space.split
+        ranges = split.ranges(int(config.get(CHUNKS, 1)), self.context) if split else []
+        if split is None or len(ranges) < 2:
+            return None
+        plans = {}
+        for length in {len(rows) for rows, _ in ranges}:
+            size = Size({**self.size.dims, split.axis: length}, self.size.dtype)
+            part = Problem(self.space, size, self.device, self.objective)
+            if self.space.broken_limit(size) or not part.allows(config):
+                return None
+            if part._render(config) != whole.source:
+                raise RequestError(
+                    f"The template of {self.space.name} writes {split.axis} into the source, and "
+                    "chunks must share one. Pass it to the kernel as an argument."
+                )
+            launches, buffers = part._geometry(config)
+            plans[length] = replace(whole, launches=launches, buffers=buffers)
+        chunks = tuple(Chunk(rows, kept, plans[len(rows)]) for rows, kept in ranges)
+        return Overlap(chunks, split.cut, split.combine)

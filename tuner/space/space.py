@@ -1,5 +1,6 @@
 """One tunable operation."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -9,12 +10,13 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.space import parameters
-from tuner.space.declarations import Buffer, Launch
+from tuner.space.declarations import Buffer, Launch, Split
 from tuner.space.formula import formula, suggestion
 from tuner.space.geometry import LaunchRule, extent
 from tuner.space.plan import Array, Arrays, BufferPlan, Role, digest
 from tuner.space.size import Size, SizeLike, parse_dims
 from tuner.space.source import Source, TemplateSource
+from tuner.space.split import SplitRule
 from tuner.trial import Value
 
 Number = float | Callable[..., Any]
@@ -50,9 +52,12 @@ class Space:
         include_dirs: Sequence[str | Path] = (),
         alignment: int | None = None,
         any_size: bool = False,
+        any_shape: bool = False,
+        split: Split | None = None,
         description: str = "",
     ) -> None:
         self.name, self.description, self.any_size = name, description, any_size
+        self.any_shape = any_shape
         self.reference, self.rtol, self.atol, self.alignment = reference, rtol, atol, alignment
         for dimension in dims:
             parameters.check_name(dimension, ())
@@ -86,6 +91,18 @@ class Space:
             )
             for b in buffers
         }
+        self._dtypes = {
+            b.name: formula(f"the dtype of {b.name}", b.dtype, ["dtype"])
+            for b in buffers
+            if inspect.isfunction(b.dtype)
+        }
+        if (split or any_shape) and not any_size:
+            raise RequestError(
+                "split and any_shape run a config at other sizes. Add any_size=True."
+            )
+        if any_shape and (len(dims) != 2 or any(b.shape != tuple(dims) for b in self.inputs)):
+            raise RequestError("any_shape needs two dimensions, and those as each input's shape.")
+        self.split = SplitRule(split, self.buffers, self.dims, sized) if split else None
         if not launches:
             raise RequestError(f"The space {name} has no launch. Give at least one.")
         self.launches = [LaunchRule(each, list(self.shapes), self.dims, known) for each in launches]
@@ -150,12 +167,16 @@ class Space:
                 f"Convert arrays with .astype({self.dtypes[0]!r})."
             )
         size = Size(parse_dims({**self.dims, **dims}, list(self.dims)), dtype_name)
-        for limit in self._size_limits:
-            if not limit(size_context(size)):
-                raise RequestError(f"{self.name} cannot take {size.text}: {limit.label}.")
+        if limit := self.broken_limit(size):
+            raise RequestError(f"{self.name} cannot take {size.text}: {limit}.")
         for name, array in (arrays or {}).items():
             self._check_shape(inputs[name], array, size)
         return size
+
+    def broken_limit(self, size: Size) -> str:
+        """Why the space cannot take the size, or nothing."""
+        context = size_context(size)
+        return next((limit.label for limit in self._size_limits if not limit(context)), "")
 
     def _check_shape(self, buffer: Buffer, array: Array, size: Size) -> None:
         wanted = self.buffer_plan(buffer, size_context(size)).shape
@@ -169,7 +190,8 @@ class Space:
         shape = self.shapes[buffer.name](values)
         if not callable(buffer.shape):
             shape = [values[axis] if isinstance(axis, str) else axis for axis in shape]
-        dtype = values["dtype"] if buffer.dtype is None else checked_dtype(buffer.dtype)
+        stated = self._dtypes[buffer.name](values) if buffer.name in self._dtypes else buffer.dtype
+        dtype = values["dtype"] if stated is None else checked_dtype(stated)
         label = f"The shape of {buffer.name}"
         return BufferPlan(buffer.name, buffer.role, extent(label, shape), dtype)
 
@@ -178,8 +200,9 @@ def size_context(size: Size) -> dict[str, Any]:
     return {**size.dims, "dtype": np.dtype(size.dtype)}
 
 
-def checked_dtype(given: DTypeLike) -> np.dtype[Any]:
+def checked_dtype(given: Any) -> np.dtype[Any]:
     try:
-        return np.dtype(given).newbyteorder("=")
+        native: np.dtype[Any] = np.dtype(given).newbyteorder("=")
+        return native
     except (TypeError, ValueError, SyntaxError):
         raise RequestError(f"{given!r} is not a dtype. Use one such as float32.") from None

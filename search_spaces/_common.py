@@ -1,0 +1,35 @@
+"""What the built-in spaces share."""
+
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+IMAGE = ("height", "width")
+
+
+def template(name: str) -> Path:
+    return Path(str(resources.files("tuner.templates"))) / "kernels" / f"{name}.cl.mako"
+
+
+def steps(length: int, step: int) -> int:
+    """How many steps cover the length."""
+    return -(-length // step)
+
+
+def element_count(height: int, width: int) -> np.int64:
+    return np.int64(height * width)
+
+
+def group_count(
+    groups_per_unit: int, group: int, vec: int, height: int, width: int, device: Any
+) -> int:
+    """Counted for each compute unit, so that a config carries over to a larger chip."""
+    return int(min(groups_per_unit * device.compute_units, steps(height * width, group * vec)))
+
+
+def grid_size(
+    groups_per_unit: int, group: int, vec: int, height: int, width: int, device: Any
+) -> int:
+    return group * group_count(groups_per_unit, group, vec, height, width, device)

@@ -1,0 +1,74 @@
+"""The counts of each byte value, equal to `numpy.bincount(a.ravel(), minlength=256)`."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tuner
+
+from ._common import IMAGE, element_count, grid_size, template
+
+BINS = 256
+_BLOCK = 2**20
+
+
+def reference(a: NDArray[Any]) -> NDArray[Any]:
+    # In blocks, since NumPy widens each byte to eight.
+    blocks = np.array_split(a.ravel(), 1 + a.size // _BLOCK)
+    return np.asarray(sum(np.bincount(block, minlength=BINS) for block in blocks))
+
+
+def noise_and_flat_areas(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Equal bytes contend for one counter, so a winner must be fast on those too."""
+    values = rng.integers(BINS, size=shape, dtype=np.uint8)
+    for block in np.array_split(values.reshape(-1), 1 + values.size // _BLOCK):
+        block[: len(block) // 4] = block[0]
+    return values
+
+
+def copies_are_used(counters: str, copies: int, vec: int, group: int) -> bool:
+    return copies <= {"global": 1, "local": group, "private": vec}[counters]
+
+
+space = tuner.Space(
+    "histogram",
+    description="numpy.bincount(a.ravel(), minlength=256)",
+    template=template("histogram"),
+    dims={"height": 4096, "width": 4096},
+    dtypes=["uint8"],
+    size_limits={"a count must fit in 32 bits": lambda height, width: height * width < 2**32},
+    params={
+        "vec": [1, 4, 8, 16],
+        "group": [1, 16, 64, 128, 256, 512, 1024],
+        "groups_per_unit": [1, 2, 4, 8, 16, 32, 128],
+        "strided": [False, True],
+        "counters": ["global", "local", "private"],
+        "copies": [1, 2, 4, 8, 16, 32],
+    },
+    baseline={"group": 256, "groups_per_unit": 4, "strided": True},
+    constraints=[
+        copies_are_used,
+        # Each private copy takes 1 KiB, of a stack on a CPU.
+        lambda counters, copies, group: counters != "private" or copies * group <= 256,
+    ],
+    buffers=[
+        tuner.Buffer("a", "in", IMAGE, fill=noise_and_flat_areas),
+        tuner.Buffer("out", "out", (BINS,), dtype=np.uint32),
+    ],
+    launches=[
+        tuner.Launch("clear", args=["out"], global_size=BINS),
+        tuner.Launch(
+            "count_bytes",
+            args=["a", "out", element_count],
+            global_size=grid_size,
+            local_size=lambda group: group,
+            local_bytes=lambda counters, copies: 4 * BINS * copies * (counters == "local"),
+        ),
+    ],
+    reference=reference,
+    alignment=16,
+    any_size=True,
+    any_shape=True,
+    split=tuner.Split("height", combine="sum"),
+)

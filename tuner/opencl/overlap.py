@@ -1,0 +1,95 @@
+"""Runs a plan's chunks on several queues at once, each driven by a host thread of its own.
+
+While one lane stages or uploads its chunk, others compute or download theirs.
+"""
+
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import astuple, replace
+from time import perf_counter
+
+import numpy as np
+import pyopencl as cl
+
+from tuner import host
+from tuner.opencl.lane import Lane
+from tuner.opencl.program import Program
+from tuner.space.plan import Arrays, Plan
+from tuner.trial import Timing
+
+_COMBINE: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+# The first, a middle and the last chunk can differ in size.
+_PLANS_KEPT = 3
+
+
+def lane_count(chunks: int) -> int:
+    """Three keep both directions and the device busy. More speed up the staging copies."""
+    return min(chunks, max(3, min(host.cores(), 8)))
+
+
+class Lanes:
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self._queue = queue
+        self._lanes: list[Lane] = []
+        self._threads = ThreadPoolExecutor(lane_count(2**30), thread_name_prefix="cltune-lane")
+
+    def call(self, program: Program, plan: Plan, arrays: Arrays, in_place: bool = False) -> Timing:
+        """With `in_place`, the arrays of a `pinned` side are page-locked already."""
+        started = perf_counter()
+        overlap = plan.overlap
+        assert overlap
+        chunks, count = overlap.chunks, lane_count(len(overlap.chunks))
+        while len(self._lanes) < count:
+            own = cl.CommandQueue(self._queue.context, self._queue.device, self._queue.properties)
+            self._lanes.append(Lane(own, _PLANS_KEPT))
+        parts = {
+            buffer.name: np.empty((len(chunks), *buffer.shape), buffer.dtype)
+            for buffer in plan.buffers
+            if buffer.is_output and buffer.name not in overlap.cut
+        }
+        # Memory that several chunks touch cannot be wrapped by each of them.
+        staged = [name for name in arrays if overlap.has_halo or name not in overlap.cut]
+
+        def run(number: int) -> Timing:
+            chunk = chunks[number]
+            own = {**arrays, **{name: part[number, ...] for name, part in parts.items()}}
+            for buffer in (buffer for buffer in plan.buffers if buffer.name in overlap.cut):
+                rows = chunk.rows if buffer.is_input else chunk.kept
+                own[buffer.name] = arrays[buffer.name][rows.start : rows.stop]
+            return self._lanes[number % count].call(
+                program,
+                _unstaged(chunk.plan) if in_place else chunk.plan,
+                own,
+                staged=staged,
+                skip=chunk.kept.start - chunk.rows.start,
+            )
+
+        def drive(lane: int) -> list[Timing]:
+            return [run(number) for number in range(lane, len(chunks), count)]
+
+        driven = [self._threads.submit(drive, lane) for lane in range(count)]
+        try:
+            wait(driven)
+        finally:
+            # After Ctrl-C too, no lane may outlive the call that lent it the arrays.
+            wait(driven)
+        timings = [timing for lane in driven for timing in lane.result()]
+        for name, part in parts.items():
+            arrays[name][...] = _COMBINE[str(overlap.combine)].reduce(part)
+        return _apportioned(timings, (perf_counter() - started) * 1e3)
+
+    def release(self) -> None:
+        for lane in self._lanes:
+            lane.release()
+
+
+def _unstaged(plan: Plan) -> Plan:
+    sides = ("copy" if name == "pinned" else name for name in (plan.memory_in, plan.memory_out))
+    return replace(plan, memory_in=next(sides), memory_out=next(sides))
+
+
+def _apportioned(timings: list[Timing], wall_ms: float) -> Timing:
+    """The kernels' time counts in full. The two sides share the rest as the lanes spent it."""
+    upload, kernel, download = map(sum, zip(*map(astuple, timings), strict=True))
+    rest = max(wall_ms - kernel, 0)
+    share = rest / (upload + download)
+    return Timing(upload * share, wall_ms - rest, download * share)
