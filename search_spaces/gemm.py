@@ -68,7 +68,8 @@ def tile_bytes(
     dtype: Dtype,
 ) -> int:
     line = (tile_m * group_y + vec * tile_n * group_x) * dtype.itemsize + 16 * padded
-    return ("none", "single", "double").index(local_tiles) * depth * line
+    # NVIDIA's driver takes 16 bytes of its own.
+    return ("none", "single", "double").index(local_tiles) * depth * line + 16
 
 
 def tiles_load_evenly(
@@ -111,6 +112,7 @@ space = tuner.Space(
         "local_tiles": ["none", "single", "double"],
         "padded": [False, True],
         "zigzag": [False, True],
+        "order": ["rows", "columns", "snake"],
         "pack_a": [False, True],
         "pack_b": [False, True],
     },
@@ -121,6 +123,7 @@ space = tuner.Space(
         lambda zigzag, local_tiles, group_x, group_y: (
             not zigzag or (local_tiles != "none" and group_x >= 8 and group_y >= 4)
         ),
+        lambda local_tiles, order: local_tiles != "none" or order == "rows",
         lambda local_tiles, depth: depth <= 8 if local_tiles == "none" else depth >= 8,
         lambda local_tiles, vec, dtype: local_tiles == "none" or vec * dtype.itemsize <= 16,
         lambda local_tiles, group_x, group_y: (

@@ -42,12 +42,13 @@ space = tuner.Space(
         "vec": [1, 4, 8, 16],
         "group": [1, 16, 64, 128, 256, 512, 1024],
         "groups_per_unit": [1, 2, 4, 8, 16, 32, 128],
-        "strided": [False, True],
+        "spread": ["contiguous", "group", "grid"],
         "counters": ["global", "local", "private"],
         "copies": [1, 2, 4, 8, 16, 32],
     },
-    baseline={"group": 256, "groups_per_unit": 4, "strided": True},
+    baseline={"group": 256, "groups_per_unit": 4, "spread": "grid"},
     constraints=[
+        lambda spread, group: spread != "group" or group > 1,
         copies_are_used,
         # Each private copy takes 1 KiB, of a stack on a CPU.
         lambda counters, copies, group: counters != "private" or copies * group <= 256,

@@ -21,6 +21,15 @@ def part_count(
     return np.int64(group_count(groups_per_unit, group, vec, height, width, device))
 
 
+def board_words(groups_per_unit: int, device: Any) -> int:
+    """A ticket counter, and room for a part of either type from each group."""
+    return int(1 + 2 * groups_per_unit * device.compute_units)
+
+
+def second_group(second_stage: str, group: int) -> int:
+    return group if second_stage == "tree" else 1
+
+
 space = tuner.Space(
     "reduction",
     description="a.sum()",
@@ -32,34 +41,43 @@ space = tuner.Space(
         "group": [1, 16, 64, 128, 256, 512, 1024],
         "groups_per_unit": [1, 2, 4, 8, 16, 32, 128],
         "accumulators": [1, 2, 4, 8],
-        "strided": [False, True],
+        "spread": ["contiguous", "group", "grid"],
         "tree": [False, True],
-        "second_group": [1, 64, 256, 1024],
+        "second_stage": ["tree", "serial", "last_group"],
     },
-    baseline={"group": 256, "groups_per_unit": 4, "strided": True, "tree": True},
+    baseline={"group": 256, "groups_per_unit": 4, "spread": "grid", "tree": True},
     constraints=[
+        # These would repeat another config's code.
+        lambda spread, group: spread != "group" or group > 1,
+        lambda second_stage, group: second_stage != "tree" or group > 1,
         # One work-item has nothing to add up, and a long serial sum would lose accuracy.
         lambda tree, group: group > 1 if tree else group <= 16,
     ],
     buffers=[
         tuner.Buffer("a", "in", IMAGE),
         tuner.Buffer("parts", "scratch", group_count),
+        tuner.Buffer("board", "scratch", board_words, dtype=np.uint32, zeroed=True),
         tuner.Buffer("out", "out", ()),
     ],
     launches=[
         tuner.Launch(
             "sum_array",
-            args=["a", "parts", element_count],
+            args=[
+                "a",
+                lambda second_stage: "board" if second_stage == "last_group" else "parts",
+                *("out", element_count),
+            ],
             global_size=grid_size,
             local_size=lambda group: group,
-            local_bytes=lambda group, dtype: group * dtype.itemsize,
+            local_bytes=lambda group, dtype: (group + 1) * dtype.itemsize,
         ),
         tuner.Launch(
             "sum_parts",
             args=["parts", "out", part_count],
-            global_size=lambda second_group: second_group,
-            local_size=lambda second_group: second_group,
-            local_bytes=lambda second_group, dtype: second_group * dtype.itemsize,
+            when=lambda second_stage: second_stage != "last_group",
+            global_size=second_group,
+            local_size=second_group,
+            local_bytes=lambda group, dtype: group * dtype.itemsize,
         ),
     ],
     reference=np.sum,

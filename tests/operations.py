@@ -94,17 +94,21 @@ def structures(name):
         ]
 
     both, small = [False, True], {"group_x": [1, 4], "group_y": [1, 2]}
+    spreads = ["contiguous", "group", "grid"]
     if name == "add":
         shapes = product(strided=both, streaming=both, group=[16], items=[[2, 4]])
         return shapes, [(33, 67), (1, 1), (16, 64)]
     if name == "reduction":
         shapes = product(
-            strided=both, group=[1, 16, 64], second_group=[[1, 64]], groups_per_unit=[2]
+            spread=spreads,
+            second_stage=["tree", "serial", "last_group"],
+            group=[[1, 16], [16, 64]],
+            groups_per_unit=[2],
         )
         return shapes, [(33, 167), (1, 1), (16, 64), (1, 3)]
     if name == "histogram":
         counters = ["global", "local", "private"]
-        shapes = product(counters=counters, strided=both, group=[16], groups_per_unit=[2])
+        shapes = product(counters=counters, spread=spreads, group=[16], groups_per_unit=[2])
         return shapes, [(33, 67), (1, 1), (16, 64), (1, 19)]
     if name == "transpose":
         shapes = product(

@@ -15,7 +15,7 @@
 // Counts how often each of the 256 byte values occurs.
 //   vec = ${vec}: bytes in a load
 //   group = ${group}: work-items in a group
-//   strided = ${strided}: a work-item's loads lie a grid apart, so that neighbours coalesce
+//   spread = ${spread}: a work-item's loads are contiguous, or lie a group or the grid apart
 //   counters = ${counters}: where the counts are kept until the end
 //   copies = ${copies}: sets of counters, so that equal bytes do not wait for each other
 #define BINS 256
@@ -47,7 +47,7 @@ void count_bytes(__global const uchar *restrict values, __global uint *restrict 
 % endif
 
     const long loads = count / ${vec};
-${cl.share("loads", strided)}
+${cl.share("loads", spread)}
     for (long i = first; i < end; i += step) {
         const ${word_t} word = ((__global const ${word_t} *)values)[i];
 % for position, value in enumerate(values):

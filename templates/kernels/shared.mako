@@ -73,9 +73,12 @@ void ${name}(vec_t value, __global real *to)
 </%def>
 
 ## Shares `count` things among all work-items: this one takes `first`, `first + step`, ... up to `end`.
-<%def name="share(count, strided)" buffered="True">\
-% if strided:
+<%def name="share(count, spread)" buffered="True">\
+% if spread == "grid":
     const long first = get_global_id(0), step = get_global_size(0), end = ${count};\
+% elif spread == "group":
+    const long step = get_local_size(0), span = (${count} + get_global_size(0) - 1) / get_global_size(0) * step;
+    const long first = get_group_id(0) * span + get_local_id(0), end = min((long)(get_group_id(0) + 1) * span, ${count});\
 % else:
     const long span = (${count} + get_global_size(0) - 1) / get_global_size(0);
     const long first = get_global_id(0) * span, step = 1, end = min(first + span, ${count});\

@@ -174,7 +174,8 @@ class Copy(Memory):
     @contextmanager
     def writing(self) -> Iterator[Array]:
         yield self.staging
-        cl.enqueue_copy(self.queue, self.argument, self.staging, is_blocking=False)
+        # Dropping the event would wait for the copy, and hold the interpreter's lock meanwhile.
+        self._sent = cl.enqueue_copy(self.queue, self.argument, self.staging, is_blocking=False)
 
     @contextmanager
     def reading(self) -> Iterator[Array]:
@@ -286,6 +287,8 @@ class SvmFine(SvmCoarse):
 
     @contextmanager
     def _mapped(self, flags: int) -> Iterator[Array]:
+        if flags == _READ:
+            self.queue.finish()
         yield self.array
 
 

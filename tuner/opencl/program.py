@@ -20,7 +20,7 @@ _POSITION = re.compile(
     r"""(?:<\w+>|\S+\.cl|input|program_source):(\d+):\d+: *|"\S+", line (\d+): *"""
 )
 _INFO = cl.kernel_work_group_info
-_START, _END = cl.profiling_info.START, cl.profiling_info.END
+_QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
 _MEMORY_ARGUMENTS = (str, Image)
 
 
@@ -57,9 +57,15 @@ def kernel_time(event_ms: float, wall_ms: float, resident: bool) -> float:
     return wall_ms if event_ms <= 0 or event_ms > wall_ms or too_short else event_ms
 
 
-def _nanoseconds(event: Any) -> int:
+def device_ms(events: Sequence[Any]) -> float:
+    """Zero where the timer missed one of them."""
     # Several times faster than `event.profile`.
-    return int(event.get_profiling_info(_END) - event.get_profiling_info(_START))
+    spans = [e.get_profiling_info(_END) - e.get_profiling_info(_START) for e in events]
+    return float(sum(spans)) / 1e6 if min(spans) > 0 else 0.0
+
+
+def queued_ms(event: Any) -> float:
+    return float(event.get_profiling_info(_START) - event.get_profiling_info(_QUEUED)) / 1e6
 
 
 def _by_value(argument: Argument) -> Any:
@@ -101,19 +107,15 @@ class Program:
                     f"{device.local_mem_size}. State local_bytes to leave such configs out.",
                 )
 
-    def run(
-        self, queue: cl.CommandQueue, plan: Plan, memory: Objects, resident: bool = False
-    ) -> float:
-        """Runs every launch to its end, and gives their device time in ms."""
+    def run(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> float:
+        """Runs every launch to its end on resident data, and gives their device time in ms."""
         started = time.perf_counter()
         events = self.enqueue(queue, plan, memory)
         cl.wait_for_events(events)
         wall_ms = (time.perf_counter() - started) * 1e3
-        if not queue.properties & cl.command_queue_properties.PROFILING_ENABLE:
-            return wall_ms
-        spans = [*map(_nanoseconds, events)]
-        self.lag_ms = max(wall_ms - sum(spans) / 1e6, 0)
-        return kernel_time(sum(spans) / 1e6 if min(spans) > 0 else 0, wall_ms, resident)
+        event_ms = device_ms(events)
+        self.lag_ms = max(wall_ms - event_ms, 0)
+        return kernel_time(event_ms, wall_ms, resident=True)
 
     def enqueue(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> list[cl.Event]:
         """The queue runs its commands in order."""

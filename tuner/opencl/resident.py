@@ -76,7 +76,7 @@ class Resident:
         memory = {
             g.buffer.name: g.inner for g in (*self._guarded.values(), *self._scratch.values())
         }
-        return program.run(self._queue, plan, self._images.beside(plan, memory), resident=True)
+        return program.run(self._queue, plan, self._images.beside(plan, memory))
 
     def check(self) -> None:
         """Raises unless the last run wrote the right outputs and nothing else."""
@@ -125,7 +125,7 @@ class Resident:
             if buffer.role == "scratch"
         }
         for guarded in self._scratch.values() if poison else ():
-            guarded.fill(0xFF)
+            guarded.fill(0 if guarded.buffer.zeroed else 0xFF)
 
     def _restore(self) -> None:
         for name, original in self._originals.items():
@@ -136,6 +136,8 @@ class Resident:
         for guarded in (*self._guarded.values(), *self._scratch.values()):
             if breach := guarded.breach():
                 return breach
+            if guarded.buffer.zeroed and guarded.read().view(np.uint8).any():
+                return f"The kernel did not leave {guarded.buffer.name} zeroed."
             if guarded.buffer.role == "in":
                 original = self._originals[guarded.buffer.name]
                 if self._flagged("differs", guarded.words, guarded.whole, original):

@@ -57,8 +57,11 @@ class Runner:
             arrays = {name: memory.array for name, memory in lent.items()}
             return self._lanes.call(program, plan, arrays, in_place=True)
         started = perf_counter()
-        kernel_ms = self.lane.launch(program, plan, lent.values())
-        return Timing(_since(started) - kernel_ms, kernel_ms, 0.0)
+        events = self.lane.launch(program, plan, lent.values())
+        self.lane.queue.finish()
+        span_ms = _since(started)
+        kernel_ms = self.lane.split(events, span_ms)[1]
+        return Timing(span_ms - kernel_ms, kernel_ms, 0.0)
 
     def stream(self, program: Program, plan: Plan, write: Visitor, read: Visitor) -> Timing:
         """One frame: lends each input to `write`, and then each output to `read`."""

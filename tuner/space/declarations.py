@@ -20,6 +20,7 @@ class Buffer:
     `shape` lists dimension names and numbers, or is a callable. `dtype` defaults to the size's,
     and may be a function of it.
     `fill(rng, shape)` makes test data, in place of uniform random values.
+    A `zeroed` scratch buffer starts as zeros, and each run must leave it so.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Buffer:
     _: KW_ONLY
     dtype: DTypeLike | Callable[..., DTypeLike] | None = None
     fill: Callable[[np.random.Generator, tuple[int, ...]], ArrayLike] | None = None
+    zeroed: bool = False
 
 
 @dataclass(frozen=True)

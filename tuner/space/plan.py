@@ -25,6 +25,7 @@ class BufferPlan:
     role: Role
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    zeroed: bool = False
 
     @cached_property
     def count(self) -> int:

@@ -126,6 +126,8 @@ class Space:
             parameters.check_name(buffer.name, [*self.dims, *earlier])
             if buffer.role not in get_args(Role):
                 raise RequestError(f"The role of {buffer.name} must be one of {get_args(Role)}.")
+            if buffer.zeroed and buffer.role != "scratch":
+                raise RequestError(f"{buffer.name} is no scratch buffer, so it cannot be zeroed.")
             if isinstance(buffer.shape, str | int):
                 raise RequestError(f"Give the shape of {buffer.name} as ({buffer.shape!r},).")
             for axis in () if callable(buffer.shape) else buffer.shape:
@@ -193,7 +195,7 @@ class Space:
         stated = self._dtypes[buffer.name](values) if buffer.name in self._dtypes else buffer.dtype
         dtype = values["dtype"] if stated is None else checked_dtype(stated)
         label = f"The shape of {buffer.name}"
-        return BufferPlan(buffer.name, buffer.role, extent(label, shape), dtype)
+        return BufferPlan(buffer.name, buffer.role, extent(label, shape), dtype, buffer.zeroed)
 
 
 def size_context(size: Size) -> dict[str, Any]:
