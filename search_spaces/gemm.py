@@ -112,7 +112,6 @@ space = tuner.Space(
         "local_tiles": ["none", "single", "double"],
         "padded": [False, True],
         "zigzag": [False, True],
-        "order": ["rows", "columns", "snake"],
         "pack_a": [False, True],
         "pack_b": [False, True],
     },
@@ -123,7 +122,6 @@ space = tuner.Space(
         lambda zigzag, local_tiles, group_x, group_y: (
             not zigzag or (local_tiles != "none" and group_x >= 8 and group_y >= 4)
         ),
-        lambda local_tiles, order: local_tiles != "none" or order == "rows",
         lambda local_tiles, depth: depth <= 8 if local_tiles == "none" else depth >= 8,
         lambda local_tiles, vec, dtype: local_tiles == "none" or vec * dtype.itemsize <= 16,
         lambda local_tiles, group_x, group_y: (

@@ -22,7 +22,6 @@
 //   local_tiles = ${local_tiles}: with two, one is filled while the other is used
 //   padded = ${padded}: a's local tile has a longer pitch, against bank conflicts
 //   zigzag = ${zigzag}: 32 consecutive work-items cover 8 x 4 places, so they share local loads
-//   order = ${order}: how the products walk over the tile, which decides the reuse of registers
 //   pack_a = ${pack_a}, pack_b = ${pack_b}: a first pass copies the matrix into contiguous panels
 ${cl.types(dtype, vec)}
 
@@ -206,23 +205,8 @@ v${step % 2}_${j} = *(__local const vec_t *)&tile_b[turn][${step}][${cl.plus("x"
 </%def>\
 ##
 <%def name="multiply(step)" buffered="True">\
-<%
-    def update(i, j, lane=None):
-        u = cl.lane(f"u{step % 2}_{i // run}", i % run, run)
-        total, v = (x if lane is None else cl.lane(x, lane, vec) for x in (f"sum{i}_{j}", f"v{step % 2}_{j}"))
-        return f"{total} += {u} * {v};"
-
-    rows = range(tile_m)
-    if order == "rows":
-        lines = [[update(i, j) for j in range(tile_n)] for i in rows]
-    else:
-        lines = [
-            [update(i, column // vec, column % vec) for i in (reversed(rows) if order == "snake" and column % 2 else rows)]
-            for column in range(tile_n * vec)
-        ]
-%>\
-  % for line in lines:
-${" ".join(line)}
+  % for i in range(tile_m):
+${" ".join(f"sum{i}_{j} += {cl.lane(f'u{step % 2}_{i // run}', i % run, run)} * v{step % 2}_{j};" for j in range(tile_n))}
   % endfor
 </%def>\
 ##

@@ -140,10 +140,12 @@ void sum_parts(__global real *parts, __global real *out, long count)
         is_last = atomic_add(parts, 1 + zero) == get_num_groups(0) - 1;
     }
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-    own = group_sum(sum_of_parts(parts, is_last ? get_num_groups(0) : 0), shared);
-    if (is_last && get_local_id(0) == 0) {
-        *out = own;
-        atomic_xchg(parts, 0);
+    if (is_last) {
+        own = group_sum(sum_of_parts(parts, get_num_groups(0)), shared);
+        if (get_local_id(0) == 0) {
+            *out = own;
+            atomic_xchg(parts, 0);
+        }
     }
 }
 % endif

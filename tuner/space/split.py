@@ -7,7 +7,7 @@ from tuner.errors import RequestError
 from tuner.space.declarations import Buffer, Split
 from tuner.space.formula import formula, suggestion
 
-CHUNK_COUNTS = (1, 4, 16, 64)
+CHUNK_COUNTS = (1, 4, 8, 16, 32)
 # A smaller chunk takes less time to move than to enqueue.
 LEAST_CHUNK_BYTES = 2**18
 _COMBINATIONS = ("sum", "min", "max")
