@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import HealthCheck, settings
+from support import DATA
 
 from tuner.measure.health import choose
 from tuner.opencl.discovery import open_queue
@@ -21,8 +22,9 @@ def pytest_addoption(parser):
 
 @pytest.fixture(autouse=True)
 def db(tmp_path, monkeypatch):
-    """No test sees the user's database or settings."""
+    """No test sees the user's database or settings, nor the starter results unless it asks."""
     monkeypatch.setenv("CLTUNE_DB", str(tmp_path / "cltune.db"))
+    monkeypatch.setenv("CLTUNE_RESULTS", str(DATA))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     return tmp_path / "cltune.db"
 

@@ -10,6 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import tuner
+from tuner.space import catalog
+from tuner.space.problem import Problem
+from tuner.store.database import writing
+from tuner.store.journal import Journal
+from tuner.trial import Timing, Trial
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(__file__).parent / "data"
@@ -44,6 +49,24 @@ def tune(n=1000, **changes):
     return tuner.tune(
         **doubling(n, **{"device": "cpu", "objective": "kernel", "trials": 50, **changes})
     )
+
+
+def store(db, space, device, size, *timed, objective="call", dtype=None):
+    """Writes a search as if `device` had run it. `timed` pairs changes to the baseline with ms."""
+    space = catalog.resolve(space)
+    problem = Problem(space, space.size(size, dtype), device, objective)
+    trials = [
+        Trial.timed({**problem.baseline, **changes}, "ok", [Timing(0, ms, 0)])
+        if ms
+        else Trial({**problem.baseline, **changes}, "wrong")
+        for changes, ms in timed
+    ]
+    with writing(db) as opened:
+        journal = Journal(opened, problem, fresh=False, timeout=30, check_key="")
+        for trial in trials:
+            journal.add(trial)
+        winner = min(trials, key=Trial.ms)
+        journal.add_run_off([winner], winner.config)
 
 
 def statuses(result, name):

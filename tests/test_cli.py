@@ -8,8 +8,7 @@ import tuner
 from tuner.cli.main import main
 from tuner.space import catalog
 from tuner.space.problem import Problem
-from tuner.store import lookup
-from tuner.store.database import reading
+from tuner.store.shelf import opened
 
 
 def test_search_on_own_arrays_then_best(tmp_path, db):
@@ -71,8 +70,8 @@ def test_other_searches_are_history_and_lead_the_next(db, tmp_path):
     assert second.trials[1].config["A"] == 13
 
     space = catalog.resolve(tmp_path / "valley.py")
-    with reading(db) as opened:
-        history = lookup.history(opened, Problem(space, second.size, first.device, "kernel"))
+    with opened(db) as shelf:
+        history = shelf.history(Problem(space, second.size, first.device, "kernel"))
     assert [len(trials) for trials in history] == [5]
 
 
@@ -87,7 +86,7 @@ def test_other_searches_are_history_and_lead_the_next(db, tmp_path):
         ("--size depth=3", "Unknown dimension 'depth'"),
         ("--size filter=33", "odd, from 1 to 31"),
         ("--size 1000000x1000000", "Choose a smaller size"),
-        ("--dtype int8", "takes float32 or float64"),
+        ("--dtype int8", "takes float32 or float64 or uint8"),
         ("--dtype real", "is not a dtype"),
         ("--memory persistent", "Choose from copy"),
         ("--set vec=3", "Choose from 1, 2, 4, 8, 16"),

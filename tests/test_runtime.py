@@ -1,15 +1,14 @@
-import json
 import re
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
 import pytest
+from operations import is_right
 from scipy import ndimage
-from support import sql
+from support import doubling, sql, store
 
 import tuner
 from tuner.opencl.program import Program
@@ -26,17 +25,9 @@ WINDOWED = {"vec": 4, "window": True, "unroll_x": True}
 @pytest.fixture(scope="module")
 def tuned_db(device, tmp_path_factory):
     path = tmp_path_factory.mktemp("tuned") / "cltune.db"
-    for size in ("64x64x3", "500x400x3"):
-        values = {**WINDOWED, "tile_x": 1, "tile_y": 2, "local_tile": "none"}
-        tuner.search(
-            "convolution",
-            device=device,
-            size=size,
-            trials=2,
-            memory="use_host",
-            set=values,
-            db=path,
-        )
+    for size in ("37x52x3", "500x400x3"):
+        memory = {"memory_in": "use_host", "memory_out": "use_host"}
+        store(path, "convolution", device, size, ({**WINDOWED, **memory}, 1.0))
     return path
 
 
@@ -95,8 +86,8 @@ def test_threads_share_one_callable(convolve):
     ("arrays", "options", "message"),
     [
         ((IMAGE,), {}, "takes the arrays (image, weights)"),
-        ((IMAGE.astype(np.uint8), WEIGHTS), {}, "not uint8"),
-        ((IMAGE.astype(float), WEIGHTS), {}, "no winner for float64"),
+        ((IMAGE.astype(np.int16), WEIGHTS), {}, "not int16"),
+        ((IMAGE.astype(float), WEIGHTS), {}, "weights is float32, and must be float64"),
         ((IMAGE, WEIGHTS.astype(float)), {}, "weights is float64, and must be float32"),
         ((IMAGE[None], WEIGHTS), {}, "image has the shape (1, 37, 52)"),
         ((IMAGE[:0], WEIGHTS), {}, "height=0 is out of range"),
@@ -110,38 +101,133 @@ def test_wrong_arrays_are_named(convolve, arrays, options, message):
         convolve(*arrays, **options)
 
 
-def test_best_says_which_search_answered(device, tuned_db):
-    def answer(size):
-        found = tuner.best("convolution", device=device, size=size, db=tuned_db)
-        return found.match, found.size.dims["height"]
+def test_each_size_gets_its_own_config_and_a_source_is_built_once(device, db):
+    store(db, "add", device, "8x8", ({"vec": 2}, 1.0))
+    store(db, "add", device, "4x16", ({"vec": 2}, 1.0))
+    store(db, "add", device, "64x64", ({"vec": 4}, 1.0))
+    add = tuner.load("add", device=device)
+    for shape, vec in (((8, 8), 2), ((64, 64), 4), ((4, 16), 2)):
+        np.testing.assert_array_equal(add(np.ones(shape, "f4"), np.ones(shape, "f4")), 2)
+        assert (add.found.match, add.found.config["vec"]) == ("exact", vec)
+    assert len(add._programs) == 2
 
-    assert answer("64x64x3") == ("exact", 64)
-    assert answer((80, 50, 3)) == ("nearest_size", 64)
-    assert answer({"height": 1080, "width": 1920}) == ("nearest_size", 500)
-    with pytest.raises(tuner.NotTunedError, match=r"cltune search .* --objective stream"):
-        tuner.best("convolution", device=device, objective="stream", db=tuned_db)
+
+def test_any_rank_and_a_bounded_cache(device, db):
+    store(db, "add", device, "8x8", ({"vec": 4, "memory_out": "use_host"}, 1.0))
+    add = tuner.load("add", device=device)
+    for shape in [(), (7,), (4096,), (5, 6, 3), *((n, 3) for n in range(1, 90))]:
+        a, b = (RNG.random(shape, np.float32) for _ in range(2))
+        result = add(a, b)
+        assert result.shape == shape
+        np.testing.assert_array_equal(result, a + b)
+    assert len(add._runner.lane._memory) <= 12
+    out = np.zeros((3, 6, 5), np.float32).T
+    assert add(np.ones((5, 6, 3), "f4"), np.ones((5, 6, 3), "f4"), out=out) is out
+    np.testing.assert_array_equal(out, 2)
+    with pytest.raises(tuner.RequestError, match=re.escape("b has the shape (2, 3), and must")):
+        add(np.ones(6, "f4"), np.ones((2, 3), "f4"))
 
 
-def test_a_lookup_creates_no_database(db):
-    with pytest.raises(tuner.NotTunedError, match="Run: cltune search"):
-        tuner.load("convolution")
+@pytest.mark.parametrize("unordered", [False, True])
+def test_the_applications_queue_and_arrays(queue, tuned_db, unordered):
+    own = cl.CommandQueue(queue.context, properties=int(unordered))
+    convolve = tuner.load("convolution", queue=own, db=tuned_db)
+    assert (convolve.queue is own) != unordered
+    np.testing.assert_allclose(convolve(IMAGE, WEIGHTS), EXPECTED, 1e-5)
+
+    image = cla.to_device(own, IMAGE)
+    once = convolve(image, cla.to_device(own, WEIGHTS))
+    twice = convolve(once, WEIGHTS)
+    assert isinstance(twice, cla.Array)
+    assert is_right("convolution", twice.get(), once.get(), WEIGHTS)
+    np.testing.assert_allclose(once.get(), EXPECTED, 1e-5)
+
+    stack = cla.to_device(own, np.stack([IMAGE] * 3))
+    convolve(stack[1], WEIGHTS, out=stack[2])
+    np.testing.assert_allclose(stack.get(), [IMAGE, IMAGE, EXPECTED], 1e-5)
+    assert convolve(image, WEIGHTS, out=image) is image
+    np.testing.assert_allclose(image.get(), EXPECTED, 1e-5)
+
+
+def test_device_arrays_that_cannot_be_used_are_named(queue, convolve, tuned_db):
+    image = cla.to_device(queue, IMAGE)
+    with pytest.raises(tuner.RequestError, match="image lives in another OpenCL context"):
+        convolve(image, WEIGHTS)
+    own = tuner.load("convolution", context=queue.context, db=tuned_db)
+    with pytest.raises(tuner.RequestError, match="not C-contiguous"):
+        own(cla.to_device(queue, np.asfortranarray(IMAGE)), WEIGHTS)
+    with pytest.raises(tuner.RequestError, match=r"pyopencl\.array array"):
+        own(image, WEIGHTS, out=np.empty_like(IMAGE))
+    with pytest.raises(tuner.RequestError, match=r"a pyopencl\.CommandQueue"):
+        tuner.load("convolution", queue=queue.context)
+
+
+@pytest.mark.parametrize("chunks", [1, 4])
+def test_a_stream_lends_its_arrays(device, strategies, tmp_path, chunks):
+    for strategy in strategies:
+        db, host = tmp_path / strategy, {"memory_in": strategy, "memory_out": strategy}
+        config = {**WINDOWED, **host, "chunks": chunks}
+        store(db, "convolution", device, "400x400x3", (config, 1.0), objective="stream")
+        convolve = tuner.load("convolution", device=device, db=db)
+        with convolve.stream((400, 400), weights=WEIGHTS) as stream:
+            assert stream.found.config.items() >= config.items()
+            for _ in range(2):
+                frame = RNG.random((400, 400), np.float32)
+                with stream.write() as image:
+                    image[...] = frame
+                with stream.read() as blurred:
+                    assert is_right("convolution", blurred, frame, WEIGHTS), strategy
+        assert not image.flags.writeable
+
+
+def test_a_stream_used_out_of_turn_says_so(convolve):
+    with convolve.stream("37x52x3") as stream:
+        with pytest.raises(tuner.RequestError, match="no new frame"), stream.read():
+            pass
+        with stream.write() as (image, weights):
+            image[...], weights[...] = IMAGE, WEIGHTS
+            with pytest.raises(tuner.RequestError, match="still lent"), stream.read():
+                pass
+        with stream.read() as out:
+            np.testing.assert_allclose(out, EXPECTED, 1e-5)
+    with pytest.raises(tuner.RequestError, match="closed"), stream.write():
+        pass
+
+
+FLAWED = """
+__kernel void twice(__global float *y, __global const float *x, int n)
+{
+    const int i = get_global_id(0);
+    if (i < n + (FLAW == 2))
+        y[i] = (FLAW == 1 ? 3 : 2) * x[i % n];
+}
+"""
+
+
+def test_a_borrowed_config_that_is_wrong_here_is_passed_over(device, db):
+    space = tuner.define(**doubling(source=FLAWED, params={"WG": [16, 64], "FLAW": [0, 1, 2]}))
+    ranks = [({"FLAW": 1}, 1.0), ({"FLAW": 2}, 2.0), ({"WG": 64}, 3.0)]
+    store(db, space, replace(device, driver="older"), None, *ranks)
+    twice, x = tuner.load(space, device=device), np.ones(1000, np.float32)
+    with pytest.warns(RuntimeWarning) as warned:
+        np.testing.assert_array_equal(twice(x), 2)
+    assert ["past the end" in str(each.message) for each in warned] == [False, True]
+    assert (twice.found.match, twice.found.config["WG"]) == ("other_driver", 64)
+
+
+def test_a_wrong_default_is_refused_too(device):
+    space = tuner.define(**doubling(source=FLAWED, params={"WG": [16], "FLAW": [1, 0]}))
+    with pytest.raises(tuner.NotTunedError, match="No known config of twice is right"):
+        tuner.load(space, device=device)(np.ones(1000, np.float32))
+
+
+def test_exact_refuses_and_tune_fills_the_gap(db):
+    space, x = tuner.define(**doubling()), np.ones(1000, np.float32)
+    with pytest.raises(tuner.NotTunedError, match="the match would be default"):
+        tuner.load(space, device="cpu", exact=True)(x)
     assert not db.exists()
-
-
-def test_stored_text_never_reaches_a_kernel(device, tuned_db, db):
-    shutil.copy(tuned_db, db)
-    for table in ("trials", "finalists"):
-        sql(db, f"UPDATE {table} SET config = json_set(config, '$.weights_in', ?)", "global; oops")
-    assert "oops" in json.loads(sql(db, "SELECT config FROM best")[0][0])["weights_in"]
-    with pytest.raises(tuner.NotTunedError):
-        tuner.load("convolution", device=device)
-
-
-def test_import_and_lookup_stay_light(tuned_db):
-    script = (
-        "import sys, tuner; heavy = {'optuna', 'scipy', 'pyopencl', 'sqlite_utils'}\n"
-        "print(sorted(heavy & set(sys.modules))); tuner.best('convolution', db=sys.argv[1])\n"
-        "print(sorted(heavy & set(sys.modules)))"
-    )
-    printed = subprocess.check_output([sys.executable, "-c", script, tuned_db], text=True)
-    assert printed.splitlines() == ["[]", "['pyopencl', 'sqlite_utils']"]
+    for _ in range(2):
+        twice = tuner.load(space, device="cpu", objective="kernel", tune=2)
+        np.testing.assert_array_equal(twice(x), 2)
+        assert twice.found.match == "exact"
+    assert sql(db, "SELECT count(*) FROM runs") == [(1,)]

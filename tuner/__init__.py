@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.errors import CltuneError, NotTunedError, RequestError
 
-# Imported at once, so that the function and not the subpackage is `tuner.search`.
+# Imported at once, so that `tuner.probe` and `tuner.search` are the functions, not the subpackages.
+from tuner.probe.api import probe
 from tuner.search.api import search, tune
 from tuner.search.result import Interrupted
 from tuner.space.catalog import spaces
@@ -20,6 +21,7 @@ from tuner.space.space import Space
 if TYPE_CHECKING:
     from tuner.measure.health import devices
     from tuner.runtime.best import best
+    from tuner.runtime.export import export
     from tuner.runtime.load import load
     from tuner.search.replay import replay
 
@@ -40,7 +42,9 @@ __all__ = [
     "best",
     "define",
     "devices",
+    "export",
     "load",
+    "probe",
     "replay",
     "search",
     "spaces",
@@ -50,6 +54,7 @@ __all__ = [
 _LAZY = {
     "best": "tuner.runtime.best",
     "devices": "tuner.measure.health",
+    "export": "tuner.runtime.export",
     "load": "tuner.runtime.load",
     "replay": "tuner.search.replay",
 }

@@ -1,5 +1,6 @@
 """Passes over large host arrays, on several cores where one cannot fill the memory bus."""
 
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -41,9 +42,14 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
     in_parts(np.copyto, target, source)
 
 
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Page-aligned where it is large enough for a copy to cost more than the aligning."""
+    return (page_aligned if math.prod(shape) > 16 * PAGE else np.empty)(shape, dtype)
+
+
 def page_aligned(shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = 0) -> NDArray[Any]:
     """An empty array that starts `offset` bytes into a page."""
-    nbytes = int(np.prod(shape)) * dtype.itemsize
+    nbytes = math.prod(shape) * dtype.itemsize
     raw = np.empty(nbytes + 2 * PAGE + offset, np.uint8)
     start = -raw.ctypes.data % PAGE + offset
     return raw[start : start + nbytes].view(dtype).reshape(shape)

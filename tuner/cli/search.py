@@ -89,6 +89,11 @@ def _print(result: Result, as_json: bool, interrupted: bool) -> None:
             "baseline": shared.trial_json(result.baseline),
             "ties": [shared.trial_json(trial) for trial in result.ties],
             "trials": result.counts,
+            "roofline": result.roofline
+            and {
+                **vars(result.roofline),
+                "share": result.roofline.least_ms / result.best.ms("kernel_ms"),
+            },
             "resumed": result.resumed,
             "seconds": result.seconds,
             "notes": result.notes,

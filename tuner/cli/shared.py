@@ -2,13 +2,17 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
-from tuner.trial import OBJECTIVES, Trial
+from tuner.search.summary import milliseconds
+from tuner.trial import OBJECTIVES, Trial, describe
+
+if TYPE_CHECKING:
+    from tuner.runtime.found import Found
 
 device_option = click.option(
     "--device",
@@ -37,6 +41,12 @@ sampler_option = click.option(
     help="How the next config is chosen.",
 )
 objectives = click.Choice(OBJECTIVES)
+tuned_objective_option = click.option(
+    "--objective", type=objectives, help="Default: the first of these that is tuned."
+)
+exact_option = click.option(
+    "--exact", is_flag=True, help="Fail unless it is tuned for this device, size and source."
+)
 
 
 def assignments(flag: str, given: Sequence[str]) -> dict[str, str]:
@@ -65,6 +75,24 @@ def print_rows(title: str, rows: Sequence[tuple[str, str]]) -> None:
 
 def device_json(device: Device) -> dict[str, Any]:
     return {name: getattr(device, name) for name in ("index", "id", "name", "kind", "driver")}
+
+
+def found_json(found: "Found") -> dict[str, Any]:
+    size = {"size": found.size.dims, "dtype": found.size.dtype}
+    return {**vars(found), "device": device_json(found.device), **size}
+
+
+def found_rows(found: "Found") -> list[tuple[str, str]]:
+    stale = ", outdated: the space has changed since. Search again." if found.outdated else ""
+    rows = [("config", describe(found.config)), ("match", found.match + stale)]
+    if found.time_ms is None or found.kernel_ms is None:
+        return [*rows, ("tuned for", "nothing yet. Run `cltune search` for a faster config.")]
+    return [
+        *rows,
+        ("tuned for", f"{found.size}, objective {found.objective}"),
+        ("tuned on", f"{found.tuned_on}{' (starter results)' if found.starter else ''}"),
+        ("time there", f"{milliseconds(found.time_ms)}, kernel {milliseconds(found.kernel_ms)}"),
+    ]
 
 
 def trial_json(trial: Trial) -> dict[str, Any]:

@@ -55,6 +55,7 @@ class Device:
     local_memory: int
     constant_memory: int
     global_memory: int
+    cache: int
     max_buffer: int
     float64: bool
     # The most rows and columns of an image object. Zeros where there are none.

@@ -84,6 +84,14 @@ class Bench:
         self._shared.dataset = self.workload.with_bounds(self._shared.dataset, outputs)
         self.anchor = config
 
+    def verify(self, config: Config) -> None:
+        """Raises `VariantError` unless the config is right, on the device and from the host."""
+        station = self._stations[0]
+        self.load(fresh=False)
+        if not self.has_reference:
+            self.take_reference_from(self._problem.baseline)
+        station.submit(station.verify, self._problem.plan(config)).result()
+
     def trials(
         self, propose: Callable[[int], list[Config]], deadline: Callable[[], float]
     ) -> Iterator[Trial]:

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tuner.hardware.device import Device
 from tuner.measure.caller import Caller
@@ -33,6 +34,10 @@ class Lab:
 
     def build_trivial_kernel(self) -> None:
         build(self._queue.context, _TRIVIAL_KERNEL)
+
+    def experiment(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Runs one of cltune's own functions with this worker's queue."""
+        return function(self._queue, self._beat, *arguments)
 
     def build_checks(self, buffers: Sequence[BufferPlan]) -> None:
         self._checks = check_kernels(self._queue.context, buffers)

@@ -92,13 +92,7 @@ class Rounds:
 
     def _verify(self, transfers: bool = True) -> None:
         for entrant in self._standing() if transfers else self._contenders():
-            self._attempt(entrant, partial(self._verify_one, entrant.plan, transfers))
-
-    def _verify_one(self, plan: Plan, transfers: bool) -> None:
-        self._station.prepare(plan)
-        if transfers:
-            with self._gate.on_device():
-                self._station.ask("verify_transfers", plan)
+            self._attempt(entrant, partial(self._station.verify, entrant.plan, transfers))
 
     def _sample(self, deadline: float) -> None:
         for entrant in self._entrants:

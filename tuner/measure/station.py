@@ -80,6 +80,12 @@ class Station:
 
         return self.blaming_fairly(attempt)
 
+    def verify(self, plan: Plan, transfers: bool = True) -> None:
+        self.prepare(plan)
+        if transfers:
+            with self._shared.gate.on_device():
+                self.ask("verify_transfers", plan)
+
     def capture(self, plan: Plan) -> Arrays:
         outputs: Arrays = self.blaming_fairly(lambda: self.prepare(plan, "capture")[1])
         return outputs

@@ -1,14 +1,16 @@
 """Lists the OpenCL devices, and opens one."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import pyopencl as cl
 
-from tuner.errors import CltuneError
+from tuner.errors import CltuneError, RequestError
 from tuner.hardware import kinds
 from tuner.hardware.device import Device, Facts, identity, model_name, tidy, vendor_name
+from tuner.hardware.selection import Selector, matching
 from tuner.opencl.memory import STRATEGIES
 
 NO_RUNTIME = """No OpenCL device was found. Install a runtime for your hardware:
@@ -53,6 +55,41 @@ def open_queue(device: Device) -> cl.CommandQueue:
     platform, index = device.position
     context = cl.Context([_platforms()[platform][index]])
     return cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+
+def beside(queue: cl.CommandQueue) -> cl.CommandQueue:
+    """A new in-order queue to the same device."""
+    profiling = cl.command_queue_properties.PROFILING_ENABLE
+    return cl.CommandQueue(queue.context, queue.device, profiling)
+
+
+def adopt(context: Any, queue: Any, selector: Selector) -> tuple[Device, cl.CommandQueue]:
+    """The device and an in-order queue in an application's own context."""
+    pairs = ((context, cl.Context), (queue, cl.CommandQueue))
+    if not all(given is None or isinstance(given, kind) for given, kind in pairs):
+        raise RequestError("Give context= a pyopencl.Context, and queue= a pyopencl.CommandQueue.")
+    if queue is not None and context is not None and queue.context != context:
+        raise RequestError("The queue belongs to another context. Give only the queue.")
+    listed = list_devices()
+    handles = {
+        _listed_as(h, listed): h for h in (context.devices if queue is None else [queue.device])
+    }
+    device = matching(selector, list(handles))[0]
+    if device not in handles:
+        raise RequestError(f"{device} is not in the given context. Leave device= out.")
+    if queue is None:
+        return device, beside(cl.CommandQueue(context, handles[device]))
+    unordered = queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    return device, beside(queue) if unordered else queue
+
+
+def _listed_as(handle: cl.Device, listed: Sequence[Device]) -> Device:
+    """A sub-device counts as its parent, and a platform that is listed twice as its first."""
+    while (parent := _optional(handle, "parent_device")) is not None:
+        handle = parent
+    own, platforms = _describe(handle, 0, (0, 0), {}), _platforms()
+    alike = [device for device in listed if (device.id, device.driver) == (own.id, own.driver)]
+    return next((d for d in alike if platforms[d.position[0]][d.position[1]] == handle), alike[0])
 
 
 def _optional(handle: cl.Device, name: str) -> Any:
@@ -109,6 +146,7 @@ def _describe(
         local_memory=handle.local_mem_size,
         constant_memory=handle.max_constant_buffer_size,
         global_memory=handle.global_mem_size,
+        cache=handle.global_mem_cache_size,
         max_buffer=handle.max_mem_alloc_size,
         float64=bool(_optional(handle, "double_fp_config")),
         max_image=(

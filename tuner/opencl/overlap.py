@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from tuner import host
+from tuner.opencl.discovery import beside
 from tuner.opencl.lane import Lane
 from tuner.opencl.program import Program
 from tuner.space.plan import Arrays, Plan
@@ -39,8 +40,7 @@ class Lanes:
         assert overlap
         chunks, count = overlap.chunks, lane_count(len(overlap.chunks))
         while len(self._lanes) < count:
-            own = cl.CommandQueue(self._queue.context, self._queue.device, self._queue.properties)
-            self._lanes.append(Lane(own, _PLANS_KEPT))
+            self._lanes.append(Lane(beside(self._queue), _PLANS_KEPT))
         parts = {
             buffer.name: np.empty((len(chunks), *buffer.shape), buffer.dtype)
             for buffer in plan.buffers

@@ -86,8 +86,12 @@ class Program:
 
     def check(self, plan: Plan) -> None:
         """Refuses what would make the driver fail obscurely, or abort."""
+        with self._lock:
+            self._last.clear()
+            self._check(plan)
+
+    def _check(self, plan: Plan) -> None:
         device = self._queue.device
-        self._last.clear()
         for launch in plan.launches:
             kernel = self._kernels.get(launch.kernel)
             if kernel is None:

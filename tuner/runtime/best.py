@@ -1,10 +1,11 @@
-"""Finds the stored winner that answers a request."""
+"""`best`: the config that answers a request, remembered until the database changes."""
 
+import os
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -12,45 +13,17 @@ from tuner.errors import NotTunedError
 from tuner.hardware.device import Device
 from tuner.hardware.selection import Selector, matching
 from tuner.opencl.discovery import list_devices
+from tuner.runtime.fallback import answers
+from tuner.runtime.found import Found, Question
 from tuner.space import catalog
-from tuner.space.problem import Problem, checked_objective
-from tuner.space.size import Size, SizeLike, parse_dims
+from tuner.space.problem import checked_objective
+from tuner.space.size import Size, SizeLike, hashable, parse_dims
 from tuner.space.space import Space, checked_dtype
-from tuner.store import lookup
-from tuner.store.database import PathLike, database_path, reading
-from tuner.store.lookup import StoredSearch
-from tuner.trial import OBJECTIVES, Config, Objective, Trial
+from tuner.store.database import PathLike, database_path, stamp
+from tuner.store.shelf import Shelf, opened
+from tuner.trial import OBJECTIVES
 
-
-@dataclass(frozen=True)
-class Found:
-    """A stored winner. `size`, `objective` and the times are those of the search that found it."""
-
-    config: Config
-    match: Literal["exact", "nearest_size"]
-    device: Device
-    size: Size
-    objective: Objective
-    time_ms: float
-    kernel_ms: float
-
-
-@dataclass(frozen=True)
-class Winner:
-    device: Device
-    search: StoredSearch
-    trial: Trial
-
-    def found(self, exact: bool) -> Found:
-        return Found(
-            self.trial.config,
-            "exact" if exact else "nearest_size",
-            self.device,
-            self.search.size,
-            self.search.objective,
-            self.trial.ms(),
-            self.trial.ms("kernel_ms"),
-        )
+_ANSWERS_KEPT = 1024
 
 
 def best(
@@ -60,121 +33,110 @@ def best(
     size: SizeLike = None,
     dtype: DTypeLike | None = None,
     objective: str | None = None,
+    exact: bool = False,
     db: PathLike = None,
 ) -> Found:
-    """The best known config. Raises `NotTunedError` where there is none that may be served."""
-    known = catalog.find(space)
-    winners = stored_winners(known or str(space), device, objective, database_path(db))
-    if dtype is not None:
-        wanted = known.size(size, dtype).dtype if known else checked_dtype(dtype).name
-        winners = _of_dtype(winners, wanted)
-    if known is None:
-        return _by_name(winners, size)
-    dtypes = {winner.search.size.dtype for winner in winners}
-    asked = known.size(size, next(name for name in known.dtypes if name in dtypes))
-    if size is None and all(winner.search.size != asked for winner in winners):
-        return winners[0].found(exact=True)
-    return serve(known, winners, asked)[0]
+    """The best known config that is feasible here. `match` says where it comes from."""
+    path = database_path(db)
+    state = (stamp(path), os.environ.get("CLTUNE_RESULTS"))
+    known = catalog.find(space) or str(space)
+    element: Any = dtype if dtype is None else checked_dtype(dtype)
+    found = _look_up(known, device, hashable(size), element, objective, exact, path, state)
+    return replace(found, config=dict(found.config))
 
 
-def stored_winners(
-    space: Space | str, selector: Selector, objective: str | None, path: Path
-) -> list[Winner]:
-    """The winners of the first matching device that has any: by objective, then the newest."""
-    objectives = OBJECTIVES if objective is None else (checked_objective(objective),)
-    devices = matching(selector, list_devices())
-    name = space if isinstance(space, str) else space.name
-    with reading(path) as db:
-        stored = lookup.searches(db, name) if db else []
-        if isinstance(space, str) and not stored:
-            raise catalog.unknown(name)
-        for device in devices:
-            winners = [
-                Winner(device, search, trial)
-                for search, problem in _current(stored, space, device, objectives)
-                if db and (trial := lookup.winner(db, search.id, problem))
-            ]
-            if winners:
-                return sorted(winners, key=lambda winner: objectives.index(winner.search.objective))
-    outdated = any(s.device_id == devices[0].id and s.objective in objectives for s in stored)
-    why = " Its earlier searches found none, or had another source or driver." if outdated else ""
-    under = f" under {objective}" if objective else ""
-    raise NotTunedError(
-        f"{path} holds no winner for {name} on {devices[0]}{under}.{why} "
-        + _remedy(space, devices[0], "--objective", objective)
-    )
-
-
-def _current(
-    stored: Sequence[StoredSearch], space: Space | str, device: Device, objectives: Sequence[str]
-) -> Iterator[tuple[StoredSearch, Problem | None]]:
-    newest: dict[Size, str] = {}
-    for search in stored:
-        if (search.device_id, search.driver) != (device.id, device.driver):
-            continue
+@lru_cache(_ANSWERS_KEPT)
+def _look_up(
+    space: Space | str,
+    selector: Selector,
+    size: SizeLike,
+    dtype: DTypeLike | None,
+    objective: str | None,
+    exact: bool,
+    path: Path,
+    state: object,
+) -> Found:
+    goal = None if objective is None else checked_objective(objective)
+    with opened(path) as shelf:
+        device = device_for(shelf, space if isinstance(space, str) else space.name, selector)
         if isinstance(space, str):
-            # With only a name to go by, the source that was tuned last counts as current.
-            current = newest.setdefault(search.size, search.fingerprint) == search.fingerprint
-            if current and search.objective in objectives:
-                yield search, None
-        elif search.fingerprint == space.fingerprint and search.objective in objectives:
-            yield search, Problem(space, search.size, device, search.objective)
+            return _by_name(shelf, space, device, size, dtype, goal, exact)
+        question = Question(space, size_for(shelf, space, device, size, dtype), device, goal)
+        found = next(answers(shelf, question)).found
+    if exact and not found.is_exact:
+        raise not_tuned(question, found)
+    return found
 
 
-def serve(space: Space, winners: Sequence[Winner], size: Size) -> tuple[Found, Problem]:
-    """The winner for `size`, or the nearest that the space allows and that is feasible there."""
-    winners = _of_dtype(winners, size.dtype)
-    # Only `call` has chosen its strategies for a caller's arrays, so it is lent first.
-    for winner in sorted(
-        winners,
-        key=lambda w: (
-            w.search.size != size,
-            OBJECTIVES.index(w.search.objective),
-            size.distance(w.search.size.dims),
-        ),
-    ):
-        exact = winner.search.size == size
-        if exact or space.any_size:
-            problem = Problem(space, size, winner.device, winner.search.objective)
-            if problem.own(winner.trial.config):
-                return winner.found(exact), problem
-    reason = "is feasible" if space.any_size else "was verified (the space lacks any_size=True)"
-    raise NotTunedError(
-        f"No winner of {space.name} {reason} at {size.text}. It is tuned for {_sizes(winners)}. "
-        + _remedy(space, winners[0].device, "--size", size.text)
+def device_for(shelf: Shelf, name: str, selector: Selector) -> Device:
+    """Of several that fit, the first on which the user has tuned the space."""
+    devices = matching(selector, list_devices())
+    tuned = (d for d in devices if len(devices) > 1 and shelf.own(space=name, device_id=d.id))
+    return next(tuned, devices[0])
+
+
+def size_for(
+    shelf: Shelf, space: Space, device: Device, size: SizeLike, dtype: DTypeLike | None
+) -> Size:
+    """What the request leaves open is the default, unless the user has tuned only others."""
+    asked = space.size(size, dtype)
+    if size is not None and dtype is not None:
+        return asked
+    mine = {"space": space.name, "device_id": device.id, "fingerprint": space.fingerprint}
+    mine |= {} if dtype is None else {"dtype": asked.dtype}
+    tuned = [s.size for s in shelf.own(**mine, size=asked.text) or shelf.own(**mine)]
+    tuned = [each for each in tuned if each.dtype in space.dtypes and not space.broken_limit(each)]
+    fitting = [each for each in tuned if each.dtype == asked.dtype] or tuned or [asked]
+    return fitting[0] if size is None else Size(asked.dims, fitting[0].dtype)
+
+
+def not_tuned(question: Question, nearest: Found) -> NotTunedError:
+    space, device, size = question.space, question.device, question.size
+    words = ["--device", device.selector, "--space", space.origin, "--size", size.text]
+    words += ["--dtype", size.dtype] * (size.dtype != space.dtypes[0])
+    words += ["--objective", question.objective] if question.objective else []
+    remedy = f"Run: cltune search {shlex.join(words)}" if space.origin else "Tune it first."
+    stale = ", from an outdated source" if nearest.outdated else ""
+    return NotTunedError(
+        f"{space.name} is not tuned for {size} on {device}. "
+        f"Without `exact`, the match would be {nearest.match}{stale}. {remedy}"
     )
 
 
-def _by_name(winners: Sequence[Winner], size: SizeLike) -> Found:
-    for winner in winners:
-        dims = winner.search.size.dims
-        if parse_dims(size, list(dims)).items() <= dims.items():
-            return winner.found(exact=True)
-    raise NotTunedError(f"It is tuned only for {_sizes(winners)}. Tune it for {size} too.")
-
-
-def _of_dtype(winners: Sequence[Winner], dtype: str) -> list[Winner]:
-    fitting = [winner for winner in winners if winner.search.size.dtype == dtype]
-    if not fitting:
-        raise NotTunedError(
-            f"There is no winner for {dtype}, only for {_sizes(winners)}. "
-            f"Search again with --dtype {dtype}, or convert the arrays."
-        )
-    return fitting
-
-
-def _sizes(winners: Sequence[Winner]) -> str:
-    return "; ".join(dict.fromkeys(str(winner.search.size) for winner in winners))
-
-
-def _remedy(space: Space | str, device: Device, flag: str, value: str | None) -> str:
-    if isinstance(space, str) or not space.origin:
-        return "Tune it first."
-    words = [
-        "--device",
-        device.selector,
-        "--space",
-        space.origin,
-        *([flag, value] if value else []),
+def _by_name(
+    shelf: Shelf,
+    name: str,
+    device: Device,
+    size: SizeLike,
+    dtype: DTypeLike | None,
+    objective: str | None,
+    exact: bool,
+) -> Found:
+    """Without the space, feasibility is known only for the device and size that were tuned."""
+    stored = shelf.own(space=name)
+    if not stored:
+        raise catalog.unknown(name)
+    here = [search for search in stored if search.device.id == device.id]
+    # The source that was tuned last counts as current.
+    current = {search.size: search.fingerprint for search in reversed(here)}
+    fitting = [
+        search
+        for search in here
+        if search.fingerprint == current[search.size]
+        and objective in (None, search.objective)
+        and (dtype is None or checked_dtype(dtype).name == search.size.dtype)
+        and parse_dims(size, list(search.size.dims)).items() <= search.size.dims.items()
+        and (search.driver == device.driver or not exact)
     ]
-    return f"Run: cltune search {shlex.join(words)}"
+    fitting.sort(key=lambda s: (s.driver != device.driver, OBJECTIVES.index(s.objective)))
+    for search in fitting:
+        for candidate in search.candidates():
+            same = search.driver == device.driver
+            return Found.of(
+                candidate.trial, "exact" if same else "other_driver", device, search, False
+            )
+    sizes = "; ".join(dict.fromkeys(f"{s.size} under {s.objective}" for s in here)) or "nothing"
+    raise NotTunedError(
+        f"No winner of {name} fits. On {device} it was searched for {sizes}. "
+        "Tune it, or give the space itself, since a name alone cannot fall back."
+    )

@@ -1,112 +1,183 @@
-"""A tuned space as a function of NumPy arrays."""
+"""A tuned space as a function of arrays."""
 
 import threading
 import weakref
-from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tuner import host
 from tuner.errors import RequestError
+from tuner.hardware.device import Device
 from tuner.hardware.selection import Selector
-from tuner.opencl.discovery import open_queue
+from tuner.opencl import discovery
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.runtime.best import Winner, serve, stored_winners
+from tuner.runtime import arguments
+from tuner.runtime.arguments import Form, Shape
+from tuner.runtime.best import device_for
+from tuner.runtime.choice import Choice, Chooser
+from tuner.runtime.found import Found, Question
+from tuner.runtime.stream import Stream
+from tuner.search.budget import check_numbers
 from tuner.space import catalog
-from tuner.space.plan import Array, Arrays, BufferPlan, Plan
-from tuner.space.size import Size, SizeLike
+from tuner.space.plan import Arrays, BufferPlan
+from tuner.space.problem import checked_objective
+from tuner.space.size import Size, SizeLike, hashable
 from tuner.space.space import Space
 from tuner.store.database import PathLike, database_path
-from tuner.trial import Timing
+from tuner.store.shelf import opened
+from tuner.trial import Objective, Timing
 
 _SIZES_KEPT = 64
-_BUFFER_SETS_KEPT = 2
+_BUFFER_SETS_KEPT = 4
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    """All that follows from the shapes and dtypes of a call's inputs."""
+
+    program: Program
+    choice: Choice
+    inputs: list[BufferPlan]
+    # Those of the role "out", each with the shape that the caller sees.
+    results: list[tuple[BufferPlan, Shape]]
+    outputs: list[str]
 
 
 class Tuned:
     """Takes the inputs in order and returns the output, or a tuple of several.
 
-    `timing` holds the phases of the last call.
+    `found` and `timing` describe the last call. `queue` is the one that calls run on.
     """
 
-    def __init__(self, space: Space, winners: Sequence[Winner]) -> None:
-        self._space, self._winners = space, winners
-        self._queue = open_queue(winners[0].device)
-        self._runner = Runner(self._queue, _BUFFER_SETS_KEPT)
+    def __init__(
+        self,
+        space: Space,
+        device: Device,
+        queue: Any,
+        objective: Objective | None,
+        chooser: Chooser,
+    ) -> None:
+        self._space, self._device, self._objective = space, device, objective
+        self._chooser, self.queue = chooser, queue
+        self._runner = Runner(queue, _BUFFER_SETS_KEPT)
         self._programs: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
-        self._prepared = lru_cache(_SIZES_KEPT)(self._prepare)
+        self._call_for = lru_cache(_SIZES_KEPT)(self._bind)
         self._lock = threading.Lock()
+        self.found: Found | None = None
         self.timing: Timing | None = None
 
-    def __call__(
-        self, *inputs: ArrayLike, out: Array | Sequence[Array] | None = None, size: SizeLike = None
-    ) -> Any:
+    def __call__(self, *inputs: Any, out: Any = None, size: SizeLike = None) -> Any:
         """`size` is needed only for dimensions that the inputs' shapes do not show."""
-        space = self._space
-        if len(inputs) != len(space.inputs):
-            names = ", ".join(buffer.name for buffer in space.inputs)
-            raise RequestError(f"{space.name} takes the arrays ({names}), and got {len(inputs)}.")
-        given = {buffer.name: np.asarray(x) for buffer, x in zip(space.inputs, inputs, strict=True)}
+        given = [x if hasattr(x, "base_data") else np.asarray(x) for x in inputs]
+        first_out = out[0] if isinstance(out, tuple | list) and out else out
+        resident = [x for x in (*given, first_out) if hasattr(x, "base_data")]
+        forms = tuple([(x.shape, x.dtype) for x in given])
         with self._lock:
-            program, plan = self._prepared(space.size(size, arrays=given))
-            arrays = {b.name: _as_input(b, given[b.name]) for b in plan.buffers if b.is_input}
-            results = _outputs([b for b in plan.buffers if b.role == "out"], out)
-            # The kernel would overwrite what it has yet to read.
-            written = [
-                *results.values(),
-                *(arrays[b.name] for b in plan.buffers if b.role == "inout"),
-            ]
-            for name in (buffer.name for buffer in plan.buffers if buffer.role == "in"):
-                if any(np.may_share_memory(arrays[name], other) for other in written):
-                    arrays[name] = arrays[name].copy()
-            arrays |= results
-            self.timing = self._runner.call(program, plan, arrays)
-        outputs = tuple(arrays[buffer.name] for buffer in plan.buffers if buffer.is_output)
-        return outputs[0] if len(outputs) == 1 else outputs
+            call = self._call_for(forms, hashable(size), "kernel" if resident else "call")
+            self.found = call.choice.found
+            if resident:
+                arrays = self._on_device(call, given, out, resident[0])
+            else:
+                arrays = self._on_host(call, given, out)
+        outputs = [arrays[name] for name in call.outputs]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _prepare(self, size: Size) -> tuple[Program, Plan]:
-        found, problem = serve(self._space, self._winners, size)
-        plan = problem.plan(found.config)
-        program = self._programs.get(plan.program_key) or Program(self._queue, plan)
-        program.check(plan)
-        self._programs[plan.program_key] = program
-        return program, plan
+    def _on_host(self, call: _Call, given: list[Any], out: Any) -> Arrays:
+        written = self._written(call, given, out, np.ndarray, host.empty)
+        arrays = dict(written)
+        for buffer, array in zip(call.inputs, given, strict=True):
+            if buffer.role == "in":
+                # The kernel would overwrite what it has yet to read.
+                aliased = any(np.may_share_memory(array, other) for other in written.values())
+                arrays[buffer.name] = array.astype(buffer.dtype, copy=aliased).reshape(buffer.shape)
+        folded = [(buffer, shape) for buffer, shape in call.results if shape != buffer.shape]
+        for buffer, _ in folded:
+            arrays[buffer.name] = written[buffer.name].reshape(buffer.shape)
+        self.timing = self._runner.call(call.program, call.choice.plan, arrays)
+        for buffer, shape in folded:
+            if not np.may_share_memory(arrays[buffer.name], written[buffer.name]):
+                written[buffer.name][...] = arrays[buffer.name].reshape(shape)
+        for buffer, shape in call.results if out is None else ():
+            if not shape:
+                # A scalar, as NumPy gives for a sum.
+                written[buffer.name] = written[buffer.name][()]
+        return written
 
+    def _on_device(self, call: _Call, given: list[Any], out: Any, like: Any) -> Arrays:
+        from tuner.opencl import arrays
 
-def _as_input(buffer: BufferPlan, array: Array) -> Array:
-    if buffer.role == "inout":
-        return _writable(buffer, array)
-    if not np.can_cast(array.dtype, buffer.dtype, "equiv"):
-        raise RequestError(
-            f"{buffer.name} is {array.dtype}, and must be {buffer.dtype}. "
-            f"Convert it with .astype({str(buffer.dtype)!r})."
-        )
-    return array.astype(buffer.dtype, copy=False)
+        def empty(shape: Shape, dtype: np.dtype[Any]) -> Any:
+            return arrays.empty(self.queue, shape, dtype, like)
 
+        written = self._written(call, given, out, arrays.DeviceArray, empty)
+        inputs = {
+            b.name: x.astype(b.dtype, copy=False).reshape(b.shape)
+            if isinstance(x, np.ndarray)
+            else x
+            for b, x in zip(call.inputs, given, strict=True)
+        }
+        arrays.enqueue(self._runner.lane, call.program, call.choice.plan, {**inputs, **written})
+        self.timing = None
+        return written
 
-def _outputs(buffers: Sequence[BufferPlan], out: Array | Sequence[Array] | None) -> Arrays:
-    if out is None:
-        return {buffer.name: host.page_aligned(buffer.shape, buffer.dtype) for buffer in buffers}
-    given = list(out) if isinstance(out, tuple | list) else [out]
-    if len(given) != len(buffers):
-        raise RequestError(f"Give out= {len(buffers)} arrays, one for each output.")
-    return {b.name: _writable(b, array) for b, array in zip(buffers, given, strict=True)}
+    def _written(self, call: _Call, given: list[Any], out: Any, kind: type, empty: Any) -> Arrays:
+        """The arrays that the call will write, and return."""
+        if out is None:
+            written = {buffer.name: empty(shape, buffer.dtype) for buffer, shape in call.results}
+        else:
+            written = {}
+            listed = arguments.listed_outputs(out, len(call.results))
+            for (buffer, shape), array in zip(call.results, listed, strict=True):
+                arguments.require_writable(buffer, shape, array, kind)
+                written[buffer.name] = array
+        for buffer, array in zip(call.inputs, given, strict=True):
+            if buffer.role == "inout":
+                arguments.require_writable(buffer, buffer.shape, array, kind)
+                written[buffer.name] = array
+        return written
 
+    def stream(
+        self, size: SizeLike = None, dtype: DTypeLike | None = None, **fixed: ArrayLike
+    ) -> Stream:
+        """A context manager for frames of one size. Inputs given by name are written once."""
+        arrays = {name: np.asarray(array) for name, array in fixed.items()}
+        sized = self._space.size(size, dtype, arrays)
+        if changed := [b.name for b in self._space.inputs if b.role == "inout" and b.name in fixed]:
+            raise RequestError(f"{changed[0]} is changed in place, so write it for each frame.")
+        with self._lock:
+            program, choice = self._prepare(sized, "stream")
+        arguments.check_dtypes(choice.plan.buffers, {n: x.dtype for n, x in arrays.items()})
+        return Stream(Runner(discovery.beside(self.queue), 1), program, choice, arrays)
 
-def _writable(buffer: BufferPlan, array: object) -> Array:
-    if not (
-        isinstance(array, np.ndarray)
-        and (array.shape, array.dtype) == (buffer.shape, buffer.dtype)
-        and array.flags.writeable
-    ):
-        raise RequestError(
-            f"{buffer.name} must be a writable {buffer.dtype} array of the shape {buffer.shape}."
-        )
-    return array
+    def _bind(self, forms: tuple[Form, ...], size: SizeLike, preferred: Objective) -> _Call:
+        space = self._space
+        sized = arguments.size_of(space, forms, size)
+        inputs = [space.buffer_plan(buffer, sized.context) for buffer in space.inputs]
+        arguments.check_dtypes(inputs, {b.name: f[1] for b, f in zip(inputs, forms, strict=True)})
+        program, choice = self._prepare(sized, preferred)
+        buffers = choice.plan.buffers
+        like_inputs = [
+            b.name for b in space.buffers if space.any_shape and b.shape == tuple(space.dims)
+        ]
+        results = [
+            (b, forms[0][0] if b.name in like_inputs else b.shape)
+            for b in buffers
+            if b.role == "out"
+        ]
+        return _Call(program, choice, inputs, results, [b.name for b in buffers if b.is_output])
+
+    def _prepare(self, size: Size, preferred: Objective) -> tuple[Program, Choice]:
+        question = Question(self._space, size, self._device, self._objective, preferred)
+        choice = self._chooser.choose(question)
+        key = choice.plan.program_key
+        program = self._programs[key] = self._programs.get(key) or Program(self.queue, choice.plan)
+        program.check(choice.plan)
+        return program, choice
 
 
 def load(
@@ -114,8 +185,20 @@ def load(
     *,
     device: Selector = None,
     objective: str | None = None,
+    exact: bool = False,
+    tune: float | None = None,
+    context: Any = None,
+    queue: Any = None,
     db: PathLike = None,
 ) -> Tuned:
-    """A function that runs the stored winner for the size of each call's arrays."""
-    resolved = catalog.resolve(space)
-    return Tuned(resolved, stored_winners(resolved, device, objective, database_path(db)))
+    """A function that runs the best known config for the size of each call's arrays."""
+    check_numbers(trials=None, seed=None, tune=tune)
+    resolved, path = catalog.resolve(space), database_path(db)
+    goal = None if objective is None else checked_objective(objective)
+    if context is None and queue is None:
+        with opened(path) as shelf:
+            chosen = device_for(shelf, resolved.name, device)
+        queue = discovery.open_queue(chosen)
+    else:
+        chosen, queue = discovery.adopt(context, queue, device)
+    return Tuned(resolved, chosen, queue, goal, Chooser(path, exact, tune))

@@ -9,6 +9,7 @@ from tuner.errors import CltuneError, VariantError
 from tuner.measure import limits
 from tuner.measure.bench import Bench
 from tuner.measure.clock import Clock
+from tuner.probe.roofline import roofline
 from tuner.search import final, progress, verdict
 from tuner.search.budget import Budget
 from tuner.search.result import Interrupted, Result
@@ -17,10 +18,10 @@ from tuner.space.check_key import check_key
 from tuner.space.domain import Domain
 from tuner.space.plan import Arrays
 from tuner.space.problem import Problem
-from tuner.store import lookup
 from tuner.store.database import database_path, writing
 from tuner.store.journal import Journal
-from tuner.trial import Config, Trial, describe
+from tuner.store.shelf import Shelf
+from tuner.trial import CHUNKS, Config, Trial, describe
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
@@ -52,6 +53,8 @@ class LiveSearch:
         limits.require_fit(problem)
         problem.plan(problem.baseline)
         problem.plan(domain.closest(problem.baseline))
+        if CHUNKS in domain.choices:
+            problem.plan({**problem.baseline, CHUNKS: max(domain.choices[CHUNKS])})
         configs = len(domain.listed) + 1 if domain.listed is not None else None
         useful = budget.trials
         if useful and settings.sampler == "model":
@@ -80,7 +83,8 @@ class LiveSearch:
                 # Optuna loads while the workers start.
                 from tuner.search.explorer import Explorer
 
-                history = [] if settings.fresh else lookup.history(db, problem)
+                history = [] if settings.fresh else Shelf(db).history(problem)
+                self._probed = Shelf(db).own_probe(problem.device)
                 self._explorer = Explorer(self._domain, settings.sampler, settings.seed, history)
                 journal = Journal(
                     db,
@@ -196,6 +200,9 @@ class LiveSearch:
             flops=problem.flops,
             traffic=problem.traffic,
             seconds={**self._clock.seconds, "total": self._clock.elapsed},
+            roofline=roofline(
+                self._probed or {}, problem.size.dtype, problem.flops, problem.traffic
+            ),
             workers=self._workers,
             notes=[*self._notes, *outcome.notes],
             db=self._settings.db,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.hardware.device import Device
+from tuner.probe.roofline import Roofline
 from tuner.search.summary import summary
 from tuner.space.size import Size
 from tuner.space.space import Space
@@ -34,6 +35,8 @@ class Result:
     flops: float | None
     traffic: float
     seconds: Mapping[str, float]
+    # The least kernel time that the device's probe allows. None where it was never probed.
+    roofline: Roofline | None
     workers: int
     notes: list[str]
     # None for the default database.

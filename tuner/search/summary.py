@@ -46,6 +46,7 @@ def summary(result: "Result") -> str:
         ("Time", _time(best) + _speed_up(best, result.baseline)),
         ("Phases", _phases(best) if result.objective != "kernel" else ""),
         ("Kernel", _rates(result)),
+        ("Roofline", _roofline(result)),
         ("Run-off", _ties(result)),
         ("Trials", _trials(result)),
         ("Failures", _failures(result.trials)),
@@ -87,6 +88,17 @@ def _rates(result: "Result") -> str:
     nanoseconds = result.best.ms("kernel_ms") * 1e6
     work = [(result.flops, "GFLOP/s"), (result.traffic, "GB/s")]
     return ", ".join(f"{amount / nanoseconds:,.1f} {unit}" for amount, unit in work if amount)
+
+
+def _roofline(result: "Result") -> str:
+    if not (roof := result.roofline):
+        return ""
+    share, unit = (
+        roof.least_ms / result.best.ms("kernel_ms"),
+        "GB/s" if roof.limit == "memory" else "GFLOP/s",
+    )
+    above = " Data that stays in a cache can exceed it." * (share > 1 and roof.limit == "memory")
+    return f"{share:.0%} of the probed limit, which {roof.limit} sets at {roof.rate:,.0f} {unit}.{above}"
 
 
 def _ties(result: "Result") -> str:

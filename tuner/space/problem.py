@@ -14,7 +14,7 @@ from tuner.space.formula import Formula
 from tuner.space.plan import BufferPlan, Chunk, Image, LaunchPlan, Overlap, Plan, launch_key
 from tuner.space.size import Size
 from tuner.space.source import assumed_alignment
-from tuner.space.space import Space, size_context
+from tuner.space.space import Space
 from tuner.space.split import CHUNK_COUNTS, LEAST_CHUNK_BYTES
 from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT, OBJECTIVES, PLAIN_HOST, Config, Objective
 
@@ -29,7 +29,7 @@ def checked_objective(objective: str) -> Objective:
 class Problem:
     def __init__(self, space: Space, size: Size, device: Device, objective: Objective) -> None:
         self.space, self.size, self.device, self.objective = space, size, device, objective
-        self.context = {**size_context(size), "device": device}
+        self.context = {**size.context, "device": device}
         # The buffers that the host sees, which are the same for every config.
         self.buffers = tuple(
             space.buffer_plan(buffer, self.context)
@@ -103,7 +103,12 @@ class Problem:
     @cached_property
     def baseline(self) -> Config:
         """What a programmer writes first, or the nearest that the device can run."""
-        return self.domain.closest({**self.space.baseline, **PLAIN_HOST})
+        return self.own(self._plainest) or self.domain.closest(self._plainest)
+
+    @cached_property
+    def _plainest(self) -> Config:
+        firsts = {name: values[0] for name, values in self.choices.items()}
+        return {**firsts, **self.space.baseline, **PLAIN_HOST}
 
     @property
     def flops(self) -> float | None:
@@ -123,6 +128,15 @@ class Problem:
         except (KeyError, ValueError):
             return None
         return config if self.allows(config) else None
+
+    def adapted(self, stored: Mapping[str, Any]) -> Config | None:
+        """As `own`, for a config from elsewhere: what it lacks or the host cannot do is plain."""
+        config = {**self._plainest, **stored}
+        for name in self.choices.keys() & PLAIN_HOST.keys():
+            if config[name] not in self.choices[name]:
+                # A smaller problem offers fewer chunks.
+                config[name] = self.choices[name][-1] if name == CHUNKS else PLAIN_HOST[name]
+        return self.own(config)
 
     def allows(self, config: Config) -> bool:
         """Whether the kernel's parameters meet every constraint."""

@@ -3,9 +3,11 @@
 import math
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from tuner.errors import RequestError
 from tuner.space.formula import suggestion
@@ -33,12 +35,26 @@ class Size:
         """As `--size` takes it, and as the database holds it."""
         return ",".join(f"{name}={value}" for name, value in self.dims.items())
 
+    @property
+    def context(self) -> dict[str, Any]:
+        """The values that a space's callables may ask for."""
+        return {**self.dims, "dtype": np.dtype(self.dtype)}
+
     def distance(self, dims: Mapping[str, int]) -> float:
         """How unlike two shapes are, on a log scale."""
         return sum(abs(math.log(self.dims[name] / value)) for name, value in dims.items())
 
     def __str__(self) -> str:
         return f"{self.text} {self.dtype}"
+
+
+def hashable(given: SizeLike) -> SizeLike:
+    """The same size in a form that can be a cache's key."""
+    if given is None or isinstance(given, str | int | tuple):
+        return given
+    if isinstance(given, Mapping):
+        return ",".join(f"{name}={value}" for name, value in given.items()) or None
+    return tuple(given) if isinstance(given, Iterable) else given
 
 
 def parse_dims(given: SizeLike, names: Sequence[str]) -> dict[str, int]:

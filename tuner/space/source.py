@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -88,15 +89,14 @@ class Source:
 class TemplateSource(Source):
     """A Mako template. It sees the parameters, the dimensions, `dtype` and `device`."""
 
-    def __init__(
-        self, given: str | Path, include_dirs: Sequence[str | Path], options: str | Sequence[str]
-    ) -> None:
-        super().__init__(given, include_dirs, options)
+    @cached_property
+    def _template(self) -> Any:
+        """Compiled on first use, since a lookup has no need of it."""
         settings = {"strict_undefined": True, "input_encoding": "utf-8"}
         directories = [str(directory) for directory in self._search_path()]
         lookup = TemplateLookup(directories, filesystem_checks=False, **settings)
         try:
-            self._template = Template(self.text, lookup=lookup, **settings)
+            return Template(self.text, lookup=lookup, **settings)
         except (MakoException, SyntaxError) as error:
             raise RequestError(f"{self.label} is not a valid Mako template: {error}") from None
 
@@ -108,8 +108,9 @@ class TemplateSource(Source):
             raise RequestError(f"Mako keeps the name {taken[0]!r} for itself. Choose another.")
 
     def render(self, parameters: Mapping[str, Value], context: Mapping[str, Any]) -> str:
+        template = self._template
         try:
-            text = self._template.render(**parameters, **context)
+            text = template.render(**parameters, **context)
         except Exception as error:
             raise RequestError(
                 f"{self.label} failed near line {RichTraceback().lineno} with "

@@ -100,8 +100,12 @@ class Space:
             raise RequestError(
                 "split and any_shape run a config at other sizes. Add any_size=True."
             )
-        if any_shape and (len(dims) != 2 or any(b.shape != tuple(dims) for b in self.inputs)):
-            raise RequestError("any_shape needs two dimensions, and those as each input's shape.")
+        if any_shape and (
+            len(dims) != 2 or any((b.role, b.shape) != ("in", tuple(dims)) for b in self.inputs)
+        ):
+            raise RequestError(
+                "any_shape needs two dimensions, and only inputs of that shape as a tuple."
+            )
         self.split = SplitRule(split, self.buffers, self.dims, sized) if split else None
         if not launches:
             raise RequestError(f"The space {name} has no launch. Give at least one.")
@@ -177,11 +181,11 @@ class Space:
 
     def broken_limit(self, size: Size) -> str:
         """Why the space cannot take the size, or nothing."""
-        context = size_context(size)
+        context = size.context
         return next((limit.label for limit in self._size_limits if not limit(context)), "")
 
     def _check_shape(self, buffer: Buffer, array: Array, size: Size) -> None:
-        wanted = self.buffer_plan(buffer, size_context(size)).shape
+        wanted = self.buffer_plan(buffer, size.context).shape
         if array.shape != wanted:
             axes = "" if callable(buffer.shape) else f"({', '.join(map(str, buffer.shape))}) = "
             raise RequestError(
@@ -196,10 +200,6 @@ class Space:
         dtype = values["dtype"] if stated is None else checked_dtype(stated)
         label = f"The shape of {buffer.name}"
         return BufferPlan(buffer.name, buffer.role, extent(label, shape), dtype, buffer.zeroed)
-
-
-def size_context(size: Size) -> dict[str, Any]:
-    return {**size.dims, "dtype": np.dtype(size.dtype)}
 
 
 def checked_dtype(given: Any) -> np.dtype[Any]:

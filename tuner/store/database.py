@@ -4,7 +4,8 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 from importlib import resources
 from pathlib import Path
 
@@ -22,10 +23,26 @@ _BUSY_SECONDS = 30
 
 
 def database_path(given: PathLike) -> Path:
-    chosen = given or os.environ.get("CLTUNE_DB")
+    chosen = os.fspath(given) if given else os.environ.get("CLTUNE_DB")
+    return _resolved(chosen, os.environ.get("XDG_DATA_HOME"))
+
+
+@lru_cache
+def _resolved(chosen: str | None, data_home: str | None) -> Path:
+    """Remembered, since finding the data folder takes as long as a whole repeated lookup."""
     return (
         Path(chosen).expanduser() if chosen else platformdirs.user_data_path("cltune") / "cltune.db"
     )
+
+
+def stamp(path: Path) -> tuple[object, ...]:
+    """Changes whenever the database does."""
+    marks = []
+    for name in (path, f"{path}-wal"):
+        with suppress(OSError):
+            status = os.stat(name)  # noqa: PTH116
+            marks.append((status.st_ino, status.st_size, status.st_mtime_ns))
+    return tuple(marks)
 
 
 @contextmanager
@@ -62,10 +79,11 @@ def _version(connection: sqlite3.Connection, path: Path) -> int:
     return int(version)
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def _connect(path: Path, mode: str = "mode=rwc") -> sqlite3.Connection:
     if path.is_dir():
         raise RequestError(f"{path} is a folder. Name a file, such as {path / 'cltune.db'}.")
-    return sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+    uri = f"{path.absolute().as_uri()}?{mode}"
+    return sqlite3.connect(uri, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
 
 
 @contextmanager
@@ -85,12 +103,14 @@ def writing(path: Path) -> Iterator[Database]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Database | None]:
-    """None where nothing is stored yet."""
+    """Changes and creates nothing. None where nothing is stored yet."""
     if not path.exists():
         yield None
         return
-    with _explained(path), closing(_connect(path)) as connection:
-        connection.execute("PRAGMA query_only = ON")
+    # With no log beside it the file is complete, and a plain reader would create one.
+    in_use = any(Path(f"{path.resolve()}-{log}").exists() for log in ("wal", "journal"))
+    mode = "mode=ro" if in_use else "immutable=1"
+    with _explained(path), closing(_connect(path, mode)) as connection:
         yield Database(connection, execute_plugins=False) if _version(connection, path) else None
 
 

@@ -1,107 +1,81 @@
-"""Reads searches, winners and history."""
+"""Reads the database's searches."""
 
 import json
-import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from sqlite_utils import Database
 
-from tuner.space.problem import Problem
 from tuner.space.size import Size
-from tuner.trial import Config, Objective, Trial
+from tuner.store.stored import TIMES, Candidate, StoredDevice, StoredSearch, as_trial
+from tuner.trial import Trial
 
-TIMES = ("time_ms", "upload_ms", "kernel_ms", "download_ms")
-_HISTORY_SEARCHES = 8
-_HISTORY_TRIALS = 20_000
-
-
-@dataclass(frozen=True)
-class StoredSearch:
-    id: int
-    fingerprint: str
-    device_id: str
-    driver: str
-    size: Size
-    objective: Objective
+_MOST_TRIALS = 20_000
+_DEVICE = [field.name for field in fields(StoredDevice)]
 
 
-def searches(db: Database, space: str) -> list[StoredSearch]:
-    """A space's searches, the one that ran last first."""
+def searches(db: Database, **equal: str) -> list[StoredSearch]:
+    """The searches whose columns have the given values, the one that ran last first."""
+    where = " AND ".join(f"searches.{column} = :{column}" for column in equal)
     rows = db.query(
-        "SELECT * FROM searches WHERE space = ? "
-        "ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC",
-        [space],
+        "SELECT devices.*, searches.id AS search_id, space, fingerprint, driver, size, dtype, "
+        "objective, flops, bytes FROM searches JOIN devices ON devices.id = device_id "
+        f"WHERE {where} ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC",
+        equal,
     )
     return [
         StoredSearch(
-            row["id"],
+            row["space"],
             row["fingerprint"],
-            row["device_id"],
+            StoredDevice(*(row[name] for name in _DEVICE)),
             row["driver"],
             Size.parse(row["size"], row["dtype"]),
             row["objective"],
+            row["flops"],
+            row["bytes"],
+            starter=False,
+            candidates=partial(candidates, db, row["search_id"]),
+            trials=partial(_trials, db, row["search_id"]),
         )
         for row in rows
     ]
 
 
-def as_trial(config: Config, row: Mapping[str, Any]) -> Trial:
-    interval = None if row.get("low_ms") is None else (row["low_ms"], row["high_ms"])
-    times = {name: row[name] for name in TIMES}
-    return Trial(config, row.get("status", "ok"), interval_ms=interval, **times)
-
-
-def current_config(row: Mapping[str, Any], problem: Problem) -> Config | None:
-    """The row's config, if the space still turns it into the plan that was measured."""
-    config = problem.own(json.loads(row["config"]))
-    return config if config and problem.plan(config).key == row["plan_key"] else None
-
-
-def _candidates(db: Database, search_id: int) -> Iterator[dict[str, Any]]:
-    return db.query("SELECT * FROM candidates WHERE search_id = ? ORDER BY rank", [search_id])
-
-
-def winner(db: Database, search_id: int, problem: Problem | None) -> Trial | None:
-    """The best config that still holds. Without the `problem`, that cannot be checked."""
-    for row in list(_candidates(db, search_id)):
-        config = current_config(row, problem) if problem else json.loads(row["config"])
-        if config:
-            return as_trial(config, row)
-    return None
-
-
-def history(db: Database, problem: Problem) -> list[list[Trial]]:
-    """The trials of the space's other searches that are most like this one."""
-    device, space = problem.device, problem.space
-    own = (space.fingerprint, device.id, device.driver, problem.size, problem.objective)
-    kinds = dict(db.execute("SELECT id, kind FROM devices").fetchall())
-
-    def unlikeness(search: StoredSearch) -> tuple[object, ...]:
-        comparable = search.size.dims.keys() == problem.size.dims.keys()
-        return (
-            search.device_id != device.id,
-            kinds[search.device_id] != device.kind,
-            search.fingerprint != space.fingerprint,
-            search.size.dtype != problem.size.dtype,
-            problem.size.distance(search.size.dims) if comparable else math.inf,
-        )
-
-    others = (
-        _trials(db, search.id)
-        for search in sorted(searches(db, space.name), key=unlikeness)
-        if (search.fingerprint, search.device_id, search.driver, search.size, search.objective)
-        != own
-    )
-    return list(islice((t for t in others if any(trial.right for trial in t)), _HISTORY_SEARCHES))
+def candidates(db: Database, search_id: int) -> Iterator[Candidate]:
+    # Apart, each half of the view is read in an index's order, and only as far as it is needed.
+    for half in ("winners", "runners_up"):
+        query = f"SELECT * FROM {half} WHERE search_id = ? ORDER BY rank"
+        cursor = db.execute(query, [search_id])
+        names = [column[0] for column in cursor.description]
+        for values in cursor:
+            row = dict(zip(names, values, strict=True))
+            yield Candidate(as_trial(json.loads(row["config"]), row), row["plan_key"])
 
 
 def _trials(db: Database, search_id: int) -> list[Trial]:
+    """The latest, in their order. One that later failed a run-off has that status."""
     rows = db.query(
-        f"SELECT config, status, {', '.join(TIMES)} FROM trials WHERE search_id = ? "
-        "ORDER BY id DESC LIMIT ?",
-        [search_id, _HISTORY_TRIALS],
+        f"""
+        SELECT config, status, {", ".join(TIMES)}, (
+            SELECT status FROM finalists AS f WHERE f.search_id = t.search_id
+            AND f.config = t.config AND f.status != 'ok' AND f.run_id >= t.run_id
+        ) AS overruled FROM trials AS t WHERE search_id = ? ORDER BY id DESC LIMIT ?
+        """,
+        [search_id, _MOST_TRIALS],
     )
-    return [as_trial(json.loads(row["config"]), row) for row in rows]
+    return [_overruled(row) for row in rows][::-1]
+
+
+def _overruled(row: dict[str, Any]) -> Trial:
+    config = json.loads(row["config"])
+    return Trial(config, row["overruled"]) if row["overruled"] else as_trial(config, row)
+
+
+def latest_probe(db: Database, device_id: str, driver: str) -> dict[str, Any] | None:
+    query = "SELECT figures FROM probes WHERE device_id = ? AND driver = ? ORDER BY id DESC LIMIT 1"
+    with closing(db.execute(query, [device_id, driver])) as cursor:
+        row = cursor.fetchone()
+    return dict(json.loads(row[0])) if row else None

@@ -69,33 +69,51 @@ CREATE TABLE finalists (
 );
 CREATE INDEX finalists_by_config ON finalists (search_id, config);
 
--- What may be served, the best first: run-off winners from the newest back, then the fastest
--- trials. A config that failed a run-off is out, until a later run finds it right.
-CREATE VIEW candidates AS
-SELECT * FROM (
-    SELECT search_id, run_id, config, plan_key, time_ms, upload_ms, kernel_ms, download_ms,
-           low_ms, high_ms, 1 AS confirmed, -id AS rank
-    FROM finalists WHERE won
-    UNION ALL
-    SELECT search_id, run_id, config, plan_key, time_ms, upload_ms, kernel_ms, download_ms,
-           NULL, NULL, 0, time_ms
-    FROM trials WHERE status = 'ok'
-) AS candidate
-WHERE NOT EXISTS (
+-- What `cltune probe` measured.
+CREATE TABLE probes (
+    id INTEGER PRIMARY KEY,
+    device_id TEXT NOT NULL REFERENCES devices (id),
+    driver TEXT NOT NULL,
+    started TEXT NOT NULL DEFAULT (datetime('now')),
+    figures TEXT NOT NULL         -- JSON, as `cltune probe --json` prints it under that name
+);
+
+-- What may be served, the best first by rank: run-off winners from the newest back, and then the
+-- fastest trials. A config that failed a run-off is out, until a later run finds it right.
+CREATE VIEW winners AS
+SELECT search_id, config, plan_key, time_ms, upload_ms, kernel_ms, download_ms, low_ms, high_ms,
+       -id AS rank
+FROM finalists AS own
+WHERE won AND NOT EXISTS (
     SELECT 1 FROM finalists AS failed
-    WHERE failed.search_id = candidate.search_id AND failed.config = candidate.config
-      AND failed.status != 'ok' AND failed.run_id >= candidate.run_id
+    WHERE failed.search_id = own.search_id AND failed.config = own.config
+      AND failed.status != 'ok' AND failed.run_id >= own.run_id
+);
+
+CREATE VIEW runners_up AS
+SELECT id, search_id, config, plan_key, time_ms, upload_ms, kernel_ms, download_ms, time_ms AS rank
+FROM trials AS own
+WHERE status = 'ok' AND NOT EXISTS (
+    SELECT 1 FROM finalists AS failed
+    WHERE failed.search_id = own.search_id AND failed.config = own.config
+      AND failed.status != 'ok' AND failed.run_id >= own.run_id
 );
 
 -- One row for each search. `confirmed` is 0 where no run-off has ended yet.
 CREATE VIEW best AS
 SELECT searches.space, devices.name AS device, devices.kind, searches.driver, searches.size,
-       searches.dtype, searches.objective, ranked.config, ranked.time_ms, ranked.low_ms,
-       ranked.high_ms, ranked.upload_ms, ranked.kernel_ms, ranked.download_ms, ranked.confirmed,
+       searches.dtype, searches.objective,
+       ifnull(winner.config, trial.config) AS config,
+       ifnull(winner.time_ms, trial.time_ms) AS time_ms, winner.low_ms, winner.high_ms,
+       ifnull(winner.upload_ms, trial.upload_ms) AS upload_ms,
+       ifnull(winner.kernel_ms, trial.kernel_ms) AS kernel_ms,
+       ifnull(winner.download_ms, trial.download_ms) AS download_ms,
+       winner.id IS NOT NULL AS confirmed,
        searches.fingerprint, searches.device_id, searches.id AS search_id
-FROM (
-    SELECT *, row_number() OVER (PARTITION BY search_id ORDER BY rank) AS place FROM candidates
-) AS ranked
-JOIN searches ON searches.id = ranked.search_id
+FROM searches
 JOIN devices ON devices.id = searches.device_id
-WHERE ranked.place = 1;
+LEFT JOIN finalists AS winner
+    ON winner.id = (SELECT -min(rank) FROM winners WHERE search_id = searches.id)
+LEFT JOIN trials AS trial
+    ON trial.id = (SELECT id FROM runners_up WHERE search_id = searches.id ORDER BY rank LIMIT 1)
+WHERE winner.id IS NOT NULL OR trial.id IS NOT NULL;

@@ -1,0 +1,151 @@
+"""What an application pays: for a lookup, and for a call beside the same in plain pyopencl."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+from common import empty_database
+
+import tuner
+from tuner.space.plan import Plan
+from tuner.space.problem import Problem
+from tuner.store.database import transaction, writing
+from tuner.store.journal import Journal
+from tuner.trial import Timing, Trial
+
+SIZE = "32x32x3"
+FIRST_LOOKUP = """
+import json, sys, time
+marks = [time.perf_counter()]
+import pyopencl, tuner
+best = tuner.best
+pyopencl.get_platforms()[0].get_devices()
+for _ in range(2):
+    marks.append(time.perf_counter())
+    found = best("convolution", device=sys.argv[1], size=sys.argv[2], db=sys.argv[3])
+marks.append(time.perf_counter())
+print(json.dumps([found.match, *(b - a for a, b in zip(marks, marks[1:]))]))
+"""
+
+
+def store(db: Path, problem: Problem, copies: int = 1, **changes: str) -> Plan:
+    """A search with made-up times, since only their number matters here."""
+    trial = Trial.timed({**problem.baseline, **changes}, "ok", [Timing(0.1, 1.0, 0.1)] * 5)
+    with writing(db) as opened:
+        journal = Journal(opened, problem, fresh=False, timeout=30, check_key="")
+        journal.add(trial)
+        journal.add_run_off([trial], trial.config)
+        with transaction(opened.conn):
+            opened.execute(
+                """
+                WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < :copies)
+                INSERT INTO trials SELECT NULL, search_id, run_id, config, plan_key, status, message,
+                    time_ms + abs(random() % 1000), upload_ms, kernel_ms, download_ms, samples
+                FROM n, (SELECT * FROM trials ORDER BY id DESC LIMIT 1) WHERE i < :copies
+                """,
+                {"copies": copies},
+            )
+    return problem.plan(trial.config)
+
+
+def problem_of(device: str, size: str) -> Problem:
+    space = next(space for space in tuner.spaces() if space.name == "convolution")
+    return Problem(space, space.size(size), tuner.best(space, device=device).device, "call")
+
+
+def microseconds(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            started = time.perf_counter()
+            call()
+            times[name].append((time.perf_counter() - started) * 1e6)
+    return times
+
+
+def lookups(device: str) -> None:
+    db = empty_database()
+    store(db, problem_of(device, SIZE), 505_000)
+    for height in range(1, 100):
+        store(db, problem_of(device, f"{100 * height}x640x5"), 5000)
+    for size in (SIZE, "1080x1920"):
+        command = [sys.executable, "-c", FIRST_LOOKUP, device, size, str(db)]
+        runs = [json.loads(subprocess.check_output(command)) for _ in range(9)]
+        imports, first, _ = (statistics.median(run[i] for run in runs) * 1e3 for i in (1, 2, 3))
+        call = {"": lambda size=size: tuner.best("convolution", device=device, size=size, db=db)}
+        repeated = statistics.median(microseconds(call, 5000)[""])
+        print(
+            f"{runs[0][0]}, a million trials: first lookup {first:.2f} ms "
+            f"(after {imports:.0f} ms of imports and starting OpenCL), repeated {repeated:.1f} µs"
+        )
+
+
+def calls(device: str, memory: str) -> None:
+    db, problem = empty_database(), problem_of(device, SIZE)
+    plan = store(db, problem, memory_in=memory, memory_out=memory)
+    tuned = tuner.load("convolution", device=device, db=db)
+    context, (launch,) = tuned.queue.context, plan.launches
+    queue = cl.CommandQueue(context)
+    kernel = cl.Program(context, plan.source).build(["-w"]).convolve
+    kernel.set_scalar_arg_dtypes([None, None, None, np.int32, np.int32])
+    image, weights, out = (np.ones(buffer.shape, np.float32) for buffer in plan.buffers)
+    arrays = [pyopencl.array.to_device(tuned.queue, x) for x in (image, weights, out)]
+    kept, flags = [array.data for array in arrays], cl.mem_flags
+
+    def run(buffers: list[cl.Buffer]) -> None:
+        kernel(queue, launch.global_size, launch.local_size, *buffers, *image.shape)
+
+    def copying() -> None:
+        sent = [
+            cl.enqueue_copy(queue, kept[i], x, is_blocking=False)
+            for i, x in enumerate((image, weights))
+        ]
+        run(kept)
+        cl.enqueue_copy(queue, out, kept[2])
+        del sent
+
+    def wrapping() -> None:
+        access = (flags.READ_ONLY, flags.READ_ONLY, flags.READ_WRITE)
+        pairs = zip(access, (image, weights, out), strict=True)
+        buffers = [cl.Buffer(context, flag | flags.USE_HOST_PTR, hostbuf=x) for flag, x in pairs]
+        run(buffers)
+        reading = (queue, buffers[2], cl.map_flags.READ, 0, out.shape, out.dtype)
+        cl.enqueue_map_buffer(*reading, is_blocking=False)[0].base.release(queue)
+        queue.finish()
+
+    cases = {
+        memory: (copying if memory == "copy" else wrapping, lambda: tuned(image, weights, out=out)),
+        "device arrays": (
+            lambda: (run(kept), queue.finish()),
+            lambda: (tuned(*arrays[:2], out=arrays[2]), tuned.queue.finish()),
+        ),
+    }
+    for name, (by_hand, loaded) in list(cases.items())[: 1 + (memory == "copy")]:
+        times = microseconds({"by hand": by_hand, "tuned": loaded}, 4000)
+        added = statistics.median(np.subtract(times["tuned"], times["by hand"]))
+        print(
+            f"{name}: by hand {statistics.median(times['by hand']):.0f} µs, load adds {added:.0f} µs"
+        )
+
+
+def main() -> None:
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("--device", default="cpu")
+    arguments.add_argument("parts", nargs="+", choices=["lookups", "calls"])
+    options = arguments.parse_args()
+    if "lookups" in options.parts:
+        lookups(options.device)
+    for memory in ("copy", "use_host") if "calls" in options.parts else ():
+        calls(options.device, memory)
+
+
+if __name__ == "__main__":
+    main()

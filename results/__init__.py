@@ -1,0 +1,1 @@
+"""The starter results: measured searches and probes, a file for each device and driver."""

@@ -1,0 +1,91 @@
+"""Builds exported headers into a program, and runs it."""
+
+import subprocess
+
+import numpy as np
+
+from tuner.runtime import c_text
+
+COMPILERS = {
+    "c": ["cc", "-std=c99", "-pedantic"],
+    "c++": ["c++", "-std=c++11", "-pedantic", "-x", "c++"],
+    "openmp": ["cc", "-std=c99", "-fopenmp"],
+}
+DRIVER = """
+#include <stdio.h>
+%(includes)s
+
+#define REQUIRE(holds) if (!(holds)) { fprintf(stderr, "line %%d\\n", __LINE__); return 1; }
+
+/* `shift` bytes off an alignment that can be wrapped. */
+static void *slurp(const char *name, size_t bytes, size_t shift)
+{
+    char *data = (char *)malloc(bytes + shift) + shift;
+    FILE *file = fopen(name, "rb");
+    if (fread(data, 1, bytes, file) != bytes)
+        abort();
+    fclose(file);
+    return data;
+}
+
+int main(void)
+{
+    cl_platform_id platforms[16];
+    cl_device_id devices[16];
+    REQUIRE(clGetPlatformIDs(16, platforms, NULL) == CL_SUCCESS);
+    REQUIRE(!clGetDeviceIDs(platforms[%(platform)d], CL_DEVICE_TYPE_ALL, 16, devices, NULL));
+    cl_device_id device = devices[%(index)d];
+    cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    %(runs)s
+    REQUIRE(clReleaseContext(context) == CL_SUCCESS);
+    return 0;
+}
+"""
+
+
+def compiled(folder, language, source):
+    command = [*COMPILERS[language], "-O1", "-Wall", "-Wextra", "-Werror", f"-I{folder}", source]
+    program = folder / "program"
+    done = subprocess.run([*command, "-o", program, "-lOpenCL"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return program
+
+
+def run_headers(folder, language, problem, prefixes, rounds):
+    """Each header's outputs for each round of arrays. The second round's are badly aligned."""
+    sizes = list(problem.size.dims.values())
+    runs = []
+    for number, prefix in enumerate(prefixes):
+
+        def create(sizes, prefix=prefix, context="context" if number else "NULL"):
+            return f"{prefix}_create(&state, {context}, device, {', '.join(map(str, sizes))})"
+
+        runs += ["{", f"{prefix}_state state;"]
+        runs += [f"REQUIRE({create([sizes[0] + 1, *sizes[1:]])} == CL_INVALID_VALUE);"]
+        runs += [f"REQUIRE({create(sizes)} == CL_SUCCESS);"]
+        for turn, arrays in enumerate(rounds):
+            runs.append("{")
+            for b in problem.buffers:
+                arrays.get(b.name, np.full(b.shape, 99, b.dtype)).tofile(folder / f"{b.name}{turn}")
+                kind, shift = c_text.type_of(b.dtype), turn * b.dtype.itemsize
+                runs.append(
+                    f'{kind} *{b.name} = ({kind} *)slurp("{b.name}{turn}", {b.nbytes}, {shift});'
+                )
+            call = f"{prefix}_run(&state, {', '.join(b.name for b in problem.buffers)})"
+            runs += [f"REQUIRE({call} == CL_SUCCESS);"]
+            (out,) = (b for b in problem.buffers if b.is_output)
+            runs += [f'FILE *file = fopen("{prefix}.{turn}", "wb");']
+            runs += [f"fwrite({out.name}, 1, {out.nbytes}, file);", "fclose(file);", "}"]
+        runs += [f"REQUIRE({prefix}_release(&state) == CL_SUCCESS);"] * 2 + ["}"]
+    platform, index = problem.device.position
+    includes = "\n".join(f'#include "{prefix}.h"' for prefix in prefixes)
+    parts = {"includes": includes, "runs": "\n".join(runs), "platform": platform, "index": index}
+    (folder / "main.c").write_text(DRIVER % parts)
+    subprocess.run(
+        [compiled(folder, language, folder / "main.c")], cwd=folder, check=True, timeout=200
+    )
+    return {
+        (prefix, turn): np.fromfile(folder / f"{prefix}.{turn}", out.dtype).reshape(out.shape)
+        for prefix in prefixes
+        for turn in range(len(rounds))
+    }

@@ -1,0 +1,45 @@
+"""`cltune export`."""
+
+from typing import Any
+
+import click
+
+import tuner
+from tuner.cli import shared
+
+
+@click.command()
+@shared.device_option
+@click.option("--space", metavar="NAME|FILE.py", help="Only --format results can do without.")
+@shared.size_option
+@shared.dtype_option
+@shared.tuned_objective_option
+@shared.exact_option
+@click.option(
+    "--format",
+    default="c",
+    show_default=True,
+    metavar="c|cl|json|results",
+    help="A C header, the kernel, the plan, or all of the device's searches and its probe.",
+)
+@click.option("--name", metavar="PREFIX", help="Starts the header's names. Default: the space's.")
+@click.option("--out", metavar="PATH", help="The file to write. Default: standard output.")
+@shared.db_option
+@shared.json_option
+def export(as_json: bool, out: str | None, **options: Any) -> None:
+    """Write the best known config for a program in C or another language.
+
+    \b
+    cltune export --space convolution --size 1080x1920x5 --format c --out convolution.h
+    """
+    exported = tuner.export(out=out, **options)
+    found = exported.found
+    if as_json:
+        place = {"out": out} if out else {"text": exported.text}
+        shared.print_json({**(shared.found_json(found) if found else {}), **place})
+    elif out is None:
+        click.echo(exported.text, nl=False)
+    elif found:
+        shared.print_rows(f"Wrote {out}", shared.found_rows(found))
+    else:
+        click.echo(f"Wrote {out}")

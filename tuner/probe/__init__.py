@@ -1,0 +1,1 @@
+"""Microbenchmarks of a device and its memory."""

@@ -1,0 +1,124 @@
+"""What every experiment has in a worker: memory, kernels, a clock and a way to insist."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from mako.lookup import TemplateLookup
+from numpy.typing import DTypeLike
+
+from tuner import host
+from tuner.errors import VariantError
+from tuner.hardware.device import Device
+from tuner.opencl.memory import STRATEGIES, Memory
+from tuner.opencl.program import Program
+from tuner.space.plan import Argument, Array, BufferPlan, LaunchPlan, Plan, Role
+from tuner.space.source import NUMPY_ALIGNMENT, packaged_templates
+
+MIB = 2**20
+
+
+def buffer_bytes(device: Device, quick: bool) -> int:
+    """A power of two that is well past the caches, as far as the device has room."""
+    # NVIDIA reports less than its L2, so the cache's size alone would not do.
+    wanted = max(128 * MIB, 2 * device.cache) * (1 if quick else 2)
+    room = min(
+        1024 * MIB, device.max_buffer, device.global_memory // 8, host.physical_memory() // 16
+    )
+    return 1 << min((wanted - 1).bit_length(), room.bit_length() - 1)
+
+
+class Rig:
+    def __init__(self, queue: Any, beat: Callable[[], None], device: Device, quick: bool) -> None:
+        self.queue, self._beat, self.device, self.quick = queue, beat, device, quick
+        self.nbytes = buffer_bytes(device, quick)
+        self.repeats = 3 if quick else 7
+        is_cpu = device.kind == "cpu"
+        # A CPU runs a group on one core, and a GPU needs thousands of work-items in flight.
+        self.group = 1 if is_cpu else min(256, device.max_group_size)
+        self.grid = device.compute_units * self.group * (64 if is_cpu else 16)
+        self._programs: dict[str, Program] = {}
+
+    @cached_property
+    def _templates(self) -> Any:
+        folders = [str(packaged_templates() / name) for name in ("probes", "kernels")]
+        return TemplateLookup(folders, strict_undefined=True)
+
+    def program(self, template: str, **values: Any) -> Program:
+        source = self._templates.get_template(f"{template}.cl.mako").render(**values)
+        if source not in self._programs:
+            self._programs[source] = Program(self.queue, plan_of([], source=source))
+        return self._programs[source]
+
+    def memory(
+        self, count: int, dtype: DTypeLike = "u4", strategy: str = "copy", role: Role = "inout"
+    ) -> Memory:
+        memory = STRATEGIES[strategy](self.queue, BufferPlan("", role, (count,), np.dtype(dtype)))
+        memory.prepare()
+        return memory
+
+    def launch(
+        self, program: Program, kernel: str, args: Sequence[Any], grid: int, group: int
+    ) -> float:
+        """Runs a kernel to its end, and gives its ms. An `int` is passed as `uint`."""
+        self._beat()
+        plan, objects = bound(kernel, args, grid, group)
+        return program.run(self.queue, plan, objects)
+
+    def least_ms(self, run: Callable[[], float]) -> float:
+        """Noise only adds, and a first run pays for compiling and for first touches."""
+        return min(run() for _ in range(1 + self.repeats))
+
+    def calibrated(self, run: Callable[[int], float], least: int, most: int) -> tuple[int, float]:
+        """A number of rounds, a power of two, that takes some milliseconds; and how many."""
+        rounds, wanted_ms = least, 5 if self.quick else 20
+        run(rounds)
+        while rounds < most and (ms := run(rounds)) < wanted_ms:
+            rounds = min(rounds * (8 if 8 * ms < wanted_ms else 2), most)
+        return rounds, self.least_ms(lambda: run(rounds))
+
+
+def plan_of(
+    launches: Sequence[LaunchPlan],
+    buffers: Sequence[BufferPlan] = (),
+    strategy: str = "copy",
+    source: str = "",
+) -> Plan:
+    return Plan(source, (), tuple(launches), tuple(buffers), strategy, strategy, NUMPY_ALIGNMENT)
+
+
+def bound(kernel: str, args: Sequence[Any], grid: int, group: int) -> tuple[Plan, dict[str, Any]]:
+    objects = {str(n): x.argument for n, x in enumerate(args) if isinstance(x, Memory)}
+    arguments: list[Argument] = [
+        str(n) if isinstance(x, Memory) else np.uint32(x) if type(x) is int else x
+        for n, x in enumerate(args)
+    ]
+    return plan_of([LaunchPlan(kernel, tuple(arguments), (grid,), (group,))]), objects
+
+
+def contents(memory: Memory) -> Array:
+    array = np.empty(memory.buffer.shape, memory.buffer.dtype)
+    memory.download(array)
+    return array
+
+
+def wall_ms(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return (time.perf_counter() - started) * 1e3
+
+
+def per_second(amount: float, ms: float) -> float:
+    """In billions."""
+    return rounded(amount / ms / 1e6)
+
+
+def rounded(figure: float) -> float:
+    return float(f"{figure:.4g}")
+
+
+def insist(right: object, kernel: str) -> None:
+    if not right:
+        raise VariantError("wrong", f"The kernel {kernel} gave a wrong result.")

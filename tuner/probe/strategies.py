@@ -1,0 +1,161 @@
+"""Experiments on one memory strategy: who reads and writes it how fast, and what it copies."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tuner import host
+from tuner.opencl.lane import Lane
+from tuner.opencl.memory import Memory
+from tuner.probe.rig import MIB, Rig, insist, per_second, plan_of, rounded, wall_ms
+from tuner.probe.words import PERIOD, Words
+from tuner.space.plan import Array, BufferPlan, LaunchPlan
+from tuner.space.source import NUMPY_ALIGNMENT
+
+_SMALL_SIZES = (4096, 65536, MIB, 16 * MIB)
+# A cost's growth with the size, as a share of one host copy: below is none, and above is a copy.
+NO_COPY, COPY = 0.03, 0.25
+
+
+def measure(rig: Rig, strategy: str) -> dict[str, Any]:
+    nbytes = min(rig.nbytes, 1 << (rig.device.memory[strategy].bit_length() - 1))
+    sizes = [*(size for size in _SMALL_SIZES if size < nbytes), nbytes]
+    words = Words(rig)
+    table = _table(rig, words, strategy, nbytes)
+    # Aligned as NumPy aligns a large array, and no better.
+    source, target = (
+        host.page_aligned((nbytes // 4,), np.dtype("u4"), NUMPY_ALIGNMENT) for _ in range(2)
+    )
+    _fill(source, 0)
+    copy_ms = rig.least_ms(lambda: wall_ms(partial(host.copy, target, source)))
+    calls = {size: _call_ms(rig, words, strategy, source, target, size // 4) for size in sizes}
+    trips = {size: _trip_ms(rig, words, strategy, size // 4) for size in (sizes[0], *sizes[-2:])}
+    return {
+        "bytes": nbytes,
+        **table,
+        "upload": _transfer({size: ms[0] for size, ms in calls.items()}, copy_ms),
+        "download": _transfer({size: ms[1] for size, ms in calls.items()}, copy_ms),
+        "zero_copy": {
+            "verdict": verdict(trips[nbytes] - trips[sizes[0]], copy_ms),
+            "ms": _by_size(trips),
+            "host_copy_ms": rounded(copy_ms),
+        },
+    }
+
+
+def verdict(growth_ms: float, copy_ms: float) -> str:
+    return (
+        "yes"
+        if growth_ms < NO_COPY * copy_ms
+        else "no"
+        if growth_ms > COPY * copy_ms
+        else "unclear"
+    )
+
+
+def _table(rig: Rig, words: Words, strategy: str, nbytes: int) -> dict[str, Any]:
+    """Inputs and outputs are made as a search makes them, since drivers place them differently."""
+    count, made = nbytes // 4, list[Memory]()
+    allocate_ms = wall_ms(lambda: made.append(rig.memory(count, strategy=strategy, role="in")))
+    source, small = made[0], rig.memory(1)
+
+    def use() -> None:
+        with source.writing() as lent:
+            _fill(lent, 5)
+        words.touch(source, small)
+
+    words.touch(rig.memory(1), small)
+    first_touch_ms = wall_ms(use) - min(wall_ms(use) for _ in range(2))
+    with source.writing() as lent:
+        host_write = rig.least_ms(lambda: wall_ms(partial(_fill, lent, 7)))
+        host_read_input = _host_read_ms(rig, lent, 7)
+    device_read = words.read_ms(source, 7 * count)
+    _release(rig, source)
+    target = rig.memory(count, strategy=strategy, role="out")
+    device_write = words.write_ms(target, 9)
+    with target.reading() as lent:
+        host_read = _host_read_ms(rig, lent, PERIOD - 1 + 9)
+    _release(rig, target)
+    return {
+        "device_read_gbs": per_second(nbytes, device_read),
+        "device_write_gbs": per_second(nbytes, device_write),
+        "host_read_gbs": per_second(nbytes, host_read),
+        "host_write_gbs": per_second(nbytes, host_write),
+        "host_read_input_gbs": per_second(nbytes, host_read_input),
+        "allocate_ms": rounded(allocate_ms),
+        "first_touch_ms": rounded(max(first_touch_ms, 0)),
+    }
+
+
+def _fill(array: Array, value: int) -> None:
+    host.in_parts(lambda part: part.fill(value), array)
+
+
+def _host_read_ms(rig: Rig, array: Array, highest: int) -> float:
+    def read() -> None:
+        insist(set(host.in_parts(np.max, array)) == {highest}, "write_all")
+
+    return rig.least_ms(lambda: wall_ms(read))
+
+
+def _call_ms(
+    rig: Rig, words: Words, strategy: str, source: Array, target: Array, count: int
+) -> tuple[float, float]:
+    """The upload and the download of a call, by the code that runs tuned kernels."""
+    word = np.dtype("u4")
+    buffers = [BufferPlan("from", "in", (count,), word), BufferPlan("to", "out", (count,), word)]
+    plan = plan_of([LaunchPlan("touch", ("from", "to"), (1,), (1,))], buffers, strategy)
+    lane, timings = Lane(rig.queue, 1), []
+    for turn in range(_turns(rig, count)):
+        source[0] = turn
+        timings.append(
+            lane.call(words.program, plan, {"from": source[:count], "to": target[:count]})
+        )
+        insist(target[0] == turn + 1, "touch")
+    lane.release()
+    return min(t.upload_ms for t in timings), min(t.download_ms for t in timings)
+
+
+def _trip_ms(rig: Rig, words: Words, strategy: str, count: int) -> float:
+    """The host writes one word, a kernel reads one and writes one, and the host reads that."""
+    source = rig.memory(count, strategy=strategy, role="in")
+    target = rig.memory(count, strategy=strategy, role="out")
+
+    def trip(turn: int) -> None:
+        with source.writing() as lent:
+            lent[0] = turn
+        words.touch(source, target)
+        with target.reading() as lent:
+            insist(lent[0] == turn + 1, "touch")
+        rig.queue.finish()
+
+    ms = min(wall_ms(partial(trip, turn)) for turn in range(_turns(rig, count)))
+    _release(rig, source, target)
+    return ms
+
+
+def _turns(rig: Rig, count: int) -> int:
+    return rig.repeats * (1 if 4 * count > MIB else 5)
+
+
+def _transfer(times: dict[int, float], copy_ms: float) -> dict[str, Any]:
+    """No bandwidth is given where the time does not grow, since nothing moves."""
+    least, most = min(times), max(times)
+    growth_ms = times[most] - times[least]
+    moves = verdict(growth_ms, copy_ms) != "yes"
+    return {
+        "latency_us": rounded(times[least] * 1e3),
+        "gbs": per_second(most - least, growth_ms) if moves else None,
+        "ms": _by_size(times),
+    }
+
+
+def _by_size(times: dict[int, float]) -> dict[str, float]:
+    return {str(size): rounded(ms) for size, ms in times.items()}
+
+
+def _release(rig: Rig, *memories: Memory) -> None:
+    rig.queue.finish()
+    for memory in memories:
+        memory.release()

@@ -1,0 +1,67 @@
+"""What a call's arrays must be like, and which size they make."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import RequestError
+from tuner.space.plan import BufferPlan
+from tuner.space.size import Size, SizeLike
+from tuner.space.space import Space
+
+Shape = tuple[int, ...]
+# An array's shape and dtype.
+Form = tuple[Shape, np.dtype[Any]]
+
+
+def size_of(space: Space, forms: Sequence[Form], size: SizeLike) -> Size:
+    names = [buffer.name for buffer in space.inputs]
+    if len(forms) != len(names):
+        listed = ", ".join(names)
+        raise RequestError(f"{space.name} takes the arrays ({listed}), and got {len(forms)}.")
+    if space.any_shape:
+        for name, (shape, _) in zip(names, forms, strict=True):
+            if shape != forms[0][0]:
+                raise RequestError(f"{name} has the shape {shape}, and must have {forms[0][0]}.")
+        forms = [(_folded(shape), dtype) for shape, dtype in forms]
+    stand_ins = (np.broadcast_to(np.empty((), dtype), shape) for shape, dtype in forms)
+    return space.size(size, arrays=dict(zip(names, stand_ins, strict=True)))
+
+
+def _folded(shape: Shape) -> Shape:
+    """Two axes, as near to a square as a power of two makes them."""
+    if len(shape) == 2:
+        return shape
+    count = math.prod(shape)
+    width = math.gcd(count, 1 << (count.bit_length() - 1) // 2) if count else 1
+    return count // width, width
+
+
+def check_dtypes(buffers: Sequence[BufferPlan], dtypes: Mapping[str, np.dtype[Any]]) -> None:
+    for buffer in (buffer for buffer in buffers if buffer.name in dtypes):
+        if not np.can_cast(dtypes[buffer.name], buffer.dtype, "equiv"):
+            raise RequestError(
+                f"{buffer.name} is {dtypes[buffer.name]}, and must be {buffer.dtype}. "
+                f"Convert it with .astype({str(buffer.dtype)!r})."
+            )
+
+
+def listed_outputs(out: Any, count: int) -> Sequence[Any]:
+    given = out if isinstance(out, tuple | list) else [out]
+    if len(given) != count:
+        raise RequestError(f"Give out= {count} arrays, one for each output.")
+    return given
+
+
+def require_writable(buffer: BufferPlan, shape: Shape, array: Any, kind: type) -> None:
+    if not (
+        isinstance(array, kind)
+        and (array.shape, array.dtype) == (shape, buffer.dtype)  # type: ignore[attr-defined]
+        and (not isinstance(array, np.ndarray) or array.flags.writeable)
+    ):
+        raise RequestError(
+            f"{buffer.name} must be a writable {buffer.dtype} {kind.__module__} array "
+            f"of the shape {shape}."
+        )

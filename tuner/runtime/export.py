@@ -1,0 +1,101 @@
+"""`export`: a winner for programs in other languages, or a device's results as text."""
+
+import os
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from numpy.typing import DTypeLike
+
+from tuner.errors import NotTunedError, RequestError
+from tuner.hardware.device import Device
+from tuner.hardware.selection import Selector, matching
+from tuner.opencl.discovery import list_devices
+from tuner.runtime import c_text, plan_text
+from tuner.runtime.best import device_for, size_for
+from tuner.runtime.choice import Chooser
+from tuner.runtime.found import Found, Question
+from tuner.space import catalog
+from tuner.space.problem import checked_objective
+from tuner.space.size import SizeLike
+from tuner.store import results_file
+from tuner.store.database import PathLike, database_path
+from tuner.store.shelf import opened
+from tuner.store.stored import StoredDevice
+
+FORMATS = ("c", "cl", "json", "results")
+
+
+@dataclass(frozen=True)
+class Exported:
+    text: str
+    # None for the format "results", which holds whole searches.
+    found: Found | None
+
+
+def export(
+    space: catalog.SpaceLike | None = None,
+    *,
+    format: str = "c",
+    out: str | os.PathLike[str] | None = None,
+    device: Selector = None,
+    size: SizeLike = None,
+    dtype: DTypeLike | None = None,
+    objective: str | None = None,
+    exact: bool = False,
+    name: str | None = None,
+    db: PathLike = None,
+) -> Exported:
+    """Writes to `out` too, if that is given. docs/export.md describes the formats."""
+    path = database_path(db)
+    if format not in FORMATS:
+        raise RequestError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
+    if name is not None and name != c_text.identifier(name):
+        raise RequestError(f"{name!r} cannot start a C name. Try {c_text.identifier(name)!r}.")
+    target = None if out is None else Path(out).expanduser()
+    if target and target.resolve() == path.resolve():
+        raise RequestError(f"{target} is the database. Choose another output file.")
+    if format == "results":
+        exported = Exported(_results(space, matching(device, list_devices())[0], path), None)
+    elif space is None:
+        raise RequestError(f"The format {format} needs a space. Give one, such as convolution.")
+    else:
+        resolved = catalog.resolve(space)
+        goal = None if objective is None else checked_objective(objective)
+        with opened(path) as shelf:
+            chosen = device_for(shelf, resolved.name, device)
+            question = Question(
+                resolved, size_for(shelf, resolved, chosen, size, dtype), chosen, goal
+            )
+        exported = _winner(question, Chooser(path, exact), format, name)
+    if target:
+        try:
+            target.write_text(exported.text, encoding="utf-8")
+        except OSError as error:
+            raise RequestError(
+                f"Cannot write {target}: {error.strerror}. Check the path."
+            ) from None
+    return exported
+
+
+def _winner(question: Question, chooser: Chooser, format: str, name: str | None) -> Exported:
+    choice = chooser.choose(question)
+    if format == "c":
+        prefix = name or c_text.identifier(question.space.name)
+        return Exported(plan_text.as_header(question, choice, prefix), choice.found)
+    render = plan_text.as_kernel if format == "cl" else plan_text.as_json
+    return Exported(render(question, choice), choice.found)
+
+
+def _results(space: catalog.SpaceLike | None, device: Device, path: Path) -> str:
+    wanted = {"device_id": device.id, "driver": device.driver}
+    if space is not None:
+        known = catalog.find(space)
+        wanted["space"] = known.name if known else str(space)
+    with opened(path) as shelf:
+        searches, probe = shelf.own(**wanted), shelf.own_probe(device)
+        if not searches and (space is not None or not probe):
+            raise NotTunedError(f"{path} holds nothing of that for {device}. Run a search first.")
+        stored = StoredDevice(*(getattr(device, field.name) for field in fields(StoredDevice)))
+        return results_file.render(
+            results_file.DeviceResults(stored, device.driver, searches, probe)
+        )

@@ -1,0 +1,81 @@
+"""A lookup's question and its answer."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tuner.hardware.device import Device
+from tuner.space.problem import Problem
+from tuner.space.size import Size
+from tuner.space.space import Space
+from tuner.store.stored import StoredSearch
+from tuner.trial import Config, Objective, Trial
+
+# In the order in which they are tried.
+Match = Literal[
+    "exact",
+    "nearest_size",
+    "other_driver",
+    "same_architecture",
+    "same_vendor",
+    "same_kind",
+    "other_objective",
+    "default",
+]
+
+
+@dataclass(frozen=True)
+class Question:
+    space: Space
+    size: Size
+    device: Device
+    # None for any. Then `preferred` goes first.
+    objective: Objective | None
+    preferred: Objective = "call"
+
+    def problem(self, found_under: Objective) -> Problem:
+        return Problem(self.space, self.size, self.device, self.objective or found_under)
+
+
+@dataclass(frozen=True)
+class Found:
+    """A config for `device`. The fields after that describe the search that it comes from."""
+
+    config: Config
+    match: Match
+    device: Device
+    size: Size
+    objective: Objective
+    time_ms: float | None = None
+    kernel_ms: float | None = None
+    tuned_on: str | None = None
+    outdated: bool = False
+    starter: bool = False
+
+    @classmethod
+    def of(
+        cls, trial: Trial, match: Match, device: Device, search: StoredSearch, outdated: bool
+    ) -> "Found":
+        return cls(
+            trial.config,
+            match,
+            device,
+            search.size,
+            search.objective,
+            trial.time_ms,
+            trial.kernel_ms,
+            f"{search.device.name}, {search.driver}",
+            outdated,
+            search.starter,
+        )
+
+    @property
+    def is_exact(self) -> bool:
+        return self.match == "exact" and not self.outdated
+
+
+@dataclass(frozen=True)
+class Answer:
+    found: Found
+    problem: Problem
+    # The key of the plan that was verified, if that was on the user's own machine at this size.
+    verified_key: str = ""

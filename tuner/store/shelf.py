@@ -1,0 +1,83 @@
+"""Everything that is known: the user's database, and behind it the starter results."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from importlib import resources
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from sqlite_utils import Database
+
+from tuner.errors import RequestError
+from tuner.hardware.device import Device
+from tuner.space.problem import Problem
+from tuner.store import lookup, results_file
+from tuner.store.database import reading
+from tuner.store.results_file import DeviceResults
+from tuner.store.stored import StoredSearch
+from tuner.trial import Trial
+
+_HISTORY_SEARCHES = 8
+
+
+def starter_results() -> list[DeviceResults]:
+    return _read_folder(os.environ.get("CLTUNE_RESULTS", ""))
+
+
+@cache
+def _read_folder(given: str) -> list[DeviceResults]:
+    folder = Path(given).expanduser() if given else Path(str(resources.files("tuner.results")))
+    if not folder.is_dir():
+        raise RequestError(f"CLTUNE_RESULTS names {folder}, which is no folder. Mend or unset it.")
+    # Copying from a Mac can leave "._" files beside the real ones.
+    return [results_file.read(path) for path in sorted(folder.glob("[!.]*.jsonl"))]
+
+
+class Shelf:
+    def __init__(self, db: Database | None) -> None:
+        self._db = db
+
+    def own(self, **equal: str) -> list[StoredSearch]:
+        """The user's searches whose columns have the given values, the latest first."""
+        return lookup.searches(self._db, **equal) if self._db else []
+
+    def searches(self, space: str) -> list[StoredSearch]:
+        shipped = (s for results in starter_results() for s in results.searches if s.space == space)
+        return [*self.own(space=space), *shipped]
+
+    def own_probe(self, device: Device) -> Mapping[str, Any] | None:
+        return lookup.latest_probe(self._db, device.id, device.driver) if self._db else None
+
+    def history(self, problem: Problem) -> list[list[Trial]]:
+        """The trials of the space's other searches that are most like this one."""
+        device, space = problem.device, problem.space
+        this = (space.fingerprint, device.id, device.driver, problem.size, problem.objective)
+
+        def unlikeness(search: StoredSearch) -> tuple[object, ...]:
+            comparable = search.size.dims.keys() == problem.size.dims.keys()
+            return (
+                search.device.id != device.id,
+                search.fingerprint != space.fingerprint,
+                search.size.dtype != problem.size.dtype,
+                problem.size.distance(search.size.dims) if comparable else math.inf,
+            )
+
+        others = [
+            s
+            for s in self.searches(space.name)
+            if s.starter or (s.fingerprint, s.device.id, s.driver, s.size, s.objective) != this
+        ]
+        # What suits a GPU is slow on a CPU, so another kind is only better than nothing.
+        others = [s for s in others if s.device.kind == device.kind] or others
+        tried = (search.trials() for search in sorted(others, key=unlikeness))
+        return list(islice((t for t in tried if any(x.right for x in t)), _HISTORY_SEARCHES))
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Shelf]:
+    with reading(path) as db:
+        yield Shelf(db)
