@@ -47,8 +47,9 @@ def store(db: Path, problem: Problem, copies: int = 1, **changes: str) -> Plan:
             opened.execute(
                 """
                 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < :copies)
-                INSERT INTO trials SELECT NULL, search_id, run_id, config, plan_key, status, message,
-                    time_ms + abs(random() % 1000), upload_ms, kernel_ms, download_ms, samples
+                INSERT INTO trials SELECT NULL, search_id, run_id, config, plan_key, status,
+                    message, time_ms + abs(random() % 1000), upload_ms, kernel_ms, download_ms,
+                    samples
                 FROM n, (SELECT * FROM trials ORDER BY id DESC LIMIT 1) WHERE i < :copies
                 """,
                 {"copies": copies},
@@ -131,9 +132,8 @@ def calls(device: str, memory: str) -> None:
     for name, (by_hand, loaded) in list(cases.items())[: 1 + (memory == "copy")]:
         times = microseconds({"by hand": by_hand, "tuned": loaded}, 4000)
         added = statistics.median(np.subtract(times["tuned"], times["by hand"]))
-        print(
-            f"{name}: by hand {statistics.median(times['by hand']):.0f} µs, load adds {added:.0f} µs"
-        )
+        plain = statistics.median(times["by hand"])
+        print(f"{name}: by hand {plain:.0f} µs, and load adds {added:.0f} µs")
 
 
 def main() -> None:

@@ -177,6 +177,9 @@ def main() -> None:
         if not options.only or any(part in str(work) for part in options.only):
             options.size = work.size
             settings = {"objective": work.objective, "memory": options.memory, "timeout": 120}
+            if not is_cpu and work.objective == "call":
+                # Such a trial takes a hundred times as long, and the kernel hardly matters.
+                settings["trials"] = min(options.trials, 100)
             result = cold_search(options, work.space, db=db, **settings)
             compare = on_cpu if is_cpu else on_gpu if work.objective == "kernel" else against_copies
             for line in compare(work, result):

@@ -1,6 +1,6 @@
 """What the built-in spaces share."""
 
-from importlib import resources
+import importlib
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,9 @@ IMAGE = ("height", "width")
 
 
 def template(name: str) -> Path:
-    return Path(str(resources.files("tuner.templates"))) / "kernels" / f"{name}.cl.mako"
+    return (
+        Path(importlib.import_module("tuner.templates").__path__[0]) / "kernels" / f"{name}.cl.mako"
+    )
 
 
 def steps(length: int, step: int) -> int:

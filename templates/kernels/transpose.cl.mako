@@ -72,7 +72,7 @@ const vec_t r0_${i} = get(from + (size_t)(${cl.plus("y", i)}) * width + x);
   % endfor
 <% turns = vec.bit_length() - 1 %>\
   % if turns:
-// Parting even and odd lanes ${turns} times turns rows into columns.
+// Rows turn into columns when even and odd lanes are parted, once for each doubling of vec.
   % endif
   % for turn in range(turns):
     % for i in range(vec):

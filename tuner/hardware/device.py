@@ -10,7 +10,7 @@ Kind = Literal["dgpu", "apu", "cpu"]
 # In the order in which a default device is chosen.
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
-_VENDORS = {
+_VENDOR_WORDS = {
     "AMD": r"\bamd\b|authenticamd|advanced micro",
     "Intel": "intel",
     "NVIDIA": "nvidia",
@@ -18,6 +18,10 @@ _VENDORS = {
     "Arm": r"\barm\b",
     "Qualcomm": "qualcomm",
 }
+_VENDORS = {name: re.compile(words, re.I) for name, words in _VENDOR_WORDS.items()}
+_POCL = re.compile(r"^(?:pthread|cpu|basic)(?:-[a-z0-9_]+(?=-))*-")
+_ROCM = re.compile(r"(gfx[0-9a-f]+)[-:+]")
+_MESA = re.compile(r"(.*?) ?\(([^()]*\b(?:LLVM|DRM) \d[^()]*)\)")
 
 
 @dataclass(frozen=True)
@@ -86,11 +90,11 @@ def model_name(facts: Facts) -> str:
     """The device's name without the parts that a driver update changes."""
     name = tidy(facts.name) or tidy(facts.board)
     # PoCL: "pthread-haswell-AMD EPYC", later "cpu-haswell-AMD EPYC".
-    name = re.sub(r"^(?:pthread|cpu|basic)(?:-[a-z0-9_]+(?=-))*-", "", name)
+    name = _POCL.sub("", name)
     # ROCm: "gfx902-xnack", "gfx902:xnack+".
-    name = re.sub(r"^(gfx[0-9a-f]+)[-:+].*", r"\1", name)
+    name = rocm[1] if (rocm := _ROCM.match(name)) else name
     # Mesa: "(radeonsi, renoir, LLVM 18.1.8, DRM 3.54, 6.6.62)". Only the chip stays.
-    mesa = re.fullmatch(r"(.*?) ?\(([^()]*\b(?:LLVM|DRM) \d[^()]*)\)", name)
+    mesa = _MESA.fullmatch(name)
     if mesa:
         chips = [part for part in mesa[2].split(", ") if re.fullmatch(r"[A-Za-z]\w*", part)]
         chips = [chip.lower() for chip in chips if chip not in ("radeonsi", "ACO")]
@@ -100,7 +104,7 @@ def model_name(facts: Facts) -> str:
 
 def vendor_name(facts: Facts) -> str:
     said = tidy(facts.vendor) or f"{tidy(facts.name)} {tidy(facts.board)}"
-    known = (name for name, pattern in _VENDORS.items() if re.search(pattern, said, re.I))
+    known = (name for name, pattern in _VENDORS.items() if pattern.search(said))
     return next(known, tidy(facts.vendor))
 
 

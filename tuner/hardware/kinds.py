@@ -23,6 +23,8 @@ _INTEGRATED_BOARDS = re.compile(
     r"|Intel.*\b(?:U?HD Graphics|Iris(?!.*\bMAX\b))|Apple M\d|\bMali\b|\bAdreno\b|\bTegra\b",
     re.I,
 )
+_NAMED_CHIPS = re.compile(r"gfx[0-9a-f]{3}|\((?:radeonsi, )?(?:navi|polaris|vega)\d", re.I)
+_POCL_TARGET = re.compile(r"(?:pthread|cpu|basic)((?:-[a-z0-9_]+(?=-))+)")
 _NVIDIA_GENERATIONS = {
     "3": "Kepler",
     "5": "Maxwell",
@@ -49,7 +51,7 @@ def classify(facts: Facts) -> tuple[Kind, str]:
     if chip := _INTEGRATED_CHIPS.search(names):
         return "apu", f"{chip[0]} is an integrated architecture"
     # Drivers call any card that they do not know "Radeon Graphics", so a named chip decides.
-    named_chip = re.search(r"gfx[0-9a-f]{3}|\((?:radeonsi, )?(?:navi|polaris|vega)\d", names, re.I)
+    named_chip = _NAMED_CHIPS.search(names)
     if not named_chip and (board := _INTEGRATED_BOARDS.search(names)):
         return "apu", f"{board[0]!r} names an integrated GPU"
     return "dgpu", "a GPU with no sign of sharing the host's memory"
@@ -61,7 +63,7 @@ def architecture(facts: Facts) -> str:
         major = capability.partition(".")[0]
         generation = _NVIDIA_GENERATIONS.get(capability) or _NVIDIA_GENERATIONS.get(major, "")
         return f"{generation} sm_{capability.replace('.', '')}".strip()
-    if pocl := re.match(r"(?:pthread|cpu|basic)((?:-[a-z0-9_]+(?=-))+)", tidy(facts.name)):
+    if pocl := _POCL_TARGET.match(tidy(facts.name)):
         return pocl[1][1:]
     name = model_name(facts)
     chip = re.search(r"\((\w+)\)$", name) if vendor_name(facts) == "AMD" else None

@@ -36,7 +36,7 @@ def enqueue(lane: Lane, program: Program, plan: Plan, arrays: Mapping[str, Any])
         memory = lane.memory(buffer, Copy)
         objects[buffer.name] = memory.argument
         if buffer.is_input:
-            memory.upload(arrays[buffer.name])
+            memory.upload(arrays[buffer.name].copy())
     if pending := [event for array in used.values() for event in array.events]:
         cl.enqueue_barrier(queue, wait_for=pending)
     done = program.enqueue(queue, plan, lane.images.beside(plan, objects))[-1]

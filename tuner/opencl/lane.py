@@ -21,6 +21,9 @@ class Lane:
         self.images = Images(queue)
         self._profiles = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
         self._memory: dict[tuple[BufferPlan, type[Memory]], Memory] = {}
+        # A repeated call finds its memory here, which is quicker.
+        self._last: Plan | None = None
+        self._used: list[Memory] = []
 
     def call(
         self,
@@ -37,47 +40,50 @@ class Lane:
         The arrays named in `staged` are never wrapped. Outputs lack their first `skip` rows.
         """
         # Each cost goes to the side whose strategy causes it, whenever it falls.
-        clock = _Phases()
-        used: list[Memory] = []
-        adopted: dict[str, Array] = {}
+        spent, mark = [0.0, 0.0], perf_counter()
+        used = self._used if plan is self._last and keep else []
+        adopted: dict[Memory, Array] = {}
         try:
-            for buffer in plan.buffers:
-                memory = self.memory(buffer, STRATEGIES[plan.memory(buffer)], keep)
-                used.append(memory)
+            for number, buffer in enumerate(plan.buffers):
+                if number == len(used):
+                    used.append(self.memory(buffer, STRATEGIES[plan.memory(buffer)], keep))
                 if buffer.role != "scratch":
-                    array = arrays[buffer.name]
-                    if (
-                        memory.adopts
-                        and buffer.name not in staged
-                        # Two buffers over the same host memory are undefined.
-                        and not any(np.may_share_memory(array, other) for other in adopted.values())
-                        and memory.adopt(array, plan.alignment)
-                    ):
-                        adopted[buffer.name] = array
+                    memory, array = used[number], arrays[buffer.name]
+                    wraps = memory.adopts and buffer.name not in staged
+                    # Two buffers over the same host memory are undefined.
+                    for other in adopted.values() if wraps and buffer.is_input else ():
+                        wraps &= not np.may_share_memory(array, other)
+                    if wraps and memory.adopt(array, plan.alignment):
+                        adopted[memory] = array
                     else:
                         memory.prepare()
                         if buffer.is_input:
                             memory.upload(array)
-                clock.book(upload=buffer.is_input)
+                before, mark = mark, perf_counter()
+                spent[buffer.is_input] += mark - before
             events = self.launch(program, plan, used)
             for memory in used:
                 if memory.buffer.is_output:
-                    if memory.buffer.name in adopted:
+                    if memory in adopted:
                         memory.settle()
                     else:
                         memory.download(arrays[memory.buffer.name], skip)
         finally:
             self.queue.finish()
-            span_ms = clock.book(upload=False)
+            span = perf_counter() - mark
+            mark += span
             for memory in used:
-                if memory.adopts or not keep:
-                    memory.disown()
-                    if not keep:
-                        memory.release()
-                    clock.book(upload=memory.buffer.is_input)
-        self.trim(plan)
-        wait_ms, kernel_ms = self.split(events, span_ms)
-        return Timing(clock.upload_ms + wait_ms, kernel_ms, clock.download_ms - wait_ms - kernel_ms)
+                memory.disown()
+                if not keep:
+                    memory.release()
+                before, mark = mark, perf_counter()
+                spent[memory.buffer.is_input] += mark - before
+        if keep and plan is not self._last:
+            self.trim(plan)
+            self._last, self._used = plan, used
+        wait_ms, kernel_ms = self.split(events, span * 1e3)
+        download_ms = (spent[False] + span) * 1e3 - wait_ms - kernel_ms
+        return Timing(spent[True] * 1e3 + wait_ms, kernel_ms, max(download_ms, 0.0))
 
     def split(self, events: Sequence[cl.Event], span_ms: float) -> tuple[float, float]:
         """How much of a span that began with a launch went by before the kernels, and in them.
@@ -96,7 +102,7 @@ class Lane:
     def memory(self, buffer: BufferPlan, kind: type[Memory], keep: bool = True) -> Memory:
         if not keep:
             return self._create(buffer, kind)
-        key = (buffer, kind)
+        key, self._last = (buffer, kind), None
         kept = self._memory.pop(key, None)
         memory = self._memory[key] = kept or self._create(buffer, kind)
         return memory
@@ -112,22 +118,7 @@ class Lane:
             self.release(self._plans_kept * len(plan.buffers))
 
     def release(self, keep: int = 0) -> None:
+        self._last, self._used = None, []
         self.queue.finish()
         while len(self._memory) > keep:
             self._memory.pop(next(iter(self._memory))).release()
-
-
-class _Phases:
-    def __init__(self) -> None:
-        self.upload_ms = self.download_ms = 0.0
-        self._mark = perf_counter()
-
-    def book(self, upload: bool) -> float:
-        """Adds the time since the last booking to one side, and gives it."""
-        before, self._mark = self._mark, perf_counter()
-        ms = (self._mark - before) * 1e3
-        if upload:
-            self.upload_ms += ms
-        else:
-            self.download_ms += ms
-        return ms

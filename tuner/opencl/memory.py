@@ -17,6 +17,7 @@ from tuner import host
 from tuner.space.plan import Array, BufferPlan
 
 _READ, _OVERWRITE = cl.map_flags.READ, cl.map_flags.WRITE_INVALIDATE_REGION
+_USE_HOST_PTR = cl.mem_flags.USE_HOST_PTR
 # pyopencl has no constant for it, and other platforms give this bit another meaning.
 _USE_PERSISTENT_MEM_AMD = 1 << 6
 
@@ -34,7 +35,7 @@ class Memory(ABC):
         return device.global_mem_size
 
     def __init__(self, queue: cl.CommandQueue, buffer: BufferPlan) -> None:
-        self.queue, self.buffer = queue, buffer
+        self.queue, self.context, self.buffer = queue, queue.context, buffer
         self.access = cl.mem_flags.READ_ONLY if buffer.role == "in" else cl.mem_flags.READ_WRITE
         self.argument = self.allocate()
 
@@ -58,9 +59,10 @@ class Memory(ABC):
         """Brings an adopted output up to date, by the time that the queue is idle."""
 
     def disown(self) -> None:  # noqa: B027
-        """Lets go of an adopted array. The queue is idle."""
+        """Lets go of the caller's array. The queue is idle."""
 
     def upload(self, array: Array) -> None:
+        """The array must stay as it is until the queue is idle."""
         with self.writing() as lent:
             host.copy(lent, array)
 
@@ -81,7 +83,7 @@ class Map(Memory):
     placement: ClassVar[int] = 0
 
     def allocate(self) -> Any:
-        return cl.Buffer(self.queue.context, self.access | self.placement, self.buffer.nbytes)
+        return cl.Buffer(self.context, self.access | self.placement, self.buffer.nbytes)
 
     def writing(self) -> AbstractContextManager[Array]:
         return self._mapped(_OVERWRITE)
@@ -128,8 +130,7 @@ class UseHost(Map):
         return None
 
     def _wrap(self, array: Array, nbytes: int) -> cl.Buffer:
-        flags = self.access | cl.mem_flags.USE_HOST_PTR
-        return cl.Buffer(self.queue.context, flags, nbytes, hostbuf=array)
+        return cl.Buffer(self.context, self.access | _USE_HOST_PTR, nbytes, array)
 
     def prepare(self) -> None:
         if self._own is None:
@@ -163,9 +164,10 @@ class Copy(Memory):
     """A device buffer, written and read by the driver."""
 
     name = "copy"
+    _sent: cl.Event | None = None
 
     def allocate(self) -> Any:
-        return cl.Buffer(self.queue.context, self.access, self.buffer.nbytes)
+        return cl.Buffer(self.context, self.access, self.buffer.nbytes)
 
     @cached_property
     def staging(self) -> Array:
@@ -174,8 +176,14 @@ class Copy(Memory):
     @contextmanager
     def writing(self) -> Iterator[Array]:
         yield self.staging
+        self._send(self.staging)
+
+    def _send(self, array: Array) -> None:
         # Dropping the event would wait for the copy, and hold the interpreter's lock meanwhile.
-        self._sent = cl.enqueue_copy(self.queue, self.argument, self.staging, is_blocking=False)
+        self._sent = cl.enqueue_copy(self.queue, self.argument, array, is_blocking=False)
+
+    def disown(self) -> None:
+        self._sent = None
 
     @contextmanager
     def reading(self) -> Iterator[Array]:
@@ -187,7 +195,7 @@ class Copy(Memory):
 
     def upload(self, array: Array) -> None:
         if self.direct(array):
-            cl.enqueue_copy(self.queue, self.argument, array)
+            self._send(array)
         else:
             super().upload(array)
 
@@ -220,7 +228,7 @@ class PageLocked(HostOnly):
 
     def allocate(self) -> Any:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-        locked = cl.Buffer(self.queue.context, flags, self.buffer.nbytes)
+        locked = cl.Buffer(self.context, flags, self.buffer.nbytes)
         mapping = _map(self.queue, locked, _READ | cl.map_flags.WRITE, self.buffer)
         self.array = mapping.reshape(self.buffer.shape)
 
@@ -256,7 +264,7 @@ class SvmCoarse(Memory):
 
     def allocate(self) -> Any:
         flags = self.access | self.grain
-        self._allocation = cl.SVMAllocation(self.queue.context, self.buffer.nbytes, 0, flags)
+        self._allocation = cl.SVMAllocation(self.context, self.buffer.nbytes, 0, flags)
         flat = np.frombuffer(self._allocation.buf, self.buffer.dtype)
         self.array: Array = flat.reshape(self.buffer.shape)
         return self._allocation

@@ -6,6 +6,7 @@ import numpy as np
 import pyopencl as cl
 from mako.template import Template
 
+from tuner import folders
 from tuner.errors import CltuneError, VariantError
 from tuner.opencl.guarded import Guarded
 from tuner.opencl.images import Images
@@ -13,12 +14,11 @@ from tuner.opencl.program import Program, build
 from tuner.space.bounds import Bounds, comparable
 from tuner.space.includes import read_source
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
-from tuner.space.source import packaged_templates
 
 
 def check_kernels(context: cl.Context, buffers: Sequence[BufferPlan]) -> dict[str, cl.Kernel]:
     dtypes = dict.fromkeys(comparable(buffer.dtype) for buffer in buffers if buffer.is_output)
-    text = read_source(packaged_templates() / "checks" / "verify.cl.mako")
+    text = read_source(folders.TEMPLATES / "checks" / "verify.cl.mako")
     program = build(context, Template(text, strict_undefined=True).render(dtypes=dtypes))
     return {kernel.function_name: kernel for kernel in program.all_kernels()}
 

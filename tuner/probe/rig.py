@@ -9,13 +9,13 @@ import numpy as np
 from mako.lookup import TemplateLookup
 from numpy.typing import DTypeLike
 
-from tuner import host
+from tuner import folders, host
 from tuner.errors import VariantError
 from tuner.hardware.device import Device
 from tuner.opencl.memory import STRATEGIES, Memory
 from tuner.opencl.program import Program
 from tuner.space.plan import Argument, Array, BufferPlan, LaunchPlan, Plan, Role
-from tuner.space.source import NUMPY_ALIGNMENT, packaged_templates
+from tuner.space.source import NUMPY_ALIGNMENT
 
 MIB = 2**20
 
@@ -43,8 +43,8 @@ class Rig:
 
     @cached_property
     def _templates(self) -> Any:
-        folders = [str(packaged_templates() / name) for name in ("probes", "kernels")]
-        return TemplateLookup(folders, strict_undefined=True)
+        searched = [str(folders.TEMPLATES / name) for name in ("probes", "kernels")]
+        return TemplateLookup(searched, strict_undefined=True)
 
     def program(self, template: str, **values: Any) -> Program:
         source = self._templates.get_template(f"{template}.cl.mako").render(**values)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import RequestError
-from tuner.space.plan import BufferPlan
+from tuner.space.plan import Array, BufferPlan
 from tuner.space.size import Size, SizeLike
 from tuner.space.space import Space
 
@@ -48,11 +48,9 @@ def check_dtypes(buffers: Sequence[BufferPlan], dtypes: Mapping[str, np.dtype[An
             )
 
 
-def listed_outputs(out: Any, count: int) -> Sequence[Any]:
-    given = out if isinstance(out, tuple | list) else [out]
-    if len(given) != count:
-        raise RequestError(f"Give out= {count} arrays, one for each output.")
-    return given
+def as_planned(buffer: BufferPlan, array: Array) -> Array:
+    """A view where that is possible."""
+    return array.astype(buffer.dtype, copy=False).reshape(buffer.shape)
 
 
 def require_writable(buffer: BufferPlan, shape: Shape, array: Any, kind: type) -> None:

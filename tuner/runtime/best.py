@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -42,7 +41,7 @@ def best(
     known = catalog.find(space) or str(space)
     element: Any = dtype if dtype is None else checked_dtype(dtype)
     found = _look_up(known, device, hashable(size), element, objective, exact, path, state)
-    return replace(found, config=dict(found.config))
+    return Found(**{**vars(found), "config": dict(found.config)})
 
 
 @lru_cache(_ANSWERS_KEPT)
@@ -71,7 +70,7 @@ def _look_up(
 def device_for(shelf: Shelf, name: str, selector: Selector) -> Device:
     """Of several that fit, the first on which the user has tuned the space."""
     devices = matching(selector, list_devices())
-    tuned = (d for d in devices if len(devices) > 1 and shelf.own(space=name, device_id=d.id))
+    tuned = (d for d in devices if len(devices) > 1 and shelf.own(1, space=name, device_id=d.id))
     return next(tuned, devices[0])
 
 
@@ -83,11 +82,12 @@ def size_for(
     if size is not None and dtype is not None:
         return asked
     mine = {"space": space.name, "device_id": device.id, "fingerprint": space.fingerprint}
-    mine |= {} if dtype is None else {"dtype": asked.dtype}
-    tuned = [s.size for s in shelf.own(**mine, size=asked.text) or shelf.own(**mine)]
-    tuned = [each for each in tuned if each.dtype in space.dtypes and not space.broken_limit(each)]
-    fitting = [each for each in tuned if each.dtype == asked.dtype] or tuned or [asked]
-    return fitting[0] if size is None else Size(asked.dims, fitting[0].dtype)
+    for sized in ({"size": asked.text}, {}):
+        for name in space.dtypes if dtype is None else [asked.dtype]:
+            for search in shelf.own(1, **mine, **sized, dtype=name):
+                tuned = Size(search.size.dims if size is None else asked.dims, name)
+                return asked if space.broken_limit(tuned) else tuned
+    return asked
 
 
 def not_tuned(question: Question, nearest: Found) -> NotTunedError:

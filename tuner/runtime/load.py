@@ -46,6 +46,9 @@ class _Call:
     # Those of the role "out", each with the shape that the caller sees.
     results: list[tuple[BufferPlan, Shape]]
     outputs: list[str]
+    shared: list[BufferPlan]
+    # Whether arrays come in another byte order or rank than the plan's.
+    converts: bool
 
 
 class Tuned:
@@ -73,19 +76,29 @@ class Tuned:
 
     def __call__(self, *inputs: Any, out: Any = None, size: SizeLike = None) -> Any:
         """`size` is needed only for dimensions that the inputs' shapes do not show."""
-        given = [x if hasattr(x, "base_data") else np.asarray(x) for x in inputs]
-        first_out = out[0] if isinstance(out, tuple | list) and out else out
-        resident = [x for x in (*given, first_out) if hasattr(x, "base_data")]
-        forms = tuple([(x.shape, x.dtype) for x in given])
+        given, forms, resident = [], [], None
+        for array in inputs:
+            if type(array) is not np.ndarray:
+                if hasattr(array, "base_data"):
+                    resident = array
+                else:
+                    array = np.asarray(array)
+            given.append(array)
+            forms.append((array.shape, array.dtype))
+        listed = None if out is None else out if isinstance(out, tuple | list) else [out]
+        if resident is None and listed and hasattr(listed[0], "base_data"):
+            resident = listed[0]
         with self._lock:
-            call = self._call_for(forms, hashable(size), "kernel" if resident else "call")
+            preferred = "call" if resident is None else "kernel"
+            call = self._call_for(tuple(forms), hashable(size), preferred)
             self.found = call.choice.found
-            if resident:
-                arrays = self._on_device(call, given, out, resident[0])
+            if resident is None:
+                arrays = self._on_host(call, given, listed)
             else:
-                arrays = self._on_host(call, given, out)
-        outputs = [arrays[name] for name in call.outputs]
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+                arrays = self._on_device(call, given, listed, resident)
+        if len(call.outputs) == 1:
+            return arrays[call.outputs[0]]
+        return tuple(arrays[name] for name in call.outputs)
 
     def _on_host(self, call: _Call, given: list[Any], out: Any) -> Arrays:
         written = self._written(call, given, out, np.ndarray, host.empty)
@@ -93,19 +106,20 @@ class Tuned:
         for buffer, array in zip(call.inputs, given, strict=True):
             if buffer.role == "in":
                 # The kernel would overwrite what it has yet to read.
-                aliased = any(np.may_share_memory(array, other) for other in written.values())
-                arrays[buffer.name] = array.astype(buffer.dtype, copy=aliased).reshape(buffer.shape)
-        folded = [(buffer, shape) for buffer, shape in call.results if shape != buffer.shape]
-        for buffer, _ in folded:
-            arrays[buffer.name] = written[buffer.name].reshape(buffer.shape)
+                for other in written.values():
+                    if np.may_share_memory(array, other):
+                        array = array.copy()
+                arrays[buffer.name] = array
+        if call.converts:
+            arrays = {b.name: arguments.as_planned(b, arrays[b.name]) for b in call.shared}
         self.timing = self._runner.call(call.program, call.choice.plan, arrays)
-        for buffer, shape in folded:
-            if not np.may_share_memory(arrays[buffer.name], written[buffer.name]):
-                written[buffer.name][...] = arrays[buffer.name].reshape(shape)
-        for buffer, shape in call.results if out is None else ():
-            if not shape:
+        for buffer, shape in call.results:
+            name = buffer.name
+            if call.converts and not np.may_share_memory(arrays[name], written[name]):
+                written[name][...] = arrays[name].reshape(shape)
+            if not shape and out is None:
                 # A scalar, as NumPy gives for a sum.
-                written[buffer.name] = written[buffer.name][()]
+                written[name] = written[name][()]
         return written
 
     def _on_device(self, call: _Call, given: list[Any], out: Any, like: Any) -> Arrays:
@@ -116,9 +130,7 @@ class Tuned:
 
         written = self._written(call, given, out, arrays.DeviceArray, empty)
         inputs = {
-            b.name: x.astype(b.dtype, copy=False).reshape(b.shape)
-            if isinstance(x, np.ndarray)
-            else x
+            b.name: arguments.as_planned(b, x) if isinstance(x, np.ndarray) else x
             for b, x in zip(call.inputs, given, strict=True)
         }
         arrays.enqueue(self._runner.lane, call.program, call.choice.plan, {**inputs, **written})
@@ -131,8 +143,9 @@ class Tuned:
             written = {buffer.name: empty(shape, buffer.dtype) for buffer, shape in call.results}
         else:
             written = {}
-            listed = arguments.listed_outputs(out, len(call.results))
-            for (buffer, shape), array in zip(call.results, listed, strict=True):
+            if len(out) != len(call.results):
+                raise RequestError(f"Give out= {len(call.results)} arrays, one for each output.")
+            for (buffer, shape), array in zip(call.results, out, strict=True):
                 arguments.require_writable(buffer, shape, array, kind)
                 written[buffer.name] = array
         for buffer, array in zip(call.inputs, given, strict=True):
@@ -169,7 +182,15 @@ class Tuned:
             for b in buffers
             if b.role == "out"
         ]
-        return _Call(program, choice, inputs, results, [b.name for b in buffers if b.is_output])
+        return _Call(
+            program,
+            choice,
+            inputs,
+            results,
+            outputs=[buffer.name for buffer in buffers if buffer.is_output],
+            shared=[buffer for buffer in buffers if buffer.role != "scratch"],
+            converts=forms != tuple((buffer.shape, buffer.dtype) for buffer in inputs),
+        )
 
     def _prepare(self, size: Size, preferred: Objective) -> tuple[Program, Choice]:
         question = Question(self._space, size, self._device, self._objective, preferred)

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from mako.lookup import TemplateLookup
 
+from tuner import folders
 from tuner.opencl.images import CHANNEL_TYPES
 from tuner.opencl.overlap import lane_count
 from tuner.runtime import c_text
 from tuner.runtime.choice import Choice
 from tuner.runtime.found import Question
 from tuner.space.plan import Argument, BufferPlan, Image, LocalBytes, Plan
-from tuner.space.source import packaged_templates
 from tuner.trial import describe
 
 
 def as_header(question: Question, choice: Choice, prefix: str) -> str:
     plan = choice.plan
     parts = list(dict.fromkeys(c.plan for c in plan.overlap.chunks)) if plan.overlap else [plan]
-    lookup = TemplateLookup([str(packaged_templates() / "host")], strict_undefined=True)
+    lookup = TemplateLookup([str(folders.TEMPLATES / "host")], strict_undefined=True)
     text: str = lookup.get_template("header.h.mako").render(
         p=prefix,
         P=prefix.upper(),

@@ -98,7 +98,8 @@ def _roofline(result: "Result") -> str:
         "GB/s" if roof.limit == "memory" else "GFLOP/s",
     )
     above = " Data that stays in a cache can exceed it." * (share > 1 and roof.limit == "memory")
-    return f"{share:.0%} of the probed limit, which {roof.limit} sets at {roof.rate:,.0f} {unit}.{above}"
+    limit = f"which {roof.limit} sets at {roof.rate:,.0f} {unit}"
+    return f"{share:.0%} of the probed limit, {limit}.{above}"
 
 
 def _ties(result: "Result") -> str:

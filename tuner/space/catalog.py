@@ -1,13 +1,13 @@
 """Finds a space by name or by file."""
 
 import importlib
-import pkgutil
 import runpy
 import sys
 import traceback
 from functools import cache
 from pathlib import Path
 
+from tuner import folders
 from tuner.errors import RequestError
 from tuner.space.formula import suggestion
 from tuner.space.space import Space
@@ -24,11 +24,11 @@ def remember(space: Space) -> None:
 
 @cache
 def _built_in_names() -> list[str]:
-    package = importlib.import_module("tuner.search_spaces")
-    names = (module.name for module in pkgutil.iter_modules(package.__path__))
-    return sorted(name for name in names if not name.startswith("_"))
+    files = (path for path in folders.SEARCH_SPACES.iterdir() if path.suffix == ".py")
+    return sorted(path.stem for path in files if not path.name.startswith("_"))
 
 
+@cache
 def _built_in(name: str) -> Space:
     space: Space = importlib.import_module(f"tuner.search_spaces.{name}").space
     return space

@@ -8,6 +8,8 @@ from typing import Any
 
 from tuner.errors import RequestError
 
+_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+
 
 def suggestion(name: str, known: Collection[str]) -> str:
     close = difflib.get_close_matches(name, known, n=1)
@@ -40,6 +42,16 @@ class Formula:
 def formula(label: str, given: Any, known: Collection[str]) -> Formula:
     if not callable(given):
         return Formula(label, (), lambda: given)
+    code = getattr(given, "__code__", None)
+    # The common case, without the cost of `inspect`, which a first lookup would feel.
+    if (
+        inspect.isfunction(given)
+        and code
+        and not (code.co_flags & _VARIADIC or code.co_kwonlyargcount)
+    ):
+        names = code.co_varnames[: code.co_argcount]
+        if all(name in known for name in names):
+            return Formula(label, names, given)
     needs: list[str] = []
     for name, parameter in inspect.signature(given).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:

@@ -16,6 +16,7 @@ SizeLike = str | int | Sequence[int] | Mapping[str, int] | None
 
 # Dimensions reach kernels as `int`, with room to round a grid up.
 MAX_DIMENSION = 2**30
+_TIMES = re.compile("[xX×]")
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Size:
 
     @classmethod
     def parse(cls, text: str, dtype: str) -> "Size":
-        return cls(dict(_pairs(text or None)), dtype)
+        pairs = (part.split("=") for part in text.split(",") if part)
+        return cls({name: int(length) for name, length in pairs}, dtype)
 
     def __hash__(self) -> int:
         return hash((self.text, self.dtype))
@@ -85,7 +87,7 @@ def _pairs(given: SizeLike) -> list[tuple[str, int]]:
     if given is None:
         return []
     if isinstance(given, str):
-        parts = given.split(",") if "=" in given else re.split("[xX×]", given)
+        parts = given.split(",") if "=" in given else _TIMES.split(given)
         return [(name.strip(), int(n)) for name, _, n in (part.rpartition("=") for part in parts)]
     if isinstance(given, Mapping):
         return [(name, operator.index(value)) for name, value in given.items()]

@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from mako.exceptions import MakoException, RichTraceback
 from mako.lookup import TemplateLookup
 from mako.template import Template
 
+from tuner import folders
 from tuner.errors import RequestError
 from tuner.space.includes import Includes, origin_mark, read_source
 from tuner.space.plan import digest
@@ -23,10 +23,6 @@ _WIDE_TYPE = re.compile(r"\bu?(char|short|half|int|float|long|double)(2|3|4|8|16
 _SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
 # What NumPy gives any array, and what OpenCL's widest type needs.
 NUMPY_ALIGNMENT, FULL_ALIGNMENT = 16, 128
-
-
-def packaged_templates() -> Path:
-    return Path(str(resources.files("tuner.templates")))
 
 
 def assumed_alignment(source: str) -> int:
@@ -101,7 +97,7 @@ class TemplateSource(Source):
             raise RequestError(f"{self.label} is not a valid Mako template: {error}") from None
 
     def _search_path(self) -> list[Path]:
-        return [*self.directories, packaged_templates() / "kernels"]
+        return [*self.directories, folders.TEMPLATES / "kernels"]
 
     def check_names(self, names: Collection[str]) -> None:
         if taken := sorted(_MAKO_NAMES.intersection(names)):

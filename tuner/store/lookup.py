@@ -1,7 +1,7 @@
 """Reads the database's searches."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import fields
 from functools import partial
@@ -17,30 +17,32 @@ _MOST_TRIALS = 20_000
 _DEVICE = [field.name for field in fields(StoredDevice)]
 
 
-def searches(db: Database, **equal: str) -> list[StoredSearch]:
+def searches(db: Database, most: int, equal: Mapping[str, str]) -> list[StoredSearch]:
     """The searches whose columns have the given values, the one that ran last first."""
     where = " AND ".join(f"searches.{column} = :{column}" for column in equal)
-    rows = db.query(
-        "SELECT devices.*, searches.id AS search_id, space, fingerprint, driver, size, dtype, "
-        "objective, flops, bytes FROM searches JOIN devices ON devices.id = device_id "
-        f"WHERE {where} ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC",
-        equal,
-    )
+    rows = db.execute(
+        "SELECT id, space, fingerprint, device_id, driver, size, dtype, objective, flops, bytes "
+        f"FROM searches WHERE {where} "
+        "ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC LIMIT :most",
+        {**equal, "most": most},
+    ).fetchall()
+    listed = db.execute(f"SELECT {', '.join(_DEVICE)} FROM devices") if rows else ()
+    devices = {row[0]: StoredDevice(*row) for row in listed}
     return [
         StoredSearch(
-            row["space"],
-            row["fingerprint"],
-            StoredDevice(*(row[name] for name in _DEVICE)),
-            row["driver"],
-            Size.parse(row["size"], row["dtype"]),
-            row["objective"],
-            row["flops"],
-            row["bytes"],
+            space,
+            fingerprint,
+            devices[device],
+            driver,
+            Size.parse(size, dtype),
+            objective,
+            flops,
+            traffic,
             starter=False,
-            candidates=partial(candidates, db, row["search_id"]),
-            trials=partial(_trials, db, row["search_id"]),
+            candidates=partial(candidates, db, key),
+            trials=partial(_trials, db, key),
         )
-        for row in rows
+        for key, space, fingerprint, device, driver, size, dtype, objective, flops, traffic in rows
     ]
 
 

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from importlib import resources
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from sqlite_utils import Database
 
+from tuner import folders
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
 from tuner.space.problem import Problem
@@ -30,20 +30,21 @@ def starter_results() -> list[DeviceResults]:
 
 @cache
 def _read_folder(given: str) -> list[DeviceResults]:
-    folder = Path(given).expanduser() if given else Path(str(resources.files("tuner.results")))
+    folder = Path(given).expanduser() if given else folders.RESULTS
     if not folder.is_dir():
         raise RequestError(f"CLTUNE_RESULTS names {folder}, which is no folder. Mend or unset it.")
+    files = sorted(path for path in folder.iterdir() if path.suffix == ".jsonl")
     # Copying from a Mac can leave "._" files beside the real ones.
-    return [results_file.read(path) for path in sorted(folder.glob("[!.]*.jsonl"))]
+    return [results_file.read(path) for path in files if not path.name.startswith(".")]
 
 
 class Shelf:
     def __init__(self, db: Database | None) -> None:
         self._db = db
 
-    def own(self, **equal: str) -> list[StoredSearch]:
+    def own(self, most: int = -1, /, **equal: str) -> list[StoredSearch]:
         """The user's searches whose columns have the given values, the latest first."""
-        return lookup.searches(self._db, **equal) if self._db else []
+        return lookup.searches(self._db, most, equal) if self._db else []
 
     def searches(self, space: str) -> list[StoredSearch]:
         shipped = (s for results in starter_results() for s in results.searches if s.space == space)

@@ -1,0 +1,45 @@
+"""The probe's bandwidth and float32 throughput beside those of clpeak, in turn."""
+
+import argparse
+import re
+import subprocess
+
+from common import empty_database
+
+import tuner
+from tuner.hardware.device import Device
+from tuner.probe.roofline import bandwidth_gbs
+
+
+def clpeak(device: Device, test: str) -> float:
+    """The best of its vector widths, by device events."""
+    place = ["--platform", str(device.position[0]), "--device", str(device.position[1])]
+    command = ["clpeak", *place, "--use-event-timer", test]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return max(map(float, re.findall(r"float\d* *: ([\d.]+)", printed)))
+
+
+def main() -> None:
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("--device", default="cpu")
+    arguments.add_argument("--rounds", type=int, default=3)
+    options = arguments.parse_args()
+    for _ in range(options.rounds):
+        probe = tuner.probe(device=options.device, memory="copy", db=empty_database())
+        figures = probe.figures
+        reading = clpeak(probe.device, "--global-bandwidth")
+        computing = clpeak(probe.device, "--compute-sp")
+        for name, ours, theirs in (
+            ("read, GB/s", figures["access"]["coalesced"]["read_gbs"], reading),
+            ("best bandwidth, GB/s", bandwidth_gbs(figures), reading),
+            (
+                "float32, GFLOP/s",
+                figures["arithmetic"]["float32"]["multiply_add_gflops"],
+                computing,
+            ),
+        ):
+            print(f"{name}: {ours:,.1f}, clpeak {theirs:,.1f} ({ours / theirs:.0%})", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""Probes a device, searches every built-in space on it, and writes its file in results/."""
+
+import argparse
+import re
+import tempfile
+from pathlib import Path
+
+import tuner
+from tuner.hardware.device import Device
+from tuner.measure.health import choose
+from tuner.store.shelf import opened
+
+# Beside each space's default size and dtype.
+EXTRA = [("convolution", "1080x1920x5", "uint8")]
+
+
+def record(device: Device, options: argparse.Namespace, db: Path) -> None:
+    shared = {"device": device, "memory": options.memory, "db": db}
+    print(tuner.probe(**shared), end="\n\n", flush=True)
+    wanted = [(space.name, space.size().text, space.dtypes[0]) for space in tuner.spaces()]
+    # Where data is copied, a call says little about the kernel, so that is searched first.
+    for objective in ["call"] if device.kind == "cpu" else ["kernel", "call"]:
+        for name, size, dtype in wanted + EXTRA * (objective == "call"):
+            key = {"size": size, "dtype": dtype, "objective": objective}
+            with opened(db) as shelf:
+                held = shelf.own(space=name, device_id=device.id, driver=device.driver, **key)
+            if not held:
+                moves_data = objective == "call" and device.kind != "cpu"
+                trials = options.trials // 2 if moves_data else options.trials
+                print(tuner.search(name, trials=trials, **key, **shared), end="\n\n", flush=True)
+
+
+def main() -> None:
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("--device")
+    arguments.add_argument("--memory", help="the strategies to search and probe")
+    arguments.add_argument("--trials", type=int, default=150)
+    arguments.add_argument("--db", type=Path, help="its searches are written too, and not repeated")
+    arguments.add_argument("--folder", type=Path, default=Path(__file__).parent.parent / "results")
+    options = arguments.parse_args()
+    device = choose(options.device)
+    driver = device.driver.replace("Portable Computing Language", "pocl")
+    name = re.sub(r"[^a-z0-9.]+", "-", f"{device.name} {driver}".lower()).strip("-")
+    with tempfile.TemporaryDirectory() as scratch:
+        db = options.db or Path(scratch) / "cltune.db"
+        record(device, options, db)
+        tuner.export(format="results", device=device, db=db, out=options.folder / f"{name}.jsonl")
+    print(f"Wrote {options.folder / name}.jsonl")
+
+
+if __name__ == "__main__":
+    main()

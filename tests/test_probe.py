@@ -1,0 +1,145 @@
+import copy
+import json
+import sys
+from dataclasses import replace
+
+import pytest
+from support import cltune, cltune_json, doubling, sql
+
+import tuner
+from tuner.errors import VariantError
+from tuner.opencl.program import Program
+from tuner.probe import access, schedule, strategies, units
+from tuner.probe.advice import advice
+from tuner.probe.api import Probe
+from tuner.probe.rig import Rig
+from tuner.probe.roofline import roofline
+from tuner.probe.tables import report
+from tuner.store import results_file
+from tuner.store.shelf import starter_results
+
+MEASURED = ["copy", "alloc_host", "use_host", "svm_coarse"]
+
+
+@pytest.fixture(scope="module")
+def probed(tmp_path_factory):
+    path = tmp_path_factory.mktemp("probed") / "cltune.db"
+    request = ["--device", "cpu", "--quick", "--memory", ",".join(MEASURED), "--db", path]
+    return path, cltune_json("probe", *request)
+
+
+def leaves(figures):
+    for value in figures.values():
+        yield from leaves(value) if isinstance(value, dict) else [value]
+
+
+def test_pocl_shares_host_memory_and_copies_for_copy(probed):
+    figures = probed[1]["figures"]
+    assert figures["failures"] == {}
+    verdicts = {
+        name: own and own["zero_copy"]["verdict"] for name, own in figures["memory"].items()
+    }
+    lacking = {"persistent": None, "svm_system": None}
+    assert verdicts == {**dict.fromkeys(MEASURED, "yes"), "copy": "no", **lacking}
+    assert figures["memory"]["use_host"]["upload"]["gbs"] is None
+    assert figures["hop_ns"]["svm_coarse"] > 0
+    assert "alloc_host, use_host and svm_coarse are zero-copy" in probed[1]["advice"][0]
+    parts = ("access", "local", "atomics", "arithmetic", "launch", "shapes")
+    assert all(rate is None or rate > 0 for part in parts for rate in leaves(figures[part]))
+
+
+def test_it_is_stored_exported_and_used_by_a_search(probed, tmp_path):
+    path, printed = probed
+    assert json.loads(sql(path, "SELECT figures FROM probes")[0][0]) == printed["figures"]
+    result = tuner.tune(**doubling(), device="cpu", objective="kernel", trials=1, db=path)
+    assert result.roofline.limit == "memory"
+    assert "of the probed limit, which memory sets at" in str(result)
+    cltune(
+        "export", "--device", "cpu", "--format", "results", "--db", path, "--out", tmp_path / "r"
+    )
+    exported = results_file.read(tmp_path / "r")
+    assert (exported.probe, len(exported.searches)) == (printed["figures"], 1)
+
+
+def test_what_a_device_lacks_is_not_a_zero(probed, device):
+    figures = copy.deepcopy(probed[1]["figures"])
+    figures["arithmetic"]["float64"] = figures["shapes"]["256"]["4"] = None
+    figures["hop_ns"] |= dict.fromkeys(["svm_coarse", "svm_fine"])
+    del figures["atomics"]
+    figures["failures"]["atomics"] = "crash: The worker died."
+    text = str(Probe(device, figures, 1.0))
+    rows = {line.split()[0]: line for line in text.splitlines() if line}
+    assert all("not supported" in rows[name] for name in ("multiply-add", "256", "persistent"))
+    assert "atomics: crash" in text
+    assert "no shared virtual memory" in text
+    assert roofline(figures, "float64", 1e9, 1e6) is None
+
+
+def test_the_roofline_takes_the_longer_time():
+    figures = {
+        "access": {"coalesced": {"read_gbs": 100.0, "write_gbs": 50.0}},
+        "arithmetic": {"float32": {"multiply_add_gflops": 1000.0}},
+    }
+    assert vars(roofline(figures, "uint8", None, 2e8)) == {
+        "least_ms": 2,
+        "limit": "memory",
+        "rate": 100,
+    }
+    assert roofline(figures, "float32", 3e9, 2e8).least_ms == 3
+
+
+def test_a_verdict_can_be_unclear():
+    assert [strategies.verdict(ms, 10) for ms in (-0.1, 0.2, 1, 9)] == [
+        "yes",
+        "yes",
+        "unclear",
+        "no",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("experiment", "right", "flawed"),
+    [
+        (access.patterns, "i < VECTORS; i++)\n        sum", "i < VECTORS - 1; i++)\n        sum"),
+        (units.atomics, "round < rounds", "round < rounds - 1"),
+        (units.local_memory, "even += odd;", ""),
+        (lambda rig: units.arithmetic(rig, "float32"), "x3 = x3 * factor + addend;", ""),
+    ],
+)
+def test_a_kernel_that_drops_work_is_caught(queue, device, monkeypatch, experiment, right, flawed):
+
+    def spoilt(queue, plan):
+        assert right in plan.source
+        return Program(queue, replace(plan, source=plan.source.replace(right, flawed)))
+
+    monkeypatch.setattr(sys.modules[Rig.__module__], "Program", spoilt)
+    rig = Rig(queue, lambda: None, replace(device, max_buffer=2**22), quick=True)
+    with pytest.raises(VariantError, match="gave a wrong result"):
+        experiment(rig)
+
+
+def test_a_failing_experiment_leaves_the_others(device, monkeypatch):
+    experiments = [
+        schedule.Experiment(("broken",), access.linked_list, ("no such strategy",)),
+        schedule.Experiment(("launch",), access.launches),
+    ]
+    monkeypatch.setattr(schedule, "_experiments", lambda device, memory: experiments)
+    figures = schedule.run(device, [], True, lambda label: None)
+    assert figures["failures"]["broken"].startswith("crash")
+    assert figures["launch"]["latency_us"] > 0
+
+
+def test_a_strategy_that_is_not_offered_is_refused(db):
+    assert (
+        "Choose from copy" in cltune("probe", "--device", "cpu", "--memory", "x", status=2).stderr
+    )
+    assert not db.exists()
+
+
+def test_the_shipped_probes_are_whole_and_give_advice(device, monkeypatch):
+    monkeypatch.delenv("CLTUNE_RESULTS")
+    for results in starter_results():
+        assert results.probe["failures"] == {}
+        sentences = advice(results.probe)
+        assert max(map(len, report(device, results.probe, sentences, 1).splitlines())) <= 100
+        assert ("None of the measured" in sentences[0]) == (results.device.kind == "dgpu")

@@ -1,0 +1,101 @@
+"""The starter results, and results files as such."""
+
+import codecs
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from operations import SPACES, is_right
+from support import ROOT, store
+
+import tuner
+from tuner.space import catalog
+from tuner.space.problem import Problem
+from tuner.store import results_file
+from tuner.store.shelf import opened
+
+FILES = sorted((ROOT / "results").glob("*.jsonl"))
+
+
+def test_there_are_results_of_cpus_and_gpus():
+    assert {results_file.read(path).device.kind for path in FILES} == {"cpu", "dgpu"}
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_they_still_fit_the_spaces(path):
+    """If not, record them again: docs/results.md says how."""
+    searches = results_file.read(path).searches
+    assert sorted({search.space for search in searches}) == SPACES
+    for search in searches:
+        space = catalog.resolve(search.space)
+        assert search.fingerprint == space.fingerprint, space
+        assert space.size(search.size.dims, search.size.dtype) == search.size
+        for trial in [next(search.candidates()).trial, *search.trials()]:
+            assert all(trial.config[name] in values for name, values in space.params.items())
+            assert trial.status != "wrong"
+
+
+@pytest.mark.parametrize("name", ["convolution", "gemm"])
+def test_a_new_user_gets_a_tuned_kernel_and_history(device, db, monkeypatch, name):
+    monkeypatch.delenv("CLTUNE_RESULTS")
+    rng = np.random.default_rng(0)
+    inputs = rng.random((90, 7), np.float32), rng.random((7, 7), np.float32)
+    tuned = tuner.load(name, device=device)
+    assert is_right(name, tuned(*inputs), *inputs)
+    assert tuned.found.starter
+    assert not db.exists()
+    space = catalog.resolve(name)
+    with opened(db) as shelf:
+        assert shelf.history(Problem(space, space.size(), device, "call"))
+
+
+@pytest.fixture
+def exported(device, db, tmp_path):
+    timed = [({"vec": 4}, 1.23456), ({"vec": 8}, None), ({"vec": 2}, 2.0)]
+    store(db, "add", replace(device, name="Größe"), "64x64", *timed)
+    text = tuner.export(format="results", device=replace(device, name="Größe")).text
+    db.unlink()
+    (tmp_path / "team").mkdir()
+    return text
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.encode(),
+        lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+        lambda text: (
+            "\n" + text.replace("\n", " \n\n").replace(",", ", ").replace(", w", ",w")
+        ).encode(),
+        lambda text: text.rstrip().replace("\\u00f6", "ö").encode(),
+    ],
+)
+def test_a_folder_of_your_own_backs_the_database(device, exported, tmp_path, monkeypatch, saved):
+    (tmp_path / "team" / "lab.jsonl").write_bytes(saved(exported))
+    (tmp_path / "team" / "._lab.jsonl").write_bytes(b"\0\5\26\7")
+    monkeypatch.setenv("CLTUNE_RESULTS", str(tmp_path / "team"))
+    found = tuner.best("add", device=device, size="64x64")
+    assert (found.match, found.starter, found.config["vec"], found.time_ms) == (
+        "exact",
+        True,
+        4,
+        1.235,
+    )
+    assert results_file.render(results_file.read(tmp_path / "team" / "lab.jsonl")) == exported
+
+
+@pytest.mark.parametrize(
+    ("spoilt", "message"),
+    [
+        (lambda text: "", "does not name the format"),
+        (lambda text: text.replace('"version":1', '"version":2'), "needs a newer cltune"),
+        (lambda text: text.replace('"winner"', '"best"'), "'winner' is missing"),
+        (lambda text: text.replace("1.235", '"fast"'), "Cannot read the results file"),
+        (lambda text: text.replace("1.235", "0"), "wrong status or time"),
+        (lambda text: text[:-20], "Cannot read the results file"),
+    ],
+)
+def test_a_damaged_file_is_named(exported, tmp_path, spoilt, message):
+    (tmp_path / "lab.jsonl").write_text(spoilt(exported))
+    with pytest.raises(tuner.RequestError, match=message):
+        results_file.read(tmp_path / "lab.jsonl").searches[0].trials()
