@@ -151,9 +151,10 @@ def test_a_winner_is_never_served_for_a_size_that_it_was_not_verified_on(tmp_pat
     tuner.search(DATA / "many.py", device="cpu", size=640, trials=1, objective="kernel")
     assert tuner.best(DATA / "many.py", size=640).match == "exact"
     with pytest.raises(tuner.NotTunedError, match="--size n=650"):
-        tuner.best(DATA / "many.py", size=650)
-    with pytest.raises(tuner.NotTunedError, match="any_size"):
-        tuner.load(DATA / "many.py")(np.ones(650, np.float32))
+        tuner.best(DATA / "many.py", size=650, exact=True)
+    twice = tuner.load(DATA / "many.py")
+    np.testing.assert_array_equal(twice(np.ones(650, np.float32)), 2)
+    assert twice.found.match == "default"
 
 
 @pytest.mark.parametrize("n", [1, 500, 1009])
@@ -187,13 +188,13 @@ def test_a_changed_include_or_driver_outdates_the_timings(tmp_path):
     assert tuner.best(tuner.define(**doubling(**changes))).match == "exact"
 
     updated = replace(choose("cpu"), driver="a newer driver")
-    with pytest.raises(tuner.NotTunedError, match="another source or driver"):
-        tuner.best("twice", device=updated)
+    assert tuner.best("twice", device=updated).match == "other_driver"
     assert tune(**changes, device=updated).resumed == 0
 
     header.write_text("#define FACTOR 3\n")
-    with pytest.raises(tuner.NotTunedError, match="another source or driver"):
-        tuner.best(tuner.define(**doubling(**changes)))
+    assert tuner.best(tuner.define(**doubling(**changes))).outdated
+    with pytest.raises(tuner.NotTunedError, match="is right at"), pytest.warns(RuntimeWarning):
+        tuner.load("twice")(np.ones(1000, np.float32))
     with pytest.raises(tuner.CltuneError, match="2 wrong"):
         tune(**changes)
 

@@ -96,7 +96,7 @@ def test_identical_source_is_compiled_once(monkeypatch):
 
     def counting(station, plan):
         builds.append(plan.program_key not in station.programs)
-        compile_(station, plan)
+        return compile_(station, plan)
 
     monkeypatch.setattr(Station, "compile", counting)
     result = tune(params={"WG": [1, 2, 4, 8, 16, 32]})
