@@ -15,6 +15,7 @@ import pyopencl.array
 from common import empty_database
 
 import tuner
+from tuner.opencl.program import build
 from tuner.space.plan import Plan
 from tuner.space.problem import Problem
 from tuner.store.database import transaction, writing
@@ -95,7 +96,7 @@ def calls(device: str, memory: str) -> None:
     tuned = tuner.load("convolution", device=device, db=db)
     context, (launch,) = tuned.queue.context, plan.launches
     queue = cl.CommandQueue(context)
-    kernel = cl.Program(context, plan.source).build(["-w"]).convolve
+    kernel = build(context, plan.source).convolve
     kernel.set_scalar_arg_dtypes([None, None, None, np.int32, np.int32])
     image, weights, out = (np.ones(buffer.shape, np.float32) for buffer in plan.buffers)
     arrays = [pyopencl.array.to_device(tuned.queue, x) for x in (image, weights, out)]

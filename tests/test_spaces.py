@@ -1,6 +1,7 @@
 """Holds on any device: `pytest tests/test_spaces.py --device gpu`."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -109,7 +110,8 @@ def test_a_long_sum_keeps_its_accuracy_and_its_infinities(device, queue):
 
 @pytest.mark.parametrize("name", SPACES)
 def test_each_parameter_changes_the_plan(device, name):
-    problem = problem_of(name, device, None)
+    # With few compute units, no count of groups is more than the size can use.
+    problem = problem_of(name, replace(device, compute_units=2), None)
     rng = np.random.default_rng(0)
 
     def essence(config):

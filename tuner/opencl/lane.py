@@ -1,6 +1,7 @@
 """One queue with its buffers, which takes a plan from host to host in one piece."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -34,10 +35,11 @@ class Lane:
         keep: bool = True,
         staged: Collection[str] = (),
         skip: int = 0,
-    ) -> Timing:
-        """The outputs must not overlap the inputs.
+    ) -> Callable[[], Timing]:
+        """Gives its timing on demand, since asking the driver for it would slow a small call.
 
-        The arrays named in `staged` are never wrapped. Outputs lack their first `skip` rows.
+        The outputs must not overlap the inputs, and lack their first `skip` rows. The arrays
+        named in `staged` are never wrapped.
         """
         # Each cost goes to the side whose strategy causes it, whenever it falls.
         spent, mark = [0.0, 0.0], perf_counter()
@@ -81,9 +83,12 @@ class Lane:
         if keep and plan is not self._last:
             self.trim(plan)
             self._last, self._used = plan, used
+        return partial(self._timing, events, span, *spent)
+
+    def _timing(self, events: list[cl.Event], span: float, outputs: float, inputs: float) -> Timing:
         wait_ms, kernel_ms = self.split(events, span * 1e3)
-        download_ms = (spent[False] + span) * 1e3 - wait_ms - kernel_ms
-        return Timing(spent[True] * 1e3 + wait_ms, kernel_ms, max(download_ms, 0.0))
+        download_ms = (outputs + span) * 1e3 - wait_ms - kernel_ms
+        return Timing(inputs * 1e3 + wait_ms, kernel_ms, max(download_ms, 0.0))
 
     def split(self, events: Sequence[cl.Event], span_ms: float) -> tuple[float, float]:
         """How much of a span that began with a launch went by before the kernels, and in them.

@@ -61,7 +61,7 @@ class Lanes:
                 own,
                 staged=staged,
                 skip=chunk.kept.start - chunk.rows.start,
-            )
+            )()
 
         def drive(lane: int) -> list[Timing]:
             return [run(number) for number in range(lane, len(chunks), count)]

@@ -29,7 +29,7 @@ class Runner:
     def call(self, program: Program, plan: Plan, arrays: Arrays, keep: bool = True) -> Timing:
         """From the caller's inputs to the caller's outputs, which must not overlap the inputs."""
         if plan.overlap is None:
-            return self.lane.call(program, plan, arrays, keep=keep)
+            return self.lane.call(program, plan, arrays, keep=keep)()
         if keep:
             return self._lanes.call(program, plan, arrays)
         started = perf_counter()
@@ -37,6 +37,13 @@ class Runner:
         timing = lanes.call(program, plan, arrays)
         lanes.release()
         return replace(timing, download_ms=_since(started) - timing.upload_ms - timing.kernel_ms)
+
+    def run(self, program: Program, plan: Plan, arrays: Arrays) -> Callable[[], Timing]:
+        """As `call`, for an application, which seldom asks for the timing."""
+        if plan.overlap is None:
+            return self.lane.call(program, plan, arrays)
+        timing = self.call(program, plan, arrays)
+        return lambda: timing
 
     def lend(self, plan: Plan) -> dict[str, Memory]:
         """The memory of a stream: write to it, `launch`, and read from it."""

@@ -31,13 +31,17 @@ def _copies(memory: Figures) -> Iterator[str]:
             "outputs in that memory itself, as a stream does."
         )
     elif set(verdicts.values()) == {"no"}:
-        fastest = min(memory, key=lambda name: _per_byte(memory[name], "zero_copy"))
+        fastest = _cheapest({name: _per_byte(own, "zero_copy") for name, own in memory.items()})
         yield (
             "None of the measured strategies is zero-copy here, so keep data on the device between "
-            f"kernels. For frames that the host writes in place, {fastest} moves them fastest."
+            f"kernels. For frames that the host writes in place, use {_listed(fastest, 'or')}."
         )
     if unclear := [name for name, verdict in verdicts.items() if verdict == "unclear"]:
         yield f"The cost of {_listed(unclear)} grows with the size, but by less than a copy would."
+
+
+def _cheapest(costs: Mapping[str, float]) -> list[str]:
+    return [name for name, cost in costs.items() if _NEAR * cost <= min(costs.values())]
 
 
 def _per_byte(own: Figures, *parts: str) -> float:
@@ -55,7 +59,8 @@ def _calls(memory: Figures) -> Iterator[str]:
         yield f"For arrays of your own, {best} moves nothing at all."
     else:
         gain = costs["copy"] / costs[best]
-        yield f"For large arrays of your own, {best} is {gain:.1f}× as fast as copy, both ways."
+        names = _listed(_cheapest(costs), "or")
+        yield f"For large arrays of your own, use {names}: up to {gain:.1f}× as fast as copy."
 
 
 def _traps(memory: Figures) -> Iterator[str]:
@@ -80,7 +85,7 @@ def _shapes(figures: Figures) -> Iterator[str]:
     others = (
         f"Scalar code comes near that with groups of {_listed(scalar, 'or')}."
         if scalar
-        else "Scalar code comes near that with no group size."
+        else "Scalar code stays behind at every group size."
     )
     yield f"A copy is fastest with groups of {group} and vectors of {width}. {others}"
 

@@ -110,7 +110,7 @@ def _call_ms(
     for turn in range(_turns(rig, count)):
         source[0] = turn
         timings.append(
-            lane.call(words.program, plan, {"from": source[:count], "to": target[:count]})
+            lane.call(words.program, plan, {"from": source[:count], "to": target[:count]})()
         )
         insist(target[0] == turn + 1, "touch")
     lane.release()

@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -72,7 +73,11 @@ class Tuned:
         self._call_for = lru_cache(_SIZES_KEPT)(self._bind)
         self._lock = threading.Lock()
         self.found: Found | None = None
-        self.timing: Timing | None = None
+        self._timing: Callable[[], Timing] | None = None
+
+    @property
+    def timing(self) -> Timing | None:
+        return self._timing() if self._timing else None
 
     def __call__(self, *inputs: Any, out: Any = None, size: SizeLike = None) -> Any:
         """`size` is needed only for dimensions that the inputs' shapes do not show."""
@@ -112,7 +117,7 @@ class Tuned:
                 arrays[buffer.name] = array
         if call.converts:
             arrays = {b.name: arguments.as_planned(b, arrays[b.name]) for b in call.shared}
-        self.timing = self._runner.call(call.program, call.choice.plan, arrays)
+        self._timing = self._runner.run(call.program, call.choice.plan, arrays)
         for buffer, shape in call.results:
             name = buffer.name
             if call.converts and not np.may_share_memory(arrays[name], written[name]):
@@ -134,7 +139,7 @@ class Tuned:
             for b, x in zip(call.inputs, given, strict=True)
         }
         arrays.enqueue(self._runner.lane, call.program, call.choice.plan, {**inputs, **written})
-        self.timing = None
+        self._timing = None
         return written
 
     def _written(self, call: _Call, given: list[Any], out: Any, kind: type, empty: Any) -> Arrays:
