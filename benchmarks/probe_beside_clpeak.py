@@ -11,11 +11,16 @@ from tuner.hardware.device import Device
 from tuner.probe.roofline import bandwidth_gbs
 
 
+def run(*arguments: str) -> str:
+    return subprocess.run(["clpeak", *arguments], capture_output=True, text=True, check=True).stdout
+
+
 def clpeak(device: Device, test: str) -> float:
     """The best of its vector widths, by device events."""
-    place = ["--platform", str(device.position[0]), "--device", str(device.position[1])]
-    command = ["clpeak", *place, "--use-event-timer", test]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    # Its OpenCL loader may order the platforms differently. This test is only for the names.
+    platforms = run("--compute-hp").split("Platform:")[1:]
+    number = next(n for n, text in enumerate(platforms) if device.name in text)
+    printed = run("-p", str(number), "-d", str(device.position[1]), "--use-event-timer", test)
     return max(map(float, re.findall(r"float\d* *: ([\d.]+)", printed)))
 
 

@@ -123,7 +123,12 @@ space = tuner.Space(
             not zigzag or (local_tiles != "none" and group_x >= 8 and group_y >= 4)
         ),
         lambda local_tiles, depth: depth <= 8 if local_tiles == "none" else depth >= 8,
-        lambda local_tiles, vec, dtype: local_tiles == "none" or vec * dtype.itemsize <= 16,
+        # Local memory is read 16 bytes at a time, and several narrower reads would gain nothing.
+        lambda local_tiles, vec, tile_n, dtype: (
+            local_tiles == "none"
+            or vec * dtype.itemsize == 16
+            or (vec * dtype.itemsize < 16 and tile_n == 1)
+        ),
         lambda local_tiles, group_x, group_y: (
             group_x * group_y <= 256 if local_tiles == "none" else 64 <= group_x * group_y <= 512
         ),

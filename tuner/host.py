@@ -2,18 +2,22 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.crew import together
+
 T = TypeVar("T")
 
 PAGE = 4096
-_PART_BYTES = 4 * 2**20
+# A smaller part is not worth waking a thread for, and a larger one leaves the caches.
+_LEAST_PART_BYTES, _MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
+_MOST_THREADS = 12
+_one_pass = threading.Lock()
 
 
 def cores() -> int:
@@ -24,18 +28,24 @@ def physical_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(cores(), 12), thread_name_prefix="cltune-host")
-
-
 def in_parts(function: Callable[..., T], *arrays: NDArray[Any]) -> list[T]:
-    """Calls `function` on matching slices of arrays that have one shape."""
+    """Calls `function` on matching slices of arrays that have one shape. The order is any."""
     first = arrays[0]
-    parts = min(first.nbytes // _PART_BYTES, len(first)) if first.ndim else 1
-    if parts < 2:
+    rows = len(first) if first.ndim else 1
+    threads = min(first.nbytes // _LEAST_PART_BYTES, rows, _MOST_THREADS)
+    if threads < 2:
         return [function(*arrays)]
-    return list(_pool().map(function, *(np.array_split(array, parts) for array in arrays)))
+    threads = min(threads, cores())
+    parts = min(threads * -(-first.nbytes // (threads * _MOST_PART_BYTES)), rows)
+    # Shared, so that a thread that is held up leaves its parts to the others.
+    slices = iter([slice(rows * n // parts, rows * (n + 1) // parts) for n in range(parts)])
+
+    def work() -> list[T]:
+        return [function(*(array[part] for array in arrays)) for part in slices]
+
+    # One pass at a time fills the memory bus, and lets the first of several lanes go ahead.
+    with _one_pass:
+        return [result for own in together([work] * threads) for result in own]
 
 
 def copy(target: NDArray[Any], source: NDArray[Any]) -> None:

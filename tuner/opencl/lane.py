@@ -97,6 +97,8 @@ class Lane:
         """
         if not self._profiles:
             return 0.0, span_ms
+        # With several threads, NVIDIA's events can lag behind the end of their queue.
+        cl.wait_for_events(events)
         kernel_ms = kernel_time(device_ms(events), span_ms, resident=False)
         return min(max(queued_ms(events[0]), 0), span_ms - kernel_ms), kernel_ms
 

@@ -3,14 +3,15 @@
 While one lane stages or uploads its chunk, others compute or download theirs.
 """
 
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import astuple, replace
+from functools import partial
 from time import perf_counter
 
 import numpy as np
 import pyopencl as cl
 
 from tuner import host
+from tuner.crew import together
 from tuner.opencl.discovery import beside
 from tuner.opencl.lane import Lane
 from tuner.opencl.program import Program
@@ -31,7 +32,6 @@ class Lanes:
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue = queue
         self._lanes: list[Lane] = []
-        self._threads = ThreadPoolExecutor(lane_count(2**30), thread_name_prefix="cltune-lane")
 
     def call(self, program: Program, plan: Plan, arrays: Arrays, in_place: bool = False) -> Timing:
         """With `in_place`, the arrays of a `pinned` side are page-locked already."""
@@ -66,13 +66,8 @@ class Lanes:
         def drive(lane: int) -> list[Timing]:
             return [run(number) for number in range(lane, len(chunks), count)]
 
-        driven = [self._threads.submit(drive, lane) for lane in range(count)]
-        try:
-            wait(driven)
-        finally:
-            # After Ctrl-C too, no lane may outlive the call that lent it the arrays.
-            wait(driven)
-        timings = [timing for lane in driven for timing in lane.result()]
+        driven = together([partial(drive, lane) for lane in range(count)])
+        timings = [timing for lane in driven for timing in lane]
         for name, part in parts.items():
             arrays[name][...] = _COMBINE[str(overlap.combine)].reduce(part)
         return _apportioned(timings, (perf_counter() - started) * 1e3)

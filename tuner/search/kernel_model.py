@@ -21,6 +21,9 @@ _BOLDNESS = 2.0
 _TRUST_SPREAD = 0.5
 # With history, this many trials go by it alone, and up to the second number it still leads.
 _COVERING, _GUIDED = 4, 25
+# Near the top, register allocation and the like decide, which no smooth model foresees. So after
+# this many trials, every other one goes to a neighbour of the leaders.
+_POLISHING = 120
 
 
 class KernelModel:
@@ -122,9 +125,13 @@ class KernelModel:
         taken = list(range(len(pending)))
         for index in taken:
             posterior.assume_measured(index)
+        beside_a_leader = ((every[rest][:, None] != rows[:3]).sum(axis=2) == 1).any(axis=1)
         for _ in range(min(count, len(candidates))):
             hoped = (posterior.mean + offset)[taken].max(initial=record)
             gain = posterior.expected_improvement(hoped - offset, boldness) / cost
+            turn = len(self._ledger.finished) + len(taken)
+            if turn >= _POLISHING and turn % 2:
+                gain = gain + beside_a_leader * gain.max()
             gain[taken] = -1
             taken.append(int(gain.argmax()))
             posterior.assume_measured(taken[-1])

@@ -1,0 +1,28 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tuner import host
+from tuner.crew import together
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (3, 3_000_001), (9_000_001,), (1, 5_000_000)])
+def test_copies_from_several_threads_are_whole(shape):
+    source = np.random.default_rng(0).random(shape, np.float32)
+    targets = [np.zeros(shape, np.float32) for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda target: host.copy(target, source), targets))
+    assert all(np.array_equal(target, source) for target in targets)
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_an_error_is_raised_only_when_every_job_has_ended(failing):
+    ended = []
+    jobs = [lambda: (time.sleep(0.05), ended.append(True))] * 3
+    jobs[failing] = lambda: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        together(jobs)
+    assert len(ended) == 2
+    assert together([lambda: 1, lambda: 2]) == [1, 2]
