@@ -17,9 +17,9 @@ def run(*arguments: str) -> str:
 
 def clpeak(device: Device, test: str) -> float:
     """The best of its vector widths, by device events."""
-    # Its OpenCL loader may order the platforms differently. This test is only for the names.
-    platforms = run("--compute-hp").split("Platform:")[1:]
-    number = next(n for n, text in enumerate(platforms) if device.name in text)
+    # Its OpenCL loader may order the platforms differently. With no such device it only lists them.
+    platforms = re.findall(r"Platform: (.*)", run("-d", "99"))
+    number = next(n for n, name in enumerate(platforms) if device.driver.startswith(name))
     printed = run("-p", str(number), "-d", str(device.position[1]), "--use-event-timer", test)
     return max(map(float, re.findall(r"float\d* *: ([\d.]+)", printed)))
 

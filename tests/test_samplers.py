@@ -166,3 +166,15 @@ def test_the_models_gradient_matches_its_loss():
         (process._loss(settings + h)[0] - process._loss(settings - h)[0]) / 2e-5 for h in steps
     ]
     np.testing.assert_allclose(process._loss(settings)[1], slopes, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_word_is_tried(seed):
+    choices = {"a": tuple(range(1, 40)), "b": tuple(range(1, 40)), "way": ("x", "y", "rare")}
+    domain = domain_of(choices, lambda way, a: way != "rare" or a == 1)
+
+    def measure(config):
+        return timed(config, 0.1 if config["way"] == "rare" else 2 - config["a"] / 40)
+
+    tried = run(Explorer(domain, "model", seed), measure, 16)
+    assert min(tried, key=Trial.ms).config["way"] == "rare"

@@ -65,6 +65,14 @@ def test_image_objects_with_every_strategy(device, queue, strategies, dtype):
     check("convolution", device, queue, (37, 53, 3), dtype, 1, pairs, chunks=[1, 4], **shape)
 
 
+def test_image_objects_in_a_search(device):
+    values = {"read_from": "image", "tile_x": 1, "tile_y": 1, "vec": 1}
+    result = tuner.search(
+        "convolution", device=device, size="30x50x3", objective="kernel", set=values, trials=2
+    )
+    assert result.best.config["read_from"] == "image", result
+
+
 @pytest.mark.parametrize("size", [(1, 1, 31), (70, 90, 31)])
 def test_largest_filter(device, queue, size):
     check("convolution", device, queue, size, "float32", 3, tile_x=1, tile_y=[1, 2])

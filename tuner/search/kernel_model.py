@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tuner.search.features import Features, Floats
 from tuner.search.gaussian import Process
@@ -24,6 +25,8 @@ _COVERING, _GUIDED = 4, 25
 # Near the top, register allocation and the like decide, which no smooth model foresees. So after
 # this many trials, every other one goes to a neighbour of the leaders.
 _POLISHING = 120
+# A value that is a word stands for other code, of which the trials so far say nothing.
+_TRIES_OF_A_WORD = 3
 
 
 class KernelModel:
@@ -130,12 +133,26 @@ class KernelModel:
             hoped = (posterior.mean + offset)[taken].max(initial=record)
             gain = posterior.expected_improvement(hoped - offset, boldness) / cost
             turn = len(self._ledger.finished) + len(taken)
-            if turn >= _POLISHING and turn % 2:
+            neglected = self._neglected(every[rest], every[rest][taken])
+            if turn % 2 and neglected.any():
+                gain = gain + neglected * gain.max()
+            elif turn >= _POLISHING and turn % 2:
                 gain = gain + beside_a_leader * gain.max()
             gain[taken] = -1
             taken.append(int(gain.argmax()))
             posterior.assume_measured(taken[-1])
         return every[rest][taken[len(pending) :]]
+
+    def _neglected(self, rows: Rows, in_flight: Rows) -> NDArray[np.bool_]:
+        """Which rows have a word among their values that few trials have had."""
+        neglected = np.zeros(len(rows), bool)
+        tried = {row[: self._width] for row in self._ledger.finished}
+        for column, values in enumerate(list(self._domain.choices.values())[: self._width]):
+            if isinstance(values[0], str):
+                had = [*(row[column] for row in tried), *in_flight[:, column]]
+                tries = np.bincount(np.array(had, int), minlength=len(values))
+                neglected |= tries[rows[:, column]] < _TRIES_OF_A_WORD
+        return neglected
 
     def _compile_seconds(self, rows: Rows) -> Floats:
         """Relative, by a ridge regression: each parameter multiplies the size of the code."""
