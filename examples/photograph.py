@@ -1,4 +1,4 @@
-"""Blurs a photograph with the tuned convolution. Run `cltune search --space convolution` first."""
+"""Blurs a photograph with the tuned convolution."""
 
 import numpy as np
 from scipy import ndimage

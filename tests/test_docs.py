@@ -1,4 +1,6 @@
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 from support import DATA, ROOT, sql
@@ -22,9 +24,18 @@ def test_the_tutorial_runs(capsys):
     assert "15 new" in capsys.readouterr().out
 
 
+def test_the_application_examples_run(capsys):
+    exec("\n".join(blocks("applications.md", "python")), {})
+    assert float(capsys.readouterr().out.split()[-1]) == pytest.approx(2)
+
+
 def test_the_sql_runs(db):
     tuner.search(DATA / "many.py", device="cpu", trials=1)
-    winners, uploads = blocks("database.md", "sql")
+    winners, uploads, nearest = blocks("database.md", "sql")
+    ((device,),) = sql(db, "SELECT id FROM devices")
+    asked = {"space": "many", "device": device, "dtype": "float32", "size": "n=9", "bytes": 72.0}
+    with closing(sqlite3.connect(f"file:{db}?immutable=1", uri=True)) as connection:
+        assert [row[2] for row in connection.execute(nearest, asked)] == ["n=1000"]
     assert len(sql(db, winners.replace("convolution", "many"))) == 1
     assert sql(db, uploads)[0][0] == "copy"
 

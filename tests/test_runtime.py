@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -231,3 +233,26 @@ def test_exact_refuses_and_tune_fills_the_gap(db):
         np.testing.assert_array_equal(twice(x), 2)
         assert twice.found.match == "exact"
     assert sql(db, "SELECT count(*) FROM runs") == [(1,)]
+
+
+def test_an_array_kept_past_its_stream_is_still_memory(device, strategies, tmp_path):
+    """A mistake, but a likely one, and it must not end the process."""
+    for strategy in strategies:
+        host = {"memory_in": strategy, "memory_out": strategy}
+        store(tmp_path / strategy, "add", device, "4096x4096", (host, 1.0))
+    script = f"""
+import gc, tuner
+for strategy in {strategies}:
+    add = tuner.load("add", device={device.index}, db={str(tmp_path)!r} + "/" + strategy)
+    with add.stream("4096x4096") as stream:
+        with stream.write() as (a, b):
+            a[...] = b[...] = 1
+        with stream.read() as out:
+            pass
+    del add, stream
+    gc.collect()
+    a.max(), out.max()
+    print(strategy)
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert printed.split() == strategies

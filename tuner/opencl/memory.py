@@ -136,8 +136,18 @@ class UseHost(Map):
         if self._own is None:
             # Intel's GPUs copy unless the length is a multiple of 64 too.
             nbytes = -(-self.buffer.nbytes // 64) * 64
-            self._own = self._wrap(host.page_aligned((nbytes,), np.dtype("uint8")), nbytes)
+            raw = host.page_aligned((nbytes,), np.dtype("uint8"))
+            self._array = (
+                raw[: self.buffer.nbytes].view(self.buffer.dtype).reshape(self.buffer.shape)
+            )
+            self._own = self._wrap(raw, nbytes)
         self.argument = self._own
+
+    @contextmanager
+    def _mapped(self, flags: int) -> Iterator[Array]:
+        # The mapping is this very memory, but a view of the mapping would not keep it alive.
+        with super()._mapped(flags):
+            yield self._array
 
     def adopt(self, array: Array, alignment: int) -> bool:
         if not _usable_in_place(array, alignment):

@@ -1,11 +1,13 @@
 """Experiments on device memory: access patterns, launch shapes and linked lists."""
 
+import itertools
 import statistics
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tuner.errors import VariantError
 from tuner.opencl.memory import Memory
 from tuner.probe.rig import Rig, bound, contents, insist, per_second, rounded, wall_ms
 from tuner.probe.words import LINE_WORDS, LINES_PER_ITEM, WIDTHS, Words, pattern_sum
@@ -45,22 +47,25 @@ def _read_and_write(nbytes: int, read_ms: float, write_ms: float) -> dict[str, f
 def shapes(rig: Rig) -> dict[str, dict[str, float | None]]:
     """GB/s, read and written, of a copy with a vector for each work-item: by group, then width."""
     words, count = Words(rig), rig.nbytes // 4
-    source, target, seed = rig.memory(count), rig.memory(count), 0
+    source, target, seeds = rig.memory(count), rig.memory(count), itertools.count(1)
     words.write(source, 0)
-    table: dict[str, dict[str, float | None]] = {}
-    for group in _QUICK_GROUPS if rig.quick else _GROUPS:
-        row = table[str(group)] = dict.fromkeys(map(str, _QUICK_WIDTHS if rig.quick else WIDTHS))
-        for width in (
-            row if group <= min(rig.device.max_group_size, rig.device.max_group_shape[0]) else ()
-        ):
-            seed, kernel = seed + 1, f"copy_{width}"
-            args = [source, target, seed]
-            run = partial(rig.launch, words.program, kernel, args, count // int(width), group)
-            # A slow shape is no closer to the others for being run often.
+
+    def rate(group: int, width: int) -> float | None:
+        seed, kernel = next(seeds), f"copy_{width}"
+        args = [source, target, seed]
+        run = partial(rig.launch, words.program, kernel, args, count // width, group)
+        try:
             ms = min(run(), run())
-            row[width] = per_second(2 * rig.nbytes, ms if ms > 100 else min(ms, rig.least_ms(run)))
-            words.check(target, pattern_sum(count, seed), kernel)
-    return table
+        except VariantError:
+            # The launch was refused: the group is too large for the device or for this kernel.
+            return None
+        # A slow shape is no closer to the others for being run often.
+        ms = ms if ms > 100 else min(ms, rig.least_ms(run))
+        words.check(target, pattern_sum(count, seed), kernel)
+        return per_second(2 * rig.nbytes, ms)
+
+    groups, widths = (_QUICK_GROUPS, _QUICK_WIDTHS) if rig.quick else (_GROUPS, WIDTHS)
+    return {str(group): {str(width): rate(group, width) for width in widths} for group in groups}
 
 
 def launches(rig: Rig) -> dict[str, float]:

@@ -21,11 +21,14 @@ MIB = 2**20
 
 
 def buffer_bytes(device: Device, quick: bool) -> int:
-    """A power of two that is well past the caches, as far as the device has room."""
-    # NVIDIA reports less than its L2, so the cache's size alone would not do.
-    wanted = max(128 * MIB, 2 * device.cache) * (1 if quick else 2)
+    """A power of two that is well past the caches, as far as room and time allow."""
+    # NVIDIA reports less than its L2, so the caches' sizes alone would not do.
+    least, cache = (128 if quick else 256) * MIB, max(device.cache, host.last_level_cache())
+    wanted = max(least, (2 if quick else 4) * cache)
+    # A few cores would take minutes over the cache of a whole server, of which they own little.
+    affordable = least * min(max(host.cores() // 4, 1), 4)
     room = min(
-        1024 * MIB, device.max_buffer, device.global_memory // 8, host.physical_memory() // 16
+        affordable, device.max_buffer, device.global_memory // 8, host.physical_memory() // 16
     )
     return 1 << min((wanted - 1).bit_length(), room.bit_length() - 1)
 
