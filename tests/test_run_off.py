@@ -81,3 +81,25 @@ def test_the_reference_is_computed_once_and_once_more_on_fresh_data():
     tune(reference=lambda x: seen.append(x) or 2 * x, params={"WG": [1, 2, 4, 8, 16]})
     assert [x.dtype for x in seen] == [np.float64] * 2
     assert not np.any(seen[0] == seen[1])
+
+
+def test_a_slow_first_launch_is_not_taken_for_a_slow_kernel(monkeypatch):
+    """PoCL compiles again at the first launch, here for far longer than the kernel runs."""
+    monkeypatch.setenv("POCL_KERNEL_CACHE", "0")
+    values = {
+        "vec": 16,
+        "tile_x": 1,
+        "tile_y": 4,
+        "unroll_x": True,
+        "unroll_y": True,
+        "window": True,
+    }
+    result = tuner.search(
+        "convolution", device="cpu", size="64x64x9", set=values, memory="copy", trials=2
+    )
+    assert all(trial.upload_ms > 0 for trial in result.trials)
+
+
+def test_a_tedious_variant_runs_once():
+    result = tune(16, source=DELAYED, params={"WG": [16], "DELAY": [0, 60_000_000]})
+    assert [(trial.status, len(trial.samples)) for trial in result.trials[1:]] == [("slow", 1)]

@@ -70,7 +70,9 @@ class Lab:
         """
         assert self._resident
         program = self._programs[plan.program_key]
-        self._verified_ms = self._resident.verify(program, plan)
+        self._resident.verify(program, plan)
+        # By the events alone, since the wall time of a first launch can include compiling.
+        self._verified_ms = program.event_ms
         return program.lag_ms / 1e3
 
     def verify_transfers(self, plan: Plan) -> Timing | None:

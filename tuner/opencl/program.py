@@ -77,8 +77,8 @@ class Program:
 
     def __init__(self, queue: cl.CommandQueue, plan: Plan) -> None:
         self._queue = queue
-        # How long the last run waited for the driver, beyond its kernels.
-        self.lag_ms = 0.0
+        # The last run's time by its events, and how long it waited for the driver beyond that.
+        self.event_ms = self.lag_ms = 0.0
         self._lock = threading.Lock()
         self._last: dict[str, LaunchPlan] = {}
         program = build(queue.context, plan.source, ["-cl-kernel-arg-info", *plan.options])
@@ -117,9 +117,9 @@ class Program:
         events = self.enqueue(queue, plan, memory)
         cl.wait_for_events(events)
         wall_ms = (time.perf_counter() - started) * 1e3
-        event_ms = device_ms(events)
-        self.lag_ms = max(wall_ms - event_ms, 0)
-        return kernel_time(event_ms, wall_ms, resident=True)
+        self.event_ms = device_ms(events)
+        self.lag_ms = max(wall_ms - self.event_ms, 0)
+        return kernel_time(self.event_ms, wall_ms, resident=True)
 
     def enqueue(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> list[cl.Event]:
         """The queue runs its commands in order."""

@@ -59,15 +59,14 @@ class Resident:
         self._restore()
         self._damage()
 
-    def verify(self, program: Program, plan: Plan) -> float:
-        """Runs the plan on poisoned outputs, and raises unless all is right. Gives its ms."""
+    def verify(self, program: Program, plan: Plan) -> None:
+        """Runs the plan on poisoned outputs, and raises unless all is right."""
         self._use_scratch(plan)
         for name in self._bounds:
             if self._guarded[name].buffer.role == "out":
                 self._poison(name)
-        ms = self.run(program, plan)
+        self.run(program, plan)
         self.check()
-        return ms
 
     def run(self, program: Program, plan: Plan) -> float:
         self._use_scratch(plan, poison=False)
