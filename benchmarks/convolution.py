@@ -1,6 +1,6 @@
-"""The tuned convolution beside OpenCV on a CPU, and beside CuPy and `copy` on a GPU.
+"""The tuned convolution beside OpenCV.
 
-Each winner is then timed again through `tuner.load`, in new processes.
+The winner is then timed again through `tuner.load`, in new processes.
 """
 
 import argparse
@@ -10,7 +10,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from common import arrays_for, cold_search, interleaved, median_ratio, parser, retime
+from common import arrays_for, cold_search, interleaved, median_ratio, parser
 
 import tuner
 from tuner.opencl.discovery import open_queue
@@ -19,7 +19,6 @@ from tuner.opencl.runner import Runner
 from tuner.search.result import Result
 from tuner.space.problem import Problem
 from tuner.space.size import Size
-from tuner.trial import MEMORY_IN, MEMORY_OUT
 
 
 def loaded_kernel_ms(device: int, db: Path, size: Size) -> float:
@@ -71,56 +70,12 @@ def against_opencv(options: argparse.Namespace) -> Result:
     return result
 
 
-def against_cupy(options: argparse.Namespace) -> Result:
-    import cupy
-    from cupyx.profiler import benchmark
-    from cupyx.scipy import ndimage
-
-    result = cold_search(options, objective="kernel")
-    image, weights = map(cupy.asarray, arrays_for(result.size))
-    out = cupy.empty_like(image)
-
-    def device_ms(call: object) -> float:
-        return float(np.median(benchmark(call, n_repeat=30, n_warmup=5).gpu_times)) * 1e3
-
-    peer = device_ms(lambda: ndimage.correlate(image, weights, out, mode="constant"))
-    limit = device_ms(lambda: cupy.copyto(out, image))
-    print(
-        f"kernel: {result.best.kernel_ms:.3f} ms, CuPy {peer:.3f} ms, a plain copy {limit:.3f} ms\n"
-    )
-
-    return result
-
-
-def against_copy(options: argparse.Namespace, objective: str) -> Result:
-    result = cold_search(options, objective=objective, memory=options.memory)
-    config = result.best.config
-    winner, copied = retime(result, [config, {**config, MEMORY_IN: "copy", MEMORY_OUT: "copy"}])
-    memory = [config[MEMORY_IN], config[MEMORY_OUT]]
-    alike = [t for t in result.trials if [t.config[MEMORY_IN], t.config[MEMORY_OUT]] == memory]
-    seen = min(trial.ms("kernel_ms") for trial in alike)
-    print(
-        f"{objective}: {memory} {winner.ms():.1f} ms, its kernel with copy {copied.ms():.1f} ms "
-        f"({copied.ms() / winner.ms():.2f}×). Kernel {result.best.kernel_ms:.3f} ms, "
-        f"{result.best.ms('kernel_ms') / seen - 1:+.1%} on the best of {len(alike)} alike\n",
-        flush=True,
-    )
-
-    return result
-
-
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--memory", help="the strategies to search")
-    arguments.add_argument("parts", nargs="+", choices=["opencv", "cupy", "call", "stream"])
     arguments.add_argument("--reloads", type=int, default=3)
     options = arguments.parse_args()
-    for part in options.parts:
-        if part in ("call", "stream"):
-            result = against_copy(options, part)
-        else:
-            result = {"opencv": against_opencv, "cupy": against_cupy}[part](options)
-        time_again_in_new_processes(result, options.reloads)
+    time_again_in_new_processes(against_opencv(options), options.reloads)
 
 
 if __name__ == "__main__":

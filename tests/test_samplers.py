@@ -178,3 +178,17 @@ def test_a_rare_word_is_tried(seed):
 
     tried = run(Explorer(domain, "model", seed), measure, 16)
     assert min(tried, key=Trial.ms).config["way"] == "rare"
+
+
+@pytest.mark.parametrize("cheapest_ms", [0.01, 5])
+def test_chunks_are_tried_only_where_transfers_matter(cheapest_ms):
+    costs = {"copy": 9, "map": 7, "use_host": cheapest_ms}
+    host = {"chunks": (1, 4, 8), "memory_in": tuple(costs), "memory_out": tuple(costs)}
+
+    def measure(config):
+        moved = (costs[config[side]] / config["chunks"] for side in ("memory_in", "memory_out"))
+        return timed(config, 1 + abs(config["c"] - 5), *moved)
+
+    tried = run(Explorer(domain_of({**CHOICES, **host}), "model", 0), measure, 30)
+    assert (max(trial.config["chunks"] for trial in tried) == 8) == (cheapest_ms == 5)
+    assert (min(tried, key=Trial.ms).config["chunks"] == 1) == (cheapest_ms != 5)

@@ -19,7 +19,7 @@ from tuner.search.transfers import Transfers, Way, ways
 from tuner.space.domain import LIST_LIMIT, Domain, Rows
 from tuner.trial import CHUNKS, Trial
 
-# Where transfers take less of a call than this, overlap has nothing to hide.
+# Where transfers take less than this share of the kernel's time, overlap has nothing to hide.
 _WORTH_OVERLAPPING = 0.15
 
 
@@ -131,11 +131,12 @@ class ModelSampler(FeasibleSampler):
         ledger = self._ledger
         rows = ledger.rows([leader[: self._width] + host for host in self._hosts])
         rows = ledger.open(ledger.domain.keep_feasible(rows))
-        lead = ledger.finished[leader]
-        hidden = transfers.typical_ms(lead.config) < _WORTH_OVERLAPPING * transfers.steady_ms(lead)
-        if hidden and not doubtful and lead.config.get(CHUNKS) == 1:
-            column = list(ledger.domain.choices).index(CHUNKS)
-            rows = rows[rows[:, column] == leader[column]]
+        if CHUNKS in ledger.host and not doubtful:
+            # By the cheapest strategies, since noise in the kernel can put others in the lead.
+            whole = [t for t in ledger.finished.values() if t.right and t.config[CHUNKS] == 1]
+            least_ms = min((transfers.typical_ms(t.config) for t in whole), default=np.inf)
+            if least_ms < _WORTH_OVERLAPPING * ledger.finished[leader].calm_kernel_ms:
+                rows = rows[rows[:, list(ledger.domain.choices).index(CHUNKS)] == 0]
         if not len(rows):
             return rows
         untried = self._untried(rows)

@@ -97,7 +97,7 @@ def _roofline(result: "Result") -> str:
         roof.least_ms / result.best.ms("kernel_ms"),
         "GB/s" if roof.limit == "memory" else "GFLOP/s",
     )
-    above = " Data that stays in a cache can exceed it." * (share > 1 and roof.limit == "memory")
+    above = "  Caches and streaming stores can exceed it." * (share > 1 and roof.limit == "memory")
     limit = f"which {roof.limit} sets at {roof.rate:,.0f} {unit}"
     return f"{share:.0%} of the probed limit, {limit}.{above}"
 
