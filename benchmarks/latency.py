@@ -29,9 +29,11 @@ marks = [time.perf_counter()]
 import pyopencl, tuner
 best = tuner.best
 pyopencl.get_platforms()[0].get_devices()
-for _ in range(2):
-    marks.append(time.perf_counter())
-    found = best("convolution", device=sys.argv[1], size=sys.argv[2], db=sys.argv[3])
+if sys.argv[4:]:
+    tuner.spaces()
+
+marks.append(time.perf_counter())
+found = best("convolution", device=sys.argv[1], size=sys.argv[2], db=sys.argv[3])
 marks.append(time.perf_counter())
 print(json.dumps([found.match, *(b - a for a, b in zip(marks, marks[1:]))]))
 """
@@ -80,12 +82,16 @@ def lookups(device: str) -> None:
         store(db, problem_of(device, f"{100 * height}x640x5"), 5000)
     for size in (SIZE, "1080x1920"):
         command = [sys.executable, "-c", FIRST_LOOKUP, device, size, str(db)]
-        runs = [json.loads(subprocess.check_output(command)) for _ in range(9)]
-        imports, first, _ = (statistics.median(run[i] for run in runs) * 1e3 for i in (1, 2, 3))
+        runs = [
+            json.loads(subprocess.check_output(command + ["spaces"] * (n % 2))) for n in range(22)
+        ]
+        imports, first = (statistics.median(run[i] for run in runs[::2]) * 1e3 for i in (1, 2))
+        loaded = statistics.median(run[2] for run in runs[1::2]) * 1e3
         call = {"": lambda size=size: tuner.best("convolution", device=device, size=size, db=db)}
         repeated = statistics.median(microseconds(call, 5000)[""])
         print(
-            f"{runs[0][0]}, a million trials: first lookup {first:.2f} ms "
+            f"{runs[0][0]}, a million trials: first lookup {first:.2f} ms, or {loaded:.2f} ms "
+            "with the space's module imported "
             f"(after {imports:.0f} ms of imports and starting OpenCL), repeated {repeated:.1f} µs"
         )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tuner import host
 from tuner.opencl.lane import Lane
-from tuner.opencl.memory import Memory
+from tuner.opencl.memory import STRATEGIES, Memory
 from tuner.probe.rig import MIB, Rig, insist, per_second, plan_of, rounded, wall_ms
 from tuner.probe.words import PERIOD, Words
 from tuner.space.plan import Array, BufferPlan, LaunchPlan
@@ -92,6 +92,13 @@ def _fill(array: Array, value: int) -> None:
     host.in_parts(lambda part: part.fill(value), array)
 
 
+def _give_pages(memory: Memory) -> None:
+    """Pages that were never written are all one page, which is quick to copy."""
+    memory.prepare()
+    with memory.writing() as lent:
+        _fill(lent, 0)
+
+
 def _host_read_ms(rig: Rig, array: Array, highest: int) -> float:
     def read() -> None:
         insist(set(host.in_parts(np.max, array)) == {highest}, "write_all")
@@ -107,6 +114,7 @@ def _call_ms(
     buffers = [BufferPlan("from", "in", (count,), word), BufferPlan("to", "out", (count,), word)]
     plan = plan_of([LaunchPlan("touch", ("from", "to"), (1,), (1,))], buffers, strategy)
     lane, timings = Lane(rig.queue, 1), []
+    _give_pages(lane.memory(buffers[1], STRATEGIES[strategy]))
     for turn in range(_turns(rig, count)):
         source[0] = turn
         timings.append(
@@ -121,6 +129,8 @@ def _trip_ms(rig: Rig, words: Words, strategy: str, count: int) -> float:
     """The host writes one word, a kernel reads one and writes one, and the host reads that."""
     source = rig.memory(count, strategy=strategy, role="in")
     target = rig.memory(count, strategy=strategy, role="out")
+    _give_pages(source)
+    _give_pages(target)
 
     def trip(turn: int) -> None:
         with source.writing() as lent:

@@ -19,7 +19,8 @@ def pattern_sum(count: int, seed: int, step: int = 1) -> int:
 class Words:
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
-        self.group = rig.group
+        # On a CPU too, since a smaller group would take less time than starting it.
+        self.group = min(256, rig.device.max_group_size)
         self.program = rig.program(
             "memory",
             lanes=4 if rig.group > 1 else 16,

@@ -108,7 +108,8 @@ def reading(path: Path) -> Iterator[Database | None]:
         yield None
         return
     # With no log beside it the file is complete, and a plain reader would create one.
-    in_use = any(Path(f"{path.resolve()}-{log}").exists() for log in ("wal", "journal"))
+    real = path.resolve() if path.is_symlink() else path
+    in_use = any(Path(f"{real}-{log}").exists() for log in ("wal", "journal"))
     mode = "mode=ro" if in_use else "immutable=1"
     with _explained(path), closing(_connect(path, mode)) as connection:
         yield Database(connection, execute_plugins=False) if _version(connection, path) else None
