@@ -1,7 +1,7 @@
 """`export`: a winner for programs in other languages, or a device's results as text."""
 
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 from numpy.typing import DTypeLike
@@ -20,7 +20,7 @@ from tuner.space.size import SizeLike
 from tuner.store import results_file
 from tuner.store.database import PathLike, database_path
 from tuner.store.shelf import opened
-from tuner.store.stored import StoredDevice
+from tuner.store.stored import DEVICE_COLUMNS, StoredDevice
 
 FORMATS = ("c", "cl", "json", "results")
 
@@ -95,7 +95,7 @@ def _results(space: catalog.SpaceLike | None, device: Device, path: Path) -> str
         searches, probe = shelf.own(**wanted), shelf.own_probe(device)
         if not searches and (space is not None or not probe):
             raise NotTunedError(f"{path} holds nothing of that for {device}. Run a search first.")
-        stored = StoredDevice(*(getattr(device, field.name) for field in fields(StoredDevice)))
+        stored = StoredDevice(*(getattr(device, name) for name in DEVICE_COLUMNS))
         return results_file.render(
             results_file.DeviceResults(stored, device.driver, searches, probe)
         )

@@ -11,11 +11,10 @@ from tuner.hardware.device import Device
 from tuner.space.problem import Problem
 from tuner.store import lookup
 from tuner.store.database import transaction
-from tuner.store.stored import TIMES, as_trial
+from tuner.store.stored import DEVICE_COLUMNS, TIMES, as_trial
 from tuner.trial import Config, Timing, Trial, config_key
 
-_DEVICE_COLUMNS = ("id", "name", "vendor", "kind", "architecture")
-_NOT_LIMITS = (*_DEVICE_COLUMNS, "index", "selector", "position", "kind_reason", "fault", "driver")
+_NOT_LIMITS = (*DEVICE_COLUMNS, "index", "selector", "position", "kind_reason", "fault", "driver")
 
 
 def add_probe(db: Database, device: Device, figures: Mapping[str, Any]) -> None:
@@ -28,7 +27,7 @@ def add_probe(db: Database, device: Device, figures: Mapping[str, Any]) -> None:
 def _add_device(db: Database, device: Device) -> None:
     facts = asdict(device)
     limits = {name: value for name, value in facts.items() if name not in _NOT_LIMITS}
-    row = {name: facts[name] for name in _DEVICE_COLUMNS}
+    row = {name: facts[name] for name in DEVICE_COLUMNS}
     _insert(db, "devices", {**row, "limits": json.dumps(limits)}, "OR REPLACE")
 
 

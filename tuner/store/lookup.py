@@ -3,18 +3,23 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
 from sqlite_utils import Database
 
 from tuner.space.size import Size
-from tuner.store.stored import TIMES, Candidate, StoredDevice, StoredSearch, as_trial
+from tuner.store.stored import (
+    DEVICE_COLUMNS,
+    TIMES,
+    Candidate,
+    StoredDevice,
+    StoredSearch,
+    as_trial,
+)
 from tuner.trial import Trial
 
 _MOST_TRIALS = 20_000
-_DEVICE = [field.name for field in fields(StoredDevice)]
 
 
 def searches(db: Database, most: int, equal: Mapping[str, str]) -> list[StoredSearch]:
@@ -26,7 +31,7 @@ def searches(db: Database, most: int, equal: Mapping[str, str]) -> list[StoredSe
         "ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC LIMIT :most",
         {**equal, "most": most},
     ).fetchall()
-    listed = db.execute(f"SELECT {', '.join(_DEVICE)} FROM devices") if rows else ()
+    listed = db.execute(f"SELECT {', '.join(DEVICE_COLUMNS)} FROM devices") if rows else ()
     devices = {row[0]: StoredDevice(*row) for row in listed}
     return [
         StoredSearch(

@@ -1,7 +1,7 @@
 """A finished search, whether a database holds it or a results file."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from tuner.space.size import Size
@@ -17,6 +17,9 @@ class StoredDevice:
     vendor: str
     kind: str
     architecture: str
+
+
+DEVICE_COLUMNS = tuple(field.name for field in fields(StoredDevice))
 
 
 @dataclass(frozen=True)
