@@ -9,7 +9,7 @@ from kernel_tuner import util
 from kernel_tuner.interface import Options, strategy_map
 from kernel_tuner.searchspace import Searchspace
 
-from tuner.store.table import Table
+from tuner.search.replay import Table
 
 
 class KernelTunerReplay:

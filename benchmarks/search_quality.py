@@ -14,8 +14,7 @@ from pathlib import Path
 import numpy as np
 from kernel_tuner_replay import KernelTunerReplay
 
-from tuner.search.replay import Recording
-from tuner.store.table import Table, read_table
+from tuner.search.replay import Recording, Table, read_table
 from tuner.trial import Trial
 
 MARKS = (10, 25, 50, 100)

@@ -4,7 +4,7 @@ import pytest
 from support import cltune, cltune_json
 
 import tuner
-from tuner.store.table import read_table
+from tuner.search.replay import read_table
 
 CLEAN = "block,mode,time_ms\n16,fast,1.5\n32,fast,0.75\n64,fast,\n16,safe,12.25\n32,safe,2\n"
 
@@ -33,7 +33,8 @@ def test_replay_needs_no_device_and_no_database(tmp_path, db):
         CLEAN.replace(",", " , ").replace("block", "Block").replace("time_ms", "TIME_MS"),
         "Measured on Monday\n\n" + CLEAN.replace("\n", ",\n\n") + ",,\n",
         CLEAN.replace("16,", '"16.0",').replace(",\n", ",NaN\n").rstrip(),
-        CLEAN.replace(",\n", ",0.000\n") + CLEAN,
+        CLEAN + CLEAN + "16,fast,9\n",
+        "block;mode;Time (µs)\n16;fast;1500\n32;fast;750\n64;fast;\n16;safe;12250\n32;safe;2000\n",
     ],
 )
 def test_a_table_as_users_save_it(tmp_path, content):
@@ -43,16 +44,18 @@ def test_a_table_as_users_save_it(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "no column time_ms"),
+        ("", "it is empty"),
+        ("block,speed\n1,2\n", "Name that column time_ms"),
         ("block,time_ms\n", "has no configs"),
         ("block,block,time_ms\n1,2,3\n", "its own name"),
         (CLEAN + "8,fast,quick\n", "line 7: 'quick' is not a time"),
         (CLEAN + "8,fast,-1\n", "line 7: '-1' is not a time"),
         (CLEAN + "8,fast,1,5\n", "line 7: 4 cells"),
         (CLEAN + "8,,1\n", "line 7: mode is empty"),
-        (CLEAN + "16,fast,9\n", "line 7 repeats a config"),
+        ("block;time_ms\n1.024;1,5\n", "line 2: 1.024 may be a decimal or thousands"),
+        ("block,time_us,time_ns\n1,2,3\n", "several columns hold times"),
         (CLEAN + '8,fast,"1,250"\n', "line 7: 1,250 may be a decimal or thousands"),
-        (CLEAN.encode("utf-16"), "Save it as CSV in UTF-8"),
+        (CLEAN.encode("utf-16"), "Save it as UTF-8"),
         ("block,time_ms\n1,\n", "Every config"),
     ],
 )

@@ -90,7 +90,7 @@ def test_a_folder_of_your_own_backs_the_database(device, exported, tmp_path, mon
         (lambda text: "", "does not name the format"),
         (lambda text: text.replace('"version":1', '"version":2'), "needs a newer cltune"),
         (lambda text: text.replace('"winner"', '"best"'), "'winner' is missing"),
-        (lambda text: text.replace("1.235", '"fast"'), "Cannot read the results file"),
+        (lambda text: text.replace("1.235", '"fast"'), "holds the wrong kind of value"),
         (lambda text: text.replace("1.235", "0"), "wrong status or time"),
         (lambda text: text[:-20], "Cannot read the results file"),
     ],

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 from tuner.search.explorer import Explorer
 from tuner.search.gaussian import Process
-from tuner.search.replay import Recording
+from tuner.search.replay import Recording, Table
 from tuner.space.domain import Domain
 from tuner.space.formula import formula
-from tuner.store.table import Table
 from tuner.trial import Timing, Trial, config_key
 
 CHOICES = {

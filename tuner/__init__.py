@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.errors import CltuneError, NotTunedError, RequestError
 
-# Imported at once, so that `tuner.probe` and `tuner.search` are the functions, not the subpackages.
+# Imported at once, so that `probe`, `report` and `search` are the functions, not the subpackages.
 from tuner.probe.api import probe
+from tuner.report.api import compare, report
 from tuner.search.api import search, tune
 from tuner.search.result import Interrupted
 from tuner.space.catalog import spaces
@@ -19,6 +20,7 @@ from tuner.space.plan import Image
 from tuner.space.space import Space
 
 if TYPE_CHECKING:
+    from tuner.exchange.importing import import_
     from tuner.measure.health import devices
     from tuner.runtime.best import best
     from tuner.runtime.export import export
@@ -40,12 +42,15 @@ __all__ = [
     "Space",
     "Split",
     "best",
+    "compare",
     "define",
     "devices",
     "export",
+    "import_",
     "load",
     "probe",
     "replay",
+    "report",
     "search",
     "spaces",
     "tune",
@@ -55,6 +60,7 @@ _LAZY = {
     "best": "tuner.runtime.best",
     "devices": "tuner.measure.health",
     "export": "tuner.runtime.export",
+    "import_": "tuner.exchange.importing",
     "load": "tuner.runtime.load",
     "replay": "tuner.search.replay",
 }

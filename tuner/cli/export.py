@@ -19,18 +19,20 @@ from tuner.cli import shared
     "--format",
     default="c",
     show_default=True,
-    metavar="c|cl|json|results",
-    help="A C header, the kernel, the plan, or all of the device's searches and its probe.",
+    type=click.Choice(["c", "cl", "json", "results", "t4", "csv"]),
+    help="The winner as a C header, a kernel or a plan. All of a device's results. "
+    "One search's trials as T4 or CSV.",
 )
 @click.option("--name", metavar="PREFIX", help="Starts the header's names. Default: the space's.")
 @click.option("--out", metavar="PATH", help="The file to write. Default: standard output.")
 @shared.db_option
 @shared.json_option
 def export(as_json: bool, out: str | None, **options: Any) -> None:
-    """Write the best known config for a program in C or another language.
+    """Write the best known config for another language, or trials for another tool.
 
     \b
     cltune export --space convolution --size 1080x1920x5 --format c --out convolution.h
+    cltune export --space convolution --device cpu --format csv --out trials.csv
     """
     exported = tuner.export(out=out, **options)
     found = exported.found
@@ -42,4 +44,4 @@ def export(as_json: bool, out: str | None, **options: Any) -> None:
     elif found:
         shared.print_rows(f"Wrote {out}", shared.found_rows(found))
     else:
-        click.echo(f"Wrote {out}")
+        click.echo(": ".join(filter(None, [f"Wrote {out}", exported.source])))

@@ -6,7 +6,9 @@ from typing import Any
 import click
 
 from tuner.cli.best import best
+from tuner.cli.compare import compare, report
 from tuner.cli.export import export
+from tuner.cli.importing import import_
 from tuner.cli.listings import devices, spaces
 from tuner.cli.probe import probe
 from tuner.cli.replay import replay
@@ -46,7 +48,7 @@ def _with_device(arguments: list[str], device: str) -> list[str]:
 
 @click.group(
     cls=_Commands,
-    commands=[devices, spaces, search, best, export, probe, replay],
+    commands=[devices, spaces, search, best, export, probe, compare, report, import_, replay],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="cltune", prog_name="cltune")

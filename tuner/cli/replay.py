@@ -6,12 +6,17 @@ import click
 
 import tuner
 from tuner.cli import shared
-from tuner.search.summary import milliseconds
+from tuner.text import milliseconds
 from tuner.trial import Trial, describe
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", required=False, type=shared.file)
+@click.option("--space", metavar="NAME", help="Which space, of several or in the database.")
+@click.option("--device", metavar="NAME", help=f"Which device. {shared.stored_device_help}")
+@shared.size_option
+@shared.dtype_option
+@shared.tuned_objective_option
 @click.option(
     "--trials",
     type=int,
@@ -26,17 +31,19 @@ from tuner.trial import Trial, describe
     "--history",
     multiple=True,
     metavar="FILE",
-    help="A table of the same space from another device.",
+    type=shared.file,
+    help="Results of the same space from another device.",
 )
-@shared.unused_db_option
+@shared.db_option
 @shared.json_option
 def replay(as_json: bool, **options: Any) -> None:
-    """Run the search against a recorded table, with no device and no database.
+    """Run the search against recorded results, with no device.
 
-    FILE is a CSV table with a column for each parameter, and time_ms.
+    FILE is anything that `cltune import` reads. Without it, the database is replayed.
 
     \b
     cltune replay a100.csv --trials 50 --seed 1 --history a4000.csv
+    cltune replay --space convolution --device h100 --objective kernel
     """
     result = tuner.replay(**options)
     found = min(result.trials, key=Trial.ms)
@@ -60,4 +67,5 @@ def replay(as_json: bool, **options: Any) -> None:
         ("optimum", f"{milliseconds(result.optimum.ms())}: {describe(result.optimum.config)}"),
         ("reached", ", ".join(f"{result.share(mark):.1%} after {mark}" for mark in marks)),
     ]
-    shared.print_rows(f"{count} trials, {result.times_ms.count(None)} of them failed", rows)
+    tried = ("trials", f"{count}, of which {result.times_ms.count(None)} failed")
+    shared.print_rows(result.source, [tried, *rows])

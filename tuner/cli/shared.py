@@ -8,11 +8,14 @@ import click
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
-from tuner.search.summary import milliseconds
+from tuner.text import milliseconds, printable, wrapped
 from tuner.trial import OBJECTIVES, Trial, describe
 
 if TYPE_CHECKING:
     from tuner.runtime.found import Found
+
+# Only for the shell to complete: the library checks paths, and says more.
+file = click.Path(readable=False)
 
 device_option = click.option(
     "--device",
@@ -44,6 +47,7 @@ objectives = click.Choice(OBJECTIVES)
 tuned_objective_option = click.option(
     "--objective", type=objectives, help="Default: the first of these that is tuned."
 )
+stored_device_help = "By kind, id or name, or as NAME@DRIVER."
 exact_option = click.option(
     "--exact", is_flag=True, help="Fail unless it is tuned for this device, size and source."
 )
@@ -66,11 +70,11 @@ def print_json(document: Any) -> None:
 
 
 def print_rows(title: str, rows: Sequence[tuple[str, str]]) -> None:
-    click.secho(title, bold=True)
+    click.secho(printable(title), bold=True)
     width = max(len(label) for label, _ in rows) + 2
     for label, text in rows:
         first, rest = f"  {label:{width}}", " " * (width + 2)
-        click.echo(click.wrap_text(text, 100, first, rest))
+        click.echo(wrapped(text, first, rest))
 
 
 def device_json(device: Device) -> dict[str, Any]:

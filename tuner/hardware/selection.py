@@ -7,6 +7,7 @@ from tuner.errors import RequestError
 from tuner.hardware.device import KINDS, Device
 
 Selector = Device | str | int | None
+Selectors = Selector | Sequence[Device | str | int]
 
 
 class NoSuchDeviceError(RequestError):
@@ -29,6 +30,18 @@ def preferred(devices: Sequence[Device]) -> list[Device]:
     return sorted(devices, key=lambda device: (bool(device.fault), KINDS.index(device.kind)))
 
 
+def as_list(selectors: Selectors) -> list[Device | str | int]:
+    if isinstance(selectors, Device | str | int):
+        return [selectors]
+    return list(selectors or ())
+
+
+def is_index(selector: Selector) -> bool:
+    """A longer number is part of a name, such as 4090."""
+    text = str(selector).strip()
+    return text.isdecimal() and len(text) < 3
+
+
 def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
     """The devices that fit, the preferred first. Never empty, and never another kind."""
     if isinstance(selector, Device):
@@ -37,7 +50,7 @@ def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
     if text in (*KINDS, "gpu"):
         kinds = ("dgpu", "apu") if text == "gpu" else (text,)
         found = [device for device in present if device.kind in kinds]
-    elif text.isdecimal() and len(text) < 3:
+    elif is_index(text):
         found = [device for device in present if device.index == int(text)]
     else:
         found = [device for device in present if text in (device.id, device.name.casefold())]

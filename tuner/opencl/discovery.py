@@ -10,7 +10,7 @@ import pyopencl as cl
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware import kinds
 from tuner.hardware.device import Device, Facts, identity, model_name, tidy, vendor_name
-from tuner.hardware.selection import Selector, matching
+from tuner.hardware.selection import Selector, is_index, matching
 from tuner.opencl.memory import STRATEGIES
 
 NO_RUNTIME = """No OpenCL device was found. Install a runtime for your hardware:
@@ -49,6 +49,11 @@ def list_devices() -> list[Device]:
         raise CltuneError(NO_RUNTIME)
     alike = Counter(device.kind for device in devices)
     return [replace(d, selector=d.kind if alike[d.kind] == 1 else str(d.index)) for d in devices]
+
+
+def as_stored(selector: Selector) -> Selector:
+    """An index means nothing among stored results, so it becomes the device that it has here."""
+    return matching(selector, list_devices())[0] if is_index(selector) else selector
 
 
 def open_queue(device: Device) -> cl.CommandQueue:

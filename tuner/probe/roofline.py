@@ -20,16 +20,19 @@ def bandwidth_gbs(figures: Mapping[str, Any]) -> float | None:
     return max(filter(None, rates), default=None)
 
 
+def peak_gflops(figures: Mapping[str, Any], dtype: str) -> float | None:
+    """Types other than float64 are taken to be computed in float32."""
+    unit = figures.get("arithmetic", {}).get("float64" if dtype == "float64" else "float32")
+    return unit["multiply_add_gflops"] if unit else None
+
+
 def roofline(
     figures: Mapping[str, Any], dtype: str, flops: float | None, traffic: float
 ) -> Roofline | None:
-    """Types other than float64 are taken to be computed in float32."""
-    unit = figures.get("arithmetic", {}).get("float64" if dtype == "float64" else "float32")
-    bandwidth = bandwidth_gbs(figures)
-    if not bandwidth or (flops and not unit):
+    bandwidth, peak = bandwidth_gbs(figures), peak_gflops(figures, dtype)
+    if not bandwidth or (flops and not peak):
         return None
     roofs = [Roofline(traffic / bandwidth / 1e6, "memory", bandwidth)]
-    if flops:
-        peak = unit["multiply_add_gflops"]
+    if flops and peak:
         roofs.append(Roofline(flops / peak / 1e6, "arithmetic", peak))
     return max(roofs, key=lambda roof: roof.least_ms)

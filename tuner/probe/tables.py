@@ -1,25 +1,22 @@
 """A probe's figures as tables of text."""
 
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tuner import text
 from tuner.hardware.device import Device
+from tuner.text import Table, bullets
 
 Figures = Mapping[str, Any]
-Table = tuple[str, list[list[str]]]
 
 _LACKING = "not supported"
-_WIDTH = 100
 
 
 def number(figure: float | None) -> str:
-    if figure is None:
-        return _LACKING
-    return f"{figure:,.0f}" if figure >= 99.95 else f"{figure:#.3g}" if figure else "0"
+    return _LACKING if figure is None else text.number(figure)
 
 
-def _size(nbytes: int | str) -> str:
+def byte_size(nbytes: int | str) -> str:
     count = int(nbytes)
     return f"{count // 2**20} MiB" if count >= 2**20 else f"{count // 2**10} KiB"
 
@@ -28,23 +25,21 @@ def report(device: Device, figures: Figures, advice: Sequence[str], seconds: flo
     kind = "Quick probe" if figures["quick"] else "Probe"
     blocks = [
         f"{kind} of {device}, {device.driver}\n"
-        f"Buffers of {_size(figures['bytes'])}, measured in {seconds:.0f} s"
+        f"Buffers of {byte_size(figures['bytes'])}, measured in {seconds:.0f} s"
     ]
-    blocks += [_laid_out(*table) for table in (*_of_memory(figures), *_of_device(figures))]
+    blocks += map(str, tables(figures))
     failures = [f"{label}: {message}" for label, message in figures["failures"].items()]
-    for title, lines in (("Failed", failures), ("Advice", advice)):
-        wrapped = (textwrap.fill(f"  - {line}", _WIDTH, subsequent_indent="    ") for line in lines)
-        blocks += ["\n".join([title, *wrapped])] if lines else []
-    return "\n\n".join(blocks)
+    return "\n\n".join(
+        filter(None, [*blocks, bullets("Failed", failures), bullets("Advice", advice)])
+    )
 
 
-def _laid_out(title: str, rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join(["", label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-        for label, *cells in rows
-    ]
-    return "\n".join([textwrap.fill(title, _WIDTH), *lines])
+def buffers(figures: Figures) -> str:
+    return byte_size(figures["bytes"]) + ", quick" * bool(figures["quick"])
+
+
+def tables(figures: Figures) -> list[Table]:
+    return [*_of_memory(figures), *_of_device(figures)]
 
 
 def _of_memory(figures: Figures) -> Iterator[Table]:
@@ -61,7 +56,7 @@ def _of_memory(figures: Figures) -> Iterator[Table]:
     }
     rows = [[name, *(number(own[key]) for key in columns.values())] for name, own in memory.items()]
     rows += [[name, _LACKING, "", "", "", ""] for name in every if name not in memory]
-    yield "Memory, GB/s", [["", *columns], *rows]
+    yield Table("Memory, GB/s", [["", *columns], *rows])
 
     def by_size(part: str) -> tuple[list[str], dict[str, list[str]]]:
         sizes = sorted({size for own in memory.values() for size in own[part]["ms"]}, key=int)
@@ -69,7 +64,7 @@ def _of_memory(figures: Figures) -> Iterator[Table]:
             name: [number(own[part]["ms"][s]) if s in own[part]["ms"] else "" for s in sizes]
             for name, own in memory.items()
         }
-        return [*map(_size, sizes)], cells
+        return [*map(byte_size, sizes)], cells
 
     sizes, cells = by_size("zero_copy")
     rows = [
@@ -79,19 +74,19 @@ def _of_memory(figures: Figures) -> Iterator[Table]:
     title = (
         "Zero-copy: ms to map, touch from a kernel and unmap, beside one host copy of the largest"
     )
-    yield title, [["", *sizes, "host copy", "zero-copy"], *rows]
+    yield Table(title, [["", *sizes, "host copy", "zero-copy"], *rows])
     for part in ("upload", "download"):
         sizes, cells = by_size(part)
         rates = {
             n: number(o[part]["gbs"]) if o[part]["gbs"] else "no copy" for n, o in memory.items()
         }
         rows = [[n, *cells[n], number(o[part]["latency_us"]), rates[n]] for n, o in memory.items()]
-        yield (
+        yield Table(
             f"{part.capitalize()} of a caller's array, ms",
             [["", *sizes, "latency, µs", "GB/s"], *rows],
         )
     rows = [[n, number(o["allocate_ms"]), number(o["first_touch_ms"])] for n, o in memory.items()]
-    yield "A new input buffer, ms", [["", "allocation", "first touch"], *rows]
+    yield Table("A new input buffer, ms", [["", "allocation", "first touch"], *rows])
 
 
 def _of_device(figures: Figures) -> Iterator[Table]:
@@ -104,25 +99,33 @@ def _of_device(figures: Figures) -> Iterator[Table]:
     if "access" in figures:
         rows = grid(figures["access"], "read", "write")
         rows += [["local", number(figures["local"]["read_gbs"]), ""]] if "local" in figures else []
-        yield "Access, GB/s of the words used (strided and random: one word in 128 bytes)", rows
+        yield Table(
+            "Access, GB/s of the words used (strided and random: one word in 128 bytes)", rows
+        )
     if "atomics" in figures:
-        yield "Atomic additions, billions a second", grid(figures["atomics"], "contended", "spread")
+        yield Table(
+            "Atomic additions, billions a second", grid(figures["atomics"], "contended", "spread")
+        )
     if units := figures.get("arithmetic"):
         columns = {dtype: _operations(unit) if unit else {} for dtype, unit in units.items()}
         names = dict.fromkeys(name for column in columns.values() for name in column)
         rows = [
             [name, *(number(column.get(name)) for column in columns.values())] for name in names
         ]
-        yield "Arithmetic, billions a second (a multiply-add counts as two)", [["", *units], *rows]
+        yield Table(
+            "Arithmetic, billions a second (a multiply-add counts as two)", [["", *units], *rows]
+        )
     if shapes := figures.get("shapes"):
         widths = next(iter(shapes.values()))
         rows = grid(shapes, *("uint" if width == "1" else f"uint{width}" for width in widths))
-        yield "A copy by work-group size and vector width, GB/s read and written", rows
+        yield Table("A copy by work-group size and vector width, GB/s read and written", rows)
     if launch := figures.get("launch"):
         rows = [["with the wait", number(launch["latency_us"])]]
-        yield "A launch from Python, µs", [*rows, ["one of many", number(launch["queued_us"])]]
+        yield Table(
+            "A launch from Python, µs", [*rows, ["one of many", number(launch["queued_us"])]]
+        )
     if hops := figures.get("hop_ns"):
-        yield "A linked list, ns a hop", [[name, number(ns)] for name, ns in hops.items()]
+        yield Table("A linked list, ns a hop", [[name, number(ns)] for name, ns in hops.items()])
 
 
 def _operations(unit: Figures) -> dict[str, float | None]:

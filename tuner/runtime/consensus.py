@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import islice
 
-from tuner.store.stored import Candidate, StoredSearch
+from tuner.store.stored import RECENT_TRIALS, Candidate, StoredSearch
 from tuner.trial import Config, Trial
 
 _NOMINEES = 8
@@ -14,7 +14,7 @@ _DOUBT = 0.9
 
 def ranked(searches: Sequence[StoredSearch]) -> list[tuple[StoredSearch, Candidate]]:
     """Each search's best few, by the product of their shares of each device's best speed."""
-    tried = [_shares(search.trials()) for search in searches]
+    tried = [_shares(search.trials(RECENT_TRIALS)) for search in searches]
     nominees = [(s, candidate) for s in searches for candidate in islice(s.candidates(), _NOMINEES)]
     return sorted(
         nominees, key=lambda each: -math.prod(_share(each[1].trial.config, own) for own in tried)

@@ -1,4 +1,4 @@
-"""`export`: a winner for programs in other languages, or a device's results as text."""
+"""`export`: a winner for programs in other languages, or stored results as text."""
 
 import os
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from pathlib import Path
 from numpy.typing import DTypeLike
 
 from tuner.errors import NotTunedError, RequestError
+from tuner.exchange import writing
 from tuner.hardware.device import Device
 from tuner.hardware.selection import Selector, matching
-from tuner.opencl.discovery import list_devices
+from tuner.opencl.discovery import as_stored, list_devices
 from tuner.runtime import c_text, plan_text
 from tuner.runtime.best import device_for, size_for
 from tuner.runtime.choice import Chooser
@@ -19,17 +20,20 @@ from tuner.space.problem import checked_objective
 from tuner.space.size import SizeLike
 from tuner.store import results_file
 from tuner.store.database import PathLike, database_path
+from tuner.store.output import output_path, write_output
+from tuner.store.selection import Wanted, conditions, label, only_one
 from tuner.store.shelf import opened
-from tuner.store.stored import DEVICE_COLUMNS, StoredDevice
+from tuner.store.stored import StoredDevice
 
-FORMATS = ("c", "cl", "json", "results")
+FORMATS = ("c", "cl", "json", "results", *writing.FORMATS)
 
 
 @dataclass(frozen=True)
 class Exported:
     text: str
-    # None for the format "results", which holds whole searches.
+    # None for the formats that hold whole searches. For those, `source` says which.
     found: Found | None
+    source: str = ""
 
 
 def export(
@@ -51,13 +55,17 @@ def export(
         raise RequestError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
     if name is not None and name != c_text.identifier(name):
         raise RequestError(f"{name!r} cannot start a C name. Try {c_text.identifier(name)!r}.")
-    target = None if out is None else Path(out).expanduser()
-    if target and target.resolve() == path.resolve():
-        raise RequestError(f"{target} is the database. Choose another output file.")
+    target = None if out is None else output_path(out, path)
     if format == "results":
         exported = Exported(_results(space, matching(device, list_devices())[0], path), None)
     elif space is None:
         raise RequestError(f"The format {format} needs a space. Give one, such as convolution.")
+    elif format in writing.FORMATS:
+        with opened(path) as shelf:
+            searches = shelf.require(catalog.name_of(space))
+            search = only_one(searches, as_stored(device), Wanted(size, dtype, objective))
+            source = f"{search.space} on {label(search)}, {conditions(search)}"
+            exported = Exported(writing.render(search, format), None, source)
     else:
         resolved = catalog.resolve(space)
         goal = None if objective is None else checked_objective(objective)
@@ -68,12 +76,7 @@ def export(
             )
         exported = _winner(question, Chooser(path, exact), format, name)
     if target:
-        try:
-            target.write_text(exported.text, encoding="utf-8")
-        except OSError as error:
-            raise RequestError(
-                f"Cannot write {target}: {error.strerror}. Check the path."
-            ) from None
+        write_output(target, exported.text)
     return exported
 
 
@@ -89,13 +92,12 @@ def _winner(question: Question, chooser: Chooser, format: str, name: str | None)
 def _results(space: catalog.SpaceLike | None, device: Device, path: Path) -> str:
     wanted = {"device_id": device.id, "driver": device.driver}
     if space is not None:
-        known = catalog.find(space)
-        wanted["space"] = known.name if known else str(space)
+        wanted["space"] = catalog.name_of(space)
     with opened(path) as shelf:
         searches, probe = shelf.own(**wanted), shelf.own_probe(device)
         if not searches and (space is not None or not probe):
             raise NotTunedError(f"{path} holds nothing of that for {device}. Run a search first.")
-        stored = StoredDevice(*(getattr(device, name) for name in DEVICE_COLUMNS))
+        stored = StoredDevice.of(device)
         return results_file.render(
             results_file.DeviceResults(stored, device.driver, searches, probe)
         )

@@ -51,7 +51,7 @@ def answers(shelf: Shelf, question: Question) -> Iterator[Answer]:
 def _may_lend(search: StoredSearch, question: Question) -> bool:
     akin = search.device.id == question.device.id or search.device.kind == question.device.kind
     comparable = question.space.any_size and search.size.dims.keys() == question.size.dims.keys()
-    return akin and (comparable or search.size == question.size)
+    return akin and not search.foreign and (comparable or search.size == question.size)
 
 
 def _relation(search: StoredSearch, device: Device) -> Match:

@@ -7,7 +7,7 @@ from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TextColumn
 
 from tuner.search.budget import Budget
-from tuner.search.summary import milliseconds
+from tuner.text import milliseconds
 from tuner.trial import Trial, describe
 
 

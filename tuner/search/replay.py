@@ -1,19 +1,29 @@
-"""Runs the search against a recorded table, with no device."""
+"""Runs the search against recorded results, with no device."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import optuna
+from numpy.typing import DTypeLike
 from optuna.samplers import BaseSampler
 
 from tuner.errors import RequestError
+from tuner.exchange import sources
 from tuner.search.budget import check_numbers
 from tuner.search.explorer import Explorer
 from tuner.space.domain import TableDomain
-from tuner.store.table import Table, read_table
-from tuner.trial import Trial
+from tuner.space.size import SizeLike
+from tuner.store import shelf
+from tuner.store.database import PathLike, database_path
+from tuner.store.selection import Wanted, conditions, label, only_one
+from tuner.store.stored import StoredSearch, fastest
+from tuner.trial import PLAIN_HOST, Trial, Value
+
+File = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,8 @@ class Replay:
     trials: list[Trial]
     optimum: Trial
     study: optuna.Study
+    # Whose results were replayed.
+    source: str = ""
 
     @property
     def times_ms(self) -> list[float | None]:
@@ -33,13 +45,31 @@ class Replay:
         return self.optimum.ms() / min(trial.ms() for trial in self.trials[:after])
 
 
+@dataclass(frozen=True)
+class Table:
+    """Each config once."""
+
+    choices: dict[str, tuple[Value, ...]]
+    trials: list[Trial]
+
+    @classmethod
+    def of(cls, trials: Iterable[Trial]) -> Self:
+        distinct = list(fastest(trials).values())
+        # The sampler expects the host's parameters last.
+        names = sorted(distinct[0].config if distinct else (), key=PLAIN_HOST.__contains__)
+        distinct = [trial for trial in distinct if trial.config.keys() == {*names}]
+        values = {name: {trial.config[name] for trial in distinct} for name in names}
+        ordered = {n: sorted(vs, key=lambda v: (isinstance(v, str), v)) for n, vs in values.items()}
+        return cls({name: tuple(vs) for name, vs in ordered.items()}, distinct)
+
+
 class Recording:
     """A table that stands in for a device."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, source: str = "") -> None:
         self._domain = TableDomain(table.choices, [trial.config for trial in table.trials])
         self._trials = {self._domain.row(trial.config): trial for trial in table.trials}
-        self._optimum = min(table.trials, key=Trial.ms)
+        self._optimum, self._source = min(table.trials, key=Trial.ms), source
 
     def search(
         self,
@@ -53,28 +83,74 @@ class Recording:
         while len(tried) < trials and (configs := explorer.ask(1)):
             tried.append(self._trials[self._domain.row(configs[0])])
             explorer.tell(tried[-1])
-        return Replay(tried, self._optimum, explorer.study)
+        return Replay(tried, self._optimum, explorer.study, self._source)
+
+
+def read_table(file: File) -> Table:
+    with sources.opened(Path(file)) as source:
+        return Table.of(only_one([*source.searches.values()], None, Wanted()).read_trials(None))
 
 
 def replay(
-    file: str | os.PathLike[str],
+    file: File | None = None,
     *,
     trials: int = 100,
     seed: int | None = None,
     sampler: str | BaseSampler = "model",
-    history: Sequence[str | os.PathLike[str]] = (),
+    history: File | Sequence[File] = (),
+    space: str | None = None,
+    device: str | None = None,
+    size: SizeLike = None,
+    dtype: DTypeLike | None = None,
+    objective: str | None = None,
+    db: PathLike = None,
 ) -> Replay:
-    """Searches the CSV table `file`. `history` names tables of the same space from elsewhere."""
+    """Searches the results in `file`, or in the database. `history` names others of that space."""
     check_numbers(trials=trials, seed=seed)
-    table = read_table(Path(file))
+    with _searches(file, space, db) as searches:
+        search = only_one(searches, device, Wanted(size, dtype, objective))
+        table = Table.of(search.read_trials(None))
     if not any(trial.right for trial in table.trials):
-        raise RequestError(f"Every config in {file} failed, so there is nothing to find.")
+        raise RequestError(f"Every config in {file or space} failed, so there is nothing to find.")
     others = []
     for path in [history] if isinstance(history, str | os.PathLike) else history:
-        other = read_table(Path(path))
-        if missing := [name for name in table.choices if name not in other.choices]:
-            raise RequestError(
-                f"{path} has no column {missing[0]}. History must come from the same space."
-            )
-        others.append(other.trials)
-    return Recording(table).search(trials, seed, sampler, others)
+        others += _history(Path(path), table)
+    named = search.space and search.device.name
+    source = f"{search.space} on {label(search)}, {conditions(search)}" if named else str(file)
+    return Recording(table, source).search(trials, seed, sampler, others)
+
+
+@contextmanager
+def _searches(file: File | None, space: str | None, db: PathLike) -> Iterator[list[StoredSearch]]:
+    if file is not None:
+        with sources.opened(Path(file)) as source:
+            searches = [s for s in source.searches.values() if space in (None, s.space)]
+            if not searches:
+                raise RequestError(f"{file} has no search of {space or 'any space'}.")
+            yield searches
+    elif space is None:
+        raise RequestError("Give a FILE to replay, or the --space of a search in the database.")
+    else:
+        with shelf.opened(database_path(db)) as known:
+            yield known.require(space)
+
+
+def _history(path: Path, table: Table) -> list[list[Trial]]:
+    """The file's searches that have the table's parameters, in whatever letter case."""
+    spelt = {name.lower(): name for name in table.choices}
+    with sources.opened(path) as source:
+        searches = [search.trials() for search in source.searches.values()]
+    found, missing = [], list(spelt)
+    for trials in filter(None, searches):
+        own = {name.lower(): name for name in trials[0].config}
+        if not (missing := [name for name in spelt if name not in own and name not in PLAIN_HOST]):
+            for trial in trials:
+                trial.config.update(
+                    {spelt[n]: trial.config.get(own[n], "") for n in spelt if n in own}
+                )
+            found.append(trials)
+    if not found:
+        raise RequestError(
+            f"{path} has no column {missing[0]}. History must come from the same space."
+        )
+    return found

@@ -50,6 +50,12 @@ class FeasibleSampler(optuna.samplers.BaseSampler):
             self._ledger.claim(row)
             self._batch.append(row)
 
+    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
+        """Here, since Optuna asks for no sample where each parameter has one value."""
+        if not self.plan_batch(1):
+            raise CltuneError("Every feasible config has been tried.")
+        self._next = self._batch.popleft()
+
     def infer_relative_search_space(
         self, study: optuna.Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
@@ -58,9 +64,7 @@ class FeasibleSampler(optuna.samplers.BaseSampler):
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        if not self.plan_batch(1):
-            raise CltuneError("Every feasible config has been tried.")
-        return self._ledger.domain.config(self._batch.popleft())
+        return self._ledger.domain.config(self._next)
 
     def sample_independent(
         self,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tuner.text import milliseconds
 from tuner.trial import Trial, describe
 
 if TYPE_CHECKING:
@@ -13,10 +14,6 @@ if TYPE_CHECKING:
 _LABEL_WIDTH = 10
 _STAGES = ("preparing", "trials", "run-off")
 _ACTIVITIES = ("starting", "compiling", "verifying", "timing")
-
-
-def milliseconds(value: float) -> str:
-    return f"{value:,.0f} ms" if value >= 1000 else f"{value:#.3g}".rstrip(".") + " ms"
 
 
 def commonest_failure(trials: Sequence[Trial]) -> tuple[Trial, int]:

@@ -4,6 +4,7 @@ import importlib
 import runpy
 import sys
 import traceback
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -31,6 +32,7 @@ def _built_in_names() -> list[str]:
 @cache
 def _built_in(name: str) -> Space:
     space: Space = importlib.import_module(f"tuner.search_spaces.{name}").space
+    space.origin = name
     return space
 
 
@@ -45,12 +47,25 @@ def find(given: SpaceLike) -> Space | None:
         return given
     if isinstance(given, Path) or given.lower().endswith(".py"):
         space = _from_file(Path(given).expanduser())
-    elif given in _defined or given not in _built_in_names():
-        return _defined.get(given)
-    else:
-        space = _built_in(given)
-    space.origin = str(given)
-    return space
+        space.origin = str(given)
+        return space
+    return by_name(given)
+
+
+def by_name(name: str) -> Space | None:
+    """Runs no file, so the name may come from a database."""
+    if name in _defined or name not in _built_in_names():
+        return _defined.get(name)
+    return _built_in(name)
+
+
+def as_spaces(given: SpaceLike | Sequence[SpaceLike]) -> list[SpaceLike]:
+    return [given] if isinstance(given, SpaceLike) else list(given)
+
+
+def name_of(given: SpaceLike) -> str:
+    known = find(given)
+    return known.name if known else str(given)
 
 
 def resolve(given: SpaceLike) -> Space:

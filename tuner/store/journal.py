@@ -2,39 +2,24 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple, replace
+from dataclasses import replace
 from typing import Any
 
 from sqlite_utils import Database
 
 from tuner.hardware.device import Device
 from tuner.space.problem import Problem
-from tuner.store import lookup
+from tuner.store import lookup, rows
 from tuner.store.database import transaction
-from tuner.store.stored import DEVICE_COLUMNS, TIMES, as_trial
-from tuner.trial import Config, Timing, Trial, config_key
-
-_NOT_LIMITS = (*DEVICE_COLUMNS, "index", "selector", "position", "kind_reason", "fault", "driver")
+from tuner.store.stored import TIMES, StoredDevice
+from tuner.trial import Config, Trial, config_key
 
 
 def add_probe(db: Database, device: Device, figures: Mapping[str, Any]) -> None:
     row = {"device_id": device.id, "driver": device.driver, "figures": json.dumps(figures)}
     with transaction(db.conn):
-        _add_device(db, device)
-        _insert(db, "probes", row)
-
-
-def _add_device(db: Database, device: Device) -> None:
-    facts = asdict(device)
-    limits = {name: value for name, value in facts.items() if name not in _NOT_LIMITS}
-    row = {name: facts[name] for name in DEVICE_COLUMNS}
-    _insert(db, "devices", {**row, "limits": json.dumps(limits)}, "OR REPLACE")
-
-
-def _insert(db: Database, table: str, row: dict[str, Any], conflict: str = "") -> int:
-    marks = ", ".join(f":{column}" for column in row)
-    sql = f"INSERT {conflict} INTO {table} ({', '.join(row)}) VALUES ({marks})"
-    return db.execute(sql, row).lastrowid or 0
+        rows.add_device(db, StoredDevice.of(device), "OR REPLACE")
+        rows.insert(db, "probes", row)
 
 
 class Journal:
@@ -43,31 +28,21 @@ class Journal:
     ) -> None:
         self._db, self._problem = db, problem
         self._timeout, self._check_key = timeout, check_key
-        key = {
-            "space": problem.space.name,
-            "fingerprint": problem.space.fingerprint,
-            "device_id": problem.device.id,
-            "driver": problem.device.driver,
-            "size": problem.size.text,
-            "dtype": problem.size.dtype,
-            "objective": problem.objective,
-        }
+        space, device = problem.space, problem.device
+        key = (space.name, space.fingerprint, device.id, device.driver)
         with transaction(db.conn):
-            _add_device(db, problem.device)
-            work = {"flops": problem.flops, "bytes": problem.traffic}
-            _insert(self._db, "searches", {**key, **work}, "OR IGNORE")
-            where = " AND ".join(f"{column} = :{column}" for column in key)
-            self.search_id: int = db.execute(
-                f"SELECT id FROM searches WHERE {where}", key
-            ).fetchone()[0]
+            rows.add_device(db, StoredDevice.of(device), "OR REPLACE")
+            work = (problem.flops, problem.traffic)
+            self.search_id = rows.search_id(db, *key, problem.size, problem.objective, work)
             run = {"fresh": fresh, "timeout_s": timeout, "check_key": check_key}
-            self._run_id = _insert(self._db, "runs", {"search_id": self.search_id, **run})
+            run_id = rows.insert(db, "runs", {"search_id": self.search_id, **run})
+        self._place = {"search_id": self.search_id, "run_id": run_id}
 
     def resumed(self) -> list[Trial]:
         """The stored trials that still hold, in their order. A run-off's failure overrules one."""
         trials: dict[str, Trial] = {}
         columns = "t.id, run_id, config, plan_key, status, message, samples, " + ", ".join(TIMES)
-        rows = self._db.query(
+        stored = self._db.query(
             f"""
             SELECT t.*, runs.timeout_s, runs.check_key FROM (
                 SELECT {columns}, 0 AS run_off FROM trials AS t WHERE search_id = :search
@@ -81,14 +56,10 @@ class Journal:
             """,
             {"search": self.search_id},
         )
-        for row in rows:
+        for row in stored:
             if config := self._current(json.loads(row["config"]), row["plan_key"]):
                 if self._still_holds(row):
-                    trial = as_trial(config, row)
-                    samples = tuple(Timing(*sample) for sample in json.loads(row["samples"]))
-                    trials[config_key(config)] = replace(
-                        trial, message=row["message"], samples=samples
-                    )
+                    trials[config_key(config)] = lookup.with_samples(config, row)
                 else:
                     trials.pop(config_key(config), None)
         return list(trials.values())
@@ -111,26 +82,14 @@ class Journal:
         return config if config and self._problem.plan(config).key == plan_key else None
 
     def add(self, trial: Trial) -> None:
-        row = self._row(trial)
-        with transaction(self._db.conn):
-            _insert(self._db, "trials", row)
+        self._insert("trials", [rows.trial_row(trial, self._problem.plan(trial.config).key)])
 
     def add_run_off(self, entrants: Sequence[Trial], winner: Config | None) -> None:
-        rows = [self._row(trial) for trial in entrants]
-        with transaction(self._db.conn):
-            for trial, row in zip(entrants, rows, strict=True):
-                low, high = trial.interval_ms or (None, None)
-                outcome = {"low_ms": low, "high_ms": high, "won": trial.config == winner}
-                _insert(self._db, "finalists", {**row, **outcome})
+        plan = self._problem.plan
+        new = [rows.finalist_row(t, plan(t.config).key, t.config == winner) for t in entrants]
+        self._insert("finalists", new)
 
-    def _row(self, trial: Trial) -> dict[str, Any]:
-        return {
-            "search_id": self.search_id,
-            "run_id": self._run_id,
-            "config": config_key(trial.config),
-            "plan_key": self._problem.plan(trial.config).key,
-            "status": trial.status,
-            "message": trial.message,
-            **{name: getattr(trial, name) for name in TIMES},
-            "samples": json.dumps([[round(ms, 6) for ms in astuple(s)] for s in trial.samples]),
-        }
+    def _insert(self, table: str, new: Sequence[Mapping[str, Any]]) -> None:
+        with transaction(self._db.conn):
+            for row in new:
+                rows.insert(self._db, table, {**self._place, **row})

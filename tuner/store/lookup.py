@@ -1,9 +1,10 @@
-"""Reads the database's searches."""
+"""Reads the database's searches and probes."""
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from sqlite_utils import Database
@@ -14,27 +15,25 @@ from tuner.store.stored import (
     TIMES,
     Candidate,
     StoredDevice,
+    StoredProbe,
     StoredSearch,
     as_trial,
 )
-from tuner.trial import Trial
-
-_MOST_TRIALS = 20_000
+from tuner.trial import Timing, Trial
 
 
-def searches(db: Database, most: int, equal: Mapping[str, str]) -> list[StoredSearch]:
-    """The searches whose columns have the given values, the one that ran last first."""
-    where = " AND ".join(f"searches.{column} = :{column}" for column in equal)
+def searches(db: Database, most: int, equal: Mapping[str, str]) -> dict[int, StoredSearch]:
+    """By id, the searches whose columns have the given values, the one that ran last first."""
+    where = " AND ".join(f"searches.{column} = :{column}" for column in equal) or "true"
     rows = db.execute(
         "SELECT id, space, fingerprint, device_id, driver, size, dtype, objective, flops, bytes "
         f"FROM searches WHERE {where} "
         "ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC LIMIT :most",
         {**equal, "most": most},
     ).fetchall()
-    listed = db.execute(f"SELECT {', '.join(DEVICE_COLUMNS)} FROM devices") if rows else ()
-    devices = {row[0]: StoredDevice(*row) for row in listed}
-    return [
-        StoredSearch(
+    devices = _devices(db) if rows else {}
+    return {
+        key: StoredSearch(
             space,
             fingerprint,
             devices[device],
@@ -45,44 +44,72 @@ def searches(db: Database, most: int, equal: Mapping[str, str]) -> list[StoredSe
             traffic,
             starter=False,
             candidates=partial(candidates, db, key),
-            trials=partial(_trials, db, key),
+            read_trials=partial(_trials, db, key),
+            run_offs=partial(_run_offs, db, key),
         )
         for key, space, fingerprint, device, driver, size, dtype, objective, flops, traffic in rows
-    ]
+    }
+
+
+def _devices(db: Database) -> dict[str, StoredDevice]:
+    rows = db.execute(f"SELECT {', '.join(DEVICE_COLUMNS)}, limits FROM devices")
+    return {row[0]: StoredDevice(*row) for row in rows}
+
+
+def rows_of(db: Database, query: str, *values: object) -> Iterator[dict[str, Any]]:
+    cursor = db.execute(query, values)
+    names = [column[0] for column in cursor.description]
+    return (dict(zip(names, row, strict=True)) for row in cursor)
 
 
 def candidates(db: Database, search_id: int) -> Iterator[Candidate]:
     # Apart, each half of the view is read in an index's order, and only as far as it is needed.
     for half in ("winners", "runners_up"):
         query = f"SELECT * FROM {half} WHERE search_id = ? ORDER BY rank"
-        cursor = db.execute(query, [search_id])
-        names = [column[0] for column in cursor.description]
-        for values in cursor:
-            row = dict(zip(names, values, strict=True))
+        for row in rows_of(db, query, search_id):
             yield Candidate(as_trial(json.loads(row["config"]), row), row["plan_key"])
 
 
-def _trials(db: Database, search_id: int) -> list[Trial]:
-    """The latest, in their order. One that later failed a run-off has that status."""
-    rows = db.query(
-        f"""
-        SELECT config, status, {", ".join(TIMES)}, (
+def _trials(db: Database, search_id: int, most: int | None) -> Iterator[Trial]:
+    """One that later failed a run-off has that status. Samples come only with all trials."""
+    query = f"""
+        SELECT config, status, message, samples, {", ".join(TIMES)}, (
             SELECT status FROM finalists AS f WHERE f.search_id = t.search_id
             AND f.config = t.config AND f.status != 'ok' AND f.run_id >= t.run_id
-        ) AS overruled FROM trials AS t WHERE search_id = ? ORDER BY id DESC LIMIT ?
-        """,
-        [search_id, _MOST_TRIALS],
+        ) AS overruled FROM trials AS t WHERE id IN (
+            SELECT id FROM trials WHERE search_id = ? ORDER BY id DESC LIMIT ?
+        ) ORDER BY id
+        """
+    for row in rows_of(db, query, search_id, most or -1):
+        config = json.loads(row["config"])
+        if row["overruled"]:
+            yield Trial(config, row["overruled"])
+        else:
+            yield as_trial(config, row) if most else with_samples(config, row)
+
+
+def with_samples(config: Mapping[str, Any], row: Mapping[str, Any]) -> Trial:
+    trial = as_trial(config, row)
+    if row["samples"] == "[]":
+        return trial
+    return replace(trial, samples=tuple(Timing(*sample) for sample in json.loads(row["samples"])))
+
+
+def _run_offs(db: Database, search_id: int) -> list[list[Trial]]:
+    rows = rows_of(db, "SELECT * FROM finalists WHERE search_id = ? ORDER BY run_id, id", search_id)
+    return [
+        [as_trial(json.loads(row["config"]), row) for row in entrants]
+        for _, entrants in groupby(rows, lambda row: row["run_id"])
+    ]
+
+
+def probes(db: Database) -> list[StoredProbe]:
+    """The latest first."""
+    devices = _devices(db)
+    rows = db.execute(
+        "SELECT device_id, driver, figures FROM probes ORDER BY started DESC, id DESC"
     )
-    return [_overruled(row) for row in rows][::-1]
-
-
-def _overruled(row: dict[str, Any]) -> Trial:
-    config = json.loads(row["config"])
-    return Trial(config, row["overruled"]) if row["overruled"] else as_trial(config, row)
-
-
-def latest_probe(db: Database, device_id: str, driver: str) -> dict[str, Any] | None:
-    query = "SELECT figures FROM probes WHERE device_id = ? AND driver = ? ORDER BY id DESC LIMIT 1"
-    with closing(db.execute(query, [device_id, driver])) as cursor:
-        row = cursor.fetchone()
-    return dict(json.loads(row[0])) if row else None
+    return [
+        StoredProbe(devices[device], driver, json.loads(figures), starter=False)
+        for device, driver, figures in rows
+    ]

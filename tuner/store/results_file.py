@@ -5,22 +5,33 @@ arrays that follow. docs/results.md describes the fields.
 """
 
 import json
-import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TextIO
 
-from tuner.errors import RequestError
 from tuner.space.size import Size
-from tuner.store.stored import TIMES, Candidate, StoredDevice, StoredSearch, as_trial
-from tuner.trial import OBJECTIVES, Status, Trial
+from tuner.store.damage import blaming_file
+from tuner.store.stored import (
+    DEVICE_COLUMNS,
+    TIMES,
+    Candidate,
+    StoredDevice,
+    StoredProbe,
+    StoredSearch,
+    as_trial,
+    checked_search,
+    checked_trial,
+)
+from tuner.trial import Trial
+
+Blaming = Callable[[], AbstractContextManager[None]]
 
 FORMAT, VERSION = "cltune-results", 1
-MAX_BYTES = 64 * 2**20
+MAX_BYTES = 256 * 2**20
 _OBJECT_LINE = re.compile(r"\n[ \t]*(\{[^\n]*)")
 
 
@@ -31,10 +42,18 @@ class DeviceResults:
     searches: Sequence[StoredSearch]
     probe: Mapping[str, Any] | None
 
+    @property
+    def probes(self) -> list[StoredProbe]:
+        return (
+            [StoredProbe(self.device, self.driver, self.probe, starter=True)] if self.probe else []
+        )
+
 
 def render(results: DeviceResults) -> str:
-    head = {"format": FORMAT, "version": VERSION, "device": asdict(results.device)}
-    lines: list[Any] = [{**head, "driver": results.driver}]
+    device = {**asdict(results.device), "limits": json.loads(results.device.limits)}
+    lines: list[Any] = [
+        {"format": FORMAT, "version": VERSION, "device": device, "driver": results.driver}
+    ]
     lines += [{"probe": name, "value": value} for name, value in (results.probe or {}).items()]
     for search in sorted(results.searches, key=lambda s: (s.space, str(s.size), s.objective)):
         if winner := next(search.candidates(), None):
@@ -61,83 +80,88 @@ def _search_lines(search: StoredSearch, winner: Candidate) -> Iterator[Any]:
         "columns": [*names, "status", *TIMES],
         "winner": row(winner.trial),
         "plan_key": winner.plan_key,
+        "run_offs": [[*map(row, entrants)] for entrants in search.run_offs() if len(entrants) > 1],
     }
-    yield from map(row, search.trials())
+    yield from map(row, search.read_trials(None))
 
 
 def read(path: Path) -> DeviceResults:
     """Trials are parsed only when they are asked for."""
-    with _blaming(path):
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError("it is over the limit of 64 MiB")
-        text = "\n" + path.read_text(encoding="utf-8-sig")
-        found = list(_OBJECT_LINE.finditer(text))
-        head, *objects = [json.loads(match[1]) for match in found] or [{}]
-        if head.get("format") != FORMAT:
-            raise ValueError("its first line does not name the format")
-        if head["version"] > VERSION:
-            raise ValueError(f"its version {head['version']} needs a newer cltune")
-        device = StoredDevice(**{name: str(value) for name, value in head["device"].items()})
-        ends = [match.start() for match in found[2:]] + [len(text)]
-        searches = [
-            _search(path, device, str(head["driver"]), line, text[match.end() : end])
-            for line, match, end in zip(objects, found[1:], ends, strict=False)
-            if "probe" not in line
-        ]
-        probe = {line["probe"]: line["value"] for line in objects if "probe" in line}
-        return DeviceResults(device, str(head["driver"]), searches, probe or None)
+    with _blaming(path), path.open(encoding="utf-8-sig") as stream:
+        return parse(stream, path.stat().st_size, partial(_blaming, path))
+
+
+def parse(stream: TextIO, nbytes: int, blaming: Blaming) -> DeviceResults:
+    if nbytes > MAX_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_BYTES // 2**20} MiB for a results file")
+    text = "\n" + stream.read()
+    found = list(_OBJECT_LINE.finditer(text))
+    head, *objects = [json.loads(match[1]) for match in found] or [{}]
+    if head.get("format") != FORMAT:
+        raise ValueError("its first line does not name the format")
+    if head["version"] > VERSION:
+        raise ValueError(f"its version {head['version']} needs a newer cltune")
+    names = (str(head["device"][name]) for name in DEVICE_COLUMNS)
+    device = replace(StoredDevice(*names), limits=json.dumps(head["device"].get("limits", {})))
+    ends = [match.start() for match in found[2:]] + [len(text)]
+    searches = [
+        _search(blaming, device, str(head["driver"]), line, text[match.end() : end])
+        for line, match, end in zip(objects, found[1:], ends, strict=False)
+        if "probe" not in line
+    ]
+    probe = {line["probe"]: line["value"] for line in objects if "probe" in line}
+    return DeviceResults(device, str(head["driver"]), searches, probe or None)
 
 
 def _search(
-    path: Path, device: StoredDevice, driver: str, line: dict[str, Any], body: str
+    blaming: Blaming, device: StoredDevice, driver: str, line: dict[str, Any], body: str
 ) -> StoredSearch:
     trial = partial(_trial, line["columns"][: -1 - len(TIMES)])
     winner = Candidate(trial(line["winner"]), str(line["plan_key"]))
-    size = Size.parse(line["size"], line["dtype"])
-    if line["objective"] not in OBJECTIVES or min(size.dims.values(), default=1) < 1:
-        raise ValueError(f"the search of {line['space']} has a wrong objective or size")
+    if not winner.trial.right:
+        raise ValueError(f"the winner of {line['space']!r} has a wrong status or time")
 
-    def trials() -> list[Trial]:
-        with _blaming(path):
-            return [trial(json.loads(text)) for text in body.splitlines() if text.strip()]
+    def trials(most: int | None) -> Iterator[Trial]:
+        with blaming():
+            for text in [text for text in body.splitlines() if text.strip()][-(most or 0) :]:
+                yield trial(json.loads(text))
 
     def candidates() -> Iterator[Candidate]:
         yield winner
-        for other in sorted((t for t in trials() if t.status == "ok"), key=Trial.ms):
+        for other in sorted((t for t in trials(None) if t.status == "ok"), key=Trial.ms):
             yield Candidate(other, "")
 
-    return StoredSearch(
+    def run_offs() -> list[list[Trial]]:
+        with blaming():
+            return [[*map(trial, entrants)] for entrants in line.get("run_offs", [])]
+
+    search = StoredSearch(
         line["space"],
         line["fingerprint"],
         device,
         driver,
-        size,
+        Size.parse(line["size"], line["dtype"]),
         line["objective"],
         line["flops"],
         line["bytes"],
         starter=True,
         candidates=candidates,
-        trials=trials,
+        read_trials=trials,
+        run_offs=run_offs,
     )
+    return checked_search(search)
 
 
 def _trial(names: Sequence[str], row: Sequence[Any]) -> Trial:
+    if len(row) != len(names) + 1 + len(TIMES):
+        raise ValueError(f"the trial {json.dumps(row)} does not fit its search's columns")
     values, status, times = row[: len(names)], row[len(names)], row[len(names) + 1 :]
     timed = dict(zip(TIMES, times, strict=True))
-    trial = as_trial(dict(zip(names, values, strict=True)), {"status": status, **timed})
-    sound = not trial.right or (0 < trial.ms() < math.inf and 0 < trial.ms("kernel_ms") < math.inf)
-    if status not in get_args(Status) or not sound:
-        raise ValueError(f"the trial {json.dumps(row)} has a wrong status or time")
-    return trial
+    return checked_trial(
+        as_trial(dict(zip(names, values, strict=True)), {"status": status, **timed})
+    )
 
 
-@contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        cause = f"the field {error} is missing" if isinstance(error, KeyError) else error
-        raise RequestError(
-            f"Cannot read the results file {path}: {cause}. "
-            "Write it again with `cltune export --format results`, or move it away."
-        ) from None
+def _blaming(path: Path) -> AbstractContextManager[None]:
+    remedy = "Write it again with `cltune export --format results`, or move it away."
+    return blaming_file(f"the results file {path}", remedy)

@@ -14,11 +14,12 @@ from sqlite_utils import Database
 from tuner import folders
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
+from tuner.space.formula import suggestion
 from tuner.space.problem import Problem
 from tuner.store import lookup, results_file
 from tuner.store.database import reading
 from tuner.store.results_file import DeviceResults
-from tuner.store.stored import StoredSearch
+from tuner.store.stored import RECENT_TRIALS, StoredProbe, StoredSearch
 from tuner.trial import Trial
 
 _HISTORY_SEARCHES = 8
@@ -44,14 +45,37 @@ class Shelf:
 
     def own(self, most: int = -1, /, **equal: str) -> list[StoredSearch]:
         """The user's searches whose columns have the given values, the latest first."""
-        return lookup.searches(self._db, most, equal) if self._db else []
+        return [*lookup.searches(self._db, most, equal).values()] if self._db else []
 
     def searches(self, space: str) -> list[StoredSearch]:
         shipped = (s for results in starter_results() for s in results.searches if s.space == space)
         return [*self.own(space=space), *shipped]
 
+    def require(self, space: str) -> list[StoredSearch]:
+        if searches := self.searches(space):
+            return searches
+        raise RequestError(
+            f"No search of {space!r} is stored. {suggestion(space, self.space_names())} "
+            "Run `cltune search` or `cltune import` first."
+        )
+
+    def space_names(self) -> list[str]:
+        """The user's own first."""
+        shipped = (search for results in starter_results() for search in results.searches)
+        own = sorted({search.space for search in self.own()})
+        return [*dict.fromkeys([*own, *sorted(search.space for search in shipped)])]
+
     def own_probe(self, device: Device) -> Mapping[str, Any] | None:
-        return lookup.latest_probe(self._db, device.id, device.driver) if self._db else None
+        own = lookup.probes(self._db) if self._db else []
+        return next(
+            (p.figures for p in own if (p.device.id, p.driver) == (device.id, device.driver)), None
+        )
+
+    def probes(self) -> list[StoredProbe]:
+        """One for each device and driver: the user's latest, or else the starter results'."""
+        own = lookup.probes(self._db) if self._db else []
+        shipped = [probe for results in starter_results() for probe in results.probes]
+        return [*{(p.device.id, p.driver): p for p in reversed([*own, *shipped])}.values()]
 
     def history(self, problem: Problem) -> list[list[Trial]]:
         """The trials of the space's other searches that are most like this one."""
@@ -74,7 +98,7 @@ class Shelf:
         ]
         # What suits a GPU is slow on a CPU, so another kind is only better than nothing.
         others = [s for s in others if s.device.kind == device.kind] or others
-        tried = (search.trials() for search in sorted(others, key=unlikeness))
+        tried = (search.trials(RECENT_TRIALS) for search in sorted(others, key=unlikeness))
         return list(islice((t for t in tried if any(x.right for x in t)), _HISTORY_SEARCHES))
 
 

@@ -1,13 +1,38 @@
-"""A finished search, whether a database holds it or a results file."""
+"""A finished search or probe, whether a database holds it or a file."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self, get_args
 
+from tuner.hardware.device import KINDS, Device
 from tuner.space.size import Size
-from tuner.trial import Objective, Trial
+from tuner.trial import OBJECTIVES, Config, Objective, Status, Trial, Value
+
+ConfigId = tuple[Value, ...]
 
 TIMES = ("time_ms", "upload_ms", "kernel_ms", "download_ms")
+DEVICE_COLUMNS = ("id", "name", "vendor", "kind", "architecture")
+# Starts the fingerprint of another tuner's results, which thus fits no template of cltune's.
+FOREIGN = "foreign-"
+# The message of a failure that says nothing about its config.
+ZERO_TIME = "The timer gave zero."
+# What a search and a lookup read of another search's trials.
+RECENT_TRIALS = 20_000
+
+_STATUSES = frozenset(get_args(Status))
+_COUNTS = (
+    "compute_units",
+    "vector_width",
+    "max_group_size",
+    "local_memory",
+    "constant_memory",
+    "global_memory",
+    "cache",
+    "max_buffer",
+)
+_SHAPES = ("max_group_shape", "max_image")
 
 
 @dataclass(frozen=True)
@@ -15,11 +40,37 @@ class StoredDevice:
     id: str
     name: str
     vendor: str
+    # Empty for a device that only another tuner has seen.
     kind: str
     architecture: str
+    # JSON, which a lookup has no need to parse.
+    limits: str = field(default="{}", compare=False, repr=False)
 
+    @classmethod
+    def of(cls, device: Device) -> Self:
+        facts = asdict(device)
+        limits = {name: facts[name] for name in (*_COUNTS, *_SHAPES, "float64", "memory")}
+        return cls(**{name: facts[name] for name in DEVICE_COLUMNS}, limits=json.dumps(limits))
 
-DEVICE_COLUMNS = tuple(field.name for field in fields(StoredDevice))
+    def revived(self, driver: str) -> Device | None:
+        """Enough of the device to tell what it can run. None where its limits were not kept."""
+        try:
+            stated = json.loads(self.limits)
+            limits: dict[str, Any] = {name: int(stated[name]) for name in _COUNTS}
+            limits |= {name: tuple(map(int, stated[name])) for name in _SHAPES}
+            return Device(
+                **{name: getattr(self, name) for name in DEVICE_COLUMNS if name != "kind"},
+                **limits,
+                kind=next(kind for kind in KINDS if kind == self.kind),
+                float64=bool(stated["float64"]),
+                memory={name: int(most) for name, most in dict(stated["memory"]).items()},
+                driver=driver,
+                index=0,
+                kind_reason="",
+                position=(0, 0),
+            )
+        except (LookupError, TypeError, ValueError, StopIteration):
+            return None
 
 
 @dataclass(frozen=True)
@@ -43,12 +94,76 @@ class StoredSearch:
     traffic: float | None
     # From the starter results, and not from the user's database.
     starter: bool
-    # These two read on demand. The first gives the best first.
+    # These three read on demand. The best first.
     candidates: Callable[[], Iterator[Candidate]]
-    trials: Callable[[], list[Trial]]
+    # The latest so many, or for None all, in their order.
+    read_trials: Callable[[int | None], Iterator[Trial]]
+    # The configs that were timed in turn, the latest run-off last.
+    run_offs: Callable[[], list[list[Trial]]] = list
+
+    def trials(self, most: int | None = None) -> list[Trial]:
+        return list(self.read_trials(most))
+
+    @property
+    def foreign(self) -> bool:
+        return self.fingerprint.startswith(FOREIGN)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredProbe:
+    device: StoredDevice
+    driver: str
+    figures: Mapping[str, Any]
+    starter: bool
 
 
 def as_trial(config: Mapping[str, Any], row: Mapping[str, Any]) -> Trial:
     interval = None if row.get("low_ms") is None else (row["low_ms"], row["high_ms"])
     times = {name: row[name] for name in TIMES}
-    return Trial(dict(config), row.get("status", "ok"), interval_ms=interval, **times)
+    status, message = row.get("status", "ok"), row.get("message", "")
+    return Trial(dict(config), status, message, interval_ms=interval, **times)
+
+
+def fastest(trials: Iterable[Trial]) -> dict[ConfigId, Trial]:
+    """Each config's fastest trial, or its first where it only ever failed."""
+    found: dict[ConfigId, Trial] = {}
+    for trial in trials:
+        key = config_id(trial.config)
+        if found.setdefault(key, trial).ms() > trial.ms():
+            found[key] = trial
+    return found
+
+
+def config_id(config: Config) -> ConfigId:
+    """Cheaper than `config_key`, and alike for configs of one template alone."""
+    return tuple([config[name] for name in sorted(config)])
+
+
+def checked_trial(trial: Trial) -> Trial:
+    """For a trial from a file, which anyone may have edited."""
+    if trial.right:
+        sound = all(0 <= trial.ms(phase) < math.inf for phase in TIMES)
+        sound = sound and trial.ms() > 0 and trial.ms("kernel_ms") > 0
+    else:
+        sound = trial.status in _STATUSES and trial.time_ms is None
+    if not sound:
+        raise ValueError(f"the trial of {json.dumps(trial.config)} has a wrong status or time")
+    if any(isinstance(value, list | dict) for value in trial.config.values()):
+        raise ValueError(f"the config {json.dumps(trial.config)} holds more than plain values")
+    return trial
+
+
+def checked_search(search: StoredSearch) -> StoredSearch:
+    device, size = search.device, search.size
+    names = [getattr(device, name) for name in DEVICE_COLUMNS]
+    names += [search.space, search.fingerprint, search.driver, size.text, size.dtype]
+    if not all(isinstance(name, str) and name.isprintable() for name in names):
+        raise ValueError(f"a name in the search of {search.space!r} is not plain text")
+    amounts = (search.flops, search.traffic)
+    if (
+        search.objective not in OBJECTIVES
+        or min(size.dims.values(), default=1) < 1
+        or not all(amount is None or 0 <= amount < math.inf for amount in amounts)
+    ):
+        raise ValueError(f"the search of {search.space} has a wrong objective or size")
+    return search

@@ -1,0 +1,75 @@
+"""Small files as other tuners write them."""
+
+import json
+
+# The fourth fails to compile, and the fifth to run.
+CONFIGS = [{"Block": block, "tile": tile} for block in (16, 32, 64) for tile in (1, 2)]
+TIMES = [3.0, 1.5, 0.75, "compile", "runtime", 2.0]
+WORDS = {"compile": "CompilationFailedConfig", "runtime": "RuntimeFailedConfig"}
+
+
+def kernel_tuner(device="GTX 1080", key="time", closed=True):
+    header = {
+        "device_name": device,
+        "kernel_name": "stencil",
+        "problem_size": [512, 256],
+        "tune_params_keys": list(CONFIGS[0]),
+        "cache": {},
+    }
+    lines = []
+    for config, time in zip(CONFIGS, TIMES, strict=True):
+        outcome = {key: WORDS[time]} if time in WORDS else {"time": time, "times": [time] * 3}
+        entry = {**config, **outcome, "GFLOP/s": float("nan")}
+        lines.append(f'\n"{config["Block"]},{config["tile"]}": {json.dumps(entry)},')
+    text = json.dumps(header, indent="")[:-3] + "".join(lines)
+    return text[:-1] + "}\n}" if closed else text
+
+
+def t4(unit="miliseconds", scale=1):
+    results = [
+        {
+            "configuration": config,
+            "times": {},
+            "invalidity": time if time in WORDS else "correct",
+            "correctness": 1,
+            "measurements": [
+                {"name": "time", "value": 0.001 if time in WORDS else time * scale, "unit": ""}
+            ],
+        }
+        for config, time in zip(CONFIGS, TIMES, strict=True)
+    ]
+    return json.dumps({"results": results, "metadata": {"timeunit": unit}}, indent=1)
+
+
+def clblast(kernels=("Fast",) * 6, **header):
+    results = [
+        {
+            "kernel": kernel,
+            "time": {"compile": 0.0, "runtime": 3.4e38}.get(time, time),
+            "parameters": c,
+        }
+        for kernel, c, time in zip(kernels, CONFIGS, TIMES, strict=True)
+    ]
+    header = header or {
+        "kernel_family": "stencil",
+        "precision": "64",
+        "arg_m": "512",
+        "arg_alpha": "2.00",
+        "clblast_device_architecture": "SM6.1",
+        "device": "GTX 1080",
+        "device_vendor": "NVIDIA Corporation",
+    }
+    return json.dumps({**header, "results": results})
+
+
+def table(times=TIMES):
+    rows = (
+        f"{config['Block']},{config['tile']},{WORDS.get(time, time)}\n"
+        for config, time in zip(CONFIGS, times, strict=False)
+    )
+    return "block,tile,time_ms\n" + "".join(rows)
+
+
+def saved(folder, name, content):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder / name

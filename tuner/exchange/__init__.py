@@ -1,0 +1,1 @@
+"""Results from elsewhere and for elsewhere: other tuners' formats, and merging."""

@@ -1,0 +1,142 @@
+"""`import_`: merges files of results into the database, all of them or none."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from numpy.typing import DTypeLike
+from sqlite_utils import Database
+
+from tuner.errors import RequestError
+from tuner.exchange import sources
+from tuner.exchange.sheet import foreign_device, free_size
+from tuner.exchange.sources import Source
+from tuner.hardware.device import tidy
+from tuner.space.size import Size, SizeLike
+from tuner.space.space import checked_dtype
+from tuner.store import merge
+from tuner.store.database import PathLike, database_path, transaction, writing
+from tuner.store.stored import StoredSearch
+from tuner.text import printable
+
+File = str | os.PathLike[str]
+
+_UNCHANGED = "Nothing was imported."
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What one file added."""
+
+    file: str
+    format: str
+    spaces: list[str]
+    devices: list[str]
+    searches: int
+    new_trials: int
+    new_probes: int
+    notes: list[str]
+
+
+def import_(
+    files: File | Sequence[File],
+    *,
+    space: str | None = None,
+    device_name: str | None = None,
+    size: SizeLike = None,
+    dtype: DTypeLike | None = None,
+    from_file_names: bool = False,
+    db: PathLike = None,
+) -> list[Imported]:
+    """docs/exchange.md describes the formats, and where the names come from."""
+    given = [files] if isinstance(files, str | os.PathLike) else files
+    paths, target = [Path(file).expanduser() for file in given], database_path(db)
+    if not paths:
+        raise RequestError("There is nothing to import. Give at least one file.")
+    if any(path.resolve() == target.resolve() for path in paths):
+        raise RequestError(f"{target} is the database itself. Name another one to import into.")
+    space, device_name = printable(tidy(space)), tidy(device_name)
+    dims, element = free_size(size), "" if dtype is None else checked_dtype(dtype).name
+    with ExitStack() as held:
+        read = [held.enter_context(sources.opened(path, _UNCHANGED)) for path in paths]
+        renames = _renames(read, device_name)
+        for source in read:
+            if source.native:
+                _select(source, space, bool(device_name or dims or element))
+                continue
+            for key, search in source.searches.items():
+                stated = Size(dims or search.size.dims, element or search.size.dtype)
+                name = device_name if renames else search.device.name or device_name
+                named = _named(source, search, space or search.space, name, from_file_names)
+                source.searches[key] = replace(named, size=stated)
+        with writing(target) as opened, transaction(opened.conn):
+            return [_merge(opened, source) for source in read]
+
+
+def _renames(read: Sequence[Source], device_name: str) -> bool:
+    """The name is for the files that lack one. Only if none does, it replaces theirs."""
+    names = {
+        s.device.name for source in read if not source.native for s in source.searches.values()
+    }
+    if device_name and "" not in names and len(names) > 1:
+        raise RequestError(
+            f"{_UNCHANGED} The files are of {len(names)} devices, and {device_name!r} would make "
+            "them one. Import them apart, or leave --device-name out."
+        )
+    return bool(device_name) and "" not in names
+
+
+def _named(
+    source: Source, search: StoredSearch, space: str, name: str, from_file_names: bool
+) -> StoredSearch:
+    stem = Path(source.path.name.removesuffix(".gz")).stem
+    before, _, after = printable(stem).partition("-")
+    if from_file_names and before and after:
+        space, name = space or before, name or after
+    lacking = {"kernel": ("--space NAME", space), "device": ("--device-name NAME", name)}
+    if missing := {thing: flag for thing, (flag, known) in lacking.items() if not known}:
+        shortcut = ", or name it SPACE-DEVICE and give --from-file-names"
+        raise RequestError(
+            f"{source.path} names no {' and no '.join(missing)}. "
+            f"Give {' and '.join(missing.values())}{shortcut}. {_UNCHANGED}"
+        )
+    device = foreign_device(name, search.device.vendor, search.device.architecture)
+    return replace(search, space=space, device=device)
+
+
+def _select(source: Source, space: str, renaming: bool) -> None:
+    """Lookups go by the names in cltune's own files, so there `space` only selects."""
+    if renaming:
+        source.notes.append("It keeps its own device names and sizes.")
+    if space:
+        held = sorted({search.space for search in source.searches.values()})
+        if space not in held:
+            raise RequestError(
+                f"{source.path} has no search of {space}, only of {', '.join(held) or 'nothing'}. "
+                f"Leave --space out to import it whole. {_UNCHANGED}"
+            )
+        source.searches = {key: s for key, s in source.searches.items() if s.space == space}
+
+
+def _merge(db: Database, source: Source) -> Imported:
+    # The search that ran last comes last, as it did there.
+    searches = [*source.searches.items()][:: -1 if source.db else 1]
+    if source.db:
+        trials = sum(merge.copy_search(db, source.db, key, search) for key, search in searches)
+        probes = merge.copy_probes(db, source.db)
+    else:
+        trials = sum(merge.add_search(db, search) for _, search in searches)
+        probes = sum(merge.add_probe(db, probe) for probe in source.probes)
+    devices = [s.device.name for _, s in searches] + [probe.device.name for probe in source.probes]
+    return Imported(
+        str(source.path),
+        source.format,
+        sorted({search.space for _, search in searches}),
+        sorted(set(devices)),
+        len(searches),
+        trials,
+        probes,
+        source.notes,
+    )

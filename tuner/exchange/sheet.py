@@ -1,0 +1,167 @@
+"""Another tuner's results for one kernel on one device, held compactly."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from tuner.hardware import generations
+from tuner.hardware.device import Facts, tidy, vendor_name
+from tuner.space.plan import digest
+from tuner.space.size import Size, parse_dims
+from tuner.store.stored import FOREIGN, ZERO_TIME, Candidate, StoredDevice, StoredSearch
+from tuner.text import printable
+from tuner.trial import OBJECTIVES, Status, Trial, Value
+
+MAX_TRIALS = 2_000_000
+# The value of a parameter that only other rows have.
+ABSENT = "-"
+
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?", re.I)
+# Some tuners give a failure the largest float, or 1e20.
+_NEVER_MS = 1e19
+_UNITS = {
+    r"ms|msecs?|mill?iseconds?": 1.0,
+    r"[uµμ]s|usecs?|microseconds?": 1e-3,
+    r"ns|nsecs?|nanoseconds?": 1e-6,
+    r"s|secs?|seconds?": 1e3,
+}
+
+
+class Outcome(NamedTuple):
+    """A trial's fields after its config."""
+
+    status: Status
+    message: str = ""
+    time_ms: float | None = None
+    upload_ms: float | None = None
+    kernel_ms: float | None = None
+    download_ms: float | None = None
+
+
+NO_TIME = Outcome("launch_error", "No time was recorded.")
+
+
+def timed(ms: float) -> Outcome:
+    if 0 < ms < _NEVER_MS:
+        return Outcome("ok", "", ms, 0.0, ms, 0.0)
+    return NO_TIME if ms else Outcome("launch_error", ZERO_TIME)
+
+
+@lru_cache
+def failed(word: str) -> Outcome:
+    """From a word such as Kernel Tuner's CompilationFailedConfig."""
+    return Outcome("compile_error" if "compil" in word.lower() else "launch_error", printable(word))
+
+
+def stated(time: Any, ms_per_unit: float = 1.0) -> Outcome:
+    """From a JSON value that stands where a time should."""
+    time = value(time) if isinstance(time, str) else time
+    if isinstance(time, str):
+        return failed(time)
+    return NO_TIME if time is None else timed(time * ms_per_unit)
+
+
+@lru_cache
+def in_ms(unit: str) -> float:
+    for spellings, ms in _UNITS.items():
+        if re.fullmatch(spellings, unit.strip(), re.I):
+            return ms
+    raise ValueError(f"{unit!r} is no unit of time. Use s, ms, us or ns")
+
+
+def value(given: Any) -> Value:
+    """One spelling for a parameter's value, whichever format it comes in."""
+    if isinstance(given, str):
+        if given.lower() in ("true", "false"):
+            return given.lower() == "true"
+        if not (_NUMBER.fullmatch(given) and math.isfinite(float(given))):
+            return printable(given)
+        given = int(given) if given.isdecimal() else float(given)
+    if isinstance(given, float) and math.isfinite(given):
+        return int(given) if given.is_integer() else given
+    return given if isinstance(given, int) else json.dumps(given)
+
+
+def free_size(given: Any) -> dict[str, int]:
+    """A size with no space to name its dimensions."""
+    names = re.findall(r"(\w+)\s*=", given) if isinstance(given, str) else []
+    named = list(given) if isinstance(given, Mapping) else names
+    return parse_dims(given or None, named or ["x", "y", "z"])
+
+
+def foreign_device(name: str, vendor: str = "", architecture: str = "") -> StoredDevice:
+    """Its id is never a real device's, so no lookup takes it for one."""
+    name, architecture = printable(tidy(name)), printable(tidy(architecture))
+    known = generations.of(f"{architecture} {name}")
+    vendor = vendor_name(Facts(name, vendor=vendor)) or (known.vendor if known else "")
+    return StoredDevice(
+        FOREIGN + digest(name.casefold())[:8], name, printable(vendor), "", architecture
+    )
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a file says of its results. Any of it may be empty."""
+
+    space: str = ""
+    device: str = ""
+    vendor: str = ""
+    architecture: str = ""
+    driver: str = ""
+    size: str = ""
+    dtype: str = ""
+    objective: str = ""
+
+
+class Sheet:
+    def __init__(self, names: tuple[str, ...] = ()) -> None:
+        self.names = names
+        self.values: list[tuple[Value, ...]] = []
+        self.outcomes: list[Outcome] = []
+
+    def add(self, config: Mapping[str, Any], outcome: Outcome) -> None:
+        if tuple(config) != self.names:
+            self.names = tuple(dict.fromkeys([*self.names, *config]))
+            config = {name: config.get(name, ABSENT) for name in self.names}
+        self.add_row(tuple([v if type(v) is int else value(v) for v in config.values()]), outcome)
+
+    def add_row(self, values: tuple[Value, ...], outcome: Outcome) -> None:
+        if len(self.values) >= MAX_TRIALS:
+            raise ValueError(f"it has over {MAX_TRIALS:,} trials, which is the limit. Split it")
+        self.values.append(values)
+        self.outcomes.append(outcome)
+
+    def search(self, head: Head) -> StoredSearch:
+        """Results with the same parameters count as one template."""
+        names = [printable(name) for name in self.names]
+        if not (names and self.values):
+            raise ValueError("it has no configs. It needs parameters, and a time for each config")
+        objective = next((o for o in OBJECTIVES if o == (head.objective or "kernel")), None)
+        if objective is None:
+            raise ValueError(f"its objective {head.objective!r} is not one of cltune's")
+
+        def trial(row: int) -> Trial:
+            values = self.values[row] + (ABSENT,) * (len(names) - len(self.values[row]))
+            return Trial(dict(zip(names, values, strict=True)), *self.outcomes[row])
+
+        def candidates() -> Iterator[Candidate]:
+            times = ((o.time_ms, row) for row, o in enumerate(self.outcomes) if o.status == "ok")
+            return (Candidate(trial(row), "") for _, row in sorted(times))
+
+        return StoredSearch(
+            printable(tidy(head.space)),
+            FOREIGN + digest(sorted(name.lower() for name in names))[:8],
+            foreign_device(head.device, head.vendor, head.architecture),
+            printable(tidy(head.driver)),
+            Size(free_size(head.size), printable(head.dtype)),
+            objective,
+            flops=None,
+            traffic=None,
+            starter=False,
+            candidates=candidates,
+            read_trials=lambda most: map(trial, range(len(self.values))[-(most or 0) :]),
+        )

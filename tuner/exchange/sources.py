@@ -1,0 +1,177 @@
+"""Opens a file of results in any format that cltune knows, gzipped or not."""
+
+import gzip
+import io
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, TextIO, cast
+
+from sqlite_utils import Database
+
+from tuner.errors import CltuneError, RequestError
+from tuner.exchange import clblast, csv_table, kernel_tuner, t4
+from tuner.exchange.json_stream import JsonStream
+from tuner.exchange.sheet import Sheet
+from tuner.probe.roofline import roofline
+from tuner.probe.tables import buffers, tables
+from tuner.store import lookup, merge, results_file
+from tuner.store.damage import blaming_file
+from tuner.store.database import reading
+from tuner.store.stored import StoredProbe, StoredSearch, checked_search, checked_trial
+
+MAX_BYTES = 2 * 2**30
+# Unpacked this far, a file shows how large it will get.
+_FAIR_SAMPLE = 2**28
+_OURS = re.compile(rb'"format"\s*:\s*"%s"' % results_file.FORMAT.encode())
+
+
+@dataclass
+class Source:
+    path: Path
+    format: str = ""
+    # In a database, by their ids there.
+    searches: dict[int, StoredSearch] = field(default_factory=dict)
+    probes: list[StoredProbe] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    db: Database | None = None
+    # Written by cltune, with names that identify templates and devices.
+    native: bool = False
+
+
+@contextmanager
+def opened(path: Path, remedy: str = "Mend it, or give another file.") -> Iterator[Source]:
+    """The whole file has been checked by the time that it is handed over."""
+    blaming, source = partial(blaming_file, str(path), remedy), Source(path)
+    with ExitStack() as held:
+        with blaming():
+            if path.exists() and not path.is_file():
+                raise ValueError("it is a folder or a pipe, and no file")
+            with path.open("rb") as file:
+                packed = file.read(2) == b"\x1f\x8b"
+            binary = cast(
+                Callable[[], IO[bytes]], partial(gzip.open if packed else open, path, "rb")
+            )
+            with binary() as stream:
+                start, nbytes = stream.read(4096), _length(stream)
+            if start.startswith(b"SQLite format 3\0"):
+                _read_database(source, _unpacked(binary, held) if packed else path, held)
+            elif _OURS.search(start):
+                with _text(binary) as text:
+                    _read_results(source, results_file.parse(text, nbytes, blaming))
+            elif start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+                with _text(binary) as text:
+                    source.searches = {0: _read_json(source, JsonStream(text))}
+            else:
+                source.format = csv_table.NAME
+                searches = csv_table.Reader(partial(_text, binary)).searches(source.notes)
+                source.searches = dict(enumerate(searches))
+            for probe in source.probes:
+                _check_probe(probe.figures)
+        yield source
+
+
+def _check_probe(figures: Mapping[str, Any]) -> None:
+    """What these can show is sound."""
+    tables(figures)
+    buffers(figures)
+    for dtype in ("float32", "float64"):
+        roofline(figures, dtype, 1, 1)
+
+
+def _length(stream: IO[bytes]) -> int:
+    """A gzip file's own figure may be wrong by any amount, so that is unpacked and counted."""
+    nbytes = expected = stored = os.fstat(stream.fileno()).st_size
+    if isinstance(stream, gzip.GzipFile):
+        nbytes = stream.tell()
+        while expected <= MAX_BYTES and (more := stream.read(2**18)):
+            nbytes += len(more)
+            if nbytes > _FAIR_SAMPLE:
+                expected = nbytes * stored // os.lseek(stream.fileno(), 0, os.SEEK_CUR)
+    if expected > MAX_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_BYTES / 2**30:g} GiB, unpacked. Split it")
+    if not nbytes:
+        raise ValueError("it is empty")
+    return nbytes
+
+
+def _text(binary: Callable[[], IO[bytes]]) -> AbstractContextManager[TextIO]:
+    return io.TextIOWrapper(binary(), encoding="utf-8-sig")
+
+
+def _unpacked(binary: Callable[[], IO[bytes]], held: ExitStack) -> Path:
+    path = Path(held.enter_context(tempfile.TemporaryDirectory())) / "unpacked.db"
+    with binary() as stream, path.open("wb") as copy:
+        shutil.copyfileobj(stream, copy)
+    return path
+
+
+def _read_database(source: Source, path: Path, held: ExitStack) -> None:
+    source.format, source.native = "cltune database", True
+    try:
+        source.db = db = held.enter_context(reading(path))
+    except CltuneError as error:
+        cause = str(error).replace(str(path), str(source.path))
+        raise RequestError(cause) from None
+    if db is None:
+        raise ValueError("it is an empty database")
+    source.searches, source.probes = lookup.searches(db, -1, {}), lookup.probes(db)
+    for search in source.searches.values():
+        checked_search(search)
+    db.execute("SELECT search_id, started, fresh, timeout_s, check_key FROM runs").fetchall()
+    for table, columns in merge.COLUMNS.items():
+        for row in lookup.rows_of(db, f"SELECT {', '.join(columns)} FROM {table}"):
+            checked_trial(lookup.with_samples(json.loads(row["config"]), row))
+
+
+def _read_results(source: Source, results: results_file.DeviceResults) -> None:
+    source.format, source.native = "cltune results", True
+    source.searches, source.probes = dict(enumerate(results.searches)), results.probes
+    for search in results.searches:
+        for _ in chain(search.read_trials(None), search.run_offs()):
+            pass
+
+
+def _read_json(source: Source, stream: JsonStream) -> StoredSearch:
+    header: dict[str, Any] = {}
+    body: Sheet | t4.Results | clblast.Results | None = None
+    try:
+        for key in stream.keys():  # noqa: SIM118
+            if key == "cache" and "tune_params_keys" in header:
+                kernel_tuner.read_cache(stream, header, body := Sheet())
+            elif key == "results":
+                entries = stream.items()
+                if (first := next(entries, None)) is None:
+                    raise ValueError("it has no configs")
+                reader = t4.Results if "configuration" in first else clblast.Results
+                body = reader(chain([first], entries))
+            else:
+                header[key] = stream.value()
+    except EOFError:
+        if not isinstance(body, Sheet):
+            raise
+        source.notes.append("The run that wrote it had not ended. Its whole entries were read.")
+    if body is None and "cache" in header:
+        # Saved again with sorted keys, so the entries came before their parameters' names.
+        entries_again = JsonStream(io.StringIO(json.dumps(header["cache"])))
+        kernel_tuner.read_cache(entries_again, header, body := Sheet())
+    match body:
+        case Sheet():
+            source.format, search = kernel_tuner.NAME, body.search(kernel_tuner.head(header))
+        case t4.Results():
+            source.format, search = t4.NAME, body.search(header, source.notes)
+        case clblast.Results():
+            source.format, search = clblast.NAME, body.search(header)
+        case None:
+            raise ValueError("it is JSON, but not Kernel Tuner's cache, T4, CLBlast's or CLTune's")
+    if not source.notes and stream.peek():
+        raise ValueError("more follows the end of its JSON. Keep one document in a file")
+    return search

@@ -1,0 +1,1 @@
+"""Comparisons of stored results, as data, as tables and as a page."""

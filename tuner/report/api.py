@@ -1,0 +1,82 @@
+"""`compare` and `report`. The database and the plotting library load when one is called."""
+
+import importlib.util
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from numpy.typing import DTypeLike
+
+from tuner.errors import CltuneError, RequestError
+from tuner.hardware.selection import Selectors
+from tuner.space.catalog import SpaceLike, as_spaces
+from tuner.space.size import SizeLike
+
+if TYPE_CHECKING:
+    from tuner.report.comparison import Comparison
+
+
+def compare(
+    space: SpaceLike | None = None,
+    *,
+    device: Selectors = None,
+    size: SizeLike = None,
+    dtype: DTypeLike | None = None,
+    objective: str | None = None,
+    template: str | None = None,
+    probe: bool = False,
+    measure: bool = False,
+    memory: str | Sequence[str] | None = None,
+    db: str | os.PathLike[str] | None = None,
+) -> "Comparison":
+    """Puts stored optima, or with `probe` stored probes, side by side. See docs/compare.md."""
+    from tuner.report import building
+    from tuner.store.database import database_path
+    from tuner.store.selection import Wanted
+    from tuner.store.shelf import opened
+
+    if space is None and (measure or not probe):
+        raise RequestError("Give a --space to compare its optima, or --probe for memory tables.")
+    if memory is not None and not measure:
+        raise RequestError("--memory limits what --measure runs. Give both, or neither.")
+    path, wanted = database_path(db), Wanted(size, dtype, objective, template)
+    request = building.Request.of(space, device, wanted)
+    notes = []
+    if measure:
+        from tuner.report.crossing import measure_cells
+
+        notes = measure_cells(path, request, memory)
+    with opened(path) as shelf:
+        return building.comparison(shelf, request, probe, notes)
+
+
+def report(
+    out: str | os.PathLike[str] = "report.html",
+    *,
+    space: SpaceLike | Sequence[SpaceLike] | None = None,
+    device: Selectors = None,
+    size: SizeLike = None,
+    dtype: DTypeLike | None = None,
+    objective: str | None = None,
+    template: str | None = None,
+    db: str | os.PathLike[str] | None = None,
+) -> Path:
+    """Writes one HTML page on the given spaces, or on all that are stored."""
+    if importlib.util.find_spec("matplotlib") is None:
+        raise CltuneError(
+            'A report needs Matplotlib. In cltune\'s folder, run: pip install ".[plot]"'
+        )
+    from tuner.report import page
+    from tuner.store.database import database_path
+    from tuner.store.output import output_path, write_output
+    from tuner.store.selection import Wanted
+    from tuner.store.shelf import opened
+
+    path = database_path(db)
+    target = output_path(out, path)
+    spaces = [] if space is None else as_spaces(space)
+    with opened(path) as shelf:
+        text = page.render(shelf, spaces, device, Wanted(size, dtype, objective, template))
+    write_output(target, text)
+    return target

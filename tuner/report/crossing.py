@@ -1,0 +1,76 @@
+"""Measures other devices' winners on the devices that are present."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tuner.errors import CltuneError, RequestError
+from tuner.measure import limits
+from tuner.measure.bench import Bench
+from tuner.measure.clock import Clock
+from tuner.opencl.discovery import list_devices
+from tuner.report import building
+from tuner.search import verdict
+from tuner.search.api import DEFAULT_TIMEOUT
+from tuner.space.check_key import check_key
+from tuner.space.problem import Problem
+from tuner.store.database import writing
+from tuner.store.journal import Journal
+from tuner.store.shelf import opened
+from tuner.text import counted
+from tuner.trial import Config, Trial, config_key
+
+_SECONDS = 2.0
+
+
+def measure_cells(
+    path: Path, request: building.Request, memory: str | Sequence[str] | None
+) -> list[str]:
+    """Stores each device's new cells as a run-off that nobody wins. Gives notes for the user."""
+    with opened(path) as shelf:
+        records, _ = building.records(shelf, request)
+    space, search = request.space, records[0].search
+    if search.foreign:
+        raise RequestError("These results are another tuner's, with no kernel that cltune can run.")
+    if space is None or space.fingerprint != search.fingerprint:
+        raise RequestError(
+            f"Measuring needs {search.space} as it was searched. "
+            "Give --space the FILE.py of that version, or search again."
+        )
+    present = {(device.id, device.driver): device for device in reversed(list_devices())}
+    notes = []
+    for record in records:
+        device = present.get((record.search.device.id, record.search.driver))
+        if device is None:
+            continue
+        size = space.size(search.size.dims, search.size.dtype)
+        problem = Problem(space, size, device, search.objective)
+        domain, holder = problem.narrowed({}, memory), problem.own(record.winner.trial.config)
+        winners = (other.winner.trial.config for other in records)
+        wanted = (problem.own(c) for c in winners if record.cell(c).state == "not measured")
+        guests = {config_key(config): config for config in wanted if config and config in domain}
+        if holder is None or holder not in domain:
+            notes.append(f"{device} was not measured, since its own winner is ruled out here.")
+        elif guests:
+            _cross(path, problem, holder, list(guests.values()))
+            notes.append(f"Measured {counted(len(guests), 'other winner')} on {device}.")
+        else:
+            notes.append(f"Nothing was left to measure on {device}.")
+    return notes or ["None of these devices is here, with that driver. Run `cltune search` first."]
+
+
+def _cross(path: Path, problem: Problem, holder: Config, guests: Sequence[Config]) -> None:
+    limits.require_fit(problem)
+    with (
+        writing(path) as db,
+        Bench(problem, {}, Clock(), workers=1, timeout=DEFAULT_TIMEOUT, seed=None) as bench,
+    ):
+        bench.anchor = None if problem.space.reference else holder
+        entrants: list[Trial] = bench.run_off([holder, *guests], _SECONDS, fresh=False)
+        if not any(trial.right and trial.config == holder for trial in entrants):
+            cause = next((t.message for t in entrants if t.config == holder), "it crashed")
+            raise CltuneError(
+                f"The winner of {problem.device} fails there now: {cause} Search again."
+            )
+        key = check_key(problem.space)
+        journal = Journal(db, problem, fresh=False, timeout=DEFAULT_TIMEOUT, check_key=key)
+        journal.add_run_off([*map(verdict.with_interval, entrants)], None)

@@ -1,0 +1,83 @@
+"""Picks the searches that can be compared with each other, and says what that leaves out."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tuner.errors import RequestError
+from tuner.space.space import Space
+from tuner.store.selection import Wanted, label
+from tuner.store.stored import StoredSearch
+from tuner.trial import OBJECTIVES
+
+_MOST_LINES = 8
+
+
+def _conditions(search: StoredSearch) -> tuple[object, ...]:
+    return search.size, search.objective, search.fingerprint
+
+
+def place(search: StoredSearch) -> tuple[object, ...]:
+    return search.device.id, search.driver, *_conditions(search)
+
+
+def alike(
+    searches: Sequence[StoredSearch], wanted: Wanted, space: Space | None
+) -> tuple[list[StoredSearch], list[str]]:
+    """One for each device and driver, where the first given wins. And the rest, in words."""
+    won = [search for search in searches if next(search.candidates(), None)]
+    if not won:
+        raise RequestError(f"No config of {searches[0].space} has worked yet. Search again.")
+    first: dict[tuple[object, ...], StoredSearch] = {}
+    for search in won:
+        first.setdefault(place(search), search)
+    groups: dict[tuple[object, ...], list[StoredSearch]] = defaultdict(list)
+    for search in first.values():
+        groups[_conditions(search)].append(search)
+
+    def merit(group: Sequence[StoredSearch]) -> tuple[int, ...]:
+        return (
+            len(group) > 1,
+            not all(search.starter for search in group),
+            len(group),
+            bool(space and group[0].fingerprint == space.fingerprint),
+            bool(space and group[0].size.dims == space.dims),
+            -OBJECTIVES.index(group[0].objective),
+        )
+
+    chosen = max((groups[_conditions(search)] for search in wanted.among(won)), key=merit)
+    others = sorted((g for g in groups.values() if g is not chosen), key=merit, reverse=True)
+    # Devices that do not appear at all matter most.
+    shown = {search.device.id for search in chosen}
+    others.sort(key=lambda group: all(search.device.id in shown for search in group))
+    lines = [_left_out(group, chosen[0]) for group in others[:_MOST_LINES]]
+    if rest := others[_MOST_LINES:]:
+        lines.append(
+            f"{sum(map(len, rest))} more searches, at other sizes, objectives or templates"
+        )
+    lines += [
+        f"{label(search)}: no config worked"
+        for search in searches
+        if _conditions(search) == _conditions(chosen[0])
+        and place(search) not in first
+        and search.trials(1)
+    ]
+    return chosen, lines
+
+
+def _left_out(group: Sequence[StoredSearch], chosen: StoredSearch) -> str:
+    """With the options that select it."""
+
+    def options(search: StoredSearch) -> dict[str, str]:
+        return {
+            "size": search.size.text,
+            "dtype": search.size.dtype,
+            "objective": search.objective,
+            "template": search.fingerprint,
+        }
+
+    other = {
+        name: text for name, text in options(group[0]).items() if text != options(chosen)[name]
+    }
+    words = [f"--{name} {shlex.quote(text)}" for name, text in other.items()]
+    return f"{' '.join(words)}: {', '.join(dict.fromkeys(s.device.name for s in group))}"

@@ -1,0 +1,187 @@
+"""The report's figures. Each gives SVG, or nothing where there is nothing to show."""
+
+import statistics
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+import numpy as np
+from matplotlib import colormaps, ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.patches import Rectangle
+
+from tuner.probe.roofline import bandwidth_gbs, peak_gflops
+from tuner.probe.tables import byte_size
+from tuner.report import canvas
+from tuner.report.canvas import COLOURS, HATCHES, short
+from tuner.report.comparison import Comparison, Named, Probed
+from tuner.report.record import Record
+from tuner.report.tables import by_importance, percent
+from tuner.text import number
+from tuner.trial import CHUNKS, HOST_PHASES, Status
+
+# A share, or None, and what the cell says.
+Heat = tuple[float | None, str]
+
+_ROW_INCHES = 0.27
+
+
+def _tag(named: Named, most: int = 16) -> str:
+    """The vendor is in the table of devices, and a figure has little room."""
+    name = named.name.removeprefix(named.vendor).removeprefix("(R)").strip() or named.name
+    return f"{named.letter} {short(name, most)}"
+
+
+def _heat_map(rows: Sequence[str], columns: Sequence[str], cells: Sequence[Sequence[Heat]]) -> Axes:
+    width = max(canvas.WIDTH, 1.3 + 0.42 * len(columns))
+    plot = canvas.axes(0.55 + (_ROW_INCHES + 0.8 / len(rows)) * len(rows), width)
+    for y, row in enumerate(cells):
+        for x, (share, text) in enumerate(row):
+            fill = "#f0f0f0" if share is None else colormaps["cividis"](min(share, 1.0))
+            plot.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=fill, edgecolor="white"))
+            ink = "white" if share is not None and share < 0.5 else "black"
+            plot.text(x, y, text, color=ink, ha="center", va="center", in_layout=False)
+    plot.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5), frame_on=False)
+    plot.set_xticks(range(len(columns)), columns)
+    plot.set_yticks(range(len(rows)), rows)
+    plot.tick_params(length=0, labeltop=True, labelbottom=False)
+    return plot
+
+
+def portability(comparison: Comparison) -> str:
+    if len(comparison.devices) < 2:
+        return ""
+    marks = {"not measured": "?", "infeasible": "x"}
+    cells = [
+        [(cell.share, marks.get(cell.state) or percent(cell.share)) for cell in row]
+        for row in comparison.portability
+    ]
+    columns = [f"on {each.letter}" for each in comparison.devices]
+    return canvas.svg(_heat_map([*map(_tag, comparison.devices)], columns, cells))
+
+
+def importance(comparison: Comparison) -> str:
+    if not (names := by_importance(comparison)):
+        return ""
+    shares = [[each.importance.shares.get(name) for each in comparison.devices] for name in names]
+    most = max(share or 0 for row in shares for share in row) or 1
+    cells = [[(s and s / most, "" if s is None else f"{s:.0%}") for s in row] for row in shares]
+    cells.append([(None, f"{each.importance.trials:,}") for each in comparison.devices])
+    letters = [each.letter for each in comparison.devices]
+    return canvas.svg(_heat_map([*map(short, names), "from trials"], letters, cells))
+
+
+def _plain_log(axis: Axis) -> None:
+    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def _with_legend(count: int) -> Axes:
+    return canvas.axes(2.5 + 0.2 * -(-count // 2))
+
+
+def progress(comparison: Comparison, records: Sequence[Record]) -> str:
+    plot = _with_legend(len(records))
+    for position, (each, record) in enumerate(zip(comparison.devices, records, strict=True)):
+        best = np.minimum.accumulate([trial.ms() for trial in record.trials] or [each.time_ms])
+        steps = np.flatnonzero(np.r_[True, best[1:] < best[:-1]])
+        steps = np.r_[steps, len(best) - 1]
+        shares = min(best[-1], each.time_ms) / best[steps]
+        style = canvas.line(position)
+        plot.step(steps + 1, 100 * shares, where="post", label=_tag(each), **style)
+    plot.set(xscale="log", xlabel="trials", ylabel="% of its best speed", ylim=(0, 105))
+    _plain_log(plot.xaxis)
+    canvas.legend(plot, 2)
+    return canvas.svg(plot)
+
+
+def _stacked(rows: Sequence[str], parts: Mapping[str, Sequence[float]], unit: str) -> Axes:
+    plot, left = canvas.axes(0.9 + _ROW_INCHES * len(rows)), np.zeros(len(rows))
+    for position, (name, amounts) in enumerate(parts.items()):
+        style: dict[str, Any] = {"color": COLOURS[position], "hatch": HATCHES[position]}
+        bars = plot.barh(range(len(rows)), amounts, left=left, label=name, ec="white", **style)
+        left = left + amounts
+    totals = [f"{total:,.0f}" if unit == "trials" else number(total) for total in left]
+    plot.bar_label(bars, totals, padding=3)
+    plot.set(xlabel=unit, xlim=(0, 1.17 * left.max()), ylim=(len(rows) - 0.4, -0.6))
+    plot.set_yticks(range(len(rows)), rows)
+    canvas.legend(plot, 3)
+    return plot
+
+
+def phases(record: Record) -> str:
+    """Chunks overlap their phases, so only whole calls count."""
+    whole = [t for t in record.trials if t.right and t.config.get(CHUNKS, 1) == 1]
+    medians: dict[str, dict[str, float]] = {}
+    for side, phase in HOST_PHASES.items():
+        times: dict[str, list[float]] = {}
+        # A hopeless kernel is timed without its transfers.
+        for trial in (t for t in whole if side in t.config and t.time_ms != t.kernel_ms):
+            times.setdefault(str(trial.config[side]), []).append(trial.ms(phase))
+        medians[phase] = {name: statistics.median(own) for name, own in times.items()}
+    sides = [own for own in medians.values() if own]
+    names = [name for name in (sides[0] if sides else ()) if all(name in own for own in sides)]
+    if not names:
+        return ""
+    parts = {
+        "upload": [medians["upload_ms"].get(name, 0) for name in names],
+        "kernel": [min(trial.ms("kernel_ms") for trial in whole)] * len(names),
+        "download": [medians["download_ms"].get(name, 0) for name in names],
+    }
+    return canvas.svg(_stacked([*map(short, names)], parts, "ms"))
+
+
+def failures(comparison: Comparison, records: Sequence[Record]) -> str:
+    counts = [Counter(t.status for t in record.trials if not t.right) for record in records]
+    causes = [status for status in get_args(Status) if any(own[status] for own in counts)]
+    if not causes:
+        return ""
+    parts = {cause: [float(own[cause]) for own in counts] for cause in causes}
+    plot = _stacked([*map(_tag, comparison.devices)], parts, "trials")
+    plot.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+    return canvas.svg(plot)
+
+
+def roofline(comparison: Comparison, records: Sequence[Record]) -> str:
+    pairs = [(d, r) for d, r in zip(comparison.devices, records, strict=True) if d.roofline_share]
+    if not pairs:
+        return ""
+    if not all(each.gflops and each.gbs for each, _ in pairs):
+        # With no arithmetic, the roofline is the memory's bandwidth alone.
+        shares = {"kernel": [100 * (each.roofline_share or 0) for each, _ in pairs]}
+        bars = _stacked([_tag(each) for each, _ in pairs], shares, "% of the probed bandwidth")
+        return canvas.svg(bars)
+    plot = _with_legend(len(pairs))
+    for each, record in pairs:
+        bandwidth = bandwidth_gbs(record.probe)
+        peak = peak_gflops(record.probe, record.search.size.dtype)
+        assert bandwidth and peak and each.gflops and each.gbs
+        intensity, ridge = each.gflops / each.gbs, peak / bandwidth
+        xs = np.array([min(intensity, ridge, 1) / 4, ridge, 4 * max(intensity, ridge, 25)])
+        style = canvas.line(comparison.devices.index(each))
+        plot.plot(xs, np.minimum(xs * bandwidth, peak), label=_tag(each), markevery=[], **style)
+        plot.plot([intensity], [each.gflops], **{**style, "markersize": 7})
+    plot.set(xscale="log", yscale="log", xlabel="flops a byte", ylabel="GFLOP/s")
+    _plain_log(plot.xaxis)
+    _plain_log(plot.yaxis)
+    canvas.legend(plot, 2)
+    return canvas.svg(plot)
+
+
+def transfers(probe: Probed, part: str, strategies: Sequence[str]) -> str:
+    """`strategies` gives each one the same line in every figure."""
+    curves = {name: own[part]["ms"] for name, own in probe.figures.get("memory", {}).items() if own}
+    if not curves:
+        return ""
+    plot = canvas.axes(2.9)
+    for name, curve in curves.items():
+        style = canvas.line(strategies.index(name))
+        plot.plot([*map(int, curve)], [*curve.values()], label=short(name), **style)
+    plot.set(xscale="log", yscale="log", ylabel="ms")
+    _plain_log(plot.xaxis)
+    _plain_log(plot.yaxis)
+    sizes = sorted({int(size) for curve in curves.values() for size in curve})[::2]
+    plot.set_xticks(sizes, [*map(byte_size, sizes)])
+    canvas.legend(plot, 3)
+    return canvas.svg(plot)

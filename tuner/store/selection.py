@@ -1,0 +1,139 @@
+"""Finds the stored searches that a request names, with no device at hand."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from numpy.typing import DTypeLike
+
+from tuner.errors import RequestError
+from tuner.hardware import generations
+from tuner.hardware.device import KINDS, Device
+from tuner.space.problem import checked_objective
+from tuner.space.size import SizeLike, parse_dims
+from tuner.space.space import checked_dtype
+from tuner.store.stored import StoredDevice, StoredProbe, StoredSearch
+from tuner.text import printable
+from tuner.trial import OBJECTIVES
+
+Stored = TypeVar("Stored", StoredSearch, StoredProbe)
+
+
+def label(stored: StoredSearch | StoredProbe) -> str:
+    name = stored.device.name or "an unnamed device"
+    return printable(f"{name} ({stored.driver})" if stored.driver else name)
+
+
+def generation(device: StoredDevice) -> generations.Generation | None:
+    found = generations.of(f"{device.architecture} {device.name}")
+    return found if found and found.vendor == device.vendor else None
+
+
+def in_order(stored: Sequence[Stored]) -> list[Stored]:
+    """By vendor and generation, and then by the numbers in names and drivers."""
+
+    def natural(text: str) -> str:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(12), text.casefold())
+
+    def key(each: Stored) -> tuple[object, ...]:
+        device, known = each.device, generation(each.device)
+        return (
+            (not device.vendor, device.vendor.casefold(), device.kind != "cpu"),
+            (known.year, known.name) if known else (9999, ""),
+            natural(device.name),
+            natural(each.driver),
+        )
+
+    return sorted(stored, key=key)
+
+
+def of_device(selector: Device | str | int, stored: Sequence[Stored]) -> list[Stored]:
+    """By kind, id, name or a part of the name, and after `@` a part of the driver."""
+    if isinstance(selector, Device):
+        return [s for s in stored if (s.device.id, s.driver) == (selector.id, selector.driver)]
+    text = str(selector).strip().casefold()
+    if text == "all":
+        return list(stored)
+    if text in (*KINDS, "gpu"):
+        kinds = ("dgpu", "apu") if text == "gpu" else (text,)
+        if found := [s for s in stored if s.device.kind in kinds]:
+            return found
+    found = [s for s in stored if text in (s.device.id, s.device.name.casefold())]
+    found = found or [
+        s for s in stored if text in f"{s.device.name} {s.device.architecture}".casefold()
+    ]
+    # A name can hold an @ too, as Intel's do.
+    name, at, driver = text.rpartition("@")
+    if at and not found:
+        return [s for s in of_device(name, stored) if driver.strip() in s.driver.casefold()]
+    return found
+
+
+def require_device(
+    selector: Device | str | int, stored: Sequence[Stored], what: str
+) -> list[Stored]:
+    if found := of_device(selector, stored):
+        return found
+    raise RequestError(
+        f"There is no {what} on a device like {shlex.quote(str(selector))}. "
+        f"Name one of these, or NAME@DRIVER: {_labels(stored)}."
+    )
+
+
+def _labels(stored: Sequence[Stored]) -> str:
+    return "; ".join(dict.fromkeys(map(label, in_order(stored))))
+
+
+def conditions(search: StoredSearch) -> str:
+    size = " ".join([search.size.text or "no stated size", search.size.dtype]).strip()
+    return f"{size}, objective {search.objective}"
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """None stands for any."""
+
+    size: SizeLike = None
+    dtype: DTypeLike | None = None
+    objective: str | None = None
+    template: str | None = None
+
+    def among(self, searches: Sequence[StoredSearch]) -> list[StoredSearch]:
+        dtype = None if self.dtype is None else checked_dtype(self.dtype).name
+        objective = None if self.objective is None else checked_objective(self.objective)
+        found = [
+            search
+            for search in searches
+            if dtype in (None, search.size.dtype)
+            and objective in (None, search.objective)
+            and search.fingerprint.startswith(self.template or "")
+            and self._has_size(search)
+        ]
+        if not found:
+            held = dict.fromkeys(f"{conditions(s)}, template {s.fingerprint}" for s in searches)
+            raise RequestError("\n  ".join(["No stored search fits. Ask for one of:", *held]))
+        return found
+
+    def _has_size(self, search: StoredSearch) -> bool:
+        dims = search.size.dims
+        try:
+            return parse_dims(self.size, list(dims)).items() <= dims.items()
+        except RequestError:
+            return False
+
+
+def only_one(
+    searches: Sequence[StoredSearch], device: Device | str | int | None, wanted: Wanted
+) -> StoredSearch:
+    """Of one space on one device. Past that, the first objective counts, and then the latest."""
+    if len(spaces := sorted({search.space for search in searches})) > 1:
+        raise RequestError(f"There are several spaces. Give --space one of {', '.join(spaces)}.")
+    found = wanted.among(searches if device is None else require_device(device, searches, "search"))
+    found = [search for search in found if not search.starter] or found
+    if len({(search.device.id, search.driver) for search in found}) > 1:
+        raise RequestError(
+            f"Several devices fit. Give --device one of these, or NAME@DRIVER: {_labels(found)}."
+        )
+    return min(found, key=lambda search: OBJECTIVES.index(search.objective))
