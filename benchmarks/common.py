@@ -13,6 +13,7 @@ import numpy as np
 import tuner
 from tuner.measure.bench import Bench
 from tuner.measure.clock import Clock
+from tuner.measure.setup import Setup
 from tuner.search.result import Result
 from tuner.space.problem import Problem
 from tuner.space.size import Size
@@ -51,8 +52,8 @@ def cold_search(options: argparse.Namespace, space: str = "convolution", **chang
 def retime(result: Result, configs: Sequence[Config], seconds: float = 3) -> list[Trial]:
     """Verifies the configs and times them in turn, in a new process."""
     problem = Problem(result.space, result.size, result.device, result.objective)
-    with Bench(problem, {}, Clock(), workers=1, timeout=60, seed=None) as bench:
-        return bench.run_off(configs, seconds, fresh=True)
+    with Bench(Setup.of(problem, timeout=60), Clock()) as bench:
+        return bench.run_off([(config, problem.plan(config)) for config in configs], seconds, True)
 
 
 def interleaved(

@@ -30,6 +30,20 @@ def record(device: Device, options: argparse.Namespace, db: Path) -> None:
                 print(tuner.search(name, trials=trials, **key, **shared), end="\n\n", flush=True)
 
 
+def cross(device: Device, options: argparse.Namespace, db: Path) -> None:
+    """Times the winners of the other files here, which fills this device's portability cells."""
+    with opened(db) as shelf:
+        searches = shelf.own(device_id=device.id, driver=device.driver)
+    for search in searches:
+        alike = {
+            "size": search.size.dims,
+            "dtype": search.size.dtype,
+            "objective": search.objective,
+        }
+        compared = tuner.compare(search.space, measure=True, memory=options.memory, db=db, **alike)
+        print(search.space, search.size, search.objective, *compared.notes, flush=True)
+
+
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--device")
@@ -37,15 +51,23 @@ def main() -> None:
     arguments.add_argument("--trials", type=int, default=150)
     arguments.add_argument("--db", type=Path, help="its searches are written too, and not repeated")
     arguments.add_argument("--folder", type=Path, default=Path(__file__).parent.parent / "results")
+    arguments.add_argument(
+        "--cross", action="store_true", help="only add other devices' winners to its file"
+    )
     options = arguments.parse_args()
     device = choose(options.device)
     driver = device.driver.replace("Portable Computing Language", "pocl")
     name = re.sub(r"[^a-z0-9.]+", "-", f"{device.name} {driver}".lower()).strip("-")
     with tempfile.TemporaryDirectory() as scratch:
         db = options.db or Path(scratch) / "cltune.db"
-        record(device, options, db)
-        tuner.export(format="results", device=device, db=db, out=options.folder / f"{name}.jsonl")
-    print(f"Wrote {options.folder / name}.jsonl")
+        file = options.folder / f"{name}.jsonl"
+        if options.cross:
+            tuner.import_(file, db=db)
+            cross(device, options, db)
+        else:
+            record(device, options, db)
+        tuner.export(format="results", device=device, db=db, out=file)
+    print(f"Wrote {file}")
 
 
 if __name__ == "__main__":

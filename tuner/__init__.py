@@ -11,7 +11,7 @@ from tuner.errors import CltuneError, NotTunedError, RequestError
 # Imported at once, so that `probe`, `report` and `search` are the functions, not the subpackages.
 from tuner.probe.api import probe
 from tuner.report.api import compare, report
-from tuner.search.api import search, tune
+from tuner.search.api import search, search_many, tune
 from tuner.search.result import Interrupted
 from tuner.space.catalog import spaces
 from tuner.space.declarations import Buffer, In, InOut, Launch, Local, Out, Split
@@ -21,7 +21,7 @@ from tuner.space.space import Space
 
 if TYPE_CHECKING:
     from tuner.exchange.importing import import_
-    from tuner.measure.health import devices
+    from tuner.fleet.choosing import devices
     from tuner.runtime.best import best
     from tuner.runtime.export import export
     from tuner.runtime.load import load
@@ -52,13 +52,14 @@ __all__ = [
     "replay",
     "report",
     "search",
+    "search_many",
     "spaces",
     "tune",
 ]
 
 _LAZY = {
     "best": "tuner.runtime.best",
-    "devices": "tuner.measure.health",
+    "devices": "tuner.fleet.choosing",
     "export": "tuner.runtime.export",
     "import_": "tuner.exchange.importing",
     "load": "tuner.runtime.load",

@@ -9,8 +9,8 @@ from tuner.cli import shared
 
 
 @click.command()
-@shared.device_option
-@shared.space_option
+@shared.device_option()
+@shared.space_option(required=True)
 @shared.size_option
 @shared.dtype_option
 @shared.tuned_objective_option

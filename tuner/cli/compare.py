@@ -8,8 +8,7 @@ import click
 import tuner
 from tuner.cli import shared
 
-_devices_option = click.option(
-    "--device",
+_devices_option = shared.device_option(
     multiple=True,
     metavar="NAME",
     help=f"Only this device. {shared.stored_device_help} Repeat it to set the order.",
@@ -23,7 +22,7 @@ _template_option = click.option(
 
 
 @click.command()
-@click.option("--space", metavar="NAME|FILE.py", help="A space that was searched or imported.")
+@shared.space_option(help="A space that was searched or imported.")
 @_devices_option
 @shared.size_option
 @shared.dtype_option
@@ -31,7 +30,7 @@ _template_option = click.option(
 @_template_option
 @click.option("--probe", is_flag=True, help="Show the probes' memory tables side by side.")
 @click.option("--measure", is_flag=True, help="First time the others' winners on the devices here.")
-@click.option("--memory", metavar="LIST", help="The only strategies that --measure may run.")
+@shared.memory_option("The only strategies that --measure may run.")
 @shared.db_option
 @shared.json_option
 def compare(as_json: bool, **options: Any) -> None:
@@ -56,9 +55,7 @@ def compare(as_json: bool, **options: Any) -> None:
 @click.option(
     "--out", default="report.html", show_default=True, type=shared.file, help="The page to write."
 )
-@click.option(
-    "--space", multiple=True, metavar="NAME|FILE.py", help="Only this space. It can be repeated."
-)
+@shared.space_option(multiple=True, help="Only this space. It can be repeated.")
 @_devices_option
 @shared.size_option
 @shared.dtype_option

@@ -9,8 +9,8 @@ from tuner.cli import shared
 
 
 @click.command()
-@shared.device_option
-@click.option("--space", metavar="NAME|FILE.py", help="Only --format results can do without.")
+@shared.device_option()
+@shared.space_option(help="Only --format results can do without.")
 @shared.size_option
 @shared.dtype_option
 @shared.tuned_objective_option
@@ -24,7 +24,7 @@ from tuner.cli import shared
     "One search's trials as T4 or CSV.",
 )
 @click.option("--name", metavar="PREFIX", help="Starts the header's names. Default: the space's.")
-@click.option("--out", metavar="PATH", help="The file to write. Default: standard output.")
+@click.option("--out", type=shared.file, help="The file to write. Default: standard output.")
 @shared.db_option
 @shared.json_option
 def export(as_json: bool, out: str | None, **options: Any) -> None:

@@ -12,6 +12,8 @@ from tuner.hardware import kinds
 from tuner.hardware.device import KINDS, Device
 from tuner.hardware.selection import matching
 
+_INTERNAL = ("position", "slot", "machine")
+
 
 @click.command()
 @click.option(
@@ -20,16 +22,27 @@ from tuner.hardware.selection import matching
     metavar="DEVICE cpu|apu|dgpu|auto",
     help="Override a device's kind from now on. `auto` undoes that.",
 )
+@shared.cluster_option
 @shared.unused_db_option
 @shared.json_option
-def devices(set_kind: tuple[str, str] | None, as_json: bool) -> None:
-    """List the OpenCL devices, with their kinds, limits and memory strategies."""
+def devices(set_kind: tuple[str, str] | None, cluster: str | None, as_json: bool) -> None:
+    """List the OpenCL devices, with their kinds, limits and memory strategies.
+
+    \b
+    cltune devices
+    cltune devices --set-kind 1 apu
+    cltune devices --cluster tcp://head:8786
+    """
+    if set_kind and cluster is not None:
+        raise RequestError(
+            "A kind is set for one machine. Run --set-kind there, without --cluster."
+        )
     if set_kind:
         chosen = matching(set_kind[0], tuner.devices())
         if len({device.id for device in chosen}) > 1:
             raise RequestError(f"Several devices match {set_kind[0]!r}. Give an index.")
         kinds.override(chosen[0].id, next((kind for kind in KINDS if kind == set_kind[1]), None))
-    found = tuner.devices()
+    found = tuner.devices(cluster)
     if as_json:
         shared.print_json([_device_json(device) for device in found])
         return
@@ -38,7 +51,7 @@ def devices(set_kind: tuple[str, str] | None, as_json: bool) -> None:
 
 
 def _device_json(device: Device) -> dict[str, Any]:
-    facts = {name: fact for name, fact in asdict(device).items() if name != "position"}
+    facts = {name: fact for name, fact in asdict(device).items() if name not in _INTERNAL}
     return {**facts, "memory": list(device.memory), "fault": device.fault or None}
 
 
@@ -50,6 +63,7 @@ def _device_rows(device: Device) -> list[tuple[str, str]]:
     )
     return [
         *([("UNUSABLE", device.fault)] if device.fault else []),
+        *([("host", f"{device.host}: {', '.join(device.workers)}")] if device.workers else []),
         ("kind", f"{device.kind}: {device.kind_reason}"),
         ("architecture", device.architecture),
         ("driver", device.driver),
@@ -63,7 +77,11 @@ def _device_rows(device: Device) -> list[tuple[str, str]]:
 @shared.unused_db_option
 @shared.json_option
 def spaces(as_json: bool) -> None:
-    """List the built-in spaces, with their sizes and parameters."""
+    """List the built-in spaces, with their sizes and parameters.
+
+    \b
+    cltune spaces --json
+    """
     if as_json:
         fields = ("name", "description", "dims", "dtypes", "params")
         shared.print_json([{name: getattr(s, name) for name in fields} for s in tuner.spaces()])

@@ -18,6 +18,10 @@ from tuner.hardware.selection import NoSuchDeviceError
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the order in which a user needs them."""
+        return list(self.commands)
+
     def invoke(self, ctx: click.Context) -> Any:
         arguments = list(ctx.args)
         try:
@@ -55,5 +59,7 @@ def _with_device(arguments: list[str], device: str) -> list[str]:
 def main() -> None:
     """Tune OpenCL kernels together with their host memory strategies.
 
-    Start with: cltune search --space convolution
+    \b
+    Start with:        cltune search --space convolution
+    To complete words: eval "$(_CLTUNE_COMPLETE=bash_source cltune)"   (or zsh_source)
     """

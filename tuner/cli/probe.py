@@ -9,8 +9,8 @@ from tuner.cli import shared
 
 
 @click.command()
-@shared.device_option
-@click.option("--memory", metavar="LIST", help="Measure only these strategies, as in copy,pinned.")
+@shared.device_option()
+@shared.memory_option("Measure only these strategies, as in copy,pinned.")
 @click.option("--quick", is_flag=True, help="Smaller buffers, fewer repeats and fewer shapes.")
 @shared.db_option
 @shared.json_option

@@ -12,8 +12,8 @@ from tuner.trial import Trial, describe
 
 @click.command()
 @click.argument("file", required=False, type=shared.file)
-@click.option("--space", metavar="NAME", help="Which space, of several or in the database.")
-@click.option("--device", metavar="NAME", help=f"Which device. {shared.stored_device_help}")
+@shared.space_option(metavar="NAME", help="Which space, of several or in the database.")
+@shared.device_option(metavar="NAME", help=f"Which device. {shared.stored_device_help}")
 @shared.size_option
 @shared.dtype_option
 @shared.tuned_objective_option

@@ -6,14 +6,19 @@ import click
 
 import tuner
 from tuner.cli import shared
-from tuner.search.api import DEFAULT_TIMEOUT
-from tuner.search.result import Result
+from tuner.errors import CltuneError
+from tuner.hardware.selection import is_all
+from tuner.measure.setup import DEFAULT_TIMEOUT
+from tuner.search.result import Failure, Result, Results
 
 
 @click.command()
-@shared.device_option
-@shared.space_option
-@shared.size_option
+@shared.device_option(
+    multiple=True,
+    help="cpu, apu, dgpu, gpu, all, or from `cltune devices`. Default: the strongest kind.",
+)
+@shared.space_option(multiple=True, required=True, help="From `cltune spaces`, your own, or all.")
+@click.option("--size", multiple=True, metavar="SIZE", help=f"{shared.size_help} Or all.")
 @shared.dtype_option
 @click.option(
     "--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="Tune on your own array."
@@ -21,14 +26,14 @@ from tuner.search.result import Result
 @click.option(
     "--objective", type=shared.objectives, default="call", show_default=True, help="What is timed."
 )
-@click.option("--trials", type=int, metavar="N", help="Stop after this many new trials.")
+@click.option("--trials", type=int, metavar="N", help="End each search after this many new trials.")
 @click.option(
     "--time",
     type=float,
     metavar="SECONDS",
-    help="Stop after this long. Default: 60, without --trials.",
+    help="End each search after this long. Default: 60, without --trials.",
 )
-@click.option("--memory", metavar="LIST", help="Try only these strategies, as in copy,pinned.")
+@shared.memory_option("Try only these strategies, as in copy,pinned.")
 @click.option(
     "--set",
     "values",
@@ -47,24 +52,40 @@ from tuner.search.result import Result
 )
 @shared.seed_option
 @click.option("--fresh", is_flag=True, help="Start over. The stored best still enters the run-off.")
+@shared.cluster_option
 @shared.db_option
 @shared.json_option
-def search(inputs: tuple[str, ...], values: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def search(
+    space: tuple[str, ...],
+    device: tuple[str, ...],
+    size: tuple[str, ...],
+    inputs: tuple[str, ...],
+    values: tuple[str, ...],
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Find the fastest config of a space on a device, and store it.
 
-    The same search run again goes on from its stored trials.
+    The same search run again goes on from its stored trials. --device, --space and --size can be
+    repeated, and each combination is then searched.
 
     \b
     cltune search --device cpu --space convolution --size 1080x1920
     cltune search --space my_space.py --objective kernel --trials 200
+    cltune search --device all --space all --time 30
+    cltune search --cluster tcp://head:8786 --space gemm --size 1024x1024x1024 --size 4096x4096x4096
     """
+    options["inputs"] = shared.assignments("--input", inputs)
+    options["set"] = shared.assignments("--set", values)
+    lists = (space, device, size)
+    many = any(len(given) > 1 or any(map(is_all, given)) for given in lists)
+    result: Result | Results
     try:
-        result = tuner.search(
-            inputs=shared.assignments("--input", inputs),
-            set=shared.assignments("--set", values),
-            progress=True,
-            **options,
-        )
+        if many or options["cluster"] is not None:
+            result = tuner.search_many(space, devices=device, sizes=size, progress=True, **options)
+        else:
+            options |= {"device": next(iter(device), None), "size": next(iter(size), None)}
+            result = tuner.search(space[0], progress=True, **options)
     except tuner.Interrupted as interruption:
         if interruption.result:
             _print(interruption.result, as_json, interrupted=True)
@@ -72,31 +93,51 @@ def search(inputs: tuple[str, ...], values: tuple[str, ...], as_json: bool, **op
             shared.print_json({"best": None, "baseline": None, "trials": {}, "interrupted": True})
         raise
     _print(result, as_json, interrupted=False)
+    if isinstance(result, Results) and result.failures:
+        total = len(result.failures) + len(result.searches)
+        raise CltuneError(
+            f"{len(result.failures)} of {total} failed. The first: {result.failures[0].message}"
+        )
 
 
-def _print(result: Result, as_json: bool, interrupted: bool) -> None:
-    if not as_json:
+def _print(result: Result | Results, as_json: bool, interrupted: bool) -> None:
+    if as_json:
+        document = _one_json(result) if isinstance(result, Result) else _many_json(result)
+        shared.print_json({**document, "interrupted": interrupted})
+    else:
         click.echo(result)
-        return
-    shared.print_json(
-        {
-            "space": result.space.name,
-            "device": shared.device_json(result.device),
-            "size": result.size.dims,
-            "dtype": result.size.dtype,
-            "objective": result.objective,
-            "best": shared.trial_json(result.best),
-            "baseline": shared.trial_json(result.baseline),
-            "ties": [shared.trial_json(trial) for trial in result.ties],
-            "trials": result.counts,
-            "roofline": result.roofline
-            and {
-                **vars(result.roofline),
-                "share": result.roofline.least_ms / result.best.ms("kernel_ms"),
-            },
-            "resumed": result.resumed,
-            "seconds": result.seconds,
-            "notes": result.notes,
-            "interrupted": interrupted,
-        }
-    )
+
+
+def _subject(search: Result | Failure) -> dict[str, Any]:
+    return {
+        "space": search.space.name,
+        "device": shared.device_json(search.device),
+        "size": search.size.dims,
+        "dtype": search.size.dtype,
+    }
+
+
+def _one_json(result: Result) -> dict[str, Any]:
+    roof = result.roofline
+    return {
+        **_subject(result),
+        "objective": result.objective,
+        "best": shared.trial_json(result.best),
+        "baseline": shared.trial_json(result.baseline),
+        "ties": [shared.trial_json(trial) for trial in result.ties],
+        "trials": result.counts,
+        "roofline": roof and {**vars(roof), "share": roof.least_ms / result.best.ms("kernel_ms")},
+        **{name: getattr(result, name) for name in ("resumed", "instances", "seconds", "notes")},
+    }
+
+
+def _many_json(results: Results) -> dict[str, Any]:
+    searches = [_one_json(result) for result in results.searches]
+    only = searches[0] if len(searches) == 1 else {}
+    return {
+        **only,
+        "searches": searches,
+        "failures": [{**_subject(each), "message": each.message} for each in results.failures],
+        "skipped": results.skipped,
+        "notes": [*results.notes, *only.get("notes", [])],
+    }

@@ -1,11 +1,12 @@
 """Options and output that several commands have in common."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from tuner.cli import completion
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
 from tuner.text import milliseconds, printable, wrapped
@@ -14,23 +15,44 @@ from tuner.trial import OBJECTIVES, Trial, describe
 if TYPE_CHECKING:
     from tuner.runtime.found import Found
 
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
 # Only for the shell to complete: the library checks paths, and says more.
 file = click.Path(readable=False)
 
-device_option = click.option(
-    "--device",
-    metavar="cpu|apu|dgpu|gpu|INDEX|NAME",
-    help="From `cltune devices`. Default: a discrete GPU, else an APU, else the CPU.",
+
+def device_option(**changes: Any) -> Decorator:
+    settings: dict[str, Any] = {
+        "metavar": "KIND|INDEX|NAME",
+        "help": "cpu, apu, dgpu, gpu, or from `cltune devices`. Default: the strongest kind.",
+    }
+    return click.option("--device", shell_complete=completion.devices, **settings | changes)
+
+
+def space_option(**changes: Any) -> Decorator:
+    settings: dict[str, Any] = {
+        "metavar": "NAME|FILE.py",
+        "help": "From `cltune spaces`, or your own.",
+    }
+    return click.option("--space", shell_complete=completion.spaces, **settings | changes)
+
+
+def memory_option(help: str) -> Decorator:
+    return click.option("--memory", metavar="LIST", shell_complete=completion.strategies, help=help)
+
+
+size_help = "As 1080x1920, or as height=1080,width=1920,filter=5."
+size_option = click.option("--size", metavar="SIZE", help=size_help)
+dtype_option = click.option(
+    "--dtype", metavar="TYPE", shell_complete=completion.dtypes, help="Such as float32 or float64."
 )
-space_option = click.option(
-    "--space", required=True, metavar="NAME|FILE.py", help="From `cltune spaces`, or your own."
-)
-size_option = click.option(
-    "--size", metavar="SIZE", help="As 1080x1920, or as height=1080,width=1920,filter=5."
-)
-dtype_option = click.option("--dtype", metavar="TYPE", help="Such as float32 or float64.")
 db_option = click.option(
-    "--db", metavar="PATH", help="The database. Default: $CLTUNE_DB, else in your data folder."
+    "--db", type=file, help="The database. Default: $CLTUNE_DB, else in your data folder."
+)
+cluster_option = click.option(
+    "--cluster",
+    metavar="ADDRESS",
+    help="Use the workers of this Dask scheduler, as tcp://head:8786 or scheduler.json.",
 )
 # Scripts may pass --db to every command, also to those that need no database.
 unused_db_option = click.option("--db", hidden=True, expose_value=False)

@@ -29,7 +29,7 @@ class Facts:
     """What a driver says of a device. None stands for a fact that it does not give."""
 
     name: str | None
-    platform: str | None = None
+
     board: str | None = None
     vendor: str | None = None
     type: str | None = None
@@ -72,6 +72,22 @@ class Device:
     selector: str = ""
     # Why the device cannot be used. Empty when it can, or when nobody has checked.
     fault: str = ""
+    # Tells it from the other devices of its machine: its PCI address, where the driver gives that.
+    slot: str = ""
+    # In a cluster: its machine's identity and name, and the Dask workers that can see it.
+    machine: str = ""
+    host: str = ""
+    workers: tuple[str, ...] = ()
+
+    @property
+    def model(self) -> tuple[str, str]:
+        """Devices that have this in common share a search."""
+        return self.id, self.driver
+
+    @property
+    def place(self) -> tuple[str, str]:
+        """The hardware that a timing needs to itself."""
+        return self.machine, "host" if self.shares_host else self.slot
 
     @property
     def shares_host(self) -> bool:

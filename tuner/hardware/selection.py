@@ -36,6 +36,10 @@ def as_list(selectors: Selectors) -> list[Device | str | int]:
     return list(selectors or ())
 
 
+def is_all(given: object) -> bool:
+    return isinstance(given, str) and given.strip().casefold() == "all"
+
+
 def is_index(selector: Selector) -> bool:
     """A longer number is part of a name, such as 4090."""
     text = str(selector).strip()

@@ -3,6 +3,7 @@
 from tuner.errors import VariantError
 from tuner.measure.bench import Bench
 from tuner.measure.clock import Clock
+from tuner.measure.setup import Setup
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.trial import Config
@@ -14,9 +15,10 @@ _SHORT, _REMAINDER = 512, 64
 
 def complaint(problem: Problem, config: Config) -> str:
     """Why the config must not be used, or nothing."""
-    with Bench(_small(problem, config), {}, Clock(), workers=1, timeout=_TIMEOUT, seed=0) as bench:
+    small = _small(problem, config)
+    with Bench(Setup.of(small, timeout=_TIMEOUT, seed=0), Clock()) as bench:
         try:
-            bench.verify(config)
+            bench.verify(small.plan(config), (small.baseline, small.plan(small.baseline)))
         except VariantError as error:
             return f"{error.status}: {error}"
     return ""

@@ -1,24 +1,33 @@
-"""A live device as the search sees it: configs in, trials out."""
+"""One live device: plans in, trials out."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from types import TracebackType
+from dataclasses import dataclass
 from typing import Self
 
-from tuner.errors import RequestError, SignatureError, VariantError
+from tuner.errors import CltuneError, RequestError, SignatureError, VariantError
+from tuner.measure import limits
 from tuner.measure.arena import Arena
 from tuner.measure.clock import Clock
 from tuner.measure.gate import Gate
 from tuner.measure.rounds import Rounds
+from tuner.measure.setup import Job, Setup
 from tuner.measure.station import Shared, Station
 from tuner.measure.workload import Workload
-from tuner.space.plan import Arrays, Plan
-from tuner.space.problem import Problem
-from tuner.trial import Config, Trial
+from tuner.space.plan import Plan
+from tuner.trial import Config, Trial, describe
 
-# How long trials in flight may go on after the deadline.
-_GRACE_SECONDS = 0.5
+
+@dataclass(frozen=True)
+class Standing:
+    """What the search has learnt, on this bench and on others."""
+
+    best_ms: float = math.inf
+    # The config whose output stands in for a missing reference.
+    anchor: Job | None = None
+    # Whether the kernel has ever taken its arguments.
+    signature_seen: bool = False
 
 
 class Bench:
@@ -28,152 +37,140 @@ class Bench:
     PoCL's would not be the code that an application gets from the source.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        inputs: Arrays,
-        clock: Clock,
-        *,
-        workers: int,
-        timeout: float,
-        seed: int | None,
-    ) -> None:
-        self._problem, self._arena = problem, Arena()
-        self._shared = Shared(problem, Gate(problem.device), clock, self._arena.descriptor, timeout)
-        self._stations = [Station(self._shared) for _ in range(workers)]
-        self.workload = Workload(problem, inputs, self._arena, seed)
-        self._signature_seen = False
-        # The config whose output stands in for a missing reference.
-        self.anchor: Config | None = None
-
-    def __enter__(self) -> Self:
+    def __init__(self, setup: Setup, clock: Clock) -> None:
+        self._arena = Arena()
+        self._workload = Workload(setup, self._arena)
+        self._shared = Shared(setup, Gate(setup.device), clock, self._arena.descriptor)
+        self._stations = [Station(self._shared) for _ in range(limits.worker_count(setup))]
+        self._flying: dict[Future[Trial], tuple[Job, Station]] = {}
+        self._anchor: Job | None = None
         # A GPU's contexts take seconds to create, so this comes before all else.
         for station in self._stations:
             station.submit(station.start)
+
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type | None, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def cancel(self) -> None:
+        """Safe from any thread. A call that is under way then ends soon."""
         self._shared.gate.closed.set()
         for station in self._stations:
             station.stop()
+
+    def close(self) -> None:
+        self.cancel()
         for station in self._stations:
             station.join()
         self._arena.close()
 
-    def start(self, best_ms: float) -> None:
-        """Computes the reference, and hands the data to the workers."""
-        self._shared.best_ms = best_ms
-        self.load(fresh=False)
-        for station in self._stations if self.has_reference else ():
+    def start(self, standing: Standing) -> int:
+        """Computes the reference, and hands the data to the workers. Gives their number."""
+        self._load(fresh=False)
+        self._adopt(standing)
+        for station in self._stations if self._has_reference else ():
             station.submit(station.load)
+        return len(self._stations)
 
-    def load(self, fresh: bool) -> None:
+    def _load(self, fresh: bool) -> None:
         with self._shared.gate.on_host(), self._shared.clock.spend("reference"):
-            self._shared.dataset = self.workload.dataset(fresh)
-        if self.anchor is not None and not self.has_reference:
-            self.take_reference_from(self.anchor)
+            self._shared.dataset = self._workload.dataset(fresh)
+        if self._anchor and not self._has_reference:
+            self._take_reference_from(self._anchor)
 
     @property
-    def has_reference(self) -> bool:
+    def _has_reference(self) -> bool:
         return bool(self._shared.dataset and self._shared.dataset.bounds)
 
-    def take_reference_from(self, config: Config) -> None:
+    def _adopt(self, standing: Standing) -> None:
+        self._shared.best_ms = min(self._shared.best_ms, standing.best_ms)
+        if standing.anchor and not self._has_reference:
+            try:
+                self._take_reference_from(standing.anchor)
+            except VariantError as error:
+                raise CltuneError(
+                    f"{describe(standing.anchor[0])} served as the reference, and now fails: "
+                    f"{error} Give a reference, or start over with fresh=True (--fresh)."
+                ) from None
+
+    def _take_reference_from(self, job: Job) -> None:
         assert self._shared.dataset
         station = self._stations[0]
-        outputs = station.submit(station.capture, self._problem.plan(config)).result()
-        self._shared.dataset = self.workload.with_bounds(self._shared.dataset, outputs)
-        self.anchor = config
+        outputs = station.submit(station.capture, job[1]).result()
+        self._shared.dataset = self._workload.with_bounds(self._shared.dataset, outputs)
+        self._anchor = job
 
-    def verify(self, config: Config) -> None:
-        """Raises `VariantError` unless the config is right, on the device and from the host."""
-        station = self._stations[0]
-        self.load(fresh=False)
-        if not self.has_reference:
-            self.take_reference_from(self._problem.baseline)
-        station.submit(station.verify, self._problem.plan(config)).result()
+    def verify(self, plan: Plan, baseline: Job) -> None:
+        """Raises `VariantError` unless the plan is right, on the device and from the host."""
+        station, self._anchor = self._stations[0], baseline
+        self._load(fresh=False)
+        station.submit(station.verify, plan).result()
 
-    def trials(
-        self, propose: Callable[[int], list[Config]], deadline: Callable[[], float]
-    ) -> Iterator[Trial]:
-        """Measures what `propose` gives, until it gives nothing or the deadline has passed."""
-        # The first config runs alone: it shows mistakes in the space, and sets the pace.
-        while configs := propose(1):
-            yield self._first(configs[0])
-            if self.has_reference or time.monotonic() > deadline():
-                break
-        flying: dict[Future[Trial], tuple[Config, Plan, Station]] = {}
-        exhausted = not configs
-        while True:
-            # Where the host's cores are the device, proposing would disturb a timing too.
-            may_propose = not (flying and self._problem.device.shares_host)
-            free = len(self._stations) - len(flying)
-            if free and may_propose and not exhausted and time.monotonic() < deadline():
-                with self._shared.gate.on_host():
-                    plans = [(config, self._problem.plan(config)) for config in propose(free)]
-                exhausted = not plans
-                for config, plan in plans:
-                    station = self._station_for(plan, [job[1:] for job in flying.values()])
-                    flying[station.submit(station.measure, config, plan)] = (config, plan, station)
-            left = deadline() + _GRACE_SECONDS - time.monotonic()
-            if not flying or left <= 0:
-                break
-            for future in wait(flying, min(left, 1), FIRST_COMPLETED).done:
-                yield self._outcome(flying.pop(future)[0], future)
-        self._keep_one_station([station for _, _, station in flying.values()])
-
-    def _first(self, config: Config) -> Trial:
-        station = self._stations[0]
-        if not self.has_reference:
+    def step(
+        self, jobs: Sequence[Job], standing: Standing, seconds: float
+    ) -> tuple[list[Trial], Job | None]:
+        """Starts the jobs, and waits at most so long for a trial to end. Also gives the anchor."""
+        self._adopt(standing)
+        ended = []
+        for job in jobs:
             try:
-                self.take_reference_from(config)
+                if not self._has_reference:
+                    self._take_reference_from(job)
             except VariantError as error:
-                return self._failure(config, error)
-        return self._outcome(
-            config, station.submit(station.measure, config, self._problem.plan(config))
-        )
+                ended.append(_failure(job[0], error, standing))
+                continue
+            station = self._station_for(job[1])
+            self._flying[station.submit(station.measure, *job)] = (job, station)
+        done = wait(self._flying, seconds, FIRST_COMPLETED).done if self._flying else set()
+        for future in [future for future in self._flying if future in done]:
+            (config, _), _ = self._flying.pop(future)
+            try:
+                ended.append(future.result())
+            except VariantError as error:
+                ended.append(_failure(config, error, standing))
+        return ended, None if standing.anchor else self._anchor
 
-    def _station_for(self, plan: Plan, flying: Sequence[tuple[Plan, Station]]) -> Station:
+    def _station_for(self, plan: Plan) -> Station:
         """The one that has or will have the program, so that a source is compiled once."""
-        key = plan.program_key
+        key, flying = plan.program_key, self._flying.values()
         busy = [station for _, station in flying]
-        holders = [station for other, station in flying if other.program_key == key]
+        holders = [station for (_, other), station in flying if other.program_key == key]
         holders += [station for station in self._stations if key in station.programs]
         return holders[0] if holders else min(self._stations, key=busy.count)
 
-    def _outcome(self, config: Config, future: Future[Trial]) -> Trial:
-        try:
-            trial = future.result()
-        except VariantError as error:
-            return self._failure(config, error)
-        self._signature_seen = True
-        self._shared.best_ms = min(self._shared.best_ms, trial.ms())
-        return trial
-
-    def _failure(self, config: Config, error: VariantError) -> Trial:
-        if isinstance(error, SignatureError) and not self._signature_seen:
-            raise RequestError(error.message) from None
-        self._signature_seen |= error.status != "compile_error"
-        return Trial(config, error.status, error.message)
-
-    def _keep_one_station(self, busy: Sequence[Station]) -> None:
-        idle = [station for station in self._stations if station not in busy]
+    def _keep_one_station(self) -> Station:
+        busy = [station for _, station in self._flying.values()]
+        idle = [
+            station for station in self._stations if station not in busy and not station.stopped
+        ]
         kept = max(idle, key=lambda s: len(s.programs)) if idle else Station(self._shared)
         others = [station for station in self._stations if station is not kept]
-        self._stations = [kept, *others]
+        self._stations, self._flying = [kept, *others], {}
         for station in others:
             station.stop()
+        return kept
 
-    def run_off(self, configs: Sequence[Config], seconds: float, fresh: bool) -> list[Trial]:
+    def run_off(
+        self, jobs: Sequence[Job], seconds: float, fresh: bool, anchor: Job | None = None
+    ) -> list[Trial]:
         """Verifies the configs on new data, and times them in turn in one worker."""
-        station = self._stations[0]
-        rounds = Rounds(station, self._shared.gate, [(c, self._problem.plan(c)) for c in configs])
+        station, self._anchor = self._keep_one_station(), anchor
+        rounds = Rounds(station, self._shared.gate, jobs)
         station.submit(rounds.compile_ahead)
         try:
-            self.load(fresh)
+            self._load(fresh)
         except VariantError as error:
             message = f"The config that serves as the reference failed: {error}"
-            return [Trial(config, "wrong", message) for config in configs]
+            return [Trial(config, "wrong", message) for config, _ in jobs]
         # Contexts that are still being torn down would disturb the timings.
         for other in self._stations[1:]:
             other.join()
         return station.submit(rounds.run, seconds).result()
+
+
+def _failure(config: Config, error: VariantError, standing: Standing) -> Trial:
+    if isinstance(error, SignatureError) and not standing.signature_seen:
+        raise RequestError(error.message) from None
+    return Trial(config, error.status, error.message)

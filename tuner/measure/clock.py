@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -27,6 +27,20 @@ class Clock:
             with self._lock:
                 self.seconds[activity] += time.monotonic() - started
                 self.counts[activity] += 1
+
+    def take(self) -> list[tuple[str, float, int]]:
+        """What was spent since the last call, for a clock in another process."""
+        with self._lock:
+            spent = [(name, seconds, self.counts[name]) for name, seconds in self.seconds.items()]
+            self.seconds.clear()
+            self.counts.clear()
+        return spent
+
+    def add(self, spent: Iterable[tuple[str, float, int]]) -> None:
+        with self._lock:
+            for name, seconds, count in spent:
+                self.seconds[name] += seconds
+                self.counts[name] += count
 
     def move(self, seconds: float, booked: str, actual: str) -> None:
         with self._lock:

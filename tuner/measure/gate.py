@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from tuner.hardware.device import Device
@@ -15,46 +15,71 @@ _RETRY_SECONDS = 0.005
 
 
 class Gate:
-    """A readers-writer lock made of two file locks, which a killed process gives back."""
+    """The host has a lock, and so has each discrete GPU. The host's is always taken first."""
 
-    def __init__(self, device: Device) -> None:
-        self._shares_host = device.shares_host
-        name = "host" if device.shares_host else f"{device.id}-{device.position[1]}"
-        self._stem = Path(tempfile.gettempdir()) / f"cltune-{os.getuid()}-{name}"
-        self._own_turn = threading.Lock()
-        self._sharing: set[int] = set()
-        self.closed = threading.Event()
+    def __init__(self, device: Device, closed: threading.Event | None = None) -> None:
+        self.closed = closed or threading.Event()
+        self._host = _Lock("host", self.closed)
+        self._device = self._host if device.shares_host else _Lock(device.slot, self.closed)
 
     def rivals(self) -> int:
         """How many workers of this search are using the host's cores and the device at once."""
-        return max(1, len(self._sharing))
+        return max(1, len(self._device.sharers))
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """For timing."""
-        with self._own_turn, self._enter(fcntl.LOCK_EX):
+        """For a trial's timing. Beside a discrete GPU, the host may go on compiling."""
+        with ExitStack() as held:
+            if self._device is not self._host:
+                held.enter_context(self._host.shared())
+            held.enter_context(self._device.exclusive())
+            yield
+
+    @contextmanager
+    def in_silence(self) -> Iterator[None]:
+        """For the timings that decide: no search on this machine does anything else."""
+        with self._host.exclusive():
             yield
 
     def on_host(self) -> AbstractContextManager[None]:
-        """For compiling and the like, which disturb a CPU or an APU and no other device."""
-        return self.between_timings() if self._shares_host else nullcontext()
+        """For compiling and the like."""
+        return self._host.shared()
 
     def on_device(self) -> AbstractContextManager[None]:
         """For running a variant untimed. On a GPU one that hangs would hold up the others."""
-        return self.between_timings() if self._shares_host else self.alone()
+        return self.on_host() if self._device is self._host else self.alone()
 
     @contextmanager
     def between_timings(self) -> Iterator[None]:
-        """For work that several workers may do at once."""
-        if threading.get_ident() in self._sharing:
+        """For work on the device that several workers may do at once."""
+        with self._host.shared(), self._device.shared():
+            yield
+
+
+class _Lock:
+    """A readers-writer lock made of two file locks, which a killed process gives back."""
+
+    def __init__(self, name: str, closed: threading.Event) -> None:
+        self._stem = Path(tempfile.gettempdir()) / f"cltune-{os.getuid()}-{name}"
+        self._closed, self._own_turn = closed, threading.Lock()
+        self.sharers: set[int] = set()
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        with self._own_turn, self._enter(fcntl.LOCK_EX):
+            yield
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        if threading.get_ident() in self.sharers:
             yield
             return
         with self._enter(fcntl.LOCK_SH):
-            self._sharing.add(threading.get_ident())
+            self.sharers.add(threading.get_ident())
             try:
                 yield
             finally:
-                self._sharing.discard(threading.get_ident())
+                self.sharers.discard(threading.get_ident())
 
     @contextmanager
     def _enter(self, mode: int) -> Iterator[None]:
@@ -74,7 +99,7 @@ class Gate:
                     fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
                     break
                 except BlockingIOError:
-                    if self.closed.wait(_RETRY_SECONDS):
+                    if self._closed.wait(_RETRY_SECONDS):
                         raise CancelledError from None
             yield
         finally:

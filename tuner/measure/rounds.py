@@ -11,6 +11,7 @@ from functools import partial
 from tuner.errors import VariantError
 from tuner.measure.gate import Gate
 from tuner.measure.limits import HOPELESS, tedious
+from tuner.measure.setup import Job
 from tuner.measure.station import Station
 from tuner.space.plan import Plan
 from tuner.trial import Config, Timing, Trial
@@ -42,7 +43,7 @@ class _WorkerLostError(Exception):
 class Rounds:
     """Runs in the station's thread."""
 
-    def __init__(self, station: Station, gate: Gate, plans: Sequence[tuple[Config, Plan]]) -> None:
+    def __init__(self, station: Station, gate: Gate, plans: Sequence[Job]) -> None:
         self._station, self._gate = station, gate
         self._entrants = [_Entrant(config, plan) for config, plan in plans]
 
@@ -110,7 +111,7 @@ class Rounds:
                     for e in running
                     if len(e.samples) == number and e.median_ms <= HOPELESS * lead
                 ]
-            with self._gate.alone():
+            with self._gate.in_silence():
                 for entrant in shuffler.sample(running, len(running)):
                     self._attempt(entrant, partial(self._take_sample, entrant))
 

@@ -11,9 +11,9 @@ from tuner.measure.clock import Clock
 from tuner.measure.dataset import Dataset
 from tuner.measure.gate import Gate
 from tuner.measure.limits import PROGRAMS_PER_WORKER
+from tuner.measure.setup import Setup
 from tuner.measure.worker import Worker
 from tuner.space.plan import Arrays, Plan
-from tuner.space.problem import Problem
 from tuner.trial import Config, Trial
 
 T = TypeVar("T")
@@ -33,11 +33,10 @@ _ACTIVITIES = {
 class Shared:
     """What the stations of one search have in common."""
 
-    problem: Problem
+    setup: Setup
     gate: Gate
     clock: Clock
     descriptor: int
-    timeout: float
     dataset: Dataset | None = None
     best_ms: float = float("inf")
 
@@ -51,15 +50,15 @@ class Station:
         self._worker: Worker | None = None
         self._loaded: Dataset | None = None
         self._fresh = True
-        self._stopped = False
+        self.stopped = False
         self.programs: set[str] = set()
 
     def submit(self, work: Callable[..., T], *arguments: Any) -> Future[T]:
         return self._thread.submit(work, *arguments)
 
     def stop(self) -> None:
-        if not self._stopped:
-            self._stopped = True
+        if not self.stopped:
+            self.stopped = True
             if worker := self._worker:
                 worker.kill()
             self._thread.submit(self.discard)
@@ -125,15 +124,15 @@ class Station:
         if self._loaded is not dataset:
             self.start()
             with self._shared.gate.between_timings():
-                self._set_up("load", dataset, self._shared.problem.objective)
+                self._set_up("load", dataset, self._shared.setup.objective)
             self._loaded = dataset
 
     def start(self) -> None:
-        if self._worker is None and not self._stopped:
+        if self._worker is None and not self.stopped:
             with self._shared.gate.on_host():
                 self._worker = Worker([self._shared.descriptor])
-                self._set_up("open", self._shared.problem.device)
-                self._set_up("build_checks", self._shared.problem.buffers)
+                self._set_up("open", self._shared.setup.device)
+                self._set_up("build_checks", self._shared.setup.buffers)
 
     def _set_up(self, method: str, *arguments: Any) -> None:
         """No variant takes part in these steps, so none is blamed."""
@@ -145,21 +144,24 @@ class Station:
             if has_run_variants:
                 raise VariantError("crash", error.message, tainted=True) from None
             raise CltuneError(
-                f"A worker could not set up {self._shared.problem.device}: {error}\n"
+                f"A worker could not set up {self._shared.setup.device}: {error}\n"
                 "Run `cltune devices` to check the device, or try a smaller size."
             ) from None
 
     def ask(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
         shared = self._shared
-        if self._stopped or self._worker is None:
+        if self.stopped or self._worker is None:
             raise CancelledError
         try:
             with shared.clock.spend(_ACTIVITIES.get(method, "starting")):
                 return self._worker.ask(
-                    method, *arguments, timeout=timeout or shared.timeout, rivals=shared.gate.rivals
+                    method,
+                    *arguments,
+                    timeout=timeout or shared.setup.timeout,
+                    rivals=shared.gate.rivals,
                 )
         except VariantError as error:
-            if self._stopped:
+            if self.stopped:
                 raise CancelledError from None
             if error.tainted:
                 self.discard()

@@ -12,20 +12,19 @@ from tuner.errors import RequestError
 from tuner.measure import tolerance
 from tuner.measure.arena import Arena
 from tuner.measure.dataset import Dataset
+from tuner.measure.setup import Setup
 from tuner.space.bounds import Bounds, as_numbers, comparable
 from tuner.space.plan import Array, Arrays, BufferPlan
-from tuner.space.problem import Problem
 
 # With fewer values than this, their median says little about the size of what was added up.
 _FEW_OUTPUTS = 32
 
 
 class Workload:
-    def __init__(self, problem: Problem, given: Arrays, arena: Arena, seed: int | None) -> None:
-        self._space, self._buffers, self._arena = problem.space, problem.buffers, arena
-        self._given = {**problem.space.examples, **given}
-        self._rng = np.random.default_rng(seed)
-        self._outputs = [buffer for buffer in problem.buffers if buffer.is_output]
+    def __init__(self, setup: Setup, arena: Arena) -> None:
+        self._setup, self._buffers, self._given = setup, setup.buffers, setup.given
+        self._arena, self._rng = arena, np.random.default_rng(setup.seed)
+        self._outputs = [buffer for buffer in setup.buffers if buffer.is_output]
         for buffer in self._outputs:
             number = comparable(buffer.dtype)
             fields = [buffer.dtype[name].base for name in buffer.dtype.names or ()]
@@ -35,14 +34,9 @@ class Workload:
                     "compared. Use numbers of one type, up to 64 bits."
                 )
 
-    @property
-    def uses_given_data(self) -> bool:
-        return bool(self._given)
-
     def dataset(self, fresh: bool = False) -> Dataset:
         """New random inputs. Given arrays are used as they are, or rescaled if `fresh`."""
         inputs = {}
-        fills = {buffer.name: buffer.fill for buffer in self._space.inputs}
         for buffer in (buffer for buffer in self._buffers if buffer.is_input):
             inputs[buffer.name] = self._arena.allocate(buffer.shape, buffer.dtype)
             array = inputs[buffer.name].open(writable=True)
@@ -51,13 +45,13 @@ class Workload:
                 if fresh and buffer.dtype.kind in "fc":
                     # One factor keeps order, signs, zeros and symmetry, which kernels may rely on.
                     array *= self._rng.uniform(0.6, 0.9)
-            elif fill := fills[buffer.name]:
+            elif fill := self._setup.fills[buffer.name]:
                 with _users_code(f"fill of {buffer.name}"):
                     array[...] = fill(self._rng, buffer.shape)
             else:
                 self._randomise(as_numbers(array), buffer)
         dataset = Dataset(self._buffers, inputs)
-        return dataset if self._space.reference is None else self.with_bounds(dataset)
+        return dataset if self._setup.reference is None else self.with_bounds(dataset)
 
     def _randomise(self, numbers: Array, buffer: BufferPlan) -> None:
         if numbers.dtype.kind == "f":
@@ -72,7 +66,7 @@ class Workload:
         """Bounds around the reference's outputs, or around the `captured` ones of a config."""
         inputs = [shared.open() for shared in dataset.inputs.values()]
         expected = self._reference(inputs) if captured is None else captured
-        atol = self._space.atol
+        atol = self._setup.atol
         if callable(atol):
             with _users_code("atol"):
                 atol = atol(*inputs)
@@ -82,7 +76,7 @@ class Workload:
             low, high = (self._arena.allocate(exact.shape, dtype) for _ in range(2))
             pairs[buffer.name] = (low, high)
             bounds = Bounds(low.open(writable=True), high.open(writable=True))
-            if atol is None and self._space.rtol is None and dtype.kind == "f":
+            if atol is None and self._setup.rtol is None and dtype.kind == "f":
                 terms = tolerance.terms_in(buffer, self._buffers)
                 if exact.size < _FEW_OUTPUTS < terms and captured is None:
                     floor: Any = self._sensitivity(inputs, buffer.name, exact)
@@ -94,7 +88,7 @@ class Workload:
             else:
                 with _users_code("rtol or atol"):
                     tolerance.fill_bounds(
-                        bounds, exact, self._space.rtol or 0, 0 if atol is None else atol
+                        bounds, exact, self._setup.rtol or 0, 0 if atol is None else atol
                     )
         return replace(dataset, bounds=pairs)
 
@@ -120,9 +114,9 @@ class Workload:
                 np.empty(array.shape, np.result_type(array, float) if wide else array.dtype)
             )
             host.copy(copies[-1], array)
-        assert self._space.reference is not None
+        assert self._setup.reference is not None
         with _users_code("The reference"):
-            returned = self._space.reference(*copies)
+            returned = self._setup.reference(*copies)
         names = [buffer.name for buffer in self._outputs]
         if isinstance(returned, Mapping):
             returned = [returned.get(name) for name in names]

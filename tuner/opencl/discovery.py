@@ -110,7 +110,6 @@ def _facts(handle: cl.Device) -> Facts:
     amd = "cl_amd_device_attribute_query" in handle.extensions
     return Facts(
         name=handle.name,
-        platform=handle.platform.name,
         board=_optional(handle, "board_name_amd") if amd else None,
         vendor=handle.vendor,
         type="CPU" if handle.type & cl.device_type.CPU else "GPU",
@@ -124,6 +123,18 @@ def _facts(handle: cl.Device) -> Facts:
         compute_units=handle.max_compute_units,
         global_memory=handle.global_mem_size,
     )
+
+
+def _pci_address(handle: cl.Device) -> str:
+    """Each process may see other GPUs at the same positions, as under CUDA_VISIBLE_DEVICES."""
+    if "cl_nv_device_attribute_query" in handle.extensions:
+        parts = [_optional(handle, f"pci_{part}_id_nv") for part in ("domain", "bus", "slot")]
+    elif "cl_amd_device_attribute_query" in handle.extensions:
+        topology = _optional(handle, "topology_amd")
+        parts = [getattr(topology, part, None) for part in ("function", "bus", "device")]
+    else:
+        return ""
+    return "" if parts[1] is None else "pci-" + "-".join(f"{part or 0:x}" for part in parts)
 
 
 def _describe(
@@ -161,4 +172,5 @@ def _describe(
         ),
         memory={name: capacity for name, capacity in capacities.items() if capacity},
         position=position,
+        slot=_pci_address(handle) or f"{device_id}-{position[1]}",
     )

@@ -59,7 +59,7 @@ def run(
                 worker = worker or _started(device)
                 request = (_in_worker, device, quick, experiment.function, experiment.arguments)
                 try:
-                    with gate.alone():
+                    with gate.in_silence():
                         value = worker.ask("experiment", *request, timeout=_TIMEOUT)
                 except VariantError as error:
                     failures[label] = f"{error.status}: {error}"

@@ -7,17 +7,17 @@ from tuner.errors import CltuneError, RequestError
 from tuner.measure import limits
 from tuner.measure.bench import Bench
 from tuner.measure.clock import Clock
+from tuner.measure.setup import DEFAULT_TIMEOUT, Setup
 from tuner.opencl.discovery import list_devices
 from tuner.report import building
 from tuner.search import verdict
-from tuner.search.api import DEFAULT_TIMEOUT
 from tuner.space.check_key import check_key
 from tuner.space.problem import Problem
 from tuner.store.database import writing
 from tuner.store.journal import Journal
 from tuner.store.shelf import opened
 from tuner.text import counted
-from tuner.trial import Config, Trial, config_key
+from tuner.trial import Config, config_key
 
 _SECONDS = 2.0
 
@@ -36,7 +36,7 @@ def measure_cells(
             f"Measuring needs {search.space} as it was searched. "
             "Give --space the FILE.py of that version, or search again."
         )
-    present = {(device.id, device.driver): device for device in reversed(list_devices())}
+    present = {device.model: device for device in reversed(list_devices())}
     notes = []
     for record in records:
         device = present.get((record.search.device.id, record.search.driver))
@@ -59,13 +59,10 @@ def measure_cells(
 
 
 def _cross(path: Path, problem: Problem, holder: Config, guests: Sequence[Config]) -> None:
-    limits.require_fit(problem)
-    with (
-        writing(path) as db,
-        Bench(problem, {}, Clock(), workers=1, timeout=DEFAULT_TIMEOUT, seed=None) as bench,
-    ):
-        bench.anchor = None if problem.space.reference else holder
-        entrants: list[Trial] = bench.run_off([holder, *guests], _SECONDS, fresh=False)
+    setup, jobs = Setup.of(problem), [(c, problem.plan(c)) for c in [holder, *guests]]
+    limits.require_fit(setup)
+    with writing(path) as db, Bench(setup, Clock()) as bench:
+        entrants = bench.run_off(jobs, _SECONDS, fresh=False, anchor=jobs[0])
         if not any(trial.right and trial.config == holder for trial in entrants):
             cause = next((t.message for t in entrants if t.config == holder), "it crashed")
             raise CltuneError(

@@ -1,30 +1,30 @@
-"""`search` and `tune`. Optuna, SciPy and OpenCL load when one of them is called."""
+"""`search`, `search_many` and `tune`. Optuna, SciPy and OpenCL load when one of them is called."""
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
-from tuner.hardware.selection import Selector
+from tuner.hardware.selection import Selector, Selectors, as_list, is_all
 from tuner.measure.clock import Clock
-from tuner.search.budget import Budget, check_numbers
-from tuner.search.result import Result
+from tuner.measure.setup import DEFAULT_TIMEOUT
+from tuner.search.request import Options
+from tuner.search.result import Result, Results
 from tuner.space import catalog
 from tuner.space.define import define
 from tuner.space.formula import suggestion
-from tuner.space.inputs import InputLike, converted, read_inputs
-from tuner.space.problem import Problem, checked_objective
+from tuner.space.inputs import InputLike, read_inputs
 from tuner.space.size import SizeLike
 from tuner.trial import Trial
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
-DEFAULT_TIMEOUT = 30.0
+    from tuner.fleet.fleet import Address
 
 
 def search(
@@ -43,42 +43,63 @@ def search(
     timeout: float = DEFAULT_TIMEOUT,
     seed: int | None = None,
     fresh: bool = False,
+    cluster: "Address | None" = None,
     db: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     on_trial: Callable[[Trial], object] | None = None,
 ) -> Result:
     """Tunes a space on a device, and stores the winner. docs/python.md describes the arguments."""
-    clock = Clock()
-    check_numbers(trials=trials, seed=seed, time=time, timeout=timeout)
+    given, clock = {**locals(), "inputs": read_inputs(inputs or {})}, Clock()
+    options = Options(**{field.name: given[field.name] for field in fields(Options)})
+    if any(map(is_all, (space, size))) or is_all(device) or isinstance(device, list | tuple):
+        raise RequestError("search tunes one space on one device. Use tuner.search_many.")
     resolved = catalog.resolve(space)
-    arrays = read_inputs(inputs or {})
-    if dtype is None and any(array.dtype.name not in resolved.dtypes for array in arrays.values()):
-        # Test data such as an 8-bit photograph is converted.
-        dtype = resolved.dtypes[0]
-    sized, goal = resolved.size(size, dtype, arrays), checked_objective(objective)
+    sized = options.size(resolved, size)
 
-    from tuner.measure.health import choose
+    from tuner.fleet.choosing import teams
+    from tuner.search.live import LiveSearch
+    from tuner.search.progress import Board
 
-    problem = Problem(resolved, sized, choose(device), goal)
-    for buffer in (buffer for buffer in problem.buffers if buffer.name in arrays):
-        arrays[buffer.name] = converted(buffer, arrays[buffer.name])
-    domain = problem.narrowed(set or {}, memory)
+    with teams([device], cluster) as (team, *_):
+        live = LiveSearch(options.task(resolved, sized, team.device), team, options, clock)
+        with Board(progress).shown() as board:
+            return live.run(board)
 
-    from tuner.search.live import LiveSearch, Settings
 
-    settings = Settings(sampler, seed, timeout, fresh, Path(db) if db else None, progress, on_trial)
-    return LiveSearch(problem, domain, Budget(trials, time, clock), clock, settings).run(arrays)
+def search_many(
+    spaces: catalog.SpaceLike | Sequence[catalog.SpaceLike],
+    *,
+    devices: Selectors = None,
+    sizes: str | Sequence[SizeLike] | None = None,
+    cluster: "Address | None" = None,
+    **options: Any,
+) -> Results:
+    """Tunes each space at each size on each model of device. `options` are those of `search`."""
+    _check_keywords("search_many", options, [field.name for field in fields(Options)])
+    shared = Options(**{**options, "inputs": read_inputs(options.get("inputs") or {})})
+
+    from tuner.fleet.choosing import teams
+    from tuner.search import agenda
+    from tuner.search.many import ManySearches
+
+    if not (resolved := agenda.resolve(catalog.as_spaces(spaces))):
+        raise RequestError("There is nothing to search. Give at least one space.")
+    wanted: Sequence[SizeLike] = [sizes] if isinstance(sizes, str) else sizes or [None]
+    with teams(as_list(devices) or [None], cluster) as found:
+        return ManySearches(found, agenda.agenda(resolved, wanted, found, shared), shared).run()
+
+
+def _check_keywords(function: str, given: Collection[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise RequestError(f"{function} has no argument {name!r}. {suggestion(name, known)}")
 
 
 def tune(**arguments: Any) -> Result:
     """Tunes a kernel of your own: `search(define(...), ...)`, with the arguments of both."""
     defining = inspect.signature(define).parameters
     searching = [name for name in inspect.signature(search).parameters if name != "space"]
-    for name in arguments:
-        if name not in defining and name not in searching:
-            raise RequestError(
-                f"tune has no argument {name!r}. {suggestion(name, [*defining, *searching])}"
-            )
+    _check_keywords("tune", arguments, [*defining, *searching])
     for name, parameter in defining.items():
         if parameter.default is parameter.empty and name not in arguments:
             raise RequestError(f"tune needs the argument {name}=.")

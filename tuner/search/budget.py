@@ -47,7 +47,8 @@ class Budget:
         trials = max(counts["compiling"], 1)
         # The entrants are compiled and verified again, while the reference is computed again.
         each = (seconds["compiling"] + seconds["verifying"]) / trials
-        set_aside = max(seconds["reference"], (FINALISTS + 1) * each) + self.run_off_seconds
+        reference = seconds["reference"] / max(counts["reference"], 1)
+        set_aside = max(reference, (FINALISTS + 1) * each) + self.run_off_seconds
         left = self.seconds - min(set_aside, 0.4 * self.seconds) - self._clock.elapsed
         return time.monotonic() + left
 

@@ -1,6 +1,7 @@
 """Drives an Optuna study by ask and tell. It sees only configs going out and trials coming back."""
 
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -26,6 +27,8 @@ from tuner.trial import Config, Trial
 
 # After this many infeasible or repeated proposals, the nearest open config stands in.
 _ASKS = 4
+# Searches in several threads would restore each other's.
+_global_settings = threading.RLock()
 
 
 @cache
@@ -36,13 +39,13 @@ def _thread_pools() -> ThreadpoolController:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """BLAS threads spin on after their work, which would disturb the timing that follows."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with _thread_pools().limit(limits=1, user_api="blas"):
+    with _global_settings, _thread_pools().limit(limits=1, user_api="blas"):
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        try:
             yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+        finally:
+            optuna.logging.set_verbosity(verbosity)
 
 
 class Explorer:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tuner.measure.bench import Bench
+from tuner.fleet.pool import Pool
 from tuner.search import verdict
 from tuner.space.domain import Domain
 from tuner.store.journal import Journal
@@ -22,7 +22,7 @@ class Outcome:
 
 
 def run_off(
-    bench: Bench,
+    pool: Pool,
     journal: Journal,
     domain: Domain,
     trials: Sequence[Trial],
@@ -39,12 +39,12 @@ def run_off(
     eligible = [trial for trial in trials if trial.config in domain]
     notes = []
 
-    given_data = bench.workload.uses_given_data
+    given_data = pool.uses_given_data
     fields = _FIELDS_BEFORE_DOUBTING_THE_DATA if given_data else len(eligible) + 1
-    entrants = _until_one_passes(bench, eligible, guests, seconds, fields, fresh=True)
+    entrants = _until_one_passes(pool, eligible, guests, seconds, fields, fresh=True)
     if given_data and entrants and not any(trial.right for trial in entrants):
         entrants = _until_one_passes(
-            bench, eligible, guests, seconds, len(eligible) + 1, fresh=False
+            pool, eligible, guests, seconds, len(eligible) + 1, fresh=False
         )
         notes.append(
             "No finalist was right on rescaled inputs, so the run-off used yours as given."
@@ -71,7 +71,7 @@ def run_off(
 
 
 def _until_one_passes(
-    bench: Bench,
+    pool: Pool,
     eligible: Sequence[Trial],
     guests: Sequence[Config],
     seconds: float,
@@ -89,7 +89,7 @@ def _until_one_passes(
             break
         configs = {config_key(config): config for config in [*field, *still_in]}
         called |= set(configs)
-        entrants = bench.run_off(list(configs.values()), seconds, fresh)
+        entrants = pool.run_off(list(configs.values()), seconds, fresh)
         failed += [trial for trial in entrants if not trial.right]
         passed = [verdict.with_interval(trial) for trial in entrants if trial.right]
         if any(trial.config in field and trial.config not in guests[:1] for trial in passed):

@@ -1,30 +1,27 @@
 """A search on a live device, from the stored trials to the stored winner."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+import threading
+from concurrent.futures import CancelledError
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tuner.errors import CltuneError, VariantError
-from tuner.measure import limits
-from tuner.measure.bench import Bench
+from tuner.errors import CltuneError
+from tuner.fleet.fleet import Team
+from tuner.fleet.pool import Pool
 from tuner.measure.clock import Clock
 from tuner.probe.roofline import roofline
-from tuner.search import final, progress, verdict
+from tuner.search import final, verdict
 from tuner.search.budget import Budget
+from tuner.search.progress import Board, Status
+from tuner.search.request import Options, Task
 from tuner.search.result import Interrupted, Result
 from tuner.search.summary import no_winner
 from tuner.space.check_key import check_key
-from tuner.space.domain import Domain
-from tuner.space.plan import Arrays
-from tuner.space.problem import Problem
 from tuner.store.database import database_path, writing
 from tuner.store.journal import Journal
 from tuner.store.shelf import Shelf
 from tuner.trial import CHUNKS, Config, Trial, describe
-
-if TYPE_CHECKING:
-    from optuna.samplers import BaseSampler
 
 # Under the default budget, this many equal compile errors and nothing else end the search.
 _SAME_ERRORS = 12
@@ -32,85 +29,64 @@ _SAME_ERRORS = 12
 _GENERATIONS = 20
 
 
-@dataclass(frozen=True)
-class Settings:
-    sampler: "str | BaseSampler"
-    seed: int | None
-    timeout: float
-    fresh: bool
-    db: Path | None
-    progress: bool | None
-    on_trial: Callable[[Trial], object] | None
-
-
 class LiveSearch:
-    def __init__(
-        self, problem: Problem, domain: Domain, budget: Budget, clock: Clock, settings: Settings
-    ) -> None:
-        self._problem, self._domain, self._settings = problem, domain, settings
-        self._budget, self._clock = budget, clock
+    def __init__(self, task: Task, team: Team, options: Options, clock: Clock) -> None:
+        problem, domain = self._problem, self._domain = task.problem, task.domain
+        self._team, self._options, self._clock = team, options, clock
+        self._budget = Budget(options.trials, options.time, clock)
         # Mistakes in the space surface here, before anything is started or stored.
-        limits.require_fit(problem)
         problem.plan(problem.baseline)
         problem.plan(domain.closest(problem.baseline))
         if CHUNKS in domain.choices:
             problem.plan({**problem.baseline, CHUNKS: max(domain.choices[CHUNKS])})
         configs = len(domain.listed) + 1 if domain.listed is not None else None
-        useful = budget.trials
-        if useful and settings.sampler == "model":
+        useful = options.trials
+        if useful and options.sampler == "model":
             useful = min(useful, max(4, useful // _GENERATIONS))
-        self._workers = min(filter(None, [limits.worker_count(problem), useful, configs]))
+        self._setup = replace(task.setup, most_workers=min(filter(None, [useful, configs, 2**20])))
         self._stored: list[Trial] = []
         self._new: list[Trial] = []
         self._asked = 0
         self._notes: list[str] = []
 
-    def run(self, inputs: Arrays) -> Result:
-        problem, settings = self._problem, self._settings
+    def run(self, board: Board, label: str = "", stop: threading.Event | None = None) -> Result:
+        """Off the main thread, `stop` takes the place of Ctrl-C."""
+        problem, options = self._problem, self._options
+        self._pool = pool = Pool(self._team, self._setup, problem.plan, self._clock, stop)
         try:
             with (
-                writing(database_path(settings.db)) as db,
-                progress.showing(self._budget, settings.progress) as status,
-                Bench(
-                    problem,
-                    inputs,
-                    self._clock,
-                    workers=self._workers,
-                    timeout=settings.timeout,
-                    seed=settings.seed,
-                ) as bench,
+                writing(database_path(options.db)) as db,
+                board.tracking(self._budget, label) as status,
+                pool,
             ):
                 # Optuna loads while the workers start.
                 from tuner.search.explorer import Explorer
 
-                history = [] if settings.fresh else Shelf(db).history(problem)
+                history = [] if options.fresh else Shelf(db).history(problem)
                 self._probed = Shelf(db).own_probe(problem.device)
-                self._explorer = Explorer(self._domain, settings.sampler, settings.seed, history)
+                self._explorer = Explorer(self._domain, options.sampler, options.seed, history)
+                key = check_key(problem.space)
                 journal = Journal(
-                    db,
-                    problem,
-                    fresh=settings.fresh,
-                    timeout=settings.timeout,
-                    check_key=check_key(problem.space),
+                    db, problem, fresh=options.fresh, timeout=options.timeout, check_key=key
                 )
-                self._prepare(bench, journal, status)
+                self._prepare(journal, status)
                 self._clock.seconds["preparing"] = self._clock.elapsed
                 with self._clock.spend("trials"):
-                    self._explore(bench, journal, status)
+                    self._explore(journal, status)
                 status.stage = "run-off"
                 with self._clock.spend("run-off"):
                     seconds = self._budget.run_off_seconds
                     outcome = final.run_off(
-                        bench, journal, self._domain, self._all, self._baseline(), seconds
+                        pool, journal, self._domain, self._all, self._baseline(), seconds
                     )
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, CancelledError):
             raise Interrupted(self._so_far()) from None
         if outcome.best is None:
-            raise CltuneError(no_winner(outcome.entrants or self._all))
-        if bench.anchor:
+            raise CltuneError(" ".join([no_winner(outcome.entrants or self._all), *pool.notes]))
+        if pool.anchor:
             self._notes.append(
                 f"No reference was given, so outputs were compared with those of the first config "
-                f"that ran: {describe(bench.anchor)}"
+                f"that ran: {describe(pool.anchor)}"
             )
         return self._result(outcome.best, outcome)
 
@@ -121,7 +97,7 @@ class LiveSearch:
     def _baseline(self) -> Trial | None:
         return next((trial for trial in self._all if trial.config == self._problem.baseline), None)
 
-    def _prepare(self, bench: Bench, journal: Journal, status: progress.Status) -> None:
+    def _prepare(self, journal: Journal, status: Status) -> None:
         self._stored = journal.resumed()
         for trial in self._stored:
             self._explorer.tell(trial)
@@ -129,25 +105,19 @@ class LiveSearch:
         status.best = min(
             (t for t in right if t.config in self._domain), key=Trial.ms, default=None
         )
-        bench.start(status.best.ms() if status.best else float("inf"))
-        if right and not bench.has_reference:
-            try:
-                bench.take_reference_from(right[0].config)
-            except VariantError as error:
-                raise CltuneError(
-                    f"{describe(right[0].config)} served as the reference, and now fails: {error} "
-                    "Give a reference, or start over with fresh=True (--fresh)."
-                ) from None
+        self._pool.start(
+            status.best.ms() if status.best else math.inf, right[0].config if right else None
+        )
 
-    def _explore(self, bench: Bench, journal: Journal, status: progress.Status) -> None:
+    def _explore(self, journal: Journal, status: Status) -> None:
         status.stage = "searching"
-        for trial in bench.trials(self._propose, self._budget.deadline):
+        for trial in self._pool.trials(self._propose, self._budget.deadline):
             journal.add(trial)
             self._new.append(trial)
             self._explorer.tell(trial)
             status.add(trial)
-            if self._settings.on_trial:
-                self._settings.on_trial(trial)
+            if self._options.on_trial:
+                self._options.on_trial(trial)
 
     def _propose(self, count: int) -> list[Config]:
         if self._budget.trials is not None:
@@ -203,7 +173,8 @@ class LiveSearch:
             roofline=roofline(
                 self._probed or {}, problem.size.dtype, problem.flops, problem.traffic
             ),
-            workers=self._workers,
-            notes=[*self._notes, *outcome.notes],
-            db=self._settings.db,
+            workers=self._pool.workers,
+            instances=self._pool.instances,
+            notes=[*self._notes, *self._pool.notes, *outcome.notes],
+            db=Path(self._options.db) if self._options.db else None,
         )

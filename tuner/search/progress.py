@@ -1,13 +1,13 @@
-"""Shows a running search on standard error."""
+"""Shows running searches on standard error."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TextColumn
 
 from tuner.search.budget import Budget
-from tuner.text import milliseconds
+from tuner.text import milliseconds, printable
 from tuner.trial import Trial, describe
 
 
@@ -41,36 +41,57 @@ class Status:
         return ", ".join(filter(None, parts))
 
 
-class _Bar(Progress):
-    status: Status | None = None
-
+class _Bars(Progress):
     def get_renderables(self) -> Iterator[RenderableType]:
-        if status := self.status:
-            stage, share = status.stage, status.share_done()
-            self.update(self.task_ids[0], completed=share, description=stage, state=str(status))
+        for task in self.tasks:
+            status = task.fields["status"]
+            task.completed, task.description = status.share_done(), status.stage
         yield from super().get_renderables()
 
 
-@contextmanager
-def showing(budget: Budget, wanted: bool | None) -> Iterator[Status]:
-    """A bar on a terminal. Elsewhere a line for each new best, if progress was asked for."""
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    live = console.is_terminal or console.is_jupyter
+class Board:
+    """Bars on a terminal. Elsewhere a line for each new best, if progress was asked for."""
 
-    def log(trial: Trial) -> None:
-        if wanted and not live:
-            console.print(f"{status}: {describe(trial.config)}")
+    def __init__(self, wanted: bool | None) -> None:
+        self._console = Console(
+            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+        live = self._console.is_terminal or self._console.is_jupyter
+        self._logging = bool(wanted) and not live
+        self._bars = None
+        if live and wanted is not False:
+            texts = ("{task.description:9}", "{task.fields[status]}", "{task.fields[label]}")
+            stage, state, label = (TextColumn(text, markup=False) for text in texts)
+            # Drawing takes a core from a CPU that is being timed, so it is done seldom.
+            self._bars = _Bars(
+                *(stage, BarColumn(16), state, label),
+                console=self._console,
+                transient=True,
+                refresh_per_second=2,
+                redirect_stdout=False,
+            )
 
-    status = Status(budget, log)
-    if wanted is False or not live:
-        yield status
-        return
-    columns = TextColumn("{task.description:9}"), BarColumn(24), TextColumn("{task.fields[state]}")
-    # Drawing takes a core from a CPU that is being timed, so it is done seldom.
-    bar = _Bar(
-        *columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False
-    )
-    bar.add_task("", total=1, state="")
-    bar.status = status
-    with bar:
-        yield status
+    @contextmanager
+    def shown(self) -> Iterator["Board"]:
+        with self._bars or nullcontext():
+            yield self
+
+    def say(self, line: str) -> None:
+        if self._bars or self._logging:
+            self._console.print(printable(line))
+
+    @contextmanager
+    def tracking(self, budget: Budget, label: str) -> Iterator[Status]:
+        def log(trial: Trial) -> None:
+            if self._logging:
+                self.say(f"{label}{': ' * bool(label)}{status}: {describe(trial.config)}")
+
+        status = Status(budget, log)
+        if self._bars is None:
+            yield status
+            return
+        bar = self._bars.add_task("", total=1, status=status, label=printable(label))
+        try:
+            yield status
+        finally:
+            self._bars.remove_task(bar)

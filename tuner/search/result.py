@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tuner.hardware.device import Device
 from tuner.probe.roofline import Roofline
-from tuner.search.summary import summary
+from tuner.search.summary import summary, winners
 from tuner.space.size import Size
 from tuner.space.space import Space
 from tuner.trial import Objective, Status, Trial
@@ -38,6 +38,8 @@ class Result:
     # The least kernel time that the device's probe allows. None where it was never probed.
     roofline: Roofline | None
     workers: int
+    # How many devices of the model shared the search.
+    instances: int
     notes: list[str]
     # None for the default database.
     db: Path | None
@@ -50,9 +52,31 @@ class Result:
         return summary(self)
 
 
+@dataclass(frozen=True)
+class Failure:
+    space: Space
+    device: Device
+    size: Size
+    message: str
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """Of several searches. `print(results)` gives the table of winners."""
+
+    searches: list[Result]
+    failures: list[Failure]
+    # Why some combinations of space, size and device were not searched.
+    skipped: list[str]
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        return winners(self)
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a search. `result` holds the best so far, if anything was right yet."""
 
-    def __init__(self, result: Result | None) -> None:
+    def __init__(self, result: Result | Results | None) -> None:
         super().__init__(f"\n{result}" if result else "Interrupted before any config was right.")
         self.result = result

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tuner.text import milliseconds
+from tuner.text import Table, bullets, milliseconds, wrapped
 from tuner.trial import Trial, describe
 
 if TYPE_CHECKING:
-    from tuner.search.result import Result
+    from tuner.search.result import Failure, Result, Results
 
 _LABEL_WIDTH = 10
 _STAGES = ("preparing", "trials", "run-off")
@@ -38,6 +38,7 @@ def no_winner(trials: Sequence[Trial]) -> str:
 
 def summary(result: "Result") -> str:
     best, seconds = result.best, result.seconds
+    spread = f" on {result.instances} devices" * (result.instances > 1)
     rows = [
         ("Winner", describe(best.config)),
         ("Time", _time(best) + _speed_up(best, result.baseline)),
@@ -48,7 +49,7 @@ def summary(result: "Result") -> str:
         ("Trials", _trials(result)),
         ("Failures", _failures(result.trials)),
         ("Spent", f"{seconds['total']:.1f} s: " + _spent(result, _STAGES)),
-        ("Workers", f"{result.workers}, in all: " + _spent(result, _ACTIVITIES)),
+        ("Workers", f"{result.workers}{spread}, in all: " + _spent(result, _ACTIVITIES)),
         ("Sampler", f"{seconds.get('proposing', 0):.1f} s"),
         *(("Note", note) for note in result.notes),
     ]
@@ -60,6 +61,54 @@ def summary(result: "Result") -> str:
     ]
     title = f"{result.space.name}, {result.size}, on {result.device}, objective {result.objective}"
     return "\n".join([title, "", *lines, "Use it".ljust(_LABEL_WIDTH) + _usage(result)])
+
+
+def winners(results: "Results") -> str:
+    def name(result: "Result") -> str:
+        """With its driver, if another search had that name under another."""
+        device, searches = result.device, results.searches
+        twice = any(
+            r.device.name == device.name and r.device.model != device.model for r in searches
+        )
+        return (
+            device.name
+            + f", {device.driver}" * twice
+            + f" ×{result.instances}" * (result.instances > 1)
+        )
+
+    head = ["device", "space", "size", "dtype", "trials", "time", "kernel", "over baseline"]
+    rows = [
+        [
+            name(result),
+            result.space.name,
+            result.size.short,
+            result.size.dtype,
+            str(len(result.trials)),
+            milliseconds(result.best.ms()),
+            milliseconds(result.best.ms("kernel_ms")),
+            f"{result.baseline.ms() / result.best.ms():.2f}×" if result.baseline.right else "",
+        ]
+        for result in results.searches
+    ]
+    blocks = []
+    if rows:
+        title = f"Winners, objective {results.searches[0].objective}"
+        top = str(Table(title, [head, *rows], labels=4)).split("\n")
+        configs = (wrapped(describe(r.best.config), " " * 6, " " * 6) for r in results.searches)
+        blocks.append("\n".join([*top[:2], *map("\n".join, zip(top[2:], configs, strict=True))]))
+    notes = [f"{_about(r)}: {note}" for r in results.searches for note in r.notes]
+    blocks += [
+        bullets(
+            "Failed", [f"{_about(f)}: {' '.join(f.message.split())}" for f in results.failures]
+        ),
+        bullets("Skipped", results.skipped),
+        bullets("Notes", [*results.notes, *notes]),
+    ]
+    return "\n\n".join(filter(None, blocks)) or "No search got as far as a right config."
+
+
+def _about(search: "Result | Failure") -> str:
+    return f"{search.space.name} {search.size.short} on {search.device.name}"
 
 
 def _time(trial: Trial) -> str:

@@ -24,7 +24,7 @@ def remember(space: Space) -> None:
 
 
 @cache
-def _built_in_names() -> list[str]:
+def built_in_names() -> list[str]:
     files = (path for path in folders.SEARCH_SPACES.iterdir() if path.suffix == ".py")
     return sorted(path.stem for path in files if not path.name.startswith("_"))
 
@@ -38,7 +38,7 @@ def _built_in(name: str) -> Space:
 
 def spaces() -> list[Space]:
     """The built-in spaces."""
-    return [_built_in(name) for name in _built_in_names()]
+    return [_built_in(name) for name in built_in_names()]
 
 
 def find(given: SpaceLike) -> Space | None:
@@ -54,7 +54,7 @@ def find(given: SpaceLike) -> Space | None:
 
 def by_name(name: str) -> Space | None:
     """Runs no file, so the name may come from a database."""
-    if name in _defined or name not in _built_in_names():
+    if name in _defined or name not in built_in_names():
         return _defined.get(name)
     return _built_in(name)
 
@@ -77,7 +77,7 @@ def resolve(given: SpaceLike) -> Space:
 
 def unknown(name: str) -> RequestError:
     return RequestError(
-        f"Unknown space {name!r}. {suggestion(name, [*_built_in_names(), *_defined])} "
+        f"Unknown space {name!r}. {suggestion(name, [*built_in_names(), *_defined])} "
         "For a kernel of your own, give its FILE.py, or in Python the result of tuner.define()."
     )
 

@@ -38,6 +38,10 @@ class Size:
         return ",".join(f"{name}={value}" for name, value in self.dims.items())
 
     @property
+    def short(self) -> str:
+        return "x".join(map(str, self.dims.values()))
+
+    @property
     def context(self) -> dict[str, Any]:
         """The values that a space's callables may ask for."""
         return {**self.dims, "dtype": np.dtype(self.dtype)}

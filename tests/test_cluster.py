@@ -1,0 +1,211 @@
+"""A real Dask scheduler and real workers, on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from contextlib import closing
+from importlib import metadata
+
+import psutil
+import pytest
+from distributed import Client
+from support import (
+    CLTUNE,
+    DATA,
+    cltune,
+    cltune_json,
+    doubling,
+    sql,
+    stored_trials,
+    tune,
+    wait_until,
+)
+
+import tuner
+from tuner.fleet import cluster, pool
+
+PRIVATE = ["--host", "127.0.0.1", "--no-dashboard"]
+
+
+class Lab:
+    def __init__(self, folder):
+        self._folder, self._processes, self.workers = folder, [], {}
+        self.file = folder / "scheduler.json"
+        self.scheduler = self._start(
+            "scheduler", "--port", "0", "--dashboard-address", "127.0.0.1:0"
+        )
+        wait_until(lambda: self.file.exists() and self.file.read_text().endswith("}"))
+        self.address = json.loads(self.file.read_text())["address"]
+        self.client = Client(self.address, set_as_default=False)
+
+    def _start(self, *arguments, env=None):
+        command = [
+            sys.executable,
+            "-m",
+            "dask",
+            *arguments,
+            *PRIVATE,
+            "--scheduler-file",
+            self.file,
+        ]
+        with (self._folder / "log").open("a") as log:
+            environment = {**os.environ, **(env or {})}
+            self._processes.append(
+                psutil.Popen(command, stderr=log, cwd=self._folder, env=environment)
+            )
+        return self._processes[-1]
+
+    def add(self, count, env=None):
+        """Workers that see none of the tests' modules."""
+        started = [
+            self._start("worker", "--no-nanny", "--nthreads", "1", env=env) for _ in range(count)
+        ]
+        wait_until(lambda: len(self.client.nthreads().keys() - self.workers) == count)
+        pids = self.client.run(os.getpid)
+        self.workers |= {a: p for p in started for a, pid in pids.items() if pid == p.pid}
+
+    def busy(self):
+        return [p for p in self.workers.values() if p.poll() is None and p.children()]
+
+    def kill(self, worker):
+        worker.kill()
+        worker.wait()
+
+    def close(self):
+        self.client.close()
+        for process in self._processes:
+            if process.poll() is None:
+                self.kill(process)
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with closing(Lab(tmp_path)) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def shared_lab(tmp_path_factory):
+    with closing(Lab(tmp_path_factory.mktemp("lab"))) as started:
+        started.add(2)
+        yield started
+
+
+def test_a_killed_worker_loses_no_trial(lab, db):
+    lab.add(2)
+    seen, killed = [], []
+
+    def kill_the_busy_one(trial):
+        seen.append(trial)
+        if len(seen) == 8:
+            killed.extend(lab.busy())
+            lab.kill(killed[0])
+
+    options = {"objective": "kernel", "trials": 24, "on_trial": kill_the_busy_one}
+    result = tuner.search(DATA / "many.py", cluster=lab.address, **options)
+    # Both workers see one CPU, so only one of them was timing.
+    assert len(killed) == 1
+    assert "was lost" in result.notes[0]
+    assert all(trial.right for trial in result.trials)
+    assert sql(db, "SELECT count(*), count(DISTINCT config) FROM trials") == [(24, 24)]
+    ((config, confirmed),) = sql(db, "SELECT config, confirmed FROM best")
+    assert (json.loads(config), confirmed) == (result.best.config, 1)
+    assert tuner.best(DATA / "many.py", exact=True).config == result.best.config
+
+
+def test_without_workers_a_search_waits_and_then_says_so(lab, db, monkeypatch):
+    with pytest.raises(tuner.CltuneError, match="has no workers"):
+        tuner.devices(lab.file)
+    lab.add(1)
+    seen = []
+
+    def kill(trial):
+        seen.append(trial)
+        if len(seen) in (2, 5):
+            lab.kill(*lab.busy())
+        if len(seen) == 2:
+            lab.add(1)
+        if len(seen) == 5:
+            monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0.5)
+
+    with pytest.raises(tuner.CltuneError, match=r"No worker with .* is left"):
+        tuner.search(
+            DATA / "many.py", cluster=lab.client, objective="kernel", trials=50, on_trial=kill
+        )
+    assert stored_trials(db) == len(seen) >= 5
+
+
+def test_a_space_travels_with_its_files_and_a_crash_costs_no_worker(shared_lab, tmp_path):
+    (tmp_path / "factor.h").write_text("#define FACTOR 2\n")
+    (tmp_path / "neighbour_of_the_space.py").write_text("def twice(x):\n    return 2 * x\n")
+    (tmp_path / "space.py").write_text(
+        "import tuner, neighbour_of_the_space\n"
+        "from support import DOUBLE, doubling\n"
+        "source = '#include \"factor.h\"\\n' + DOUBLE.replace('2 *', 'FACTOR *')\n"
+        "source = source.replace('y[i] =', 'y[WG == 16 ? i + (1L << 44) : i] =')\n"
+        "space = tuner.define(**doubling(source=source, reference=neighbour_of_the_space.twice,\n"
+        f"    include_dirs=[{str(tmp_path)!r}]))\n"
+    )
+    space = tuner.space.catalog.resolve(tmp_path / "space.py")
+    for name in ("factor.h", "neighbour_of_the_space.py", "space.py"):
+        (tmp_path / name).unlink()
+    result = tuner.search(space, cluster=shared_lab.address, objective="kernel", trials=5)
+    assert {t.config["WG"]: t.status for t in result.trials} == {16: "crash", 64: "ok"}
+    assert shared_lab.client.nthreads().keys() == shared_lab.workers.keys()
+    assert shared_lab.busy() == []
+
+
+def test_mistakes_in_the_space_come_back(shared_lab, tmp_path):
+    with pytest.raises(tuner.RequestError, match="The reference raised ZeroDivisionError"):
+        tune(cluster=shared_lab.client, reference=lambda x: 1 / 0)
+    with socket.socket() as held, pytest.raises(tuner.RequestError, match="cannot travel"):
+        tune(cluster=shared_lab.client, reference=lambda x: held and 2 * x)
+
+
+def test_the_commands_need_no_device_here_and_open_no_port(shared_lab, tmp_path, db):
+    no_device = {"OCL_ICD_VENDORS": f"{tmp_path}/"}
+    (listed,) = cltune_json("devices", "--cluster", shared_lab.address, "--json", env=no_device)
+    assert (listed["kind"], listed["workers"]) == ("cpu", sorted(shared_lab.workers))
+    words = ["search", "--cluster", shared_lab.file, "--space", DATA / "many.py", "--trials", "900"]
+    search = psutil.Popen(
+        [*CLTUNE, *words], env={**os.environ, **no_device}, stderr=subprocess.DEVNULL
+    )
+    try:
+        wait_until(lambda: stored_trials(db) > 1)
+        assert psutil.CONN_LISTEN not in [each.status for each in search.net_connections()]
+        assert not any(str(db) in f.path for w in shared_lab.busy() for f in w.open_files())
+    finally:
+        search.kill()
+    # With its coordinator gone, a worker ends its child processes.
+    wait_until(lambda: not shared_lab.busy(), 30)
+
+
+def test_another_version_and_a_lost_scheduler(lab, tmp_path, db):
+    (tmp_path / "old" / "cltune-0.0.1.dist-info").mkdir(parents=True)
+    (tmp_path / "old" / "cltune-0.0.1.dist-info" / "METADATA").write_text(
+        "Name: cltune\nVersion: 0.0.1\n"
+    )
+    lab.add(1, env={"PYTHONPATH": str(tmp_path / "old")})
+    error = cltune("search", "--cluster", lab.address, "--space", "add", status=1).stderr
+    assert "has cltune 0.0.1" in error
+    assert f"Here it is cltune {metadata.version('cltune')}" in error
+    assert not db.exists()
+    lab.kill(*lab.workers.values())
+    lab.add(1)
+    with pytest.raises(tuner.CltuneError, match="no longer answers"):
+        space = tuner.define(**doubling())
+        tuner.search(space, cluster=lab.address, on_trial=lambda _: lab.scheduler.kill())
+    assert stored_trials(db) == 1
+
+
+def test_no_scheduler(monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 1)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(tuner.CltuneError, match="No Dask scheduler answered"):
+            tuner.devices(f"tcp://127.0.0.1:{unused.getsockname()[1]}")
+    for address in ("", "pigeon://127.0.0.1:1", "missing.json"):
+        with pytest.raises(tuner.RequestError):
+            tuner.devices(address)

@@ -1,0 +1,81 @@
+"""What runs in a Dask worker. Variants run in its child processes, as they do anywhere."""
+
+import pickle
+import socket
+import threading
+import weakref
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import distributed
+
+from tuner.errors import CltuneError, RequestError
+from tuner.fleet.fleet import LostError
+from tuner.hardware.device import Device
+from tuner.measure import health, limits
+from tuner.measure.bench import Bench
+from tuner.measure.clock import Clock
+from tuner.measure.setup import Setup
+
+
+def survey() -> list[Device] | str:
+    """The devices, or why there are none."""
+    machine = host = socket.gethostname()
+    with suppress(OSError):
+        # Containers on one machine differ in name, and share this.
+        machine = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    try:
+        return [replace(device, machine=machine, host=host) for device in health.devices()]
+    except CltuneError as error:
+        return str(error).partition(". ")[0]
+
+
+class Lease:
+    """A task's result that holds a bench. Dask drops it with its client, which closes the bench."""
+
+    def __init__(self) -> None:
+        self.bench: Bench | None = None
+        self.clock = Clock()
+        self._in_use, self._closed = threading.Lock(), False
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        # Processes cannot be spilled to disk or moved, so a copy is empty.
+        return Lease, ()
+
+    def _open(self, shipped: bytes) -> None:
+        try:
+            setup: Setup = pickle.loads(shipped)
+        except (ImportError, AttributeError) as error:
+            raise RequestError(
+                f"A worker on {socket.gethostname()} cannot load the space: {error}. "
+                "Install there the packages that its reference imports."
+            ) from None
+        limits.require_fit(setup)
+        self.bench = Bench(setup, self.clock)
+        self._finalizer = weakref.finalize(self, self.bench.close)
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        if method == "close":
+            self._closed = True
+            if self.bench:
+                self.bench.cancel()
+        with self._in_use:
+            if method == "close":
+                return self.bench and self._finalizer()
+            if self._closed or (method != "open" and self.bench is None):
+                raise LostError
+            return (self._open if method == "open" else getattr(self.bench, method))(*arguments)
+
+
+def call(lease: Lease, method: str, arguments: bytes) -> bytes:
+    """Pickled both ways, so that Dask takes nothing in a plan for a task of its own."""
+    # This only waits for child processes, and must not hold up the worker's other devices.
+    distributed.secede()
+    try:
+        answer = lease.call(method, *pickle.loads(arguments))
+    except (CltuneError, LostError, CancelledError) as error:
+        answer = error.with_traceback(None)
+    return pickle.dumps((answer, lease.clock.take()))
