@@ -191,3 +191,24 @@ def test_chunks_are_tried_only_where_transfers_matter(cheapest_ms):
     tried = run(Explorer(domain_of({**CHOICES, **host}), "model", 0), measure, 30)
     assert (max(trial.config["chunks"] for trial in tried) == 8) == (cheapest_ms == 5)
     assert (min(tried, key=Trial.ms).config["chunks"] == 1) == (cheapest_ms != 5)
+
+
+def test_a_short_search_joins_the_best_kernel_with_the_cheapest_transfers():
+    """In large batches, strategies are first tried beside a slow kernel."""
+    cost = {"copy": 4.0, "map": 3.0, "use_host": 0.05, "pinned": 5.0, "alloc_host": 3.0}
+    sides = dict.fromkeys(["memory_in", "memory_out"], tuple(cost))
+    domain = Domain({"a": range(1, 30), "chunks": (1, 2, 4, 8, 16), **sides})
+
+    def measured(config):
+        upload, download = (cost[config[side]] + 2 * (config["chunks"] > 1) for side in sides)
+        return Trial.timed(config, "ok", [Timing(upload, 20 / config["a"], download)])
+
+    for seed in range(3):
+        explorer = Explorer(domain, "model", seed)
+        trials = [measured({"a": 1, "chunks": 1, **dict.fromkeys(sides, "copy")})]
+        explorer.tell(trials[0])
+        for _ in range(3):
+            for trial in map(measured, explorer.ask(14)):
+                explorer.tell(trial)
+                trials.append(trial)
+        assert min(map(Trial.ms, trials)) < 1.5

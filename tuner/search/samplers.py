@@ -21,6 +21,7 @@ from tuner.trial import CHUNKS, Trial
 
 # Where transfers take less than this share of the kernel's time, overlap has nothing to hide.
 _WORTH_OVERLAPPING = 0.15
+_CLEAR_GAIN = 0.85
 
 
 def distributions(domain: Domain) -> dict[str, BaseDistribution]:
@@ -143,6 +144,8 @@ class ModelSampler(FeasibleSampler):
                 rows = rows[rows[:, list(ledger.domain.choices).index(CHUNKS)] == 0]
         if not len(rows):
             return rows
+        if len(gain := self._clear_gain(leader, rows, transfers)):
+            return gain
         untried = self._untried(rows)
         if untried.any():
             return rows[[untried.argmax()]]
@@ -150,6 +153,15 @@ class ModelSampler(FeasibleSampler):
         fastest = min(trial.calm_kernel_ms for trial in ledger.finished.values())
         promising = fastest + hopes.min() < transfers.steady_ms(ledger.finished[leader])
         return rows[[hopes.argmin()]] if promising or doubtful else rows[:0]
+
+    def _clear_gain(self, leader: Row, rows: Rows, transfers: Transfers) -> Rows:
+        """Strategies known to be far cheaper go first: a short search ends before all are tried."""
+        ledger, held = self._ledger, self._ledger.finished[leader]
+        flying = [row for row in ledger.pending if row[: self._width] == leader[: self._width]]
+        costs = [transfers.typical_ms(ledger.domain.config(row)) for row in [*flying, *rows]]
+        cheapest = int(np.argmin(costs)) - len(flying)
+        clear = held.calm_kernel_ms + min(costs) < _CLEAR_GAIN * transfers.steady_ms(held)
+        return rows[[cheapest]] if clear and cheapest >= 0 else rows[:0]
 
     def _untried(self, rows: Rows) -> NDArray[np.int_]:
         """How many of each row's strategies its trial would tell something new about."""
