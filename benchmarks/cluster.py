@@ -5,6 +5,7 @@ answers with a time from a recorded table, after a delay that stands for compili
 """
 
 import argparse
+import logging
 import os
 import random
 import statistics
@@ -88,7 +89,7 @@ def space_of(table: Table) -> tuner.Space:
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("table", type=Path, help="anything that `cltune replay` reads")
-    arguments.add_argument("--workers", type=int, nargs="+", default=[1, 8])
+    arguments.add_argument("--workers", type=int, nargs="+", default=[8, 1])
     arguments.add_argument("--trials", type=int, default=200)
     arguments.add_argument("--delay", type=float, default=1.0, help="mean seconds a trial")
     arguments.add_argument("--seeds", type=int, default=3)
@@ -99,7 +100,9 @@ def main() -> None:
     for count in options.workers:
         private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": 0}
         with (
-            LocalCluster(n_workers=count, threads_per_worker=1, **private) as lab,
+            LocalCluster(
+                n_workers=count, threads_per_worker=1, silence_logs=logging.CRITICAL, **private
+            ) as lab,
             Client(lab) as client,
         ):
             client.run(simulate, times, options.delay)
@@ -118,10 +121,11 @@ def main() -> None:
             f"{statistics.mean(own):.3f} after {mark}" for mark, own in reached.items()
         )
         print(
-            f"{count} simulated: {rates[-1]:.2f} trials a second over the whole search, "
-            f"{rates[-1] / rates[0]:.2f}×. Of the optimum: {shares}",
+            f"{count} simulated: {rates[-1]:.2f} trials a second over the whole search. "
+            f"Of the optimum: {shares}",
             flush=True,
         )
+    print(f"The first over the last: {rates[0] / rates[-1]:.2f}×")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,9 @@ from pathlib import Path
 import tuner
 from tuner.hardware.device import Device
 from tuner.measure.health import choose
+from tuner.report.building import Request
+from tuner.report.crossing import measure_cells
+from tuner.store.selection import Wanted
 from tuner.store.shelf import opened
 
 # Beside each space's default size and dtype.
@@ -35,13 +38,9 @@ def cross(device: Device, options: argparse.Namespace, db: Path) -> None:
     with opened(db) as shelf:
         searches = shelf.own(device_id=device.id, driver=device.driver)
     for search in searches:
-        alike = {
-            "size": search.size.dims,
-            "dtype": search.size.dtype,
-            "objective": search.objective,
-        }
-        compared = tuner.compare(search.space, measure=True, memory=options.memory, db=db, **alike)
-        print(search.space, search.size, search.objective, *compared.notes, flush=True)
+        alike = Wanted(search.size.dims, search.size.dtype, search.objective)
+        notes = measure_cells(db, Request.of(search.space, None, alike), options.memory, [device])
+        print(search.space, search.size, search.objective, *notes, flush=True)
 
 
 def main() -> None:

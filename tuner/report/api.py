@@ -44,9 +44,10 @@ def compare(
     request = building.Request.of(space, device, wanted)
     notes = []
     if measure:
+        from tuner.opencl.discovery import list_devices
         from tuner.report.crossing import measure_cells
 
-        notes = measure_cells(path, request, memory)
+        notes = measure_cells(path, request, memory, list_devices())
     with opened(path) as shelf:
         return building.comparison(shelf, request, probe, notes)
 

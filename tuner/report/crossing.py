@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tuner.errors import CltuneError, RequestError
+from tuner.hardware.device import Device
 from tuner.measure import limits
 from tuner.measure.bench import Bench
 from tuner.measure.clock import Clock
 from tuner.measure.setup import DEFAULT_TIMEOUT, Setup
-from tuner.opencl.discovery import list_devices
 from tuner.report import building
 from tuner.search import verdict
 from tuner.space.check_key import check_key
@@ -23,7 +23,10 @@ _SECONDS = 2.0
 
 
 def measure_cells(
-    path: Path, request: building.Request, memory: str | Sequence[str] | None
+    path: Path,
+    request: building.Request,
+    memory: str | Sequence[str] | None,
+    here: Sequence[Device],
 ) -> list[str]:
     """Stores each device's new cells as a run-off that nobody wins. Gives notes for the user."""
     with opened(path) as shelf:
@@ -36,7 +39,7 @@ def measure_cells(
             f"Measuring needs {search.space} as it was searched. "
             "Give --space the FILE.py of that version, or search again."
         )
-    present = {device.model: device for device in reversed(list_devices())}
+    present = {device.model: device for device in reversed(here)}
     notes = []
     for record in records:
         device = present.get((record.search.device.id, record.search.driver))
