@@ -1,3 +1,6 @@
+import os
+import tempfile
+
 import pytest
 from hypothesis import HealthCheck, settings
 from support import DATA
@@ -18,6 +21,12 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="for the tests that hold on any device")
     parser.addoption("--memory", help="the only strategies that those tests may use")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_locks(tmp_path_factory):
+    """Searches take turns through files in TMPDIR, and a hanging one holds its turn."""
+    os.environ["TMPDIR"] = tempfile.tempdir = str(tmp_path_factory.mktemp("locks"))
 
 
 @pytest.fixture(autouse=True)

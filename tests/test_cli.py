@@ -124,3 +124,21 @@ def test_spaces():
     space = listed[1]
     assert (space["name"], space["params"]["vec"]) == ("convolution", [1, 2, 4, 8, 16])
     assert "height=2048,width=2048,filter=7" in cltune("spaces").stdout
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("co", ["compare"]),
+        ("search --space tr", ["transpose"]),
+        ("search --device a", ["apu", "all"]),
+        ("probe --memory copy,pi", ["copy,pinned"]),
+        ("export --format t", ["t4"]),
+    ],
+)
+def test_the_shell_completes(typed, offered):
+    line = {"COMP_WORDS": f"cltune {typed}", "COMP_CWORD": str(len(typed.split()))}
+    done = CliRunner().invoke(
+        main, prog_name="cltune", env={"_CLTUNE_COMPLETE": "bash_complete", **line}
+    )
+    assert done.stdout.split() == [f"plain,{word}" for word in offered]

@@ -1,8 +1,11 @@
 import re
+import shlex
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pytest
+from click.testing import CliRunner
 from support import DATA, ROOT, sql
 
 import tuner
@@ -40,16 +43,52 @@ def test_the_sql_runs(db):
     assert sql(db, uploads)[0][0] == "copy"
 
 
+@pytest.mark.parametrize("page", ["README.md", "compare.md", "exchange.md", "fleet.md"])
+def test_the_other_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.chdir(tmp_path)
+    page = f"../{page}" if page == "README.md" else page
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    for words in (shlex.split(line) for line in lines if line.startswith("cltune ")):
+        done = CliRunner().invoke(main, words[1:], catch_exceptions=False)
+        assert (done.exit_code, bool(done.stdout)) == (0, True), done.output
+    names = {"image": np.ones((40, 50), np.float32), "weights": np.ones((3, 3), np.float32)}
+    exec("\n".join(blocks(page, "python")), names)
+    assert lines
+
+
+def commands_shown():
+    texts = [page.read_text() for page in PAGES] + [c.help for c in main.commands.values()]
+    pattern = r"^ *(?:cltune|scripts/run) ([a-z]+\b[^#\n]*)"
+    return [shlex.split(line) for each in texts for line in re.findall(pattern, each, re.M)]
+
+
+def test_every_command_shown_in_a_page_or_a_help_text_parses():
+    shown = [words for words in commands_shown() if words[0] in main.commands]
+    assert {words[0] for words in shown} == main.commands.keys()
+    for name, *arguments in shown:
+        main.commands[name].make_context(name, arguments)
+
+
 def test_every_command_option_and_public_name_is_documented():
+    preface, *sections = text("commands.md").split("\n## ")
     for name, command in main.commands.items():
-        assert f"## `cltune {name}`" in text("commands.md")
-        for flag in (flag for option in command.params for flag in option.opts if flag[0] == "-"):
-            assert f"{flag}" in text("commands.md")
+        (section,) = [each for each in sections if each.startswith(f"`cltune {name}`")]
+        assert f"cltune {name}" in command.help
+        for option in (option for option in command.params if option.opts[0][0] == "-"):
+            assert re.search(rf"{option.opts[0]}\b", preface + section), (name, option.opts)
+            assert option.help or option.hidden
     for name in tuner.__all__:
         assert f"`tuner.{name}" in text("python.md")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, _, anchor in (
+        t.partition("#") for t in re.findall(r"\]\((?!http)([^)]+)", page.read_text())
+    ):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

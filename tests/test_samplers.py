@@ -195,7 +195,7 @@ def test_chunks_are_tried_only_where_transfers_matter(cheapest_ms):
 
 def test_a_short_search_joins_the_best_kernel_with_the_cheapest_transfers():
     """In large batches, strategies are first tried beside a slow kernel."""
-    cost = {"copy": 4.0, "map": 3.0, "use_host": 0.05, "pinned": 5.0, "alloc_host": 3.0}
+    cost = {"copy": 4.0, "map": 3.0, "use_host": 0.15, "pinned": 5.0, "alloc_host": 3.0}
     sides = dict.fromkeys(["memory_in", "memory_out"], tuple(cost))
     domain = Domain({"a": range(1, 30), "chunks": (1, 2, 4, 8, 16), **sides})
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from numpy.typing import DTypeLike
-from sqlite_utils import Database
 
 from tuner.errors import RequestError
 from tuner.exchange import sources
@@ -17,7 +16,7 @@ from tuner.hardware.device import tidy
 from tuner.space.size import Size, SizeLike
 from tuner.space.space import checked_dtype
 from tuner.store import merge
-from tuner.store.database import PathLike, database_path, transaction, writing
+from tuner.store.database import Database, PathLike, database_path, transaction, writing
 from tuner.store.stored import StoredSearch
 from tuner.text import printable
 

@@ -15,8 +15,6 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any, TextIO, cast
 
-from sqlite_utils import Database
-
 from tuner.errors import CltuneError, RequestError
 from tuner.exchange import clblast, csv_table, kernel_tuner, t4
 from tuner.exchange.json_stream import JsonStream
@@ -25,7 +23,7 @@ from tuner.probe.roofline import roofline
 from tuner.probe.tables import buffers, tables
 from tuner.store import lookup, merge, results_file
 from tuner.store.damage import blaming_file
-from tuner.store.database import reading
+from tuner.store.database import Database, reading
 from tuner.store.stored import StoredProbe, StoredSearch, checked_search, checked_trial
 
 MAX_BYTES = 2 * 2**30

@@ -47,7 +47,9 @@ def conditions(comparison: Comparison) -> str:
 
 
 def percent(share: float | None) -> str:
-    return "" if share is None else f"{share:.0%}" if share >= 0.095 else f"{share:.1%}"
+    return (
+        "" if share is None else f"{share:.0%}" if share >= 0.095 or not share else f"{share:.1%}"
+    )
 
 
 def devices(named: Sequence[Named], title: str = "Devices") -> Table:
@@ -108,7 +110,9 @@ def portability(comparison: Comparison) -> Table:
 def cell_legend(comparison: Comparison) -> str:
     letters, causes = [each.letter for each in comparison.devices], []
     for a, row in zip(letters, comparison.portability, strict=True):
-        causes += [f"{a} on {b}: {c.cause}." for b, c in zip(letters, row, strict=True) if c.cause]
+        for cause in dict.fromkeys(cell.cause for cell in row if cell.cause):
+            places = (b for b, cell in zip(letters, row, strict=True) if cell.cause == cause)
+            causes.append(f"{a} on {', '.join(places)}: {cause}.")
     cells = [cell for row in comparison.portability for cell in row]
     runnable = comparison.devices[0].origin != "imported"
     legend = {

@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 import platformdirs
-from sqlite_utils import Database
+from sqlite_utils import Database as Database
 
 from tuner.errors import CltuneError, RequestError
 

@@ -2,7 +2,7 @@ CREATE TABLE devices (
     id TEXT PRIMARY KEY,          -- one model of device, under any driver
     name TEXT NOT NULL,
     vendor TEXT NOT NULL,
-    kind TEXT NOT NULL,           -- cpu, apu or dgpu
+    kind TEXT NOT NULL,           -- cpu, apu or dgpu, or empty where another tuner measured it
     architecture TEXT NOT NULL,
     limits TEXT NOT NULL          -- JSON
 );
