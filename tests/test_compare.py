@@ -76,10 +76,10 @@ def test_only_like_is_compared_with_like(device, db):
     comparison = tuner.compare("add")
     assert [each.name for each in comparison.devices] == ["a", "b"]
     assert sorted(comparison.left_out) == [
-        "--dtype float64: c",
-        "--objective kernel: c",
-        "--size height=32,width=32: c",
-        "--template old: c",
+        "Another dtype, on c: --dtype float64",
+        "Another objective, on c: --objective kernel",
+        "Another size, on c: --size height=32,width=32",
+        "Another template, on c: --template old",
     ]
     assert "another version" in tuner.compare("add", template="old").notes[0]
     assert [each.name for each in tuner.compare("add", device=["b", "a"]).devices] == ["b", "a"]
@@ -154,3 +154,14 @@ def test_names_stay_text_in_the_terminal(tmp_path):
     assert all(name in text for name in ("<script>", "=1+1", "[bold]x", "\\x1b[2Jy"))
     with pytest.raises(tuner.RequestError, match="no kernel that cltune can run"):
         tuner.compare("stencil", measure=True)
+
+
+def test_results_with_no_stated_size_can_be_selected(tmp_path):
+    imported(tmp_path, a=table())
+    tuner.import_(
+        saved(tmp_path, "b.csv", table()), space="stencil", device_name="b", size=9, dtype="f4"
+    )
+    assert tuner.compare("stencil", size=9).left_out == [
+        "Another size and dtype, on a: --size '' --dtype ''"
+    ]
+    assert tuner.compare("stencil", size="", dtype="").devices[0].name == "a"

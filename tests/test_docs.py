@@ -49,7 +49,7 @@ def test_the_other_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     page = f"../{page}" if page == "README.md" else page
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
-    for words in (shlex.split(line) for line in lines if line.startswith("cltune ")):
+    for words in (shlex.split(line, comments=True) for line in lines if line.startswith("cltune ")):
         done = CliRunner().invoke(main, words[1:], catch_exceptions=False)
         assert (done.exit_code, bool(done.stdout)) == (0, True), done.output
     names = {"image": np.ones((40, 50), np.float32), "weights": np.ones((3, 3), np.float32)}

@@ -30,6 +30,7 @@ def test_replay_needs_no_device_and_no_database(tmp_path, db):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("\n", ",seen\n").replace("time_ms,seen", "Time in ms,Remarks"),
         CLEAN.replace(",", " , ").replace("block", "Block").replace("time_ms", "TIME_MS"),
         "Measured on Monday\n\n" + CLEAN.replace("\n", ",\n\n") + ",,\n",
         CLEAN.replace("16,", '"16.0",').replace(",\n", ",NaN\n").rstrip(),

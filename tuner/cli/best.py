@@ -18,7 +18,7 @@ from tuner.cli import shared
 @shared.db_option
 @shared.json_option
 def best(as_json: bool, **options: Any) -> None:
-    """Show the best known config for a device and a size, and where it comes from.
+    """Show the best known config, and where it comes from.
 
     \b
     cltune best --device cpu --space convolution --size 1080x1920 --json

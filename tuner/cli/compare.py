@@ -34,7 +34,7 @@ _template_option = click.option(
 @shared.db_option
 @shared.json_option
 def compare(as_json: bool, **options: Any) -> None:
-    """Put devices' optima side by side, and show how each winner does on the others.
+    """Put devices' optima side by side, with their portability.
 
     \b
     cltune compare --space convolution
@@ -64,7 +64,7 @@ def compare(as_json: bool, **options: Any) -> None:
 @shared.db_option
 @shared.json_option
 def report(as_json: bool, **options: Any) -> None:
-    """Write the comparisons, plots and winning kernels as one HTML page that works offline.
+    """Write comparisons and plots as one offline HTML page.
 
     \b
     cltune report --out report.html

@@ -28,7 +28,7 @@ from tuner.cli import shared
 @shared.db_option
 @shared.json_option
 def export(as_json: bool, out: str | None, **options: Any) -> None:
-    """Write the best known config for another language, or trials for another tool.
+    """Write a winner as C, or trials for another tool.
 
     \b
     cltune export --space convolution --size 1080x1920x5 --format c --out convolution.h

@@ -26,7 +26,7 @@ _INTERNAL = ("position", "slot", "machine")
 @shared.unused_db_option
 @shared.json_option
 def devices(set_kind: tuple[str, str] | None, cluster: str | None, as_json: bool) -> None:
-    """List the OpenCL devices, with their kinds, limits and memory strategies.
+    """List the OpenCL devices, their limits and memory strategies.
 
     \b
     cltune devices

@@ -60,6 +60,6 @@ def main() -> None:
     """Tune OpenCL kernels together with their host memory strategies.
 
     \b
-    Start with:        cltune search --space convolution
-    To complete words: eval "$(_CLTUNE_COMPLETE=bash_source cltune)"   (or zsh_source)
+    Start with:  cltune search --space convolution
+    Completion:  eval "$(_CLTUNE_COMPLETE=bash_source cltune)", or zsh_source
     """

@@ -15,7 +15,7 @@ from tuner.cli import shared
 @shared.db_option
 @shared.json_option
 def probe(as_json: bool, **options: Any) -> None:
-    """Measure which memory is zero-copy and how fast, and what the compute units can do.
+    """Measure which memory is zero-copy, and how fast a device is.
 
     \b
     cltune probe --device apu --quick

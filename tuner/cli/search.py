@@ -73,7 +73,7 @@ def search(
     cltune search --device cpu --space convolution --size 1080x1920
     cltune search --space my_space.py --objective kernel --trials 200
     cltune search --device all --space all --time 30
-    cltune search --cluster tcp://head:8786 --space gemm --size 1024x1024x1024 --size 4096x4096x4096
+    cltune search --cluster tcp://head:8786 --space gemm --size m=512 --size m=4096
     """
     options["inputs"] = shared.assignments("--input", inputs)
     options["set"] = shared.assignments("--set", values)

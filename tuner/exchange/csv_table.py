@@ -20,7 +20,7 @@ _LONGEST_LINE = 2**20
 _TITLE_LINES = 100
 _TIME = re.compile(
     r"(?:(?:kernel|run|exec|execution|mean|median)[ _]?)?(?:time|duration)"
-    r"(?:[ _/(\[]+(?:in )?(?P<unit>[mnuµμ]?s|\w*sec(?:ond)?s?)[)\]]?)?"
+    r"(?:[ _/(\[]+(?:in[ _])?(?P<unit>[mnuµμ]?s|\w*sec(?:ond)?s?)[)\]]?)?"
 )
 # The columns that say whose results a row holds, and their fields in a `Head`.
 _HEAD = {
@@ -32,8 +32,10 @@ _HEAD = {
     "objective": "objective",
 }
 _OWN = (*_HEAD, "status", *TIMES)
-# Measured, and so no parameter, though a table of Kernel Tuner's results has them all.
-_MEASURED = re.compile(r".*_time|times|timestamp|__error__|.*/s\)?|[gt]?flops|unnamed: \d+")
+# No parameters, though a table of Kernel Tuner's results has them all.
+_MEASURED = re.compile(
+    r".*_time|times|timestamp|__error__|.*/s\)?|[gt]?flops|unnamed:_\d+|remarks?|comments?|notes?"
+)
 _NO_TIME = {"", "nan", "inf", "na", "n/a", "#n/a", "null", "none", "-"}
 _FAILURE = re.compile(r"\w+Config|fail(?:ed|ure)?|error|invalid", re.I)
 _STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
@@ -151,7 +153,7 @@ class Reader:
 
 class _Columns:
     def __init__(self, header: Sequence[str], notes: list[str]) -> None:
-        at = {name.lower(): column for column, name in enumerate(header) if name}
+        at = {_plain(name): column for column, name in enumerate(header) if name}
         if len(at) < sum(map(bool, header)):
             raise ValueError("two columns have one name. Give each its own name")
         times = {name: found for name in at if (found := _TIME.fullmatch(name))}
@@ -172,10 +174,15 @@ class _Columns:
             notes.append(f"These columns were not taken for parameters: {', '.join(measured)}.")
         self.parameters = [at[name] for name in others if name not in measured]
         # Only in cltune's own tables can the letter case be trusted.
-        spelling = str if at.keys() >= {*_OWN} else str.lower
+        spelling = str if at.keys() >= {*_OWN} else _plain
         self.names = tuple(spelling(_unguarded(header[column])) for column in self.parameters)
+        notes.append(f"Its parameters are {', '.join(self.names)}.")
         # Some writers drop the empty cells at the end of a failure's row.
         self.least = max([self.time - 1, *self.parameters]) + 1
+
+
+def _plain(name: str) -> str:
+    return "_".join(name.lower().split())
 
 
 def _unguarded(cell: str) -> str:

@@ -80,4 +80,5 @@ def _left_out(group: Sequence[StoredSearch], chosen: StoredSearch) -> str:
         name: text for name, text in options(group[0]).items() if text != options(chosen)[name]
     }
     words = [f"--{name} {shlex.quote(text)}" for name, text in other.items()]
-    return f"{' '.join(words)}: {', '.join(dict.fromkeys(s.device.name for s in group))}"
+    names = ", ".join(dict.fromkeys(search.device.name for search in group))
+    return f"Another {' and '.join(other)}, on {names}: {' '.join(words)}"

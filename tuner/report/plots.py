@@ -1,5 +1,6 @@
 """The report's figures. Each gives SVG, or nothing where there is nothing to show."""
 
+import re
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -29,7 +30,8 @@ _ROW_INCHES = 0.27
 
 def _tag(named: Named, most: int = 16) -> str:
     """The vendor is in the table of devices, and a figure has little room."""
-    name = named.name.removeprefix(named.vendor).removeprefix("(R)").strip() or named.name
+    name = re.sub(r"\((?:R|TM)\)| Processor| GeForce", "", named.name)
+    name = name.removeprefix(named.vendor).strip() or named.name
     return f"{named.letter} {short(name, most)}"
 
 

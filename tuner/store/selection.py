@@ -93,7 +93,7 @@ def conditions(search: StoredSearch) -> str:
 
 @dataclass(frozen=True)
 class Wanted:
-    """None stands for any."""
+    """None stands for any, and an empty size or dtype for one that a file did not state."""
 
     size: SizeLike = None
     dtype: DTypeLike | None = None
@@ -101,7 +101,9 @@ class Wanted:
     template: str | None = None
 
     def among(self, searches: Sequence[StoredSearch]) -> list[StoredSearch]:
-        dtype = None if self.dtype is None else checked_dtype(self.dtype).name
+        dtype = (
+            self.dtype if self.dtype is None or self.dtype == "" else checked_dtype(self.dtype).name
+        )
         objective = None if self.objective is None else checked_objective(self.objective)
         found = [
             search
@@ -118,6 +120,8 @@ class Wanted:
 
     def _has_size(self, search: StoredSearch) -> bool:
         dims = search.size.dims
+        if self.size == "":
+            return not dims
         try:
             return parse_dims(self.size, list(dims)).items() <= dims.items()
         except RequestError:
