@@ -115,6 +115,21 @@ def test_a_killed_worker_loses_no_trial(lab, db):
     assert tuner.best(DATA / "many.py", exact=True).config == result.best.config
 
 
+def test_a_run_off_is_held_again_when_its_worker_is_lost(lab, db):
+    lab.add(2)
+    seen = []
+
+    def kill_after_the_last(trial):
+        seen.append(trial)
+        if len(seen) == 2:
+            lab.kill(*lab.busy())
+
+    result = tune(cluster=lab.address, trials=2, reference=None, on_trial=kill_after_the_last)
+    assert result.best.interval_ms
+    assert "was lost" in " ".join(result.notes)
+    assert sql(db, "SELECT count(*), sum(won) FROM finalists") == [(2, 1)]
+
+
 def test_without_workers_a_search_waits_and_then_says_so(lab, db, monkeypatch):
     with pytest.raises(tuner.CltuneError, match="has no workers"):
         tuner.devices(lab.file)

@@ -148,6 +148,8 @@ def test_what_cannot_be_is_skipped_and_a_slip_is_refused(device):
     ]:
         with pytest.raises(tuner.RequestError, match=message):
             planned(device, spaces, [size], **options)
+    with pytest.raises(tuner.RequestError, match="Unknown sampler"):
+        tuner.search_many(DATA / "many.py", sampler="luck")
     with pytest.raises(tuner.RequestError, match="search_many"):
         tuner.search("add", device="all")
 

@@ -1,5 +1,6 @@
 """From `--device` and `--cluster` to the teams that search."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ def devices(cluster: "Address | None" = None) -> list[Device]:
     if cluster is None:
         return health.devices()
     with connected(cluster) as fleet:
+        for note in fleet.notes:
+            logging.getLogger("tuner").warning(note)
         return fleet.present()
 
 

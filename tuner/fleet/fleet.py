@@ -52,7 +52,7 @@ class Machine:
     """Devices of this machine."""
 
     def __init__(self, devices: Sequence[Device]) -> None:
-        self._devices = list(devices)
+        self._devices = list(dict.fromkeys(devices))
         self.notes: list[str] = []
 
     def present(self) -> list[Device]:

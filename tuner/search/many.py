@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
-from tuner.errors import CltuneError
+from tuner.errors import CltuneError, RequestError
 from tuner.fleet.fleet import Team
 from tuner.hardware.device import Device
 from tuner.measure.clock import Clock
@@ -32,6 +32,7 @@ class ManySearches:
         self._teams, self._agenda = teams, agenda
         self._options = replace(options, on_trial=_in_turn(options.on_trial))
         self._outcomes: dict[Task, Result | Failure] = {}
+        self._mistakes: list[RequestError] = []
         self._stop = threading.Event()
         self._board = Board(options.progress)
 
@@ -54,6 +55,9 @@ class ManySearches:
                     self._stop.set()
         except KeyboardInterrupt:
             raise Interrupted(self._results()) from None
+        # What is wrong with every search is wrong with the request.
+        if len(self._mistakes) == len(self._outcomes):
+            raise self._mistakes[0]
         return self._results()
 
     def _search_each(self, team: Team, tasks: Sequence[Task]) -> None:
@@ -68,6 +72,7 @@ class ManySearches:
                 if isinstance(interruption.result, Result):
                     self._outcomes[task] = interruption.result
             except CltuneError as error:
+                self._mistakes += [error] if isinstance(error, RequestError) else []
                 self._outcomes[task] = Failure(
                     problem.space, problem.device, problem.size, str(error)
                 )
