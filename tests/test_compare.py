@@ -117,6 +117,17 @@ def test_importance_finds_the_parameters_that_matter():
     assert importance(trials[:12], list(config)).shares == {}
 
 
+def test_strategies_that_only_change_together_still_matter():
+    trials = [
+        Trial({"vec": vec, "memory_in": way, "memory_out": way}, "ok", time_ms=ms + 1 / vec)
+        for vec in range(1, 17)
+        for way, ms in (("copy", 9), ("use_host", 1))
+    ]
+    found = importance(trials, ["vec", "memory_in", "memory_out"]).shares
+    assert found["memory_in"] == pytest.approx(found["memory_out"])
+    assert found["memory_in"] > 0.4
+
+
 def test_measuring_fills_the_cells_of_the_device_here(device, db):
     broken = doubling()["source"].replace("2 * x[i]", "(WG == 8 ? 3 : 2) * x[i]")
     space = tuner.define(**doubling(source=broken, params={"WG": [8, 16, 64]}))

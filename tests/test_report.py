@@ -66,7 +66,7 @@ def test_a_stored_name_is_never_run(tmp_path, monkeypatch):
 
 def test_wrong_requests(tmp_path, db):
     with pytest.raises(tuner.RequestError, match="nothing to report"):
-        tuner.report(tmp_path / "a.html")
+        tuner.report(tmp_path / "a.html", space="all")
     with pytest.raises(tuner.RequestError, match="is the database"):
         tuner.report(db)
     with pytest.raises(tuner.RequestError, match="No search of 'gemm'"):

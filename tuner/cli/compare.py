@@ -55,7 +55,7 @@ def compare(as_json: bool, **options: Any) -> None:
 @click.option(
     "--out", default="report.html", show_default=True, type=shared.file, help="The page to write."
 )
-@shared.space_option(multiple=True, help="Only this space. It can be repeated.")
+@shared.space_option(multiple=True, help="It can be repeated. Default: all.")
 @_devices_option
 @shared.size_option
 @shared.dtype_option

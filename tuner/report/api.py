@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import DTypeLike
 
 from tuner.errors import CltuneError, RequestError
-from tuner.hardware.selection import Selectors
+from tuner.hardware.selection import Selectors, is_all
 from tuner.space.catalog import SpaceLike, as_spaces
 from tuner.space.size import SizeLike
 
@@ -76,7 +76,7 @@ def report(
 
     path = database_path(db)
     target = output_path(out, path)
-    spaces = [] if space is None else as_spaces(space)
+    spaces = [] if space is None or any(map(is_all, as_spaces(space))) else as_spaces(space)
     with opened(path) as shelf:
         text = page.render(shelf, spaces, device, Wanted(size, dtype, objective, template))
     write_output(target, text)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.report.comparison import Importance
-from tuner.trial import Trial, Value
+from tuner.trial import HOST_PHASES, Trial, Value
 
 _MOST_TRIALS = 50_000
 _MOST_LEVELS = 16
@@ -44,14 +44,20 @@ def importance(trials: Sequence[Trial], names: Sequence[str]) -> Importance:
         return Importance({}, None, count)
     # Any term explains this much by chance.
     noise = (total - whole) / spare
-    losses = {}
-    for name in blocks:
-        without, smaller = fit(owners != name)
-        losses[name] = max(whole - without - (rank - smaller) * noise, 0)
+
+    def loss(*dropped: str) -> float:
+        without, smaller = fit(~np.isin(owners, dropped))
+        return max(whole - without - (rank - smaller) * noise, 0)
+
+    losses = {name: loss(name) for name in blocks}
+    if losses.keys() >= HOST_PHASES.keys():
+        # A search mostly changes both strategies at once, so each would stand in for the other.
+        common = max(loss(*HOST_PHASES) - sum(losses[side] for side in HOST_PHASES), 0)
+        losses |= {side: losses[side] + common / 2 for side in HOST_PHASES}
     explained = max(whole - rank * noise, 0) / total
     # Where parameters never changed apart, rounding must not decide between them.
     scale = explained / max(sum(losses.values()), 0.01 * total)
-    return Importance({name: loss * scale for name, loss in losses.items()}, explained, count)
+    return Importance({name: lost * scale for name, lost in losses.items()}, explained, count)
 
 
 def _levels(values: Sequence[Value]) -> NDArray[np.int_]:

@@ -78,12 +78,12 @@ def require_device(
         return found
     raise RequestError(
         f"There is no {what} on a device like {shlex.quote(str(selector))}. "
-        f"Name one of these, or NAME@DRIVER: {_labels(stored)}."
+        f"Name one of these, or NAME@DRIVER:{_labels(stored)}"
     )
 
 
 def _labels(stored: Sequence[Stored]) -> str:
-    return "; ".join(dict.fromkeys(map(label, in_order(stored))))
+    return "".join(f"\n  {each}" for each in dict.fromkeys(map(label, in_order(stored))))
 
 
 def conditions(search: StoredSearch) -> str:
@@ -138,6 +138,6 @@ def only_one(
     found = [search for search in found if not search.starter] or found
     if len({(search.device.id, search.driver) for search in found}) > 1:
         raise RequestError(
-            f"Several devices fit. Give --device one of these, or NAME@DRIVER: {_labels(found)}."
+            f"Several devices fit. Give --device one of these, or NAME@DRIVER:{_labels(found)}"
         )
     return min(found, key=lambda search: OBJECTIVES.index(search.objective))
