@@ -77,13 +77,9 @@ def _check_names(spaces: Sequence[Space], teams: Sequence[Team], options: Option
     """A name that nothing has is a slip, and must not pass for one that only others have."""
     known = {name: values for space in spaces for name, values in space.params.items()}
     parameters.narrowed(known, {n: [] for n in options.set or {} if n not in {*known, *PLAIN_HOST}})
-    _strategies(teams, options)
-
-
-def _strategies(teams: Sequence[Team], options: Options) -> list[str]:
-    offered = tuple(dict.fromkeys(name for team in teams for name in team.device.memory))
-    wanted = {} if options.memory is None else {"memory": options.memory}
-    return [*map(str, parameters.narrowed({"memory": offered}, wanted)["memory"])]
+    if options.memory is not None:
+        offered = tuple(dict.fromkeys(name for team in teams for name in team.device.memory))
+        parameters.narrowed({"memory": offered}, {"memory": options.memory})
 
 
 def _fitted(options: Options, space: Space, team: Team) -> Options:
