@@ -1,5 +1,8 @@
 """Experiments on one memory strategy: who reads and writes it how fast, and what it copies."""
 
+import itertools
+import time
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -16,6 +19,7 @@ from tuner.space.source import NUMPY_ALIGNMENT
 _SMALL_SIZES = (4096, 65536, MIB, 16 * MIB)
 # A cost's growth with the size, as a share of one host copy: below is none, and above is a copy.
 NO_COPY, COPY = 0.03, 0.25
+_MOST_TURNS, _TURNS_SECONDS = 100, 0.1
 
 
 def measure(rig: Rig, strategy: str) -> dict[str, Any]:
@@ -115,7 +119,7 @@ def _call_ms(
     plan = plan_of([LaunchPlan("touch", ("from", "to"), (1,), (1,))], buffers, strategy)
     lane, timings = Lane(rig.queue, 1), []
     _give_pages(lane.memory(buffers[1], STRATEGIES[strategy]))
-    for turn in range(_turns(rig, count)):
+    for turn in _turns(rig):
         source[0] = turn
         timings.append(
             lane.call(words.program, plan, {"from": source[:count], "to": target[:count]})()
@@ -140,13 +144,17 @@ def _trip_ms(rig: Rig, words: Words, strategy: str, count: int) -> float:
             insist(lent[0] == turn + 1, "touch")
         rig.queue.finish()
 
-    ms = min(wall_ms(partial(trip, turn)) for turn in range(_turns(rig, count)))
+    ms = min(wall_ms(partial(trip, turn)) for turn in _turns(rig))
     _release(rig, source, target)
     return ms
 
 
-def _turns(rig: Rig, count: int) -> int:
-    return rig.repeats * (1 if 4 * count > MIB else 5)
+def _turns(rig: Rig) -> Iterator[int]:
+    """Many wherever they are cheap: on a busy machine, the best of a few looks like growth."""
+    deadline = time.monotonic() + _TURNS_SECONDS
+    return itertools.takewhile(
+        lambda turn: turn < rig.repeats or time.monotonic() < deadline, range(_MOST_TURNS)
+    )
 
 
 def _transfer(times: dict[int, float], copy_ms: float) -> dict[str, Any]:
