@@ -197,6 +197,15 @@ def test_the_commands_need_no_device_here_and_open_no_port(shared_lab, tmp_path,
     wait_until(lambda: not shared_lab.busy(), 30)
 
 
+def test_a_worker_without_opencl_is_left_out_and_named(lab, tmp_path):
+    (tmp_path / "none").mkdir()
+    lab.add(1, env={"OCL_ICD_VENDORS": str(tmp_path / "none")})
+    (bare,) = lab.workers
+    lab.add(1)
+    result = tune(cluster=lab.address, trials=1)
+    assert f"The worker {bare} was left out" in result.notes[0]
+
+
 def test_another_version_and_a_lost_scheduler(lab, tmp_path, db):
     (tmp_path / "old" / "cltune-0.0.1.dist-info").mkdir(parents=True)
     (tmp_path / "old" / "cltune-0.0.1.dist-info" / "METADATA").write_text(

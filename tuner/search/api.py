@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
@@ -63,7 +63,8 @@ def search(
     with teams([device], cluster) as (team, *_):
         live = LiveSearch(options.task(resolved, sized, team.device), team, options, clock)
         with Board(progress).shown() as board:
-            return live.run(board)
+            result = live.run(board)
+        return replace(result, notes=[*team.fleet.notes, *result.notes])
 
 
 def search_many(
