@@ -1,6 +1,7 @@
 """The share of the optimum that each method reaches on recorded spaces.
 
-FOLDER holds tables named KERNEL-DEVICE.csv. A table's history is the others of its kernel.
+FOLDER holds tables named KERNEL-DEVICE.csv. A table's history is the others of its kernel,
+or for `stuck` the worst of its own searches with the other seeds.
 """
 
 import argparse
@@ -29,7 +30,7 @@ HEADLINE = (
     "gemm-RTX_3090",
 )
 PEERS = ("genetic_algorithm", "hybrid_vndx", "adaptive_tabu_greywolf")
-METHODS = ("random", "tpe", *PEERS, "model", "complete", "sparse", "shuffled")
+METHODS = ("random", "tpe", *PEERS, "model", "complete", "sparse", "shuffled", "stuck")
 
 
 def shuffled(trials: list[Trial], seed: int) -> list[Trial]:
@@ -58,6 +59,9 @@ def one_kernel(
                 history = [cold(other, (seed + 1) % seeds).trials for other in others]
             case "shuffled":
                 history = [shuffled(tables[o].trials, 99 * seed + i) for i, o in enumerate(others)]
+            case "stuck":
+                own = [cold(name, each).trials for each in range(seeds) if each != seed]
+                history = [max(own, key=lambda trials: min(map(Trial.ms, trials)))]
             case _:
                 return peer(name).search(method, 100, seed)
         return recordings[name].search(100, seed, history=history).times_ms

@@ -122,6 +122,17 @@ def test_history_helps_and_a_misleading_one_is_overruled():
         assert recording.search(45, seed, history=[opposite]).share() == 1
 
 
+def test_history_that_never_left_a_local_optimum_does_not_hold_a_search_there():
+    def two_valleys(config):
+        steps = math.log2(config["a"] * config["b"]) + config["c"]
+        return timed(config, min(2 + steps / 4, 1 + 2 * (17 - steps)) + (config["d"] != "y"))
+
+    whole = table(two_valleys)
+    stuck = [trial for trial in whole.trials if max(trial.config["a"], trial.config["b"]) <= 4]
+    shares = [Recording(whole).search(40, seed, history=[stuck]).share() for seed in range(4)]
+    assert shares.count(1) >= 2
+
+
 def test_kernels_are_learnt_under_transfers_that_drown_them():
     costs = {"copy": 30, "map": 35, "pinned": 10, "use_host": 20}
     domain = domain_of({**CHOICES, "memory_in": tuple(costs), "memory_out": tuple(costs)})

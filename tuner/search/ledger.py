@@ -23,6 +23,10 @@ class Ledger:
         # For each kernel, whether any of its trials was right.
         self._works: dict[Row, bool] = {}
 
+    @property
+    def kernels_tried(self) -> int:
+        return len(self._works)
+
     def rows(self, rows: Sequence[Row]) -> Rows:
         return np.array(rows, np.int32).reshape(len(rows), len(self.domain.choices))
 

@@ -22,6 +22,8 @@ from tuner.trial import CHUNKS, Trial
 # Where transfers take less than this share of the kernel's time, overlap has nothing to hide.
 _WORTH_OVERLAPPING = 0.15
 _CLEAR_GAIN = 0.85
+# History can be stuck on a local optimum. After this many kernels, it has only every other say.
+_KERNELS_BY_HISTORY = 10
 
 
 def distributions(domain: Domain) -> dict[str, BaseDistribution]:
@@ -107,7 +109,9 @@ class ModelSampler(FeasibleSampler):
         self, ledger: Ledger, rng: np.random.Generator, history: Sequence[Sequence[Trial]] = ()
     ) -> None:
         super().__init__(ledger, rng)
-        self._kernels = KernelModel(ledger, rng, history)
+        self._guided = KernelModel(ledger, rng, history)
+        unguided = KernelModel(ledger, rng, ()) if history else self._guided
+        self._in_turn = itertools.cycle([unguided, self._guided])
         self._width = ledger.kernel_width
         self._hosts = list(itertools.product(*map(range, ledger.domain.sizes[self._width :])))
         self._turns = itertools.count()
@@ -118,7 +122,7 @@ class ModelSampler(FeasibleSampler):
             [row for row, trial in ledger.finished.items() if trial.right] if ledger.host else []
         )
         if not right:
-            self._take(self._kernels.propose(count, self._hosts[0]))
+            self._take(self._new_kernels(count, self._hosts[0]))
             return
         transfers = Transfers(ledger.finished.values())
         leader = min(right, key=lambda row: transfers.steady_ms(ledger.finished[row]))
@@ -128,8 +132,12 @@ class ModelSampler(FeasibleSampler):
                 self._take(probe)
                 count -= len(probe)
         if count:
-            kernels = self._kernels.propose(count, leader[self._width :])
+            kernels = self._new_kernels(count, leader[self._width :])
             self._take(kernels if len(kernels) else self._probe(leader, transfers, doubtful=True))
+
+    def _new_kernels(self, count: int, host: Row) -> Rows:
+        early = self._ledger.kernels_tried < _KERNELS_BY_HISTORY
+        return (self._guided if early else next(self._in_turn)).propose(count, host)
 
     def _probe(self, leader: Row, transfers: Transfers, doubtful: bool = False) -> Rows:
         """The leading kernel with strategies that are untried, or that might beat its own."""
