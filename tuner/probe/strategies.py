@@ -19,7 +19,7 @@ from tuner.space.source import NUMPY_ALIGNMENT
 _SMALL_SIZES = (4096, 65536, MIB, 16 * MIB)
 # A cost's growth with the size, as a share of one host copy: below is none, and above is a copy.
 NO_COPY, COPY = 0.03, 0.25
-_MOST_TURNS, _TURNS_SECONDS = 100, 0.1
+_TURNS_SECONDS = 0.1
 
 
 def measure(rig: Rig, strategy: str) -> dict[str, Any]:
@@ -153,7 +153,7 @@ def _turns(rig: Rig) -> Iterator[int]:
     """Many wherever they are cheap: on a busy machine, the best of a few looks like growth."""
     deadline = time.monotonic() + _TURNS_SECONDS
     return itertools.takewhile(
-        lambda turn: turn < rig.repeats or time.monotonic() < deadline, range(_MOST_TURNS)
+        lambda turn: turn < rig.repeats or time.monotonic() < deadline, range(5 * rig.repeats)
     )
 
 
