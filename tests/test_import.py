@@ -110,6 +110,7 @@ def test_missing_names_are_asked_for(tmp_path, db):
         ('{"name": "package"}', "it is JSON, but not"),
         (FILES["t4"][:-200], "cut short"),
         (FILES["t4"] * 2, "more follows the end"),
+        (foreign.t4(unit="") * 2, "more follows the end"),
         (FILES["t4"].replace("miliseconds", "ticks"), "'ticks' is no unit"),
         (FILES["t4"].replace('"invalidity"', '"validity"'), "'invalidity' is missing"),
         (FILES["cache"].replace('"tile": 2,', '"tile" 2,', 1), "its JSON is broken at"),

@@ -141,6 +141,7 @@ def _read_results(source: Source, results: results_file.DeviceResults) -> None:
 def _read_json(source: Source, stream: JsonStream) -> StoredSearch:
     header: dict[str, Any] = {}
     body: Sheet | t4.Results | clblast.Results | None = None
+    ended = True
     try:
         for key in stream.keys():  # noqa: SIM118
             if key == "cache" and "tune_params_keys" in header:
@@ -156,6 +157,7 @@ def _read_json(source: Source, stream: JsonStream) -> StoredSearch:
     except EOFError:
         if not isinstance(body, Sheet):
             raise
+        ended = False
         source.notes.append("The run that wrote it had not ended. Its whole entries were read.")
     if body is None and "cache" in header:
         # Saved again with sorted keys, so the entries came before their parameters' names.
@@ -170,6 +172,6 @@ def _read_json(source: Source, stream: JsonStream) -> StoredSearch:
             source.format, search = clblast.NAME, body.search(header)
         case None:
             raise ValueError("it is JSON, but not Kernel Tuner's cache, T4, CLBlast's or CLTune's")
-    if not source.notes and stream.peek():
+    if ended and stream.peek():
         raise ValueError("more follows the end of its JSON. Keep one document in a file")
     return search
