@@ -124,6 +124,7 @@ def _read_database(source: Source, path: Path, held: ExitStack) -> None:
     source.searches, source.probes = lookup.searches(db, -1, {}), lookup.probes(db)
     for search in source.searches.values():
         checked_search(search)
+    # Only to fail now, and not in mid-merge, if the table is damaged.
     db.execute("SELECT search_id, started, fresh, timeout_s, check_key FROM runs").fetchall()
     for table, columns in merge.COLUMNS.items():
         for row in lookup.rows_of(db, f"SELECT {', '.join(columns)} FROM {table}"):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
-from tuner.exchange.sheet import NO_TIME, Head, Outcome, Sheet, in_ms, stated
+from tuner.exchange.sheet import Head, Outcome, Sheet, in_ms, stated
 from tuner.store.stored import TIMES, StoredSearch
 from tuner.trial import Status, Trial
 
@@ -48,7 +48,7 @@ class Results:
             amount = statistics.fmean(amount) if amount else None
         if not unit:
             self._unscaled.append(len(self._sheet.outcomes))
-            return NO_TIME if amount is None else stated(amount)
+            return stated(amount)
         outcome = stated(amount, in_ms(unit))
         if outcome.time_ms and measured.keys() >= {*_PHASES.values()}:
             phases = {

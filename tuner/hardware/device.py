@@ -29,7 +29,6 @@ class Facts:
     """What a driver says of a device. None stands for a fact that it does not give."""
 
     name: str | None
-
     board: str | None = None
     vendor: str | None = None
     type: str | None = None

@@ -46,13 +46,16 @@ def is_index(selector: Selector) -> bool:
     return text.isdecimal() and len(text) < 3
 
 
+def kinds_named(text: str) -> tuple[str, ...]:
+    return ("dgpu", "apu") if text == "gpu" else (text,) if text in KINDS else ()
+
+
 def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
     """The devices that fit, the preferred first. Never empty, and never another kind."""
     if isinstance(selector, Device):
         return [selector]
     text = "" if selector is None else str(selector).strip().casefold()
-    if text in (*KINDS, "gpu"):
-        kinds = ("dgpu", "apu") if text == "gpu" else (text,)
+    if kinds := kinds_named(text):
         found = [device for device in present if device.kind in kinds]
     elif is_index(text):
         found = [device for device in present if device.index == int(text)]

@@ -93,7 +93,7 @@ def _listed_as(handle: cl.Device, listed: Sequence[Device]) -> Device:
     while (parent := _optional(handle, "parent_device")) is not None:
         handle = parent
     own, platforms = _describe(handle, 0, (0, 0), {}), _platforms()
-    alike = [device for device in listed if (device.id, device.driver) == (own.id, own.driver)]
+    alike = [device for device in listed if device.model == own.model]
     return next((d for d in alike if platforms[d.position[0]][d.position[1]] == handle), alike[0])
 
 

@@ -53,15 +53,13 @@ def records(shelf: Shelf, request: Request) -> tuple[list[Record], list[str]]:
     chosen, left_out = likeness.alike(
         [s for s in stored if s in ordered], request.wanted, request.space
     )
-    probes = {(probe.device.id, probe.driver): probe.figures for probe in shelf.probes()}
+    probes = {probe.model: probe.figures for probe in shelf.probes()}
 
     def record(search: StoredSearch) -> Record:
         twins = [
             s for s in stored if s is not search and likeness.place(s) == likeness.place(search)
         ]
-        return Record(
-            search, twins, request.space, probes.get((search.device.id, search.driver), {})
-        )
+        return Record(search, twins, request.space, probes.get(search.model, {}))
 
     return [record(search) for search in ordered if search in chosen], left_out
 

@@ -42,7 +42,7 @@ def measure_cells(
     present = {device.model: device for device in reversed(here)}
     notes = []
     for record in records:
-        device = present.get((record.search.device.id, record.search.driver))
+        device = present.get(record.search.model)
         if device is None:
             continue
         size = space.size(search.size.dims, search.size.dtype)

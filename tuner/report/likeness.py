@@ -18,7 +18,7 @@ def _conditions(search: StoredSearch) -> tuple[object, ...]:
 
 
 def place(search: StoredSearch) -> tuple[object, ...]:
-    return search.device.id, search.driver, *_conditions(search)
+    return search.model, *_conditions(search)
 
 
 def alike(

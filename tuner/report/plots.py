@@ -18,7 +18,7 @@ from tuner.report import canvas
 from tuner.report.canvas import COLOURS, HATCHES, short
 from tuner.report.comparison import Comparison, Named, Probed
 from tuner.report.record import Record
-from tuner.report.tables import by_importance, percent
+from tuner.report.tables import by_importance, cell_text
 from tuner.text import number
 from tuner.trial import CHUNKS, HOST_PHASES, Status
 
@@ -54,11 +54,7 @@ def _heat_map(rows: Sequence[str], columns: Sequence[str], cells: Sequence[Seque
 def portability(comparison: Comparison) -> str:
     if len(comparison.devices) < 2:
         return ""
-    marks = {"not measured": "?", "infeasible": "x"}
-    cells = [
-        [(cell.share, marks.get(cell.state) or percent(cell.share)) for cell in row]
-        for row in comparison.portability
-    ]
+    cells = [[(cell.share, cell_text(cell)) for cell in row] for row in comparison.portability]
     columns = [f"on {each.letter}" for each in comparison.devices]
     return canvas.svg(_heat_map([*map(_tag, comparison.devices)], columns, cells))
 

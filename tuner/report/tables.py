@@ -5,6 +5,7 @@ from typing import Any
 
 from tuner.probe.tables import buffers
 from tuner.report.comparison import Cell, Comparison, Named, Optimum, Probed
+from tuner.store import selection
 from tuner.text import Table, bullets, number, wrapped
 from tuner.trial import describe
 
@@ -41,9 +42,8 @@ def as_text(comparison: Comparison) -> str:
 
 
 def conditions(comparison: Comparison) -> str:
-    assert comparison.size
-    size = " ".join([comparison.size.text or "no stated size", comparison.size.dtype]).strip()
-    return f"{size}, objective {comparison.objective}, template {comparison.template}"
+    assert comparison.size and comparison.objective
+    return selection.conditions(comparison.size, comparison.objective, comparison.template)
 
 
 def percent(share: float | None) -> str:
@@ -95,14 +95,16 @@ def speeds(comparison: Comparison) -> Table:
     return Table("Speed", _by_device(comparison, rows), legend=legend)
 
 
-def _cell(cell: Cell) -> str:
+def cell_text(cell: Cell) -> str:
     return {"measured": percent(cell.share), "not measured": "?", "infeasible": "x"}[cell.state]
 
 
 def portability(comparison: Comparison) -> Table:
     letters = [each.letter for each in comparison.devices]
     rows = [["winner of", *(f"on {letter}" for letter in letters)]]
-    rows += [[a, *map(_cell, row)] for a, row in zip(letters, comparison.portability, strict=True)]
+    rows += [
+        [a, *map(cell_text, row)] for a, row in zip(letters, comparison.portability, strict=True)
+    ]
     title = "Portability: the share of a device's best speed that each winner reaches there"
     return Table(title, rows, legend=cell_legend(comparison))
 

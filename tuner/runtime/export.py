@@ -21,7 +21,7 @@ from tuner.space.size import SizeLike
 from tuner.store import results_file
 from tuner.store.database import PathLike, database_path
 from tuner.store.output import output_path, write_output
-from tuner.store.selection import Wanted, conditions, label, only_one
+from tuner.store.selection import Wanted, only_one, title
 from tuner.store.shelf import opened
 from tuner.store.stored import StoredDevice
 
@@ -64,8 +64,7 @@ def export(
         with opened(path) as shelf:
             searches = shelf.require(catalog.name_of(space))
             search = only_one(searches, as_stored(device), Wanted(size, dtype, objective))
-            source = f"{search.space} on {label(search)}, {conditions(search)}"
-            exported = Exported(writing.render(search, format), None, source)
+            exported = Exported(writing.render(search, format), None, title(search))
     else:
         resolved = catalog.resolve(space)
         goal = None if objective is None else checked_objective(objective)

@@ -85,7 +85,7 @@ def _of_a_group(
 ) -> Iterator[Answer]:
     by_device = defaultdict(list)
     for search in searches:
-        by_device[search.device.id, search.driver].append(search)
+        by_device[search.model].append(search)
     # Times compare only under one objective.
     nearest = [own[0] for own in by_device.values() if own[0].objective == searches[0].objective]
     if len(nearest) > 1:

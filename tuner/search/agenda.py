@@ -12,13 +12,13 @@ from tuner.space.size import SizeLike
 from tuner.space.space import Space
 from tuner.store.database import database_path
 from tuner.store.shelf import opened
-from tuner.trial import PLAIN_HOST
+from tuner.trial import CHUNKS, PLAIN_HOST
 
 
 @dataclass
 class Agenda:
     # For each team, in the order to run.
-    tasks: list[list[Task]] = field(default_factory=list)
+    tasks: list[list[Task]]
     skipped: list[str] = field(default_factory=list)
 
 
@@ -85,7 +85,7 @@ def _check_names(spaces: Sequence[Space], teams: Sequence[Team], options: Option
 def _fitted(options: Options, space: Space, team: Team) -> Options:
     """With only those of `set` and `memory` that this space and this device have."""
     names = {*space.params, *(PLAIN_HOST if options.objective != "kernel" else ())}
-    names -= set() if space.split else {"chunks"}
+    names -= set() if space.split else {CHUNKS}
     values = {name: wanted for name, wanted in (options.set or {}).items() if name in names}
     if options.memory is None:
         return replace(options, set=values)

@@ -14,6 +14,7 @@ from tuner.search.live import LiveSearch
 from tuner.search.progress import Board
 from tuner.search.request import Options, Task
 from tuner.search.result import Failure, Interrupted, Result, Results
+from tuner.search.summary import about
 from tuner.text import milliseconds
 from tuner.trial import Trial
 
@@ -63,7 +64,7 @@ class ManySearches:
     def _search_each(self, team: Team, tasks: Sequence[Task]) -> None:
         for task in tasks:
             problem = task.problem
-            label = f"{problem.space.name} {problem.size.short} on {problem.device.name}"
+            label = about(problem)
             try:
                 search = LiveSearch(task, team, self._options, Clock())
                 self._outcomes[task] = result = search.run(self._board, label, self._stop)

@@ -19,7 +19,7 @@ from tuner.space.domain import TableDomain
 from tuner.space.size import SizeLike
 from tuner.store import shelf
 from tuner.store.database import PathLike, database_path
-from tuner.store.selection import Wanted, conditions, label, only_one
+from tuner.store.selection import Wanted, only_one, title
 from tuner.store.stored import StoredSearch, fastest
 from tuner.trial import PLAIN_HOST, Trial, Value
 
@@ -115,8 +115,7 @@ def replay(
     others = []
     for path in [history] if isinstance(history, str | os.PathLike) else history:
         others += _history(Path(path), table)
-    named = search.space and search.device.name
-    source = f"{search.space} on {label(search)}, {conditions(search)}" if named else str(file)
+    source = title(search) if search.space and search.device.name else str(file)
     return Recording(table, source).search(trials, seed, sampler, others)
 
 

@@ -10,6 +10,7 @@ from tuner.trial import Trial, describe
 
 if TYPE_CHECKING:
     from tuner.search.result import Failure, Result, Results
+    from tuner.space.problem import Problem
 
 _LABEL_WIDTH = 10
 _STAGES = ("preparing", "trials", "run-off")
@@ -96,18 +97,16 @@ def winners(results: "Results") -> str:
         top = str(Table(title, [head, *rows], labels=4)).split("\n")
         configs = (wrapped(describe(r.best.config), " " * 6, " " * 6) for r in results.searches)
         blocks.append("\n".join([*top[:2], *map("\n".join, zip(top[2:], configs, strict=True))]))
-    notes = [f"{_about(r)}: {note}" for r in results.searches for note in r.notes]
+    notes = [f"{about(r)}: {note}" for r in results.searches for note in r.notes]
     blocks += [
-        bullets(
-            "Failed", [f"{_about(f)}: {' '.join(f.message.split())}" for f in results.failures]
-        ),
+        bullets("Failed", [f"{about(f)}: {' '.join(f.message.split())}" for f in results.failures]),
         bullets("Skipped", results.skipped),
         bullets("Notes", [*results.notes, *notes]),
     ]
     return "\n\n".join(filter(None, blocks)) or "No search got as far as a right config."
 
 
-def _about(search: "Result | Failure") -> str:
+def about(search: "Result | Failure | Problem") -> str:
     return f"{search.space.name} {search.size.short} on {search.device.name}"
 
 

@@ -16,7 +16,7 @@ from tuner.trial import Config, Trial, config_key
 
 
 def add_probe(db: Database, device: Device, figures: Mapping[str, Any]) -> None:
-    row = {"device_id": device.id, "driver": device.driver, "figures": json.dumps(figures)}
+    row = rows.probe_row(*device.model, figures)
     with transaction(db.conn):
         rows.add_device(db, StoredDevice.of(device), "OR REPLACE")
         rows.insert(db, "probes", row)

@@ -21,11 +21,7 @@ COLUMNS = {"trials": _TRIAL_COLUMNS, "finalists": (*_TRIAL_COLUMNS, "low_ms", "h
 
 
 def add_probe(db: Database, probe: StoredProbe, started: str | None = None) -> bool:
-    row = {
-        "device_id": probe.device.id,
-        "driver": probe.driver,
-        "figures": json.dumps(probe.figures),
-    }
+    row = rows.probe_row(*probe.model, probe.figures)
     query = "SELECT 1 FROM probes WHERE (device_id, driver, figures) = (?, ?, ?)"
     if db.execute(query, [*row.values()]).fetchall():
         return False

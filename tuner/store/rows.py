@@ -50,6 +50,10 @@ def search_id(
     return int(db.execute(f"SELECT id FROM searches WHERE {where}", key).fetchone()[0])
 
 
+def probe_row(device_id: str, driver: str, figures: Mapping[str, Any]) -> dict[str, Any]:
+    return {"device_id": device_id, "driver": driver, "figures": json.dumps(figures)}
+
+
 def trial_row(trial: Trial, plan_key: str) -> dict[str, Any]:
     samples = [[round(ms, 6) for ms in astuple(sample)] for sample in trial.samples]
     return {

@@ -10,9 +10,10 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.hardware import generations
-from tuner.hardware.device import KINDS, Device
+from tuner.hardware.device import Device
+from tuner.hardware.selection import is_all, kinds_named
 from tuner.space.problem import checked_objective
-from tuner.space.size import SizeLike, parse_dims
+from tuner.space.size import Size, SizeLike, parse_dims
 from tuner.space.space import checked_dtype
 from tuner.store.stored import StoredDevice, StoredProbe, StoredSearch
 from tuner.text import printable
@@ -52,14 +53,12 @@ def in_order(stored: Sequence[Stored]) -> list[Stored]:
 def of_device(selector: Device | str | int, stored: Sequence[Stored]) -> list[Stored]:
     """By kind, id, name or a part of the name, and after `@` a part of the driver."""
     if isinstance(selector, Device):
-        return [s for s in stored if (s.device.id, s.driver) == (selector.id, selector.driver)]
-    text = str(selector).strip().casefold()
-    if text == "all":
+        return [s for s in stored if s.model == selector.model]
+    if is_all(selector):
         return list(stored)
-    if text in (*KINDS, "gpu"):
-        kinds = ("dgpu", "apu") if text == "gpu" else (text,)
-        if found := [s for s in stored if s.device.kind in kinds]:
-            return found
+    text = str(selector).strip().casefold()
+    if found := [s for s in stored if s.device.kind in kinds_named(text)]:
+        return found
     found = [s for s in stored if text in (s.device.id, s.device.name.casefold())]
     found = found or [
         s for s in stored if text in f"{s.device.name} {s.device.architecture}".casefold()
@@ -86,9 +85,13 @@ def _labels(stored: Sequence[Stored]) -> str:
     return "".join(f"\n  {each}" for each in dict.fromkeys(map(label, in_order(stored))))
 
 
-def conditions(search: StoredSearch) -> str:
-    size = " ".join([search.size.text or "no stated size", search.size.dtype]).strip()
-    return f"{size}, objective {search.objective}"
+def conditions(size: Size, objective: str, template: str | None = None) -> str:
+    stated = f"{size.text or 'no stated size'} {size.dtype}".strip()
+    return f"{stated}, objective {objective}" + f", template {template}" * (template is not None)
+
+
+def title(search: StoredSearch) -> str:
+    return f"{search.space} on {label(search)}, {conditions(search.size, search.objective)}"
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,7 @@ class Wanted:
             and self._has_size(search)
         ]
         if not found:
-            held = dict.fromkeys(f"{conditions(s)}, template {s.fingerprint}" for s in searches)
+            held = dict.fromkeys(conditions(s.size, s.objective, s.fingerprint) for s in searches)
             raise RequestError("\n  ".join(["No stored search fits. Ask for one of:", *held]))
         return found
 
@@ -136,7 +139,7 @@ def only_one(
         raise RequestError(f"There are several spaces. Give --space one of {', '.join(spaces)}.")
     found = wanted.among(searches if device is None else require_device(device, searches, "search"))
     found = [search for search in found if not search.starter] or found
-    if len({(search.device.id, search.driver) for search in found}) > 1:
+    if len({search.model for search in found}) > 1:
         raise RequestError(
             f"Several devices fit. Give --device one of these, or NAME@DRIVER:{_labels(found)}"
         )

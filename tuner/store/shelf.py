@@ -67,20 +67,18 @@ class Shelf:
 
     def own_probe(self, device: Device) -> Mapping[str, Any] | None:
         own = lookup.probes(self._db) if self._db else []
-        return next(
-            (p.figures for p in own if (p.device.id, p.driver) == (device.id, device.driver)), None
-        )
+        return next((p.figures for p in own if p.model == device.model), None)
 
     def probes(self) -> list[StoredProbe]:
         """One for each device and driver: the user's latest, or else the starter results'."""
         own = lookup.probes(self._db) if self._db else []
         shipped = [probe for results in starter_results() for probe in results.probes]
-        return [*{(p.device.id, p.driver): p for p in reversed([*own, *shipped])}.values()]
+        return [*{p.model: p for p in reversed([*own, *shipped])}.values()]
 
     def history(self, problem: Problem) -> list[list[Trial]]:
         """The trials of the space's other searches that are most like this one."""
         device, space = problem.device, problem.space
-        this = (space.fingerprint, device.id, device.driver, problem.size, problem.objective)
+        this = (space.fingerprint, device.model, problem.size, problem.objective)
 
         def unlikeness(search: StoredSearch) -> tuple[object, ...]:
             comparable = search.size.dims.keys() == problem.size.dims.keys()
@@ -94,7 +92,7 @@ class Shelf:
         others = [
             s
             for s in self.searches(space.name)
-            if s.starter or (s.fingerprint, s.device.id, s.driver, s.size, s.objective) != this
+            if s.starter or (s.fingerprint, s.model, s.size, s.objective) != this
         ]
         # What suits a GPU is slow on a CPU, so another kind is only better than nothing.
         others = [s for s in others if s.device.kind == device.kind] or others

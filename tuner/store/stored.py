@@ -105,6 +105,10 @@ class StoredSearch:
         return list(self.read_trials(most))
 
     @property
+    def model(self) -> tuple[str, str]:
+        return self.device.id, self.driver
+
+    @property
     def foreign(self) -> bool:
         return self.fingerprint.startswith(FOREIGN)
 
@@ -115,6 +119,10 @@ class StoredProbe:
     driver: str
     figures: Mapping[str, Any]
     starter: bool
+
+    @property
+    def model(self) -> tuple[str, str]:
+        return self.device.id, self.driver
 
 
 def as_trial(config: Mapping[str, Any], row: Mapping[str, Any]) -> Trial:
