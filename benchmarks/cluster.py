@@ -22,6 +22,7 @@ import tuner
 from tuner.fleet import agent
 from tuner.hardware.device import Device
 from tuner.measure import health
+from tuner.measure.bench import Started
 from tuner.measure.setup import Job
 from tuner.search.replay import Table, read_table
 from tuner.trial import Timing, Trial, config_key
@@ -42,8 +43,8 @@ class SimulatedBench:
         self._times, self._delay = times, delay
         self._jobs: list[Job] = []
 
-    def start(self, standing: object) -> int:
-        return 1
+    def start(self, standing: object) -> Started:
+        return Started(workers=1)
 
     def _trial(self, job: Job) -> Trial:
         ms = self._times[config_key(job[0])]

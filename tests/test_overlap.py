@@ -72,7 +72,7 @@ def test_outputs_are_merged_in_python_and_in_c(device, queue, db, tmp_path):
     problem = Problem(space, space.size(), device, "call")
     plan = problem.plan({**problem.baseline, "chunks": 4})
     x, y = np.random.default_rng(0).permutation(140_001).astype(np.int32), np.zeros((), np.int32)
-    timing = Runner(queue, 1).call(Program(queue, plan), plan, {"x": x, "y": y})
+    timing = Runner(queue, 1).call(Program(queue, plan), plan, {"x": x, "y": y})()
     assert (y, len(plan.overlap.chunks)) == (140_000, 4)
     assert min(timing.upload_ms, timing.kernel_ms, timing.download_ms) >= 0
 

@@ -1,17 +1,18 @@
 """Threads that wait to work beside their caller, and start sooner than a thread pool's."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from tuner.system.machine import after_fork
 
 T = TypeVar("T")
 Inbox = SimpleQueue[Callable[[], None]]
 
 _idle: list[Inbox] = []
 # A forked child has none of the threads.
-os.register_at_fork(after_in_child=_idle.clear)
+after_fork(_idle.clear)
 
 
 def together(jobs: Sequence[Callable[[], T]]) -> list[T]:

@@ -1,8 +1,6 @@
 """Passes over large host arrays, on several cores where one cannot fill the memory bus."""
 
 import math
-import os
-import sys
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -11,32 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.crew import together
+from tuner.system.machine import PAGE, cores
 
 T = TypeVar("T")
 
-PAGE = 4096
 # A smaller part is not worth waking a thread for, and a larger one leaves the caches.
 _LEAST_PART_BYTES, _MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
 _MOST_THREADS = 12
-# glibc's number, for which Python has no name.
-_SC_LEVEL3_CACHE_SIZE = 194
 _one_pass = threading.Lock()
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
-def last_level_cache() -> int:
-    """In bytes. Zero where the C library does not say."""
-    try:
-        return max(os.sysconf(_SC_LEVEL3_CACHE_SIZE), 0) if sys.platform == "linux" else 0
-    except OSError:
-        return 0
 
 
 def in_parts(function: Callable[..., T], *arrays: NDArray[Any]) -> list[T]:

@@ -1,4 +1,7 @@
-"""Numbers, names and tables as a terminal shows them."""
+"""Numbers, names and tables as a terminal shows them.
+
+cltune's own words are ASCII, so that `print(result)` works under any encoding.
+"""
 
 import textwrap
 from collections.abc import Sequence
@@ -19,6 +22,10 @@ def number(figure: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def wall_clock_note(timer_fault: str) -> str:
+    return f"The device's event timer is wrong: {timer_fault}. Kernels are timed by the wall clock."
 
 
 def printable(text: str) -> str:

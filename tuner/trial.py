@@ -19,6 +19,8 @@ CHUNKS = "chunks"
 PLAIN_HOST: Config = {CHUNKS: 1, MEMORY_IN: "copy", MEMORY_OUT: "copy"}
 # The phase of a call that each strategy decides.
 HOST_PHASES = {MEMORY_IN: "upload_ms", MEMORY_OUT: "download_ms"}
+# The message of a right trial on a device whose event timer is wrong.
+BY_WALL_CLOCK = "Timed by the wall clock."
 
 
 def config_key(config: Mapping[str, Value]) -> str:
@@ -41,6 +43,12 @@ class Timing:
     @property
     def time_ms(self) -> float:
         return self.upload_ms + self.kernel_ms + self.download_ms
+
+    def scaled_to(self, time_ms: float) -> "Timing":
+        """The kernel's time counts in full. The two sides share the rest as they do here."""
+        rest, sides = max(time_ms - self.kernel_ms, 0), self.upload_ms + self.download_ms
+        upload_ms = rest * (self.upload_ms / sides if sides else 0.5)
+        return Timing(upload_ms, time_ms - rest, rest - upload_ms)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,10 +74,12 @@ class Trial:
         status: Status,
         samples: Sequence[Timing],
         compile_s: float | None = None,
+        message: str = "",
     ) -> Self:
         return cls(
             config,
             status,
+            message,
             time_ms=statistics.median(sample.time_ms for sample in samples),
             upload_ms=statistics.median(sample.upload_ms for sample in samples),
             kernel_ms=statistics.median(sample.kernel_ms for sample in samples),

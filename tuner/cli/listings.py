@@ -11,6 +11,7 @@ from tuner.errors import RequestError
 from tuner.hardware import kinds
 from tuner.hardware.device import KINDS, Device
 from tuner.hardware.selection import matching
+from tuner.text import wall_clock_note
 
 _INTERNAL = ("position", "slot", "machine")
 
@@ -52,7 +53,8 @@ def devices(set_kind: tuple[str, str] | None, cluster: str | None, as_json: bool
 
 def _device_json(device: Device) -> dict[str, Any]:
     facts = {name: fact for name, fact in asdict(device).items() if name not in _INTERNAL}
-    return {**facts, "memory": list(device.memory), "fault": device.fault or None}
+    faults = {name: facts[name] or None for name in ("fault", "timer_fault")}
+    return {**facts, "memory": list(device.memory), **faults}
 
 
 def _device_rows(device: Device) -> list[tuple[str, str]]:
@@ -70,6 +72,7 @@ def _device_rows(device: Device) -> list[tuple[str, str]]:
         ("id", device.id),
         ("limits", limits),
         ("memory", ", ".join(device.memory)),
+        *([("timer", wall_clock_note(device.timer_fault))] if device.timer_fault else []),
     ]
 
 

@@ -1,6 +1,7 @@
 """The `cltune` command: its subcommands, and errors as exit statuses."""
 
-import shlex
+import io
+import sys
 from typing import Any
 
 import click
@@ -15,6 +16,7 @@ from tuner.cli.replay import replay
 from tuner.cli.search import search
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.selection import NoSuchDeviceError
+from tuner.system import shell
 
 
 class _Commands(click.Group):
@@ -24,11 +26,14 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         arguments = list(ctx.args)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A name or a path can hold letters that the console or the pipe cannot encode.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except NoSuchDeviceError as error:
             words = [str(ctx.invoked_subcommand), *_with_device(arguments, error.alternative)]
-            message, status = error.explain(f"cltune {shlex.join(words)}"), 2
+            message, status = error.explain(f"cltune {shell.join(words)}"), 2
         except CltuneError as error:
             message, status = str(error), 2 if isinstance(error, RequestError) else 1
         except BrokenPipeError:

@@ -5,9 +5,7 @@ import socket
 import threading
 import weakref
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import distributed
@@ -19,16 +17,14 @@ from tuner.measure import health, limits
 from tuner.measure.bench import Bench
 from tuner.measure.clock import Clock
 from tuner.measure.setup import Setup
+from tuner.system import machine
 
 
 def survey() -> list[Device] | str:
     """The devices, or why there are none."""
-    machine = host = socket.gethostname()
-    with suppress(OSError):
-        # Containers on one machine differ in name, and share this.
-        machine = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    place: dict[str, Any] = {"machine": machine.identity(), "host": socket.gethostname()}
     try:
-        return [replace(device, machine=machine, host=host) for device in health.devices()]
+        return [replace(device, **place) for device in health.devices()]
     except CltuneError as error:
         return str(error).partition(". ")[0]
 

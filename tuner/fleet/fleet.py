@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from tuner.errors import CltuneError
 from tuner.hardware.device import Device
-from tuner.measure.bench import Bench, Standing
+from tuner.measure.bench import Bench, Standing, Started
 from tuner.measure.clock import Clock
 from tuner.measure.setup import Job, Setup
 from tuner.trial import Trial
@@ -24,7 +24,7 @@ class LostError(Exception):
 
 
 class AnyBench(Protocol):
-    def start(self, standing: Standing) -> int: ...
+    def start(self, standing: Standing) -> Started: ...
 
     def step(
         self, jobs: Sequence[Job], standing: Standing, seconds: float

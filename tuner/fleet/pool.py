@@ -82,6 +82,8 @@ class Pool:
         self._last_loss = time.monotonic()
         self._workers: dict[tuple[str, str], int] = {}
         self.notes: list[str] = []
+        # Known once the pool has started.
+        self.timer_fault = ""
 
     def __enter__(self) -> Self:
         try:
@@ -135,12 +137,15 @@ class Pool:
         for member in members:
             member.close()
 
-    def start(self, best_ms: float, anchor: Config | None) -> None:
+    def start(self, anchor: Config | None) -> None:
         """Ends when the first bench is ready. `anchor` counts only where there is no reference."""
         wanted = anchor and self._setup.reference is None
         job = (anchor, self._plan(anchor)) if anchor and wanted else None
-        self._standing = Standing(best_ms, job)
+        self._standing = Standing(anchor=job)
         self._until_ready(None)
+
+    def set_best(self, best_ms: float) -> None:
+        self._standing = replace(self._standing, best_ms=best_ms)
 
     def _until_ready(self, most: int | None) -> _Member:
         while not (ready := [m for m in self._members if m.workers and not m.answer]):
@@ -194,7 +199,8 @@ class Pool:
         trials = []
         for member, answer in self._answers():
             if not member.workers:
-                member.workers = self._workers[member.device.place] = answer
+                member.workers = self._workers[member.device.place] = answer.workers
+                self.timer_fault = self.timer_fault or answer.timer_fault
                 continue
             ended, anchor = answer
             for trial in ended:

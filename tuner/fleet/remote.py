@@ -12,7 +12,7 @@ import distributed
 from tuner.errors import CltuneError
 from tuner.fleet import agent
 from tuner.fleet.fleet import LostError
-from tuner.measure.bench import Standing
+from tuner.measure.bench import Standing, Started
 from tuner.measure.clock import Clock
 from tuner.measure.setup import Job
 from tuner.trial import Trial
@@ -65,9 +65,10 @@ class RemoteBench:
             raise answer
         return answer
 
-    def start(self, standing: Standing) -> int:
+    def start(self, standing: Standing) -> Started:
         self._receive(self._opening)
-        return int(self._receive(self._send("start", standing)))
+        started: Started = self._receive(self._send("start", standing))
+        return started
 
     def step(
         self, jobs: Sequence[Job], standing: Standing, seconds: float

@@ -71,6 +71,8 @@ class Device:
     selector: str = ""
     # Why the device cannot be used. Empty when it can, or when nobody has checked.
     fault: str = ""
+    # What is wrong with its event timer. Empty when that is sound, or when nobody has checked.
+    timer_fault: str = field(default="", compare=False)
     # Tells it from the other devices of its machine: its PCI address, where the driver gives that.
     slot: str = ""
     # In a cluster: its machine's identity and name, and the Dask workers that can see it.

@@ -71,7 +71,7 @@ def architecture(facts: Facts) -> str:
 
 
 def _overrides_path() -> Path:
-    return platformdirs.user_config_path("cltune") / "kinds.json"
+    return platformdirs.user_config_path("cltune", appauthor=False) / "kinds.json"
 
 
 def overrides() -> dict[str, Kind]:

@@ -1,10 +1,10 @@
 """Finds the devices that a `--device` value names."""
 
-import shlex
 from collections.abc import Sequence
 
 from tuner.errors import RequestError
 from tuner.hardware.device import KINDS, Device
+from tuner.system import shell
 
 Selector = Device | str | int | None
 Selectors = Selector | Sequence[Device | str | int]
@@ -63,7 +63,7 @@ def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
         found = [device for device in present if text in (device.id, device.name.casefold())]
         found = found or [d for d in present if text in f"{d.name} {d.architecture}".casefold()]
         if text and len({device.id for device in found}) > 1:
-            raise NoSuchDeviceError(f"Several devices match {shlex.quote(text)}.", present)
+            raise NoSuchDeviceError(f"Several devices match {shell.quote(text)}.", present)
     if not found:
-        raise NoSuchDeviceError(f"No device matches {shlex.quote(text)}.", present)
+        raise NoSuchDeviceError(f"No device matches {shell.quote(text)}.", present)
     return preferred(found)

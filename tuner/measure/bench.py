@@ -8,7 +8,6 @@ from typing import Self
 
 from tuner.errors import CltuneError, RequestError, SignatureError, VariantError
 from tuner.measure import limits
-from tuner.measure.arena import Arena
 from tuner.measure.clock import Clock
 from tuner.measure.gate import Gate
 from tuner.measure.rounds import Rounds
@@ -16,6 +15,8 @@ from tuner.measure.setup import Job, Setup
 from tuner.measure.station import Shared, Station
 from tuner.measure.workload import Workload
 from tuner.space.plan import Plan
+from tuner.system.processes import result_of
+from tuner.system.shared_memory import SharedMemory
 from tuner.trial import Config, Trial, describe
 
 
@@ -30,6 +31,13 @@ class Standing:
     signature_seen: bool = False
 
 
+@dataclass(frozen=True)
+class Started:
+    workers: int
+    # What is wrong with the device's event timer.
+    timer_fault: str = ""
+
+
 class Bench:
     """Workers compile side by side. Each then runs what it compiled, and one at a time times.
 
@@ -38,9 +46,9 @@ class Bench:
     """
 
     def __init__(self, setup: Setup, clock: Clock) -> None:
-        self._arena = Arena()
-        self._workload = Workload(setup, self._arena)
-        self._shared = Shared(setup, Gate(setup.device), clock, self._arena.descriptor)
+        self._memory = SharedMemory()
+        self._workload = Workload(setup, self._memory)
+        self._shared = Shared(setup, Gate(setup.device), clock, self._memory.descriptors)
         self._stations = [Station(self._shared) for _ in range(limits.worker_count(setup))]
         self._flying: dict[Future[Trial], tuple[Job, Station]] = {}
         self._anchor: Job | None = None
@@ -64,15 +72,17 @@ class Bench:
         self.cancel()
         for station in self._stations:
             station.join()
-        self._arena.close()
+        self._memory.close()
 
-    def start(self, standing: Standing) -> int:
-        """Computes the reference, and hands the data to the workers. Gives their number."""
+    def start(self, standing: Standing) -> Started:
+        """Computes the reference, checks the timer, and hands the data to the workers."""
+        checked = self._stations[0].submit(self._stations[0].check_timer)
         self._load(fresh=False)
+        result_of(checked)
         self._adopt(standing)
         for station in self._stations if self._has_reference else ():
             station.submit(station.load)
-        return len(self._stations)
+        return Started(len(self._stations), self._shared.timer_fault)
 
     def _load(self, fresh: bool) -> None:
         with self._shared.gate.on_host(), self._shared.clock.spend("reference"):
@@ -98,7 +108,7 @@ class Bench:
     def _take_reference_from(self, job: Job) -> None:
         assert self._shared.dataset
         station = self._stations[0]
-        outputs = station.submit(station.capture, job[1]).result()
+        outputs = result_of(station.submit(station.capture, job[1]))
         self._shared.dataset = self._workload.with_bounds(self._shared.dataset, outputs)
         self._anchor = job
 
@@ -106,7 +116,7 @@ class Bench:
         """Raises `VariantError` unless the plan is right, on the device and from the host."""
         station, self._anchor = self._stations[0], baseline
         self._load(fresh=False)
-        station.submit(station.verify, plan).result()
+        result_of(station.submit(station.verify, plan))
 
     def step(
         self, jobs: Sequence[Job], standing: Standing, seconds: float
@@ -157,7 +167,8 @@ class Bench:
     ) -> list[Trial]:
         """Verifies the configs on new data, and times them in turn in one worker."""
         station, self._anchor = self._keep_one_station(), anchor
-        rounds = Rounds(station, self._shared.gate, jobs)
+        rounds = Rounds(station, self._shared, jobs)
+        result_of(station.submit(station.check_timer))
         station.submit(rounds.compile_ahead)
         try:
             self._load(fresh)
@@ -167,7 +178,7 @@ class Bench:
         # Contexts that are still being torn down would disturb the timings.
         for other in self._stations[1:]:
             other.join()
-        return station.submit(rounds.run, seconds).result()
+        return result_of(station.submit(rounds.run, seconds))
 
 
 def _failure(config: Config, error: VariantError, standing: Standing) -> Trial:

@@ -34,10 +34,10 @@ class Caller:
         }
         self._halved = False
 
-    def run(self, program: Program, plan: Plan) -> Timing:
+    def run(self, program: Program, plan: Plan, stepwise: bool = False) -> Timing:
         """One call, on other contents than the call before."""
         self._write_inputs(halved=not self._halved)
-        return self._call(program, plan, keep_outputs=False)
+        return self._call(program, plan, keep_outputs=False, stepwise=stepwise)
 
     def verify(self, program: Program, plan: Plan) -> Timing:
         """A call on other data comes first, so that a stale buffer cannot hold the right answer."""
@@ -63,10 +63,13 @@ class Caller:
             else:
                 host.copy(self._arrays[name], original)
 
-    def _call(self, program: Program, plan: Plan, keep_outputs: bool) -> Timing:
+    def _call(
+        self, program: Program, plan: Plan, keep_outputs: bool, stepwise: bool = False
+    ) -> Timing:
         self._beat()
         if self._objective != "stream":
-            return self._runner.call(program, plan, self._arrays, keep=self._objective == "call")
+            keep = self._objective == "call"
+            return self._runner.call(program, plan, self._arrays, keep, stepwise)()
 
         def write(name: str, lent: Array) -> None:
             host.copy(lent, self._arrays[name])
@@ -77,4 +80,4 @@ class Caller:
             else:
                 host.in_parts(np.max, lent.reshape(-1).view(np.uint8))
 
-        return self._runner.stream(program, plan, write, read)
+        return self._runner.stream(program, plan, write, read, stepwise)

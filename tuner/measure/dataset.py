@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tuner.measure.arena import SharedArray
 from tuner.space.plan import BufferPlan
+from tuner.system.shared_memory import SharedArray
 
 
 @dataclass(frozen=True, eq=False)

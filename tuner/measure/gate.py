@@ -1,17 +1,11 @@
 """Keeps a timing apart from whatever would disturb it, in this search and in the user's others."""
 
-import fcntl
-import os
-import tempfile
 import threading
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
 
 from tuner.hardware.device import Device
-
-_RETRY_SECONDS = 0.005
+from tuner.system.locks import ReadWriteLock
 
 
 class Gate:
@@ -19,8 +13,8 @@ class Gate:
 
     def __init__(self, device: Device, closed: threading.Event | None = None) -> None:
         self.closed = closed or threading.Event()
-        self._host = _Lock("host", self.closed)
-        self._device = self._host if device.shares_host else _Lock(device.slot, self.closed)
+        self._host = ReadWriteLock("host", self.closed)
+        self._device = self._host if device.shares_host else ReadWriteLock(device.slot, self.closed)
 
     def rivals(self) -> int:
         """How many workers of this search are using the host's cores and the device at once."""
@@ -54,53 +48,3 @@ class Gate:
         """For work on the device that several workers may do at once."""
         with self._host.shared(), self._device.shared():
             yield
-
-
-class _Lock:
-    """A readers-writer lock made of two file locks, which a killed process gives back."""
-
-    def __init__(self, name: str, closed: threading.Event) -> None:
-        self._stem = Path(tempfile.gettempdir()) / f"cltune-{os.getuid()}-{name}"
-        self._closed, self._own_turn = closed, threading.Lock()
-        self.sharers: set[int] = set()
-
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        with self._own_turn, self._enter(fcntl.LOCK_EX):
-            yield
-
-    @contextmanager
-    def shared(self) -> Iterator[None]:
-        if threading.get_ident() in self.sharers:
-            yield
-            return
-        with self._enter(fcntl.LOCK_SH):
-            self.sharers.add(threading.get_ident())
-            try:
-                yield
-            finally:
-                self.sharers.discard(threading.get_ident())
-
-    @contextmanager
-    def _enter(self, mode: int) -> Iterator[None]:
-        with ExitStack() as held:
-            # Whoever waits holds the queue, so that a stream of compiles cannot starve a timing.
-            with self._locked(".queue", fcntl.LOCK_EX):
-                held.enter_context(self._locked(".lock", mode))
-            yield
-
-    @contextmanager
-    def _locked(self, suffix: str, mode: int) -> Iterator[None]:
-        flags = os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW
-        descriptor = os.open(self._stem.with_suffix(suffix), flags, 0o600)
-        try:
-            while True:
-                try:
-                    fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    if self._closed.wait(_RETRY_SECONDS):
-                        raise CancelledError from None
-            yield
-        finally:
-            os.close(descriptor)

@@ -1,8 +1,10 @@
 """Finds out which devices can build a kernel, without risking this process."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from tuner.errors import CltuneError, VariantError
 from tuner.hardware.device import Device
@@ -12,21 +14,34 @@ from tuner.opencl.discovery import list_devices
 
 _TIMEOUT = 60.0
 
+_timer_faults: dict[tuple[str, str], str] = {}
 
-def _checked(device: Device) -> Device:
+
+def timer_fault(device: Device, check: Callable[[], str]) -> str:
+    """Has a worker `check` the event timer, once for each model however many searches follow."""
+    if device.model not in _timer_faults:
+        _timer_faults[device.model] = check()
+    return _timer_faults[device.model]
+
+
+def _checked(device: Device, with_timer: bool = False) -> Device:
     with closing(Worker()) as worker:
         try:
             worker.ask("open", device, timeout=_TIMEOUT)
             worker.ask("build_trivial_kernel", timeout=_TIMEOUT)
         except VariantError as error:
             return replace(device, fault=f"it cannot build a trivial kernel ({error})")
-    return device
+        check = partial(worker.ask, "check_timer", timeout=_TIMEOUT)
+        try:
+            return replace(device, timer_fault=timer_fault(device, check)) if with_timer else device
+        except VariantError as error:
+            return replace(device, fault=f"it cannot run a trivial kernel ({error})")
 
 
 def devices() -> list[Device]:
     """Every OpenCL device. One that cannot build a trivial kernel has a `fault`."""
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(_checked, list_devices()))
+        return list(pool.map(partial(_checked, with_timer=True), list_devices()))
 
 
 def choose(selector: Selector) -> Device:

@@ -2,12 +2,14 @@
 
 import statistics
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tuner.hardware.device import Device
 from tuner.measure.caller import Caller
 from tuner.measure.dataset import Dataset
 from tuner.measure.limits import HOPELESS, PLANS_KEPT, tedious
+from tuner.opencl import timer
 from tuner.opencl.discovery import open_queue
 from tuner.opencl.program import Program, build
 from tuner.opencl.resident import Resident, check_kernels
@@ -35,6 +37,9 @@ class Lab:
     def build_trivial_kernel(self) -> None:
         build(self._queue.context, _TRIVIAL_KERNEL)
 
+    def check_timer(self) -> str:
+        return timer.fault(self._queue)
+
     def experiment(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Runs one of cltune's own functions with this worker's queue."""
         return function(self._queue, self._beat, *arguments)
@@ -42,7 +47,9 @@ class Lab:
     def build_checks(self, buffers: Sequence[BufferPlan]) -> None:
         self._checks = check_kernels(self._queue.context, buffers)
 
-    def load(self, dataset: Dataset, objective: Objective) -> None:
+    def load(self, dataset: Dataset, objective: Objective, timer_fault: str) -> None:
+        timer.assume(self._queue, timer_fault)
+        self._by_wall_clock = bool(timer_fault)
         # The old data goes first, or both would have to fit.
         self._resident = self._caller = None
         inputs = {name: shared.open() for name, shared in dataset.inputs.items()}
@@ -71,9 +78,9 @@ class Lab:
         assert self._resident
         program = self._programs[plan.program_key]
         self._resident.verify(program, plan)
-        # By the events alone, since the wall time of a first launch can include compiling.
-        self._verified_ms = program.event_ms
-        return program.lag_ms / 1e3
+        # The wall time of a first launch can include compiling.
+        self._verified_ms = program.wall_ms if self._by_wall_clock else program.event_ms
+        return max(program.wall_ms - self._verified_ms, 0) / 1e3
 
     def verify_transfers(self, plan: Plan) -> Timing | None:
         return self._caller.verify(self._programs[plan.program_key], plan) if self._caller else None
@@ -84,22 +91,39 @@ class Lab:
         if warm_up:
             self.run(plan)
         self._beat()
+        if self._by_wall_clock:
+            return self._run_by_wall_clock(program, plan)
         if self._caller:
             return self._caller.run(program, plan)
         return Timing(0.0, self._resident.run(program, plan), 0.0)
 
+    def _run_by_wall_clock(self, program: Program, plan: Plan) -> Timing:
+        assert self._resident
+        if not self._caller:
+            return Timing(0.0, self._resident.burst_ms(program, plan), 0.0)
+        steps = self._caller.run(program, plan, stepwise=True)
+        if steps.kernel_ms >= timer.BURST_MS and plan.overlap is None:
+            return steps
+        # Here the waits between the steps would show, so they only say how the phases divide.
+        kernel_ms = min(steps.kernel_ms, self._resident.burst_ms(program, plan))
+        whole = self._caller.run(program, plan)
+        return replace(steps, kernel_ms=kernel_ms).scaled_to(whole.time_ms)
+
     def time(self, plan: Plan, best_ms: float) -> tuple[list[Timing], bool]:
         """The samples, and whether the plan was cut short as hopeless."""
+        assert self._resident
+        if self._by_wall_clock and tedious(self._verified_ms, best_ms):
+            self._verified_ms = self._resident.burst_ms(self._programs[plan.program_key], plan)
         if tedious(self._verified_ms, best_ms):
             return [Timing(0.0, self._verified_ms, 0.0)], True
         checked = self.verify_transfers(plan)
         # Under `stream`, keeping the outputs is other work than reading them.
-        samples = [checked if checked and self._objective != "stream" else self.run(plan)]
+        counts = self._objective != "stream" and not self._by_wall_clock
+        samples = [checked if checked and counts else self.run(plan)]
         while not _enough(times := [sample.time_ms for sample in samples], best_ms):
             samples.append(self.run(plan))
         if not self._caller:
             # A race, or state kept between runs, may show only on a later run.
-            assert self._resident
             self._resident.check()
         return samples, min(times) > HOPELESS * best_ms
 

@@ -1,8 +1,8 @@
 """How much a search may hold, and so how many workers it starts."""
 
-from tuner import host
 from tuner.errors import RequestError
 from tuner.measure.setup import Setup
+from tuner.system import machine
 
 # A config that takes this many times the best is not timed any further.
 HOPELESS = 3.0
@@ -42,7 +42,7 @@ def require_fit(setup: Setup) -> None:
     on_host += 4 * inputs + 6 * outputs
     for place, needed, there in (
         (setup.device.name, on_device, setup.device.global_memory),
-        ("the host", on_host, host.physical_memory()),
+        ("the host", on_host, machine.physical_memory()),
     ):
         if needed > there:
             raise RequestError(
@@ -53,13 +53,13 @@ def require_fit(setup: Setup) -> None:
 
 def worker_count(setup: Setup) -> int:
     """One for each core, within a third of the device's memory and of the host's."""
-    cores = host.cores()
+    cores = machine.cores()
     on_device, on_host = _per_worker(setup)
     most = min(
         _MOST_WORKERS,
         setup.most_workers,
         (cores if cores <= 4 else cores - 1) // setup.neighbours,
         setup.device.global_memory // 3 // (on_device + _PROCESS_BYTES),
-        host.physical_memory() // 3 // setup.neighbours // (on_host + _PROCESS_BYTES),
+        machine.physical_memory() // 3 // setup.neighbours // (on_host + _PROCESS_BYTES),
     )
     return max(1, most)

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tuner.errors import VariantError
-from tuner.measure.gate import Gate
 from tuner.measure.limits import HOPELESS, tedious
 from tuner.measure.setup import Job
-from tuner.measure.station import Station
+from tuner.measure.station import Shared, Station
 from tuner.space.plan import Plan
 from tuner.trial import Config, Timing, Trial
 
@@ -43,8 +42,8 @@ class _WorkerLostError(Exception):
 class Rounds:
     """Runs in the station's thread."""
 
-    def __init__(self, station: Station, gate: Gate, plans: Sequence[Job]) -> None:
-        self._station, self._gate = station, gate
+    def __init__(self, station: Station, shared: Shared, plans: Sequence[Job]) -> None:
+        self._station, self._shared = station, shared
         self._entrants = [_Entrant(config, plan) for config, plan in plans]
 
     def compile_ahead(self) -> None:
@@ -66,7 +65,7 @@ class Rounds:
         return [
             Trial(each.config, each.failure.status, each.failure.message)
             if each.failure
-            else Trial.timed(each.config, "ok", each.samples)
+            else self._shared.timed(each.config, "ok", each.samples)
             for each in self._entrants
         ]
 
@@ -111,7 +110,7 @@ class Rounds:
                     for e in running
                     if len(e.samples) == number and e.median_ms <= HOPELESS * lead
                 ]
-            with self._gate.in_silence():
+            with self._shared.gate.in_silence():
                 for entrant in shuffler.sample(running, len(running)):
                     self._attempt(entrant, partial(self._take_sample, entrant))
 

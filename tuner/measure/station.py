@@ -10,11 +10,12 @@ from tuner.errors import CltuneError, VariantError
 from tuner.measure.clock import Clock
 from tuner.measure.dataset import Dataset
 from tuner.measure.gate import Gate
+from tuner.measure.health import timer_fault
 from tuner.measure.limits import PROGRAMS_PER_WORKER
 from tuner.measure.setup import Setup
 from tuner.measure.worker import Worker
 from tuner.space.plan import Arrays, Plan
-from tuner.trial import Config, Trial
+from tuner.trial import BY_WALL_CLOCK, Config, Status, Timing, Trial
 
 T = TypeVar("T")
 
@@ -36,9 +37,17 @@ class Shared:
     setup: Setup
     gate: Gate
     clock: Clock
-    descriptor: int
+    descriptors: tuple[int, ...]
     dataset: Dataset | None = None
     best_ms: float = float("inf")
+    # What is wrong with the device's event timer.
+    timer_fault: str = ""
+
+    def timed(
+        self, config: Config, status: Status, samples: list[Timing], compile_s: float | None = None
+    ) -> Trial:
+        message = BY_WALL_CLOCK if self.timer_fault else ""
+        return Trial.timed(config, status, samples, compile_s, message)
 
 
 class Station:
@@ -75,7 +84,7 @@ class Station:
             compile_s = build_s + launch_s if is_new else None
             with self._shared.gate.alone():
                 samples, hopeless = self.ask("time", plan, self._shared.best_ms)
-            return Trial.timed(config, "slow" if hopeless else "ok", samples, compile_s)
+            return self._shared.timed(config, "slow" if hopeless else "ok", samples, compile_s)
 
         return self.blaming_fairly(attempt)
 
@@ -115,30 +124,40 @@ class Station:
             self.start()
             self._fresh = False
             self.programs.add(plan.program_key)
-            started = time.monotonic()
+            started = time.perf_counter()
             self.ask("compile", plan)
-            return time.monotonic() - started
+            return time.perf_counter() - started
 
     def load(self) -> None:
         dataset = self._shared.dataset
         if self._loaded is not dataset:
             self.start()
             with self._shared.gate.between_timings():
-                self._set_up("load", dataset, self._shared.setup.objective)
+                self._set_up(
+                    "load", dataset, self._shared.setup.objective, self._shared.timer_fault
+                )
             self._loaded = dataset
+
+    def check_timer(self) -> None:
+        def check() -> str:
+            self.start()
+            with self._shared.gate.between_timings():
+                return str(self._set_up("check_timer"))
+
+        self._shared.timer_fault = timer_fault(self._shared.setup.device, check)
 
     def start(self) -> None:
         if self._worker is None and not self.stopped:
             with self._shared.gate.on_host():
-                self._worker = Worker([self._shared.descriptor])
+                self._worker = Worker(self._shared.descriptors)
                 self._set_up("open", self._shared.setup.device)
                 self._set_up("build_checks", self._shared.setup.buffers)
 
-    def _set_up(self, method: str, *arguments: Any) -> None:
+    def _set_up(self, method: str, *arguments: Any) -> Any:
         """No variant takes part in these steps, so none is blamed."""
         has_run_variants = self._loaded is not None
         try:
-            self.ask(method, *arguments, timeout=SETUP_TIMEOUT)
+            return self.ask(method, *arguments, timeout=SETUP_TIMEOUT)
         except VariantError as error:
             self.discard()
             if has_run_variants:

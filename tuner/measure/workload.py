@@ -10,20 +10,20 @@ import numpy as np
 from tuner import host
 from tuner.errors import RequestError
 from tuner.measure import tolerance
-from tuner.measure.arena import Arena
 from tuner.measure.dataset import Dataset
 from tuner.measure.setup import Setup
 from tuner.space.bounds import Bounds, as_numbers, comparable
 from tuner.space.plan import Array, Arrays, BufferPlan
+from tuner.system.shared_memory import SharedMemory
 
 # With fewer values than this, their median says little about the size of what was added up.
 _FEW_OUTPUTS = 32
 
 
 class Workload:
-    def __init__(self, setup: Setup, arena: Arena) -> None:
+    def __init__(self, setup: Setup, memory: SharedMemory) -> None:
         self._setup, self._buffers, self._given = setup, setup.buffers, setup.given
-        self._arena, self._rng = arena, np.random.default_rng(setup.seed)
+        self._memory, self._rng = memory, np.random.default_rng(setup.seed)
         self._outputs = [buffer for buffer in setup.buffers if buffer.is_output]
         for buffer in self._outputs:
             number = comparable(buffer.dtype)
@@ -38,7 +38,7 @@ class Workload:
         """New random inputs. Given arrays are used as they are, or rescaled if `fresh`."""
         inputs = {}
         for buffer in (buffer for buffer in self._buffers if buffer.is_input):
-            inputs[buffer.name] = self._arena.allocate(buffer.shape, buffer.dtype)
+            inputs[buffer.name] = self._memory.allocate(buffer.shape, buffer.dtype)
             array = inputs[buffer.name].open(writable=True)
             if buffer.name in self._given:
                 host.copy(array, self._given[buffer.name])
@@ -73,7 +73,7 @@ class Workload:
         pairs = {}
         for buffer in self._outputs:
             exact, dtype = as_numbers(expected[buffer.name]), comparable(buffer.dtype)
-            low, high = (self._arena.allocate(exact.shape, dtype) for _ in range(2))
+            low, high = (self._memory.allocate(exact.shape, dtype) for _ in range(2))
             pairs[buffer.name] = (low, high)
             bounds = Bounds(low.open(writable=True), high.open(writable=True))
             if atol is None and self._setup.rtol is None and dtype.kind == "f":

@@ -12,13 +12,16 @@ from tuner.hardware import kinds
 from tuner.hardware.device import Device, Facts, identity, model_name, tidy, vendor_name
 from tuner.hardware.selection import Selector, is_index, matching
 from tuner.opencl.memory import STRATEGIES
+from tuner.system import machine
 
-NO_RUNTIME = """No OpenCL device was found. Install a runtime for your hardware:
-  any CPU  Debian or Ubuntu: sudo apt-get install pocl-opencl-icd
-  AMD      ROCm's OpenCL runtime (rocm-opencl-runtime), or Mesa's (mesa-opencl-icd)
-  Intel    intel-opencl-icd
-  NVIDIA   the graphics driver, with nvidia-opencl-icd on Debian
-  macOS    OpenCL is part of the system"""
+
+class _Queue(cl.CommandQueue):
+    """In order, and with profiling."""
+
+    def __init__(self, context: cl.Context, device: cl.Device) -> None:
+        super().__init__(context, device, cl.command_queue_properties.PROFILING_ENABLE)
+        # Intel's CPU runtime ends a context with its last handle, though a queue still uses it.
+        self._context = context
 
 
 def _platforms() -> list[list[cl.Device]]:
@@ -46,7 +49,7 @@ def list_devices() -> list[Device]:
             for index, handle in enumerate(handles):
                 devices.append(_describe(handle, len(devices), (platform_index, index), overrides))
     if not devices:
-        raise CltuneError(NO_RUNTIME)
+        raise CltuneError(f"No OpenCL device was found. {machine.runtime_advice()}")
     alike = Counter(device.kind for device in devices)
     return [replace(d, selector=d.kind if alike[d.kind] == 1 else str(d.index)) for d in devices]
 
@@ -58,14 +61,13 @@ def as_stored(selector: Selector) -> Selector:
 
 def open_queue(device: Device) -> cl.CommandQueue:
     platform, index = device.position
-    context = cl.Context([_platforms()[platform][index]])
-    return cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+    handle = _platforms()[platform][index]
+    return _Queue(cl.Context([handle]), handle)
 
 
 def beside(queue: cl.CommandQueue) -> cl.CommandQueue:
     """A new in-order queue to the same device."""
-    profiling = cl.command_queue_properties.PROFILING_ENABLE
-    return cl.CommandQueue(queue.context, queue.device, profiling)
+    return _Queue(queue.context, queue.device)
 
 
 def adopt(context: Any, queue: Any, selector: Selector) -> tuple[Device, cl.CommandQueue]:
@@ -83,7 +85,7 @@ def adopt(context: Any, queue: Any, selector: Selector) -> tuple[Device, cl.Comm
     if device not in handles:
         raise RequestError(f"{device} is not in the given context. Leave device= out.")
     if queue is None:
-        return device, beside(cl.CommandQueue(context, handles[device]))
+        return device, _Queue(context, handles[device])
     unordered = queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
     return device, beside(queue) if unordered else queue
 

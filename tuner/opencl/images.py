@@ -39,16 +39,14 @@ class Images:
 
 
 def fill(queue: cl.CommandQueue, image: Any, source: Any) -> cl.Event:
-    if isinstance(source, cl.SVMPointer):
+    offset: Any = 0
+    if not isinstance(source, cl.MemoryObjectHolder):
         # A buffer over shared virtual memory is that memory.
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
         source = cl.Buffer(queue.context, flags, hostbuf=source.buf)
-    # PoCL 3 and 5 crash when they copy from a sub-buffer.
-    parent, offset = (
-        source.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT),
-        source.get_info(cl.mem_info.OFFSET),
-    )
-    source = source if parent is None else parent
+    elif offset := source.get_info(cl.mem_info.OFFSET):
+        # PoCL 3 and 5 crash when they copy from a sub-buffer.
+        source = source.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
     copy: Any = cl.enqueue_copy
     event: cl.Event = copy(queue, image, source, offset=offset, origin=(0, 0), region=image.shape)
     return event

@@ -1,12 +1,12 @@
 """One queue with its buffers, which takes a plan from host to host in one piece."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 from time import perf_counter
 
 import numpy as np
 import pyopencl as cl
 
+from tuner.opencl import timer
 from tuner.opencl.images import Images
 from tuner.opencl.memory import STRATEGIES, Memory
 from tuner.opencl.program import Program, device_ms, kernel_time, queued_ms
@@ -35,11 +35,13 @@ class Lane:
         keep: bool = True,
         staged: Collection[str] = (),
         skip: int = 0,
+        stepwise: bool = False,
     ) -> Callable[[], Timing]:
         """Gives its timing on demand, since asking the driver for it would slow a small call.
 
         The outputs must not overlap the inputs, and lack their first `skip` rows. The arrays
-        named in `staged` are never wrapped.
+        named in `staged` are never wrapped. `stepwise` waits before and after the kernels, so that
+        the wall clock alone can tell the phases apart.
         """
         # Each cost goes to the side whose strategy causes it, whenever it falls.
         spent, mark = [0.0, 0.0], perf_counter()
@@ -63,7 +65,10 @@ class Lane:
                             memory.upload(array)
                 before, mark = mark, perf_counter()
                 spent[buffer.is_input] += mark - before
-            events = self.launch(program, plan, used)
+            if stepwise:
+                steps = self.launch_alone(program, plan, used)
+            else:
+                events = self.launch(program, plan, used)
             for memory in used:
                 if memory.buffer.is_output:
                     if memory in adopted:
@@ -83,19 +88,20 @@ class Lane:
         if keep and plan is not self._last:
             self.trim(plan)
             self._last, self._used = plan, used
-        return partial(self._timing, events, span, *spent)
 
-    def _timing(self, events: list[cl.Event], span: float, outputs: float, inputs: float) -> Timing:
-        wait_ms, kernel_ms = self.split(events, span * 1e3)
-        download_ms = (outputs + span) * 1e3 - wait_ms - kernel_ms
-        return Timing(inputs * 1e3 + wait_ms, kernel_ms, max(download_ms, 0.0))
+        def timing() -> Timing:
+            wait_ms, kernel_ms = steps if stepwise else self.split(events, span * 1e3)
+            download_ms = (spent[0] + span) * 1e3 - wait_ms - kernel_ms
+            return Timing(spent[1] * 1e3 + wait_ms, kernel_ms, max(download_ms, 0.0))
+
+        return timing
 
     def split(self, events: Sequence[cl.Event], span_ms: float) -> tuple[float, float]:
         """How much of a span that began with a launch went by before the kernels, and in them.
 
         Drivers defer transfers until the launch, so the first counts as upload.
         """
-        if not self._profiles:
+        if not self._profiles or timer.fault(self.queue):
             return 0.0, span_ms
         # With several threads, NVIDIA's events can lag behind the end of their queue.
         cl.wait_for_events(events)
@@ -105,6 +111,17 @@ class Lane:
     def launch(self, program: Program, plan: Plan, used: Collection[Memory]) -> list[cl.Event]:
         buffers = {memory.buffer.name: memory.argument for memory in used}
         return program.enqueue(self.queue, plan, self.images.beside(plan, buffers))
+
+    def launch_alone(
+        self, program: Program, plan: Plan, used: Collection[Memory]
+    ) -> tuple[float, float]:
+        """The wall time, in ms, of the wait for earlier commands and of the kernels."""
+        started = perf_counter()
+        self.queue.finish()
+        idle = perf_counter()
+        self.launch(program, plan, used)
+        self.queue.finish()
+        return (idle - started) * 1e3, (perf_counter() - idle) * 1e3
 
     def memory(self, buffer: BufferPlan, kind: type[Memory], keep: bool = True) -> Memory:
         if not keep:

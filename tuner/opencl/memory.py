@@ -20,6 +20,9 @@ _READ, _OVERWRITE = cl.map_flags.READ, cl.map_flags.WRITE_INVALIDATE_REGION
 _USE_HOST_PTR = cl.mem_flags.USE_HOST_PTR
 # pyopencl has no constant for it, and other platforms give this bit another meaning.
 _USE_PERSISTENT_MEM_AMD = 1 << 6
+# A pyopencl that was built for OpenCL 1.2, as on macOS, has no names for these.
+_SVM_COARSE_GRAIN_BUFFER, _SVM_FINE_GRAIN_BUFFER, _SVM_FINE_GRAIN_SYSTEM = 1, 2, 4
+_MEM_SVM_FINE_GRAIN_BUFFER = 1 << 10
 
 
 class Memory(ABC):
@@ -127,6 +130,8 @@ class UseHost(Map):
     _own: cl.Buffer | None = None
 
     def allocate(self) -> Any:
+        # Rusticl 22 aborts when a mapping is given back before the map has run.
+        self._waits_for_maps = self.queue.device.platform.name == "rusticl"
         return None
 
     def _wrap(self, array: Array, nbytes: int) -> cl.Buffer:
@@ -163,7 +168,8 @@ class UseHost(Map):
 
     def settle(self) -> None:
         # The host's copy is current only after a map.
-        _map(self.queue, self.argument, _READ, self.buffer, blocking=False).base.release(self.queue)
+        mapping = _map(self.queue, self.argument, _READ, self.buffer, self._waits_for_maps)
+        mapping.base.release(self.queue)
 
     def release(self) -> None:
         if self._own is not None:
@@ -265,7 +271,7 @@ class SvmCoarse(Memory):
     """Shared virtual memory that is mapped and unmapped."""
 
     name = "svm_coarse"
-    needs: ClassVar[int] = cl.device_svm_capabilities.COARSE_GRAIN_BUFFER
+    needs: ClassVar[int] = _SVM_COARSE_GRAIN_BUFFER
     grain: ClassVar[int] = 0
 
     @classmethod
@@ -300,8 +306,8 @@ class SvmFine(SvmCoarse):
     """Shared virtual memory that is current whenever the queue is idle."""
 
     name = "svm_fine"
-    needs = cl.device_svm_capabilities.FINE_GRAIN_BUFFER
-    grain = cl.svm_mem_flags.SVM_FINE_GRAIN_BUFFER
+    needs = _SVM_FINE_GRAIN_BUFFER
+    grain = _MEM_SVM_FINE_GRAIN_BUFFER
 
     @contextmanager
     def _mapped(self, flags: int) -> Iterator[Array]:
@@ -315,7 +321,7 @@ class SvmSystem(SvmFine):
 
     name = "svm_system"
     adopts = True
-    needs = cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
+    needs = _SVM_FINE_GRAIN_SYSTEM
 
     def allocate(self) -> Any:
         self.array = host.page_aligned(self.buffer.shape, self.buffer.dtype)

@@ -3,6 +3,7 @@
 While one lane stages or uploads its chunk, others compute or download theirs.
 """
 
+from collections.abc import Callable
 from dataclasses import astuple, replace
 from functools import partial
 from time import perf_counter
@@ -10,12 +11,12 @@ from time import perf_counter
 import numpy as np
 import pyopencl as cl
 
-from tuner import host
 from tuner.crew import together
 from tuner.opencl.discovery import beside
 from tuner.opencl.lane import Lane
 from tuner.opencl.program import Program
 from tuner.space.plan import Arrays, Plan
+from tuner.system import machine
 from tuner.trial import Timing
 
 _COMBINE: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
@@ -25,7 +26,7 @@ _PLANS_KEPT = 3
 
 def lane_count(chunks: int) -> int:
     """Three keep both directions and the device busy. More speed up the staging copies."""
-    return min(chunks, max(3, min(host.cores(), 8)))
+    return min(chunks, max(3, min(machine.cores(), 8)))
 
 
 class Lanes:
@@ -33,8 +34,16 @@ class Lanes:
         self._queue = queue
         self._lanes: list[Lane] = []
 
-    def call(self, program: Program, plan: Plan, arrays: Arrays, in_place: bool = False) -> Timing:
-        """With `in_place`, the arrays of a `pinned` side are page-locked already."""
+    def call(
+        self,
+        program: Program,
+        plan: Plan,
+        arrays: Arrays,
+        *,
+        in_place: bool = False,
+        stepwise: bool = False,
+    ) -> Callable[[], Timing]:
+        """As `Lane.call`. With `in_place`, the arrays of a `pinned` side are page-locked."""
         started = perf_counter()
         overlap = plan.overlap
         assert overlap
@@ -49,7 +58,7 @@ class Lanes:
         # Memory that several chunks touch cannot be wrapped by each of them.
         staged = [name for name in arrays if overlap.has_halo or name not in overlap.cut]
 
-        def run(number: int) -> Timing:
+        def run(number: int) -> Callable[[], Timing]:
             chunk = chunks[number]
             own = {**arrays, **{name: part[number, ...] for name, part in parts.items()}}
             for buffer in (buffer for buffer in plan.buffers if buffer.name in overlap.cut):
@@ -61,16 +70,22 @@ class Lanes:
                 own,
                 staged=staged,
                 skip=chunk.kept.start - chunk.rows.start,
-            )()
+                stepwise=stepwise,
+            )
 
-        def drive(lane: int) -> list[Timing]:
+        def drive(lane: int) -> list[Callable[[], Timing]]:
             return [run(number) for number in range(lane, len(chunks), count)]
 
         driven = together([partial(drive, lane) for lane in range(count)])
-        timings = [timing for lane in driven for timing in lane]
         for name, part in parts.items():
             arrays[name][...] = _COMBINE[str(overlap.combine)].reduce(part)
-        return _apportioned(timings, (perf_counter() - started) * 1e3)
+        wall_ms = (perf_counter() - started) * 1e3
+
+        def timing() -> Timing:
+            phases = zip(*(astuple(each()) for lane in driven for each in lane), strict=True)
+            return Timing(*map(sum, phases)).scaled_to(wall_ms)
+
+        return timing
 
     def release(self) -> None:
         for lane in self._lanes:
@@ -80,11 +95,3 @@ class Lanes:
 def _unstaged(plan: Plan) -> Plan:
     sides = ("copy" if name == "pinned" else name for name in (plan.memory_in, plan.memory_out))
     return replace(plan, memory_in=next(sides), memory_out=next(sides))
-
-
-def _apportioned(timings: list[Timing], wall_ms: float) -> Timing:
-    """The kernels' time counts in full. The two sides share the rest as the lanes spent it."""
-    upload, kernel, download = map(sum, zip(*map(astuple, timings), strict=True))
-    rest = max(wall_ms - kernel, 0)
-    share = rest / (upload + download)
-    return Timing(upload * share, wall_ms - rest, download * share)

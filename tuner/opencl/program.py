@@ -51,7 +51,8 @@ def first_message(log: str, source: str) -> str:
 def kernel_time(event_ms: float, wall_ms: float, resident: bool) -> float:
     """The events' time where it is believable, and otherwise the wall clock's.
 
-    With resident data nothing else fills the wall time, so a timer that runs slow shows too.
+    This guards single runs on a timer that passed its check. With resident data nothing else
+    fills the wall time, so a time that is far too short shows too.
     """
     too_short = resident and wall_ms > 2 and event_ms < wall_ms / 20
     return wall_ms if event_ms <= 0 or event_ms > wall_ms or too_short else event_ms
@@ -77,8 +78,8 @@ class Program:
 
     def __init__(self, queue: cl.CommandQueue, plan: Plan) -> None:
         self._queue = queue
-        # The last run's time by its events, and how long it waited for the driver beyond that.
-        self.event_ms = self.lag_ms = 0.0
+        # The last run's time by its events, and by the wall clock.
+        self.event_ms = self.wall_ms = 0.0
         self._lock = threading.Lock()
         self._last: dict[str, LaunchPlan] = {}
         program = build(queue.context, plan.source, ["-cl-kernel-arg-info", *plan.options])
@@ -116,10 +117,9 @@ class Program:
         started = time.perf_counter()
         events = self.enqueue(queue, plan, memory)
         cl.wait_for_events(events)
-        wall_ms = (time.perf_counter() - started) * 1e3
+        self.wall_ms = (time.perf_counter() - started) * 1e3
         self.event_ms = device_ms(events)
-        self.lag_ms = max(wall_ms - self.event_ms, 0)
-        return kernel_time(self.event_ms, wall_ms, resident=True)
+        return kernel_time(self.event_ms, self.wall_ms, resident=True)
 
     def enqueue(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> list[cl.Event]:
         """The queue runs its commands in order."""

@@ -1,6 +1,7 @@
 """Test data that stays on the device between trials, and is verified there."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pyopencl as cl
@@ -9,8 +10,9 @@ from mako.template import Template
 from tuner import folders
 from tuner.errors import CltuneError, VariantError
 from tuner.opencl.guarded import Guarded
-from tuner.opencl.images import Images
+from tuner.opencl.images import Images, Objects
 from tuner.opencl.program import Program, build
+from tuner.opencl.timer import Burst
 from tuner.space.bounds import Bounds, comparable
 from tuner.space.includes import read_source
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
@@ -40,6 +42,7 @@ class Resident:
         self._guarded = {b.name: Guarded(queue, b, number) for number, b in enumerate(buffers)}
         self._scratch: dict[BufferPlan, Guarded] = {}
         self._images = Images(queue)
+        self._bursts: dict[str, Burst] = {}
         self._originals: dict[str, cl.Buffer] = {}
         for name, array in inputs.items():
             whole = self._guarded[name].whole
@@ -69,13 +72,28 @@ class Resident:
         self.check()
 
     def run(self, program: Program, plan: Plan) -> float:
-        self._use_scratch(plan, poison=False)
+        """One run, and its time by the device's events."""
+        objects = self._objects(plan)
         self._restore()
         self._queue.finish()
+        return program.run(self._queue, plan, objects)
+
+    def burst_ms(self, program: Program, plan: Plan) -> float:
+        """The time of a run by the wall clock. The outputs end as after one run."""
+        launch = partial(program.enqueue, self._queue, plan, self._objects(plan))
+        burst = self._bursts.setdefault(plan.key, Burst(self._queue))
+        if all(buffer.role != "inout" for buffer in plan.buffers):
+            return burst.ms(launch)
+        ms = burst.ms(launch, self._restore)
+        self.run(program, plan)
+        return ms
+
+    def _objects(self, plan: Plan) -> Objects:
+        self._use_scratch(plan, poison=False)
         memory = {
             g.buffer.name: g.inner for g in (*self._guarded.values(), *self._scratch.values())
         }
-        return program.run(self._queue, plan, self._images.beside(plan, memory))
+        return self._images.beside(plan, memory)
 
     def check(self) -> None:
         """Raises unless the last run wrote the right outputs and nothing else."""

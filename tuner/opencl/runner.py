@@ -1,8 +1,7 @@
 """Runs a plan from host to host. The search times this code, and applications call it."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
 
@@ -26,24 +25,27 @@ class Runner:
     def _lanes(self) -> Lanes:
         return Lanes(self.lane.queue)
 
-    def call(self, program: Program, plan: Plan, arrays: Arrays, keep: bool = True) -> Timing:
-        """From the caller's inputs to the caller's outputs, which must not overlap the inputs."""
+    def call(
+        self,
+        program: Program,
+        plan: Plan,
+        arrays: Arrays,
+        keep: bool = True,
+        stepwise: bool = False,
+    ) -> Callable[[], Timing]:
+        """From the caller's inputs to the caller's outputs, which must not overlap the inputs.
+
+        Gives its timing on demand, since an application seldom asks for it.
+        """
         if plan.overlap is None:
-            return self.lane.call(program, plan, arrays, keep=keep)()
+            return self.lane.call(program, plan, arrays, keep=keep, stepwise=stepwise)
         if keep:
-            return self._lanes.call(program, plan, arrays)
+            return self._lanes.call(program, plan, arrays, stepwise=stepwise)
         started = perf_counter()
         lanes = Lanes(self.lane.queue)
-        timing = lanes.call(program, plan, arrays)
+        timing = lanes.call(program, plan, arrays, stepwise=stepwise)
         lanes.release()
-        return replace(timing, download_ms=_since(started) - timing.upload_ms - timing.kernel_ms)
-
-    def run(self, program: Program, plan: Plan, arrays: Arrays) -> Callable[[], Timing]:
-        """As `call`, for an application, which seldom asks for the timing."""
-        if plan.overlap is None:
-            return self.lane.call(program, plan, arrays)
-        timing = self.call(program, plan, arrays)
-        return lambda: timing
+        return partial(_lasting, timing, _since(started))
 
     def lend(self, plan: Plan) -> dict[str, Memory]:
         """The memory of a stream: write to it, `launch`, and read from it."""
@@ -59,18 +61,28 @@ class Runner:
         self.lane.trim(plan)
         return lent
 
-    def launch(self, program: Program, plan: Plan, lent: dict[str, Any]) -> Timing:
+    def launch(
+        self, program: Program, plan: Plan, lent: dict[str, Any], stepwise: bool = False
+    ) -> Callable[[], Timing]:
         if plan.overlap:
             arrays = {name: memory.array for name, memory in lent.items()}
-            return self._lanes.call(program, plan, arrays, in_place=True)
+            return self._lanes.call(program, plan, arrays, in_place=True, stepwise=stepwise)
+        if stepwise:
+            return partial(Timing, *self.lane.launch_alone(program, plan, lent.values()), 0.0)
         started = perf_counter()
         events = self.lane.launch(program, plan, lent.values())
         self.lane.queue.finish()
         span_ms = _since(started)
-        kernel_ms = self.lane.split(events, span_ms)[1]
-        return Timing(span_ms - kernel_ms, kernel_ms, 0.0)
 
-    def stream(self, program: Program, plan: Plan, write: Visitor, read: Visitor) -> Timing:
+        def timing() -> Timing:
+            kernel_ms = self.lane.split(events, span_ms)[1]
+            return Timing(span_ms - kernel_ms, kernel_ms, 0.0)
+
+        return timing
+
+    def stream(
+        self, program: Program, plan: Plan, write: Visitor, read: Visitor, stepwise: bool = False
+    ) -> Timing:
         """One frame: lends each input to `write`, and then each output to `read`."""
         started = perf_counter()
         lent = self.lend(plan)
@@ -79,18 +91,24 @@ class Runner:
                 with memory.writing() as array:
                     write(name, array)
         writing_ms = _since(started)
-        middle = self.launch(program, plan, lent)
+        middle = self.launch(program, plan, lent, stepwise)
         for name, memory in lent.items():
             if memory.buffer.is_output:
                 with memory.reading() as array:
                     read(name, array)
         self.lane.queue.finish()
-        upload_ms = writing_ms + middle.upload_ms
-        return Timing(upload_ms, middle.kernel_ms, _since(started) - upload_ms - middle.kernel_ms)
+        return _lasting(middle, _since(started), writing_ms)
 
     def release(self) -> None:
         self.lane.release()
         self._lanes.release()
+
+
+def _lasting(inner: Callable[[], Timing], time_ms: float, before_ms: float = 0.0) -> Timing:
+    """The timing of work around `inner`. What came before it is upload, and the rest download."""
+    timing = inner()
+    upload_ms = before_ms + timing.upload_ms
+    return Timing(upload_ms, timing.kernel_ms, time_ms - upload_ms - timing.kernel_ms)
 
 
 def _since(started: float) -> float:

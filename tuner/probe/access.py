@@ -14,7 +14,8 @@ from tuner.probe.words import LINE_WORDS, LINES_PER_ITEM, WIDTHS, Words, pattern
 
 _GROUPS, _QUICK_GROUPS, _QUICK_WIDTHS = (1, 4, 16, 64, 256, 1024), (1, 16, 256), (1, 4, 16)
 _LAUNCHES = 200
-_NODE_WORDS, _HOPS = 8, 2**16
+# Mesa's llvmpipe ends a loop after 65,535 turns.
+_NODE_WORDS, _HOPS = 8, 2**15
 
 
 def patterns(rig: Rig) -> dict[str, Any]:
@@ -29,7 +30,7 @@ def patterns(rig: Rig) -> dict[str, Any]:
 
         def least_ms(kernel: str, *args: Any, shuffled: int = shuffled) -> float:
             every = [data, *args, lines, shuffled]
-            return rig.least_ms(partial(rig.launch, words.program, kernel, every, items, rig.group))
+            return rig.least_ms(rig.timer_of(words.program, kernel, every, items, rig.group))
 
         write_ms = least_ms("write_lines", seed + 1 + shuffled)
         words.check(data, pattern_sum(count, seed) + lines * (1 + shuffled), "write_lines")
@@ -48,12 +49,12 @@ def shapes(rig: Rig) -> dict[str, dict[str, float | None]]:
     """GB/s, read and written, of a copy with a vector for each work-item: by group, then width."""
     words, count = Words(rig), rig.nbytes // 4
     source, target, seeds = rig.memory(count), rig.memory(count), itertools.count(1)
-    words.write(source, 0)
+    words.writer(source, 0)()
 
     def rate(group: int, width: int) -> float | None:
         seed, kernel = next(seeds), f"copy_{width}"
         args = [source, target, seed]
-        run = partial(rig.launch, words.program, kernel, args, count // width, group)
+        run = rig.timer_of(words.program, kernel, args, count // width, group)
         try:
             ms = min(run(), run())
         except VariantError:

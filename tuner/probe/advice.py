@@ -60,7 +60,7 @@ def _calls(memory: Figures) -> Iterator[str]:
     else:
         gain = costs["copy"] / costs[best]
         names = _listed(_cheapest(costs), "or")
-        yield f"For large arrays of your own, use {names}: up to {gain:.1f}× as fast as copy."
+        yield f"For large arrays of your own, use {names}: up to {gain:.1f}x as fast as copy."
 
 
 def _traps(memory: Figures) -> Iterator[str]:
@@ -96,11 +96,11 @@ def _units(figures: Figures) -> Iterator[str]:
         ridge = single["multiply_add_gflops"] / bandwidth
         yield f"A float32 kernel with under {number(ridge)} operations a byte is bound by memory."
         ratios = {n: r["native"] / r["full"] for n, r in single.items() if isinstance(r, Mapping)}
-        if faster := [f"native_{n} ({ratio:.1f}×)" for n, ratio in ratios.items() if ratio > 1.5]:
+        if faster := [f"native_{n} ({ratio:.1f}x)" for n, ratio in ratios.items() if ratio > 1.5]:
             yield f"Where accuracy allows, {_listed(faster)} will pay."
     if bandwidth and local:
         yield (
-            f"Local memory is read at {number(local['read_gbs'] / bandwidth)}× the rate of global "
+            f"Local memory is read at {number(local['read_gbs'] / bandwidth)}x the rate of global "
             "memory. Caches may give as much, so let a search say whether staging pays."
         )
 

@@ -58,7 +58,8 @@ def probe(
 def _announcer(progress: bool | None) -> Iterator[Any]:
     """A line for each step, and no animation: its thread would disturb the timings."""
     shown = sys.stderr.isatty() if progress is None else progress
-    back, end = ("\r\033[K", "") if sys.stderr.isatty() else ("", "\n")
+    # Older Windows consoles know no escape codes.
+    back, end = (f"\r{' ' * 40}\r", "") if sys.stderr.isatty() else ("", "\n")
 
     def announce(label: str) -> None:
         if shown:

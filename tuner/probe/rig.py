@@ -2,20 +2,22 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from mako.lookup import TemplateLookup
 from numpy.typing import DTypeLike
 
-from tuner import folders, host
+from tuner import folders
 from tuner.errors import VariantError
 from tuner.hardware.device import Device
+from tuner.opencl import timer
 from tuner.opencl.memory import STRATEGIES, Memory
 from tuner.opencl.program import Program
 from tuner.space.plan import Argument, Array, BufferPlan, LaunchPlan, Plan, Role
 from tuner.space.source import NUMPY_ALIGNMENT
+from tuner.system import machine
 
 MIB = 2**20
 
@@ -23,12 +25,12 @@ MIB = 2**20
 def buffer_bytes(device: Device, quick: bool) -> int:
     """A power of two that is well past the caches, as far as room and time allow."""
     # NVIDIA reports less than its L2, so the caches' sizes alone would not do.
-    least, cache = (128 if quick else 256) * MIB, max(device.cache, host.last_level_cache())
+    least, cache = (128 if quick else 256) * MIB, max(device.cache, machine.last_level_cache())
     wanted = max(least, (2 if quick else 4) * cache)
     # A few cores would take minutes over the cache of a whole server, of which they own little.
-    affordable = least * min(max(host.cores() // 4, 1), 4)
+    affordable = least * min(max(machine.cores() // 4, 1), 4)
     room = min(
-        affordable, device.max_buffer, device.global_memory // 8, host.physical_memory() // 16
+        affordable, device.max_buffer, device.global_memory // 8, machine.physical_memory() // 16
     )
     return 1 << min((wanted - 1).bit_length(), room.bit_length() - 1)
 
@@ -36,6 +38,8 @@ def buffer_bytes(device: Device, quick: bool) -> int:
 class Rig:
     def __init__(self, queue: Any, beat: Callable[[], None], device: Device, quick: bool) -> None:
         self.queue, self._beat, self.device, self.quick = queue, beat, device, quick
+        self.by_wall_clock = bool(device.timer_fault)
+        timer.assume(queue, device.timer_fault)
         self.nbytes = buffer_bytes(device, quick)
         self.repeats = 3 if quick else 7
         is_cpu = device.kind == "cpu"
@@ -68,7 +72,17 @@ class Rig:
         """Runs a kernel to its end, and gives its ms. An `int` is passed as `uint`."""
         self._beat()
         plan, objects = bound(kernel, args, grid, group)
-        return program.run(self.queue, plan, objects)
+        ms = program.run(self.queue, plan, objects)
+        return program.wall_ms if self.by_wall_clock else ms
+
+    def timer_of(
+        self, program: Program, kernel: str, args: Sequence[Any], grid: int, group: int
+    ) -> Callable[[], float]:
+        """As `launch`, for a kernel that may run any number of times, and so in bursts."""
+        if not self.by_wall_clock:
+            return partial(self.launch, program, kernel, args, grid, group)
+        enqueue = partial(program.enqueue, self.queue, *bound(kernel, args, grid, group))
+        return partial(timer.Burst(self.queue).ms, enqueue)
 
     def least_ms(self, run: Callable[[], float]) -> float:
         """Noise only adds, and a first run pays for compiling and for first touches."""
@@ -76,7 +90,7 @@ class Rig:
 
     def calibrated(self, run: Callable[[int], float], least: int, most: int) -> tuple[int, float]:
         """A number of rounds, a power of two, that takes some milliseconds; and how many."""
-        rounds, wanted_ms = least, 5 if self.quick else 20
+        rounds, wanted_ms = least, 5 if self.quick and not self.by_wall_clock else 20
         run(rounds)
         while rounds < most and (ms := run(rounds)) < wanted_ms:
             rounds = min(rounds * (8 if 8 * ms < wanted_ms else 2), most)

@@ -1,13 +1,14 @@
 """Runs the experiments one after another in a worker, and collects their figures."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 from tuner.errors import CltuneError, VariantError
 from tuner.hardware.device import Device
 from tuner.measure.gate import Gate
+from tuner.measure.health import timer_fault
 from tuner.measure.worker import Worker
 from tuner.opencl.memory import STRATEGIES
 from tuner.probe import access, strategies, units
@@ -57,10 +58,12 @@ def run(
             if experiment.supported:
                 announce(label)
                 worker = worker or _started(device)
-                request = (_in_worker, device, quick, experiment.function, experiment.arguments)
                 try:
                     with gate.in_silence():
-                        value = worker.ask("experiment", *request, timeout=_TIMEOUT)
+                        check = partial(worker.ask, "check_timer", timeout=_TIMEOUT)
+                        device = replace(device, timer_fault=timer_fault(device, check))
+                        request = (device, quick, experiment.function, experiment.arguments)
+                        value = worker.ask("experiment", _in_worker, *request, timeout=_TIMEOUT)
                 except VariantError as error:
                     failures[label] = f"{error.status}: {error}"
                     worker.close()
@@ -73,7 +76,7 @@ def run(
             worker.close()
     if len(failures) == sum(experiment.supported for experiment in _experiments(device, memory)):
         raise CltuneError(f"No probe ran on {device}: {next(iter(failures.values()))} {_REMEDY}")
-    return {**figures, "failures": failures}
+    return {**figures, "timer_fault": device.timer_fault or None, "failures": failures}
 
 
 def _started(device: Device) -> Worker:

@@ -121,9 +121,8 @@ def _call_ms(
     _give_pages(lane.memory(buffers[1], STRATEGIES[strategy]))
     for turn in _turns(rig):
         source[0] = turn
-        timings.append(
-            lane.call(words.program, plan, {"from": source[:count], "to": target[:count]})()
-        )
+        arrays = {"from": source[:count], "to": target[:count]}
+        timings.append(lane.call(words.program, plan, arrays, stepwise=rig.by_wall_clock)())
         insist(target[0] == turn + 1, "touch")
     lane.release()
     return min(t.upload_ms for t in timings), min(t.download_ms for t in timings)

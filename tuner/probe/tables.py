@@ -27,6 +27,8 @@ def report(device: Device, figures: Figures, advice: Sequence[str], seconds: flo
         f"{kind} of {device}, {device.driver}\n"
         f"Buffers of {byte_size(figures['bytes'])}, measured in {seconds:.0f} s"
     ]
+    if fault := figures.get("timer_fault"):
+        blocks.append(text.wrapped(text.wall_clock_note(fault)))
     blocks += map(str, tables(figures))
     failures = [f"{label}: {message}" for label, message in figures["failures"].items()]
     return "\n\n".join(
@@ -83,7 +85,7 @@ def _of_memory(figures: Figures) -> Iterator[Table]:
         rows = [[n, *cells[n], number(o[part]["latency_us"]), rates[n]] for n, o in memory.items()]
         yield Table(
             f"{part.capitalize()} of a caller's array, ms",
-            [["", *sizes, "latency, µs", "GB/s"], *rows],
+            [["", *sizes, "latency, us", "GB/s"], *rows],
         )
     rows = [[n, number(o["allocate_ms"]), number(o["first_touch_ms"])] for n, o in memory.items()]
     yield Table("A new input buffer, ms", [["", "allocation", "first touch"], *rows])
@@ -122,7 +124,7 @@ def _of_device(figures: Figures) -> Iterator[Table]:
     if launch := figures.get("launch"):
         rows = [["with the wait", number(launch["latency_us"])]]
         yield Table(
-            "A launch from Python, µs", [*rows, ["one of many", number(launch["queued_us"])]]
+            "A launch from Python, us", [*rows, ["one of many", number(launch["queued_us"])]]
         )
     if hops := figures.get("hop_ns"):
         yield Table("A linked list, ns a hop", [[name, number(ns)] for name, ns in hops.items()])

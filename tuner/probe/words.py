@@ -1,5 +1,7 @@
 """Kernels that read and write whole buffers of a known pattern, each checked by its sum."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tuner.opencl.memory import Memory
@@ -35,23 +37,20 @@ class Words:
     ) -> float:
         rig, items = self._rig, memory.buffer.count // _WORDS_PER_ITEM
         sums = rig.memory(items)
-
-        def run() -> float:
-            return rig.launch(self.program, "read_all", [memory, sums], items, self.group)
-
-        ms = rig.least_ms(run) if timed else run()
+        launch = (self.program, "read_all", [memory, sums], items, self.group)
+        ms = rig.least_ms(rig.timer_of(*launch)) if timed else rig.launch(*launch)
         insist(contents(sums).sum(dtype=np.uint64) == total, blame)
         return ms
 
     def check(self, memory: Memory, total: int, blame: str) -> None:
         self.read_ms(memory, total, blame, timed=False)
 
-    def write(self, memory: Memory, seed: int) -> float:
+    def writer(self, memory: Memory, seed: int) -> Callable[[], float]:
         items = memory.buffer.count // _WORDS_PER_ITEM
-        return self._rig.launch(self.program, "write_all", [memory, seed], items, self.group)
+        return self._rig.timer_of(self.program, "write_all", [memory, seed], items, self.group)
 
     def write_ms(self, memory: Memory, seed: int) -> float:
-        ms = self._rig.least_ms(lambda: self.write(memory, seed))
+        ms = self._rig.least_ms(self.writer(memory, seed))
         self.check(memory, pattern_sum(memory.buffer.count, seed), "write_all")
         return ms
 

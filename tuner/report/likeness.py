@@ -1,6 +1,5 @@
 """Picks the searches that can be compared with each other, and says what that leaves out."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -8,6 +7,7 @@ from tuner.errors import RequestError
 from tuner.space.space import Space
 from tuner.store.selection import Wanted, label
 from tuner.store.stored import StoredSearch
+from tuner.system import shell
 from tuner.trial import OBJECTIVES
 
 _MOST_LINES = 8
@@ -79,6 +79,6 @@ def _left_out(group: Sequence[StoredSearch], chosen: StoredSearch) -> str:
     other = {
         name: text for name, text in options(group[0]).items() if text != options(chosen)[name]
     }
-    words = [f"--{name} {shlex.quote(text)}" for name, text in other.items()]
+    words = [f"--{name} {shell.quote(text)}" for name, text in other.items()]
     names = ", ".join(dict.fromkeys(search.device.name for search in group))
     return f"Another {' and '.join(other)}, on {names}: {' '.join(words)}"

@@ -20,8 +20,8 @@ _MEMORY = {
     "The host writes, GB/s": ("host_write_gbs",),
     "Upload of a caller's array, GB/s": ("upload", "gbs"),
     "Download to a caller's array, GB/s": ("download", "gbs"),
-    "Upload latency, µs": ("upload", "latency_us"),
-    "Download latency, µs": ("download", "latency_us"),
+    "Upload latency, us": ("upload", "latency_us"),
+    "Download latency, us": ("download", "latency_us"),
 }
 
 

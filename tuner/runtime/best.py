@@ -1,7 +1,6 @@
 """`best`: the config that answers a request, remembered until the database changes."""
 
 import os
-import shlex
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from tuner.space.size import Size, SizeLike, hashable, parse_dims
 from tuner.space.space import Space, checked_dtype
 from tuner.store.database import PathLike, database_path, stamp
 from tuner.store.shelf import Shelf, opened
+from tuner.system import shell
 from tuner.trial import OBJECTIVES
 
 _ANSWERS_KEPT = 1024
@@ -95,7 +95,7 @@ def not_tuned(question: Question, nearest: Found) -> NotTunedError:
     words = ["--device", device.selector, "--space", space.origin, "--size", size.text]
     words += ["--dtype", size.dtype] * (size.dtype != space.dtypes[0])
     words += ["--objective", question.objective] if question.objective else []
-    remedy = f"Run: cltune search {shlex.join(words)}" if space.origin else "Tune it first."
+    remedy = f"Run: cltune search {shell.join(words)}" if space.origin else "Tune it first."
     stale = ", from an outdated source" if nearest.outdated else ""
     return NotTunedError(
         f"{space.name} is not tuned for {size} on {device}. "

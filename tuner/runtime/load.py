@@ -117,7 +117,7 @@ class Tuned:
                 arrays[buffer.name] = array
         if call.converts:
             arrays = {b.name: arguments.as_planned(b, arrays[b.name]) for b in call.shared}
-        self._timing = self._runner.run(call.program, call.choice.plan, arrays)
+        self._timing = self._runner.call(call.program, call.choice.plan, arrays)
         for buffer, shape in call.results:
             name = buffer.name
             if call.converts and not np.may_share_memory(arrays[name], written[name]):

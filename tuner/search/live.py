@@ -1,6 +1,5 @@
 """A search on a live device, from the stored trials to the stored winner."""
 
-import math
 import threading
 from concurrent.futures import CancelledError
 from dataclasses import replace
@@ -21,7 +20,8 @@ from tuner.space.check_key import check_key
 from tuner.store.database import database_path, writing
 from tuner.store.journal import Journal
 from tuner.store.shelf import Shelf
-from tuner.trial import CHUNKS, Config, Trial, describe
+from tuner.text import counted, wall_clock_note
+from tuner.trial import BY_WALL_CLOCK, CHUNKS, Config, Trial, describe
 
 # Under the default budget, this many equal compile errors and nothing else end the search.
 _SAME_ERRORS = 12
@@ -99,15 +99,23 @@ class LiveSearch:
 
     def _prepare(self, journal: Journal, status: Status) -> None:
         self._stored = journal.resumed()
+        self._pool.start(next((trial.config for trial in self._stored if trial.right), None))
+        if self._pool.timer_fault:
+            self._distrust_events()
         for trial in self._stored:
             self._explorer.tell(trial)
-        right = [trial for trial in self._stored if trial.right]
-        status.best = min(
-            (t for t in right if t.config in self._domain), key=Trial.ms, default=None
-        )
-        self._pool.start(
-            status.best.ms() if status.best else math.inf, right[0].config if right else None
-        )
+        right = (trial for trial in self._stored if trial.right and trial.config in self._domain)
+        status.best = min(right, key=Trial.ms, default=None)
+        if status.best:
+            self._pool.set_best(status.best.ms())
+
+    def _distrust_events(self) -> None:
+        """cltune 0.1 believed any timer, so stored times may be wrong."""
+        self._notes.append(wall_clock_note(self._pool.timer_fault))
+        kept = [t for t in self._stored if not t.right or t.message == BY_WALL_CLOCK]
+        if dropped := len(self._stored) - len(kept):
+            self._notes.append(f"Not resumed: {counted(dropped, 'stored trial')} timed by events.")
+        self._stored = kept
 
     def _explore(self, journal: Journal, status: Status) -> None:
         status.stage = "searching"

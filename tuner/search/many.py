@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 from tuner.errors import CltuneError, RequestError
@@ -15,6 +15,7 @@ from tuner.search.progress import Board
 from tuner.search.request import Options, Task
 from tuner.search.result import Failure, Interrupted, Result, Results
 from tuner.search.summary import about
+from tuner.system.processes import first_done
 from tuner.text import milliseconds
 from tuner.trial import Trial
 
@@ -49,7 +50,7 @@ class ManySearches:
                             if not any(disturb(devices, others) for others in running.values()):
                                 running[threads.submit(self._search_each, team, tasks)] = devices
                                 waiting.remove((team, tasks))
-                        for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        for future in first_done(running):
                             del running[future]
                             future.result()
                 finally:

@@ -74,7 +74,7 @@ def winners(results: "Results") -> str:
         return (
             device.name
             + f", {device.driver}" * twice
-            + f" ×{result.instances}" * (result.instances > 1)
+            + f" x{result.instances}" * (result.instances > 1)
         )
 
     head = ["device", "space", "size", "dtype", "trials", "time", "kernel", "over baseline"]
@@ -87,7 +87,7 @@ def winners(results: "Results") -> str:
             str(len(result.trials)),
             milliseconds(result.best.ms()),
             milliseconds(result.best.ms("kernel_ms")),
-            f"{result.baseline.ms() / result.best.ms():.2f}×" if result.baseline.right else "",
+            f"{result.baseline.ms() / result.best.ms():.2f}x" if result.baseline.right else "",
         ]
         for result in results.searches
     ]
@@ -121,7 +121,7 @@ def _speed_up(best: Trial, baseline: Trial) -> str:
     if not baseline.right:
         return f". The baseline failed ({baseline.status})."
     ratio = baseline.ms() / best.ms()
-    return f", {ratio:.2f}× the speed of the baseline ({milliseconds(baseline.ms())})"
+    return f", {ratio:.2f}x the speed of the baseline ({milliseconds(baseline.ms())})"
 
 
 def _phases(trial: Trial) -> str:

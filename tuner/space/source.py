@@ -1,7 +1,6 @@
 """Turns parameter values into OpenCL C: by `#define` for plain source, by Mako for templates."""
 
 import re
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +14,7 @@ from tuner import folders
 from tuner.errors import RequestError
 from tuner.space.includes import Includes, origin_mark, read_source
 from tuner.space.plan import digest
+from tuner.system import shell
 from tuner.trial import Value
 
 _MAKO_NAMES = {"local", "capture", "caller", "loop", "context", "self", "parent", "next"}
@@ -118,7 +118,7 @@ class TemplateSource(Source):
 
 def _split_options(options: str | Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
     """Compiler options, and apart from them the `-I` directories."""
-    words = iter(shlex.split(options) if isinstance(options, str) else options)
+    words = iter(shell.split(options) if isinstance(options, str) else options)
     kept, directories = [], []
     for word in words:
         if word.startswith("-I"):

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from importlib import resources
 from pathlib import Path
+from urllib.parse import quote
 
 import platformdirs
 from sqlite_utils import Database as Database
@@ -30,9 +31,9 @@ def database_path(given: PathLike) -> Path:
 @lru_cache
 def _resolved(chosen: str | None, data_home: str | None) -> Path:
     """Remembered, since finding the data folder takes as long as a whole repeated lookup."""
-    return (
-        Path(chosen).expanduser() if chosen else platformdirs.user_data_path("cltune") / "cltune.db"
-    )
+    if chosen:
+        return Path(chosen).expanduser()
+    return platformdirs.user_data_path("cltune", appauthor=False) / "cltune.db"
 
 
 def stamp(path: Path) -> tuple[object, ...]:
@@ -82,7 +83,8 @@ def _version(connection: sqlite3.Connection, path: Path) -> int:
 def _connect(path: Path, mode: str = "mode=rwc") -> sqlite3.Connection:
     if path.is_dir():
         raise RequestError(f"{path} is a folder. Name a file, such as {path / 'cltune.db'}.")
-    uri = f"{path.absolute().as_uri()}?{mode}"
+    # `as_uri` would turn the server of a Windows share into a host, which SQLite refuses.
+    uri = f"file:{quote(os.fsencode(path.absolute()), safe='')}?{mode}"
     return sqlite3.connect(uri, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
 
 

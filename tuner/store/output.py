@@ -15,6 +15,6 @@ def output_path(out: str | os.PathLike[str], database: Path) -> Path:
 
 def write_output(target: Path, text: str) -> None:
     try:
-        target.write_text(text, encoding="utf-8")
+        target.write_text(text, encoding="utf-8", newline="")
     except OSError as error:
         raise RequestError(f"Cannot write {target}: {error.strerror}. Check the path.") from None

@@ -1,7 +1,6 @@
 """Finds the stored searches that a request names, with no device at hand."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -16,6 +15,7 @@ from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, parse_dims
 from tuner.space.space import checked_dtype
 from tuner.store.stored import StoredDevice, StoredProbe, StoredSearch
+from tuner.system import shell
 from tuner.text import printable
 from tuner.trial import OBJECTIVES
 
@@ -76,7 +76,7 @@ def require_device(
     if found := of_device(selector, stored):
         return found
     raise RequestError(
-        f"There is no {what} on a device like {shlex.quote(str(selector))}. "
+        f"There is no {what} on a device like {shell.quote(str(selector))}. "
         f"Name one of these, or NAME@DRIVER:{_labels(stored)}"
     )
 

@@ -1,0 +1,93 @@
+"""Checks a device's event timer, and times kernels by the wall clock where that timer is wrong.
+
+Rusticl 22 reports 1 ns for every kernel, and Apple silicon's times are about 42 times too short.
+"""
+
+from collections.abc import Callable
+from time import perf_counter
+
+import numpy as np
+import pyopencl as cl
+from mako.template import Template
+
+from tuner import folders
+from tuner.opencl.discovery import beside
+from tuner.opencl.program import build, device_ms
+from tuner.space.includes import read_source
+
+# Against a run or a burst this long, the latency of one launch hardly counts.
+BURST_MS = 10.0
+
+_ROUNDS, _GROUP, _MOST_GROUPS = 4096, 32, 2**24
+# The share of the wall time that a sound timer reports for a long kernel.
+_LEAST_SHARE, _MOST_SHARE = 0.8, 1.1
+# A busy machine can delay any one run, so a timer is rejected only after several long ones.
+_REJECTING_MS, _REJECTING_RUNS = 60.0, 4
+
+_faults: dict[cl.Device, str] = {}
+
+
+def fault(queue: cl.CommandQueue) -> str:
+    """What is wrong with the device's event timer, or nothing. A process checks each one once."""
+    if queue.device not in _faults:
+        _faults[queue.device] = _check(beside(queue))
+    return _faults[queue.device]
+
+
+def assume(queue: cl.CommandQueue, known_fault: str) -> None:
+    """Takes over what another process has found."""
+    _faults[queue.device] = known_fault
+
+
+def _check(queue: cl.CommandQueue) -> str:
+    source = Template(read_source(folders.TEMPLATES / "checks" / "spin.cl.mako")).render()
+    (kernel,) = build(queue.context, source).all_kernels()
+    result = cl.Buffer(queue.context, cl.mem_flags.WRITE_ONLY, 4)
+    most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, queue.device)
+    group = min(_GROUP, most)
+
+    def run(groups: int, rounds: int) -> tuple[float, float]:
+        kernel.set_arg(0, result)
+        kernel.set_arg(1, np.uint32(rounds))
+        started = perf_counter()
+        event = cl.enqueue_nd_range_kernel(queue, kernel, (groups * group,), (group,))
+        event.wait()
+        return (perf_counter() - started) * 1e3, device_ms([event])
+
+    telling_ms = max(BURST_MS / 2, 20 * min(run(1, 0)[0] for _ in range(3)))
+    groups, long_runs = 1, 0
+    while long_runs < _REJECTING_RUNS:
+        wall_ms, event_ms = run(groups, _ROUNDS)
+        is_long = wall_ms >= max(telling_ms, _REJECTING_MS) or groups == _MOST_GROUPS
+        if (is_long or wall_ms >= telling_ms) and _LEAST_SHARE <= event_ms / wall_ms <= _MOST_SHARE:
+            return ""
+        long_runs += is_long
+        if not is_long:
+            groups = min(groups * (8 if 8 * wall_ms < telling_ms else 2), _MOST_GROUPS)
+    return f"it reported {event_ms:.3g} ms for a kernel that took {wall_ms:.0f} ms"
+
+
+class Burst:
+    """Times a launch as one of so many in a row that together they take `BURST_MS`."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self._queue, self._count = queue, 1
+
+    def ms(self, launch: Callable[[], object], reset: Callable[[], object] | None = None) -> float:
+        """Both only enqueue. `reset` comes before each launch, and its own time is taken off."""
+        both = [reset, launch] if reset else [launch]
+        while (total := self._wall_ms(*both)) < BURST_MS:
+            self._count = int(self._count * 1.2 * BURST_MS / total) + 1
+        if reset:
+            # Noise must not make the difference zero.
+            total = max(total - min(self._wall_ms(reset) for _ in range(2)), total / 20)
+        return total / self._count
+
+    def _wall_ms(self, *steps: Callable[[], object]) -> float:
+        self._queue.finish()
+        started = perf_counter()
+        for _ in range(self._count):
+            for step in steps:
+                step()
+        self._queue.finish()
+        return (perf_counter() - started) * 1e3

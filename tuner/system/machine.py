@@ -1,0 +1,71 @@
+"""This machine's cores, memory, caches and identity, and the OpenCL runtimes that suit it."""
+
+import mmap
+import os
+import socket
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from tuner.system import native
+
+PAGE = mmap.PAGESIZE
+
+_RUNTIMES = {
+    "linux": """Install a runtime for your hardware. On Debian or Ubuntu:
+  any CPU     sudo apt-get install pocl-opencl-icd
+  AMD GPU     rocm-opencl-runtime, or mesa-opencl-icd with RUSTICL_ENABLE=radeonsi
+  Intel GPU   intel-opencl-icd
+  NVIDIA GPU  the graphics driver, with nvidia-opencl-icd""",
+    "win32": """Install a runtime for your hardware:
+  a GPU or an APU  the graphics driver from AMD, Intel or NVIDIA, which includes OpenCL
+  a CPU            "Intel CPU Runtime for OpenCL Applications", from Intel's site""",
+    "darwin": """OpenCL is part of macOS, but a virtual machine may have no device.
+  For the CPU, install PoCL and pyopencl from conda-forge: conda install pocl pyopencl""",
+}
+
+
+def runtime_advice() -> str:
+    return _RUNTIMES.get(sys.platform, _RUNTIMES["linux"])
+
+
+def cores() -> int:
+    """Those that this process may use. Each large copy asks, so it must be quick."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _cores_at_start()
+
+
+@cache
+def _cores_at_start() -> int:
+    import psutil
+
+    process = psutil.Process()
+    # macOS has no affinity.
+    allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None
+    return len(allowed) if allowed else psutil.cpu_count() or 1
+
+
+@cache
+def physical_memory() -> int:
+    import psutil
+
+    return int(psutil.virtual_memory().total)
+
+
+def last_level_cache() -> int:
+    """In bytes. Zero where the system does not say."""
+    return max([0, *native.cache_sizes()])
+
+
+def after_fork(callback: Callable[[], object]) -> None:
+    """Has a forked child call it. Windows has no fork."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=callback)
+
+
+def identity() -> str:
+    """Containers on one Linux machine differ in name, and share its boot id."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return socket.gethostname()

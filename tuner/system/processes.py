@@ -1,0 +1,90 @@
+"""Child interpreters that may crash or hang, and waits that Ctrl-C can end."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing, suppress
+from typing import Any, TypeVar
+
+from tuner.system import native
+
+T = TypeVar("T")
+
+POLL_SECONDS = 0.1
+# A child that has closed its channel is given this long to end by itself.
+_EXIT_SECONDS = 10
+
+
+class Child:
+    """Runs a module in a new interpreter, which answers over `channel` after `connect_to_parent`.
+
+    The child gets no Ctrl-C, opens no dialog, and dies with its parent. On Linux it dies with the
+    thread that created it, so create and use it in one thread.
+    """
+
+    def __init__(
+        self, module: str, environment: Mapping[str, str], descriptors: Sequence[int] = ()
+    ) -> None:
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._closing = threading.Lock()
+        self.channel, theirs = multiprocessing.Pipe()
+        same_modules = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        with closing(theirs):
+            self._group = native.ProcessGroup(
+                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                theirs.fileno(),
+                descriptors,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=self._log,
+                env={**os.environ, **same_modules, "PYTHONIOENCODING": "utf-8", **environment},
+            )
+
+    def forget_output(self) -> None:
+        # The child writes at this same position.
+        self._log.seek(0)
+        self._log.truncate()
+
+    def cause_of_death(self) -> str:
+        """How the child ended, and the last line that it wrote since `forget_output`."""
+        with suppress(subprocess.TimeoutExpired):
+            self._group.process.wait(_EXIT_SECONDS)
+        self.kill()
+        code = self._group.process.wait()
+        self._log.seek(0)
+        last_lines = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        return " ".join([f"{native.describe_exit(code) or f'exit status {code}'}.", *last_lines])
+
+    def kill(self) -> None:
+        """Safe from any thread."""
+        with self._closing:
+            self._group.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self._group.process.wait()
+        with self._closing:
+            self._group.close()
+        self.channel.close()
+        self._log.close()
+
+
+def connect_to_parent() -> Any:
+    """The first call in a `Child`. Gives its end of the channel."""
+    return native.become_child(int(sys.argv[1]))
+
+
+def first_done(futures: Collection[Future[T]]) -> set[Future[T]]:
+    """Waits in short steps, since on Windows Ctrl-C does not end a wait for a thread."""
+    while not (done := wait(futures, POLL_SECONDS, FIRST_COMPLETED).done):
+        pass
+    return done
+
+
+def result_of(future: Future[T]) -> T:
+    return first_done([future]).pop().result()

@@ -1,0 +1,84 @@
+"""Arrays that the searching process writes once and every worker maps.
+
+Nothing is left behind, however the search ends. Workers map them read-only, so that a stray write
+of a kernel cannot reach them. `multiprocessing.shared_memory` gives neither guarantee.
+"""
+
+import math
+import mmap
+import os
+import secrets
+import sys
+import tempfile
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class SharedArray:
+    # The arguments by which `mmap` finds the memory.
+    place: dict[str, Any]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def open(self, writable: bool = False) -> NDArray[Any]:
+        access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
+        return np.frombuffer(mmap.mmap(**self.place, access=access), self.dtype).reshape(self.shape)
+
+
+class _NamedMappings:
+    """Windows frees a named mapping with its last handle."""
+
+    descriptors: tuple[int, ...] = ()
+
+    def __init__(self) -> None:
+        self._mappings: list[mmap.mmap] = []
+
+    def reserve(self, nbytes: int) -> dict[str, Any]:
+        place: dict[str, Any] = {"fileno": -1, "length": nbytes}
+        place["tagname"] = f"cltune-{secrets.token_hex(16)}"
+        self._mappings.append(mmap.mmap(**place))
+        return place
+
+    def close(self) -> None:
+        self._mappings.clear()
+
+
+class _NamelessFile:
+    """Workers inherit its descriptor. With no name, it cannot break macOS's limit on names."""
+
+    def __init__(self) -> None:
+        if hasattr(os, "memfd_create"):
+            # A file on disk would be written back in the middle of the timings.
+            self._file = os.memfd_create("cltune")
+        else:
+            with tempfile.TemporaryFile() as file:
+                self._file = os.dup(file.fileno())
+        self.descriptors: tuple[int, ...] = (self._file,)
+        self._end = 0
+
+    def reserve(self, nbytes: int) -> dict[str, Any]:
+        start = self._end
+        self._end += -(-nbytes // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
+        os.ftruncate(self._file, self._end)
+        return {"fileno": self._file, "length": nbytes, "offset": start}
+
+    def close(self) -> None:
+        os.close(self._file)
+
+
+class SharedMemory:
+    """A worker that maps these arrays must inherit `descriptors`."""
+
+    def __init__(self) -> None:
+        self._store = _NamedMappings() if sys.platform == "win32" else _NamelessFile()
+        self.descriptors = self._store.descriptors
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> SharedArray:
+        return SharedArray(self._store.reserve(math.prod(shape) * dtype.itemsize), shape, dtype)
+
+    def close(self) -> None:
+        self._store.close()

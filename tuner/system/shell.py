@@ -1,0 +1,27 @@
+"""Words as this system's shell reads them."""
+
+import shlex
+import sys
+from collections.abc import Iterable
+
+_ON_WINDOWS = sys.platform == "win32"
+
+
+def quote(word: str) -> str:
+    if not _ON_WINDOWS:
+        return shlex.quote(word)
+    # Both of Windows' shells take double quotes. PowerShell splits a bare word at a comma.
+    plain = word and all(letter.isalnum() or letter in "-_=.:/\\" for letter in word)
+    return word if plain else '"' + word.replace('"', '""') + '"'
+
+
+def join(words: Iterable[str]) -> str:
+    return " ".join(map(quote, words))
+
+
+def split(text: str) -> list[str]:
+    """On Windows a backslash is part of a path, and escapes nothing."""
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    words.escape = "" if _ON_WINDOWS else "\\"
+    return list(words)
