@@ -13,7 +13,7 @@ from tuner.hardware.device import KINDS, Device
 from tuner.hardware.selection import matching
 from tuner.text import wall_clock_note
 
-_INTERNAL = ("position", "slot", "machine")
+_INTERNAL = ("position", "slot", "machine", "former_id")
 
 
 @click.command()
@@ -42,6 +42,7 @@ def devices(set_kind: tuple[str, str] | None, cluster: str | None, as_json: bool
         chosen = matching(set_kind[0], tuner.devices())
         if len({device.id for device in chosen}) > 1:
             raise RequestError(f"Several devices match {set_kind[0]!r}. Give an index.")
+        kinds.override(chosen[0].former_id, None)
         kinds.override(chosen[0].id, next((kind for kind in KINDS if kind == set_kind[1]), None))
     found = tuner.devices(cluster)
     if as_json:

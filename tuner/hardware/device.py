@@ -1,10 +1,11 @@
 """A device as plain data, and its identity."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, get_args
+
+from tuner.hardware.spelling import Model, canonical
 
 Kind = Literal["dgpu", "apu", "cpu"]
 # In the order in which a default device is chosen.
@@ -73,6 +74,8 @@ class Device:
     fault: str = ""
     # What is wrong with its event timer. Empty when that is sound, or when nobody has checked.
     timer_fault: str = field(default="", compare=False)
+    # The id that release 0.1 gave it under this driver.
+    former_id: str = field(default="", compare=False)
     # Tells it from the other devices of its machine: its PCI address, where the driver gives that.
     slot: str = ""
     # In a cluster: its machine's identity and name, and the Dask workers that can see it.
@@ -125,9 +128,14 @@ def vendor_name(facts: Facts) -> str:
     return next(known, tidy(facts.vendor))
 
 
-def identity(facts: Facts, detected: Kind) -> str:
-    """The same for one model of device under any version of its driver."""
+def as_spelt(facts: Facts, detected: Kind) -> Model:
+    """The model in its driver's own words."""
     # Cards of one name come with different memory. Shared memory varies with the host's load.
     gibibytes = round((facts.global_memory or 0) / 2**30) if detected == "dgpu" else 0
-    parts = (vendor_name(facts), model_name(facts).casefold(), facts.compute_units, gibibytes)
-    return hashlib.sha256(repr((*parts, detected == "cpu")).encode()).hexdigest()[:12]
+    name = model_name(facts).casefold()
+    return Model(vendor_name(facts), name, facts.compute_units, gibibytes, detected == "cpu")
+
+
+def identity(facts: Facts, detected: Kind) -> str:
+    """The same for one model of device under any driver."""
+    return canonical(as_spelt(facts, detected)).id

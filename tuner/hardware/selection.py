@@ -60,7 +60,9 @@ def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
     elif is_index(text):
         found = [device for device in present if device.index == int(text)]
     else:
-        found = [device for device in present if text in (device.id, device.name.casefold())]
+        found = [d for d in present if text and text in (d.id, d.former_id, d.name.casefold())]
+        # Under release 0.1 this id may have named one driver alone.
+        found.sort(key=lambda device: device.former_id != text)
         found = found or [d for d in present if text in f"{d.name} {d.architecture}".casefold()]
         if text and len({device.id for device in found}) > 1:
             raise NoSuchDeviceError(f"Several devices match {shell.quote(text)}.", present)

@@ -9,8 +9,9 @@ import pyopencl as cl
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware import kinds
-from tuner.hardware.device import Device, Facts, identity, model_name, tidy, vendor_name
+from tuner.hardware.device import Device, Facts, as_spelt, identity, model_name, tidy
 from tuner.hardware.selection import Selector, is_index, matching
+from tuner.hardware.spelling import canonical
 from tuner.opencl.memory import STRATEGIES
 from tuner.system import machine
 
@@ -144,17 +145,19 @@ def _describe(
 ) -> Device:
     facts = _facts(handle)
     detected, reason = kinds.classify(facts)
-    device_id = identity(facts, detected)
+    device_id, spelt = identity(facts, detected), as_spelt(facts, detected)
+    chosen = overrides.get(device_id) or overrides.get(spelt.id)
     name, board = model_name(facts), tidy(facts.board)
     svm = _optional(handle, "svm_capabilities") or 0
     capacities = {strategy.name: strategy.capacity(handle, svm) for strategy in STRATEGIES.values()}
     return Device(
         index=index,
         id=device_id,
+        former_id=spelt.id,
         name=f"{board} ({name})" if board and board != name else name,
-        vendor=vendor_name(facts),
-        kind=overrides.get(device_id, detected),
-        kind_reason=f"set by you; detected as {detected}" if device_id in overrides else reason,
+        vendor=canonical(spelt).vendor,
+        kind=chosen or detected,
+        kind_reason=f"set by you; detected as {detected}" if chosen else reason,
         architecture=kinds.architecture(facts),
         driver=tidy(f"{handle.platform.name} {handle.driver_version}"),
         compute_units=handle.max_compute_units,

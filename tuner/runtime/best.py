@@ -2,6 +2,7 @@
 
 import os
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +71,12 @@ def _look_up(
 def device_for(shelf: Shelf, name: str, selector: Selector) -> Device:
     """Of several that fit, the first on which the user has tuned the space."""
     devices = matching(selector, list_devices())
-    tuned = (d for d in devices if len(devices) > 1 and shelf.own(1, space=name, device_id=d.id))
-    return next(tuned, devices[0])
+    if len(devices) == 1:
+        return devices[0]
+    # Two of them may be one device under two drivers.
+    as_tuned = (d for d in devices if shelf.own(1, space=name, device_id=d.id, driver=d.driver))
+    updated = (d for d in devices if shelf.own(1, space=name, device_id=d.id))
+    return next(chain(as_tuned, updated, devices))
 
 
 def size_for(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import groupby, islice
 from typing import get_args
 
+from tuner.hardware import spelling
 from tuner.hardware.device import Device
 from tuner.runtime import consensus
 from tuner.runtime.found import Answer, Found, Match, Question
@@ -61,7 +62,7 @@ def _relation(search: StoredSearch, device: Device) -> Match:
     # Virtual CPUs of several generations go by one name.
     if other.id == device.id and (other.architecture == device.architecture or not search.starter):
         return "nearest_size"
-    if other.architecture == device.architecture:
+    if spelling.architecture(other.architecture) == spelling.architecture(device.architecture):
         return "same_architecture"
     return "same_vendor" if other.vendor == device.vendor else "same_kind"
 

@@ -14,6 +14,7 @@ import platformdirs
 from sqlite_utils import Database as Database
 
 from tuner.errors import CltuneError, RequestError
+from tuner.store import devices
 
 PathLike = str | os.PathLike[str] | None
 
@@ -100,7 +101,10 @@ def writing(path: Path) -> Iterator[Database]:
         if _version(connection, path) < VERSION:
             _migrate(connection, path)
         _share(connection)
-        yield Database(connection, execute_plugins=False)
+        db = Database(connection, execute_plugins=False)
+        with transaction(connection):
+            devices.update_ids(db)
+        yield db
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from sqlite_utils import Database
 
 from tuner.hardware.device import Device
 from tuner.space.problem import Problem
-from tuner.store import lookup, rows
+from tuner.store import devices, lookup, rows
 from tuner.store.database import transaction
 from tuner.store.stored import TIMES, StoredDevice
 from tuner.trial import Config, Trial, config_key
@@ -18,7 +18,7 @@ from tuner.trial import Config, Trial, config_key
 def add_probe(db: Database, device: Device, figures: Mapping[str, Any]) -> None:
     row = rows.probe_row(*device.model, figures)
     with transaction(db.conn):
-        rows.add_device(db, StoredDevice.of(device), "OR REPLACE")
+        devices.add(db, StoredDevice.of(device), "OR REPLACE")
         rows.insert(db, "probes", row)
 
 
@@ -31,7 +31,7 @@ class Journal:
         space, device = problem.space, problem.device
         key = (space.name, space.fingerprint, device.id, device.driver)
         with transaction(db.conn):
-            rows.add_device(db, StoredDevice.of(device), "OR REPLACE")
+            devices.add(db, StoredDevice.of(device), "OR REPLACE")
             work = (problem.flops, problem.traffic)
             self.search_id = rows.search_id(db, *key, problem.size, problem.objective, work)
             run = {"fresh": fresh, "timeout_s": timeout, "check_key": check_key}

@@ -4,17 +4,16 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from sqlite_utils import Database
 
 from tuner.space.size import Size
+from tuner.store import devices
 from tuner.store.stored import (
-    DEVICE_COLUMNS,
     TIMES,
     Candidate,
-    StoredDevice,
     StoredProbe,
     StoredSearch,
     as_trial,
@@ -24,19 +23,22 @@ from tuner.trial import Timing, Trial
 
 def searches(db: Database, most: int, equal: Mapping[str, str]) -> dict[int, StoredSearch]:
     """By id, the searches whose columns have the given values, the one that ran last first."""
-    where = " AND ".join(f"searches.{column} = :{column}" for column in equal) or "true"
+    known = devices.read(db)
+    allowed = {column: [value] for column, value in equal.items()}
+    if "device_id" in equal:
+        allowed["device_id"] = [key for key, d in known.items() if d.id == equal["device_id"]]
+    terms = (f"{column} IN ({', '.join('?' * len(values))})" for column, values in allowed.items())
     rows = db.execute(
         "SELECT id, space, fingerprint, device_id, driver, size, dtype, objective, flops, bytes "
-        f"FROM searches WHERE {where} "
-        "ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC LIMIT :most",
-        {**equal, "most": most},
+        f"FROM searches WHERE {' AND '.join(terms) or 'true'} "
+        "ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC LIMIT ?",
+        [*chain(*allowed.values()), most],
     ).fetchall()
-    devices = _devices(db) if rows else {}
     return {
         key: StoredSearch(
             space,
             fingerprint,
-            devices[device],
+            known[device],
             driver,
             Size.parse(size, dtype),
             objective,
@@ -49,11 +51,6 @@ def searches(db: Database, most: int, equal: Mapping[str, str]) -> dict[int, Sto
         )
         for key, space, fingerprint, device, driver, size, dtype, objective, flops, traffic in rows
     }
-
-
-def _devices(db: Database) -> dict[str, StoredDevice]:
-    rows = db.execute(f"SELECT {', '.join(DEVICE_COLUMNS)}, limits FROM devices")
-    return {row[0]: StoredDevice(*row) for row in rows}
 
 
 def rows_of(db: Database, query: str, *values: object) -> Iterator[dict[str, Any]]:
@@ -105,11 +102,11 @@ def _run_offs(db: Database, search_id: int) -> list[list[Trial]]:
 
 def probes(db: Database) -> list[StoredProbe]:
     """The latest first."""
-    devices = _devices(db)
+    known = devices.read(db)
     rows = db.execute(
         "SELECT device_id, driver, figures FROM probes ORDER BY started DESC, id DESC"
     )
     return [
-        StoredProbe(devices[device], driver, json.loads(figures), starter=False)
+        StoredProbe(known[device], driver, json.loads(figures), starter=False)
         for device, driver, figures in rows
     ]

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlite_utils import Database
 
-from tuner.store import lookup, rows
+from tuner.store import devices, lookup, rows
 from tuner.store.stored import TIMES, StoredProbe, StoredSearch
 from tuner.trial import Trial
 
@@ -25,7 +25,7 @@ def add_probe(db: Database, probe: StoredProbe, started: str | None = None) -> b
     query = "SELECT 1 FROM probes WHERE (device_id, driver, figures) = (?, ?, ?)"
     if db.execute(query, [*row.values()]).fetchall():
         return False
-    rows.add_device(db, probe.device, "OR IGNORE")
+    devices.add(db, probe.device, "OR IGNORE")
     rows.insert(db, "probes", {**row, "started": started} if started else row)
     return True
 
@@ -97,7 +97,7 @@ def _run_key(run: Row) -> tuple[Any, ...]:
 @contextmanager
 def _merging(db: Database, search: StoredSearch) -> Iterator[int]:
     """Gives the search's id here. Where both sides have a winner, the faster keeps the title."""
-    rows.add_device(db, search.device, "OR IGNORE")
+    devices.add(db, search.device, "OR IGNORE")
     names = (search.space, search.fingerprint, search.device.id, search.driver)
     search_id = rows.search_id(
         db, *names, search.size, search.objective, (search.flops, search.traffic)

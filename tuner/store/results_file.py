@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
@@ -50,7 +50,7 @@ class DeviceResults:
 
 
 def render(results: DeviceResults) -> str:
-    device = {**asdict(results.device), "limits": json.loads(results.device.limits)}
+    device = {**results.device.row(), "limits": json.loads(results.device.limits)}
     lines: list[Any] = [
         {"format": FORMAT, "version": VERSION, "device": device, "driver": results.driver}
     ]
@@ -101,8 +101,8 @@ def parse(stream: TextIO, nbytes: int, blaming: Blaming) -> DeviceResults:
         raise ValueError("its first line does not name the format")
     if head["version"] > VERSION:
         raise ValueError(f"its version {head['version']} needs a newer cltune")
-    names = (str(head["device"][name]) for name in DEVICE_COLUMNS)
-    device = replace(StoredDevice(*names), limits=json.dumps(head["device"].get("limits", {})))
+    names: dict[str, Any] = {name: str(head["device"][name]) for name in DEVICE_COLUMNS}
+    device = StoredDevice(**names, limits=json.dumps(head["device"].get("limits", {}))).current()
     ends = [match.start() for match in found[2:]] + [len(text)]
     searches = [
         _search(blaming, device, str(head["driver"]), line, text[match.end() : end])

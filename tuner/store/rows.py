@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, astuple
+from dataclasses import astuple
 from typing import Any
 
 from sqlite_utils import Database
 
 from tuner.space.size import Size
-from tuner.store.stored import TIMES, StoredDevice
+from tuner.store.stored import TIMES
 from tuner.trial import Trial, config_key
 
 
@@ -19,10 +19,6 @@ def insert(db: Database, table: str, row: Mapping[str, Any], conflict: str = "")
 def insertion(table: str, row: Mapping[str, Any], conflict: str = "") -> str:
     marks = ", ".join(f":{column}" for column in row)
     return f"INSERT {conflict} INTO {table} ({', '.join(row)}) VALUES ({marks})"
-
-
-def add_device(db: Database, device: StoredDevice, conflict: str) -> None:
-    insert(db, "devices", asdict(device), conflict)
 
 
 def search_id(

@@ -59,7 +59,9 @@ def of_device(selector: Device | str | int, stored: Sequence[Stored]) -> list[St
     text = str(selector).strip().casefold()
     if found := [s for s in stored if s.device.kind in kinds_named(text)]:
         return found
-    found = [s for s in stored if text in (s.device.id, s.device.name.casefold())]
+    renamed = {former.id: s.device.id for s in stored for former in s.device.former}
+    wanted = renamed.get(text, text)
+    found = [s for s in stored if s.device.id == wanted or text == s.device.name.casefold()]
     found = found or [
         s for s in stored if text in f"{s.device.name} {s.device.architecture}".casefold()
     ]

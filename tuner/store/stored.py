@@ -2,11 +2,15 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
+from itertools import product
 from typing import Any, Self, get_args
 
-from tuner.hardware.device import KINDS, Device
+from tuner.hardware.device import KINDS, Device, Facts, as_spelt
+from tuner.hardware.spelling import Model, canonical
 from tuner.space.size import Size
 from tuner.trial import OBJECTIVES, Config, Objective, Status, Trial, Value
 
@@ -45,12 +49,24 @@ class StoredDevice:
     architecture: str
     # JSON, which a lookup has no need to parse.
     limits: str = field(default="{}", compare=False, repr=False)
+    # The same model as release 0.1 stored it, under other ids.
+    former: tuple["StoredDevice", ...] = field(default=(), compare=False, repr=False)
 
     @classmethod
     def of(cls, device: Device) -> Self:
         facts = asdict(device)
         limits = {name: facts[name] for name in (*_COUNTS, *_SHAPES, "float64", "memory")}
         return cls(**{name: facts[name] for name in DEVICE_COLUMNS}, limits=json.dumps(limits))
+
+    def row(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in (*DEVICE_COLUMNS, "limits")}
+
+    def current(self) -> Self:
+        """Under today's id, which is not the stored one for some spellings."""
+        model = _model_behind(self.id, self.name, self.vendor, self.limits)
+        if model is None or model.id == self.id:
+            return self
+        return replace(self, id=model.id, vendor=model.vendor, former=(self,))
 
     def revived(self, driver: str) -> Device | None:
         """Enough of the device to tell what it can run. None where its limits were not kept."""
@@ -71,6 +87,22 @@ class StoredDevice:
             )
         except (LookupError, TypeError, ValueError, StopIteration):
             return None
+
+
+@lru_cache(1024)
+def _model_behind(stored_id: str, name: str, vendor: str, limits: str) -> Model | None:
+    """None unless release 0.1 would have given this id to a device that is described so."""
+    try:
+        stated = json.loads(limits)
+        units, memory = int(stated["compute_units"]), int(stated["global_memory"])
+        # Under AMD's driver the name is "board (chip)". The stored kind may be the user's choice.
+        for spelling, kind in product([name, *re.findall(r"\(([^()]+)\)$", name)], KINDS):
+            facts = Facts(spelling, vendor=vendor, compute_units=units, global_memory=memory)
+            if (spelt := as_spelt(facts, kind)).id == stored_id:
+                return canonical(spelt)
+    except (LookupError, TypeError, ValueError, OverflowError, AttributeError):
+        pass
+    return None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,113 @@
+"""Gives a model of device one spelling, whichever driver describes it."""
+
+import hashlib
+import re
+from typing import NamedTuple
+
+# AMD's chips by ROCm's name, with the names that Mesa and AMD's older drivers have for them.
+_AMD_CHIPS = {
+    "gfx600": "tahiti",
+    "gfx601": "pitcairn capeverde verde",
+    "gfx602": "oland hainan",
+    "gfx700": "kaveri spectre spooky",
+    "gfx701": "hawaii",
+    "gfx703": "kabini kalindi mullins",
+    "gfx704": "bonaire",
+    "gfx801": "carrizo",
+    "gfx802": "tonga iceland",
+    "gfx803": "fiji polaris10 polaris11 polaris12 vegam ellesmere baffin",
+    "gfx810": "stoney",
+    "gfx900": "vega10",
+    "gfx902": "raven picasso",
+    "gfx904": "vega12",
+    "gfx906": "vega20",
+    "gfx908": "arcturus mi100",
+    "gfx909": "raven2",
+    "gfx90a": "aldebaran mi200",
+    "gfx90c": "renoir",
+    "gfx1010": "navi10",
+    "gfx1011": "navi12",
+    "gfx1012": "navi14",
+    "gfx1030": "navi21 sienna_cichlid",
+    "gfx1031": "navi22 navy_flounder",
+    "gfx1032": "navi23 dimgrey_cavefish",
+    "gfx1033": "vangogh",
+    "gfx1034": "navi24 beige_goby",
+    "gfx1035": "rembrandt yellow_carp",
+    "gfx1036": "raphael_mendocino gfx1037",
+    "gfx1100": "navi31",
+    "gfx1101": "navi32",
+    "gfx1102": "navi33",
+    "gfx1103": "phoenix phoenix2 hawk_point1 hawk_point2 gfx1103_r1 gfx1103_r2",
+    "gfx1150": "strix1",
+    "gfx1151": "strix_halo",
+    "gfx1152": "krackan1",
+    "gfx1200": "navi44",
+    "gfx1201": "navi48",
+}
+_CHIP_OF = {name: chip for chip, names in _AMD_CHIPS.items() for name in names.split()}
+# From RDNA on, Mesa counts compute units, and AMD's drivers count pairs of them unless they are set
+# not to. No product with one of these chips has more pairs than this.
+_MOST_PAIRS = {
+    **{"gfx1010": 20, "gfx1011": 20, "gfx1012": 12, "gfx1030": 40, "gfx1031": 20, "gfx1032": 16},
+    **{"gfx1033": 4, "gfx1034": 8, "gfx1035": 6, "gfx1036": 1, "gfx1100": 48, "gfx1101": 30},
+    **{"gfx1102": 16, "gfx1103": 6, "gfx1150": 8, "gfx1151": 20, "gfx1152": 4},
+    **{"gfx1200": 16, "gfx1201": 32},
+}
+# ROCm 4 takes Renoir for Raven, and gives it this many compute units too many.
+_RENOIR_SURPLUS = 20
+
+_GFX = re.compile(r"gfx[0-9a-f]{3,4}")
+# Mesa: "board (chip)", or "amd chip" for a board that it does not know.
+_MESA_CHIP = re.compile(r".*\((\w+)\)|amd (\w+)")
+# Intel's drivers add "[0x9a49]" or nothing, and Mesa's "Mesa" and "(TGL GT2)" or "(G13G B1)".
+_DECORATED = re.compile(r"(?:mesa )?((?:intel|apple).*?)(?: \[0x\w+\]| \(\w+(?: [\w.]+)?\))?")
+
+
+class Model(NamedTuple):
+    """What tells one model of device from another. The name is in lower case."""
+
+    vendor: str
+    name: str
+    compute_units: int | None
+    # Zero unless the device has memory of its own.
+    gibibytes: int
+    is_cpu: bool
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(repr(tuple(self)).encode()).hexdigest()[:12]
+
+
+def architecture(name: str) -> str:
+    return _CHIP_OF.get(name.casefold(), name.casefold())
+
+
+def canonical(model: Model) -> Model:
+    """As ROCm, PoCL, and NVIDIA's and Intel's current drivers spell it."""
+    mesa = _MESA_CHIP.fullmatch(model.name)
+    chip = architecture(mesa[1] or mesa[2] if mesa else model.name)
+    if _GFX.fullmatch(chip):
+        return _of_amd_chip(model, chip, from_mesa=bool(mesa))
+    if model.is_cpu:
+        # Intel's runtime names itself as the vendor of AMD's processors too.
+        return model._replace(vendor="AMD") if model.name.startswith("amd ") else model
+    if model.vendor == "NVIDIA":
+        name = model.name.removeprefix("nvidia ")
+        prefix = "" if name.startswith(("tesla", "quadro")) else "nvidia "
+        return model._replace(name=prefix + name)
+    plain = _DECORATED.fullmatch(model.name)
+    # Many chips go by the name "Intel(R) Graphics", and only the decoration tells them apart.
+    if plain and plain[1] != "intel(r) graphics":
+        return model._replace(name=plain[1])
+    return model
+
+
+def _of_amd_chip(model: Model, chip: str, from_mesa: bool) -> Model:
+    units = model.compute_units
+    if units and chip in ("gfx902", "gfx90c") and units > _RENOIR_SURPLUS:
+        chip, units = "gfx90c", units - _RENOIR_SURPLUS
+    is_rdna = len(chip) == len("gfx1010")
+    if units and is_rdna and (from_mesa or units > _MOST_PAIRS.get(chip, units)):
+        units = (units + 1) // 2
+    return model._replace(vendor="AMD", name=chip, compute_units=units)
