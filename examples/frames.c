@@ -6,6 +6,10 @@
  *     ffmpeg -i in.mp4 -f rawvideo -pix_fmt gray - | ./frames > blurred.raw
  */
 #include <stdio.h>
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
 
 #include "convolution.h"
 
@@ -28,6 +32,11 @@ static cl_device_id find_device(void)
 
 int main(void)
 {
+#ifdef _WIN32
+    /* Or each byte 10 would be written as 13 and 10. */
+    _setmode(_fileno(stdin), _O_BINARY);
+    _setmode(_fileno(stdout), _O_BINARY);
+#endif
     const float bell[TAPS] = {1, 4, 6, 4, 1};
     float weights[TAPS * TAPS];
     for (int i = 0; i < TAPS * TAPS; i++)

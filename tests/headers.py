@@ -1,17 +1,27 @@
 """Builds exported headers into a program, and runs it."""
 
+import os
+import shlex
+import shutil
 import subprocess
+import sys
 
 import numpy as np
+import pytest
 
 from tuner.runtime import c_text
 
+CC, CXX = shlex.split(os.environ.get("CC", "cc")), shlex.split(os.environ.get("CXX", "c++"))
+LIBRARY = ["-framework", "OpenCL"] if sys.platform == "darwin" else ["-lOpenCL"]
 COMPILERS = {
-    "c": ["cc", "-std=c99", "-pedantic"],
-    "c++": ["c++", "-std=c++11", "-pedantic", "-x", "c++"],
-    "openmp": ["cc", "-std=c99", "-fopenmp"],
+    "c": [*CC, "-std=c99", "-pedantic"],
+    "c++": [*CXX, "-std=c++11", "-pedantic", "-x", "c++"],
+    "openmp": [*CC, "-std=c99", "-fopenmp"],
 }
 DRIVER = """
+#ifdef _WIN32
+#include <windows.h>
+#endif
 #include <stdio.h>
 %(includes)s
 
@@ -44,11 +54,14 @@ int main(void)
 
 
 def compiled(folder, language, source):
-    command = [*COMPILERS[language], "-O1", "-Wall", "-Wextra", "-Werror", f"-I{folder}", source]
-    program = folder / "program"
-    done = subprocess.run([*command, "-o", program, "-lOpenCL"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return program
+    if not shutil.which(COMPILERS[language][0]):
+        pytest.skip("Set CC and CXX to a compiler such as gcc")
+    (folder / "main.c").write_text(source)
+    # MSVC has no arrays of variable length.
+    command = [*COMPILERS[language], "-O1", "-Wall", "-Wextra", "-Wvla", "-Werror", "main.c"]
+    done = subprocess.run([*command, "-o", "main.exe", *LIBRARY], capture_output=True, cwd=folder)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
+    return folder / "main.exe"
 
 
 def run_headers(folder, language, problem, prefixes, rounds):
@@ -80,9 +93,8 @@ def run_headers(folder, language, problem, prefixes, rounds):
     platform, index = problem.device.position
     includes = "\n".join(f'#include "{prefix}.h"' for prefix in prefixes)
     parts = {"includes": includes, "runs": "\n".join(runs), "platform": platform, "index": index}
-    (folder / "main.c").write_text(DRIVER % parts)
     subprocess.run(
-        [compiled(folder, language, folder / "main.c")], cwd=folder, check=True, timeout=200
+        [compiled(folder, language, DRIVER % parts)], cwd=folder, check=True, timeout=200
     )
     return {
         (prefix, turn): np.fromfile(folder / f"{prefix}.{turn}", out.dtype).reshape(out.shape)

@@ -74,6 +74,8 @@ __kernel void twice(__global float *y, float factor, float never, long n, __loca
         y[get_global_id(0)] *= room[get_local_id(0)] * SIGN;
 }
 """
+# A line that is longer than MSVC allows a string to be.
+AWKWARD += "// " + "ß?" * 9000 + "\n"
 
 
 @pytest.mark.parametrize("language", ["c", "c++"])
@@ -82,7 +84,7 @@ def test_a_users_text_stays_text(device, db, tmp_path, language):
     scalars = [np.float32(0.1), np.float32("inf"), np.int64(1000)]
     space = tuner.define(
         **doubling(
-            name="2 */ odd\\",
+            name="2 */ odd é\\",
             source=AWKWARD,
             args=[tuner.InOut(y), *scalars, tuner.Local(256)],
             params={"WG": [16], "SIGN": ["(1 /* ??/ */)"]},
@@ -91,6 +93,8 @@ def test_a_users_text_stays_text(device, db, tmp_path, language):
     )
     store(db, space, device, None, ({}, 1.0))
     tuner.export(space, device=device, out=tmp_path / "kernel_2_odd.h")
+    # MSVC reads a file in the user's code page.
+    assert (tmp_path / "kernel_2_odd.h").read_bytes().isascii()
     problem = problem_of(space, device, None)
     (out,) = run_headers(tmp_path, language, problem, ["kernel_2_odd"], [{"arg0": y}]).values()
     np.testing.assert_array_equal(out, y * np.float32(0.1))
@@ -135,7 +139,7 @@ def test_the_examples_filter_the_same_frames(device, db, tmp_path):
     tuner.export("convolution", device=device, out=tmp_path / "convolution.h")
     frames = np.random.default_rng(0).integers(256, size=(3, 48, 64), dtype=np.uint8)
     weights = np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1]).astype(np.float32) / 256
-    in_c = [compiled(tmp_path, "c", ROOT / "examples" / "frames.c")]
+    in_c = [compiled(tmp_path, "c", (ROOT / "examples" / "frames.c").read_text())]
     for command in (in_c, [sys.executable, ROOT / "examples" / "frames.py", "48x64"]):
         done = subprocess.run(command, input=frames.tobytes(), capture_output=True, check=True)
         blurred = np.frombuffer(done.stdout, np.uint8).reshape(frames.shape)

@@ -37,7 +37,8 @@
 % endfor
  *
  * Arrays are row-major with no padding, and an output must not overlap another array. Each function
- * returns an OpenCL error code. A state serves one thread at a time. Link with -lOpenCL.
+ * returns an OpenCL error code. A state serves one thread at a time. Link with -lOpenCL,
+ * OpenCL.lib or -framework OpenCL.
 % if overlap:
  * With OpenMP (-fopenmp), each of the ${lanes} queues gets a host thread, as it had when it was tuned.
 % endif
@@ -49,6 +50,9 @@
 #define CL_TARGET_OPENCL_VERSION 300
 #endif
 #ifdef __APPLE__
+#ifndef CL_SILENCE_DEPRECATION
+#define CL_SILENCE_DEPRECATION
+#endif
 #include <OpenCL/opencl.h>
 #else
 #include <CL/cl.h>
@@ -99,8 +103,8 @@ typedef struct {
 static inline cl_int ${p}_build(${p}_state *state, cl_device_id device)
 {
     static const char *source[] = {
-% for line in plan.source.splitlines(True):
-        ${c.string(line)},
+% for line in c.strings(plan.source):
+        ${line},
 % endfor
     };
     cl_int error;
@@ -284,8 +288,9 @@ static inline cl_int ${p}_run(${p}_state *state, ${parameters})
 <% count = len(overlap.chunks) %>\
     cl_int errors[${count}];
 #ifdef _OPENMP
+    int lane;  /* MSVC's C compiler wants it declared here. */
     #pragma omp parallel for num_threads(${lanes})
-    for (int lane = 0; lane < ${lanes}; lane++)
+    for (lane = 0; lane < ${lanes}; lane++)
         for (int number = lane; number < ${count}; number += ${lanes})
             errors[number] = ${p}_end(state, number, ${p}_begin(state, number, ${arguments})${outputs});
 #else
@@ -362,9 +367,12 @@ static inline cl_int ${p}_release(${p}_state *state)
 }
 
 /* Its successor is missing from OpenCL 1.2 platforms. */
-#if defined(__GNUC__)
+#if defined(__GNUC__) || defined(__clang__)
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#elif defined(_MSC_VER)
+#pragma warning(push)
+#pragma warning(disable : 4996)
 #endif
 static inline cl_int ${p}_create_queue(cl_context context, cl_device_id device, cl_command_queue *queue)
 {
@@ -372,8 +380,10 @@ static inline cl_int ${p}_create_queue(cl_context context, cl_device_id device, 
     *queue = clCreateCommandQueue(context, device, 0, &error);
     return error;
 }
-#if defined(__GNUC__)
+#if defined(__GNUC__) || defined(__clang__)
 #pragma GCC diagnostic pop
+#elif defined(_MSC_VER)
+#pragma warning(pop)
 #endif
 
 static inline cl_int ${p}_allocate(${p}_state *state, cl_context context, cl_device_id device)

@@ -14,6 +14,8 @@ _TYPES = {
     **{"float32": "float", "float64": "double"},
 }
 _ESCAPES = {"\n": r"\n", "\t": r"\t", '"': r"\"", "\\": r"\\"}
+# C promises 4095 bytes in a literal, and a letter takes up to four.
+_MOST_LETTERS = 1000
 
 
 def identifier(text: str) -> str:
@@ -30,9 +32,18 @@ def string(text: str) -> str:
     return '"' + re.sub(r"(?<=\?)\?", r"\\?", "".join(spelt)) + '"'
 
 
+def strings(text: str) -> list[str]:
+    """A literal for each line, and several for a line that a compiler would find too long."""
+    return [
+        string(line[start : start + _MOST_LETTERS])
+        for line in text.splitlines(True)
+        for start in range(0, len(line), _MOST_LETTERS)
+    ]
+
+
 def comment(text: str) -> str:
-    """One line that can neither end nor continue a comment of either style."""
-    line = " ".join(text.split())
+    """One line of ASCII that can neither end nor continue a comment of either style."""
+    line = " ".join(text.split()).encode("ascii", "backslashreplace").decode()
     return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", line).rstrip("\\ ")
 
 
@@ -51,6 +62,8 @@ def number_count(buffer: BufferPlan) -> int:
 def constant(name: str, value: np.generic) -> str:
     """The declaration of a kernel's scalar argument, as bytes where C has no literal for it."""
     kind, number = type_of(value.dtype), value.item()
-    if kind == "void" or not abs(number) < (2**63 if value.dtype.kind in "iu" else np.inf):
+    # To MSVC, the 2147483648 after a minus sign is unsigned.
+    limit = 2**63 if value.dtype.kind in "iu" else np.inf
+    if kind == "void" or not abs(number) < limit or number == -(2**31):
         return f"const unsigned char {name}[] = {{{', '.join(map(str, value.tobytes()))}}}"
     return f"const {kind} {name} = {f'({kind})' if kind == 'float' else ''}{number!r}"
