@@ -1,5 +1,8 @@
 """The devices on the workers of an existing Dask scheduler."""
 
+# In older versions of Dask, `Future` takes no subscript.
+from __future__ import annotations
+
 import os
 import platform
 import threading
@@ -56,7 +59,7 @@ def _connect(address: str) -> distributed.Client:
 class Cluster:
     """Several searches may use it at once, each from its own thread."""
 
-    def __init__(self, address: "Address") -> None:
+    def __init__(self, address: Address) -> None:
         # Those versions that matter are checked below, and a user's test data may be large.
         warnings.filterwarnings("ignore", category=VersionMismatchWarning)
         warnings.filterwarnings("ignore", "Sending large graph")

@@ -1,5 +1,8 @@
 """A bench on a Dask worker. Each call is a task that may run only there."""
 
+# In older versions of Dask, `Future` takes no subscript.
+from __future__ import annotations
+
 import pickle
 import threading
 from collections.abc import Callable, Sequence
