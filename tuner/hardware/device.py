@@ -98,6 +98,11 @@ class Device:
         """Whether work on the host's cores disturbs a timing."""
         return self.kind != "dgpu"
 
+    @property
+    def cuts_loops(self) -> bool:
+        """Mesa's llvmpipe silently ends a work-item's loops after 65,535 turns in all."""
+        return self.name.startswith("llvmpipe")
+
     def __str__(self) -> str:
         return f"{self.name} ({self.kind})"
 

@@ -24,11 +24,16 @@ def complaint(problem: Problem, config: Config) -> str:
     return ""
 
 
+def holds_at_any_size(problem: Problem) -> bool:
+    """Whether a check at one size stands for the others."""
+    return problem.space.any_size and not problem.device.cuts_loops
+
+
 def _small(problem: Problem, config: Config) -> Problem:
     """The problem itself, unless a smaller one can stand for it."""
     space, size = problem.space, problem.size
     dims = {name: min(n, _SHORT + n % _REMAINDER) for name, n in size.dims.items()}
-    if space.any_size and not space.broken_limit(Size(dims, size.dtype)):
+    if holds_at_any_size(problem) and not space.broken_limit(Size(dims, size.dtype)):
         small = Problem(space, Size(dims, size.dtype), problem.device, problem.objective)
         if small.allows(config):
             return small

@@ -66,8 +66,7 @@ class Chooser:
     def _complaint(self, answer: Answer, plan: Plan) -> str:
         if plan.key == answer.verified_key:
             return ""
-        # A space's `any_size` lets one check stand for every size with the same source.
-        scope = plan.program_key if answer.problem.space.any_size else plan.key
+        scope = plan.program_key if audit.holds_at_any_size(answer.problem) else plan.key
         key = (scope, config_key(answer.found.config))
         if key not in self._complaints:
             self._complaints[key] = audit.complaint(answer.problem, answer.found.config)
