@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from support import DATA
 
 from tuner.measure.health import choose
-from tuner.opencl.discovery import open_queue
+from tuner.opencl.discovery import list_devices, open_queue
 
 settings.register_profile(
     "seeded",
@@ -41,6 +41,13 @@ def db(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def device(request):
     return choose(request.config.getoption("--device"))
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    """For variants that crash or hang, which could take a GPU's desktop with them."""
+    if not any(device.kind == "cpu" for device in list_devices()):
+        pytest.skip("There is no OpenCL runtime for the CPU")
 
 
 @pytest.fixture(scope="session")

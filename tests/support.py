@@ -18,7 +18,12 @@ from tuner.trial import Timing, Trial
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(__file__).parent / "data"
-CLTUNE = [sys.executable, "-m", "tuner"]
+# With -P, an installed cltune is not hidden by the checkout in the current folder.
+CLTUNE = [sys.executable, "-P", "-m", "tuner"]
+MANY = ["--device", "cpu", "--space", str(DATA / "many.py"), "--objective", "kernel"]
+HANGING = ["--device", "cpu", "--space", str(DATA / "hanging.py"), "--objective", "kernel"]
+# Set by scripts/target.
+TARGET = os.environ.get("CLTUNE_TEST_TARGET", "")
 
 DOUBLE = """
 __kernel void twice(__global float *y, __global const float *x, int n)
@@ -51,6 +56,22 @@ def tune(n=1000, **changes):
     )
 
 
+def faulty(faults, n=1009, **options):
+    x = np.random.default_rng(0).random(n, np.float32) + 1
+    tile = tuner.Local(lambda FAULT: 2**30 if FAULT == "huge_tile" else 64)
+    counts = tuner.InOut(np.arange(n, dtype=np.int32))
+    return tuner.tune(
+        source=DATA / "faults.cl",
+        kernel="twice",
+        args=[tuner.Out(np.empty_like(x)), tuner.In(x), counts, tile, np.int32(n)],
+        params={"FAULT": faults},
+        global_size=n,
+        local_size=64,
+        reference=lambda x, z: (2 * x, z + 1),
+        **{"device": "cpu", "objective": "kernel", "trials": 99, "timeout": 4, **options},
+    )
+
+
 def store(db, space, device, size, *timed, objective="call", dtype=None):
     """Writes a search as if `device` had run it. `timed` pairs changes to the baseline with ms."""
     space = catalog.resolve(space)
@@ -73,6 +94,15 @@ def statuses(result, name):
     return {trial.config[name]: trial.status for trial in result.trials}
 
 
+def pretending(tick_ns=0, **facts):
+    """The environment in which the driver has another timer, or says other things of its device."""
+    return {
+        "PYTHONPATH": str(DATA / "other_driver"),
+        "PRETEND_FACTS": json.dumps(facts),
+        "PRETEND_TICK_NS": str(tick_ns),
+    }
+
+
 def cltune(*arguments, status=0, env=None):
     done = subprocess.run(
         [*CLTUNE, *map(str, arguments)],
@@ -86,6 +116,11 @@ def cltune(*arguments, status=0, env=None):
     return done
 
 
+def start(*arguments, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*CLTUNE, "search", *arguments], **pipes, **options)
+
+
 def cltune_json(*arguments, **options):
     return json.loads(cltune(*arguments, "--json", **options).stdout)
 
@@ -93,6 +128,10 @@ def cltune_json(*arguments, **options):
 def sql(path, query, *values):
     with closing(sqlite3.connect(path)) as connection, connection:
         return connection.execute(query, values).fetchall()
+
+
+def repeats(db):
+    return sql(db, "SELECT config FROM trials GROUP BY search_id, config HAVING count(*) > 1")
 
 
 def stored_trials(path):

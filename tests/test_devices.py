@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from support import cltune, cltune_json
 
-from tuner.hardware.device import Facts, identity, model_name
-from tuner.hardware.kinds import architecture, classify
+from tuner.hardware.device import Facts
+from tuner.hardware.kinds import classify
 from tuner.hardware.selection import NoSuchDeviceError, matching
 from tuner.space import catalog
 from tuner.space.problem import Problem
@@ -39,40 +39,6 @@ POCL_ICD = Path("/etc/OpenCL/vendors/pocl.icd")
 )
 def test_kinds(facts, kind):
     assert classify(facts)[0] == kind
-
-
-@pytest.mark.parametrize(
-    "spellings",
-    [
-        ["gfx909", "gfx909-xnack", "gfx909:xnack+", " gfx909 \0"],
-        [
-            "pthread-haswell-Intel(R) Core(TM) i7-4770",
-            "cpu-skylake-avx512-Intel(R) Core(TM) i7-4770",
-            "Intel(R)  Core(TM) i7-4770",
-        ],
-        [
-            "AMD Radeon Graphics (radeonsi, raven, LLVM 17.0.6, DRM 3.57, 6.8.0)",
-            "AMD Radeon Graphics (raven, LLVM 15.0.7, DRM 3.49, 6.1.0-13-amd64)",
-        ],
-    ],
-)
-def test_one_device_with_several_spellings_has_one_identity(spellings):
-    facts = [
-        Facts(name, vendor="AMD", global_memory=2**30 << i) for i, name in enumerate(spellings)
-    ]
-    assert len({identity(each, "apu") for each in facts}) == 1, [*map(model_name, facts)]
-
-
-def test_different_devices_with_one_name_have_two_identities():
-    card = Facts("GeForce", compute_units=28, global_memory=12 * 2**30)
-    others = [card, replace(card, compute_units=30), replace(card, global_memory=8 * 2**30)]
-    assert len({identity(facts, "dgpu") for facts in others}) == 3
-    chips = [
-        Facts(f"AMD Radeon Graphics (radeonsi, {chip}, LLVM 18.1.8)")
-        for chip in ("raven", "renoir")
-    ]
-    assert identity(chips[0], "apu") != identity(chips[1], "apu")
-    assert architecture(chips[1]) == "renoir"
 
 
 def test_selection_never_falls_back_or_prefers_a_broken_device(device):

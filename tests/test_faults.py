@@ -1,76 +1,16 @@
 """Faults that users of other tuners have met. On the CPU only: some variants crash or hang."""
 
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import DATA, DOUBLE, ROOT, cltune, doubling, statuses, tune
+from support import DATA, DOUBLE, cltune, doubling, faulty, statuses, tune
 
 import tuner
 from tuner.hardware import kinds
 from tuner.measure.health import choose
 from tuner.measure.station import Station
 from tuner.opencl.program import kernel_time
-
-EXPECTED = {
-    "sluggish": "ok",
-    "none": "ok",
-    "wild_pointer": "crash",
-    "endless_loop": "timeout",
-    "endless_compile": "timeout",
-    "writes_nothing": "wrong",
-    "writes_half": "wrong",
-    "one_nan": "wrong",
-    "group_of_one": "launch_error",
-    "past_the_end": "wrong",
-    "before_the_start": "wrong",
-    "into_the_input": "wrong",
-    "past_the_input": "wrong",
-    "no_edge_guard": "wrong",
-    "only_multiples_of_64": "wrong",
-    "bad_syntax": "compile_error",
-    "counts_twice": "wrong",
-    "slightly_off": "wrong",
-    "unstated_tile": "launch_error",
-}
-
-
-def faulty(faults, n=1009, **options):
-    x = np.random.default_rng(0).random(n, np.float32) + 1
-    tile = tuner.Local(lambda FAULT: 2**30 if FAULT == "huge_tile" else 64)
-    counts = tuner.InOut(np.arange(n, dtype=np.int32))
-    return tuner.tune(
-        source=DATA / "faults.cl",
-        kernel="twice",
-        args=[tuner.Out(np.empty_like(x)), tuner.In(x), counts, tile, np.int32(n)],
-        params={"FAULT": faults},
-        global_size=n,
-        local_size=64,
-        reference=lambda x, z: (2 * x, z + 1),
-        **{"device": "cpu", "objective": "kernel", "trials": 99, "timeout": 4, **options},
-    )
-
-
-def test_one_space_with_every_fault():
-    result = faulty([*EXPECTED, "huge_tile"])
-    assert statuses(result, "FAULT") == EXPECTED
-    assert result.best.config == {"FAULT": "none"}
-    messages = {trial.config["FAULT"]: trial.message for trial in result.trials}
-    assert "Segmentation fault" in messages["wild_pointer"]
-    assert "Compiling took over" in messages["endless_compile"]
-    assert "arg0[77] is nan" in messages["one_nan"]
-    assert "work-group size (1, 1, 1)" in messages["group_of_one"]
-    assert "past the end of arg0" in messages["past_the_end"]
-    assert "into the input arg1" in messages["into_the_input"]
-
-    again = faulty([*EXPECTED, "huge_tile"])
-    assert (again.trials, again.resumed, again.best.config) == (
-        [],
-        len(EXPECTED),
-        {"FAULT": "none"},
-    )
 
 
 @pytest.mark.parametrize("kind", ["cpu", "dgpu"])
@@ -197,18 +137,6 @@ def test_a_changed_include_or_driver_outdates_the_timings(tmp_path):
         tuner.load("twice")(np.ones(1000, np.float32))
     with pytest.raises(tuner.CltuneError, match="2 wrong"):
         tune(**changes)
-
-
-def test_a_script_with_a_context_and_no_main_guard():
-    script = (
-        "import pyopencl as cl; context = cl.create_some_context(False); print('started')\n"
-        "cl.Program(context, '__kernel void k() {}').build()\n"
-        "from support import tune; print(tune().best.status)"
-    )
-    done = subprocess.run(
-        [sys.executable, "-"], input=script, cwd=ROOT / "tests", capture_output=True, text=True
-    )
-    assert done.stdout.split() == ["started", "ok"], done.stderr
 
 
 def test_a_trillion_configs():

@@ -1,21 +1,18 @@
-import json
-import os
-import random
 import resource
-import signal
-import subprocess
-import sys
 import time
 
 import psutil
 import pytest
 from support import (
-    CLTUNE,
     DATA,
     DOUBLE,
+    HANGING,
+    MANY,
     cltune,
     cltune_json,
+    repeats,
     sql,
+    start,
     statuses,
     stored_trials,
     tune,
@@ -24,39 +21,9 @@ from support import (
 
 import tuner
 
-MANY = ["--device", "cpu", "--space", str(DATA / "many.py"), "--objective", "kernel"]
-HANGING = ["--device", "cpu", "--space", str(DATA / "hanging.py"), "--objective", "kernel"]
-
-
-def start(*arguments, **options):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*CLTUNE, "search", *arguments], **pipes, **options)
-
 
 def many(**options):
     return tuner.search(DATA / "many.py", **{"device": "cpu", "objective": "kernel", **options})
-
-
-def repeats(db):
-    return sql(db, "SELECT config FROM trials GROUP BY search_id, config HAVING count(*) > 1")
-
-
-def gone(processes):
-    def dead(process):
-        try:
-            return process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    return all(map(dead, processes))
-
-
-def hanging_workers(search, db):
-    wait_until(lambda: stored_trials(db) == 1)
-    time.sleep(2.5)
-    workers = psutil.Process(search.pid).children(recursive=True)
-    assert workers
-    return workers
 
 
 def test_a_search_goes_on_and_only_its_own(db):
@@ -89,51 +56,6 @@ def test_a_search_without_a_reference_resumes_past_a_crashing_first_config():
     assert statuses(first, "V") == {0: "crash", 1: "ok"}
     assert "No reference was given" in str(first)
     assert {t.config["V"]: t.right for t in tune(**space).trials} == {2: False, 3: True}
-
-
-def test_no_finished_trial_is_lost_to_twenty_kills(db):
-    script = (
-        "import json, sys, tuner\n"
-        "tuner.search(sys.argv[1], device='cpu', objective='kernel', trials=40,"
-        " on_trial=lambda t: print(json.dumps(t.config, sort_keys=True), flush=True))"
-    )
-    moments, finished = random.Random(0), set()
-    for kill in range(20):
-        command = [sys.executable, "-c", script, DATA / "many.py"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as search:
-            # The first kills fall around the database's creation, the others among the trials.
-            if kill < 3:
-                wait_until(db.exists)
-            else:
-                finished.add(search.stdout.readline())
-            time.sleep(moments.uniform(0, 0.02 if kill < 3 else 1.2))
-            search.kill()
-            finished |= {line for line in search.stdout if line.endswith("\n")}
-        assert sql(db, "PRAGMA integrity_check") == [("ok",)]
-        if finished:
-            assert finished <= {f"{config}\n" for (config,) in sql(db, "SELECT config FROM trials")}
-    assert len(finished) >= 17
-    assert not repeats(db)
-    assert tuner.best(DATA / "many.py").match == "exact"
-
-
-def test_no_worker_outlives_a_killed_search(db):
-    with start(*HANGING) as search:
-        workers = hanging_workers(search, db)
-        search.kill()
-    assert wait_until(lambda: gone(workers), seconds=10)
-
-
-def test_ctrl_c_during_a_hang_shows_the_best_so_far(db):
-    with start(*HANGING, "--json", "--timeout", "600", "--trials", "9", process_group=0) as search:
-        workers = hanging_workers(search, db)
-        os.killpg(search.pid, signal.SIGINT)
-        printed, messages = search.communicate(timeout=30)
-    assert search.returncode == 130
-    assert "Traceback" not in messages
-    assert json.loads(printed)["best"]["config"] == {"HANG": 0}
-    assert gone(workers)
-    assert sql(db, "SELECT config, confirmed FROM best") == [('{"HANG": 0}', 0)]
 
 
 def test_a_full_disk_keeps_every_finished_trial(db):

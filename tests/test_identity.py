@@ -1,0 +1,157 @@
+"""One model of device has one id, whichever driver describes it."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from support import MANY, cltune, cltune_json, pretending, sql
+
+from tuner.hardware.device import Facts, identity, model_name
+from tuner.hardware.kinds import architecture
+
+MESA = "LLVM 19.1.7, DRM 3.61, 6.13.5"
+AMD, INTEL = "Advanced Micro Devices, Inc.", "Intel(R) Corporation"
+# For each device, its kind and then each driver's name, vendor and compute units.
+DEVICES = [
+    [
+        "apu",
+        (f"AMD Radeon Graphics (radeonsi, gfx1151, {MESA})", "AMD", 40),
+        (f"Radeon 8060S Graphics (radeonsi, gfx1151, {MESA})", "AMD", 40),
+        ("Radeon 8060S Graphics (radeonsi, strix_halo, ACO, DRM 3.64, 6.17.1)", "AMD", 40),
+        ("gfx1151", AMD, 20),
+    ],
+    [
+        "apu",
+        (f"AMD Radeon Graphics (gfx1103_r1, {MESA})", "AMD", 12),
+        (f"AMD Radeon 780M (radeonsi, phoenix, {MESA})", "AMD", 12),
+        ("gfx1103", AMD, 6),
+        ("gfx1103", AMD, 12),
+    ],
+    ["apu", (f"AMD Radeon 760M (radeonsi, phoenix, {MESA})", "AMD", 8), ("gfx1103", AMD, 4)],
+    ["apu", (f"AMD Radeon 740M (radeonsi, phoenix2, {MESA})", "AMD", 4), ("gfx1103", AMD, 2)],
+    [
+        "apu",
+        (f"AMD Radeon Graphics (radeonsi, renoir, {MESA})", "AMD", 6),
+        ("AMD RENOIR (DRM 3.40.0, 5.10.0, LLVM 11.0.1)", "AMD", 6),
+        ("gfx90c:xnack-", AMD, 6),
+        ("gfx902:xnack+", AMD, 26),
+    ],
+    ["apu", (f"AMD Radeon Vega 6 (raven, {MESA})", "AMD", 6), ("gfx902-xnack", AMD, 6)],
+    ["apu", ("Spectre", AMD, 8), (f"AMD Radeon R7 Graphics (kaveri, {MESA})", "AMD", 8)],
+    ["dgpu", ("gfx1100", AMD, 48), (f"Radeon RX 7900 XTX (radeonsi, navi31, {MESA})", "AMD", 96)],
+    ["dgpu", ("GeForce GTX 1650", "NVIDIA", 16), ("NVIDIA GeForce GTX 1650", "NVIDIA Corp.", 16)],
+    ["dgpu", ("Tesla T4", "NVIDIA", 40), ("NVIDIA Tesla T4", "NVIDIA", 40)],
+    [
+        "apu",
+        ("Intel(R) Iris(R) Xe Graphics", INTEL, 96),
+        ("Intel(R) Iris(R) Xe Graphics [0x9a49]", INTEL, 96),
+        ("Mesa Intel(R) Iris(R) Xe Graphics (TGL GT2)", "Intel", 96),
+    ],
+    ["apu", ("Intel(R) Graphics [0x46a6]", INTEL, 96)],
+    ["apu", ("Intel(R) Graphics [0xa7a0]", INTEL, 96)],
+    ["apu", ("Apple M1", "Apple", 8), ("Apple M1 (G13G B1)", "Apple", 8)],
+    ["apu", ("Apple M1 Pro", "Apple", 8)],
+    [
+        "cpu",
+        ("cpu-znver3-AMD Ryzen 7 5700G with Radeon Graphics", "AuthenticAMD", 16),
+        ("AMD Ryzen 7 5700G with Radeon Graphics         ", INTEL, 16),
+    ],
+]
+
+
+def test_each_device_has_one_id_and_no_two_share_one():
+    ids = [
+        {identity(Facts(n, vendor=v, compute_units=units), kind) for n, v, units in spellings}
+        for kind, *spellings in DEVICES
+    ]
+    assert [device for device, own in zip(DEVICES, ids, strict=True) if len(own) > 1] == []
+    assert len(set.union(*ids)) == len(DEVICES)
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ["gfx909", "gfx909-xnack", "gfx909:xnack+", " gfx909 \0"],
+        [
+            "pthread-haswell-Intel(R) Core(TM) i7-4770",
+            "cpu-skylake-avx512-Intel(R) Core(TM) i7-4770",
+            "Intel(R)  Core(TM) i7-4770",
+        ],
+        [
+            "AMD Radeon Graphics (radeonsi, raven, LLVM 17.0.6, DRM 3.57, 6.8.0)",
+            "AMD Radeon Graphics (raven, LLVM 15.0.7, DRM 3.49, 6.1.0-13-amd64)",
+        ],
+    ],
+)
+def test_one_device_with_several_spellings_has_one_identity(spellings):
+    facts = [
+        Facts(name, vendor="AMD", global_memory=2**30 << i) for i, name in enumerate(spellings)
+    ]
+    assert len({identity(each, "apu") for each in facts}) == 1, [*map(model_name, facts)]
+
+
+def test_different_devices_with_one_name_have_two_identities():
+    card = Facts("GeForce", compute_units=28, global_memory=12 * 2**30)
+    others = [card, replace(card, compute_units=30), replace(card, global_memory=8 * 2**30)]
+    assert len({identity(facts, "dgpu") for facts in others}) == 3
+    chips = [
+        Facts(f"AMD Radeon Graphics (radeonsi, {chip}, LLVM 18.1.8)")
+        for chip in ("raven", "renoir")
+    ]
+    assert identity(chips[0], "apu") != identity(chips[1], "apu")
+    assert architecture(chips[1]) == "renoir"
+
+
+def as_gpu(name):
+    facts = {"type": 4, "vendor": "AMD", "max_compute_units": 12}
+    return pretending(name=f"{name} {MESA})", **facts)
+
+
+OLD = as_gpu("AMD Radeon Graphics (radeonsi, gfx1103_r1,")
+NEW = as_gpu("AMD Radeon 780M (radeonsi, phoenix,")
+# What release 0.1 made of each.
+OLD_ID, NEW_ID = "9207a909cdcf", "49f1959bc83f"
+ON_APU = ["--device", "apu", *MANY[2:]]
+
+
+def search_as_release_0_1(db, spelling, its_id):
+    report = cltune_json("search", *ON_APU, "--trials", 3, "--db", db, env=spelling)
+    sql(db, "UPDATE devices SET id = ?", its_id)
+    sql(db, "UPDATE searches SET device_id = ?", its_id)
+    return report["best"]["config"]
+
+
+def test_results_under_a_released_id_are_found_and_resumed(db):
+    winner = search_as_release_0_1(db, OLD, OLD_ID)
+    before = db.read_bytes()
+    for spelling, selector in ((NEW, "apu"), (OLD, OLD_ID)):
+        found = cltune_json("best", *MANY[2:], "--device", selector, env=spelling)
+        assert (found["match"], found["config"]) == ("exact", winner)
+    assert db.read_bytes() == before
+
+    assert cltune_json("search", *ON_APU, "--trials", 1, env=NEW)["resumed"] == 3
+    today = cltune_json("devices", env=NEW)[0]["id"]
+    assert sql(db, "SELECT device_id FROM best") == [(today,)]
+    assert today not in (OLD_ID, NEW_ID)
+    assert "780M" in cltune("compare", "--space", "many", "--device", OLD_ID).stdout
+
+
+def test_two_released_ids_of_one_device_become_one_on_import(db, tmp_path):
+    search_as_release_0_1(tmp_path / "old.db", OLD, OLD_ID)
+    search_as_release_0_1(tmp_path / "new.db", NEW, NEW_ID)
+    results = tmp_path / "new.jsonl"
+    export = ["--device", "apu", "--format", "results", "--db", tmp_path / "new.db"]
+    head, *lines = cltune("export", *export, env=NEW).stdout.splitlines(True)
+    results.write_text("".join([head.replace(json.loads(head)["device"]["id"], NEW_ID), *lines]))
+
+    cltune("import", tmp_path / "old.db", results)
+    assert sql(db, "SELECT count(DISTINCT search_id), count(*) >= 5 FROM trials") == [(1, 1)]
+    for released in (OLD_ID, NEW_ID):
+        assert "gfx1103" in cltune("compare", "--space", "many", "--device", released).stdout
+
+
+def test_a_kind_that_was_set_for_a_released_id_holds_until_it_is_undone(tmp_path):
+    (tmp_path / "config" / "cltune").mkdir(parents=True)
+    (tmp_path / "config" / "cltune" / "kinds.json").write_text(json.dumps({OLD_ID: "dgpu"}))
+    assert cltune_json("devices", env=OLD)[0]["kind"] == "dgpu"
+    assert cltune_json("devices", "--set-kind", 0, "auto", env=OLD)[0]["kind"] == "apu"
