@@ -1,9 +1,10 @@
 import os
 import tempfile
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import DATA
+from support import DATA, TARGET
 
 from tuner.measure.health import choose
 from tuner.opencl.discovery import list_devices, open_queue
@@ -40,7 +41,9 @@ def db(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def device(request):
-    return choose(request.config.getoption("--device"))
+    chosen = choose(request.config.getoption("--device"))
+    # Rusticl 22 counts a kernel's local arrays twice.
+    return replace(chosen, local_memory=chosen.local_memory // 2) if TARGET == "rusticl" else chosen
 
 
 @pytest.fixture(scope="session")

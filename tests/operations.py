@@ -55,6 +55,7 @@ def is_right(name, out, *inputs):
 
 def problem_of(name, device, size, dtype=None):
     space = catalog.resolve(name)
+    dtype = "float32" if dtype == "float64" and not device.float64 else dtype
     return Problem(space, space.size(size, dtype), device, "call")
 
 

@@ -49,6 +49,6 @@ def test_built_in_spaces_use_the_public_interface_alone():
 
 def test_importing_loads_none_of_those_libraries():
     program = "import sys, tuner; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
+    loaded = subprocess.run([sys.executable, "-Pc", program], capture_output=True, text=True).stdout
     assert "tuner" in loaded.split()
     assert OWNERS.keys().isdisjoint(loaded.split())

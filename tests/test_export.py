@@ -43,7 +43,7 @@ def test_each_space_with_each_strategy(device, strategies, tmp_path, name):
             host = {"memory_in": strategy, "memory_out": strategy}
             host |= {"chunks": chunks} if problem.space.split else {}
             db = tmp_path / f"{prefix}.db"
-            store(db, name, device, size, ({**config, **host}, 1.0), dtype=dtype)
+            store(db, name, device, size, ({**config, **host}, 1.0), dtype=problem.size.dtype)
             request = {"device": device, "size": size, "name": prefix, "exact": True, "db": db}
             found = tuner.export(name, out=tmp_path / f"{prefix}.h", **request).found
             assert found.config.items() >= host.items()

@@ -135,7 +135,7 @@ def test_a_lookup_needs_no_right_to_write_and_leaves_no_trace(device, tmp_path):
     )
     # Root ignores permissions unless it gives that power up.
     plain = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
-    command = [*plain, sys.executable, "-c", script, folder / "x.db"]
+    command = [*plain, sys.executable, "-Pc", script, folder / "x.db"]
     printed = subprocess.check_output(command, text=True, env={**os.environ, "CLTUNE_RESULTS": ""})
     folder.chmod(0o755)
     assert printed.splitlines() == ["[]", "exact True", "['pyopencl', 'sqlite_utils']"]

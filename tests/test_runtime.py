@@ -52,8 +52,9 @@ def test_every_layout_with_every_strategy(device, queue, strategies):
     problem = Problem(space, space.size("37x52x3"), device, "call")
     plan = problem.plan({**problem.baseline, **WINDOWED})
     program, runner = Program(queue, plan), Runner(queue, 1)
-    # PoCL takes any host pointer, though it does not say so.
-    for strategy in [*strategies, *(["svm_system"] if "Portable" in device.driver else [])]:
+    # PoCL takes any host pointer, though it may not say so.
+    takes_any = "Portable" in device.driver and "svm_fine" in device.memory
+    for strategy in [*strategies, *(["svm_system"] if takes_any else [])]:
         for image, out in zip(layouts(IMAGE), layouts(IMAGE * np.nan), strict=True):
             image.flags.writeable = False
             arrays = {"image": image, "weights": WEIGHTS, "out": out}
@@ -254,5 +255,5 @@ for strategy in {strategies}:
     a.max(), out.max()
     print(strategy)
 """
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    printed = subprocess.run([sys.executable, "-Pc", script], capture_output=True, text=True).stdout
     assert printed.split() == strategies

@@ -108,6 +108,8 @@ def test_bytes_round_to_even_and_saturate(device, queue):
 
 
 def test_a_long_sum_keeps_its_accuracy_and_its_infinities(device, queue):
+    if device.cuts_loops:
+        pytest.skip("The driver ends this loop early")
     serial = {"group": 1, "groups_per_unit": 1, "tree": False, "second_stage": "serial"}
     tenths = np.full((2000, 2000), 0.1, np.float32)
     total = run(device, queue, "reduction", tenths.shape, tenths, **serial)

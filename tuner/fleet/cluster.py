@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 _CONNECT_SECONDS = 10
 _SURVEY_SECONDS = 120
 _REFRESH_SECONDS = 1.0
+# Older versions of Dask have no such class.
+_ClosedClientError: type[Exception] = getattr(distributed.client, "ClosedClientError", OSError)
 
 
 def _connect(address: str) -> distributed.Client:
@@ -114,7 +116,7 @@ class Cluster:
             if self._client.status != "running":
                 raise OSError
             yield
-        except (OSError, CancelledError, distributed.client.ClosedClientError):
+        except (OSError, CancelledError, _ClosedClientError):
             raise CltuneError(
                 f"The scheduler at {self._address} no longer answers. The finished trials are "
                 "stored: start it again, and run the search again."
