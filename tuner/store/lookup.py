@@ -1,7 +1,7 @@
 """Reads the database's searches and probes."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
@@ -21,12 +21,10 @@ from tuner.store.stored import (
 from tuner.trial import Timing, Trial
 
 
-def searches(db: Database, most: int, equal: Mapping[str, str]) -> dict[int, StoredSearch]:
-    """By id, the searches whose columns have the given values, the one that ran last first."""
-    known = devices.read(db)
-    allowed = {column: [value] for column, value in equal.items()}
-    if "device_id" in equal:
-        allowed["device_id"] = [key for key, d in known.items() if d.id == equal["device_id"]]
+def searches(
+    db: Database, most: int, allowed: Mapping[str, Sequence[str]]
+) -> dict[int, StoredSearch]:
+    """By id, the searches whose columns have one of the given values, the latest first."""
     terms = (f"{column} IN ({', '.join('?' * len(values))})" for column, values in allowed.items())
     rows = db.execute(
         "SELECT id, space, fingerprint, device_id, driver, size, dtype, objective, flops, bytes "
@@ -34,6 +32,8 @@ def searches(db: Database, most: int, equal: Mapping[str, str]) -> dict[int, Sto
         "ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC LIMIT ?",
         [*chain(*allowed.values()), most],
     ).fetchall()
+    # Read second, since a search may add a device at any time.
+    known = devices.read(db) if rows else {}
     return {
         key: StoredSearch(
             space,
@@ -102,10 +102,10 @@ def _run_offs(db: Database, search_id: int) -> list[list[Trial]]:
 
 def probes(db: Database) -> list[StoredProbe]:
     """The latest first."""
-    known = devices.read(db)
     rows = db.execute(
         "SELECT device_id, driver, figures FROM probes ORDER BY started DESC, id DESC"
-    )
+    ).fetchall()
+    known = devices.read(db)
     return [
         StoredProbe(known[device], driver, json.loads(figures), starter=False)
         for device, driver, figures in rows

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from tuner.errors import RequestError
 from tuner.hardware.device import Device
 from tuner.space.formula import suggestion
 from tuner.space.problem import Problem
-from tuner.store import lookup, results_file
+from tuner.store import devices, lookup, results_file
 from tuner.store.database import reading
 from tuner.store.results_file import DeviceResults
 from tuner.store.stored import RECENT_TRIALS, StoredProbe, StoredSearch
@@ -45,7 +45,15 @@ class Shelf:
 
     def own(self, most: int = -1, /, **equal: str) -> list[StoredSearch]:
         """The user's searches whose columns have the given values, the latest first."""
-        return [*lookup.searches(self._db, most, equal).values()] if self._db else []
+        allowed = {column: [value] for column, value in equal.items()}
+        if wanted := equal.get("device_id"):
+            allowed["device_id"] += [old for old, new in self._new_ids.items() if new == wanted]
+        return [*lookup.searches(self._db, most, allowed).values()] if self._db else []
+
+    @cached_property
+    def _new_ids(self) -> dict[str, str]:
+        stored = devices.read(self._db) if self._db else {}
+        return {key: device.id for key, device in stored.items() if key != device.id}
 
     def searches(self, space: str) -> list[StoredSearch]:
         shipped = (s for results in starter_results() for s in results.searches if s.space == space)
