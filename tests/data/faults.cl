@@ -42,8 +42,12 @@ void twice(__global float *y, __global float *x, __global int *z, __local float 
         return;
     float value = x[i];
 #if FAULT == sluggish
-    for (volatile int wait = 0; wait < 20000; wait++)
-        ;
+    // The result depends on this loop, because Mesa drops an empty one, even with `volatile`.
+    float near_two = value;
+    for (int turn = 0; turn < 20000; turn++)
+        near_two = near_two / 2 + 1;
+    if (near_two < 0)
+        value = near_two;
 #elif FAULT == wild_pointer
     *(volatile __global float *)((ulong)n * 8) = value;
 #elif FAULT == endless_loop
