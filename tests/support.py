@@ -24,6 +24,8 @@ MANY = ["--device", "cpu", "--space", str(DATA / "many.py"), "--objective", "ker
 HANGING = ["--device", "cpu", "--space", str(DATA / "hanging.py"), "--objective", "kernel"]
 # Set by scripts/target.
 TARGET = os.environ.get("CLTUNE_TEST_TARGET", "")
+# The endurance tests take their long form in CI's run of the whole suite.
+LONG = bool(os.environ.get("CI")) and not TARGET
 
 DOUBLE = """
 __kernel void twice(__global float *y, __global const float *x, int n)

@@ -7,6 +7,7 @@ from support import (
     DATA,
     DOUBLE,
     HANGING,
+    LONG,
     MANY,
     cltune,
     cltune_json,
@@ -99,7 +100,8 @@ def test_memory_and_open_files_stay_level_over_a_thousand_trials():
             )
 
     files = me.num_fds()
-    many(trials=1000, objective="first-call", on_trial=read, seed=0)
+    sampler = "model" if LONG else "random"
+    many(trials=1000, objective="first-call", sampler=sampler, on_trial=read, seed=0)
     (early_bytes, early_files), (late_bytes, late_files) = readings
     assert late_bytes - early_bytes < 40 * 2**20
     assert late_files - early_files <= 3

@@ -10,7 +10,18 @@ import time
 
 import psutil
 import pytest
-from support import DATA, HANGING, MANY, TARGET, repeats, sql, start, stored_trials, wait_until
+from support import (
+    DATA,
+    HANGING,
+    LONG,
+    MANY,
+    TARGET,
+    repeats,
+    sql,
+    start,
+    stored_trials,
+    wait_until,
+)
 
 import tuner
 
@@ -62,7 +73,7 @@ def test_no_finished_trial_is_lost_to_kills(db):
         " on_trial=lambda t: print(json.dumps(t.config, sort_keys=True), flush=True))"
     )
     moments, finished = random.Random(0), set()
-    kills = 6 if TARGET else 20
+    kills = 20 if LONG else 6
     for kill in range(kills):
         command = [sys.executable, "-Pc", script, DATA / "many.py"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as search:
