@@ -18,8 +18,12 @@ from tuner.trial import describe
 
 
 def as_header(question: Question, choice: Choice, prefix: str) -> str:
-    plan = choice.plan
-    parts = list(dict.fromkeys(c.plan for c in plan.overlap.chunks)) if plan.overlap else [plan]
+    plan, overlap = choice.plan, choice.plan.overlap
+    parts = list(dict.fromkeys(c.plan for c in overlap.chunks)) if overlap else [plan]
+    capacities = _capacities(parts)
+    strategies = list(dict.fromkeys(map(plan.memory, capacities)))
+    shared = [buffer for buffer in plan.buffers if buffer.role != "scratch"]
+    cut = overlap.cut if overlap else ()
     lookup = TemplateLookup([str(folders.TEMPLATES / "host")], strict_undefined=True)
     text: str = lookup.get_template("header.h.mako").render(
         p=prefix,
@@ -30,9 +34,16 @@ def as_header(question: Question, choice: Choice, prefix: str) -> str:
         dims=question.size.dims,
         plan=plan,
         parts=parts,
-        capacities=_capacities(parts),
+        overlap=overlap,
+        shared=shared,
+        cut=cut,
+        merged=[b for b in shared if overlap and b.is_output and b.name not in cut],
+        capacities=capacities,
+        place={buffer.name: number for number, buffer in enumerate(capacities)},
+        used_strategies=strategies,
+        has_svm=any(name.startswith("svm") for name in strategies),
         alignment=plan.alignment,
-        lanes=lane_count(len(plan.overlap.chunks)) if plan.overlap else 1,
+        lanes=lane_count(len(overlap.chunks)) if overlap else 1,
         kernels=list(dict.fromkeys(launch.kernel for part in parts for launch in part.launches)),
         images=list(dict.fromkeys(buffer for part in parts for buffer in part.images.values())),
         channels=CHANNEL_TYPES,
