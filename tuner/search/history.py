@@ -6,7 +6,8 @@ import numpy as np
 
 from tuner.search.features import Features, Floats
 from tuner.search.gaussian import Process
-from tuner.space.domain import Domain, Rows, among, distinct, keys
+from tuner.space.domain import Domain
+from tuner.space.groups import Rows, among, distinct, keys
 from tuner.trial import Trial
 
 _FITTED_TRIALS = 150

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tuner.space.domain import Domain, Rows, among, distinct, keys
+from tuner.space.domain import Domain
+from tuner.space.groups import Rows, among, distinct, keys
 from tuner.trial import PLAIN_HOST, Trial
 
 Row = tuple[int, ...]
@@ -60,11 +61,11 @@ class Ledger:
         """Up to `count` open rows at random. None only where none is left, or none can be found."""
         rows = self.open(distinct(self.domain.draw(rng, 4 * count + 16)))
         if len(rows) < count:
-            if self.domain.listed is not None:
-                rows = self.domain.listed
-            else:
+            known = self.domain.known
+            if known is None or self.domain.listed is None:
                 tried = self.rows([*self.finished, *self.pending])
                 rows = np.concatenate([self.domain.draw(rng, 20_000), tried])
-                rows = distinct(np.concatenate([rows, self.domain.near(rng, rows, 20_000)]))
-            rows = rng.permutation(self.open(rows))
+                more = [self.domain.near(rng, rows, 20_000), *([] if known is None else [known])]
+                known = distinct(np.concatenate([rows, *more]))
+            rows = rng.permutation(self.open(known))
         return rows[:count]

@@ -16,7 +16,8 @@ from tuner.errors import CltuneError, RequestError
 from tuner.search.kernel_model import KernelModel
 from tuner.search.ledger import Ledger, Row
 from tuner.search.transfers import Transfers, Way, ways
-from tuner.space.domain import LIST_LIMIT, Domain, Rows
+from tuner.space.domain import Domain
+from tuner.space.groups import LIST_LIMIT, Rows
 from tuner.trial import CHUNKS, Trial
 
 # Where transfers take less than this share of the kernel's time, overlap has nothing to hide.
@@ -89,7 +90,7 @@ class ExhaustiveSampler(FeasibleSampler):
         super().__init__(ledger, rng)
         if ledger.domain.listed is None:
             raise RequestError(
-                f"The space has over {LIST_LIMIT:,} combinations, too many to try them all. "
+                f"The space may have over {LIST_LIMIT:,} configs, too many to try them all. "
                 "Narrow it with --set and --memory, or use another sampler."
             )
         self._rows = ledger.domain.listed[np.lexsort(ledger.domain.listed.T[::-1])]

@@ -2,7 +2,8 @@
 
 import difflib
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,19 @@ class Formula:
     label: str
     needs: tuple[str, ...]
     function: Callable[..., Any]
+    # Whether the function takes its needs in this order, and not only by name.
+    positional: bool = False
+
+    def truths(self, columns: Sequence[Iterable[Any]]) -> list[bool]:
+        """For many sets of values, a column for each need. The shortest column counts."""
+        if self.positional:
+            # Ten times as fast. After an error, the plain way finds the values to blame.
+            with suppress(Exception):
+                return list(map(bool, map(self.function, *columns)))
+        return [
+            bool(self(dict(zip(self.needs, row, strict=True))))
+            for row in zip(*columns, strict=False)
+        ]
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         arguments = {name: values[name] for name in self.needs}
@@ -51,9 +65,15 @@ def formula(label: str, given: Any, known: Collection[str]) -> Formula:
     ):
         names = code.co_varnames[: code.co_argcount]
         if all(name in known for name in names):
-            return Formula(label, names, given)
+            return Formula(label, names, given, positional=True)
     needs: list[str] = []
-    for name, parameter in inspect.signature(given).parameters.items():
+    try:
+        signature = inspect.signature(given)
+    except ValueError:
+        raise RequestError(
+            f"{label} is {given!r}, whose arguments have no names. Wrap it in a lambda."
+        ) from None
+    for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             return Formula(label, tuple(known), given)
         if name in known:
