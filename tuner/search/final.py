@@ -57,8 +57,9 @@ def run_off(
         journal.add_run_off(entrants, None)
         return Outcome(None, [], entrants, notes)
     held = holder.config if holder else None
-    best, ties = verdict.decide([t for t in right if t.config in domain] or right, held)
-    stored: Config | None = verdict.decide(right, held)[0].config
+    plain = baseline.config if baseline else None
+    best, ties = verdict.decide([t for t in right if t.config in domain] or right, held, plain)
+    stored: Config | None = verdict.decide(right, held, plain)[0].config
     if holder and all(trial.config != held for trial in entrants):
         # With no rounds in common, only a clear lead over the old figure takes the title.
         old_low = holder.interval_ms[0] if holder.interval_ms else holder.ms()

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tuner.search.verdict import beats
 from tuner.text import Table, bullets, milliseconds, wrapped
 from tuner.trial import Trial, describe
 
@@ -87,7 +88,7 @@ def winners(results: "Results") -> str:
             str(len(result.trials)),
             milliseconds(result.best.ms()),
             milliseconds(result.best.ms("kernel_ms")),
-            f"{result.baseline.ms() / result.best.ms():.2f}x" if result.baseline.right else "",
+            _gain(result.best, result.baseline),
         ]
         for result in results.searches
     ]
@@ -98,6 +99,8 @@ def winners(results: "Results") -> str:
         configs = (wrapped(describe(r.best.config), " " * 6, " " * 6) for r in results.searches)
         blocks.append("\n".join([*top[:2], *map("\n".join, zip(top[2:], configs, strict=True))]))
     notes = [f"{about(r)}: {note}" for r in results.searches for note in r.notes]
+    tied = [r for r in results.searches if _gain(r.best, r.baseline) == "none"]
+    notes += [f"{about(result)}: Nothing beat the baseline." for result in tied]
     blocks += [
         bullets("Failed", [f"{about(f)}: {' '.join(f.message.split())}" for f in results.failures]),
         bullets("Skipped", results.skipped),
@@ -120,8 +123,20 @@ def _time(trial: Trial) -> str:
 def _speed_up(best: Trial, baseline: Trial) -> str:
     if not baseline.right:
         return f". The baseline failed ({baseline.status})."
+    if best.ms() > baseline.ms():
+        return (
+            f". Nothing beat the baseline ({milliseconds(baseline.ms())}), which this run left out."
+        )
+    if not beats(best, baseline):
+        return ", the speed of the baseline: nothing beat it"
     ratio = baseline.ms() / best.ms()
     return f", {ratio:.2f}x the speed of the baseline ({milliseconds(baseline.ms())})"
+
+
+def _gain(best: Trial, baseline: Trial) -> str:
+    if not baseline.right:
+        return ""
+    return f"{baseline.ms() / best.ms():.2f}x" if beats(best, baseline) else "none"
 
 
 def _phases(trial: Trial) -> str:

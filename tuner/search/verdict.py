@@ -54,8 +54,13 @@ def slower(trial: Trial, other: Trial, phase: str = "time_ms") -> bool:
     return median_interval(ratios)[0] > _NEGLIGIBLE or statistics.median(ratios) > 1.5
 
 
-def decide(entrants: Sequence[Trial], holder: Config | None) -> tuple[Trial, list[Trial]]:
-    """The winner, and those that cannot be told apart from it. The holder wins a draw."""
+def decide(
+    entrants: Sequence[Trial], holder: Config | None, baseline: Config | None = None
+) -> tuple[Trial, list[Trial]]:
+    """The winner, and those that cannot be told apart from it.
+
+    The holder wins a draw, but nothing wins with a longer time than the baseline's.
+    """
     leader = min(entrants, key=Trial.ms)
     level = [trial for trial in entrants if not slower(trial, leader)]
     # Noise in the transfers can hide a kernel that is plainly faster.
@@ -71,4 +76,13 @@ def decide(entrants: Sequence[Trial], holder: Config | None) -> tuple[Trial, lis
         beaten = winner.ms() < trial.ms() or _memory(trial) == _memory(winner)
         if trial.config == holder and not (beaten and slower(trial, winner, "kernel_ms")):
             winner = trial
+    for trial in entrants:
+        if trial.config == baseline and trial.ms() < winner.ms():
+            winner = trial
     return winner, [t for t in entrants if t is not winner and not slower(t, winner)]
+
+
+def beats(winner: Trial, baseline: Trial) -> bool:
+    """Whether the run-off has proved the winner faster. With no run-off, the medians decide."""
+    in_run_off = winner.interval_ms and baseline.interval_ms
+    return winner.ms() < baseline.ms() and (not in_run_off or slower(baseline, winner))
