@@ -22,6 +22,21 @@ APPLICATION_ID = int.from_bytes(b"CLTN")
 # schema_N.sql takes a database from version N - 1 to N.
 VERSION = 1
 _BUSY_SECONDS = 30
+_MAGIC, _HEADER_BYTES = b"SQLite format 3\0", 100
+_NO_RIGHTS = "Check that you may write it and its folder, or choose another path."
+_DAMAGED = (
+    "The file is damaged or cut short, as by a copy that did not end. Restore it from a copy, "
+    "salvage it with the sqlite3 shell's .recover, or choose another path."
+)
+_REMEDIES = {
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    # Of a table or a column that is gone.
+    sqlite3.SQLITE_ERROR: "Its tables were changed. Restore it, or choose another path.",
+    sqlite3.SQLITE_BUSY: "Another program holds its lock, perhaps a suspended one. Let that end.",
+    sqlite3.SQLITE_READONLY: _NO_RIGHTS,
+    sqlite3.SQLITE_CANTOPEN: _NO_RIGHTS,
+    sqlite3.SQLITE_FULL: "Trials stored so far are kept. Check the free space on its disk.",
+}
 
 
 def database_path(given: PathLike) -> Path:
@@ -54,13 +69,15 @@ def _explained(path: Path) -> Iterator[None]:
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
             raise _foreign(path) from None
-        raise CltuneError(
-            f"Cannot use the database {path}: {error}. Trials stored so far are kept. "
-            "Check the free space and the permissions, or choose another path."
-        ) from None
+        remedy = _REMEDIES.get(error.sqlite_errorcode & 0xFF, _REMEDIES[sqlite3.SQLITE_FULL])
+        raise CltuneError(f"Cannot use the database {path}: {error}. {remedy}") from None
 
 
-def _foreign(path: Path) -> RequestError:
+def _foreign(path: Path) -> CltuneError:
+    with path.open("rb") as file:
+        start = file.read(_HEADER_BYTES)
+    if 1 < len(start) < _HEADER_BYTES and _MAGIC.startswith(start[: len(_MAGIC)]):
+        return CltuneError(f"Cannot use the database {path}. {_DAMAGED}")
     return RequestError(f"{path} is not a cltune database. It is untouched: choose another path.")
 
 
@@ -70,8 +87,10 @@ def _version(connection: sqlite3.Connection, path: Path) -> int:
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    # SQLite takes a file of one byte for an empty one.
-    if (owner != APPLICATION_ID and (owner or version or tables)) or path.stat().st_size == 1:
+    # SQLite may take a few bytes for an empty database.
+    if (
+        owner != APPLICATION_ID and (owner or version or tables)
+    ) or 0 < path.stat().st_size < _HEADER_BYTES:
         raise _foreign(path)
     if version > VERSION:
         raise RequestError(
@@ -110,15 +129,34 @@ def writing(path: Path) -> Iterator[Database]:
 @contextmanager
 def reading(path: Path) -> Iterator[Database | None]:
     """Changes and creates nothing. None where nothing is stored yet."""
-    if not path.exists():
+    # `Path.exists` raises for a home folder that may not be read.
+    if not os.path.exists(path):  # noqa: PTH110
         yield None
         return
-    # With no log beside it the file is complete, and a plain reader would create one.
-    real = path.resolve() if path.is_symlink() else path
-    in_use = any(Path(f"{real}-{log}").exists() for log in ("wal", "journal"))
-    mode = "mode=ro" if in_use else "immutable=1"
-    with _explained(path), closing(_connect(path, mode)) as connection:
+    with _explained(path), closing(_reader(path)) as connection:
         yield Database(connection, execute_plugins=False) if _version(connection, path) else None
+
+
+def _reader(path: Path) -> sqlite3.Connection:
+    real = path.resolve() if path.is_symlink() else path
+    if any(Path(f"{real}-{log}").exists() for log in ("wal", "journal")):
+        return _connect(path, "mode=ro")
+    if os.access(real, os.W_OK):
+        # A search may start at any time, so this takes locks. Only a connection that may write
+        # removes the log's files again.
+        connection = _connect(path, "mode=rw")
+        try:
+            connection.executescript("PRAGMA query_only = 1; PRAGMA user_version")
+            return connection
+        except sqlite3.Error as error:
+            connection.close()
+            if error.sqlite_errorcode & 0xFF not in (
+                sqlite3.SQLITE_READONLY,
+                sqlite3.SQLITE_CANTOPEN,
+            ):
+                raise
+    # The file or its folder cannot be written, so no search can change it.
+    return _connect(path, "immutable=1")
 
 
 @contextmanager
