@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.crew import together
-from tuner.system.machine import PAGE, cores
+from tuner.system.machine import PAGE, after_fork, cores
 
 T = TypeVar("T")
 
@@ -17,6 +17,8 @@ T = TypeVar("T")
 _LEAST_PART_BYTES, _MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
 _MOST_THREADS = 12
 _one_pass = threading.Lock()
+# A thread that held it is not there in a forked child.
+after_fork(lambda: _one_pass.release() if _one_pass.locked() else None)
 
 
 def in_parts(function: Callable[..., T], *arrays: NDArray[Any]) -> list[T]:

@@ -17,12 +17,17 @@ from tuner.cli.search import search
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.selection import NoSuchDeviceError
 from tuner.system import shell
+from tuner.system.processes import one_interrupt
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         """In the order in which a user needs them."""
         return list(self.commands)
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        with one_interrupt(for_good=True):
+            return super().main(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         arguments = list(ctx.args)

@@ -1,6 +1,7 @@
 """Tells a device's kind and architecture from its facts, and keeps the user's overrides."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -78,7 +79,9 @@ def overrides() -> dict[str, Kind]:
     """The kinds that the user has set, by device id."""
     path = _overrides_path()
     try:
-        kinds: dict[str, Kind] = json.loads(path.read_bytes()) if path.exists() else {}
+        # `Path.exists` raises for a home folder that may not be read.
+        text = path.read_bytes() if os.path.exists(path) else b"{}"  # noqa: PTH110
+        kinds: dict[str, Kind] = json.loads(text)
         if all(kind in KINDS for kind in kinds.values()):
             return kinds
     except (ValueError, AttributeError):

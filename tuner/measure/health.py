@@ -10,7 +10,7 @@ from tuner.errors import CltuneError, VariantError
 from tuner.hardware.device import Device
 from tuner.hardware.selection import NoSuchDeviceError, Selector, matching
 from tuner.measure.worker import Worker
-from tuner.opencl.discovery import list_devices
+from tuner.opencl.discovery import absent_devices, list_devices
 
 _TIMEOUT = 60.0
 
@@ -50,7 +50,8 @@ def choose(selector: Selector) -> Device:
         candidates = matching(selector, list_devices())
     except NoSuchDeviceError as error:
         # What is suggested instead must work.
-        raise NoSuchDeviceError(error.cause, devices()) from None
+        cause = " ".join([error.cause, *absent_devices()])
+        raise NoSuchDeviceError(cause, devices()) from None
     if len(candidates) == 1:
         # There is no choice to make, and the search's own workers will find a fault.
         return candidates[0]

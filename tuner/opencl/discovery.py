@@ -12,6 +12,7 @@ from tuner.hardware import kinds
 from tuner.hardware.device import Device, Facts, as_spelt, identity, model_name, tidy
 from tuner.hardware.selection import Selector, is_index, matching
 from tuner.hardware.spelling import canonical
+from tuner.opencl import absent, forks
 from tuner.opencl.memory import STRATEGIES
 from tuner.system import machine
 
@@ -50,9 +51,17 @@ def list_devices() -> list[Device]:
             for index, handle in enumerate(handles):
                 devices.append(_describe(handle, len(devices), (platform_index, index), overrides))
     if not devices:
-        raise CltuneError(f"No OpenCL device was found. {machine.runtime_advice()}")
+        advice = "\n".join(absent_devices()) or machine.runtime_advice()
+        raise CltuneError(f"No OpenCL device was found. {advice}")
     alike = Counter(device.kind for device in devices)
     return [replace(d, selector=d.kind if alike[d.kind] == 1 else str(d.index)) for d in devices]
+
+
+def absent_devices() -> list[str]:
+    """Why the runtimes that are installed and list no device do so."""
+    listed = _platforms()
+    names = [platform.name for platform in cl.get_platforms()] if listed else []
+    return absent.explanations([n for n, handles in zip(names, listed, strict=True) if not handles])
 
 
 def as_stored(selector: Selector) -> Selector:
@@ -63,6 +72,7 @@ def as_stored(selector: Selector) -> Selector:
 def open_queue(device: Device) -> cl.CommandQueue:
     platform, index = device.position
     handle = _platforms()[platform][index]
+    forks.require_working(handle)
     return _Queue(cl.Context([handle]), handle)
 
 
@@ -78,6 +88,7 @@ def adopt(context: Any, queue: Any, selector: Selector) -> tuple[Device, cl.Comm
         raise RequestError("Give context= a pyopencl.Context, and queue= a pyopencl.CommandQueue.")
     if queue is not None and context is not None and queue.context != context:
         raise RequestError("The queue belongs to another context. Give only the queue.")
+    forks.require_working((context or queue.context).devices[0])
     listed = list_devices()
     handles = {
         _listed_as(h, listed): h for h in (context.devices if queue is None else [queue.device])

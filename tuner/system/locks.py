@@ -16,8 +16,8 @@ _RETRY_SECONDS = 0.005
 class ReadWriteLock:
     """Made of two file locks, which a killed process gives back. Setting `closed` ends a wait."""
 
-    def __init__(self, name: str, closed: threading.Event) -> None:
-        self._stem = Path(tempfile.gettempdir()) / f"cltune-{name}"
+    def __init__(self, name: str, closed: threading.Event, folder: str | None = None) -> None:
+        self._stem = Path(folder or tempfile.gettempdir()) / f"cltune-{name}"
         self._closed, self._own_turn = closed, threading.Lock()
         # The threads that share it through this object.
         self.sharers: set[int] = set()

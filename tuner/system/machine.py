@@ -1,6 +1,7 @@
 """This machine's cores, memory, caches and identity, and the OpenCL runtimes that suit it."""
 
 import mmap
+import multiprocessing
 import os
 import socket
 import sys
@@ -61,6 +62,24 @@ def after_fork(callback: Callable[[], object]) -> None:
     """Has a forked child call it. Windows has no fork."""
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=callback)
+
+
+_forks: list[None] = []
+after_fork(lambda: _forks.append(None))
+if multiprocessing.parent_process() and multiprocessing.get_start_method(True) == "fork":
+    # This module was imported after the fork.
+    _forks.append(None)
+
+
+def forks() -> int:
+    """How many forks lie between this process and the start of its program."""
+    return len(_forks)
+
+
+def pocl_cache() -> Path:
+    if chosen := os.environ.get("POCL_CACHE_DIR"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "pocl"
 
 
 def identity() -> str:

@@ -2,13 +2,15 @@
 
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Collection, Mapping, Sequence
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 from tuner.system import native
@@ -18,6 +20,7 @@ T = TypeVar("T")
 POLL_SECONDS = 0.1
 # A child that has closed its channel is given this long to end by itself.
 _EXIT_SECONDS = 10
+_CLEANING_SECONDS = 3
 
 
 class Child:
@@ -77,6 +80,33 @@ class Child:
 def connect_to_parent() -> Any:
     """The first call in a `Child`. Gives its end of the channel."""
     return native.become_child(int(sys.argv[1]))
+
+
+@contextmanager
+def one_interrupt(for_good: bool = False) -> Iterator[None]:
+    """After a Ctrl-C, more of them must not cut the cleaning up short.
+
+    They count again after a few seconds, in case it hangs. `for_good` is for a program that ends
+    after the block, and then ignores them.
+    """
+    first: list[float] = []
+
+    def interrupt(*_: object) -> None:
+        if not first or time.monotonic() > first[0] + _CLEANING_SECONDS:
+            first[:] = [time.monotonic()]
+            raise KeyboardInterrupt
+
+    is_ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not (is_ours and threading.current_thread() is threading.main_thread()):
+        yield
+        return
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(
+            signal.SIGINT, signal.SIG_IGN if for_good and first else signal.default_int_handler
+        )
 
 
 def first_done(futures: Collection[Future[T]]) -> set[Future[T]]:
