@@ -62,6 +62,9 @@ class SimulatedBench:
         time.sleep(2 * self._delay)
         return [*map(self._trial, jobs)]
 
+    def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]:
+        return []
+
     def close(self) -> None:
         """It holds nothing."""
 

@@ -43,7 +43,7 @@ def store(db: Path, problem: Problem, copies: int = 1, **changes: str) -> Plan:
     """A search with made-up times, since only their number matters here."""
     trial = Trial.timed({**problem.baseline, **changes}, "ok", [Timing(0.1, 1.0, 0.1)] * 5)
     with writing(db) as opened:
-        journal = Journal(opened, problem, fresh=False, timeout=30, check_key="")
+        journal = Journal(opened, problem, fresh=False, timeout=30)
         journal.add(trial)
         journal.add_run_off([trial], trial.config)
         with transaction(opened.conn):

@@ -8,6 +8,7 @@ from support import DATA, TARGET
 
 from tuner.measure.health import choose
 from tuner.opencl.discovery import list_devices, open_queue
+from tuner.system.machine import pocl_cache
 
 settings.register_profile(
     "seeded",
@@ -28,6 +29,13 @@ def pytest_addoption(parser):
 def own_locks(tmp_path_factory):
     """Searches take turns through files in TMPDIR, and a hanging one holds its turn."""
     os.environ["TMPDIR"] = tempfile.tempdir = str(tmp_path_factory.mktemp("locks"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Passed checks stay out of the user's cache. PoCL's own saves minutes, so it is kept."""
+    os.environ["POCL_CACHE_DIR"] = str(pocl_cache())
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(autouse=True)

@@ -85,7 +85,7 @@ def store(db, space, device, size, *timed, objective="call", dtype=None):
         for changes, ms in timed
     ]
     with writing(db) as opened:
-        journal = Journal(opened, problem, fresh=False, timeout=30, check_key="")
+        journal = Journal(opened, problem, fresh=False, timeout=30)
         for trial in trials:
             journal.add(trial)
         winner = min(trials, key=Trial.ms)

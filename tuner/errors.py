@@ -11,6 +11,10 @@ class RequestError(CltuneError, ValueError):
     """The request itself is wrong. The command exits with 2."""
 
 
+class UsersCodeError(RequestError):
+    """A reference, a fill or a tolerance raised."""
+
+
 class NotTunedError(CltuneError, LookupError):
     """The database holds no config that may be served for the request."""
 
@@ -28,3 +32,11 @@ class VariantError(CltuneError):
 
 class SignatureError(VariantError):
     """The arguments do not fit the kernel, or the source has no such kernel."""
+
+
+class MismatchError(VariantError):
+    """An output value is out of its bounds."""
+
+
+class MachineError(VariantError):
+    """The machine failed while a config ran, which says nothing about that config."""

@@ -21,6 +21,8 @@ PLAIN_HOST: Config = {CHUNKS: 1, MEMORY_IN: "copy", MEMORY_OUT: "copy"}
 HOST_PHASES = {MEMORY_IN: "upload_ms", MEMORY_OUT: "download_ms"}
 # The message of a right trial on a device whose event timer is wrong.
 BY_WALL_CLOCK = "Timed by the wall clock."
+# Starts the message of a trial that the machine spoilt. Such a trial is never stored.
+MACHINE_FAULT = "The machine failed. "
 
 
 def config_key(config: Mapping[str, Value]) -> str:

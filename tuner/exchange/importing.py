@@ -13,6 +13,7 @@ from tuner.exchange import sources
 from tuner.exchange.sheet import foreign_device, free_size
 from tuner.exchange.sources import Source
 from tuner.hardware.device import tidy
+from tuner.space.argument_types import TEXT, checked
 from tuner.space.size import Size, SizeLike
 from tuner.space.space import checked_dtype
 from tuner.store import merge
@@ -39,6 +40,7 @@ class Imported:
     notes: list[str]
 
 
+@checked(space=TEXT)
 def import_(
     files: File | Sequence[File],
     *,

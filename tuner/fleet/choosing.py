@@ -10,11 +10,13 @@ from tuner.fleet.fleet import Fleet, Machine, Team, connected
 from tuner.hardware.device import Device
 from tuner.hardware.selection import Selector, is_all, is_index, matching, preferred
 from tuner.measure import health
+from tuner.space.argument_types import checked
 
 if TYPE_CHECKING:
     from tuner.fleet.fleet import Address
 
 
+@checked()
 def devices(cluster: "Address | None" = None) -> list[Device]:
     """Every OpenCL device, here or in a cluster. One that cannot build a kernel has a `fault`."""
     if cluster is None:

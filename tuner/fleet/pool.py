@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from tuner.errors import CltuneError, RequestError
 from tuner.fleet.fleet import AnyBench, LostError, Team
@@ -17,6 +17,8 @@ from tuner.measure.gate import Gate
 from tuner.measure.setup import Job, Setup
 from tuner.space.plan import Plan
 from tuner.trial import Config, Trial, config_key, describe
+
+T = TypeVar("T")
 
 # How long trials in flight may go on after the deadline.
 _GRACE_SECONDS = 0.5
@@ -74,7 +76,7 @@ class Pool:
         self._team, self._setup, self._plan, self._clock = team, setup, plan, clock
         self._threaded = bool(stop or team.device.workers or len(team.members()) > 1)
         self._stop = stop or threading.Event()
-        self._gate = Gate(team.device, self._stop)
+        self._gate = Gate(team.device, self._stop, setup.private_locks)
         self._members: list[_Member] = []
         self._standing = Standing()
         self._orphans: list[Job] = []
@@ -268,13 +270,21 @@ class Pool:
 
     def run_off(self, configs: Sequence[Config], seconds: float, fresh: bool) -> list[Trial]:
         """On one instance, since two of a model can differ by more than the finalists do."""
+        jobs, anchor = [(config, self._plan(config)) for config in configs], self._standing.anchor
+        return self._ask_one(lambda bench: bench.run_off(jobs, seconds, fresh, anchor))
+
+    def remarks(self, configs: Sequence[Config], right: bool) -> list[str]:
         jobs = [(config, self._plan(config)) for config in configs]
+        return self._ask_one(lambda bench: bench.remarks(jobs, right))
+
+    def _ask_one(self, request: Callable[[AnyBench], list[T]]) -> list[T]:
+        """Dismisses all other benches."""
         while True:
             ranked = sorted(self._members, key=lambda m: (not m.workers, bool(m.answer)))
             self._dismiss(ranked[1:])
             member = self._until_ready(1)
             member.flying.clear()
-            member.call(member.bench.run_off, jobs, seconds, fresh, self._standing.anchor)
+            member.call(request, member.bench)
             while member in self._members:
-                for _, entrants in self._answers():
-                    return list(entrants)
+                for _, answer in self._answers():
+                    return list(answer)

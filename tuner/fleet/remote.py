@@ -84,6 +84,9 @@ class RemoteBench:
     ) -> list[Trial]:
         return list(self._receive(self._send("run_off", jobs, seconds, fresh, anchor)))
 
+    def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]:
+        return list(self._receive(self._send("remarks", jobs, right)))
+
     def cancel(self) -> None:
         self._cancelled.set()
 

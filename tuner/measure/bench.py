@@ -3,21 +3,32 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import NamedTuple, Self
 
-from tuner.errors import CltuneError, RequestError, SignatureError, VariantError
+from tuner.errors import (
+    CltuneError,
+    MachineError,
+    MismatchError,
+    RequestError,
+    SignatureError,
+    UsersCodeError,
+    VariantError,
+)
 from tuner.measure import limits
+from tuner.measure.checker import Checker
 from tuner.measure.clock import Clock
+from tuner.measure.dataset import Dataset
 from tuner.measure.gate import Gate
 from tuner.measure.rounds import Rounds
 from tuner.measure.setup import Job, Setup
 from tuner.measure.station import Shared, Station
-from tuner.measure.workload import Workload
-from tuner.space.plan import Plan
+from tuner.space.plan import Arrays, Plan
 from tuner.system.processes import result_of
 from tuner.system.shared_memory import SharedMemory
-from tuner.trial import Config, Trial, describe
+from tuner.trial import MACHINE_FAULT, Config, Trial, describe
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,13 @@ class Started:
     timer_fault: str = ""
 
 
+class _Flight(NamedTuple):
+    job: Job
+    station: Station
+    # What the trial is judged by.
+    dataset: Dataset | None
+
+
 class Bench:
     """Workers compile side by side. Each then runs what it compiled, and one at a time times.
 
@@ -47,11 +65,11 @@ class Bench:
 
     def __init__(self, setup: Setup, clock: Clock) -> None:
         self._memory = SharedMemory()
-        self._workload = Workload(setup, self._memory)
-        self._shared = Shared(setup, Gate(setup.device), clock, self._memory.descriptors)
+        gate = Gate(setup.device, folder=setup.private_locks)
+        self._shared = Shared(setup, gate, clock, self._memory.descriptors)
+        self._checker = Checker(self._shared, self._memory, self._capture)
         self._stations = [Station(self._shared) for _ in range(limits.worker_count(setup))]
-        self._flying: dict[Future[Trial], tuple[Job, Station]] = {}
-        self._anchor: Job | None = None
+        self._flying: dict[Future[Trial], _Flight] = {}
         # A GPU's contexts take seconds to create, so this comes before all else.
         for station in self._stations:
             station.submit(station.start)
@@ -76,47 +94,50 @@ class Bench:
 
     def start(self, standing: Standing) -> Started:
         """Computes the reference, checks the timer, and hands the data to the workers."""
-        checked = self._stations[0].submit(self._stations[0].check_timer)
-        self._load(fresh=False)
+        checker, checked = self._checker, self._stations[0].submit(self._stations[0].check_timer)
+        checker.load(fresh=False)
+        # While the workers start, measuring the tolerance holds up nothing.
+        if checker.expected and checker.expected.is_worth_widening and not checked.done():
+            checker.widen()
         result_of(checked)
         self._adopt(standing)
-        for station in self._stations if self._has_reference else ():
+        for station in self._stations if checker.expected else ():
             station.submit(station.load)
         return Started(len(self._stations), self._shared.timer_fault)
 
-    def _load(self, fresh: bool) -> None:
-        with self._shared.gate.on_host(), self._shared.clock.spend("reference"):
-            self._shared.dataset = self._workload.dataset(fresh)
-        if self._anchor and not self._has_reference:
-            self._take_reference_from(self._anchor)
-
-    @property
-    def _has_reference(self) -> bool:
-        return bool(self._shared.dataset and self._shared.dataset.bounds)
-
     def _adopt(self, standing: Standing) -> None:
         self._shared.best_ms = min(self._shared.best_ms, standing.best_ms)
-        if standing.anchor and not self._has_reference:
+        if standing.anchor and not self._checker.expected:
             try:
-                self._take_reference_from(standing.anchor)
+                self._checker.take_reference_from(standing.anchor)
             except VariantError as error:
                 raise CltuneError(
                     f"{describe(standing.anchor[0])} served as the reference, and now fails: "
                     f"{error} Give a reference, or start over with fresh=True (--fresh)."
                 ) from None
 
-    def _take_reference_from(self, job: Job) -> None:
-        assert self._shared.dataset
-        station = self._stations[0]
-        outputs = result_of(station.submit(station.capture, job[1]))
-        self._shared.dataset = self._workload.with_bounds(self._shared.dataset, outputs)
-        self._anchor = job
+    def _capture(self, plan: Plan, dataset: Dataset) -> Arrays:
+        return result_of(self._stations[0].submit(self._stations[0].capture, plan, dataset))
 
-    def verify(self, plan: Plan, baseline: Job) -> None:
-        """Raises `VariantError` unless the plan is right, on the device and from the host."""
-        station, self._anchor = self._stations[0], baseline
-        self._load(fresh=False)
-        result_of(station.submit(station.verify, plan))
+    def verify(self, plan: Plan, anchors: Sequence[Job]) -> str:
+        """Raises `VariantError` unless the plan is right. Gives a note if the check is weak.
+
+        The first of `anchors` that runs stands in for a missing reference.
+        """
+        checker, station = self._checker, self._stations[0]
+        checker.load(fresh=False)
+        for anchor in anchors:
+            with suppress(VariantError) if anchor is not anchors[-1] else nullcontext():
+                if not checker.expected:
+                    checker.take_reference_from(anchor)
+        while True:
+            try:
+                for check in (station.verify, station.verify_reuse):
+                    result_of(station.submit(station.blaming_fairly, partial(check, plan)))
+                return checker.weakness([plan])
+            except MismatchError:
+                if not checker.widen():
+                    raise
 
     def step(
         self, jobs: Sequence[Job], standing: Standing, seconds: float
@@ -126,32 +147,40 @@ class Bench:
         ended = []
         for job in jobs:
             try:
-                if not self._has_reference:
-                    self._take_reference_from(job)
+                if not self._checker.expected:
+                    self._checker.take_reference_from(job)
+                self._launch(job)
             except VariantError as error:
                 ended.append(_failure(job[0], error, standing))
-                continue
-            station = self._station_for(job[1])
-            self._flying[station.submit(station.measure, *job)] = (job, station)
         done = wait(self._flying, seconds, FIRST_COMPLETED).done if self._flying else set()
         for future in [future for future in self._flying if future in done]:
-            (config, _), _ = self._flying.pop(future)
+            job, _, dataset = self._flying.pop(future)
             try:
                 ended.append(future.result())
             except VariantError as error:
-                ended.append(_failure(config, error, standing))
-        return ended, None if standing.anchor else self._anchor
+                if isinstance(error, MismatchError) and (
+                    dataset is not self._shared.dataset or self._checker.widen()
+                ):
+                    self._launch(job)
+                else:
+                    ended.append(_failure(job[0], error, standing))
+        return ended, None if standing.anchor else self._checker.anchor
+
+    def _launch(self, job: Job) -> None:
+        station = self._station_for(job[1])
+        flight = _Flight(job, station, self._shared.dataset)
+        self._flying[station.submit(station.measure, *job)] = flight
 
     def _station_for(self, plan: Plan) -> Station:
         """The one that has or will have the program, so that a source is compiled once."""
         key, flying = plan.program_key, self._flying.values()
-        busy = [station for _, station in flying]
-        holders = [station for (_, other), station in flying if other.program_key == key]
+        busy = [flight.station for flight in flying]
+        holders = [flight.station for flight in flying if flight.job[1].program_key == key]
         holders += [station for station in self._stations if key in station.programs]
         return holders[0] if holders else min(self._stations, key=busy.count)
 
     def _keep_one_station(self) -> Station:
-        busy = [station for _, station in self._flying.values()]
+        busy = [flight.station for flight in self._flying.values()]
         idle = [
             station for station in self._stations if station not in busy and not station.stopped
         ]
@@ -166,22 +195,42 @@ class Bench:
         self, jobs: Sequence[Job], seconds: float, fresh: bool, anchor: Job | None = None
     ) -> list[Trial]:
         """Verifies the configs on new data, and times them in turn in one worker."""
-        station, self._anchor = self._keep_one_station(), anchor
-        rounds = Rounds(station, self._shared, jobs)
+        checker, station = self._checker, self._keep_one_station()
+        checker.anchor, rounds = anchor, Rounds(station, self._shared, jobs)
         result_of(station.submit(station.check_timer))
         station.submit(rounds.compile_ahead)
         try:
-            self._load(fresh)
-        except VariantError as error:
-            message = f"The config that serves as the reference failed: {error}"
+            checker.load(fresh)
+            # Contexts that are still being torn down would disturb the timings.
+            for other in self._stations[1:]:
+                other.join()
+            while True:
+                with suppress(MismatchError):
+                    return result_of(station.submit(rounds.run, seconds, False))
+                if checker.widen():
+                    continue
+                if not (fresh and checker.back_to_given_data()):
+                    return result_of(station.submit(rounds.run, seconds, True))
+                fresh = False
+        except MachineError as error:
+            raise CltuneError(f"The run-off could not end. {error} Run the search again.") from None
+        except (VariantError, UsersCodeError) as error:
+            # The user's function may refuse rescaled data, and then gets it as given.
+            if isinstance(error, UsersCodeError) and not (fresh and self._shared.setup.given):
+                raise
+            message = f"The reference failed on the run-off's data: {error}"
             return [Trial(config, "wrong", message) for config, _ in jobs]
-        # Contexts that are still being torn down would disturb the timings.
-        for other in self._stations[1:]:
-            other.join()
-        return result_of(station.submit(rounds.run, seconds))
+
+    def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]:
+        """What a user should know of the check on these configs, which were right or else wrong."""
+        self._keep_one_station()
+        checker, plans = self._checker, [plan for _, plan in jobs]
+        about = checker.weakness(plans) if right else checker.agreement(plans)
+        return [*dict.fromkeys(checker.notes), *filter(None, [about])]
 
 
 def _failure(config: Config, error: VariantError, standing: Standing) -> Trial:
     if isinstance(error, SignatureError) and not standing.signature_seen:
         raise RequestError(error.message) from None
-    return Trial(config, error.status, error.message)
+    prefix = MACHINE_FAULT if isinstance(error, MachineError) else ""
+    return Trial(config, error.status, prefix + error.message)

@@ -1,11 +1,12 @@
 """Plays the application under the objectives that include the host."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tuner import host
-from tuner.errors import VariantError
+from tuner.errors import MismatchError
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.space.bounds import Bounds
@@ -32,7 +33,7 @@ class Caller:
         self._arrays = {
             b.name: host.page_aligned(b.shape, b.dtype, NUMPY_ALIGNMENT) for b in buffers
         }
-        self._halved = False
+        self._halved, self._keeps = False, objective != "first-call"
 
     def run(self, program: Program, plan: Plan, stepwise: bool = False) -> Timing:
         """One call, on other contents than the call before."""
@@ -41,8 +42,21 @@ class Caller:
 
     def verify(self, program: Program, plan: Plan) -> Timing:
         """A call on other data comes first, so that a stale buffer cannot hold the right answer."""
-        self._write_inputs(halved=True)
-        self._call(program, plan, keep_outputs=False)
+        has_floats = any(array.dtype.kind in "fc" for array in self._inputs.values())
+        if has_floats:
+            self._write_inputs(halved=True)
+            self._call(program, plan, keep_outputs=False)
+        else:
+            # Integers may be indices, so the other data makes its way and no kernel runs on it.
+            for name, original in self._inputs.items():
+                parts = (
+                    array.reshape(-1).view(np.uint8) for array in (original, self._arrays[name])
+                )
+                host.in_parts(np.invert, *parts)
+            self._runner.call(program, _without_launches(plan), self._arrays, self._keeps)
+        if plan.overlap or not has_floats:
+            # Here a value that the plan never writes may still be right from an earlier plan.
+            self._runner.spoil_outputs(plan)
         for name, bounds in self._bounds.items():
             if name not in self._in_place:
                 bounds.poison(self._arrays[name])
@@ -50,7 +64,7 @@ class Caller:
         timing = self._call(program, plan, keep_outputs=True)
         for name, bounds in self._bounds.items():
             if complaint := bounds.complaint(name, self._arrays[name]):
-                raise VariantError("wrong", f"From host to host: {complaint}")
+                raise MismatchError("wrong", f"From host to host: {complaint}")
         return timing
 
     def _write_inputs(self, halved: bool) -> None:
@@ -68,8 +82,7 @@ class Caller:
     ) -> Timing:
         self._beat()
         if self._objective != "stream":
-            keep = self._objective == "call"
-            return self._runner.call(program, plan, self._arrays, keep, stepwise)()
+            return self._runner.call(program, plan, self._arrays, self._keeps, stepwise)()
 
         def write(name: str, lent: Array) -> None:
             host.copy(lent, self._arrays[name])
@@ -81,3 +94,10 @@ class Caller:
                 host.in_parts(np.max, lent.reshape(-1).view(np.uint8))
 
         return self._runner.stream(program, plan, write, read, stepwise)
+
+
+def _without_launches(plan: Plan) -> Plan:
+    if overlap := plan.overlap:
+        chunks = tuple(replace(c, plan=_without_launches(c.plan)) for c in overlap.chunks)
+        overlap = replace(overlap, chunks=chunks)
+    return replace(plan, launches=(), overlap=overlap)

@@ -11,10 +11,14 @@ from tuner.system.locks import ReadWriteLock
 class Gate:
     """The host has a lock, and so has each discrete GPU. The host's is always taken first."""
 
-    def __init__(self, device: Device, closed: threading.Event | None = None) -> None:
+    def __init__(
+        self, device: Device, closed: threading.Event | None = None, folder: str | None = None
+    ) -> None:
+        """With a `folder` of its own, it neither waits for other searches nor holds them up."""
         self.closed = closed or threading.Event()
-        self._host = ReadWriteLock("host", self.closed)
-        self._device = self._host if device.shares_host else ReadWriteLock(device.slot, self.closed)
+        self._host = self._device = ReadWriteLock("host", self.closed, folder)
+        if not device.shares_host:
+            self._device = ReadWriteLock(device.slot, self.closed, folder)
 
     def rivals(self) -> int:
         """How many workers of this search are using the host's cores and the device at once."""

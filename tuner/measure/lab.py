@@ -14,11 +14,12 @@ from tuner.opencl.discovery import open_queue
 from tuner.opencl.program import Program, build
 from tuner.opencl.resident import Resident, check_kernels
 from tuner.opencl.runner import Runner
-from tuner.space.bounds import Bounds
 from tuner.space.plan import Arrays, BufferPlan, Plan
 from tuner.trial import Objective, Timing
 
 _TRIVIAL_KERNEL = "__kernel void one(__global int *x) { *x = 1; }"
+# One more run of this length is nothing beside compiling.
+_CHEAP_MS = 1
 
 
 class Lab:
@@ -27,6 +28,8 @@ class Lab:
     def __init__(self, beat: Callable[[], None]) -> None:
         self._beat = beat
         self._programs: dict[str, Program] = {}
+        # The programs that were right on outputs that held the answer already.
+        self._repeated: set[str] = set()
         self._resident: Resident | None = None
         self._caller: Caller | None = None
 
@@ -53,7 +56,8 @@ class Lab:
         # The old data goes first, or both would have to fit.
         self._resident = self._caller = None
         inputs = {name: shared.open() for name, shared in dataset.inputs.items()}
-        bounds = {n: Bounds(low.open(), high.open()) for n, (low, high) in dataset.bounds.items()}
+        bounds = dataset.open_bounds()
+        self._free = {name: inputs[name] for name in dataset.free}
         self._resident = Resident(self._queue, self._checks, dataset.buffers, inputs, bounds)
         self._objective = objective
         if objective != "kernel":
@@ -84,6 +88,12 @@ class Lab:
 
     def verify_transfers(self, plan: Plan) -> Timing | None:
         return self._caller.verify(self._programs[plan.program_key], plan) if self._caller else None
+
+    def verify_reuse(self, plan: Plan) -> None:
+        """What earlier calls left in the buffers must not matter."""
+        assert self._resident
+        program = self._programs[plan.program_key]
+        self._resident.verify_reuse(program, plan, self._free, self._beat)
 
     def run(self, plan: Plan, warm_up: bool = False) -> Timing:
         assert self._resident
@@ -125,6 +135,10 @@ class Lab:
         if not self._caller:
             # A race, or state kept between runs, may show only on a later run.
             self._resident.check()
+        # The run-off does this and more for any config that gets there.
+        if plan.program_key not in self._repeated and self._verified_ms < _CHEAP_MS:
+            self._resident.verify_repeat(self._programs[plan.program_key], plan)
+            self._repeated.add(plan.program_key)
         return samples, min(times) > HOPELESS * best_ms
 
 

@@ -1,5 +1,6 @@
 """Times several plans in turn, so that drift and noise fall on all of them alike."""
 
+import math
 import random
 import statistics
 import time
@@ -8,10 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from tuner.errors import VariantError
+from tuner.errors import MachineError, MismatchError, VariantError
 from tuner.measure.limits import HOPELESS, tedious
 from tuner.measure.setup import Job
 from tuner.measure.station import Shared, Station
+from tuner.space.fingerprint import fingerprint
 from tuner.space.plan import Plan
 from tuner.trial import Config, Timing, Trial
 
@@ -52,13 +54,18 @@ class Rounds:
             for entrant in self._entrants:
                 self._station.compile(entrant.plan)
 
-    def run(self, seconds: float) -> list[Trial]:
-        """Sample `i` of every trial comes from round `i`."""
+    def run(self, seconds: float, final: bool) -> list[Trial]:
+        """Sample `i` of every trial comes from round `i`.
+
+        Unless the data and its bounds are `final`, a value out of bounds raises `MismatchError`.
+        """
+        self._final = final
         while True:
             try:
-                self._verify()
+                for entrant in self._standing():
+                    self._attempt(entrant, partial(self._station.verify, entrant.plan))
                 self._sample(time.monotonic() + seconds)
-                self._verify(transfers=False)
+                self._verify_reuse()
                 break
             except _WorkerLostError as lost:
                 self._examine(lost.args[0])
@@ -75,7 +82,7 @@ class Rounds:
             try:
                 self._station.measure(suspect.config, suspect.plan)
             except VariantError as error:
-                suspect.failure = error
+                self._blame(suspect, error)
             suspect.crashes += 1
             if suspect.failure is None and suspect.crashes > 1:
                 # Not to blame, and not to be trusted either.
@@ -90,9 +97,17 @@ class Rounds:
         lead = min((entrant.median_ms for entrant in standing), default=0)
         return [e for e in standing if len(e.samples) < 2 or not tedious(e.median_ms, lead)]
 
-    def _verify(self, transfers: bool = True) -> None:
-        for entrant in self._standing() if transfers else self._contenders():
-            self._attempt(entrant, partial(self._station.verify, entrant.plan, transfers))
+    def _verify_reuse(self) -> None:
+        """For all that could win, whichever of the faster ones fail here."""
+        lead, passed = math.inf, set()
+        for entrant in sorted(self._standing(), key=lambda each: each.median_ms):
+            # Plans that differ only in the host's work have one key.
+            key = fingerprint(entrant.plan.key, entrant.plan.launches)
+            if entrant.median_ms <= HOPELESS * lead and key not in passed:
+                self._attempt(entrant, partial(self._station.verify_reuse, entrant.plan))
+                if not entrant.failure:
+                    lead = min(lead, entrant.median_ms)
+                    passed.add(key)
 
     def _sample(self, deadline: float) -> None:
         for entrant in self._entrants:
@@ -125,6 +140,13 @@ class Rounds:
             step()
         except VariantError as error:
             if error.status != "crash":
-                entrant.failure = error
+                self._blame(entrant, error)
             if error.tainted:
                 raise _WorkerLostError(entrant) from None
+
+    def _blame(self, entrant: _Entrant, error: VariantError) -> None:
+        if isinstance(error, MachineError) or (
+            isinstance(error, MismatchError) and not self._final
+        ):
+            raise error
+        entrant.failure = error

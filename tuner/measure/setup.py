@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from tuner.hardware.device import Device
 from tuner.space.plan import Arrays, BufferPlan, Plan
 from tuner.space.problem import Problem
 from tuner.space.size import Size
-from tuner.space.space import Number
+from tuner.space.space import Tolerance
 from tuner.trial import Config, Objective
 
 DEFAULT_TIMEOUT = 30.0
@@ -26,13 +28,23 @@ class Setup:
     given: Arrays
     fills: Mapping[str, Callable[..., Any] | None]
     reference: Callable[..., Any] | None
-    rtol: float | None
-    atol: Number | None
+    rtol: Tolerance | None
+    atol: Tolerance | Callable[..., Any] | None
+    # Whether the space takes floats too, for which its rtol is then meant.
+    has_float_dtype: bool
     timeout: float
     seed: int | None
     most_workers: int = 1
     # How many devices of this machine are searched at once.
     neighbours: int = 1
+    # A folder for locks that no other search shares.
+    private_locks: str | None = None
+
+    @property
+    def invented(self) -> list[BufferPlan]:
+        """The inputs that get cltune's own random values."""
+        inputs = (b for b in self.buffers if b.is_input and b.name not in self.given)
+        return [buffer for buffer in inputs if not self.fills[buffer.name]]
 
     @classmethod
     def of(
@@ -53,6 +65,7 @@ class Setup:
             space.reference,
             space.rtol,
             space.atol,
+            len(space.dtypes) > 1 and any(np.dtype(each).kind in "fc" for each in space.dtypes),
             timeout,
             seed,
         )

@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tuner.errors import CltuneError, VariantError
+from tuner.errors import CltuneError, MachineError, VariantError
 from tuner.measure.clock import Clock
 from tuner.measure.dataset import Dataset
 from tuner.measure.gate import Gate
@@ -25,6 +25,7 @@ _ACTIVITIES = {
     "capture": "verifying",
     "verify": "verifying",
     "verify_transfers": "verifying",
+    "verify_reuse": "verifying",
     "time": "timing",
     "run": "timing",
 }
@@ -88,14 +89,16 @@ class Station:
 
         return self.blaming_fairly(attempt)
 
-    def verify(self, plan: Plan, transfers: bool = True) -> None:
+    def verify(self, plan: Plan) -> None:
         self.prepare(plan)
-        if transfers:
-            with self._shared.gate.on_device():
-                self.ask("verify_transfers", plan)
+        with self._shared.gate.on_device():
+            self.ask("verify_transfers", plan)
 
-    def capture(self, plan: Plan) -> Arrays:
-        outputs: Arrays = self.blaming_fairly(lambda: self.prepare(plan, "capture")[1])
+    def verify_reuse(self, plan: Plan) -> None:
+        self.prepare(plan, "verify_reuse")
+
+    def capture(self, plan: Plan, dataset: Dataset) -> Arrays:
+        outputs: Arrays = self.blaming_fairly(lambda: self.prepare(plan, "capture", dataset)[1])
         return outputs
 
     def blaming_fairly(self, attempt: Callable[[], T]) -> T:
@@ -110,12 +113,14 @@ class Station:
                 if fresh or error.status != "crash":
                     raise
 
-    def prepare(self, plan: Plan, step: str = "verify") -> tuple[float, Any]:
+    def prepare(
+        self, plan: Plan, step: str = "verify", dataset: Dataset | None = None
+    ) -> tuple[float, Any]:
         """The seconds of compiling, and the step's answer. PoCL compiles again in that step."""
         gate = self._shared.gate
         with gate.on_host():
             seconds = self.compile(plan)
-            self.load()
+            self.load(dataset)
             with gate.on_device():
                 return seconds, self.ask(step, plan)
 
@@ -128,8 +133,8 @@ class Station:
             self.ask("compile", plan)
             return time.perf_counter() - started
 
-    def load(self) -> None:
-        dataset = self._shared.dataset
+    def load(self, other: Dataset | None = None) -> None:
+        dataset = other or self._shared.dataset
         if self._loaded is not dataset:
             self.start()
             with self._shared.gate.between_timings():
@@ -161,7 +166,8 @@ class Station:
         except VariantError as error:
             self.discard()
             if has_run_variants:
-                raise VariantError("crash", error.message, tainted=True) from None
+                kind = MachineError if isinstance(error, MachineError) else VariantError
+                raise kind("crash", error.message, tainted=True) from None
             raise CltuneError(
                 f"A worker could not set up {self._shared.setup.device}: {error}\n"
                 "Run `cltune devices` to check the device, or try a smaller size."

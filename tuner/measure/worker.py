@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tuner.errors import VariantError
+from tuner.measure.machine_faults import with_true_cause
 from tuner.system.processes import POLL_SECONDS, Child
 
 _ENVIRONMENT = {
@@ -30,6 +31,14 @@ class Worker(Child):
 
         While `rivals()` workers share the cores, the deadline's clock runs that much slower.
         """
+        try:
+            return self._ask(method, arguments, timeout, rivals)
+        except VariantError as error:
+            raise with_true_cause(error) from None
+
+    def _ask(
+        self, method: str, arguments: Sequence[Any], timeout: float, rivals: Callable[[], int]
+    ) -> Any:
         self.forget_output()
         try:
             self.channel.send((method, arguments))

@@ -1,7 +1,8 @@
 """Runs a plan on an application's `pyopencl.array.Array`s, with no trip through the host."""
 
 from collections.abc import Mapping
-from typing import Any
+from itertools import combinations
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 import pyopencl.array
@@ -14,6 +15,22 @@ from tuner.space.plan import BufferPlan, Plan
 
 DeviceArray = pyopencl.array.Array
 
+_INFO, _FLAGS = cl.mem_info, cl.mem_flags
+
+
+class _Place(NamedTuple):
+    """Where an array's bytes lie, whichever sub-buffer or wrapper leads to them."""
+
+    # The buffer that owns the memory, or 0 for addresses of the host.
+    owner: int
+    start: int
+    stop: int
+    # Whether a kernel can take `base_data` for the array.
+    is_direct: bool
+
+    def overlaps(self, other: "_Place") -> bool:
+        return self.owner == other.owner and self.start < other.stop and other.start < self.stop
+
 
 def empty(queue: cl.CommandQueue, shape: tuple[int, ...], dtype: Any, like: Any) -> Any:
     return pyopencl.array.empty(like.queue or queue, shape, dtype, allocator=like.allocator)
@@ -22,42 +39,92 @@ def empty(queue: cl.CommandQueue, shape: tuple[int, ...], dtype: Any, like: Any)
 def enqueue(lane: Lane, program: Program, plan: Plan, arrays: Mapping[str, Any]) -> None:
     """Returns at once: the arrays' events say when it is done. NumPy inputs are uploaded."""
     queue = lane.queue
-    given: dict[str, Any] = {
-        name: array for name, array in arrays.items() if isinstance(array, DeviceArray)
-    }
-    for name, array in given.items():
-        _check(name, array, queue)
-    written = [given[buffer.name] for buffer in plan.buffers if buffer.is_output]
-    used = {
-        b.name: _usable(b, given[b.name], written, queue) for b in plan.buffers if b.name in given
-    }
-    objects = {name: array.base_data for name, array in used.items()}
-    for buffer in (buffer for buffer in plan.buffers if buffer.name not in given):
+    given = [buffer for buffer in plan.buffers if isinstance(arrays.get(buffer.name), DeviceArray)]
+    places = [_place(buffer, arrays[buffer.name], plan, queue) for buffer in given]
+    written = [(b.name, place) for b, place in zip(given, places, strict=True) if b.is_output]
+    for (name, place), (other_name, other) in combinations(written, 2):
+        if place.overlaps(other):
+            raise RequestError(f"{name} and {other_name} share memory, and both are written.")
+    if pending := [event for buffer in given for event in arrays[buffer.name].events]:
+        cl.enqueue_barrier(queue, wait_for=pending)
+    objects, staged = {}, []
+    for buffer, place in zip(given, places, strict=True):
+        array = arrays[buffer.name]
+        objects[buffer.name] = array.base_data
+        # Using overlapping parts of one buffer in a kernel is undefined.
+        aliased = buffer.role == "in" and any(place.overlaps(other) for _, other in written)
+        if aliased or not place.is_direct:
+            objects[buffer.name] = own = _allocate_like(array, queue)
+            staged.append(buffer)
+            if buffer.is_input:
+                _copy(queue, own, 0, array.base_data, array.offset, array.nbytes)
+    for buffer in (buffer for buffer in plan.buffers if buffer.name not in objects):
         memory = lane.memory(buffer, Copy)
         objects[buffer.name] = memory.argument
         if buffer.is_input:
             memory.upload(arrays[buffer.name].copy())
-    if pending := [event for array in used.values() for event in array.events]:
-        cl.enqueue_barrier(queue, wait_for=pending)
     done = program.enqueue(queue, plan, lane.images.beside(plan, objects))[-1]
-    for buffer in (buffer for buffer in plan.buffers if buffer.name in given):
-        used[buffer.name].add_event(done)
-        if buffer.is_output and used[buffer.name] is not given[buffer.name]:
-            target = given[buffer.name].with_queue(queue)
-            target.setitem(Ellipsis, used[buffer.name], queue, [done])
-            given[buffer.name].add_event(cl.enqueue_marker(queue))
+    for buffer in (buffer for buffer in staged if buffer.is_output):
+        array = arrays[buffer.name]
+        done = _copy(queue, array.base_data, array.offset, objects[buffer.name], 0, array.nbytes)
+    for buffer in given:
+        arrays[buffer.name].add_event(done)
     queue.flush()
     lane.trim(plan)
 
 
-def _check(name: str, array: Any, queue: cl.CommandQueue) -> None:
+def _require_usable(name: str, array: Any, queue: cl.CommandQueue) -> None:
     if array.context != queue.context:
         raise RequestError(f"{name} lives in another OpenCL context. Give load() its queue=.")
     if not array.flags.c_contiguous:
         raise RequestError(f"{name} is not C-contiguous. On the device, only that layout is taken.")
+    if not array.dtype.isnative:
+        raise RequestError(
+            f"{name} has another byte order. Convert it before it goes to the device."
+        )
+    if array.offset + array.nbytes > (room := array.base_data.size):
+        raise RequestError(f"{name} reaches past the end of its buffer of {room:,} bytes.")
 
 
-def _usable(buffer: BufferPlan, array: Any, written: list[Any], queue: cl.CommandQueue) -> Any:
-    """A copy where the array starts inside its buffer, or would be overwritten while it is read."""
-    aliased = buffer.role == "in" and any(array.base_data is other.base_data for other in written)
-    return array.with_queue(queue).copy() if array.offset or aliased else array
+def _place(buffer: BufferPlan, array: Any, plan: Plan, queue: cl.CommandQueue) -> _Place:
+    name, data, start = buffer.name, array.base_data, array.offset
+    _require_usable(name, array, queue)
+    if hasattr(data, "svm_ptr"):
+        address = data.svm_ptr + start
+        return _Place(0, address, address + array.nbytes, not (start or address % plan.alignment))
+    flags = data.get_info(_INFO.FLAGS)
+    if flags & (_FLAGS.READ_ONLY * buffer.is_output | _FLAGS.WRITE_ONLY * buffer.is_input):
+        use = "write" if flags & _FLAGS.READ_ONLY else "read"
+        raise RequestError(
+            f"The buffer of {name} does not let a kernel {use} it. Make it READ_WRITE."
+        )
+    if flags & _FLAGS.USE_HOST_PTR:
+        address = data.get_host_array((1,), "u1").ctypes.data + start
+        return _Place(0, address, address + array.nbytes, not (start or address % plan.alignment))
+    # Only a sub-buffer has a parent, and it may start at 0.
+    parent = data.get_info(_INFO.ASSOCIATED_MEMOBJECT)
+    first = start + (data.get_info(_INFO.OFFSET) if parent else 0)
+    return _Place((parent or data).int_ptr, first, first + array.nbytes, not start)
+
+
+def _allocate_like(array: Any, queue: cl.CommandQueue) -> Any:
+    """Either kind is freed only after the commands that use it."""
+    if hasattr(array.base_data, "svm_ptr"):
+        return cl.SVMAllocation(queue.context, array.nbytes, 0, _FLAGS.READ_WRITE, queue)
+    return cl.Buffer(queue.context, _FLAGS.READ_WRITE, array.nbytes)
+
+
+def _copy(queue: cl.CommandQueue, target: Any, to: int, source: Any, start: int, count: int) -> Any:
+    if hasattr(source, "svm_ptr"):
+        # pyopencl takes no offsets there.
+        parts = cl.SVM(target.buf[to : to + count]), cl.SVM(source.buf[start : start + count])
+        return cl.enqueue_copy(queue, *parts, is_blocking=False)
+    return cl.enqueue_copy(queue, target, source, src_offset=start, dst_offset=to, byte_count=count)
+
+
+def to_host(name: str, array: Any, queue: cl.CommandQueue) -> Any:
+    _require_usable(name, array, queue)
+    own = _allocate_like(array, queue)
+    array.finish()
+    _copy(queue, own, 0, array.base_data, array.offset, array.nbytes)
+    return DeviceArray(queue, array.shape, array.dtype, data=own).get()

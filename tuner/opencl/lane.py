@@ -137,6 +137,17 @@ class Lane:
             memory.upload(np.zeros(buffer.shape, buffer.dtype))
         return memory
 
+    def spoil_outputs(self, plan: Plan) -> None:
+        """Overwrites the results that earlier calls left in the plan's kept buffers."""
+        for (buffer, kind), memory in self._memory.items():
+            # In a stream, the chunks of `pinned` use its base class.
+            used = issubclass(STRATEGIES[plan.memory_out], kind) and memory.has_own
+            if buffer.role == "out" and used:
+                memory.prepare()
+                with memory.writing() as lent:
+                    lent.reshape(-1).view(np.uint8)[:] = 0xFF
+        self.queue.finish()
+
     def trim(self, plan: Plan) -> None:
         if len(self._memory) > self._plans_kept * len(plan.buffers):
             self.release(self._plans_kept * len(plan.buffers))

@@ -31,6 +31,8 @@ class Memory(ABC):
     adopts: ClassVar[bool] = False
     # What the kernel is given.
     argument: Any
+    # Whether it has allocated anything yet.
+    has_own = True
 
     @classmethod
     def capacity(cls, device: cl.Device, svm: int) -> int:
@@ -127,6 +129,7 @@ class UseHost(Map):
 
     name = "use_host"
     adopts = True
+    has_own = False
     _own: cl.Buffer | None = None
 
     def allocate(self) -> Any:
@@ -145,7 +148,7 @@ class UseHost(Map):
             self._array = (
                 raw[: self.buffer.nbytes].view(self.buffer.dtype).reshape(self.buffer.shape)
             )
-            self._own = self._wrap(raw, nbytes)
+            self._own, self.has_own = self._wrap(raw, nbytes), True
         self.argument = self._own
 
     @contextmanager

@@ -87,6 +87,10 @@ class Lanes:
 
         return timing
 
+    def spoil_outputs(self, plan: Plan) -> None:
+        for lane in self._lanes:
+            lane.spoil_outputs(plan)
+
     def release(self) -> None:
         for lane in self._lanes:
             lane.release()

@@ -1,6 +1,5 @@
 """Builds a plan's source, and launches its kernels."""
 
-import re
 import threading
 import time
 import warnings
@@ -9,16 +8,13 @@ from typing import Any
 
 import pyopencl as cl
 
-from tuner.errors import SignatureError, VariantError
+from tuner.errors import CltuneError, SignatureError, VariantError
 from tuner.opencl import images
+from tuner.opencl.compile_log import first_message
 from tuner.opencl.images import Objects
 from tuner.opencl.signature import check_signature
-from tuner.space.includes import locate
 from tuner.space.plan import Argument, Image, LaunchPlan, LocalBytes, Plan
 
-_POSITION = re.compile(
-    r"""(?:<\w+>|\S+\.cl|input|program_source):(\d+):\d+: *|"\S+", line (\d+): *"""
-)
 _INFO = cl.kernel_work_group_info
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
 _MEMORY_ARGUMENTS = (str, Image)
@@ -33,19 +29,6 @@ def build(context: cl.Context, source: str, options: Sequence[str] = ()) -> cl.P
             return program
     except cl.Error as error:
         raise VariantError("compile_error", first_message(str(error), source)) from None
-
-
-def first_message(log: str, source: str) -> str:
-    """The compiler's first error, with the line that it points to."""
-    lines = [line.strip() for line in log.splitlines()]
-    first = next((line for line in lines if re.search(r"\berror\b", line, re.I)), None)
-    if first is None:
-        return " ".join(filter(None, lines))[:1000]
-    position = _POSITION.search(first)
-    found = position and locate(source, int(position[1] or position[2]))
-    if not (position and found):
-        return first
-    return f"{found[0]}: {first.replace(position[0], '')}\n    {found[1].strip()}"
 
 
 def kernel_time(event_ms: float, wall_ms: float, resident: bool) -> float:
@@ -83,7 +66,13 @@ class Program:
         self._lock = threading.Lock()
         self._last: dict[str, LaunchPlan] = {}
         program = build(queue.context, plan.source, ["-cl-kernel-arg-info", *plan.options])
-        self._kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
+        try:
+            self._kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
+        except OSError as error:
+            raise CltuneError(
+                f"pyopencl cannot write its cache in {error.filename}: {error.strerror}. "
+                "Set HOME to a folder that you can write, or set PYOPENCL_NO_CACHE=1."
+            ) from None
 
     def check(self, plan: Plan) -> None:
         """Refuses what would make the driver fail obscurely, or abort."""

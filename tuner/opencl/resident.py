@@ -8,14 +8,17 @@ import pyopencl as cl
 from mako.template import Template
 
 from tuner import folders
-from tuner.errors import CltuneError, VariantError
+from tuner.errors import CltuneError, MismatchError, VariantError
 from tuner.opencl.guarded import Guarded
 from tuner.opencl.images import Images, Objects
 from tuner.opencl.program import Program, build
 from tuner.opencl.timer import Burst
-from tuner.space.bounds import Bounds, comparable
+from tuner.space.bounds import Bounds, as_numbers, comparable
 from tuner.space.includes import read_source
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
+
+# By the byte that makes them. A NaN is no poison for `fmax`, and new memory is often zero.
+_LEFTOVERS = {0x7B: "large values", 0xFB: "large negative values", 0x00: "zeros"}
 
 
 def check_kernels(context: cl.Context, buffers: Sequence[BufferPlan]) -> dict[str, cl.Kernel]:
@@ -71,6 +74,44 @@ class Resident:
         self.run(program, plan)
         self.check()
 
+    def verify_repeat(self, program: Program, plan: Plan) -> None:
+        """The outputs hold the right answer, as they do in an application's second call."""
+        self.run(program, plan)
+        self.check("When the outputs held the answer already: ")
+
+    def verify_reuse(
+        self, program: Program, plan: Plan, free: Arrays, beat: Callable[[], None]
+    ) -> None:
+        """On buffers as other calls leave them. `free` has the inputs that may be halved."""
+        self._use_scratch(plan)
+        for byte, held in _LEFTOVERS.items():
+            has_pure_outputs = self._fill_outputs(byte)
+            self.run(program, plan)
+            self.check(f"When the outputs held {held}: ")
+            beat()
+            if not has_pure_outputs:
+                break
+        self.verify_repeat(program, plan)
+        if self._scratch and free:
+            beat()
+            self._use_scratch(plan)
+            self._restore()
+            for name, array in free.items():
+                self._guarded[name].write(halved(array))
+            program.run(self._queue, plan, self._objects(plan))
+            beat()
+            for name in free:
+                self._guarded[name].restore(self._originals[name])
+            self.run(program, plan)
+            self.check("After a call on other data: ")
+
+    def _fill_outputs(self, byte: int) -> bool:
+        """False where all outputs are inputs too."""
+        outputs = [guarded for guarded in self._guarded.values() if guarded.buffer.role == "out"]
+        for guarded in outputs:
+            guarded.fill(byte)
+        return bool(outputs)
+
     def run(self, program: Program, plan: Plan) -> float:
         """One run, and its time by the device's events."""
         objects = self._objects(plan)
@@ -95,7 +136,7 @@ class Resident:
         }
         return self._images.beside(plan, memory)
 
-    def check(self) -> None:
+    def check(self, when: str = "") -> None:
         """Raises unless the last run wrote the right outputs and nothing else."""
         if damage := self._damage():
             raise VariantError("wrong", damage, tainted=True)
@@ -107,7 +148,7 @@ class Resident:
                     raise VariantError(
                         "crash", "The reference on the device was overwritten.", True
                     )
-                raise VariantError("wrong", complaint)
+                raise MismatchError("wrong", when + complaint)
 
     def capture(self, program: Program, plan: Plan, beat: Callable[[], None]) -> Arrays:
         """The plan's outputs, to stand in for a reference."""
@@ -115,9 +156,7 @@ class Resident:
         for byte in (0x55, 0xFF):
             beat()
             self._use_scratch(plan)
-            for guarded in self._guarded.values():
-                if guarded.buffer.role == "out":
-                    guarded.fill(byte)
+            self._fill_outputs(byte)
             self.run(program, plan)
             self.check()
             runs.append({n: g.read() for n, g in self._guarded.items() if g.buffer.is_output})
@@ -189,3 +228,8 @@ class Resident:
         memory = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, array.nbytes)
         cl.enqueue_copy(self._queue, memory, array)
         return memory
+
+
+def halved(array: Array) -> Array:
+    numbers = as_numbers(array)
+    return numbers / 2 if numbers.dtype.kind == "f" else numbers >> 1

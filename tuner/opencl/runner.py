@@ -99,6 +99,9 @@ class Runner:
         self.lane.queue.finish()
         return _lasting(middle, _since(started), writing_ms)
 
+    def spoil_outputs(self, plan: Plan) -> None:
+        (self._lanes if plan.overlap else self.lane).spoil_outputs(plan)
+
     def release(self) -> None:
         self.lane.release()
         self._lanes.release()

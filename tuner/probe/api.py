@@ -13,6 +13,7 @@ from tuner.hardware.selection import Selector
 from tuner.probe.advice import advice
 from tuner.probe.tables import report
 from tuner.space import parameters
+from tuner.space.argument_types import checked
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +32,7 @@ class Probe:
         return report(self.device, self.figures, self.advice, self.seconds)
 
 
+@checked()
 def probe(
     *,
     device: Selector = None,

@@ -10,13 +10,15 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.selection import Selectors, is_all
-from tuner.space.catalog import SpaceLike, as_spaces
+from tuner.space.argument_types import DEVICES, checked
+from tuner.space.catalog import SPACE, SPACES, SpaceLike, as_spaces
 from tuner.space.size import SizeLike
 
 if TYPE_CHECKING:
     from tuner.report.comparison import Comparison
 
 
+@checked(space=SPACE, device=DEVICES)
 def compare(
     space: SpaceLike | None = None,
     *,
@@ -52,6 +54,7 @@ def compare(
         return building.comparison(shelf, request, probe, notes)
 
 
+@checked(space=SPACES, device=DEVICES)
 def report(
     out: str | os.PathLike[str] = "report.html",
     *,

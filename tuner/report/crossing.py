@@ -11,7 +11,6 @@ from tuner.measure.clock import Clock
 from tuner.measure.setup import DEFAULT_TIMEOUT, Setup
 from tuner.report import building
 from tuner.search import verdict
-from tuner.space.check_key import check_key
 from tuner.space.problem import Problem
 from tuner.store.database import writing
 from tuner.store.journal import Journal
@@ -71,6 +70,5 @@ def _cross(path: Path, problem: Problem, holder: Config, guests: Sequence[Config
             raise CltuneError(
                 f"The winner of {problem.device} fails there now: {cause} Search again."
             )
-        key = check_key(problem.space)
-        journal = Journal(db, problem, fresh=False, timeout=DEFAULT_TIMEOUT, check_key=key)
+        journal = Journal(db, problem, fresh=False, timeout=DEFAULT_TIMEOUT, inputs=setup.given)
         journal.add_run_off([*map(verdict.with_interval, entrants)], None)

@@ -9,7 +9,7 @@ from tuner.errors import RequestError
 from tuner.report.comparison import Cell
 from tuner.space.problem import Problem
 from tuner.space.space import Space
-from tuner.store.stored import ZERO_TIME, ConfigId, StoredSearch, config_id, fastest
+from tuner.store.stored import ZERO_TIME, ConfigId, StoredSearch, config_id, fastest, split_key
 from tuner.trial import HOST_PHASES, Config, Trial
 
 
@@ -60,7 +60,7 @@ class Record:
         """The winner's kernel, if the space still renders what was measured."""
         if self.problem and (config := self.problem.own(self.winner.trial.config)):
             plan = self.problem.plan(config)
-            if self.winner.plan_key in ("", plan.key):
+            if split_key(self.winner.plan_key)[0] in ("", plan.key):
                 return plan.source
         return None
 

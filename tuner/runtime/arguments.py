@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from tuner.errors import RequestError
-from tuner.space.plan import Array, BufferPlan
+from tuner.space.plan import Array, Arrays, BufferPlan
 from tuner.space.size import Size, SizeLike
 from tuner.space.space import Space
 
@@ -57,9 +58,24 @@ def require_writable(buffer: BufferPlan, shape: Shape, array: Any, kind: type) -
     if not (
         isinstance(array, kind)
         and (array.shape, array.dtype) == (shape, buffer.dtype)  # type: ignore[attr-defined]
-        and (not isinstance(array, np.ndarray) or array.flags.writeable)
+        and (not isinstance(array, np.ndarray) or _is_writable(array))
     ):
+        name = f"out= for {buffer.name}" if buffer.role == "out" else buffer.name
         raise RequestError(
-            f"{buffer.name} must be a writable {buffer.dtype} {kind.__module__} array "
-            f"of the shape {shape}."
+            f"{name} must be a writable {buffer.dtype} {kind.__module__} array "
+            f"of the shape {shape}, with no mask."
         )
+
+
+def _is_writable(array: Array) -> bool:
+    flags = array.flags
+    if type(array) is np.ndarray and flags.c_contiguous:
+        return flags.writeable
+    repeats = any(step == 0 and n > 1 for step, n in zip(array.strides, array.shape, strict=True))
+    return flags.writeable and not repeats and not np.ma.is_masked(array)
+
+
+def require_apart(written: Arrays) -> None:
+    for (name, array), (other_name, other) in combinations(written.items(), 2):
+        if np.shares_memory(array, other):
+            raise RequestError(f"{name} and {other_name} share memory, and both are written.")

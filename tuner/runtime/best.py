@@ -1,6 +1,7 @@
 """`best`: the config that answers a request, remembered until the database changes."""
 
 import os
+import weakref
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -13,19 +14,20 @@ from tuner.hardware.device import Device
 from tuner.hardware.selection import Selector, matching
 from tuner.opencl.discovery import list_devices
 from tuner.runtime.fallback import answers
-from tuner.runtime.found import Found, Question
+from tuner.runtime.found import Found, Question, not_tuned
 from tuner.space import catalog
+from tuner.space.argument_types import checked
 from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, hashable, parse_dims
 from tuner.space.space import Space, checked_dtype
 from tuner.store.database import PathLike, database_path, stamp
 from tuner.store.shelf import Shelf, opened
-from tuner.system import shell
 from tuner.trial import OBJECTIVES
 
 _ANSWERS_KEPT = 1024
 
 
+@checked(space=catalog.SPACE)
 def best(
     space: catalog.SpaceLike,
     *,
@@ -39,15 +41,17 @@ def best(
     """The best known config that is feasible here. `match` says where it comes from."""
     path = database_path(db)
     state = (stamp(path), os.environ.get("CLTUNE_RESULTS"))
-    known = catalog.find(space) or str(space)
+    known = catalog.find(space)
+    # A remembered answer must not keep a space's arrays alive.
+    subject = weakref.ref(known) if known else str(space)
     element: Any = dtype if dtype is None else checked_dtype(dtype)
-    found = _look_up(known, device, hashable(size), element, objective, exact, path, state)
+    found = _look_up(subject, device, hashable(size), element, objective, exact, path, state)
     return Found(**{**vars(found), "config": dict(found.config)})
 
 
 @lru_cache(_ANSWERS_KEPT)
 def _look_up(
-    space: Space | str,
+    subject: weakref.ref[Space] | str,
     selector: Selector,
     size: SizeLike,
     dtype: DTypeLike | None,
@@ -57,12 +61,20 @@ def _look_up(
     state: object,
 ) -> Found:
     goal = None if objective is None else checked_objective(objective)
+    space = subject if isinstance(subject, str) else subject()
+    assert space is not None
     with opened(path) as shelf:
         device = device_for(shelf, space if isinstance(space, str) else space.name, selector)
         if isinstance(space, str):
             return _by_name(shelf, space, device, size, dtype, goal, exact)
         question = Question(space, size_for(shelf, space, device, size, dtype), device, goal)
-        found = next(answers(shelf, question)).found
+        answer = next(answers(shelf, question))
+    found = answer.found
+    # A cluster's device cannot be checked from here.
+    if answer.void and not device.workers:
+        from tuner.runtime.choice import Chooser
+
+        return Chooser(path, exact).choose(question).found
     if exact and not found.is_exact:
         raise not_tuned(question, found)
     return found
@@ -93,19 +105,6 @@ def size_for(
                 tuned = Size(search.size.dims if size is None else asked.dims, name)
                 return asked if space.broken_limit(tuned) else tuned
     return asked
-
-
-def not_tuned(question: Question, nearest: Found) -> NotTunedError:
-    space, device, size = question.space, question.device, question.size
-    words = ["--device", device.selector, "--space", space.origin, "--size", size.text]
-    words += ["--dtype", size.dtype] * (size.dtype != space.dtypes[0])
-    words += ["--objective", question.objective] if question.objective else []
-    remedy = f"Run: cltune search {shell.join(words)}" if space.origin else "Tune it first."
-    stale = ", from an outdated source" if nearest.outdated else ""
-    return NotTunedError(
-        f"{space.name} is not tuned for {size} on {device}. "
-        f"Without `exact`, the match would be {nearest.match}{stale}. {remedy}"
-    )
 
 
 def _by_name(

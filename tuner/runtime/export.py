@@ -16,6 +16,7 @@ from tuner.runtime.best import device_for, size_for
 from tuner.runtime.choice import Chooser
 from tuner.runtime.found import Found, Question
 from tuner.space import catalog
+from tuner.space.argument_types import checked
 from tuner.space.problem import checked_objective
 from tuner.space.size import SizeLike
 from tuner.store import results_file
@@ -36,6 +37,7 @@ class Exported:
     source: str = ""
 
 
+@checked(space=catalog.SPACE)
 def export(
     space: catalog.SpaceLike | None = None,
     *,

@@ -3,24 +3,28 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import get_args
 
 from tuner.hardware import spelling
 from tuner.hardware.device import Device
 from tuner.runtime import consensus
 from tuner.runtime.found import Answer, Found, Match, Question
+from tuner.space.check_key import verdict_key
 from tuner.store.shelf import Shelf
-from tuner.store.stored import Candidate, StoredSearch
-from tuner.trial import OBJECTIVES
+from tuner.store.stored import RECENT_TRIALS, Candidate, StoredSearch, split_key
+from tuner.trial import OBJECTIVES, Trial
 
 # So far down a search's ranks it is worth looking for a config that is feasible here.
 _RANKS = 50
 _STEPS: tuple[Match, ...] = get_args(Match)
 
 
-def answers(shelf: Shelf, question: Question) -> Iterator[Answer]:
-    """Each is feasible for the question's device and size. A config can come up twice."""
+def answers(shelf: Shelf, question: Question, slow_too: bool = False) -> Iterator[Answer]:
+    """Each is feasible for the question's device and size. A config can come up twice.
+
+    `slow_too` is for when a winner has proved wrong: it may have made the right configs look slow.
+    """
     space, size, device = question.space, question.size, question.device
     # The usual case needs one indexed query, however much is stored.
     own = shelf.own(
@@ -33,7 +37,13 @@ def answers(shelf: Shelf, question: Question) -> Iterator[Answer]:
     )
     for search in _by_nearness(own, question):
         if question.objective in (None, search.objective):
-            yield from _of_one_device(search, question, "nearest_size", only_current=True)
+            slow = (t for t in search.read_trials(RECENT_TRIALS) if t.status == "slow")
+            rest = (
+                [Candidate(trial, "") for trial in sorted(slow, key=Trial.ms)] if slow_too else []
+            )
+            for answer in _of_one_device(search, question, "nearest_size", rest):
+                if not answer.found.outdated:
+                    yield answer
 
     def rank(search: StoredSearch) -> tuple[bool, int, bool]:
         other_objective = question.objective not in (None, search.objective)
@@ -98,11 +108,10 @@ def _of_a_group(
 
 
 def _of_one_device(
-    search: StoredSearch, question: Question, match: Match, only_current: bool = False
+    search: StoredSearch, question: Question, match: Match, rest: Sequence[Candidate] = ()
 ) -> Iterator[Answer]:
-    for candidate in islice(search.candidates(), _RANKS):
-        answer = _answer(search, candidate, question, match)
-        if answer and not (only_current and answer.found.outdated):
+    for candidate in chain(islice(search.candidates(), _RANKS), rest[:_RANKS]):
+        if answer := _answer(search, candidate, question, match):
             yield answer
 
 
@@ -114,13 +123,15 @@ def _answer(
     if config is None:
         return None
     outdated = search.fingerprint != question.space.fingerprint
-    verified_key = ""
+    verified_key, void = "", False
     if match == "nearest_size" and search.size == question.size:
-        match, key = "exact", candidate.plan_key
+        match, (key, verdict) = "exact", split_key(candidate.plan_key)
         outdated |= config != candidate.trial.config
         outdated |= bool(key) and not key.startswith(problem.launch_key(config))
-        verified_key = "" if outdated or search.starter else key
+        if not outdated and not search.starter:
+            void = verdict != verdict_key(problem, config, question.check_key)
+            verified_key = key if candidate.confirmed and not void else ""
     found = Found.of(
         replace(candidate.trial, config=config), match, question.device, search, outdated
     )
-    return Answer(found, problem, verified_key)
+    return Answer(found, problem, verified_key, void)

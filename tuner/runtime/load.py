@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from tuner import host
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
 from tuner.hardware.selection import Selector
-from tuner.opencl import discovery
+from tuner.opencl import discovery, forks
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.runtime import arguments
@@ -23,14 +23,15 @@ from tuner.runtime.best import device_for
 from tuner.runtime.choice import Choice, Chooser
 from tuner.runtime.found import Found, Question
 from tuner.runtime.stream import Stream
-from tuner.search.budget import check_numbers
 from tuner.space import catalog
+from tuner.space.argument_types import as_array, check, checked
 from tuner.space.plan import Arrays, BufferPlan
 from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, hashable
 from tuner.space.space import Space
 from tuner.store.database import PathLike, database_path
 from tuner.store.shelf import opened
+from tuner.system import machine
 from tuner.trial import Objective, Timing
 
 _SIZES_KEPT = 64
@@ -70,7 +71,7 @@ class Tuned:
         self._chooser, self.queue = chooser, queue
         self._runner = Runner(queue, _BUFFER_SETS_KEPT)
         self._programs: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
-        self._call_for = lru_cache(_SIZES_KEPT)(self._bind)
+        self._calls: dict[object, _Call] = {}
         self._lock = threading.Lock()
         self.found: Found | None = None
         self._timing: Callable[[], Timing] | None = None
@@ -81,21 +82,28 @@ class Tuned:
 
     def __call__(self, *inputs: Any, out: Any = None, size: SizeLike = None) -> Any:
         """`size` is needed only for dimensions that the inputs' shapes do not show."""
-        given, forms, resident = [], [], None
+        given: list[Any] = []
+        forms, resident = [], None
         for array in inputs:
             if type(array) is not np.ndarray:
                 if hasattr(array, "base_data"):
                     resident = array
                 else:
-                    array = np.asarray(array)
+                    array = as_array(self._input_name(len(given)), array)
             given.append(array)
             forms.append((array.shape, array.dtype))
         listed = None if out is None else out if isinstance(out, tuple | list) else [out]
         if resident is None and listed and hasattr(listed[0], "base_data"):
             resident = listed[0]
+        if size is not None:
+            check("size", size)
+        if machine.forks():
+            forks.require_working(self.queue.device)
         with self._lock:
-            preferred = "call" if resident is None else "kernel"
-            call = self._call_for(tuple(forms), hashable(size), preferred)
+            key = (tuple(forms), hashable(size), "call" if resident is None else "kernel")
+            # Put back at the end, where the latest are.
+            kept = self._calls.pop(key, None)
+            call = self._calls[key] = kept or self._bind(given, *key)
             self.found = call.choice.found
             if resident is None:
                 arrays = self._on_host(call, given, listed)
@@ -105,8 +113,14 @@ class Tuned:
             return arrays[call.outputs[0]]
         return tuple(arrays[name] for name in call.outputs)
 
+    def _input_name(self, position: int) -> str:
+        inputs = self._space.inputs
+        return inputs[position].name if position < len(inputs) else f"Input {position}"
+
     def _on_host(self, call: _Call, given: list[Any], out: Any) -> Arrays:
         written = self._written(call, given, out, np.ndarray, host.empty)
+        if len(written) > 1:
+            arguments.require_apart(written)
         arrays = dict(written)
         for buffer, array in zip(call.inputs, given, strict=True):
             if buffer.role == "in":
@@ -159,11 +173,13 @@ class Tuned:
                 written[buffer.name] = array
         return written
 
+    @checked()
     def stream(
         self, size: SizeLike = None, dtype: DTypeLike | None = None, **fixed: ArrayLike
     ) -> Stream:
         """A context manager for frames of one size. Inputs given by name are written once."""
-        arrays = {name: np.asarray(array) for name, array in fixed.items()}
+        forks.require_working(self.queue.device)
+        arrays = {name: as_array(name, array) for name, array in fixed.items()}
         sized = self._space.size(size, dtype, arrays)
         if changed := [b.name for b in self._space.inputs if b.role == "inout" and b.name in fixed]:
             raise RequestError(f"{changed[0]} is changed in place, so write it for each frame.")
@@ -172,12 +188,26 @@ class Tuned:
         arguments.check_dtypes(choice.plan.buffers, {n: x.dtype for n, x in arrays.items()})
         return Stream(Runner(discovery.beside(self.queue), 1), program, choice, arrays)
 
-    def _bind(self, forms: tuple[Form, ...], size: SizeLike, preferred: Objective) -> _Call:
+    def _bind(self, given: list[Any], forms: tuple[Form, ...], size: Any, preferred: Any) -> _Call:
         space = self._space
         sized = arguments.size_of(space, forms, size)
         inputs = [space.buffer_plan(buffer, sized.context) for buffer in space.inputs]
         arguments.check_dtypes(inputs, {b.name: f[1] for b, f in zip(inputs, forms, strict=True)})
-        program, choice = self._prepare(sized, preferred)
+
+        @cache
+        def on_host() -> Arrays:
+            from tuner.opencl.arrays import to_host
+
+            return {
+                b.name: arguments.as_planned(
+                    b, x if isinstance(x, np.ndarray) else to_host(b.name, x, self.queue)
+                )
+                for b, x in zip(inputs, given, strict=True)
+            }
+
+        program, choice = self._prepare(sized, preferred, on_host)
+        if len(self._calls) >= _SIZES_KEPT:
+            del self._calls[next(iter(self._calls))]
         buffers = choice.plan.buffers
         like_inputs = [
             b.name for b in space.buffers if space.any_shape and b.shape == tuple(space.dims)
@@ -197,15 +227,18 @@ class Tuned:
             converts=forms != tuple((buffer.shape, buffer.dtype) for buffer in inputs),
         )
 
-    def _prepare(self, size: Size, preferred: Objective) -> tuple[Program, Choice]:
+    def _prepare(
+        self, size: Size, preferred: Objective, inputs: Callable[[], Arrays] | None = None
+    ) -> tuple[Program, Choice]:
         question = Question(self._space, size, self._device, self._objective, preferred)
-        choice = self._chooser.choose(question)
+        choice = self._chooser.choose(question, inputs)
         key = choice.plan.program_key
         program = self._programs[key] = self._programs.get(key) or Program(self.queue, choice.plan)
         program.check(choice.plan)
         return program, choice
 
 
+@checked(space=catalog.SPACE)
 def load(
     space: catalog.SpaceLike,
     *,
@@ -218,7 +251,6 @@ def load(
     db: PathLike = None,
 ) -> Tuned:
     """A function that runs the best known config for the size of each call's arrays."""
-    check_numbers(trials=None, seed=None, tune=tune)
     resolved, path = catalog.resolve(space), database_path(db)
     goal = None if objective is None else checked_objective(objective)
     if context is None and queue is None:

@@ -7,11 +7,13 @@ from typing import Any, Self
 
 from tuner import host
 from tuner.errors import RequestError
+from tuner.opencl import forks
 from tuner.opencl.memory import Memory
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.runtime.choice import Choice
 from tuner.space.plan import Array, Arrays
+from tuner.system import machine
 
 
 class Stream:
@@ -68,6 +70,8 @@ class Stream:
             self._state = "empty"
 
     def _require(self, *states: str) -> None:
+        if machine.forks():
+            forks.require_working(self._runner.lane.queue.device)
         if self._state not in states:
             raise RequestError(
                 {

@@ -26,7 +26,7 @@ def resolve(given: Sequence[catalog.SpaceLike]) -> dict[Space, bool]:
     """Each space once, with whether the user named it."""
     spaces: dict[Space, bool] = {}
     for each in given:
-        for space in catalog.spaces() if is_all(each) else [catalog.resolve(each)]:
+        for space in catalog.spaces() if is_all(each) else [catalog.resolve(each, anew=True)]:
             spaces[space] = spaces.get(space, False) or not is_all(each)
     return spaces
 

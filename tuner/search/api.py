@@ -15,10 +15,13 @@ from tuner.measure.setup import DEFAULT_TIMEOUT
 from tuner.search.request import Options
 from tuner.search.result import Result, Results
 from tuner.space import catalog
+from tuner.space.argument_types import DEVICES, checked
 from tuner.space.define import define
 from tuner.space.formula import suggestion
 from tuner.space.inputs import InputLike, read_inputs
 from tuner.space.size import SizeLike
+from tuner.space.space import Space
+from tuner.system.processes import one_interrupt
 from tuner.trial import Trial
 
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from tuner.fleet.fleet import Address
 
 
+@checked(space=catalog.SPACE, device=DEVICES)
 def search(
     space: catalog.SpaceLike,
     *,
@@ -49,24 +53,37 @@ def search(
     on_trial: Callable[[Trial], object] | None = None,
 ) -> Result:
     """Tunes a space on a device, and stores the winner. docs/python.md describes the arguments."""
-    given, clock = {**locals(), "inputs": read_inputs(inputs or {})}, Clock()
+    given = {**locals(), "inputs": read_inputs(inputs or {})}
     options = Options(**{field.name: given[field.name] for field in fields(Options)})
     if any(map(is_all, (space, size))) or is_all(device) or isinstance(device, list | tuple):
         raise RequestError("search tunes one space on one device. Use tuner.search_many.")
-    resolved = catalog.resolve(space)
-    sized = options.size(resolved, size)
+    return run_search(catalog.resolve(space, anew=True), device, size, options, cluster)
+
+
+def run_search(
+    space: Space,
+    device: Selector,
+    size: SizeLike,
+    options: Options,
+    cluster: "Address | None",
+    private_locks: str | None = None,
+) -> Result:
+    clock, sized = Clock(), options.size(space, size)
 
     from tuner.fleet.choosing import teams
     from tuner.search.live import LiveSearch
     from tuner.search.progress import Board
 
-    with teams([device], cluster) as (team, *_):
-        live = LiveSearch(options.task(resolved, sized, team.device), team, options, clock)
-        with Board(progress).shown() as board:
+    with one_interrupt(), teams([device], cluster) as (team, *_):
+        task = options.task(space, sized, team.device)
+        task = replace(task, setup=replace(task.setup, private_locks=private_locks))
+        live = LiveSearch(task, team, options, clock)
+        with Board(options.progress).shown() as board:
             result = live.run(board)
         return replace(result, notes=[*team.fleet.notes, *result.notes])
 
 
+@checked(spaces=catalog.SPACES)
 def search_many(
     spaces: catalog.SpaceLike | Sequence[catalog.SpaceLike],
     *,
@@ -77,7 +94,10 @@ def search_many(
 ) -> Results:
     """Tunes each space at each size on each model of device. `options` are those of `search`."""
     _check_keywords("search_many", options, [field.name for field in fields(Options)])
-    shared = Options(**{**options, "inputs": read_inputs(options.get("inputs") or {})})
+    if options.get("inputs") is None:
+        options["inputs"] = {}
+    shared = checked()(Options)(**options)
+    shared = replace(shared, inputs=read_inputs(shared.inputs))
 
     from tuner.fleet.choosing import teams
     from tuner.search import agenda
@@ -86,7 +106,7 @@ def search_many(
     if not (resolved := agenda.resolve(catalog.as_spaces(spaces))):
         raise RequestError("There is nothing to search. Give at least one space.")
     wanted: Sequence[SizeLike] = [sizes] if isinstance(sizes, str) else sizes or [None]
-    with teams(as_list(devices) or [None], cluster) as found:
+    with one_interrupt(), teams(as_list(devices) or [None], cluster) as found:
         return ManySearches(found, agenda.agenda(resolved, wanted, found, shared), shared).run()
 
 

@@ -1,24 +1,12 @@
 """How many trials a search may run, and how it divides its time."""
 
 import math
-import numbers
 import time
 
-from tuner.errors import RequestError
 from tuner.measure.clock import Clock
 
 DEFAULT_SECONDS = 60.0
 FINALISTS = 5
-
-
-def check_numbers(*, trials: int | None, seed: int | None, **seconds: float | None) -> None:
-    if trials is not None and not (isinstance(trials, numbers.Integral) and trials >= 1):
-        raise RequestError(f"trials cannot be {trials!r}. Give a whole number from 1 up.")
-    if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**32):
-        raise RequestError(f"seed cannot be {seed!r}. Give a whole number from 0 to {2**32 - 1}.")
-    for name, value in seconds.items():
-        if value is not None and not (isinstance(value, numbers.Real) and 0 < value < math.inf):
-            raise RequestError(f"{name} cannot be {value!r}. Give seconds, more than 0.")
 
 
 class Budget:
@@ -47,7 +35,7 @@ class Budget:
         trials = max(counts["compiling"], 1)
         # The entrants are compiled and verified again, while the reference is computed again.
         each = (seconds["compiling"] + seconds["verifying"]) / trials
-        reference = seconds["reference"] / max(counts["reference"], 1)
+        reference = (seconds["reference"] + seconds["tolerance"]) / max(counts["reference"], 1)
         set_aside = max(reference, (FINALISTS + 1) * each) + self.run_off_seconds
         left = self.seconds - min(set_aside, 0.4 * self.seconds) - self._clock.elapsed
         return time.monotonic() + left

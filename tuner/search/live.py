@@ -1,6 +1,7 @@
 """A search on a live device, from the stored trials to the stored winner."""
 
 import threading
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from pathlib import Path
@@ -16,17 +17,19 @@ from tuner.search.progress import Board, Status
 from tuner.search.request import Options, Task
 from tuner.search.result import Interrupted, Result
 from tuner.search.summary import no_winner
-from tuner.space.check_key import check_key
 from tuner.store.database import database_path, writing
 from tuner.store.journal import Journal
 from tuner.store.shelf import Shelf
 from tuner.text import counted, wall_clock_note
-from tuner.trial import BY_WALL_CLOCK, CHUNKS, Config, Trial, describe
+from tuner.trial import BY_WALL_CLOCK, CHUNKS, MACHINE_FAULT, Config, Trial, config_key, describe
 
 # Under the default budget, this many equal compile errors and nothing else end the search.
 _SAME_ERRORS = 12
 # The model learns nothing from trials in flight, so a count of trials is spent in this many turns.
 _GENERATIONS = 20
+_MOST_MACHINE_FAULTS = 3
+# So many wrong configs are compared with each other when none is right.
+_COMPARED = 8
 
 
 class LiveSearch:
@@ -46,7 +49,9 @@ class LiveSearch:
         self._setup = replace(task.setup, most_workers=min(filter(None, [useful, configs, 2**20])))
         self._stored: list[Trial] = []
         self._new: list[Trial] = []
-        self._asked = 0
+        self._asked = self._faults_in_a_row = 0
+        # A note for each trial that the machine spoilt.
+        self._unstored: list[str] = []
         self._notes: list[str] = []
 
     def run(self, board: Board, label: str = "", stop: threading.Event | None = None) -> Result:
@@ -59,16 +64,21 @@ class LiveSearch:
                 board.tracking(self._budget, label) as status,
                 pool,
             ):
+                journal = Journal(
+                    db,
+                    problem,
+                    fresh=options.fresh,
+                    timeout=options.timeout,
+                    inputs=self._setup.given,
+                )
+                self._stored = journal.resumed()
                 # Optuna loads while the workers start.
                 from tuner.search.explorer import Explorer
 
-                history = [] if options.fresh else Shelf(db).history(problem)
+                history = [journal.void] * bool(journal.void)
+                history += [] if options.fresh else Shelf(db).history(problem)
                 self._probed = Shelf(db).own_probe(problem.device)
                 self._explorer = Explorer(self._domain, options.sampler, options.seed, history)
-                key = check_key(problem.space)
-                journal = Journal(
-                    db, problem, fresh=options.fresh, timeout=options.timeout, check_key=key
-                )
                 self._prepare(journal, status)
                 self._clock.seconds["preparing"] = self._clock.elapsed
                 with self._clock.spend("trials"):
@@ -79,10 +89,16 @@ class LiveSearch:
                     outcome = final.run_off(
                         pool, journal, self._domain, self._all, self._baseline(), seconds
                     )
+                    failed = [] if outcome.best else outcome.entrants or self._all
+                    judged = [outcome.best.config] if outcome.best else _rejected(failed)
+                    remarks = pool.remarks(judged, bool(outcome.best)) if judged else []
         except (KeyboardInterrupt, CancelledError):
             raise Interrupted(self._so_far()) from None
         if outcome.best is None:
-            raise CltuneError(" ".join([no_winner(outcome.entrants or self._all), *pool.notes]))
+            raise CltuneError(
+                "\n".join([no_winner(failed), *remarks, *self._unstored, *pool.notes])
+            )
+        self._notes += remarks
         if pool.anchor:
             self._notes.append(
                 f"No reference was given, so outputs were compared with those of the first config "
@@ -98,7 +114,12 @@ class LiveSearch:
         return next((trial for trial in self._all if trial.config == self._problem.baseline), None)
 
     def _prepare(self, journal: Journal, status: Status) -> None:
-        self._stored = journal.resumed()
+        resumed = {config_key(trial.config) for trial in self._stored}
+        if void := {config_key(trial.config) for trial in journal.void} - resumed:
+            self._notes.append(
+                f"Not resumed: {counted(len(void), 'stored trial')} from before the reference, the "
+                "tolerance or a scalar changed."
+            )
         self._pool.start(next((trial.config for trial in self._stored if trial.right), None))
         if self._pool.timer_fault:
             self._distrust_events()
@@ -120,12 +141,26 @@ class LiveSearch:
     def _explore(self, journal: Journal, status: Status) -> None:
         status.stage = "searching"
         for trial in self._pool.trials(self._propose, self._budget.deadline):
+            if trial.message.startswith(MACHINE_FAULT):
+                self._pass_over(trial)
+                continue
+            self._faults_in_a_row = 0
+            if trial.status == "compile_error":
+                trial = replace(trial, message=self._problem.space.source.placed(trial.message))
             journal.add(trial)
             self._new.append(trial)
             self._explorer.tell(trial)
             status.add(trial)
             if self._options.on_trial:
                 self._options.on_trial(trial)
+
+    def _pass_over(self, trial: Trial) -> None:
+        """A fault of the machine is no verdict, so the next run tries the config again."""
+        self._faults_in_a_row += 1
+        if self._faults_in_a_row >= _MOST_MACHINE_FAULTS:
+            raise CltuneError(f"{trial.message} Trials stored so far are kept.")
+        self._unstored.append(f"Not stored: {describe(trial.config)}. {trial.message}")
+        self._explorer.tell(trial)
 
     def _propose(self, count: int) -> list[Config]:
         if self._budget.trials is not None:
@@ -138,9 +173,22 @@ class LiveSearch:
             with self._clock.spend("proposing"):
                 configs = self._explorer.ask(count)
             if not configs:
-                self._notes.append("No feasible config is left to try.")
+                self._notes.append(self._why_none_is_left())
         self._asked += len(configs)
         return configs
+
+    def _why_none_is_left(self) -> str:
+        if self._domain.listed is None:
+            return (
+                "No untried feasible config turned up, though there may be more. Constraints on "
+                "fewer parameters each are easier to cover."
+            )
+        left = (
+            "Only the configs that were not stored are"
+            if self._unstored
+            else "No feasible config is"
+        )
+        return f"{left} left to try."
 
     def _hopeless(self) -> bool:
         if self._budget.stated or len(self._new) < _SAME_ERRORS:
@@ -154,7 +202,9 @@ class LiveSearch:
         if not leaders:
             return None
         note = "Interrupted, so no run-off has confirmed this. Run the same search again to go on."
-        best = next(trial for trial in self._all if trial.config == leaders[0])
+        plain = self._problem.baseline
+        allowed = [leaders[0], *[plain] * (plain in self._domain)]
+        best = min((trial for trial in self._all if trial.config in allowed), key=Trial.ms)
         return self._result(best, final.Outcome(best, [], [], [note]))
 
     def _result(self, best: Trial, outcome: final.Outcome) -> Result:
@@ -183,6 +233,11 @@ class LiveSearch:
             ),
             workers=self._pool.workers,
             instances=self._pool.instances,
-            notes=[*self._notes, *self._pool.notes, *outcome.notes],
+            notes=[*self._notes, *self._unstored, *self._pool.notes, *outcome.notes],
             db=Path(self._options.db) if self._options.db else None,
         )
+
+
+def _rejected(trials: Sequence[Trial]) -> list[Config]:
+    wrong = [trial.config for trial in trials if trial.status == "wrong"]
+    return wrong[:: -(-len(wrong) // _COMPARED) or 1]

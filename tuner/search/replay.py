@@ -13,8 +13,8 @@ from optuna.samplers import BaseSampler
 
 from tuner.errors import RequestError
 from tuner.exchange import sources
-from tuner.search.budget import check_numbers
 from tuner.search.explorer import Explorer
+from tuner.space.argument_types import TEXT, checked
 from tuner.space.domain import TableDomain
 from tuner.space.size import SizeLike
 from tuner.store import shelf
@@ -91,6 +91,7 @@ def read_table(file: File) -> Table:
         return Table.of(only_one([*source.searches.values()], None, Wanted()).read_trials(None))
 
 
+@checked(space=TEXT)
 def replay(
     file: File | None = None,
     *,
@@ -106,7 +107,6 @@ def replay(
     db: PathLike = None,
 ) -> Replay:
     """Searches the results in `file`, or in the database. `history` names others of that space."""
-    check_numbers(trials=trials, seed=seed)
     with _searches(file, space, db) as searches:
         search = only_one(searches, device, Wanted(size, dtype, objective))
         table = Table.of(search.read_trials(None))

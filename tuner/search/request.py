@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike
 from tuner.hardware.device import Device
 from tuner.measure import limits
 from tuner.measure.setup import DEFAULT_TIMEOUT, Setup
-from tuner.search.budget import check_numbers
 from tuner.space.domain import Domain
 from tuner.space.inputs import converted
 from tuner.space.plan import Arrays
@@ -50,7 +49,6 @@ class Options:
     on_trial: Callable[[Trial], object] | None = None
 
     def __post_init__(self) -> None:
-        check_numbers(trials=self.trials, seed=self.seed, time=self.time, timeout=self.timeout)
         checked_objective(self.objective)
 
     def size(self, space: Space, size: SizeLike) -> Size:

@@ -1,12 +1,22 @@
 """The range of values that counts as right for each element of an output."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tuner import host
-from tuner.space.plan import Array
+from tuner.space.plan import Array, BufferPlan
+
+# Temporaries of so many values stay in the cache.
+_BLOCK = 2**16
+
+
+def blocks(*arrays: Array) -> Iterator[tuple[int, list[Array]]]:
+    """Matching slices of flat arrays, each with its start."""
+    for start in range(0, len(arrays[0]), _BLOCK):
+        yield start, [array[start : start + _BLOCK] for array in arrays]
 
 
 def comparable(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -16,6 +26,15 @@ def comparable(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.fields:
         return comparable(dtype[0].base)
     return np.dtype("uint8") if dtype.kind == "b" else dtype
+
+
+def is_uniform(dtype: np.dtype[Any]) -> bool:
+    """False for a structure with fields of several types."""
+    return all(dtype[name].base == comparable(dtype) for name in dtype.names or ())
+
+
+def holds_floats(array: Array | BufferPlan) -> bool:
+    return comparable(array.dtype).kind == "f" and is_uniform(array.dtype)
 
 
 def as_numbers(array: Array) -> Array:
@@ -37,22 +56,48 @@ class Bounds:
 
         host.in_parts(fill, as_numbers(output), self.high)
 
+    def holds(self, output: Array) -> bool:
+        def has_wrong(*parts: Array) -> bool:
+            return any(_outside(*block).any() for _, block in blocks(*parts))
+
+        return not any(host.in_parts(has_wrong, as_numbers(output), self.low, self.high))
+
     def complaint(self, name: str, output: Array) -> str:
-        """What is wrong with `output`, or nothing."""
-        values = as_numbers(output)
-        if not any(
-            host.in_parts(lambda *parts: _outside(*parts).any(), values, self.low, self.high)
-        ):
+        """The worst value of `output`, or nothing where all are right."""
+        if self.holds(output):
             return ""
-        wrong = _outside(values, self.low, self.high)
-        first = int(wrong.argmax())
-        index = np.unravel_index(first * output.size // values.size, output.shape)
-        low, high = self.low[first], self.high[first]
+        values = as_numbers(output)
+        count, worst, most = 0, 0, -1.0
+        for start, block in blocks(values, self.low, self.high):
+            wrong = _outside(*block)
+            count += int(np.count_nonzero(wrong))
+            if most < np.inf and wrong.any():
+                excess = _excess(*block)
+                excess[~wrong] = -1
+                # A NaN counts as the largest.
+                at = int(excess.argmax())
+                if not excess[at] <= most:
+                    worst, most = start + at, excess[at]
+        index = np.unravel_index(worst * output.size // values.size, output.shape)
+        low, high = self.low[worst], self.high[worst]
         wanted = f"from {low!s} to {high!s}" if low < high else f"{low!s}"
+        way_out = "rtol= and atol= set" if low.dtype.kind == "f" else f"atol={{{name!r}: N}} sets"
         return (
-            f"{name}[{', '.join(map(str, index))}] is {values[first]!s}, and should be {wanted}. "
-            f"{np.count_nonzero(wrong):,} of {values.size:,} values are wrong or unwritten."
+            f"{name}[{', '.join(map(str, index))}] is {values[worst]!s}, and should be {wanted}. "
+            f"{count:,} of {values.size:,} values are wrong or unwritten, and that is the worst. "
+            f"{way_out} what is allowed."
         )
+
+
+@np.errstate(all="ignore")
+def _excess(values: Array, low: Array, high: Array) -> Array:
+    """How far outside, in widths of the range. An exact bound is one rounding wide."""
+    step = np.finfo(high.dtype).eps if high.dtype.kind == "f" else 0
+    wide = np.result_type(high, np.float32)
+    values, low, high = (array.astype(wide, copy=False) for array in (values, low, high))
+    widths = np.maximum(high - low, step * np.abs(high) if step else 1)
+    excess: Array = np.maximum(low - values, values - high)
+    return np.asarray(np.divide(excess, widths, out=excess))
 
 
 def _outside(values: Array, low: Array, high: Array) -> Array:

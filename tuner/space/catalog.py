@@ -1,19 +1,22 @@
 """Finds a space by name or by file."""
 
 import importlib
-import runpy
-import sys
-import traceback
+import os
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from tuner import folders
 from tuner.errors import RequestError
+from tuner.space import space_file
+from tuner.space.argument_types import PATH, instance, list_of
 from tuner.space.formula import suggestion
 from tuner.space.space import Space
 
 SpaceLike = Space | str | Path
+SPACE = (instance("", Space) | PATH).called("a space's name, its FILE.py, or a tuner.Space")
+SPACES = SPACE | list_of("a list of those", SPACE)
 
 # Code is never taken from a database, so a name can only mean what this process has defined.
 _defined: dict[str, Space] = {}
@@ -41,26 +44,33 @@ def spaces() -> list[Space]:
     return [_built_in(name) for name in built_in_names()]
 
 
-def find(given: SpaceLike) -> Space | None:
-    """None for a name that is neither built in nor defined in this process."""
+def find(given: SpaceLike, anew: bool = False) -> Space | None:
+    """None for a name that is neither built in nor defined in this process.
+
+    A file is run again once it has changed, or with `anew`.
+    """
     if isinstance(given, Space):
         return given
-    if isinstance(given, Path) or given.lower().endswith(".py"):
-        space = _from_file(Path(given).expanduser())
+    if not isinstance(given, str) or given.lower().endswith(".py"):
+        space = space_file.load(Path(given).expanduser(), anew)
         space.origin = str(given)
         return space
+    if given in _defined and given in built_in_names():
+        warnings.warn(
+            f"{given!r} means the built-in space. For your own kernel of that name, give the "
+            "result of tuner.define() in place of the name.",
+            stacklevel=2,
+        )
     return by_name(given)
 
 
 def by_name(name: str) -> Space | None:
     """Runs no file, so the name may come from a database."""
-    if name in _defined or name not in built_in_names():
-        return _defined.get(name)
-    return _built_in(name)
+    return _built_in(name) if name in built_in_names() else _defined.get(name)
 
 
 def as_spaces(given: SpaceLike | Sequence[SpaceLike]) -> list[SpaceLike]:
-    return [given] if isinstance(given, SpaceLike) else list(given)
+    return [given] if isinstance(given, Space | str | os.PathLike) else list(given)
 
 
 def name_of(given: SpaceLike) -> str:
@@ -68,8 +78,8 @@ def name_of(given: SpaceLike) -> str:
     return known.name if known else str(given)
 
 
-def resolve(given: SpaceLike) -> Space:
-    space = find(given)
+def resolve(given: SpaceLike, anew: bool = False) -> Space:
+    space = find(given, anew)
     if space is None:
         raise unknown(str(given))
     return space
@@ -80,27 +90,3 @@ def unknown(name: str) -> RequestError:
         f"Unknown space {name!r}. {suggestion(name, [*built_in_names(), *_defined])} "
         "For a kernel of your own, give its FILE.py, or in Python the result of tuner.define()."
     )
-
-
-def _from_file(path: Path) -> Space:
-    if not path.is_file():
-        raise RequestError(f"There is no file {path}. Check the path.")
-    filename = str(path.resolve())
-    # As when Python runs a script, the file can import its neighbours.
-    folder = str(path.resolve().parent)
-    sys.path.insert(0, folder)
-    try:
-        names = runpy.run_path(filename)
-    except Exception as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == filename]
-        where = f"{path}, line {frames[-1].lineno}" if frames else path
-        kind = "" if isinstance(error, RequestError) else f"{type(error).__name__}: "
-        raise RequestError(f"{where}: {kind}{error}") from error
-    finally:
-        sys.path.remove(folder)
-    found = [value for value in names.values() if isinstance(value, Space)]
-    if isinstance(chosen := names.get("space"), Space):
-        return chosen
-    if len(found) != 1:
-        raise RequestError(f"{path} must define one space, as `space = tuner.Space(...)`.")
-    return found[0]

@@ -7,6 +7,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tuner.space.argument_types import (
+    DTYPE,
+    FUNCTION,
+    TEXT,
+    WHOLE,
+    as_array,
+    check_fields,
+    instance,
+    list_of,
+)
 from tuner.space.plan import Array, Role
 
 Extent = int | Sequence[int] | Callable[..., int | Sequence[int]]
@@ -31,12 +41,19 @@ class Buffer:
     fill: Callable[[np.random.Generator, tuple[int, ...]], ArrayLike] | None = None
     zeroed: bool = False
 
+    def __post_init__(self) -> None:
+        shape = list_of('a list of dimensions and numbers, such as ("n",)', TEXT | WHOLE)
+        check_fields(self, shape=shape | FUNCTION, dtype=DTYPE | FUNCTION)
+
 
 @dataclass(frozen=True)
 class Local:
     """A `__local` pointer argument, of so many bytes."""
 
     nbytes: int | Callable[..., int]
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
 
 @dataclass(frozen=True)
@@ -51,6 +68,9 @@ class Split:
     _: KW_ONLY
     halo: int | Callable[..., int] = 0
     combine: Literal["sum", "min", "max"] | None = None
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,23 +91,27 @@ class Launch:
     local_bytes: int | Callable[..., int] = 0
     when: bool | Callable[..., Any] = True
 
+    def __post_init__(self) -> None:
+        check_fields(self)
+
 
 @dataclass(frozen=True, eq=False)
-class In:
+class _Wrapped:
+    array: Array
+
+    def __post_init__(self) -> None:
+        name = f"The array of {type(self).__name__}"
+        instance("a NumPy array", np.ndarray).require(name, self.array)
+        as_array(name, self.array)
+
+
+class In(_Wrapped):
     """An array that the kernel reads."""
 
-    array: Array
 
-
-@dataclass(frozen=True, eq=False)
-class Out:
+class Out(_Wrapped):
     """An array that the kernel writes in full. Only its shape and dtype are used."""
 
-    array: Array
 
-
-@dataclass(frozen=True, eq=False)
-class InOut:
+class InOut(_Wrapped):
     """An array that the kernel changes in place. Tuning leaves the caller's copy as it is."""
-
-    array: Array

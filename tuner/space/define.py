@@ -8,14 +8,16 @@ import numpy as np
 
 from tuner.errors import RequestError
 from tuner.space import catalog
+from tuner.space.argument_types import SOURCE, checked
 from tuner.space.declarations import Buffer, Extent, In, InOut, Launch, Out
 from tuner.space.plan import Arrays, Role, digest
-from tuner.space.space import Number, Space
+from tuner.space.space import Space, Tolerance
 from tuner.trial import Value
 
 _ROLES: dict[type, Role] = {In: "in", Out: "out", InOut: "inout"}
 
 
+@checked(template=SOURCE)
 def define(
     *,
     kernel: str,
@@ -30,8 +32,8 @@ def define(
     local_bytes: int | Callable[..., int] = 0,
     baseline: Mapping[str, Value] | None = None,
     reference: Callable[..., Any] | None = None,
-    rtol: float | None = None,
-    atol: Number | None = None,
+    rtol: Tolerance | None = None,
+    atol: Tolerance | Callable[..., Any] | None = None,
     flops: float | None = None,
     options: str | Sequence[str] = (),
     include_dirs: Sequence[str | Path] = (),
@@ -45,8 +47,8 @@ def define(
         if not isinstance(given, In | Out | InOut):
             launch_args.append(given)
             continue
-        label, array = f"arg{position}", given.array
-        if not isinstance(array, np.ndarray) or array.dtype.hasobject or not array.size:
+        label, array = f"arg{position}", np.asarray(given.array)
+        if not array.size:
             raise RequestError(f"Argument {position} must wrap a NumPy array that holds numbers.")
         axes = [f"{label}_dim{axis}" for axis in range(array.ndim)]
         dims.update(zip(axes, array.shape, strict=True))

@@ -43,7 +43,6 @@ class LaunchRule:
         self._global = formula(f"global_size of {self.kernel}", launch.global_size, known)
         self._local = formula(f"local_size of {self.kernel}", launch.local_size, known)
         self._local_bytes = [formula(f"local_bytes of {self.kernel}", launch.local_bytes, known)]
-        self.constants = [repr(given) for given in launch.args if isinstance(given, np.generic)]
         self._args: list[str | Formula] = []
         for position, given in enumerate(launch.args):
             label = f"argument {position} of {self.kernel}"

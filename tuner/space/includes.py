@@ -11,6 +11,8 @@ from tuner.errors import RequestError
 from tuner.space.plan import digest
 
 MAX_SOURCE_BYTES = 16 * 2**20
+# The label of what a template has rendered.
+GENERATED = "generated source"
 
 # Comments and strings come first, so that a directive inside one is passed over.
 _INCLUDE = re.compile(
@@ -47,7 +49,7 @@ def locate(source: str, line: int) -> tuple[str, str] | None:
     for above in range(line - 2, -1, -1):
         if mark := _ORIGIN.fullmatch(lines[above]):
             return f"{mark['file']}, line {int(mark['line']) + line - above - 2}", lines[line - 1]
-    return f"generated source, line {line}", lines[line - 1]
+    return f"{GENERATED}, line {line}", lines[line - 1]
 
 
 class Includes:

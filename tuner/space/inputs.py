@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tuner.errors import RequestError
+from tuner.space.argument_types import as_array
 from tuner.space.plan import Array, Arrays, BufferPlan
 
 InputLike = ArrayLike | os.PathLike[str]
@@ -16,9 +17,8 @@ InputLike = ArrayLike | os.PathLike[str]
 def read_inputs(given: Mapping[str, InputLike]) -> Arrays:
     arrays = {}
     for name, value in given.items():
-        array = (
-            _from_file(Path(value)) if isinstance(value, str | os.PathLike) else np.asarray(value)
-        )
+        read = _from_file(Path(value)) if isinstance(value, str | os.PathLike) else value
+        array = as_array(f"inputs[{name!r}]", read)
         if array.dtype.kind not in "biufc":
             raise RequestError(f"The input {name} holds {array.dtype}. Give an array of numbers.")
         arrays[name] = array

@@ -10,6 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.space.argument_types import check_fields
+
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 Role = Literal["in", "out", "inout", "scratch"]
@@ -57,6 +59,9 @@ class Image:
     """
 
     name: str
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
 
 # A buffer's name, a scalar, local memory or an image.

@@ -8,6 +8,7 @@ from typing import Any
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
 from tuner.space import parameters
+from tuner.space.argument_types import AMOUNT, optional
 from tuner.space.declarations import Buffer
 from tuner.space.domain import Domain
 from tuner.space.formula import Formula
@@ -16,7 +17,18 @@ from tuner.space.size import Size
 from tuner.space.source import assumed_alignment
 from tuner.space.space import Space
 from tuner.space.split import CHUNK_COUNTS, LEAST_CHUNK_BYTES
-from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT, OBJECTIVES, PLAIN_HOST, Config, Objective
+from tuner.trial import (
+    CHUNKS,
+    MEMORY_IN,
+    MEMORY_OUT,
+    OBJECTIVES,
+    PLAIN_HOST,
+    Config,
+    Objective,
+    config_key,
+)
+
+_PLANS_KEPT = 32
 
 
 def checked_objective(objective: str) -> Objective:
@@ -44,6 +56,7 @@ class Problem:
                     f"{buffer.name} needs {buffer.nbytes / 2**30:,.1f} GiB, and {device} allows "
                     f"{device.max_buffer / 2**30:,.1f} GiB in a buffer. Choose a smaller size."
                 )
+        self._plans: dict[str, Plan] = {}
         self.choices = {**space.params, **self._chunk_choices(), **self._memory_choices()}
         self._constraints = [
             *space.constraints,
@@ -113,13 +126,16 @@ class Problem:
     @property
     def flops(self) -> float | None:
         stated = self.space.flops(self.context)
+        optional(AMOUNT).require("flops", stated)
         return None if stated is None else float(stated)
 
     @property
     def traffic(self) -> float:
         """The bytes that must move: by default each input read and each output written once."""
         least = sum(buffer.nbytes * (buffer.is_input + buffer.is_output) for buffer in self.buffers)
-        return float(self.space.traffic(self.context) or least)
+        stated = self.space.traffic(self.context)
+        optional(AMOUNT).require("traffic", stated)
+        return float(stated or least)
 
     def own(self, stored: Mapping[str, Any]) -> Config | None:
         """A stored config in the space's own values: stored text never reaches a kernel."""
@@ -147,7 +163,17 @@ class Problem:
         return launch_key(*self._geometry(config))
 
     def plan(self, config: Config) -> Plan:
-        source = self._render(config)
+        """A search asks again for the plans of the trials that it stores."""
+        key = config_key(config)
+        plan = self._plans.get(key) or self._plan(config, self._render(config))
+        self._plans = {**dict([*self._plans.items()][-_PLANS_KEPT:]), key: plan}
+        return plan
+
+    def outline(self, config: Config) -> Plan:
+        """The plan without its source, which a lookup has no time to render."""
+        return self._plan(config, "")
+
+    def _plan(self, config: Config, source: str) -> Plan:
         options = self.space.source.options
         launches, buffers = self._geometry(config)
         whole = Plan(
@@ -171,7 +197,9 @@ class Problem:
         if not launches:
             raise RequestError(f"No launch is left for {config}. Loosen a `when`.")
         arguments = [argument for launch in launches for argument in launch.args]
-        used = {a.name if isinstance(a, Image) else a for a in arguments}
+        used = {
+            a.name if isinstance(a, Image) else a for a in arguments if isinstance(a, str | Image)
+        }
         wanted = [b for b in self.space.buffers if b.role != "scratch" or b.name in used]
         return launches, tuple(self.space.buffer_plan(buffer, values) for buffer in wanted)
 
@@ -187,7 +215,7 @@ class Problem:
             part = Problem(self.space, size, self.device, self.objective)
             if self.space.broken_limit(size) or not part.allows(config):
                 return None
-            if part._render(config) != whole.source:
+            if whole.source and part._render(config) != whole.source:
                 raise RequestError(
                     f"The template of {self.space.name} writes {split.axis} into the source, and "
                     "chunks must share one. Pass it to the kernel as an argument."

@@ -60,7 +60,8 @@ def hashable(given: SizeLike) -> SizeLike:
         return given
     if isinstance(given, Mapping):
         return ",".join(f"{name}={value}" for name, value in given.items()) or None
-    return tuple(given) if isinstance(given, Iterable) else given
+    plain = given.tolist() if isinstance(given, np.ndarray) else given
+    return tuple(plain) if isinstance(plain, Iterable) else plain
 
 
 def parse_dims(given: SizeLike, names: Sequence[str]) -> dict[str, int]:
@@ -95,5 +96,5 @@ def _pairs(given: SizeLike) -> list[tuple[str, int]]:
         return [(name.strip(), int(n)) for name, _, n in (part.rpartition("=") for part in parts)]
     if isinstance(given, Mapping):
         return [(name, operator.index(value)) for name, value in given.items()]
-    lengths: Sequence[Any] = given if isinstance(given, Sequence) else [given]
+    lengths: Sequence[Any] = list(given) if isinstance(given, Iterable) else [given]
     return [("", operator.index(length)) for length in lengths]

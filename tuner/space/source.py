@@ -1,7 +1,10 @@
 """Turns parameter values into OpenCL C: by `#define` for plain source, by Mako for templates."""
 
+import glob
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,13 +15,14 @@ from mako.template import Template
 
 from tuner import folders
 from tuner.errors import RequestError
-from tuner.space.includes import Includes, origin_mark, read_source
+from tuner.space.includes import GENERATED, Includes, origin_mark, read_source
 from tuner.space.plan import digest
 from tuner.system import shell
 from tuner.trial import Value
 
 _MAKO_NAMES = {"local", "capture", "caller", "loop", "context", "self", "parent", "next"}
 _FILE_REFERENCE = re.compile(r"""(?:<%\w+\s[^>]*?\bfile\s*=|#\s*include)\s*["'<]([^"'>\n]+)""")
+_EXPRESSION = re.compile(r"\$\{(?:[^{}]|\{[^{}]*\})*\}")
 _WIDE_TYPE = re.compile(r"\bu?(char|short|half|int|float|long|double)(2|3|4|8|16)\b")
 _SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
 # What NumPy gives any array, and what OpenCL's widest type needs.
@@ -52,6 +56,10 @@ class Source:
         self.directories = [Path(d).resolve() for d in (home, *listed, *from_options)]
         self._includes = Includes(self._search_path())
         self.fingerprint = digest(self.text, self.options, self._referenced(self.text, None, set()))
+        self.files = [
+            *self._includes.texts,
+            *([given.absolute()] if isinstance(given, Path) else []),
+        ]
 
     def _search_path(self) -> list[Path]:
         return self.directories
@@ -68,6 +76,10 @@ class Source:
 
     def check_names(self, names: Collection[str]) -> None:
         """Refuses names that this kind of source cannot take."""
+
+    def placed(self, message: str) -> str:
+        """A compiler's message, with the line in the user's file."""
+        return message
 
     def render(self, parameters: Mapping[str, Value], context: Mapping[str, Any]) -> str:
         body = self._includes.expand(self.text, self.label)
@@ -103,6 +115,20 @@ class TemplateSource(Source):
         if taken := sorted(_MAKO_NAMES.intersection(names)):
             raise RequestError(f"Mako keeps the name {taken[0]!r} for itself. Choose another.")
 
+    def placed(self, message: str) -> str:
+        """Mako keeps no record of lines, so this finds those that could have given the text."""
+        if not (found := re.fullmatch(rf"{GENERATED}, line \d+(: .*\n)(.*)", message)):
+            return message
+        files = {self.label: self.text, **{p.name: t for p, t in self._includes.texts.items()}}
+        places: dict[int, list[str]] = defaultdict(list)
+        for label, text in files.items():
+            for number, line in enumerate(text.splitlines(), 1):
+                fixed = _EXPRESSION.split(line.strip())
+                pattern = "*".join(map(glob.escape, fixed))
+                if any(fixed) and fnmatchcase(found[2].strip(), pattern):
+                    places[len("".join(fixed))].append(f"{label}, line {number}")
+        return " or ".join(places[max(places)][:3]) + found[1] + found[2] if places else message
+
     def render(self, parameters: Mapping[str, Value], context: Mapping[str, Any]) -> str:
         template = self._template
         try:
@@ -113,12 +139,15 @@ class TemplateSource(Source):
                 f"{type(error).__name__}: {error}. It was given {dict(parameters)} "
                 f"and {', '.join(context)}."
             ) from error
-        return self._includes.expand(text.lstrip("\n"), "generated source")
+        return self._includes.expand(text.lstrip("\n"), GENERATED)
 
 
 def _split_options(options: str | Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
     """Compiler options, and apart from them the `-I` directories."""
-    words = iter(shell.split(options) if isinstance(options, str) else options)
+    try:
+        words = iter(shell.split(options) if isinstance(options, str) else options)
+    except ValueError as error:
+        raise RequestError(f"Cannot read options={options!r}: {error}. Give a list.") from None
     kept, directories = [], []
     for word in words:
         if word.startswith("-I"):

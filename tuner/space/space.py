@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.space import parameters
+from tuner.space.argument_types import SOURCE, checked, instance, list_of
 from tuner.space.declarations import Buffer, Launch, Split
 from tuner.space.formula import formula, suggestion
 from tuner.space.geometry import LaunchRule, extent
@@ -20,6 +21,8 @@ from tuner.space.split import SplitRule
 from tuner.trial import Value
 
 Number = float | Callable[..., Any]
+# For all outputs, or for each by its name.
+Tolerance = float | Mapping[str, float]
 
 
 class Space:
@@ -29,6 +32,12 @@ class Space:
     docs/spaces.md describes each argument.
     """
 
+    @checked(
+        template=SOURCE,
+        buffers=list_of("a list of tuner.Buffer", instance("", Buffer)),
+        launches=list_of("a list of tuner.Launch", instance("", Launch)),
+        split=instance("a tuner.Split", Split),
+    )
     def __init__(
         self,
         name: str,
@@ -44,8 +53,8 @@ class Space:
         size_limits: Mapping[str, Callable[..., Any]] | None = None,
         baseline: Mapping[str, Value] | None = None,
         reference: Callable[..., Any] | None = None,
-        rtol: float | None = None,
-        atol: Number | None = None,
+        rtol: Tolerance | None = None,
+        atol: Tolerance | Callable[..., Any] | None = None,
         flops: Number | None = None,
         traffic: Number | None = None,
         options: str | Sequence[str] = (),
@@ -58,11 +67,15 @@ class Space:
     ) -> None:
         self.name, self.description, self.any_size = name, description, any_size
         self.any_shape = any_shape
+        if not (name and name.isprintable()):
+            raise RequestError(f"The name cannot be {name!r}. Give one line of text.")
         self.reference, self.rtol, self.atol, self.alignment = reference, rtol, atol, alignment
         for dimension in dims:
             parameters.check_name(dimension, ())
         self.dims = parse_dims(dims, list(dims))
         self.dtypes = tuple(checked_dtype(dtype).name for dtype in dtypes)
+        if not self.dtypes:
+            raise RequestError("dtypes is empty. Give at least one, such as float32.")
         self.params = parameters.declared(params, dims)
         stated = parameters.narrowed(self.params, {k: [v] for k, v in (baseline or {}).items()})
         self.baseline = {name: values[0] for name, values in stated.items()}
@@ -80,18 +93,24 @@ class Space:
             formula(f"constraint {number}", constraint, known)
             for number, constraint in enumerate(constraints, 1)
         ]
-        self._size_limits = [formula(text, f, sized) for text, f in (size_limits or {}).items()]
+        self.size_limits = [formula(text, f, sized) for text, f in (size_limits or {}).items()]
         self.flops = formula("flops", flops, sized)
         self.traffic = formula("traffic", traffic, sized)
         self.buffers = tuple(buffers)
         self._check_buffers()
+        outputs = [buffer.name for buffer in self.buffers if buffer.role in ("out", "inout")]
+        for keyword, tolerance in (("rtol", rtol), ("atol", atol)):
+            for named in tolerance if isinstance(tolerance, Mapping) else ():
+                if named not in outputs:
+                    hint = suggestion(named, outputs)
+                    raise RequestError(f"{keyword} names {named!r}, which is no output. {hint}")
         self.shapes = {
             b.name: formula(
                 f"the shape of {b.name}", b.shape, known if b.role == "scratch" else sized
             )
             for b in buffers
         }
-        self._dtypes = {
+        self.buffer_dtypes = {
             b.name: formula(f"the dtype of {b.name}", b.dtype, ["dtype"])
             for b in buffers
             if inspect.isfunction(b.dtype)
@@ -132,8 +151,6 @@ class Space:
                 raise RequestError(f"The role of {buffer.name} must be one of {get_args(Role)}.")
             if buffer.zeroed and buffer.role != "scratch":
                 raise RequestError(f"{buffer.name} is no scratch buffer, so it cannot be zeroed.")
-            if isinstance(buffer.shape, str | int):
-                raise RequestError(f"Give the shape of {buffer.name} as ({buffer.shape!r},).")
             for axis in () if callable(buffer.shape) else buffer.shape:
                 if isinstance(axis, str) and axis not in self.dims:
                     raise RequestError(
@@ -160,7 +177,8 @@ class Space:
             if name not in inputs:
                 raise RequestError(f"{self.name} has no input {name!r}. {suggestion(name, inputs)}")
             shape = inputs[name].shape
-            if not callable(shape) and len(shape) == array.ndim:
+            if not callable(shape):
+                _check_rank(name, shape, array)
                 for axis, length in zip(shape, array.shape, strict=True):
                     if isinstance(axis, str):
                         dims.setdefault(axis, length)
@@ -182,7 +200,7 @@ class Space:
     def broken_limit(self, size: Size) -> str:
         """Why the space cannot take the size, or nothing."""
         context = size.context
-        return next((limit.label for limit in self._size_limits if not limit(context)), "")
+        return next((limit.label for limit in self.size_limits if not limit(context)), "")
 
     def _check_shape(self, buffer: Buffer, array: Array, size: Size) -> None:
         wanted = self.buffer_plan(buffer, size.context).shape
@@ -196,10 +214,26 @@ class Space:
         shape = self.shapes[buffer.name](values)
         if not callable(buffer.shape):
             shape = [values[axis] if isinstance(axis, str) else axis for axis in shape]
-        stated = self._dtypes[buffer.name](values) if buffer.name in self._dtypes else buffer.dtype
+        stated = (
+            self.buffer_dtypes[buffer.name](values)
+            if buffer.name in self.buffer_dtypes
+            else buffer.dtype
+        )
         dtype = values["dtype"] if stated is None else checked_dtype(stated)
         label = f"The shape of {buffer.name}"
         return BufferPlan(buffer.name, buffer.role, extent(label, shape), dtype, buffer.zeroed)
+
+
+def _check_rank(name: str, axes: Sequence[str | int], array: Array) -> None:
+    if len(axes) != array.ndim:
+        has_channels = array.ndim == len(axes) + 1 == 3 and array.shape[-1] <= 4
+        remedy = (
+            f"Pass one channel at a time, as {name}[..., 0]." if has_channels else "Reshape it."
+        )
+        raise RequestError(
+            f"{name} has the shape {array.shape}, and must have ({', '.join(map(str, axes))}): "
+            f"{len(axes)} {'axis' if len(axes) == 1 else 'axes'}. {remedy}"
+        )
 
 
 def checked_dtype(given: Any) -> np.dtype[Any]:

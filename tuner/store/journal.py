@@ -8,10 +8,13 @@ from typing import Any
 from sqlite_utils import Database
 
 from tuner.hardware.device import Device
+from tuner.space.check_key import check_key, verdict_key
+from tuner.space.fingerprint import fingerprint
+from tuner.space.plan import Arrays
 from tuner.space.problem import Problem
 from tuner.store import devices, lookup, rows
 from tuner.store.database import transaction
-from tuner.store.stored import TIMES, StoredDevice
+from tuner.store.stored import TIMES, StoredDevice, split_key
 from tuner.trial import Config, Trial, config_key
 
 
@@ -24,17 +27,27 @@ def add_probe(db: Database, device: Device, figures: Mapping[str, Any]) -> None:
 
 class Journal:
     def __init__(
-        self, db: Database, problem: Problem, *, fresh: bool, timeout: float, check_key: str
+        self,
+        db: Database,
+        problem: Problem,
+        *,
+        fresh: bool,
+        timeout: float,
+        inputs: Arrays | None = None,
     ) -> None:
-        self._db, self._problem = db, problem
-        self._timeout, self._check_key = timeout, check_key
+        """`inputs` is the user's own test data."""
+        self._db, self._problem, self._timeout = db, problem, timeout
+        self._check_key = check_key(problem.space)
+        self._run_key = fingerprint(self._check_key, inputs or {})
+        # Right trials that were judged otherwise than now. `resumed` finds them.
+        self.void: list[Trial] = []
         space, device = problem.space, problem.device
         key = (space.name, space.fingerprint, device.id, device.driver)
         with transaction(db.conn):
             devices.add(db, StoredDevice.of(device), "OR REPLACE")
             work = (problem.flops, problem.traffic)
             self.search_id = rows.search_id(db, *key, problem.size, problem.objective, work)
-            run = {"fresh": fresh, "timeout_s": timeout, "check_key": check_key}
+            run = {"fresh": fresh, "timeout_s": timeout, "check_key": self._run_key}
             run_id = rows.insert(db, "runs", {"search_id": self.search_id, **run})
         self._place = {"search_id": self.search_id, "run_id": run_id}
 
@@ -58,17 +71,27 @@ class Journal:
         )
         for row in stored:
             if config := self._current(json.loads(row["config"]), row["plan_key"]):
-                if self._still_holds(row):
-                    trials[config_key(config)] = lookup.with_samples(config, row)
+                trial = lookup.with_samples(config, row)
+                if self._still_holds(trial, row):
+                    trials[config_key(config)] = trial
                 else:
                     trials.pop(config_key(config), None)
+                    self.void += [trial] * trial.right
         return list(trials.values())
 
-    def _still_holds(self, row: dict[str, Any]) -> bool:
-        """Users mend a reference or raise the timeout in order to have failures tried again."""
-        if row["status"] == "wrong":
-            return bool(row["check_key"] == self._check_key)
-        return bool(row["status"] != "timeout" or row["timeout_s"] >= self._timeout)
+    def _still_holds(self, trial: Trial, row: dict[str, Any]) -> bool:
+        """Users mend a reference or their data, or raise the timeout, to have failures tried again.
+
+        A right trial of release 0.1 has no key for its verdict. It stays, for the run-off to check.
+        """
+        if trial.status in ("compile_error", "launch_error"):
+            return True
+        key = split_key(row["plan_key"])[1]
+        if key and key != verdict_key(self._problem, trial.config, self._check_key):
+            return False
+        if trial.status == "timeout":
+            return bool(row["timeout_s"] >= self._timeout)
+        return trial.right or row["check_key"] == self._run_key
 
     def winner(self) -> Trial | None:
         for candidate in lookup.candidates(self._db, self.search_id):
@@ -79,15 +102,24 @@ class Journal:
     def _current(self, stored: Mapping[str, Any], plan_key: str) -> Config | None:
         """The config, if the space still turns it into the plan that was measured."""
         config = self._problem.own(stored)
-        return config if config and self._problem.plan(config).key == plan_key else None
+        timed = split_key(plan_key)[0]
+        return config if config and self._problem.plan(config).key == timed else None
 
     def add(self, trial: Trial) -> None:
-        self._insert("trials", [rows.trial_row(trial, self._problem.plan(trial.config).key)])
+        self._insert("trials", [rows.trial_row(trial, self._plan_key(trial, self._check_key))])
 
     def add_run_off(self, entrants: Sequence[Trial], winner: Config | None) -> None:
-        plan = self._problem.plan
-        new = [rows.finalist_row(t, plan(t.config).key, t.config == winner) for t in entrants]
+        # A reference that keeps a cache or a count has changed by now. `load` will see it so.
+        keys = {True: check_key(self._problem.space), False: self._check_key}
+        new = [
+            rows.finalist_row(t, self._plan_key(t, keys[t.right]), t.config == winner)
+            for t in entrants
+        ]
         self._insert("finalists", new)
+
+    def _plan_key(self, trial: Trial, check_key: str) -> str:
+        problem, config = self._problem, trial.config
+        return f"{problem.plan(config).key}-{verdict_key(problem, config, check_key)}"
 
     def _insert(self, table: str, new: Sequence[Mapping[str, Any]]) -> None:
         with transaction(self._db.conn):

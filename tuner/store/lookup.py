@@ -64,7 +64,9 @@ def candidates(db: Database, search_id: int) -> Iterator[Candidate]:
     for half in ("winners", "runners_up"):
         query = f"SELECT * FROM {half} WHERE search_id = ? ORDER BY rank"
         for row in rows_of(db, query, search_id):
-            yield Candidate(as_trial(json.loads(row["config"]), row), row["plan_key"])
+            yield Candidate(
+                as_trial(json.loads(row["config"]), row), row["plan_key"], half == "winners"
+            )
 
 
 def _trials(db: Database, search_id: int, most: int | None) -> Iterator[Trial]:

@@ -110,8 +110,17 @@ class Candidate:
     """A config that may be served. Its values are as stored, and so not yet to be trusted."""
 
     trial: Trial
-    # Empty where it was not kept.
+    # `Plan.key`, and after it the verdict's key. Release 0.1 kept only the first, and a results
+    # file keeps neither for a runner-up.
     plan_key: str
+    # Whether it won a run-off.
+    confirmed: bool = False
+
+
+def split_key(plan_key: str) -> tuple[str, str]:
+    """The key of what was timed, and the key of the verdict."""
+    parts = plan_key.split("-")
+    return "-".join(parts[:2]), "".join(parts[2:])
 
 
 @dataclass(frozen=True, eq=False)

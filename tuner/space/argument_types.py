@@ -1,0 +1,245 @@
+"""Refuses a public argument of a wrong type, by its name."""
+
+import dataclasses
+import functools
+import inspect
+import math
+import numbers
+import os
+import reprlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from tuner.errors import RequestError
+from tuner.hardware.device import Device
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Kind:
+    # As in "Give ...".
+    wanted: str
+    fits: Callable[[Any], object]
+
+    def __or__(self, other: "Kind") -> "Kind":
+        return Kind(f"{self.wanted}, or {other.wanted}", lambda x: self.fits(x) or other.fits(x))
+
+    def called(self, wanted: str) -> "Kind":
+        return Kind(wanted, self.fits)
+
+    def require(self, name: str, given: Any) -> None:
+        if not self.fits(given):
+            shown = " ".join(reprlib.repr(given).split())
+            raise RequestError(f"{name} cannot be {shown}. Give {self.wanted}.")
+
+
+def instance(wanted: str, *types: type) -> Kind:
+    return Kind(wanted, lambda given: isinstance(given, types))
+
+
+def optional(kind: Kind) -> Kind:
+    return Kind(kind.wanted, lambda given: given is None or kind.fits(given))
+
+
+def _is_list(given: object) -> bool:
+    is_scalar = isinstance(given, np.ndarray) and not given.ndim
+    return isinstance(given, Collection) and not (
+        is_scalar or isinstance(given, str | bytes | Mapping)
+    )
+
+
+def list_of(wanted: str, item: Kind) -> Kind:
+    return Kind(wanted, lambda given: _is_list(given) and all(map(item.fits, given)))
+
+
+def dict_of(wanted: str, item: Kind) -> Kind:
+    def fits(given: object) -> bool:
+        return isinstance(given, Mapping) and all(
+            isinstance(name, str) and item.fits(value) for name, value in given.items()
+        )
+
+    return Kind(wanted, fits)
+
+
+def _is_dtype(given: Any) -> bool:
+    try:
+        # A wrong name gets a message of its own.
+        return isinstance(given, str) or (given is not None and np.dtype(given).kind not in "OSU")
+    except (TypeError, ValueError, SyntaxError, KeyError, OverflowError):
+        return False
+
+
+def _is_real(given: object) -> bool:
+    number = given[()] if isinstance(given, np.ndarray) and not given.ndim else given
+    return isinstance(number, numbers.Real) and not isinstance(number, bool)
+
+
+def _is_whole(given: object) -> bool:
+    number = given[()] if isinstance(given, np.ndarray) and not given.ndim else given
+    return isinstance(number, numbers.Integral) and not isinstance(number, bool)
+
+
+def _is_allowance(given: Any) -> bool:
+    values = np.asarray(given if isinstance(given, np.ndarray) or _is_flat(given) else None)
+    return values.dtype.kind in "iuf" and values.size > 0 and bool((values >= 0).all())
+
+
+def _is_flat(given: Any) -> bool:
+    return all(map(_is_real, given)) if isinstance(given, list | tuple) else _is_real(given)
+
+
+ANYTHING = Kind("anything", lambda _: True)
+TEXT = instance("a string", str)
+FLAG = Kind("True or False", lambda x: x is None or isinstance(x, np.bool_ | numbers.Integral))
+WHOLE = Kind("a whole number", _is_whole)
+AMOUNT = Kind("a number from 0 up", lambda x: _is_real(x) and 0 <= x < math.inf)
+SECONDS = Kind("seconds, more than 0", lambda x: _is_real(x) and 0 < x < math.inf)
+FUNCTION = Kind("a function", lambda given: callable(given) and not isinstance(given, type))
+CONDITION = (FUNCTION | instance("", bool, np.bool_, int)).called(
+    "a function, such as lambda A, B: A == B"
+)
+PATH = Kind(
+    "a path",
+    lambda x: (
+        isinstance(x, str | os.PathLike)
+        and isinstance(text := os.fspath(x), str)
+        and "\0" not in text
+    ),
+)
+PATHS = PATH | list_of("a list of paths", PATH)
+NAMES = TEXT | list_of("a list of strings", TEXT)
+DTYPE = Kind("a dtype, such as float32", _is_dtype)
+# A set has no order.
+_LENGTHS = Kind("", lambda x: not isinstance(x, Set) and list_of("", WHOLE).fits(x))
+SIZE = optional(TEXT | WHOLE | _LENGTHS | dict_of("", WHOLE)).called(
+    'whole numbers, as in (1080, 1920), "1080x1920" or {"height": 1080}'
+)
+EXTENT = (WHOLE | _LENGTHS | FUNCTION).called(
+    "1 to 3 whole numbers (divide with //), or a function that gives them"
+)
+DEVICE = optional(instance("", str, Device) | WHOLE).called(
+    'a kind such as "cpu", a name, an index, or one of tuner.devices()'
+)
+DEVICES = DEVICE | list_of("a list of those", DEVICE)
+_VALUE = instance("", str, numbers.Real, np.generic)
+_ALLOWANCE = Kind("numbers from 0 up", _is_allowance)
+SOURCE = instance("text or a Path", str, Path)
+
+# What an argument of this name takes in every public function, unless that says otherwise.
+_BY_NAME: dict[str, Kind] = {
+    **dict.fromkeys(("kernel", "name", "description", "format", "role", "axis"), TEXT),
+    **dict.fromkeys(("objective", "template", "device_name", "combine"), TEXT),
+    **dict.fromkeys(("exact", "fresh", "progress", "quick", "probe", "measure"), FLAG),
+    **dict.fromkeys(("from_file_names", "any_size", "any_shape", "zeroed"), FLAG),
+    **dict.fromkeys(("time", "timeout", "tune"), SECONDS),
+    **dict.fromkeys(("reference", "fill", "on_trial"), Kind("a function", callable)),
+    **dict.fromkeys(("global_size", "local_size"), EXTENT),
+    **dict.fromkeys(("local_bytes", "nbytes", "flops", "traffic"), AMOUNT | FUNCTION),
+    **dict.fromkeys(("db", "out", "file"), PATH),
+    **dict.fromkeys(("files", "history", "include_dirs"), PATHS),
+    **dict.fromkeys(("memory", "options"), NAMES),
+    # pyopencl checks these, once it is loaded.
+    **dict.fromkeys(("context", "queue"), ANYTHING),
+    "device": DEVICE,
+    "devices": DEVICES,
+    "size": SIZE,
+    "sizes": TEXT | list_of("a list of sizes", SIZE),
+    "dtype": DTYPE,
+    "dtypes": list_of("a list of dtypes, such as ['float32']", DTYPE),
+    "dims": dict_of("a dict of whole numbers, such as {'n': 1024}", WHOLE),
+    "trials": Kind("a whole number from 1 up", lambda x: _is_whole(x) and x >= 1),
+    "seed": Kind(
+        f"a whole number from 0 to {2**32 - 1}", lambda x: _is_whole(x) and 0 <= x < 2**32
+    ),
+    "inputs": dict_of("a dict from an input's name to an array or a file", ANYTHING),
+    "set": dict_of("a dict of values, such as {'WG': [32, 64]}", _VALUE | instance("", Iterable)),
+    "sampler": Kind(
+        "model, tpe, random, exhaustive or an Optuna sampler object",
+        lambda x: isinstance(x, str) or (hasattr(x, "sample_relative") and not isinstance(x, type)),
+    ),
+    "cluster": PATH.called("an address")
+    | Kind("a Dask client", lambda given: hasattr(given, "scheduler_info")),
+    "source": SOURCE,
+    "params": dict_of("a dict of values, such as {'WG': [32, 64]}", ANYTHING),
+    "baseline": dict_of("a dict with a value for some parameters", _VALUE),
+    "constraints": list_of("a list of functions, such as [lambda A, B: A == B]", CONDITION),
+    "size_limits": dict_of("a dict from a message to a function", CONDITION),
+    "when": CONDITION,
+    "halo": WHOLE | FUNCTION,
+    "args": list_of("a list of the kernel's arguments", ANYTHING),
+    "rtol": AMOUNT | dict_of("a dict of those by output", AMOUNT),
+    "atol": _ALLOWANCE | dict_of("a dict of those by output", _ALLOWANCE) | FUNCTION,
+    "alignment": Kind("a number of bytes", lambda x: _is_whole(x) and x >= 0),
+}
+
+
+def check(name: str, given: Any) -> None:
+    """For an argument that may be None."""
+    optional(_BY_NAME[name]).require(name, given)
+
+
+def checked(**own: Kind) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Checks each argument by its name, or as `own` says. One whose default is None may be None."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        parameters = inspect.signature(function).parameters.values()
+        named = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
+        kinds = {
+            each.name: (optional if each.default is None else lambda kind: kind)(
+                {"self": ANYTHING, **_BY_NAME, **own}[each.name]
+            )
+            for each in named
+        }
+
+        def accepted(name: str, given: Any) -> Any:
+            if name not in kinds:
+                return given
+            # A generator can be read only once.
+            value = list(given) if isinstance(given, Iterator) else given
+            if isinstance(value, np.ndarray | np.generic) and name not in ("atol", "dtype"):
+                value = value.tolist()
+            kinds[name].require(name, value)
+            return value
+
+        @functools.wraps(function)
+        def checking(*arguments: P.args, **keywords: P.kwargs) -> T:
+            first = [*map(accepted, kinds, arguments), *arguments[len(kinds) :]]
+            call: Callable[..., T] = function
+            return call(*first, **{name: accepted(name, each) for name, each in keywords.items()})
+
+        return checking
+
+    return decorate
+
+
+def check_fields(declaration: Any, **own: Kind) -> None:
+    """As `checked`, for a frozen dataclass. Its lists become tuples."""
+    for field in dataclasses.fields(declaration):
+        given, kind = getattr(declaration, field.name), own.get(field.name) or _BY_NAME[field.name]
+        label = f"{field.name} of {type(declaration).__name__}"
+        (optional(kind) if field.default is None else kind).require(label, given)
+        if _is_list(given) and field.name != "dtype":
+            object.__setattr__(declaration, field.name, tuple(given))
+
+
+def as_array(name: str, given: Any) -> np.ndarray[Any, Any]:
+    """Refuses what `numpy.asarray` would misread."""
+    if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+        raise RequestError(
+            f"{name} is a masked array, and a kernel sees no mask. Pass its .filled(VALUE), "
+            "or its .data to ignore the mask."
+        )
+    try:
+        array = np.asarray(given)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise RequestError(f"{name} cannot be read as an array: {error}") from None
+    if array.dtype.kind not in "biufcV" or array.dtype.hasobject:
+        shown = " ".join(reprlib.repr(given).split())
+        raise RequestError(f"{name} cannot be {shown}. Give an array of numbers.")
+    return array

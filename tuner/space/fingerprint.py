@@ -1,0 +1,157 @@
+"""A digest of Python values that is the same in the next process.
+
+A function counts with all that it can read: its code, defaults, closure and globals. What it
+fetches only when it runs, such as a file, is not seen.
+"""
+
+import dataclasses
+import hashlib
+import pickle
+import site
+import sys
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(Ellipsis))
+# Nothing deeper counts, since Python's stack would end.
+_MOST_DEPTH = 100
+_BOOKKEEPING = ("__module__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__")
+
+
+def fingerprint(*things: object) -> str:
+    return _Walk().digest(things).hex()[:16]
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    # Asking sysconfig would add 2 ms to a first lookup.
+    standard = str(Path(pickle.__file__).parent)
+    return ("<frozen", standard, site.getusersitepackages(), *site.getsitepackages())
+
+
+class _Walk:
+    def __init__(self) -> None:
+        # Holding each object keeps its id from being used again.
+        self._known: dict[int, tuple[object, bytes]] = {}
+        self._depth = 0
+        # The package of the function in hand, which is followed even if it is installed.
+        self._home: str | None = None
+
+    def digest(self, thing: Any) -> bytes:
+        if type(thing) in _PLAIN:
+            return pickle.dumps(thing, 4)
+        if id(thing) not in self._known and self._depth < _MOST_DEPTH:
+            # A circle ends at this entry.
+            self._known[id(thing)] = (thing, b"")
+            self._depth += 1
+            hashed = hashlib.sha256(type(thing).__name__.encode())
+            for part in self._parts(thing):
+                hashed.update(part if isinstance(part, memoryview) else self.digest(part))
+            self._depth -= 1
+            self._known[id(thing)] = (thing, hashed.digest())
+        return self._known.get(id(thing), (thing, b""))[1]
+
+    def _parts(self, thing: Any) -> Iterator[Any]:
+        if type(thing) in (tuple, list):
+            yield from thing
+        elif type(thing) is dict:
+            yield from (part for item in thing.items() for part in item)
+        elif isinstance(thing, set | frozenset):
+            yield from sorted(map(self.digest, thing))
+        elif isinstance(thing, np.dtype):
+            yield str(thing) if thing.fields else thing.str
+        elif type(thing) in (np.ndarray, np.memmap) and not thing.dtype.hasobject:
+            yield from (thing.dtype, thing.shape, np.ravel(thing).view(np.uint8).data)
+        elif type(thing).__module__.startswith("tuner.") and dataclasses.is_dataclass(thing):
+            # Without what a plan has cached beside its fields.
+            yield from (getattr(thing, field.name) for field in dataclasses.fields(thing))
+        elif isinstance(thing, np.generic):
+            yield from (thing.dtype, thing.tobytes())
+        elif isinstance(thing, CodeType):
+            names = thing.co_varnames[: thing.co_argcount + thing.co_kwonlyargcount]
+            yield from (thing.co_code, thing.co_consts, thing.co_names, names)
+        elif isinstance(thing, FunctionType):
+            yield from self._of_function(thing)
+        elif isinstance(thing, ModuleType):
+            yield thing.__name__
+        elif isinstance(thing, type):
+            yield thing.__name__
+            module = sys.modules.get(thing.__module__)
+            if module is None or self._is_followed(vars(module)):
+                own = {name: each for name, each in vars(thing).items() if name not in _BOOKKEEPING}
+                yield from (thing.__bases__, own)
+        elif isinstance(thing, property):
+            yield thing.fget
+        else:
+            yield from _of_object(thing)
+
+    def _is_followed(self, names: Mapping[str, Any]) -> bool:
+        """Whether a module is the user's. Installed libraries count by name alone."""
+        module, file = str(names.get("__name__")), names.get("__file__")
+        if module == "__main__" or module.partition(".")[0] == self._home:
+            return True
+        installed = module in sys.builtin_module_names or str(file).startswith(_library_folders())
+        return not installed
+
+    def _of_function(self, function: FunctionType) -> Iterator[Any]:
+        outer, scope = self._home, function.__globals__
+        package = str(scope.get("__name__")).partition(".")[0]
+        self._home = outer or (None if package in ("numpy", "scipy") else package)
+        # A library's decorator keeps the user's function in its closure.
+        cells = [_contents(cell) for cell in function.__closure__ or ()]
+        yield from (function.__defaults__, function.__kwdefaults__, cells, vars(function))
+        if self._is_followed(scope):
+            names = dict.fromkeys(_names(function.__code__))
+            yield function.__code__
+            yield from self._reachable(
+                {**dict(enumerate(cells)), **_among(scope, names)}, names, set()
+            )
+        else:
+            yield from (scope.get("__name__"), function.__qualname__)
+        self._home = outer
+
+    def _reachable(
+        self, values: Mapping[Any, Any], names: Mapping[str, None], seen: set[str]
+    ) -> Iterator[Any]:
+        """Of a user's module, only the attributes that the function names."""
+        for name, value in values.items():
+            yield from (name, value)
+            is_new = isinstance(value, ModuleType) and value.__name__ not in seen
+            if is_new and self._is_followed(vars(value)):
+                seen.add(value.__name__)
+                yield from self._reachable(_among(vars(value), names), names, seen)
+
+
+def _among(scope: Mapping[str, Any], names: Mapping[str, None]) -> dict[Any, Any]:
+    return {name: scope[name] for name in names if name in scope}
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
+
+
+def _of_object(thing: Any) -> list[Any]:
+    """As pickle sees it. A lock or an open file has nothing but its type and attributes."""
+    try:
+        wrapped = getattr(thing, "__wrapped__", None)
+        reduced = thing.__reduce_ex__(4) if wrapped is None else (wrapped,)
+        if isinstance(reduced, str):
+            return [reduced, getattr(thing, "__module__", None)]
+        return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    except Exception:
+        return [type(thing), getattr(thing, "__dict__", None)]
