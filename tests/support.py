@@ -26,6 +26,8 @@ HANGING = ["--device", "cpu", "--space", str(DATA / "hanging.py"), "--objective"
 TARGET = os.environ.get("CLTUNE_TEST_TARGET", "")
 # The endurance tests take their long form in CI's run of the whole suite.
 LONG = bool(os.environ.get("CI")) and not TARGET
+# Ends the variants that hang. CI runs two targets at once, which can make a compile take 4 s.
+TIMEOUT = 10 if TARGET else 4
 
 DOUBLE = """
 __kernel void twice(__global float *y, __global const float *x, int n)
@@ -70,7 +72,7 @@ def faulty(faults, n=1009, **options):
         global_size=n,
         local_size=64,
         reference=lambda x, z: (2 * x, z + 1),
-        **{"device": "cpu", "objective": "kernel", "trials": 99, "timeout": 4, **options},
+        **{"device": "cpu", "objective": "kernel", "trials": 99, "timeout": TIMEOUT, **options},
     )
 
 
