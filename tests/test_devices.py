@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from support import cltune, cltune_json
 
-from tuner.hardware.device import Facts
+from tuner.hardware.device import NoSuchDeviceError, matching
+from tuner.hardware.identity import Facts
 from tuner.hardware.kinds import classify
-from tuner.hardware.selection import NoSuchDeviceError, matching
 from tuner.space import catalog
 from tuner.space.problem import Problem
 

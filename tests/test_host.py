@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tuner import host
-from tuner.crew import together
+from tuner.host import run_together
 
 
 @pytest.mark.parametrize("shape", [(), (5,), (3, 3_000_001), (9_000_001,), (1, 5_000_000)])
@@ -23,6 +23,6 @@ def test_an_error_is_raised_only_when_every_job_has_ended(failing):
     jobs = [lambda: (time.sleep(0.05), ended.append(True))] * 3
     jobs[failing] = lambda: 1 / 0
     with pytest.raises(ZeroDivisionError):
-        together(jobs)
+        run_together(jobs)
     assert len(ended) == 2
-    assert together([lambda: 1, lambda: 2]) == [1, 2]
+    assert run_together([lambda: 1, lambda: 2]) == [1, 2]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from support import MANY, cltune, cltune_json, pretending, sql
 
-from tuner.hardware.device import Facts, identity, model_name
+from tuner.hardware.identity import Facts, model_id, model_name
 from tuner.hardware.kinds import architecture
 
 MESA = "LLVM 19.1.7, DRM 3.61, 6.13.5"
@@ -61,7 +61,7 @@ DEVICES = [
 
 def test_each_device_has_one_id_and_no_two_share_one():
     ids = [
-        {identity(Facts(n, vendor=v, compute_units=units), kind) for n, v, units in spellings}
+        {model_id(Facts(n, vendor=v, compute_units=units), kind) for n, v, units in spellings}
         for kind, *spellings in DEVICES
     ]
     assert [device for device, own in zip(DEVICES, ids, strict=True) if len(own) > 1] == []
@@ -87,18 +87,18 @@ def test_one_device_with_several_spellings_has_one_identity(spellings):
     facts = [
         Facts(name, vendor="AMD", global_memory=2**30 << i) for i, name in enumerate(spellings)
     ]
-    assert len({identity(each, "apu") for each in facts}) == 1, [*map(model_name, facts)]
+    assert len({model_id(each, "apu") for each in facts}) == 1, [*map(model_name, facts)]
 
 
 def test_different_devices_with_one_name_have_two_identities():
     card = Facts("GeForce", compute_units=28, global_memory=12 * 2**30)
     others = [card, replace(card, compute_units=30), replace(card, global_memory=8 * 2**30)]
-    assert len({identity(facts, "dgpu") for facts in others}) == 3
+    assert len({model_id(facts, "dgpu") for facts in others}) == 3
     chips = [
         Facts(f"AMD Radeon Graphics (radeonsi, {chip}, LLVM 18.1.8)")
         for chip in ("raven", "renoir")
     ]
-    assert identity(chips[0], "apu") != identity(chips[1], "apu")
+    assert model_id(chips[0], "apu") != model_id(chips[1], "apu")
     assert architecture(chips[1]) == "renoir"
 
 

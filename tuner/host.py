@@ -1,17 +1,72 @@
-"""Passes over large host arrays, on several cores where one cannot fill the memory bus."""
+"""Passes over large host arrays, on several threads where one cannot fill the memory bus."""
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.crew import together
 from tuner.system.machine import PAGE, after_fork, cores
 
 T = TypeVar("T")
+Inbox = SimpleQueue[Callable[[], None]]
+
+_idle: list[Inbox] = []
+# A forked child has none of the threads.
+after_fork(_idle.clear)
+
+
+def run_together(jobs: Sequence[Callable[[], T]]) -> list[T]:
+    """Runs the first job in this thread and each other in its own, and waits for all."""
+    results: list[Any] = [None] * len(jobs)
+    errors: list[BaseException] = []
+    done: SimpleQueue[None] = SimpleQueue()
+
+    def hand_over(number: int, inbox: Inbox) -> None:
+        def work() -> None:
+            try:
+                results[number] = jobs[number]()
+            except BaseException as error:
+                errors.append(error)
+            _idle.append(inbox)
+            done.put(None)
+
+        inbox.put(work)
+
+    running = 0
+    try:
+        for number in range(1, len(jobs)):
+            hand_over(number, _idle_thread())
+            running += 1
+        results[0] = jobs[0]()
+        while running:
+            done.get()
+            running -= 1
+    finally:
+        # After an error or Ctrl-C too, no job may outlive the call that lent it memory.
+        for _ in range(running):
+            done.get()
+    if errors:
+        raise errors[0]
+    return results
+
+
+def _idle_thread() -> Inbox:
+    try:
+        return _idle.pop()
+    except IndexError:
+        inbox: Inbox = SimpleQueue()
+        threading.Thread(target=_run_jobs, args=(inbox,), name="cltune-host", daemon=True).start()
+        return inbox
+
+
+def _run_jobs(inbox: Inbox) -> None:
+    while True:
+        inbox.get()()
+
 
 # A smaller part is not worth waking a thread for, and a larger one leaves the caches.
 _LEAST_PART_BYTES, _MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
@@ -38,7 +93,7 @@ def in_parts(function: Callable[..., T], *arrays: NDArray[Any]) -> list[T]:
 
     # One pass at a time fills the memory bus, and lets the first of several lanes go ahead.
     with _one_pass:
-        return [result for own in together([work] * threads) for result in own]
+        return [result for own in run_together([work] * threads) for result in own]
 
 
 def copy(target: NDArray[Any], source: NDArray[Any]) -> None:

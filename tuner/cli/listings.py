@@ -9,8 +9,7 @@ import tuner
 from tuner.cli import shared
 from tuner.errors import RequestError
 from tuner.hardware import kinds
-from tuner.hardware.device import KINDS, Device
-from tuner.hardware.selection import matching
+from tuner.hardware.device import KINDS, Device, matching
 from tuner.text import wall_clock_note
 
 _INTERNAL = ("position", "slot", "machine", "former_id")

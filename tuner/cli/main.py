@@ -15,7 +15,7 @@ from tuner.cli.probe import probe
 from tuner.cli.replay import replay
 from tuner.cli.search import search
 from tuner.errors import CltuneError, RequestError
-from tuner.hardware.selection import NoSuchDeviceError
+from tuner.hardware.device import NoSuchDeviceError
 from tuner.system import shell
 from tuner.system.processes import one_interrupt
 

@@ -7,7 +7,7 @@ import click
 import tuner
 from tuner.cli import shared
 from tuner.errors import CltuneError
-from tuner.hardware.selection import is_all
+from tuner.hardware.device import is_all
 from tuner.measure.setup import DEFAULT_TIMEOUT
 from tuner.search.result import Failure, Result, Results
 

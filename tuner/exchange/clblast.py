@@ -5,7 +5,7 @@ from typing import Any
 
 from tuner.exchange.sheet import Head, Sheet, stated
 from tuner.hardware import kinds
-from tuner.hardware.device import Facts, model_name
+from tuner.hardware.identity import Facts, model_name
 from tuner.store.stored import StoredSearch
 
 NAME = "CLBlast or CLTune JSON"

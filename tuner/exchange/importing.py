@@ -12,7 +12,7 @@ from tuner.errors import RequestError
 from tuner.exchange import sources
 from tuner.exchange.sheet import foreign_device, free_size
 from tuner.exchange.sources import Source
-from tuner.hardware.device import tidy
+from tuner.hardware.identity import tidy
 from tuner.space.argument_types import TEXT, checked
 from tuner.space.size import Size, SizeLike
 from tuner.space.space import checked_dtype

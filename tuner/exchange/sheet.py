@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tuner.hardware import generations
-from tuner.hardware.device import Facts, tidy, vendor_name
+from tuner.hardware import kinds
+from tuner.hardware.identity import Facts, tidy, vendor_name
 from tuner.space.plan import digest
 from tuner.space.size import Size, parse_dims
 from tuner.store.stored import FOREIGN, ZERO_TIME, Candidate, StoredDevice, StoredSearch
@@ -96,7 +96,7 @@ def free_size(given: Any) -> dict[str, int]:
 def foreign_device(name: str, vendor: str = "", architecture: str = "") -> StoredDevice:
     """Its id is never a real device's, so no lookup takes it for one."""
     name, architecture = printable(tidy(name)), printable(tidy(architecture))
-    known = generations.of(f"{architecture} {name}")
+    known = kinds.generation_of(f"{architecture} {name}")
     vendor = vendor_name(Facts(name, vendor=vendor)) or (known.vendor if known else "")
     return StoredDevice(
         FOREIGN + digest(name.casefold())[:8], name, printable(vendor), "", architecture

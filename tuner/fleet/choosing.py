@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from tuner.errors import CltuneError
 from tuner.fleet.fleet import Fleet, Machine, Team, connected
-from tuner.hardware.device import Device
-from tuner.hardware.selection import Selector, is_all, is_index, matching, preferred
+from tuner.hardware.device import Device, Selector, is_all, is_index, matching, preferred
 from tuner.measure import health
 from tuner.space.argument_types import checked
 

@@ -1,43 +1,15 @@
-"""A device as plain data, and its identity."""
+"""A device as plain data, and how a `--device` value selects one."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from tuner.hardware.spelling import Model, canonical
+from tuner.errors import RequestError
+from tuner.system import shell
 
 Kind = Literal["dgpu", "apu", "cpu"]
 # In the order in which a default device is chosen.
 KINDS: tuple[Kind, ...] = get_args(Kind)
-
-_VENDOR_WORDS = {
-    "AMD": r"\bamd\b|authenticamd|advanced micro",
-    "Intel": "intel",
-    "NVIDIA": "nvidia",
-    "Apple": "apple",
-    "Arm": r"\barm\b",
-    "Qualcomm": "qualcomm",
-}
-_VENDORS = {name: re.compile(words, re.I) for name, words in _VENDOR_WORDS.items()}
-_POCL = re.compile(r"^(?:pthread|cpu|basic)(?:-[a-z0-9_]+(?=-))*-")
-_ROCM = re.compile(r"(gfx[0-9a-f]+)[-:+]")
-_MESA = re.compile(r"(.*?) ?\(([^()]*\b(?:LLVM|DRM) \d[^()]*)\)")
-
-
-@dataclass(frozen=True)
-class Facts:
-    """What a driver says of a device. None stands for a fact that it does not give."""
-
-    name: str | None
-    board: str | None = None
-    vendor: str | None = None
-    type: str | None = None
-    unified_memory: bool | None = None
-    nvidia_integrated: bool | None = None
-    compute_capability: str | None = None
-    compute_units: int | None = None
-    global_memory: int | None = None
 
 
 @dataclass(frozen=True)
@@ -107,40 +79,66 @@ class Device:
         return f"{self.name} ({self.kind})"
 
 
-def tidy(text: str | None) -> str:
-    return " ".join((text or "").replace("\0", " ").split())
+Selector = Device | str | int | None
+Selectors = Selector | Sequence[Device | str | int]
 
 
-def model_name(facts: Facts) -> str:
-    """The device's name without the parts that a driver update changes."""
-    name = tidy(facts.name) or tidy(facts.board)
-    # PoCL: "pthread-haswell-AMD EPYC", later "cpu-haswell-AMD EPYC".
-    name = _POCL.sub("", name)
-    # ROCm: "gfx902-xnack", "gfx902:xnack+".
-    name = rocm[1] if (rocm := _ROCM.match(name)) else name
-    # Mesa: "(radeonsi, renoir, LLVM 18.1.8, DRM 3.54, 6.6.62)". Only the chip stays.
-    mesa = _MESA.fullmatch(name)
-    if mesa:
-        chips = [part for part in mesa[2].split(", ") if re.fullmatch(r"[A-Za-z]\w*", part)]
-        chips = [chip.lower() for chip in chips if chip not in ("radeonsi", "ACO")]
-        return f"{mesa[1]} ({chips[0]})" if chips else mesa[1]
-    return name
+class NoSuchDeviceError(RequestError):
+    """Carries the devices that are there, so that a command can suggest one."""
+
+    def __init__(self, cause: str, present: Sequence[Device]) -> None:
+        self.cause, self.present = cause, present
+        self.alternative = preferred(present)[0].selector
+        super().__init__(self.explain(f"device={self.alternative!r}"))
+
+    def explain(self, remedy: str) -> str:
+        lines = [
+            f"  {device.index}  {device}" + (f", unusable: {device.fault}" if device.fault else "")
+            for device in self.present
+        ]
+        return "\n".join([f"{self.cause} The devices here are:", *lines, f"Try: {remedy}"])
 
 
-def vendor_name(facts: Facts) -> str:
-    said = tidy(facts.vendor) or f"{tidy(facts.name)} {tidy(facts.board)}"
-    known = (name for name, pattern in _VENDORS.items() if pattern.search(said))
-    return next(known, tidy(facts.vendor))
+def preferred(devices: Sequence[Device]) -> list[Device]:
+    return sorted(devices, key=lambda device: (bool(device.fault), KINDS.index(device.kind)))
 
 
-def as_spelt(facts: Facts, detected: Kind) -> Model:
-    """The model in its driver's own words."""
-    # Cards of one name come with different memory. Shared memory varies with the host's load.
-    gibibytes = round((facts.global_memory or 0) / 2**30) if detected == "dgpu" else 0
-    name = model_name(facts).casefold()
-    return Model(vendor_name(facts), name, facts.compute_units, gibibytes, detected == "cpu")
+def as_list(selectors: Selectors) -> list[Device | str | int]:
+    if isinstance(selectors, Device | str | int):
+        return [selectors]
+    return list(selectors or ())
 
 
-def identity(facts: Facts, detected: Kind) -> str:
-    """The same for one model of device under any driver."""
-    return canonical(as_spelt(facts, detected)).id
+def is_all(given: object) -> bool:
+    return isinstance(given, str) and given.strip().casefold() == "all"
+
+
+def is_index(selector: Selector) -> bool:
+    """A longer number is part of a name, such as 4090."""
+    text = str(selector).strip()
+    return text.isdecimal() and len(text) < 3
+
+
+def kinds_named(text: str) -> tuple[str, ...]:
+    return ("dgpu", "apu") if text == "gpu" else (text,) if text in KINDS else ()
+
+
+def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
+    """The devices that fit, the preferred first. Never empty, and never another kind."""
+    if isinstance(selector, Device):
+        return [selector]
+    text = "" if selector is None else str(selector).strip().casefold()
+    if kinds := kinds_named(text):
+        found = [device for device in present if device.kind in kinds]
+    elif is_index(text):
+        found = [device for device in present if device.index == int(text)]
+    else:
+        found = [d for d in present if text and text in (d.id, d.former_id, d.name.casefold())]
+        # Under release 0.1 this id may have named one driver alone.
+        found.sort(key=lambda device: device.former_id != text)
+        found = found or [d for d in present if text in f"{d.name} {d.architecture}".casefold()]
+        if text and len({device.id for device in found}) > 1:
+            raise NoSuchDeviceError(f"Several devices match {shell.quote(text)}.", present)
+    if not found:
+        raise NoSuchDeviceError(f"No device matches {shell.quote(text)}.", present)
+    return preferred(found)

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from tuner.errors import CltuneError, VariantError
-from tuner.hardware.device import Device
-from tuner.hardware.selection import NoSuchDeviceError, Selector, matching
+from tuner.hardware.device import Device, NoSuchDeviceError, Selector, matching
 from tuner.measure.worker import Worker
 from tuner.opencl.discovery import absent_devices, list_devices
 

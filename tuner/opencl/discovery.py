@@ -9,9 +9,8 @@ import pyopencl as cl
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware import kinds
-from tuner.hardware.device import Device, Facts, as_spelt, identity, model_name, tidy
-from tuner.hardware.selection import Selector, is_index, matching
-from tuner.hardware.spelling import canonical
+from tuner.hardware.device import Device, Selector, is_index, matching
+from tuner.hardware.identity import Facts, as_reported, canonical, model_id, model_name, tidy
 from tuner.opencl import absent, forks
 from tuner.opencl.memory import STRATEGIES
 from tuner.system import machine
@@ -156,7 +155,7 @@ def _describe(
 ) -> Device:
     facts = _facts(handle)
     detected, reason = kinds.classify(facts)
-    device_id, spelt = identity(facts, detected), as_spelt(facts, detected)
+    device_id, spelt = model_id(facts, detected), as_reported(facts, detected)
     chosen = overrides.get(device_id) or overrides.get(spelt.id)
     name, board = model_name(facts), tidy(facts.board)
     svm = _optional(handle, "svm_capabilities") or 0

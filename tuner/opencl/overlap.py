@@ -11,7 +11,7 @@ from time import perf_counter
 import numpy as np
 import pyopencl as cl
 
-from tuner.crew import together
+from tuner.host import run_together
 from tuner.opencl.discovery import beside
 from tuner.opencl.lane import Lane
 from tuner.opencl.program import Program
@@ -76,7 +76,7 @@ class Lanes:
         def drive(lane: int) -> list[Callable[[], Timing]]:
             return [run(number) for number in range(lane, len(chunks), count)]
 
-        driven = together([partial(drive, lane) for lane in range(count)])
+        driven = run_together([partial(drive, lane) for lane in range(count)])
         for name, part in parts.items():
             arrays[name][...] = _COMBINE[str(overlap.combine)].reduce(part)
         wall_ms = (perf_counter() - started) * 1e3

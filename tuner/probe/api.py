@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.hardware.device import Device
-from tuner.hardware.selection import Selector
+from tuner.hardware.device import Device, Selector
 from tuner.probe.advice import advice
 from tuner.probe.tables import report
 from tuner.space import parameters

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import DTypeLike
 
 from tuner.errors import CltuneError, RequestError
-from tuner.hardware.selection import Selectors, is_all
+from tuner.hardware.device import Selectors, is_all
 from tuner.space.argument_types import DEVICES, checked
 from tuner.space.catalog import SPACE, SPACES, SpaceLike, as_spaces
 from tuner.space.size import SizeLike

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from tuner.errors import RequestError
-from tuner.hardware.device import Device
-from tuner.hardware.selection import Selectors, as_list, is_index
+from tuner.hardware.device import Device, Selectors, as_list, is_index
 from tuner.probe.roofline import roofline
 from tuner.report import likeness
 from tuner.report.comparison import Comparison, Compromise, Named, Optimum, Probed

@@ -9,7 +9,7 @@ from mako.template import Template
 
 from tuner import folders
 from tuner.errors import RequestError
-from tuner.hardware.selection import Selectors
+from tuner.hardware.device import Selectors
 from tuner.report import building, canvas, plots, tables
 from tuner.report.building import Request
 from tuner.report.comparison import Comparison, Named, Probed

@@ -10,8 +10,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from tuner.errors import NotTunedError
-from tuner.hardware.device import Device
-from tuner.hardware.selection import Selector, matching
+from tuner.hardware.device import Device, Selector, matching
 from tuner.opencl.discovery import list_devices
 from tuner.runtime.fallback import answers
 from tuner.runtime.found import Found, Question, not_tuned

@@ -8,8 +8,7 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import NotTunedError, RequestError
 from tuner.exchange import writing
-from tuner.hardware.device import Device
-from tuner.hardware.selection import Selector, matching
+from tuner.hardware.device import Device, Selector, matching
 from tuner.opencl.discovery import as_stored, list_devices
 from tuner.runtime import c_text, plan_text
 from tuner.runtime.best import device_for, size_for

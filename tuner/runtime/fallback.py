@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain, groupby, islice
 from typing import get_args
 
-from tuner.hardware import spelling
+from tuner.hardware import identity
 from tuner.hardware.device import Device
 from tuner.runtime import consensus
 from tuner.runtime.found import Answer, Found, Match, Question
@@ -72,7 +72,7 @@ def _relation(search: StoredSearch, device: Device) -> Match:
     # Virtual CPUs of several generations go by one name.
     if other.id == device.id and (other.architecture == device.architecture or not search.starter):
         return "nearest_size"
-    if spelling.architecture(other.architecture) == spelling.architecture(device.architecture):
+    if identity.chip_name(other.architecture) == identity.chip_name(device.architecture):
         return "same_architecture"
     return "same_vendor" if other.vendor == device.vendor else "same_kind"
 

@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tuner import host
 from tuner.errors import RequestError
-from tuner.hardware.device import Device
-from tuner.hardware.selection import Selector
+from tuner.hardware.device import Device, Selector
 from tuner.opencl import discovery, forks
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tuner.errors import RequestError
 from tuner.fleet.fleet import Team
-from tuner.hardware.selection import is_all
+from tuner.hardware.device import is_all
 from tuner.search.request import Options, Task
 from tuner.space import catalog, parameters
 from tuner.space.size import SizeLike

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
-from tuner.hardware.selection import Selector, Selectors, as_list, is_all
+from tuner.hardware.device import Selector, Selectors, as_list, is_all
 from tuner.measure.clock import Clock
 from tuner.measure.setup import DEFAULT_TIMEOUT
 from tuner.search.request import Options

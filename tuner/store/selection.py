@@ -8,9 +8,8 @@ from typing import TypeVar
 from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
-from tuner.hardware import generations
-from tuner.hardware.device import Device
-from tuner.hardware.selection import is_all, kinds_named
+from tuner.hardware import kinds
+from tuner.hardware.device import Device, is_all, kinds_named
 from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, parse_dims
 from tuner.space.space import checked_dtype
@@ -27,8 +26,8 @@ def label(stored: StoredSearch | StoredProbe) -> str:
     return printable(f"{name} ({stored.driver})" if stored.driver else name)
 
 
-def generation(device: StoredDevice) -> generations.Generation | None:
-    found = generations.of(f"{device.architecture} {device.name}")
+def generation(device: StoredDevice) -> kinds.Generation | None:
+    found = kinds.generation_of(f"{device.architecture} {device.name}")
     return found if found and found.vendor == device.vendor else None
 
 

@@ -9,8 +9,8 @@ from functools import lru_cache
 from itertools import product
 from typing import Any, Self, get_args
 
-from tuner.hardware.device import KINDS, Device, Facts, as_spelt
-from tuner.hardware.spelling import Model, canonical
+from tuner.hardware.device import KINDS, Device
+from tuner.hardware.identity import Facts, Model, as_reported, canonical
 from tuner.space.size import Size
 from tuner.trial import OBJECTIVES, Config, Objective, Status, Trial, Value
 
@@ -98,7 +98,7 @@ def _model_behind(stored_id: str, name: str, vendor: str, limits: str) -> Model 
         # Under AMD's driver the name is "board (chip)". The stored kind may be the user's choice.
         for spelling, kind in product([name, *re.findall(r"\(([^()]+)\)$", name)], KINDS):
             facts = Facts(spelling, vendor=vendor, compute_units=units, global_memory=memory)
-            if (spelt := as_spelt(facts, kind)).id == stored_id:
+            if (spelt := as_reported(facts, kind)).id == stored_id:
                 return canonical(spelt)
     except (LookupError, TypeError, ValueError, OverflowError, AttributeError):
         pass

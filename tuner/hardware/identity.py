@@ -1,8 +1,40 @@
-"""Gives a model of device one spelling, whichever driver describes it."""
+"""Gives a model of device one name and one id, whichever driver describes it."""
 
 import hashlib
 import re
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from tuner.hardware.device import Kind
+
+_VENDOR_WORDS = {
+    "AMD": r"\bamd\b|authenticamd|advanced micro",
+    "Intel": "intel",
+    "NVIDIA": "nvidia",
+    "Apple": "apple",
+    "Arm": r"\barm\b",
+    "Qualcomm": "qualcomm",
+}
+_VENDORS = {name: re.compile(words, re.I) for name, words in _VENDOR_WORDS.items()}
+_POCL = re.compile(r"^(?:pthread|cpu|basic)(?:-[a-z0-9_]+(?=-))*-")
+_ROCM = re.compile(r"(gfx[0-9a-f]+)[-:+]")
+_MESA = re.compile(r"(.*?) ?\(([^()]*\b(?:LLVM|DRM) \d[^()]*)\)")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a driver says of a device. None stands for a fact that it does not give."""
+
+    name: str | None
+    board: str | None = None
+    vendor: str | None = None
+    type: str | None = None
+    unified_memory: bool | None = None
+    nvidia_integrated: bool | None = None
+    compute_capability: str | None = None
+    compute_units: int | None = None
+    global_memory: int | None = None
+
 
 # AMD's chips by ROCm's name, with the names that Mesa and AMD's older drivers have for them.
 _AMD_CHIPS = {
@@ -79,14 +111,14 @@ class Model(NamedTuple):
         return hashlib.sha256(repr(tuple(self)).encode()).hexdigest()[:12]
 
 
-def architecture(name: str) -> str:
+def chip_name(name: str) -> str:
     return _CHIP_OF.get(name.casefold(), name.casefold())
 
 
 def canonical(model: Model) -> Model:
     """As ROCm, PoCL, and NVIDIA's and Intel's current drivers spell it."""
     mesa = _MESA_CHIP.fullmatch(model.name)
-    chip = architecture(mesa[1] or mesa[2] if mesa else model.name)
+    chip = chip_name(mesa[1] or mesa[2] if mesa else model.name)
     if _GFX.fullmatch(chip):
         return _of_amd_chip(model, chip, from_mesa=bool(mesa))
     if model.is_cpu:
@@ -111,3 +143,42 @@ def _of_amd_chip(model: Model, chip: str, from_mesa: bool) -> Model:
     if units and is_rdna and (from_mesa or units > _MOST_PAIRS.get(chip, units)):
         units = (units + 1) // 2
     return model._replace(vendor="AMD", name=chip, compute_units=units)
+
+
+def tidy(text: str | None) -> str:
+    return " ".join((text or "").replace("\0", " ").split())
+
+
+def model_name(facts: Facts) -> str:
+    """The device's name without the parts that a driver update changes."""
+    name = tidy(facts.name) or tidy(facts.board)
+    # PoCL: "pthread-haswell-AMD EPYC", later "cpu-haswell-AMD EPYC".
+    name = _POCL.sub("", name)
+    # ROCm: "gfx902-xnack", "gfx902:xnack+".
+    name = rocm[1] if (rocm := _ROCM.match(name)) else name
+    # Mesa: "(radeonsi, renoir, LLVM 18.1.8, DRM 3.54, 6.6.62)". Only the chip stays.
+    mesa = _MESA.fullmatch(name)
+    if mesa:
+        chips = [part for part in mesa[2].split(", ") if re.fullmatch(r"[A-Za-z]\w*", part)]
+        chips = [chip.lower() for chip in chips if chip not in ("radeonsi", "ACO")]
+        return f"{mesa[1]} ({chips[0]})" if chips else mesa[1]
+    return name
+
+
+def vendor_name(facts: Facts) -> str:
+    said = tidy(facts.vendor) or f"{tidy(facts.name)} {tidy(facts.board)}"
+    known = (name for name, pattern in _VENDORS.items() if pattern.search(said))
+    return next(known, tidy(facts.vendor))
+
+
+def as_reported(facts: Facts, detected: Kind) -> Model:
+    """The model in its driver's own words."""
+    # Cards of one name come with different memory. Shared memory varies with the host's load.
+    gibibytes = round((facts.global_memory or 0) / 2**30) if detected == "dgpu" else 0
+    name = model_name(facts).casefold()
+    return Model(vendor_name(facts), name, facts.compute_units, gibibytes, detected == "cpu")
+
+
+def model_id(facts: Facts, detected: Kind) -> str:
+    """The same for one model of device under any driver."""
+    return canonical(as_reported(facts, detected)).id
