@@ -162,7 +162,7 @@ HARMLESS = {
 
 
 def test_each_field_of_a_space_voids_a_verdict_or_cannot_change_a_result(device):
-    from tuner.space.check_key import check_key, verdict_key
+    from tuner.space.fingerprint import check_key, verdict_key
 
     def keys(**changes):
         space = whole_space(**changes)

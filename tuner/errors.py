@@ -1,5 +1,8 @@
 """The errors that users see. Each message names the cause and the way out."""
 
+import difflib
+from collections.abc import Collection
+
 from tuner.trial import Status
 
 
@@ -40,3 +43,9 @@ class MismatchError(VariantError):
 
 class MachineError(VariantError):
     """The machine failed while a config ran, which says nothing about that config."""
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(name, known, n=1)
+    hint = f"Did you mean {close[0]!r}? " if close else ""
+    return f"{hint}Known names: {', '.join(known) or 'none'}."

@@ -2,7 +2,7 @@
 
 import re
 
-from tuner.space.includes import locate
+from tuner.space.source import locate
 
 # Compilers name the source `<kernel>`, `input.cl`, `1` or by a temporary file's path, which may
 # hold spaces. Inside a macro, PoCL adds where that was defined.

@@ -14,8 +14,8 @@ from tuner.opencl.images import Images, Objects
 from tuner.opencl.program import Program, build
 from tuner.opencl.timer import Burst
 from tuner.space.bounds import Bounds, as_numbers, comparable
-from tuner.space.includes import read_source
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
+from tuner.space.source import read_source
 
 # By the byte that makes them. A NaN is no poison for `fmax`, and new memory is often zero.
 _LEFTOVERS = {0x7B: "large values", 0xFB: "large negative values", 0x00: "zeros"}

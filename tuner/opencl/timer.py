@@ -13,7 +13,7 @@ from mako.template import Template
 from tuner import folders
 from tuner.opencl.discovery import beside
 from tuner.opencl.program import build, device_ms
-from tuner.space.includes import read_source
+from tuner.space.source import read_source
 
 # Against a run or a burst this long, the latency of one launch hardly counts.
 BURST_MS = 10.0

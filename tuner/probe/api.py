@@ -11,7 +11,7 @@ from typing import Any
 from tuner.hardware.device import Device, Selector
 from tuner.probe.advice import advice
 from tuner.probe.tables import report
-from tuner.space import parameters
+from tuner.space import declarations
 from tuner.space.argument_types import checked
 
 
@@ -48,7 +48,7 @@ def probe(
 
     started, chosen = time.monotonic(), choose(device)
     wanted = {} if memory is None else {"memory": memory}
-    strategies = parameters.narrowed({"memory": tuple(chosen.memory)}, wanted)["memory"]
+    strategies = declarations.narrow_choices({"memory": tuple(chosen.memory)}, wanted)["memory"]
     with writing(database_path(db)) as opened, _announcer(progress) as announce:
         figures = schedule.run(chosen, [*map(str, strategies)], quick, announce)
         add_probe(opened, chosen, figures)

@@ -13,8 +13,7 @@ from tuner.runtime.fallback import answers
 from tuner.runtime.found import Answer, Found, Question, not_tuned
 from tuner.search.api import run_search
 from tuner.search.request import Options
-from tuner.space.check_key import check_key, verdict_key
-from tuner.space.fingerprint import fingerprint
+from tuner.space.fingerprint import check_key, fingerprint, verdict_key
 from tuner.space.plan import Arrays, Plan
 from tuner.store import passed
 from tuner.store.shelf import opened

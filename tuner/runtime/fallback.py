@@ -10,7 +10,7 @@ from tuner.hardware import identity
 from tuner.hardware.device import Device
 from tuner.runtime import consensus
 from tuner.runtime.found import Answer, Found, Match, Question
-from tuner.space.check_key import verdict_key
+from tuner.space.fingerprint import verdict_key
 from tuner.store.shelf import Shelf
 from tuner.store.stored import RECENT_TRIALS, Candidate, StoredSearch, split_key
 from tuner.trial import OBJECTIVES, Trial

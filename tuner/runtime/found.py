@@ -6,7 +6,7 @@ from typing import Literal
 
 from tuner.errors import NotTunedError
 from tuner.hardware.device import Device
-from tuner.space.check_key import check_key
+from tuner.space.fingerprint import check_key
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.space.space import Space

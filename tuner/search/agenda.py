@@ -7,7 +7,7 @@ from tuner.errors import RequestError
 from tuner.fleet.fleet import Team
 from tuner.hardware.device import is_all
 from tuner.search.request import Options, Task
-from tuner.space import catalog, parameters
+from tuner.space import catalog, declarations
 from tuner.space.size import SizeLike
 from tuner.space.space import Space
 from tuner.store.database import database_path
@@ -76,10 +76,12 @@ def _sizes(space: Space, given: SizeLike, options: Options) -> list[tuple[SizeLi
 def _check_names(spaces: Sequence[Space], teams: Sequence[Team], options: Options) -> None:
     """A name that nothing has is a slip, and must not pass for one that only others have."""
     known = {name: values for space in spaces for name, values in space.params.items()}
-    parameters.narrowed(known, {n: [] for n in options.set or {} if n not in {*known, *PLAIN_HOST}})
+    declarations.narrow_choices(
+        known, {n: [] for n in options.set or {} if n not in {*known, *PLAIN_HOST}}
+    )
     if options.memory is not None:
         offered = tuple(dict.fromkeys(name for team in teams for name in team.device.memory))
-        parameters.narrowed({"memory": offered}, {"memory": options.memory})
+        declarations.narrow_choices({"memory": offered}, {"memory": options.memory})
 
 
 def _fitted(options: Options, space: Space, team: Team) -> Options:

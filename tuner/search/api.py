@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from tuner.errors import RequestError
+from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Selector, Selectors, as_list, is_all
 from tuner.measure.clock import Clock
 from tuner.measure.setup import DEFAULT_TIMEOUT
@@ -17,7 +17,6 @@ from tuner.search.result import Result, Results
 from tuner.space import catalog
 from tuner.space.argument_types import DEVICES, checked
 from tuner.space.define import define
-from tuner.space.formula import suggestion
 from tuner.space.inputs import InputLike, read_inputs
 from tuner.space.size import SizeLike
 from tuner.space.space import Space

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.space.groups import Rows
+from tuner.space.domain import Rows
 from tuner.trial import Value
 
 Floats = NDArray[np.float64]

@@ -6,8 +6,7 @@ import numpy as np
 
 from tuner.search.features import Features, Floats
 from tuner.search.gaussian import Process
-from tuner.space.domain import Domain
-from tuner.space.groups import Rows, among, distinct, keys
+from tuner.space.domain import Domain, Rows, among, distinct, row_keys
 from tuner.trial import Trial
 
 _FITTED_TRIALS = 150
@@ -22,8 +21,8 @@ class Source:
     def __init__(self, speeds: dict[tuple[int, ...], float], features: Features) -> None:
         rows = np.array(list(speeds), np.int32)
         shares = np.array(list(speeds.values())) / max(speeds.values())
-        order = np.argsort(keys(rows))
-        self._keys, self._shares = keys(rows)[order], shares[order]
+        order = np.argsort(row_keys(rows))
+        self._keys, self._shares = row_keys(rows)[order], shares[order]
         self.rows = rows
         self._features = features
         fitted = np.random.default_rng(0).permutation(len(rows))[:_FITTED_TRIALS]
@@ -37,7 +36,7 @@ class Source:
         self.credit = float(np.clip(pattern, 0, 1))
 
     def __call__(self, rows: Rows) -> Floats:
-        wanted = keys(rows)
+        wanted = row_keys(rows)
         shares: Floats = self._shares.take(self._keys.searchsorted(wanted), mode="clip")
         unknown = ~among(wanted, self._keys)
         if unknown.any():

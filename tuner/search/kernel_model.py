@@ -9,8 +9,7 @@ from tuner.search.features import Features, Floats
 from tuner.search.gaussian import Process
 from tuner.search.history import History
 from tuner.search.ledger import Ledger, Row
-from tuner.space.domain import Domain
-from tuner.space.groups import Rows, distinct
+from tuner.space.domain import Domain, Rows, distinct
 from tuner.trial import Trial
 
 _OPENING_TRIALS = 6

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tuner.space.domain import Domain
-from tuner.space.groups import Rows, among, distinct, keys
+from tuner.space.domain import Domain, Rows, among, distinct, row_keys
 from tuner.trial import PLAIN_HOST, Trial
 
 Row = tuple[int, ...]
@@ -34,7 +33,7 @@ class Ledger:
     def claim(self, row: Row) -> None:
         if row not in self.pending and row not in self.finished:
             self.pending.add(row)
-            key = keys(self.rows([row]))
+            key = row_keys(self.rows([row]))
             self._claimed = np.insert(self._claimed, self._claimed.searchsorted(key), key)
 
     def record(self, row: Row, trial: Trial) -> None:
@@ -50,11 +49,11 @@ class Ledger:
 
     def open(self, rows: Rows) -> Rows:
         """Those that are new. A broken kernel is not run again with every memory strategy."""
-        rows = rows[~among(keys(rows), self._claimed)]
+        rows = rows[~among(row_keys(rows), self._claimed)]
         broken = [kernel for kernel, works in self._works.items() if not works] if self.host else []
         if broken:
-            broken_keys = np.sort(keys(np.array(broken, np.int32)))
-            rows = rows[~among(keys(rows[:, : self.kernel_width]), broken_keys)]
+            broken_keys = np.sort(row_keys(np.array(broken, np.int32)))
+            rows = rows[~among(row_keys(rows[:, : self.kernel_width]), broken_keys)]
         return rows
 
     def anywhere(self, rng: np.random.Generator, count: int) -> Rows:

@@ -16,8 +16,7 @@ from tuner.errors import CltuneError, RequestError
 from tuner.search.kernel_model import KernelModel
 from tuner.search.ledger import Ledger, Row
 from tuner.search.transfers import Transfers, Way, ways
-from tuner.space.domain import Domain
-from tuner.space.groups import LIST_LIMIT, Rows
+from tuner.space.domain import LIST_LIMIT, Domain, Rows
 from tuner.trial import CHUNKS, Trial
 
 # Where transfers take less than this share of the kernel's time, overlap has nothing to hide.

@@ -22,16 +22,18 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Kind:
+class ArgumentType:
     # As in "Give ...".
     wanted: str
     fits: Callable[[Any], object]
 
-    def __or__(self, other: "Kind") -> "Kind":
-        return Kind(f"{self.wanted}, or {other.wanted}", lambda x: self.fits(x) or other.fits(x))
+    def __or__(self, other: "ArgumentType") -> "ArgumentType":
+        return ArgumentType(
+            f"{self.wanted}, or {other.wanted}", lambda x: self.fits(x) or other.fits(x)
+        )
 
-    def called(self, wanted: str) -> "Kind":
-        return Kind(wanted, self.fits)
+    def called(self, wanted: str) -> "ArgumentType":
+        return ArgumentType(wanted, self.fits)
 
     def require(self, name: str, given: Any) -> None:
         if not self.fits(given):
@@ -39,12 +41,12 @@ class Kind:
             raise RequestError(f"{name} cannot be {shown}. Give {self.wanted}.")
 
 
-def instance(wanted: str, *types: type) -> Kind:
-    return Kind(wanted, lambda given: isinstance(given, types))
+def instance(wanted: str, *types: type) -> ArgumentType:
+    return ArgumentType(wanted, lambda given: isinstance(given, types))
 
 
-def optional(kind: Kind) -> Kind:
-    return Kind(kind.wanted, lambda given: given is None or kind.fits(given))
+def optional(kind: ArgumentType) -> ArgumentType:
+    return ArgumentType(kind.wanted, lambda given: given is None or kind.fits(given))
 
 
 def _is_list(given: object) -> bool:
@@ -54,17 +56,17 @@ def _is_list(given: object) -> bool:
     )
 
 
-def list_of(wanted: str, item: Kind) -> Kind:
-    return Kind(wanted, lambda given: _is_list(given) and all(map(item.fits, given)))
+def list_of(wanted: str, item: ArgumentType) -> ArgumentType:
+    return ArgumentType(wanted, lambda given: _is_list(given) and all(map(item.fits, given)))
 
 
-def dict_of(wanted: str, item: Kind) -> Kind:
+def dict_of(wanted: str, item: ArgumentType) -> ArgumentType:
     def fits(given: object) -> bool:
         return isinstance(given, Mapping) and all(
             isinstance(name, str) and item.fits(value) for name, value in given.items()
         )
 
-    return Kind(wanted, fits)
+    return ArgumentType(wanted, fits)
 
 
 def _is_dtype(given: Any) -> bool:
@@ -94,17 +96,19 @@ def _is_flat(given: Any) -> bool:
     return all(map(_is_real, given)) if isinstance(given, list | tuple) else _is_real(given)
 
 
-ANYTHING = Kind("anything", lambda _: True)
+ANYTHING = ArgumentType("anything", lambda _: True)
 TEXT = instance("a string", str)
-FLAG = Kind("True or False", lambda x: x is None or isinstance(x, np.bool_ | numbers.Integral))
-WHOLE = Kind("a whole number", _is_whole)
-AMOUNT = Kind("a number from 0 up", lambda x: _is_real(x) and 0 <= x < math.inf)
-SECONDS = Kind("seconds, more than 0", lambda x: _is_real(x) and 0 < x < math.inf)
-FUNCTION = Kind("a function", lambda given: callable(given) and not isinstance(given, type))
+FLAG = ArgumentType(
+    "True or False", lambda x: x is None or isinstance(x, np.bool_ | numbers.Integral)
+)
+WHOLE = ArgumentType("a whole number", _is_whole)
+AMOUNT = ArgumentType("a number from 0 up", lambda x: _is_real(x) and 0 <= x < math.inf)
+SECONDS = ArgumentType("seconds, more than 0", lambda x: _is_real(x) and 0 < x < math.inf)
+FUNCTION = ArgumentType("a function", lambda given: callable(given) and not isinstance(given, type))
 CONDITION = (FUNCTION | instance("", bool, np.bool_, int)).called(
     "a function, such as lambda A, B: A == B"
 )
-PATH = Kind(
+PATH = ArgumentType(
     "a path",
     lambda x: (
         isinstance(x, str | os.PathLike)
@@ -114,9 +118,9 @@ PATH = Kind(
 )
 PATHS = PATH | list_of("a list of paths", PATH)
 NAMES = TEXT | list_of("a list of strings", TEXT)
-DTYPE = Kind("a dtype, such as float32", _is_dtype)
+DTYPE = ArgumentType("a dtype, such as float32", _is_dtype)
 # A set has no order.
-_LENGTHS = Kind("", lambda x: not isinstance(x, Set) and list_of("", WHOLE).fits(x))
+_LENGTHS = ArgumentType("", lambda x: not isinstance(x, Set) and list_of("", WHOLE).fits(x))
 SIZE = optional(TEXT | WHOLE | _LENGTHS | dict_of("", WHOLE)).called(
     'whole numbers, as in (1080, 1920), "1080x1920" or {"height": 1080}'
 )
@@ -128,17 +132,17 @@ DEVICE = optional(instance("", str, Device) | WHOLE).called(
 )
 DEVICES = DEVICE | list_of("a list of those", DEVICE)
 _VALUE = instance("", str, numbers.Real, np.generic)
-_ALLOWANCE = Kind("numbers from 0 up", _is_allowance)
+_ALLOWANCE = ArgumentType("numbers from 0 up", _is_allowance)
 SOURCE = instance("text or a Path", str, Path)
 
 # What an argument of this name takes in every public function, unless that says otherwise.
-_BY_NAME: dict[str, Kind] = {
+_BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("kernel", "name", "description", "format", "role", "axis"), TEXT),
     **dict.fromkeys(("objective", "template", "device_name", "combine"), TEXT),
     **dict.fromkeys(("exact", "fresh", "progress", "quick", "probe", "measure"), FLAG),
     **dict.fromkeys(("from_file_names", "any_size", "any_shape", "zeroed"), FLAG),
     **dict.fromkeys(("time", "timeout", "tune"), SECONDS),
-    **dict.fromkeys(("reference", "fill", "on_trial"), Kind("a function", callable)),
+    **dict.fromkeys(("reference", "fill", "on_trial"), ArgumentType("a function", callable)),
     **dict.fromkeys(("global_size", "local_size"), EXTENT),
     **dict.fromkeys(("local_bytes", "nbytes", "flops", "traffic"), AMOUNT | FUNCTION),
     **dict.fromkeys(("db", "out", "file"), PATH),
@@ -153,18 +157,18 @@ _BY_NAME: dict[str, Kind] = {
     "dtype": DTYPE,
     "dtypes": list_of("a list of dtypes, such as ['float32']", DTYPE),
     "dims": dict_of("a dict of whole numbers, such as {'n': 1024}", WHOLE),
-    "trials": Kind("a whole number from 1 up", lambda x: _is_whole(x) and x >= 1),
-    "seed": Kind(
+    "trials": ArgumentType("a whole number from 1 up", lambda x: _is_whole(x) and x >= 1),
+    "seed": ArgumentType(
         f"a whole number from 0 to {2**32 - 1}", lambda x: _is_whole(x) and 0 <= x < 2**32
     ),
     "inputs": dict_of("a dict from an input's name to an array or a file", ANYTHING),
     "set": dict_of("a dict of values, such as {'WG': [32, 64]}", _VALUE | instance("", Iterable)),
-    "sampler": Kind(
+    "sampler": ArgumentType(
         "model, tpe, random, exhaustive or an Optuna sampler object",
         lambda x: isinstance(x, str) or (hasattr(x, "sample_relative") and not isinstance(x, type)),
     ),
     "cluster": PATH.called("an address")
-    | Kind("a Dask client", lambda given: hasattr(given, "scheduler_info")),
+    | ArgumentType("a Dask client", lambda given: hasattr(given, "scheduler_info")),
     "source": SOURCE,
     "params": dict_of("a dict of values, such as {'WG': [32, 64]}", ANYTHING),
     "baseline": dict_of("a dict with a value for some parameters", _VALUE),
@@ -175,7 +179,7 @@ _BY_NAME: dict[str, Kind] = {
     "args": list_of("a list of the kernel's arguments", ANYTHING),
     "rtol": AMOUNT | dict_of("a dict of those by output", AMOUNT),
     "atol": _ALLOWANCE | dict_of("a dict of those by output", _ALLOWANCE) | FUNCTION,
-    "alignment": Kind("a number of bytes", lambda x: _is_whole(x) and x >= 0),
+    "alignment": ArgumentType("a number of bytes", lambda x: _is_whole(x) and x >= 0),
 }
 
 
@@ -184,7 +188,7 @@ def check(name: str, given: Any) -> None:
     optional(_BY_NAME[name]).require(name, given)
 
 
-def checked(**own: Kind) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def checked(**own: ArgumentType) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Checks each argument by its name, or as `own` says. One whose default is None may be None."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
@@ -218,7 +222,7 @@ def checked(**own: Kind) -> Callable[[Callable[P, T]], Callable[P, T]]:
     return decorate
 
 
-def check_fields(declaration: Any, **own: Kind) -> None:
+def check_fields(declaration: Any, **own: ArgumentType) -> None:
     """As `checked`, for a frozen dataclass. Its lists become tuples."""
     for field in dataclasses.fields(declaration):
         given, kind = getattr(declaration, field.name), own.get(field.name) or _BY_NAME[field.name]

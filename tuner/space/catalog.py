@@ -1,17 +1,21 @@
-"""Finds a space by name or by file."""
+"""Finds a space: built in, defined in this process, or in a user's FILE.py."""
 
+import ast
 import importlib
 import os
+import runpy
+import sys
+import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from tuner import folders
-from tuner.errors import RequestError
-from tuner.space import space_file
+from tuner.errors import RequestError, suggestion
 from tuner.space.argument_types import PATH, instance, list_of
-from tuner.space.formula import suggestion
 from tuner.space.space import Space
 
 SpaceLike = Space | str | Path
@@ -52,7 +56,7 @@ def find(given: SpaceLike, anew: bool = False) -> Space | None:
     if isinstance(given, Space):
         return given
     if not isinstance(given, str) or given.lower().endswith(".py"):
-        space = space_file.load(Path(given).expanduser(), anew)
+        space = _load_file(Path(given).expanduser(), anew)
         space.origin = str(given)
         return space
     if given in _defined and given in built_in_names():
@@ -90,3 +94,62 @@ def unknown(name: str) -> RequestError:
         f"Unknown space {name!r}. {suggestion(name, [*built_in_names(), *_defined])} "
         "For a kernel of your own, give its FILE.py, or in Python the result of tuner.define()."
     )
+
+
+class _Loaded(NamedTuple):
+    space: Space
+    # The time and size of each file that it was made from.
+    stamps: dict[Path, tuple[int, int]]
+
+
+_loaded: dict[Path, _Loaded] = {}
+
+
+def _load_file(path: Path, anew: bool) -> Space:
+    key = path.absolute()
+    kept = _loaded.get(key)
+    if anew or kept is None or kept.stamps != _stamps(kept.stamps):
+        space = _run_file(path)
+        kept = _loaded[key] = _Loaded(space, _stamps([key, *space.source.files, *_named_in(key)]))
+    return kept.space
+
+
+def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
+    stamps = {}
+    for path in paths:
+        with suppress(OSError, ValueError):
+            status = path.stat()
+            stamps[path] = (status.st_mtime_ns, status.st_size)
+    return stamps
+
+
+def _named_in(path: Path) -> list[Path]:
+    """What the file may read by itself, as in `Path("kernel.cl").read_text()`."""
+    nodes = ast.walk(ast.parse(path.read_bytes()))
+    constants = {node.value for node in nodes if isinstance(node, ast.Constant)}
+    names = [text for text in constants if isinstance(text, str) and Path(text).suffix]
+    return [folder / name for folder in {path.resolve().parent, Path.cwd()} for name in names]
+
+
+def _run_file(path: Path) -> Space:
+    if not path.is_file():
+        raise RequestError(f"There is no file {path}. Check the path.")
+    filename = str(path.resolve())
+    # As when Python runs a script, the file can import its neighbours.
+    folder = str(path.resolve().parent)
+    sys.path.insert(0, folder)
+    try:
+        names = runpy.run_path(filename)
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == filename]
+        where = f"{path}, line {frames[-1].lineno}" if frames else path
+        kind = "" if isinstance(error, RequestError) else f"{type(error).__name__}: "
+        raise RequestError(f"{where}: {kind}{error}") from error
+    finally:
+        sys.path.remove(folder)
+    found = [value for value in names.values() if isinstance(value, Space)]
+    if isinstance(chosen := names.get("space"), Space):
+        return chosen
+    if len(found) != 1:
+        raise RequestError(f"{path} must define one space, as `space = tuner.Space(...)`.")
+    return found[0]

@@ -1,15 +1,267 @@
-"""The feasible configs of a space, as rows of indices into each parameter's values."""
+"""The feasible configs of a space.
+
+A config is held as a row: for each parameter, the index of its value. Parameters that constraints
+tie together form a group, and each group's feasible rows are found separately. A group's rows are
+zero outside its own columns, so a config is the sum of one row from each group.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tuner.errors import RequestError
 from tuner.space.formula import Formula
-from tuner.space.groups import LIST_LIMIT, Group, Rows, Rule, among, independent_groups, keys, moved
 from tuner.trial import Config, Value
+
+Rows = NDArray[np.int32]
+
+LIST_LIMIT = 200_000
+_REMEMBERED_VERDICTS = 2_000_000
+_JOIN_ATTEMPTS = 8
+# A group whose feasible rows are few is gone through in full, within these limits.
+_MOST_COMBINATIONS, _MOST_SECONDS = 50_000_000, 20.0
+
+
+@cache
+def _multipliers(count: int) -> NDArray[np.uint64]:
+    return np.random.default_rng(0).integers(2**64, size=count, dtype=np.uint64)
+
+
+def row_keys(rows: Rows) -> NDArray[np.uint64]:
+    """A 64-bit hash of each row, for set operations on many rows at once."""
+    return rows.astype(np.uint64) @ _multipliers(rows.shape[1])
+
+
+def among(wanted: NDArray[np.uint64], sorted_keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    if not len(sorted_keys):
+        return np.zeros(len(wanted), bool)
+    return np.asarray(sorted_keys.take(sorted_keys.searchsorted(wanted), mode="clip") == wanted)
+
+
+def distinct(rows: Rows) -> Rows:
+    """The rows without repeats, in their first order."""
+    return rows[np.sort(np.unique(row_keys(rows), return_index=True)[1])]
+
+
+def mutated(
+    rng: np.random.Generator, rows: Rows, count: int, sizes: NDArray[Any], columns: NDArray[Any]
+) -> Rows:
+    """`count` rows, each two or three changes of `columns` away from one of `rows`."""
+    result = rows[rng.integers(len(rows), size=count)]
+    for first in (0, 0, count // 2):
+        changed = columns[rng.integers(len(columns), size=count - first)]
+        result[np.arange(first, count), changed] = rng.integers(sizes[changed])
+    return result
+
+
+class Rule:
+    """A constraint on index rows. It is asked once for each combination of its own values."""
+
+    def __init__(
+        self, constraint: Formula, choices: Mapping[str, Sequence[Value]], fixed: Mapping[str, Any]
+    ) -> None:
+        self.constraint, self._fixed = constraint, fixed
+        own = [name for name in constraint.needs if name in choices]
+        self._values = {name: np.array(choices[name], object) for name in own}
+        self.columns = [list(choices).index(name) for name in own]
+        self._shape = [len(values) for values in self._values.values()]
+        small = self.columns and math.prod(self._shape) <= _REMEMBERED_VERDICTS
+        self._verdicts = np.full(math.prod(self._shape), -1, np.int8) if small else None
+
+    def allows(self, rows: Rows) -> NDArray[np.bool_]:
+        own = tuple(rows[:, self.columns].T)
+        if self._verdicts is None:
+            return self._ask(own, len(rows))
+        codes = np.ravel_multi_index(own, self._shape)
+        unknown = np.unique(codes[self._verdicts[codes] < 0])
+        if len(unknown):
+            self._verdicts[unknown] = self._ask(
+                np.unravel_index(unknown, self._shape), len(unknown)
+            )
+        return np.asarray(self._verdicts[codes] > 0)
+
+    def _ask(self, indices: Sequence[NDArray[Any]], count: int) -> NDArray[np.bool_]:
+        if not self.columns:
+            return np.full(count, count and bool(self.constraint(self._fixed)), bool)
+        own = {n: vs[i].tolist() for (n, vs), i in zip(self._values.items(), indices, strict=True)}
+        needs = self.constraint.needs
+        columns = [own[name] if name in own else repeat(self._fixed[name]) for name in needs]
+        return np.array(self.constraint.truths(columns), bool)
+
+
+class Group:
+    """`rows` are feasible, and `complete` says that they are all there are."""
+
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        sizes: NDArray[Any],
+        columns: list[int],
+        rows: Rows | None = None,
+    ) -> None:
+        self._rules, self._sizes, self._columns = rules, sizes, columns
+        self._steps = list(self._plan_steps()) if rows is None else []
+        self.rows, self.complete = self._find() if rows is None else (rows, True)
+
+    def _plan_steps(self) -> Iterator[Rows | Rule]:
+        """Each step combines the rows with more values, or applies a rule as soon as it can."""
+        unset = set(self._columns)
+        for position, rule in enumerate(self._rules):
+            new = [column for column in rule.columns if column in unset]
+            unset -= set(new)
+            # Only a later rule ties these to the others, so they can be settled by themselves.
+            alone = position and new and new == rule.columns and Group([rule], self._sizes, new)
+            if alone and alone.complete:
+                yield alone.rows
+            else:
+                yield from map(self._values, new)
+                yield rule
+        yield from map(self._values, sorted(unset))
+
+    def _values(self, column: int) -> Rows:
+        rows = np.zeros((self._sizes[column], len(self._sizes)), np.int32)
+        rows[:, column] = np.arange(len(rows))
+        return rows
+
+    def draw(self, rng: np.random.Generator, count: int) -> Rows:
+        drawn = self.rows[rng.integers(len(self.rows), size=count)]
+        if self.complete:
+            return drawn
+        anywhere = np.zeros_like(drawn)
+        shape = (count, len(self._columns))
+        anywhere[:, self._columns] = rng.integers(self._sizes[self._columns], size=shape)
+        return np.concatenate([self._feasible(anywhere), drawn])[:count]
+
+    def closest(self, wanted: Rows) -> Rows:
+        target = np.zeros((1, len(self._sizes)), np.int32)
+        target[0, self._columns] = wanted[self._columns]
+        others = np.arange(len(self._sizes))
+        near = (target * (others != column) + self._values(column) for column in self._columns)
+        rows = np.concatenate([*([] if self.complete else map(self._feasible, near)), self.rows])
+        nearest: Rows = rows[np.abs(rows - target).sum(axis=1).argmin()]
+        return nearest
+
+    def _feasible(self, rows: Rows) -> Rows:
+        for rule in self._rules:
+            rows = rows[rule.allows(rows)]
+        return rows
+
+    def _find(self) -> tuple[Rows, bool]:
+        rng = np.random.default_rng(0)
+        for attempt in range(_JOIN_ATTEMPTS):
+            rows, share, work, last_rule = self._sample(rng)
+            complete = share == 1
+            if (
+                not (complete or attempt)
+                and len(rows) <= share * LIST_LIMIT
+                and work <= _MOST_COMBINATIONS
+            ):
+                found, complete = self._go_through()
+                rows = found if complete else np.concatenate([rows, found])
+            if not complete:
+                rows = distinct(np.concatenate([rows, self._around_diagonal(rng)]))
+            if len(rows):
+                return rows, complete
+            if complete:
+                raise RequestError(
+                    f"No config is feasible: {last_rule} rules out all that are left. "
+                    "Loosen it, or offer other values."
+                )
+        raise RequestError(
+            f"No feasible config turned up in {_JOIN_ATTEMPTS * LIST_LIMIT:,} draws: {last_rule} "
+            "rules out all of them. Split it into constraints on fewer parameters each."
+        )
+
+    def _sample(self, rng: np.random.Generator) -> tuple[Rows, float, float, str]:
+        """Takes the steps, on a sample where the rows grow too many. Dead ends go early.
+
+        Also gives the share of all rows that the sample stands for, an estimate of the rows that
+        all steps would make without sampling, and the last rule that was applied.
+        """
+        rows, share, work, label = np.zeros((1, len(self._sizes)), np.int32), 1.0, 0.0, ""
+        for step in self._steps:
+            if isinstance(step, Rule):
+                rows, label = rows[step.allows(rows)], step.constraint.label
+                if not len(rows):
+                    break
+            else:
+                total = len(rows) * len(step)
+                work += total / share
+                share *= min(LIST_LIMIT / total, 1)
+                picks = (
+                    np.arange(total)
+                    if total <= LIST_LIMIT
+                    else rng.choice(total, LIST_LIMIT, False)
+                )
+                rows = _combined(rows, step, picks)
+        return rows, share, work, label
+
+    def _go_through(self) -> tuple[Rows, bool]:
+        """The feasible rows, and whether it came to the end of them."""
+        deadline, found = (
+            time.monotonic() + _MOST_SECONDS,
+            [np.zeros((0, len(self._sizes)), np.int32)],
+        )
+        for block in self._blocks(np.zeros((1, len(self._sizes)), np.int32), self._steps):
+            found.append(block)
+            if sum(map(len, found)) > LIST_LIMIT or time.monotonic() > deadline:
+                return np.concatenate(found), False
+        return np.concatenate(found), True
+
+    def _blocks(self, rows: Rows, steps: Sequence[Rows | Rule]) -> Iterator[Rows]:
+        if not steps or not len(rows):
+            yield rows
+        elif isinstance(step := steps[0], Rule):
+            yield from self._blocks(rows[step.allows(rows)], steps[1:])
+        else:
+            total = len(rows) * len(step)
+            for start in range(0, total, LIST_LIMIT):
+                picks = np.arange(start, min(start + LIST_LIMIT, total))
+                yield from self._blocks(_combined(rows, step, picks), steps[1:])
+
+    def _around_diagonal(self, rng: np.random.Generator) -> Rows:
+        """Bounds on a sum or a product leave room only at the ends, where draws never land."""
+        columns = np.array(self._columns)
+        steps = np.linspace(0, 1, int(self._sizes[columns].max()))[:, None]
+        rows = np.zeros((len(steps), len(self._sizes)), np.int32)
+        rows[:, columns] = np.rint(steps * (self._sizes[columns] - 1))
+        for _ in range(5):
+            near = mutated(rng, rows, 2000, self._sizes, columns)
+            rows = distinct(self._feasible(np.concatenate([rows, near])))
+            if not len(rows):
+                break
+        return rows
+
+
+def _combined(rows: Rows, values: Rows, picks: NDArray[Any]) -> Rows:
+    """Some of the combinations of each of `rows` with each of `values`."""
+    first, second = np.divmod(picks, len(values))
+    combined: Rows = rows.take(first, 0)
+    for column in np.flatnonzero(values.any(0)):
+        combined[:, column] = values[:, column].take(second)
+    return combined
+
+
+def independent_groups(rules: Sequence[Rule], sizes: NDArray[Any]) -> list[Group]:
+    """Rules keep their order, since an earlier one may guard a later one against an error."""
+    tied = [{column} for column in range(len(sizes))]
+    for rule in rules:
+        touched = [each for each in tied if not each.isdisjoint(rule.columns)]
+        tied = [each for each in tied if each not in touched] + [set().union(*touched)] * bool(
+            touched
+        )
+    # A rule on the size or the device alone comes first.
+    groups = [Group([rule for rule in rules if not rule.columns], sizes, [])]
+    for columns in sorted(map(sorted, tied)):
+        own = [rule for rule in rules if rule.columns and rule.columns[0] in columns]
+        groups.append(Group(own, sizes, columns))
+    return groups
 
 
 class Domain:
@@ -89,7 +341,7 @@ class Domain:
 
     def near(self, rng: np.random.Generator, rows: Rows, count: int) -> Rows:
         """Up to `count` feasible rows, each two or three changes away from one of `rows`."""
-        return self.keep_feasible(moved(rng, rows, count, self.sizes, np.arange(len(self.sizes))))
+        return self.keep_feasible(mutated(rng, rows, count, self.sizes, np.arange(len(self.sizes))))
 
     def closest(self, wanted: Mapping[str, Value]) -> Config:
         """The feasible config that departs least from `wanted`."""
@@ -108,8 +360,8 @@ class TableDomain(Domain):
     def __init__(self, choices: Mapping[str, Sequence[Value]], configs: Sequence[Config]) -> None:
         super().__init__(choices)
         self.known = np.array([self.row(config) for config in configs], np.int32)
-        self._members = np.sort(keys(self.known))
+        self._members = np.sort(row_keys(self.known))
         self._groups = [Group([], self.sizes, list(range(len(self.sizes))), self.known)]
 
     def keep_feasible(self, rows: Rows) -> Rows:
-        return rows[among(keys(rows), self._members)]
+        return rows[among(row_keys(rows), self._members)]

@@ -1,7 +1,7 @@
-"""A digest of Python values that is the same in the next process.
+"""Digests that tell whether a stored verification still holds. They are the same in every process.
 
-A function counts with all that it can read: its code, defaults, closure and globals. What it
-fetches only when it runs, such as a file, is not seen.
+A function's digest covers all that it can read: its code, defaults, closure and globals. It does
+not cover what the function fetches while it runs, such as a file.
 """
 
 import dataclasses
@@ -16,6 +16,10 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+
+from tuner.space.problem import Problem
+from tuner.space.space import Space
+from tuner.trial import Config
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(Ellipsis))
 # Nothing deeper counts, since Python's stack would end.
@@ -155,3 +159,26 @@ def _of_object(thing: Any) -> list[Any]:
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
     except Exception:
         return [type(thing), getattr(thing, "__dict__", None)]
+
+
+# These decide which configs and sizes there are, or only describe the space.
+_NO_EFFECT = {
+    *("name", "description", "origin", "flops", "traffic", "params", "constraints", "dims"),
+    *("dtypes", "size_limits", "any_size", "any_shape"),
+}
+# These count through the plan that they give for a config and a size.
+_IN_THE_PLAN = {"source", "launches", "shapes", "buffer_dtypes", "split"}
+
+
+def check_key(space: Space) -> str:
+    """Changes with how outputs are judged: the reference, the tolerance, and the rest."""
+    # A verdict is on the kernel and not on its test data, for which an application may pass zeros.
+    left_out = {"examples", *_NO_EFFECT, *_IN_THE_PLAN}
+    if space.reference is not None:
+        left_out.add("baseline")
+    return fingerprint({name: each for name, each in vars(space).items() if name not in left_out})
+
+
+def verdict_key(problem: Problem, config: Config, check_key: str) -> str:
+    """Changes with whatever can change a config's result or its check, but the rendered source."""
+    return fingerprint(problem.outline(config), check_key)

@@ -1,21 +1,14 @@
 """Users' callables, which name the values that they need."""
 
-import difflib
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.errors import RequestError
+from tuner.errors import RequestError, suggestion
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-
-
-def suggestion(name: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(name, known, n=1)
-    hint = f"Did you mean {close[0]!r}? " if close else ""
-    return f"{hint}Known names: {', '.join(known) or 'none'}."
 
 
 @dataclass(frozen=True)

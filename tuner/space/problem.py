@@ -7,16 +7,16 @@ from typing import Any
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
-from tuner.space import parameters
+from tuner.space import declarations
 from tuner.space.argument_types import AMOUNT, optional
 from tuner.space.declarations import Buffer
 from tuner.space.domain import Domain
 from tuner.space.formula import Formula
+from tuner.space.geometry import CHUNK_COUNTS, LEAST_CHUNK_BYTES
 from tuner.space.plan import BufferPlan, Chunk, Image, LaunchPlan, Overlap, Plan, launch_key
 from tuner.space.size import Size
 from tuner.space.source import assumed_alignment
 from tuner.space.space import Space
-from tuner.space.split import CHUNK_COUNTS, LEAST_CHUNK_BYTES
 from tuner.trial import (
     CHUNKS,
     MEMORY_IN,
@@ -68,7 +68,7 @@ class Problem:
     def domain(self) -> Domain:
         return Domain(self.choices, self._constraints, self.context)
 
-    def _chunk_choices(self) -> parameters.Choices:
+    def _chunk_choices(self) -> declarations.Choices:
         split = self.space.split
         if split is None or self.objective == "kernel":
             return {}
@@ -77,7 +77,7 @@ class Problem:
         most = min(nbytes // LEAST_CHUNK_BYTES, rows // max(1, 2 * split.halo(self.context)))
         return {CHUNKS: tuple(count for count in CHUNK_COUNTS if count <= max(most, 1))}
 
-    def _memory_choices(self) -> parameters.Choices:
+    def _memory_choices(self) -> declarations.Choices:
         sides = {
             MEMORY_IN: sum(buffer.nbytes for buffer in self.buffers if buffer.is_input),
             MEMORY_OUT: sum(buffer.nbytes for buffer in self.buffers if not buffer.is_input),
@@ -103,15 +103,17 @@ class Problem:
         """The domain with only the given values of some parameters, and only those strategies."""
         sides = [side for side in (MEMORY_IN, MEMORY_OUT) if side in self.choices]
         if memory is not None:
-            offered: parameters.Choices = {"memory": tuple(self.device.memory)}
-            allowed = parameters.narrowed(offered, {"memory": memory})["memory"]
+            offered: declarations.Choices = {"memory": tuple(self.device.memory)}
+            allowed = declarations.narrow_choices(offered, {"memory": memory})["memory"]
             kept = {
                 side: [name for name in allowed if name in self.choices[side]] for side in sides
             }
             values = {**kept, **values}
         if not values:
             return self.domain
-        return Domain(parameters.narrowed(self.choices, values), self._constraints, self.context)
+        return Domain(
+            declarations.narrow_choices(self.choices, values), self._constraints, self.context
+        )
 
     @cached_property
     def baseline(self) -> Config:

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.errors import RequestError
-from tuner.space.formula import suggestion
+from tuner.errors import RequestError, suggestion
 
 SizeLike = str | int | Sequence[int] | Mapping[str, int] | None
 

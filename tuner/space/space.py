@@ -8,16 +8,15 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tuner.errors import RequestError
-from tuner.space import parameters
+from tuner.errors import RequestError, suggestion
+from tuner.space import declarations
 from tuner.space.argument_types import SOURCE, checked, instance, list_of
 from tuner.space.declarations import Buffer, Launch, Split
-from tuner.space.formula import formula, suggestion
-from tuner.space.geometry import LaunchRule, extent
+from tuner.space.formula import formula
+from tuner.space.geometry import LaunchRule, SplitRule, extent
 from tuner.space.plan import Array, Arrays, BufferPlan, Role, digest
 from tuner.space.size import Size, SizeLike, parse_dims
 from tuner.space.source import Source, TemplateSource
-from tuner.space.split import SplitRule
 from tuner.trial import Value
 
 Number = float | Callable[..., Any]
@@ -71,13 +70,15 @@ class Space:
             raise RequestError(f"The name cannot be {name!r}. Give one line of text.")
         self.reference, self.rtol, self.atol, self.alignment = reference, rtol, atol, alignment
         for dimension in dims:
-            parameters.check_name(dimension, ())
+            declarations.check_name(dimension, ())
         self.dims = parse_dims(dims, list(dims))
         self.dtypes = tuple(checked_dtype(dtype).name for dtype in dtypes)
         if not self.dtypes:
             raise RequestError("dtypes is empty. Give at least one, such as float32.")
-        self.params = parameters.declared(params, dims)
-        stated = parameters.narrowed(self.params, {k: [v] for k, v in (baseline or {}).items()})
+        self.params = declarations.declared_choices(params, dims)
+        stated = declarations.narrow_choices(
+            self.params, {k: [v] for k, v in (baseline or {}).items()}
+        )
         self.baseline = {name: values[0] for name, values in stated.items()}
         if source is not None and template is None:
             self.source = Source(source, include_dirs, options)
@@ -146,7 +147,7 @@ class Space:
     def _check_buffers(self) -> None:
         for position, buffer in enumerate(self.buffers):
             earlier = [other.name for other in self.buffers[:position]]
-            parameters.check_name(buffer.name, [*self.dims, *earlier])
+            declarations.check_name(buffer.name, [*self.dims, *earlier])
             if buffer.role not in get_args(Role):
                 raise RequestError(f"The role of {buffer.name} must be one of {get_args(Role)}.")
             if buffer.zeroed and buffer.role != "scratch":

@@ -8,8 +8,7 @@ from typing import Any
 from sqlite_utils import Database
 
 from tuner.hardware.device import Device
-from tuner.space.check_key import check_key, verdict_key
-from tuner.space.fingerprint import fingerprint
+from tuner.space.fingerprint import check_key, fingerprint, verdict_key
 from tuner.space.plan import Arrays
 from tuner.space.problem import Problem
 from tuner.store import devices, lookup, rows

@@ -12,9 +12,8 @@ from typing import Any
 from sqlite_utils import Database
 
 from tuner import folders
-from tuner.errors import RequestError
+from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Device
-from tuner.space.formula import suggestion
 from tuner.space.problem import Problem
 from tuner.store import devices, lookup, results_file
 from tuner.store.database import reading
