@@ -19,9 +19,9 @@ import tuner
 from tuner import host
 from tuner.measure.health import choose
 from tuner.opencl.discovery import open_queue
-from tuner.opencl.lane import Lane
 from tuner.opencl.memory import Copy
 from tuner.opencl.program import Program
+from tuner.opencl.runner import QueueRunner
 from tuner.search.result import Result
 from tuner.space.problem import Problem
 from tuner.trial import PLAIN_HOST
@@ -95,9 +95,9 @@ def on_gpu(work: Work, result: Result) -> Iterator[str]:
 
     problem = Problem(result.space, result.size, result.device, "kernel")
     plan, queue = problem.plan(result.best.config), open_queue(result.device)
-    program, lane = Program(queue, plan), Lane(queue, 1)
-    memory = {buffer.name: lane.memory(buffer, Copy) for buffer in plan.buffers}
-    objects = lane.images.beside(plan, {name: each.argument for name, each in memory.items()})
+    program, runner = Program(queue, plan), QueueRunner(queue, 1)
+    memory = {buffer.name: runner.memory(buffer, Copy) for buffer in plan.buffers}
+    objects = runner.images.added_to(plan, {name: each.argument for name, each in memory.items()})
     source = cupy.random.random(2**26, cupy.float32)
     target = cupy.empty_like(source)
 
@@ -131,7 +131,7 @@ def on_gpu(work: Work, result: Result) -> Iterator[str]:
         memory["out"].download(out)
         np.testing.assert_allclose(out.ravel()[::97], theirs().get().ravel()[::97], 5e-5)
         yield row(f"{work}{label}", result, times, "cuBLAS" if work.space == "gemm" else "CuPy")
-    lane.release()
+    runner.release()
     print(f"A copy moves {2 * source.nbytes / copying / 1e6:,.0f} GB/s", flush=True)
 
 

@@ -23,9 +23,9 @@ class Caller:
         buffers: Sequence[BufferPlan],
         inputs: Arrays,
         bounds: Mapping[str, Bounds],
-        beat: Callable[[], None],
+        heartbeat: Callable[[], None],
     ) -> None:
-        self._beat = beat
+        self._heartbeat = heartbeat
         self._runner, self._objective = runner, objective
         self._inputs, self._bounds = inputs, bounds
         self._in_place = {buffer.name for buffer in buffers if buffer.role == "inout"}
@@ -63,8 +63,8 @@ class Caller:
         self._write_inputs(halved=False)
         timing = self._call(program, plan, keep_outputs=True)
         for name, bounds in self._bounds.items():
-            if complaint := bounds.complaint(name, self._arrays[name]):
-                raise MismatchError("wrong", f"From host to host: {complaint}")
+            if mismatch := bounds.describe_mismatch(name, self._arrays[name]):
+                raise MismatchError("wrong", f"From host to host: {mismatch}")
         return timing
 
     def _write_inputs(self, halved: bool) -> None:
@@ -80,7 +80,7 @@ class Caller:
     def _call(
         self, program: Program, plan: Plan, keep_outputs: bool, stepwise: bool = False
     ) -> Timing:
-        self._beat()
+        self._heartbeat()
         if self._objective != "stream":
             return self._runner.call(program, plan, self._arrays, self._keeps, stepwise)()
 

@@ -12,7 +12,7 @@ from tuner.measure.limits import HOPELESS, PLANS_KEPT, tedious
 from tuner.opencl import timer
 from tuner.opencl.discovery import open_queue
 from tuner.opencl.program import Program, build
-from tuner.opencl.resident import Resident, check_kernels
+from tuner.opencl.resident import ResidentData, check_kernels
 from tuner.opencl.runner import Runner
 from tuner.space.plan import Arrays, BufferPlan, Plan
 from tuner.trial import Objective, Timing
@@ -23,14 +23,14 @@ _CHEAP_MS = 1
 
 
 class Lab:
-    """Each public method is a request. `beat` tells the parent that a run has ended in time."""
+    """Each public method is a request. `heartbeat` tells the parent that a run has ended in time."""
 
-    def __init__(self, beat: Callable[[], None]) -> None:
-        self._beat = beat
+    def __init__(self, heartbeat: Callable[[], None]) -> None:
+        self._heartbeat = heartbeat
         self._programs: dict[str, Program] = {}
         # The programs that were right on outputs that held the answer already.
         self._repeated: set[str] = set()
-        self._resident: Resident | None = None
+        self._resident: ResidentData | None = None
         self._caller: Caller | None = None
 
     def open(self, device: Device) -> None:
@@ -45,7 +45,7 @@ class Lab:
 
     def experiment(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Runs one of cltune's own functions with this worker's queue."""
-        return function(self._queue, self._beat, *arguments)
+        return function(self._queue, self._heartbeat, *arguments)
 
     def build_checks(self, buffers: Sequence[BufferPlan]) -> None:
         self._checks = check_kernels(self._queue.context, buffers)
@@ -58,11 +58,11 @@ class Lab:
         inputs = {name: shared.open() for name, shared in dataset.inputs.items()}
         bounds = dataset.open_bounds()
         self._free = {name: inputs[name] for name in dataset.free}
-        self._resident = Resident(self._queue, self._checks, dataset.buffers, inputs, bounds)
+        self._resident = ResidentData(self._queue, self._checks, dataset.buffers, inputs, bounds)
         self._objective = objective
         if objective != "kernel":
             self._caller = Caller(
-                self._runner, objective, dataset.buffers, inputs, bounds, self._beat
+                self._runner, objective, dataset.buffers, inputs, bounds, self._heartbeat
             )
 
     def compile(self, plan: Plan) -> None:
@@ -72,7 +72,7 @@ class Lab:
 
     def capture(self, plan: Plan) -> Arrays:
         assert self._resident
-        return self._resident.capture(self._programs[plan.program_key], plan, self._beat)
+        return self._resident.capture(self._programs[plan.program_key], plan, self._heartbeat)
 
     def verify(self, plan: Plan) -> float:
         """Between guard bands, before the plan gets near any other memory.
@@ -93,14 +93,14 @@ class Lab:
         """What earlier calls left in the buffers must not matter."""
         assert self._resident
         program = self._programs[plan.program_key]
-        self._resident.verify_reuse(program, plan, self._free, self._beat)
+        self._resident.verify_reuse(program, plan, self._free, self._heartbeat)
 
     def run(self, plan: Plan, warm_up: bool = False) -> Timing:
         assert self._resident
         program = self._programs[plan.program_key]
         if warm_up:
             self.run(plan)
-        self._beat()
+        self._heartbeat()
         if self._by_wall_clock:
             return self._run_by_wall_clock(program, plan)
         if self._caller:

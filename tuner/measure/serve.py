@@ -10,7 +10,7 @@ from typing import Any
 from tuner.errors import CltuneError, MachineError
 from tuner.system.processes import connect_to_parent
 
-_BEAT_SECONDS = 0.05
+_HEARTBEAT_SECONDS = 0.05
 
 
 def main() -> None:
@@ -22,15 +22,15 @@ def main() -> None:
         channel.send((kind, value))
         last_word = time.monotonic()
 
-    def beat() -> None:
-        if time.monotonic() - last_word > _BEAT_SECONDS:
-            say("beat")
+    def heartbeat() -> None:
+        if time.monotonic() - last_word > _HEARTBEAT_SECONDS:
+            say("heartbeat")
 
     # Loading a driver can crash, so that comes second.
     from tuner.measure.lab import Lab
-    from tuner.opencl.failure import failing_as
+    from tuner.opencl.program import failing_as
 
-    lab = Lab(beat)
+    lab = Lab(heartbeat)
     while True:
         request = channel.recv_bytes()
         last_word = time.monotonic()

@@ -42,8 +42,8 @@ class Worker(Child):
         self.forget_output()
         try:
             self.channel.send((method, arguments))
-            kind = "beat"
-            while kind == "beat":
+            kind = "heartbeat"
+            while kind == "heartbeat":
                 self._wait(method, timeout, rivals)
                 kind, value = self.channel.recv()
         except (EOFError, OSError):

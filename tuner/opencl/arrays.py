@@ -8,9 +8,9 @@ import pyopencl as cl
 import pyopencl.array
 
 from tuner.errors import RequestError
-from tuner.opencl.lane import Lane
 from tuner.opencl.memory import Copy
 from tuner.opencl.program import Program
+from tuner.opencl.runner import QueueRunner
 from tuner.space.plan import BufferPlan, Plan
 
 DeviceArray = pyopencl.array.Array
@@ -36,9 +36,9 @@ def empty(queue: cl.CommandQueue, shape: tuple[int, ...], dtype: Any, like: Any)
     return pyopencl.array.empty(like.queue or queue, shape, dtype, allocator=like.allocator)
 
 
-def enqueue(lane: Lane, program: Program, plan: Plan, arrays: Mapping[str, Any]) -> None:
+def enqueue(runner: QueueRunner, program: Program, plan: Plan, arrays: Mapping[str, Any]) -> None:
     """Returns at once: the arrays' events say when it is done. NumPy inputs are uploaded."""
-    queue = lane.queue
+    queue = runner.queue
     given = [buffer for buffer in plan.buffers if isinstance(arrays.get(buffer.name), DeviceArray)]
     places = [_place(buffer, arrays[buffer.name], plan, queue) for buffer in given]
     written = [(b.name, place) for b, place in zip(given, places, strict=True) if b.is_output]
@@ -59,18 +59,18 @@ def enqueue(lane: Lane, program: Program, plan: Plan, arrays: Mapping[str, Any])
             if buffer.is_input:
                 _copy(queue, own, 0, array.base_data, array.offset, array.nbytes)
     for buffer in (buffer for buffer in plan.buffers if buffer.name not in objects):
-        memory = lane.memory(buffer, Copy)
+        memory = runner.memory(buffer, Copy)
         objects[buffer.name] = memory.argument
         if buffer.is_input:
             memory.upload(arrays[buffer.name].copy())
-    done = program.enqueue(queue, plan, lane.images.beside(plan, objects))[-1]
+    done = program.enqueue(queue, plan, runner.images.added_to(plan, objects))[-1]
     for buffer in (buffer for buffer in staged if buffer.is_output):
         array = arrays[buffer.name]
         done = _copy(queue, array.base_data, array.offset, objects[buffer.name], 0, array.nbytes)
     for buffer in given:
         arrays[buffer.name].add_event(done)
     queue.flush()
-    lane.trim(plan)
+    runner.trim(plan)
 
 
 def _require_usable(name: str, array: Any, queue: cl.CommandQueue) -> None:

@@ -1,17 +1,20 @@
-"""Lists the OpenCL devices, and opens one."""
+"""Lists the OpenCL devices and opens one. Explains why a runtime has none, or cannot work."""
 
+import os
+import threading
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware import kinds
 from tuner.hardware.device import Device, Selector, is_index, matching
 from tuner.hardware.identity import Facts, as_reported, canonical, model_id, model_name, tidy
-from tuner.opencl import absent, forks
 from tuner.opencl.memory import STRATEGIES
 from tuner.system import machine
 
@@ -60,7 +63,7 @@ def absent_devices() -> list[str]:
     """Why the runtimes that are installed and list no device do so."""
     listed = _platforms()
     names = [platform.name for platform in cl.get_platforms()] if listed else []
-    return absent.explanations([n for n, handles in zip(names, listed, strict=True) if not handles])
+    return _explanations([n for n, handles in zip(names, listed, strict=True) if not handles])
 
 
 def as_stored(selector: Selector) -> Selector:
@@ -71,11 +74,11 @@ def as_stored(selector: Selector) -> Selector:
 def open_queue(device: Device) -> cl.CommandQueue:
     platform, index = device.position
     handle = _platforms()[platform][index]
-    forks.require_working(handle)
+    require_working_driver(handle)
     return _Queue(cl.Context([handle]), handle)
 
 
-def beside(queue: cl.CommandQueue) -> cl.CommandQueue:
+def sibling_queue(queue: cl.CommandQueue) -> cl.CommandQueue:
     """A new in-order queue to the same device."""
     return _Queue(queue.context, queue.device)
 
@@ -87,7 +90,7 @@ def adopt(context: Any, queue: Any, selector: Selector) -> tuple[Device, cl.Comm
         raise RequestError("Give context= a pyopencl.Context, and queue= a pyopencl.CommandQueue.")
     if queue is not None and context is not None and queue.context != context:
         raise RequestError("The queue belongs to another context. Give only the queue.")
-    forks.require_working((context or queue.context).devices[0])
+    require_working_driver((context or queue.context).devices[0])
     listed = list_devices()
     handles = {
         _listed_as(h, listed): h for h in (context.devices if queue is None else [queue.device])
@@ -98,7 +101,7 @@ def adopt(context: Any, queue: Any, selector: Selector) -> tuple[Device, cl.Comm
     if queue is None:
         return device, _Queue(context, handles[device])
     unordered = queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-    return device, beside(queue) if unordered else queue
+    return device, sibling_queue(queue) if unordered else queue
 
 
 def _listed_as(handle: cl.Device, listed: Sequence[Device]) -> Device:
@@ -189,3 +192,59 @@ def _describe(
         position=position,
         slot=_pci_address(handle) or f"{device_id}-{position[1]}",
     )
+
+
+def _explanations(platforms: Sequence[str]) -> list[str]:
+    """One for each of these platforms, which list no device."""
+    return [_explanation(name) for name in dict.fromkeys(platforms)]
+
+
+def _explanation(platform: str) -> str:
+    if platform == "rusticl":
+        enabled = os.environ.get("RUSTICL_ENABLE")
+        state = (
+            f"RUSTICL_ENABLE={enabled} names no device" if enabled else "RUSTICL_ENABLE is not set"
+        )
+        return (
+            f"Mesa's Rusticl is installed, but {state}. "
+            "Set it to radeonsi for an AMD GPU, iris for an Intel GPU, or llvmpipe for the CPU."
+        )
+    if platform == "Portable Computing Language":
+        folder = machine.pocl_cache()
+        nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            return (
+                f"PoCL is installed, but cannot write its cache in {folder}. "
+                "Set HOME or POCL_CACHE_DIR to a folder that you can write."
+            )
+        if wanted := os.environ.get("POCL_DEVICES"):
+            return f"PoCL is installed, but POCL_DEVICES={wanted} leaves it no device. Unset that."
+    remedy = "Check the hardware's driver, and that you may use it."
+    return f"{platform} is installed, but has no device. {remedy}"
+
+
+_PATIENCE_SECONDS = 2.0
+# By the count of forks, whether the driver works.
+_works: dict[int, bool] = {}
+
+
+def require_working_driver(handle: Any) -> None:
+    """`handle` is a `pyopencl.Device`. Only the first call in a forked process takes time."""
+    forks = machine.forks()
+    if forks and forks not in _works:
+        done = threading.Event()
+        threading.Thread(target=_try_a_command, args=(handle, done), daemon=True).start()
+        _works[forks] = done.wait(_PATIENCE_SECONDS)
+    if not _works.get(forks, True):
+        raise CltuneError(
+            "OpenCL was started before this process was forked, and does not work in it. Start "
+            'processes with spawn, as in multiprocessing.get_context("spawn").Pool().'
+        )
+
+
+def _try_a_command(handle: Any, done: threading.Event) -> None:
+    with suppress(cl.Error):
+        context = cl.Context([handle])
+        queue, memory = cl.CommandQueue(context), cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+        cl.enqueue_fill_buffer(queue, memory, np.zeros(1, np.uint8), 0, 4).wait()
+        done.set()

@@ -1,19 +1,77 @@
-"""Builds a plan's source, and launches its kernels."""
+"""Builds a plan's source, checks the kernels' arguments, and launches the kernels."""
 
+import re
 import threading
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 from tuner.errors import CltuneError, SignatureError, VariantError
-from tuner.opencl import images
-from tuner.opencl.compile_log import first_message
-from tuner.opencl.images import Objects
-from tuner.opencl.signature import check_signature
-from tuner.space.plan import Argument, Image, LaunchPlan, LocalBytes, Plan
+from tuner.space.plan import Argument, BufferPlan, Image, LaunchPlan, LocalBytes, Plan
+from tuner.space.source import locate
+from tuner.trial import Status
+
+_OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.INVALID_BUFFER_SIZE)
+
+
+@contextmanager
+def failing_as(status: Status) -> Iterator[None]:
+    """Turns the driver's errors into a status. After one, the context cannot be trusted."""
+    try:
+        yield
+    except cl.Error as error:
+        actual = "launch_error" if error.code in _OUT_OF_MEMORY else status
+        raise VariantError(actual, str(error), tainted=True) from None
+
+
+# The driver's objects for a plan: by a buffer's name, and by `Image`.
+Objects = Mapping[Any, Any]
+
+CHANNEL_TYPES = {"float32": "FLOAT", "uint8": "UNSIGNED_INT8", "uint16": "UNSIGNED_INT16"}
+
+
+class Images:
+    """Keeps the images of the last plan that had any, for one queue."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self._context = queue.context
+        self._kept: dict[BufferPlan, cl.Image] = {}
+
+    def added_to(self, plan: Plan, buffers: Objects) -> Objects:
+        if not plan.images:
+            return buffers
+        self._kept = {b: self._kept.get(b) or self._create(b) for b in plan.images.values()}
+        return {**buffers, **{image: self._kept[buffer] for image, buffer in plan.images.items()}}
+
+    def _create(self, buffer: BufferPlan) -> cl.Image:
+        if len(buffer.shape) != 2 or buffer.dtype.name not in CHANNEL_TYPES:
+            raise SignatureError(
+                "launch_error",
+                f"{buffer.name} cannot be an image. Give two axes of {', '.join(CHANNEL_TYPES)}.",
+            )
+        channel = getattr(cl.channel_type, CHANNEL_TYPES[buffer.dtype.name])
+        layout = cl.ImageFormat(cl.channel_order.R, channel)
+        return cl.create_image(self._context, cl.mem_flags.READ_ONLY, layout, buffer.shape[::-1])
+
+
+def _fill_image(queue: cl.CommandQueue, image: Any, source: Any) -> cl.Event:
+    offset: Any = 0
+    if not isinstance(source, cl.MemoryObjectHolder):
+        # A buffer over shared virtual memory is that memory.
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
+        source = cl.Buffer(queue.context, flags, hostbuf=source.buf)
+    elif offset := source.get_info(cl.mem_info.OFFSET):
+        # PoCL 3 and 5 crash when they copy from a sub-buffer.
+        source = source.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+    copy: Any = cl.enqueue_copy
+    event: cl.Event = copy(queue, image, source, offset=offset, origin=(0, 0), region=image.shape)
+    return event
+
 
 _INFO = cl.kernel_work_group_info
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
@@ -88,7 +146,7 @@ class Program:
                 names = ", ".join(self._kernels) or "none"
                 message = f"The source has no kernel {launch.kernel!r}. Its kernels: {names}."
                 raise SignatureError("launch_error", message)
-            check_signature(kernel, launch, plan.buffers)
+            _check_signature(kernel, launch, plan.buffers)
             # The driver counts local arguments too, and these may be set from another plan.
             for position, argument in enumerate(launch.args):
                 if isinstance(argument, LocalBytes):
@@ -118,7 +176,7 @@ class Program:
             for launch in plan.launches:
                 for image in plan.images:
                     if any(isinstance(each, Image) and each == image for each in launch.args):
-                        events.append(images.fill(queue, memory[image], memory[image.name]))
+                        events.append(_fill_image(queue, memory[image], memory[image.name]))
                 events.append(self._launch(queue, launch, memory))
         return events
 
@@ -144,3 +202,104 @@ class Program:
         if any(required):
             return f". {launch.kernel} requires the work-group size {tuple(required)}."
         return f". The work-group limit of {launch.kernel} is {most}."
+
+
+# Compilers name the source `<kernel>`, `input.cl`, `1` or by a temporary file's path, which may
+# hold spaces. Inside a macro, PoCL adds where that was defined.
+_POSITION = re.compile(
+    r"(?P<label>(?:fatal )?error: )?.*?:(?P<line>\d+):\d+(?: <Spelling=.*?:\d+:\d+>)?: *"
+    r'|"[^"]*", line (?P<edg_line>\d+): *'
+)
+_WRAPPING = re.compile(r"clBuildProgram failed|Build on <|Device .* failed to build|\(options:")
+_DEFINE = re.compile(r"#define (\w+) ")
+_MOST_CHARACTERS = 1000
+
+
+def first_message(log: str, source: str) -> str:
+    lines = [line.strip() for line in log.splitlines()]
+    errors = (line for line in lines if re.search(r"\berror\b", line, re.I))
+    first = next(errors, "")
+    position = _POSITION.match(first)
+    found = position and locate(
+        source, _line_of_use(source, int(position["line"] or position["edg_line"]))
+    )
+    if position and found:
+        message = (position["label"] or "") + first[position.end() :]
+        return f"{found[0]}: {message}\n    {found[1].strip()}"
+    # A linker's error takes several lines.
+    own = [line for line in lines if line and not _WRAPPING.match(line)]
+    return " ".join(own or filter(None, lines))[:_MOST_CHARACTERS]
+
+
+def _line_of_use(source: str, line: int) -> int:
+    """For a parameter's own `#define`, which no user wrote, the first line that names it."""
+    lines = source.split("\n")
+    header = next((number for number, text in enumerate(lines) if not _DEFINE.match(text)), 0)
+    if line > header or not (macro := _DEFINE.match(lines[line - 1])):
+        return line
+    uses = (
+        n for n, text in enumerate(lines, 1) if n > header and re.search(rf"\b{macro[1]}\b", text)
+    )
+    return next(uses, line)
+
+
+_C_TYPES = {"char": "i1", "short": "i2", "int": "i4", "long": "i8", "float": "f4", "double": "f8"}
+_SPACES = cl.kernel_arg_address_qualifier
+
+
+def _check_signature(kernel: cl.Kernel, launch: LaunchPlan, buffers: Sequence[BufferPlan]) -> None:
+    if kernel.num_args != len(launch.args):
+        raise SignatureError(
+            "launch_error",
+            f"{launch.kernel} takes {kernel.num_args} arguments, and args has {len(launch.args)}. "
+            "List them all, in the kernel's order.",
+        )
+    dtypes = {buffer.name: buffer.dtype for buffer in buffers}
+    for position, argument in enumerate(launch.args):
+        try:
+            name = kernel.get_arg_info(position, cl.kernel_arg_info.NAME)
+            c_type = kernel.get_arg_info(position, cl.kernel_arg_info.TYPE_NAME)
+            space = kernel.get_arg_info(position, cl.kernel_arg_info.ADDRESS_QUALIFIER)
+        except cl.Error:
+            # The driver kept no argument info. Verification still stands behind this check.
+            return
+        if mismatch := _mismatch(argument, str(c_type), space, dtypes):
+            raise SignatureError(
+                "launch_error",
+                f"Argument {position} of {launch.kernel} is `{c_type} {name}`, and {mismatch}.",
+            )
+
+
+def _mismatch(
+    argument: Argument, c_type: str, space: object, dtypes: dict[str, np.dtype[Any]]
+) -> str:
+    if "image2d" in c_type or isinstance(argument, Image):
+        fits = "image2d" in c_type and isinstance(argument, Image)
+        return "" if fits else "an image2d_t and tuner.Image(name) go only with each other"
+    if space == _SPACES.LOCAL:
+        return "" if isinstance(argument, LocalBytes) else "it needs tuner.Local(nbytes)"
+    known = re.fullmatch(rf"(u?)({'|'.join(_C_TYPES)})(\d*)\*?", c_type.replace(" ", ""))
+    wanted = np.dtype(_C_TYPES[known[2]].replace("i", known[1] or "i")) if known else None
+    if space == _SPACES.PRIVATE:
+        if not isinstance(argument, np.generic):
+            return "it needs a NumPy scalar"
+        given = argument.dtype
+        if wanted is None or given.kind not in "iuf":
+            return ""
+        fits = (given.itemsize, given.kind == "f") == (wanted.itemsize, wanted.kind == "f")
+        return "" if fits else f"it was given {given}. Pass np.{wanted}(...)"
+    if not isinstance(argument, str):
+        return "it needs an array"
+    given = dtypes[argument]
+    if wanted is None or _may_point_to(wanted, given):
+        return ""
+    return f"it was given an array of {given}. Convert that with .astype(np.{wanted})"
+
+
+def _may_point_to(wanted: np.dtype[Any], given: np.dtype[Any]) -> bool:
+    """Kernels do read packed bytes, complex pairs and structures through other types."""
+    if given.kind not in "iuf" or given.itemsize == 1 or wanted.itemsize == 1:
+        return True
+    if wanted.kind == "f":
+        return wanted == given
+    return wanted.itemsize >= given.itemsize

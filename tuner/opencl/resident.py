@@ -1,4 +1,4 @@
-"""Test data that stays on the device between trials, and is verified there."""
+"""Test data that stays on the device between trials. Outputs are verified there too."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -9,13 +9,71 @@ from mako.template import Template
 
 from tuner import folders
 from tuner.errors import CltuneError, MismatchError, VariantError
-from tuner.opencl.guarded import Guarded
-from tuner.opencl.images import Images, Objects
-from tuner.opencl.program import Program, build
+from tuner.opencl.program import Images, Objects, Program, build
 from tuner.opencl.timer import Burst
 from tuner.space.bounds import Bounds, as_numbers, comparable
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.source import read_source
+
+# A multiple of every device's sub-buffer alignment.
+GUARD_BYTES = 16384
+
+
+class GuardedBuffer:
+    def __init__(self, queue: cl.CommandQueue, buffer: BufferPlan, number: int) -> None:
+        self._queue, self.buffer = queue, buffer
+        self.words = -(-buffer.nbytes // 4) + GUARD_BYTES // 2
+        self.whole = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4 * self.words)
+        self._pattern = _pattern(buffer, number)
+        self._starts = {"before the start": 0, "past the end": GUARD_BYTES + buffer.nbytes}
+        self.fill(0)
+        for start in self._starts.values():
+            cl.enqueue_copy(queue, self.whole, self._pattern, dst_offset=start)
+        self.inner = self.whole.get_sub_region(GUARD_BYTES, buffer.nbytes)
+
+    def fill(self, byte: int) -> None:
+        cl.enqueue_fill_buffer(
+            self._queue, self.whole, np.full(1, byte, np.uint8), GUARD_BYTES, self.buffer.nbytes
+        )
+
+    def write(self, array: Array) -> None:
+        cl.enqueue_copy(self._queue, self.whole, array, dst_offset=GUARD_BYTES)
+
+    def restore(self, original: cl.Buffer) -> None:
+        """Copies the data back from a copy of `whole`. A breach of the bands stays visible."""
+        cl.enqueue_copy(
+            self._queue,
+            self.whole,
+            original,
+            src_offset=GUARD_BYTES,
+            dst_offset=GUARD_BYTES,
+            byte_count=self.buffer.nbytes,
+        )
+
+    def read(self) -> Array:
+        array = np.empty(self.buffer.shape, self.buffer.dtype)
+        cl.enqueue_copy(self._queue, array, self.whole, src_offset=GUARD_BYTES)
+        return array
+
+    def breach(self) -> str:
+        """Which band was written, or nothing."""
+        band = np.empty_like(self._pattern)
+        for side, start in self._starts.items():
+            cl.enqueue_copy(self._queue, band, self.whole, src_offset=start)
+            if not np.array_equal(band, self._pattern):
+                return f"The kernel wrote {side} of {self.buffer.name}."
+        return ""
+
+
+def _pattern(buffer: BufferPlan, number: int) -> Array:
+    """Differs from buffer to buffer, so that copying one band into another shows."""
+    dtype = comparable(buffer.dtype)
+    if dtype.kind != "f":
+        return np.full(GUARD_BYTES, (0xA5 + 7 * number) % 256, np.uint8)
+    # A signalling NaN: it spoils a result that reads it, and any arithmetic changes its bits.
+    infinity = np.full(GUARD_BYTES // dtype.itemsize, np.inf, dtype).view(f"u{dtype.itemsize}")
+    return np.asarray(infinity + (1 + number % 255)).view(np.uint8)
+
 
 # By the byte that makes them. A NaN is no poison for `fmax`, and new memory is often zero.
 _LEFTOVERS = {0x7B: "large values", 0xFB: "large negative values", 0x00: "zeros"}
@@ -28,7 +86,7 @@ def check_kernels(context: cl.Context, buffers: Sequence[BufferPlan]) -> dict[st
     return {kernel.function_name: kernel for kernel in program.all_kernels()}
 
 
-class Resident:
+class ResidentData:
     """`bounds` is empty while there is no reference yet."""
 
     def __init__(
@@ -42,8 +100,10 @@ class Resident:
         self._queue, self._bounds = queue, bounds
         self._kernels = kernels
         self._flag = self._upload(np.zeros(1, np.int32))
-        self._guarded = {b.name: Guarded(queue, b, number) for number, b in enumerate(buffers)}
-        self._scratch: dict[BufferPlan, Guarded] = {}
+        self._guarded = {
+            b.name: GuardedBuffer(queue, b, number) for number, b in enumerate(buffers)
+        }
+        self._scratch: dict[BufferPlan, GuardedBuffer] = {}
         self._images = Images(queue)
         self._bursts: dict[str, Burst] = {}
         self._originals: dict[str, cl.Buffer] = {}
@@ -80,7 +140,7 @@ class Resident:
         self.check("When the outputs held the answer already: ")
 
     def verify_reuse(
-        self, program: Program, plan: Plan, free: Arrays, beat: Callable[[], None]
+        self, program: Program, plan: Plan, free: Arrays, heartbeat: Callable[[], None]
     ) -> None:
         """On buffers as other calls leave them. `free` has the inputs that may be halved."""
         self._use_scratch(plan)
@@ -88,18 +148,18 @@ class Resident:
             has_pure_outputs = self._fill_outputs(byte)
             self.run(program, plan)
             self.check(f"When the outputs held {held}: ")
-            beat()
+            heartbeat()
             if not has_pure_outputs:
                 break
         self.verify_repeat(program, plan)
         if self._scratch and free:
-            beat()
+            heartbeat()
             self._use_scratch(plan)
             self._restore()
             for name, array in free.items():
                 self._guarded[name].write(halved(array))
             program.run(self._queue, plan, self._objects(plan))
-            beat()
+            heartbeat()
             for name in free:
                 self._guarded[name].restore(self._originals[name])
             self.run(program, plan)
@@ -134,7 +194,7 @@ class Resident:
         memory = {
             g.buffer.name: g.inner for g in (*self._guarded.values(), *self._scratch.values())
         }
-        return self._images.beside(plan, memory)
+        return self._images.added_to(plan, memory)
 
     def check(self, when: str = "") -> None:
         """Raises unless the last run wrote the right outputs and nothing else."""
@@ -143,18 +203,18 @@ class Resident:
         for name, bounds in self._bounds.items():
             if self._is_outside(name):
                 # The host's bounds are out of any kernel's reach, so they have the last word.
-                complaint = bounds.complaint(name, self._guarded[name].read())
-                if not complaint:
+                mismatch = bounds.describe_mismatch(name, self._guarded[name].read())
+                if not mismatch:
                     raise VariantError(
                         "crash", "The reference on the device was overwritten.", True
                     )
-                raise MismatchError("wrong", when + complaint)
+                raise MismatchError("wrong", when + mismatch)
 
-    def capture(self, program: Program, plan: Plan, beat: Callable[[], None]) -> Arrays:
+    def capture(self, program: Program, plan: Plan, heartbeat: Callable[[], None]) -> Arrays:
         """The plan's outputs, to stand in for a reference."""
         runs = []
         for byte in (0x55, 0xFF):
-            beat()
+            heartbeat()
             self._use_scratch(plan)
             self._fill_outputs(byte)
             self.run(program, plan)
@@ -176,7 +236,7 @@ class Resident:
 
     def _use_scratch(self, plan: Plan, poison: bool = True) -> None:
         self._scratch = {
-            buffer: self._scratch.get(buffer) or Guarded(self._queue, buffer, 100 + number)
+            buffer: self._scratch.get(buffer) or GuardedBuffer(self._queue, buffer, 100 + number)
             for number, buffer in enumerate(plan.buffers)
             if buffer.role == "scratch"
         }

@@ -1,29 +1,265 @@
-"""Runs a plan from host to host. The search times this code, and applications call it."""
+"""Runs a plan from host to host. The search times this code, and applications call the same code.
 
-from collections.abc import Callable
+`QueueRunner` runs a plan on one queue. `ChunkRunner` runs a plan's chunks on several queues at
+once, so that transfers and kernels overlap. `Runner` picks between the two.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import astuple, replace
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
-from tuner.opencl.lane import Lane
+from tuner.host import run_together
+from tuner.opencl import timer
+from tuner.opencl.discovery import sibling_queue
 from tuner.opencl.memory import STRATEGIES, HostOnly, Memory, PageLocked
-from tuner.opencl.overlap import Lanes
-from tuner.opencl.program import Program
-from tuner.space.plan import Array, Arrays, Plan
+from tuner.opencl.program import Images, Program, device_ms, kernel_time, queued_ms
+from tuner.space.plan import Array, Arrays, BufferPlan, Plan
+from tuner.system import machine
 from tuner.trial import Timing
+
+
+class QueueRunner:
+    """Keeps the buffers of the plans that it ran last, for the calls that follow."""
+
+    def __init__(self, queue: cl.CommandQueue, plans_kept: int) -> None:
+        self.queue, self._plans_kept = queue, plans_kept
+        self.images = Images(queue)
+        self._profiles = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
+        self._memory: dict[tuple[BufferPlan, type[Memory]], Memory] = {}
+        # A repeated call finds its memory here, which is quicker.
+        self._last: Plan | None = None
+        self._used: list[Memory] = []
+
+    def call(
+        self,
+        program: Program,
+        plan: Plan,
+        arrays: Arrays,
+        *,
+        keep: bool = True,
+        staged: Collection[str] = (),
+        skip: int = 0,
+        stepwise: bool = False,
+    ) -> Callable[[], Timing]:
+        """Gives its timing on demand, since asking the driver for it would slow a small call.
+
+        The outputs must not overlap the inputs, and lack their first `skip` rows. The arrays
+        named in `staged` are never wrapped. `stepwise` waits before and after the kernels, so that
+        the wall clock alone can tell the phases apart.
+        """
+        # Each cost goes to the side whose strategy causes it, whenever it falls.
+        spent, mark = [0.0, 0.0], perf_counter()
+        used = self._used if plan is self._last and keep else []
+        adopted: dict[Memory, Array] = {}
+        try:
+            for number, buffer in enumerate(plan.buffers):
+                if number == len(used):
+                    used.append(self.memory(buffer, STRATEGIES[plan.memory(buffer)], keep))
+                if buffer.role != "scratch":
+                    memory, array = used[number], arrays[buffer.name]
+                    wraps = memory.adopts and buffer.name not in staged
+                    # Two buffers over the same host memory are undefined.
+                    for other in adopted.values() if wraps and buffer.is_input else ():
+                        wraps &= not np.may_share_memory(array, other)
+                    if wraps and memory.adopt(array, plan.alignment):
+                        adopted[memory] = array
+                    else:
+                        memory.prepare()
+                        if buffer.is_input:
+                            memory.upload(array)
+                before, mark = mark, perf_counter()
+                spent[buffer.is_input] += mark - before
+            if stepwise:
+                steps = self.launch_alone(program, plan, used)
+            else:
+                events = self.launch(program, plan, used)
+            for memory in used:
+                if memory.buffer.is_output:
+                    if memory in adopted:
+                        memory.settle()
+                    else:
+                        memory.download(arrays[memory.buffer.name], skip)
+        finally:
+            self.queue.finish()
+            span = perf_counter() - mark
+            mark += span
+            for memory in used:
+                memory.disown()
+                if not keep:
+                    memory.release()
+                before, mark = mark, perf_counter()
+                spent[memory.buffer.is_input] += mark - before
+        if keep and plan is not self._last:
+            self.trim(plan)
+            self._last, self._used = plan, used
+
+        def timing() -> Timing:
+            wait_ms, kernel_ms = steps if stepwise else self.split(events, span * 1e3)
+            download_ms = (spent[0] + span) * 1e3 - wait_ms - kernel_ms
+            return Timing(spent[1] * 1e3 + wait_ms, kernel_ms, max(download_ms, 0.0))
+
+        return timing
+
+    def split(self, events: Sequence[cl.Event], span_ms: float) -> tuple[float, float]:
+        """How much of a span that began with a launch went by before the kernels, and in them.
+
+        Drivers defer transfers until the launch, so the first counts as upload.
+        """
+        if not self._profiles or timer.fault(self.queue):
+            return 0.0, span_ms
+        # With several threads, NVIDIA's events can lag behind the end of their queue.
+        cl.wait_for_events(events)
+        kernel_ms = kernel_time(device_ms(events), span_ms, resident=False)
+        return min(max(queued_ms(events[0]), 0), span_ms - kernel_ms), kernel_ms
+
+    def launch(self, program: Program, plan: Plan, used: Collection[Memory]) -> list[cl.Event]:
+        buffers = {memory.buffer.name: memory.argument for memory in used}
+        return program.enqueue(self.queue, plan, self.images.added_to(plan, buffers))
+
+    def launch_alone(
+        self, program: Program, plan: Plan, used: Collection[Memory]
+    ) -> tuple[float, float]:
+        """The wall time, in ms, of the wait for earlier commands and of the kernels."""
+        started = perf_counter()
+        self.queue.finish()
+        idle = perf_counter()
+        self.launch(program, plan, used)
+        self.queue.finish()
+        return (idle - started) * 1e3, (perf_counter() - idle) * 1e3
+
+    def memory(self, buffer: BufferPlan, kind: type[Memory], keep: bool = True) -> Memory:
+        if not keep:
+            return self._create(buffer, kind)
+        key, self._last = (buffer, kind), None
+        kept = self._memory.pop(key, None)
+        memory = self._memory[key] = kept or self._create(buffer, kind)
+        return memory
+
+    def _create(self, buffer: BufferPlan, kind: type[Memory]) -> Memory:
+        memory = kind(self.queue, buffer)
+        if buffer.zeroed:
+            memory.upload(np.zeros(buffer.shape, buffer.dtype))
+        return memory
+
+    def spoil_outputs(self, plan: Plan) -> None:
+        """Overwrites the results that earlier calls left in the plan's kept buffers."""
+        for (buffer, kind), memory in self._memory.items():
+            # In a stream, the chunks of `pinned` use its base class.
+            used = issubclass(STRATEGIES[plan.memory_out], kind) and memory.has_own
+            if buffer.role == "out" and used:
+                memory.prepare()
+                with memory.writing() as lent:
+                    lent.reshape(-1).view(np.uint8)[:] = 0xFF
+        self.queue.finish()
+
+    def trim(self, plan: Plan) -> None:
+        if len(self._memory) > self._plans_kept * len(plan.buffers):
+            self.release(self._plans_kept * len(plan.buffers))
+
+    def release(self, keep: int = 0) -> None:
+        self._last, self._used = None, []
+        self.queue.finish()
+        while len(self._memory) > keep:
+            self._memory.pop(next(iter(self._memory))).release()
+
+
+_COMBINE: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+# The first, a middle and the last chunk can differ in size.
+_PLANS_KEPT = 3
+
+
+def queue_count(chunks: int) -> int:
+    """Three keep both directions and the device busy. More speed up the staging copies."""
+    return min(chunks, max(3, min(machine.cores(), 8)))
+
+
+class ChunkRunner:
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self._queue = queue
+        self._runners: list[QueueRunner] = []
+
+    def call(
+        self,
+        program: Program,
+        plan: Plan,
+        arrays: Arrays,
+        *,
+        in_place: bool = False,
+        stepwise: bool = False,
+    ) -> Callable[[], Timing]:
+        """As `Lane.call`. With `in_place`, the arrays of a `pinned` side are page-locked."""
+        started = perf_counter()
+        overlap = plan.overlap
+        assert overlap
+        chunks, count = overlap.chunks, queue_count(len(overlap.chunks))
+        while len(self._runners) < count:
+            self._runners.append(QueueRunner(sibling_queue(self._queue), _PLANS_KEPT))
+        parts = {
+            buffer.name: np.empty((len(chunks), *buffer.shape), buffer.dtype)
+            for buffer in plan.buffers
+            if buffer.is_output and buffer.name not in overlap.cut
+        }
+        # Memory that several chunks touch cannot be wrapped by each of them.
+        staged = [name for name in arrays if overlap.has_halo or name not in overlap.cut]
+
+        def run(number: int) -> Callable[[], Timing]:
+            chunk = chunks[number]
+            own = {**arrays, **{name: part[number, ...] for name, part in parts.items()}}
+            for buffer in (buffer for buffer in plan.buffers if buffer.name in overlap.cut):
+                rows = chunk.rows if buffer.is_input else chunk.kept
+                own[buffer.name] = arrays[buffer.name][rows.start : rows.stop]
+            return self._runners[number % count].call(
+                program,
+                _unstaged(chunk.plan) if in_place else chunk.plan,
+                own,
+                staged=staged,
+                skip=chunk.kept.start - chunk.rows.start,
+                stepwise=stepwise,
+            )
+
+        def drive(first: int) -> list[Callable[[], Timing]]:
+            return [run(number) for number in range(first, len(chunks), count)]
+
+        driven = run_together([partial(drive, first) for first in range(count)])
+        for name, part in parts.items():
+            arrays[name][...] = _COMBINE[str(overlap.combine)].reduce(part)
+        wall_ms = (perf_counter() - started) * 1e3
+
+        def timing() -> Timing:
+            phases = zip(*(astuple(each()) for own in driven for each in own), strict=True)
+            return Timing(*map(sum, phases)).scaled_to(wall_ms)
+
+        return timing
+
+    def spoil_outputs(self, plan: Plan) -> None:
+        for runner in self._runners:
+            runner.spoil_outputs(plan)
+
+    def release(self) -> None:
+        for runner in self._runners:
+            runner.release()
+
+
+def _unstaged(plan: Plan) -> Plan:
+    sides = ("copy" if name == "pinned" else name for name in (plan.memory_in, plan.memory_out))
+    return replace(plan, memory_in=next(sides), memory_out=next(sides))
+
 
 Visitor = Callable[[str, Array], object]
 
 
 class Runner:
     def __init__(self, queue: cl.CommandQueue, plans_kept: int) -> None:
-        self.lane = Lane(queue, plans_kept)
+        self.unchunked = QueueRunner(queue, plans_kept)
 
     @cached_property
-    def _lanes(self) -> Lanes:
-        return Lanes(self.lane.queue)
+    def _chunked(self) -> ChunkRunner:
+        return ChunkRunner(self.unchunked.queue)
 
     def call(
         self,
@@ -38,13 +274,13 @@ class Runner:
         Gives its timing on demand, since an application seldom asks for it.
         """
         if plan.overlap is None:
-            return self.lane.call(program, plan, arrays, keep=keep, stepwise=stepwise)
+            return self.unchunked.call(program, plan, arrays, keep=keep, stepwise=stepwise)
         if keep:
-            return self._lanes.call(program, plan, arrays, stepwise=stepwise)
+            return self._chunked.call(program, plan, arrays, stepwise=stepwise)
         started = perf_counter()
-        lanes = Lanes(self.lane.queue)
-        timing = lanes.call(program, plan, arrays, stepwise=stepwise)
-        lanes.release()
+        chunked = ChunkRunner(self.unchunked.queue)
+        timing = chunked.call(program, plan, arrays, stepwise=stepwise)
+        chunked.release()
         return partial(_lasting, timing, _since(started))
 
     def lend(self, plan: Plan) -> dict[str, Memory]:
@@ -53,12 +289,12 @@ class Runner:
         for buffer in plan.buffers:
             strategy = plan.memory(buffer)
             if plan.overlap is None:
-                lent[buffer.name] = self.lane.memory(buffer, STRATEGIES[strategy])
+                lent[buffer.name] = self.unchunked.memory(buffer, STRATEGIES[strategy])
                 lent[buffer.name].prepare()
             elif buffer.role != "scratch":
                 kind = PageLocked if strategy == "pinned" else HostOnly
-                lent[buffer.name] = self.lane.memory(buffer, kind)
-        self.lane.trim(plan)
+                lent[buffer.name] = self.unchunked.memory(buffer, kind)
+        self.unchunked.trim(plan)
         return lent
 
     def launch(
@@ -66,16 +302,16 @@ class Runner:
     ) -> Callable[[], Timing]:
         if plan.overlap:
             arrays = {name: memory.array for name, memory in lent.items()}
-            return self._lanes.call(program, plan, arrays, in_place=True, stepwise=stepwise)
+            return self._chunked.call(program, plan, arrays, in_place=True, stepwise=stepwise)
         if stepwise:
-            return partial(Timing, *self.lane.launch_alone(program, plan, lent.values()), 0.0)
+            return partial(Timing, *self.unchunked.launch_alone(program, plan, lent.values()), 0.0)
         started = perf_counter()
-        events = self.lane.launch(program, plan, lent.values())
-        self.lane.queue.finish()
+        events = self.unchunked.launch(program, plan, lent.values())
+        self.unchunked.queue.finish()
         span_ms = _since(started)
 
         def timing() -> Timing:
-            kernel_ms = self.lane.split(events, span_ms)[1]
+            kernel_ms = self.unchunked.split(events, span_ms)[1]
             return Timing(span_ms - kernel_ms, kernel_ms, 0.0)
 
         return timing
@@ -96,15 +332,15 @@ class Runner:
             if memory.buffer.is_output:
                 with memory.reading() as array:
                     read(name, array)
-        self.lane.queue.finish()
+        self.unchunked.queue.finish()
         return _lasting(middle, _since(started), writing_ms)
 
     def spoil_outputs(self, plan: Plan) -> None:
-        (self._lanes if plan.overlap else self.lane).spoil_outputs(plan)
+        (self._chunked if plan.overlap else self.unchunked).spoil_outputs(plan)
 
     def release(self) -> None:
-        self.lane.release()
-        self._lanes.release()
+        self.unchunked.release()
+        self._chunked.release()
 
 
 def _lasting(inner: Callable[[], Timing], time_ms: float, before_ms: float = 0.0) -> Timing:

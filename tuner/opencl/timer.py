@@ -11,7 +11,7 @@ import pyopencl as cl
 from mako.template import Template
 
 from tuner import folders
-from tuner.opencl.discovery import beside
+from tuner.opencl.discovery import sibling_queue
 from tuner.opencl.program import build, device_ms
 from tuner.space.source import read_source
 
@@ -30,7 +30,7 @@ _faults: dict[cl.Device, str] = {}
 def fault(queue: cl.CommandQueue) -> str:
     """What is wrong with the device's event timer, or nothing. A process checks each one once."""
     if queue.device not in _faults:
-        _faults[queue.device] = _check(beside(queue))
+        _faults[queue.device] = _check(sibling_queue(queue))
     return _faults[queue.device]
 
 

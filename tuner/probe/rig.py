@@ -36,8 +36,10 @@ def buffer_bytes(device: Device, quick: bool) -> int:
 
 
 class Rig:
-    def __init__(self, queue: Any, beat: Callable[[], None], device: Device, quick: bool) -> None:
-        self.queue, self._beat, self.device, self.quick = queue, beat, device, quick
+    def __init__(
+        self, queue: Any, heartbeat: Callable[[], None], device: Device, quick: bool
+    ) -> None:
+        self.queue, self._heartbeat, self.device, self.quick = queue, heartbeat, device, quick
         self.by_wall_clock = bool(device.timer_fault)
         timer.assume(queue, device.timer_fault)
         self.nbytes = buffer_bytes(device, quick)
@@ -70,7 +72,7 @@ class Rig:
         self, program: Program, kernel: str, args: Sequence[Any], grid: int, group: int
     ) -> float:
         """Runs a kernel to its end, and gives its ms. An `int` is passed as `uint`."""
-        self._beat()
+        self._heartbeat()
         plan, objects = bound(kernel, args, grid, group)
         ms = program.run(self.queue, plan, objects)
         return program.wall_ms if self.by_wall_clock else ms

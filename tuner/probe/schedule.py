@@ -94,10 +94,10 @@ _rig = cache(Rig)
 
 def _in_worker(
     queue: Any,
-    beat: Callable[[], None],
+    heartbeat: Callable[[], None],
     device: Device,
     quick: bool,
     function: Callable[..., Any],
     arguments: Sequence[Any],
 ) -> Any:
-    return function(_rig(queue, beat, device, quick), *arguments)
+    return function(_rig(queue, heartbeat, device, quick), *arguments)

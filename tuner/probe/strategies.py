@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tuner import host
-from tuner.opencl.lane import Lane
 from tuner.opencl.memory import STRATEGIES, Memory
+from tuner.opencl.runner import QueueRunner
 from tuner.probe.rig import MIB, Rig, insist, per_second, plan_of, rounded, wall_ms
 from tuner.probe.words import PERIOD, Words
 from tuner.space.plan import Array, BufferPlan, LaunchPlan
@@ -117,14 +117,14 @@ def _call_ms(
     word = np.dtype("u4")
     buffers = [BufferPlan("from", "in", (count,), word), BufferPlan("to", "out", (count,), word)]
     plan = plan_of([LaunchPlan("touch", ("from", "to"), (1,), (1,))], buffers, strategy)
-    lane, timings = Lane(rig.queue, 1), []
-    _give_pages(lane.memory(buffers[1], STRATEGIES[strategy]))
+    runner, timings = QueueRunner(rig.queue, 1), []
+    _give_pages(runner.memory(buffers[1], STRATEGIES[strategy]))
     for turn in _turns(rig):
         source[0] = turn
         arrays = {"from": source[:count], "to": target[:count]}
-        timings.append(lane.call(words.program, plan, arrays, stepwise=rig.by_wall_clock)())
+        timings.append(runner.call(words.program, plan, arrays, stepwise=rig.by_wall_clock)())
         insist(target[0] == turn + 1, "touch")
-    lane.release()
+    runner.release()
     return min(t.upload_ms for t in timings), min(t.download_ms for t in timings)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tuner import host
 from tuner.errors import RequestError
 from tuner.hardware.device import Device, Selector
-from tuner.opencl import discovery, forks
+from tuner.opencl import discovery
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.runtime import arguments
@@ -97,7 +97,7 @@ class Tuned:
         if size is not None:
             check("size", size)
         if machine.forks():
-            forks.require_working(self.queue.device)
+            discovery.require_working_driver(self.queue.device)
         with self._lock:
             key = (tuple(forms), hashable(size), "call" if resident is None else "kernel")
             # Put back at the end, where the latest are.
@@ -151,7 +151,9 @@ class Tuned:
             b.name: arguments.as_planned(b, x) if isinstance(x, np.ndarray) else x
             for b, x in zip(call.inputs, given, strict=True)
         }
-        arrays.enqueue(self._runner.lane, call.program, call.choice.plan, {**inputs, **written})
+        arrays.enqueue(
+            self._runner.unchunked, call.program, call.choice.plan, {**inputs, **written}
+        )
         self._timing = None
         return written
 
@@ -177,7 +179,7 @@ class Tuned:
         self, size: SizeLike = None, dtype: DTypeLike | None = None, **fixed: ArrayLike
     ) -> Stream:
         """A context manager for frames of one size. Inputs given by name are written once."""
-        forks.require_working(self.queue.device)
+        discovery.require_working_driver(self.queue.device)
         arrays = {name: as_array(name, array) for name, array in fixed.items()}
         sized = self._space.size(size, dtype, arrays)
         if changed := [b.name for b in self._space.inputs if b.role == "inout" and b.name in fixed]:
@@ -185,7 +187,7 @@ class Tuned:
         with self._lock:
             program, choice = self._prepare(sized, "stream")
         arguments.check_dtypes(choice.plan.buffers, {n: x.dtype for n, x in arrays.items()})
-        return Stream(Runner(discovery.beside(self.queue), 1), program, choice, arrays)
+        return Stream(Runner(discovery.sibling_queue(self.queue), 1), program, choice, arrays)
 
     def _bind(self, given: list[Any], forms: tuple[Form, ...], size: Any, preferred: Any) -> _Call:
         space = self._space

@@ -8,8 +8,8 @@ import numpy as np
 from mako.lookup import TemplateLookup
 
 from tuner import folders
-from tuner.opencl.images import CHANNEL_TYPES
-from tuner.opencl.overlap import lane_count
+from tuner.opencl.program import CHANNEL_TYPES
+from tuner.opencl.runner import queue_count
 from tuner.runtime import c_text
 from tuner.runtime.choice import Choice
 from tuner.runtime.found import Question
@@ -43,7 +43,7 @@ def as_header(question: Question, choice: Choice, prefix: str) -> str:
         used_strategies=strategies,
         has_svm=any(name.startswith("svm") for name in strategies),
         alignment=plan.alignment,
-        lanes=lane_count(len(overlap.chunks)) if overlap else 1,
+        lanes=queue_count(len(overlap.chunks)) if overlap else 1,
         kernels=list(dict.fromkeys(launch.kernel for part in parts for launch in part.launches)),
         images=list(dict.fromkeys(buffer for part in parts for buffer in part.images.values())),
         channels=CHANNEL_TYPES,

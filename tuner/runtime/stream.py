@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from tuner import host
 from tuner.errors import RequestError
-from tuner.opencl import forks
+from tuner.opencl import discovery
 from tuner.opencl.memory import Memory
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
@@ -71,7 +71,7 @@ class Stream:
 
     def _require(self, *states: str) -> None:
         if machine.forks():
-            forks.require_working(self._runner.lane.queue.device)
+            discovery.require_working_driver(self._runner.unchunked.queue.device)
         if self._state not in states:
             raise RequestError(
                 {

@@ -62,7 +62,7 @@ class Bounds:
 
         return not any(host.in_parts(has_wrong, as_numbers(output), self.low, self.high))
 
-    def complaint(self, name: str, output: Array) -> str:
+    def describe_mismatch(self, name: str, output: Array) -> str:
         """The worst value of `output`, or nothing where all are right."""
         if self.holds(output):
             return ""
