@@ -22,7 +22,7 @@ import tuner
 from tuner.fleet import agent
 from tuner.hardware.device import Device
 from tuner.measure import health
-from tuner.measure.bench import Started
+from tuner.measure.evaluator import Started
 from tuner.measure.setup import Job
 from tuner.search.replay import Table, read_table
 from tuner.trial import Timing, Trial, config_key
@@ -36,14 +36,14 @@ GPU = Device(
 )  # fmt: skip
 
 
-class SimulatedBench:
+class SimulatedEvaluator:
     """One trial at a time."""
 
     def __init__(self, times: dict[str, float | None], delay: float, *_: object) -> None:
         self._times, self._delay = times, delay
         self._jobs: list[Job] = []
 
-    def start(self, standing: object) -> Started:
+    def start(self, context: object) -> Started:
         return Started(workers=1)
 
     def _trial(self, job: Job) -> Trial:
@@ -73,7 +73,7 @@ class SimulatedBench:
 
 def simulate(times: dict[str, float | None], delay: float) -> None:
     health.devices = lambda: [replace(GPU, slot=str(os.getpid()))]
-    agent.Bench = partial(SimulatedBench, times, delay)
+    agent.Evaluator = partial(SimulatedEvaluator, times, delay)
 
 
 def space_of(table: Table) -> tuner.Space:

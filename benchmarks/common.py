@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 import tuner
-from tuner.measure.bench import Bench
-from tuner.measure.clock import Clock
-from tuner.measure.setup import Setup
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.setup import Clock, Setup
 from tuner.search.result import Result
 from tuner.space.problem import Problem
 from tuner.space.size import Size
@@ -52,8 +51,10 @@ def cold_search(options: argparse.Namespace, space: str = "convolution", **chang
 def retime(result: Result, configs: Sequence[Config], seconds: float = 3) -> list[Trial]:
     """Verifies the configs and times them in turn, in a new process."""
     problem = Problem(result.space, result.size, result.device, result.objective)
-    with Bench(Setup.of(problem, timeout=60), Clock()) as bench:
-        return bench.run_off([(config, problem.plan(config)) for config in configs], seconds, True)
+    with Evaluator(Setup.of(problem, timeout=60), Clock()) as evaluator:
+        return evaluator.run_off(
+            [(config, problem.plan(config)) for config in configs], seconds, True
+        )
 
 
 def interleaved(

@@ -8,8 +8,8 @@ from support import DATA, DOUBLE, cltune, doubling, faulty, statuses, tune
 
 import tuner
 from tuner.hardware import kinds
+from tuner.measure.client import WorkerThread
 from tuner.measure.health import choose
-from tuner.measure.station import Station
 from tuner.opencl.program import kernel_time
 
 
@@ -28,15 +28,15 @@ def test_damage_is_not_blamed_on_the_next_variant(kind):
 
 
 def test_a_crash_in_a_used_worker_is_not_blamed(monkeypatch):
-    measure, killed = Station.measure, []
+    measure, killed = WorkerThread.measure, []
 
-    def measure_in_a_dying_worker(station, config, plan):
-        if station.programs:
-            station._worker.kill()
+    def measure_in_a_dying_worker(worker, config, plan):
+        if worker.programs:
+            worker._client.kill()
             killed.append(config)
-        return measure(station, config, plan)
+        return measure(worker, config, plan)
 
-    monkeypatch.setattr(Station, "measure", measure_in_a_dying_worker)
+    monkeypatch.setattr(WorkerThread, "measure", measure_in_a_dying_worker)
     result = tune()
     assert killed
     assert all(trial.right for trial in result.trials)

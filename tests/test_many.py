@@ -19,8 +19,8 @@ from support import (
 
 import tuner
 from tuner.fleet.fleet import Machine, Team
-from tuner.measure.bench import Bench
-from tuner.measure.gate import Gate
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.locks import TimingLocks
 from tuner.search import agenda
 from tuner.search.request import Options
 from tuner.store.shelf import Shelf
@@ -34,20 +34,20 @@ def gpu(device, slot, id="gpu"):
 
 @pytest.fixture
 def events(monkeypatch):
-    """Each call of a bench, as it begins."""
+    """Each call of a evaluator, as it begins."""
     log = []
 
     def logged(name):
-        method = getattr(Bench, name)
+        method = getattr(Evaluator, name)
 
-        def call(bench, *arguments):
-            log.append((name, bench._shared.setup.device, arguments))
-            return method(bench, *arguments)
+        def call(evaluator, *arguments):
+            log.append((name, evaluator._shared.setup.device, arguments))
+            return method(evaluator, *arguments)
 
         return call
 
     for name in ("start", "step", "run_off", "close"):
-        monkeypatch.setattr(Bench, name, logged(name))
+        monkeypatch.setattr(Evaluator, name, logged(name))
     return log
 
 
@@ -115,10 +115,14 @@ def test_gpus_run_at_once_and_the_cpu_alone(device, events):
 
 
 def test_a_run_off_waits_for_other_devices_compiles(device):
-    first, second, entered = Gate(gpu(device, 0)), Gate(gpu(device, 1)), threading.Event()
+    first, second, entered = (
+        TimingLocks(gpu(device, 0)),
+        TimingLocks(gpu(device, 1)),
+        threading.Event(),
+    )
 
     def run_off():
-        with second.in_silence():
+        with second.whole_machine():
             entered.set()
 
     with first.alone(), second.alone():

@@ -90,15 +90,15 @@ def test_outputs_of_other_types_are_compared_value_by_value(device, dtype, c_typ
 
 
 def test_identical_source_is_compiled_once(monkeypatch):
-    from tuner.measure.station import Station
+    from tuner.measure.client import WorkerThread
 
-    compile_, builds = Station.compile, []
+    compile_, builds = WorkerThread.compile, []
 
-    def counting(station, plan):
-        builds.append(plan.program_key not in station.programs)
-        return compile_(station, plan)
+    def counting(worker, plan):
+        builds.append(plan.program_key not in worker.programs)
+        return compile_(worker, plan)
 
-    monkeypatch.setattr(Station, "compile", counting)
+    monkeypatch.setattr(WorkerThread, "compile", counting)
     result = tune(params={"WG": [1, 2, 4, 8, 16, 32]})
     assert (len(result.trials), sum(builds)) == (6, 1)
 

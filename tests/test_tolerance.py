@@ -7,10 +7,9 @@ import pytest
 from kernel_table import FAMILIES
 
 import tuner
-from tuner.measure.expected import Expected, comparable_outputs
-from tuner.measure.reference import Reference
+from tuner.measure.checker import Expected, comparable_outputs
+from tuner.measure.data import DataGenerator, Reference
 from tuner.measure.setup import Setup
-from tuner.measure.workload import Workload
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.space.problem import Problem
@@ -25,7 +24,7 @@ def verdicts(family, data, device, queue, seed=0):
     program, runner = Program(queue, plans[0]), Runner(queue, 1)
     with closing(SharedMemory()) as memory:
         reference = Reference(setup.reference, comparable_outputs(setup))
-        expected = Expected(setup, memory, Workload(setup, memory).dataset(), reference)
+        expected = Expected(setup, memory, DataGenerator(setup, memory).dataset(), reference)
         for name, plan in zip(family.bodies, plans, strict=True):
             out = {"arg0": np.empty(plan.buffers[0].shape, plan.buffers[0].dtype)}
             runner.call(program, plan, {**space.examples, **out})

@@ -13,10 +13,9 @@ import distributed
 from tuner.errors import CltuneError, RequestError
 from tuner.fleet.fleet import LostError
 from tuner.hardware.device import Device
-from tuner.measure import health, limits
-from tuner.measure.bench import Bench
-from tuner.measure.clock import Clock
-from tuner.measure.setup import Setup
+from tuner.measure import health
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.setup import Clock, Setup, require_fit
 from tuner.system import machine
 
 
@@ -30,10 +29,10 @@ def survey() -> list[Device] | str:
 
 
 class Lease:
-    """A task's result that holds a bench. Dask drops it with its client, which closes the bench."""
+    """A task's result that holds a evaluator. Dask drops it with its client, which closes the evaluator."""
 
     def __init__(self) -> None:
-        self.bench: Bench | None = None
+        self.evaluator: Evaluator | None = None
         self.clock = Clock()
         self._in_use, self._closed = threading.Lock(), False
 
@@ -49,21 +48,21 @@ class Lease:
                 f"A worker on {socket.gethostname()} cannot load the space: {error}. "
                 "Install there the packages that its reference imports."
             ) from None
-        limits.require_fit(setup)
-        self.bench = Bench(setup, self.clock)
-        self._finalizer = weakref.finalize(self, self.bench.close)
+        require_fit(setup)
+        self.evaluator = Evaluator(setup, self.clock)
+        self._finalizer = weakref.finalize(self, self.evaluator.close)
 
     def call(self, method: str, *arguments: Any) -> Any:
         if method == "close":
             self._closed = True
-            if self.bench:
-                self.bench.cancel()
+            if self.evaluator:
+                self.evaluator.cancel()
         with self._in_use:
             if method == "close":
-                return self.bench and self._finalizer()
-            if self._closed or (method != "open" and self.bench is None):
+                return self.evaluator and self._finalizer()
+            if self._closed or (method != "open" and self.evaluator is None):
                 raise LostError
-            return (self._open if method == "open" else getattr(self.bench, method))(*arguments)
+            return (self._open if method == "open" else getattr(self.evaluator, method))(*arguments)
 
 
 def call(lease: Lease, method: str, arguments: bytes) -> bytes:

@@ -22,10 +22,9 @@ from distributed.versions import VersionMismatchWarning
 
 from tuner.errors import CltuneError, RequestError
 from tuner.fleet import agent, shipping
-from tuner.fleet.remote import RemoteBench
+from tuner.fleet.remote import RemoteEvaluator
 from tuner.hardware.device import Device
-from tuner.measure.clock import Clock
-from tuner.measure.setup import Setup
+from tuner.measure.setup import Clock, Setup
 
 if TYPE_CHECKING:
     from tuner.fleet.fleet import Address
@@ -179,10 +178,10 @@ class Cluster:
         ordered = sorted(merged.values(), key=lambda d: (d.host, d.machine, d.index, d.slot))
         return [replace(d, index=index, selector=d.id) for index, d in enumerate(ordered)]
 
-    def open(self, setup: Setup, clock: Clock) -> RemoteBench:
+    def open(self, setup: Setup, clock: Clock) -> RemoteEvaluator:
         worker = setup.device.workers[0]
         submit, alive = partial(self._submit, worker), partial(self._alive, worker)
-        return RemoteBench(submit, alive, shipping.shipped(setup), clock)
+        return RemoteEvaluator(submit, alive, shipping.shipped(setup), clock)
 
 
 def _versions(cltune: object, python: tuple[str, ...]) -> str:

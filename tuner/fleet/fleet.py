@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from tuner.errors import CltuneError
 from tuner.hardware.device import Device
-from tuner.measure.bench import Bench, Standing, Started
-from tuner.measure.clock import Clock
-from tuner.measure.setup import Job, Setup
+from tuner.measure.evaluator import Evaluator, SearchContext, Started
+from tuner.measure.setup import Clock, Job, Setup
 from tuner.trial import Trial
 
 if TYPE_CHECKING:
@@ -20,18 +19,18 @@ if TYPE_CHECKING:
 
 
 class LostError(Exception):
-    """A bench has gone with its machine, which says nothing of the configs that were on it."""
+    """A evaluator has gone with its machine, which says nothing of the configs that were on it."""
 
 
-class AnyBench(Protocol):
-    def start(self, standing: Standing) -> Started: ...
+class AnyEvaluator(Protocol):
+    def start(self, context: SearchContext) -> Started: ...
 
     def step(
-        self, jobs: Sequence[Job], standing: Standing, seconds: float
+        self, jobs: Sequence[Job], context: SearchContext, seconds: float
     ) -> tuple[list[Trial], Job | None]: ...
 
     def run_off(
-        self, jobs: Sequence[Job], seconds: float, fresh: bool, anchor: Job | None
+        self, jobs: Sequence[Job], seconds: float, fresh: bool, reference_job: Job | None
     ) -> list[Trial]: ...
 
     def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]: ...
@@ -47,7 +46,7 @@ class Fleet(Protocol):
     def present(self) -> list[Device]:
         """Each physical device once for each of its drivers. It may change from call to call."""
 
-    def open(self, setup: Setup, clock: Clock) -> AnyBench: ...
+    def open(self, setup: Setup, clock: Clock) -> AnyEvaluator: ...
 
 
 class Machine:
@@ -60,8 +59,8 @@ class Machine:
     def present(self) -> list[Device]:
         return self._devices
 
-    def open(self, setup: Setup, clock: Clock) -> AnyBench:
-        return Bench(setup, clock)
+    def open(self, setup: Setup, clock: Clock) -> AnyEvaluator:
+        return Evaluator(setup, clock)
 
 
 @dataclass(frozen=True)

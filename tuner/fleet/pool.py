@@ -9,12 +9,11 @@ from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from tuner.errors import CltuneError, RequestError
-from tuner.fleet.fleet import AnyBench, LostError, Team
+from tuner.fleet.fleet import AnyEvaluator, LostError, Team
 from tuner.hardware.device import Device
-from tuner.measure.bench import Standing
-from tuner.measure.clock import Clock
-from tuner.measure.gate import Gate
-from tuner.measure.setup import Job, Setup
+from tuner.measure.evaluator import SearchContext
+from tuner.measure.locks import TimingLocks
+from tuner.measure.setup import Clock, Job, Setup
 from tuner.space.plan import Plan
 from tuner.trial import Config, Trial, config_key, describe
 
@@ -30,13 +29,13 @@ _MOST_LOSSES = 3
 
 
 class _Member:
-    """A bench, and the thread that waits for its answers."""
+    """A evaluator, and the thread that waits for its answers."""
 
-    def __init__(self, device: Device, bench: AnyBench, threaded: bool) -> None:
-        self.device, self.bench = device, bench
+    def __init__(self, device: Device, evaluator: AnyEvaluator, threaded: bool) -> None:
+        self.device, self.evaluator = device, evaluator
         self._thread = ThreadPoolExecutor(1, "cltune-member") if threaded else None
         self.answer: Future[Any] | None = None
-        # Zero until the bench has started.
+        # Zero until the evaluator has started.
         self.workers = 0
         self.flying: dict[str, Job] = {}
 
@@ -56,10 +55,10 @@ class _Member:
         return self.workers - len(self.flying)
 
     def close(self) -> None:
-        self.bench.cancel()
+        self.evaluator.cancel()
         if self._thread:
             self._thread.shutdown()
-        self.bench.close()
+        self.evaluator.close()
 
 
 class Pool:
@@ -76,9 +75,9 @@ class Pool:
         self._team, self._setup, self._plan, self._clock = team, setup, plan, clock
         self._threaded = bool(stop or team.device.workers or len(team.members()) > 1)
         self._stop = stop or threading.Event()
-        self._gate = Gate(team.device, self._stop, setup.private_locks)
+        self._locks = TimingLocks(team.device, self._stop, setup.private_locks)
         self._members: list[_Member] = []
-        self._standing = Standing()
+        self._context = SearchContext()
         self._orphans: list[Job] = []
         self._losses: Counter[object] = Counter()
         self._last_loss = time.monotonic()
@@ -107,15 +106,15 @@ class Pool:
         return len(self._workers)
 
     @property
-    def anchor(self) -> Config | None:
-        return self._standing.anchor[0] if self._standing.anchor else None
+    def reference_config(self) -> Config | None:
+        return self._context.reference_job[0] if self._context.reference_job else None
 
     @property
     def uses_given_data(self) -> bool:
         return bool(self._setup.given)
 
     def _enlist(self, most: int | None = None) -> None:
-        """One bench for each physical device, however many workers can see it."""
+        """One evaluator for each physical device, however many workers can see it."""
         present = self._team.members()
         for device in present:
             taken = [member.device.place for member in self._members]
@@ -129,25 +128,25 @@ class Pool:
                 most_workers=-(-self._setup.most_workers // len(present)),
                 neighbours=self._team.neighbours(device),
             )
-            bench = self._team.fleet.open(setup, self._clock)
-            self._members.append(_Member(device, bench, self._threaded))
+            evaluator = self._team.fleet.open(setup, self._clock)
+            self._members.append(_Member(device, evaluator, self._threaded))
 
     def _dismiss(self, members: Sequence[_Member]) -> None:
         self._members = [member for member in self._members if member not in members]
         for member in members:
-            member.bench.cancel()
+            member.evaluator.cancel()
         for member in members:
             member.close()
 
-    def start(self, anchor: Config | None) -> None:
-        """Ends when the first bench is ready. `anchor` counts only where there is no reference."""
-        wanted = anchor and self._setup.reference is None
-        job = (anchor, self._plan(anchor)) if anchor and wanted else None
-        self._standing = Standing(anchor=job)
+    def start(self, reference_job: Config | None) -> None:
+        """Ends when the first evaluator is ready. `reference_job` counts only where there is no reference."""
+        wanted = reference_job and self._setup.reference is None
+        job = (reference_job, self._plan(reference_job)) if reference_job and wanted else None
+        self._context = SearchContext(reference_job=job)
         self._until_ready(None)
 
     def set_best(self, best_ms: float) -> None:
-        self._standing = replace(self._standing, best_ms=best_ms)
+        self._context = replace(self._context, best_ms=best_ms)
 
     def _until_ready(self, most: int | None) -> _Member:
         while not (ready := [m for m in self._members if m.workers and not m.answer]):
@@ -162,7 +161,7 @@ class Pool:
         ended, exhausted = 0, False
         while True:
             # The first config runs alone: it shows mistakes in the space, and sets the pace.
-            opening = not ended or not (self._setup.reference or self._standing.anchor)
+            opening = not ended or not (self._setup.reference or self._context.reference_job)
             left = deadline() - time.monotonic()
             may_start = left > 0 or not ended
             flying = sum(len(member.flying) for member in self._members)
@@ -174,7 +173,7 @@ class Pool:
             room = min(room, not flying) if opening else room
             jobs, self._orphans = self._orphans[:room], self._orphans[room:]
             if room > len(jobs) and not exhausted:
-                with self._gate.on_host():
+                with self._locks.on_host():
                     new = [(config, self._plan(config)) for config in propose(room - len(jobs))]
                 jobs, exhausted = jobs + new, not new
             self._hand_out(jobs, 1 if opening else min(max(left + _GRACE_SECONDS, 0), 1))
@@ -189,34 +188,34 @@ class Pool:
             own, jobs = jobs[: member.room], jobs[member.room :]
             member.flying |= {config_key(config): (config, plan) for config, plan in own}
             if member.flying and not member.answer:
-                member.call(member.bench.step, own, self._standing, seconds)
+                member.call(member.evaluator.step, own, self._context, seconds)
 
     def _gather(self, idle_ends: bool = False) -> list[Trial]:
-        """Starts the new benches, and takes the answers that have come."""
+        """Starts the new evaluators, and takes the answers that have come."""
         if idle_ends and not any(member.flying for member in self._members):
             return []
         for member in self._members:
             if not member.workers and not member.answer:
-                member.call(member.bench.start, self._standing)
+                member.call(member.evaluator.start, self._context)
         trials = []
         for member, answer in self._answers():
             if not member.workers:
                 member.workers = self._workers[member.device.place] = answer.workers
                 self.timer_fault = self.timer_fault or answer.timer_fault
                 continue
-            ended, anchor = answer
+            ended, reference_job = answer
             for trial in ended:
                 del member.flying[config_key(trial.config)]
                 del self._losses[member.device.place]
             trials += ended
-            self._learn(ended, anchor)
+            self._learn(ended, reference_job)
         return trials
 
-    def _learn(self, ended: Sequence[Trial], anchor: Job | None) -> None:
-        known = self._standing
-        self._standing = Standing(
+    def _learn(self, ended: Sequence[Trial], reference_job: Job | None) -> None:
+        known = self._context
+        self._context = SearchContext(
             min([known.best_ms, *map(Trial.ms, ended)]),
-            known.anchor or anchor,
+            known.reference_job or reference_job,
             known.signature_seen or any(trial.status != "compile_error" for trial in ended),
         )
 
@@ -270,21 +269,26 @@ class Pool:
 
     def run_off(self, configs: Sequence[Config], seconds: float, fresh: bool) -> list[Trial]:
         """On one instance, since two of a model can differ by more than the finalists do."""
-        jobs, anchor = [(config, self._plan(config)) for config in configs], self._standing.anchor
-        return self._ask_one(lambda bench: bench.run_off(jobs, seconds, fresh, anchor))
+        jobs, reference_job = (
+            [(config, self._plan(config)) for config in configs],
+            self._context.reference_job,
+        )
+        return self._ask_one(
+            lambda evaluator: evaluator.run_off(jobs, seconds, fresh, reference_job)
+        )
 
     def remarks(self, configs: Sequence[Config], right: bool) -> list[str]:
         jobs = [(config, self._plan(config)) for config in configs]
-        return self._ask_one(lambda bench: bench.remarks(jobs, right))
+        return self._ask_one(lambda evaluator: evaluator.remarks(jobs, right))
 
-    def _ask_one(self, request: Callable[[AnyBench], list[T]]) -> list[T]:
-        """Dismisses all other benches."""
+    def _ask_one(self, request: Callable[[AnyEvaluator], list[T]]) -> list[T]:
+        """Dismisses all other evaluators."""
         while True:
             ranked = sorted(self._members, key=lambda m: (not m.workers, bool(m.answer)))
             self._dismiss(ranked[1:])
             member = self._until_ready(1)
             member.flying.clear()
-            member.call(request, member.bench)
+            member.call(request, member.evaluator)
             while member in self._members:
                 for _, answer in self._answers():
                     return list(answer)

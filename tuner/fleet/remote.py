@@ -1,4 +1,4 @@
-"""A bench on a Dask worker. Each call is a task that may run only there."""
+"""A evaluator on a Dask worker. Each call is a task that may run only there."""
 
 # In older versions of Dask, `Future` takes no subscript.
 from __future__ import annotations
@@ -15,17 +15,16 @@ import distributed
 from tuner.errors import CltuneError
 from tuner.fleet import agent
 from tuner.fleet.fleet import LostError
-from tuner.measure.bench import Standing, Started
-from tuner.measure.clock import Clock
-from tuner.measure.setup import Job
+from tuner.measure.evaluator import SearchContext, Started
+from tuner.measure.setup import Clock, Job
 from tuner.trial import Trial
 
 _POLL_SECONDS = 0.5
-# A closing bench is not waited for longer than this. Dropping its lease closes it too.
+# A closing evaluator is not waited for longer than this. Dropping its lease closes it too.
 _CLOSING_SECONDS = 5.0
 
 
-class RemoteBench:
+class RemoteEvaluator:
     def __init__(
         self,
         submit: Callable[..., distributed.Future[Any]],
@@ -68,21 +67,21 @@ class RemoteBench:
             raise answer
         return answer
 
-    def start(self, standing: Standing) -> Started:
+    def start(self, context: SearchContext) -> Started:
         self._receive(self._opening)
-        started: Started = self._receive(self._send("start", standing))
+        started: Started = self._receive(self._send("start", context))
         return started
 
     def step(
-        self, jobs: Sequence[Job], standing: Standing, seconds: float
+        self, jobs: Sequence[Job], context: SearchContext, seconds: float
     ) -> tuple[list[Trial], Job | None]:
-        trials, anchor = self._receive(self._send("step", jobs, standing, seconds))
-        return trials, anchor
+        trials, reference_job = self._receive(self._send("step", jobs, context, seconds))
+        return trials, reference_job
 
     def run_off(
-        self, jobs: Sequence[Job], seconds: float, fresh: bool, anchor: Job | None
+        self, jobs: Sequence[Job], seconds: float, fresh: bool, reference_job: Job | None
     ) -> list[Trial]:
-        return list(self._receive(self._send("run_off", jobs, seconds, fresh, anchor)))
+        return list(self._receive(self._send("run_off", jobs, seconds, fresh, reference_job)))
 
     def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]:
         return list(self._receive(self._send("remarks", jobs, right)))

@@ -4,9 +4,8 @@ import tempfile
 from dataclasses import dataclass, replace
 
 from tuner.errors import CltuneError, MachineError, VariantError
-from tuner.measure.bench import Bench
-from tuner.measure.clock import Clock
-from tuner.measure.setup import Setup
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.setup import Clock, Setup
 from tuner.space.bounds import comparable
 from tuner.space.plan import Arrays
 from tuner.space.problem import Problem
@@ -32,9 +31,9 @@ def check(problem: Problem, config: Config, inputs: Arrays | None = None) -> Fin
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # A search can be suspended while it holds the shared locks.
         setup = replace(Setup.of(problem, inputs, _TIMEOUT, seed=0), private_locks=folder)
-        with Bench(setup, Clock()) as bench:
+        with Evaluator(setup, Clock()) as evaluator:
             try:
-                return Finding(weakness=bench.verify(jobs[1][1], jobs))
+                return Finding(weakness=evaluator.verify(jobs[1][1], jobs))
             except MachineError as error:
                 raise CltuneError(f"Cannot check {problem.space.name}. {error}") from None
             except VariantError as error:

@@ -1,49 +1,163 @@
-"""Keeps a bench's test data and its right outputs, and explains the verdicts."""
+"""Holds the expected outputs for the test data, and warns when that data proves little."""
 
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from tuner.errors import VariantError
-from tuner.measure.dataset import Dataset
-from tuner.measure.expected import Expected, comparable_outputs
-from tuner.measure.reference import Reference
-from tuner.measure.setup import Job
-from tuner.measure.station import Shared
-from tuner.measure.weakness import weakness
-from tuner.measure.workload import Workload
-from tuner.space.plan import Arrays, Plan
+from tuner.errors import RequestError, UsersCodeError, VariantError
+from tuner.measure import tolerance
+from tuner.measure.client import SharedState
+from tuner.measure.data import DataGenerator, Dataset, Reference, users_code
+from tuner.measure.setup import Job, Setup
+from tuner.measure.tolerance import Evaluate, Rounding, RoundingEstimator, rounding_from_shapes
+from tuner.space.bounds import Bounds, as_numbers, comparable, holds_floats, is_uniform
+from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.system.shared_memory import SharedMemory
+
+_QUICK_SECONDS = 0.1
+
+
+def comparable_outputs(setup: Setup) -> list[BufferPlan]:
+    outputs = [buffer for buffer in setup.buffers if buffer.is_output]
+    for buffer in outputs:
+        number = comparable(buffer.dtype)
+        if number.kind not in "iuf" or number.itemsize > 8 or not is_uniform(buffer.dtype):
+            raise RequestError(
+                f"The output {buffer.name} has the dtype {buffer.dtype}, which cannot be "
+                "compared. Use numbers of one type, up to 64 bits."
+            )
+    return outputs
+
+
+class Expected:
+    """`dataset` starts with the part of the tolerance that needs no measuring.
+
+    Most right kernels stay within that. `widen` measures the rest once a value lies outside, so
+    the verdicts are those of the whole tolerance.
+    """
+
+    def __init__(
+        self, setup: Setup, memory: SharedMemory, dataset: Dataset, evaluate: Evaluate
+    ) -> None:
+        self._setup, self._memory, self.dataset = setup, memory, dataset
+        self._outputs = comparable_outputs(setup)
+        inputs = {name: shared.open() for name, shared in dataset.inputs.items()}
+        started = time.monotonic()
+        results = self._first_results(evaluate, inputs)
+        self._seconds, self.widened = time.monotonic() - started, False
+        atol = setup.atol
+        if callable(atol):
+            with users_code("atol"):
+                atol = atol(*inputs.values())
+        self._stated = {b.name: tolerance.stated(setup, atol, b) for b in self._outputs}
+        automatic = [buffer for buffer in self._outputs if self._stated[buffer.name] is None]
+        self._unmeasured = automatic if any(map(holds_floats, self._outputs)) else []
+        # Copies, since a reference may hand out the same array at each call.
+        keep = bool(self._unmeasured or setup.given)
+        self._exact = {name: as_numbers(x.copy() if keep else x) for name, x in results.items()}
+        self._estimator = RoundingEstimator(evaluate, inputs, self._exact)
+        self._set_bounds(
+            {buffer: rounding_from_shapes(buffer, setup.buffers) for buffer in self._outputs}
+        )
+
+    def _first_results(self, evaluate: Evaluate, inputs: Arrays) -> Arrays:
+        try:
+            return evaluate(
+                evaluate.arguments(inputs) if isinstance(evaluate, Reference) else inputs
+            )
+        except UsersCodeError as error:
+            if not (names := ", ".join(buffer.name for buffer in self._setup.invented)):
+                raise
+            raise UsersCodeError(
+                f"{error} cltune filled {names} with random values. If those are not valid, give "
+                "the Buffer a fill=, or give the search inputs= (--input)."
+            ) from error
+
+    @property
+    def is_worth_widening(self) -> bool:
+        """Ahead of need: the reference is quick, and results of both signs hint at cancellation."""
+        glances = (self._exact[buffer.name][::97] for buffer in self._unmeasured)
+        return self._seconds < _QUICK_SECONDS and any(x.min() < 0 < x.max() for x in glances)
+
+    def widen(self) -> bool:
+        """Whether there was anything left to measure."""
+        outputs, self._unmeasured = self._unmeasured, []
+        if outputs:
+            measured = self._estimator.measure(outputs, self._setup.buffers)
+            self._set_bounds(dict(zip(outputs, measured, strict=True)))
+            self.widened = True
+        return bool(outputs)
+
+    def _set_bounds(self, roundings: Mapping[BufferPlan, Rounding]) -> None:
+        pairs = dict(self.dataset.bounds)
+        for buffer, rounding in roundings.items():
+            exact, dtype = self._exact[buffer.name], comparable(buffer.dtype)
+            # New arrays, since a trial may be comparing with the old ones.
+            low, high = (self._memory.allocate(exact.shape, dtype) for _ in range(2))
+            pairs[buffer.name] = (low, high)
+            bounds = Bounds(low.open(writable=True), high.open(writable=True))
+            if stated := self._stated[buffer.name]:
+                with users_code("rtol or atol"):
+                    tolerance.fill_stated(bounds, exact, *stated)
+            else:
+                tolerance.fill_automatic(bounds, exact, rounding)
+        self.dataset = replace(self.dataset, bounds=pairs)
+
+    def ignored_input(self) -> str:
+        return self._estimator.ignored_input()
+
+    def admits(self, outputs: Arrays) -> bool:
+        def within() -> bool:
+            return all(b.holds(outputs[name]) for name, b in self.dataset.open_bounds().items())
+
+        return within() or (self.widen() and within())
+
+    def passing_tolerance(self, results: Sequence[Arrays]) -> str:
+        """The arguments under which all `results` would be right, or nothing."""
+        needs = {}
+        for name, exact in self._exact.items():
+            need = tolerance.passing(exact, [as_numbers(result[name]) for result in results])
+            if need is None:
+                return ""
+            needs[name] = need
+        words = []
+        for position, keyword in enumerate(("rtol", "atol")):
+            amounts = {name: need[position] for name, need in needs.items() if any(need)}
+            if any(amounts.values()):
+                alone = len(needs) == 1
+                words.append(f"{keyword}={next(iter(amounts.values())) if alone else amounts}")
+        return ", ".join(words)
 
 
 class Checker:
     """Publishes the data as `shared.dataset`. `capture` runs a plan and gives its outputs."""
 
     def __init__(
-        self, shared: Shared, memory: SharedMemory, capture: Callable[[Plan, Dataset], Arrays]
+        self, shared: SharedState, memory: SharedMemory, capture: Callable[[Plan, Dataset], Arrays]
     ) -> None:
         self._shared, self._memory, self._capture = shared, memory, capture
         self._setup = setup = shared.setup
         outputs = comparable_outputs(setup)
         self._reference = None if setup.reference is None else Reference(setup.reference, outputs)
-        self._workload = Workload(setup, memory)
+        self._generator = DataGenerator(setup, memory)
         # None until there is a reference.
         self.expected: Expected | None = None
         # The config whose output stands in for a missing reference.
-        self.anchor: Job | None = None
+        self.reference_job: Job | None = None
         self.notes: list[str] = []
 
     def load(self, fresh: bool) -> None:
         was_widened, self.expected = bool(self.expected and self.expected.widened), None
-        with self._shared.gate.on_host(), self._shared.clock.spend("reference"):
-            self._shared.dataset = dataset = self._workload.dataset(fresh)
+        with self._shared.locks.on_host(), self._shared.clock.spend("reference"):
+            self._shared.dataset = dataset = self._generator.dataset(fresh)
             if self._reference:
                 self._expect(Expected(self._setup, self._memory, dataset, self._reference))
-        if self.anchor and not self.expected:
-            self.take_reference_from(self.anchor)
+        if self.reference_job and not self.expected:
+            self.take_reference_from(self.reference_job)
         if was_widened:
             self.widen()
 
@@ -52,7 +166,7 @@ class Checker:
 
     def take_reference_from(self, job: Job) -> None:
         self._expect(self._expected_of(job[1]))
-        self.anchor = job
+        self.reference_job = job
 
     def _expected_of(self, plan: Plan) -> Expected:
         assert self._shared.dataset
@@ -68,13 +182,13 @@ class Checker:
     def _outputs_of(self, plan: Plan, inputs: Arrays | None = None) -> Arrays:
         assert self._shared.dataset
         dataset = replace(self._shared.dataset, bounds={})
-        return self._capture(plan, self._workload.holding(dataset, inputs) if inputs else dataset)
+        return self._capture(plan, self._generator.holding(dataset, inputs) if inputs else dataset)
 
     @contextmanager
     def _probing(self) -> Iterator[None]:
-        # A kernel that serves as the reference takes the gate in its station's thread.
-        gate = self._shared.gate.on_host() if self._reference else nullcontext()
-        with gate, self._shared.clock.spend("tolerance"):
+        # A kernel that serves as the reference takes the locks in its worker's thread.
+        locks = self._shared.locks.on_host() if self._reference else nullcontext()
+        with locks, self._shared.clock.spend("tolerance"):
             yield
 
     def widen(self) -> bool:
@@ -103,7 +217,7 @@ class Checker:
         has_scratch = any(buffer.role == "scratch" and not buffer.zeroed for buffer in buffers)
         if not self.expected:
             return ""
-        return weakness(self.expected.dataset, not self._reference, has_scratch)
+        return _weakness(self.expected.dataset, not self._reference, has_scratch)
 
     def agreement(self, plans: Sequence[Plan]) -> str:
         """If wrong plans differ from the reference alone, that or the tolerance may be at fault."""
@@ -125,3 +239,54 @@ class Checker:
         if passing := self.expected.passing_tolerance(results):
             return f"{finding} Mend whichever is wrong. If that is only rounding, pass {passing}."
         return f"{finding} They differ in NaN or infinite values, which no tolerance covers."
+
+
+_GLANCE = 4096
+
+
+def _weakness(dataset: Dataset, by_kernel: bool, has_scratch: bool) -> str:
+    """A note for the user, or nothing. `by_kernel` says that a config served as the reference."""
+    causes = [*_of_inputs(dataset, has_scratch)] or [*_of_outputs(dataset, by_kernel)]
+    return f"The check is weak: {'; '.join(causes)}." if causes else ""
+
+
+def _of_inputs(dataset: Dataset, has_scratch: bool) -> Iterator[str]:
+    arrays = {name: shared.open() for name, shared in dataset.inputs.items()}
+    arrays = {n: as_numbers(x) for n, x in arrays.items() if x.size > 1 and is_uniform(x.dtype)}
+    constant = [name for name, x in arrays.items() if _one_value_fits(x, x)]
+    read = [buffer.name for buffer in dataset.buffers if buffer.role == "in"]
+    # Zeros are the natural start of an array that a kernel adds to.
+    for name in constant:
+        if len(constant) == len(arrays) or (name in read and not arrays[name][0]):
+            value = "the same" if arrays[name][0] else "0"
+            yield f"every value of {name} is {value}, so give it varied data"
+    if has_scratch and dataset.inputs and not dataset.free:
+        yield (
+            "cltune cannot vary your integer inputs, so a result that an earlier call left in a "
+            "scratch buffer would pass"
+        )
+
+
+def _of_outputs(dataset: Dataset, by_kernel: bool) -> Iterator[str]:
+    for name, bounds in dataset.open_bounds().items():
+        if by_kernel and (count := np.count_nonzero(np.isnan(bounds.low))):
+            yield f"{count:,} values of {name} are NaN in the first config, so give a reference"
+        elif name in dataset.inputs and bounds.holds(dataset.inputs[name].open()):
+            yield f"a kernel that leaves {name} as it is would pass, so give other data"
+        elif _is_trivial(bounds):
+            yield (
+                f"a kernel that fills {name} with one constant would pass, so give other data or a "
+                "tighter tolerance"
+            )
+
+
+def _is_trivial(bounds: Bounds) -> bool:
+    if bounds.low.size == 1:
+        return not (bounds.low[0] > 0 or bounds.high[0] < 0)
+    return _one_value_fits(bounds.low, bounds.high)
+
+
+def _one_value_fits(low: Array, high: Array) -> bool:
+    """Leaves NaNs out. A glance at a few values settles it for ordinary data."""
+    steps = (low.size // _GLANCE + 1, 1)
+    return all(not np.fmax.reduce(low[::step]) > np.fmin.reduce(high[::step]) for step in steps)

@@ -1,6 +1,5 @@
 """Finds out which devices can build a kernel, without risking this process."""
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -8,23 +7,14 @@ from functools import partial
 
 from tuner.errors import CltuneError, VariantError
 from tuner.hardware.device import Device, NoSuchDeviceError, Selector, matching
-from tuner.measure.worker import Worker
+from tuner.measure.client import WorkerClient, timer_fault
 from tuner.opencl.discovery import absent_devices, list_devices
 
 _TIMEOUT = 60.0
 
-_timer_faults: dict[tuple[str, str], str] = {}
-
-
-def timer_fault(device: Device, check: Callable[[], str]) -> str:
-    """Has a worker `check` the event timer, once for each model however many searches follow."""
-    if device.model not in _timer_faults:
-        _timer_faults[device.model] = check()
-    return _timer_faults[device.model]
-
 
 def _checked(device: Device, with_timer: bool = False) -> Device:
-    with closing(Worker()) as worker:
+    with closing(WorkerClient()) as worker:
         try:
             worker.ask("open", device, timeout=_TIMEOUT)
             worker.ask("build_trivial_kernel", timeout=_TIMEOUT)

@@ -1,16 +1,22 @@
-"""What a bench needs of a problem. It holds no template and no file, so it can travel."""
+"""What an evaluator needs to know of a problem, how many workers that allows, and its clock."""
 
-from collections.abc import Callable, Mapping
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from tuner.errors import RequestError
 from tuner.hardware.device import Device
 from tuner.space.plan import Arrays, BufferPlan, Plan
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.space.space import Tolerance
+from tuner.system import machine
 from tuner.trial import Config, Objective
 
 DEFAULT_TIMEOUT = 30.0
@@ -69,3 +75,105 @@ class Setup:
             timeout,
             seed,
         )
+
+
+# A config that takes this many times the best is not timed any further.
+SLOW_FACTOR = 3.0
+# One that takes ten times the best, and over this many ms, runs as seldom as can be.
+_LONG_RUN_MS = 200
+# Drivers keep something of every program, so a worker is replaced after this many.
+PROGRAMS_PER_WORKER = 100
+# A worker keeps the buffers of this many pairs of strategies: enough for a run-off.
+PLANS_KEPT = 4
+
+_MOST_WORKERS = 14
+_PROCESS_BYTES = 2**29
+_GIB = 2**30
+
+
+def too_slow_to_repeat(ms: float, best_ms: float) -> bool:
+    return ms > max(_LONG_RUN_MS, 10 * best_ms)
+
+
+def _sizes(setup: Setup) -> tuple[int, int]:
+    inputs = sum(buffer.nbytes for buffer in setup.buffers if buffer.is_input)
+    return inputs, sum(buffer.nbytes for buffer in setup.buffers if buffer.is_output)
+
+
+def _per_worker(setup: Setup) -> tuple[int, int]:
+    """Bytes on the device and on the host. Inputs have an original, and outputs two bounds."""
+    inputs, outputs = _sizes(setup)
+    transfers = 0 if setup.objective == "kernel" else PLANS_KEPT * (inputs + outputs)
+    on_device = 2 * inputs + 3 * outputs + transfers
+    return on_device, transfers + (on_device if setup.device.shares_host else 0)
+
+
+def require_fit(setup: Setup) -> None:
+    inputs, outputs = _sizes(setup)
+    on_device, on_host = _per_worker(setup)
+    # Two sets of shared data, and the reference's own in float64.
+    on_host += 4 * inputs + 6 * outputs
+    for place, needed, there in (
+        (setup.device.name, on_device, setup.device.global_memory),
+        ("the host", on_host, machine.physical_memory()),
+    ):
+        if needed > there:
+            raise RequestError(
+                f"Tuning {setup.size} with verification needs {needed / _GIB:,.1f} GiB on "
+                f"{place}, which has {there / _GIB:,.1f} GiB. Choose a smaller size."
+            )
+
+
+def worker_count(setup: Setup) -> int:
+    """One for each core, within a third of the device's memory and of the host's."""
+    cores = machine.cores()
+    on_device, on_host = _per_worker(setup)
+    most = min(
+        _MOST_WORKERS,
+        setup.most_workers,
+        (cores if cores <= 4 else cores - 1) // setup.neighbours,
+        setup.device.global_memory // 3 // (on_device + _PROCESS_BYTES),
+        machine.physical_memory() // 3 // setup.neighbours // (on_host + _PROCESS_BYTES),
+    )
+    return max(1, most)
+
+
+class Clock:
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._lock = threading.Lock()
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.counts: dict[str, int] = defaultdict(int)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    @contextmanager
+    def spend(self, activity: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.seconds[activity] += time.monotonic() - started
+                self.counts[activity] += 1
+
+    def take(self) -> list[tuple[str, float, int]]:
+        """What was spent since the last call, for a clock in another process."""
+        with self._lock:
+            spent = [(name, seconds, self.counts[name]) for name, seconds in self.seconds.items()]
+            self.seconds.clear()
+            self.counts.clear()
+        return spent
+
+    def add(self, spent: Iterable[tuple[str, float, int]]) -> None:
+        with self._lock:
+            for name, seconds, count in spent:
+                self.seconds[name] += seconds
+                self.counts[name] += count
+
+    def move(self, seconds: float, booked: str, actual: str) -> None:
+        with self._lock:
+            self.seconds[booked] -= seconds
+            self.seconds[actual] += seconds

@@ -1,16 +1,263 @@
-"""How far an output may lie from the reference. docs/tolerance.md gives the rule."""
+"""How far each output value may be from the reference. docs/tolerance.md explains the rule.
+
+`RoundingEstimator` measures how far rounding can move each value. The `fill_` functions turn that
+measurement, or the user's rtol and atol, into bounds.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tuner import host
-from tuner.measure.rounding import Rounding, epsilon
+from tuner.errors import MachineError, RequestError, VariantError
+from tuner.measure.data import Reference
 from tuner.measure.setup import Setup
-from tuner.space.bounds import Bounds, blocks, holds_floats
-from tuner.space.plan import Array, BufferPlan
+from tuner.space.bounds import Bounds, as_numbers, blocks, comparable, holds_floats
+from tuner.space.plan import Array, Arrays, BufferPlan
+
+Evaluate = Callable[[Arrays], Arrays]
+
+# No seed that a user would choose: moves that follow the data would all add up.
+_SEED = 0x5D1C_7A3E_91B4
+_MOVES = 3
+# Chance hardly makes a value's own sensitivity this many times too small.
+_MOST_LIFT = 256
+_SAMPLE = 2**16
+_DRIFT_SAMPLE = 2**17
+# A sum that drifts further than this share of its size is wrong, in whatever order it was added.
+_MOST_DRIFT = 2.0**-10
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """What was measured for one output. Arrays are flat."""
+
+    # The epsilons that its sums may be off by, as a share of a value's size.
+    summing: float
+    # The same for a sum that was far larger on the way, as a share of `size`.
+    cancelled: float = 0.0
+    # The size of the numbers from which each value is made. Cancellation hides it.
+    size: Array | float = 0.0
+    # The reference's result at the kernel's precision.
+    rounded: Array | None = None
+    # How far that lies from the exact one, among values of each value's magnitude.
+    noise: Array | float = 0.0
+
+
+def epsilon(dtype: np.dtype[Any]) -> float:
+    """Of the arithmetic. Half precision is only a format for storage."""
+    return min(float(np.finfo(comparable(dtype)).eps), float(np.finfo(np.float32).eps))
+
+
+def rounding_from_shapes(output: BufferPlan, buffers: Sequence[BufferPlan]) -> Rounding:
+    """From the shapes alone. Rounding errors add up as a random walk."""
+    inputs = [buffer for buffer in buffers if buffer.is_input]
+    longest = [max(buffer.shape, default=1) for buffer in inputs if len(buffer.shape) > 1]
+    return Rounding(math.sqrt(max([1, *longest, *(b.count / output.count for b in inputs)])))
+
+
+class RoundingEstimator:
+    """Runs a reference on changed inputs. That is a user's function, or else a kernel."""
+
+    def __init__(self, evaluate: Evaluate, inputs: Arrays, exact: Arrays) -> None:
+        self._evaluate, self._inputs, self._exact = evaluate, inputs, exact
+        self._floats = [name for name, array in inputs.items() if holds_floats(array)]
+        self._rng = np.random.default_rng(_SEED)
+
+    def _arguments(self) -> Arrays:
+        if isinstance(self._evaluate, Reference):
+            return self._evaluate.arguments(self._inputs)
+        return {name: array.copy() for name, array in self._inputs.items()}
+
+    def _results(self, arguments: Arrays) -> Arrays:
+        """Empty where the reference refuses these inputs, which may break a rule of the user's."""
+        try:
+            return {name: as_numbers(each) for name, each in self._evaluate(arguments).items()}
+        except MachineError:
+            raise
+        except (RequestError, VariantError):
+            return {}
+
+    @np.errstate(all="ignore")
+    def measure(
+        self, outputs: Sequence[BufferPlan], buffers: Sequence[BufferPlan]
+    ) -> list[Rounding]:
+        floats = [buffer for buffer in outputs if holds_floats(buffer)]
+        probing = bool(floats and self._floats)
+        sizes = self._sensitivities(floats) if probing else {}
+        terms = self._terms(floats) if probing else {}
+        rounded, narrowed = self._at_low_precision()
+        found = []
+        for buffer in outputs:
+            exact, coarse = self._exact[buffer.name], rounded.get(buffer.name)
+            if buffer not in floats:
+                found.append(Rounding(0, rounded=None if narrowed else coarse))
+                continue
+            count = max(
+                rounding_from_shapes(buffer, buffers).summing ** 2, terms.get(buffer.name, 0)
+            )
+            drift, cancelled = self._drift(round(count), buffer.dtype)
+            size = _near_zero(exact, has_float_inputs=probing)
+            if (moved := sizes.get(buffer.name)) is not None:
+                lifted = np.minimum(_pooled(moved, exact), _MOST_LIFT * moved)
+                size = np.maximum(np.maximum(moved, lifted, out=moved), size)
+            noise: Array | float = 0.0
+            if coarse is not None:
+                # A result at a lower precision than the kernel's shows the same errors, magnified.
+                types = [coarse.dtype] * (coarse.dtype.kind == "f") + [np.dtype("f4")] * narrowed
+                own = float(np.finfo(comparable(buffer.dtype)).eps)
+                scale = own / max([own, *(float(np.finfo(each).eps) for each in types)])
+                noise = scale * _pooled(_distance(coarse, exact), exact)
+                coarse = coarse if scale == 1 else None
+            found.append(Rounding(max(math.sqrt(count), drift), cancelled, size, coarse, noise))
+        return found
+
+    def _sensitivities(self, outputs: Sequence[BufferPlan]) -> Arrays:
+        """How far each value moves for a relative change of 1 in the inputs.
+
+        The step is far larger than a rounding, and is scaled down. So a threshold that a step
+        crosses earns a value only a small share of its jump.
+        """
+        step = math.sqrt(max(epsilon(buffer.dtype) for buffer in outputs))
+        most: Arrays = {}
+        for _ in range(_MOVES):
+            arguments = self._arguments()
+            for name in self._floats:
+                self._move(as_numbers(arguments[name]), step)
+            results = self._results(arguments)
+            for name in (buffer.name for buffer in outputs if results):
+                moved = _distance(results[name], self._exact[name])
+                most[name] = np.maximum(moved, most.get(name, 0), out=moved)
+        return {name: np.divide(moved, step, out=moved) for name, moved in most.items()}
+
+    def _move(self, numbers: Array, step: float) -> None:
+        """Each by half a step or more, up or down."""
+        for _, (block,) in blocks(numbers):
+            shares = self._rng.random(block.size, np.float32) - 0.5
+            block += block * (step * (shares + np.copysign(np.float32(0.5), shares)))
+
+    def _terms(self, outputs: Sequence[BufferPlan]) -> dict[str, float]:
+        """How many inputs go into a value, going by how many values one input changes."""
+        arguments = self._arguments()
+        numbers = max((as_numbers(arguments[name]) for name in self._floats), key=np.size)
+        middle = numbers[numbers.size // 2 :][:1024]
+        middle[np.nan_to_num(np.abs(middle), posinf=0).argmax()] /= 2
+        results = self._results(arguments)
+        return {
+            b.name: numbers.size
+            * float(np.mean(_distance(results[b.name], self._exact[b.name]) > 0))
+            for b in outputs
+            if results
+        }
+
+    def _drift(self, terms: int, dtype: np.dtype[Any]) -> tuple[float, float]:
+        """The epsilons that a running sum of so many inputs loses. Equal ones all round one way.
+
+        First as a share of the largest sum so far. Then as a share of the present one, which is
+        more where a sum rises and falls again.
+        """
+        most, computed = np.zeros(2), np.result_type(comparable(dtype), np.float32)
+        for numbers in (as_numbers(self._inputs[name]) for name in self._floats):
+            # The values of a scan have half of all terms on average.
+            length = min(2 * terms, numbers.size)
+            count = min(numbers.size // length, max(_DRIFT_SAMPLE // length, 1))
+            runs = numbers[: count * length].reshape(count, length)
+            exact = runs.cumsum(1, np.longdouble if computed.itemsize == 8 else np.float64)
+            lost = np.maximum.accumulate(_distance(runs.cumsum(1, computed), exact), 1)
+            size = np.maximum(np.abs(exact), np.sqrt(np.square(runs, dtype=float).cumsum(1)))
+            peak = np.maximum.accumulate(size, 1)
+            allowed = np.minimum(2 * lost, _MOST_DRIFT * peak)
+            most = np.fmax(most, [np.fmax.reduce(allowed / x, None) for x in (peak, size)])
+        return float(most[0]) / epsilon(dtype), float(most[1]) / epsilon(dtype)
+
+    def _at_low_precision(self) -> tuple[Arrays, bool]:
+        """The results for inputs of float32 or less, and whether an input was narrowed for that."""
+        inputs = self._inputs
+        if not isinstance(self._evaluate, Reference) or not self._evaluate.widens:
+            return {}, False
+        floats = [name for name in self._floats if not inputs[name].dtype.fields]
+        # Where only some inputs are float64, the kernel's own precision is that mixture.
+        narrowed = all(comparable(inputs[name].dtype).itemsize == 8 for name in floats)
+        types = {n: np.dtype("c8" if inputs[n].dtype.kind == "c" else "f4") for n in floats}
+        arguments = {
+            name: array.astype(types.get(name, array.dtype) if narrowed else array.dtype)
+            for name, array in inputs.items()
+        }
+        return (self._results(arguments), narrowed) if floats else ({}, False)
+
+    @np.errstate(all="ignore")
+    def ignored_input(self) -> str:
+        """An input on which no result depends, or nothing."""
+        for name in self._inputs:
+            # Zero is a valid index, but only a user's function can refuse what it cannot take.
+            if name in self._floats or isinstance(self._evaluate, Reference):
+                arguments = self._arguments()
+                numbers = as_numbers(arguments[name]) if name in self._floats else arguments[name]
+                if numbers.any():
+                    numbers[...] = numbers / 2 if name in self._floats else 0
+                    results = self._results(arguments)
+                    same = (np.array_equal(r, self._exact[n], True) for n, r in results.items())
+                    if results and all(same):
+                        return name
+        return ""
+
+
+def _distance(values: Array, exact: Array) -> Array:
+    """Zero where either is not finite."""
+    difference = np.subtract(values, exact, dtype=np.result_type(exact, float))
+    apart: Array = np.abs(difference, out=difference).astype(float, copy=False)
+    apart[~np.isfinite(apart)] = 0
+    return apart
+
+
+def _picks(count: int) -> Array:
+    if count <= _SAMPLE:
+        return np.arange(count)
+    return np.random.default_rng(_SEED).integers(count, size=_SAMPLE)
+
+
+def _pooled(amounts: Array, exact: Array) -> Array:
+    """For each value, the median amount of those between the same two powers of two.
+
+    One value's own amount can be near zero by chance. Larger values have no say.
+    """
+    binades = (exact.astype(float, copy=False).view(np.uint64) >> 52 & 0x7FF).astype(np.uint16)
+    picks = _picks(exact.size)
+    medians, drawn, own = np.full(0x800, np.nan), amounts[picks], binades[picks]
+    for binade in np.unique(own):
+        medians[binade] = np.median(drawn[own == binade])
+    pooled: Array = medians[binades]
+    # A magnitude too rare for the sample stands for itself.
+    np.copyto(pooled, amounts, where=np.isnan(pooled))
+    return pooled
+
+
+def _near_zero(exact: Array, has_float_inputs: bool) -> Array | float:
+    """The size that stands for the few values that lie close to a zero of the function.
+
+    A kernel may compute `log(1 + x)` where the reference has `log1p(x)`. At a zero, a share `q` of
+    the values lies within `q` times this size. Where small values are far more common than that,
+    as in a wide range, each stands for itself.
+    """
+    sample = np.sort(np.abs(exact[_picks(exact.size)].astype(float)))
+    sample = sample[np.isfinite(sample) & (sample > 0)]
+    if not sample.size:
+        return 0.0
+    median = float(np.median(sample))
+    if not has_float_inputs:
+        # What cancellation leaves of a zero in float64.
+        sample = sample[sample > median * 2.0**-40]
+    sizes = sample * sample.size / np.arange(1, sample.size + 1)
+    # The very smallest are a matter of chance.
+    size = float(sizes[min(3, sample.size // 100) :].min(initial=median))
+    if size < median / 256:
+        return 0.0
+    # What float inputs contribute is measured. That leaves a kernel's constants, such as the 1.
+    return min(size, 1.0) if has_float_inputs else size
+
 
 # Room for a few dozen roundings and for library functions, in units of epsilon.
 _BASE_ROUNDINGS = 64

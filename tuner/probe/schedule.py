@@ -7,9 +7,8 @@ from typing import Any
 
 from tuner.errors import CltuneError, VariantError
 from tuner.hardware.device import Device
-from tuner.measure.gate import Gate
-from tuner.measure.health import timer_fault
-from tuner.measure.worker import Worker
+from tuner.measure.client import WorkerClient, timer_fault
+from tuner.measure.locks import TimingLocks
 from tuner.opencl.memory import STRATEGIES
 from tuner.probe import access, strategies, units
 from tuner.probe.rig import Rig, buffer_bytes
@@ -51,7 +50,7 @@ def run(
     """None stands for what the device lacks. What failed is absent, and named under `failures`."""
     figures: dict[str, Any] = {"quick": quick, "bytes": buffer_bytes(device, quick)}
     failures: dict[str, str] = {}
-    worker, gate = None, Gate(device)
+    worker, locks = None, TimingLocks(device)
     try:
         for experiment in _experiments(device, memory):
             label, value = " ".join(experiment.place), None
@@ -59,7 +58,7 @@ def run(
                 announce(label)
                 worker = worker or _started(device)
                 try:
-                    with gate.in_silence():
+                    with locks.whole_machine():
                         check = partial(worker.ask, "check_timer", timeout=_TIMEOUT)
                         device = replace(device, timer_fault=timer_fault(device, check))
                         request = (device, quick, experiment.function, experiment.arguments)
@@ -79,8 +78,8 @@ def run(
     return {**figures, "timer_fault": device.timer_fault or None, "failures": failures}
 
 
-def _started(device: Device) -> Worker:
-    worker = Worker()
+def _started(device: Device) -> WorkerClient:
+    worker = WorkerClient()
     try:
         worker.ask("open", device, timeout=_TIMEOUT)
     except VariantError as error:

@@ -5,10 +5,8 @@ from pathlib import Path
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Device
-from tuner.measure import limits
-from tuner.measure.bench import Bench
-from tuner.measure.clock import Clock
-from tuner.measure.setup import DEFAULT_TIMEOUT, Setup
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.setup import DEFAULT_TIMEOUT, Clock, Setup, require_fit
 from tuner.report import building
 from tuner.search import verdict
 from tuner.space.problem import Problem
@@ -62,9 +60,9 @@ def measure_cells(
 
 def _cross(path: Path, problem: Problem, holder: Config, guests: Sequence[Config]) -> None:
     setup, jobs = Setup.of(problem), [(c, problem.plan(c)) for c in [holder, *guests]]
-    limits.require_fit(setup)
-    with writing(path) as db, Bench(setup, Clock()) as bench:
-        entrants = bench.run_off(jobs, _SECONDS, fresh=False, anchor=jobs[0])
+    require_fit(setup)
+    with writing(path) as db, Evaluator(setup, Clock()) as evaluator:
+        entrants = evaluator.run_off(jobs, _SECONDS, fresh=False, reference_job=jobs[0])
         if not any(trial.right and trial.config == holder for trial in entrants):
             cause = next((t.message for t in entrants if t.config == holder), "it crashed")
             raise CltuneError(

@@ -10,8 +10,7 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Selector, Selectors, as_list, is_all
-from tuner.measure.clock import Clock
-from tuner.measure.setup import DEFAULT_TIMEOUT
+from tuner.measure.setup import DEFAULT_TIMEOUT, Clock
 from tuner.search.request import Options
 from tuner.search.result import Result, Results
 from tuner.space import catalog

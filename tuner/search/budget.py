@@ -3,7 +3,7 @@
 import math
 import time
 
-from tuner.measure.clock import Clock
+from tuner.measure.setup import Clock
 
 DEFAULT_SECONDS = 60.0
 FINALISTS = 5

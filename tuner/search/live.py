@@ -9,7 +9,7 @@ from pathlib import Path
 from tuner.errors import CltuneError
 from tuner.fleet.fleet import Team
 from tuner.fleet.pool import Pool
-from tuner.measure.clock import Clock
+from tuner.measure.setup import Clock
 from tuner.probe.roofline import roofline
 from tuner.search import final, verdict
 from tuner.search.budget import Budget
@@ -99,10 +99,10 @@ class LiveSearch:
                 "\n".join([no_winner(failed), *remarks, *self._unstored, *pool.notes])
             )
         self._notes += remarks
-        if pool.anchor:
+        if pool.reference_config:
             self._notes.append(
                 f"No reference was given, so outputs were compared with those of the first config "
-                f"that ran: {describe(pool.anchor)}"
+                f"that ran: {describe(pool.reference_config)}"
             )
         return self._result(outcome.best, outcome)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tuner.errors import CltuneError, RequestError
 from tuner.fleet.fleet import Team
 from tuner.hardware.device import Device
-from tuner.measure.clock import Clock
+from tuner.measure.setup import Clock
 from tuner.search.agenda import Agenda
 from tuner.search.live import LiveSearch
 from tuner.search.progress import Board

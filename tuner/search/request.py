@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import DTypeLike
 
 from tuner.hardware.device import Device
-from tuner.measure import limits
-from tuner.measure.setup import DEFAULT_TIMEOUT, Setup
+from tuner.measure.setup import DEFAULT_TIMEOUT, Setup, require_fit
 from tuner.space.domain import Domain
 from tuner.space.inputs import converted
 from tuner.space.plan import Arrays
@@ -66,5 +65,5 @@ class Options:
         setup = Setup.of(problem, arrays, self.timeout, self.seed)
         # A worker in a cluster knows its own host's memory.
         if not device.workers:
-            limits.require_fit(setup)
+            require_fit(setup)
         return Task(problem, domain, setup)

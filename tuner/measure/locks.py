@@ -1,4 +1,4 @@
-"""Keeps a timing apart from whatever would disturb it, in this search and in the user's others."""
+"""Locks that keep other work away from a timing, in this search and in the user's other ones."""
 
 import threading
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from tuner.hardware.device import Device
 from tuner.system.locks import ReadWriteLock
 
 
-class Gate:
+class TimingLocks:
     """The host has a lock, and so has each discrete GPU. The host's is always taken first."""
 
     def __init__(
@@ -34,7 +34,7 @@ class Gate:
             yield
 
     @contextmanager
-    def in_silence(self) -> Iterator[None]:
+    def whole_machine(self) -> Iterator[None]:
         """For the timings that decide: no search on this machine does anything else."""
         with self._host.exclusive():
             yield

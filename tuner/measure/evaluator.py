@@ -1,0 +1,374 @@
+"""Evaluates configs on one device: plans go in, and trials come out."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Self
+
+from tuner.errors import (
+    CltuneError,
+    MachineError,
+    MismatchError,
+    RequestError,
+    SignatureError,
+    UsersCodeError,
+    VariantError,
+)
+from tuner.measure.checker import Checker
+from tuner.measure.client import SharedState, WorkerThread
+from tuner.measure.data import Dataset
+from tuner.measure.locks import TimingLocks
+from tuner.measure.setup import SLOW_FACTOR, Clock, Job, Setup, too_slow_to_repeat, worker_count
+from tuner.space.fingerprint import fingerprint
+from tuner.space.plan import Arrays, Plan
+from tuner.system.processes import result_of
+from tuner.system.shared_memory import SharedMemory
+from tuner.trial import MACHINE_FAULT, Config, Timing, Trial, describe
+
+
+@dataclass(frozen=True)
+class SearchContext:
+    """What the search has learnt, on this evaluator and on others."""
+
+    best_ms: float = math.inf
+    # The config whose output stands in for a missing reference.
+    reference_job: Job | None = None
+    # Whether the kernel has ever taken its arguments.
+    signature_seen: bool = False
+
+
+@dataclass(frozen=True)
+class Started:
+    workers: int
+    # What is wrong with the device's event timer.
+    timer_fault: str = ""
+
+
+class _Flight(NamedTuple):
+    job: Job
+    worker: WorkerThread
+    # What the trial is judged by.
+    dataset: Dataset | None
+
+
+class Evaluator:
+    """Workers compile side by side. Each then runs what it compiled, and one at a time times.
+
+    No binary passes between processes: NVIDIA's would be compiled again by the receiver, and
+    PoCL's would not be the code that an application gets from the source.
+    """
+
+    def __init__(self, setup: Setup, clock: Clock) -> None:
+        self._memory = SharedMemory()
+        locks = TimingLocks(setup.device, folder=setup.private_locks)
+        self._shared = SharedState(setup, locks, clock, self._memory.descriptors)
+        self._checker = Checker(self._shared, self._memory, self._capture)
+        self._workers = [WorkerThread(self._shared) for _ in range(worker_count(setup))]
+        self._flying: dict[Future[Trial], _Flight] = {}
+        # A GPU's contexts take seconds to create, so this comes before all else.
+        for worker in self._workers:
+            worker.submit(worker.start)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def cancel(self) -> None:
+        """Safe from any thread. A call that is under way then ends soon."""
+        self._shared.locks.closed.set()
+        for worker in self._workers:
+            worker.stop()
+
+    def close(self) -> None:
+        self.cancel()
+        for worker in self._workers:
+            worker.join()
+        self._memory.close()
+
+    def start(self, context: SearchContext) -> Started:
+        """Computes the reference, checks the timer, and hands the data to the workers."""
+        checker, checked = self._checker, self._workers[0].submit(self._workers[0].check_timer)
+        checker.load(fresh=False)
+        # While the workers start, measuring the tolerance holds up nothing.
+        if checker.expected and checker.expected.is_worth_widening and not checked.done():
+            checker.widen()
+        result_of(checked)
+        self._adopt(context)
+        for worker in self._workers if checker.expected else ():
+            worker.submit(worker.load)
+        return Started(len(self._workers), self._shared.timer_fault)
+
+    def _adopt(self, context: SearchContext) -> None:
+        self._shared.best_ms = min(self._shared.best_ms, context.best_ms)
+        if context.reference_job and not self._checker.expected:
+            try:
+                self._checker.take_reference_from(context.reference_job)
+            except VariantError as error:
+                raise CltuneError(
+                    f"{describe(context.reference_job[0])} served as the reference, and now fails: "
+                    f"{error} Give a reference, or start over with fresh=True (--fresh)."
+                ) from None
+
+    def _capture(self, plan: Plan, dataset: Dataset) -> Arrays:
+        return result_of(self._workers[0].submit(self._workers[0].capture, plan, dataset))
+
+    def verify(self, plan: Plan, reference_jobs: Sequence[Job]) -> str:
+        """Raises `VariantError` unless the plan is right. Gives a note if the check is weak.
+
+        The first of `reference_jobs` that runs stands in for a missing reference.
+        """
+        checker, worker = self._checker, self._workers[0]
+        checker.load(fresh=False)
+        for reference_job in reference_jobs:
+            with (
+                suppress(VariantError) if reference_job is not reference_jobs[-1] else nullcontext()
+            ):
+                if not checker.expected:
+                    checker.take_reference_from(reference_job)
+        while True:
+            try:
+                for check in (worker.verify, worker.verify_reuse):
+                    result_of(worker.submit(worker.retrying_crashes, partial(check, plan)))
+                return checker.weakness([plan])
+            except MismatchError:
+                if not checker.widen():
+                    raise
+
+    def step(
+        self, jobs: Sequence[Job], context: SearchContext, seconds: float
+    ) -> tuple[list[Trial], Job | None]:
+        """Starts the jobs, and waits at most so long for a trial to end. Also gives the reference_job."""
+        self._adopt(context)
+        ended = []
+        for job in jobs:
+            try:
+                if not self._checker.expected:
+                    self._checker.take_reference_from(job)
+                self._launch(job)
+            except VariantError as error:
+                ended.append(_failure(job[0], error, context))
+        done = wait(self._flying, seconds, FIRST_COMPLETED).done if self._flying else set()
+        for future in [future for future in self._flying if future in done]:
+            job, _, dataset = self._flying.pop(future)
+            try:
+                ended.append(future.result())
+            except VariantError as error:
+                if isinstance(error, MismatchError) and (
+                    dataset is not self._shared.dataset or self._checker.widen()
+                ):
+                    self._launch(job)
+                else:
+                    ended.append(_failure(job[0], error, context))
+        return ended, None if context.reference_job else self._checker.reference_job
+
+    def _launch(self, job: Job) -> None:
+        worker = self._worker_for(job[1])
+        flight = _Flight(job, worker, self._shared.dataset)
+        self._flying[worker.submit(worker.measure, *job)] = flight
+
+    def _worker_for(self, plan: Plan) -> WorkerThread:
+        """The one that has or will have the program, so that a source is compiled once."""
+        key, flying = plan.program_key, self._flying.values()
+        busy = [flight.worker for flight in flying]
+        holders = [flight.worker for flight in flying if flight.job[1].program_key == key]
+        holders += [worker for worker in self._workers if key in worker.programs]
+        return holders[0] if holders else min(self._workers, key=busy.count)
+
+    def _keep_one_worker(self) -> WorkerThread:
+        busy = [flight.worker for flight in self._flying.values()]
+        idle = [worker for worker in self._workers if worker not in busy and not worker.stopped]
+        kept = max(idle, key=lambda s: len(s.programs)) if idle else WorkerThread(self._shared)
+        others = [worker for worker in self._workers if worker is not kept]
+        self._workers, self._flying = [kept, *others], {}
+        for worker in others:
+            worker.stop()
+        return kept
+
+    def run_off(
+        self, jobs: Sequence[Job], seconds: float, fresh: bool, reference_job: Job | None = None
+    ) -> list[Trial]:
+        """Verifies the configs on new data, and times them in turn in one worker."""
+        checker, worker = self._checker, self._keep_one_worker()
+        checker.reference_job, rounds = reference_job, _RunOffRounds(worker, self._shared, jobs)
+        result_of(worker.submit(worker.check_timer))
+        worker.submit(rounds.compile_ahead)
+        try:
+            checker.load(fresh)
+            # Contexts that are still being torn down would disturb the timings.
+            for other in self._workers[1:]:
+                other.join()
+            while True:
+                with suppress(MismatchError):
+                    return result_of(worker.submit(rounds.run, seconds, False))
+                if checker.widen():
+                    continue
+                if not (fresh and checker.back_to_given_data()):
+                    return result_of(worker.submit(rounds.run, seconds, True))
+                fresh = False
+        except MachineError as error:
+            raise CltuneError(f"The run-off could not end. {error} Run the search again.") from None
+        except (VariantError, UsersCodeError) as error:
+            # The user's function may refuse rescaled data, and then gets it as given.
+            if isinstance(error, UsersCodeError) and not (fresh and self._shared.setup.given):
+                raise
+            message = f"The reference failed on the run-off's data: {error}"
+            return [Trial(config, "wrong", message) for config, _ in jobs]
+
+    def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]:
+        """What a user should know of the check on these configs, which were right or else wrong."""
+        self._keep_one_worker()
+        checker, plans = self._checker, [plan for _, plan in jobs]
+        about = checker.weakness(plans) if right else checker.agreement(plans)
+        return [*dict.fromkeys(checker.notes), *filter(None, [about])]
+
+
+def _failure(config: Config, error: VariantError, context: SearchContext) -> Trial:
+    if isinstance(error, SignatureError) and not context.signature_seen:
+        raise RequestError(error.message) from None
+    prefix = MACHINE_FAULT if isinstance(error, MachineError) else ""
+    return Trial(config, error.status, prefix + error.message)
+
+
+# The fewest samples whose extremes enclose the median with 95% confidence.
+LEAST_ROUNDS = 6
+_MOST_ROUNDS = 101
+# Runs shorter than this feel what ran before them.
+_WARM_UP_BELOW_MS = 20
+
+
+@dataclass(eq=False)
+class _Entrant:
+    config: Config
+    plan: Plan
+    samples: list[Timing] = field(default_factory=list)
+    failure: VariantError | None = None
+    crashes: int = 0
+
+    @property
+    def median_ms(self) -> float:
+        return statistics.median(sample.time_ms for sample in self.samples) if self.samples else 0
+
+
+class _WorkerLostError(Exception):
+    pass
+
+
+class _RunOffRounds:
+    """Runs in the worker's thread."""
+
+    def __init__(self, worker: WorkerThread, shared: SharedState, plans: Sequence[Job]) -> None:
+        self._worker, self._shared = worker, shared
+        self._entrants = [_Entrant(config, plan) for config, plan in plans]
+
+    def compile_ahead(self) -> None:
+        # A failure comes up again in `run`, which gives the blame.
+        with suppress(VariantError):
+            for entrant in self._entrants:
+                self._worker.compile(entrant.plan)
+
+    def run(self, seconds: float, final: bool) -> list[Trial]:
+        """Sample `i` of every trial comes from round `i`.
+
+        Unless the data and its bounds are `final`, a value out of bounds raises `MismatchError`.
+        """
+        self._final = final
+        while True:
+            try:
+                for entrant in self._unfailed():
+                    self._attempt(entrant, partial(self._worker.verify, entrant.plan))
+                self._sample(time.monotonic() + seconds)
+                self._verify_reuse()
+                break
+            except _WorkerLostError as lost:
+                self._examine(lost.args[0])
+        return [
+            Trial(each.config, each.failure.status, each.failure.message)
+            if each.failure
+            else self._shared.timed(each.config, "ok", each.samples)
+            for each in self._entrants
+        ]
+
+    def _examine(self, suspect: _Entrant) -> None:
+        """Another entrant may have done the damage, so a crash must happen again alone."""
+        if suspect.failure is None:
+            try:
+                self._worker.measure(suspect.config, suspect.plan)
+            except VariantError as error:
+                self._blame(suspect, error)
+            suspect.crashes += 1
+            if suspect.failure is None and suspect.crashes > 1:
+                # Not to blame, and not to be trusted either.
+                self._entrants.remove(suspect)
+
+    def _unfailed(self) -> list[_Entrant]:
+        return [entrant for entrant in self._entrants if not entrant.failure]
+
+    def _contenders(self) -> list[_Entrant]:
+        """Without those whose long runs have shown that they cannot win, such as a baseline."""
+        unfailed = self._unfailed()
+        lead = min((entrant.median_ms for entrant in unfailed), default=0)
+        return [
+            e for e in unfailed if len(e.samples) < 2 or not too_slow_to_repeat(e.median_ms, lead)
+        ]
+
+    def _verify_reuse(self) -> None:
+        """For all that could win, whichever of the faster ones fail here."""
+        lead, passed = math.inf, set()
+        for entrant in sorted(self._unfailed(), key=lambda each: each.median_ms):
+            # Plans that differ only in the host's work have one key.
+            key = fingerprint(entrant.plan.key, entrant.plan.launches)
+            if entrant.median_ms <= SLOW_FACTOR * lead and key not in passed:
+                self._attempt(entrant, partial(self._worker.verify_reuse, entrant.plan))
+                if not entrant.failure:
+                    lead = min(lead, entrant.median_ms)
+                    passed.add(key)
+
+    def _sample(self, deadline: float) -> None:
+        for entrant in self._entrants:
+            entrant.samples.clear()
+        shuffler = random.Random(0)
+        for number in range(_MOST_ROUNDS):
+            running = self._contenders()
+            if number >= LEAST_ROUNDS:
+                if time.monotonic() > deadline or not running:
+                    break
+                # One that is far behind would use up the time that the close ones need.
+                lead = min(entrant.median_ms for entrant in running)
+                running = [
+                    e
+                    for e in running
+                    if len(e.samples) == number and e.median_ms <= SLOW_FACTOR * lead
+                ]
+            with self._shared.locks.whole_machine():
+                for entrant in shuffler.sample(running, len(running)):
+                    self._attempt(entrant, partial(self._take_sample, entrant))
+
+    def _take_sample(self, entrant: _Entrant) -> None:
+        # The lanes of an overlap keep the buffers of few plans, so it may have to allocate.
+        short = bool(entrant.samples) and entrant.median_ms < _WARM_UP_BELOW_MS
+        warm_up = short or entrant.plan.overlap is not None
+        entrant.samples.append(self._worker.ask("run", entrant.plan, warm_up))
+
+    def _attempt(self, entrant: _Entrant, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except VariantError as error:
+            if error.status != "crash":
+                self._blame(entrant, error)
+            if error.tainted:
+                raise _WorkerLostError(entrant) from None
+
+    def _blame(self, entrant: _Entrant, error: VariantError) -> None:
+        if isinstance(error, MachineError) or (
+            isinstance(error, MismatchError) and not self._final
+        ):
+            raise error
+        entrant.failure = error
