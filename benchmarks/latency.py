@@ -19,7 +19,7 @@ from tuner.opencl.program import build
 from tuner.space.plan import Plan
 from tuner.space.problem import Problem
 from tuner.store.database import transaction, writing
-from tuner.store.journal import Journal
+from tuner.store.writer import SearchWriter
 from tuner.trial import Timing, Trial
 
 SIZE = "32x32x3"
@@ -43,9 +43,9 @@ def store(db: Path, problem: Problem, copies: int = 1, **changes: str) -> Plan:
     """A search with made-up times, since only their number matters here."""
     trial = Trial.timed({**problem.baseline, **changes}, "ok", [Timing(0.1, 1.0, 0.1)] * 5)
     with writing(db) as opened:
-        journal = Journal(opened, problem, fresh=False, timeout=30)
-        journal.add(trial)
-        journal.add_run_off([trial], trial.config)
+        writer = SearchWriter(opened, problem, fresh=False, timeout=30)
+        writer.add(trial)
+        writer.add_run_off([trial], trial.config)
         with transaction(opened.conn):
             opened.execute(
                 """

@@ -10,8 +10,8 @@ from tuner.hardware.device import Device
 from tuner.measure.health import choose
 from tuner.report.building import Request
 from tuner.report.crossing import measure_cells
-from tuner.store.selection import Wanted
-from tuner.store.shelf import opened
+from tuner.store.reader import open_reader
+from tuner.store.selection import SearchFilter
 
 # Beside each space's default size and dtype.
 EXTRA = [("convolution", "1080x1920x5", "uint8")]
@@ -25,8 +25,8 @@ def record(device: Device, options: argparse.Namespace, db: Path) -> None:
     for objective in ["call"] if device.kind == "cpu" else ["kernel", "call"]:
         for name, size, dtype in wanted + EXTRA * (objective == "call"):
             key = {"size": size, "dtype": dtype, "objective": objective}
-            with opened(db) as shelf:
-                held = shelf.own(space=name, device_id=device.id, driver=device.driver, **key)
+            with open_reader(db) as reader:
+                held = reader.own(space=name, device_id=device.id, driver=device.driver, **key)
             if not held:
                 moves_data = objective == "call" and device.kind != "cpu"
                 trials = options.trials // 2 if moves_data else options.trials
@@ -35,10 +35,10 @@ def record(device: Device, options: argparse.Namespace, db: Path) -> None:
 
 def cross(device: Device, options: argparse.Namespace, db: Path) -> None:
     """Times the winners of the other files here, which fills this device's portability cells."""
-    with opened(db) as shelf:
-        searches = shelf.own(device_id=device.id, driver=device.driver)
+    with open_reader(db) as reader:
+        searches = reader.own(device_id=device.id, driver=device.driver)
     for search in searches:
-        alike = Wanted(search.size.dims, search.size.dtype, search.objective)
+        alike = SearchFilter(search.size.dims, search.size.dtype, search.objective)
         notes = measure_cells(db, Request.of(search.space, None, alike), options.memory, [device])
         print(search.space, search.size, search.objective, *notes, flush=True)
 

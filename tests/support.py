@@ -13,7 +13,7 @@ import tuner
 from tuner.space import catalog
 from tuner.space.problem import Problem
 from tuner.store.database import writing
-from tuner.store.journal import Journal
+from tuner.store.writer import SearchWriter
 from tuner.trial import Timing, Trial
 
 ROOT = Path(__file__).parent.parent
@@ -87,11 +87,11 @@ def store(db, space, device, size, *timed, objective="call", dtype=None):
         for changes, ms in timed
     ]
     with writing(db) as opened:
-        journal = Journal(opened, problem, fresh=False, timeout=30)
+        writer = SearchWriter(opened, problem, fresh=False, timeout=30)
         for trial in trials:
-            journal.add(trial)
+            writer.add(trial)
         winner = min(trials, key=Trial.ms)
-        journal.add_run_off([winner], winner.config)
+        writer.add_run_off([winner], winner.config)
 
 
 def statuses(result, name):

@@ -8,7 +8,7 @@ import tuner
 from tuner.cli.main import main
 from tuner.space import catalog
 from tuner.space.problem import Problem
-from tuner.store.shelf import opened
+from tuner.store.reader import open_reader
 
 
 def test_search_on_own_arrays_then_best(tmp_path, db):
@@ -70,8 +70,8 @@ def test_other_searches_are_history_and_lead_the_next(db, tmp_path):
     assert second.trials[1].config["A"] == 13
 
     space = catalog.resolve(tmp_path / "valley.py")
-    with opened(db) as shelf:
-        history = shelf.history(Problem(space, second.size, first.device, "kernel"))
+    with open_reader(db) as reader:
+        history = reader.history(Problem(space, second.size, first.device, "kernel"))
     assert [len(trials) for trials in history] == [5]
 
 

@@ -23,7 +23,7 @@ from tuner.measure.evaluator import Evaluator
 from tuner.measure.locks import TimingLocks
 from tuner.search import agenda
 from tuner.search.request import Options
-from tuner.store.shelf import Shelf
+from tuner.store.reader import Reader
 
 QUICK = {"objective": "kernel", "trials": 2}
 
@@ -79,8 +79,10 @@ def test_one_table_of_winners_and_a_failure_stops_nothing(tmp_path, db):
 
 
 def test_later_searches_start_from_the_earlier_ones(monkeypatch):
-    lengths, history = [], Shelf.history
-    monkeypatch.setattr(Shelf, "history", lambda *given: lengths.append(len(history(*given))) or [])
+    lengths, history = [], Reader.history
+    monkeypatch.setattr(
+        Reader, "history", lambda *given: lengths.append(len(history(*given))) or []
+    )
     tuner.search_many(DATA / "many.py", sizes=[100, 200], **QUICK)
     assert lengths == [0, 1]
 

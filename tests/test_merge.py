@@ -9,7 +9,7 @@ from support import ROOT, dump, sql, store
 
 import tuner
 from tuner.store.database import writing
-from tuner.store.journal import add_probe
+from tuner.store.writer import add_probe
 
 FIGURES = {"quick": True, "bytes": 2**20, "failures": {}}
 

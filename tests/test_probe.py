@@ -16,7 +16,7 @@ from tuner.probe.rig import Rig
 from tuner.probe.roofline import roofline
 from tuner.probe.tables import report
 from tuner.store import results_file
-from tuner.store.shelf import starter_results
+from tuner.store.reader import starter_results
 
 MEASURED = ["copy", "alloc_host", "use_host", "svm_coarse"]
 

@@ -12,7 +12,7 @@ import tuner
 from tuner.space import catalog
 from tuner.space.problem import Problem
 from tuner.store import results_file
-from tuner.store.shelf import opened
+from tuner.store.reader import open_reader
 
 FILES = sorted((ROOT / "results").glob("*.jsonl"))
 
@@ -45,8 +45,8 @@ def test_a_new_user_gets_a_tuned_kernel_and_history(device, db, monkeypatch, nam
     assert tuned.found.starter
     assert not db.exists()
     space = catalog.resolve(name)
-    with opened(db) as shelf:
-        assert shelf.history(Problem(space, space.size(), device, "call"))
+    with open_reader(db) as reader:
+        assert reader.history(Problem(space, space.size(), device, "call"))
 
 
 @pytest.fixture

@@ -28,10 +28,10 @@ def spaces(context: click.Context, option: click.Parameter, typed: str) -> list[
     names = [*catalog.built_in_names(), *_all(context)]
     if context.command.name in ("compare", "export", "replay", "report"):
         from tuner.store.database import database_path
-        from tuner.store.shelf import opened
+        from tuner.store.reader import open_reader
 
-        with suppress(CltuneError), opened(database_path(context.params.get("db"))) as shelf:
-            names += [search.space for search in shelf.own()]
+        with suppress(CltuneError), open_reader(database_path(context.params.get("db"))) as reader:
+            names += [search.space for search in reader.own()]
     return _starting(names, typed) or [CompletionItem(typed, type="file")]
 
 

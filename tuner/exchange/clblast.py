@@ -6,7 +6,7 @@ from typing import Any
 from tuner.exchange.sheet import Head, Sheet, stated
 from tuner.hardware import kinds
 from tuner.hardware.identity import Facts, model_name
-from tuner.store.stored import StoredSearch
+from tuner.store.records import StoredSearch
 
 NAME = "CLBlast or CLTune JSON"
 

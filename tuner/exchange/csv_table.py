@@ -11,7 +11,7 @@ from typing import TextIO, get_args
 
 from tuner.errors import RequestError
 from tuner.exchange.sheet import NO_TIME, Head, Outcome, Sheet, failed, in_ms, timed, value
-from tuner.store.stored import TIMES, StoredSearch
+from tuner.store.records import TIMES, StoredSearch
 from tuner.trial import Status, Trial, Value
 
 NAME = "CSV table"

@@ -16,9 +16,9 @@ from tuner.hardware.identity import tidy
 from tuner.space.argument_types import TEXT, checked
 from tuner.space.size import Size, SizeLike
 from tuner.space.space import checked_dtype
-from tuner.store import merge
+from tuner.store import writer
 from tuner.store.database import Database, PathLike, database_path, transaction, writing
-from tuner.store.stored import StoredSearch
+from tuner.store.records import StoredSearch
 from tuner.text import printable
 
 File = str | os.PathLike[str]
@@ -125,11 +125,11 @@ def _merge(db: Database, source: Source) -> Imported:
     # The search that ran last comes last, as it did there.
     searches = [*source.searches.items()][:: -1 if source.db else 1]
     if source.db:
-        trials = sum(merge.copy_search(db, source.db, key, search) for key, search in searches)
-        probes = merge.copy_probes(db, source.db)
+        trials = sum(writer.copy_search(db, source.db, key, search) for key, search in searches)
+        probes = writer.copy_probes(db, source.db)
     else:
-        trials = sum(merge.add_search(db, search) for _, search in searches)
-        probes = sum(merge.add_probe(db, probe) for probe in source.probes)
+        trials = sum(writer.merge_search(db, search) for _, search in searches)
+        probes = sum(writer.merge_probe(db, probe) for probe in source.probes)
     devices = [s.device.name for _, s in searches] + [probe.device.name for probe in source.probes]
     return Imported(
         str(source.path),

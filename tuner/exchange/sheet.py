@@ -12,7 +12,7 @@ from tuner.hardware import kinds
 from tuner.hardware.identity import Facts, tidy, vendor_name
 from tuner.space.plan import digest
 from tuner.space.size import Size, parse_dims
-from tuner.store.stored import FOREIGN, ZERO_TIME, Candidate, StoredDevice, StoredSearch
+from tuner.store.records import FOREIGN, ZERO_TIME, Candidate, StoredDevice, StoredSearch
 from tuner.text import printable
 from tuner.trial import OBJECTIVES, Status, Trial, Value
 

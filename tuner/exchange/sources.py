@@ -21,10 +21,11 @@ from tuner.exchange.json_stream import JsonStream
 from tuner.exchange.sheet import Sheet
 from tuner.probe.roofline import roofline
 from tuner.probe.tables import buffers, tables
-from tuner.store import lookup, merge, results_file
-from tuner.store.damage import blaming_file
+from tuner.store import results_file, writer
 from tuner.store.database import Database, reading
-from tuner.store.stored import StoredProbe, StoredSearch, checked_search, checked_trial
+from tuner.store.reader import read_probes, read_searches, rows_of, with_samples
+from tuner.store.records import StoredProbe, StoredSearch, checked_search, checked_trial
+from tuner.store.results_file import naming_the_file
 
 MAX_BYTES = 2 * 2**30
 # Unpacked this far, a file shows how large it will get.
@@ -48,7 +49,7 @@ class Source:
 @contextmanager
 def opened(path: Path, remedy: str = "Mend it, or give another file.") -> Iterator[Source]:
     """The whole file has been checked by the time that it is handed over."""
-    blaming, source = partial(blaming_file, str(path), remedy), Source(path)
+    blaming, source = partial(naming_the_file, str(path), remedy), Source(path)
     with ExitStack() as held:
         with blaming():
             if path.exists() and not path.is_file():
@@ -121,14 +122,14 @@ def _read_database(source: Source, path: Path, held: ExitStack) -> None:
         raise RequestError(cause) from None
     if db is None:
         raise ValueError("it is an empty database")
-    source.searches, source.probes = lookup.searches(db, -1, {}), lookup.probes(db)
+    source.searches, source.probes = read_searches(db, -1, {}), read_probes(db)
     for search in source.searches.values():
         checked_search(search)
     # Only to fail now, and not in mid-merge, if the table is damaged.
     db.execute("SELECT search_id, started, fresh, timeout_s, check_key FROM runs").fetchall()
-    for table, columns in merge.COLUMNS.items():
-        for row in lookup.rows_of(db, f"SELECT {', '.join(columns)} FROM {table}"):
-            checked_trial(lookup.with_samples(json.loads(row["config"]), row))
+    for table, columns in writer.COLUMNS.items():
+        for row in rows_of(db, f"SELECT {', '.join(columns)} FROM {table}"):
+            checked_trial(with_samples(json.loads(row["config"]), row))
 
 
 def _read_results(source: Source, results: results_file.DeviceResults) -> None:

@@ -7,7 +7,7 @@ from dataclasses import fields
 from typing import Any
 
 from tuner.exchange.sheet import Head, Outcome, Sheet, in_ms, stated
-from tuner.store.stored import TIMES, StoredSearch
+from tuner.store.records import TIMES, StoredSearch
 from tuner.trial import Status, Trial
 
 NAME = "T4 results"

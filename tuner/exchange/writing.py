@@ -2,7 +2,7 @@
 
 from tuner.exchange import csv_table, t4
 from tuner.exchange.sheet import Head
-from tuner.store.stored import StoredSearch
+from tuner.store.records import StoredSearch
 
 FORMATS = ("t4", "csv")
 

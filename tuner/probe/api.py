@@ -44,7 +44,7 @@ def probe(
     from tuner.measure.health import choose
     from tuner.probe import schedule
     from tuner.store.database import database_path, writing
-    from tuner.store.journal import add_probe
+    from tuner.store.writer import add_probe
 
     started, chosen = time.monotonic(), choose(device)
     wanted = {} if memory is None else {"memory": memory}

@@ -35,14 +35,14 @@ def compare(
     """Puts stored optima, or with `probe` stored probes, side by side. See docs/compare.md."""
     from tuner.report import building
     from tuner.store.database import database_path
-    from tuner.store.selection import Wanted
-    from tuner.store.shelf import opened
+    from tuner.store.reader import open_reader
+    from tuner.store.selection import SearchFilter
 
     if space is None and (measure or not probe):
         raise RequestError("Give a --space to compare its optima, or --probe for memory tables.")
     if memory is not None and not measure:
         raise RequestError("--memory limits what --measure runs. Give both, or neither.")
-    path, wanted = database_path(db), Wanted(size, dtype, objective, template)
+    path, wanted = database_path(db), SearchFilter(size, dtype, objective, template)
     request = building.Request.of(space, device, wanted)
     notes = []
     if measure:
@@ -50,8 +50,8 @@ def compare(
         from tuner.report.crossing import measure_cells
 
         notes = measure_cells(path, request, memory, list_devices())
-    with opened(path) as shelf:
-        return building.comparison(shelf, request, probe, notes)
+    with open_reader(path) as reader:
+        return building.comparison(reader, request, probe, notes)
 
 
 @checked(space=SPACES, device=DEVICES)
@@ -72,15 +72,14 @@ def report(
             'A report needs Matplotlib. In cltune\'s folder, run: pip install ".[plot]"'
         )
     from tuner.report import page
-    from tuner.store.database import database_path
-    from tuner.store.output import output_path, write_output
-    from tuner.store.selection import Wanted
-    from tuner.store.shelf import opened
+    from tuner.store.database import database_path, output_path, write_output
+    from tuner.store.reader import open_reader
+    from tuner.store.selection import SearchFilter
 
     path = database_path(db)
     target = output_path(out, path)
     spaces = [] if space is None or any(map(is_all, as_spaces(space))) else as_spaces(space)
-    with opened(path) as shelf:
-        text = page.render(shelf, spaces, device, Wanted(size, dtype, objective, template))
+    with open_reader(path) as reader:
+        text = page.render(reader, spaces, device, SearchFilter(size, dtype, objective, template))
     write_output(target, text)
     return target

@@ -13,9 +13,9 @@ from tuner.report.importance import importance
 from tuner.report.record import Record
 from tuner.space import catalog
 from tuner.space.space import Space
-from tuner.store.selection import Stored, Wanted, generation, in_order, require_device
-from tuner.store.shelf import Shelf
-from tuner.store.stored import StoredProbe, StoredSearch
+from tuner.store.reader import Reader
+from tuner.store.records import StoredProbe, StoredSearch
+from tuner.store.selection import SearchFilter, Stored, generation, in_order, require_device
 from tuner.trial import PLAIN_HOST
 
 
@@ -25,10 +25,10 @@ class Request:
     # None where only the name is known.
     space: Space | None
     devices: list[Device | str | int]
-    wanted: Wanted
+    wanted: SearchFilter
 
     @classmethod
-    def of(cls, space: catalog.SpaceLike | None, devices: Selectors, wanted: Wanted) -> Self:
+    def of(cls, space: catalog.SpaceLike | None, devices: Selectors, wanted: SearchFilter) -> Self:
         selectors = as_list(devices)
         if any(map(is_index, selectors)):
             from tuner.opencl.discovery import as_stored
@@ -44,15 +44,15 @@ class Request:
         return list(dict.fromkeys(each for part in parts for each in in_order(part)))
 
 
-def records(shelf: Shelf, request: Request) -> tuple[list[Record], list[str]]:
+def records(reader: Reader, request: Request) -> tuple[list[Record], list[str]]:
     """The searches to compare, and those that were left out."""
     assert request.name is not None
-    stored = shelf.require(request.name)
+    stored = reader.require(request.name)
     ordered = request.named(stored, f"search of {request.name}")
     chosen, left_out = likeness.alike(
         [s for s in stored if s in ordered], request.wanted, request.space
     )
-    probes = {probe.model: probe.figures for probe in shelf.probes()}
+    probes = {probe.model: probe.figures for probe in reader.probes()}
 
     def record(search: StoredSearch) -> Record:
         twins = [
@@ -63,12 +63,12 @@ def records(shelf: Shelf, request: Request) -> tuple[list[Record], list[str]]:
     return [record(search) for search in ordered if search in chosen], left_out
 
 
-def comparison(shelf: Shelf, request: Request, probe: bool, notes: Sequence[str]) -> Comparison:
+def comparison(reader: Reader, request: Request, probe: bool, notes: Sequence[str]) -> Comparison:
     result = Comparison()
     if request.name is not None:
-        result = of_records(*records(shelf, request), request.space)
+        result = of_records(*records(reader, request), request.space)
     if probe:
-        if not (stored := shelf.probes()):
+        if not (stored := reader.probes()):
             raise RequestError("No probe is stored. Run `cltune probe` first.")
         result = replace(result, probes=probed(request.named(stored, "probe")))
     return replace(result, notes=[*notes, *result.notes])

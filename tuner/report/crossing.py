@@ -11,8 +11,8 @@ from tuner.report import building
 from tuner.search import verdict
 from tuner.space.problem import Problem
 from tuner.store.database import writing
-from tuner.store.journal import Journal
-from tuner.store.shelf import opened
+from tuner.store.reader import open_reader
+from tuner.store.writer import SearchWriter
 from tuner.text import counted
 from tuner.trial import Config, config_key
 
@@ -26,8 +26,8 @@ def measure_cells(
     here: Sequence[Device],
 ) -> list[str]:
     """Stores each device's new cells as a run-off that nobody wins. Gives notes for the user."""
-    with opened(path) as shelf:
-        records, _ = building.records(shelf, request)
+    with open_reader(path) as reader:
+        records, _ = building.records(reader, request)
     space, search = request.space, records[0].search
     if search.foreign:
         raise RequestError("These results are another tuner's, with no kernel that cltune can run.")
@@ -68,5 +68,5 @@ def _cross(path: Path, problem: Problem, holder: Config, guests: Sequence[Config
             raise CltuneError(
                 f"The winner of {problem.device} fails there now: {cause} Search again."
             )
-        journal = Journal(db, problem, fresh=False, timeout=DEFAULT_TIMEOUT, inputs=setup.given)
-        journal.add_run_off([*map(verdict.with_interval, entrants)], None)
+        writer = SearchWriter(db, problem, fresh=False, timeout=DEFAULT_TIMEOUT, inputs=setup.given)
+        writer.add_run_off([*map(verdict.with_interval, entrants)], None)

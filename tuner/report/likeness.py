@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from tuner.errors import RequestError
 from tuner.space.space import Space
-from tuner.store.selection import Wanted, label
-from tuner.store.stored import StoredSearch
+from tuner.store.records import StoredSearch
+from tuner.store.selection import SearchFilter, label
 from tuner.system import shell
 from tuner.trial import OBJECTIVES
 
@@ -22,7 +22,7 @@ def place(search: StoredSearch) -> tuple[object, ...]:
 
 
 def alike(
-    searches: Sequence[StoredSearch], wanted: Wanted, space: Space | None
+    searches: Sequence[StoredSearch], wanted: SearchFilter, space: Space | None
 ) -> tuple[list[StoredSearch], list[str]]:
     """One for each device and driver, where the first given wins. And the rest, in words."""
     won = [search for search in searches if next(search.candidates(), None)]

@@ -15,8 +15,8 @@ from tuner.report.building import Request
 from tuner.report.comparison import Comparison, Named, Probed
 from tuner.report.record import Record
 from tuner.space import catalog
-from tuner.store.selection import Stored, Wanted, of_device
-from tuner.store.shelf import Shelf
+from tuner.store.reader import Reader
+from tuner.store.selection import SearchFilter, Stored, of_device
 from tuner.text import Table, printable
 
 _MOST_CAUSES = 3
@@ -46,21 +46,21 @@ class Section:
 
 
 def render(
-    shelf: Shelf, spaces: Sequence[catalog.SpaceLike], devices: Selectors, wanted: Wanted
+    reader: Reader, spaces: Sequence[catalog.SpaceLike], devices: Selectors, wanted: SearchFilter
 ) -> str:
     everything, omitted = Request.of(None, devices, wanted), []
     found = []
     if spaces:
         requests = [Request.of(space, devices, wanted) for space in spaces]
-        found = [(request, *building.records(shelf, request)) for request in requests]
-    for name in [] if spaces else shelf.space_names():
+        found = [(request, *building.records(reader, request)) for request in requests]
+    for name in [] if spaces else reader.space_names():
         request = replace(everything, name=name, space=catalog.by_name(name))
         try:
-            request = _for_those_stored(request, shelf.searches(name))
-            found.append((request, *building.records(shelf, request)))
+            request = _for_those_stored(request, reader.searches(name))
+            found.append((request, *building.records(reader, request)))
         except RequestError as error:
             omitted.append(f"{name}: {' '.join(str(error).split())}")
-    probes = shelf.probes()
+    probes = reader.probes()
     if everything.devices:
         probes = [p for p in probes if any(of_device(d, [p]) for d in everything.devices)]
     if not found and not probes:

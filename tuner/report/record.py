@@ -9,7 +9,7 @@ from tuner.errors import RequestError
 from tuner.report.comparison import Cell
 from tuner.space.problem import Problem
 from tuner.space.space import Space
-from tuner.store.stored import ZERO_TIME, ConfigId, StoredSearch, config_id, fastest, split_key
+from tuner.store.records import ZERO_TIME, ConfigId, StoredSearch, config_id, fastest, split_key
 from tuner.trial import HOST_PHASES, Config, Trial
 
 

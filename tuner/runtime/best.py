@@ -20,7 +20,7 @@ from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, hashable, parse_dims
 from tuner.space.space import Space, checked_dtype
 from tuner.store.database import PathLike, database_path, stamp
-from tuner.store.shelf import Shelf, opened
+from tuner.store.reader import Reader, open_reader
 from tuner.trial import OBJECTIVES
 
 _ANSWERS_KEPT = 1024
@@ -62,12 +62,12 @@ def _look_up(
     goal = None if objective is None else checked_objective(objective)
     space = subject if isinstance(subject, str) else subject()
     assert space is not None
-    with opened(path) as shelf:
-        device = device_for(shelf, space if isinstance(space, str) else space.name, selector)
+    with open_reader(path) as reader:
+        device = device_for(reader, space if isinstance(space, str) else space.name, selector)
         if isinstance(space, str):
-            return _by_name(shelf, space, device, size, dtype, goal, exact)
-        question = Question(space, size_for(shelf, space, device, size, dtype), device, goal)
-        answer = next(answers(shelf, question))
+            return _by_name(reader, space, device, size, dtype, goal, exact)
+        question = Question(space, size_for(reader, space, device, size, dtype), device, goal)
+        answer = next(answers(reader, question))
     found = answer.found
     # A cluster's device cannot be checked from here.
     if answer.void and not device.workers:
@@ -79,19 +79,19 @@ def _look_up(
     return found
 
 
-def device_for(shelf: Shelf, name: str, selector: Selector) -> Device:
+def device_for(reader: Reader, name: str, selector: Selector) -> Device:
     """Of several that fit, the first on which the user has tuned the space."""
     devices = matching(selector, list_devices())
     if len(devices) == 1:
         return devices[0]
     # Two of them may be one device under two drivers.
-    as_tuned = (d for d in devices if shelf.own(1, space=name, device_id=d.id, driver=d.driver))
-    updated = (d for d in devices if shelf.own(1, space=name, device_id=d.id))
+    as_tuned = (d for d in devices if reader.own(1, space=name, device_id=d.id, driver=d.driver))
+    updated = (d for d in devices if reader.own(1, space=name, device_id=d.id))
     return next(chain(as_tuned, updated, devices))
 
 
 def size_for(
-    shelf: Shelf, space: Space, device: Device, size: SizeLike, dtype: DTypeLike | None
+    reader: Reader, space: Space, device: Device, size: SizeLike, dtype: DTypeLike | None
 ) -> Size:
     """What the request leaves open is the default, unless the user has tuned only others."""
     asked = space.size(size, dtype)
@@ -100,14 +100,14 @@ def size_for(
     mine = {"space": space.name, "device_id": device.id, "fingerprint": space.fingerprint}
     for sized in ({"size": asked.text}, {}):
         for name in space.dtypes if dtype is None else [asked.dtype]:
-            for search in shelf.own(1, **mine, **sized, dtype=name):
+            for search in reader.own(1, **mine, **sized, dtype=name):
                 tuned = Size(search.size.dims if size is None else asked.dims, name)
                 return asked if space.broken_limit(tuned) else tuned
     return asked
 
 
 def _by_name(
-    shelf: Shelf,
+    reader: Reader,
     name: str,
     device: Device,
     size: SizeLike,
@@ -116,7 +116,7 @@ def _by_name(
     exact: bool,
 ) -> Found:
     """Without the space, feasibility is known only for the device and size that were tuned."""
-    stored = shelf.own(space=name)
+    stored = reader.own(space=name)
     if not stored:
         raise catalog.unknown(name)
     here = [search for search in stored if search.device.id == device.id]

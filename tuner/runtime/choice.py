@@ -16,7 +16,7 @@ from tuner.search.request import Options
 from tuner.space.fingerprint import check_key, fingerprint, verdict_key
 from tuner.space.plan import Arrays, Plan
 from tuner.store import passed
-from tuner.store.shelf import opened
+from tuner.store.reader import open_reader
 from tuner.trial import Config, config_key, describe
 
 # After so many configs have failed, only the default is tried.
@@ -110,10 +110,10 @@ class Chooser:
 
     def _next(self, question: Question, failed: Sequence[Config]) -> Answer:
         # Opened each time, so that no check holds the database for seconds.
-        with opened(self._path) as shelf:
+        with open_reader(self._path) as reader:
             left = (
                 answer
-                for answer in answers(shelf, question, slow_too=bool(failed))
+                for answer in answers(reader, question, slow_too=bool(failed))
                 if answer.found.match == "default"
                 or (len(failed) < _MOST_FAILURES and answer.found.config not in failed)
             )

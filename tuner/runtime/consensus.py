@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import islice
 
-from tuner.store.stored import RECENT_TRIALS, Candidate, StoredSearch
+from tuner.store.records import RECENT_TRIALS, Candidate, StoredSearch
 from tuner.trial import Config, Trial
 
 _NOMINEES = 8

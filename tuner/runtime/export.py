@@ -19,11 +19,10 @@ from tuner.space.argument_types import checked
 from tuner.space.problem import checked_objective
 from tuner.space.size import SizeLike
 from tuner.store import results_file
-from tuner.store.database import PathLike, database_path
-from tuner.store.output import output_path, write_output
-from tuner.store.selection import Wanted, only_one, title
-from tuner.store.shelf import opened
-from tuner.store.stored import StoredDevice
+from tuner.store.database import PathLike, database_path, output_path, write_output
+from tuner.store.reader import open_reader
+from tuner.store.records import StoredDevice
+from tuner.store.selection import SearchFilter, only_one, title
 
 FORMATS = ("c", "cl", "json", "results", *writing.FORMATS)
 
@@ -62,17 +61,17 @@ def export(
     elif space is None:
         raise RequestError(f"The format {format} needs a space. Give one, such as convolution.")
     elif format in writing.FORMATS:
-        with opened(path) as shelf:
-            searches = shelf.require(catalog.name_of(space))
-            search = only_one(searches, as_stored(device), Wanted(size, dtype, objective))
+        with open_reader(path) as reader:
+            searches = reader.require(catalog.name_of(space))
+            search = only_one(searches, as_stored(device), SearchFilter(size, dtype, objective))
             exported = Exported(writing.render(search, format), None, title(search))
     else:
         resolved = catalog.resolve(space)
         goal = None if objective is None else checked_objective(objective)
-        with opened(path) as shelf:
-            chosen = device_for(shelf, resolved.name, device)
+        with open_reader(path) as reader:
+            chosen = device_for(reader, resolved.name, device)
             question = Question(
-                resolved, size_for(shelf, resolved, chosen, size, dtype), chosen, goal
+                resolved, size_for(reader, resolved, chosen, size, dtype), chosen, goal
             )
         exported = _winner(question, Chooser(path, exact), format, name)
     if target:
@@ -93,8 +92,8 @@ def _results(space: catalog.SpaceLike | None, device: Device, path: Path) -> str
     wanted = {"device_id": device.id, "driver": device.driver}
     if space is not None:
         wanted["space"] = catalog.name_of(space)
-    with opened(path) as shelf:
-        searches, probe = shelf.own(**wanted), shelf.own_probe(device)
+    with open_reader(path) as reader:
+        searches, probe = reader.own(**wanted), reader.own_probe(device)
         if not searches and (space is not None or not probe):
             raise NotTunedError(f"{path} holds nothing of that for {device}. Run a search first.")
         stored = StoredDevice.of(device)

@@ -11,8 +11,8 @@ from tuner.hardware.device import Device
 from tuner.runtime import consensus
 from tuner.runtime.found import Answer, Found, Match, Question
 from tuner.space.fingerprint import verdict_key
-from tuner.store.shelf import Shelf
-from tuner.store.stored import RECENT_TRIALS, Candidate, StoredSearch, split_key
+from tuner.store.reader import Reader
+from tuner.store.records import RECENT_TRIALS, Candidate, StoredSearch, split_key
 from tuner.trial import OBJECTIVES, Trial
 
 # So far down a search's ranks it is worth looking for a config that is feasible here.
@@ -20,14 +20,14 @@ _RANKS = 50
 _STEPS: tuple[Match, ...] = get_args(Match)
 
 
-def answers(shelf: Shelf, question: Question, slow_too: bool = False) -> Iterator[Answer]:
+def answers(reader: Reader, question: Question, slow_too: bool = False) -> Iterator[Answer]:
     """Each is feasible for the question's device and size. A config can come up twice.
 
     `slow_too` is for when a winner has proved wrong: it may have made the right configs look slow.
     """
     space, size, device = question.space, question.size, question.device
     # The usual case needs one indexed query, however much is stored.
-    own = shelf.own(
+    own = reader.own(
         space=space.name,
         device_id=device.id,
         fingerprint=space.fingerprint,
@@ -50,7 +50,7 @@ def answers(shelf: Shelf, question: Question, slow_too: bool = False) -> Iterato
         outdated = search.fingerprint != space.fingerprint
         return other_objective, _STEPS.index(_relation(search, device)), outdated
 
-    usable = [search for search in shelf.searches(space.name) if _may_lend(search, question)]
+    usable = [search for search in reader.searches(space.name) if _may_lend(search, question)]
     for (other_objective, step, _), group in groupby(sorted(usable, key=rank), rank):
         match = "other_objective" if other_objective else _STEPS[step]
         yield from _of_a_group(_by_nearness(list(group), question), question, match)

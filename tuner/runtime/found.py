@@ -10,7 +10,7 @@ from tuner.space.fingerprint import check_key
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.space.space import Space
-from tuner.store.stored import StoredSearch
+from tuner.store.records import StoredSearch
 from tuner.system import shell
 from tuner.trial import Config, Objective, Trial
 

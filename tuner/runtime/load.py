@@ -29,7 +29,7 @@ from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, hashable
 from tuner.space.space import Space
 from tuner.store.database import PathLike, database_path
-from tuner.store.shelf import opened
+from tuner.store.reader import open_reader
 from tuner.system import machine
 from tuner.trial import Objective, Timing
 
@@ -255,8 +255,8 @@ def load(
     resolved, path = catalog.resolve(space), database_path(db)
     goal = None if objective is None else checked_objective(objective)
     if context is None and queue is None:
-        with opened(path) as shelf:
-            chosen = device_for(shelf, resolved.name, device)
+        with open_reader(path) as reader:
+            chosen = device_for(reader, resolved.name, device)
         queue = discovery.open_queue(chosen)
     else:
         chosen, queue = discovery.adopt(context, queue, device)

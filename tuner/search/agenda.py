@@ -11,7 +11,7 @@ from tuner.space import catalog, declarations
 from tuner.space.size import SizeLike
 from tuner.space.space import Space
 from tuner.store.database import database_path
-from tuner.store.shelf import opened
+from tuner.store.reader import open_reader
 from tuner.trial import CHUNKS, PLAIN_HOST
 
 
@@ -67,8 +67,8 @@ def _sizes(space: Space, given: SizeLike, options: Options) -> list[tuple[SizeLi
     """`all` is the default, and each size and type at which the database has the space."""
     if not is_all(given):
         return [(given, options)]
-    with opened(database_path(options.db)) as shelf:
-        stored = [search.size for search in shelf.own(space=space.name) if not search.foreign]
+    with open_reader(database_path(options.db)) as reader:
+        stored = [search.size for search in reader.own(space=space.name) if not search.foreign]
     typed = [(s.dims, replace(options, dtype=options.dtype or s.dtype)) for s in reversed(stored)]
     return [(None, options), *typed]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tuner.fleet.pool import Pool
 from tuner.search import verdict
 from tuner.space.domain import Domain
-from tuner.store.journal import Journal
+from tuner.store.writer import SearchWriter
 from tuner.trial import HOST_PHASES, Config, Trial, config_key, describe
 
 # If whole fields of finalists keep failing on rescaled data, the data is the likelier fault.
@@ -23,13 +23,13 @@ class Outcome:
 
 def run_off(
     pool: Pool,
-    journal: Journal,
+    writer: SearchWriter,
     domain: Domain,
     trials: Sequence[Trial],
     baseline: Trial | None,
     seconds: float,
 ) -> Outcome:
-    holder = journal.winner()
+    holder = writer.winner()
     guests = [baseline.config] if baseline and baseline.right else []
     # A strategy that the user left out may be unsafe here, so the holder does not run with it.
     if holder and all(
@@ -54,7 +54,7 @@ def run_off(
 
     right = [trial for trial in entrants if trial.right]
     if not right:
-        journal.add_run_off(entrants, None)
+        writer.add_run_off(entrants, None)
         return Outcome(None, [], entrants, notes)
     held = holder.config if holder else None
     plain = baseline.config if baseline else None
@@ -65,7 +65,7 @@ def run_off(
         old_low = holder.interval_ms[0] if holder.interval_ms else holder.ms()
         if not (best.interval_ms and best.interval_ms[1] < old_low):
             stored = None
-    journal.add_run_off(entrants, stored)
+    writer.add_run_off(entrants, stored)
     if (kept := stored or held) and kept != best.config:
         notes.append(f"The database serves a config outside this run's limits: {describe(kept)}")
     return Outcome(best, ties, entrants, notes)

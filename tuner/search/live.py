@@ -18,8 +18,8 @@ from tuner.search.request import Options, Task
 from tuner.search.result import Interrupted, Result
 from tuner.search.summary import no_winner
 from tuner.store.database import database_path, writing
-from tuner.store.journal import Journal
-from tuner.store.shelf import Shelf
+from tuner.store.reader import Reader
+from tuner.store.writer import SearchWriter
 from tuner.text import counted, wall_clock_note
 from tuner.trial import BY_WALL_CLOCK, CHUNKS, MACHINE_FAULT, Config, Trial, config_key, describe
 
@@ -64,30 +64,30 @@ class LiveSearch:
                 board.tracking(self._budget, label) as status,
                 pool,
             ):
-                journal = Journal(
+                writer = SearchWriter(
                     db,
                     problem,
                     fresh=options.fresh,
                     timeout=options.timeout,
                     inputs=self._setup.given,
                 )
-                self._stored = journal.resumed()
+                self._stored = writer.resumed()
                 # Optuna loads while the workers start.
                 from tuner.search.explorer import Explorer
 
-                history = [journal.void] * bool(journal.void)
-                history += [] if options.fresh else Shelf(db).history(problem)
-                self._probed = Shelf(db).own_probe(problem.device)
+                history = [writer.void] * bool(writer.void)
+                history += [] if options.fresh else Reader(db).history(problem)
+                self._probed = Reader(db).own_probe(problem.device)
                 self._explorer = Explorer(self._domain, options.sampler, options.seed, history)
-                self._prepare(journal, status)
+                self._prepare(writer, status)
                 self._clock.seconds["preparing"] = self._clock.elapsed
                 with self._clock.spend("trials"):
-                    self._explore(journal, status)
+                    self._explore(writer, status)
                 status.stage = "run-off"
                 with self._clock.spend("run-off"):
                     seconds = self._budget.run_off_seconds
                     outcome = final.run_off(
-                        pool, journal, self._domain, self._all, self._baseline(), seconds
+                        pool, writer, self._domain, self._all, self._baseline(), seconds
                     )
                     failed = [] if outcome.best else outcome.entrants or self._all
                     judged = [outcome.best.config] if outcome.best else _rejected(failed)
@@ -113,9 +113,9 @@ class LiveSearch:
     def _baseline(self) -> Trial | None:
         return next((trial for trial in self._all if trial.config == self._problem.baseline), None)
 
-    def _prepare(self, journal: Journal, status: Status) -> None:
+    def _prepare(self, writer: SearchWriter, status: Status) -> None:
         resumed = {config_key(trial.config) for trial in self._stored}
-        if void := {config_key(trial.config) for trial in journal.void} - resumed:
+        if void := {config_key(trial.config) for trial in writer.void} - resumed:
             self._notes.append(
                 f"Not resumed: {counted(len(void), 'stored trial')} from before the reference, the "
                 "tolerance or a scalar changed."
@@ -138,7 +138,7 @@ class LiveSearch:
             self._notes.append(f"Not resumed: {counted(dropped, 'stored trial')} timed by events.")
         self._stored = kept
 
-    def _explore(self, journal: Journal, status: Status) -> None:
+    def _explore(self, writer: SearchWriter, status: Status) -> None:
         status.stage = "searching"
         for trial in self._pool.trials(self._propose, self._budget.deadline):
             if trial.message.startswith(MACHINE_FAULT):
@@ -147,7 +147,7 @@ class LiveSearch:
             self._faults_in_a_row = 0
             if trial.status == "compile_error":
                 trial = replace(trial, message=self._problem.space.source.placed(trial.message))
-            journal.add(trial)
+            writer.add(trial)
             self._new.append(trial)
             self._explorer.tell(trial)
             status.add(trial)

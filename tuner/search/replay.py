@@ -17,10 +17,10 @@ from tuner.search.explorer import Explorer
 from tuner.space.argument_types import TEXT, checked
 from tuner.space.domain import TableDomain
 from tuner.space.size import SizeLike
-from tuner.store import shelf
+from tuner.store import reader
 from tuner.store.database import PathLike, database_path
-from tuner.store.selection import Wanted, only_one, title
-from tuner.store.stored import StoredSearch, fastest
+from tuner.store.records import StoredSearch, fastest
+from tuner.store.selection import SearchFilter, only_one, title
 from tuner.trial import PLAIN_HOST, Trial, Value
 
 File = str | os.PathLike[str]
@@ -88,7 +88,9 @@ class Recording:
 
 def read_table(file: File) -> Table:
     with sources.opened(Path(file)) as source:
-        return Table.of(only_one([*source.searches.values()], None, Wanted()).read_trials(None))
+        return Table.of(
+            only_one([*source.searches.values()], None, SearchFilter()).read_trials(None)
+        )
 
 
 @checked(space=TEXT)
@@ -108,7 +110,7 @@ def replay(
 ) -> Replay:
     """Searches the results in `file`, or in the database. `history` names others of that space."""
     with _searches(file, space, db) as searches:
-        search = only_one(searches, device, Wanted(size, dtype, objective))
+        search = only_one(searches, device, SearchFilter(size, dtype, objective))
         table = Table.of(search.read_trials(None))
     if not any(trial.right for trial in table.trials):
         raise RequestError(f"Every config in {file or space} failed, so there is nothing to find.")
@@ -130,7 +132,7 @@ def _searches(file: File | None, space: str | None, db: PathLike) -> Iterator[li
     elif space is None:
         raise RequestError("Give a FILE to replay, or the --space of a search in the database.")
     else:
-        with shelf.opened(database_path(db)) as known:
+        with reader.open_reader(database_path(db)) as known:
             yield known.require(space)
 
 

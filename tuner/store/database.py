@@ -1,20 +1,27 @@
-"""Opens the database, refuses files that are not ours, and migrates older ones."""
+"""Opens the database, refuses files that are not cltune's, and migrates older ones.
+
+Release 0.1 made a device's id from its driver's own spelling. Such a device is read under its
+current id, and a writer moves its results to that id. The old row stays, so that the old id still
+selects the device.
+"""
 
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
 from importlib import resources
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import platformdirs
 from sqlite_utils import Database as Database
 
 from tuner.errors import CltuneError, RequestError
-from tuner.store import devices
+from tuner.store.records import DEVICE_COLUMNS, StoredDevice
 
 PathLike = str | os.PathLike[str] | None
 
@@ -122,7 +129,7 @@ def writing(path: Path) -> Iterator[Database]:
         _share(connection)
         db = Database(connection, execute_plugins=False)
         with transaction(connection):
-            devices.update_ids(db)
+            _update_device_ids(db)
         yield db
 
 
@@ -191,3 +198,54 @@ def _share(connection: sqlite3.Connection) -> None:
                 raise
             time.sleep(0.01)
     connection.execute("PRAGMA synchronous = NORMAL")
+
+
+def insert(db: Database, table: str, row: Mapping[str, Any], conflict: str = "") -> int:
+    return db.execute(insertion(table, row, conflict), dict(row)).lastrowid or 0
+
+
+def insertion(table: str, row: Mapping[str, Any], conflict: str = "") -> str:
+    marks = ", ".join(f":{column}" for column in row)
+    return f"INSERT {conflict} INTO {table} ({', '.join(row)}) VALUES ({marks})"
+
+
+def read_devices(db: Database) -> dict[str, StoredDevice]:
+    """By the id that each is stored under."""
+    stored = db.execute(f"SELECT {', '.join(DEVICE_COLUMNS)}, limits FROM devices")
+    found = {row[0]: StoredDevice(*row).current() for row in stored}
+    former: dict[str, tuple[StoredDevice, ...]] = {}
+    for device in (device for device in found.values() if device.former):
+        former[device.id] = former.get(device.id, ()) + device.former
+    return {
+        key: replace(d, former=former[d.id]) if d.id in former else d for key, d in found.items()
+    }
+
+
+def add_device(db: Database, device: StoredDevice, conflict: str) -> None:
+    insert(db, "devices", device.row(), conflict)
+    for former in device.former:
+        insert(db, "devices", former.row(), "OR IGNORE")
+
+
+def _update_device_ids(db: Database) -> None:
+    """If two spellings have the same search, the second keeps its id, and is still found."""
+    for stored_id, device in read_devices(db).items():
+        if stored_id != device.id:
+            add_device(db, device, "OR IGNORE")
+            for table in ("searches", "probes"):
+                move = f"UPDATE OR IGNORE {table} SET device_id = ? WHERE device_id = ?"
+                db.execute(move, [device.id, stored_id])
+
+
+def output_path(out: str | os.PathLike[str], database: Path) -> Path:
+    target = Path(out).expanduser()
+    if target.resolve() == database.resolve():
+        raise RequestError(f"{target} is the database. Choose another output file.")
+    return target
+
+
+def write_output(target: Path, text: str) -> None:
+    try:
+        target.write_text(text, encoding="utf-8", newline="")
+    except OSError as error:
+        raise RequestError(f"Cannot write {target}: {error.strerror}. Check the path.") from None

@@ -6,16 +6,18 @@ arrays that follow. docs/results.md describes the fields.
 
 import json
 import re
+import sqlite3
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
+from tuner.errors import RequestError
 from tuner.space.size import Size
-from tuner.store.damage import blaming_file
-from tuner.store.stored import (
+from tuner.store.records import (
     DEVICE_COLUMNS,
     TIMES,
     Candidate,
@@ -26,6 +28,7 @@ from tuner.store.stored import (
     checked_search,
     checked_trial,
 )
+from tuner.text import printable
 from tuner.trial import Trial
 
 Blaming = Callable[[], AbstractContextManager[None]]
@@ -164,4 +167,34 @@ def _trial(names: Sequence[str], row: Sequence[Any]) -> Trial:
 
 def _blaming(path: Path) -> AbstractContextManager[None]:
     remedy = "Write it again with `cltune export --format results`, or move it away."
-    return blaming_file(f"the results file {path}", remedy)
+    return naming_the_file(f"the results file {path}", remedy)
+
+
+_MISSHAPEN = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+
+
+@contextmanager
+def naming_the_file(label: str, remedy: str) -> Iterator[None]:
+    """A reader states a cause of its own as a `ValueError`."""
+    try:
+        yield
+    except RequestError:
+        raise
+    except (OSError, EOFError, zlib.error, sqlite3.Error, ValueError, *_MISSHAPEN) as error:
+        cause = printable(_cause(error)).rstrip(".")
+        raise RequestError(f"Cannot read {label}: {cause}. {remedy}") from None
+
+
+def _cause(error: BaseException) -> str:
+    match error:
+        case UnicodeDecodeError():
+            return "it is not UTF-8 text. Save it as UTF-8"
+        case json.JSONDecodeError() if rest := error.doc[error.pos :].strip():
+            return f"its JSON is broken at {rest[:30]!r}"
+        case json.JSONDecodeError() | EOFError() | zlib.error():
+            return "it is cut short, or damaged"
+        case OSError():
+            return error.strerror or str(error)
+        case KeyError():
+            return f"the field {error} is missing"
+    return "a field holds the wrong kind of value" if isinstance(error, _MISSHAPEN) else str(error)

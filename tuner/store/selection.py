@@ -13,7 +13,7 @@ from tuner.hardware.device import Device, is_all, kinds_named
 from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, parse_dims
 from tuner.space.space import checked_dtype
-from tuner.store.stored import StoredDevice, StoredProbe, StoredSearch
+from tuner.store.records import StoredDevice, StoredProbe, StoredSearch
 from tuner.system import shell
 from tuner.text import printable
 from tuner.trial import OBJECTIVES
@@ -96,7 +96,7 @@ def title(search: StoredSearch) -> str:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class SearchFilter:
     """None stands for any, and an empty size or dtype for one that a file did not state."""
 
     size: SizeLike = None
@@ -133,7 +133,7 @@ class Wanted:
 
 
 def only_one(
-    searches: Sequence[StoredSearch], device: Device | str | int | None, wanted: Wanted
+    searches: Sequence[StoredSearch], device: Device | str | int | None, wanted: SearchFilter
 ) -> StoredSearch:
     """Of one space on one device. Past that, the first objective counts, and then the latest."""
     if len(spaces := sorted({search.space for search in searches})) > 1:

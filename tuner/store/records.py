@@ -1,4 +1,4 @@
-"""A finished search or probe, whether a database holds it or a file."""
+"""Stored devices, searches and probes, whether they come from a database or from a file."""
 
 import json
 import math

@@ -1,0 +1,209 @@
+"""Reads searches and probes: from the user's database first, and then from the starter results."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from itertools import chain, groupby, islice
+from pathlib import Path
+from typing import Any
+
+from sqlite_utils import Database
+
+from tuner import folders
+from tuner.errors import RequestError, suggestion
+from tuner.hardware.device import Device
+from tuner.space.problem import Problem
+from tuner.space.size import Size
+from tuner.store import database, results_file
+from tuner.store.database import reading
+from tuner.store.records import RECENT_TRIALS, TIMES, Candidate, StoredProbe, StoredSearch, as_trial
+from tuner.store.results_file import DeviceResults
+from tuner.trial import Timing, Trial
+
+_HISTORY_SEARCHES = 8
+
+
+def starter_results() -> list[DeviceResults]:
+    return _read_folder(os.environ.get("CLTUNE_RESULTS", ""))
+
+
+@cache
+def _read_folder(given: str) -> list[DeviceResults]:
+    folder = Path(given).expanduser() if given else folders.RESULTS
+    if not folder.is_dir():
+        raise RequestError(f"CLTUNE_RESULTS names {folder}, which is no folder. Mend or unset it.")
+    files = sorted(path for path in folder.iterdir() if path.suffix == ".jsonl")
+    # Copying from a Mac can leave "._" files beside the real ones.
+    return [results_file.read(path) for path in files if not path.name.startswith(".")]
+
+
+class Reader:
+    def __init__(self, db: Database | None) -> None:
+        self._db = db
+
+    def own(self, most: int = -1, /, **equal: str) -> list[StoredSearch]:
+        """The user's searches whose columns have the given values, the latest first."""
+        allowed = {column: [value] for column, value in equal.items()}
+        if wanted := equal.get("device_id"):
+            allowed["device_id"] += [old for old, new in self._new_ids.items() if new == wanted]
+        return [*read_searches(self._db, most, allowed).values()] if self._db else []
+
+    @cached_property
+    def _new_ids(self) -> dict[str, str]:
+        stored = database.read_devices(self._db) if self._db else {}
+        return {key: device.id for key, device in stored.items() if key != device.id}
+
+    def searches(self, space: str) -> list[StoredSearch]:
+        shipped = (s for results in starter_results() for s in results.searches if s.space == space)
+        return [*self.own(space=space), *shipped]
+
+    def require(self, space: str) -> list[StoredSearch]:
+        if searches := self.searches(space):
+            return searches
+        raise RequestError(
+            f"No search of {space!r} is stored. {suggestion(space, self.space_names())} "
+            "Run `cltune search` or `cltune import` first."
+        )
+
+    def space_names(self) -> list[str]:
+        """The user's own first."""
+        shipped = (search for results in starter_results() for search in results.searches)
+        own = sorted({search.space for search in self.own()})
+        return [*dict.fromkeys([*own, *sorted(search.space for search in shipped)])]
+
+    def own_probe(self, device: Device) -> Mapping[str, Any] | None:
+        own = read_probes(self._db) if self._db else []
+        return next((p.figures for p in own if p.model == device.model), None)
+
+    def probes(self) -> list[StoredProbe]:
+        """One for each device and driver: the user's latest, or else the starter results'."""
+        own = read_probes(self._db) if self._db else []
+        shipped = [probe for results in starter_results() for probe in results.probes]
+        return [*{p.model: p for p in reversed([*own, *shipped])}.values()]
+
+    def history(self, problem: Problem) -> list[list[Trial]]:
+        """The trials of the space's other searches that are most like this one."""
+        device, space = problem.device, problem.space
+        this = (space.fingerprint, device.model, problem.size, problem.objective)
+
+        def unlikeness(search: StoredSearch) -> tuple[object, ...]:
+            comparable = search.size.dims.keys() == problem.size.dims.keys()
+            return (
+                search.device.id != device.id,
+                search.fingerprint != space.fingerprint,
+                search.size.dtype != problem.size.dtype,
+                problem.size.distance(search.size.dims) if comparable else math.inf,
+            )
+
+        others = [
+            s
+            for s in self.searches(space.name)
+            if s.starter or (s.fingerprint, s.model, s.size, s.objective) != this
+        ]
+        # What suits a GPU is slow on a CPU, so another kind is only better than nothing.
+        others = [s for s in others if s.device.kind == device.kind] or others
+        tried = (search.trials(RECENT_TRIALS) for search in sorted(others, key=unlikeness))
+        return list(islice((t for t in tried if any(x.right for x in t)), _HISTORY_SEARCHES))
+
+
+@contextmanager
+def open_reader(path: Path) -> Iterator[Reader]:
+    with reading(path) as db:
+        yield Reader(db)
+
+
+def read_searches(
+    db: Database, most: int, allowed: Mapping[str, Sequence[str]]
+) -> dict[int, StoredSearch]:
+    """By id, the searches whose columns have one of the given values, the latest first."""
+    terms = (f"{column} IN ({', '.join('?' * len(values))})" for column, values in allowed.items())
+    rows = db.execute(
+        "SELECT id, space, fingerprint, device_id, driver, size, dtype, objective, flops, bytes "
+        f"FROM searches WHERE {' AND '.join(terms) or 'true'} "
+        "ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC LIMIT ?",
+        [*chain(*allowed.values()), most],
+    ).fetchall()
+    # Read second, since a search may add a device at any time.
+    known = database.read_devices(db) if rows else {}
+    return {
+        key: StoredSearch(
+            space,
+            fingerprint,
+            known[device],
+            driver,
+            Size.parse(size, dtype),
+            objective,
+            flops,
+            traffic,
+            starter=False,
+            candidates=partial(read_candidates, db, key),
+            read_trials=partial(_trials, db, key),
+            run_offs=partial(_run_offs, db, key),
+        )
+        for key, space, fingerprint, device, driver, size, dtype, objective, flops, traffic in rows
+    }
+
+
+def rows_of(db: Database, query: str, *values: object) -> Iterator[dict[str, Any]]:
+    cursor = db.execute(query, values)
+    names = [column[0] for column in cursor.description]
+    return (dict(zip(names, row, strict=True)) for row in cursor)
+
+
+def read_candidates(db: Database, search_id: int) -> Iterator[Candidate]:
+    # Apart, each half of the view is read in an index's order, and only as far as it is needed.
+    for half in ("winners", "runners_up"):
+        query = f"SELECT * FROM {half} WHERE search_id = ? ORDER BY rank"
+        for row in rows_of(db, query, search_id):
+            yield Candidate(
+                as_trial(json.loads(row["config"]), row), row["plan_key"], half == "winners"
+            )
+
+
+def _trials(db: Database, search_id: int, most: int | None) -> Iterator[Trial]:
+    """One that later failed a run-off has that status. Samples come only with all trials."""
+    query = f"""
+        SELECT config, status, message, samples, {", ".join(TIMES)}, (
+            SELECT status FROM finalists AS f WHERE f.search_id = t.search_id
+            AND f.config = t.config AND f.status != 'ok' AND f.run_id >= t.run_id
+        ) AS overruled FROM trials AS t WHERE id IN (
+            SELECT id FROM trials WHERE search_id = ? ORDER BY id DESC LIMIT ?
+        ) ORDER BY id
+        """
+    for row in rows_of(db, query, search_id, most or -1):
+        config = json.loads(row["config"])
+        if row["overruled"]:
+            yield Trial(config, row["overruled"])
+        else:
+            yield as_trial(config, row) if most else with_samples(config, row)
+
+
+def with_samples(config: Mapping[str, Any], row: Mapping[str, Any]) -> Trial:
+    trial = as_trial(config, row)
+    if row["samples"] == "[]":
+        return trial
+    return replace(trial, samples=tuple(Timing(*sample) for sample in json.loads(row["samples"])))
+
+
+def _run_offs(db: Database, search_id: int) -> list[list[Trial]]:
+    rows = rows_of(db, "SELECT * FROM finalists WHERE search_id = ? ORDER BY run_id, id", search_id)
+    return [
+        [as_trial(json.loads(row["config"]), row) for row in entrants]
+        for _, entrants in groupby(rows, lambda row: row["run_id"])
+    ]
+
+
+def read_probes(db: Database) -> list[StoredProbe]:
+    """The latest first."""
+    rows = db.execute(
+        "SELECT device_id, driver, figures FROM probes ORDER BY started DESC, id DESC"
+    ).fetchall()
+    known = database.read_devices(db)
+    return [
+        StoredProbe(known[device], driver, json.loads(figures), starter=False)
+        for device, driver, figures in rows
+    ]

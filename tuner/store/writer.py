@@ -1,0 +1,310 @@
+"""Writes to the database: the trials of a running search, probes, and results from elsewhere."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, replace
+from itertools import chain
+from typing import Any
+
+from sqlite_utils import Database
+
+from tuner.hardware.device import Device
+from tuner.space.fingerprint import check_key, fingerprint, verdict_key
+from tuner.space.plan import Arrays
+from tuner.space.problem import Problem
+from tuner.space.size import Size
+from tuner.store import database, reader
+from tuner.store.database import insert, transaction
+from tuner.store.records import TIMES, StoredDevice, StoredProbe, StoredSearch, split_key
+from tuner.trial import Config, Trial, config_key
+
+
+def add_probe(db: Database, device: Device, figures: Mapping[str, Any]) -> None:
+    row = probe_row(*device.model, figures)
+    with transaction(db.conn):
+        database.add_device(db, StoredDevice.of(device), "OR REPLACE")
+        database.insert(db, "probes", row)
+
+
+class SearchWriter:
+    def __init__(
+        self,
+        db: Database,
+        problem: Problem,
+        *,
+        fresh: bool,
+        timeout: float,
+        inputs: Arrays | None = None,
+    ) -> None:
+        """`inputs` is the user's own test data."""
+        self._db, self._problem, self._timeout = db, problem, timeout
+        self._check_key = check_key(problem.space)
+        self._run_key = fingerprint(self._check_key, inputs or {})
+        # Right trials that were judged otherwise than now. `resumed` finds them.
+        self.void: list[Trial] = []
+        space, device = problem.space, problem.device
+        key = (space.name, space.fingerprint, device.id, device.driver)
+        with transaction(db.conn):
+            database.add_device(db, StoredDevice.of(device), "OR REPLACE")
+            work = (problem.flops, problem.traffic)
+            self.search_id = _search_id(db, *key, problem.size, problem.objective, work)
+            run = {"fresh": fresh, "timeout_s": timeout, "check_key": self._run_key}
+            run_id = database.insert(db, "runs", {"search_id": self.search_id, **run})
+        self._place = {"search_id": self.search_id, "run_id": run_id}
+
+    def resumed(self) -> list[Trial]:
+        """The stored trials that still hold, in their order. A run-off's failure overrules one."""
+        trials: dict[str, Trial] = {}
+        columns = "t.id, run_id, config, plan_key, status, message, samples, " + ", ".join(TIMES)
+        stored = self._db.query(
+            f"""
+            SELECT t.*, runs.timeout_s, runs.check_key FROM (
+                SELECT {columns}, 0 AS run_off FROM trials AS t WHERE search_id = :search
+                UNION ALL
+                SELECT {columns}, 1 FROM finalists AS t WHERE search_id = :search AND status != 'ok'
+            ) AS t JOIN runs ON runs.id = t.run_id
+            WHERE run_id >= (
+                SELECT ifnull(max(id), 0) FROM runs WHERE search_id = :search AND fresh
+            )
+            ORDER BY run_id, run_off, t.id
+            """,
+            {"search": self.search_id},
+        )
+        for row in stored:
+            if config := self._current(json.loads(row["config"]), row["plan_key"]):
+                trial = reader.with_samples(config, row)
+                if self._still_holds(trial, row):
+                    trials[config_key(config)] = trial
+                else:
+                    trials.pop(config_key(config), None)
+                    self.void += [trial] * trial.right
+        return list(trials.values())
+
+    def _still_holds(self, trial: Trial, row: dict[str, Any]) -> bool:
+        """Users mend a reference or their data, or raise the timeout, to have failures tried again.
+
+        A right trial of release 0.1 has no key for its verdict. It stays, for the run-off to check.
+        """
+        if trial.status in ("compile_error", "launch_error"):
+            return True
+        key = split_key(row["plan_key"])[1]
+        if key and key != verdict_key(self._problem, trial.config, self._check_key):
+            return False
+        if trial.status == "timeout":
+            return bool(row["timeout_s"] >= self._timeout)
+        return trial.right or row["check_key"] == self._run_key
+
+    def winner(self) -> Trial | None:
+        for candidate in reader.read_candidates(self._db, self.search_id):
+            if config := self._current(candidate.trial.config, candidate.plan_key):
+                return replace(candidate.trial, config=config)
+        return None
+
+    def _current(self, stored: Mapping[str, Any], plan_key: str) -> Config | None:
+        """The config, if the space still turns it into the plan that was measured."""
+        config = self._problem.own(stored)
+        timed = split_key(plan_key)[0]
+        return config if config and self._problem.plan(config).key == timed else None
+
+    def add(self, trial: Trial) -> None:
+        self._insert("trials", [trial_row(trial, self._plan_key(trial, self._check_key))])
+
+    def add_run_off(self, entrants: Sequence[Trial], winner: Config | None) -> None:
+        # A reference that keeps a cache or a count has changed by now. `load` will see it so.
+        keys = {True: check_key(self._problem.space), False: self._check_key}
+        new = [
+            finalist_row(t, self._plan_key(t, keys[t.right]), t.config == winner) for t in entrants
+        ]
+        self._insert("finalists", new)
+
+    def _plan_key(self, trial: Trial, check_key: str) -> str:
+        problem, config = self._problem, trial.config
+        return f"{problem.plan(config).key}-{verdict_key(problem, config, check_key)}"
+
+    def _insert(self, table: str, new: Sequence[Mapping[str, Any]]) -> None:
+        with transaction(self._db.conn):
+            for row in new:
+                database.insert(self._db, table, {**self._place, **row})
+
+
+def _search_id(
+    db: Database,
+    space: str,
+    fingerprint: str,
+    device_id: str,
+    driver: str,
+    size: Size,
+    objective: str,
+    work: tuple[float | None, float | None],
+) -> int:
+    """Adds the search if it is new. `work` is its flops and bytes."""
+    key = {
+        "space": space,
+        "fingerprint": fingerprint,
+        "device_id": device_id,
+        "driver": driver,
+        "size": size.text,
+        "dtype": size.dtype,
+        "objective": objective,
+    }
+    insert(db, "searches", {**key, "flops": work[0], "bytes": work[1]}, "OR IGNORE")
+    where = " AND ".join(f"{column} = :{column}" for column in key)
+    return int(db.execute(f"SELECT id FROM searches WHERE {where}", key).fetchone()[0])
+
+
+def probe_row(device_id: str, driver: str, figures: Mapping[str, Any]) -> dict[str, Any]:
+    return {"device_id": device_id, "driver": driver, "figures": json.dumps(figures)}
+
+
+def trial_row(trial: Trial, plan_key: str) -> dict[str, Any]:
+    samples = [[round(ms, 6) for ms in astuple(sample)] for sample in trial.samples]
+    return {
+        "config": config_key(trial.config),
+        "plan_key": plan_key,
+        "status": trial.status,
+        "message": trial.message,
+        **{name: getattr(trial, name) for name in TIMES},
+        "samples": json.dumps(samples) if samples else "[]",
+    }
+
+
+def finalist_row(trial: Trial, plan_key: str, won: bool) -> dict[str, Any]:
+    low, high = trial.interval_ms or (None, None)
+    return {**trial_row(trial, plan_key), "low_ms": low, "high_ms": high, "won": won}
+
+
+Row = dict[str, Any]
+
+_TRIAL_COLUMNS = ("config", "plan_key", "status", "message", *TIMES, "samples")
+COLUMNS = {"trials": _TRIAL_COLUMNS, "finalists": (*_TRIAL_COLUMNS, "low_ms", "high_ms", "won")}
+
+
+def merge_probe(db: Database, probe: StoredProbe, started: str | None = None) -> bool:
+    row = probe_row(*probe.model, probe.figures)
+    query = "SELECT 1 FROM probes WHERE (device_id, driver, figures) = (?, ?, ?)"
+    if db.execute(query, [*row.values()]).fetchall():
+        return False
+    database.add_device(db, probe.device, "OR IGNORE")
+    database.insert(db, "probes", {**row, "started": started} if started else row)
+    return True
+
+
+def copy_probes(db: Database, source: Database) -> int:
+    dates = source.execute("SELECT started FROM probes ORDER BY started DESC, id DESC").fetchall()
+    pairs = [*zip(reader.read_probes(source), dates, strict=True)]
+    return sum(merge_probe(db, probe, started) for probe, (started,) in reversed(pairs))
+
+
+def merge_search(db: Database, search: StoredSearch) -> int:
+    """From a file, which has no runs. Gives the number of new trials."""
+    with _merging(db, search) as search_id:
+
+        def as_a_run(table: str, new: Iterator[Row]) -> int:
+            if (first := next(new, None)) is None:
+                return 0
+            run = {"search_id": search_id, "fresh": False, "timeout_s": 0, "check_key": ""}
+            return _add(db, table, search_id, database.insert(db, "runs", run), chain([first], new))
+
+        trials = _respelt(db, search) if search.foreign else search.read_trials(None)
+        known = _known(db, "trials", search_id)
+        added = as_a_run("trials", _new((trial_row(trial, "") for trial in trials), known))
+        if not search.foreign:
+            winner, known = next(search.candidates()), _known(db, "finalists", search_id)
+            title = [finalist_row(winner.trial, winner.plan_key, won=True)]
+            run_offs = [[finalist_row(t, "", won=False) for t in r] for r in search.run_offs()]
+            # A run-off is kept whole, since its times compare only with each other.
+            for entrants in [*run_offs, title]:
+                if any(_new(entrants, known)):
+                    as_a_run("finalists", iter(entrants))
+        return added
+
+
+def copy_search(db: Database, source: Database, source_id: int, search: StoredSearch) -> int:
+    """From another database, run by run. Gives the number of new trials."""
+    with _merging(db, search) as search_id:
+        query = "SELECT * FROM runs WHERE search_id = ? ORDER BY id"
+        same: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+        for run in reader.rows_of(db, query, search_id):
+            same[_run_key(run)].append(run["id"])
+        # A fresh start elsewhere must not end what a search here resumes from.
+        keeps_fresh, added = not same, 0
+        for run in reader.rows_of(source, query, source_id):
+            if twins := same[_run_key(run)]:
+                run_id = twins.pop(0)
+            else:
+                own = {name: run[name] for name in ("started", "timeout_s", "check_key")}
+                fresh = keeps_fresh and run["fresh"]
+                run_id = database.insert(
+                    db, "runs", {**own, "search_id": search_id, "fresh": fresh}
+                )
+            for table, columns in COLUMNS.items():
+                known = _known(db, table, search_id, f"AND run_id = {run_id}")
+                wanted = reader.rows_of(
+                    source,
+                    f"SELECT {', '.join(columns)} FROM {table} "
+                    "WHERE search_id = ? AND run_id = ? ORDER BY id",
+                    source_id,
+                    run["id"],
+                )
+                count = _add(db, table, search_id, run_id, _new(wanted, known))
+                added += count * (table == "trials")
+        return added
+
+
+def _run_key(run: Row) -> tuple[Any, ...]:
+    return run["started"], run["timeout_s"], run["check_key"]
+
+
+@contextmanager
+def _merging(db: Database, search: StoredSearch) -> Iterator[int]:
+    """Gives the search's id here. Where both sides have a winner, the faster keeps the title."""
+    database.add_device(db, search.device, "OR IGNORE")
+    names = (search.space, search.fingerprint, search.device.id, search.driver)
+    search_id = _search_id(
+        db, *names, search.size, search.objective, (search.flops, search.traffic)
+    )
+    query = "SELECT time_ms FROM winners WHERE search_id = ? ORDER BY rank LIMIT 1"
+    before = db.execute(query, [search_id]).fetchone()
+    (last,) = db.execute("SELECT ifnull(max(id), 0) FROM finalists").fetchone()
+    yield search_id
+    after = db.execute(query, [search_id]).fetchone()
+    if before and after and before[0] < after[0]:
+        db.execute("UPDATE finalists SET won = 0 WHERE id > ?", [last])
+
+
+def _respelt(db: Database, search: StoredSearch) -> Iterator[Trial]:
+    """With the parameters' names in the letter case that earlier imports gave them."""
+    earlier = db.execute(
+        "SELECT (SELECT config FROM trials WHERE search_id = searches.id LIMIT 1) AS config "
+        "FROM searches WHERE space = ? AND fingerprint = ? AND config NOTNULL LIMIT 1",
+        [search.space, search.fingerprint],
+    ).fetchone()
+    spelt = {name.lower(): name for name in json.loads(earlier[0])} if earlier else {}
+    names = set(spelt.values())
+    for trial in search.read_trials(None):
+        if spelt and trial.config.keys() != names:
+            config = {spelt.get(n.lower(), n): value for n, value in trial.config.items()}
+            trial = replace(trial, config=config)
+        yield trial
+
+
+def _identity(row: Mapping[str, Any]) -> int:
+    """A results file keeps four digits of a time."""
+    return hash((row["config"], row["status"], f"{row['time_ms'] or 0:.4g}"))
+
+
+def _known(db: Database, table: str, search_id: int, condition: str = "") -> set[int]:
+    query = f"SELECT config, status, time_ms FROM {table} WHERE search_id = ? {condition}"
+    return set(map(_identity, reader.rows_of(db, query, search_id)))
+
+
+def _new(wanted: Iterable[Row], known: set[int]) -> Iterator[Row]:
+    return (row for row in wanted if _identity(row) not in known)
+
+
+def _add(db: Database, table: str, search_id: int, run_id: int, new: Iterable[Row]) -> int:
+    place = {"search_id": search_id, "run_id": run_id}
+    statement = database.insertion(table, {**place, **dict.fromkeys(COLUMNS[table])})
+    return int(db.conn.executemany(statement, (row | place for row in new)).rowcount)
