@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from support import cltune, cltune_json, dump, sql, store
 
 import tuner
-from tuner.exchange import json_stream, sources
+from tuner.formats import json_formats as json_stream
+from tuner.formats import sources
 
 NAMES = {"space": "stencil", "device_name": "GTX 1080"}
 FILES = {

@@ -20,8 +20,8 @@ from tuner.space.plan import Image
 from tuner.space.space import Space
 
 if TYPE_CHECKING:
-    from tuner.exchange.importing import import_
     from tuner.fleet.choosing import devices
+    from tuner.formats.importing import import_
     from tuner.runtime.best import best
     from tuner.runtime.export import export
     from tuner.runtime.load import load
@@ -61,7 +61,7 @@ _LAZY = {
     "best": "tuner.runtime.best",
     "devices": "tuner.fleet.choosing",
     "export": "tuner.runtime.export",
-    "import_": "tuner.exchange.importing",
+    "import_": "tuner.formats.importing",
     "load": "tuner.runtime.load",
     "replay": "tuner.search.replay",
 }

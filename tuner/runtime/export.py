@@ -7,7 +7,8 @@ from pathlib import Path
 from numpy.typing import DTypeLike
 
 from tuner.errors import NotTunedError, RequestError
-from tuner.exchange import writing
+from tuner.formats import csv_table, json_formats
+from tuner.formats.table import Header
 from tuner.hardware.device import Device, Selector, matching
 from tuner.opencl.discovery import as_stored, list_devices
 from tuner.runtime import c_text, plan_text
@@ -21,10 +22,11 @@ from tuner.space.size import SizeLike
 from tuner.store import results_file
 from tuner.store.database import PathLike, database_path, output_path, write_output
 from tuner.store.reader import open_reader
-from tuner.store.records import StoredDevice
+from tuner.store.records import StoredDevice, StoredSearch
 from tuner.store.selection import SearchFilter, only_one, title
 
-FORMATS = ("c", "cl", "json", "results", *writing.FORMATS)
+_TABLE_FORMATS = ("t4", "csv")
+FORMATS = ("c", "cl", "json", "results", *_TABLE_FORMATS)
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,11 @@ def export(
         exported = Exported(_results(space, matching(device, list_devices())[0], path), None)
     elif space is None:
         raise RequestError(f"The format {format} needs a space. Give one, such as convolution.")
-    elif format in writing.FORMATS:
+    elif format in _TABLE_FORMATS:
         with open_reader(path) as reader:
             searches = reader.require(catalog.name_of(space))
             search = only_one(searches, as_stored(device), SearchFilter(size, dtype, objective))
-            exported = Exported(writing.render(search, format), None, title(search))
+            exported = Exported(_trials_as_table(search, format), None, title(search))
     else:
         resolved = catalog.resolve(space)
         goal = None if objective is None else checked_objective(objective)
@@ -100,3 +102,21 @@ def _results(space: catalog.SpaceLike | None, device: Device, path: Path) -> str
         return results_file.render(
             results_file.DeviceResults(stored, device.driver, searches, probe)
         )
+
+
+def _trials_as_table(search: StoredSearch, format: str) -> str:
+    device, size, trials = search.device, search.size, search.trials()
+    head = Header(
+        search.space,
+        device.name,
+        device.vendor,
+        device.architecture,
+        search.driver,
+        size.text,
+        size.dtype,
+        search.objective,
+    )
+    if format == "t4":
+        return json_formats.render_t4(head, trials)
+    names = dict.fromkeys(name for trial in trials for name in trial.config)
+    return csv_table.render(head, list(names), trials)

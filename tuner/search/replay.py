@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from optuna.samplers import BaseSampler
 
 from tuner.errors import RequestError
-from tuner.exchange import sources
+from tuner.formats import sources
 from tuner.search.explorer import Explorer
 from tuner.space.argument_types import TEXT, checked
 from tuner.space.domain import TableDomain
@@ -87,7 +87,7 @@ class Recording:
 
 
 def read_table(file: File) -> Table:
-    with sources.opened(Path(file)) as source:
+    with sources.open_source(Path(file)) as source:
         return Table.of(
             only_one([*source.searches.values()], None, SearchFilter()).read_trials(None)
         )
@@ -124,7 +124,7 @@ def replay(
 @contextmanager
 def _searches(file: File | None, space: str | None, db: PathLike) -> Iterator[list[StoredSearch]]:
     if file is not None:
-        with sources.opened(Path(file)) as source:
+        with sources.open_source(Path(file)) as source:
             searches = [s for s in source.searches.values() if space in (None, s.space)]
             if not searches:
                 raise RequestError(f"{file} has no search of {space or 'any space'}.")
@@ -139,7 +139,7 @@ def _searches(file: File | None, space: str | None, db: PathLike) -> Iterator[li
 def _history(path: Path, table: Table) -> list[list[Trial]]:
     """The file's searches that have the table's parameters, in whatever letter case."""
     spelt = {name.lower(): name for name in table.choices}
-    with sources.opened(path) as source:
+    with sources.open_source(path) as source:
         searches = [search.trials() for search in source.searches.values()]
     found, missing = [], list(spelt)
     for trials in filter(None, searches):

@@ -9,9 +9,9 @@ from pathlib import Path
 from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
-from tuner.exchange import sources
-from tuner.exchange.sheet import foreign_device, free_size
-from tuner.exchange.sources import Source
+from tuner.formats import sources
+from tuner.formats.sources import Source
+from tuner.formats.table import foreign_device, free_size
 from tuner.hardware.identity import tidy
 from tuner.space.argument_types import TEXT, checked
 from tuner.space.size import Size, SizeLike
@@ -61,7 +61,7 @@ def import_(
     space, device_name = printable(tidy(space)), tidy(device_name)
     dims, element = free_size(size), "" if dtype is None else checked_dtype(dtype).name
     with ExitStack() as held:
-        read = [held.enter_context(sources.opened(path, _UNCHANGED)) for path in paths]
+        read = [held.enter_context(sources.open_source(path, _UNCHANGED)) for path in paths]
         renames = _renames(read, device_name)
         for source in read:
             if source.native:

@@ -16,9 +16,8 @@ from pathlib import Path
 from typing import IO, Any, TextIO, cast
 
 from tuner.errors import CltuneError, RequestError
-from tuner.exchange import clblast, csv_table, kernel_tuner, t4
-from tuner.exchange.json_stream import JsonStream
-from tuner.exchange.sheet import Sheet
+from tuner.formats import csv_table
+from tuner.formats.json_formats import JsonStream, read_json
 from tuner.probe.roofline import roofline
 from tuner.probe.tables import buffers, tables
 from tuner.store import results_file, writer
@@ -47,7 +46,7 @@ class Source:
 
 
 @contextmanager
-def opened(path: Path, remedy: str = "Mend it, or give another file.") -> Iterator[Source]:
+def open_source(path: Path, remedy: str = "Mend it, or give another file.") -> Iterator[Source]:
     """The whole file has been checked by the time that it is handed over."""
     blaming, source = partial(naming_the_file, str(path), remedy), Source(path)
     with ExitStack() as held:
@@ -68,10 +67,10 @@ def opened(path: Path, remedy: str = "Mend it, or give another file.") -> Iterat
                     _read_results(source, results_file.parse(text, nbytes, blaming))
             elif start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
                 with _text(binary) as text:
-                    source.searches = {0: _read_json(source, JsonStream(text))}
+                    source.format, source.searches[0] = read_json(JsonStream(text), source.notes)
             else:
                 source.format = csv_table.NAME
-                searches = csv_table.Reader(partial(_text, binary)).searches(source.notes)
+                searches = csv_table.CsvReader(partial(_text, binary)).searches(source.notes)
                 source.searches = dict(enumerate(searches))
             for probe in source.probes:
                 _check_probe(probe.figures)
@@ -138,42 +137,3 @@ def _read_results(source: Source, results: results_file.DeviceResults) -> None:
     for search in results.searches:
         for _ in chain(search.read_trials(None), search.run_offs()):
             pass
-
-
-def _read_json(source: Source, stream: JsonStream) -> StoredSearch:
-    header: dict[str, Any] = {}
-    body: Sheet | t4.Results | clblast.Results | None = None
-    ended = True
-    try:
-        for key in stream.keys():  # noqa: SIM118
-            if key == "cache" and "tune_params_keys" in header:
-                kernel_tuner.read_cache(stream, header, body := Sheet())
-            elif key == "results":
-                entries = stream.items()
-                if (first := next(entries, None)) is None:
-                    raise ValueError("it has no configs")
-                reader = t4.Results if "configuration" in first else clblast.Results
-                body = reader(chain([first], entries))
-            else:
-                header[key] = stream.value()
-    except EOFError:
-        if not isinstance(body, Sheet):
-            raise
-        ended = False
-        source.notes.append("The run that wrote it had not ended. Its whole entries were read.")
-    if body is None and "cache" in header:
-        # Saved again with sorted keys, so the entries came before their parameters' names.
-        entries_again = JsonStream(io.StringIO(json.dumps(header["cache"])))
-        kernel_tuner.read_cache(entries_again, header, body := Sheet())
-    match body:
-        case Sheet():
-            source.format, search = kernel_tuner.NAME, body.search(kernel_tuner.head(header))
-        case t4.Results():
-            source.format, search = t4.NAME, body.search(header, source.notes)
-        case clblast.Results():
-            source.format, search = clblast.NAME, body.search(header)
-        case None:
-            raise ValueError("it is JSON, but not Kernel Tuner's cache, T4, CLBlast's or CLTune's")
-    if ended and stream.peek():
-        raise ValueError("more follows the end of its JSON. Keep one document in a file")
-    return search

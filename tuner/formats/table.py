@@ -1,4 +1,4 @@
-"""Another tuner's results for one kernel on one device, held compactly."""
+"""A result table: another tuner's results for one kernel on one device, held compactly."""
 
 import json
 import math
@@ -104,7 +104,7 @@ def foreign_device(name: str, vendor: str = "", architecture: str = "") -> Store
 
 
 @dataclass(frozen=True)
-class Head:
+class Header:
     """What a file says of its results. Any of it may be empty."""
 
     space: str = ""
@@ -117,7 +117,7 @@ class Head:
     objective: str = ""
 
 
-class Sheet:
+class ResultTable:
     def __init__(self, names: tuple[str, ...] = ()) -> None:
         self.names = names
         self.values: list[tuple[Value, ...]] = []
@@ -135,7 +135,7 @@ class Sheet:
         self.values.append(values)
         self.outcomes.append(outcome)
 
-    def search(self, head: Head) -> StoredSearch:
+    def search(self, head: Header) -> StoredSearch:
         """Results with the same parameters count as one template."""
         names = [printable(name) for name in self.names]
         if not (names and self.values):

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import TextIO, get_args
 
 from tuner.errors import RequestError
-from tuner.exchange.sheet import NO_TIME, Head, Outcome, Sheet, failed, in_ms, timed, value
+from tuner.formats.table import NO_TIME, Header, Outcome, ResultTable, failed, in_ms, timed, value
 from tuner.store.records import TIMES, StoredSearch
 from tuner.trial import Status, Trial, Value
 
@@ -46,7 +46,7 @@ _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
-class Reader:
+class CsvReader:
     def __init__(self, opened: Callable[[], AbstractContextManager[TextIO]]) -> None:
         self._opened, self._line = opened, 0
         self._delimiter = ","
@@ -56,7 +56,7 @@ class Reader:
         records = self._records()
         header = next(records)
         columns = _Columns(header, notes)
-        sheets: dict[tuple[str, ...], Sheet] = {}
+        tables: dict[tuple[str, ...], ResultTable] = {}
         for cells in records:
             if cells == header:
                 continue
@@ -68,12 +68,12 @@ class Reader:
                 name = columns.names[texts.index("")]
                 raise self._wrong(f"{name} is empty. Fill it in or drop the row")
             head = tuple([cells[column] for column in columns.head.values()])
-            sheet = sheets.get(head) or sheets.setdefault(head, Sheet(columns.names))
-            sheet.add_row(tuple(map(self._parameter, texts)), self._outcome(cells, columns))
+            table = tables.get(head) or tables.setdefault(head, ResultTable(columns.names))
+            table.add_row(tuple(map(self._parameter, texts)), self._outcome(cells, columns))
         return [
-            sheet.search(Head(**dict(zip(columns.head, map(_unguarded, head), strict=True))))
-            for head, sheet in sheets.items()
-        ] or [Sheet().search(Head())]
+            table.search(Header(**dict(zip(columns.head, map(_unguarded, head), strict=True))))
+            for head, table in tables.items()
+        ] or [ResultTable().search(Header())]
 
     def _wrong(self, cause: str) -> ValueError:
         return ValueError(f"line {self._line}: {cause}")
@@ -106,7 +106,7 @@ class Reader:
 
     @cached_property
     def _decimal_commas(self) -> bool:
-        cells = chain.from_iterable(Reader(self._opened)._records())
+        cells = chain.from_iterable(CsvReader(self._opened)._records())
         return any(
             "," in c and _DECIMAL_COMMA.fullmatch(c) and not _AMBIGUOUS.fullmatch(c) for c in cells
         )
@@ -193,7 +193,7 @@ def _guarded(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def render(head: Head, names: Sequence[str], trials: Iterable[Trial]) -> str:
+def render(head: Header, names: Sequence[str], trials: Iterable[Trial]) -> str:
     if taken := [name for name in names if name.lower() in _OWN]:
         raise RequestError(f"A table has its own column {taken[0]}. Use the format t4 instead.")
     text = io.StringIO()

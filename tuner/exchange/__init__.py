@@ -1,1 +1,0 @@
-"""Results from elsewhere and for elsewhere: other tuners' formats, and merging."""

@@ -1,0 +1,1 @@
+"""Reads and writes other tuners' files, and imports results into the database."""
