@@ -8,7 +8,7 @@ from common import empty_database
 
 import tuner
 from tuner.hardware.device import Device
-from tuner.probe.roofline import bandwidth_gbs
+from tuner.probing.figures import bandwidth_gbs
 
 
 def run(*arguments: str) -> str:

@@ -9,12 +9,10 @@ from support import cltune, cltune_json, doubling, sql
 import tuner
 from tuner.errors import VariantError
 from tuner.opencl.program import Program
-from tuner.probe import access, schedule, strategies, units
-from tuner.probe.advice import advice
-from tuner.probe.api import Probe
-from tuner.probe.rig import Rig
-from tuner.probe.roofline import roofline
-from tuner.probe.tables import report
+from tuner.probing import api, kernels, transfers
+from tuner.probing.api import Probe
+from tuner.probing.figures import advice, as_text, roofline
+from tuner.probing.harness import Harness
 from tuner.store import results_file
 from tuner.store.reader import starter_results
 
@@ -89,7 +87,7 @@ def test_the_roofline_takes_the_longer_time():
 
 
 def test_a_verdict_can_be_unclear():
-    assert [strategies.verdict(ms, 10) for ms in (-0.1, 0.2, 1, 9)] == [
+    assert [transfers.verdict(ms, 10) for ms in (-0.1, 0.2, 1, 9)] == [
         "yes",
         "yes",
         "unclear",
@@ -100,10 +98,10 @@ def test_a_verdict_can_be_unclear():
 @pytest.mark.parametrize(
     ("experiment", "right", "flawed"),
     [
-        (access.patterns, "i < VECTORS; i++)\n        sum", "i < VECTORS - 1; i++)\n        sum"),
-        (units.atomics, "round < rounds", "round < rounds - 1"),
-        (units.local_memory, "even += odd;", ""),
-        (lambda rig: units.arithmetic(rig, "float32"), "x3 = x3 * factor + addend;", ""),
+        (kernels.patterns, "i < VECTORS; i++)\n        sum", "i < VECTORS - 1; i++)\n        sum"),
+        (kernels.atomics, "round < rounds", "round < rounds - 1"),
+        (kernels.local_memory, "even += odd;", ""),
+        (lambda harness: kernels.arithmetic(harness, "float32"), "x3 = x3 * factor + addend;", ""),
     ],
 )
 def test_a_kernel_that_drops_work_is_caught(queue, device, monkeypatch, experiment, right, flawed):
@@ -112,19 +110,19 @@ def test_a_kernel_that_drops_work_is_caught(queue, device, monkeypatch, experime
         assert right in plan.source
         return Program(queue, replace(plan, source=plan.source.replace(right, flawed)))
 
-    monkeypatch.setattr(sys.modules[Rig.__module__], "Program", spoilt)
-    rig = Rig(queue, lambda: None, replace(device, max_buffer=2**22), quick=True)
+    monkeypatch.setattr(sys.modules[Harness.__module__], "Program", spoilt)
+    harness = Harness(queue, lambda: None, replace(device, max_buffer=2**22), quick=True)
     with pytest.raises(VariantError, match="gave a wrong result"):
-        experiment(rig)
+        experiment(harness)
 
 
 def test_a_failing_experiment_leaves_the_others(device, monkeypatch):
     experiments = [
-        schedule.Experiment(("broken",), access.linked_list, ("no such strategy",)),
-        schedule.Experiment(("launch",), access.launches),
+        api.Experiment(("broken",), kernels.linked_list, ("no such strategy",)),
+        api.Experiment(("launch",), kernels.launches),
     ]
-    monkeypatch.setattr(schedule, "_experiments", lambda device, memory: experiments)
-    figures = schedule.run(device, [], True, lambda label: None)
+    monkeypatch.setattr(api, "_experiments", lambda device, memory: experiments)
+    figures = api.run_experiments(device, [], True, lambda label: None)
     assert figures["failures"]["broken"].startswith("crash")
     assert figures["launch"]["latency_us"] > 0
 
@@ -141,5 +139,5 @@ def test_the_shipped_probes_are_whole_and_give_advice(device, monkeypatch):
     for results in starter_results():
         assert results.probe["failures"] == {}
         sentences = advice(results.probe)
-        assert max(map(len, report(device, results.probe, sentences, 1).splitlines())) <= 100
+        assert max(map(len, as_text(device, results.probe, sentences, 1).splitlines())) <= 100
         assert ("None of the measured" in sentences[0]) == (results.device.kind == "dgpu")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tuner.errors import CltuneError, NotTunedError, RequestError
 
 # Imported at once, so that `probe`, `report` and `search` are the functions, not the subpackages.
-from tuner.probe.api import probe
+from tuner.probing.api import probe
 from tuner.report.api import compare, report
 from tuner.search.api import search, search_many, tune
 from tuner.search.result import Interrupted

@@ -18,8 +18,7 @@ from typing import IO, Any, TextIO, cast
 from tuner.errors import CltuneError, RequestError
 from tuner.formats import csv_table
 from tuner.formats.json_formats import JsonStream, read_json
-from tuner.probe.roofline import roofline
-from tuner.probe.tables import buffers, tables
+from tuner.probing.figures import buffers, roofline, tables
 from tuner.store import results_file, writer
 from tuner.store.database import Database, reading
 from tuner.store.reader import read_probes, read_searches, rows_of, with_samples

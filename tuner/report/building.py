@@ -6,7 +6,7 @@ from typing import Self
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device, Selectors, as_list, is_index
-from tuner.probe.roofline import roofline
+from tuner.probing.figures import roofline
 from tuner.report import likeness
 from tuner.report.comparison import Comparison, Compromise, Named, Optimum, Probed
 from tuner.report.importance import importance

@@ -12,8 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.patches import Rectangle
 
-from tuner.probe.roofline import bandwidth_gbs, peak_gflops
-from tuner.probe.tables import byte_size
+from tuner.probing.figures import bandwidth_gbs, byte_size, peak_gflops
 from tuner.report import canvas
 from tuner.report.canvas import COLOURS, HATCHES, short
 from tuner.report.comparison import Comparison, Named, Probed

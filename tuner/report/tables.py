@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tuner.probe.tables import buffers
+from tuner.probing.figures import buffers
 from tuner.report.comparison import Cell, Comparison, Named, Optimum, Probed
 from tuner.store import selection
 from tuner.text import Table, bullets, number, wrapped

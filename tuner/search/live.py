@@ -10,7 +10,7 @@ from tuner.errors import CltuneError
 from tuner.fleet.fleet import Team
 from tuner.fleet.pool import Pool
 from tuner.measure.setup import Clock
-from tuner.probe.roofline import roofline
+from tuner.probing.figures import roofline
 from tuner.search import final, verdict
 from tuner.search.budget import Budget
 from tuner.search.progress import Board, Status

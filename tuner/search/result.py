@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.hardware.device import Device
-from tuner.probe.roofline import Roofline
+from tuner.probing.figures import Roofline
 from tuner.search.summary import summary, winners
 from tuner.space.size import Size
 from tuner.space.space import Space

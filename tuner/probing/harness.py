@@ -1,4 +1,4 @@
-"""What every experiment has in a worker: memory, kernels, a clock and a way to insist."""
+"""What the experiments share inside a worker: memory, kernels, timing and result checks."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -35,7 +35,7 @@ def buffer_bytes(device: Device, quick: bool) -> int:
     return 1 << min((wanted - 1).bit_length(), room.bit_length() - 1)
 
 
-class Rig:
+class Harness:
     def __init__(
         self, queue: Any, heartbeat: Callable[[], None], device: Device, quick: bool
     ) -> None:
@@ -138,6 +138,57 @@ def rounded(figure: float) -> float:
     return float(f"{figure:.4g}")
 
 
-def insist(right: object, kernel: str) -> None:
+def require_right(right: object, kernel: str) -> None:
     if not right:
         raise VariantError("wrong", f"The kernel {kernel} gave a wrong result.")
+
+
+WIDTHS = (1, 2, 4, 8, 16)
+LINE_WORDS, LINES_PER_ITEM = 32, 8
+_WORDS_PER_ITEM = 64
+PERIOD = 2**16
+
+
+def pattern_sum(count: int, seed: int, step: int = 1) -> int:
+    """Of every `step`th word."""
+    return count // PERIOD * sum(range(0, PERIOD, step)) + count // step * seed
+
+
+class PatternKernels:
+    def __init__(self, harness: Harness) -> None:
+        self._harness = harness
+        # On a CPU too, since a smaller group would take less time than starting it.
+        self.group = min(256, harness.device.max_group_size)
+        self.program = harness.program(
+            "memory",
+            lanes=4 if harness.group > 1 else 16,
+            words_per_item=_WORDS_PER_ITEM,
+            widths=WIDTHS,
+            line_words=LINE_WORDS,
+            lines_per_item=LINES_PER_ITEM,
+        )
+
+    def read_ms(
+        self, memory: Memory, total: int, blame: str = "read_all", timed: bool = True
+    ) -> float:
+        harness, items = self._harness, memory.buffer.count // _WORDS_PER_ITEM
+        sums = harness.memory(items)
+        launch = (self.program, "read_all", [memory, sums], items, self.group)
+        ms = harness.least_ms(harness.timer_of(*launch)) if timed else harness.launch(*launch)
+        require_right(contents(sums).sum(dtype=np.uint64) == total, blame)
+        return ms
+
+    def check(self, memory: Memory, total: int, blame: str) -> None:
+        self.read_ms(memory, total, blame, timed=False)
+
+    def writer(self, memory: Memory, seed: int) -> Callable[[], float]:
+        items = memory.buffer.count // _WORDS_PER_ITEM
+        return self._harness.timer_of(self.program, "write_all", [memory, seed], items, self.group)
+
+    def write_ms(self, memory: Memory, seed: int) -> float:
+        ms = self._harness.least_ms(self.writer(memory, seed))
+        self.check(memory, pattern_sum(memory.buffer.count, seed), "write_all")
+        return ms
+
+    def touch(self, source: Memory, target: Memory) -> float:
+        return self._harness.launch(self.program, "touch", [source, target], 1, 1)

@@ -1,4 +1,4 @@
-"""Experiments on one memory strategy: who reads and writes it how fast, and what it copies."""
+"""Experiments on one memory strategy: how fast each side accesses it, and whether it copies."""
 
 import itertools
 import time
@@ -11,8 +11,17 @@ import numpy as np
 from tuner import host
 from tuner.opencl.memory import STRATEGIES, Memory
 from tuner.opencl.runner import QueueRunner
-from tuner.probe.rig import MIB, Rig, insist, per_second, plan_of, rounded, wall_ms
-from tuner.probe.words import PERIOD, Words
+from tuner.probing.harness import (
+    MIB,
+    PERIOD,
+    Harness,
+    PatternKernels,
+    per_second,
+    plan_of,
+    require_right,
+    rounded,
+    wall_ms,
+)
 from tuner.space.plan import Array, BufferPlan, LaunchPlan
 from tuner.space.source import NUMPY_ALIGNMENT
 
@@ -22,19 +31,21 @@ NO_COPY, COPY = 0.03, 0.25
 _TURNS_SECONDS = 0.1
 
 
-def measure(rig: Rig, strategy: str) -> dict[str, Any]:
-    nbytes = min(rig.nbytes, 1 << (rig.device.memory[strategy].bit_length() - 1))
+def measure_strategy(harness: Harness, strategy: str) -> dict[str, Any]:
+    nbytes = min(harness.nbytes, 1 << (harness.device.memory[strategy].bit_length() - 1))
     sizes = [*(size for size in _SMALL_SIZES if size < nbytes), nbytes]
-    words = Words(rig)
-    table = _table(rig, words, strategy, nbytes)
+    words = PatternKernels(harness)
+    table = _table(harness, words, strategy, nbytes)
     # Aligned as NumPy aligns a large array, and no better.
     source, target = (
         host.page_aligned((nbytes // 4,), np.dtype("u4"), NUMPY_ALIGNMENT) for _ in range(2)
     )
     _fill(source, 0)
-    copy_ms = rig.least_ms(lambda: wall_ms(partial(host.copy, target, source)))
-    calls = {size: _call_ms(rig, words, strategy, source, target, size // 4) for size in sizes}
-    trips = {size: _trip_ms(rig, words, strategy, size // 4) for size in (sizes[0], *sizes[-2:])}
+    copy_ms = harness.least_ms(lambda: wall_ms(partial(host.copy, target, source)))
+    calls = {size: _call_ms(harness, words, strategy, source, target, size // 4) for size in sizes}
+    trips = {
+        size: _trip_ms(harness, words, strategy, size // 4) for size in (sizes[0], *sizes[-2:])
+    }
     return {
         "bytes": nbytes,
         **table,
@@ -58,29 +69,29 @@ def verdict(growth_ms: float, copy_ms: float) -> str:
     )
 
 
-def _table(rig: Rig, words: Words, strategy: str, nbytes: int) -> dict[str, Any]:
+def _table(harness: Harness, words: PatternKernels, strategy: str, nbytes: int) -> dict[str, Any]:
     """Inputs and outputs are made as a search makes them, since drivers place them differently."""
     count, made = nbytes // 4, list[Memory]()
-    allocate_ms = wall_ms(lambda: made.append(rig.memory(count, strategy=strategy, role="in")))
-    source, small = made[0], rig.memory(1)
+    allocate_ms = wall_ms(lambda: made.append(harness.memory(count, strategy=strategy, role="in")))
+    source, small = made[0], harness.memory(1)
 
     def use() -> None:
         with source.writing() as lent:
             _fill(lent, 5)
         words.touch(source, small)
 
-    words.touch(rig.memory(1), small)
+    words.touch(harness.memory(1), small)
     first_touch_ms = wall_ms(use) - min(wall_ms(use) for _ in range(2))
     with source.writing() as lent:
-        host_write = rig.least_ms(lambda: wall_ms(partial(_fill, lent, 7)))
-        host_read_input = _host_read_ms(rig, lent, 7)
+        host_write = harness.least_ms(lambda: wall_ms(partial(_fill, lent, 7)))
+        host_read_input = _host_read_ms(harness, lent, 7)
     device_read = words.read_ms(source, 7 * count)
-    _release(rig, source)
-    target = rig.memory(count, strategy=strategy, role="out")
+    _release(harness, source)
+    target = harness.memory(count, strategy=strategy, role="out")
     device_write = words.write_ms(target, 9)
     with target.reading() as lent:
-        host_read = _host_read_ms(rig, lent, PERIOD - 1 + 9)
-    _release(rig, target)
+        host_read = _host_read_ms(harness, lent, PERIOD - 1 + 9)
+    _release(harness, target)
     return {
         "device_read_gbs": per_second(nbytes, device_read),
         "device_write_gbs": per_second(nbytes, device_write),
@@ -103,35 +114,35 @@ def _give_pages(memory: Memory) -> None:
         _fill(lent, 0)
 
 
-def _host_read_ms(rig: Rig, array: Array, highest: int) -> float:
+def _host_read_ms(harness: Harness, array: Array, highest: int) -> float:
     def read() -> None:
-        insist(set(host.in_parts(np.max, array)) == {highest}, "write_all")
+        require_right(set(host.in_parts(np.max, array)) == {highest}, "write_all")
 
-    return rig.least_ms(lambda: wall_ms(read))
+    return harness.least_ms(lambda: wall_ms(read))
 
 
 def _call_ms(
-    rig: Rig, words: Words, strategy: str, source: Array, target: Array, count: int
+    harness: Harness, words: PatternKernels, strategy: str, source: Array, target: Array, count: int
 ) -> tuple[float, float]:
     """The upload and the download of a call, by the code that runs tuned kernels."""
     word = np.dtype("u4")
     buffers = [BufferPlan("from", "in", (count,), word), BufferPlan("to", "out", (count,), word)]
     plan = plan_of([LaunchPlan("touch", ("from", "to"), (1,), (1,))], buffers, strategy)
-    runner, timings = QueueRunner(rig.queue, 1), []
+    runner, timings = QueueRunner(harness.queue, 1), []
     _give_pages(runner.memory(buffers[1], STRATEGIES[strategy]))
-    for turn in _turns(rig):
+    for turn in _turns(harness):
         source[0] = turn
         arrays = {"from": source[:count], "to": target[:count]}
-        timings.append(runner.call(words.program, plan, arrays, stepwise=rig.by_wall_clock)())
-        insist(target[0] == turn + 1, "touch")
+        timings.append(runner.call(words.program, plan, arrays, stepwise=harness.by_wall_clock)())
+        require_right(target[0] == turn + 1, "touch")
     runner.release()
     return min(t.upload_ms for t in timings), min(t.download_ms for t in timings)
 
 
-def _trip_ms(rig: Rig, words: Words, strategy: str, count: int) -> float:
+def _trip_ms(harness: Harness, words: PatternKernels, strategy: str, count: int) -> float:
     """The host writes one word, a kernel reads one and writes one, and the host reads that."""
-    source = rig.memory(count, strategy=strategy, role="in")
-    target = rig.memory(count, strategy=strategy, role="out")
+    source = harness.memory(count, strategy=strategy, role="in")
+    target = harness.memory(count, strategy=strategy, role="out")
     _give_pages(source)
     _give_pages(target)
 
@@ -140,19 +151,20 @@ def _trip_ms(rig: Rig, words: Words, strategy: str, count: int) -> float:
             lent[0] = turn
         words.touch(source, target)
         with target.reading() as lent:
-            insist(lent[0] == turn + 1, "touch")
-        rig.queue.finish()
+            require_right(lent[0] == turn + 1, "touch")
+        harness.queue.finish()
 
-    ms = min(wall_ms(partial(trip, turn)) for turn in _turns(rig))
-    _release(rig, source, target)
+    ms = min(wall_ms(partial(trip, turn)) for turn in _turns(harness))
+    _release(harness, source, target)
     return ms
 
 
-def _turns(rig: Rig) -> Iterator[int]:
+def _turns(harness: Harness) -> Iterator[int]:
     """Many wherever they are cheap: on a busy machine, the best of a few looks like growth."""
     deadline = time.monotonic() + _TURNS_SECONDS
     return itertools.takewhile(
-        lambda turn: turn < rig.repeats or time.monotonic() < deadline, range(5 * rig.repeats)
+        lambda turn: turn < harness.repeats or time.monotonic() < deadline,
+        range(5 * harness.repeats),
     )
 
 
@@ -172,7 +184,7 @@ def _by_size(times: dict[int, float]) -> dict[str, float]:
     return {str(size): rounded(ms) for size, ms in times.items()}
 
 
-def _release(rig: Rig, *memories: Memory) -> None:
-    rig.queue.finish()
+def _release(harness: Harness, *memories: Memory) -> None:
+    harness.queue.finish()
     for memory in memories:
         memory.release()

@@ -1,0 +1,278 @@
+"""Interprets a probe's figures: as a roofline, as tables and as advice."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tuner import text
+from tuner.hardware.device import Device
+from tuner.text import Table, bullets
+
+
+@dataclass(frozen=True)
+class Roofline:
+    least_ms: float
+    # "memory" or "arithmetic", with its measured rate in GB/s or GFLOP/s.
+    limit: str
+    rate: float
+
+
+def bandwidth_gbs(figures: Mapping[str, Any]) -> float | None:
+    """The most that any kernel of the probe moved."""
+    rates = [*figures.get("access", {}).get("coalesced", {}).values()]
+    rates += [rate for row in figures.get("shapes", {}).values() for rate in row.values()]
+    return max(filter(None, rates), default=None)
+
+
+def peak_gflops(figures: Mapping[str, Any], dtype: str) -> float | None:
+    """Types other than float64 are taken to be computed in float32."""
+    unit = figures.get("arithmetic", {}).get("float64" if dtype == "float64" else "float32")
+    return unit["multiply_add_gflops"] if unit else None
+
+
+def roofline(
+    figures: Mapping[str, Any], dtype: str, flops: float | None, traffic: float
+) -> Roofline | None:
+    bandwidth, peak = bandwidth_gbs(figures), peak_gflops(figures, dtype)
+    if not bandwidth or (flops and not peak):
+        return None
+    roofs = [Roofline(traffic / bandwidth / 1e6, "memory", bandwidth)]
+    if flops and peak:
+        roofs.append(Roofline(flops / peak / 1e6, "arithmetic", peak))
+    return max(roofs, key=lambda roof: roof.least_ms)
+
+
+Figures = Mapping[str, Any]
+
+_LACKING = "not supported"
+
+
+def number(figure: float | None) -> str:
+    return _LACKING if figure is None else text.number(figure)
+
+
+def byte_size(nbytes: int | str) -> str:
+    count = int(nbytes)
+    return f"{count // 2**20} MiB" if count >= 2**20 else f"{count // 2**10} KiB"
+
+
+def as_text(device: Device, figures: Figures, advice: Sequence[str], seconds: float) -> str:
+    kind = "Quick probe" if figures["quick"] else "Probe"
+    blocks = [
+        f"{kind} of {device}, {device.driver}\n"
+        f"Buffers of {byte_size(figures['bytes'])}, measured in {seconds:.0f} s"
+    ]
+    if fault := figures.get("timer_fault"):
+        blocks.append(text.wrapped(text.wall_clock_note(fault)))
+    blocks += map(str, tables(figures))
+    failures = [f"{label}: {message}" for label, message in figures["failures"].items()]
+    return "\n\n".join(
+        filter(None, [*blocks, bullets("Failed", failures), bullets("Advice", advice)])
+    )
+
+
+def buffers(figures: Figures) -> str:
+    return byte_size(figures["bytes"]) + ", quick" * bool(figures["quick"])
+
+
+def tables(figures: Figures) -> list[Table]:
+    return [*_of_memory(figures), *_of_device(figures)]
+
+
+def _of_memory(figures: Figures) -> Iterator[Table]:
+    every = figures.get("memory", {})
+    memory = {name: own for name, own in every.items() if own}
+    if not memory:
+        return
+    columns = {
+        "device read": "device_read_gbs",
+        "device write": "device_write_gbs",
+        "host read": "host_read_gbs",
+        "host write": "host_write_gbs",
+        "host read of an input": "host_read_input_gbs",
+    }
+    rows = [[name, *(number(own[key]) for key in columns.values())] for name, own in memory.items()]
+    rows += [[name, _LACKING, "", "", "", ""] for name in every if name not in memory]
+    yield Table("Memory, GB/s", [["", *columns], *rows])
+
+    def by_size(part: str) -> tuple[list[str], dict[str, list[str]]]:
+        sizes = sorted({size for own in memory.values() for size in own[part]["ms"]}, key=int)
+        cells = {
+            name: [number(own[part]["ms"][s]) if s in own[part]["ms"] else "" for s in sizes]
+            for name, own in memory.items()
+        }
+        return [*map(byte_size, sizes)], cells
+
+    sizes, cells = by_size("zero_copy")
+    rows = [
+        [name, *cells[name], number(own["zero_copy"]["host_copy_ms"]), own["zero_copy"]["verdict"]]
+        for name, own in memory.items()
+    ]
+    title = (
+        "Zero-copy: ms to map, touch from a kernel and unmap, beside one host copy of the largest"
+    )
+    yield Table(title, [["", *sizes, "host copy", "zero-copy"], *rows])
+    for part in ("upload", "download"):
+        sizes, cells = by_size(part)
+        rates = {
+            n: number(o[part]["gbs"]) if o[part]["gbs"] else "no copy" for n, o in memory.items()
+        }
+        rows = [[n, *cells[n], number(o[part]["latency_us"]), rates[n]] for n, o in memory.items()]
+        yield Table(
+            f"{part.capitalize()} of a caller's array, ms",
+            [["", *sizes, "latency, us", "GB/s"], *rows],
+        )
+    rows = [[n, number(o["allocate_ms"]), number(o["first_touch_ms"])] for n, o in memory.items()]
+    yield Table("A new input buffer, ms", [["", "allocation", "first touch"], *rows])
+
+
+def _of_device(figures: Figures) -> Iterator[Table]:
+    def grid(section: Figures, *heads: str) -> list[list[str]]:
+        return [
+            ["", *heads],
+            *([name, *map(number, row.values())] for name, row in section.items()),
+        ]
+
+    if "access" in figures:
+        rows = grid(figures["access"], "read", "write")
+        rows += [["local", number(figures["local"]["read_gbs"]), ""]] if "local" in figures else []
+        yield Table(
+            "Access, GB/s of the words used (strided and random: one word in 128 bytes)", rows
+        )
+    if "atomics" in figures:
+        yield Table(
+            "Atomic additions, billions a second", grid(figures["atomics"], "contended", "spread")
+        )
+    if units := figures.get("arithmetic"):
+        columns = {dtype: _operations(unit) if unit else {} for dtype, unit in units.items()}
+        names = dict.fromkeys(name for column in columns.values() for name in column)
+        rows = [
+            [name, *(number(column.get(name)) for column in columns.values())] for name in names
+        ]
+        yield Table(
+            "Arithmetic, billions a second (a multiply-add counts as two)", [["", *units], *rows]
+        )
+    if shapes := figures.get("shapes"):
+        widths = next(iter(shapes.values()))
+        rows = grid(shapes, *("uint" if width == "1" else f"uint{width}" for width in widths))
+        yield Table("A copy by work-group size and vector width, GB/s read and written", rows)
+    if launch := figures.get("launch"):
+        rows = [["with the wait", number(launch["latency_us"])]]
+        yield Table(
+            "A launch from Python, us", [*rows, ["one of many", number(launch["queued_us"])]]
+        )
+    if hops := figures.get("hop_ns"):
+        yield Table("A linked list, ns a hop", [[name, number(ns)] for name, ns in hops.items()])
+
+
+def _operations(unit: Figures) -> dict[str, float | None]:
+    rates = {"multiply-add": unit["multiply_add_gflops"]}
+    for name, both in unit.items():
+        if isinstance(both, Mapping):
+            rates |= {name: both["full"], f"native_{name}": both["native"]}
+    return rates
+
+
+# Smaller differences are within the noise of a shared machine.
+_NEAR, _FAR = 0.85, 3
+
+
+def advice(figures: Figures) -> list[str]:
+    memory = {name: own for name, own in figures.get("memory", {}).items() if own}
+    parts = (_copies(memory), _calls(memory), _traps(memory), _shapes(figures), _units(figures))
+    return [sentence for part in (*parts, _pointers(figures)) for sentence in part]
+
+
+def _listed(names: Iterable[str], last: str = "and") -> str:
+    *others, final = names
+    return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def _copies(memory: Figures) -> Iterator[str]:
+    verdicts = {name: own["zero_copy"]["verdict"] for name, own in memory.items()}
+    if free := [name for name, verdict in verdicts.items() if verdict == "yes"]:
+        yield (
+            f"{_listed(free)} {'are' if free[1:] else 'is'} zero-copy here: write inputs and read "
+            "outputs in that memory itself, as a stream does."
+        )
+    elif set(verdicts.values()) == {"no"}:
+        fastest = _cheapest({name: _per_byte(own, "zero_copy") for name, own in memory.items()})
+        yield (
+            "None of the measured strategies is zero-copy here, so keep data on the device between "
+            f"kernels. For frames that the host writes in place, use {_listed(fastest, 'or')}."
+        )
+    if unclear := [name for name, verdict in verdicts.items() if verdict == "unclear"]:
+        yield f"The cost of {_listed(unclear)} grows with the size, but by less than a copy would."
+
+
+def _cheapest(costs: Mapping[str, float]) -> list[str]:
+    return [name for name, cost in costs.items() if _NEAR * cost <= min(costs.values())]
+
+
+def _per_byte(own: Figures, *parts: str) -> float:
+    return float(sum(own[part]["ms"][str(own["bytes"])] for part in parts) / own["bytes"])
+
+
+def _calls(memory: Figures) -> Iterator[str]:
+    costs = {name: _per_byte(own, "upload", "download") for name, own in memory.items()}
+    best = min(costs, key=costs.__getitem__, default="copy")
+    if "copy" not in costs or len(costs) < 2:
+        return
+    if costs[best] > _NEAR * costs["copy"]:
+        yield "For large arrays of your own, nothing is clearly faster than plain copies."
+    elif not (memory[best]["upload"]["gbs"] or memory[best]["download"]["gbs"]):
+        yield f"For arrays of your own, {best} moves nothing at all."
+    else:
+        gain = costs["copy"] / costs[best]
+        names = _listed(_cheapest(costs), "or")
+        yield f"For large arrays of your own, use {names}: up to {gain:.1f}x as fast as copy."
+
+
+def _traps(memory: Figures) -> Iterator[str]:
+    for key, warning in (
+        ("host_read_input_gbs", "The host reads input buffers of {} slowly: only write to them."),
+        ("host_read_gbs", "The host reads {} slowly, which makes it poor for outputs."),
+        ("device_read_gbs", "Kernels read {} slowly: use it only for data that is read once."),
+    ):
+        fastest = max((own[key] for own in memory.values()), default=0)
+        if slow := [name for name, own in memory.items() if _FAR * own[key] < fastest]:
+            yield warning.format(_listed(slow))
+
+
+def _shapes(figures: Figures) -> Iterator[str]:
+    rows = figures.get("shapes", {}).items()
+    rates = {(group, width): rate for group, row in rows for width, rate in row.items() if rate}
+    if not rates:
+        return
+    group, width = max(rates, key=rates.__getitem__)
+    enough = _NEAR * rates[group, width]
+    scalar = [size for (size, lanes), rate in rates.items() if lanes == "1" and rate >= enough]
+    others = (
+        f"Scalar code comes near that with groups of {_listed(scalar, 'or')}."
+        if scalar
+        else "Scalar code stays behind at every group size."
+    )
+    yield f"A copy is fastest with groups of {group} and vectors of {width}. {others}"
+
+
+def _units(figures: Figures) -> Iterator[str]:
+    bandwidth, local = bandwidth_gbs(figures), figures.get("local")
+    if bandwidth and (single := figures.get("arithmetic", {}).get("float32")):
+        ridge = single["multiply_add_gflops"] / bandwidth
+        yield f"A float32 kernel with under {number(ridge)} operations a byte is bound by memory."
+        ratios = {n: r["native"] / r["full"] for n, r in single.items() if isinstance(r, Mapping)}
+        if faster := [f"native_{n} ({ratio:.1f}x)" for n, ratio in ratios.items() if ratio > 1.5]:
+            yield f"Where accuracy allows, {_listed(faster)} will pay."
+    if bandwidth and local:
+        yield (
+            f"Local memory is read at {number(local['read_gbs'] / bandwidth)}x the rate of global "
+            "memory. Caches may give as much, so let a search say whether staging pays."
+        )
+
+
+def _pointers(figures: Figures) -> Iterator[str]:
+    hops = {name: ns for name, ns in figures.get("hop_ns", {}).items() if name != "indices"}
+    if working := [name for name, ns in hops.items() if ns]:
+        yield f"Kernels can follow the host's pointers in {_listed(working)} memory."
+    elif len(hops) == 3:
+        yield "The device has no shared virtual memory: link structures by indices."
