@@ -19,13 +19,13 @@ from pathlib import Path
 from distributed import Client, LocalCluster
 
 import tuner
-from tuner.fleet import agent
 from tuner.hardware.device import Device
 from tuner.measure import health
 from tuner.measure.evaluator import Started
 from tuner.measure.setup import Job
-from tuner.search.replay import Table, read_table
 from tuner.trial import Timing, Trial, config_key
+from tuner.tuning import dask_backend as agent
+from tuner.tuning.replay import RecordedSpace, read_table
 
 GPU = Device(
     index=0, id="simulated", name="Simulated GPU", vendor="", kind="dgpu", kind_reason="",
@@ -76,7 +76,7 @@ def simulate(times: dict[str, float | None], delay: float) -> None:
     agent.Evaluator = partial(SimulatedEvaluator, times, delay)
 
 
-def space_of(table: Table) -> tuner.Space:
+def space_of(table: RecordedSpace) -> tuner.Space:
     rows = {tuple(trial.config.values()) for trial in table.trials}
     return tuner.Space(
         "recorded",

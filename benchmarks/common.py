@@ -13,10 +13,10 @@ import numpy as np
 import tuner
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.setup import Clock, Setup
-from tuner.search.result import Result
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.trial import Config, Trial
+from tuner.tuning.result import Result
 
 _SCRATCH = tempfile.TemporaryDirectory()
 

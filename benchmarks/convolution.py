@@ -16,9 +16,9 @@ import tuner
 from tuner.opencl.discovery import open_queue
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.search.result import Result
 from tuner.space.problem import Problem
 from tuner.space.size import Size
+from tuner.tuning.result import Result
 
 
 def loaded_kernel_ms(device: int, db: Path, size: Size) -> float:

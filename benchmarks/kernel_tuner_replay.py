@@ -9,13 +9,13 @@ from kernel_tuner import util
 from kernel_tuner.interface import Options, strategy_map
 from kernel_tuner.searchspace import Searchspace
 
-from tuner.search.replay import Table
+from tuner.tuning.replay import RecordedSpace
 
 
 class KernelTunerReplay:
     """Takes the place of its simulation runner: a distinct config counts once, failed or not."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: RecordedSpace) -> None:
         self._choices = {name: list(values) for name, values in table.choices.items()}
         self._times = {tuple(trial.config.values()): trial.time_ms for trial in table.trials}
         cache = {str(number): trial.config for number, trial in enumerate(table.trials)}

@@ -7,10 +7,10 @@ import zlib
 import numpy as np
 
 from tuner.measure.health import choose
-from tuner.search.explorer import Explorer
 from tuner.space import catalog
 from tuner.space.problem import Problem
 from tuner.trial import Config, Timing, Trial
+from tuner.tuning.optimizer import Optimizer
 
 
 def made_up(config: Config, device: int) -> Trial:
@@ -27,10 +27,10 @@ def main() -> None:
             [made_up(domain.config(row), n) for row in domain.draw(rng, 100)]
             for n in range(sources)
         ]
-        explorer, costs = Explorer(domain, "model", 0, history), []
+        optimizer, costs = Optimizer(domain, "model", 0, history), []
         for _ in range(1100):
             started = time.perf_counter()
-            explorer.tell(made_up(explorer.ask(1)[0], 0))
+            optimizer.tell(made_up(optimizer.ask(1)[0], 0))
             costs.append((time.perf_counter() - started) * 1e3)
         late = costs[900:]
         print(

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from kernel_tuner_replay import KernelTunerReplay
 
-from tuner.search.replay import Recording, Table, read_table
 from tuner.trial import Trial
+from tuner.tuning.replay import RecordedSpace, Recording, read_table
 
 MARKS = (10, 25, 50, 100)
 HEADLINE = (
@@ -41,7 +41,7 @@ def shuffled(trials: list[Trial], seed: int) -> list[Trial]:
 def one_kernel(
     paths: list[Path], seeds: int, methods: list[str]
 ) -> dict[tuple[str, str], np.ndarray]:
-    tables: dict[str, Table] = {path.stem: read_table(path) for path in paths}
+    tables: dict[str, RecordedSpace] = {path.stem: read_table(path) for path in paths}
     recordings = {name: Recording(table) for name, table in tables.items()}
     peer = cache(lambda name: KernelTunerReplay(tables[name]))
     cold = cache(lambda name, seed: recordings[name].search(100, seed))

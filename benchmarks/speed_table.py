@@ -22,9 +22,9 @@ from tuner.opencl.discovery import open_queue
 from tuner.opencl.memory import Copy
 from tuner.opencl.program import Program
 from tuner.opencl.runner import QueueRunner
-from tuner.search.result import Result
 from tuner.space.problem import Problem
 from tuner.trial import PLAIN_HOST
+from tuner.tuning.result import Result
 
 # Calls between two events, back to back, so that the gaps between launches count too.
 BURST = 10

@@ -10,8 +10,8 @@ os.environ.update(POCL_KERNEL_CACHE="0", CUDA_CACHE_DISABLE="1", PYOPENCL_NO_CAC
 import numpy as np
 from common import arrays_for, cold_search, parser, retime
 
-from tuner.search.result import Result
 from tuner.space.problem import Problem
+from tuner.tuning.result import Result
 
 
 def kernel_tuner_seconds(result: Result) -> float:

@@ -7,24 +7,24 @@ import numpy as np
 import pytest
 from support import DOUBLE, tune
 
-from tuner.search import verdict
-from tuner.search.explorer import Explorer
 from tuner.space.domain import Domain
 from tuner.space.formula import formula
 from tuner.trial import Timing, Trial
+from tuner.tuning import run_off
+from tuner.tuning.optimizer import Optimizer
 
 THOUSAND = dict.fromkeys("ABCD", range(1, 1001))
 
 
 def reached(*constraints, sampler="random", most=1000):
-    explorer = Explorer(
+    optimizer = Optimizer(
         Domain(THOUSAND, [formula("it", c, THOUSAND) for c in constraints]), sampler, 0
     )
     found = []
-    while len(found) < most and (configs := explorer.ask(8)):
+    while len(found) < most and (configs := optimizer.ask(8)):
         found += [tuple(config.values()) for config in configs]
         for config in configs:
-            explorer.tell(Trial.timed(config, "ok", [Timing(0, config["A"], 0)]))
+            optimizer.tell(Trial.timed(config, "ok", [Timing(0, config["A"], 0)]))
     return found
 
 
@@ -71,13 +71,13 @@ def test_none_is_left_is_said_only_when_proved():
 def entrant(name, kernel_ms, upload_ms):
     scales = 1 + 0.02 * np.random.default_rng(ord(name)).standard_normal((31, 2))
     samples = [Timing(upload_ms * a, kernel_ms * b, 0) for a, b in scales]
-    return verdict.with_interval(Trial.timed({"name": name}, "ok", samples))
+    return run_off.with_interval(Trial.timed({"name": name}, "ok", samples))
 
 
 def test_no_tie_break_picks_a_winner_that_is_slower_than_the_baseline():
     baseline, other = entrant("a", 0.3, 29.6), entrant("b", 0.2, 30)
     assert other.time_ms > baseline.time_ms
-    assert verdict.decide([baseline, other], other.config, baseline.config) == (baseline, [other])
+    assert run_off.decide([baseline, other], other.config, baseline.config) == (baseline, [other])
 
 
 def test_the_summary_says_when_nothing_beat_the_baseline():

@@ -21,7 +21,8 @@ from support import (
 )
 
 import tuner
-from tuner.fleet import cluster, pool
+from tuner.tuning import dask_backend as cluster
+from tuner.tuning import scheduler as pool
 
 
 @pytest.fixture

@@ -18,12 +18,12 @@ from support import (
 )
 
 import tuner
-from tuner.fleet.fleet import Machine, Team
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.locks import TimingLocks
-from tuner.search import agenda
-from tuner.search.request import Options
 from tuner.store.reader import Reader
+from tuner.tuning import batch
+from tuner.tuning.device_group import DeviceGroup, LocalBackend
+from tuner.tuning.request import Options
 
 QUICK = {"objective": "kernel", "trials": 2}
 
@@ -136,8 +136,8 @@ def test_a_run_off_waits_for_other_devices_compiles(device):
 
 
 def planned(device, spaces, sizes, **options):
-    teams = [Team(Machine([device]), device)]
-    return agenda.agenda(agenda.resolve(spaces), sizes, teams, Options(**options))
+    teams = [DeviceGroup(LocalBackend([device]), device)]
+    return batch.plan_batch(batch.resolve_spaces(spaces), sizes, teams, Options(**options))
 
 
 def test_what_cannot_be_is_skipped_and_a_slip_is_refused(device):

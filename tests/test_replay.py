@@ -4,7 +4,7 @@ import pytest
 from support import cltune, cltune_json
 
 import tuner
-from tuner.search.replay import read_table
+from tuner.tuning.replay import read_table
 
 CLEAN = "block,mode,time_ms\n16,fast,1.5\n32,fast,0.75\n64,fast,\n16,safe,12.25\n32,safe,2\n"
 

@@ -4,8 +4,8 @@ import numpy as np
 from support import DOUBLE, sql, tune
 
 import tuner
-from tuner.search import verdict
 from tuner.trial import Timing, Trial
+from tuner.tuning import run_off
 
 DELAYED = DOUBLE.replace("if (i < n)", "for (volatile int k = 0; k < DELAY; k++); if (i < n)")
 
@@ -20,26 +20,26 @@ def entrant(name, kernel_ms, upload_ms=0.0, noise=0.02, memory="copy"):
 def test_the_interval_holds_the_median_19_times_in_20():
     rng = np.random.default_rng(0)
     for count in (6, 15, 101):
-        intervals = [verdict.median_interval(rng.lognormal(size=count)) for _ in range(1000)]
+        intervals = [run_off.median_interval(rng.lognormal(size=count)) for _ in range(1000)]
         assert 0.935 < np.mean([low <= 1 <= high for low, high in intervals]) < 0.985
 
 
 def test_a_clear_winner_a_tie_and_a_holder():
     a, b, slow = entrant("a", 1), entrant("b", 1), entrant("c", 1.2)
-    assert verdict.decide([slow, a], slow.config) == (a, [])
-    assert verdict.decide([a, b, slow], a.config) == (a, [b])
-    assert verdict.decide([a, b, slow], b.config) == (b, [a])
+    assert run_off.decide([slow, a], slow.config) == (a, [])
+    assert run_off.decide([a, b, slow], a.config) == (a, [b])
+    assert run_off.decide([a, b, slow], b.config) == (b, [a])
 
 
 def test_kernel_time_breaks_a_tie_that_transfers_hide():
     quick, lucky = entrant("a", 0.2, 30), entrant("b", 0.3, 29.8)
     other_memory = entrant("c", 0.1, 45, memory="map")
-    assert verdict.decide([lucky, quick, other_memory], lucky.config)[0] == quick
+    assert run_off.decide([lucky, quick, other_memory], lucky.config)[0] == quick
 
 
 def test_finalists_go_by_kernel_time_and_not_by_lucky_transfers():
     trials = [entrant(chr(97 + i), 0.2 + i / 100, 30 - i / 4) for i in range(12)]
-    assert [config["name"] for config in verdict.finalists(trials)] == list("abcde")
+    assert [config["name"] for config in run_off.finalists(trials)] == list("abcde")
 
 
 def test_a_short_search_leaves_the_stored_winner(db):

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tuner.search.explorer import Explorer
-from tuner.search.gaussian import Process
-from tuner.search.replay import Recording, Table
 from tuner.space.domain import Domain
 from tuner.space.formula import formula
 from tuner.trial import Timing, Trial, config_key
+from tuner.tuning.gaussian import GaussianProcess
+from tuner.tuning.optimizer import Optimizer
+from tuner.tuning.replay import RecordedSpace, Recording
 
 CHOICES = {
     "a": (1, 2, 4, 8, 16, 32),
@@ -41,15 +41,15 @@ def table(measure):
     configs = [
         dict(zip(CHOICES, values, strict=True)) for values in itertools.product(*CHOICES.values())
     ]
-    return Table(CHOICES, [measure(config) for config in configs])
+    return RecordedSpace(CHOICES, [measure(config) for config in configs])
 
 
-def run(explorer, measure, trials, batch=1):
+def run(optimizer, measure, trials, batch=1):
     tried = []
-    while len(tried) < trials and (configs := explorer.ask(batch)):
+    while len(tried) < trials and (configs := optimizer.ask(batch)):
         for config in configs:
             tried.append(measure(config))
-            explorer.tell(tried[-1])
+            optimizer.tell(tried[-1])
     assert len({config_key(trial.config) for trial in tried}) == len(tried)
     return tried
 
@@ -78,11 +78,11 @@ def test_the_listing_is_exactly_the_feasible_set(sizes, modulus):
 )
 def test_every_sampler_tries_each_feasible_config_once(sampler, batch):
     domain = domain_of({**CHOICES, "c": (5,), "d": ("y", "z")}, lambda a, b: a * b <= 16 or a == 32)
-    explorer = Explorer(domain, sampler if isinstance(sampler, str) else sampler(seed=0), 0)
-    tried = run(explorer, bowl, 1000, batch)
+    optimizer = Optimizer(domain, sampler if isinstance(sampler, str) else sampler(seed=0), 0)
+    tried = run(optimizer, bowl, 1000, batch)
     assert len(tried) == len(domain.listed) == 42
     assert all(trial.config in domain for trial in tried)
-    assert explorer.study.best_value == min(trial.ms() for trial in tried)
+    assert optimizer.study.best_value == min(trial.ms() for trial in tried)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_every_sampler_tries_each_feasible_config_once(sampler, batch):
 )
 def test_tight_constraints_in_a_vast_space_do_not_starve_it(constraints):
     domain = domain_of({f"p{i}": tuple(range(1, 11)) for i in range(12)}, *constraints)
-    tried = run(Explorer(domain, "model", 0), lambda c: timed(c, 1 + c["p3"]), 60, batch=4)
+    tried = run(Optimizer(domain, "model", 0), lambda c: timed(c, 1 + c["p3"]), 60, batch=4)
     assert len(tried) == 60
     assert all(trial.config in domain for trial in tried)
 
@@ -150,7 +150,7 @@ def test_kernels_are_learnt_under_transfers_that_drown_them():
             else bowl(config)
         )
 
-    tried = run(Explorer(domain, "model", 0), measure, 70, batch=2)
+    tried = run(Optimizer(domain, "model", 0), measure, 70, batch=2)
     optimum = {"a": 8, "b": 4, "c": 5, "d": "y", "memory_in": "pinned", "memory_out": "use_host"}
     assert optimum in [trial.config for trial in tried]
 
@@ -161,13 +161,13 @@ def test_of_equally_fast_kernels_the_cheaper_to_compile_are_tried():
             config, "ok", [Timing(0, 1 + config["c"], 0)], compile_s=config["a"] ** 2
         )
 
-    tried = run(Explorer(domain_of(CHOICES), "model", 0), measure, 30)
+    tried = run(Optimizer(domain_of(CHOICES), "model", 0), measure, 30)
     assert np.median([trial.config["a"] for trial in tried[6:]]) <= 2
 
 
 def test_the_models_gradient_matches_its_loss():
     rng = np.random.default_rng(0)
-    process = Process(
+    process = GaussianProcess(
         rng.random((20, 3)), rng.random((20, 2)), rng.standard_normal(20), None, False
     )
     settings = rng.standard_normal(5) / 2
@@ -186,7 +186,7 @@ def test_a_rare_word_is_tried(seed):
     def measure(config):
         return timed(config, 0.1 if config["way"] == "rare" else 2 - config["a"] / 40)
 
-    tried = run(Explorer(domain, "model", seed), measure, 16)
+    tried = run(Optimizer(domain, "model", seed), measure, 16)
     assert min(tried, key=Trial.ms).config["way"] == "rare"
 
 
@@ -199,7 +199,7 @@ def test_chunks_are_tried_only_where_transfers_matter(cheapest_ms):
         moved = (costs[config[side]] / config["chunks"] for side in ("memory_in", "memory_out"))
         return timed(config, 1 + abs(config["c"] - 5), *moved)
 
-    tried = run(Explorer(domain_of({**CHOICES, **host}), "model", 0), measure, 30)
+    tried = run(Optimizer(domain_of({**CHOICES, **host}), "model", 0), measure, 30)
     assert (max(trial.config["chunks"] for trial in tried) == 8) == (cheapest_ms == 5)
     assert (min(tried, key=Trial.ms).config["chunks"] == 1) == (cheapest_ms != 5)
 
@@ -215,11 +215,11 @@ def test_a_short_search_joins_the_best_kernel_with_the_cheapest_transfers():
         return Trial.timed(config, "ok", [Timing(upload, 20 / config["a"], download)])
 
     for seed in range(3):
-        explorer = Explorer(domain, "model", seed)
+        optimizer = Optimizer(domain, "model", seed)
         trials = [measured({"a": 1, "chunks": 1, **dict.fromkeys(sides, "copy")})]
-        explorer.tell(trials[0])
+        optimizer.tell(trials[0])
         for _ in range(3):
-            for trial in map(measured, explorer.ask(14)):
-                explorer.tell(trial)
+            for trial in map(measured, optimizer.ask(14)):
+                optimizer.tell(trial)
                 trials.append(trial)
         assert min(map(Trial.ms, trials)) < 1.5

@@ -11,21 +11,21 @@ from tuner.errors import CltuneError, NotTunedError, RequestError
 # Imported at once, so that `probe`, `report` and `search` are the functions, not the subpackages.
 from tuner.probing.api import probe
 from tuner.report.api import compare, report
-from tuner.search.api import search, search_many, tune
-from tuner.search.result import Interrupted
 from tuner.space.catalog import spaces
 from tuner.space.declarations import Buffer, In, InOut, Launch, Local, Out, Split
 from tuner.space.define import define
 from tuner.space.plan import Image
 from tuner.space.space import Space
+from tuner.tuning.api import search, search_many, tune
+from tuner.tuning.result import Interrupted
 
 if TYPE_CHECKING:
-    from tuner.fleet.choosing import devices
     from tuner.formats.importing import import_
     from tuner.runtime.best import best
     from tuner.runtime.export import export
     from tuner.runtime.load import load
-    from tuner.search.replay import replay
+    from tuner.tuning.device_group import devices
+    from tuner.tuning.replay import replay
 
 __all__ = [
     "Buffer",
@@ -59,11 +59,11 @@ __all__ = [
 
 _LAZY = {
     "best": "tuner.runtime.best",
-    "devices": "tuner.fleet.choosing",
+    "devices": "tuner.tuning.device_group",
     "export": "tuner.runtime.export",
     "import_": "tuner.formats.importing",
     "load": "tuner.runtime.load",
-    "replay": "tuner.search.replay",
+    "replay": "tuner.tuning.replay",
 }
 
 

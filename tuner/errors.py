@@ -49,3 +49,7 @@ def suggestion(name: str, known: Collection[str]) -> str:
     close = difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {close[0]!r}? " if close else ""
     return f"{hint}Known names: {', '.join(known) or 'none'}."
+
+
+class WorkerLostError(Exception):
+    """A evaluator has gone with its machine, which says nothing of the configs that were on it."""

@@ -9,7 +9,7 @@ from tuner.cli import shared
 from tuner.errors import CltuneError
 from tuner.hardware.device import is_all
 from tuner.measure.setup import DEFAULT_TIMEOUT
-from tuner.search.result import Failure, Result, Results
+from tuner.tuning.result import Failure, Result, Results
 
 
 @click.command()

@@ -8,13 +8,13 @@ from tuner.hardware.device import Device
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.setup import DEFAULT_TIMEOUT, Clock, Setup, require_fit
 from tuner.report import building
-from tuner.search import verdict
 from tuner.space.problem import Problem
 from tuner.store.database import writing
 from tuner.store.reader import open_reader
 from tuner.store.writer import SearchWriter
 from tuner.text import counted
 from tuner.trial import Config, config_key
+from tuner.tuning import run_off
 
 _SECONDS = 2.0
 
@@ -44,29 +44,29 @@ def measure_cells(
             continue
         size = space.size(search.size.dims, search.size.dtype)
         problem = Problem(space, size, device, search.objective)
-        domain, holder = problem.narrowed({}, memory), problem.own(record.winner.trial.config)
+        domain, incumbent = problem.narrowed({}, memory), problem.own(record.winner.trial.config)
         winners = (other.winner.trial.config for other in records)
         wanted = (problem.own(c) for c in winners if record.cell(c).state == "not measured")
-        guests = {config_key(config): config for config in wanted if config and config in domain}
-        if holder is None or holder not in domain:
+        visitors = {config_key(config): config for config in wanted if config and config in domain}
+        if incumbent is None or incumbent not in domain:
             notes.append(f"{device} was not measured, since its own winner is ruled out here.")
-        elif guests:
-            _cross(path, problem, holder, list(guests.values()))
-            notes.append(f"Measured {counted(len(guests), 'other winner')} on {device}.")
+        elif visitors:
+            _cross(path, problem, incumbent, list(visitors.values()))
+            notes.append(f"Measured {counted(len(visitors), 'other winner')} on {device}.")
         else:
             notes.append(f"Nothing was left to measure on {device}.")
     return notes or ["None of these devices is here, with that driver. Run `cltune search` first."]
 
 
-def _cross(path: Path, problem: Problem, holder: Config, guests: Sequence[Config]) -> None:
-    setup, jobs = Setup.of(problem), [(c, problem.plan(c)) for c in [holder, *guests]]
+def _cross(path: Path, problem: Problem, incumbent: Config, visitors: Sequence[Config]) -> None:
+    setup, jobs = Setup.of(problem), [(c, problem.plan(c)) for c in [incumbent, *visitors]]
     require_fit(setup)
     with writing(path) as db, Evaluator(setup, Clock()) as evaluator:
         entrants = evaluator.run_off(jobs, _SECONDS, fresh=False, reference_job=jobs[0])
-        if not any(trial.right and trial.config == holder for trial in entrants):
-            cause = next((t.message for t in entrants if t.config == holder), "it crashed")
+        if not any(trial.right and trial.config == incumbent for trial in entrants):
+            cause = next((t.message for t in entrants if t.config == incumbent), "it crashed")
             raise CltuneError(
                 f"The winner of {problem.device} fails there now: {cause} Search again."
             )
         writer = SearchWriter(db, problem, fresh=False, timeout=DEFAULT_TIMEOUT, inputs=setup.given)
-        writer.add_run_off([*map(verdict.with_interval, entrants)], None)
+        writer.add_run_off([*map(run_off.with_interval, entrants)], None)

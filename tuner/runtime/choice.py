@@ -11,13 +11,13 @@ from tuner.errors import NotTunedError, UsersCodeError
 from tuner.measure import audit
 from tuner.runtime.fallback import answers
 from tuner.runtime.found import Answer, Found, Question, not_tuned
-from tuner.search.api import run_search
-from tuner.search.request import Options
 from tuner.space.fingerprint import check_key, fingerprint, verdict_key
 from tuner.space.plan import Arrays, Plan
 from tuner.store import passed
 from tuner.store.reader import open_reader
 from tuner.trial import Config, config_key, describe
+from tuner.tuning.api import run_search
+from tuner.tuning.request import Options
 
 # After so many configs have failed, only the default is tried.
 _MOST_FAILURES = 6

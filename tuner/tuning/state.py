@@ -1,16 +1,18 @@
-"""What a search has tried, has in flight, and may still try."""
+"""The search state: what has been tried, and what each memory strategy costs."""
 
-from collections.abc import Sequence
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from tuner.space.domain import Domain, Rows, among, distinct, row_keys
-from tuner.trial import PLAIN_HOST, Trial
+from tuner.trial import CHUNKS, HOST_PHASES, PLAIN_HOST, Trial, Value
 
 Row = tuple[int, ...]
 
 
-class Ledger:
+class SearchState:
     """In a row the kernel's parameters come first, and the host's after them."""
 
     def __init__(self, domain: Domain) -> None:
@@ -68,3 +70,41 @@ class Ledger:
                 known = distinct(np.concatenate([rows, *more]))
             rows = rng.permutation(self.open(known))
         return rows[:count]
+
+
+# A side, its strategy, and the number of chunks, on which a strategy's cost depends.
+Transfer = tuple[str, Value, Value]
+
+
+class TransferCosts:
+    def __init__(self, trials: Iterable[Trial]) -> None:
+        self._samples: dict[Transfer, list[float]] = defaultdict(list)
+        for trial in trials:
+            # A hopeless kernel is cut short before any transfer is timed.
+            sides = transfers_of(trial.config) if trial.upload_ms or trial.download_ms else []
+            for way in sides:
+                # A space with one side only, as for in-place arrays, pays both phases through it.
+                phases = [HOST_PHASES[way[0]]] if len(sides) == 2 else HOST_PHASES.values()
+                self._samples[way].append(sum(map(trial.ms, phases)))
+        self._medians = {key: statistics.median(times) for key, times in self._samples.items()}
+
+    def typical_ms(self, config: Mapping[str, Value]) -> float:
+        """Infinite for a strategy that has never worked."""
+        return sum(self._medians.get(key, float("inf")) for key in transfers_of(config))
+
+    def hopeful_ms(self, config: Mapping[str, Value]) -> float:
+        """What the transfers may cost, if their few timings so far were unlucky."""
+        return sum(
+            self._medians[key] * (1 - 0.35 / len(self._samples[key]))
+            if key in self._medians
+            else float("inf")
+            for key in transfers_of(config)
+        )
+
+    def steady_ms(self, trial: Trial) -> float:
+        """The trial's time without the noise of its own transfers, which can hide the kernel."""
+        return trial.calm_kernel_ms + self.typical_ms(trial.config)
+
+
+def transfers_of(config: Mapping[str, Value]) -> list[Transfer]:
+    return [(side, config[side], config.get(CHUNKS, 1)) for side in HOST_PHASES if side in config]

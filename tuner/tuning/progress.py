@@ -6,12 +6,12 @@ from contextlib import contextmanager, nullcontext
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TextColumn
 
-from tuner.search.budget import Budget
 from tuner.text import milliseconds, printable
 from tuner.trial import Trial, describe
+from tuner.tuning.request import Budget
 
 
-class Status:
+class SearchProgress:
     """The search's state, which is drawn afresh so that the time left keeps counting down."""
 
     def __init__(self, budget: Budget, on_record: Callable[[Trial], None]) -> None:
@@ -49,7 +49,7 @@ class _Bars(Progress):
         yield from super().get_renderables()
 
 
-class Board:
+class ProgressDisplay:
     """Bars on a terminal. Elsewhere a line for each new best, if progress was asked for."""
 
     def __init__(self, wanted: bool | None) -> None:
@@ -72,7 +72,7 @@ class Board:
             )
 
     @contextmanager
-    def shown(self) -> Iterator["Board"]:
+    def shown(self) -> Iterator["ProgressDisplay"]:
         with self._bars or nullcontext():
             yield self
 
@@ -81,12 +81,12 @@ class Board:
             self._console.print(printable(line))
 
     @contextmanager
-    def tracking(self, budget: Budget, label: str) -> Iterator[Status]:
+    def tracking(self, budget: Budget, label: str) -> Iterator[SearchProgress]:
         def log(trial: Trial) -> None:
             if self._logging:
                 self.say(f"{label}{': ' * bool(label)}{status}: {describe(trial.config)}")
 
-        status = Status(budget, log)
+        status = SearchProgress(budget, log)
         if self._bars is None:
             yield status
             return

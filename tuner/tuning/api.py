@@ -1,4 +1,4 @@
-"""`search`, `search_many` and `tune`. Optuna, SciPy and OpenCL load when one of them is called."""
+"""`search`, `search_many` and `tune`."""
 
 import inspect
 import os
@@ -11,21 +11,20 @@ from numpy.typing import DTypeLike
 from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Selector, Selectors, as_list, is_all
 from tuner.measure.setup import DEFAULT_TIMEOUT, Clock
-from tuner.search.request import Options
-from tuner.search.result import Result, Results
 from tuner.space import catalog
 from tuner.space.argument_types import DEVICES, checked
 from tuner.space.define import define
-from tuner.space.inputs import InputLike, read_inputs
 from tuner.space.size import SizeLike
 from tuner.space.space import Space
 from tuner.system.processes import one_interrupt
 from tuner.trial import Trial
+from tuner.tuning.request import InputLike, Options, read_inputs
+from tuner.tuning.result import Result, Results
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
-    from tuner.fleet.fleet import Address
+    from tuner.tuning.device_group import Address
 
 
 @checked(space=catalog.SPACE, device=DEVICES)
@@ -68,17 +67,17 @@ def run_search(
 ) -> Result:
     clock, sized = Clock(), options.size(space, size)
 
-    from tuner.fleet.choosing import teams
-    from tuner.search.live import LiveSearch
-    from tuner.search.progress import Board
+    from tuner.tuning.device_group import device_groups
+    from tuner.tuning.progress import ProgressDisplay
+    from tuner.tuning.search import Search
 
-    with one_interrupt(), teams([device], cluster) as (team, *_):
-        task = options.task(space, sized, team.device)
+    with one_interrupt(), device_groups([device], cluster) as (group, *_):
+        task = options.task(space, sized, group.device)
         task = replace(task, setup=replace(task.setup, private_locks=private_locks))
-        live = LiveSearch(task, team, options, clock)
-        with Board(options.progress).shown() as board:
-            result = live.run(board)
-        return replace(result, notes=[*team.fleet.notes, *result.notes])
+        live = Search(task, group, options, clock)
+        with ProgressDisplay(options.progress).shown() as display:
+            result = live.run(display)
+        return replace(result, notes=[*group.backend.notes, *result.notes])
 
 
 @checked(spaces=catalog.SPACES)
@@ -97,15 +96,15 @@ def search_many(
     shared = checked()(Options)(**options)
     shared = replace(shared, inputs=read_inputs(shared.inputs))
 
-    from tuner.fleet.choosing import teams
-    from tuner.search import agenda
-    from tuner.search.many import ManySearches
+    from tuner.tuning import batch
+    from tuner.tuning.batch import BatchRunner
+    from tuner.tuning.device_group import device_groups
 
-    if not (resolved := agenda.resolve(catalog.as_spaces(spaces))):
+    if not (resolved := batch.resolve_spaces(catalog.as_spaces(spaces))):
         raise RequestError("There is nothing to search. Give at least one space.")
     wanted: Sequence[SizeLike] = [sizes] if isinstance(sizes, str) else sizes or [None]
-    with one_interrupt(), teams(as_list(devices) or [None], cluster) as found:
-        return ManySearches(found, agenda.agenda(resolved, wanted, found, shared), shared).run()
+    with one_interrupt(), device_groups(as_list(devices) or [None], cluster) as found:
+        return BatchRunner(found, batch.plan_batch(resolved, wanted, found, shared), shared).run()
 
 
 def _check_keywords(function: str, given: Collection[str], known: Collection[str]) -> None:

@@ -1,4 +1,4 @@
-"""Spreads one search over the instances of its device, and outlives the loss of any."""
+"""Hands configs to the devices of a group, and keeps track of the trials in flight."""
 
 import threading
 import time
@@ -8,14 +8,14 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPo
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
-from tuner.errors import CltuneError, RequestError
-from tuner.fleet.fleet import AnyEvaluator, LostError, Team
+from tuner.errors import CltuneError, RequestError, WorkerLostError
 from tuner.hardware.device import Device
 from tuner.measure.evaluator import SearchContext
 from tuner.measure.locks import TimingLocks
 from tuner.measure.setup import Clock, Job, Setup
 from tuner.space.plan import Plan
 from tuner.trial import Config, Trial, config_key, describe
+from tuner.tuning.device_group import AnyEvaluator, DeviceGroup
 
 T = TypeVar("T")
 
@@ -61,21 +61,21 @@ class _Member:
         self.evaluator.close()
 
 
-class Pool:
-    """Configs in, trials out. `stop` ends a pool that another thread drives."""
+class Scheduler:
+    """Configs in, trials out. `stop` ends a scheduler that another thread drives."""
 
     def __init__(
         self,
-        team: Team,
+        group: DeviceGroup,
         setup: Setup,
         plan: Callable[[Config], Plan],
         clock: Clock,
         stop: threading.Event | None,
     ) -> None:
-        self._team, self._setup, self._plan, self._clock = team, setup, plan, clock
-        self._threaded = bool(stop or team.device.workers or len(team.members()) > 1)
+        self._group, self._setup, self._plan, self._clock = group, setup, plan, clock
+        self._threaded = bool(stop or group.device.workers or len(group.members()) > 1)
         self._stop = stop or threading.Event()
-        self._locks = TimingLocks(team.device, self._stop, setup.private_locks)
+        self._locks = TimingLocks(group.device, self._stop, setup.private_locks)
         self._members: list[_Member] = []
         self._context = SearchContext()
         self._orphans: list[Job] = []
@@ -83,7 +83,7 @@ class Pool:
         self._last_loss = time.monotonic()
         self._workers: dict[tuple[str, str], int] = {}
         self.notes: list[str] = []
-        # Known once the pool has started.
+        # Known once the scheduler has started.
         self.timer_fault = ""
 
     def __enter__(self) -> Self:
@@ -115,7 +115,7 @@ class Pool:
 
     def _enlist(self, most: int | None = None) -> None:
         """One evaluator for each physical device, however many workers can see it."""
-        present = self._team.members()
+        present = self._group.members()
         for device in present:
             taken = [member.device.place for member in self._members]
             if device.place in taken or self._losses[device.place] >= _MOST_LOSSES:
@@ -126,9 +126,9 @@ class Pool:
                 self._setup,
                 device=device,
                 most_workers=-(-self._setup.most_workers // len(present)),
-                neighbours=self._team.neighbours(device),
+                neighbours=self._group.neighbours(device),
             )
-            evaluator = self._team.fleet.open(setup, self._clock)
+            evaluator = self._group.backend.open(setup, self._clock)
             self._members.append(_Member(device, evaluator, self._threaded))
 
     def _dismiss(self, members: Sequence[_Member]) -> None:
@@ -232,7 +232,7 @@ class Pool:
             assert future
             try:
                 answers.append((member, future.result()))
-            except LostError:
+            except WorkerLostError:
                 self._lose(member, "was lost")
             except CltuneError as error:
                 if isinstance(error, RequestError) or len(self._members) == 1:
@@ -244,7 +244,7 @@ class Pool:
     def _wait_for_a_worker(self) -> None:
         if time.monotonic() > self._last_loss + PATIENCE_SECONDS:
             raise CltuneError(
-                f"No worker with {self._team.device} is left, and none came within "
+                f"No worker with {self._group.device} is left, and none came within "
                 f"{PATIENCE_SECONDS:g} s. The finished trials are stored: start the workers, "
                 "and run the search again."
             )

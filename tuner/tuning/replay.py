@@ -13,7 +13,6 @@ from optuna.samplers import BaseSampler
 
 from tuner.errors import RequestError
 from tuner.formats import sources
-from tuner.search.explorer import Explorer
 from tuner.space.argument_types import TEXT, checked
 from tuner.space.domain import TableDomain
 from tuner.space.size import SizeLike
@@ -22,6 +21,7 @@ from tuner.store.database import PathLike, database_path
 from tuner.store.records import StoredSearch, fastest
 from tuner.store.selection import SearchFilter, only_one, title
 from tuner.trial import PLAIN_HOST, Trial, Value
+from tuner.tuning.optimizer import Optimizer
 
 File = str | os.PathLike[str]
 
@@ -46,7 +46,7 @@ class Replay:
 
 
 @dataclass(frozen=True)
-class Table:
+class RecordedSpace:
     """Each config once."""
 
     choices: dict[str, tuple[Value, ...]]
@@ -66,7 +66,7 @@ class Table:
 class Recording:
     """A table that stands in for a device."""
 
-    def __init__(self, table: Table, source: str = "") -> None:
+    def __init__(self, table: RecordedSpace, source: str = "") -> None:
         self._domain = TableDomain(table.choices, [trial.config for trial in table.trials])
         self._trials = {self._domain.row(trial.config): trial for trial in table.trials}
         self._optimum, self._source = min(table.trials, key=Trial.ms), source
@@ -78,17 +78,17 @@ class Recording:
         sampler: str | BaseSampler = "model",
         history: Sequence[Sequence[Trial]] = (),
     ) -> Replay:
-        explorer = Explorer(self._domain, sampler, seed, history)
+        optimizer = Optimizer(self._domain, sampler, seed, history)
         tried: list[Trial] = []
-        while len(tried) < trials and (configs := explorer.ask(1)):
+        while len(tried) < trials and (configs := optimizer.ask(1)):
             tried.append(self._trials[self._domain.row(configs[0])])
-            explorer.tell(tried[-1])
-        return Replay(tried, self._optimum, explorer.study, self._source)
+            optimizer.tell(tried[-1])
+        return Replay(tried, self._optimum, optimizer.study, self._source)
 
 
-def read_table(file: File) -> Table:
+def read_table(file: File) -> RecordedSpace:
     with sources.open_source(Path(file)) as source:
-        return Table.of(
+        return RecordedSpace.of(
             only_one([*source.searches.values()], None, SearchFilter()).read_trials(None)
         )
 
@@ -111,7 +111,7 @@ def replay(
     """Searches the results in `file`, or in the database. `history` names others of that space."""
     with _searches(file, space, db) as searches:
         search = only_one(searches, device, SearchFilter(size, dtype, objective))
-        table = Table.of(search.read_trials(None))
+        table = RecordedSpace.of(search.read_trials(None))
     if not any(trial.right for trial in table.trials):
         raise RequestError(f"Every config in {file or space} failed, so there is nothing to find.")
     others = []
@@ -136,7 +136,7 @@ def _searches(file: File | None, space: str | None, db: PathLike) -> Iterator[li
             yield known.require(space)
 
 
-def _history(path: Path, table: Table) -> list[list[Trial]]:
+def _history(path: Path, table: RecordedSpace) -> list[list[Trial]]:
     """The file's searches that have the table's parameters, in whatever letter case."""
     spelt = {name.lower(): name for name in table.choices}
     with sources.open_source(path) as source:

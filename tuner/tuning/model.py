@@ -1,16 +1,86 @@
-"""Chooses the kernel parameters to try next."""
+"""Chooses the kernel parameters to try next, from this search's trials and from other searches."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.search.features import Features, Floats
-from tuner.search.gaussian import Process
-from tuner.search.history import History
-from tuner.search.ledger import Ledger, Row
-from tuner.space.domain import Domain, Rows, distinct
+from tuner.space.domain import Domain, Rows, among, distinct, row_keys
 from tuner.trial import Trial
+from tuner.tuning.gaussian import Features, Floats, GaussianProcess
+from tuner.tuning.state import Row, SearchState
+
+_FITTED_TRIALS = 150
+_FAVOURITES = 40
+# Too few trials to tell a pattern from noise.
+_JUDGED_FROM = 20
+
+
+class EarlierSearch:
+    """One other search: its share of its own best speed, measured or else predicted."""
+
+    def __init__(self, speeds: dict[tuple[int, ...], float], features: Features) -> None:
+        rows = np.array(list(speeds), np.int32)
+        shares = np.array(list(speeds.values())) / max(speeds.values())
+        order = np.argsort(row_keys(rows))
+        self._keys, self._shares = row_keys(rows)[order], shares[order]
+        self.rows = rows
+        self._features = features
+        fitted = np.random.default_rng(0).permutation(len(rows))[:_FITTED_TRIALS]
+        # A search's trials crowd around its best, so what it left untried is likely slower.
+        self._level = float(np.quantile(shares[fitted], 0.25))
+        self._spread = float(shares[fitted].std()) or 1.0
+        targets = (shares[fitted] - self._level) / self._spread
+        self._process = GaussianProcess(
+            features(rows[fitted]), _no_trend(fitted), targets, None, True
+        )
+        # Times that say nothing of their own neighbours say little of another device.
+        pattern = 0.5 if len(rows) < _JUDGED_FROM else (self._process.explained() - 0.1) / 0.2
+        self.credit = float(np.clip(pattern, 0, 1))
+
+    def __call__(self, rows: Rows) -> Floats:
+        wanted = row_keys(rows)
+        shares: Floats = self._shares.take(self._keys.searchsorted(wanted), mode="clip")
+        unknown = ~among(wanted, self._keys)
+        if unknown.any():
+            guess = self._process.mean(self._features(rows[unknown]), _no_trend(rows[unknown]))
+            shares[unknown] = np.clip(self._level + self._spread * guess, 0, 1)
+        return shares
+
+
+def _no_trend(rows: Sequence[object] | np.ndarray) -> Floats:
+    return np.empty((len(rows), 0))
+
+
+class History:
+    """Takes rows of the kernel's parameters alone."""
+
+    def __init__(self, kernels: Domain, searches: Sequence[Sequence[Trial]]) -> None:
+        features = Features(list(kernels.choices.values()))
+        self._sources = []
+        for trials in searches:
+            speeds: dict[tuple[int, ...], float] = {}
+            for trial in trials:
+                if (row := kernels.row(trial.config)) is not None:
+                    speeds[row] = max(speeds.get(row, 0), 1 / trial.ms("kernel_ms"))
+            if len(speeds) > 1 and max(speeds.values()) > 0:
+                self._sources.append(EarlierSearch(speeds, features))
+        self.credits = np.array([source.credit for source in self._sources])
+        self.favourites = self._favourites(len(kernels.choices))
+
+    def __call__(self, rows: Rows) -> Floats:
+        """A column for each source."""
+        return np.array([source(rows) for source in self._sources]).reshape(-1, len(rows)).T
+
+    def _favourites(self, width: int) -> Rows:
+        """The best of each source, and of all together."""
+        if not self._sources:
+            return np.empty((0, width), np.int32)
+        rows = distinct(np.concatenate([source.rows for source in self._sources]))
+        shares = self(rows)
+        scores = np.column_stack([shares, shares @ self.credits])
+        return distinct(rows[np.argsort(-scores, axis=0)[:_FAVOURITES].ravel()])
+
 
 _OPENING_TRIALS = 6
 # These two bound the cost of a proposal, however long the search.
@@ -33,10 +103,10 @@ class KernelModel:
     """Models speed, where a failure is zero, and picks by expected improvement for its cost."""
 
     def __init__(
-        self, ledger: Ledger, rng: np.random.Generator, history: Sequence[Sequence[Trial]]
+        self, state: SearchState, rng: np.random.Generator, history: Sequence[Sequence[Trial]]
     ) -> None:
-        self._ledger, self._domain, self._rng = ledger, ledger.domain, rng
-        self._width = ledger.kernel_width
+        self._state, self._domain, self._rng = state, state.domain, rng
+        self._width = state.kernel_width
         self._features = Features(list(self._domain.choices.values()))
         kernels = Domain(dict(list(self._domain.choices.items())[: self._width]))
         self._history = History(kernels, history)
@@ -53,21 +123,19 @@ class KernelModel:
             if len(rows) < _COVERING:
                 return self._cover_sources(candidates, count)
         elif len(rows) < _OPENING_TRIALS:
-            return self._ledger.open(self._with_host(self._domain.draw(self._rng, 64), host))[
-                :count
-            ]
+            return self._state.open(self._with_host(self._domain.draw(self._rng, 64), host))[:count]
         return self._improve(rows, speeds, candidates, count)
 
     def _observations(self) -> tuple[Rows, Floats]:
         """The fastest first. Past the limit, the better half and a sample of the rest."""
-        ledger = self._ledger
-        rows = [row for row in ledger.finished if not ledger.host_failed(row)]
-        speeds = np.array([1 / ledger.finished[row].calm_kernel_ms for row in rows])
+        state = self._state
+        rows = [row for row in state.finished if not state.host_failed(row)]
+        speeds = np.array([1 / state.finished[row].calm_kernel_ms for row in rows])
         order = np.argsort(-speeds, kind="stable")
         if len(order) > _MODELLED_TRIALS:
             half = _MODELLED_TRIALS // 2
             order = np.r_[order[:half], self._rng.choice(order[half:], half, replace=False)]
-        return ledger.rows([rows[i] for i in order]), speeds[order] / (speeds.max(initial=0) or 1)
+        return state.rows([rows[i] for i in order]), speeds[order] / (speeds.max(initial=0) or 1)
 
     def _with_host(self, rows: Rows, host: Row) -> Rows:
         hosts = np.tile(np.array(host, np.int32), (len(rows), 1))
@@ -79,13 +147,13 @@ class KernelModel:
             adjacent = self._rng.permutation(self._domain.adjacent(leaders))[:_DRAWS]
             parts += [adjacent, self._domain.near(self._rng, leaders, _DRAWS)]
         kernels = np.concatenate([part[:, : self._width] for part in parts])
-        return self._ledger.open(self._with_host(kernels, host))
+        return self._state.open(self._with_host(kernels, host))
 
     def _cover_sources(self, candidates: Rows, count: int) -> Rows:
         """What suits all sources first, and then what suits those that are served worst so far."""
         credits = self._history.credits
         shares = self._history(candidates[:, : self._width])
-        tried = self._ledger.rows([*self._ledger.finished, *self._ledger.pending])
+        tried = self._state.rows([*self._state.finished, *self._state.pending])
         covered = self._history(tried[:, : self._width]).max(axis=0) if len(tried) else 0 * credits
         picks: list[int] = []
         for _ in range(min(count, len(candidates))):
@@ -96,7 +164,7 @@ class KernelModel:
         return candidates[picks]
 
     def _improve(self, rows: Rows, speeds: Floats, candidates: Rows, count: int) -> Rows:
-        pending = self._ledger.rows(sorted(self._ledger.pending))
+        pending = self._state.rows(sorted(self._state.pending))
         every = np.concatenate([rows, pending, candidates])
         seen, rest = slice(len(rows)), slice(len(rows), None)
 
@@ -112,11 +180,11 @@ class KernelModel:
         trend = np.column_stack([np.ones(len(every)), shares * doubt / spread])
         points = np.hstack([self._features(every), shares * credits])
 
-        refit = len(self._ledger.finished) >= self._refit_at
+        refit = len(self._state.finished) >= self._refit_at
         if refit:
-            self._refit_at = len(self._ledger.finished) + max(4, len(self._ledger.finished) // 12)
+            self._refit_at = len(self._state.finished) + max(4, len(self._state.finished) // 12)
         targets = (speeds - level - guess[seen]) / spread
-        process = Process(points[seen], trend[seen], targets, self._settings, refit)
+        process = GaussianProcess(points[seen], trend[seen], targets, self._settings, refit)
         self._settings = process.settings
         posterior = process.posterior(points[rest], trend[rest])
 
@@ -132,7 +200,7 @@ class KernelModel:
         for _ in range(min(count, len(candidates))):
             hoped = (posterior.mean + offset)[taken].max(initial=record)
             gain = posterior.expected_improvement(hoped - offset, boldness) / cost
-            turn = len(self._ledger.finished) + len(taken)
+            turn = len(self._state.finished) + len(taken)
             neglected = self._neglected(every[rest], every[rest][taken])
             if turn % 2 and neglected.any():
                 gain = gain + neglected * gain.max()
@@ -146,7 +214,7 @@ class KernelModel:
     def _neglected(self, rows: Rows, in_flight: Rows) -> NDArray[np.bool_]:
         """Which rows have a word among their values that few trials have had."""
         neglected = np.zeros(len(rows), bool)
-        tried = {row[: self._width] for row in self._ledger.finished}
+        tried = {row[: self._width] for row in self._state.finished}
         for column, values in enumerate(list(self._domain.choices.values())[: self._width]):
             if isinstance(values[0], str):
                 had = [*(row[column] for row in tried), *in_flight[:, column]]
@@ -156,10 +224,10 @@ class KernelModel:
 
     def _compile_seconds(self, rows: Rows) -> Floats:
         """Relative, by a ridge regression: each parameter multiplies the size of the code."""
-        known = {row: t.compile_s for row, t in self._ledger.finished.items() if t.compile_s}
+        known = {row: t.compile_s for row, t in self._state.finished.items() if t.compile_s}
         if len(known) < _OPENING_TRIALS:
             return np.ones(len(rows))
-        points = self._features(self._ledger.rows(list(known)))
+        points = self._features(self._state.rows(list(known)))
         points -= points.mean(axis=0)
         gram = points.T @ points + 0.3 * np.eye(points.shape[1])
         slopes = np.linalg.solve(gram, points.T @ np.log(list(known.values())))

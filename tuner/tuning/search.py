@@ -1,4 +1,4 @@
-"""A search on a live device, from the stored trials to the stored winner."""
+"""One search on a device, from loading the stored trials to storing the winner."""
 
 import threading
 from collections.abc import Sequence
@@ -7,21 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.errors import CltuneError
-from tuner.fleet.fleet import Team
-from tuner.fleet.pool import Pool
 from tuner.measure.setup import Clock
 from tuner.probing.figures import roofline
-from tuner.search import final, verdict
-from tuner.search.budget import Budget
-from tuner.search.progress import Board, Status
-from tuner.search.request import Options, Task
-from tuner.search.result import Interrupted, Result
-from tuner.search.summary import no_winner
 from tuner.store.database import database_path, writing
 from tuner.store.reader import Reader
 from tuner.store.writer import SearchWriter
 from tuner.text import counted, wall_clock_note
 from tuner.trial import BY_WALL_CLOCK, CHUNKS, MACHINE_FAULT, Config, Trial, config_key, describe
+from tuner.tuning import run_off
+from tuner.tuning.device_group import DeviceGroup
+from tuner.tuning.progress import ProgressDisplay, SearchProgress
+from tuner.tuning.request import Budget, Options, Task
+from tuner.tuning.result import Interrupted, Result, no_winner
+from tuner.tuning.scheduler import Scheduler
 
 # Under the default budget, this many equal compile errors and nothing else end the search.
 _SAME_ERRORS = 12
@@ -32,10 +30,10 @@ _MOST_MACHINE_FAULTS = 3
 _COMPARED = 8
 
 
-class LiveSearch:
-    def __init__(self, task: Task, team: Team, options: Options, clock: Clock) -> None:
+class Search:
+    def __init__(self, task: Task, group: DeviceGroup, options: Options, clock: Clock) -> None:
         problem, domain = self._problem, self._domain = task.problem, task.domain
-        self._team, self._options, self._clock = team, options, clock
+        self._group, self._options, self._clock = group, options, clock
         self._budget = Budget(options.trials, options.time, clock)
         # Mistakes in the space surface here, before anything is started or stored.
         problem.plan(problem.baseline)
@@ -54,15 +52,19 @@ class LiveSearch:
         self._unstored: list[str] = []
         self._notes: list[str] = []
 
-    def run(self, board: Board, label: str = "", stop: threading.Event | None = None) -> Result:
+    def run(
+        self, display: ProgressDisplay, label: str = "", stop: threading.Event | None = None
+    ) -> Result:
         """Off the main thread, `stop` takes the place of Ctrl-C."""
         problem, options = self._problem, self._options
-        self._pool = pool = Pool(self._team, self._setup, problem.plan, self._clock, stop)
+        self._scheduler = scheduler = Scheduler(
+            self._group, self._setup, problem.plan, self._clock, stop
+        )
         try:
             with (
                 writing(database_path(options.db)) as db,
-                board.tracking(self._budget, label) as status,
-                pool,
+                display.tracking(self._budget, label) as status,
+                scheduler,
             ):
                 writer = SearchWriter(
                     db,
@@ -73,12 +75,12 @@ class LiveSearch:
                 )
                 self._stored = writer.resumed()
                 # Optuna loads while the workers start.
-                from tuner.search.explorer import Explorer
+                from tuner.tuning.optimizer import Optimizer
 
                 history = [writer.void] * bool(writer.void)
                 history += [] if options.fresh else Reader(db).history(problem)
                 self._probed = Reader(db).own_probe(problem.device)
-                self._explorer = Explorer(self._domain, options.sampler, options.seed, history)
+                self._optimizer = Optimizer(self._domain, options.sampler, options.seed, history)
                 self._prepare(writer, status)
                 self._clock.seconds["preparing"] = self._clock.elapsed
                 with self._clock.spend("trials"):
@@ -86,23 +88,23 @@ class LiveSearch:
                 status.stage = "run-off"
                 with self._clock.spend("run-off"):
                     seconds = self._budget.run_off_seconds
-                    outcome = final.run_off(
-                        pool, writer, self._domain, self._all, self._baseline(), seconds
+                    outcome = run_off.hold_run_off(
+                        scheduler, writer, self._domain, self._all, self._baseline(), seconds
                     )
                     failed = [] if outcome.best else outcome.entrants or self._all
                     judged = [outcome.best.config] if outcome.best else _rejected(failed)
-                    remarks = pool.remarks(judged, bool(outcome.best)) if judged else []
+                    remarks = scheduler.remarks(judged, bool(outcome.best)) if judged else []
         except (KeyboardInterrupt, CancelledError):
             raise Interrupted(self._so_far()) from None
         if outcome.best is None:
             raise CltuneError(
-                "\n".join([no_winner(failed), *remarks, *self._unstored, *pool.notes])
+                "\n".join([no_winner(failed), *remarks, *self._unstored, *scheduler.notes])
             )
         self._notes += remarks
-        if pool.reference_config:
+        if scheduler.reference_config:
             self._notes.append(
                 f"No reference was given, so outputs were compared with those of the first config "
-                f"that ran: {describe(pool.reference_config)}"
+                f"that ran: {describe(scheduler.reference_config)}"
             )
         return self._result(outcome.best, outcome)
 
@@ -113,34 +115,34 @@ class LiveSearch:
     def _baseline(self) -> Trial | None:
         return next((trial for trial in self._all if trial.config == self._problem.baseline), None)
 
-    def _prepare(self, writer: SearchWriter, status: Status) -> None:
+    def _prepare(self, writer: SearchWriter, status: SearchProgress) -> None:
         resumed = {config_key(trial.config) for trial in self._stored}
         if void := {config_key(trial.config) for trial in writer.void} - resumed:
             self._notes.append(
                 f"Not resumed: {counted(len(void), 'stored trial')} from before the reference, the "
                 "tolerance or a scalar changed."
             )
-        self._pool.start(next((trial.config for trial in self._stored if trial.right), None))
-        if self._pool.timer_fault:
+        self._scheduler.start(next((trial.config for trial in self._stored if trial.right), None))
+        if self._scheduler.timer_fault:
             self._distrust_events()
         for trial in self._stored:
-            self._explorer.tell(trial)
+            self._optimizer.tell(trial)
         right = (trial for trial in self._stored if trial.right and trial.config in self._domain)
         status.best = min(right, key=Trial.ms, default=None)
         if status.best:
-            self._pool.set_best(status.best.ms())
+            self._scheduler.set_best(status.best.ms())
 
     def _distrust_events(self) -> None:
         """cltune 0.1 believed any timer, so stored times may be wrong."""
-        self._notes.append(wall_clock_note(self._pool.timer_fault))
+        self._notes.append(wall_clock_note(self._scheduler.timer_fault))
         kept = [t for t in self._stored if not t.right or t.message == BY_WALL_CLOCK]
         if dropped := len(self._stored) - len(kept):
             self._notes.append(f"Not resumed: {counted(dropped, 'stored trial')} timed by events.")
         self._stored = kept
 
-    def _explore(self, writer: SearchWriter, status: Status) -> None:
+    def _explore(self, writer: SearchWriter, status: SearchProgress) -> None:
         status.stage = "searching"
-        for trial in self._pool.trials(self._propose, self._budget.deadline):
+        for trial in self._scheduler.trials(self._propose, self._budget.deadline):
             if trial.message.startswith(MACHINE_FAULT):
                 self._pass_over(trial)
                 continue
@@ -149,7 +151,7 @@ class LiveSearch:
                 trial = replace(trial, message=self._problem.space.source.placed(trial.message))
             writer.add(trial)
             self._new.append(trial)
-            self._explorer.tell(trial)
+            self._optimizer.tell(trial)
             status.add(trial)
             if self._options.on_trial:
                 self._options.on_trial(trial)
@@ -160,7 +162,7 @@ class LiveSearch:
         if self._faults_in_a_row >= _MOST_MACHINE_FAULTS:
             raise CltuneError(f"{trial.message} Trials stored so far are kept.")
         self._unstored.append(f"Not stored: {describe(trial.config)}. {trial.message}")
-        self._explorer.tell(trial)
+        self._optimizer.tell(trial)
 
     def _propose(self, count: int) -> list[Config]:
         if self._budget.trials is not None:
@@ -171,7 +173,7 @@ class LiveSearch:
             configs = [self._problem.baseline]
         else:
             with self._clock.spend("proposing"):
-                configs = self._explorer.ask(count)
+                configs = self._optimizer.ask(count)
             if not configs:
                 self._notes.append(self._why_none_is_left())
         self._asked += len(configs)
@@ -198,18 +200,18 @@ class LiveSearch:
         }
 
     def _so_far(self) -> Result | None:
-        leaders = verdict.finalists([t for t in self._all if t.config in self._domain] or self._all)
+        leaders = run_off.finalists([t for t in self._all if t.config in self._domain] or self._all)
         if not leaders:
             return None
         note = "Interrupted, so no run-off has confirmed this. Run the same search again to go on."
         plain = self._problem.baseline
         allowed = [leaders[0], *[plain] * (plain in self._domain)]
         best = min((trial for trial in self._all if trial.config in allowed), key=Trial.ms)
-        return self._result(best, final.Outcome(best, [], [], [note]))
+        return self._result(best, run_off.Outcome(best, [], [], [note]))
 
-    def _result(self, best: Trial, outcome: final.Outcome) -> Result:
+    def _result(self, best: Trial, outcome: run_off.Outcome) -> Result:
         problem = self._problem
-        self._explorer.close()
+        self._optimizer.close()
         return Result(
             space=problem.space,
             device=problem.device,
@@ -224,16 +226,16 @@ class LiveSearch:
             finalists=outcome.entrants,
             trials=self._new,
             resumed=len(self._stored),
-            study=self._explorer.study,
+            study=self._optimizer.study,
             flops=problem.flops,
             traffic=problem.traffic,
             seconds={**self._clock.seconds, "total": self._clock.elapsed},
             roofline=roofline(
                 self._probed or {}, problem.size.dtype, problem.flops, problem.traffic
             ),
-            workers=self._pool.workers,
-            instances=self._pool.instances,
-            notes=[*self._notes, *self._unstored, *self._pool.notes, *outcome.notes],
+            workers=self._scheduler.workers,
+            instances=self._scheduler.instances,
+            notes=[*self._notes, *self._unstored, *self._scheduler.notes, *outcome.notes],
             db=Path(self._options.db) if self._options.db else None,
         )
 

@@ -1,5 +1,6 @@
-"""A Gaussian process with a Matérn 3/2 kernel and a length scale for each feature."""
+"""A Gaussian process over configs, with a Matérn 3/2 kernel and a length scale for each feature."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,47 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 from scipy.special import ndtr
 
-from tuner.search.features import Floats
+from tuner.space.domain import Rows
+from tuner.trial import Value
+
+Floats = NDArray[np.float64]
+
+_MOST_CATEGORIES = 32
+
+
+def _unit(column: Floats) -> Floats:
+    return np.asarray((column - column.min()) / (np.ptp(column) or 1))
+
+
+def _encode(values: tuple[Value, ...]) -> list[Floats]:
+    """The features of one parameter, each a number from 0 to 1 for every value."""
+    if len(values) <= 2:
+        return [np.arange(2.0)] if len(values) == 2 else []
+    if any(isinstance(value, str) for value in values):
+        return list(np.eye(len(values))[:_MOST_CATEGORIES] * 0.5**0.5)
+    numbers = np.array(values, dtype=float)
+    if numbers.min() < 0:
+        return [_unit(numbers)]
+    magnitude = np.log2(np.maximum(numbers, numbers[numbers > 0].min() / 2))
+    # Hardware favours powers of two, whatever their size.
+    round_number = (magnitude % 1 == 0).astype(float)
+    return [_unit(magnitude)] + ([round_number] if np.ptp(round_number) else [])
+
+
+class Features:
+    """Knows values only: never a parameter's name, nor the space."""
+
+    def __init__(self, choices: Sequence[tuple[Value, ...]]) -> None:
+        self._tables = [
+            (column, table) for column, values in enumerate(choices) for table in _encode(values)
+        ]
+
+    def __call__(self, rows: Rows) -> Floats:
+        points = np.empty((len(rows), len(self._tables)))
+        for i, (column, table) in enumerate(self._tables):
+            points[:, i] = table[rows[:, column]]
+        return points
+
 
 # Priors on the logarithms of the inverse length scales, the signal's variance and the noise's.
 _PRIOR_MEANS = (-0.3, 0.0, -5.0)
@@ -29,7 +70,7 @@ def _whitener(covariance: Floats) -> Floats:
     return solve_triangular(lower, np.eye(len(lower)), lower=True, check_finite=False)
 
 
-class Process:
+class GaussianProcess:
     """Models standardised `targets` as a linear function of `trend` plus a smooth remainder.
 
     The trend's coefficients have a standard normal prior.
@@ -106,7 +147,7 @@ class Posterior:
 
     def __init__(
         self,
-        process: Process,
+        process: GaussianProcess,
         points: Floats,
         trend: Floats,
         mean: Floats,

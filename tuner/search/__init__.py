@@ -1,1 +1,0 @@
-"""The Optuna study, samplers, run-off and replay. The only importer of optuna."""

@@ -1,0 +1,1 @@
+"""The search: optimizer, scheduler, run-off, batches and replay."""

@@ -1,0 +1,196 @@
+"""Several searches in one command. All are checked before the first one starts."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+from tuner.errors import CltuneError, RequestError
+from tuner.hardware.device import Device, is_all
+from tuner.measure.setup import Clock
+from tuner.space import catalog, declarations
+from tuner.space.size import SizeLike
+from tuner.space.space import Space
+from tuner.store.database import database_path
+from tuner.store.reader import open_reader
+from tuner.system.processes import first_done
+from tuner.text import milliseconds
+from tuner.trial import CHUNKS, PLAIN_HOST, Trial
+from tuner.tuning.device_group import DeviceGroup
+from tuner.tuning.progress import ProgressDisplay
+from tuner.tuning.request import Options, Task
+from tuner.tuning.result import Failure, Interrupted, Result, Results, about
+from tuner.tuning.search import Search
+
+
+@dataclass
+class Batch:
+    # For each group, in the order to run.
+    tasks: list[list[Task]]
+    skipped: list[str] = field(default_factory=list)
+
+
+def resolve_spaces(given: Sequence[catalog.SpaceLike]) -> dict[Space, bool]:
+    """Each space once, with whether the user named it."""
+    spaces: dict[Space, bool] = {}
+    for each in given:
+        for space in catalog.spaces() if is_all(each) else [catalog.resolve(each, anew=True)]:
+            spaces[space] = spaces.get(space, False) or not is_all(each)
+    return spaces
+
+
+def plan_batch(
+    spaces: Mapping[Space, bool],
+    sizes: Sequence[SizeLike],
+    groups: Sequence[DeviceGroup],
+    options: Options,
+) -> Batch:
+    """A combination that cannot be is skipped. A space or a size that fits nothing is an error."""
+    _check_names(list(spaces), groups, options)
+    result = Batch([[] for _ in groups])
+    refusals: dict[object, RequestError] = {}
+    served: set[object] = set()
+    for space in spaces:
+        for position, given in enumerate(sizes):
+            for size, own in _sizes(space, given, options):
+                for group, tasks in zip(groups, result.tasks, strict=True):
+                    try:
+                        fitted = _fitted(own, space, group)
+                        task = fitted.task(space, fitted.size(space, size), group.device)
+                    except RequestError as error:
+                        refusals = {space: error, position: error, **refusals}
+                        result.skipped.append(f"{space.name}: {error}")
+                        continue
+                    served |= {space, position}
+                    if all(
+                        (t.problem.space, t.problem.size) != (space, task.problem.size)
+                        for t in tasks
+                    ):
+                        tasks.append(task)
+    for asked in [*range(len(sizes)), *(space for space, named in spaces.items() if named)]:
+        if asked not in served:
+            raise refusals[asked]
+    result.skipped = list(dict.fromkeys(result.skipped))
+    return result
+
+
+def _sizes(space: Space, given: SizeLike, options: Options) -> list[tuple[SizeLike, Options]]:
+    """`all` is the default, and each size and type at which the database has the space."""
+    if not is_all(given):
+        return [(given, options)]
+    with open_reader(database_path(options.db)) as reader:
+        stored = [search.size for search in reader.own(space=space.name) if not search.foreign]
+    typed = [(s.dims, replace(options, dtype=options.dtype or s.dtype)) for s in reversed(stored)]
+    return [(None, options), *typed]
+
+
+def _check_names(spaces: Sequence[Space], groups: Sequence[DeviceGroup], options: Options) -> None:
+    """A name that nothing has is a slip, and must not pass for one that only others have."""
+    known = {name: values for space in spaces for name, values in space.params.items()}
+    declarations.narrow_choices(
+        known, {n: [] for n in options.set or {} if n not in {*known, *PLAIN_HOST}}
+    )
+    if options.memory is not None:
+        offered = tuple(dict.fromkeys(name for group in groups for name in group.device.memory))
+        declarations.narrow_choices({"memory": offered}, {"memory": options.memory})
+
+
+def _fitted(options: Options, space: Space, group: DeviceGroup) -> Options:
+    """With only those of `set` and `memory` that this space and this device have."""
+    names = {*space.params, *(PLAIN_HOST if options.objective != "kernel" else ())}
+    names -= set() if space.split else {CHUNKS}
+    values = {name: wanted for name, wanted in (options.set or {}).items() if name in names}
+    if options.memory is None:
+        return replace(options, set=values)
+    asked = options.memory.split(",") if isinstance(options.memory, str) else options.memory
+    memory = [name for name in asked if name.strip().lower() in group.device.memory]
+    if not memory:
+        raise RequestError(f"{group.device} has none of the strategies {', '.join(asked)}.")
+    return replace(options, set=values, memory=",".join(memory))
+
+
+def disturb(ours: Sequence[Device], theirs: Sequence[Device]) -> bool:
+    """Compiling for any device takes the cores and the memory of a CPU or an APU beside it."""
+    return any(
+        a.machine == b.machine and (a.shares_host or b.shares_host or a.slot == b.slot)
+        for a in ours
+        for b in theirs
+    )
+
+
+class BatchRunner:
+    def __init__(self, groups: Sequence[DeviceGroup], batch: Batch, options: Options) -> None:
+        self._groups, self._batch = groups, batch
+        self._options = replace(options, on_trial=_in_turn(options.on_trial))
+        self._outcomes: dict[Task, Result | Failure] = {}
+        self._mistakes: list[RequestError] = []
+        self._stop = threading.Event()
+        self._display = ProgressDisplay(options.progress)
+
+    def run(self) -> Results:
+        waiting = [pair for pair in zip(self._groups, self._batch.tasks, strict=True) if pair[1]]
+        running: dict[Future[None], list[Device]] = {}
+        try:
+            with (
+                self._display.shown(),
+                ThreadPoolExecutor(len(waiting), "cltune-search") as threads,
+            ):
+                try:
+                    while waiting or running:
+                        for group, tasks in list(waiting):
+                            devices = [group.device, *group.members()]
+                            if not any(disturb(devices, others) for others in running.values()):
+                                running[threads.submit(self._search_each, group, tasks)] = devices
+                                waiting.remove((group, tasks))
+                        for future in first_done(running):
+                            del running[future]
+                            future.result()
+                finally:
+                    self._stop.set()
+        except KeyboardInterrupt:
+            raise Interrupted(self._results()) from None
+        # What is wrong with every search is wrong with the request.
+        if len(self._mistakes) == len(self._outcomes):
+            raise self._mistakes[0]
+        return self._results()
+
+    def _search_each(self, group: DeviceGroup, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            problem = task.problem
+            label = about(problem)
+            try:
+                search = Search(task, group, self._options, Clock())
+                self._outcomes[task] = result = search.run(self._display, label, self._stop)
+                self._display.say(f"Tuned {label}: {milliseconds(result.best.ms())}")
+            except Interrupted as interruption:
+                if isinstance(interruption.result, Result):
+                    self._outcomes[task] = interruption.result
+            except CltuneError as error:
+                self._mistakes += [error] if isinstance(error, RequestError) else []
+                self._outcomes[task] = Failure(
+                    problem.space, problem.device, problem.size, str(error)
+                )
+                self._display.say(f"Failed: {label}")
+            if self._stop.is_set():
+                return
+
+    def _results(self) -> Results:
+        ordered = [self._outcomes.get(task) for tasks in self._batch.tasks for task in tasks]
+        return Results(
+            [each for each in ordered if isinstance(each, Result)],
+            [each for each in ordered if isinstance(each, Failure)],
+            self._batch.skipped,
+            self._groups[0].backend.notes,
+        )
+
+
+def _in_turn(callback: Callable[[Trial], object] | None) -> Callable[[Trial], object] | None:
+    """A user's function need not be safe for threads."""
+    lock = threading.Lock()
+
+    def locked(trial: Trial) -> None:
+        assert callback
+        with lock:
+            callback(trial)
+
+    return locked if callback else None

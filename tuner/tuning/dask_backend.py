@@ -1,0 +1,373 @@
+"""Runs evaluators on the workers of an existing Dask scheduler.
+
+`DaskBackend` and `RemoteEvaluator` run in the searching process. `list_worker_devices`, `Lease` and `call` run
+in a Dask worker. Kernels run in that worker's child processes, as they do on one machine.
+"""
+
+# In older versions of Dask, `Future` takes no subscript.
+from __future__ import annotations
+
+import os
+import pickle
+import platform
+import socket
+import sys
+import threading
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache, partial
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import cloudpickle
+import distributed
+from distributed.versions import VersionMismatchWarning
+
+from tuner.errors import CltuneError, RequestError, WorkerLostError
+from tuner.hardware.device import Device
+from tuner.measure import health
+from tuner.measure.evaluator import Evaluator, SearchContext, Started
+from tuner.measure.setup import Clock, Job, Setup, require_fit
+from tuner.system import machine
+from tuner.trial import Trial
+
+if TYPE_CHECKING:
+    from tuner.tuning.device_group import Address
+
+
+_CONNECT_SECONDS = 10
+_SURVEY_SECONDS = 120
+_REFRESH_SECONDS = 1.0
+# Older versions of Dask have no such class.
+_ClosedClientError: type[Exception] = getattr(distributed.client, "ClosedClientError", OSError)
+
+
+def _connect(address: str) -> distributed.Client:
+    # With no address at all, Dask would start a cluster of its own, and open ports.
+    if not address.strip():
+        raise RequestError("The cluster's address is empty. Give one such as tcp://head:8786.")
+    if address.endswith(".json") and not Path(address).is_file():
+        raise RequestError(f"There is no scheduler file {address}. Check the path.")
+    place = {"scheduler_file" if address.endswith(".json") else "address": address}
+    try:
+        return distributed.Client(**place, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (ValueError, TypeError, KeyError, RuntimeError) as error:
+        raise RequestError(
+            f"Cannot use the cluster address {address!r}: {str(error).rstrip('.')}. "
+            "Give one such as tcp://head:8786, or the path of a scheduler file."
+        ) from None
+    except OSError:
+        raise CltuneError(
+            f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} s. "
+            "Start one with `dask scheduler`, or check the address, the firewall and TLS."
+        ) from None
+
+
+class DaskBackend:
+    """Several searches may use it at once, each from its own thread."""
+
+    def __init__(self, address: Address) -> None:
+        # Those versions that matter are checked below, and a user's test data may be large.
+        warnings.filterwarnings("ignore", category=VersionMismatchWarning)
+        warnings.filterwarnings("ignore", "Sending large graph")
+        self._borrowed = isinstance(address, distributed.Client)
+        self._client = (
+            address if isinstance(address, distributed.Client) else _connect(os.fspath(address))
+        )
+        self._address = getattr(self._client.scheduler, "address", address)
+        self._lock, self._refreshed = threading.RLock(), 0.0
+        self._workers: set[str] = set()
+        self._surveys: dict[str, distributed.Future[Any]] = {}
+        self._devices: dict[str, list[Device]] = {}
+        self._misfits: list[str] = []
+        self.notes: list[str] = []
+
+    def __enter__(self) -> Self:
+        try:
+            self._take_stock()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._surveys.clear()
+        if not self._borrowed:
+            with suppress(TimeoutError):
+                self._client.close(timeout=_CONNECT_SECONDS)
+
+    def _take_stock(self) -> None:
+        deadline = time.monotonic() + _SURVEY_SECONDS
+        self._refresh(at_once=True)
+        if self._misfits:
+            raise CltuneError("\n".join([*self._misfits, "Install the same versions everywhere."]))
+        if not self._workers:
+            raise CltuneError(
+                f"The scheduler at {self._address} has no workers. "
+                f"Start one on each machine: dask worker {self._address}"
+            )
+        while self._surveys and time.monotonic() < deadline:
+            time.sleep(0.05)
+            self._refresh()
+        self.notes += [f"The worker {worker} is too busy to answer." for worker in self._surveys]
+        if not self.present():
+            raise CltuneError(
+                "\n".join(["No worker has an OpenCL device. Install a runtime there.", *self.notes])
+            )
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            if self._client.status != "running":
+                raise OSError
+            yield
+        except (OSError, CancelledError, _ClosedClientError):
+            raise CltuneError(
+                f"The scheduler at {self._address} no longer answers. The finished trials are "
+                "stored: start it again, and run the search again."
+            ) from None
+
+    def _submit(
+        self, worker: str, function: Callable[..., Any], *arguments: Any
+    ) -> distributed.Future[Any]:
+        with self._reaching():
+            return self._client.submit(
+                function, *arguments, workers=[worker], pure=False, priority=100
+            )
+
+    def _refresh(self, at_once: bool = False) -> None:
+        with self._lock, self._reaching():
+            if at_once or time.monotonic() > self._refreshed + _REFRESH_SECONDS:
+                workers = set(self._client.nthreads(callback_timeout=3 * _CONNECT_SECONDS))
+                for worker in self._fitting(sorted(workers - self._workers)):
+                    self._surveys[worker] = self._submit(worker, list_worker_devices)
+                self._workers, self._refreshed = workers, time.monotonic()
+            for worker, future in list(self._surveys.items()):
+                if worker not in self._workers:
+                    del self._surveys[worker]
+                elif future.done():
+                    found = future.exception() or future.result()
+                    del self._surveys[worker]
+                    if isinstance(found, list):
+                        self._devices[worker] = found
+                    else:
+                        self.notes.append(f"The worker {worker} was left out: {found}.")
+
+    def _fitting(self, workers: list[str]) -> Iterator[str]:
+        """Asked with the standard library's functions, which a worker has even without cltune."""
+        if not workers:
+            return
+        ask = partial(self._client.run, workers=workers, on_error="return")
+        versions, pythons = ask(metadata.version, "cltune"), ask(platform.python_version_tuple)
+        own = _versions(metadata.version("cltune"), platform.python_version_tuple())
+        for worker in workers:
+            if isinstance(pythons.get(worker), tuple | list):
+                if (theirs := _versions(versions.get(worker), pythons[worker])) == own:
+                    yield worker
+                else:
+                    self._misfits.append(f"The worker {worker} has {theirs}. Here it is {own}.")
+                    self.notes.append(self._misfits[-1])
+
+    def _alive(self, worker: str, at_once: bool) -> bool:
+        self._refresh(at_once)
+        return worker in self._workers
+
+    def present(self) -> list[Device]:
+        with self._lock:
+            self._refresh()
+            merged: dict[object, Device] = {}
+            for worker in sorted(self._workers & self._devices.keys()):
+                for device in self._devices[worker]:
+                    key = (device.place, device.model, device.fault)
+                    first = merged.get(key, device)
+                    merged[key] = replace(first, workers=(*first.workers, worker))
+        ordered = sorted(merged.values(), key=lambda d: (d.host, d.machine, d.index, d.slot))
+        return [replace(d, index=index, selector=d.id) for index, d in enumerate(ordered)]
+
+    def open(self, setup: Setup, clock: Clock) -> RemoteEvaluator:
+        worker = setup.device.workers[0]
+        submit, alive = partial(self._submit, worker), partial(self._alive, worker)
+        return RemoteEvaluator(submit, alive, _pickled(setup), clock)
+
+
+def _versions(cltune: object, python: tuple[str, ...]) -> str:
+    """Python's counts too, since a pickled function is bytecode."""
+    package = f"cltune {cltune}" if isinstance(cltune, str) else "no cltune"
+    return f"{package} on Python {python[0]}.{python[1]}"
+
+
+_POLL_SECONDS = 0.5
+# A closing evaluator is not waited for longer than this. Dropping its lease closes it too.
+_CLOSING_SECONDS = 5.0
+
+
+class RemoteEvaluator:
+    def __init__(
+        self,
+        submit: Callable[..., distributed.Future[Any]],
+        alive: Callable[[bool], bool],
+        shipped: bytes,
+        clock: Clock,
+    ) -> None:
+        """`alive(at_once)` tells whether the worker is still in the cluster."""
+        self._submit, self._alive, self._clock = submit, alive, clock
+        self._cancelled, self._lost = threading.Event(), False
+        self._lease = submit(Lease)
+        self._opening = self._send("open", shipped)
+
+    def _send(self, method: str, *arguments: Any) -> distributed.Future[Any]:
+        return self._submit(call, self._lease, method, pickle.dumps(arguments))
+
+    def _receive(self, future: distributed.Future[Any]) -> Any:
+        # Dask would wait for ever for a task whose only worker has gone.
+        while not future.done():
+            with suppress(TimeoutError, CancelledError):
+                future.exception(_POLL_SECONDS)
+            if self._cancelled.is_set():
+                raise CancelledError
+            if not future.done() and not self._alive(False):
+                break
+        try:
+            if future.status not in ("finished", "error"):
+                raise WorkerLostError
+            answer, spent = pickle.loads(future.result(timeout=30))
+        except (WorkerLostError, TimeoutError, CancelledError, distributed.KilledWorker):
+            answer, spent = WorkerLostError(), []
+        except Exception as error:
+            alive = self._alive(True)
+            answer = CltuneError(f"A worker failed with {error!r}.") if alive else WorkerLostError()
+            spent = []
+        self._clock.add(spent)
+        if isinstance(answer, Exception):
+            self._lost = isinstance(answer, WorkerLostError)
+            self._alive(True)
+            raise answer
+        return answer
+
+    def start(self, context: SearchContext) -> Started:
+        self._receive(self._opening)
+        started: Started = self._receive(self._send("start", context))
+        return started
+
+    def step(
+        self, jobs: Sequence[Job], context: SearchContext, seconds: float
+    ) -> tuple[list[Trial], Job | None]:
+        trials, reference_job = self._receive(self._send("step", jobs, context, seconds))
+        return trials, reference_job
+
+    def run_off(
+        self, jobs: Sequence[Job], seconds: float, fresh: bool, reference_job: Job | None
+    ) -> list[Trial]:
+        return list(self._receive(self._send("run_off", jobs, seconds, fresh, reference_job)))
+
+    def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]:
+        return list(self._receive(self._send("remarks", jobs, right)))
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def close(self) -> None:
+        """Waits, so that the next search on that device has it to itself."""
+        with suppress(CltuneError, TimeoutError, CancelledError):
+            if not self._lost:
+                self._send("close").exception(_CLOSING_SECONDS)
+        self._opening.release()
+        self._lease.release()
+
+
+# Cloudpickle's list of modules is global.
+_one_at_a_time = threading.Lock()
+
+
+@cache
+def _installed() -> set[str]:
+    return {"tuner", "__main__", *sys.stdlib_module_names, *metadata.packages_distributions()}
+
+
+def _pickled(setup: Setup) -> bytes:
+    """Functions from the user's own modules go by value, and those of packages by name."""
+    with _one_at_a_time:
+        listed = cloudpickle.list_registry_pickle_by_value()
+        own = [
+            module
+            for name, module in list(sys.modules.items())
+            if name.partition(".")[0] not in _installed()
+            and name not in listed
+            and getattr(module, "__name__", None) == name
+            and str(getattr(module, "__file__", "")).endswith(".py")
+        ]
+        for module in own:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return bytes(cloudpickle.dumps(setup))
+        except Exception as error:
+            raise RequestError(
+                f"The space cannot travel to the cluster: {error}. Let its reference, fill and "
+                "atol use only what can be pickled, and no open file or OpenCL object."
+            ) from None
+        finally:
+            for module in own:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def list_worker_devices() -> list[Device] | str:
+    """The devices, or why there are none."""
+    place: dict[str, Any] = {"machine": machine.identity(), "host": socket.gethostname()}
+    try:
+        return [replace(device, **place) for device in health.devices()]
+    except CltuneError as error:
+        return str(error).partition(". ")[0]
+
+
+class Lease:
+    """A task's result that holds a evaluator. Dask drops it with its client, which closes the evaluator."""
+
+    def __init__(self) -> None:
+        self.evaluator: Evaluator | None = None
+        self.clock = Clock()
+        self._in_use, self._closed = threading.Lock(), False
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        # Processes cannot be spilled to disk or moved, so a copy is empty.
+        return Lease, ()
+
+    def _open(self, shipped: bytes) -> None:
+        try:
+            setup: Setup = pickle.loads(shipped)
+        except (ImportError, AttributeError) as error:
+            raise RequestError(
+                f"A worker on {socket.gethostname()} cannot load the space: {error}. "
+                "Install there the packages that its reference imports."
+            ) from None
+        require_fit(setup)
+        self.evaluator = Evaluator(setup, self.clock)
+        self._finalizer = weakref.finalize(self, self.evaluator.close)
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        if method == "close":
+            self._closed = True
+            if self.evaluator:
+                self.evaluator.cancel()
+        with self._in_use:
+            if method == "close":
+                return self.evaluator and self._finalizer()
+            if self._closed or (method != "open" and self.evaluator is None):
+                raise WorkerLostError
+            return (self._open if method == "open" else getattr(self.evaluator, method))(*arguments)
+
+
+def call(lease: Lease, method: str, arguments: bytes) -> bytes:
+    """Pickled both ways, so that Dask takes nothing in a plan for a task of its own."""
+    # This only waits for child processes, and must not hold up the worker's other devices.
+    distributed.secede()
+    try:
+        answer = lease.call(method, *pickle.loads(arguments))
+    except (CltuneError, WorkerLostError, CancelledError) as error:
+        answer = error.with_traceback(None)
+    return pickle.dumps((answer, lease.clock.take()))

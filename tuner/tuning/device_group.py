@@ -1,0 +1,153 @@
+"""Turns `--device` and `--cluster` into groups of identical devices. Each group shares a search."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from tuner.errors import CltuneError
+from tuner.hardware.device import Device, Selector, is_all, is_index, matching, preferred
+from tuner.measure import health
+from tuner.measure.evaluator import Evaluator, SearchContext, Started
+from tuner.measure.setup import Clock, Job, Setup
+from tuner.space.argument_types import checked
+from tuner.trial import Trial
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    Address = str | os.PathLike[str] | Client
+
+
+class AnyEvaluator(Protocol):
+    def start(self, context: SearchContext) -> Started: ...
+
+    def step(
+        self, jobs: Sequence[Job], context: SearchContext, seconds: float
+    ) -> tuple[list[Trial], Job | None]: ...
+
+    def run_off(
+        self, jobs: Sequence[Job], seconds: float, fresh: bool, reference_job: Job | None
+    ) -> list[Trial]: ...
+
+    def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]: ...
+
+    def cancel(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    notes: list[str]
+
+    def present(self) -> list[Device]:
+        """Each physical device once for each of its drivers. It may change from call to call."""
+
+    def open(self, setup: Setup, clock: Clock) -> AnyEvaluator: ...
+
+
+class LocalBackend:
+    """Devices of this machine."""
+
+    def __init__(self, devices: Sequence[Device]) -> None:
+        self._devices = list(dict.fromkeys(devices))
+        self.notes: list[str] = []
+
+    def present(self) -> list[Device]:
+        return self._devices
+
+    def open(self, setup: Setup, clock: Clock) -> AnyEvaluator:
+        return Evaluator(setup, clock)
+
+
+@dataclass(frozen=True)
+class DeviceGroup:
+    """The instances of one model of device, which share a search."""
+
+    backend: Backend
+    device: Device
+    # None for all there are, and all that join.
+    places: frozenset[tuple[str, str]] | None = None
+    # Every device that the command uses, so that those of one machine share its cores.
+    beside: Sequence[Device] = ()
+
+    def members(self) -> list[Device]:
+        return [
+            each
+            for each in self.backend.present()
+            if each.model == self.device.model
+            and not each.fault
+            and (self.places is None or each.place in self.places)
+        ]
+
+    def neighbours(self, device: Device) -> int:
+        """A CPU or an APU is searched with nothing beside it."""
+        gpus = (d for d in [device, *self.beside, *self.members()] if not d.shares_host)
+        return (
+            1 if device.shares_host else len({d.slot for d in gpus if d.machine == device.machine})
+        )
+
+
+@contextmanager
+def connected(address: "Address") -> Iterator[Backend]:
+    try:
+        from tuner.tuning.dask_backend import DaskBackend
+    except ModuleNotFoundError:
+        raise CltuneError(
+            'A cluster needs Dask. In cltune\'s folder, run: pip install ".[cluster]"'
+        ) from None
+    with DaskBackend(address) as cluster:
+        yield cluster
+
+
+@checked()
+def devices(cluster: "Address | None" = None) -> list[Device]:
+    """Every OpenCL device, here or in a cluster. One that cannot build a kernel has a `fault`."""
+    if cluster is None:
+        return health.devices()
+    with connected(cluster) as backend:
+        for note in backend.notes:
+            logging.getLogger("tuner").warning(note)
+        return backend.present()
+
+
+@contextmanager
+def device_groups(
+    selectors: Sequence[Selector], cluster: "Address | None"
+) -> Iterator[list[DeviceGroup]]:
+    """One for each model, the preferred first. In a cluster a kind or a name means all that fit."""
+    if cluster is None:
+        every = health.devices() if any(map(is_all, selectors)) else []
+        chosen = [*every, *(health.choose(each) for each in selectors if not is_all(each))]
+        yield _by_model(LocalBackend(chosen), chosen, fixed=chosen)
+        return
+    with connected(cluster) as backend:
+        present = backend.present()
+        found = [(each, matching(None if is_all(each) else each, present)) for each in selectors]
+        loose = [d for each, fitting in found if not _is_one(each) for d in fitting]
+        chosen = [device for _, fitting in found for device in fitting]
+        yield _by_model(backend, chosen, fixed=[d for d in chosen if d not in loose])
+
+
+def _is_one(selector: Selector) -> bool:
+    return is_index(selector) or isinstance(selector, Device)
+
+
+def _by_model(
+    backend: Backend, chosen: Sequence[Device], fixed: Sequence[Device]
+) -> list[DeviceGroup]:
+    backend.notes += [
+        f"{device} was left out: {device.fault}." for device in chosen if device.fault
+    ]
+    if not (working := preferred([device for device in chosen if not device.fault])):
+        raise CltuneError(
+            "\n".join([*backend.notes, "Install another OpenCL runtime, or a newer one."])
+        )
+    found = []
+    for model in dict.fromkeys(device.model for device in working):
+        own = [device for device in working if device.model == model]
+        places = frozenset(d.place for d in own) if all(d in fixed for d in own) else None
+        found.append(DeviceGroup(backend, own[0], places, working))
+    return found

@@ -1,0 +1,152 @@
+"""What a user asks of a search: its options, its own test data, and its budget."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tuner.errors import RequestError
+from tuner.hardware.device import Device
+from tuner.measure.setup import DEFAULT_TIMEOUT, Clock, Setup, require_fit
+from tuner.space.argument_types import as_array
+from tuner.space.domain import Domain
+from tuner.space.plan import Array, Arrays, BufferPlan
+from tuner.space.problem import Problem, checked_objective
+from tuner.space.size import Size, SizeLike
+from tuner.space.space import Space
+from tuner.trial import Trial
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    problem: Problem
+    domain: Domain
+    setup: Setup
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `search` that hold for every device and size."""
+
+    dtype: DTypeLike | None = None
+    inputs: Arrays = field(default_factory=dict)
+    objective: str = "call"
+    trials: int | None = None
+    time: float | None = None
+    memory: str | Sequence[str] | None = None
+    set: Mapping[str, Any] | None = None
+    sampler: "str | BaseSampler" = "model"
+    timeout: float = DEFAULT_TIMEOUT
+    seed: int | None = None
+    fresh: bool = False
+    db: str | os.PathLike[str] | None = None
+    progress: bool | None = None
+    on_trial: Callable[[Trial], object] | None = None
+
+    def __post_init__(self) -> None:
+        checked_objective(self.objective)
+
+    def size(self, space: Space, size: SizeLike) -> Size:
+        dtype = self.dtype
+        if dtype is None and any(a.dtype.name not in space.dtypes for a in self.inputs.values()):
+            # Test data such as an 8-bit photograph is converted.
+            dtype = space.dtypes[0]
+        return space.size(size, dtype, self.inputs)
+
+    def task(self, space: Space, size: Size, device: Device) -> Task:
+        problem = Problem(space, size, device, checked_objective(self.objective))
+        given = [buffer for buffer in problem.buffers if buffer.name in self.inputs]
+        arrays = {buffer.name: converted(buffer, self.inputs[buffer.name]) for buffer in given}
+        domain = problem.narrowed(self.set or {}, self.memory)
+        setup = Setup.of(problem, arrays, self.timeout, self.seed)
+        # A worker in a cluster knows its own host's memory.
+        if not device.workers:
+            require_fit(setup)
+        return Task(problem, domain, setup)
+
+
+InputLike = ArrayLike | os.PathLike[str]
+
+
+def read_inputs(given: Mapping[str, InputLike]) -> Arrays:
+    arrays = {}
+    for name, value in given.items():
+        read = _from_file(Path(value)) if isinstance(value, str | os.PathLike) else value
+        array = as_array(f"inputs[{name!r}]", read)
+        if array.dtype.kind not in "biufc":
+            raise RequestError(f"The input {name} holds {array.dtype}. Give an array of numbers.")
+        arrays[name] = array
+    return arrays
+
+
+def converted(buffer: BufferPlan, array: Array) -> Array:
+    if not np.can_cast(array.dtype, buffer.dtype, "same_kind"):
+        raise RequestError(
+            f"The input {buffer.name} is {array.dtype}, not {buffer.dtype}. Convert it first."
+        )
+    return array.astype(buffer.dtype, copy=False)
+
+
+def _from_file(path: Path) -> Array:
+    try:
+        # Mapped, so that a file too large to tune on is refused without being read.
+        return np.lib.format.open_memmap(path.expanduser(), mode="r")
+    except OSError as error:
+        raise RequestError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, EOFError):
+        raise RequestError(
+            f"{path} is not a whole .npy file of numbers. Write one with numpy.save(path, array)."
+        ) from None
+
+
+DEFAULT_SECONDS = 60.0
+FINALISTS = 5
+
+
+class Budget:
+    """`seconds` covers the whole search, so the run-off's share is set aside from it."""
+
+    def __init__(self, trials: int | None, seconds: float | None, clock: Clock) -> None:
+        self.stated = trials is not None or seconds is not None
+        self.trials = trials
+        self.seconds = seconds if self.stated else DEFAULT_SECONDS
+        self._clock = clock
+
+    @property
+    def elapsed(self) -> float:
+        return self._clock.elapsed
+
+    @property
+    def run_off_seconds(self) -> float:
+        """For the timed rounds alone."""
+        return min(max((self.seconds or self._clock.elapsed) * 0.06, 0.3), 10)
+
+    def deadline(self) -> float:
+        """When the last trial may start, on the monotonic clock."""
+        if self.seconds is None:
+            return math.inf
+        seconds, counts = self._clock.seconds, self._clock.counts
+        trials = max(counts["compiling"], 1)
+        # The entrants are compiled and verified again, while the reference is computed again.
+        each = (seconds["compiling"] + seconds["verifying"]) / trials
+        reference = (seconds["reference"] + seconds["tolerance"]) / max(counts["reference"], 1)
+        set_aside = max(reference, (FINALISTS + 1) * each) + self.run_off_seconds
+        left = self.seconds - min(set_aside, 0.4 * self.seconds) - self._clock.elapsed
+        return time.monotonic() + left
+
+    def seconds_left(self, done: int) -> float | None:
+        """An estimate, by whichever limit will be reached first."""
+        elapsed = self._clock.elapsed
+        estimates = [] if self.seconds is None else [max(self.seconds - elapsed, 0)]
+        if self.trials is not None and done:
+            estimates.append((self.trials - done) * elapsed / done + self.run_off_seconds)
+        return min(estimates, default=None)
