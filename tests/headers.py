@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from tuner.runtime import c_text
+from tuner.codegen import c_text
 
 CC, CXX = shlex.split(os.environ.get("CC", "cc")), shlex.split(os.environ.get("CXX", "c++"))
 LIBRARY = ["-framework", "OpenCL"] if sys.platform == "darwin" else ["-lOpenCL"]

@@ -11,9 +11,9 @@ from operations import SPACES, is_right, problem_of, random_inputs
 from support import ROOT, cltune, cltune_json, doubling, store
 
 import tuner
-from tuner.runtime.choice import Choice
-from tuner.runtime.found import Found, Question
-from tuner.runtime.plan_text import as_header
+from tuner.codegen.plan_text import as_header
+from tuner.runtime.checks import Choice
+from tuner.runtime.lookup import Found, Query
 
 CASES = {
     "add": ("600x450", "float64", {"vec": 4, "items": 2}),
@@ -59,9 +59,9 @@ def test_images_and_the_strategies_that_pocl_does_not_offer(device, strategies, 
     hidden = ["svm_system", "persistent"] if "Portable" in device.driver else []
     for strategy in [*strategies, *hidden]:
         plan = problem.plan({**config, "memory_in": strategy, "memory_out": strategy})
-        question = Question(problem.space, problem.size, device, None)
+        query = Query(problem.space, problem.size, device, None)
         choice = Choice(Found(config, "default", device, problem.size, "call"), plan)
-        (tmp_path / f"{strategy}.h").write_text(as_header(question, choice, strategy))
+        (tmp_path / f"{strategy}.h").write_text(as_header(query, choice, strategy))
     check_headers(tmp_path, "c++", "convolution", problem, [*strategies, *hidden])
 
 

@@ -20,9 +20,9 @@ from tuner.tuning.api import search, search_many, tune
 from tuner.tuning.result import Interrupted
 
 if TYPE_CHECKING:
+    from tuner.codegen.export import export
     from tuner.formats.importing import import_
     from tuner.runtime.best import best
-    from tuner.runtime.export import export
     from tuner.runtime.load import load
     from tuner.tuning.device_group import devices
     from tuner.tuning.replay import replay
@@ -60,7 +60,7 @@ __all__ = [
 _LAZY = {
     "best": "tuner.runtime.best",
     "devices": "tuner.tuning.device_group",
-    "export": "tuner.runtime.export",
+    "export": "tuner.codegen.export",
     "import_": "tuner.formats.importing",
     "load": "tuner.runtime.load",
     "replay": "tuner.tuning.replay",

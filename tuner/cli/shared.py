@@ -13,7 +13,7 @@ from tuner.text import milliseconds, printable, wrapped
 from tuner.trial import OBJECTIVES, Trial, describe
 
 if TYPE_CHECKING:
-    from tuner.runtime.found import Found
+    from tuner.runtime.lookup import Found
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

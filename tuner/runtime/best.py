@@ -12,8 +12,7 @@ from numpy.typing import DTypeLike
 from tuner.errors import NotTunedError
 from tuner.hardware.device import Device, Selector, matching
 from tuner.opencl.discovery import list_devices
-from tuner.runtime.fallback import answers
-from tuner.runtime.found import Found, Question, not_tuned
+from tuner.runtime.lookup import Found, Query, answers, not_tuned
 from tuner.space import catalog
 from tuner.space.argument_types import checked
 from tuner.space.problem import checked_objective
@@ -66,16 +65,16 @@ def _look_up(
         device = device_for(reader, space if isinstance(space, str) else space.name, selector)
         if isinstance(space, str):
             return _by_name(reader, space, device, size, dtype, goal, exact)
-        question = Question(space, size_for(reader, space, device, size, dtype), device, goal)
-        answer = next(answers(reader, question))
+        query = Query(space, size_for(reader, space, device, size, dtype), device, goal)
+        answer = next(answers(reader, query))
     found = answer.found
     # A cluster's device cannot be checked from here.
     if answer.void and not device.workers:
-        from tuner.runtime.choice import Chooser
+        from tuner.runtime.checks import CheckedLookup
 
-        return Chooser(path, exact).choose(question).found
+        return CheckedLookup(path, exact).choose(query).found
     if exact and not found.is_exact:
-        raise not_tuned(question, found)
+        raise not_tuned(query, found)
     return found
 
 

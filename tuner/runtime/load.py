@@ -1,10 +1,12 @@
-"""A tuned space as a function of arrays."""
+"""`load`: a tuned space as a function of arrays."""
 
+import math
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -16,15 +18,13 @@ from tuner.hardware.device import Device, Selector
 from tuner.opencl import discovery
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.runtime import arguments
-from tuner.runtime.arguments import Form, Shape
 from tuner.runtime.best import device_for
-from tuner.runtime.choice import Choice, Chooser
-from tuner.runtime.found import Found, Question
+from tuner.runtime.checks import CheckedLookup, Choice
+from tuner.runtime.lookup import Found, Query
 from tuner.runtime.stream import Stream
 from tuner.space import catalog
 from tuner.space.argument_types import as_array, check, checked
-from tuner.space.plan import Arrays, BufferPlan
+from tuner.space.plan import Array, Arrays, BufferPlan
 from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, hashable
 from tuner.space.space import Space
@@ -32,6 +32,75 @@ from tuner.store.database import PathLike, database_path
 from tuner.store.reader import open_reader
 from tuner.system import machine
 from tuner.trial import Objective, Timing
+
+Shape = tuple[int, ...]
+# An array's shape and dtype.
+Form = tuple[Shape, np.dtype[Any]]
+
+
+def size_of(space: Space, forms: Sequence[Form], size: SizeLike) -> Size:
+    names = [buffer.name for buffer in space.inputs]
+    if len(forms) != len(names):
+        listed = ", ".join(names)
+        raise RequestError(f"{space.name} takes the arrays ({listed}), and got {len(forms)}.")
+    if space.any_shape:
+        for name, (shape, _) in zip(names, forms, strict=True):
+            if shape != forms[0][0]:
+                raise RequestError(f"{name} has the shape {shape}, and must have {forms[0][0]}.")
+        forms = [(_folded(shape), dtype) for shape, dtype in forms]
+    stand_ins = (np.broadcast_to(np.empty((), dtype), shape) for shape, dtype in forms)
+    return space.size(size, arrays=dict(zip(names, stand_ins, strict=True)))
+
+
+def _folded(shape: Shape) -> Shape:
+    """Two axes, as near to a square as a power of two makes them."""
+    if len(shape) == 2:
+        return shape
+    count = math.prod(shape)
+    width = math.gcd(count, 1 << (count.bit_length() - 1) // 2) if count else 1
+    return count // width, width
+
+
+def check_dtypes(buffers: Sequence[BufferPlan], dtypes: Mapping[str, np.dtype[Any]]) -> None:
+    for buffer in (buffer for buffer in buffers if buffer.name in dtypes):
+        if not np.can_cast(dtypes[buffer.name], buffer.dtype, "equiv"):
+            raise RequestError(
+                f"{buffer.name} is {dtypes[buffer.name]}, and must be {buffer.dtype}. "
+                f"Convert it with .astype({str(buffer.dtype)!r})."
+            )
+
+
+def as_planned(buffer: BufferPlan, array: Array) -> Array:
+    """A view where that is possible."""
+    return array.astype(buffer.dtype, copy=False).reshape(buffer.shape)
+
+
+def require_writable(buffer: BufferPlan, shape: Shape, array: Any, kind: type) -> None:
+    if not (
+        isinstance(array, kind)
+        and (array.shape, array.dtype) == (shape, buffer.dtype)  # type: ignore[attr-defined]
+        and (not isinstance(array, np.ndarray) or _is_writable(array))
+    ):
+        name = f"out= for {buffer.name}" if buffer.role == "out" else buffer.name
+        raise RequestError(
+            f"{name} must be a writable {buffer.dtype} {kind.__module__} array "
+            f"of the shape {shape}, with no mask."
+        )
+
+
+def _is_writable(array: Array) -> bool:
+    flags = array.flags
+    if type(array) is np.ndarray and flags.c_contiguous:
+        return flags.writeable
+    repeats = any(step == 0 and n > 1 for step, n in zip(array.strides, array.shape, strict=True))
+    return flags.writeable and not repeats and not np.ma.is_masked(array)
+
+
+def require_apart(written: Arrays) -> None:
+    for (name, array), (other_name, other) in combinations(written.items(), 2):
+        if np.shares_memory(array, other):
+            raise RequestError(f"{name} and {other_name} share memory, and both are written.")
+
 
 _SIZES_KEPT = 64
 _BUFFER_SETS_KEPT = 4
@@ -64,10 +133,10 @@ class Tuned:
         device: Device,
         queue: Any,
         objective: Objective | None,
-        chooser: Chooser,
+        lookup: CheckedLookup,
     ) -> None:
         self._space, self._device, self._objective = space, device, objective
-        self._chooser, self.queue = chooser, queue
+        self._lookup, self.queue = lookup, queue
         self._runner = Runner(queue, _BUFFER_SETS_KEPT)
         self._programs: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
         self._calls: dict[object, _Call] = {}
@@ -119,7 +188,7 @@ class Tuned:
     def _on_host(self, call: _Call, given: list[Any], out: Any) -> Arrays:
         written = self._written(call, given, out, np.ndarray, host.empty)
         if len(written) > 1:
-            arguments.require_apart(written)
+            require_apart(written)
         arrays = dict(written)
         for buffer, array in zip(call.inputs, given, strict=True):
             if buffer.role == "in":
@@ -129,7 +198,7 @@ class Tuned:
                         array = array.copy()
                 arrays[buffer.name] = array
         if call.converts:
-            arrays = {b.name: arguments.as_planned(b, arrays[b.name]) for b in call.shared}
+            arrays = {b.name: as_planned(b, arrays[b.name]) for b in call.shared}
         self._timing = self._runner.call(call.program, call.choice.plan, arrays)
         for buffer, shape in call.results:
             name = buffer.name
@@ -148,7 +217,7 @@ class Tuned:
 
         written = self._written(call, given, out, arrays.DeviceArray, empty)
         inputs = {
-            b.name: arguments.as_planned(b, x) if isinstance(x, np.ndarray) else x
+            b.name: as_planned(b, x) if isinstance(x, np.ndarray) else x
             for b, x in zip(call.inputs, given, strict=True)
         }
         arrays.enqueue(
@@ -166,11 +235,11 @@ class Tuned:
             if len(out) != len(call.results):
                 raise RequestError(f"Give out= {len(call.results)} arrays, one for each output.")
             for (buffer, shape), array in zip(call.results, out, strict=True):
-                arguments.require_writable(buffer, shape, array, kind)
+                require_writable(buffer, shape, array, kind)
                 written[buffer.name] = array
         for buffer, array in zip(call.inputs, given, strict=True):
             if buffer.role == "inout":
-                arguments.require_writable(buffer, buffer.shape, array, kind)
+                require_writable(buffer, buffer.shape, array, kind)
                 written[buffer.name] = array
         return written
 
@@ -186,21 +255,21 @@ class Tuned:
             raise RequestError(f"{changed[0]} is changed in place, so write it for each frame.")
         with self._lock:
             program, choice = self._prepare(sized, "stream")
-        arguments.check_dtypes(choice.plan.buffers, {n: x.dtype for n, x in arrays.items()})
+        check_dtypes(choice.plan.buffers, {n: x.dtype for n, x in arrays.items()})
         return Stream(Runner(discovery.sibling_queue(self.queue), 1), program, choice, arrays)
 
     def _bind(self, given: list[Any], forms: tuple[Form, ...], size: Any, preferred: Any) -> _Call:
         space = self._space
-        sized = arguments.size_of(space, forms, size)
+        sized = size_of(space, forms, size)
         inputs = [space.buffer_plan(buffer, sized.context) for buffer in space.inputs]
-        arguments.check_dtypes(inputs, {b.name: f[1] for b, f in zip(inputs, forms, strict=True)})
+        check_dtypes(inputs, {b.name: f[1] for b, f in zip(inputs, forms, strict=True)})
 
         @cache
         def on_host() -> Arrays:
             from tuner.opencl.arrays import to_host
 
             return {
-                b.name: arguments.as_planned(
+                b.name: as_planned(
                     b, x if isinstance(x, np.ndarray) else to_host(b.name, x, self.queue)
                 )
                 for b, x in zip(inputs, given, strict=True)
@@ -231,8 +300,8 @@ class Tuned:
     def _prepare(
         self, size: Size, preferred: Objective, inputs: Callable[[], Arrays] | None = None
     ) -> tuple[Program, Choice]:
-        question = Question(self._space, size, self._device, self._objective, preferred)
-        choice = self._chooser.choose(question, inputs)
+        query = Query(self._space, size, self._device, self._objective, preferred)
+        choice = self._lookup.choose(query, inputs)
         key = choice.plan.program_key
         program = self._programs[key] = self._programs.get(key) or Program(self.queue, choice.plan)
         program.check(choice.plan)
@@ -260,4 +329,4 @@ def load(
         queue = discovery.open_queue(chosen)
     else:
         chosen, queue = discovery.adopt(context, queue, device)
-    return Tuned(resolved, chosen, queue, goal, Chooser(path, exact, tune))
+    return Tuned(resolved, chosen, queue, goal, CheckedLookup(path, exact, tune))

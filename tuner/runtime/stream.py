@@ -11,7 +11,7 @@ from tuner.opencl import discovery
 from tuner.opencl.memory import Memory
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.runtime.choice import Choice
+from tuner.runtime.checks import Choice
 from tuner.space.plan import Array, Arrays
 from tuner.system import machine
 

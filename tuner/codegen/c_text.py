@@ -28,7 +28,7 @@ def string(text: str) -> str:
         _ESCAPES.get(chr(byte)) or (chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}")
         for byte in text.encode()
     )
-    # Two question marks in a row would start a trigraph.
+    # Two query marks in a row would start a trigraph.
     return '"' + re.sub(r"(?<=\?)\?", r"\\?", "".join(spelt)) + '"'
 
 

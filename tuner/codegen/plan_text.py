@@ -1,4 +1,4 @@
-"""A chosen plan as a C header, as OpenCL C, or as JSON."""
+"""Writes a plan as a C header, as OpenCL C, or as JSON."""
 
 import json
 from collections.abc import Sequence
@@ -8,16 +8,16 @@ import numpy as np
 from mako.lookup import TemplateLookup
 
 from tuner import folders
+from tuner.codegen import c_text
 from tuner.opencl.program import CHANNEL_TYPES
 from tuner.opencl.runner import queue_count
-from tuner.runtime import c_text
-from tuner.runtime.choice import Choice
-from tuner.runtime.found import Question
+from tuner.runtime.checks import Choice
+from tuner.runtime.lookup import Query
 from tuner.space.plan import Argument, BufferPlan, Image, LocalBytes, Plan
 from tuner.trial import describe
 
 
-def as_header(question: Question, choice: Choice, prefix: str) -> str:
+def as_header(query: Query, choice: Choice, prefix: str) -> str:
     plan, overlap = choice.plan, choice.plan.overlap
     parts = list(dict.fromkeys(c.plan for c in overlap.chunks)) if overlap else [plan]
     capacities = _capacities(parts)
@@ -30,8 +30,8 @@ def as_header(question: Question, choice: Choice, prefix: str) -> str:
         P=prefix.upper(),
         TRY=f"{prefix.upper()}_TRY",
         c=c_text,
-        summary=_summary(question, choice),
-        dims=question.size.dims,
+        summary=_summary(query, choice),
+        dims=query.size.dims,
         plan=plan,
         parts=parts,
         overlap=overlap,
@@ -60,8 +60,8 @@ def _capacities(parts: Sequence[Plan]) -> list[BufferPlan]:
     return [max((b for b in every if b.name == name), key=lambda b: b.nbytes) for name in names]
 
 
-def as_kernel(question: Question, choice: Choice) -> str:
-    plan, lines = choice.plan, _summary(question, choice)
+def as_kernel(query: Query, choice: Choice) -> str:
+    plan, lines = choice.plan, _summary(query, choice)
     lines += [f"Build options: {' '.join(plan.options)}"] * bool(plan.options)
     for buffer in (buffer for buffer in plan.buffers if buffer.role == "scratch"):
         zeros = ", zeros at first" if buffer.zeroed else ""
@@ -73,13 +73,13 @@ def as_kernel(question: Question, choice: Choice) -> str:
     return "".join(f"// {c_text.comment(line)}\n" for line in lines) + "\n" + plan.source
 
 
-def as_json(question: Question, choice: Choice) -> str:
+def as_json(query: Query, choice: Choice) -> str:
     plan, found = choice.plan, choice.found
     document = {
-        "space": question.space.name,
-        "device": question.device.name,
-        "size": question.size.dims,
-        "dtype": question.size.dtype,
+        "space": query.space.name,
+        "device": query.device.name,
+        "size": query.size.dims,
+        "dtype": query.size.dtype,
         **{name: getattr(found, name) for name in ("config", "match", "outdated", "tuned_on")},
         "source": plan.source,
         "options": plan.options,
@@ -137,12 +137,12 @@ def _in_words(argument: Argument) -> str:
     return f"{argument.name} as an image" if isinstance(argument, Image) else str(argument)
 
 
-def _summary(question: Question, choice: Choice) -> list[str]:
+def _summary(query: Query, choice: Choice) -> list[str]:
     found = choice.found
     origin = f"tuned for {found.size} on {found.tuned_on}" if found.tuned_on else "not tuned"
     return [
-        f"{question.space.name} for {question.device}, written by cltune.",
-        f"Valid only for {question.size}.",
+        f"{query.space.name} for {query.device}, written by cltune.",
+        f"Valid only for {query.size}.",
         f"Config: {describe(found.config)}",
         f"Match: {found.match}{', outdated' if found.outdated else ''}; {origin}.",
     ]

@@ -1,4 +1,4 @@
-"""`export`: a winner for programs in other languages, or stored results as text."""
+"""`export`: writes a winner for programs in other languages, or stored results for other tools."""
 
 import os
 from dataclasses import dataclass
@@ -6,15 +6,15 @@ from pathlib import Path
 
 from numpy.typing import DTypeLike
 
+from tuner.codegen import c_text, plan_text
 from tuner.errors import NotTunedError, RequestError
 from tuner.formats import csv_table, json_formats
 from tuner.formats.table import Header
 from tuner.hardware.device import Device, Selector, matching
 from tuner.opencl.discovery import as_stored, list_devices
-from tuner.runtime import c_text, plan_text
 from tuner.runtime.best import device_for, size_for
-from tuner.runtime.choice import Chooser
-from tuner.runtime.found import Found, Question
+from tuner.runtime.checks import CheckedLookup
+from tuner.runtime.lookup import Found, Query
 from tuner.space import catalog
 from tuner.space.argument_types import checked
 from tuner.space.problem import checked_objective
@@ -72,22 +72,20 @@ def export(
         goal = None if objective is None else checked_objective(objective)
         with open_reader(path) as reader:
             chosen = device_for(reader, resolved.name, device)
-            question = Question(
-                resolved, size_for(reader, resolved, chosen, size, dtype), chosen, goal
-            )
-        exported = _winner(question, Chooser(path, exact), format, name)
+            query = Query(resolved, size_for(reader, resolved, chosen, size, dtype), chosen, goal)
+        exported = _winner(query, CheckedLookup(path, exact), format, name)
     if target:
         write_output(target, exported.text)
     return exported
 
 
-def _winner(question: Question, chooser: Chooser, format: str, name: str | None) -> Exported:
-    choice = chooser.choose(question)
+def _winner(query: Query, lookup: CheckedLookup, format: str, name: str | None) -> Exported:
+    choice = lookup.choose(query)
     if format == "c":
-        prefix = name or c_text.identifier(question.space.name)
-        return Exported(plan_text.as_header(question, choice, prefix), choice.found)
+        prefix = name or c_text.identifier(query.space.name)
+        return Exported(plan_text.as_header(query, choice, prefix), choice.found)
     render = plan_text.as_kernel if format == "cl" else plan_text.as_json
-    return Exported(render(question, choice), choice.found)
+    return Exported(render(query, choice), choice.found)
 
 
 def _results(space: catalog.SpaceLike | None, device: Device, path: Path) -> str:

@@ -1,0 +1,1 @@
+"""Exports a tuned plan as C and other text."""
