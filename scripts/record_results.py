@@ -8,8 +8,8 @@ from pathlib import Path
 import tuner
 from tuner.hardware.device import Device
 from tuner.measure.health import choose
-from tuner.report.building import Request
-from tuner.report.crossing import measure_cells
+from tuner.reporting.grouping import Request
+from tuner.reporting.portability import measure_cells
 from tuner.store.reader import open_reader
 from tuner.store.selection import SearchFilter
 

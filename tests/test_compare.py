@@ -8,7 +8,7 @@ from foreign import saved, table
 from support import cltune, cltune_json, doubling, sql, store
 
 import tuner
-from tuner.report.importance import importance
+from tuner.reporting.building import importance
 from tuner.trial import Trial
 
 

@@ -10,7 +10,7 @@ from tuner.errors import CltuneError, NotTunedError, RequestError
 
 # Imported at once, so that `probe`, `report` and `search` are the functions, not the subpackages.
 from tuner.probing.api import probe
-from tuner.report.api import compare, report
+from tuner.reporting.api import compare, report
 from tuner.space.catalog import spaces
 from tuner.space.declarations import Buffer, In, InOut, Launch, Local, Out, Split
 from tuner.space.define import define

@@ -10,10 +10,22 @@ from mako.template import Template
 from tuner import folders
 from tuner.errors import RequestError
 from tuner.hardware.device import Selectors
-from tuner.report import building, canvas, plots, tables
-from tuner.report.building import Request
-from tuner.report.comparison import Comparison, Named, Probed
-from tuner.report.record import Record
+from tuner.reporting import building, plots
+from tuner.reporting.building import DeviceRecord
+from tuner.reporting.comparison import (
+    MINOR,
+    Comparison,
+    Named,
+    Probed,
+    cell_legend,
+    compromise_table,
+    conditions,
+    devices_table,
+    memory_tables,
+    optima_table,
+    speed_table,
+)
+from tuner.reporting.grouping import Request
 from tuner.space import catalog
 from tuner.store.reader import Reader
 from tuner.store.selection import SearchFilter, Stored, of_device
@@ -32,7 +44,7 @@ class Picture:
     @property
     def fits(self) -> bool:
         """Whether it may shrink to a phone's width. A wider one scrolls."""
-        return f'width="{canvas.WIDTH * 72:g}pt"' in self.svg
+        return f'width="{plots.WIDTH * 72:g}pt"' in self.svg
 
 
 @dataclass(frozen=True)
@@ -67,7 +79,7 @@ def render(
         raise RequestError(
             f"There is nothing to report. {omitted[0] if omitted else 'Run `cltune search` first.'}"
         )
-    with canvas.styled():
+    with plots.styled():
         sections = [
             _of_a_space(building.of_records(records, left_out, request.space), records)
             for request, records, left_out in found
@@ -96,7 +108,7 @@ def _title(named: Named) -> str:
     return f"{named.letter} {named.name}" + f", {named.driver}" * bool(named.driver)
 
 
-def _of_a_space(comparison: Comparison, records: Sequence[Record]) -> Section:
+def _of_a_space(comparison: Comparison, records: Sequence[DeviceRecord]) -> Section:
     pairs = list(zip(comparison.devices, records, strict=True))
     explained = ", ".join(
         f"{each.letter} {each.importance.explained:.0%}"
@@ -104,16 +116,16 @@ def _of_a_space(comparison: Comparison, records: Sequence[Record]) -> Section:
         if each.importance.explained is not None
     )
     parts: dict[str, list[Table | Picture]] = {
-        "": [tables.devices(comparison.devices)],
-        "Comparison": [tables.optima(comparison), tables.speeds(comparison)],
+        "": [devices_table(comparison.devices)],
+        "Comparison": [optima_table(comparison), speed_table(comparison)],
         "Portability": [
             Picture(
                 "Each winner on each device",
                 plots.portability(comparison),
                 "The share of the column's best speed that the row's winner reaches. "
-                + tables.cell_legend(comparison),
+                + cell_legend(comparison),
             ),
-            *[tables.compromise(comparison)] * (len(pairs) > 1),
+            *[compromise_table(comparison)] * (len(pairs) > 1),
         ],
         "The searches": [
             Picture(
@@ -125,7 +137,7 @@ def _of_a_space(comparison: Comparison, records: Sequence[Record]) -> Section:
                 "Parameter importance",
                 plots.importance(comparison),
                 "The share of the variance in log time that each parameter explains. "
-                f"All together: {explained}. {tables.MINOR}",
+                f"All together: {explained}. {MINOR}",
             ),
             Picture(
                 "Roofline",
@@ -149,7 +161,7 @@ def _of_a_space(comparison: Comparison, records: Sequence[Record]) -> Section:
     }
     return Section(
         str(comparison.space),
-        tables.conditions(comparison),
+        conditions(comparison),
         _without_gaps(parts),
         {_title(each): record.source() for each, record in pairs if not record.search.foreign},
         {"Left out": comparison.left_out, "Notes": comparison.notes},
@@ -161,7 +173,7 @@ def _without_gaps(parts: dict[str, list[Table | Picture]]) -> dict[str, list[Tab
     return {name: row for name, row in shown.items() if row}
 
 
-def _causes(comparison: Comparison, records: Sequence[Record]) -> Table:
+def _causes(comparison: Comparison, records: Sequence[DeviceRecord]) -> Table:
     def rows() -> Iterator[list[str]]:
         for each, record in zip(comparison.devices, records, strict=True):
             failed = Counter((t.status, t.message) for t in record.trials if not t.right)
@@ -177,8 +189,8 @@ def _causes(comparison: Comparison, records: Sequence[Record]) -> Table:
 def _of_probes(probes: Sequence[Probed]) -> Section:
     names = [*dict.fromkeys(name for probe in probes for name in probe.figures.get("memory", {}))]
     parts: dict[str, list[Table | Picture]] = {
-        "": [tables.devices(probes)],
-        "Memory": [*tables.memory(probes)],
+        "": [devices_table(probes)],
+        "Memory": [*memory_tables(probes)],
     }
     for part in ("upload", "download"):
         parts[f"Probe curves: {part} of a caller's array"] = [

@@ -15,7 +15,7 @@ from tuner.space.catalog import SPACE, SPACES, SpaceLike, as_spaces
 from tuner.space.size import SizeLike
 
 if TYPE_CHECKING:
-    from tuner.report.comparison import Comparison
+    from tuner.reporting.comparison import Comparison
 
 
 @checked(space=SPACE, device=DEVICES)
@@ -33,7 +33,7 @@ def compare(
     db: str | os.PathLike[str] | None = None,
 ) -> "Comparison":
     """Puts stored optima, or with `probe` stored probes, side by side. See docs/compare.md."""
-    from tuner.report import building
+    from tuner.reporting import building, grouping
     from tuner.store.database import database_path
     from tuner.store.reader import open_reader
     from tuner.store.selection import SearchFilter
@@ -43,15 +43,15 @@ def compare(
     if memory is not None and not measure:
         raise RequestError("--memory limits what --measure runs. Give both, or neither.")
     path, wanted = database_path(db), SearchFilter(size, dtype, objective, template)
-    request = building.Request.of(space, device, wanted)
+    request = grouping.Request.of(space, device, wanted)
     notes = []
     if measure:
         from tuner.opencl.discovery import list_devices
-        from tuner.report.crossing import measure_cells
+        from tuner.reporting.portability import measure_cells
 
         notes = measure_cells(path, request, memory, list_devices())
     with open_reader(path) as reader:
-        return building.comparison(reader, request, probe, notes)
+        return building.build_comparison(reader, request, probe, notes)
 
 
 @checked(space=SPACES, device=DEVICES)
@@ -71,7 +71,7 @@ def report(
         raise CltuneError(
             'A report needs Matplotlib. In cltune\'s folder, run: pip install ".[plot]"'
         )
-    from tuner.report import page
+    from tuner.reporting import page
     from tuner.store.database import database_path, output_path, write_output
     from tuner.store.reader import open_reader
     from tuner.store.selection import SearchFilter

@@ -7,7 +7,7 @@ from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Device
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.setup import DEFAULT_TIMEOUT, Clock, Setup, require_fit
-from tuner.report import building
+from tuner.reporting import building, grouping
 from tuner.space.problem import Problem
 from tuner.store.database import writing
 from tuner.store.reader import open_reader
@@ -21,7 +21,7 @@ _SECONDS = 2.0
 
 def measure_cells(
     path: Path,
-    request: building.Request,
+    request: grouping.Request,
     memory: str | Sequence[str] | None,
     here: Sequence[Device],
 ) -> list[str]:
@@ -51,14 +51,16 @@ def measure_cells(
         if incumbent is None or incumbent not in domain:
             notes.append(f"{device} was not measured, since its own winner is ruled out here.")
         elif visitors:
-            _cross(path, problem, incumbent, list(visitors.values()))
+            _time_in_turn(path, problem, incumbent, list(visitors.values()))
             notes.append(f"Measured {counted(len(visitors), 'other winner')} on {device}.")
         else:
             notes.append(f"Nothing was left to measure on {device}.")
     return notes or ["None of these devices is here, with that driver. Run `cltune search` first."]
 
 
-def _cross(path: Path, problem: Problem, incumbent: Config, visitors: Sequence[Config]) -> None:
+def _time_in_turn(
+    path: Path, problem: Problem, incumbent: Config, visitors: Sequence[Config]
+) -> None:
     setup, jobs = Setup.of(problem), [(c, problem.plan(c)) for c in [incumbent, *visitors]]
     require_fit(setup)
     with writing(path) as db, Evaluator(setup, Clock()) as evaluator:

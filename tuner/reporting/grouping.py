@@ -1,14 +1,44 @@
-"""Picks the searches that can be compared with each other, and says what that leaves out."""
+"""Picks the stored searches that can be compared with each other, and says which are left out."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 from tuner.errors import RequestError
+from tuner.hardware.device import Device, Selectors, as_list, is_index
+from tuner.space import catalog
 from tuner.space.space import Space
 from tuner.store.records import StoredSearch
-from tuner.store.selection import SearchFilter, label
+from tuner.store.selection import SearchFilter, Stored, in_order, label, require_device
 from tuner.system import shell
 from tuner.trial import OBJECTIVES
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str | None
+    # None where only the name is known.
+    space: Space | None
+    devices: list[Device | str | int]
+    wanted: SearchFilter
+
+    @classmethod
+    def of(cls, space: catalog.SpaceLike | None, devices: Selectors, wanted: SearchFilter) -> Self:
+        selectors = as_list(devices)
+        if any(map(is_index, selectors)):
+            from tuner.opencl.discovery import as_stored
+
+            selectors = [as_stored(selector) or selector for selector in selectors]
+        known = None if space is None else catalog.find(space)
+        name = known.name if known else None if space is None else str(space)
+        return cls(name, known, selectors, wanted)
+
+    def named(self, stored: Sequence[Stored], what: str) -> list[Stored]:
+        """In the order in which the user named them, or else by vendor and generation."""
+        parts = (require_device(selector, stored, what) for selector in self.devices or ["all"])
+        return list(dict.fromkeys(each for part in parts for each in in_order(part)))
+
 
 _MOST_LINES = 8
 

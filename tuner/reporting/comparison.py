@@ -1,13 +1,94 @@
-"""A comparison as tables, for the terminal and for the page."""
+"""What `compare` returns, and its tables for the terminal and the report."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from tuner.probing.figures import buffers
-from tuner.report.comparison import Cell, Comparison, Named, Optimum, Probed
+from tuner.space.size import Size
 from tuner.store import selection
 from tuner.text import Table, bullets, number, wrapped
-from tuner.trial import describe
+from tuner.trial import Config, Objective, describe
+
+
+@dataclass(frozen=True)
+class Cell:
+    """How a config does on one device. `share` is of that device's best speed."""
+
+    state: Literal["measured", "not measured", "infeasible"]
+    share: float | None = None
+    time_ms: float | None = None
+    cause: str = ""
+
+
+@dataclass(frozen=True)
+class Importance:
+    """Shares of the variance of the logarithm of time. Empty where the trials are too few."""
+
+    shares: dict[str, float]
+    explained: float | None
+    trials: int
+
+
+@dataclass(frozen=True)
+class Named:
+    letter: str
+    name: str
+    driver: str
+    vendor: str
+    kind: str
+    generation: str
+    # "own", "starter" or "imported".
+    origin: str
+
+
+@dataclass(frozen=True)
+class Optimum(Named):
+    config: Config
+    # The parameters that differ from the device before.
+    changed: list[str]
+    time_ms: float
+    kernel_ms: float
+    gflops: float | None
+    gbs: float | None
+    roofline_share: float | None
+    trials: int
+    importance: Importance
+
+
+@dataclass(frozen=True)
+class Compromise:
+    config: Config
+    shares: list[float]
+    # How many configs ran on every device.
+    candidates: int
+
+
+@dataclass(frozen=True)
+class Probed(Named):
+    figures: dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """`print(comparison)` gives the tables."""
+
+    space: str | None = None
+    size: Size | None = None
+    objective: Objective | None = None
+    template: str | None = None
+    devices: list[Optimum] = field(default_factory=list)
+    # [a][b] is the winner of devices[a] on devices[b].
+    portability: list[list[Cell]] = field(default_factory=list)
+    compromise: Compromise | None = None
+    probes: list[Probed] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+
+        return as_text(self)
+
 
 _NOTABLE = 0.01
 MINOR = "The other parameters explain under 1% each, or did not vary."
@@ -30,13 +111,18 @@ def as_text(comparison: Comparison) -> str:
     if comparison.devices:
         blocks += [
             wrapped(f"{comparison.space}: {conditions(comparison)}"),
-            devices(comparison.devices),
+            devices_table(comparison.devices),
         ]
-        blocks += [optima(comparison), speeds(comparison)]
-        blocks += [portability(comparison), compromise(comparison)] * (len(comparison.devices) > 1)
-        blocks.append(importances(comparison))
+        blocks += [optima_table(comparison), speed_table(comparison)]
+        blocks += [portability_table(comparison), compromise_table(comparison)] * (
+            len(comparison.devices) > 1
+        )
+        blocks.append(importance_table(comparison))
     if comparison.probes:
-        blocks += [devices(comparison.probes, "Probed devices"), *memory(comparison.probes)]
+        blocks += [
+            devices_table(comparison.probes, "Probed devices"),
+            *memory_tables(comparison.probes),
+        ]
     blocks += [bullets("Left out", comparison.left_out), bullets("Notes", comparison.notes)]
     return "\n\n".join(filter(None, map(str, blocks)))
 
@@ -52,7 +138,7 @@ def percent(share: float | None) -> str:
     )
 
 
-def devices(named: Sequence[Named], title: str = "Devices") -> Table:
+def devices_table(named: Sequence[Named], title: str = "Devices") -> Table:
     rows = [[n.letter, n.name, n.kind, n.generation, n.driver, _ORIGINS[n.origin]] for n in named]
     columns = zip(["", "device", "kind", "generation", "driver", "from"], *rows, strict=True)
     filled = [column for column in columns if any(column[1:])]
@@ -68,7 +154,7 @@ def _by_device(
     return [head, *([label, *row] for label, row in cells.items() if any(row))]
 
 
-def optima(comparison: Comparison) -> Table:
+def optima_table(comparison: Comparison) -> Table:
     def value(name: str) -> Callable[[Optimum], str]:
         return lambda each: "*" * (name in each.changed) + str(each.config.get(name, ""))
 
@@ -77,7 +163,7 @@ def optima(comparison: Comparison) -> Table:
     return Table("Optima", _by_device(comparison, rows), legend=legend)
 
 
-def speeds(comparison: Comparison) -> Table:
+def speed_table(comparison: Comparison) -> Table:
     rows: dict[str, Callable[[Optimum], str]] = {
         "time, ms": lambda each: number(each.time_ms),
         "kernel, ms": lambda each: number(each.kernel_ms) * (comparison.objective != "kernel"),
@@ -99,7 +185,7 @@ def cell_text(cell: Cell) -> str:
     return {"measured": percent(cell.share), "not measured": "?", "infeasible": "x"}[cell.state]
 
 
-def portability(comparison: Comparison) -> Table:
+def portability_table(comparison: Comparison) -> Table:
     letters = [each.letter for each in comparison.devices]
     rows = [["winner of", *(f"on {letter}" for letter in letters)]]
     rows += [
@@ -129,7 +215,7 @@ def cell_legend(comparison: Comparison) -> str:
     return " ".join([*(text for text, applies in legend.items() if applies), *causes])
 
 
-def compromise(comparison: Comparison) -> Table:
+def compromise_table(comparison: Comparison) -> Table:
     if not (best := comparison.compromise):
         return Table("One config for all: none has been measured on every device.", [])
     title = f"One config for all: the best of {best.candidates:,} that ran on every device"
@@ -148,7 +234,7 @@ def by_importance(comparison: Comparison) -> list[str]:
     return sorted(names, key=lambda name: -sum(own.get(name, 0) for own in shares))
 
 
-def importances(comparison: Comparison) -> Table:
+def importance_table(comparison: Comparison) -> Table:
     def whole(share: float | None) -> str:
         return "" if share is None else f"{share:.0%}"
 
@@ -163,7 +249,7 @@ def importances(comparison: Comparison) -> Table:
     return Table(title, _by_device(comparison, rows), legend=MINOR * minor)
 
 
-def memory(probes: Sequence[Probed]) -> Iterator[Table]:
+def memory_tables(probes: Sequence[Probed]) -> Iterator[Table]:
     """A strategy that no device measured is left out."""
     sections = [probe.figures.get("memory", {}) for probe in probes]
     names = dict.fromkeys(name for own in sections for name, figures in own.items() if figures)

@@ -1,1 +1,0 @@
-"""Comparisons of stored results, as data, as tables and as a page."""

@@ -1,0 +1,1 @@
+"""Compares stored results: as data, as tables and as an HTML page."""
