@@ -6,14 +6,8 @@ from typing import Any
 
 import click
 
-from tuner.cli.best import best
-from tuner.cli.compare import compare, report
-from tuner.cli.export import export
-from tuner.cli.importing import import_
-from tuner.cli.listings import devices, spaces
-from tuner.cli.probe import probe
-from tuner.cli.replay import replay
-from tuner.cli.search import search
+from tuner.cli.measuring import devices, probe, search, spaces
+from tuner.cli.stored import best, compare, export, import_, replay, report
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import NoSuchDeviceError
 from tuner.system import shell

@@ -1,19 +1,65 @@
-"""Options and output that several commands have in common."""
+"""Options, shell completion and output that several commands share."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.shell_completion import CompletionItem
 
-from tuner.cli import completion
-from tuner.errors import RequestError
-from tuner.hardware.device import Device
+from tuner.errors import CltuneError, RequestError
+from tuner.hardware.device import KINDS, Device
+from tuner.space import catalog
 from tuner.text import milliseconds, printable, wrapped
 from tuner.trial import OBJECTIVES, Trial, describe
 
 if TYPE_CHECKING:
     from tuner.runtime.lookup import Found
+
+
+def _starting(words: Iterable[str], typed: str) -> list[CompletionItem]:
+    return [CompletionItem(word) for word in dict.fromkeys(words) if word.startswith(typed)]
+
+
+def _all(context: click.Context) -> list[str]:
+    return ["all"] * (context.command.name == "search")
+
+
+def _complete_devices(
+    context: click.Context, option: click.Parameter, typed: str
+) -> list[CompletionItem]:
+    return _starting([*KINDS, "gpu", *_all(context)], typed)
+
+
+def _complete_spaces(
+    context: click.Context, option: click.Parameter, typed: str
+) -> list[CompletionItem]:
+    """Where no name fits, a file is meant."""
+    names = [*catalog.built_in_names(), *_all(context)]
+    if context.command.name in ("compare", "export", "replay", "report"):
+        from tuner.store.database import database_path
+        from tuner.store.reader import open_reader
+
+        with suppress(CltuneError), open_reader(database_path(context.params.get("db"))) as reader:
+            names += [search.space for search in reader.own()]
+    return _starting(names, typed) or [CompletionItem(typed, type="file")]
+
+
+def _complete_dtypes(
+    context: click.Context, option: click.Parameter, typed: str
+) -> list[CompletionItem]:
+    return _starting((dtype for space in catalog.spaces() for dtype in space.dtypes), typed)
+
+
+def _complete_strategies(
+    context: click.Context, option: click.Parameter, typed: str
+) -> list[CompletionItem]:
+    from tuner.opencl.memory import STRATEGIES
+
+    before, comma, _ = typed.rpartition(",")
+    return _starting((before + comma + name for name in STRATEGIES), typed)
+
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -26,7 +72,7 @@ def device_option(**changes: Any) -> Decorator:
         "metavar": "KIND|INDEX|NAME",
         "help": "cpu, apu, dgpu, gpu, or from `cltune devices`. Default: the strongest kind.",
     }
-    return click.option("--device", shell_complete=completion.devices, **settings | changes)
+    return click.option("--device", shell_complete=_complete_devices, **settings | changes)
 
 
 def space_option(**changes: Any) -> Decorator:
@@ -34,17 +80,17 @@ def space_option(**changes: Any) -> Decorator:
         "metavar": "NAME|FILE.py",
         "help": "From `cltune spaces`, or your own.",
     }
-    return click.option("--space", shell_complete=completion.spaces, **settings | changes)
+    return click.option("--space", shell_complete=_complete_spaces, **settings | changes)
 
 
 def memory_option(help: str) -> Decorator:
-    return click.option("--memory", metavar="LIST", shell_complete=completion.strategies, help=help)
+    return click.option("--memory", metavar="LIST", shell_complete=_complete_strategies, help=help)
 
 
 size_help = "As 1080x1920, or as height=1080,width=1920,filter=5."
 size_option = click.option("--size", metavar="SIZE", help=size_help)
 dtype_option = click.option(
-    "--dtype", metavar="TYPE", shell_complete=completion.dtypes, help="Such as float32 or float64."
+    "--dtype", metavar="TYPE", shell_complete=_complete_dtypes, help="Such as float32 or float64."
 )
 db_option = click.option(
     "--db", type=file, help="The database. Default: $CLTUNE_DB, else in your data folder."

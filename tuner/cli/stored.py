@@ -1,0 +1,245 @@
+"""The commands on stored results: `best`, `export`, `compare`, `report`, `import` and `replay`."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+import tuner
+from tuner.cli import shared
+from tuner.text import counted, milliseconds
+from tuner.trial import Trial, describe
+
+
+@click.command()
+@shared.device_option()
+@shared.space_option(required=True)
+@shared.size_option
+@shared.dtype_option
+@shared.tuned_objective_option
+@shared.exact_option
+@shared.db_option
+@shared.json_option
+def best(as_json: bool, **options: Any) -> None:
+    """Show the best known config, and where it comes from.
+
+    \b
+    cltune best --device cpu --space convolution --size 1080x1920 --json
+    """
+    found = tuner.best(**options)
+    if as_json:
+        shared.print_json(shared.found_json(found))
+    else:
+        shared.print_rows(f"{options['space']} on {found.device}", shared.found_rows(found))
+
+
+@click.command()
+@shared.device_option()
+@shared.space_option(help="Only --format results can do without.")
+@shared.size_option
+@shared.dtype_option
+@shared.tuned_objective_option
+@shared.exact_option
+@click.option(
+    "--format",
+    default="c",
+    show_default=True,
+    type=click.Choice(["c", "cl", "json", "results", "t4", "csv"]),
+    help="The winner as a C header, a kernel or a plan. All of a device's results. "
+    "One search's trials as T4 or CSV.",
+)
+@click.option("--name", metavar="PREFIX", help="Starts the header's names. Default: the space's.")
+@click.option("--out", type=shared.file, help="The file to write. Default: standard output.")
+@shared.db_option
+@shared.json_option
+def export(as_json: bool, out: str | None, **options: Any) -> None:
+    """Write a winner as C, or trials for another tool.
+
+    \b
+    cltune export --space convolution --size 1080x1920x5 --format c --out convolution.h
+    cltune export --space convolution --device cpu --format csv --out trials.csv
+    """
+    exported = tuner.export(out=out, **options)
+    found = exported.found
+    if as_json:
+        place = {"out": out} if out else {"text": exported.text}
+        shared.print_json({**(shared.found_json(found) if found else {}), **place})
+    elif out is None:
+        # The bytes that --out would write, whatever the encoding of the pipe.
+        click.echo(exported.text.encode(), nl=False)
+    elif found:
+        shared.print_rows(f"Wrote {out}", shared.found_rows(found))
+    else:
+        click.echo(": ".join(filter(None, [f"Wrote {out}", exported.source])))
+
+
+_devices_option = shared.device_option(
+    multiple=True,
+    metavar="NAME",
+    help=f"Only this device. {shared.stored_device_help} Repeat it to set the order.",
+)
+_objective_option = click.option(
+    "--objective", type=shared.objectives, help="Default: the one that most devices have."
+)
+_template_option = click.option(
+    "--template", metavar="ID", help="Another version of the source, as listed under Left out."
+)
+
+
+@click.command()
+@shared.space_option(help="A space that was searched or imported.")
+@_devices_option
+@shared.size_option
+@shared.dtype_option
+@_objective_option
+@_template_option
+@click.option("--probe", is_flag=True, help="Show the probes' memory tables side by side.")
+@click.option("--measure", is_flag=True, help="First time the others' winners on the devices here.")
+@shared.memory_option("The only strategies that --measure may run.")
+@shared.db_option
+@shared.json_option
+def compare(as_json: bool, **options: Any) -> None:
+    """Put devices' optima side by side, with their portability.
+
+    \b
+    cltune compare --space convolution
+    cltune compare --space gemm --device h100 --device h200 --objective kernel
+    cltune compare --space gemm --measure
+    cltune compare --probe
+    """
+    comparison = tuner.compare(**options)
+    if as_json:
+        size = comparison.size
+        stated = {"size": size and size.dims, "dtype": size and size.dtype}
+        shared.print_json({**asdict(comparison), **stated})
+    else:
+        click.echo(comparison)
+
+
+@click.command()
+@click.option(
+    "--out", default="report.html", show_default=True, type=shared.file, help="The page to write."
+)
+@shared.space_option(multiple=True, help="It can be repeated. Default: all.")
+@_devices_option
+@shared.size_option
+@shared.dtype_option
+@_objective_option
+@_template_option
+@shared.db_option
+@shared.json_option
+def report(as_json: bool, **options: Any) -> None:
+    """Write comparisons and plots as one offline HTML page.
+
+    \b
+    cltune report --out report.html
+    cltune report --space convolution --device gpu --objective kernel
+    """
+    out = tuner.report(**options)
+    if as_json:
+        shared.print_json({"out": str(out)})
+    else:
+        click.echo(f"Wrote {out}")
+
+
+@click.command("import")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...", type=shared.file)
+@click.option("--space", metavar="NAME", help="The name to store another tuner's results under.")
+@click.option("--device-name", metavar="NAME", help="For files that name no device.")
+@click.option("--size", metavar="SIZE", help="For files that state none, as 4096x4096 or n=512.")
+@click.option("--dtype", metavar="TYPE", help="For files that state none, such as float32.")
+@click.option(
+    "--from-file-names", is_flag=True, help="Take missing names from SPACE-DEVICE.csv and the like."
+)
+@shared.db_option
+@shared.json_option
+def import_(as_json: bool, **options: Any) -> None:
+    """Merge results from elsewhere into the database.
+
+    A FILE is a cltune database or results file, a Kernel Tuner cache, T4 results, CLBlast's or
+    CLTune's JSON, or a CSV table of parameters and times. It may be gzipped.
+
+    \b
+    cltune import laptop.db cache.json.gz
+    cltune import a100.csv --space stencil --device-name A100
+    cltune import stencil-*.csv --from-file-names
+    """
+    imported = tuner.import_(**options)
+    if as_json:
+        files = [vars(each) for each in imported]
+        shared.print_json({"files": files, "new_trials": sum(f["new_trials"] for f in files)})
+        return
+    for each in imported:
+        news = [
+            counted(each.new_trials, "trial"),
+            *[counted(each.new_probes, "probe")] * bool(each.new_probes),
+        ]
+        known = not (each.new_trials or each.new_probes)
+        rows = [
+            ("space", ", ".join(each.spaces) or "none"),
+            ("device", ", ".join(each.devices) or "none"),
+            ("added", "no trials: the database has them all" if known else ", ".join(news)),
+            *(("note", note) for note in each.notes),
+        ]
+        shared.print_rows(f"{each.file}: {each.format}", rows)
+
+
+@click.command()
+@click.argument("file", required=False, type=shared.file)
+@shared.space_option(metavar="NAME", help="Which space, of several or in the database.")
+@shared.device_option(metavar="NAME", help=f"Which device. {shared.stored_device_help}")
+@shared.size_option
+@shared.dtype_option
+@shared.tuned_objective_option
+@click.option(
+    "--trials",
+    type=int,
+    default=100,
+    show_default=True,
+    metavar="N",
+    help="How many configs to try.",
+)
+@shared.seed_option
+@shared.sampler_option
+@click.option(
+    "--history",
+    multiple=True,
+    metavar="FILE",
+    type=shared.file,
+    help="Results of the same space from another device.",
+)
+@shared.db_option
+@shared.json_option
+def replay(as_json: bool, **options: Any) -> None:
+    """Run the search against recorded results, with no device.
+
+    FILE is anything that `cltune import` reads. Without it, the database is replayed.
+
+    \b
+    cltune replay a100.csv --trials 50 --seed 1 --history a4000.csv
+    cltune replay --space convolution --device h100 --objective kernel
+    """
+    result = tuner.replay(**options)
+    found = min(result.trials, key=Trial.ms)
+    if as_json:
+        shared.print_json(
+            {
+                "times_ms": result.times_ms,
+                "configs": [trial.config for trial in result.trials],
+                "best": shared.trial_json(found) if found.right else None,
+                "optimum": shared.trial_json(result.optimum),
+            }
+        )
+        return
+    count = len(result.trials)
+    marks = [*(mark for mark in (10, 25, 50, 100) if mark < count), count]
+    rows = [
+        (
+            "best",
+            f"{milliseconds(found.ms())}: {describe(found.config)}" if found.right else "none",
+        ),
+        ("optimum", f"{milliseconds(result.optimum.ms())}: {describe(result.optimum.config)}"),
+        ("reached", ", ".join(f"{result.share(mark):.1%} after {mark}" for mark in marks)),
+    ]
+    tried = ("trials", f"{count}, of which {result.times_ms.count(None)} failed")
+    shared.print_rows(result.source, [tried, *rows])
