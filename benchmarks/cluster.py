@@ -24,7 +24,7 @@ from tuner.measure import health
 from tuner.measure.evaluator import Started
 from tuner.measure.setup import Job
 from tuner.trial import Timing, Trial, config_key
-from tuner.tuning import dask_backend as agent
+from tuner.tuning import dask_backend
 from tuner.tuning.replay import RecordedSpace, read_table
 
 GPU = Device(
@@ -41,7 +41,6 @@ class SimulatedEvaluator:
 
     def __init__(self, times: dict[str, float | None], delay: float, *_: object) -> None:
         self._times, self._delay = times, delay
-        self._jobs: list[Job] = []
 
     def start(self, context: object) -> Started:
         return Started(workers=1)
@@ -54,9 +53,9 @@ class SimulatedEvaluator:
             else Trial(job[0], "launch_error")
         )
 
-    def step(self, jobs: Sequence[Job], *_: object) -> tuple[list[Trial], None]:
+    def step(self, jobs: Sequence[tuple[int, Job]], *_: object) -> tuple[list[Trial], None]:
         time.sleep(self._delay * random.uniform(0.5, 1.5) * len(jobs))
-        return [*map(self._trial, jobs)], None
+        return [self._trial(job) for _, job in jobs], None
 
     def run_off(self, jobs: Sequence[Job], *_: object) -> list[Trial]:
         time.sleep(2 * self._delay)
@@ -73,7 +72,7 @@ class SimulatedEvaluator:
 
 def simulate(times: dict[str, float | None], delay: float) -> None:
     health.devices = lambda: [replace(GPU, slot=str(os.getpid()))]
-    agent.Evaluator = partial(SimulatedEvaluator, times, delay)
+    dask_backend.Evaluator = partial(SimulatedEvaluator, times, delay)
 
 
 def space_of(table: RecordedSpace) -> tuner.Space:

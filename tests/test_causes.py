@@ -7,17 +7,7 @@ import subprocess
 import time
 
 import pytest
-from support import (
-    CLTUNE,
-    DOUBLE,
-    MANY,
-    sql,
-    start,
-    store,
-    stored_trials,
-    tune,
-    wait_until,
-)
+from support import CLTUNE, DOUBLE, MANY, sql, start, store, stored_trials, tune, wait_until
 
 import tuner
 

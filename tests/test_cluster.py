@@ -21,8 +21,7 @@ from support import (
 )
 
 import tuner
-from tuner.tuning import dask_backend as cluster
-from tuner.tuning import scheduler as pool
+from tuner.tuning import dask_backend, scheduler
 
 
 @pytest.fixture
@@ -88,7 +87,7 @@ def test_without_workers_a_search_waits_and_then_says_so(lab, db, monkeypatch):
         if len(seen) == 2:
             lab.add(1)
         if len(seen) == 5:
-            monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0.5)
+            monkeypatch.setattr(scheduler, "PATIENCE_SECONDS", 0.5)
 
     with pytest.raises(tuner.CltuneError, match=r"No worker with .* is left"):
         tuner.search(
@@ -170,7 +169,7 @@ def test_another_version_and_a_lost_scheduler(lab, tmp_path, db):
 
 
 def test_no_scheduler(monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 1)
+    monkeypatch.setattr(dask_backend, "_CONNECT_SECONDS", 1)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(tuner.CltuneError, match="No Dask scheduler answered"):

@@ -6,16 +6,7 @@ import threading
 from dataclasses import replace
 
 import pytest
-from support import (
-    CLTUNE,
-    DATA,
-    cltune,
-    cltune_json,
-    doubling,
-    sql,
-    stored_trials,
-    wait_until,
-)
+from support import CLTUNE, DATA, cltune, cltune_json, doubling, sql, stored_trials, wait_until
 
 import tuner
 from tuner.measure.evaluator import Evaluator
@@ -124,12 +115,12 @@ def test_a_run_off_waits_for_other_devices_compiles(device):
     )
 
     def run_off():
-        with second.whole_machine():
+        with second.for_run_off():
             entered.set()
 
-    with first.alone(), second.alone():
+    with first.for_timing(), second.for_timing():
         pass
-    with first.on_host():
+    with first.for_host_work():
         threading.Thread(target=run_off).start()
         assert not entered.wait(0.2)
     assert entered.wait(30)

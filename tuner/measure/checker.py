@@ -152,7 +152,7 @@ class Checker:
 
     def load(self, fresh: bool) -> None:
         was_widened, self.expected = bool(self.expected and self.expected.widened), None
-        with self._shared.locks.on_host(), self._shared.clock.spend("reference"):
+        with self._shared.locks.for_host_work(), self._shared.clock.spend("reference"):
             self._shared.dataset = dataset = self._generator.dataset(fresh)
             if self._reference:
                 self._expect(Expected(self._setup, self._memory, dataset, self._reference))
@@ -187,7 +187,7 @@ class Checker:
     @contextmanager
     def _probing(self) -> Iterator[None]:
         # A kernel that serves as the reference takes the locks in its worker's thread.
-        locks = self._shared.locks.on_host() if self._reference else nullcontext()
+        locks = self._shared.locks.for_host_work() if self._reference else nullcontext()
         with locks, self._shared.clock.spend("tolerance"):
             yield
 
@@ -260,7 +260,7 @@ def _of_inputs(dataset: Dataset, has_scratch: bool) -> Iterator[str]:
         if len(constant) == len(arrays) or (name in read and not arrays[name][0]):
             value = "the same" if arrays[name][0] else "0"
             yield f"every value of {name} is {value}, so give it varied data"
-    if has_scratch and dataset.inputs and not dataset.free:
+    if has_scratch and dataset.inputs and not dataset.scalable:
         yield (
             "cltune cannot vary your integer inputs, so a result that an earlier call left in a "
             "scratch buffer would pass"

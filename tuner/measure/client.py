@@ -13,72 +13,24 @@ from typing import Any, TypeVar
 
 from tuner.errors import CltuneError, MachineError, VariantError
 from tuner.hardware.device import Device
+from tuner.measure import worker
 from tuner.measure.data import Dataset
 from tuner.measure.locks import TimingLocks
 from tuner.measure.setup import PROGRAMS_PER_WORKER, Clock, Setup
+from tuner.measure.worker import PlanRequest, Request
 from tuner.space.plan import Arrays, Plan
 from tuner.system import machine
 from tuner.system.processes import POLL_SECONDS, Child
 from tuner.trial import BY_WALL_CLOCK, Config, Status, Timing, Trial
 
+T = TypeVar("T")
+
+_SETUP_TIMEOUT = 180.0
 _ENVIRONMENT = {
-    # A worker killed while it held pyopencl's cache lock would stall later builds.
+    # A worker that is killed while it holds pyopencl's cache lock would stall later builds.
     "PYOPENCL_NO_CACHE": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
-
-
-class WorkerClient(Child):
-    """A new interpreter and no fork, which would hang once OpenCL has started.
-
-    It imports nothing of the user's, so scripts need no `__main__` guard.
-    """
-
-    def __init__(self, descriptors: Sequence[int] = ()) -> None:
-        super().__init__("tuner.measure.worker", _ENVIRONMENT, descriptors)
-
-    def ask(
-        self, method: str, *arguments: Any, timeout: float, rivals: Callable[[], int] = lambda: 1
-    ) -> Any:
-        """Calls a method of the worker's `Lab`. After `kill` from another thread, it raises.
-
-        While `rivals()` workers share the cores, the deadline's clock runs that much slower.
-        """
-        try:
-            return self._ask(method, arguments, timeout, rivals)
-        except VariantError as error:
-            raise _with_true_cause(error) from None
-
-    def _ask(
-        self, method: str, arguments: Sequence[Any], timeout: float, rivals: Callable[[], int]
-    ) -> Any:
-        self.forget_output()
-        try:
-            self.channel.send((method, arguments))
-            kind = "heartbeat"
-            while kind == "heartbeat":
-                self._wait(method, timeout, rivals)
-                kind, value = self.channel.recv()
-        except (EOFError, OSError):
-            message = f"The worker died: {self.cause_of_death()}"
-            raise VariantError("crash", message, tainted=True) from None
-        if kind == "error":
-            raise value
-        return value
-
-    def _wait(self, method: str, timeout: float, rivals: Callable[[], int]) -> None:
-        used, last = 0.0, time.monotonic()
-        while not self.channel.poll(min(POLL_SECONDS, timeout)):
-            now = time.monotonic()
-            # A suspended parent must not hold its own pause against the worker.
-            used += min(now - last, 1.0) / rivals()
-            last = now
-            if used >= timeout:
-                step = "Compiling" if method == "compile" else "A run"
-                message = f"{step} took over {timeout:g} s. If that is expected, raise the timeout."
-                raise VariantError("timeout", message, tainted=True)
-
-
 # A compile takes a few MiB, and a driver that fails deletes its files.
 _LEAST_FREE_BYTES = 16 * 2**20
 _NO_ROOM = re.compile(r"No space left on device|Disk quota exceeded|File (size limit|too large)")
@@ -88,6 +40,58 @@ _SHORTAGE = re.compile(
     # From outside, as by a system that is short of memory.
     r"|The worker died: (Killed|Terminated|Hangup)"
 )
+
+_timer_faults: dict[tuple[str, str], str] = {}
+
+
+class WorkerClient(Child):
+    """Starts a worker process and talks to it.
+
+    The worker is a new interpreter, because a fork would hang once OpenCL has started. It imports
+    none of the user's code, so scripts need no `__main__` guard.
+    """
+
+    def __init__(self, descriptors: Sequence[int] = ()) -> None:
+        super().__init__(worker.__name__, _ENVIRONMENT, descriptors)
+
+    def ask(self, request: Request[T], timeout: float, sharers: Callable[[], int] = lambda: 1) -> T:
+        """Returns the worker's answer. Raises `VariantError` if it fails, dies or takes too long.
+
+        While `sharers()` workers share the cores, each is allowed that many times as long.
+        """
+        self.forget_output()
+        try:
+            self.channel.send(request)
+            kind = "heartbeat"
+            while kind == "heartbeat":
+                self._wait(request, timeout, sharers)
+                kind, value = self.channel.recv()
+        except (EOFError, OSError):
+            message = f"The worker died: {self.cause_of_death()}"
+            kind, value = "error", VariantError("crash", message, tainted=True)
+        if kind == "error":
+            raise _with_true_cause(value) if isinstance(value, VariantError) else value
+        answer: T = value
+        return answer
+
+    def _wait(self, request: Request[Any], timeout: float, sharers: Callable[[], int]) -> None:
+        used, last = 0.0, time.monotonic()
+        while not self.channel.poll(min(POLL_SECONDS, timeout)):
+            now = time.monotonic()
+            # If this process was suspended, the pause does not count against the worker.
+            used += min(now - last, 1.0) / sharers()
+            last = now
+            if used >= timeout:
+                step = "Compiling" if isinstance(request, worker.Compile) else "A run"
+                message = f"{step} took over {timeout:g} s. If that is expected, raise the timeout."
+                raise VariantError("timeout", message, tainted=True)
+
+
+def timer_fault(device: Device, ask: Callable[[Request[str]], str]) -> str:
+    """What is wrong with the device's event timer, or "". A worker is asked once for each model."""
+    if device.model not in _timer_faults:
+        _timer_faults[device.model] = ask(worker.CheckTimer())
+    return _timer_faults[device.model]
 
 
 def _with_true_cause(error: VariantError) -> VariantError:
@@ -119,41 +123,17 @@ def _full_folder() -> Path | None:
     return None
 
 
-_timer_faults: dict[tuple[str, str], str] = {}
-
-
-def timer_fault(device: Device, check: Callable[[], str]) -> str:
-    """Has a worker `check` the event timer, once for each model however many searches follow."""
-    if device.model not in _timer_faults:
-        _timer_faults[device.model] = check()
-    return _timer_faults[device.model]
-
-
-T = TypeVar("T")
-
-SETUP_TIMEOUT = 180.0
-_ACTIVITIES = {
-    "compile": "compiling",
-    "capture": "verifying",
-    "verify": "verifying",
-    "verify_transfers": "verifying",
-    "verify_reuse": "verifying",
-    "time": "timing",
-    "run": "timing",
-}
-
-
 @dataclass
 class SharedState:
-    """What the workers of one search have in common."""
+    """What all worker threads of one evaluator share."""
 
     setup: Setup
     locks: TimingLocks
     clock: Clock
+    # Of the shared memory, which each worker process inherits.
     descriptors: tuple[int, ...]
     dataset: Dataset | None = None
     best_ms: float = float("inf")
-    # What is wrong with the device's event timer.
     timer_fault: str = ""
 
     def timed(
@@ -164,16 +144,20 @@ class SharedState:
 
 
 class WorkerThread:
-    """All but `submit` and `stop` run in the worker's own thread."""
+    """Takes plans through one worker, and replaces the worker when it may be damaged.
+
+    Other threads call only `submit`, `stop` and `join`. The rest runs in this thread.
+    """
 
     def __init__(self, shared: SharedState) -> None:
         self._shared = shared
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cltune-worker")
         self._client: WorkerClient | None = None
         self._loaded: Dataset | None = None
-        self._fresh = True
         self.stopped = False
+        # The keys of the programs that the present worker has built.
         self.programs: set[str] = set()
+        self.last_trial: Future[Trial] | None = None
 
     def submit(self, work: Callable[..., T], *arguments: Any) -> Future[T]:
         return self._thread.submit(work, *arguments)
@@ -183,100 +167,96 @@ class WorkerThread:
             self.stopped = True
             if client := self._client:
                 client.kill()
-            self._thread.submit(self.discard)
+            self._thread.submit(self._discard)
             self._thread.shutdown(wait=False)
 
     def join(self) -> None:
         self._thread.shutdown()
 
     def measure(self, config: Config, plan: Plan) -> Trial:
+        """One trial: compile, verify, and time while nothing else uses the device."""
+
         def attempt() -> Trial:
             is_new = plan.program_key not in self.programs
-            build_s, launch_s = self.prepare(plan)
+            build_s, launch_s = self.compile_and_ask(worker.Verify(plan))
             self._shared.clock.move(launch_s, "verifying", "compiling")
             compile_s = build_s + launch_s if is_new else None
-            with self._shared.locks.alone():
-                samples, hopeless = self.ask("time", plan, self._shared.best_ms)
-            return self._shared.timed(config, "slow" if hopeless else "ok", samples, compile_s)
+            with self._shared.locks.for_timing():
+                samples, slow = self.ask(worker.Time(plan, self._shared.best_ms))
+            return self._shared.timed(config, "slow" if slow else "ok", samples, compile_s)
 
         return self.retrying_crashes(attempt)
 
     def verify(self, plan: Plan) -> None:
-        self.prepare(plan)
-        with self._shared.locks.on_device():
-            self.ask("verify_transfers", plan)
+        self.compile_and_ask(worker.Verify(plan))
+        with self._shared.locks.for_untimed_run():
+            self.ask(worker.VerifyTransfers(plan))
 
     def verify_reuse(self, plan: Plan) -> None:
-        self.prepare(plan, "verify_reuse")
+        self.compile_and_ask(worker.VerifyReuse(plan))
 
     def capture(self, plan: Plan, dataset: Dataset) -> Arrays:
-        outputs: Arrays = self.retrying_crashes(lambda: self.prepare(plan, "capture", dataset)[1])
-        return outputs
+        return self.retrying_crashes(lambda: self.compile_and_ask(worker.Capture(plan), dataset)[1])
 
     def retrying_crashes(self, attempt: Callable[[], T]) -> T:
-        """A crash counts only in a worker that has run nothing else."""
+        """An earlier kernel may have caused a crash. So only a crash in a new worker counts."""
         if len(self.programs) >= PROGRAMS_PER_WORKER:
-            self.discard()
+            self._discard()
         while True:
-            fresh = self._fresh
+            is_new = not self.programs
             try:
                 return attempt()
             except VariantError as error:
-                if fresh or error.status != "crash":
+                if is_new or error.status != "crash":
                     raise
 
-    def prepare(
-        self, plan: Plan, step: str = "verify", dataset: Dataset | None = None
-    ) -> tuple[float, Any]:
-        """The seconds of compiling, and the step's answer. PoCL compiles again in that step."""
-        locks = self._shared.locks
-        with locks.on_host():
-            seconds = self.compile(plan)
+    def compile_and_ask(
+        self, request: PlanRequest[T], dataset: Dataset | None = None
+    ) -> tuple[float, T]:
+        """Returns the seconds that compiling took, and the answer to the request."""
+        # The host's lock is held to the end, because PoCL compiles again at the first launch.
+        with self._shared.locks.for_host_work():
+            seconds = self.compile(request.plan)
             self.load(dataset)
-            with locks.on_device():
-                return seconds, self.ask(step, plan)
+            with self._shared.locks.for_untimed_run():
+                return seconds, self.ask(request)
 
     def compile(self, plan: Plan) -> float:
-        with self._shared.locks.on_host():
+        with self._shared.locks.for_host_work():
             self.start()
-            self._fresh = False
             self.programs.add(plan.program_key)
             started = time.perf_counter()
-            self.ask("compile", plan)
+            self.ask(worker.Compile(plan))
             return time.perf_counter() - started
 
     def load(self, other: Dataset | None = None) -> None:
-        dataset = other or self._shared.dataset
-        if self._loaded is not dataset:
-            self.start()
-            with self._shared.locks.between_timings():
-                self._set_up(
-                    "load", dataset, self._shared.setup.objective, self._shared.timer_fault
-                )
+        dataset, shared = other or self._shared.dataset, self._shared
+        if dataset and self._loaded is not dataset:
+            self._on_device(worker.Load(dataset, shared.setup.objective, shared.timer_fault))
             self._loaded = dataset
 
     def check_timer(self) -> None:
-        def check() -> str:
-            self.start()
-            with self._shared.locks.between_timings():
-                return str(self._set_up("check_timer"))
+        self._shared.timer_fault = timer_fault(self._shared.setup.device, self._on_device)
 
-        self._shared.timer_fault = timer_fault(self._shared.setup.device, check)
+    def _on_device(self, request: Request[T]) -> T:
+        self.start()
+        with self._shared.locks.for_device_setup():
+            return self._set_up(request)
 
     def start(self) -> None:
         if self._client is None and not self.stopped:
-            with self._shared.locks.on_host():
+            with self._shared.locks.for_host_work():
                 self._client = WorkerClient(self._shared.descriptors)
-                self._set_up("open", self._shared.setup.device)
-                self._set_up("build_checks", self._shared.setup.buffers)
+                self._set_up(worker.Open(self._shared.setup.device))
+                self._set_up(worker.BuildChecks(self._shared.setup.buffers))
 
-    def _set_up(self, method: str, *arguments: Any) -> Any:
-        """No variant takes part in these steps, so none is blamed."""
+    def _set_up(self, request: Request[T]) -> T:
+        """For requests that run no variant. In a new worker, their failure ends the search."""
         has_run_variants = self._loaded is not None
         try:
-            return self.ask(method, *arguments, timeout=SETUP_TIMEOUT)
+            return self.ask(request, _SETUP_TIMEOUT)
         except VariantError as error:
-            self.discard()
+            self._discard()
             if has_run_variants:
                 kind = MachineError if isinstance(error, MachineError) else VariantError
                 raise kind("crash", error.message, tainted=True) from None
@@ -285,26 +265,21 @@ class WorkerThread:
                 "Run `cltune devices` to check the device, or try a smaller size."
             ) from None
 
-    def ask(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
-        shared = self._shared
-        if self.stopped or self._client is None:
+    def ask(self, request: Request[T], timeout: float | None = None) -> T:
+        shared, client = self._shared, self._client
+        if self.stopped or client is None:
             raise CancelledError
         try:
-            with shared.clock.spend(_ACTIVITIES.get(method, "starting")):
-                return self._client.ask(
-                    method,
-                    *arguments,
-                    timeout=timeout or shared.setup.timeout,
-                    rivals=shared.locks.rivals,
-                )
+            with shared.clock.spend(request.activity):
+                return client.ask(request, timeout or shared.setup.timeout, shared.locks.sharers)
         except VariantError as error:
             if self.stopped:
                 raise CancelledError from None
             if error.tainted:
-                self.discard()
+                self._discard()
             raise
 
-    def discard(self) -> None:
+    def _discard(self) -> None:
         if self._client:
             self._client.close()
-        self._client, self._loaded, self._fresh, self.programs = None, None, True, set()
+        self._client, self._loaded, self.programs = None, None, set()

@@ -22,7 +22,7 @@ class Dataset:
     buffers: tuple[BufferPlan, ...]
     inputs: Mapping[str, SharedArray]
     # The inputs that stay safe to run a kernel on when their values are halved.
-    free: frozenset[str]
+    scalable: frozenset[str]
     # The low and high bound of each output. Empty until there is a reference.
     bounds: Mapping[str, tuple[SharedArray, SharedArray]] = field(default_factory=dict)
 
@@ -53,8 +53,8 @@ class DataGenerator:
             else:
                 self._randomise(as_numbers(array), buffer)
         # A user's integers may be indices or offsets, with which any other value is unsafe.
-        free = (b.name for b in self._inputs if b.dtype.kind in "fc" or b in setup.invented)
-        return Dataset(setup.buffers, inputs, frozenset(free))
+        scalable = (b.name for b in self._inputs if b.dtype.kind in "fc" or b in setup.invented)
+        return Dataset(setup.buffers, inputs, frozenset(scalable))
 
     def holding(self, dataset: Dataset, arrays: Arrays) -> Dataset:
         """With other inputs and no bounds. The next call overwrites them."""

@@ -5,11 +5,12 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, Self
+from queue import Empty, SimpleQueue
+from typing import Self, TypeVar
 
 from tuner.errors import (
     CltuneError,
@@ -25,11 +26,14 @@ from tuner.measure.client import SharedState, WorkerThread
 from tuner.measure.data import Dataset
 from tuner.measure.locks import TimingLocks
 from tuner.measure.setup import SLOW_FACTOR, Clock, Job, Setup, too_slow_to_repeat, worker_count
+from tuner.measure.worker import Sample
 from tuner.space.fingerprint import fingerprint
 from tuner.space.plan import Arrays, Plan
 from tuner.system.processes import result_of
 from tuner.system.shared_memory import SharedMemory
 from tuner.trial import MACHINE_FAULT, Config, Timing, Trial, describe
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -50,18 +54,11 @@ class Started:
     timer_fault: str = ""
 
 
-class _Flight(NamedTuple):
-    job: Job
-    worker: WorkerThread
-    # What the trial is judged by.
-    dataset: Dataset | None
-
-
 class Evaluator:
-    """Workers compile side by side. Each then runs what it compiled, and one at a time times.
+    """Has several workers that compile at the same time, and take turns to time.
 
-    No binary passes between processes: NVIDIA's would be compiled again by the receiver, and
-    PoCL's would not be the code that an application gets from the source.
+    Each worker runs what it compiled. Sending binaries to one timing process would not pay:
+    NVIDIA's are compiled again by the receiver, and PoCL's differ from what an application builds.
     """
 
     def __init__(self, setup: Setup, clock: Clock) -> None:
@@ -70,10 +67,15 @@ class Evaluator:
         self._shared = SharedState(setup, locks, clock, self._memory.descriptors)
         self._checker = Checker(self._shared, self._memory, self._capture)
         self._workers = [WorkerThread(self._shared) for _ in range(worker_count(setup))]
-        self._flying: dict[Future[Trial], _Flight] = {}
-        # A GPU's contexts take seconds to create, so this comes before all else.
+        # Trials that have ended, each with its worker and the data that it was judged on.
+        self._ended: SimpleQueue[tuple[Future[Trial], int, Job, Dataset | None]] = SimpleQueue()
+        # A GPU's contexts take seconds to create, so the workers start first.
         for worker in self._workers:
             worker.submit(worker.start)
+
+    def run(self, request: "Callable[[Evaluator], T]") -> T:
+        """The scheduler calls evaluators through this, so that a remote one can take its place."""
+        return request(self)
 
     def __enter__(self) -> Self:
         return self
@@ -143,51 +145,50 @@ class Evaluator:
                     raise
 
     def step(
-        self, jobs: Sequence[Job], context: SearchContext, seconds: float
+        self, jobs: Sequence[tuple[int, Job]], context: SearchContext, seconds: float
     ) -> tuple[list[Trial], Job | None]:
-        """Starts the jobs, and waits at most so long for a trial to end. Also gives the reference_job."""
+        """Starts each job on the worker with that number, and waits up to `seconds` for a trial.
+
+        Returns the trials that have ended, and the job that has just become the reference, if any.
+        """
         self._adopt(context)
-        ended = []
-        for job in jobs:
+        trials = []
+        for number, job in jobs:
             try:
                 if not self._checker.expected:
                     self._checker.take_reference_from(job)
-                self._launch(job)
+                self._launch(number, job)
             except VariantError as error:
-                ended.append(_failure(job[0], error, context))
-        done = wait(self._flying, seconds, FIRST_COMPLETED).done if self._flying else set()
-        for future in [future for future in self._flying if future in done]:
-            job, _, dataset = self._flying.pop(future)
+                trials.append(_failure(job[0], error, context))
+        ended: list[tuple[Future[Trial], int, Job, Dataset | None]] = []
+        with suppress(Empty):
+            while True:
+                ended.append(self._ended.get(timeout=0 if ended or trials else seconds))
+        for future, number, job, dataset in ended:
             try:
-                ended.append(future.result())
+                trials.append(future.result())
             except VariantError as error:
+                # A mismatch is final only after the whole tolerance has been measured.
                 if isinstance(error, MismatchError) and (
                     dataset is not self._shared.dataset or self._checker.widen()
                 ):
-                    self._launch(job)
+                    self._launch(number, job)
                 else:
-                    ended.append(_failure(job[0], error, context))
-        return ended, None if context.reference_job else self._checker.reference_job
+                    trials.append(_failure(job[0], error, context))
+        return trials, None if context.reference_job else self._checker.reference_job
 
-    def _launch(self, job: Job) -> None:
-        worker = self._worker_for(job[1])
-        flight = _Flight(job, worker, self._shared.dataset)
-        self._flying[worker.submit(worker.measure, *job)] = flight
-
-    def _worker_for(self, plan: Plan) -> WorkerThread:
-        """The one that has or will have the program, so that a source is compiled once."""
-        key, flying = plan.program_key, self._flying.values()
-        busy = [flight.worker for flight in flying]
-        holders = [flight.worker for flight in flying if flight.job[1].program_key == key]
-        holders += [worker for worker in self._workers if key in worker.programs]
-        return holders[0] if holders else min(self._workers, key=busy.count)
+    def _launch(self, number: int, job: Job) -> None:
+        worker, dataset, ended = self._workers[number], self._shared.dataset, self._ended
+        worker.last_trial = worker.submit(worker.measure, *job)
+        worker.last_trial.add_done_callback(lambda done: ended.put((done, number, job, dataset)))
 
     def _keep_one_worker(self) -> WorkerThread:
-        busy = [flight.worker for flight in self._flying.values()]
-        idle = [worker for worker in self._workers if worker not in busy and not worker.stopped]
-        kept = max(idle, key=lambda s: len(s.programs)) if idle else WorkerThread(self._shared)
+        """Keeps the idle worker that has built the most programs, and stops the others."""
+        running = (worker for worker in self._workers if not worker.stopped)
+        idle = [worker for worker in running if not worker.last_trial or worker.last_trial.done()]
+        kept = max(idle, key=lambda w: len(w.programs)) if idle else WorkerThread(self._shared)
         others = [worker for worker in self._workers if worker is not kept]
-        self._workers, self._flying = [kept, *others], {}
+        self._workers = [kept, *others]
         for worker in others:
             worker.stop()
         return kept
@@ -347,7 +348,7 @@ class _RunOffRounds:
                     for e in running
                     if len(e.samples) == number and e.median_ms <= SLOW_FACTOR * lead
                 ]
-            with self._shared.locks.whole_machine():
+            with self._shared.locks.for_run_off():
                 for entrant in shuffler.sample(running, len(running)):
                     self._attempt(entrant, partial(self._take_sample, entrant))
 
@@ -355,7 +356,7 @@ class _RunOffRounds:
         # The lanes of an overlap keep the buffers of few plans, so it may have to allocate.
         short = bool(entrant.samples) and entrant.median_ms < _WARM_UP_BELOW_MS
         warm_up = short or entrant.plan.overlap is not None
-        entrant.samples.append(self._worker.ask("run", entrant.plan, warm_up))
+        entrant.samples.append(self._worker.ask(Sample(entrant.plan, warm_up)))
 
     def _attempt(self, entrant: _Entrant, step: Callable[[], None]) -> None:
         try:

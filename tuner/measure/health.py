@@ -8,19 +8,20 @@ from functools import partial
 from tuner.errors import CltuneError, VariantError
 from tuner.hardware.device import Device, NoSuchDeviceError, Selector, matching
 from tuner.measure.client import WorkerClient, timer_fault
+from tuner.measure.worker import BuildTrivialKernel, Open
 from tuner.opencl.discovery import absent_devices, list_devices
 
 _TIMEOUT = 60.0
 
 
 def _checked(device: Device, with_timer: bool = False) -> Device:
-    with closing(WorkerClient()) as worker:
+    with closing(WorkerClient()) as client:
         try:
-            worker.ask("open", device, timeout=_TIMEOUT)
-            worker.ask("build_trivial_kernel", timeout=_TIMEOUT)
+            client.ask(Open(device), _TIMEOUT)
+            client.ask(BuildTrivialKernel(), _TIMEOUT)
         except VariantError as error:
             return replace(device, fault=f"it cannot build a trivial kernel ({error})")
-        check = partial(worker.ask, "check_timer", timeout=_TIMEOUT)
+        check = partial(client.ask, timeout=_TIMEOUT)
         try:
             return replace(device, timer_fault=timer_fault(device, check)) if with_timer else device
         except VariantError as error:

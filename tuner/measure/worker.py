@@ -1,301 +1,265 @@
-"""The worker process: compiles, verifies and times plans on one device."""
+"""The worker process, and the requests that it answers.
+
+A worker compiles, verifies and times plans on one device. It runs in a process of its own because
+a kernel or a driver can crash or hang. client.py is the parent's side.
+"""
 
 import pickle
 import statistics
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
-import numpy as np
-
-from tuner import host
-from tuner.errors import CltuneError, MachineError, MismatchError
+from tuner.errors import CltuneError, MachineError
 from tuner.hardware.device import Device
 from tuner.measure.data import Dataset
+from tuner.measure.host_calls import HostCalls
 from tuner.measure.setup import PLANS_KEPT, SLOW_FACTOR, too_slow_to_repeat
 from tuner.opencl import timer
 from tuner.opencl.discovery import open_queue
-from tuner.opencl.program import Program, build
+from tuner.opencl.program import Program, build, failing_as
 from tuner.opencl.resident import ResidentData, check_kernels
 from tuner.opencl.runner import Runner
-from tuner.space.bounds import Bounds
-from tuner.space.plan import Array, Arrays, BufferPlan, Plan
-from tuner.space.source import NUMPY_ALIGNMENT
-from tuner.system.processes import connect_to_parent
+from tuner.space.plan import Arrays, BufferPlan, Plan
 from tuner.trial import Objective, Timing
 
-_TRIVIAL_KERNEL = "__kernel void one(__global int *x) { *x = 1; }"
-# One more run of this length is nothing beside compiling.
+T = TypeVar("T")
+
+_HEARTBEAT_SECONDS = 0.05
+# One more run of a kernel this short costs nothing compared with compiling it.
 _CHEAP_MS = 1
 
 
 class Worker:
-    """Each public method is a request. `heartbeat` tells the parent that a run has ended in time."""
+    """What the process keeps between requests. `Open`, `BuildChecks` and `Load` fill it in."""
+
+    queue: Any
+    runner: Runner
+    check_kernels: dict[str, Any]
+    resident: ResidentData
+    # None under the objective `kernel`.
+    host_calls: HostCalls | None
+    objective: Objective
+    by_wall_clock: bool
+    scalable_inputs: Arrays
+    # The time of the run that `Verify` last made.
+    verified_ms: float
 
     def __init__(self, heartbeat: Callable[[], None]) -> None:
-        self._heartbeat = heartbeat
-        self._programs: dict[str, Program] = {}
-        # The programs that were right on outputs that held the answer already.
-        self._repeated: set[str] = set()
-        self._resident: ResidentData | None = None
-        self._host_calls: HostCalls | None = None
+        # Called after each run, so that the parent's deadline counts one run and not a request.
+        self.heartbeat = heartbeat
+        self.programs: dict[str, Program] = {}
+        # The programs that were also right when their outputs already held the answer.
+        self.repeated: set[str] = set()
 
-    def open(self, device: Device) -> None:
-        self._queue = open_queue(device)
-        self._runner = Runner(self._queue, PLANS_KEPT)
 
-    def build_trivial_kernel(self) -> None:
-        build(self._queue.context, _TRIVIAL_KERNEL)
+class Request(ABC, Generic[T]):
+    """The parent pickles a request and sends it. The worker sends back what `run` returns."""
 
-    def check_timer(self) -> str:
-        return timer.fault(self._queue)
+    # The name under which a search's summary counts the request's time.
+    activity: ClassVar[str] = "starting"
 
-    def experiment(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Runs one of cltune's own functions with this worker's queue."""
-        return function(self._queue, self._heartbeat, *arguments)
+    @abstractmethod
+    def run(self, worker: Worker) -> T: ...
 
-    def build_checks(self, buffers: Sequence[BufferPlan]) -> None:
-        self._checks = check_kernels(self._queue.context, buffers)
 
-    def load(self, dataset: Dataset, objective: Objective, timer_fault: str) -> None:
-        timer.assume(self._queue, timer_fault)
-        self._by_wall_clock = bool(timer_fault)
-        # The old data goes first, or both would have to fit.
-        self._resident = self._host_calls = None
-        inputs = {name: shared.open() for name, shared in dataset.inputs.items()}
-        bounds = dataset.open_bounds()
-        self._free = {name: inputs[name] for name in dataset.free}
-        self._resident = ResidentData(self._queue, self._checks, dataset.buffers, inputs, bounds)
-        self._objective = objective
-        if objective != "kernel":
-            self._host_calls = HostCalls(
-                self._runner, objective, dataset.buffers, inputs, bounds, self._heartbeat
-            )
+@dataclass
+class Open(Request[None]):
+    device: Device
 
-    def compile(self, plan: Plan) -> None:
-        if plan.program_key not in self._programs:
-            self._programs[plan.program_key] = Program(self._queue, plan)
-        self._programs[plan.program_key].check(plan)
+    def run(self, worker: Worker) -> None:
+        worker.queue = open_queue(self.device)
+        worker.runner = Runner(worker.queue, PLANS_KEPT)
 
-    def capture(self, plan: Plan) -> Arrays:
-        assert self._resident
-        return self._resident.capture(self._programs[plan.program_key], plan, self._heartbeat)
 
-    def verify(self, plan: Plan) -> float:
-        """Between guard bands, before the plan gets near any other memory.
+class BuildTrivialKernel(Request[None]):
+    def run(self, worker: Worker) -> None:
+        build(worker.queue.context, "__kernel void one(__global int *x) { *x = 1; }")
 
-        Gives the seconds that the driver took before the launch, where PoCL compiles again.
-        """
-        assert self._resident
-        program = self._programs[plan.program_key]
-        self._resident.verify(program, plan)
-        # The wall time of a first launch can include compiling.
-        self._verified_ms = program.wall_ms if self._by_wall_clock else program.event_ms
-        return max(program.wall_ms - self._verified_ms, 0) / 1e3
 
-    def verify_transfers(self, plan: Plan) -> Timing | None:
-        return (
-            self._host_calls.verify(self._programs[plan.program_key], plan)
-            if self._host_calls
-            else None
-        )
+class CheckTimer(Request[str]):
+    def run(self, worker: Worker) -> str:
+        return timer.fault(worker.queue)
 
-    def verify_reuse(self, plan: Plan) -> None:
-        """What earlier calls left in the buffers must not matter."""
-        assert self._resident
-        program = self._programs[plan.program_key]
-        self._resident.verify_reuse(program, plan, self._free, self._heartbeat)
 
-    def run(self, plan: Plan, warm_up: bool = False) -> Timing:
-        assert self._resident
-        program = self._programs[plan.program_key]
-        if warm_up:
-            self.run(plan)
-        self._heartbeat()
-        if self._by_wall_clock:
-            return self._run_by_wall_clock(program, plan)
-        if self._host_calls:
-            return self._host_calls.run(program, plan)
-        return Timing(0.0, self._resident.run(program, plan), 0.0)
+@dataclass
+class BuildChecks(Request[None]):
+    buffers: Sequence[BufferPlan]
 
-    def _run_by_wall_clock(self, program: Program, plan: Plan) -> Timing:
-        assert self._resident
-        if not self._host_calls:
-            return Timing(0.0, self._resident.burst_ms(program, plan), 0.0)
-        steps = self._host_calls.run(program, plan, stepwise=True)
+    def run(self, worker: Worker) -> None:
+        worker.check_kernels = check_kernels(worker.queue.context, self.buffers)
+
+
+@dataclass
+class Load(Request[None]):
+    """Puts the test data and its bounds on the device."""
+
+    dataset: Dataset
+    objective: Objective
+    timer_fault: str
+
+    def run(self, worker: Worker) -> None:
+        timer.assume(worker.queue, self.timer_fault)
+        worker.by_wall_clock, worker.objective = bool(self.timer_fault), self.objective
+        # Free the old data first, or the device would need room for both sets.
+        vars(worker).update(resident=None, host_calls=None)
+        inputs = {name: shared.open() for name, shared in self.dataset.inputs.items()}
+        data = (self.dataset.buffers, inputs, self.dataset.open_bounds())
+        worker.scalable_inputs = {name: inputs[name] for name in self.dataset.scalable}
+        worker.resident = ResidentData(worker.queue, worker.check_kernels, *data)
+        if self.objective != "kernel":
+            worker.host_calls = HostCalls(worker.runner, self.objective, *data, worker.heartbeat)
+
+
+@dataclass
+class PlanRequest(Request[T]):
+    plan: Plan
+    activity = "verifying"
+
+    def program(self, worker: Worker) -> Program:
+        return worker.programs[self.plan.program_key]
+
+
+class Compile(PlanRequest[None]):
+    activity = "compiling"
+
+    def run(self, worker: Worker) -> None:
+        if self.plan.program_key not in worker.programs:
+            worker.programs[self.plan.program_key] = Program(worker.queue, self.plan)
+        self.program(worker).check(self.plan)
+
+
+class Capture(PlanRequest[Arrays]):
+    """Returns the plan's outputs, for use as the reference."""
+
+    def run(self, worker: Worker) -> Arrays:
+        return worker.resident.capture(self.program(worker), self.plan, worker.heartbeat)
+
+
+class Verify(PlanRequest[float]):
+    """Runs the plan between guard bands, before it can reach any other memory.
+
+    Returns the seconds that the driver took before the launch. PoCL compiles again at that point.
+    """
+
+    def run(self, worker: Worker) -> float:
+        program = self.program(worker)
+        worker.resident.verify(program, self.plan)
+        worker.verified_ms = program.wall_ms if worker.by_wall_clock else program.event_ms
+        return max(program.wall_ms - worker.verified_ms, 0) / 1e3
+
+
+class VerifyTransfers(PlanRequest[Timing | None]):
+    """Checks a whole call from host to host, and returns its time."""
+
+    def run(self, worker: Worker) -> Timing | None:
+        calls = worker.host_calls
+        return calls.verify(self.program(worker), self.plan) if calls else None
+
+
+class VerifyReuse(PlanRequest[None]):
+    """Checks that the result does not depend on what earlier calls left in the buffers."""
+
+    def run(self, worker: Worker) -> None:
+        program, inputs = self.program(worker), worker.scalable_inputs
+        worker.resident.verify_reuse(program, self.plan, inputs, worker.heartbeat)
+
+
+@dataclass
+class Sample(PlanRequest[Timing]):
+    """Times one run."""
+
+    warm_up: bool = False
+    activity = "timing"
+
+    def run(self, worker: Worker) -> Timing:
+        plan, program, calls = self.plan, self.program(worker), worker.host_calls
+        if self.warm_up:
+            Sample(plan).run(worker)
+        worker.heartbeat()
+        if calls is None:
+            run = worker.resident.burst_ms if worker.by_wall_clock else worker.resident.run
+            return Timing(0.0, run(program, plan), 0.0)
+        if not worker.by_wall_clock:
+            return calls.run(program, plan)
+        steps = calls.run(program, plan, stepwise=True)
         if steps.kernel_ms >= timer.BURST_MS and plan.overlap is None:
             return steps
-        # Here the waits between the steps would show, so they only say how the phases divide.
-        kernel_ms = min(steps.kernel_ms, self._resident.burst_ms(program, plan))
-        whole = self._host_calls.run(program, plan)
-        return replace(steps, kernel_ms=kernel_ms).scaled_to(whole.time_ms)
+        # Waiting after each step slows a short call. So the steps give only the phases' shares.
+        kernel_ms = min(steps.kernel_ms, worker.resident.burst_ms(program, plan))
+        return replace(steps, kernel_ms=kernel_ms).scaled_to(calls.run(program, plan).time_ms)
 
-    def time(self, plan: Plan, best_ms: float) -> tuple[list[Timing], bool]:
-        """The samples, and whether the plan was cut short as hopeless."""
-        assert self._resident
-        if self._by_wall_clock and too_slow_to_repeat(self._verified_ms, best_ms):
-            self._verified_ms = self._resident.burst_ms(self._programs[plan.program_key], plan)
-        if too_slow_to_repeat(self._verified_ms, best_ms):
-            return [Timing(0.0, self._verified_ms, 0.0)], True
-        checked = self.verify_transfers(plan)
-        # Under `stream`, keeping the outputs is other work than reading them.
-        counts = self._objective != "stream" and not self._by_wall_clock
-        samples = [checked if checked and counts else self.run(plan)]
+
+@dataclass
+class Time(PlanRequest[tuple[list[Timing], bool]]):
+    """Times a plan that has just passed `Verify`. Returns the samples, and whether it is slow."""
+
+    best_ms: float
+    activity = "timing"
+
+    def run(self, worker: Worker) -> tuple[list[Timing], bool]:
+        plan, program, best_ms = self.plan, self.program(worker), self.best_ms
+        first_ms = worker.verified_ms
+        if worker.by_wall_clock and too_slow_to_repeat(first_ms, best_ms):
+            # The wall time of a first launch can include compiling.
+            first_ms = worker.resident.burst_ms(program, plan)
+        if too_slow_to_repeat(first_ms, best_ms):
+            return [Timing(0.0, first_ms, 0.0)], True
+        checked = VerifyTransfers(plan).run(worker)
+        # Under `stream` the check copies the outputs, but a timed run only reads them.
+        is_a_sample = worker.objective != "stream" and not worker.by_wall_clock
+        samples = [checked if checked and is_a_sample else Sample(plan).run(worker)]
         while not _enough(times := [sample.time_ms for sample in samples], best_ms):
-            samples.append(self.run(plan))
-        if not self._host_calls:
-            # A race, or state kept between runs, may show only on a later run.
-            self._resident.check()
-        # The run-off does this and more for any config that gets there.
-        if plan.program_key not in self._repeated and self._verified_ms < _CHEAP_MS:
-            self._resident.verify_repeat(self._programs[plan.program_key], plan)
-            self._repeated.add(plan.program_key)
+            samples.append(Sample(plan).run(worker))
+        if not worker.host_calls:
+            # A race, or state that is kept between runs, may show only on a later run.
+            worker.resident.check()
+        # A longer kernel gets this check only in the run-off.
+        if plan.program_key not in worker.repeated and first_ms < _CHEAP_MS:
+            worker.resident.verify_repeat(program, plan)
+            worker.repeated.add(plan.program_key)
         return samples, min(times) > SLOW_FACTOR * best_ms
 
 
 def _enough(times: list[float], best_ms: float) -> bool:
     if min(times) > SLOW_FACTOR * best_ms:
-        # One more run rules out a hiccup, where that is cheap.
+        # A second run shows that the first was not just disturbed. Skip it if it is costly.
         return len(times) >= 2 or min(times) > max(50, 10 * best_ms)
     if statistics.median(times) < 1.2 * best_ms:
         return len(times) >= 15 or (len(times) >= 5 and sum(times) > 60) or sum(times) > 2000
     return len(times) >= 5 or (len(times) >= 3 and sum(times) > 30) or sum(times) > 1000
 
 
-class HostCalls:
-    def __init__(
-        self,
-        runner: Runner,
-        objective: Objective,
-        buffers: Sequence[BufferPlan],
-        inputs: Arrays,
-        bounds: Mapping[str, Bounds],
-        heartbeat: Callable[[], None],
-    ) -> None:
-        self._heartbeat = heartbeat
-        self._runner, self._objective = runner, objective
-        self._inputs, self._bounds = inputs, bounds
-        self._in_place = {buffer.name for buffer in buffers if buffer.role == "inout"}
-        # Aligned as NumPy aligns a large array, and no better.
-        self._arrays = {
-            b.name: host.page_aligned(b.shape, b.dtype, NUMPY_ALIGNMENT) for b in buffers
-        }
-        self._halved, self._keeps = False, objective != "first-call"
+def serve(channel: Any) -> None:
+    """Answers requests until the parent closes the channel."""
+    last_sent = time.monotonic()
 
-    def run(self, program: Program, plan: Plan, stepwise: bool = False) -> Timing:
-        """One call, on other contents than the call before."""
-        self._write_inputs(halved=not self._halved)
-        return self._call(program, plan, keep_outputs=False, stepwise=stepwise)
-
-    def verify(self, program: Program, plan: Plan) -> Timing:
-        """A call on other data comes first, so that a stale buffer cannot hold the right answer."""
-        has_floats = any(array.dtype.kind in "fc" for array in self._inputs.values())
-        if has_floats:
-            self._write_inputs(halved=True)
-            self._call(program, plan, keep_outputs=False)
-        else:
-            # Integers may be indices, so the other data makes its way and no kernel runs on it.
-            for name, original in self._inputs.items():
-                parts = (
-                    array.reshape(-1).view(np.uint8) for array in (original, self._arrays[name])
-                )
-                host.in_parts(np.invert, *parts)
-            self._runner.call(program, _without_launches(plan), self._arrays, self._keeps)
-        if plan.overlap or not has_floats:
-            # Here a value that the plan never writes may still be right from an earlier plan.
-            self._runner.spoil_outputs(plan)
-        for name, bounds in self._bounds.items():
-            if name not in self._in_place:
-                bounds.poison(self._arrays[name])
-        self._write_inputs(halved=False)
-        timing = self._call(program, plan, keep_outputs=True)
-        for name, bounds in self._bounds.items():
-            if mismatch := bounds.describe_mismatch(name, self._arrays[name]):
-                raise MismatchError("wrong", f"From host to host: {mismatch}")
-        return timing
-
-    def _write_inputs(self, halved: bool) -> None:
-        self._halved = halved
-        for name, original in self._inputs.items():
-            if halved and original.dtype.kind in "fc":
-                host.in_parts(
-                    lambda x, out: np.multiply(x, 0.5, out=out), original, self._arrays[name]
-                )
-            else:
-                host.copy(self._arrays[name], original)
-
-    def _call(
-        self, program: Program, plan: Plan, keep_outputs: bool, stepwise: bool = False
-    ) -> Timing:
-        self._heartbeat()
-        if self._objective != "stream":
-            return self._runner.call(program, plan, self._arrays, self._keeps, stepwise)()
-
-        def write(name: str, lent: Array) -> None:
-            host.copy(lent, self._arrays[name])
-
-        def read(name: str, lent: Array) -> None:
-            if keep_outputs:
-                host.copy(self._arrays[name], lent)
-            else:
-                host.in_parts(np.max, lent.reshape(-1).view(np.uint8))
-
-        return self._runner.stream(program, plan, write, read, stepwise)
-
-
-def _without_launches(plan: Plan) -> Plan:
-    if overlap := plan.overlap:
-        chunks = tuple(replace(c, plan=_without_launches(c.plan)) for c in overlap.chunks)
-        overlap = replace(overlap, chunks=chunks)
-    return replace(plan, launches=(), overlap=overlap)
-
-
-_HEARTBEAT_SECONDS = 0.05
-
-
-def main() -> None:
-    channel = connect_to_parent()
-    last_word = time.monotonic()
-
-    def say(kind: str, value: Any = None) -> None:
-        nonlocal last_word
+    def send(kind: str, value: Any = None) -> None:
+        nonlocal last_sent
         channel.send((kind, value))
-        last_word = time.monotonic()
+        last_sent = time.monotonic()
 
     def heartbeat() -> None:
-        if time.monotonic() - last_word > _HEARTBEAT_SECONDS:
-            say("heartbeat")
-
-    # Loading a driver can crash, so that comes second.
-    from tuner.opencl.program import failing_as
+        if time.monotonic() - last_sent > _HEARTBEAT_SECONDS:
+            send("heartbeat")
 
     worker = Worker(heartbeat)
-    while True:
-        request = channel.recv_bytes()
-        last_word = time.monotonic()
-        try:
-            with failing_as("crash"):
-                method, arguments = pickle.loads(request)
-                say("value", getattr(worker, method)(*arguments))
-        except CltuneError as error:
-            say("error", error)
-        except Exception as error:
-            say("error", _no_verdict(error))
-
-
-def _no_verdict(error: Exception) -> MachineError:
-    """No kernel raises a Python exception."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{Path(frame.filename).name}, line {frame.lineno}"
-    message = f"A worker raised {type(error).__name__}: {error} (in {place})."
-    return MachineError("crash", message, tainted=True)
-
-
-if __name__ == "__main__":
-    # The channel ends with the parent.
     with suppress(EOFError):
-        main()
+        while pickled := channel.recv_bytes():
+            last_sent = time.monotonic()
+            try:
+                with failing_as("crash"):
+                    send("value", pickle.loads(pickled).run(worker))
+            except CltuneError as error:
+                send("error", error)
+            except Exception as error:
+                # A kernel cannot raise a Python exception, so the config is not at fault.
+                frame = traceback.extract_tb(error.__traceback__)[-1]
+                place = f"{Path(frame.filename).name}, line {frame.lineno}"
+                message = f"A worker raised {type(error).__name__}: {error} (in {place})."
+                send("error", MachineError("crash", message, tainted=True))

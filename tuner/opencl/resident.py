@@ -140,9 +140,9 @@ class ResidentData:
         self.check("When the outputs held the answer already: ")
 
     def verify_reuse(
-        self, program: Program, plan: Plan, free: Arrays, heartbeat: Callable[[], None]
+        self, program: Program, plan: Plan, scalable: Arrays, heartbeat: Callable[[], None]
     ) -> None:
-        """On buffers as other calls leave them. `free` has the inputs that may be halved."""
+        """On buffers as other calls leave them. `scalable` has the inputs that may be halved."""
         self._use_scratch(plan)
         for byte, held in _LEFTOVERS.items():
             has_pure_outputs = self._fill_outputs(byte)
@@ -152,15 +152,15 @@ class ResidentData:
             if not has_pure_outputs:
                 break
         self.verify_repeat(program, plan)
-        if self._scratch and free:
+        if self._scratch and scalable:
             heartbeat()
             self._use_scratch(plan)
             self._restore()
-            for name, array in free.items():
+            for name, array in scalable.items():
                 self._guarded[name].write(halved(array))
             program.run(self._queue, plan, self._objects(plan))
             heartbeat()
-            for name in free:
+            for name in scalable:
                 self._guarded[name].restore(self._originals[name])
             self.run(program, plan)
             self.check("After a call on other data: ")

@@ -12,13 +12,17 @@ from typing import Any
 from tuner.errors import CltuneError, VariantError
 from tuner.hardware.device import Device, Selector
 from tuner.measure.client import WorkerClient, timer_fault
+from tuner.measure.health import choose
 from tuner.measure.locks import TimingLocks
+from tuner.measure.worker import Open, Request, Worker
 from tuner.opencl.memory import STRATEGIES
 from tuner.probing import kernels, transfers
 from tuner.probing.figures import advice, as_text
 from tuner.probing.harness import Harness, buffer_bytes
 from tuner.space import declarations
 from tuner.space.argument_types import checked
+from tuner.store.database import database_path, writing
+from tuner.store.writer import add_probe
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,10 +51,6 @@ def probe(
     progress: bool | None = None,
 ) -> Probe:
     """Measures a device's memory and compute units, and stores the figures."""
-    from tuner.measure.health import choose
-    from tuner.store.database import database_path, writing
-    from tuner.store.writer import add_probe
-
     started, chosen = time.monotonic(), choose(device)
     wanted = {} if memory is None else {"memory": memory}
     strategies = declarations.narrow_choices({"memory": tuple(chosen.memory)}, wanted)["memory"]
@@ -84,11 +84,25 @@ _REMEDY = "Run `cltune devices` to check the device."
 
 @dataclass(frozen=True)
 class Experiment:
-    # The keys under which its figures are kept.
+    # The keys under which its figures are stored.
     place: tuple[str, ...]
     function: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
     supported: bool = True
+
+
+@dataclass
+class _RunExperiment(Request[Any]):
+    experiment: Experiment
+    device: Device
+    quick: bool
+
+    def run(self, worker: Worker) -> Any:
+        harness = _harness(worker.queue, worker.heartbeat, self.device, self.quick)
+        return self.experiment.function(harness, *self.experiment.arguments)
+
+
+_harness = cache(Harness)
 
 
 def _experiments(device: Device, memory: Sequence[str]) -> Iterator[Experiment]:
@@ -114,53 +128,38 @@ def run_experiments(
     """None stands for what the device lacks. What failed is absent, and named under `failures`."""
     figures: dict[str, Any] = {"quick": quick, "bytes": buffer_bytes(device, quick)}
     failures: dict[str, str] = {}
-    worker, locks = None, TimingLocks(device)
+    client, locks = None, TimingLocks(device)
     try:
         for experiment in _experiments(device, memory):
             label, value = " ".join(experiment.place), None
             if experiment.supported:
                 announce(label)
-                worker = worker or _started(device)
+                client = client or _started(device)
                 try:
-                    with locks.whole_machine():
-                        check = partial(worker.ask, "check_timer", timeout=_TIMEOUT)
-                        device = replace(device, timer_fault=timer_fault(device, check))
-                        request = (device, quick, experiment.function, experiment.arguments)
-                        value = worker.ask("experiment", _in_worker, *request, timeout=_TIMEOUT)
+                    with locks.for_run_off():
+                        ask = partial(client.ask, timeout=_TIMEOUT)
+                        device = replace(device, timer_fault=timer_fault(device, ask))
+                        value = client.ask(_RunExperiment(experiment, device, quick), _TIMEOUT)
                 except VariantError as error:
                     failures[label] = f"{error.status}: {error}"
-                    worker.close()
-                    worker = None
+                    client.close()
+                    client = None
                     continue
             *outer, last = experiment.place
             (figures.setdefault(outer[0], {}) if outer else figures)[last] = value
     finally:
-        if worker:
-            worker.close()
+        if client:
+            client.close()
     if len(failures) == sum(experiment.supported for experiment in _experiments(device, memory)):
         raise CltuneError(f"No probe ran on {device}: {next(iter(failures.values()))} {_REMEDY}")
     return {**figures, "timer_fault": device.timer_fault or None, "failures": failures}
 
 
 def _started(device: Device) -> WorkerClient:
-    worker = WorkerClient()
+    client = WorkerClient()
     try:
-        worker.ask("open", device, timeout=_TIMEOUT)
+        client.ask(Open(device), _TIMEOUT)
     except VariantError as error:
-        worker.close()
+        client.close()
         raise CltuneError(f"A worker could not open {device}: {error} {_REMEDY}") from None
-    return worker
-
-
-_harness = cache(Harness)
-
-
-def _in_worker(
-    queue: Any,
-    heartbeat: Callable[[], None],
-    device: Device,
-    quick: bool,
-    function: Callable[..., Any],
-    arguments: Sequence[Any],
-) -> Any:
-    return function(_harness(queue, heartbeat, device, quick), *arguments)
+    return client

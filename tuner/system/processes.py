@@ -1,5 +1,6 @@
 """Child interpreters that may crash or hang, and waits that Ctrl-C can end."""
 
+import importlib
 import multiprocessing
 import os
 import signal
@@ -11,7 +12,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tuner.system import native
 
@@ -24,7 +25,7 @@ _CLEANING_SECONDS = 3
 
 
 class Child:
-    """Runs a module in a new interpreter, which answers over `channel` after `connect_to_parent`.
+    """A new interpreter that calls `serve(channel)` of the given module.
 
     The child gets no Ctrl-C, opens no dialog, and dies with its parent. On Linux it dies with the
     thread that created it, so create and use it in one thread.
@@ -39,7 +40,7 @@ class Child:
         same_modules = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         with closing(theirs):
             self._group = native.ProcessGroup(
-                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", __name__, module, str(theirs.fileno())],
                 theirs.fileno(),
                 descriptors,
                 stdin=subprocess.DEVNULL,
@@ -75,11 +76,6 @@ class Child:
             self._group.close()
         self.channel.close()
         self._log.close()
-
-
-def connect_to_parent() -> Any:
-    """The first call in a `Child`. Gives its end of the channel."""
-    return native.become_child(int(sys.argv[1]))
 
 
 @contextmanager
@@ -118,3 +114,9 @@ def first_done(futures: Collection[Future[T]]) -> set[Future[T]]:
 
 def result_of(future: Future[T]) -> T:
     return first_done([future]).pop().result()
+
+
+if __name__ == "__main__":
+    # Connect first: importing the module loads a driver, which can crash.
+    to_parent = native.become_child(int(sys.argv[2]))
+    importlib.import_module(sys.argv[1]).serve(to_parent)

@@ -24,7 +24,7 @@ from tuner.tuning.result import Result, Results
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
-    from tuner.tuning.device_group import Address
+    from tuner.tuning.dask_backend import Address
 
 
 @checked(space=catalog.SPACE, device=DEVICES)

@@ -1,6 +1,6 @@
 """Runs evaluators on the workers of an existing Dask scheduler.
 
-`DaskBackend` and `RemoteEvaluator` run in the searching process. `list_worker_devices`, `Lease` and `call` run
+`DaskBackend` and `RemoteEvaluator` run in the searching process. `list_worker_devices`, `Lease` and `_in_worker` run
 in a Dask worker. Kernels run in that worker's child processes, as they do on one machine.
 """
 
@@ -16,14 +16,14 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self, TypeVar
 
 import cloudpickle
 import distributed
@@ -32,14 +32,12 @@ from distributed.versions import VersionMismatchWarning
 from tuner.errors import CltuneError, RequestError, WorkerLostError
 from tuner.hardware.device import Device
 from tuner.measure import health
-from tuner.measure.evaluator import Evaluator, SearchContext, Started
-from tuner.measure.setup import Clock, Job, Setup, require_fit
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.setup import Clock, Setup, require_fit
 from tuner.system import machine
-from tuner.trial import Trial
 
-if TYPE_CHECKING:
-    from tuner.tuning.device_group import Address
-
+T = TypeVar("T")
+Address = str | os.PathLike[str] | distributed.Client
 
 _CONNECT_SECONDS = 10
 _SURVEY_SECONDS = 120
@@ -219,10 +217,11 @@ class RemoteEvaluator:
         self._submit, self._alive, self._clock = submit, alive, clock
         self._cancelled, self._lost = threading.Event(), False
         self._lease = submit(Lease)
-        self._opening = self._send("open", shipped)
+        self._opening = self._send(lambda lease: lease.open(shipped))
+        self._opened = False
 
-    def _send(self, method: str, *arguments: Any) -> distributed.Future[Any]:
-        return self._submit(call, self._lease, method, pickle.dumps(arguments))
+    def _send(self, request: Callable[[Lease], Any]) -> distributed.Future[Any]:
+        return self._submit(_in_worker, self._lease, cloudpickle.dumps(request))
 
     def _receive(self, future: distributed.Future[Any]) -> Any:
         # Dask would wait for ever for a task whose only worker has gone.
@@ -250,24 +249,12 @@ class RemoteEvaluator:
             raise answer
         return answer
 
-    def start(self, context: SearchContext) -> Started:
-        self._receive(self._opening)
-        started: Started = self._receive(self._send("start", context))
-        return started
-
-    def step(
-        self, jobs: Sequence[Job], context: SearchContext, seconds: float
-    ) -> tuple[list[Trial], Job | None]:
-        trials, reference_job = self._receive(self._send("step", jobs, context, seconds))
-        return trials, reference_job
-
-    def run_off(
-        self, jobs: Sequence[Job], seconds: float, fresh: bool, reference_job: Job | None
-    ) -> list[Trial]:
-        return list(self._receive(self._send("run_off", jobs, seconds, fresh, reference_job)))
-
-    def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]:
-        return list(self._receive(self._send("remarks", jobs, right)))
+    def run(self, request: Callable[[Evaluator], T]) -> T:
+        if not self._opened:
+            self._receive(self._opening)
+            self._opened = True
+        answer: T = self._receive(self._send(lambda lease: lease.run(request)))
+        return answer
 
     def cancel(self) -> None:
         self._cancelled.set()
@@ -276,7 +263,7 @@ class RemoteEvaluator:
         """Waits, so that the next search on that device has it to itself."""
         with suppress(CltuneError, TimeoutError, CancelledError):
             if not self._lost:
-                self._send("close").exception(_CLOSING_SECONDS)
+                self._send(Lease.close).exception(_CLOSING_SECONDS)
         self._opening.release()
         self._lease.release()
 
@@ -337,7 +324,7 @@ class Lease:
         # Processes cannot be spilled to disk or moved, so a copy is empty.
         return Lease, ()
 
-    def _open(self, shipped: bytes) -> None:
+    def open(self, shipped: bytes) -> None:
         try:
             setup: Setup = pickle.loads(shipped)
         except (ImportError, AttributeError) as error:
@@ -346,28 +333,33 @@ class Lease:
                 "Install there the packages that its reference imports."
             ) from None
         require_fit(setup)
-        self.evaluator = Evaluator(setup, self.clock)
-        self._finalizer = weakref.finalize(self, self.evaluator.close)
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        if method == "close":
-            self._closed = True
-            if self.evaluator:
-                self.evaluator.cancel()
         with self._in_use:
-            if method == "close":
-                return self.evaluator and self._finalizer()
-            if self._closed or (method != "open" and self.evaluator is None):
+            if self._closed:
                 raise WorkerLostError
-            return (self._open if method == "open" else getattr(self.evaluator, method))(*arguments)
+            self.evaluator = Evaluator(setup, self.clock)
+            self._finalizer = weakref.finalize(self, self.evaluator.close)
+
+    def run(self, request: Callable[[Evaluator], T]) -> T:
+        with self._in_use:
+            if self._closed or self.evaluator is None:
+                raise WorkerLostError
+            return request(self.evaluator)
+
+    def close(self) -> None:
+        self._closed = True
+        if self.evaluator:
+            self.evaluator.cancel()
+        with self._in_use:
+            if self.evaluator:
+                self._finalizer()
 
 
-def call(lease: Lease, method: str, arguments: bytes) -> bytes:
-    """Pickled both ways, so that Dask takes nothing in a plan for a task of its own."""
-    # This only waits for child processes, and must not hold up the worker's other devices.
+def _in_worker(lease: Lease, request: bytes) -> bytes:
+    """The request and its answer are pickled, or Dask could mistake parts of a plan for tasks."""
+    # This task only waits for child processes. It must not block the worker's other devices.
     distributed.secede()
     try:
-        answer = lease.call(method, *pickle.loads(arguments))
+        answer = pickle.loads(request)(lease)
     except (CltuneError, WorkerLostError, CancelledError) as error:
         answer = error.with_traceback(None)
     return pickle.dumps((answer, lease.clock.take()))

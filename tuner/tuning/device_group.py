@@ -1,38 +1,28 @@
 """Turns `--device` and `--cluster` into groups of identical devices. Each group shares a search."""
 
 import logging
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from tuner.errors import CltuneError
 from tuner.hardware.device import Device, Selector, is_all, is_index, matching, preferred
 from tuner.measure import health
-from tuner.measure.evaluator import Evaluator, SearchContext, Started
-from tuner.measure.setup import Clock, Job, Setup
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.setup import Clock, Setup
 from tuner.space.argument_types import checked
-from tuner.trial import Trial
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from tuner.tuning.dask_backend import Address
 
-    Address = str | os.PathLike[str] | Client
+T = TypeVar("T")
 
 
 class AnyEvaluator(Protocol):
-    def start(self, context: SearchContext) -> Started: ...
+    """An `Evaluator` in this process, or one on a Dask worker."""
 
-    def step(
-        self, jobs: Sequence[Job], context: SearchContext, seconds: float
-    ) -> tuple[list[Trial], Job | None]: ...
-
-    def run_off(
-        self, jobs: Sequence[Job], seconds: float, fresh: bool, reference_job: Job | None
-    ) -> list[Trial]: ...
-
-    def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]: ...
+    def run(self, request: Callable[[Evaluator], T]) -> T: ...
 
     def cancel(self) -> None: ...
 

@@ -58,7 +58,7 @@ class Optimizer:
         self._domain, self._state = domain, SearchState(domain)
         self._rng = np.random.default_rng(seed)
         self._distributions = distributions(domain)
-        self._asked: dict[Row, optuna.Trial] = {}
+        self._optuna_trials: dict[Row, optuna.Trial] = {}
         with _quietly():
             self._sampler = self._make_sampler(sampler, seed, history)
             self.study = optuna.create_study(direction="minimize", sampler=self._sampler)
@@ -82,8 +82,12 @@ class Optimizer:
             "Choose model, tpe, random or exhaustive, or pass an Optuna sampler object."
         )
 
-    def ask(self, count: int) -> list[Config]:
-        """Up to `count` new feasible configs. None once the space has run out."""
+    def ask(self, count: int, in_flight: Sequence[Config] = ()) -> list[Config]:
+        """Returns up to `count` new feasible configs, or none once all have been tried.
+
+        `in_flight` lists the configs that are still running, so that new ones differ from those.
+        """
+        self._state.pending = set(filter(None, map(self._domain.row, in_flight)))
         with _quietly():
             if isinstance(self._sampler, FeasibleSampler):
                 found = self._sampler.plan_batch(count)
@@ -100,8 +104,8 @@ class Optimizer:
 
     def _accept(self, asked: optuna.Trial) -> Row:
         row = self._row(asked)
-        self._state.claim(row)
-        self._asked[row] = asked
+        self._state.propose(row)
+        self._optuna_trials[row] = asked
         return row
 
     def _ask_foreign(self) -> Row | None:
@@ -138,7 +142,7 @@ class Optimizer:
         # Optuna's own samplers ignore failed trials, and learn from an infinite time.
         value = trial.time_ms if isinstance(self._sampler, FeasibleSampler) else trial.ms()
         with _quietly():
-            if asked := self._asked.pop(row, None):
+            if asked := self._optuna_trials.pop(row, None):
                 for name, fact in facts.items():
                     asked.set_user_attr(name, fact)
                 self._finish(asked, value)
@@ -161,8 +165,8 @@ class Optimizer:
     def close(self) -> None:
         """Ends the trials that were in flight when the search stopped."""
         with _quietly():
-            while self._asked:
-                asked = self._asked.popitem()[1]
+            while self._optuna_trials:
+                asked = self._optuna_trials.popitem()[1]
                 asked.set_user_attr("status", "not run")
                 self._finish(asked, None)
 
@@ -198,7 +202,7 @@ class FeasibleSampler(optuna.samplers.BaseSampler):
 
     def _take(self, rows: Rows) -> None:
         for row in map(tuple, rows.tolist()):
-            self._state.claim(row)
+            self._state.propose(row)
             self._batch.append(row)
 
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:

@@ -1,4 +1,7 @@
-"""Hands configs to the devices of a group, and keeps track of the trials in flight."""
+"""Hands configs to the devices of a group. The only place that tracks the trials in flight.
+
+A search survives the loss of any one device: its trials are handed out again.
+"""
 
 import threading
 import time
@@ -6,11 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from tuner.errors import CltuneError, RequestError, WorkerLostError
 from tuner.hardware.device import Device
-from tuner.measure.evaluator import SearchContext
+from tuner.measure.evaluator import Evaluator, SearchContext
 from tuner.measure.locks import TimingLocks
 from tuner.measure.setup import Clock, Job, Setup
 from tuner.space.plan import Plan
@@ -22,37 +25,33 @@ T = TypeVar("T")
 # How long trials in flight may go on after the deadline.
 _GRACE_SECONDS = 0.5
 _POLL_SECONDS = 0.25
-# How long a search with no instance left waits for a worker to come back.
+# How long a search that has no device left waits for a cluster worker to come back.
 PATIENCE_SECONDS = 60.0
-# A config or a machine that is lost this often in a row would be lost for ever.
+# Give up on a config or a machine that is lost this many times in a row.
 _MOST_LOSSES = 3
 
 
 class _Member:
-    """A evaluator, and the thread that waits for its answers."""
+    """One physical device of the group, with its evaluator."""
 
     def __init__(self, device: Device, evaluator: AnyEvaluator, threaded: bool) -> None:
         self.device, self.evaluator = device, evaluator
-        self._thread = ThreadPoolExecutor(1, "cltune-member") if threaded else None
+        self._thread = ThreadPoolExecutor(1, "cltune-device") if threaded else None
+        # The answer to the last request, until the scheduler has taken it.
         self.answer: Future[Any] | None = None
         # Zero until the evaluator has started.
         self.workers = 0
-        self.flying: dict[str, Job] = {}
+        # For each program's key, the number of the worker that was given it.
+        self.programs: dict[str, int] = {}
 
-    def call(self, method: Callable[..., Any], *arguments: Any) -> None:
+    def send(self, request: Callable[[Evaluator], Any]) -> None:
+        """A request may be pickled for a cluster, so it must not refer to the scheduler."""
         if self._thread:
-            self.answer = self._thread.submit(method, *arguments)
+            self.answer = self._thread.submit(self.evaluator.run, request)
         else:
-            # In the caller's thread, Ctrl-C can stop a user's slow reference.
+            # In the caller's own thread, Ctrl-C can stop a user's slow reference.
             self.answer = Future()
-            self.answer.set_result(method(*arguments))
-
-    @property
-    def room(self) -> int:
-        # Where the host's cores are the device, proposing would disturb a timing too.
-        if self.answer or (self.flying and self.device.shares_host):
-            return 0
-        return self.workers - len(self.flying)
+            self.answer.set_result(self.evaluator.run(request))
 
     def close(self) -> None:
         self.evaluator.cancel()
@@ -61,8 +60,14 @@ class _Member:
         self.evaluator.close()
 
 
+class _InFlight(NamedTuple):
+    job: Job
+    member: _Member
+    worker: int
+
+
 class Scheduler:
-    """Configs in, trials out. `stop` ends a scheduler that another thread drives."""
+    """Takes configs and yields trials. Another thread can end it by setting `stop`."""
 
     def __init__(
         self,
@@ -78,7 +83,9 @@ class Scheduler:
         self._locks = TimingLocks(group.device, self._stop, setup.private_locks)
         self._members: list[_Member] = []
         self._context = SearchContext()
-        self._orphans: list[Job] = []
+        self._in_flight: dict[str, _InFlight] = {}
+        # Jobs whose device was lost. They go out again before any new one.
+        self._retries: list[Job] = []
         self._losses: Counter[object] = Counter()
         self._last_loss = time.monotonic()
         self._workers: dict[tuple[str, str], int] = {}
@@ -88,7 +95,7 @@ class Scheduler:
 
     def __enter__(self) -> Self:
         try:
-            self._enlist()
+            self._add_members()
         except BaseException:
             self.__exit__()
             raise
@@ -113,7 +120,7 @@ class Scheduler:
     def uses_given_data(self) -> bool:
         return bool(self._setup.given)
 
-    def _enlist(self, most: int | None = None) -> None:
+    def _add_members(self, most: int | None = None) -> None:
         """One evaluator for each physical device, however many workers can see it."""
         present = self._group.members()
         for device in present:
@@ -150,54 +157,73 @@ class Scheduler:
 
     def _until_ready(self, most: int | None) -> _Member:
         while not (ready := [m for m in self._members if m.workers and not m.answer]):
-            self._enlist(most)
+            self._add_members(most)
             self._gather()
         return ready[0]
 
     def trials(
-        self, propose: Callable[[int], list[Config]], deadline: Callable[[], float]
+        self, propose: Callable[[int, list[Config]], list[Config]], deadline: Callable[[], float]
     ) -> Iterator[Trial]:
-        """Measures what `propose` gives, until it gives nothing or the deadline has passed."""
+        """Measures configs until `propose(count, in_flight)` returns none, or time is up."""
         ended, exhausted = 0, False
         while True:
-            # The first config runs alone: it shows mistakes in the space, and sets the pace.
-            opening = not ended or not (self._setup.reference or self._context.reference_job)
+            # The first config runs alone. It shows mistakes in the space, and sets the best time.
+            alone = not ended or not (self._setup.reference or self._context.reference_job)
             left = deadline() - time.monotonic()
             may_start = left > 0 or not ended
-            flying = sum(len(member.flying) for member in self._members)
-            if not flying and (not may_start or (exhausted and not self._orphans)):
+            if not self._in_flight and (not may_start or (exhausted and not self._retries)):
                 return
-            if not opening and left + _GRACE_SECONDS <= 0:
+            if not alone and left + _GRACE_SECONDS <= 0:
                 return
-            room = sum(member.room for member in self._members) * may_start
-            room = min(room, not flying) if opening else room
-            jobs, self._orphans = self._orphans[:room], self._orphans[room:]
+            room = sum(map(self._room, self._members)) if may_start else 0
+            room = min(room, not self._in_flight) if alone else room
+            jobs, self._retries = self._retries[:room], self._retries[room:]
             if room > len(jobs) and not exhausted:
-                with self._locks.on_host():
-                    new = [(config, self._plan(config)) for config in propose(room - len(jobs))]
-                jobs, exhausted = jobs + new, not new
-            self._hand_out(jobs, 1 if opening else min(max(left + _GRACE_SECONDS, 0), 1))
-            if may_start and (self._orphans or not exhausted):
-                self._enlist()
-            for trial in self._gather(idle_ends=exhausted and not self._orphans):
+                started = [*jobs, *(each.job for each in self._in_flight.values())]
+                with self._locks.for_host_work():
+                    configs = propose(room - len(jobs), [config for config, _ in started])
+                    jobs += [(config, self._plan(config)) for config in configs]
+                exhausted = not configs
+            for member in sorted(self._members, key=lambda each: len(self._running_on(each))):
+                count, seconds = self._room(member), min(max(left + _GRACE_SECONDS, 0), 1)
+                self._hand_out(member, jobs[:count], 1 if alone else seconds)
+                jobs = jobs[count:]
+            more_to_start = self._retries or not exhausted
+            if may_start and more_to_start:
+                self._add_members()
+            for trial in self._gather() if more_to_start or self._in_flight else ():
                 ended += 1
                 yield trial
 
-    def _hand_out(self, jobs: list[Job], seconds: float) -> None:
-        for member in sorted(self._members, key=lambda each: len(each.flying)):
-            own, jobs = jobs[: member.room], jobs[member.room :]
-            member.flying |= {config_key(config): (config, plan) for config, plan in own}
-            if member.flying and not member.answer:
-                member.call(member.evaluator.step, own, self._context, seconds)
+    def _running_on(self, member: _Member) -> dict[str, _InFlight]:
+        return {key: each for key, each in self._in_flight.items() if each.member is member}
 
-    def _gather(self, idle_ends: bool = False) -> list[Trial]:
-        """Starts the new evaluators, and takes the answers that have come."""
-        if idle_ends and not any(member.flying for member in self._members):
-            return []
+    def _room(self, member: _Member) -> int:
+        """How many more trials the member can start now."""
+        running = len(self._running_on(member))
+        # On a CPU or an APU, proposing would disturb a timing. So wait until the batch has ended.
+        if member.answer or (running and member.device.shares_host):
+            return 0
+        return member.workers - running
+
+    def _hand_out(self, member: _Member, jobs: list[Job], seconds: float) -> None:
+        """A job goes to the worker that has its program, so that a source is compiled once."""
+        assigned, context = [], self._context
+        for job in jobs:
+            busy = [each.worker for each in self._running_on(member).values()]
+            least_busy = min(range(member.workers), key=busy.count)
+            worker = member.programs.setdefault(job[1].program_key, least_busy)
+            self._in_flight[config_key(job[0])] = _InFlight(job, member, worker)
+            assigned.append((worker, job))
+        if self._running_on(member) and not member.answer:
+            member.send(lambda evaluator: evaluator.step(assigned, context, seconds))
+
+    def _gather(self) -> list[Trial]:
+        """Starts the new members, and returns the trials that have ended."""
+        trials, context = [], self._context
         for member in self._members:
             if not member.workers and not member.answer:
-                member.call(member.evaluator.start, self._context)
-        trials = []
+                member.send(lambda evaluator: evaluator.start(context))
         for member, answer in self._answers():
             if not member.workers:
                 member.workers = self._workers[member.device.place] = answer.workers
@@ -205,7 +231,7 @@ class Scheduler:
                 continue
             ended, reference_job = answer
             for trial in ended:
-                del member.flying[config_key(trial.config)]
+                self._in_flight.pop(config_key(trial.config), None)
                 del self._losses[member.device.place]
             trials += ended
             self._learn(ended, reference_job)
@@ -253,15 +279,14 @@ class Scheduler:
     def _lose(self, member: _Member, fate: str) -> None:
         self._dismiss([member])
         self._last_loss = time.monotonic()
-        self._losses.update([member.device.place, *member.flying])
-        device = member.device
+        lost, device = self._running_on(member), member.device
+        self._losses.update([device.place, *lost])
         who = f"The worker {device.workers[0]}" if device.workers else f"Device {device.index}"
-        self.notes.append(
-            f"{who} {fate}." + " Its trials were handed out again." * bool(member.flying)
-        )
-        for key, job in member.flying.items():
+        self.notes.append(f"{who} {fate}." + " Its trials were handed out again." * bool(lost))
+        for key in lost:
+            job = self._in_flight.pop(key).job
             if self._losses[key] < _MOST_LOSSES:
-                self._orphans.append(job)
+                self._retries.append(job)
             else:
                 self.notes.append(
                     f"Not stored, after {_MOST_LOSSES} lost workers: {describe(job[0])}"
@@ -281,14 +306,14 @@ class Scheduler:
         jobs = [(config, self._plan(config)) for config in configs]
         return self._ask_one(lambda evaluator: evaluator.remarks(jobs, right))
 
-    def _ask_one(self, request: Callable[[AnyEvaluator], list[T]]) -> list[T]:
-        """Dismisses all other evaluators."""
+    def _ask_one(self, request: Callable[[Evaluator], list[T]]) -> list[T]:
+        """Asks one member, and stops the others. Trials that are still in flight are dropped."""
+        self._in_flight.clear()
         while True:
             ranked = sorted(self._members, key=lambda m: (not m.workers, bool(m.answer)))
             self._dismiss(ranked[1:])
             member = self._until_ready(1)
-            member.flying.clear()
-            member.call(request, member.evaluator)
+            member.send(request)
             while member in self._members:
                 for _, answer in self._answers():
                     return list(answer)

@@ -164,7 +164,7 @@ class Search:
         self._unstored.append(f"Not stored: {describe(trial.config)}. {trial.message}")
         self._optimizer.tell(trial)
 
-    def _propose(self, count: int) -> list[Config]:
+    def _propose(self, count: int, in_flight: Sequence[Config]) -> list[Config]:
         if self._budget.trials is not None:
             count = min(count, self._budget.trials - self._asked)
         if not count or self._hopeless():
@@ -173,7 +173,7 @@ class Search:
             configs = [self._problem.baseline]
         else:
             with self._clock.spend("proposing"):
-                configs = self._optimizer.ask(count)
+                configs = self._optimizer.ask(count, in_flight)
             if not configs:
                 self._notes.append(self._why_none_is_left())
         self._asked += len(configs)

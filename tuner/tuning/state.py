@@ -20,8 +20,10 @@ class SearchState:
         self.host = [name for name in domain.choices if name in PLAIN_HOST]
         self.kernel_width = len(domain.choices) - len(self.host)
         self.finished: dict[Row, Trial] = {}
+        # The scheduler's trials in flight, and the batch that is being chosen.
         self.pending: set[Row] = set()
-        self._claimed = np.empty(0, np.uint64)
+        # The sorted keys of all rows that were ever proposed or finished.
+        self._proposed = np.empty(0, np.uint64)
         # For each kernel, whether any of its trials was right.
         self._works: dict[Row, bool] = {}
 
@@ -32,15 +34,17 @@ class SearchState:
     def rows(self, rows: Sequence[Row]) -> Rows:
         return np.array(rows, np.int32).reshape(len(rows), len(self.domain.choices))
 
-    def claim(self, row: Row) -> None:
-        if row not in self.pending and row not in self.finished:
-            self.pending.add(row)
-            key = row_keys(self.rows([row]))
-            self._claimed = np.insert(self._claimed, self._claimed.searchsorted(key), key)
+    def propose(self, row: Row) -> None:
+        self.pending.add(row)
+        self._exclude(row)
+
+    def _exclude(self, row: Row) -> None:
+        key = row_keys(self.rows([row]))
+        if not among(key, self._proposed)[0]:
+            self._proposed = np.insert(self._proposed, self._proposed.searchsorted(key), key)
 
     def record(self, row: Row, trial: Trial) -> None:
-        self.claim(row)
-        self.pending.discard(row)
+        self._exclude(row)
         self.finished[row] = trial
         kernel = row[: self.kernel_width]
         self._works[kernel] = self._works.get(kernel, False) or trial.right
@@ -51,7 +55,7 @@ class SearchState:
 
     def open(self, rows: Rows) -> Rows:
         """Those that are new. A broken kernel is not run again with every memory strategy."""
-        rows = rows[~among(row_keys(rows), self._claimed)]
+        rows = rows[~among(row_keys(rows), self._proposed)]
         broken = [kernel for kernel, works in self._works.items() if not works] if self.host else []
         if broken:
             broken_keys = np.sort(row_keys(np.array(broken, np.int32)))

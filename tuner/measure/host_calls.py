@@ -1,0 +1,103 @@
+"""Calls a plan as an application would, for the objectives that include the host."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tuner import host
+from tuner.errors import MismatchError
+from tuner.opencl.program import Program
+from tuner.opencl.runner import Runner
+from tuner.space.bounds import Bounds
+from tuner.space.plan import Array, Arrays, BufferPlan, Plan
+from tuner.space.source import NUMPY_ALIGNMENT
+from tuner.trial import Objective, Timing
+
+
+class HostCalls:
+    def __init__(
+        self,
+        runner: Runner,
+        objective: Objective,
+        buffers: Sequence[BufferPlan],
+        inputs: Arrays,
+        bounds: Mapping[str, Bounds],
+        heartbeat: Callable[[], None],
+    ) -> None:
+        self._heartbeat = heartbeat
+        self._runner, self._objective = runner, objective
+        self._inputs, self._bounds = inputs, bounds
+        self._in_place = {buffer.name for buffer in buffers if buffer.role == "inout"}
+        # Aligned as NumPy aligns a large array, and no better.
+        self._arrays = {
+            b.name: host.page_aligned(b.shape, b.dtype, NUMPY_ALIGNMENT) for b in buffers
+        }
+        self._halved, self._keeps = False, objective != "first-call"
+
+    def run(self, program: Program, plan: Plan, stepwise: bool = False) -> Timing:
+        """One call, on other contents than the call before."""
+        self._write_inputs(halved=not self._halved)
+        return self._call(program, plan, keep_outputs=False, stepwise=stepwise)
+
+    def verify(self, program: Program, plan: Plan) -> Timing:
+        """A call on other data comes first, so that a stale buffer cannot hold the right answer."""
+        has_floats = any(array.dtype.kind in "fc" for array in self._inputs.values())
+        if has_floats:
+            self._write_inputs(halved=True)
+            self._call(program, plan, keep_outputs=False)
+        else:
+            # Integers may be indices, so the other data makes its way and no kernel runs on it.
+            for name, original in self._inputs.items():
+                parts = (
+                    array.reshape(-1).view(np.uint8) for array in (original, self._arrays[name])
+                )
+                host.in_parts(np.invert, *parts)
+            self._runner.call(program, _without_launches(plan), self._arrays, self._keeps)
+        if plan.overlap or not has_floats:
+            # Here a value that the plan never writes may still be right from an earlier plan.
+            self._runner.spoil_outputs(plan)
+        for name, bounds in self._bounds.items():
+            if name not in self._in_place:
+                bounds.poison(self._arrays[name])
+        self._write_inputs(halved=False)
+        timing = self._call(program, plan, keep_outputs=True)
+        for name, bounds in self._bounds.items():
+            if mismatch := bounds.describe_mismatch(name, self._arrays[name]):
+                raise MismatchError("wrong", f"From host to host: {mismatch}")
+        return timing
+
+    def _write_inputs(self, halved: bool) -> None:
+        self._halved = halved
+        for name, original in self._inputs.items():
+            if halved and original.dtype.kind in "fc":
+                host.in_parts(
+                    lambda x, out: np.multiply(x, 0.5, out=out), original, self._arrays[name]
+                )
+            else:
+                host.copy(self._arrays[name], original)
+
+    def _call(
+        self, program: Program, plan: Plan, keep_outputs: bool, stepwise: bool = False
+    ) -> Timing:
+        self._heartbeat()
+        if self._objective != "stream":
+            return self._runner.call(program, plan, self._arrays, self._keeps, stepwise)()
+
+        def write(name: str, lent: Array) -> None:
+            host.copy(lent, self._arrays[name])
+
+        def read(name: str, lent: Array) -> None:
+            if keep_outputs:
+                host.copy(self._arrays[name], lent)
+            else:
+                host.in_parts(np.max, lent.reshape(-1).view(np.uint8))
+
+        return self._runner.stream(program, plan, write, read, stepwise)
+
+
+def _without_launches(plan: Plan) -> Plan:
+    if overlap := plan.overlap:
+        chunks = tuple(replace(c, plan=_without_launches(c.plan)) for c in overlap.chunks)
+        overlap = replace(overlap, chunks=chunks)
+    return replace(plan, launches=(), overlap=overlap)
