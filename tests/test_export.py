@@ -12,7 +12,6 @@ from support import ROOT, cltune, cltune_json, doubling, store
 
 import tuner
 from tuner.codegen.plan_text import as_header
-from tuner.runtime.checks import Choice
 from tuner.runtime.lookup import Found, Query
 
 CASES = {
@@ -60,8 +59,8 @@ def test_images_and_the_strategies_that_pocl_does_not_offer(device, strategies, 
     for strategy in [*strategies, *hidden]:
         plan = problem.plan({**config, "memory_in": strategy, "memory_out": strategy})
         query = Query(problem.space, problem.size, device, None)
-        choice = Choice(Found(config, "default", device, problem.size, "call"), plan)
-        (tmp_path / f"{strategy}.h").write_text(as_header(query, choice, strategy))
+        found = Found(config, "default", device, problem.size, "call")
+        (tmp_path / f"{strategy}.h").write_text(as_header(query, found, plan, strategy))
     check_headers(tmp_path, "c++", "convolution", problem, [*strategies, *hidden])
 
 

@@ -30,7 +30,7 @@ def test_they_still_fit_the_spaces(path):
         space = catalog.resolve(search.space)
         assert search.fingerprint == space.fingerprint, space
         assert space.size(search.size.dims, search.size.dtype) == search.size
-        for trial in [next(search.candidates()).trial, *search.trials()]:
+        for trial in [next(search.candidates()), *search.trials()]:
             assert all(trial.config[name] in values for name, values in space.params.items())
             assert trial.status != "wrong"
 

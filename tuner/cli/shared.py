@@ -151,7 +151,8 @@ def device_json(device: Device) -> dict[str, Any]:
 
 def found_json(found: "Found") -> dict[str, Any]:
     size = {"size": found.size.dims, "dtype": found.size.dtype}
-    return {**vars(found), "device": device_json(found.device), **size}
+    public = {name: value for name, value in vars(found).items() if name[0] != "_"}
+    return {**public, "device": device_json(found.device), **size}
 
 
 def found_rows(found: "Found") -> list[tuple[str, str]]:

@@ -80,12 +80,12 @@ def export(
 
 
 def _winner(query: Query, lookup: CheckedLookup, format: str, name: str | None) -> Exported:
-    choice = lookup.choose(query)
+    found, plan = lookup.choose(query)
     if format == "c":
         prefix = name or c_text.identifier(query.space.name)
-        return Exported(plan_text.as_header(query, choice, prefix), choice.found)
+        return Exported(plan_text.as_header(query, found, plan, prefix), found)
     render = plan_text.as_kernel if format == "cl" else plan_text.as_json
-    return Exported(render(query, choice), choice.found)
+    return Exported(render(query, found, plan), found)
 
 
 def _results(space: catalog.SpaceLike | None, device: Device, path: Path) -> str:

@@ -11,14 +11,13 @@ from tuner import folders
 from tuner.codegen import c_text
 from tuner.opencl.program import CHANNEL_TYPES
 from tuner.opencl.runner import queue_count
-from tuner.runtime.checks import Choice
-from tuner.runtime.lookup import Query
+from tuner.runtime.lookup import Found, Query
 from tuner.space.plan import Argument, BufferPlan, Image, LocalBytes, Plan
 from tuner.trial import describe
 
 
-def as_header(query: Query, choice: Choice, prefix: str) -> str:
-    plan, overlap = choice.plan, choice.plan.overlap
+def as_header(query: Query, found: Found, plan: Plan, prefix: str) -> str:
+    overlap = plan.overlap
     parts = list(dict.fromkeys(c.plan for c in overlap.chunks)) if overlap else [plan]
     capacities = _capacities(parts)
     strategies = list(dict.fromkeys(map(plan.memory, capacities)))
@@ -30,7 +29,7 @@ def as_header(query: Query, choice: Choice, prefix: str) -> str:
         P=prefix.upper(),
         TRY=f"{prefix.upper()}_TRY",
         c=c_text,
-        summary=_summary(query, choice),
+        summary=_summary(query, found),
         dims=query.size.dims,
         plan=plan,
         parts=parts,
@@ -60,8 +59,8 @@ def _capacities(parts: Sequence[Plan]) -> list[BufferPlan]:
     return [max((b for b in every if b.name == name), key=lambda b: b.nbytes) for name in names]
 
 
-def as_kernel(query: Query, choice: Choice) -> str:
-    plan, lines = choice.plan, _summary(query, choice)
+def as_kernel(query: Query, found: Found, plan: Plan) -> str:
+    lines = _summary(query, found)
     lines += [f"Build options: {' '.join(plan.options)}"] * bool(plan.options)
     for buffer in (buffer for buffer in plan.buffers if buffer.role == "scratch"):
         zeros = ", zeros at first" if buffer.zeroed else ""
@@ -73,8 +72,7 @@ def as_kernel(query: Query, choice: Choice) -> str:
     return "".join(f"// {c_text.comment(line)}\n" for line in lines) + "\n" + plan.source
 
 
-def as_json(query: Query, choice: Choice) -> str:
-    plan, found = choice.plan, choice.found
+def as_json(query: Query, found: Found, plan: Plan) -> str:
     document = {
         "space": query.space.name,
         "device": query.device.name,
@@ -137,8 +135,7 @@ def _in_words(argument: Argument) -> str:
     return f"{argument.name} as an image" if isinstance(argument, Image) else str(argument)
 
 
-def _summary(query: Query, choice: Choice) -> list[str]:
-    found = choice.found
+def _summary(query: Query, found: Found) -> list[str]:
     origin = f"tuned for {found.size} on {found.tuned_on}" if found.tuned_on else "not tuned"
     return [
         f"{query.space.name} for {query.device}, written by cltune.",

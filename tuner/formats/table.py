@@ -12,7 +12,7 @@ from tuner.hardware import kinds
 from tuner.hardware.identity import Facts, tidy, vendor_name
 from tuner.space.plan import digest
 from tuner.space.size import Size, parse_dims
-from tuner.store.records import FOREIGN, ZERO_TIME, Candidate, StoredDevice, StoredSearch
+from tuner.store.records import FOREIGN, ZERO_TIME, StoredDevice, StoredSearch, StoredTrial
 from tuner.text import printable
 from tuner.trial import OBJECTIVES, Status, Trial, Value
 
@@ -148,9 +148,9 @@ class ResultTable:
             values = self.values[row] + (ABSENT,) * (len(names) - len(self.values[row]))
             return Trial(dict(zip(names, values, strict=True)), *self.outcomes[row])
 
-        def candidates() -> Iterator[Candidate]:
+        def candidates() -> Iterator[StoredTrial]:
             times = ((o.time_ms, row) for row, o in enumerate(self.outcomes) if o.status == "ok")
-            return (Candidate(trial(row), "") for _, row in sorted(times))
+            return (StoredTrial.of(trial(row)) for _, row in sorted(times))
 
         return StoredSearch(
             printable(tidy(head.space)),

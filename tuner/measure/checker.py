@@ -70,7 +70,7 @@ class Expected:
                 evaluate.arguments(inputs) if isinstance(evaluate, Reference) else inputs
             )
         except UsersCodeError as error:
-            if not (names := ", ".join(buffer.name for buffer in self._setup.invented)):
+            if not (names := ", ".join(buffer.name for buffer in self._setup.random_inputs)):
                 raise
             raise UsersCodeError(
                 f"{error} cltune filled {names} with random values. If those are not valid, give "

@@ -53,7 +53,9 @@ class DataGenerator:
             else:
                 self._randomise(as_numbers(array), buffer)
         # A user's integers may be indices or offsets, with which any other value is unsafe.
-        scalable = (b.name for b in self._inputs if b.dtype.kind in "fc" or b in setup.invented)
+        scalable = (
+            b.name for b in self._inputs if b.dtype.kind in "fc" or b in setup.random_inputs
+        )
         return Dataset(setup.buffers, inputs, frozenset(scalable))
 
     def holding(self, dataset: Dataset, arrays: Arrays) -> Dataset:

@@ -47,7 +47,7 @@ class Setup:
     private_locks: str | None = None
 
     @property
-    def invented(self) -> list[BufferPlan]:
+    def random_inputs(self) -> list[BufferPlan]:
         """The inputs that get cltune's own random values."""
         inputs = (b for b in self.buffers if b.is_input and b.name not in self.given)
         return [buffer for buffer in inputs if not self.fills[buffer.name]]

@@ -50,7 +50,7 @@ class DeviceRecord:
         self.search, self.probe, self._space = search, probe, space
         self.winner = next(search.candidates())
         self.trials = search.trials()
-        best = self.winner.trial
+        best = self.winner
         self.cells = {key: _cell(trial, best) for key, trial in fastest(self.trials).items()}
         # A ratio of times that were taken in turn is surer than one of times taken apart.
         for source in [*twins, search]:
@@ -83,7 +83,7 @@ class DeviceRecord:
 
     def source(self) -> str | None:
         """The winner's kernel, if the space still renders what was measured."""
-        if self.problem and (config := self.problem.own(self.winner.trial.config)):
+        if self.problem and (config := self.problem.own(self.winner.config)):
             plan = self.problem.plan(config)
             if split_key(self.winner.plan_key)[0] in ("", plan.key):
                 return plan.source
@@ -146,7 +146,7 @@ def probed(stored: Sequence[StoredProbe]) -> list[Probed]:
 def of_records(
     found: Sequence[DeviceRecord], left_out: list[str], space: Space | None
 ) -> Comparison:
-    search, winners = found[0].search, [record.winner.trial.config for record in found]
+    search, winners = found[0].search, [record.winner.config for record in found]
     current = bool(space and space.fingerprint == search.fingerprint)
     order = [*space.params] if space and current else []
     names = sorted(
@@ -189,8 +189,8 @@ def _named(position: int, stored: StoredSearch | StoredProbe) -> Named:
 
 
 def _optimum(found: Sequence[DeviceRecord], position: int, names: Sequence[str]) -> Optimum:
-    record, before = found[position], found[max(position - 1, 0)].winner.trial.config
-    search, best = record.search, record.winner.trial
+    record, before = found[position], found[max(position - 1, 0)].winner.config
+    search, best = record.search, record.winner
     kernel_ms = best.ms("kernel_ms")
     roof = roofline(record.probe, search.size.dtype, search.flops, search.traffic or 0)
     return Optimum(

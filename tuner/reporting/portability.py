@@ -44,8 +44,8 @@ def measure_cells(
             continue
         size = space.size(search.size.dims, search.size.dtype)
         problem = Problem(space, size, device, search.objective)
-        domain, incumbent = problem.narrowed({}, memory), problem.own(record.winner.trial.config)
-        winners = (other.winner.trial.config for other in records)
+        domain, incumbent = problem.narrowed({}, memory), problem.own(record.winner.config)
+        winners = (other.winner.config for other in records)
         wanted = (problem.own(c) for c in winners if record.cell(c).state == "not measured")
         visitors = {config_key(config): config for config in wanted if config and config in domain}
         if incumbent is None or incumbent not in domain:

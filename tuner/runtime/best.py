@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from tuner.errors import NotTunedError
 from tuner.hardware.device import Device, Selector, matching
 from tuner.opencl.discovery import list_devices
-from tuner.runtime.lookup import Found, Query, answers, not_tuned
+from tuner.runtime.lookup import Found, Query, answers, found_in, not_tuned
 from tuner.space import catalog
 from tuner.space.argument_types import checked
 from tuner.space.problem import checked_objective
@@ -66,13 +66,12 @@ def _look_up(
         if isinstance(space, str):
             return _by_name(reader, space, device, size, dtype, goal, exact)
         query = Query(space, size_for(reader, space, device, size, dtype), device, goal)
-        answer = next(answers(reader, query))
-    found = answer.found
+        found = next(answers(reader, query))
     # A cluster's device cannot be checked from here.
-    if answer.void and not device.workers:
+    if found._stale and not device.workers:
         from tuner.runtime.checks import CheckedLookup
 
-        return CheckedLookup(path, exact).choose(query).found
+        return CheckedLookup(path, exact).choose(query)[0]
     if exact and not found.is_exact:
         raise not_tuned(query, found)
     return found
@@ -134,9 +133,7 @@ def _by_name(
     for search in fitting:
         for candidate in search.candidates():
             same = search.driver == device.driver
-            return Found.of(
-                candidate.trial, "exact" if same else "other_driver", device, search, False
-            )
+            return found_in(search, candidate, "exact" if same else "other_driver", device)
     sizes = "; ".join(dict.fromkeys(f"{s.size} under {s.objective}" for s in here)) or "nothing"
     raise NotTunedError(
         f"No winner of {name} fits. On {device} it was searched for {sizes}. "

@@ -19,12 +19,12 @@ from tuner.opencl import discovery
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.runtime.best import device_for
-from tuner.runtime.checks import CheckedLookup, Choice
+from tuner.runtime.checks import CheckedLookup
 from tuner.runtime.lookup import Found, Query
 from tuner.runtime.stream import Stream
 from tuner.space import catalog
 from tuner.space.argument_types import as_array, check, checked
-from tuner.space.plan import Array, Arrays, BufferPlan
+from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, hashable
 from tuner.space.space import Space
@@ -107,11 +107,12 @@ _BUFFER_SETS_KEPT = 4
 
 
 @dataclass(frozen=True, slots=True)
-class _Call:
-    """All that follows from the shapes and dtypes of a call's inputs."""
+class _PreparedCall:
+    """Everything that a call needs, worked out once for the shapes and dtypes of its inputs."""
 
     program: Program
-    choice: Choice
+    found: Found
+    plan: Plan
     inputs: list[BufferPlan]
     # Those of the role "out", each with the shape that the caller sees.
     results: list[tuple[BufferPlan, Shape]]
@@ -139,7 +140,7 @@ class Tuned:
         self._lookup, self.queue = lookup, queue
         self._runner = Runner(queue, _BUFFER_SETS_KEPT)
         self._programs: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
-        self._calls: dict[object, _Call] = {}
+        self._calls: dict[object, _PreparedCall] = {}
         self._lock = threading.Lock()
         self.found: Found | None = None
         self._timing: Callable[[], Timing] | None = None
@@ -171,8 +172,8 @@ class Tuned:
             key = (tuple(forms), hashable(size), "call" if resident is None else "kernel")
             # Put back at the end, where the latest are.
             kept = self._calls.pop(key, None)
-            call = self._calls[key] = kept or self._bind(given, *key)
-            self.found = call.choice.found
+            call = self._calls[key] = kept or self._prepare_call(given, *key)
+            self.found = call.found
             if resident is None:
                 arrays = self._on_host(call, given, listed)
             else:
@@ -185,7 +186,7 @@ class Tuned:
         inputs = self._space.inputs
         return inputs[position].name if position < len(inputs) else f"Input {position}"
 
-    def _on_host(self, call: _Call, given: list[Any], out: Any) -> Arrays:
+    def _on_host(self, call: _PreparedCall, given: list[Any], out: Any) -> Arrays:
         written = self._written(call, given, out, np.ndarray, host.empty)
         if len(written) > 1:
             require_apart(written)
@@ -199,7 +200,7 @@ class Tuned:
                 arrays[buffer.name] = array
         if call.converts:
             arrays = {b.name: as_planned(b, arrays[b.name]) for b in call.shared}
-        self._timing = self._runner.call(call.program, call.choice.plan, arrays)
+        self._timing = self._runner.call(call.program, call.plan, arrays)
         for buffer, shape in call.results:
             name = buffer.name
             if call.converts and not np.may_share_memory(arrays[name], written[name]):
@@ -209,7 +210,7 @@ class Tuned:
                 written[name] = written[name][()]
         return written
 
-    def _on_device(self, call: _Call, given: list[Any], out: Any, like: Any) -> Arrays:
+    def _on_device(self, call: _PreparedCall, given: list[Any], out: Any, like: Any) -> Arrays:
         from tuner.opencl import arrays
 
         def empty(shape: Shape, dtype: np.dtype[Any]) -> Any:
@@ -220,13 +221,13 @@ class Tuned:
             b.name: as_planned(b, x) if isinstance(x, np.ndarray) else x
             for b, x in zip(call.inputs, given, strict=True)
         }
-        arrays.enqueue(
-            self._runner.unchunked, call.program, call.choice.plan, {**inputs, **written}
-        )
+        arrays.enqueue(self._runner.unchunked, call.program, call.plan, {**inputs, **written})
         self._timing = None
         return written
 
-    def _written(self, call: _Call, given: list[Any], out: Any, kind: type, empty: Any) -> Arrays:
+    def _written(
+        self, call: _PreparedCall, given: list[Any], out: Any, kind: type, empty: Any
+    ) -> Arrays:
         """The arrays that the call will write, and return."""
         if out is None:
             written = {buffer.name: empty(shape, buffer.dtype) for buffer, shape in call.results}
@@ -254,11 +255,13 @@ class Tuned:
         if changed := [b.name for b in self._space.inputs if b.role == "inout" and b.name in fixed]:
             raise RequestError(f"{changed[0]} is changed in place, so write it for each frame.")
         with self._lock:
-            program, choice = self._prepare(sized, "stream")
-        check_dtypes(choice.plan.buffers, {n: x.dtype for n, x in arrays.items()})
-        return Stream(Runner(discovery.sibling_queue(self.queue), 1), program, choice, arrays)
+            program, found, plan = self._build(sized, "stream")
+        check_dtypes(plan.buffers, {n: x.dtype for n, x in arrays.items()})
+        return Stream(Runner(discovery.sibling_queue(self.queue), 1), program, found, plan, arrays)
 
-    def _bind(self, given: list[Any], forms: tuple[Form, ...], size: Any, preferred: Any) -> _Call:
+    def _prepare_call(
+        self, given: list[Any], forms: tuple[Form, ...], size: Any, preferred: Any
+    ) -> _PreparedCall:
         space = self._space
         sized = size_of(space, forms, size)
         inputs = [space.buffer_plan(buffer, sized.context) for buffer in space.inputs]
@@ -275,10 +278,10 @@ class Tuned:
                 for b, x in zip(inputs, given, strict=True)
             }
 
-        program, choice = self._prepare(sized, preferred, on_host)
+        program, found, plan = self._build(sized, preferred, on_host)
         if len(self._calls) >= _SIZES_KEPT:
             del self._calls[next(iter(self._calls))]
-        buffers = choice.plan.buffers
+        buffers = plan.buffers
         like_inputs = [
             b.name for b in space.buffers if space.any_shape and b.shape == tuple(space.dims)
         ]
@@ -287,9 +290,10 @@ class Tuned:
             for b in buffers
             if b.role == "out"
         ]
-        return _Call(
+        return _PreparedCall(
             program,
-            choice,
+            found,
+            plan,
             inputs,
             results,
             outputs=[buffer.name for buffer in buffers if buffer.is_output],
@@ -297,15 +301,15 @@ class Tuned:
             converts=forms != tuple((buffer.shape, buffer.dtype) for buffer in inputs),
         )
 
-    def _prepare(
+    def _build(
         self, size: Size, preferred: Objective, inputs: Callable[[], Arrays] | None = None
-    ) -> tuple[Program, Choice]:
+    ) -> tuple[Program, Found, Plan]:
         query = Query(self._space, size, self._device, self._objective, preferred)
-        choice = self._lookup.choose(query, inputs)
-        key = choice.plan.program_key
-        program = self._programs[key] = self._programs.get(key) or Program(self.queue, choice.plan)
-        program.check(choice.plan)
-        return program, choice
+        found, plan = self._lookup.choose(query, inputs)
+        key = plan.program_key
+        program = self._programs[key] = self._programs.get(key) or Program(self.queue, plan)
+        program.check(plan)
+        return program, found, plan
 
 
 @checked(space=catalog.SPACE)

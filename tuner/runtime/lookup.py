@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, groupby, islice
 from typing import Literal, get_args
@@ -12,15 +12,16 @@ from tuner.errors import NotTunedError
 from tuner.hardware import identity
 from tuner.hardware.device import Device
 from tuner.space.fingerprint import check_key, verdict_key
+from tuner.space.plan import Plan
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.space.space import Space
 from tuner.store.reader import Reader
-from tuner.store.records import RECENT_TRIALS, Candidate, StoredSearch, split_key
+from tuner.store.records import RECENT_TRIALS, StoredSearch, StoredTrial, split_key
 from tuner.system import shell
 from tuner.trial import OBJECTIVES, Config, Objective, Trial
 
-# In the order in which they are tried.
+# The steps of a lookup, in the order in which they are tried.
 Match = Literal[
     "exact",
     "nearest_size",
@@ -31,28 +32,32 @@ Match = Literal[
     "other_objective",
     "default",
 ]
-
-
-@dataclass(frozen=True)
-class Query:
-    space: Space
-    size: Size
-    device: Device
-    # None for any. Then `preferred` goes first.
-    objective: Objective | None
-    preferred: Objective = "call"
-
-    @cached_property
-    def check_key(self) -> str:
-        return check_key(self.space)
-
-    def problem(self, found_under: Objective) -> Problem:
-        return Problem(self.space, self.size, self.device, self.objective or found_under)
+_STEPS: tuple[Match, ...] = get_args(Match)
+# How many of a search's best configs are tried, until one is feasible here.
+_RANKS = 50
+# How many configs each device nominates, where several devices qualify.
+_NOMINEES = 8
+# A config that a device did not try gets the speed of the most similar one that it did try,
+# times this for each value that differs.
+_DISCOUNT = 0.9
 
 
 @dataclass(frozen=True)
 class Found:
-    """A config for `device`. The fields after that describe the search that it comes from."""
+    """The config that a lookup chose, and the search that it comes from.
+
+    Attributes:
+        config: The value of each parameter, and the memory strategies.
+        match: The step of the lookup that answered, such as `"exact"` or `"nearest_size"`.
+        device: The device that the config is meant for.
+        size: The size that it was tuned at, with `dims` and `dtype`.
+        objective: The objective that it was tuned for.
+        time_ms: Its time in that search. `None` for the default config.
+        kernel_ms: Its kernel's time in that search.
+        tuned_on: The device and driver of that search.
+        outdated: Whether the space's source or launches have changed since.
+        starter: Whether it comes from the starter results and not from your database.
+    """
 
     config: Config
     match: Match
@@ -64,37 +69,40 @@ class Found:
     tuned_on: str | None = None
     outdated: bool = False
     starter: bool = False
-
-    @classmethod
-    def of(
-        cls, trial: Trial, match: Match, device: Device, search: StoredSearch, outdated: bool
-    ) -> "Found":
-        return cls(
-            trial.config,
-            match,
-            device,
-            search.size,
-            search.objective,
-            trial.time_ms,
-            trial.kernel_ms,
-            f"{search.device.name}, {search.driver}",
-            outdated,
-            search.starter,
-        )
+    # The plan's key, if this config won a run-off of this very problem in the user's database.
+    _verified_key: str = field(default="", repr=False, compare=False)
+    # True for the user's own exact result, if it was verified against another reference or scalar.
+    _stale: bool = field(default=False, repr=False, compare=False)
 
     @property
     def is_exact(self) -> bool:
         return self.match == "exact" and not self.outdated
 
 
+def found_in(search: StoredSearch, trial: Trial, match: Match, device: Device) -> Found:
+    tuned_on = f"{search.device.name}, {search.driver}"
+    facts = (search.size, search.objective, trial.time_ms, trial.kernel_ms, tuned_on)
+    return Found(trial.config, match, device, *facts, starter=search.starter)
+
+
 @dataclass(frozen=True)
-class Answer:
-    found: Found
-    problem: Problem
-    # The key of the plan, if it won a run-off of this very problem on the user's own machine.
-    verified_key: str = ""
-    # Whether it is the user's own exact result, but was verified as something else.
-    void: bool = False
+class Query:
+    space: Space
+    size: Size
+    device: Device
+    # None accepts any objective, and tries `preferred` first.
+    objective: Objective | None
+    preferred: Objective = "call"
+
+    @cached_property
+    def check_key(self) -> str:
+        return check_key(self.space)
+
+    def problem(self, tuned_for: Objective) -> Problem:
+        return Problem(self.space, self.size, self.device, self.objective or tuned_for)
+
+    def plan(self, found: Found) -> Plan:
+        return self.problem(found.objective).plan(found.config)
 
 
 def not_tuned(query: Query, nearest: Found) -> NotTunedError:
@@ -110,15 +118,10 @@ def not_tuned(query: Query, nearest: Found) -> NotTunedError:
     )
 
 
-# So far down a search's ranks it is worth looking for a config that is feasible here.
-_RANKS = 50
-_STEPS: tuple[Match, ...] = get_args(Match)
+def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Found]:
+    """Yields configs that are feasible for the query, the most trustworthy first. May repeat one.
 
-
-def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Answer]:
-    """Each is feasible for the query's device and size. A config can come up twice.
-
-    `slow_too` is for when a winner has proved wrong: it may have made the right configs look slow.
+    Pass `slow_too` after a winner has proved wrong. Right configs may have looked slow beside it.
     """
     space, size, device = query.space, query.size, query.device
     # The usual case needs one indexed query, however much is stored.
@@ -133,31 +136,28 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[An
     for search in _by_nearness(own, query):
         if query.objective in (None, search.objective):
             slow = (t for t in search.read_trials(RECENT_TRIALS) if t.status == "slow")
-            rest = (
-                [Candidate(trial, "") for trial in sorted(slow, key=Trial.ms)] if slow_too else []
-            )
-            for answer in _of_one_device(search, query, "nearest_size", rest):
-                if not answer.found.outdated:
-                    yield answer
+            rest = map(StoredTrial.of, sorted(slow, key=Trial.ms)) if slow_too else ()
+            found = _of_one_device(search, query, "nearest_size", rest)
+            yield from (each for each in found if not each.outdated)
 
     def rank(search: StoredSearch) -> tuple[bool, int, bool]:
         other_objective = query.objective not in (None, search.objective)
         outdated = search.fingerprint != space.fingerprint
         return other_objective, _STEPS.index(_relation(search, device)), outdated
 
-    usable = [search for search in reader.searches(space.name) if _may_lend(search, query)]
+    usable = [search for search in reader.searches(space.name) if _is_relevant(search, query)]
     for (other_objective, step, _), group in groupby(sorted(usable, key=rank), rank):
         match = "other_objective" if other_objective else _STEPS[step]
         yield from _of_a_group(_by_nearness(list(group), query), query, match)
 
     problem = query.problem(query.preferred)
-    yield Answer(Found(problem.baseline, "default", device, size, problem.objective), problem)
+    yield Found(problem.baseline, "default", device, size, problem.objective)
 
 
-def _may_lend(search: StoredSearch, query: Query) -> bool:
-    akin = search.device.id == query.device.id or search.device.kind == query.device.kind
+def _is_relevant(search: StoredSearch, query: Query) -> bool:
+    similar = search.device.id == query.device.id or search.device.kind == query.device.kind
     comparable = query.space.any_size and search.size.dims.keys() == query.size.dims.keys()
-    return akin and not search.foreign and (comparable or search.size == query.size)
+    return similar and not search.foreign and (comparable or search.size == query.size)
 
 
 def _relation(search: StoredSearch, device: Device) -> Match:
@@ -186,7 +186,7 @@ def _by_nearness(searches: Sequence[StoredSearch], query: Query) -> list[StoredS
     )
 
 
-def _of_a_group(searches: Sequence[StoredSearch], query: Query, match: Match) -> Iterator[Answer]:
+def _of_a_group(searches: Sequence[StoredSearch], query: Query, match: Match) -> Iterator[Found]:
     by_device = defaultdict(list)
     for search in searches:
         by_device[search.model].append(search)
@@ -194,58 +194,52 @@ def _of_a_group(searches: Sequence[StoredSearch], query: Query, match: Match) ->
     nearest = [own[0] for own in by_device.values() if own[0].objective == searches[0].objective]
     if len(nearest) > 1:
         for search, candidate in _ranked_across_devices(nearest):
-            if answer := _answer(search, candidate, query, match):
-                yield answer
+            if found := _adapted(search, candidate, query, match):
+                yield found
     for search in searches:
         yield from _of_one_device(search, query, match)
 
 
 def _of_one_device(
-    search: StoredSearch, query: Query, match: Match, rest: Sequence[Candidate] = ()
-) -> Iterator[Answer]:
-    for candidate in chain(islice(search.candidates(), _RANKS), rest[:_RANKS]):
-        if answer := _answer(search, candidate, query, match):
-            yield answer
+    search: StoredSearch, query: Query, match: Match, rest: Iterable[StoredTrial] = ()
+) -> Iterator[Found]:
+    for trial in chain(islice(search.candidates(), _RANKS), islice(rest, _RANKS)):
+        if found := _adapted(search, trial, query, match):
+            yield found
 
 
-def _answer(
-    search: StoredSearch, candidate: Candidate, query: Query, match: Match
-) -> Answer | None:
+def _adapted(search: StoredSearch, trial: StoredTrial, query: Query, match: Match) -> Found | None:
+    """The stored config, fitted to the query's space, size and device. None if it cannot fit."""
     problem = query.problem(search.objective)
-    config = problem.adapted(candidate.trial.config)
+    config = problem.adapted(trial.config)
     if config is None:
         return None
     outdated = search.fingerprint != query.space.fingerprint
-    verified_key, void = "", False
+    verified_key, stale = "", False
     if match == "nearest_size" and search.size == query.size:
-        match, (key, verdict) = "exact", split_key(candidate.plan_key)
-        outdated |= config != candidate.trial.config
+        match, (key, verdict) = "exact", split_key(trial.plan_key)
+        outdated |= config != trial.config
         outdated |= bool(key) and not key.startswith(problem.launch_key(config))
         if not outdated and not search.starter:
-            void = verdict != verdict_key(problem, config, query.check_key)
-            verified_key = key if candidate.confirmed and not void else ""
-    found = Found.of(replace(candidate.trial, config=config), match, query.device, search, outdated)
-    return Answer(found, problem, verified_key, void)
-
-
-_NOMINEES = 8
-# An untried config is taken for the most similar tried one, less this for each other value.
-_DOUBT = 0.9
+            stale = verdict != verdict_key(problem, config, query.check_key)
+            verified_key = key if trial.won_run_off and not stale else ""
+    found = found_in(search, trial, match, query.device)
+    return replace(
+        found, config=config, outdated=outdated, _verified_key=verified_key, _stale=stale
+    )
 
 
 def _ranked_across_devices(
     searches: Sequence[StoredSearch],
-) -> list[tuple[StoredSearch, Candidate]]:
-    """Each search's best few, by the product of their shares of each device's best speed."""
+) -> list[tuple[StoredSearch, StoredTrial]]:
+    """Each search's best few configs, by the product of their shares of each device's top speed."""
     tried = [_shares(search.trials(RECENT_TRIALS)) for search in searches]
-    nominees = [(s, candidate) for s in searches for candidate in islice(s.candidates(), _NOMINEES)]
-    return sorted(
-        nominees, key=lambda each: -math.prod(_share(each[1].trial.config, own) for own in tried)
-    )
+    nominees = [(s, trial) for s in searches for trial in islice(s.candidates(), _NOMINEES)]
+    return sorted(nominees, key=lambda n: -math.prod(_share(n[1].config, own) for own in tried))
 
 
 def _shares(trials: Sequence[Trial]) -> list[tuple[Config, float]]:
-    """Of the whole call and of the kernel, since transfers can hide a kernel in their noise."""
+    """Counts the kernel's time as well as the call's, because noisy transfers can hide it."""
     costs = [math.sqrt(trial.ms() * trial.ms("kernel_ms")) for trial in trials]
     least = min(costs, default=math.inf)
     pairs = zip(trials, costs, strict=True)
@@ -254,9 +248,7 @@ def _shares(trials: Sequence[Trial]) -> list[tuple[Config, float]]:
 
 def _share(config: Config, tried: Sequence[tuple[Config, float]]) -> float:
     items = config.items()
-    apart = [
-        len(config) - sum(other.get(name) == value for name, value in items) for other, _ in tried
-    ]
+    apart = [sum(other.get(name) != value for name, value in items) for other, _ in tried]
     fewest = min(apart, default=0)
     alike = [share for (_, share), count in zip(tried, apart, strict=True) if count == fewest]
-    return _DOUBT**fewest * sum(alike) / len(alike) if alike else 1.0
+    return _DISCOUNT**fewest * sum(alike) / len(alike) if alike else 1.0

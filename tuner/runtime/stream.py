@@ -11,18 +11,20 @@ from tuner.opencl import discovery
 from tuner.opencl.memory import Memory
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.runtime.checks import Choice
-from tuner.space.plan import Array, Arrays
+from tuner.runtime.lookup import Found
+from tuner.space.plan import Array, Arrays, Plan
 from tuner.system import machine
 
 
 class Stream:
     """For one thread. A lent array is valid only inside its `with` block."""
 
-    def __init__(self, runner: Runner, program: Program, choice: Choice, fixed: Arrays) -> None:
-        self._runner, self._program, self._plan = runner, program, choice.plan
-        self.found = choice.found
-        self._lent = runner.lend(choice.plan)
+    def __init__(
+        self, runner: Runner, program: Program, found: Found, plan: Plan, fixed: Arrays
+    ) -> None:
+        self._runner, self._program, self._plan = runner, program, plan
+        self.found = found
+        self._lent = runner.lend(plan)
         for name, array in fixed.items():
             with self._lent[name].writing() as lent:
                 host.copy(lent, array)

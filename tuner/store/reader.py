@@ -20,7 +20,14 @@ from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.store import database, results_file
 from tuner.store.database import reading
-from tuner.store.records import RECENT_TRIALS, TIMES, Candidate, StoredProbe, StoredSearch, as_trial
+from tuner.store.records import (
+    RECENT_TRIALS,
+    TIMES,
+    StoredProbe,
+    StoredSearch,
+    StoredTrial,
+    as_trial,
+)
 from tuner.store.results_file import DeviceResults
 from tuner.trial import Timing, Trial
 
@@ -154,12 +161,12 @@ def rows_of(db: Database, query: str, *values: object) -> Iterator[dict[str, Any
     return (dict(zip(names, row, strict=True)) for row in cursor)
 
 
-def read_candidates(db: Database, search_id: int) -> Iterator[Candidate]:
+def read_candidates(db: Database, search_id: int) -> Iterator[StoredTrial]:
     # Apart, each half of the view is read in an index's order, and only as far as it is needed.
     for half in ("winners", "runners_up"):
         query = f"SELECT * FROM {half} WHERE search_id = ? ORDER BY rank"
         for row in rows_of(db, query, search_id):
-            yield Candidate(
+            yield StoredTrial.of(
                 as_trial(json.loads(row["config"]), row), row["plan_key"], half == "winners"
             )
 

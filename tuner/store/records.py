@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import lru_cache
 from itertools import product
 from typing import Any, Self, get_args
@@ -105,16 +105,19 @@ def _model_behind(stored_id: str, name: str, vendor: str, limits: str) -> Model 
     return None
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A config that may be served. Its values are as stored, and so not yet to be trusted."""
+@dataclass(frozen=True, slots=True)
+class StoredTrial(Trial):
+    """A right trial, whose config a lookup may serve once the space has accepted its values."""
 
-    trial: Trial
-    # `Plan.key`, and after it the verdict's key. Release 0.1 kept only the first, and a results
-    # file keeps neither for a runner-up.
-    plan_key: str
-    # Whether it won a run-off.
-    confirmed: bool = False
+    # `Plan.key`, followed by the `verdict_key`. Release 0.1 stored only the first part. A results
+    # file has a key only for the winner.
+    plan_key: str = ""
+    won_run_off: bool = False
+
+    @classmethod
+    def of(cls, trial: Trial, plan_key: str = "", won_run_off: bool = False) -> Self:
+        values = {each.name: getattr(trial, each.name) for each in fields(Trial)}
+        return cls(**values, plan_key=plan_key, won_run_off=won_run_off)
 
 
 def split_key(plan_key: str) -> tuple[str, str]:
@@ -136,7 +139,7 @@ class StoredSearch:
     # From the starter results, and not from the user's database.
     starter: bool
     # These three read on demand. The best first.
-    candidates: Callable[[], Iterator[Candidate]]
+    candidates: Callable[[], Iterator[StoredTrial]]
     # The latest so many, or for None all, in their order.
     read_trials: Callable[[int | None], Iterator[Trial]]
     # The configs that were timed in turn, the latest run-off last.

@@ -20,10 +20,10 @@ from tuner.space.size import Size
 from tuner.store.records import (
     DEVICE_COLUMNS,
     TIMES,
-    Candidate,
     StoredDevice,
     StoredProbe,
     StoredSearch,
+    StoredTrial,
     as_trial,
     checked_search,
     checked_trial,
@@ -64,8 +64,8 @@ def render(results: DeviceResults) -> str:
     return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
 
 
-def _search_lines(search: StoredSearch, winner: Candidate) -> Iterator[Any]:
-    names = list(winner.trial.config)
+def _search_lines(search: StoredSearch, winner: StoredTrial) -> Iterator[Any]:
+    names = list(winner.config)
 
     def row(trial: Trial) -> list[Any]:
         times = [getattr(trial, name) for name in TIMES]
@@ -81,7 +81,7 @@ def _search_lines(search: StoredSearch, winner: Candidate) -> Iterator[Any]:
         "flops": search.flops,
         "bytes": search.traffic,
         "columns": [*names, "status", *TIMES],
-        "winner": row(winner.trial),
+        "winner": row(winner),
         "plan_key": winner.plan_key,
         "run_offs": [[*map(row, entrants)] for entrants in search.run_offs() if len(entrants) > 1],
     }
@@ -120,8 +120,8 @@ def _search(
     blaming: Blaming, device: StoredDevice, driver: str, line: dict[str, Any], body: str
 ) -> StoredSearch:
     trial = partial(_trial, line["columns"][: -1 - len(TIMES)])
-    winner = Candidate(trial(line["winner"]), str(line["plan_key"]))
-    if not winner.trial.right:
+    winner = StoredTrial.of(trial(line["winner"]), str(line["plan_key"]))
+    if not winner.right:
         raise ValueError(f"the winner of {line['space']!r} has a wrong status or time")
 
     def trials(most: int | None) -> Iterator[Trial]:
@@ -129,10 +129,10 @@ def _search(
             for text in [text for text in body.splitlines() if text.strip()][-(most or 0) :]:
                 yield trial(json.loads(text))
 
-    def candidates() -> Iterator[Candidate]:
+    def candidates() -> Iterator[StoredTrial]:
         yield winner
         for other in sorted((t for t in trials(None) if t.status == "ok"), key=Trial.ms):
-            yield Candidate(other, "")
+            yield StoredTrial.of(other)
 
     def run_offs() -> list[list[Trial]]:
         with blaming():

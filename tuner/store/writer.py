@@ -98,8 +98,8 @@ class SearchWriter:
 
     def winner(self) -> Trial | None:
         for candidate in reader.read_candidates(self._db, self.search_id):
-            if config := self._current(candidate.trial.config, candidate.plan_key):
-                return replace(candidate.trial, config=config)
+            if config := self._current(candidate.config, candidate.plan_key):
+                return replace(candidate, config=config)
         return None
 
     def _current(self, stored: Mapping[str, Any], plan_key: str) -> Config | None:
@@ -212,7 +212,7 @@ def merge_search(db: Database, search: StoredSearch) -> int:
         added = as_a_run("trials", _new((trial_row(trial, "") for trial in trials), known))
         if not search.foreign:
             winner, known = next(search.candidates()), _known(db, "finalists", search_id)
-            title = [finalist_row(winner.trial, winner.plan_key, won=True)]
+            title = [finalist_row(winner, winner.plan_key, won=True)]
             run_offs = [[finalist_row(t, "", won=False) for t in r] for r in search.run_offs()]
             # A run-off is kept whole, since its times compare only with each other.
             for entrants in [*run_offs, title]:
