@@ -3,11 +3,13 @@
 cltune's own words are ASCII, so that `print(result)` works under any encoding.
 """
 
+import copy
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from rich.cells import cell_len
+if TYPE_CHECKING:
+    from rich.table import Table
 
 WIDTH = 100
 
@@ -51,23 +53,28 @@ def bullets(title: str, lines: Sequence[str]) -> str:
     return "\n".join([title, *(wrapped(line, "  - ", "    ") for line in lines)]) if lines else ""
 
 
-@dataclass(frozen=True)
-class Table:
-    """The first `labels` columns hold words, and the others figures."""
+def table(title: str, rows: Sequence[Sequence[str]], labels: int = 1, legend: str = "") -> "Table":
+    """The first `labels` columns hold words and align left. The others hold figures."""
+    # Not at the top, because a lookup needs this module and has no time to load Rich.
+    from rich.table import Table
+    from rich.text import Text
 
-    title: str
-    rows: Sequence[Sequence[str]]
-    labels: int = 1
-    legend: str = ""
+    made = Table.grid(padding=(0, 2))
+    made.title, made.caption = title, legend
+    for column in range(len(rows[0]) if rows else 0):
+        made.add_column(justify="left" if column < labels else "right")
+    for row in rows:
+        made.add_row(*(Text(printable(cell)) for cell in row))
+    return made
 
-    def __str__(self) -> str:
-        rows = [[*map(printable, row)] for row in self.rows]
-        widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
-        def padded(column: int, cell: str) -> str:
-            gap = " " * (widths[column] - cell_len(cell))
-            return cell + gap if column < self.labels else gap + cell
+def table_text(shown: "Table") -> str:
+    """A table is never squeezed to fit. Only its title and its legend are wrapped."""
+    from rich.console import Console
 
-        lines = ["  ".join(["", *map(padded, range(len(row)), row)]).rstrip() for row in rows]
-        legend = [wrapped(self.legend, "  ", "  ")] if self.legend else []
-        return "\n".join([wrapped(self.title), *lines, *legend])
+    body = copy.copy(shown)
+    body.title = body.caption = None
+    lines = Console(width=2**20, height=1).render_lines(body, pad=False) if shown.rows else []
+    rows = [("  " + "".join(part.text for part in line)).rstrip() for line in lines]
+    legend = [wrapped(str(shown.caption), "  ", "  ")] if shown.caption else []
+    return "\n".join([wrapped(str(shown.title)), *rows, *legend])

@@ -1,15 +1,16 @@
 ## Every expression is escaped, unless it says `n`.
 <%def name="table(shown)">\
-<div class="card ${'wide' if shown.labels > 2 else ''}">
+<% labels = sum(column.justify == "left" for column in shown.columns) %>\
+<div class="card ${'wide' if labels > 2 else ''}">
 <h4>${plain(shown.title)}</h4>
 % if shown.rows:
 <div class="scroll" tabindex="0"><table>
-% for row in shown.rows:
+% for row in zip(*(column.cells for column in shown.columns)):
 <tr>\
-% for column, cell in enumerate(row):
+% for column, cell in enumerate(map(str, row)):
 <%
     tag = "th" if loop.parent.first or not column else "td"
-    kind = "words" if column < shown.labels else "changed" if cell.startswith("*") else "figure"
+    kind = "words" if column < labels else "changed" if cell.startswith("*") else "figure"
 %>\
 <${tag} class="${kind}">${plain(cell)}</${tag}>\
 % endfor
@@ -17,8 +18,8 @@
 % endfor
 </table></div>
 % endif
-% if shown.legend:
-<p class="aside">${plain(shown.legend)}</p>
+% if shown.caption:
+<p class="aside">${plain(shown.caption)}</p>
 % endif
 </div>
 </%def>\

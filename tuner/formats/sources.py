@@ -21,7 +21,7 @@ from tuner.formats.json_formats import JsonStream, read_json
 from tuner.probing.figures import buffers, roofline, tables
 from tuner.store import results_file, writer
 from tuner.store.database import Database, reading
-from tuner.store.reader import read_probes, read_searches, rows_of, with_samples
+from tuner.store.reader import read_probes, read_searches, with_samples
 from tuner.store.records import StoredProbe, StoredSearch, checked_search, checked_trial
 from tuner.store.results_file import naming_the_file
 
@@ -126,7 +126,7 @@ def _read_database(source: Source, path: Path, held: ExitStack) -> None:
     # Only to fail now, and not in mid-merge, if the table is damaged.
     db.execute("SELECT search_id, started, fresh, timeout_s, check_key FROM runs").fetchall()
     for table, columns in writer.COLUMNS.items():
-        for row in rows_of(db, f"SELECT {', '.join(columns)} FROM {table}"):
+        for row in db.query(f"SELECT {', '.join(columns)} FROM {table}"):
             checked_trial(with_samples(json.loads(row["config"]), row))
 
 

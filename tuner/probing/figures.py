@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rich.table import Table
+
 from tuner import text
 from tuner.hardware.device import Device
-from tuner.text import Table, bullets
+from tuner.text import bullets, table, table_text
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def as_text(device: Device, figures: Figures, advice: Sequence[str], seconds: fl
     ]
     if fault := figures.get("timer_fault"):
         blocks.append(text.wrapped(text.wall_clock_note(fault)))
-    blocks += map(str, tables(figures))
+    blocks += map(table_text, tables(figures))
     failures = [f"{label}: {message}" for label, message in figures["failures"].items()]
     return "\n\n".join(
         filter(None, [*blocks, bullets("Failed", failures), bullets("Advice", advice)])
@@ -93,7 +95,7 @@ def _of_memory(figures: Figures) -> Iterator[Table]:
     }
     rows = [[name, *(number(own[key]) for key in columns.values())] for name, own in memory.items()]
     rows += [[name, _LACKING, "", "", "", ""] for name in every if name not in memory]
-    yield Table("Memory, GB/s", [["", *columns], *rows])
+    yield table("Memory, GB/s", [["", *columns], *rows])
 
     def by_size(part: str) -> tuple[list[str], dict[str, list[str]]]:
         sizes = sorted({size for own in memory.values() for size in own[part]["ms"]}, key=int)
@@ -111,19 +113,19 @@ def _of_memory(figures: Figures) -> Iterator[Table]:
     title = (
         "Zero-copy: ms to map, touch from a kernel and unmap, beside one host copy of the largest"
     )
-    yield Table(title, [["", *sizes, "host copy", "zero-copy"], *rows])
+    yield table(title, [["", *sizes, "host copy", "zero-copy"], *rows])
     for part in ("upload", "download"):
         sizes, cells = by_size(part)
         rates = {
             n: number(o[part]["gbs"]) if o[part]["gbs"] else "no copy" for n, o in memory.items()
         }
         rows = [[n, *cells[n], number(o[part]["latency_us"]), rates[n]] for n, o in memory.items()]
-        yield Table(
+        yield table(
             f"{part.capitalize()} of a caller's array, ms",
             [["", *sizes, "latency, us", "GB/s"], *rows],
         )
     rows = [[n, number(o["allocate_ms"]), number(o["first_touch_ms"])] for n, o in memory.items()]
-    yield Table("A new input buffer, ms", [["", "allocation", "first touch"], *rows])
+    yield table("A new input buffer, ms", [["", "allocation", "first touch"], *rows])
 
 
 def _of_device(figures: Figures) -> Iterator[Table]:
@@ -136,11 +138,11 @@ def _of_device(figures: Figures) -> Iterator[Table]:
     if "access" in figures:
         rows = grid(figures["access"], "read", "write")
         rows += [["local", number(figures["local"]["read_gbs"]), ""]] if "local" in figures else []
-        yield Table(
+        yield table(
             "Access, GB/s of the words used (strided and random: one word in 128 bytes)", rows
         )
     if "atomics" in figures:
-        yield Table(
+        yield table(
             "Atomic additions, billions a second", grid(figures["atomics"], "contended", "spread")
         )
     if units := figures.get("arithmetic"):
@@ -149,20 +151,20 @@ def _of_device(figures: Figures) -> Iterator[Table]:
         rows = [
             [name, *(number(column.get(name)) for column in columns.values())] for name in names
         ]
-        yield Table(
+        yield table(
             "Arithmetic, billions a second (a multiply-add counts as two)", [["", *units], *rows]
         )
     if shapes := figures.get("shapes"):
         widths = next(iter(shapes.values()))
         rows = grid(shapes, *("uint" if width == "1" else f"uint{width}" for width in widths))
-        yield Table("A copy by work-group size and vector width, GB/s read and written", rows)
+        yield table("A copy by work-group size and vector width, GB/s read and written", rows)
     if launch := figures.get("launch"):
         rows = [["with the wait", number(launch["latency_us"])]]
-        yield Table(
+        yield table(
             "A launch from Python, us", [*rows, ["one of many", number(launch["queued_us"])]]
         )
     if hops := figures.get("hop_ns"):
-        yield Table("A linked list, ns a hop", [[name, number(ns)] for name, ns in hops.items()])
+        yield table("A linked list, ns a hop", [[name, number(ns)] for name, ns in hops.items()])
 
 
 def _operations(unit: Figures) -> dict[str, float | None]:

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from rich.table import Table
+
 from tuner.probing.figures import buffers
 from tuner.space.size import Size
 from tuner.store import selection
-from tuner.text import Table, bullets, number, wrapped
+from tuner.text import bullets, number, table, table_text, wrapped
 from tuner.trial import Config, Objective, describe
 
 
@@ -107,7 +109,7 @@ _MEMORY = {
 
 
 def as_text(comparison: Comparison) -> str:
-    blocks: list[object] = []
+    blocks: list[str | Table] = []
     if comparison.devices:
         blocks += [
             wrapped(f"{comparison.space}: {conditions(comparison)}"),
@@ -124,7 +126,7 @@ def as_text(comparison: Comparison) -> str:
             *memory_tables(comparison.probes),
         ]
     blocks += [bullets("Left out", comparison.left_out), bullets("Notes", comparison.notes)]
-    return "\n\n".join(filter(None, map(str, blocks)))
+    return "\n\n".join(b if isinstance(b, str) else table_text(b) for b in blocks if b)
 
 
 def conditions(comparison: Comparison) -> str:
@@ -142,7 +144,7 @@ def devices_table(named: Sequence[Named], title: str = "Devices") -> Table:
     rows = [[n.letter, n.name, n.kind, n.generation, n.driver, _ORIGINS[n.origin]] for n in named]
     columns = zip(["", "device", "kind", "generation", "driver", "from"], *rows, strict=True)
     filled = [column for column in columns if any(column[1:])]
-    return Table(title, list(zip(*filled, strict=True)), labels=len(filled))
+    return table(title, list(zip(*filled, strict=True)), labels=len(filled))
 
 
 def _by_device(
@@ -160,7 +162,7 @@ def optima_table(comparison: Comparison) -> Table:
 
     rows = {name: value(name) for each in comparison.devices for name in each.config}
     legend = "* differs from the device before." * any(d.changed for d in comparison.devices)
-    return Table("Optima", _by_device(comparison, rows), legend=legend)
+    return table("Optima", _by_device(comparison, rows), legend=legend)
 
 
 def speed_table(comparison: Comparison) -> Table:
@@ -178,7 +180,7 @@ def speed_table(comparison: Comparison) -> Table:
         legend = "The roofline is the probe's. Caches and streaming stores can exceed it."
     elif None in shares and any(each.gbs for each in comparison.devices):
         legend = "A share of the roofline needs `cltune probe` on that device."
-    return Table("Speed", _by_device(comparison, rows), legend=legend)
+    return table("Speed", _by_device(comparison, rows), legend=legend)
 
 
 def cell_text(cell: Cell) -> str:
@@ -192,7 +194,7 @@ def portability_table(comparison: Comparison) -> Table:
         [a, *map(cell_text, row)] for a, row in zip(letters, comparison.portability, strict=True)
     ]
     title = "Portability: the share of a device's best speed that each winner reaches there"
-    return Table(title, rows, legend=cell_legend(comparison))
+    return table(title, rows, legend=cell_legend(comparison))
 
 
 def cell_legend(comparison: Comparison) -> str:
@@ -217,14 +219,14 @@ def cell_legend(comparison: Comparison) -> str:
 
 def compromise_table(comparison: Comparison) -> Table:
     if not (best := comparison.compromise):
-        return Table("One config for all: none has been measured on every device.", [])
+        return table("One config for all: none has been measured on every device.", [])
     title = f"One config for all: the best of {best.candidates:,} that ran on every device"
     rows = [
         ["", *(each.letter for each in comparison.devices)],
         ["reaches", *map(percent, best.shares)],
         ["loses", *(percent(max(1 - share, 0)) for share in best.shares)],
     ]
-    return Table(title, rows, legend=describe(best.config))
+    return table(title, rows, legend=describe(best.config))
 
 
 def by_importance(comparison: Comparison) -> list[str]:
@@ -246,7 +248,7 @@ def importance_table(comparison: Comparison) -> Table:
     rows["from trials"] = lambda each: f"{each.importance.trials:,}"
     title = "What matters: the share of the variance in log time that each parameter explains"
     minor = any(name not in rows for each in comparison.devices for name in each.importance.shares)
-    return Table(title, _by_device(comparison, rows), legend=MINOR * minor)
+    return table(title, _by_device(comparison, rows), legend=MINOR * minor)
 
 
 def memory_tables(probes: Sequence[Probed]) -> Iterator[Table]:
@@ -256,10 +258,10 @@ def memory_tables(probes: Sequence[Probed]) -> Iterator[Table]:
     head = ["", *(probe.letter for probe in probes)]
     sizes = [buffers(probe.figures) for probe in probes]
     legend = "Below, - is not offered, and ? is not measured."
-    yield Table("Probes", [head, ["buffers of", *sizes]], legend=legend)
+    yield table("Probes", [head, ["buffers of", *sizes]], legend=legend)
     for title, keys in _MEMORY.items():
         rows = [[name, *(_figure(own, name, keys) for own in sections)] for name in names]
-        yield Table(title, [head, *rows])
+        yield table(title, [head, *rows])
 
 
 def _figure(section: Mapping[str, Any], strategy: str, keys: Sequence[str]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 
 from mako.template import Template
+from rich.table import Table
 
 from tuner import folders
 from tuner.errors import RequestError
@@ -29,7 +30,7 @@ from tuner.reporting.grouping import Request
 from tuner.space import catalog
 from tuner.store.reader import Reader
 from tuner.store.selection import SearchFilter, Stored, of_device
-from tuner.text import Table, printable
+from tuner.text import printable, table
 
 _MOST_CAUSES = 3
 _LONGEST_MESSAGE = 300
@@ -182,8 +183,8 @@ def _causes(comparison: Comparison, records: Sequence[DeviceRecord]) -> Table:
                 yield [each.letter, f"{status}: {text}" if text else status, f"{count:,}"]
 
     if not (found := list(rows())):
-        return Table("No trial failed.", [])
-    return Table("The commonest causes", [["", "cause", "trials"], *found], labels=2)
+        return table("No trial failed.", [])
+    return table("The commonest causes", [["", "cause", "trials"], *found], labels=2)
 
 
 def _of_probes(probes: Sequence[Probed]) -> Section:

@@ -8,13 +8,11 @@ selects the device.
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
-from importlib import resources
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import platformdirs
@@ -124,10 +122,10 @@ def writing(path: Path) -> Iterator[Database]:
             f"Cannot create {path}: {error.strerror}. Choose another path."
         ) from None
     with _explained(path), closing(_connect(path)) as connection:
-        if _version(connection, path) < VERSION:
-            _migrate(connection, path)
-        _share(connection)
         db = Database(connection, execute_plugins=False)
+        if _version(connection, path) < VERSION:
+            _migrate(db, path)
+        _enable_wal(connection)
         with transaction(connection):
             _update_device_ids(db)
         yield db
@@ -174,18 +172,17 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
-def _migrate(connection: sqlite3.Connection, path: Path) -> None:
+def _migrate(db: Database, path: Path) -> None:
+    connection = db.conn
     with transaction(connection):
         # Asked again under the lock, since another search may have got here first.
         for version in range(_version(connection, path) + 1, VERSION + 1):
-            script = resources.files("tuner.store").joinpath(f"schema_{version}.sql").read_text()
-            for statement in script.split(";\n"):
-                connection.execute(statement)
+            db.executescript(Path(__file__).with_name(f"schema_{version}.sql").read_text())
         connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         connection.execute(f"PRAGMA user_version = {VERSION}")
 
 
-def _share(connection: sqlite3.Connection) -> None:
+def _enable_wal(connection: sqlite3.Connection) -> None:
     """With a write-ahead log no reader holds up a search, and a commit needs no disk flush."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
@@ -200,15 +197,6 @@ def _share(connection: sqlite3.Connection) -> None:
     connection.execute("PRAGMA synchronous = NORMAL")
 
 
-def insert(db: Database, table: str, row: Mapping[str, Any], conflict: str = "") -> int:
-    return db.execute(insertion(table, row, conflict), dict(row)).lastrowid or 0
-
-
-def insertion(table: str, row: Mapping[str, Any], conflict: str = "") -> str:
-    marks = ", ".join(f":{column}" for column in row)
-    return f"INSERT {conflict} INTO {table} ({', '.join(row)}) VALUES ({marks})"
-
-
 def read_devices(db: Database) -> dict[str, StoredDevice]:
     """By the id that each is stored under."""
     stored = db.execute(f"SELECT {', '.join(DEVICE_COLUMNS)}, limits FROM devices")
@@ -221,17 +209,17 @@ def read_devices(db: Database) -> dict[str, StoredDevice]:
     }
 
 
-def add_device(db: Database, device: StoredDevice, conflict: str) -> None:
-    insert(db, "devices", device.row(), conflict)
+def add_device(db: Database, device: StoredDevice, update: bool = False) -> None:
+    db.table("devices").insert(device.row(), replace=update, ignore=not update)
     for former in device.former:
-        insert(db, "devices", former.row(), "OR IGNORE")
+        db.table("devices").insert(former.row(), ignore=True)
 
 
 def _update_device_ids(db: Database) -> None:
     """If two spellings have the same search, the second keeps its id, and is still found."""
     for stored_id, device in read_devices(db).items():
         if stored_id != device.id:
-            add_device(db, device, "OR IGNORE")
+            add_device(db, device)
             for table in ("searches", "probes"):
                 move = f"UPDATE OR IGNORE {table} SET device_id = ? WHERE device_id = ?"
                 db.execute(move, [device.id, stored_id])

@@ -155,17 +155,11 @@ def read_searches(
     }
 
 
-def rows_of(db: Database, query: str, *values: object) -> Iterator[dict[str, Any]]:
-    cursor = db.execute(query, values)
-    names = [column[0] for column in cursor.description]
-    return (dict(zip(names, row, strict=True)) for row in cursor)
-
-
 def read_candidates(db: Database, search_id: int) -> Iterator[StoredTrial]:
     # Apart, each half of the view is read in an index's order, and only as far as it is needed.
     for half in ("winners", "runners_up"):
         query = f"SELECT * FROM {half} WHERE search_id = ? ORDER BY rank"
-        for row in rows_of(db, query, search_id):
+        for row in db.query(query, [search_id]):
             yield StoredTrial.of(
                 as_trial(json.loads(row["config"]), row), row["plan_key"], half == "winners"
             )
@@ -181,7 +175,7 @@ def _trials(db: Database, search_id: int, most: int | None) -> Iterator[Trial]:
             SELECT id FROM trials WHERE search_id = ? ORDER BY id DESC LIMIT ?
         ) ORDER BY id
         """
-    for row in rows_of(db, query, search_id, most or -1):
+    for row in db.query(query, [search_id, most or -1]):
         config = json.loads(row["config"])
         if row["overruled"]:
             yield Trial(config, row["overruled"])
@@ -197,7 +191,7 @@ def with_samples(config: Mapping[str, Any], row: Mapping[str, Any]) -> Trial:
 
 
 def _run_offs(db: Database, search_id: int) -> list[list[Trial]]:
-    rows = rows_of(db, "SELECT * FROM finalists WHERE search_id = ? ORDER BY run_id, id", search_id)
+    rows = db.table("finalists").rows_where("search_id = ?", [search_id], "run_id, id")
     return [
         [as_trial(json.loads(row["config"]), row) for row in entrants]
         for _, entrants in groupby(rows, lambda row: row["run_id"])

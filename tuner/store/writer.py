@@ -16,16 +16,18 @@ from tuner.space.plan import Arrays
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.store import database, reader
-from tuner.store.database import insert, transaction
+from tuner.store.database import transaction
 from tuner.store.records import TIMES, StoredDevice, StoredProbe, StoredSearch, split_key
 from tuner.trial import Config, Trial, config_key
+
+Row = dict[str, Any]
 
 
 def add_probe(db: Database, device: Device, figures: Mapping[str, Any]) -> None:
     row = probe_row(*device.model, figures)
     with transaction(db.conn):
-        database.add_device(db, StoredDevice.of(device), "OR REPLACE")
-        database.insert(db, "probes", row)
+        database.add_device(db, StoredDevice.of(device), update=True)
+        db.table("probes").insert(row)
 
 
 class SearchWriter:
@@ -47,12 +49,12 @@ class SearchWriter:
         space, device = problem.space, problem.device
         key = (space.name, space.fingerprint, device.id, device.driver)
         with transaction(db.conn):
-            database.add_device(db, StoredDevice.of(device), "OR REPLACE")
+            database.add_device(db, StoredDevice.of(device), update=True)
             work = (problem.flops, problem.traffic)
             self.search_id = _search_id(db, *key, problem.size, problem.objective, work)
             run = {"fresh": fresh, "timeout_s": timeout, "check_key": self._run_key}
-            run_id = database.insert(db, "runs", {"search_id": self.search_id, **run})
-        self._place = {"search_id": self.search_id, "run_id": run_id}
+            run_id = _add_run(db, self.search_id, run)
+        self._run_id = run_id
 
     def resumed(self) -> list[Trial]:
         """The stored trials that still hold, in their order. A run-off's failure overrules one."""
@@ -123,10 +125,9 @@ class SearchWriter:
         problem, config = self._problem, trial.config
         return f"{problem.plan(config).key}-{verdict_key(problem, config, check_key)}"
 
-    def _insert(self, table: str, new: Sequence[Mapping[str, Any]]) -> None:
+    def _insert(self, table: str, new: Sequence[Row]) -> None:
         with transaction(self._db.conn):
-            for row in new:
-                database.insert(self._db, table, {**self._place, **row})
+            _add(self._db, table, self.search_id, self._run_id, new)
 
 
 def _search_id(
@@ -149,7 +150,7 @@ def _search_id(
         "dtype": size.dtype,
         "objective": objective,
     }
-    insert(db, "searches", {**key, "flops": work[0], "bytes": work[1]}, "OR IGNORE")
+    db.table("searches").insert({**key, "flops": work[0], "bytes": work[1]}, ignore=True)
     where = " AND ".join(f"{column} = :{column}" for column in key)
     return int(db.execute(f"SELECT id FROM searches WHERE {where}", key).fetchone()[0])
 
@@ -175,8 +176,6 @@ def finalist_row(trial: Trial, plan_key: str, won: bool) -> dict[str, Any]:
     return {**trial_row(trial, plan_key), "low_ms": low, "high_ms": high, "won": won}
 
 
-Row = dict[str, Any]
-
 _TRIAL_COLUMNS = ("config", "plan_key", "status", "message", *TIMES, "samples")
 COLUMNS = {"trials": _TRIAL_COLUMNS, "finalists": (*_TRIAL_COLUMNS, "low_ms", "high_ms", "won")}
 
@@ -186,8 +185,8 @@ def merge_probe(db: Database, probe: StoredProbe, started: str | None = None) ->
     query = "SELECT 1 FROM probes WHERE (device_id, driver, figures) = (?, ?, ?)"
     if db.execute(query, [*row.values()]).fetchall():
         return False
-    database.add_device(db, probe.device, "OR IGNORE")
-    database.insert(db, "probes", {**row, "started": started} if started else row)
+    database.add_device(db, probe.device)
+    db.table("probes").insert({**row, "started": started} if started else row)
     return True
 
 
@@ -204,8 +203,8 @@ def merge_search(db: Database, search: StoredSearch) -> int:
         def as_a_run(table: str, new: Iterator[Row]) -> int:
             if (first := next(new, None)) is None:
                 return 0
-            run = {"search_id": search_id, "fresh": False, "timeout_s": 0, "check_key": ""}
-            return _add(db, table, search_id, database.insert(db, "runs", run), chain([first], new))
+            run = {"fresh": False, "timeout_s": 0, "check_key": ""}
+            return _add(db, table, search_id, _add_run(db, search_id, run), chain([first], new))
 
         trials = _respelt(db, search) if search.foreign else search.read_trials(None)
         known = _known(db, "trials", search_id)
@@ -226,27 +225,23 @@ def copy_search(db: Database, source: Database, source_id: int, search: StoredSe
     with _merging(db, search) as search_id:
         query = "SELECT * FROM runs WHERE search_id = ? ORDER BY id"
         same: dict[tuple[Any, ...], list[int]] = defaultdict(list)
-        for run in reader.rows_of(db, query, search_id):
+        for run in db.query(query, [search_id]):
             same[_run_key(run)].append(run["id"])
         # A fresh start elsewhere must not end what a search here resumes from.
         keeps_fresh, added = not same, 0
-        for run in reader.rows_of(source, query, source_id):
+        for run in source.query(query, [source_id]):
             if twins := same[_run_key(run)]:
                 run_id = twins.pop(0)
             else:
                 own = {name: run[name] for name in ("started", "timeout_s", "check_key")}
                 fresh = keeps_fresh and run["fresh"]
-                run_id = database.insert(
-                    db, "runs", {**own, "search_id": search_id, "fresh": fresh}
-                )
+                run_id = _add_run(db, search_id, {**own, "fresh": fresh})
             for table, columns in COLUMNS.items():
                 known = _known(db, table, search_id, f"AND run_id = {run_id}")
-                wanted = reader.rows_of(
-                    source,
+                wanted = source.query(
                     f"SELECT {', '.join(columns)} FROM {table} "
                     "WHERE search_id = ? AND run_id = ? ORDER BY id",
-                    source_id,
-                    run["id"],
+                    [source_id, run["id"]],
                 )
                 count = _add(db, table, search_id, run_id, _new(wanted, known))
                 added += count * (table == "trials")
@@ -260,7 +255,7 @@ def _run_key(run: Row) -> tuple[Any, ...]:
 @contextmanager
 def _merging(db: Database, search: StoredSearch) -> Iterator[int]:
     """Gives the search's id here. Where both sides have a winner, the faster keeps the title."""
-    database.add_device(db, search.device, "OR IGNORE")
+    database.add_device(db, search.device)
     names = (search.space, search.fingerprint, search.device.id, search.driver)
     search_id = _search_id(
         db, *names, search.size, search.objective, (search.flops, search.traffic)
@@ -297,7 +292,7 @@ def _identity(row: Mapping[str, Any]) -> int:
 
 def _known(db: Database, table: str, search_id: int, condition: str = "") -> set[int]:
     query = f"SELECT config, status, time_ms FROM {table} WHERE search_id = ? {condition}"
-    return set(map(_identity, reader.rows_of(db, query, search_id)))
+    return set(map(_identity, db.query(query, [search_id])))
 
 
 def _new(wanted: Iterable[Row], known: set[int]) -> Iterator[Row]:
@@ -306,5 +301,10 @@ def _new(wanted: Iterable[Row], known: set[int]) -> Iterator[Row]:
 
 def _add(db: Database, table: str, search_id: int, run_id: int, new: Iterable[Row]) -> int:
     place = {"search_id": search_id, "run_id": run_id}
-    statement = database.insertion(table, {**place, **dict.fromkeys(COLUMNS[table])})
-    return int(db.conn.executemany(statement, (row | place for row in new)).rowcount)
+    before = db.conn.total_changes
+    db.table(table).insert_all(row | place for row in new)
+    return int(db.conn.total_changes - before)
+
+
+def _add_run(db: Database, search_id: int, run: Row) -> int:
+    return db.table("runs").insert({"search_id": search_id, **run}).last_rowid or 0

@@ -11,7 +11,7 @@ from tuner.hardware.device import Device
 from tuner.probing.figures import Roofline
 from tuner.space.size import Size
 from tuner.space.space import Space
-from tuner.text import Table, bullets, milliseconds, wrapped
+from tuner.text import bullets, milliseconds, table, table_text, wrapped
 from tuner.trial import Objective, Status, Trial, describe
 from tuner.tuning.run_off import beats
 
@@ -168,7 +168,7 @@ def winners(results: "Results") -> str:
     blocks = []
     if rows:
         title = f"Winners, objective {results.searches[0].objective}"
-        top = str(Table(title, [head, *rows], labels=4)).split("\n")
+        top = table_text(table(title, [head, *rows], labels=4)).split("\n")
         configs = (wrapped(describe(r.best.config), " " * 6, " " * 6) for r in results.searches)
         blocks.append("\n".join([*top[:2], *map("\n".join, zip(top[2:], configs, strict=True))]))
     notes = [f"{about(r)}: {note}" for r in results.searches for note in r.notes]
