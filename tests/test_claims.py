@@ -8,7 +8,7 @@ import pytest
 from support import DOUBLE, tune
 
 from tuner.space.domain import Domain
-from tuner.space.formula import formula
+from tuner.space.expression import Scope
 from tuner.trial import Timing, Trial
 from tuner.tuning import run_off
 from tuner.tuning.optimizer import Optimizer
@@ -18,7 +18,7 @@ THOUSAND = dict.fromkeys("ABCD", range(1, 1001))
 
 def reached(*constraints, sampler="random", most=1000):
     optimizer = Optimizer(
-        Domain(THOUSAND, [formula("it", c, THOUSAND) for c in constraints]), sampler, 0
+        Domain(THOUSAND, [Scope(THOUSAND).expression("it", c) for c in constraints]), sampler, 0
     )
     found = []
     while len(found) < most and (configs := optimizer.ask(8)):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tuner.space.domain import Domain
-from tuner.space.formula import formula
+from tuner.space.expression import Scope
 from tuner.trial import Timing, Trial, config_key
 from tuner.tuning.gaussian import GaussianProcess
 from tuner.tuning.optimizer import Optimizer
@@ -23,7 +23,7 @@ CHOICES = {
 
 
 def domain_of(choices, *constraints):
-    return Domain(choices, [formula("constraint", each, choices) for each in constraints])
+    return Domain(choices, [Scope(choices).expression("constraint", each) for each in constraints])
 
 
 def timed(config, kernel_ms, upload_ms=0.0, download_ms=0.0):

@@ -60,6 +60,10 @@ def list_of(wanted: str, item: ArgumentType) -> ArgumentType:
     return ArgumentType(wanted, lambda given: _is_list(given) and all(map(item.fits, given)))
 
 
+def _ordered(item: ArgumentType) -> ArgumentType:
+    return ArgumentType("", lambda x: not isinstance(x, Set) and list_of("", item).fits(x))
+
+
 def dict_of(wanted: str, item: ArgumentType) -> ArgumentType:
     def fits(given: object) -> bool:
         return isinstance(given, Mapping) and all(
@@ -105,8 +109,9 @@ WHOLE = ArgumentType("a whole number", _is_whole)
 AMOUNT = ArgumentType("a number from 0 up", lambda x: _is_real(x) and 0 <= x < math.inf)
 SECONDS = ArgumentType("seconds, more than 0", lambda x: _is_real(x) and 0 < x < math.inf)
 FUNCTION = ArgumentType("a function", lambda given: callable(given) and not isinstance(given, type))
-CONDITION = (FUNCTION | instance("", bool, np.bool_, int)).called(
-    "a function, such as lambda A, B: A == B"
+EXPRESSION = (FUNCTION | TEXT).called("an expression as a string or a function")
+CONDITION = (EXPRESSION | instance("", bool, np.bool_, int)).called(
+    'a string such as "A == B", or a function such as lambda A, B: A == B'
 )
 PATH = ArgumentType(
     "a path",
@@ -119,13 +124,11 @@ PATH = ArgumentType(
 PATHS = PATH | list_of("a list of paths", PATH)
 NAMES = TEXT | list_of("a list of strings", TEXT)
 DTYPE = ArgumentType("a dtype, such as float32", _is_dtype)
-# A set has no order.
-_LENGTHS = ArgumentType("", lambda x: not isinstance(x, Set) and list_of("", WHOLE).fits(x))
-SIZE = optional(TEXT | WHOLE | _LENGTHS | dict_of("", WHOLE)).called(
+SIZE = optional(TEXT | WHOLE | _ordered(WHOLE) | dict_of("", WHOLE)).called(
     'whole numbers, as in (1080, 1920), "1080x1920" or {"height": 1080}'
 )
-EXTENT = (WHOLE | _LENGTHS | FUNCTION).called(
-    "1 to 3 whole numbers (divide with //), or a function that gives them"
+EXTENT = (WHOLE | _ordered(WHOLE | TEXT) | EXPRESSION).called(
+    "1 to 3 whole numbers (divide with //), or a string or a function that gives them"
 )
 DEVICE = optional(instance("", str, Device) | WHOLE).called(
     'a kind such as "cpu", a name, an index, or one of tuner.devices()'
@@ -144,7 +147,7 @@ _BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("time", "timeout", "tune"), SECONDS),
     **dict.fromkeys(("reference", "fill", "on_trial"), ArgumentType("a function", callable)),
     **dict.fromkeys(("global_size", "local_size"), EXTENT),
-    **dict.fromkeys(("local_bytes", "nbytes", "flops", "traffic"), AMOUNT | FUNCTION),
+    **dict.fromkeys(("local_bytes", "nbytes", "flops", "traffic"), AMOUNT | EXPRESSION),
     **dict.fromkeys(("db", "out", "file"), PATH),
     **dict.fromkeys(("files", "history", "include_dirs"), PATHS),
     **dict.fromkeys(("memory", "options"), NAMES),
@@ -172,10 +175,11 @@ _BY_NAME: dict[str, ArgumentType] = {
     "source": SOURCE,
     "params": dict_of("a dict of values, such as {'WG': [32, 64]}", ANYTHING),
     "baseline": dict_of("a dict with a value for some parameters", _VALUE),
-    "constraints": list_of("a list of functions, such as [lambda A, B: A == B]", CONDITION),
-    "size_limits": dict_of("a dict from a message to a function", CONDITION),
+    "constraints": list_of('a list of strings or functions, such as ["A == B"]', CONDITION),
+    "size_limits": dict_of("a dict from a message to a string or a function", CONDITION),
     "when": CONDITION,
-    "halo": WHOLE | FUNCTION,
+    "halo": WHOLE | EXPRESSION,
+    "constants": dict_of("a dict of numbers, such as {'n': 1024}", _VALUE),
     "args": list_of("a list of the kernel's arguments", ANYTHING),
     "rtol": AMOUNT | dict_of("a dict of those by output", AMOUNT),
     "atol": _ALLOWANCE | dict_of("a dict of those by output", _ALLOWANCE) | FUNCTION,

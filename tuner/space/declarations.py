@@ -1,7 +1,8 @@
 """The parts from which users declare a space: buffers, launches, splits and parameters."""
 
+import ast
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import islice
 from typing import Any, Literal
@@ -20,10 +21,13 @@ from tuner.space.argument_types import (
     instance,
     list_of,
 )
+from tuner.space.expression import parse
 from tuner.space.plan import Array, Role
 from tuner.trial import PLAIN_HOST, Value
 
-Extent = int | Sequence[int] | Callable[..., int | Sequence[int]]
+# A string such as "n // VEC", or a callable such as `lambda n, VEC: n // VEC`.
+ExpressionLike = str | Callable[..., Any]
+Extent = int | Sequence[int | str] | ExpressionLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +43,17 @@ class Buffer:
 
     name: str
     role: Role
-    shape: Sequence[str | int] | Callable[..., int | Sequence[int]]
+    shape: Sequence[str | int] | ExpressionLike
     _: KW_ONLY
     dtype: DTypeLike | Callable[..., DTypeLike] | None = None
     fill: Callable[[np.random.Generator, tuple[int, ...]], ArrayLike] | None = None
     zeroed: bool = False
 
     def __post_init__(self) -> None:
+        if isinstance(self.shape, str):
+            tree = parse(f"The shape of {self.name}", self.shape)
+            axes = tree.elts if isinstance(tree, ast.Tuple | ast.List) else [tree]
+            object.__setattr__(self, "shape", tuple(map(ast.unparse, axes)))
         shape = list_of('a list of dimensions and numbers, such as ("n",)', TEXT | WHOLE)
         check_fields(self, shape=shape | FUNCTION, dtype=DTYPE | FUNCTION)
 
@@ -54,7 +62,7 @@ class Buffer:
 class Local:
     """A `__local` pointer argument, of so many bytes."""
 
-    nbytes: int | Callable[..., int]
+    nbytes: int | ExpressionLike
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -70,7 +78,7 @@ class Split:
 
     axis: str
     _: KW_ONLY
-    halo: int | Callable[..., int] = 0
+    halo: int | ExpressionLike = 0
     combine: Literal["sum", "min", "max"] | None = None
 
     def __post_init__(self) -> None:
@@ -92,8 +100,8 @@ class Launch:
     args: Sequence[Any]
     global_size: Extent
     local_size: Extent | None = None
-    local_bytes: int | Callable[..., int] = 0
-    when: bool | Callable[..., Any] = True
+    local_bytes: int | ExpressionLike = 0
+    when: bool | ExpressionLike = True
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -148,14 +156,20 @@ def declared_choices(params: Mapping[str, Iterable[Any]], dims: Iterable[str]) -
     return choices
 
 
-def _plain(name: str, given: Any) -> Value:
+def declared_constants(constants: Mapping[str, Any], taken: Collection[str]) -> dict[str, Value]:
+    for name in constants:
+        check_name(name, taken)
+    return {name: _plain(name, value, "constant") for name, value in constants.items()}
+
+
+def _plain(name: str, given: Any, noun: str = "parameter") -> Value:
     value = given.item() if isinstance(given, np.generic) else given
     if isinstance(value, str) and value.isprintable() and not value.rstrip().endswith("\\"):
         return value
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     raise RequestError(
-        f"The parameter {name} cannot be {value!r}. "
+        f"The {noun} {name} cannot be {value!r}. "
         "Use integers, finite floats, booleans or strings of one line."
     )
 

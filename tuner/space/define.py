@@ -9,7 +9,7 @@ import numpy as np
 from tuner.errors import RequestError
 from tuner.space import catalog
 from tuner.space.argument_types import SOURCE, checked
-from tuner.space.declarations import Buffer, Extent, In, InOut, Launch, Out
+from tuner.space.declarations import Buffer, ExpressionLike, Extent, In, InOut, Launch, Out
 from tuner.space.plan import Arrays, Role, digest
 from tuner.space.space import Space, Tolerance
 from tuner.trial import Value
@@ -28,13 +28,14 @@ def define(
     source: str | Path | None = None,
     template: str | Path | None = None,
     name: str | None = None,
-    constraints: Sequence[Callable[..., Any]] = (),
-    local_bytes: int | Callable[..., int] = 0,
+    constraints: Sequence[ExpressionLike] = (),
+    constants: Mapping[str, Value] | None = None,
+    local_bytes: int | ExpressionLike = 0,
     baseline: Mapping[str, Value] | None = None,
     reference: Callable[..., Any] | None = None,
     rtol: Tolerance | None = None,
     atol: Tolerance | Callable[..., Any] | None = None,
-    flops: float | None = None,
+    flops: float | ExpressionLike | None = None,
     options: str | Sequence[str] = (),
     include_dirs: Sequence[str | Path] = (),
     alignment: int | None = None,
@@ -75,6 +76,7 @@ def define(
         buffers=buffers,
         launches=[launch],
         constraints=constraints,
+        constants=constants,
         size_limits={
             "its arrays fixed its size, so tune it again on arrays of that size": (
                 lambda **size: all(size[axis] == length for axis, length in dims.items())

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.errors import RequestError
-from tuner.space.formula import Formula
+from tuner.space.expression import Expression
 from tuner.trial import Config, Value
 
 Rows = NDArray[np.int32]
@@ -64,7 +64,10 @@ class Rule:
     """A constraint on index rows. It is asked once for each combination of its own values."""
 
     def __init__(
-        self, constraint: Formula, choices: Mapping[str, Sequence[Value]], fixed: Mapping[str, Any]
+        self,
+        constraint: Expression,
+        choices: Mapping[str, Sequence[Value]],
+        fixed: Mapping[str, Any],
     ) -> None:
         self.constraint, self._fixed = constraint, fixed
         own = [name for name in constraint.needs if name in choices]
@@ -273,7 +276,7 @@ class Domain:
     def __init__(
         self,
         choices: Mapping[str, Sequence[Value]],
-        constraints: Sequence[Formula] = (),
+        constraints: Sequence[Expression] = (),
         fixed: Mapping[str, Any] | None = None,
     ) -> None:
         self.choices = {name: tuple(values) for name, values in choices.items()}

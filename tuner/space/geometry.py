@@ -10,7 +10,7 @@ import numpy as np
 from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Device
 from tuner.space.declarations import Buffer, Launch, Local, Split
-from tuner.space.formula import Formula, formula
+from tuner.space.expression import Expression, Scope
 from tuner.space.plan import Argument, Image, LaunchPlan, LocalBytes
 
 
@@ -32,34 +32,35 @@ class LaunchRule:
     """A `Launch` with its names resolved."""
 
     def __init__(
-        self,
-        launch: Launch,
-        buffers: Collection[str],
-        dims: Collection[str],
-        known: Collection[str],
+        self, launch: Launch, buffers: Collection[str], dims: Collection[str], scope: Scope
     ) -> None:
         self.kernel, self._buffers = launch.kernel, buffers
-        self.when = formula(f"when of {self.kernel}", launch.when, known)
-        self._global = formula(f"global_size of {self.kernel}", launch.global_size, known)
-        self._local = formula(f"local_size of {self.kernel}", launch.local_size, known)
-        self._local_bytes = [formula(f"local_bytes of {self.kernel}", launch.local_bytes, known)]
-        self._args: list[str | Formula] = []
+        self.when, self.global_size, self.local_size, own_bytes = (
+            scope.expression(f"{name} of {self.kernel}", getattr(launch, name))
+            for name in ("when", "global_size", "local_size", "local_bytes")
+        )
+        self.local_bytes = [own_bytes]
+        # A buffer's name, or an expression.
+        self.args: list[str | Expression] = []
         for position, given in enumerate(launch.args):
             label = f"argument {position} of {self.kernel}"
             if isinstance(given, Local):
-                self._local_bytes.append(formula(label, given.nbytes, known))
-                self._args.append(self._local_bytes[-1])
-            elif not isinstance(given, str):
-                self._args.append(formula(label, given, known))
+                self.local_bytes.append(scope.expression(label, given.nbytes))
+                self.args.append(self.local_bytes[-1])
+            elif not (isinstance(given, str) and given.isidentifier()):
+                self.args.append(scope.expression(label, given))
             elif given in dims:
-                self._args.append(Formula(label, (given,), _as_int32))
+                self.args.append(Expression(label, (given,), np.int32, positional=True))
             elif given in buffers:
-                self._args.append(given)
+                self.args.append(given)
             else:
                 hint = suggestion(given, [*buffers, *dims])
-                raise RequestError(f"{label} is {given!r}, no buffer or dimension. {hint}")
+                raise RequestError(
+                    f"{label} is {given!r}, which is no buffer or dimension. {hint} "
+                    f'For a scalar, give its type, as in "int32({given})".'
+                )
 
-    def limits(self, device: Device) -> list[Formula]:
+    def limits(self, device: Device) -> list[Expression]:
         """Constraints that keep a launch within what the device can do."""
 
         def group_fits(**values: Any) -> bool:
@@ -68,27 +69,29 @@ class LaunchRule:
             return within and math.prod(group) <= device.max_group_size
 
         def local_fits(**values: Any) -> bool:
-            return bool(sum(part(values) for part in self._local_bytes) <= device.local_memory)
+            return bool(sum(part(values) for part in self.local_bytes) <= device.local_memory)
 
         def has_work(**values: Any) -> bool:
-            return all(n >= 1 for n in whole_numbers(self._global.label, self._global(values)))
+            return all(
+                n >= 1 for n in whole_numbers(self.global_size.label, self.global_size(values))
+            )
 
-        local_needs = tuple({name: 0 for part in self._local_bytes for name in part.needs})
+        local_needs = tuple({name: 0 for part in self.local_bytes for name in part.needs})
         limits = [
-            (f"the limit of {device.max_group_size} work-items", self._local.needs, group_fits),
+            (f"the limit of {device.max_group_size} work-items", self.local_size.needs, group_fits),
             (f"the limit of {device.local_memory} local bytes", local_needs, local_fits),
-            (f"an empty {self._global.label}", self._global.needs, has_work),
+            (f"an empty {self.global_size.label}", self.global_size.needs, has_work),
         ]
         return [self._if_launched(*limit) for limit in limits]
 
     def _if_launched(
         self, label: str, needs: tuple[str, ...], holds: Callable[..., bool]
-    ) -> Formula:
+    ) -> Expression:
         both = tuple(dict.fromkeys(needs + self.when.needs))
-        return Formula(label, both, lambda **values: not self.when(values) or holds(**values))
+        return Expression(label, both, lambda **values: not self.when(values) or holds(**values))
 
     def plan(self, values: Mapping[str, Any]) -> LaunchPlan:
-        grid, group = extent(self._global.label, self._global(values)), self._group(values)
+        grid, group = extent(self.global_size.label, self.global_size(values)), self._group(values)
         if not 1 <= len(grid) <= 3 or (group is not None and len(group) != len(grid)):
             raise RequestError(
                 f"{self.kernel} has the global_size {grid} and the local_size {group}. "
@@ -96,18 +99,18 @@ class LaunchRule:
             )
         if group is not None:
             grid = tuple(-(-n // step) * step for n, step in zip(grid, group, strict=True))
-        args = tuple(self._argument(argument, values) for argument in self._args)
+        args = tuple(self._argument(argument, values) for argument in self.args)
         return LaunchPlan(self.kernel, args, grid, group)
 
     def _group(self, values: Mapping[str, Any]) -> tuple[int, ...] | None:
-        group = self._local(values)
-        return None if group is None else whole_numbers(self._local.label, group)
+        group = self.local_size(values)
+        return None if group is None else whole_numbers(self.local_size.label, group)
 
-    def _argument(self, argument: str | Formula, values: Mapping[str, Any]) -> Argument:
+    def _argument(self, argument: str | Expression, values: Mapping[str, Any]) -> Argument:
         if isinstance(argument, str):
             return argument
         value = argument(values)
-        if argument in self._local_bytes:
+        if argument in self.local_bytes:
             # OpenCL refuses zero bytes, which a variant without local memory would ask for.
             return LocalBytes(max(1, *whole_numbers(argument.label, value)))
         if isinstance(value, str | Image):
@@ -126,10 +129,6 @@ class LaunchRule:
         )
 
 
-def _as_int32(**dimension: int) -> np.int32:
-    return np.int32(*dimension.values())
-
-
 CHUNK_COUNTS = (1, 4, 8, 16, 32)
 # A smaller chunk takes less time to move than to enqueue.
 LEAST_CHUNK_BYTES = 2**18
@@ -142,29 +141,30 @@ class SplitRule:
     """A `Split` with its names resolved."""
 
     def __init__(
-        self, split: Split, buffers: Sequence[Buffer], dims: Collection[str], known: Collection[str]
+        self, split: Split, buffers: Sequence[Buffer], dims: Collection[str], scope: Scope
     ) -> None:
         self.axis, self.combine = split.axis, split.combine
         if self.axis not in dims:
             hint = suggestion(str(self.axis), dims)
             raise RequestError(f"The split's axis {self.axis!r} is no dimension. {hint}")
-        self.halo = formula("the split's halo", split.halo, known)
+        self.halo = scope.expression("the split's halo", split.halo)
         shared = [buffer for buffer in buffers if buffer.role != "scratch"]
-        self.cut = tuple(buffer.name for buffer in shared if self._is_cut(buffer, known))
+        self.cut = tuple(buffer.name for buffer in shared if self._is_cut(buffer, scope))
         if not self.cut:
             raise RequestError(f"No buffer's shape starts with {self.axis}. Split another axis.")
         for buffer in shared:
             if problem := self._why_it_cannot_split(buffer, has_halo=bool(split.halo)):
                 raise RequestError(f"The split cannot work: {buffer.name} {problem}.")
 
-    def _is_cut(self, buffer: Buffer, known: Collection[str]) -> bool:
+    def _is_cut(self, buffer: Buffer, scope: Scope) -> bool:
         shape = buffer.shape
-        elsewhere = formula("a shape", shape, known).needs if callable(shape) else shape[1:]
-        if self.axis in elsewhere:
+        is_cut = not callable(shape) and self.axis in shape[:1]
+        rest = shape if callable(shape) else shape[is_cut:]
+        if self.axis in scope.expression(f"The shape of {buffer.name}", rest).needs:
             raise RequestError(
                 f"The split cannot cut {buffer.name}. List its shape, with {self.axis} first alone."
             )
-        return not callable(shape) and self.axis in shape
+        return is_cut
 
     def _why_it_cannot_split(self, buffer: Buffer, has_halo: bool) -> str:
         whole = buffer.name not in self.cut

@@ -11,7 +11,7 @@ from tuner.space import declarations
 from tuner.space.argument_types import AMOUNT, optional
 from tuner.space.declarations import Buffer
 from tuner.space.domain import Domain
-from tuner.space.formula import Formula
+from tuner.space.expression import Expression
 from tuner.space.geometry import CHUNK_COUNTS, LEAST_CHUNK_BYTES
 from tuner.space.plan import BufferPlan, Chunk, Image, LaunchPlan, Overlap, Plan, launch_key
 from tuner.space.size import Size
@@ -92,12 +92,12 @@ class Problem:
             if nbytes and self.objective != "kernel"
         }
 
-    def _scratch_limit(self, buffer: Buffer) -> Formula:
+    def _scratch_limit(self, buffer: Buffer) -> Expression:
         def fits(**values: Any) -> bool:
             plan = self.space.buffer_plan(buffer, {**self.context, **values})
             return plan.nbytes <= self.device.max_buffer
 
-        return Formula(f"the size of {buffer.name}", self.space.shapes[buffer.name].needs, fits)
+        return Expression(f"the size of {buffer.name}", self.space.shapes[buffer.name].needs, fits)
 
     def narrowed(self, values: Mapping[str, Any], memory: Any = None) -> Domain:
         """The domain with only the given values of some parameters, and only those strategies."""

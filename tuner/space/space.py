@@ -11,15 +11,15 @@ from numpy.typing import DTypeLike
 from tuner.errors import RequestError, suggestion
 from tuner.space import declarations
 from tuner.space.argument_types import SOURCE, checked, instance, list_of
-from tuner.space.declarations import Buffer, Launch, Split
-from tuner.space.formula import formula
+from tuner.space.declarations import Buffer, ExpressionLike, Launch, Split, declared_constants
+from tuner.space.expression import Scope
 from tuner.space.geometry import LaunchRule, SplitRule, extent
 from tuner.space.plan import Array, Arrays, BufferPlan, Role, digest
 from tuner.space.size import Size, SizeLike, parse_dims
 from tuner.space.source import Source, TemplateSource
 from tuner.trial import Value
 
-Number = float | Callable[..., Any]
+Number = float | ExpressionLike
 # For all outputs, or for each by its name.
 Tolerance = float | Mapping[str, float]
 
@@ -48,8 +48,9 @@ class Space:
         buffers: Sequence[Buffer],
         launches: Sequence[Launch],
         dtypes: Sequence[DTypeLike] = ("float32",),
-        constraints: Sequence[Callable[..., Any]] = (),
-        size_limits: Mapping[str, Callable[..., Any]] | None = None,
+        constraints: Sequence[ExpressionLike] = (),
+        constants: Mapping[str, Value] | None = None,
+        size_limits: Mapping[str, ExpressionLike] | None = None,
         baseline: Mapping[str, Value] | None = None,
         reference: Callable[..., Any] | None = None,
         rtol: Tolerance | None = None,
@@ -88,15 +89,16 @@ class Space:
             raise RequestError("Give either source= (OpenCL C) or template= (Mako).")
         self.source.check_names([*self.params, *self.dims])
 
-        sized = (*self.dims, "dtype")
-        known = (*self.params, *sized, "device")
+        constants = declared_constants(constants or {}, [*self.params, *self.dims])
+        sized = Scope((*self.dims, "dtype"), constants)
+        every = Scope((*self.params, *sized.names, "device"), constants)
         self.constraints = [
-            formula(f"constraint {number}", constraint, known)
+            every.expression(f"constraint {number}", constraint)
             for number, constraint in enumerate(constraints, 1)
         ]
-        self.size_limits = [formula(text, f, sized) for text, f in (size_limits or {}).items()]
-        self.flops = formula("flops", flops, sized)
-        self.traffic = formula("traffic", traffic, sized)
+        self.size_limits = [sized.expression(*limit) for limit in (size_limits or {}).items()]
+        self.flops = sized.expression("flops", flops)
+        self.traffic = sized.expression("traffic", traffic)
         self.buffers = tuple(buffers)
         self._check_buffers()
         outputs = [buffer.name for buffer in self.buffers if buffer.role in ("out", "inout")]
@@ -106,13 +108,13 @@ class Space:
                     hint = suggestion(named, outputs)
                     raise RequestError(f"{keyword} names {named!r}, which is no output. {hint}")
         self.shapes = {
-            b.name: formula(
-                f"the shape of {b.name}", b.shape, known if b.role == "scratch" else sized
+            b.name: (every if b.role == "scratch" else sized).expression(
+                f"The shape of {b.name}", b.shape
             )
             for b in buffers
         }
         self.buffer_dtypes = {
-            b.name: formula(f"the dtype of {b.name}", b.dtype, ["dtype"])
+            b.name: Scope(["dtype"]).expression(f"the dtype of {b.name}", b.dtype)
             for b in buffers
             if inspect.isfunction(b.dtype)
         }
@@ -129,7 +131,7 @@ class Space:
         self.split = SplitRule(split, self.buffers, self.dims, sized) if split else None
         if not launches:
             raise RequestError(f"The space {name} has no launch. Give at least one.")
-        self.launches = [LaunchRule(each, list(self.shapes), self.dims, known) for each in launches]
+        self.launches = [LaunchRule(each, list(self.shapes), self.dims, every) for each in launches]
         self.fingerprint = digest(
             self.source.fingerprint,
             sorted(self.params),
@@ -152,12 +154,6 @@ class Space:
                 raise RequestError(f"The role of {buffer.name} must be one of {get_args(Role)}.")
             if buffer.zeroed and buffer.role != "scratch":
                 raise RequestError(f"{buffer.name} is no scratch buffer, so it cannot be zeroed.")
-            for axis in () if callable(buffer.shape) else buffer.shape:
-                if isinstance(axis, str) and axis not in self.dims:
-                    raise RequestError(
-                        f"The shape of {buffer.name} has the unknown dimension {axis!r}. "
-                        + suggestion(axis, self.dims)
-                    )
         if not any(buffer.role in ("out", "inout") for buffer in self.buffers):
             raise RequestError(f"{self.name} has no output to check. Mark one as out or in-out.")
 
@@ -181,7 +177,7 @@ class Space:
             if not callable(shape):
                 _check_rank(name, shape, array)
                 for axis, length in zip(shape, array.shape, strict=True):
-                    if isinstance(axis, str):
+                    if isinstance(axis, str) and axis in self.dims:
                         dims.setdefault(axis, length)
             if dtype is None and inputs[name].dtype is None:
                 dtype = array.dtype
@@ -212,17 +208,11 @@ class Space:
             )
 
     def buffer_plan(self, buffer: Buffer, values: Mapping[str, Any]) -> BufferPlan:
-        shape = self.shapes[buffer.name](values)
-        if not callable(buffer.shape):
-            shape = [values[axis] if isinstance(axis, str) else axis for axis in shape]
-        stated = (
-            self.buffer_dtypes[buffer.name](values)
-            if buffer.name in self.buffer_dtypes
-            else buffer.dtype
-        )
+        shape, of_dtype = self.shapes[buffer.name], self.buffer_dtypes.get(buffer.name)
+        stated = of_dtype(values) if of_dtype else buffer.dtype
         dtype = values["dtype"] if stated is None else checked_dtype(stated)
-        label = f"The shape of {buffer.name}"
-        return BufferPlan(buffer.name, buffer.role, extent(label, shape), dtype, buffer.zeroed)
+        lengths = extent(shape.label, shape(values))
+        return BufferPlan(buffer.name, buffer.role, lengths, dtype, buffer.zeroed)
 
 
 def _check_rank(name: str, axes: Sequence[str | int], array: Array) -> None:

@@ -1,0 +1,251 @@
+"""The one type for constraints, grids, shapes and scalar arguments.
+
+An `Expression` is made from a constant, from a string such as "n // VEC", or from a callable such
+as `lambda n, VEC: n // VEC`. It evaluates for given values, and `as_c` prints it as C.
+"""
+
+import ast
+import inspect
+import math
+import operator
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any
+
+from tuner.errors import RequestError, suggestion
+from tuner.space import tracing
+
+MAX_CHARACTERS = 2000
+_MAX_BITS = 1024
+_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_ATTRIBUTES = {
+    "dtype": ["itemsize", "kind", "name"],
+    "device": [
+        *("kind", "vendor", "compute_units", "vector_width", "max_group_size", "local_memory"),
+        *("constant_memory", "max_image", "float64"),
+    ],
+}
+# The syntax that needs no further check. `_Translator` has a method for the rest that is allowed.
+_PLAIN_SYNTAX = (
+    *(ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Tuple, ast.List, ast.Load),
+    *(ast.boolop, ast.unaryop, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In),
+    *(ast.NotIn, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow),
+    *(ast.LShift, ast.RShift, ast.BitAnd, ast.BitOr, ast.BitXor),
+)
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A function of named values: parameters, dimensions, `dtype` and `device`."""
+
+    # Names it in messages, such as "global_size of gemm".
+    label: str
+    needs: tuple[str, ...]
+    function: Callable[..., Any]
+    # Whether the function takes its needs by position. Otherwise they are passed by name.
+    positional: bool = False
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        try:
+            return self._apply(self.function, values)
+        except RequestError:
+            raise
+        except Exception as error:
+            shown = ", ".join(f"{name}={values[name]}" for name in self.needs)
+            raise RequestError(
+                f"{self.label} raised {type(error).__name__}: {error}, given {shown or 'nothing'}. "
+                "Fix it, or rule those values out with an earlier constraint."
+            ) from error
+
+    def _apply(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+        if self.positional:
+            return function(*[values[name] for name in self.needs])
+        return function(**{name: values[name] for name in self.needs})
+
+    def truths(self, columns: Sequence[Iterable[Any]]) -> list[bool]:
+        """Evaluates a constraint for many rows of values. There is one column for each need."""
+        if self.positional:
+            # This is ten times as fast. After an error, the loop below names the values at fault.
+            with suppress(Exception):
+                return list(map(bool, map(self.function, *columns)))
+        rows = zip(*columns, strict=False)
+        return [bool(self(dict(zip(self.needs, row, strict=True)))) for row in rows]
+
+    def as_c(self, values: Mapping[str, Any], variables: Collection[str]) -> list[str] | None:
+        """Returns a C expression for each number in the result, or None if it cannot be traced.
+
+        Each name in `variables` becomes a C variable of type `long long`. All other names are
+        replaced by their `values`. The C code needs `templates/host/arithmetic.h`.
+        """
+        return tracing.trace(self.function, self._apply, values, variables)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names that an expression may use."""
+
+    names: Collection[str]
+    constants: Mapping[str, Any] = field(default_factory=dict)
+
+    def expression(self, label: str, given: Any) -> Expression:
+        """`given` is a constant, a callable, a string, or a list of strings and whole numbers."""
+        is_list = isinstance(given, tuple | list)
+        if isinstance(given, str) or (is_list and any(isinstance(x, str) for x in given)):
+            return _Translator(label, self).translate(given)
+        if callable(given):
+            return self._of_callable(label, given)
+        return Expression(label, (), lambda: given, positional=True)
+
+    def _of_callable(self, label: str, given: Callable[..., Any]) -> Expression:
+        # The common case avoids `inspect.signature`, which would slow a first lookup.
+        if inspect.isfunction(given):
+            code = given.__code__
+            names = code.co_varnames[: code.co_argcount]
+            is_plain = not (code.co_flags & _VARIADIC or code.co_kwonlyargcount)
+            if is_plain and all(name in self.names for name in names):
+                return Expression(label, names, given, positional=True)
+        try:
+            parameters = inspect.signature(given).parameters
+        except ValueError:
+            raise RequestError(
+                f"{label} is {given!r}, whose arguments have no names. Wrap it in a lambda."
+            ) from None
+        known, wanted = [*self.names, *self.constants], []
+        for name, parameter in parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                wanted = known
+                break
+            if name in known:
+                wanted.append(name)
+            elif parameter.default is parameter.empty:
+                raise self.unknown(label, name)
+        constants = {name: self.constants[name] for name in wanted if name in self.constants}
+        needs = tuple(name for name in wanted if name not in constants)
+        return Expression(label, needs, partial(given, **constants) if constants else given)
+
+    def unknown(self, label: str, name: str) -> RequestError:
+        hint = suggestion(name, [*self.names, *self.constants])
+        return RequestError(f"{label} asks for unknown name {name!r}. {hint}")
+
+
+def parse(label: str, text: str) -> ast.expr:
+    if len(text) > MAX_CHARACTERS:
+        raise RequestError(f"{label} has over {MAX_CHARACTERS:,} characters. Use a function.")
+    try:
+        # In brackets, it may span several lines.
+        return ast.parse(f"({text}\n)" if text.strip() else "", mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise RequestError(
+            f"{label} is {text!r}, which cannot be read. Write it as in Python, with `and`, `or`, "
+            "`not` and `a if b else c`. For example: WG * VEC <= 256 and n % VEC == 0"
+        ) from None
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if type(base) is type(exponent) is int and base.bit_length() * exponent > _MAX_BITS:
+        raise OverflowError("the power is too large")
+    return base**exponent
+
+
+def _shift(value: Any, bits: Any) -> Any:
+    if type(bits) is int and bits > _MAX_BITS:
+        raise OverflowError("the shift is too large")
+    return value << bits
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{each.__name__: each for each in (min, max, abs, math.ceil, math.floor)},
+    "ceil_div": lambda a, b: -(-a // b),
+    **{each.__name__: each for each in tracing.CONVERSIONS},
+}
+# The only objects that a translated string can reach. Python's builtins are not among them.
+_GLOBALS = {"__builtins__": {}, "_power": _power, "_shift": _shift, **_FUNCTIONS}
+
+
+class _Translator(ast.NodeTransformer):
+    """Turns a string into a Python function, after it has checked every node of the syntax tree."""
+
+    def __init__(self, label: str, scope: Scope) -> None:
+        self._label, self._scope = label, scope
+        self._needs: list[str] = []
+
+    def translate(self, given: str | Sequence[str | int]) -> Expression:
+        try:
+            if isinstance(given, str):
+                body = self._tree(given)
+            else:
+                body = ast.Tuple([self._tree(part) for part in given], ast.Load())
+            arguments = [ast.arg(f"${name}") for name in self._needs]
+            function = ast.Lambda(ast.arguments([], arguments, None, [], [], None, []), body)
+            outer = compile(ast.fix_missing_locations(ast.Expression(function)), "", "eval")
+        except RecursionError:
+            raise RequestError(f"{self._label} is nested too deeply. Use a function.") from None
+        code = next(each for each in outer.co_consts if isinstance(each, CodeType))
+        return Expression(self._label, tuple(self._needs), FunctionType(code, _GLOBALS), True)
+
+    def _tree(self, given: str | int) -> Any:
+        if not isinstance(given, str):
+            return ast.Constant(operator.index(given))
+        # A name is not parsed, because it may be a Python keyword.
+        is_name = given in self._scope.names
+        return self.visit(ast.Name(given) if is_name else parse(self._label, given))
+
+    def _refuse(self, node: ast.AST) -> RequestError:
+        return RequestError(
+            f"{self._label} has `{ast.unparse(node) or type(node).__name__}`, which a string cannot "
+            f"hold. It may use names, numbers, operators and the functions {', '.join(_FUNCTIONS)}. "
+            "For more, give a Python function."
+        )
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        if not isinstance(node, _PLAIN_SYNTAX):
+            raise self._refuse(node)
+        return super().generic_visit(node)
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        if not (node.value is None or isinstance(node.value, int | float | str)):
+            raise self._refuse(node)
+        return node
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node.id in self._scope.constants:
+            return ast.Constant(self._scope.constants[node.id])
+        if node.id not in self._scope.names:
+            raise self._scope.unknown(self._label, node.id)
+        if node.id not in self._needs:
+            self._needs.append(node.id)
+        # The prefix keeps a parameter called `min` apart from the function.
+        return ast.Name(f"${node.id}", ast.Load())
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        allowed = _ATTRIBUTES.get(ast.unparse(node.value))
+        if allowed is None:
+            raise self._refuse(node)
+        if node.attr not in allowed:
+            hint = suggestion(node.attr, allowed)
+            raise RequestError(f"{self._label} asks for `{ast.unparse(node)}`. {hint}")
+        return ast.Attribute(self.visit(node.value), node.attr, ast.Load())
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        if ast.unparse(node.value) != "device.max_image":
+            raise self._refuse(node)
+        return super().generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        left, operation, right = map(self.visit, (node.left, node.op, node.right))
+        if isinstance(operation, ast.Pow | ast.LShift):
+            limited = "_power" if isinstance(operation, ast.Pow) else "_shift"
+            return ast.Call(ast.Name(limited, ast.Load()), [left, right], [])
+        # A unary plus makes sure of a number. Multiplying a string or a list could fill the memory.
+        if isinstance(operation, ast.Mult | ast.Mod):
+            left, right = ast.UnaryOp(ast.UAdd(), left), ast.UnaryOp(ast.UAdd(), right)
+        return ast.BinOp(left, operation, right)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        module, _, name = ast.unparse(node.func).rpartition(".")
+        if name not in _FUNCTIONS or module not in ("", "np", "math") or node.keywords:
+            raise self._refuse(node)
+        return ast.Call(ast.Name(name, ast.Load()), [*map(self.visit, node.args)], [])
