@@ -1,4 +1,4 @@
-"""Probes a device, searches every built-in space on it, and writes its file in results/."""
+"""Probes a device, searches the built-in spaces on it, and writes its file in results/."""
 
 import argparse
 import re
@@ -10,6 +10,7 @@ from tuner.hardware.device import Device
 from tuner.measure.health import choose
 from tuner.reporting.grouping import Request
 from tuner.reporting.portability import measure_cells
+from tuner.store import results_file
 from tuner.store.reader import open_reader
 from tuner.store.selection import SearchFilter
 
@@ -19,11 +20,14 @@ EXTRA = [("convolution", "1080x1920x5", "uint8")]
 
 def record(device: Device, options: argparse.Namespace, db: Path) -> None:
     shared = {"device": device, "memory": options.memory, "db": db}
-    print(tuner.probe(**shared), end="\n\n", flush=True)
+    if not options.space:
+        print(tuner.probe(**shared), end="\n\n", flush=True)
     wanted = [(space.name, space.size().text, space.dtypes[0]) for space in tuner.spaces()]
     # Where data is copied, a call says little about the kernel, so that is searched first.
     for objective in ["call"] if device.kind == "cpu" else ["kernel", "call"]:
         for name, size, dtype in wanted + EXTRA * (objective == "call"):
+            if options.space not in (None, name):
+                continue
             key = {"size": size, "dtype": dtype, "objective": objective}
             with open_reader(db) as reader:
                 held = reader.own(space=name, device_id=device.id, driver=device.driver, **key)
@@ -37,7 +41,8 @@ def cross(device: Device, options: argparse.Namespace, db: Path) -> None:
     """Times the winners of the other files here, which fills this device's portability cells."""
     with open_reader(db) as reader:
         searches = reader.own(device_id=device.id, driver=device.driver)
-    for search in searches:
+    current = {(s.name, s.fingerprint) for s in tuner.spaces() if options.space in (None, s.name)}
+    for search in (s for s in searches if (s.space, s.fingerprint) in current):
         alike = SearchFilter(search.size.dims, search.size.dtype, search.objective)
         notes = measure_cells(db, Request.of(search.space, None, alike), options.memory, [device])
         print(search.space, search.size, search.objective, *notes, flush=True)
@@ -46,6 +51,7 @@ def cross(device: Device, options: argparse.Namespace, db: Path) -> None:
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--device")
+    arguments.add_argument("--space", help="record only this space, and keep the rest of the file")
     arguments.add_argument("--memory", help="the strategies to search and probe")
     arguments.add_argument("--trials", type=int, default=150)
     arguments.add_argument("--db", type=Path, help="its searches are written too, and not repeated")
@@ -60,10 +66,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         db = options.db or Path(scratch) / "cltune.db"
         file = options.folder / f"{name}.jsonl"
+        if (options.cross or options.space) and not file.exists():
+            arguments.error(f"{file} does not exist yet. Record all spaces first.")
         if options.cross:
             tuner.import_(file, db=db)
             cross(device, options, db)
         else:
+            if options.space:
+                kept = {search.space for search in results_file.read(file).searches}
+                for space in sorted(kept - {options.space}):
+                    tuner.import_(file, space=space, db=db)
             record(device, options, db)
         tuner.export(format="results", device=device, db=db, out=file)
     print(f"Wrote {file}")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from operations import SPACES, is_right
-from support import ROOT, store
+from support import DOUBLE, ROOT, store
 
 import tuner
 from tuner.space import catalog
@@ -22,17 +22,68 @@ def test_there_are_results_of_cpus_and_gpus():
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_they_still_fit_the_spaces(path):
-    """If not, record them again: docs/results.md says how."""
-    searches = results_file.read(path).searches
-    assert sorted({search.space for search in searches}) == SPACES
-    for search in searches:
+def test_each_still_answers_on_its_device(path):
+    """A result may be outdated by a newer template. Its winner must still be a feasible config."""
+    results = results_file.read(path)
+    assert sorted({search.space for search in results.searches}) == SPACES
+    for search in results.searches:
         space = catalog.resolve(search.space)
-        assert search.fingerprint == space.fingerprint, space
-        assert space.size(search.size.dims, search.size.dtype) == search.size
-        for trial in [next(search.candidates()), *search.trials()]:
-            assert all(trial.config[name] in values for name, values in space.params.items())
+        size = space.size(search.size.dims, search.size.dtype)
+        assert size.dims.items() >= search.size.dims.items()
+        problem = Problem(space, size, results.device.revived(results.driver), search.objective)
+        winner = next(search.candidates())
+        assert problem.adapted(winner.config), space
+        for trial in [winner, *search.trials()]:
+            config = {**space.defaults, **trial.config}
+            assert all(config[name] in values for name, values in space.params.items())
             assert trial.status != "wrong"
+
+
+def version_of_a_space(newer):
+    """The newer one has another source, one more parameter and one more dimension."""
+    source = DOUBLE.replace("2 * x[i]", "SCALE == 2 ? 2 * x[i] : 0") if newer else DOUBLE
+    shape = ["batch * n"] if newer else ["n"]
+    return tuner.Space(
+        "growing",
+        source=source,
+        params={"WG": [16, 32, 64], **({"SCALE": [0, 2]} if newer else {})},
+        baseline={"SCALE": 2} if newer else {},
+        dims={"n": 256, **({"batch": 1} if newer else {})},
+        buffers=[tuner.Buffer("y", "out", shape), tuner.Buffer("x", "in", shape)],
+        launches=[
+            tuner.Launch(
+                "twice", args=["y", "x", f"int32({shape[0]})"], global_size=shape, local_size="WG"
+            )
+        ],
+        reference=lambda x: 2 * x,
+        any_size=True,
+    )
+
+
+def test_a_shipped_result_outlives_a_new_source_parameter_and_dimension(
+    device, db, tmp_path, monkeypatch
+):
+    older, newer = version_of_a_space(False), version_of_a_space(True)
+    (tmp_path / "shipped").mkdir()
+    for number, each in enumerate([device, replace(device, id="other", name="Other")]):
+        store(db, older, each, 256, ({"WG": 32}, 1.0), ({"WG": 64}, 2.0))
+        tuner.export(format="results", device=each, out=tmp_path / "shipped" / f"{number}.jsonl")
+    db.unlink()
+    monkeypatch.setenv("CLTUNE_RESULTS", str(tmp_path / "shipped"))
+
+    twice, x = tuner.load(newer, device=device), np.arange(256, dtype=np.float32)
+    assert np.array_equal(twice(x), 2 * x)
+    found = twice.found
+    assert (found.match, found.outdated, found.starter) == ("exact", True, True)
+    assert (found.config["WG"], found.config["SCALE"]) == (32, 2)
+    assert found.size.dims == {"n": 256, "batch": 1}
+    assert tuner.best(newer, device=device, size="batch=4").match == "nearest_size"
+
+    comparison = tuner.compare(newer)
+    assert (len(comparison.devices), comparison.template) == (2, older.fingerprint)
+    with open_reader(db) as reader:
+        history = reader.history(Problem(newer, newer.size(), device, "call"))
+    assert [[trial.config["SCALE"] for trial in trials] for trials in history] == [[2, 2], [2, 2]]
 
 
 @pytest.mark.parametrize("name", ["convolution", "gemm"])

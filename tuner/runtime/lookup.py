@@ -145,7 +145,7 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Fo
         outdated = search.fingerprint != space.fingerprint
         return other_objective, _STEPS.index(_relation(search, device)), outdated
 
-    usable = [search for search in reader.searches(space.name) if _is_relevant(search, query)]
+    usable = [search for search in reader.for_space(space) if _is_relevant(search, query)]
     for (other_objective, step, _), group in groupby(sorted(usable, key=rank), rank):
         match = "other_objective" if other_objective else _STEPS[step]
         yield from _of_a_group(_by_nearness(list(group), query), query, match)

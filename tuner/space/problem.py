@@ -122,8 +122,7 @@ class Problem:
 
     @cached_property
     def _plainest(self) -> Config:
-        firsts = {name: values[0] for name, values in self.choices.items()}
-        return {**firsts, **self.space.baseline, **PLAIN_HOST}
+        return {**self.space.defaults, **PLAIN_HOST}
 
     @property
     def flops(self) -> float | None:

@@ -17,7 +17,7 @@ from tuner.space.geometry import LaunchRule, SplitRule, extent
 from tuner.space.plan import Array, Arrays, BufferPlan, Role, digest
 from tuner.space.size import Size, SizeLike, parse_dims
 from tuner.space.source import Source, TemplateSource
-from tuner.trial import Value
+from tuner.trial import Config, Value
 
 Number = float | ExpressionLike
 # For all outputs, or for each by its name.
@@ -156,6 +156,11 @@ class Space:
                 raise RequestError(f"{buffer.name} is no scratch buffer, so it cannot be zeroed.")
         if not any(buffer.role in ("out", "inout") for buffer in self.buffers):
             raise RequestError(f"{self.name} has no output to check. Mark one as out or in-out.")
+
+    @property
+    def defaults(self) -> Config:
+        """Each parameter's baseline value. A config from before a parameter existed gets it too."""
+        return {name: self.baseline.get(name, values[0]) for name, values in self.params.items()}
 
     @property
     def inputs(self) -> list[Buffer]:

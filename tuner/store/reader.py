@@ -18,6 +18,7 @@ from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Device
 from tuner.space.problem import Problem
 from tuner.space.size import Size
+from tuner.space.space import Space
 from tuner.store import database, results_file
 from tuner.store.database import reading
 from tuner.store.records import (
@@ -68,6 +69,17 @@ class Reader:
         shipped = (s for results in starter_results() for s in results.searches if s.space == space)
         return [*self.own(space=space), *shipped]
 
+    def for_space(self, space: Space) -> list[StoredSearch]:
+        """As `searches`. One from before a dimension existed is read as having its default."""
+
+        def completed(search: StoredSearch) -> StoredSearch:
+            size = search.size
+            if search.foreign or not size.dims.keys() < space.dims.keys():
+                return search
+            return replace(search, size=Size({**space.dims, **size.dims}, size.dtype))
+
+        return [*map(completed, self.searches(space.name))]
+
     def require(self, space: str) -> list[StoredSearch]:
         if searches := self.searches(space):
             return searches
@@ -108,13 +120,21 @@ class Reader:
 
         others = [
             s
-            for s in self.searches(space.name)
+            for s in self.for_space(space)
             if s.starter or (s.fingerprint, s.model, s.size, s.objective) != this
         ]
         # What suits a GPU is slow on a CPU, so another kind is only better than nothing.
         others = [s for s in others if s.device.kind == device.kind] or others
-        tried = (search.trials(RECENT_TRIALS) for search in sorted(others, key=unlikeness))
+        tried = (_completed_trials(search, space) for search in sorted(others, key=unlikeness))
         return list(islice((t for t in tried if any(x.right for x in t)), _HISTORY_SEARCHES))
+
+
+def _completed_trials(search: StoredSearch, space: Space) -> list[Trial]:
+    """A trial from before a parameter existed is read as having its default."""
+    trials, defaults = search.trials(RECENT_TRIALS), space.defaults
+    if search.foreign or search.fingerprint == space.fingerprint:
+        return trials
+    return [replace(trial, config={**defaults, **trial.config}) for trial in trials]
 
 
 @contextmanager
