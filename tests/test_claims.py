@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support import DOUBLE, tune
 
+from tuner import trial
 from tuner.space.domain import Domain
 from tuner.space.expression import Scope
 from tuner.trial import Timing, Trial
@@ -71,7 +72,7 @@ def test_none_is_left_is_said_only_when_proved():
 def entrant(name, kernel_ms, upload_ms):
     scales = 1 + 0.02 * np.random.default_rng(ord(name)).standard_normal((31, 2))
     samples = [Timing(upload_ms * a, kernel_ms * b, 0) for a, b in scales]
-    return run_off.with_interval(Trial.timed({"name": name}, "ok", samples))
+    return trial.with_interval(Trial.timed({"name": name}, "ok", samples))
 
 
 def test_no_tie_break_picks_a_winner_that_is_slower_than_the_baseline():

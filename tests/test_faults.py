@@ -104,7 +104,7 @@ def test_the_grid_is_rounded_up_and_two_configs_make_two_trials(n):
     assert "No feasible config is left" in str(result)
 
 
-def test_when_nothing_ran_the_commonest_reason_is_shown():
+def test_when_nothing_ran_the_most_common_reason_is_shown():
     source = DOUBLE.replace("__kernel", "__kernel __attribute__((reqd_work_group_size(1, 1, 1)))")
     with pytest.raises(tuner.CltuneError, match=r"(?s)2 launch_error.*work-group size \(1, 1, 1\)"):
         tune(source=source)

@@ -30,7 +30,7 @@ def test_each_still_answers_on_its_device(path):
         space = catalog.resolve(search.space)
         size = space.size(search.size.dims, search.size.dtype)
         assert size.dims.items() >= search.size.dims.items()
-        problem = Problem(space, size, results.device.revived(results.driver), search.objective)
+        problem = Problem(space, size, results.device.as_device(results.driver), search.objective)
         winner = next(search.candidates())
         assert problem.adapted(winner.config), space
         for trial in [winner, *search.trials()]:

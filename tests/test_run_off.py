@@ -4,7 +4,7 @@ import numpy as np
 from support import DOUBLE, sql, tune
 
 import tuner
-from tuner.trial import Timing, Trial
+from tuner.trial import Timing, Trial, median_interval
 from tuner.tuning import run_off
 
 DELAYED = DOUBLE.replace("if (i < n)", "for (volatile int k = 0; k < DELAY; k++); if (i < n)")
@@ -20,7 +20,7 @@ def entrant(name, kernel_ms, upload_ms=0.0, noise=0.02, memory="copy"):
 def test_the_interval_holds_the_median_19_times_in_20():
     rng = np.random.default_rng(0)
     for count in (6, 15, 101):
-        intervals = [run_off.median_interval(rng.lognormal(size=count)) for _ in range(1000)]
+        intervals = [median_interval(rng.lognormal(size=count)) for _ in range(1000)]
         assert 0.935 < np.mean([low <= 1 <= high for low, high in intervals]) < 0.985
 
 

@@ -123,7 +123,7 @@ def test_any_rank_and_a_bounded_cache(device, db):
         result = add(a, b)
         assert result.shape == shape
         np.testing.assert_array_equal(result, a + b)
-    assert len(add._runner.lane._memory) <= 12
+    assert len(add._runner.unchunked._memory) <= 12
     out = np.zeros((3, 6, 5), np.float32).T
     assert add(np.ones((5, 6, 3), "f4"), np.ones((5, 6, 3), "f4"), out=out) is out
     np.testing.assert_array_equal(out, 2)

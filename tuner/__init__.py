@@ -1,4 +1,4 @@
-"""cltune: tunes OpenCL kernels together with the way that data gets to them and back.
+"""cltune tunes OpenCL kernels together with the way that data gets to them and back.
 
 The names in `__all__` are the public interface. Submodules are internal.
 """
@@ -6,69 +6,70 @@ The names in `__all__` are the public interface. Submodules are internal.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tuner.errors import CltuneError, NotTunedError, RequestError
-
-# Imported at once, so that `probe`, `report` and `search` are the functions, not the subpackages.
-from tuner.probing.api import probe
-from tuner.reporting.api import compare, report
-from tuner.space.catalog import spaces
-from tuner.space.declarations import Buffer, In, InOut, Launch, Local, Out, Split
-from tuner.space.define import define
-from tuner.space.plan import Image
-from tuner.space.space import Space
-from tuner.tuning.api import search, search_many, tune
-from tuner.tuning.result import Interrupted
+# Each name is imported on first use. So `import tuner` is quick, and loads no OpenCL driver.
+_MODULES = {
+    "codegen.export": "Exported export",
+    "errors": "CltuneError NotTunedError RequestError",
+    "formats.importing": "Imported import_",
+    "hardware.device": "Device",
+    "probing.api": "Probe probe",
+    "reporting.api": "compare report",
+    "reporting.comparison": "Comparison",
+    "runtime.best": "best",
+    "runtime.load": "Tuned load",
+    "runtime.lookup": "Found",
+    "runtime.stream": "Stream",
+    "space.catalog": "spaces",
+    "space.declarations": "Buffer In InOut Launch Local Out Split",
+    "space.define": "define",
+    "space.plan": "Image",
+    "space.space": "Space",
+    "trial": "Trial",
+    "tuning.api": "search search_many tune",
+    "tuning.device_group": "devices",
+    "tuning.replay": "Replay replay",
+    "tuning.result": "Interrupted Result Results",
+}
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 if TYPE_CHECKING:
-    from tuner.codegen.export import export
-    from tuner.formats.importing import import_
+    from tuner.codegen.export import Exported, export
+    from tuner.errors import CltuneError, NotTunedError, RequestError
+    from tuner.formats.importing import Imported, import_
+    from tuner.hardware.device import Device
+    from tuner.probing.api import Probe, probe
+    from tuner.reporting.api import compare, report
+    from tuner.reporting.comparison import Comparison
     from tuner.runtime.best import best
-    from tuner.runtime.load import load
+    from tuner.runtime.load import Tuned, load
+    from tuner.runtime.lookup import Found
+    from tuner.runtime.stream import Stream
+    from tuner.space.catalog import spaces
+    from tuner.space.declarations import Buffer, In, InOut, Launch, Local, Out, Split
+    from tuner.space.define import define
+    from tuner.space.plan import Image
+    from tuner.space.space import Space
+    from tuner.trial import Trial
+    from tuner.tuning.api import search, search_many, tune
     from tuner.tuning.device_group import devices
-    from tuner.tuning.replay import replay
+    from tuner.tuning.replay import Replay, replay
+    from tuner.tuning.result import Interrupted, Result, Results
 
 __all__ = [
-    "Buffer",
-    "CltuneError",
-    "Image",
-    "In",
-    "InOut",
-    "Interrupted",
-    "Launch",
-    "Local",
-    "NotTunedError",
-    "Out",
-    "RequestError",
-    "Space",
-    "Split",
-    "best",
-    "compare",
-    "define",
-    "devices",
-    "export",
-    "import_",
-    "load",
-    "probe",
-    "replay",
-    "report",
-    "search",
-    "search_many",
-    "spaces",
-    "tune",
-]
-
-_LAZY = {
-    "best": "tuner.runtime.best",
-    "devices": "tuner.tuning.device_group",
-    "export": "tuner.codegen.export",
-    "import_": "tuner.formats.importing",
-    "load": "tuner.runtime.load",
-    "replay": "tuner.tuning.replay",
-}
+    "Buffer", "CltuneError", "Comparison", "Device", "Exported", "Found", "Image", "Imported", "In",
+    "InOut", "Interrupted", "Launch", "Local", "NotTunedError", "Out", "Probe", "Replay",
+    "RequestError", "Result", "Results", "Space", "Split", "Stream", "Trial", "Tuned", "best",
+    "compare", "define", "devices", "export", "import_", "load", "probe", "replay", "report",
+    "search", "search_many", "spaces", "tune",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'tuner' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
+    globals()[name] = getattr(importlib.import_module(f"tuner.{_MODULE_OF[name]}"), name)
     return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

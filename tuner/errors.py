@@ -7,23 +7,23 @@ from tuner.trial import Status
 
 
 class CltuneError(Exception):
-    """The work could not be done. The command exits with 1."""
+    """The work could not be done. It is the base of the other errors. The command exits with 1."""
 
 
 class RequestError(CltuneError, ValueError):
-    """The request itself is wrong. The command exits with 2."""
+    """An argument or a space is wrong. It is also a `ValueError`. The command exits with 2."""
 
 
 class UsersCodeError(RequestError):
-    """A reference, a fill or a tolerance raised."""
+    """A function of the user's raised an exception: a reference, a fill or a tolerance."""
 
 
 class NotTunedError(CltuneError, LookupError):
-    """The database holds no config that may be served for the request."""
+    """`exact` found nothing, or no known config is right. It is also a `LookupError`."""
 
 
 class VariantError(CltuneError):
-    """One config failed. `tainted` says that its process may be damaged."""
+    """One config failed. If `tainted`, its worker may be damaged and must be replaced."""
 
     def __init__(self, status: Status, message: str, tainted: bool = False) -> None:
         super().__init__(status, message, tainted)
@@ -42,7 +42,7 @@ class MismatchError(VariantError):
 
 
 class MachineError(VariantError):
-    """The machine failed while a config ran, which says nothing about that config."""
+    """The machine failed while a config ran. The config is not at fault."""
 
 
 def suggestion(name: str, known: Collection[str]) -> str:
@@ -52,4 +52,4 @@ def suggestion(name: str, known: Collection[str]) -> str:
 
 
 class WorkerLostError(Exception):
-    """A evaluator has gone with its machine, which says nothing of the configs that were on it."""
+    """A cluster worker has disappeared. The configs that it was running are not at fault."""

@@ -1,4 +1,4 @@
-"""Passes over large host arrays, on several threads where one cannot fill the memory bus."""
+"""Copies and scans large host arrays. Uses several threads, as one cannot fill the memory bus."""
 
 import math
 import threading
@@ -20,7 +20,7 @@ after_fork(_idle.clear)
 
 
 def run_together(jobs: Sequence[Callable[[], T]]) -> list[T]:
-    """Runs the first job in this thread and each other in its own, and waits for all."""
+    """Runs the jobs at the same time: the first in this thread, and the others in waiting ones."""
     results: list[Any] = [None] * len(jobs)
     errors: list[BaseException] = []
     done: SimpleQueue[None] = SimpleQueue()
@@ -46,7 +46,7 @@ def run_together(jobs: Sequence[Callable[[], T]]) -> list[T]:
             done.get()
             running -= 1
     finally:
-        # After an error or Ctrl-C too, no job may outlive the call that lent it memory.
+        # Wait even after an error or Ctrl-C, because the jobs use the caller's memory.
         for _ in range(running):
             done.get()
     if errors:
@@ -68,16 +68,16 @@ def _run_jobs(inbox: Inbox) -> None:
         inbox.get()()
 
 
-# A smaller part is not worth waking a thread for, and a larger one leaves the caches.
+# A smaller part is not worth waking a thread for. A larger one does not fit the caches.
 _LEAST_PART_BYTES, _MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
 _MOST_THREADS = 12
 _one_pass = threading.Lock()
-# A thread that held it is not there in a forked child.
+# A forked child does not have the thread that may have held the lock.
 after_fork(lambda: _one_pass.release() if _one_pass.locked() else None)
 
 
 def in_parts(function: Callable[..., T], *arrays: NDArray[Any]) -> list[T]:
-    """Calls `function` on matching slices of arrays that have one shape. The order is any."""
+    """Calls `function` on matching slices of arrays of one shape, in no particular order."""
     first = arrays[0]
     rows = len(first) if first.ndim else 1
     threads = min(first.nbytes // _LEAST_PART_BYTES, rows, _MOST_THREADS)
@@ -85,13 +85,13 @@ def in_parts(function: Callable[..., T], *arrays: NDArray[Any]) -> list[T]:
         return [function(*arrays)]
     threads = min(threads, cores())
     parts = min(threads * -(-first.nbytes // (threads * _MOST_PART_BYTES)), rows)
-    # Shared, so that a thread that is held up leaves its parts to the others.
+    # All threads take slices from one iterator, so a delayed thread does not hold up the rest.
     slices = iter([slice(rows * n // parts, rows * (n + 1) // parts) for n in range(parts)])
 
     def work() -> list[T]:
         return [function(*(array[part] for array in arrays)) for part in slices]
 
-    # One pass at a time fills the memory bus, and lets the first of several lanes go ahead.
+    # One pass already fills the memory bus. Taking turns also lets the first chunk finish early.
     with _one_pass:
         return [result for own in run_together([work] * threads) for result in own]
 
@@ -101,7 +101,7 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Page-aligned where it is large enough for a copy to cost more than the aligning."""
+    """Like `np.empty`. A large array is page-aligned, which can save the driver a copy."""
     return (page_aligned if math.prod(shape) > 16 * PAGE else np.empty)(shape, dtype)
 
 

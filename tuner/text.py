@@ -1,6 +1,6 @@
-"""Numbers, names and tables as a terminal shows them.
+"""Formats numbers, names and tables for a terminal.
 
-cltune's own words are ASCII, so that `print(result)` works under any encoding.
+cltune's own text is ASCII, so that `print(result)` works under any encoding.
 """
 
 import copy
@@ -31,7 +31,7 @@ def wall_clock_note(timer_fault: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Control characters are spelt out, so that a name from a file cannot steer the terminal."""
+    """Escapes control characters, so that a name from a file cannot control the terminal."""
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
@@ -49,13 +49,13 @@ def wrapped(text: str, first: str = "", rest: str = "") -> str:
 
 
 def bullets(title: str, lines: Sequence[str]) -> str:
-    """Nothing where there are no lines."""
+    """Returns "" if there are no lines."""
     return "\n".join([title, *(wrapped(line, "  - ", "    ") for line in lines)]) if lines else ""
 
 
 def table(title: str, rows: Sequence[Sequence[str]], labels: int = 1, legend: str = "") -> "Table":
     """The first `labels` columns hold words and align left. The others hold figures."""
-    # Not at the top, because a lookup needs this module and has no time to load Rich.
+    # Imported here, because a lookup uses this module and Rich is slow to load.
     from rich.table import Table
     from rich.text import Text
 

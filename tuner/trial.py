@@ -1,9 +1,11 @@
-"""The words that every layer shares: config, objective, timing and trial."""
+"""The types that every layer shares: config, objective, timing and trial."""
 
 import json
+import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Literal, Self, get_args
 
 Value = bool | int | float | str
@@ -15,18 +17,18 @@ OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 MEMORY_IN = "memory_in"
 MEMORY_OUT = "memory_out"
 CHUNKS = "chunks"
-# The parameters that change the host's work and not the kernel, with their plainest values.
+# The parameters that change the host's work and not the kernel, with their default values.
 PLAIN_HOST: Config = {CHUNKS: 1, MEMORY_IN: "copy", MEMORY_OUT: "copy"}
 # The phase of a call that each strategy decides.
 HOST_PHASES = {MEMORY_IN: "upload_ms", MEMORY_OUT: "download_ms"}
 # The message of a right trial on a device whose event timer is wrong.
 BY_WALL_CLOCK = "Timed by the wall clock."
-# Starts the message of a trial that the machine spoilt. Such a trial is never stored.
+# The prefix of a trial's message if the machine was at fault. Such a trial is never stored.
 MACHINE_FAULT = "The machine failed. "
 
 
 def config_key(config: Mapping[str, Value]) -> str:
-    """The one spelling of a config, for sets and for the database."""
+    """The canonical text of a config, for sets and for the database."""
     return json.dumps(config, sort_keys=True)
 
 
@@ -47,7 +49,7 @@ class Timing:
         return self.upload_ms + self.kernel_ms + self.download_ms
 
     def scaled_to(self, time_ms: float) -> "Timing":
-        """The kernel's time counts in full. The two sides share the rest as they do here."""
+        """Keeps the kernel's time, and scales the transfers so that the total is `time_ms`."""
         rest, sides = max(time_ms - self.kernel_ms, 0), self.upload_ms + self.download_ms
         upload_ms = rest * (self.upload_ms / sides if sides else 0.5)
         return Timing(upload_ms, time_ms - rest, rest - upload_ms)
@@ -55,7 +57,21 @@ class Timing:
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    """One config measured on one device. Times are medians, and None after a failure."""
+    """One config, measured on one device. Times are medians, and `None` after a failure.
+
+    Attributes:
+        config: The value of each parameter, and the memory strategies.
+        status: `ok`, `slow`, `wrong`, `compile_error`, `launch_error`, `crash` or `timeout`.
+        right: Whether the status is `ok` or `slow`.
+        message: Why it failed.
+        time_ms: The time under the search's objective.
+        upload_ms: The part of that time before the kernels start.
+        kernel_ms: The part in the kernels.
+        download_ms: The part after the kernels.
+        interval_ms: The 95% interval of `time_ms`. Only a trial from a run-off has one.
+        compile_s: Seconds of compiling, or `None` if an earlier trial had built the same source.
+        samples: The phases of each single run.
+    """
 
     config: Config
     status: Status
@@ -65,7 +81,6 @@ class Trial:
     kernel_ms: float | None = None
     download_ms: float | None = None
     interval_ms: tuple[float, float] | None = None
-    # None where the program was compiled already.
     compile_s: float | None = None
     samples: tuple[Timing, ...] = field(default=(), repr=False)
 
@@ -96,10 +111,40 @@ class Trial:
 
     @property
     def calm_kernel_ms(self) -> float:
-        """The least disturbed kernel time. Noise only adds, so this ranks short trials best."""
+        """The shortest kernel time. Noise only adds time, so this ranks short trials best."""
         return min((sample.kernel_ms for sample in self.samples), default=self.ms("kernel_ms"))
 
     def ms(self, phase: str = "time_ms") -> float:
-        """A time that sorts: infinite for a failure."""
+        """Returns a time that can be sorted. It is infinite for a failure."""
         value: float | None = getattr(self, phase)
         return float("inf") if value is None else value
+
+
+# Trials within this ratio count as equal, however precisely they were measured.
+_NEGLIGIBLE = 1.01
+
+
+def median_interval(values: Sequence[float]) -> tuple[float, float]:
+    """Returns the median's 95% interval from order statistics. Timings are far from normal."""
+    ordered, count = sorted(values), len(values)
+    tails = accumulate(math.comb(count, k) / 2**count for k in range(count // 2))
+    skip = max((k for k, tail in enumerate(tails) if tail <= 0.025), default=0)
+    return ordered[skip], ordered[-1 - skip]
+
+
+def with_interval(trial: Trial) -> Trial:
+    times = [sample.time_ms for sample in trial.samples]
+    return replace(trial, interval_ms=median_interval(times)) if times else trial
+
+
+def slower(trial: Trial, other: Trial, phase: str = "time_ms") -> bool:
+    """Whether `trial` is clearly slower, judged by the rounds in which both ran."""
+    pairs = zip(trial.samples, other.samples, strict=False)
+    ratios = [getattr(a, phase) / getattr(b, phase) for a, b in pairs]
+    return median_interval(ratios)[0] > _NEGLIGIBLE or statistics.median(ratios) > 1.5
+
+
+def beats(winner: Trial, baseline: Trial) -> bool:
+    """Whether the run-off proved the winner faster. Without a run-off, the medians decide."""
+    in_run_off = winner.interval_ms and baseline.interval_ms
+    return winner.ms() < baseline.ms() and (not in_run_off or slower(baseline, winner))

@@ -16,7 +16,7 @@ from tuner.system.processes import one_interrupt
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        """In the order in which a user needs them."""
+        """Lists the commands in the order in which a user needs them, not alphabetically."""
         return list(self.commands)
 
     def main(self, *arguments: Any, **options: Any) -> Any:
@@ -26,7 +26,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         arguments = list(ctx.args)
         if isinstance(sys.stdout, io.TextIOWrapper):
-            # A name or a path can hold letters that the console or the pipe cannot encode.
+            # A name or a path can hold characters that the console or the pipe cannot encode.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)

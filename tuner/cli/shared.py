@@ -35,7 +35,7 @@ def _complete_devices(
 def _complete_spaces(
     context: click.Context, option: click.Parameter, typed: str
 ) -> list[CompletionItem]:
-    """Where no name fits, a file is meant."""
+    """If no name starts with what was typed, complete a file name."""
     names = [*catalog.built_in_names(), *_all(context)]
     if context.command.name in ("compare", "export", "replay", "report"):
         from tuner.store.database import database_path
@@ -63,7 +63,7 @@ def _complete_strategies(
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-# Only for the shell to complete: the library checks paths, and says more.
+# This type only enables shell completion. The library checks paths, with better messages.
 file = click.Path(readable=False)
 
 

@@ -65,7 +65,7 @@ def export(as_json: bool, out: str | None, **options: Any) -> None:
         place = {"out": out} if out else {"text": exported.text}
         shared.print_json({**(shared.found_json(found) if found else {}), **place})
     elif out is None:
-        # The bytes that --out would write, whatever the encoding of the pipe.
+        # Print the same bytes that --out would write, whatever the pipe's encoding is.
         click.echo(exported.text.encode(), nl=False)
     elif found:
         shared.print_rows(f"Wrote {out}", shared.found_rows(found))

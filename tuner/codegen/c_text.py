@@ -1,4 +1,4 @@
-"""Spells text, types and numbers in C, so that none of it can be read as code."""
+"""Writes text, types and numbers as C literals, so that user text can never become code."""
 
 import re
 from typing import Any
@@ -14,7 +14,7 @@ _TYPES = {
     **{"float32": "float", "float64": "double"},
 }
 _ESCAPES = {"\n": r"\n", "\t": r"\t", '"': r"\"", "\\": r"\\"}
-# C promises 4095 bytes in a literal, and a letter takes up to four.
+# C guarantees only 4095 bytes in a literal, and a character takes up to four.
 _MOST_LETTERS = 1000
 
 
@@ -28,12 +28,12 @@ def string(text: str) -> str:
         _ESCAPES.get(chr(byte)) or (chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}")
         for byte in text.encode()
     )
-    # Two query marks in a row would start a trigraph.
+    # Two question marks in a row would start a trigraph.
     return '"' + re.sub(r"(?<=\?)\?", r"\\?", "".join(spelt)) + '"'
 
 
 def strings(text: str) -> list[str]:
-    """A literal for each line, and several for a line that a compiler would find too long."""
+    """Returns one literal for each line. A very long line is split into several."""
     return [
         string(line[start : start + _MOST_LETTERS])
         for line in text.splitlines(True)
@@ -42,7 +42,7 @@ def strings(text: str) -> list[str]:
 
 
 def comment(text: str) -> str:
-    """One line of ASCII that can neither end nor continue a comment of either style."""
+    """Returns one line of ASCII that cannot end or continue a C comment."""
     line = " ".join(text.split()).encode("ascii", "backslashreplace").decode()
     return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", line).rstrip("\\ ")
 
@@ -60,9 +60,9 @@ def number_count(buffer: BufferPlan) -> int:
 
 
 def constant(name: str, value: np.generic) -> str:
-    """The declaration of a kernel's scalar argument, as bytes where C has no literal for it."""
+    """Declares a kernel's scalar argument. A value that has no C literal is given as bytes."""
     kind, number = type_of(value.dtype), value.item()
-    # To MSVC, the 2147483648 after a minus sign is unsigned.
+    # MSVC reads the 2147483648 in -2147483648 as unsigned.
     limit = 2**63 if value.dtype.kind in "iu" else np.inf
     if kind == "void" or not abs(number) < limit or number == -(2**31):
         return f"const unsigned char {name}[] = {{{', '.join(map(str, value.tobytes()))}}}"

@@ -12,11 +12,11 @@ from tuner.formats import csv_table, json_formats
 from tuner.formats.table import Header
 from tuner.hardware.device import Device, Selector, matching
 from tuner.opencl.discovery import as_stored, list_devices
-from tuner.runtime.best import device_for, size_for
+from tuner.runtime.best import best, device_for, size_for
 from tuner.runtime.checks import CheckedLookup
 from tuner.runtime.lookup import Found, Query
 from tuner.space import catalog
-from tuner.space.argument_types import checked
+from tuner.space.argument_types import checked, documented_like
 from tuner.space.problem import checked_objective
 from tuner.space.size import SizeLike
 from tuner.store import results_file
@@ -31,12 +31,20 @@ FORMATS = ("c", "cl", "json", "results", *_TABLE_FORMATS)
 
 @dataclass(frozen=True)
 class Exported:
+    """What `export` wrote.
+
+    Attributes:
+        text: The exported text.
+        found: The `Found` of the exported config. `None` for the formats that hold results.
+        source: For `t4` and `csv`, names the search whose trials were written.
+    """
+
     text: str
-    # None for the formats that hold whole searches. For those, `source` says which.
     found: Found | None
     source: str = ""
 
 
+@documented_like(best)
 @checked(space=catalog.SPACE)
 def export(
     space: catalog.SpaceLike | None = None,
@@ -51,7 +59,16 @@ def export(
     name: str | None = None,
     db: PathLike = None,
 ) -> Exported:
-    """Writes to `out` too, if that is given. docs/export.md describes the formats."""
+    """Writes the best known config for a program in another language, or writes stored results.
+
+    Args:
+        format: `"c"`, `"cl"` or `"json"` for a config. `"results"`, `"t4"` or `"csv"` for results.
+        out: A file to write the text to.
+        name: The prefix of the names in a C header. The default is the space's name.
+
+    Example:
+        tuner.export("add", size=(256, 256), out="add.h")
+    """
     path = database_path(db)
     if format not in FORMATS:
         raise RequestError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
@@ -95,7 +112,7 @@ def _results(space: catalog.SpaceLike | None, device: Device, path: Path) -> str
     with open_reader(path) as reader:
         searches, probe = reader.own(**wanted), reader.own_probe(device)
         if not searches and (space is not None or not probe):
-            raise NotTunedError(f"{path} holds nothing of that for {device}. Run a search first.")
+            raise NotTunedError(f"{path} holds no such results for {device}. Run a search first.")
         stored = StoredDevice.of(device)
         return results_file.render(
             results_file.DeviceResults(stored, device.driver, searches, probe)

@@ -53,7 +53,7 @@ def as_header(query: Query, found: Found, plan: Plan, prefix: str) -> str:
 
 
 def _capacities(parts: Sequence[Plan]) -> list[BufferPlan]:
-    """Each buffer at the largest that a chunk needs."""
+    """Returns each buffer at the largest size that any chunk needs."""
     every = [buffer for part in parts for buffer in part.buffers]
     names = dict.fromkeys(buffer.name for buffer in every)
     return [max((b for b in every if b.name == name), key=lambda b: b.nbytes) for name in names]

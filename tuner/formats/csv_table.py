@@ -22,7 +22,7 @@ _TIME = re.compile(
     r"(?:(?:kernel|run|exec|execution|mean|median)[ _]?)?(?:time|duration)"
     r"(?:[ _/(\[]+(?:in[ _])?(?P<unit>[mnuµμ]?s|\w*sec(?:ond)?s?)[)\]]?)?"
 )
-# The columns that say whose results a row holds, and their fields in a `Head`.
+# The columns that say which search a row belongs to, each with its field in `Header`.
 _HEAD = {
     "space": "space",
     "device": "device",
@@ -32,7 +32,7 @@ _HEAD = {
     "objective": "objective",
 }
 _OWN = (*_HEAD, "status", *TIMES)
-# No parameters, though a table of Kernel Tuner's results has them all.
+# Columns with these names hold measurements or remarks. They are not parameters.
 _MEASURED = re.compile(
     r".*_time|times|timestamp|__error__|.*/s\)?|[gt]?flops|unnamed:_\d+|remarks?|comments?|notes?"
 )
@@ -40,9 +40,9 @@ _NO_TIME = {"", "nan", "inf", "na", "n/a", "#n/a", "null", "none", "-"}
 _FAILURE = re.compile(r"\w+Config|fail(?:ed|ure)?|error|invalid", re.I)
 _STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+(?:e[+-]?\d+)?", re.I)
-# A whole number with a thousands separator, or a decimal with three places?
+# A number such as 1,250 could have a thousands separator or three decimal places.
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-# A spreadsheet runs a cell that starts so as a formula, unless an apostrophe goes first.
+# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -79,7 +79,7 @@ class CsvReader:
         return ValueError(f"line {self._line}: {cause}")
 
     def _records(self) -> Iterator[list[str]]:
-        """The header, and the rows that are not empty."""
+        """Yields the header, and then the rows that are not empty."""
         with self._opened() as stream:
             lines = iter(partial(stream.readline, _LONGEST_LINE), "")
             # Spreadsheets put titles above the header.
@@ -160,7 +160,7 @@ class _Columns:
         plain = [name for name in times if name.startswith("time")] or list(times)
         if len(plain) != 1 and "time_ms" not in plain:
             raise ValueError(
-                f"several columns hold times: {', '.join(plain)}. Name the one time_ms"
+                f"several columns hold times: {', '.join(plain)}. Rename the right one to time_ms"
             )
         time = "time_ms" if "time_ms" in plain else plain[0]
         if not times[time]["unit"]:
@@ -173,11 +173,11 @@ class _Columns:
         if measured := [name for name in others if name in times or _MEASURED.fullmatch(name)]:
             notes.append(f"These columns were not taken for parameters: {', '.join(measured)}.")
         self.parameters = [at[name] for name in others if name not in measured]
-        # Only in cltune's own tables can the letter case be trusted.
+        # Names keep their letter case only in tables that cltune wrote.
         spelling = str if at.keys() >= {*_OWN} else _plain
         self.names = tuple(spelling(_unguarded(header[column])) for column in self.parameters)
         notes.append(f"Its parameters are {', '.join(self.names)}.")
-        # Some writers drop the empty cells at the end of a failure's row.
+        # Some programs leave out the empty cells at the end of a failed config's row.
         self.least = max([self.time - 1, *self.parameters]) + 1
 
 

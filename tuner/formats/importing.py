@@ -28,7 +28,18 @@ _UNCHANGED = "Nothing was imported."
 
 @dataclass(frozen=True)
 class Imported:
-    """What one file added."""
+    """What `import_` took from one file.
+
+    Attributes:
+        file: The path of the file.
+        format: The name of its format.
+        spaces: The names of its spaces.
+        devices: The names of its devices.
+        searches: How many searches it holds.
+        new_trials: How many of its trials the database did not have yet.
+        new_probes: How many of its probes the database did not have yet.
+        notes: Remarks on how it was read.
+    """
 
     file: str
     format: str
@@ -51,7 +62,21 @@ def import_(
     from_file_names: bool = False,
     db: PathLike = None,
 ) -> list[Imported]:
-    """docs/exchange.md describes the formats, and where the names come from."""
+    """Merges files of results into the database. If one file is bad, none is imported.
+
+    Args:
+        files: cltune's databases and results files, other tuners' JSON files, or CSV tables.
+        space: A name for another tuner's results. In cltune's own files, it picks one space.
+        device_name: The name of the device, for files that name none.
+        size: The size, for files that state none.
+        dtype: The element type, for files that state none.
+        from_file_names: Takes missing names from file names of the form `SPACE-DEVICE.csv`.
+        db: The database file. The default is `$CLTUNE_DB`, or else a file in your data folder.
+
+    Example:
+        tuner.export("add", device="h100", format="csv", out="add.csv")
+        tuner.import_("add.csv", space="from_a_table")
+    """
     given = [files] if isinstance(files, str | os.PathLike) else files
     paths, target = [Path(file).expanduser() for file in given], database_path(db)
     if not paths:
@@ -77,7 +102,7 @@ def import_(
 
 
 def _renames(read: Sequence[Source], device_name: str) -> bool:
-    """The name is for the files that lack one. Only if none does, it replaces theirs."""
+    """Whether `device_name` replaces the files' own names. It does only if every file has one."""
     names = {
         s.device.name for source in read if not source.native for s in source.searches.values()
     }
@@ -108,7 +133,7 @@ def _named(
 
 
 def _select(source: Source, space: str, renaming: bool) -> None:
-    """Lookups go by the names in cltune's own files, so there `space` only selects."""
+    """In cltune's own files `space` selects and does not rename, because lookups need the names."""
     if renaming:
         source.notes.append("It keeps its own device names and sizes.")
     if space:
@@ -122,7 +147,7 @@ def _select(source: Source, space: str, renaming: bool) -> None:
 
 
 def _merge(db: Database, source: Source) -> Imported:
-    # The search that ran last comes last, as it did there.
+    # A database lists the latest search first. Merge it last, so that it stays the latest.
     searches = [*source.searches.items()][:: -1 if source.db else 1]
     if source.db:
         trials = sum(writer.copy_search(db, source.db, key, search) for key, search in searches)

@@ -27,7 +27,11 @@ _decode = json.JSONDecoder().raw_decode
 
 
 class JsonStream:
-    """Raises `EOFError` where the text ends in the middle of its last value."""
+    """Reads JSON one member at a time, because results files can be gigabytes long.
+
+    Python's own decoder parses each member. Streaming parsers refuse the NaN and Infinity that
+    tuners write. Raises `EOFError` if the text ends in the middle of a value.
+    """
 
     def __init__(self, stream: TextIO) -> None:
         self._stream, self._text, self._at = stream, "", 0
@@ -38,7 +42,7 @@ class JsonStream:
         return bool(more)
 
     def peek(self) -> str:
-        """The next character that is not blank, or nothing at the end."""
+        """Returns the next character that is not blank, or "" at the end."""
         while not (found := _NOT_BLANK.search(self._text, self._at)):
             self._at = len(self._text)
             if not self._read_more():
@@ -56,7 +60,7 @@ class JsonStream:
 
     def value(self) -> Any:
         self.peek()
-        # A number at the end of the buffer would parse, and yet be half of itself.
+        # A number that is cut off at the end of the buffer would parse as a wrong number.
         if len(self._text) - self._at < 64:
             self._read_more()
         while True:
@@ -80,14 +84,14 @@ class JsonStream:
         self._take(closing)
 
     def keys(self) -> Iterator[str]:
-        """Of an object. The caller reads each one's value."""
+        """Yields the keys of an object. The caller must read each key's value."""
         for _ in self._entries("{", "}"):
             key = self.value()
             self._take(":")
             yield key
 
     def items(self) -> Iterator[Any]:
-        """Of an array."""
+        """Yields the items of an array."""
         return (self.value() for _ in self._entries("[", "]"))
 
 
@@ -108,7 +112,7 @@ def _cache_header(header: Mapping[str, Any]) -> Header:
     try:
         size = Size(free_size(header.get("problem_size")), "").text
     except RequestError:
-        # It may be "callable", or a formula of the parameters.
+        # Kernel Tuner may store the word "callable" here, or a formula of the parameters.
         size = ""
     return Header(header.get("kernel_name") or "", header.get("device_name") or "", size=size)
 
@@ -128,11 +132,11 @@ _PHASES = {phase: phase.removesuffix("_ms") for phase in TIMES[1:]}
 
 
 class _T4Results:
-    """Trusts `invalidity`, since Kernel Tuner writes a `correctness` of 1 for failures too."""
+    """Goes by `invalidity`, because Kernel Tuner writes `correctness: 1` for failures too."""
 
     def __init__(self, entries: Iterable[Mapping[str, Any]]) -> None:
         self._table = ResultTable()
-        # The rows in the file's own unit, which may be stated only after them.
+        # The rows whose time is in the file's overall unit. That unit may be stated after them.
         self._unscaled: list[int] = []
         for entry in entries:
             self._table.add(entry["configuration"], self._outcome(entry))
@@ -230,7 +234,7 @@ class _ClblastResults:
         }
         head = Header(
             space=said.get("kernel_family") or said.get("sample") or self._kernels[0],
-            # ROCm names the chip alone, where CLBlast finds the board.
+            # ROCm gives only the chip's name. CLBlast also records the board's.
             device=said.get("clblast_device_name", "") if chip == facts.name else model_name(facts),
             vendor=said.get("device_vendor") or said.get("vendor", ""),
             architecture=architecture(facts) if facts.compute_capability else chip,
@@ -268,7 +272,7 @@ def read_json(stream: JsonStream, notes: list[str]) -> tuple[str, StoredSearch]:
         ended = False
         notes.append("The run that wrote it had not ended. Its whole entries were read.")
     if body is None and "cache" in header:
-        # Saved again with sorted keys, so the entries came before their parameters' names.
+        # The file was saved with sorted keys, so the entries came before the parameter names.
         entries_again = JsonStream(io.StringIO(json.dumps(header["cache"])))
         json_formats._read_cache(entries_again, header, body := ResultTable())
     match body:

@@ -26,7 +26,7 @@ from tuner.store.records import StoredProbe, StoredSearch, checked_search, check
 from tuner.store.results_file import naming_the_file
 
 MAX_BYTES = 2 * 2**30
-# Unpacked this far, a file shows how large it will get.
+# After unpacking this many bytes, the full size can be estimated.
 _FAIR_SAMPLE = 2**28
 _OURS = re.compile(rb'"format"\s*:\s*"%s"' % results_file.FORMAT.encode())
 
@@ -35,18 +35,18 @@ _OURS = re.compile(rb'"format"\s*:\s*"%s"' % results_file.FORMAT.encode())
 class Source:
     path: Path
     format: str = ""
-    # In a database, by their ids there.
+    # For a database, the keys are the searches' ids there.
     searches: dict[int, StoredSearch] = field(default_factory=dict)
     probes: list[StoredProbe] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     db: Database | None = None
-    # Written by cltune, with names that identify templates and devices.
+    # True if cltune wrote the file. Its names then identify templates and devices.
     native: bool = False
 
 
 @contextmanager
-def open_source(path: Path, remedy: str = "Mend it, or give another file.") -> Iterator[Source]:
-    """The whole file has been checked by the time that it is handed over."""
+def open_source(path: Path, remedy: str = "Fix it, or give another file.") -> Iterator[Source]:
+    """Checks the whole file first, so that a caller never meets damage halfway through."""
     blaming, source = partial(naming_the_file, str(path), remedy), Source(path)
     with ExitStack() as held:
         with blaming():
@@ -77,7 +77,7 @@ def open_source(path: Path, remedy: str = "Mend it, or give another file.") -> I
 
 
 def _check_probe(figures: Mapping[str, Any]) -> None:
-    """What these can show is sound."""
+    """Raises if the figures are damaged, by making every table from them."""
     tables(figures)
     buffers(figures)
     for dtype in ("float32", "float64"):
@@ -85,7 +85,7 @@ def _check_probe(figures: Mapping[str, Any]) -> None:
 
 
 def _length(stream: IO[bytes]) -> int:
-    """A gzip file's own figure may be wrong by any amount, so that is unpacked and counted."""
+    """Returns the unpacked length. A gzip file's own length field cannot be trusted."""
     nbytes = expected = stored = os.fstat(stream.fileno()).st_size
     if isinstance(stream, gzip.GzipFile):
         nbytes = stream.tell()
@@ -123,7 +123,7 @@ def _read_database(source: Source, path: Path, held: ExitStack) -> None:
     source.searches, source.probes = read_searches(db, -1, {}), read_probes(db)
     for search in source.searches.values():
         checked_search(search)
-    # Only to fail now, and not in mid-merge, if the table is damaged.
+    # Read the table now, so that damage is found before the merge starts.
     db.execute("SELECT search_id, started, fresh, timeout_s, check_key FROM runs").fetchall()
     for table, columns in writer.COLUMNS.items():
         for row in db.query(f"SELECT {', '.join(columns)} FROM {table}"):

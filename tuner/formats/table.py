@@ -17,11 +17,11 @@ from tuner.text import printable
 from tuner.trial import OBJECTIVES, Status, Trial, Value
 
 MAX_TRIALS = 2_000_000
-# The value of a parameter that only other rows have.
+# The value of a parameter in a row that does not have that parameter.
 ABSENT = "-"
 
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?", re.I)
-# Some tuners give a failure the largest float, or 1e20.
+# Some tuners record a failure as a huge time, such as 1e20.
 _NEVER_MS = 1e19
 _UNITS = {
     r"ms|msecs?|mill?iseconds?": 1.0,
@@ -32,7 +32,7 @@ _UNITS = {
 
 
 class Outcome(NamedTuple):
-    """A trial's fields after its config."""
+    """The fields of a `Trial` after its config."""
 
     status: Status
     message: str = ""
@@ -53,12 +53,12 @@ def timed(ms: float) -> Outcome:
 
 @lru_cache
 def failed(word: str) -> Outcome:
-    """From a word such as Kernel Tuner's CompilationFailedConfig."""
+    """Reads a word for a failure, such as Kernel Tuner's CompilationFailedConfig."""
     return Outcome("compile_error" if "compil" in word.lower() else "launch_error", printable(word))
 
 
 def stated(time: Any, ms_per_unit: float = 1.0) -> Outcome:
-    """From a JSON value that stands where a time should."""
+    """Reads the JSON value of a time field: a number, a word for a failure, or null."""
     time = value(time) if isinstance(time, str) else time
     if isinstance(time, str):
         return failed(time)
@@ -74,7 +74,7 @@ def in_ms(unit: str) -> float:
 
 
 def value(given: Any) -> Value:
-    """One spelling for a parameter's value, whichever format it comes in."""
+    """Normalizes a parameter's value, so that "4", 4.0 and 4 are all the same."""
     if isinstance(given, str):
         if given.lower() in ("true", "false"):
             return given.lower() == "true"
@@ -87,14 +87,14 @@ def value(given: Any) -> Value:
 
 
 def free_size(given: Any) -> dict[str, int]:
-    """A size with no space to name its dimensions."""
+    """Parses a size when there is no space to name its dimensions. They become x, y and z."""
     names = re.findall(r"(\w+)\s*=", given) if isinstance(given, str) else []
     named = list(given) if isinstance(given, Mapping) else names
     return parse_dims(given or None, named or ["x", "y", "z"])
 
 
 def foreign_device(name: str, vendor: str = "", architecture: str = "") -> StoredDevice:
-    """Its id is never a real device's, so no lookup takes it for one."""
+    """A device that another tuner measured. Its id is never a real one, so lookups skip it."""
     name, architecture = printable(tidy(name)), printable(tidy(architecture))
     known = kinds.generation_of(f"{architecture} {name}")
     vendor = vendor_name(Facts(name, vendor=vendor)) or (known.vendor if known else "")
@@ -105,7 +105,7 @@ def foreign_device(name: str, vendor: str = "", architecture: str = "") -> Store
 
 @dataclass(frozen=True)
 class Header:
-    """What a file says of its results. Any of it may be empty."""
+    """What a file says about its results. Any field may be empty."""
 
     space: str = ""
     device: str = ""
@@ -136,7 +136,7 @@ class ResultTable:
         self.outcomes.append(outcome)
 
     def search(self, head: Header) -> StoredSearch:
-        """Results with the same parameters count as one template."""
+        """Returns the table as a search. Tables with the same parameter names share a template."""
         names = [printable(name) for name in self.names]
         if not (names and self.values):
             raise ValueError("it has no configs. It needs parameters, and a time for each config")

@@ -14,7 +14,29 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 @dataclass(frozen=True)
 class Device:
-    """One OpenCL device under one driver. Sizes are in bytes."""
+    """One OpenCL device under one driver. Sizes are in bytes.
+
+    Attributes:
+        index: Its number in `cltune devices`.
+        id: The same for all devices of one model, under any driver.
+        name: Its product name.
+        vendor: Such as `"AMD"` or `"NVIDIA"`.
+        kind: `"cpu"`, `"apu"` or `"dgpu"`.
+        architecture: Such as `"gfx1103"` or `"Hopper sm_90"`.
+        driver: The platform's name and the driver's version.
+        compute_units: Its cores or multiprocessors.
+        vector_width: The number of floats in its native vector.
+        max_group_size: The most work-items in a work-group.
+        local_memory: The local memory of a work-group.
+        constant_memory: The largest constant buffer.
+        global_memory: All of its memory.
+        max_buffer: The largest buffer.
+        float64: Whether it has double precision.
+        max_image: The most rows and columns of an image, or zeros if it has no images.
+        memory: Each memory strategy that it offers, with the most bytes for one direction.
+        fault: Why it cannot be used, or `""`. Only `devices` checks that.
+        timer_fault: What is wrong with its event timer, or `""`. Only `devices` checks that.
+    """
 
     index: int
     id: str
@@ -34,21 +56,17 @@ class Device:
     cache: int
     max_buffer: int
     float64: bool
-    # The most rows and columns of an image object. Zeros where there are none.
     max_image: tuple[int, int]
-    # Each memory strategy on offer, with the most bytes that one direction may put in it.
     memory: Mapping[str, int] = field(hash=False)
-    # Platform and device, as the OpenCL loader numbers them.
+    # The index of its platform and its index there, as the OpenCL loader numbers them.
     position: tuple[int, int]
     # The shortest `--device` value that names this device and no other.
     selector: str = ""
-    # Why the device cannot be used. Empty when it can, or when nobody has checked.
     fault: str = ""
-    # What is wrong with its event timer. Empty when that is sound, or when nobody has checked.
     timer_fault: str = field(default="", compare=False)
     # The id that release 0.1 gave it under this driver.
     former_id: str = field(default="", compare=False)
-    # Tells it from the other devices of its machine: its PCI address, where the driver gives that.
+    # Tells it from the machine's other devices. It is the PCI address, if the driver gives one.
     slot: str = ""
     # In a cluster: its machine's identity and name, and the Dask workers that can see it.
     machine: str = ""
@@ -57,12 +75,12 @@ class Device:
 
     @property
     def model(self) -> tuple[str, str]:
-        """Devices that have this in common share a search."""
+        """Devices with the same model share a search."""
         return self.id, self.driver
 
     @property
     def place(self) -> tuple[str, str]:
-        """The hardware that a timing needs to itself."""
+        """The hardware that must be otherwise idle during a timing."""
         return self.machine, "host" if self.shares_host else self.slot
 
     @property
@@ -72,7 +90,7 @@ class Device:
 
     @property
     def cuts_loops(self) -> bool:
-        """Mesa's llvmpipe silently ends a work-item's loops after 65,535 turns in all."""
+        """Mesa's llvmpipe silently ends a work-item's loops after 65,535 iterations in total."""
         return self.name.startswith("llvmpipe")
 
     def __str__(self) -> str:
@@ -84,7 +102,7 @@ Selectors = Selector | Sequence[Device | str | int]
 
 
 class NoSuchDeviceError(RequestError):
-    """Carries the devices that are there, so that a command can suggest one."""
+    """Holds the devices that are present, so that a command can suggest one."""
 
     def __init__(self, cause: str, present: Sequence[Device]) -> None:
         self.cause, self.present = cause, present
@@ -114,7 +132,7 @@ def is_all(given: object) -> bool:
 
 
 def is_index(selector: Selector) -> bool:
-    """A longer number is part of a name, such as 4090."""
+    """An index has one or two digits. A longer number, such as 4090, is part of a name."""
     text = str(selector).strip()
     return text.isdecimal() and len(text) < 3
 
@@ -124,7 +142,7 @@ def kinds_named(text: str) -> tuple[str, ...]:
 
 
 def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
-    """The devices that fit, the preferred first. Never empty, and never another kind."""
+    """Returns the matching devices, the preferred one first. Raises if there are none."""
     if isinstance(selector, Device):
         return [selector]
     text = "" if selector is None else str(selector).strip().casefold()
@@ -134,7 +152,7 @@ def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
         found = [device for device in present if device.index == int(text)]
     else:
         found = [d for d in present if text and text in (d.id, d.former_id, d.name.casefold())]
-        # Under release 0.1 this id may have named one driver alone.
+        # Under release 0.1, this id may have named the device under only one driver.
         found.sort(key=lambda device: device.former_id != text)
         found = found or [d for d in present if text in f"{d.name} {d.architecture}".casefold()]
         if text and len({device.id for device in found}) > 1:

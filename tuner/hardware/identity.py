@@ -23,7 +23,7 @@ _MESA = re.compile(r"(.*?) ?\(([^()]*\b(?:LLVM|DRM) \d[^()]*)\)")
 
 @dataclass(frozen=True)
 class Facts:
-    """What a driver says of a device. None stands for a fact that it does not give."""
+    """What a driver reports about a device. A fact that it does not report is None."""
 
     name: str | None
     board: str | None = None
@@ -78,26 +78,26 @@ _AMD_CHIPS = {
     "gfx1201": "navi48",
 }
 _CHIP_OF = {name: chip for chip, names in _AMD_CHIPS.items() for name in names.split()}
-# From RDNA on, Mesa counts compute units, and AMD's drivers count pairs of them unless they are set
-# not to. No product with one of these chips has more pairs than this.
+# From RDNA on, Mesa counts compute units, but AMD's drivers count pairs of them by default. This is
+# the most pairs that a product with each chip has. A higher count must be of single units.
 _MOST_PAIRS = {
     **{"gfx1010": 20, "gfx1011": 20, "gfx1012": 12, "gfx1030": 40, "gfx1031": 20, "gfx1032": 16},
     **{"gfx1033": 4, "gfx1034": 8, "gfx1035": 6, "gfx1036": 1, "gfx1100": 48, "gfx1101": 30},
     **{"gfx1102": 16, "gfx1103": 6, "gfx1150": 8, "gfx1151": 20, "gfx1152": 4},
     **{"gfx1200": 16, "gfx1201": 32},
 }
-# ROCm 4 takes Renoir for Raven, and gives it this many compute units too many.
+# ROCm 4 mistakes Renoir for Raven, and reports this many compute units too many.
 _RENOIR_SURPLUS = 20
 
 _GFX = re.compile(r"gfx[0-9a-f]{3,4}")
 # Mesa: "board (chip)", or "amd chip" for a board that it does not know.
 _MESA_CHIP = re.compile(r".*\((\w+)\)|amd (\w+)")
-# Intel's drivers add "[0x9a49]" or nothing, and Mesa's "Mesa" and "(TGL GT2)" or "(G13G B1)".
+# Intel's drivers may append "[0x9a49]". Mesa prepends "Mesa", and appends a part like "(TGL GT2)".
 _DECORATED = re.compile(r"(?:mesa )?((?:intel|apple).*?)(?: \[0x\w+\]| \(\w+(?: [\w.]+)?\))?")
 
 
 class Model(NamedTuple):
-    """What tells one model of device from another. The name is in lower case."""
+    """The facts that tell one model of device from another. The name is in lower case."""
 
     vendor: str
     name: str
@@ -116,7 +116,7 @@ def chip_name(name: str) -> str:
 
 
 def canonical(model: Model) -> Model:
-    """As ROCm, PoCL, and NVIDIA's and Intel's current drivers spell it."""
+    """Returns the model as ROCm, PoCL, and NVIDIA's and Intel's current drivers name it."""
     mesa = _MESA_CHIP.fullmatch(model.name)
     chip = chip_name(mesa[1] or mesa[2] if mesa else model.name)
     if _GFX.fullmatch(chip):
@@ -129,7 +129,7 @@ def canonical(model: Model) -> Model:
         prefix = "" if name.startswith(("tesla", "quadro")) else "nvidia "
         return model._replace(name=prefix + name)
     plain = _DECORATED.fullmatch(model.name)
-    # Many chips go by the name "Intel(R) Graphics", and only the decoration tells them apart.
+    # Many chips are called "Intel(R) Graphics". Only the appended part tells them apart.
     if plain and plain[1] != "intel(r) graphics":
         return model._replace(name=plain[1])
     return model
@@ -172,13 +172,13 @@ def vendor_name(facts: Facts) -> str:
 
 
 def as_reported(facts: Facts, detected: Kind) -> Model:
-    """The model in its driver's own words."""
-    # Cards of one name come with different memory. Shared memory varies with the host's load.
+    """Returns the model as its own driver names it."""
+    # Cards with one name come with different memory sizes. Shared memory is left out: it varies.
     gibibytes = round((facts.global_memory or 0) / 2**30) if detected == "dgpu" else 0
     name = model_name(facts).casefold()
     return Model(vendor_name(facts), name, facts.compute_units, gibibytes, detected == "cpu")
 
 
 def model_id(facts: Facts, detected: Kind) -> str:
-    """The same for one model of device under any driver."""
+    """Returns an id that is the same for one model of device under any driver."""
     return canonical(as_reported(facts, detected)).id

@@ -13,7 +13,7 @@ from tuner.errors import RequestError
 from tuner.hardware.device import KINDS, Kind
 from tuner.hardware.identity import Facts, model_name, tidy, vendor_name
 
-# ROCm before 6.2 denies unified memory on real APUs, so these must be known by name.
+# ROCm before 6.2 reports no unified memory on real APUs, so these are recognized by name.
 _INTEGRATED_CHIPS = re.compile(
     r"\b(gfx(?:70[03]|705|801|810|90[29c]|1013|103[356]|1103|115\d)"
     r"|beavercreek|winterpark|loveland|devastator|scrapper|spectre|spooky|kalindi|mullins"
@@ -44,7 +44,7 @@ _NVIDIA_GENERATIONS = {
 
 
 def classify(facts: Facts) -> tuple[Kind, str]:
-    """The kind, and the reason for it."""
+    """Returns the kind of device, and the reason for it."""
     names = f"{tidy(facts.name)} | {tidy(facts.board)}"
     if facts.type == "CPU":
         return "cpu", "its driver reports a CPU"
@@ -54,7 +54,7 @@ def classify(facts: Facts) -> tuple[Kind, str]:
         return "apu", "a GPU that reports memory unified with the host's"
     if chip := _INTEGRATED_CHIPS.search(names):
         return "apu", f"{chip[0]} is an integrated architecture"
-    # Drivers call any card that they do not know "Radeon Graphics", so a named chip decides.
+    # Drivers call any unknown card "Radeon Graphics". So if the chip is named, that decides.
     named_chip = _NAMED_CHIPS.search(names)
     if not named_chip and (board := _INTEGRATED_BOARDS.search(names)):
         return "apu", f"{board[0]!r} names an integrated GPU"
@@ -62,7 +62,7 @@ def classify(facts: Facts) -> tuple[Kind, str]:
 
 
 def architecture(facts: Facts) -> str:
-    """The best name that the facts give, which may be no more than the model's."""
+    """Returns the architecture's name, or the model's name if the facts give nothing better."""
     if capability := facts.compute_capability:
         major = capability.partition(".")[0]
         generation = _NVIDIA_GENERATIONS.get(capability) or _NVIDIA_GENERATIONS.get(major, "")
@@ -89,7 +89,7 @@ def overrides() -> dict[str, Kind]:
             return kinds
     except (ValueError, AttributeError):
         pass
-    raise RequestError(f"{path} must map device ids to {', '.join(KINDS)}. Mend it or delete it.")
+    raise RequestError(f"{path} must map device ids to {', '.join(KINDS)}. Fix it or delete it.")
 
 
 def override(device_id: str, kind: Kind | None) -> None:
@@ -103,11 +103,11 @@ def override(device_id: str, kind: Kind | None) -> None:
 class Generation(NamedTuple):
     vendor: str
     name: str
-    # Of its first products, which orders a vendor's several lines.
+    # The year of its first products. It orders generations across a vendor's product lines.
     year: int
 
 
-# The first that fits counts, so the narrower patterns come first.
+# The first match counts, so narrower patterns come first.
 _GENERATIONS = {
     ("NVIDIA", "Blackwell", 2024): r"blackwell|g?b[123]00|rtx 50[5-9]0",
     ("NVIDIA", "Hopper", 2023): r"hopper|g?h[128]00",

@@ -1,1 +1,1 @@
-"""Worker processes, verification and timing: plan to trial."""
+"""Workers, test data, verification and timing: turns a plan into a trial."""

@@ -34,10 +34,10 @@ def comparable_outputs(setup: Setup) -> list[BufferPlan]:
 
 
 class Expected:
-    """`dataset` starts with the part of the tolerance that needs no measuring.
+    """The reference's outputs for one set of test data, and the bounds around them.
 
-    Most right kernels stay within that. `widen` measures the rest once a value lies outside, so
-    the verdicts are those of the whole tolerance.
+    The bounds start narrow, from the shapes alone, and most right kernels stay within them. When a
+    value lies outside, `widen` measures the full tolerance before the kernel is judged.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class Expected:
         self._stated = {b.name: tolerance.stated(setup, atol, b) for b in self._outputs}
         automatic = [buffer for buffer in self._outputs if self._stated[buffer.name] is None]
         self._unmeasured = automatic if any(map(holds_floats, self._outputs)) else []
-        # Copies, since a reference may hand out the same array at each call.
+        # Keep copies, because a reference may return the same array from every call.
         keep = bool(self._unmeasured or setup.given)
         self._exact = {name: as_numbers(x.copy() if keep else x) for name, x in results.items()}
         self._estimator = RoundingEstimator(evaluate, inputs, self._exact)
@@ -79,12 +79,12 @@ class Expected:
 
     @property
     def is_worth_widening(self) -> bool:
-        """Ahead of need: the reference is quick, and results of both signs hint at cancellation."""
-        glances = (self._exact[buffer.name][::97] for buffer in self._unmeasured)
-        return self._seconds < _QUICK_SECONDS and any(x.min() < 0 < x.max() for x in glances)
+        """True if the reference is quick, and results of both signs suggest cancellation."""
+        samples = (self._exact[buffer.name][::97] for buffer in self._unmeasured)
+        return self._seconds < _QUICK_SECONDS and any(x.min() < 0 < x.max() for x in samples)
 
     def widen(self) -> bool:
-        """Whether there was anything left to measure."""
+        """Measures the full tolerance. Returns False if nothing was left to measure."""
         outputs, self._unmeasured = self._unmeasured, []
         if outputs:
             measured = self._estimator.measure(outputs, self._setup.buffers)
@@ -96,7 +96,7 @@ class Expected:
         pairs = dict(self.dataset.bounds)
         for buffer, rounding in roundings.items():
             exact, dtype = self._exact[buffer.name], comparable(buffer.dtype)
-            # New arrays, since a trial may be comparing with the old ones.
+            # Use new arrays, because a running trial may be comparing with the old ones.
             low, high = (self._memory.allocate(exact.shape, dtype) for _ in range(2))
             pairs[buffer.name] = (low, high)
             bounds = Bounds(low.open(writable=True), high.open(writable=True))
@@ -117,7 +117,7 @@ class Expected:
         return within() or (self.widen() and within())
 
     def passing_tolerance(self, results: Sequence[Arrays]) -> str:
-        """The arguments under which all `results` would be right, or nothing."""
+        """Returns the rtol and atol under which all `results` would pass, as text, or ""."""
         needs = {}
         for name, exact in self._exact.items():
             need = tolerance.passing(exact, [as_numbers(result[name]) for result in results])
@@ -134,7 +134,7 @@ class Expected:
 
 
 class Checker:
-    """Publishes the data as `shared.dataset`. `capture` runs a plan and gives its outputs."""
+    """Keeps `shared.dataset` up to date. `capture` runs a plan and returns its outputs."""
 
     def __init__(
         self, shared: SharedState, memory: SharedMemory, capture: Callable[[Plan, Dataset], Arrays]
@@ -146,7 +146,7 @@ class Checker:
         self._generator = DataGenerator(setup, memory)
         # None until there is a reference.
         self.expected: Expected | None = None
-        # The config whose output stands in for a missing reference.
+        # Without a reference function, this config's outputs serve as the reference.
         self.reference_job: Job | None = None
         self.notes: list[str] = []
 
@@ -186,13 +186,13 @@ class Checker:
 
     @contextmanager
     def _probing(self) -> Iterator[None]:
-        # A kernel that serves as the reference takes the locks in its worker's thread.
+        # If a kernel is the reference, its worker's thread takes the lock instead.
         locks = self._shared.locks.for_host_work() if self._reference else nullcontext()
         with locks, self._shared.clock.spend("tolerance"):
             yield
 
     def widen(self) -> bool:
-        """Measures the tolerance. False where that was done, or the user has stated it."""
+        """Measures the full tolerance. Returns False if that is done, or the user stated one."""
         assert self.expected
         with self._probing():
             widened = self.expected.widen()
@@ -200,7 +200,7 @@ class Checker:
         return widened
 
     def back_to_given_data(self) -> bool:
-        """Where rescaling may have broken a relation, as of an array and its reciprocals."""
+        """Stops rescaling the user's arrays if one may be derived from another, such as 1 / x."""
         assert self.expected
         with self._probing():
             name = len(self._setup.given) > 1 and self.expected.ignored_input()
@@ -220,7 +220,7 @@ class Checker:
         return _weakness(self.expected.dataset, not self._reference, has_scratch)
 
     def agreement(self, plans: Sequence[Plan]) -> str:
-        """If wrong plans differ from the reference alone, that or the tolerance may be at fault."""
+        """Returns a note if the rejected plans all agree, as the reference may then be wrong."""
         if not (plans and self._reference and self.expected):
             return ""
         try:
@@ -237,15 +237,15 @@ class Checker:
             else "The kernel and the reference disagree."
         )
         if passing := self.expected.passing_tolerance(results):
-            return f"{finding} Mend whichever is wrong. If that is only rounding, pass {passing}."
+            return f"{finding} Fix whichever is wrong. If that is only rounding, pass {passing}."
         return f"{finding} They differ in NaN or infinite values, which no tolerance covers."
 
 
-_GLANCE = 4096
+_SAMPLE_SIZE = 4096
 
 
 def _weakness(dataset: Dataset, by_kernel: bool, has_scratch: bool) -> str:
-    """A note for the user, or nothing. `by_kernel` says that a config served as the reference."""
+    """Returns a note if a wrong kernel could pass. With `by_kernel`, a config is the reference."""
     causes = [*_of_inputs(dataset, has_scratch)] or [*_of_outputs(dataset, by_kernel)]
     return f"The check is weak: {'; '.join(causes)}." if causes else ""
 
@@ -255,7 +255,7 @@ def _of_inputs(dataset: Dataset, has_scratch: bool) -> Iterator[str]:
     arrays = {n: as_numbers(x) for n, x in arrays.items() if x.size > 1 and is_uniform(x.dtype)}
     constant = [name for name, x in arrays.items() if _one_value_fits(x, x)]
     read = [buffer.name for buffer in dataset.buffers if buffer.role == "in"]
-    # Zeros are the natural start of an array that a kernel adds to.
+    # Zeros are normal for an in-place array that the kernel adds to, so those are not reported.
     for name in constant:
         if len(constant) == len(arrays) or (name in read and not arrays[name][0]):
             value = "the same" if arrays[name][0] else "0"
@@ -287,6 +287,6 @@ def _is_trivial(bounds: Bounds) -> bool:
 
 
 def _one_value_fits(low: Array, high: Array) -> bool:
-    """Leaves NaNs out. A glance at a few values settles it for ordinary data."""
-    steps = (low.size // _GLANCE + 1, 1)
+    """Whether one constant lies within all bounds, ignoring NaNs. Tries a small sample first."""
+    steps = (low.size // _SAMPLE_SIZE + 1, 1)
     return all(not np.fmax.reduce(low[::step]) > np.fmin.reduce(high[::step]) for step in steps)

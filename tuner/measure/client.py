@@ -31,13 +31,13 @@ _ENVIRONMENT = {
     "PYOPENCL_NO_CACHE": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
-# A compile takes a few MiB, and a driver that fails deletes its files.
+# A compile needs a few MiB. A failing driver deletes its files, so the disk is not quite full.
 _LEAST_FREE_BYTES = 16 * 2**20
 _NO_ROOM = re.compile(r"No space left on device|Disk quota exceeded|File (size limit|too large)")
 _SHORTAGE = re.compile(
     r"Cannot allocate memory|[Oo]ut of memory|bad_alloc|OUT_OF_HOST_MEMORY|Too many open files"
     r"|Resource temporarily unavailable|Input/output error|IO failure on output"
-    # From outside, as by a system that is short of memory.
+    # Killed from outside, for example by a system that is short of memory.
     r"|The worker died: (Killed|Terminated|Hangup)"
 )
 
@@ -95,12 +95,12 @@ def timer_fault(device: Device, ask: Callable[[Request[str]], str]) -> str:
 
 
 def _with_true_cause(error: VariantError) -> VariantError:
-    """Raises where no other config could run either."""
+    """Tells a fault of the machine from a fault of the config. A full disk ends the search."""
     if error.status not in ("crash", "compile_error", "launch_error"):
         return error
-    # The lines that follow quote the user's source.
+    # Only the first line is the driver's. The rest quotes the user's source.
     headline = error.message.partition("\n")[0]
-    # An error in the user's source stays one, however full the disk is.
+    # An error in the user's source is a compile error, even if the disk is full.
     in_source = error.status == "compile_error" and ", line " in headline
     full = None if in_source else _full_folder()
     if full or _NO_ROOM.search(headline):
@@ -115,7 +115,7 @@ def _with_true_cause(error: VariantError) -> VariantError:
 
 
 def _full_folder() -> Path | None:
-    # Other drivers build without their cache if they must.
+    # Only PoCL needs its cache folder. Other drivers can build without theirs.
     for folder in (machine.pocl_cache(), Path(tempfile.gettempdir())):
         with suppress(OSError):
             if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
@@ -130,7 +130,7 @@ class SharedState:
     setup: Setup
     locks: TimingLocks
     clock: Clock
-    # Of the shared memory, which each worker process inherits.
+    # The file descriptors of the shared memory. Each worker process inherits them.
     descriptors: tuple[int, ...]
     dataset: Dataset | None = None
     best_ms: float = float("inf")

@@ -21,7 +21,7 @@ from tuner.system.shared_memory import SharedArray, SharedMemory
 class Dataset:
     buffers: tuple[BufferPlan, ...]
     inputs: Mapping[str, SharedArray]
-    # The inputs that stay safe to run a kernel on when their values are halved.
+    # The inputs whose values can be halved without making a kernel unsafe to run.
     scalable: frozenset[str]
     # The low and high bound of each output. Empty until there is a reference.
     bounds: Mapping[str, tuple[SharedArray, SharedArray]] = field(default_factory=dict)
@@ -37,9 +37,9 @@ class DataGenerator:
         self._inputs = [buffer for buffer in setup.buffers if buffer.is_input]
 
     def dataset(self, fresh: bool = False) -> Dataset:
-        """New random inputs. Given arrays are used as they are, or rescaled if `fresh`."""
+        """Makes new random inputs. The user's own arrays are copied, and rescaled if `fresh`."""
         setup, inputs = self._setup, self._allocate()
-        # One factor for all keeps order, signs, zeros, and equal values in different arrays.
+        # Using one factor for all arrays keeps their order, signs, zeros and equal values.
         factor = self._rng.uniform(0.6, 0.9) if fresh else 1
         for buffer in self._inputs:
             array = inputs[buffer.name].open(writable=True)
@@ -52,14 +52,14 @@ class DataGenerator:
                     array[...] = as_array("Its result", fill(self._rng, buffer.shape))
             else:
                 self._randomise(as_numbers(array), buffer)
-        # A user's integers may be indices or offsets, with which any other value is unsafe.
+        # The user's integers may be indices or offsets, so it is not safe to change them.
         scalable = (
             b.name for b in self._inputs if b.dtype.kind in "fc" or b in setup.random_inputs
         )
         return Dataset(setup.buffers, inputs, frozenset(scalable))
 
     def holding(self, dataset: Dataset, arrays: Arrays) -> Dataset:
-        """With other inputs and no bounds. The next call overwrites them."""
+        """Returns the dataset with other inputs and no bounds. The next call reuses the memory."""
         for name, array in arrays.items():
             host.copy(self._spare[name].open(writable=True), array)
         return replace(dataset, inputs=self._spare, bounds={})
@@ -73,7 +73,7 @@ class DataGenerator:
 
     def _randomise(self, numbers: Array, buffer: BufferPlan) -> None:
         if numbers.dtype.kind == "f":
-            # Both signs, and a mean that a sum does not cancel.
+            # The values have both signs, but their mean is not zero, so a sum does not cancel.
             numbers[:] = self._rng.random(numbers.size, "f8" if numbers.itemsize == 8 else "f4")
             numbers -= 0.25
         else:
@@ -84,11 +84,11 @@ class DataGenerator:
 class Reference:
     def __init__(self, function: Callable[..., Any], outputs: Sequence[BufferPlan]) -> None:
         self._function, self._outputs = function, outputs
-        # Integer results of floats hang on how those round, so there the inputs keep their type.
+        # If all outputs are integers, they depend on how the floats round. So the types are kept.
         self.widens = any(comparable(buffer.dtype).kind == "f" for buffer in outputs)
 
     def arguments(self, inputs: Arrays) -> Arrays:
-        """Copies, with floats as float64."""
+        """Returns copies of the inputs, with floats converted to float64."""
         copies = {}
         for name, array in inputs.items():
             wide = self.widens and array.dtype.kind in "fc"
@@ -99,7 +99,7 @@ class Reference:
         return copies
 
     def __call__(self, arguments: Arrays) -> Arrays:
-        """The function may change `arguments`."""
+        """Calls the reference and checks what it returns. It is allowed to change `arguments`."""
         with users_code("The reference"):
             returned = self._function(*arguments.values())
         names = [buffer.name for buffer in self._outputs]

@@ -38,12 +38,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class SearchContext:
-    """What the search has learnt, on this evaluator and on others."""
+    """What the search knows so far, from all of its evaluators."""
 
     best_ms: float = math.inf
-    # The config whose output stands in for a missing reference.
+    # Without a reference function, this config's outputs serve as the reference.
     reference_job: Job | None = None
-    # Whether the kernel has ever taken its arguments.
+    # Whether any variant has accepted the arguments. Until then, a mismatch is the user's mistake.
     signature_seen: bool = False
 
 
@@ -84,7 +84,7 @@ class Evaluator:
         self.close()
 
     def cancel(self) -> None:
-        """Safe from any thread. A call that is under way then ends soon."""
+        """Ends a running call soon. It is safe to call from any thread."""
         self._shared.locks.closed.set()
         for worker in self._workers:
             worker.stop()
@@ -99,7 +99,7 @@ class Evaluator:
         """Computes the reference, checks the timer, and hands the data to the workers."""
         checker, checked = self._checker, self._workers[0].submit(self._workers[0].check_timer)
         checker.load(fresh=False)
-        # While the workers start, measuring the tolerance holds up nothing.
+        # The workers are still starting, so measuring the tolerance now costs no time.
         if checker.expected and checker.expected.is_worth_widening and not checked.done():
             checker.widen()
         result_of(checked)
@@ -123,9 +123,10 @@ class Evaluator:
         return result_of(self._workers[0].submit(self._workers[0].capture, plan, dataset))
 
     def verify(self, plan: Plan, reference_jobs: Sequence[Job]) -> str:
-        """Raises `VariantError` unless the plan is right. Gives a note if the check is weak.
+        """Raises `VariantError` unless the plan is right. Returns a note if the check is weak.
 
-        The first of `reference_jobs` that runs stands in for a missing reference.
+        Without a reference function, the first of `reference_jobs` that runs serves as the
+        reference.
         """
         checker, worker = self._checker, self._workers[0]
         checker.load(fresh=False)
@@ -203,7 +204,7 @@ class Evaluator:
         worker.submit(rounds.compile_ahead)
         try:
             checker.load(fresh)
-            # Contexts that are still being torn down would disturb the timings.
+            # Wait for the other workers to exit, or their teardown would disturb the timings.
             for other in self._workers[1:]:
                 other.join()
             while True:
@@ -217,14 +218,14 @@ class Evaluator:
         except MachineError as error:
             raise CltuneError(f"The run-off could not end. {error} Run the search again.") from None
         except (VariantError, UsersCodeError) as error:
-            # The user's function may refuse rescaled data, and then gets it as given.
+            # The user's reference may refuse rescaled data. The original data is tried next.
             if isinstance(error, UsersCodeError) and not (fresh and self._shared.setup.given):
                 raise
             message = f"The reference failed on the run-off's data: {error}"
             return [Trial(config, "wrong", message) for config, _ in jobs]
 
     def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]:
-        """What a user should know of the check on these configs, which were right or else wrong."""
+        """Returns notes on the check of these configs. `right` tells whether they passed it."""
         self._keep_one_worker()
         checker, plans = self._checker, [plan for _, plan in jobs]
         about = checker.weakness(plans) if right else checker.agreement(plans)
@@ -238,10 +239,10 @@ def _failure(config: Config, error: VariantError, context: SearchContext) -> Tri
     return Trial(config, error.status, prefix + error.message)
 
 
-# The fewest samples whose extremes enclose the median with 95% confidence.
+# With six samples, the least and the largest enclose the median with 95% confidence.
 LEAST_ROUNDS = 6
 _MOST_ROUNDS = 101
-# Runs shorter than this feel what ran before them.
+# A shorter run is affected by whatever ran before it, so it gets a warm-up run.
 _WARM_UP_BELOW_MS = 20
 
 
@@ -263,14 +264,14 @@ class _WorkerLostError(Exception):
 
 
 class _RunOffRounds:
-    """Runs in the worker's thread."""
+    """Times several plans in turn, so that noise affects all alike. Runs in the worker's thread."""
 
     def __init__(self, worker: WorkerThread, shared: SharedState, plans: Sequence[Job]) -> None:
         self._worker, self._shared = worker, shared
         self._entrants = [_Entrant(config, plan) for config, plan in plans]
 
     def compile_ahead(self) -> None:
-        # A failure comes up again in `run`, which gives the blame.
+        # Ignore a failure here. It happens again in `run`, which records it.
         with suppress(VariantError):
             for entrant in self._entrants:
                 self._worker.compile(entrant.plan)
@@ -278,7 +279,7 @@ class _RunOffRounds:
     def run(self, seconds: float, final: bool) -> list[Trial]:
         """Sample `i` of every trial comes from round `i`.
 
-        Unless the data and its bounds are `final`, a value out of bounds raises `MismatchError`.
+        A value out of bounds raises `MismatchError`, unless the data and its bounds are `final`.
         """
         self._final = final
         while True:
@@ -298,7 +299,7 @@ class _RunOffRounds:
         ]
 
     def _examine(self, suspect: _Entrant) -> None:
-        """Another entrant may have done the damage, so a crash must happen again alone."""
+        """Runs a crashed entrant alone, because another entrant may have caused the crash."""
         if suspect.failure is None:
             try:
                 self._worker.measure(suspect.config, suspect.plan)
@@ -306,14 +307,14 @@ class _RunOffRounds:
                 self._blame(suspect, error)
             suspect.crashes += 1
             if suspect.failure is None and suspect.crashes > 1:
-                # Not to blame, and not to be trusted either.
+                # It does not crash alone, so it is not recorded as failed. But it must not win.
                 self._entrants.remove(suspect)
 
     def _unfailed(self) -> list[_Entrant]:
         return [entrant for entrant in self._entrants if not entrant.failure]
 
     def _contenders(self) -> list[_Entrant]:
-        """Without those whose long runs have shown that they cannot win, such as a baseline."""
+        """Leaves out entrants whose long runs show that they cannot win, such as a baseline."""
         unfailed = self._unfailed()
         lead = min((entrant.median_ms for entrant in unfailed), default=0)
         return [
@@ -321,10 +322,10 @@ class _RunOffRounds:
         ]
 
     def _verify_reuse(self) -> None:
-        """For all that could win, whichever of the faster ones fail here."""
+        """Checks the reuse of buffers for every entrant that could still win."""
         lead, passed = math.inf, set()
         for entrant in sorted(self._unfailed(), key=lambda each: each.median_ms):
-            # Plans that differ only in the host's work have one key.
+            # Plans that differ only in memory strategy have the same key, and need only one check.
             key = fingerprint(entrant.plan.key, entrant.plan.launches)
             if entrant.median_ms <= SLOW_FACTOR * lead and key not in passed:
                 self._attempt(entrant, partial(self._worker.verify_reuse, entrant.plan))
@@ -341,7 +342,7 @@ class _RunOffRounds:
             if number >= LEAST_ROUNDS:
                 if time.monotonic() > deadline or not running:
                     break
-                # One that is far behind would use up the time that the close ones need.
+                # Drop entrants that are far behind, which leaves more rounds for the close ones.
                 lead = min(entrant.median_ms for entrant in running)
                 running = [
                     e
@@ -353,7 +354,7 @@ class _RunOffRounds:
                     self._attempt(entrant, partial(self._take_sample, entrant))
 
     def _take_sample(self, entrant: _Entrant) -> None:
-        # The lanes of an overlap keep the buffers of few plans, so it may have to allocate.
+        # A chunked plan gets a warm-up too, because it may have to allocate its buffers again.
         short = bool(entrant.samples) and entrant.median_ms < _WARM_UP_BELOW_MS
         warm_up = short or entrant.plan.overlap is not None
         entrant.samples.append(self._worker.ask(Sample(entrant.plan, warm_up)))

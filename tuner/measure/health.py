@@ -1,4 +1,4 @@
-"""Finds out which devices can build a kernel, without risking this process."""
+"""Finds out which devices can build a kernel. A worker tries, in case the driver crashes."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -35,15 +35,15 @@ def devices() -> list[Device]:
 
 
 def choose(selector: Selector) -> Device:
-    """The preferred working device that fits `selector`."""
+    """Returns the preferred working device that matches `selector`."""
     try:
         candidates = matching(selector, list_devices())
     except NoSuchDeviceError as error:
-        # What is suggested instead must work.
+        # Check the devices, so that the one that the message suggests really works.
         cause = " ".join([error.cause, *absent_devices()])
         raise NoSuchDeviceError(cause, devices()) from None
     if len(candidates) == 1:
-        # There is no choice to make, and the search's own workers will find a fault.
+        # With only one candidate, skip the check. The search's own workers will find any fault.
         return candidates[0]
     faults = []
     for device in map(_checked, candidates):

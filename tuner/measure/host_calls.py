@@ -29,25 +29,25 @@ class HostCalls:
         self._runner, self._objective = runner, objective
         self._inputs, self._bounds = inputs, bounds
         self._in_place = {buffer.name for buffer in buffers if buffer.role == "inout"}
-        # Aligned as NumPy aligns a large array, and no better.
+        # Align the arrays only as well as NumPy aligns an application's.
         self._arrays = {
             b.name: host.page_aligned(b.shape, b.dtype, NUMPY_ALIGNMENT) for b in buffers
         }
         self._halved, self._keeps = False, objective != "first-call"
 
     def run(self, program: Program, plan: Plan, stepwise: bool = False) -> Timing:
-        """One call, on other contents than the call before."""
+        """Times one call. The inputs differ from the previous call's, so no cache can be reused."""
         self._write_inputs(halved=not self._halved)
         return self._call(program, plan, keep_outputs=False, stepwise=stepwise)
 
     def verify(self, program: Program, plan: Plan) -> Timing:
-        """A call on other data comes first, so that a stale buffer cannot hold the right answer."""
+        """Checks one call. A call on other data goes first, so a stale buffer cannot be right."""
         has_floats = any(array.dtype.kind in "fc" for array in self._inputs.values())
         if has_floats:
             self._write_inputs(halved=True)
             self._call(program, plan, keep_outputs=False)
         else:
-            # Integers may be indices, so the other data makes its way and no kernel runs on it.
+            # Integers may be indices. So the other data is transferred, but no kernel runs on it.
             for name, original in self._inputs.items():
                 parts = (
                     array.reshape(-1).view(np.uint8) for array in (original, self._arrays[name])
@@ -55,7 +55,7 @@ class HostCalls:
                 host.in_parts(np.invert, *parts)
             self._runner.call(program, _without_launches(plan), self._arrays, self._keeps)
         if plan.overlap or not has_floats:
-            # Here a value that the plan never writes may still be right from an earlier plan.
+            # Here, a value that the plan never writes could still be right from an earlier plan.
             self._runner.spoil_outputs(plan)
         for name, bounds in self._bounds.items():
             if name not in self._in_place:

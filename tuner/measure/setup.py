@@ -30,20 +30,20 @@ class Setup:
     size: Size
     objective: Objective
     buffers: tuple[BufferPlan, ...]
-    # The user's own test data, and how to make the rest.
+    # The user's own test data. `fills` makes the other inputs.
     given: Arrays
     fills: Mapping[str, Callable[..., Any] | None]
     reference: Callable[..., Any] | None
     rtol: Tolerance | None
     atol: Tolerance | Callable[..., Any] | None
-    # Whether the space takes floats too, for which its rtol is then meant.
+    # Whether the space also has a float dtype. Its rtol then does not apply to integers.
     has_float_dtype: bool
     timeout: float
     seed: int | None
     most_workers: int = 1
     # How many devices of this machine are searched at once.
     neighbours: int = 1
-    # A folder for locks that no other search shares.
+    # A folder for locks that are not shared with other searches.
     private_locks: str | None = None
 
     @property
@@ -77,13 +77,13 @@ class Setup:
         )
 
 
-# A config that takes this many times the best is not timed any further.
+# A config that takes this many times as long as the best is `slow`, and is not timed further.
 SLOW_FACTOR = 3.0
-# One that takes ten times the best, and over this many ms, runs as seldom as can be.
+# A config that takes ten times as long as the best, and more than this, is not run again.
 _LONG_RUN_MS = 200
-# Drivers keep something of every program, so a worker is replaced after this many.
+# Drivers leak memory for every program, so a worker is replaced after this many.
 PROGRAMS_PER_WORKER = 100
-# A worker keeps the buffers of this many pairs of strategies: enough for a run-off.
+# A worker keeps the buffers of this many pairs of strategies, which is enough for a run-off.
 PLANS_KEPT = 4
 
 _MOST_WORKERS = 14
@@ -101,7 +101,7 @@ def _sizes(setup: Setup) -> tuple[int, int]:
 
 
 def _per_worker(setup: Setup) -> tuple[int, int]:
-    """Bytes on the device and on the host. Inputs have an original, and outputs two bounds."""
+    """Returns bytes on the device and on the host. An input has a backup, an output two bounds."""
     inputs, outputs = _sizes(setup)
     transfers = 0 if setup.objective == "kernel" else PLANS_KEPT * (inputs + outputs)
     on_device = 2 * inputs + 3 * outputs + transfers
@@ -111,7 +111,7 @@ def _per_worker(setup: Setup) -> tuple[int, int]:
 def require_fit(setup: Setup) -> None:
     inputs, outputs = _sizes(setup)
     on_device, on_host = _per_worker(setup)
-    # Two sets of shared data, and the reference's own in float64.
+    # The host also holds two sets of shared test data, and the reference's float64 copies.
     on_host += 4 * inputs + 6 * outputs
     for place, needed, there in (
         (setup.device.name, on_device, setup.device.global_memory),
@@ -125,7 +125,7 @@ def require_fit(setup: Setup) -> None:
 
 
 def worker_count(setup: Setup) -> int:
-    """One for each core, within a third of the device's memory and of the host's."""
+    """One worker for each core, as far as they fit in a third of the device's and host's memory."""
     cores = machine.cores()
     on_device, on_host = _per_worker(setup)
     most = min(
@@ -160,7 +160,7 @@ class Clock:
                 self.counts[activity] += 1
 
     def take(self) -> list[tuple[str, float, int]]:
-        """What was spent since the last call, for a clock in another process."""
+        """Returns and resets the times, so that a clock in another process can add them."""
         with self._lock:
             spent = [(name, seconds, self.counts[name]) for name, seconds in self.seconds.items()]
             self.seconds.clear()

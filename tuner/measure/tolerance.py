@@ -20,47 +20,47 @@ from tuner.space.plan import Array, Arrays, BufferPlan
 
 Evaluate = Callable[[Arrays], Arrays]
 
-# No seed that a user would choose: moves that follow the data would all add up.
+# An unusual seed. With the user's own, the random changes would correlate with the data.
 _SEED = 0x5D1C_7A3E_91B4
 _MOVES = 3
-# Chance hardly makes a value's own sensitivity this many times too small.
+# A value's sensitivity is raised to that of similar values, but by at most this factor.
 _MOST_LIFT = 256
 _SAMPLE = 2**16
 _DRIFT_SAMPLE = 2**17
-# A sum that drifts further than this share of its size is wrong, in whatever order it was added.
+# A sum that is off by more than this share is wrong, in whatever order it was added.
 _MOST_DRIFT = 2.0**-10
 
 
 @dataclass(frozen=True)
 class Rounding:
-    """What was measured for one output. Arrays are flat."""
+    """How far rounding can move the values of one output. Arrays are flat."""
 
-    # The epsilons that its sums may be off by, as a share of a value's size.
+    # The error of summing, in epsilons of a value's size.
     summing: float
-    # The same for a sum that was far larger on the way, as a share of `size`.
+    # The same for a sum whose partial sums were much larger, in epsilons of `size`.
     cancelled: float = 0.0
-    # The size of the numbers from which each value is made. Cancellation hides it.
+    # The size of the numbers that each value is made from. For 1000.1 - 1000, it is 1000.
     size: Array | float = 0.0
     # The reference's result at the kernel's precision.
     rounded: Array | None = None
-    # How far that lies from the exact one, among values of each value's magnitude.
+    # The typical distance of that result from the exact one, for values of each magnitude.
     noise: Array | float = 0.0
 
 
 def epsilon(dtype: np.dtype[Any]) -> float:
-    """Of the arithmetic. Half precision is only a format for storage."""
+    """The epsilon of the arithmetic. Half precision is stored as such, but computed in float32."""
     return min(float(np.finfo(comparable(dtype)).eps), float(np.finfo(np.float32).eps))
 
 
 def rounding_from_shapes(output: BufferPlan, buffers: Sequence[BufferPlan]) -> Rounding:
-    """From the shapes alone. Rounding errors add up as a random walk."""
+    """Estimates the rounding without measuring. The errors of a sum add up as a random walk."""
     inputs = [buffer for buffer in buffers if buffer.is_input]
     longest = [max(buffer.shape, default=1) for buffer in inputs if len(buffer.shape) > 1]
     return Rounding(math.sqrt(max([1, *longest, *(b.count / output.count for b in inputs)])))
 
 
 class RoundingEstimator:
-    """Runs a reference on changed inputs. That is a user's function, or else a kernel."""
+    """Runs the reference on changed inputs. The reference is a user's function or a kernel."""
 
     def __init__(self, evaluate: Evaluate, inputs: Arrays, exact: Arrays) -> None:
         self._evaluate, self._inputs, self._exact = evaluate, inputs, exact
@@ -73,7 +73,7 @@ class RoundingEstimator:
         return {name: array.copy() for name, array in self._inputs.items()}
 
     def _results(self, arguments: Arrays) -> Arrays:
-        """Empty where the reference refuses these inputs, which may break a rule of the user's."""
+        """Returns {} if the reference refuses these inputs, as it may if they are not valid."""
         try:
             return {name: as_numbers(each) for name, each in self._evaluate(arguments).items()}
         except MachineError:
@@ -106,7 +106,7 @@ class RoundingEstimator:
                 size = np.maximum(np.maximum(moved, lifted, out=moved), size)
             noise: Array | float = 0.0
             if coarse is not None:
-                # A result at a lower precision than the kernel's shows the same errors, magnified.
+                # A result at a lower precision than the kernel's has larger errors. Scale them.
                 types = [coarse.dtype] * (coarse.dtype.kind == "f") + [np.dtype("f4")] * narrowed
                 own = float(np.finfo(comparable(buffer.dtype)).eps)
                 scale = own / max([own, *(float(np.finfo(each).eps) for each in types)])
@@ -116,10 +116,10 @@ class RoundingEstimator:
         return found
 
     def _sensitivities(self, outputs: Sequence[BufferPlan]) -> Arrays:
-        """How far each value moves for a relative change of 1 in the inputs.
+        """Returns how far each value moves, for a relative change of 1 in the inputs.
 
-        The step is far larger than a rounding, and is scaled down. So a threshold that a step
-        crosses earns a value only a small share of its jump.
+        The step is much larger than a rounding error, and the result is scaled down. So a value
+        that jumps at a threshold is allowed only a small share of that jump.
         """
         step = math.sqrt(max(epsilon(buffer.dtype) for buffer in outputs))
         most: Arrays = {}
@@ -134,13 +134,13 @@ class RoundingEstimator:
         return {name: np.divide(moved, step, out=moved) for name, moved in most.items()}
 
     def _move(self, numbers: Array, step: float) -> None:
-        """Each by half a step or more, up or down."""
+        """Changes each number by half a step to a whole step, up or down at random."""
         for _, (block,) in blocks(numbers):
             shares = self._rng.random(block.size, np.float32) - 0.5
             block += block * (step * (shares + np.copysign(np.float32(0.5), shares)))
 
     def _terms(self, outputs: Sequence[BufferPlan]) -> dict[str, float]:
-        """How many inputs go into a value, going by how many values one input changes."""
+        """Estimates how many inputs go into one value, from how many values one input changes."""
         arguments = self._arguments()
         numbers = max((as_numbers(arguments[name]) for name in self._floats), key=np.size)
         middle = numbers[numbers.size // 2 :][:1024]
@@ -154,14 +154,14 @@ class RoundingEstimator:
         }
 
     def _drift(self, terms: int, dtype: np.dtype[Any]) -> tuple[float, float]:
-        """The epsilons that a running sum of so many inputs loses. Equal ones all round one way.
+        """Returns the epsilons that a running sum of `terms` inputs loses.
 
-        First as a share of the largest sum so far. Then as a share of the present one, which is
-        more where a sum rises and falls again.
+        Equal inputs lose the most. The first figure is relative to the largest partial sum so far.
+        The second is relative to the present one, and is larger if the sum rises and then falls.
         """
         most, computed = np.zeros(2), np.result_type(comparable(dtype), np.float32)
         for numbers in (as_numbers(self._inputs[name]) for name in self._floats):
-            # The values of a scan have half of all terms on average.
+            # A prefix sum's values have half of all terms on average, so take twice as many.
             length = min(2 * terms, numbers.size)
             count = min(numbers.size // length, max(_DRIFT_SAMPLE // length, 1))
             runs = numbers[: count * length].reshape(count, length)
@@ -174,12 +174,12 @@ class RoundingEstimator:
         return float(most[0]) / epsilon(dtype), float(most[1]) / epsilon(dtype)
 
     def _at_low_precision(self) -> tuple[Arrays, bool]:
-        """The results for inputs of float32 or less, and whether an input was narrowed for that."""
+        """Runs the reference at float32 or less. Also returns whether inputs were narrowed."""
         inputs = self._inputs
         if not isinstance(self._evaluate, Reference) or not self._evaluate.widens:
             return {}, False
         floats = [name for name in self._floats if not inputs[name].dtype.fields]
-        # Where only some inputs are float64, the kernel's own precision is that mixture.
+        # If only some inputs are float64, the kernel itself works with that mixture of types.
         narrowed = all(comparable(inputs[name].dtype).itemsize == 8 for name in floats)
         types = {n: np.dtype("c8" if inputs[n].dtype.kind == "c" else "f4") for n in floats}
         arguments = {
@@ -190,9 +190,9 @@ class RoundingEstimator:
 
     @np.errstate(all="ignore")
     def ignored_input(self) -> str:
-        """An input on which no result depends, or nothing."""
+        """Returns the name of an input on which no result depends, or ""."""
         for name in self._inputs:
-            # Zero is a valid index, but only a user's function can refuse what it cannot take.
+            # Integers are set to zero. That is safe only for a function, which can refuse them.
             if name in self._floats or isinstance(self._evaluate, Reference):
                 arguments = self._arguments()
                 numbers = as_numbers(arguments[name]) if name in self._floats else arguments[name]
@@ -206,7 +206,7 @@ class RoundingEstimator:
 
 
 def _distance(values: Array, exact: Array) -> Array:
-    """Zero where either is not finite."""
+    """The absolute difference, or zero where either value is not finite."""
     difference = np.subtract(values, exact, dtype=np.result_type(exact, float))
     apart: Array = np.abs(difference, out=difference).astype(float, copy=False)
     apart[~np.isfinite(apart)] = 0
@@ -220,9 +220,9 @@ def _picks(count: int) -> Array:
 
 
 def _pooled(amounts: Array, exact: Array) -> Array:
-    """For each value, the median amount of those between the same two powers of two.
+    """Replaces each amount by the median among values between the same two powers of two.
 
-    One value's own amount can be near zero by chance. Larger values have no say.
+    One value's own amount can be near zero by chance. The median is not.
     """
     binades = (exact.astype(float, copy=False).view(np.uint64) >> 52 & 0x7FF).astype(np.uint16)
     picks = _picks(exact.size)
@@ -230,17 +230,17 @@ def _pooled(amounts: Array, exact: Array) -> Array:
     for binade in np.unique(own):
         medians[binade] = np.median(drawn[own == binade])
     pooled: Array = medians[binades]
-    # A magnitude too rare for the sample stands for itself.
+    # Values of a magnitude that the sample missed keep their own amount.
     np.copyto(pooled, amounts, where=np.isnan(pooled))
     return pooled
 
 
 def _near_zero(exact: Array, has_float_inputs: bool) -> Array | float:
-    """The size that stands for the few values that lie close to a zero of the function.
+    """Returns the size to assume for the few values that lie close to a zero of the function.
 
-    A kernel may compute `log(1 + x)` where the reference has `log1p(x)`. At a zero, a share `q` of
-    the values lies within `q` times this size. Where small values are far more common than that,
-    as in a wide range, each stands for itself.
+    A kernel may compute `log(1 + x)` where the reference has `log1p(x)`. Near a zero, a share `q`
+    of the values is below `q` times this size. If small values are far more common than that, the
+    data has a wide range, and the result is 0.
     """
     sample = np.sort(np.abs(exact[_picks(exact.size)].astype(float)))
     sample = sample[np.isfinite(sample) & (sample > 0)]
@@ -248,27 +248,27 @@ def _near_zero(exact: Array, has_float_inputs: bool) -> Array | float:
         return 0.0
     median = float(np.median(sample))
     if not has_float_inputs:
-        # What cancellation leaves of a zero in float64.
+        # Leave out values that are only the float64 rounding error of a true zero.
         sample = sample[sample > median * 2.0**-40]
     sizes = sample * sample.size / np.arange(1, sample.size + 1)
-    # The very smallest are a matter of chance.
+    # Skip the very smallest values, which vary by chance.
     size = float(sizes[min(3, sample.size // 100) :].min(initial=median))
     if size < median / 256:
         return 0.0
-    # What float inputs contribute is measured. That leaves a kernel's constants, such as the 1.
+    # The effect of float inputs is measured elsewhere. What is left are constants, like that 1.
     return min(size, 1.0) if has_float_inputs else size
 
 
 # Room for a few dozen roundings and for library functions, in units of epsilon.
 _BASE_ROUNDINGS = 64
-# A kernel may be this many times as far off as the reference typically is at its precision,
+# A kernel may be this many times as far off as the reference is at the kernel's precision.
 _NOISE_FACTOR = 8
-# and by that, at most this share of the largest value.
+# That allowance is at most this share of the largest value.
 _MOST_NOISE = 2.0**-10
 
 
 def stated(setup: Setup, atol: Any, output: BufferPlan) -> tuple[float, Any] | None:
-    """The user's rtol and atol for an output. `atol` is what a callable one returned."""
+    """Returns the user's rtol and atol for an output, or None if neither is stated."""
 
     def own(tolerance: Any, meant_for_floats: bool) -> Any:
         if isinstance(tolerance, Mapping):
@@ -311,7 +311,7 @@ def fill_automatic(bounds: Bounds, expected: Array, rounding: Rounding) -> None:
     )
 
     def limits(exact: Array, other: Array, size: Array, noise: Array) -> tuple[Array, Array, Array]:
-        # An overflow at the kernel's precision is no excuse for one.
+        # If the reference overflows at the kernel's precision, that does not allow the kernel to.
         other = np.where(np.isfinite(other.astype(dtype)) & np.isfinite(exact), other, exact)
         slack = stored * np.abs(exact) + relative * np.maximum(np.abs(exact), size)
         slack += computed * max(rounding.cancelled - rounding.summing, 0) * size
@@ -324,7 +324,7 @@ def fill_automatic(bounds: Bounds, expected: Array, rounding: Rounding) -> None:
 def _fill(
     bounds: Bounds, limits: Callable[..., tuple[Array, Array, Array]], expected: Array, *more: Any
 ) -> None:
-    """`limits` gives the least and the largest right value, and the slack beyond those."""
+    """Fills the bounds. `limits` returns the least and the largest right value, and a slack."""
     dtype = bounds.low.dtype
 
     def fill(low: Array, high: Array, exact: Array, *others: Array) -> None:
@@ -349,9 +349,9 @@ def _fill(
 
 @np.errstate(all="ignore")
 def passing(expected: Array, outputs: Iterable[Array]) -> tuple[float, float] | None:
-    """An rtol and an atol under which all `outputs` pass, with room for other data.
+    """Returns an rtol and an atol under which all `outputs` pass, with a margin for other data.
 
-    None where a NaN or an infinity is at fault, which no tolerance covers.
+    Returns None if they differ by a NaN or an infinity, which no tolerance covers.
     """
     exact, errors = expected.astype(float), np.zeros(expected.size)
     for output in outputs:
@@ -361,7 +361,7 @@ def passing(expected: Array, outputs: Iterable[Array]) -> tuple[float, float] | 
     if not np.isfinite(errors).all():
         return None
     sizes = np.nan_to_num(np.abs(exact), posinf=0)
-    # The small values' errors go to atol, since some of those lie near a zero by chance.
+    # rtol comes from the larger half of the values. Small ones may be near zero by chance.
     large = (sizes >= (np.median(sizes[sizes > 0]) if sizes.any() else np.inf)) & is_float
     rtol = _rounded_up(2 * (errors[large] / sizes[large]).max(initial=0))
     left = errors[errors > rtol * sizes].max(initial=0)
@@ -369,7 +369,7 @@ def passing(expected: Array, outputs: Iterable[Array]) -> tuple[float, float] | 
 
 
 def _rounded_up(amount: float) -> float:
-    """To one digit."""
+    """Rounds up to one significant digit."""
     if amount <= 0:
         return 0
     exponent = math.floor(math.log10(amount))

@@ -19,9 +19,9 @@ _INFO, _FLAGS = cl.mem_info, cl.mem_flags
 
 
 class _Place(NamedTuple):
-    """Where an array's bytes lie, whichever sub-buffer or wrapper leads to them."""
+    """Where an array's bytes are, even if it is reached through a sub-buffer or a wrapper."""
 
-    # The buffer that owns the memory, or 0 for addresses of the host.
+    # The buffer that owns the memory, or 0 if `start` and `stop` are host addresses.
     owner: int
     start: int
     stop: int
@@ -101,14 +101,14 @@ def _place(buffer: BufferPlan, array: Any, plan: Plan, queue: cl.CommandQueue) -
     if flags & _FLAGS.USE_HOST_PTR:
         address = data.get_host_array((1,), "u1").ctypes.data + start
         return _Place(0, address, address + array.nbytes, not (start or address % plan.alignment))
-    # Only a sub-buffer has a parent, and it may start at 0.
+    # Ask for the parent and not the offset, because a sub-buffer can start at 0.
     parent = data.get_info(_INFO.ASSOCIATED_MEMOBJECT)
     first = start + (data.get_info(_INFO.OFFSET) if parent else 0)
     return _Place((parent or data).int_ptr, first, first + array.nbytes, not start)
 
 
 def _allocate_like(array: Any, queue: cl.CommandQueue) -> Any:
-    """Either kind is freed only after the commands that use it."""
+    """Allocates SVM or a buffer. Both are freed only after the commands that use them have run."""
     if hasattr(array.base_data, "svm_ptr"):
         return cl.SVMAllocation(queue.context, array.nbytes, 0, _FLAGS.READ_WRITE, queue)
     return cl.Buffer(queue.context, _FLAGS.READ_WRITE, array.nbytes)
@@ -116,7 +116,7 @@ def _allocate_like(array: Any, queue: cl.CommandQueue) -> Any:
 
 def _copy(queue: cl.CommandQueue, target: Any, to: int, source: Any, start: int, count: int) -> Any:
     if hasattr(source, "svm_ptr"):
-        # pyopencl takes no offsets there.
+        # pyopencl takes no offsets for SVM, so slice it.
         parts = cl.SVM(target.buf[to : to + count]), cl.SVM(source.buf[start : start + count])
         return cl.enqueue_copy(queue, *parts, is_blocking=False)
     return cl.enqueue_copy(queue, target, source, src_offset=start, dst_offset=to, byte_count=count)

@@ -20,11 +20,11 @@ from tuner.system import machine
 
 
 class _Queue(cl.CommandQueue):
-    """In order, and with profiling."""
+    """An in-order queue with profiling."""
 
     def __init__(self, context: cl.Context, device: cl.Device) -> None:
         super().__init__(context, device, cl.command_queue_properties.PROFILING_ENABLE)
-        # Intel's CPU runtime ends a context with its last handle, though a queue still uses it.
+        # Keep the context alive. Intel's CPU runtime frees it even while a queue still uses it.
         self._context = context
 
 
@@ -42,7 +42,7 @@ def _platforms() -> list[list[cl.Device]]:
 
 
 def list_devices() -> list[Device]:
-    """Every device once. Builds nothing, so no device is marked as faulty yet."""
+    """Lists each device once. It builds no kernel, so it sets no `fault`."""
     overrides = kinds.overrides()
     devices: list[Device] = []
     seen = set()
@@ -60,14 +60,14 @@ def list_devices() -> list[Device]:
 
 
 def absent_devices() -> list[str]:
-    """Why the runtimes that are installed and list no device do so."""
+    """Explains why each installed runtime that has no device has none."""
     listed = _platforms()
     names = [platform.name for platform in cl.get_platforms()] if listed else []
     return _explanations([n for n, handles in zip(names, listed, strict=True) if not handles])
 
 
 def as_stored(selector: Selector) -> Selector:
-    """An index means nothing among stored results, so it becomes the device that it has here."""
+    """Replaces an index by its device, because stored results know no indices."""
     return matching(selector, list_devices())[0] if is_index(selector) else selector
 
 
@@ -84,7 +84,7 @@ def sibling_queue(queue: cl.CommandQueue) -> cl.CommandQueue:
 
 
 def adopt(context: Any, queue: Any, selector: Selector) -> tuple[Device, cl.CommandQueue]:
-    """The device and an in-order queue in an application's own context."""
+    """Returns the device and an in-order queue for an application's own context or queue."""
     pairs = ((context, cl.Context), (queue, cl.CommandQueue))
     if not all(given is None or isinstance(given, kind) for given, kind in pairs):
         raise RequestError("Give context= a pyopencl.Context, and queue= a pyopencl.CommandQueue.")
@@ -105,7 +105,7 @@ def adopt(context: Any, queue: Any, selector: Selector) -> tuple[Device, cl.Comm
 
 
 def _listed_as(handle: cl.Device, listed: Sequence[Device]) -> Device:
-    """A sub-device counts as its parent, and a platform that is listed twice as its first."""
+    """Finds the listed device. A sub-device counts as its parent."""
     while (parent := _optional(handle, "parent_device")) is not None:
         handle = parent
     own, platforms = _describe(handle, 0, (0, 0), {}), _platforms()
@@ -114,7 +114,7 @@ def _listed_as(handle: cl.Device, listed: Sequence[Device]) -> Device:
 
 
 def _optional(handle: cl.Device, name: str) -> Any:
-    """A fact that belongs to an extension, or to a version that the device may not have."""
+    """Returns None if the device lacks the extension or the OpenCL version for this query."""
     try:
         return getattr(handle, name)
     except (cl.Error, AttributeError):
@@ -142,7 +142,7 @@ def _facts(handle: cl.Device) -> Facts:
 
 
 def _pci_address(handle: cl.Device) -> str:
-    """Each process may see other GPUs at the same positions, as under CUDA_VISIBLE_DEVICES."""
+    """Identifies a GPU across processes. Its position can differ, as with CUDA_VISIBLE_DEVICES."""
     if "cl_nv_device_attribute_query" in handle.extensions:
         parts = [_optional(handle, f"pci_{part}_id_nv") for part in ("domain", "bus", "slot")]
     elif "cl_amd_device_attribute_query" in handle.extensions:
@@ -195,7 +195,6 @@ def _describe(
 
 
 def _explanations(platforms: Sequence[str]) -> list[str]:
-    """One for each of these platforms, which list no device."""
     return [_explanation(name) for name in dict.fromkeys(platforms)]
 
 
@@ -224,12 +223,12 @@ def _explanation(platform: str) -> str:
 
 
 _PATIENCE_SECONDS = 2.0
-# By the count of forks, whether the driver works.
+# Whether the driver works, by the number of forks that lead to this process.
 _works: dict[int, bool] = {}
 
 
 def require_working_driver(handle: Any) -> None:
-    """`handle` is a `pyopencl.Device`. Only the first call in a forked process takes time."""
+    """Raises in a forked process that lost the driver's threads, where commands would never end."""
     forks = machine.forks()
     if forks and forks not in _works:
         done = threading.Event()

@@ -1,7 +1,7 @@
 """Memory strategies: the ways of getting one buffer to a kernel and back.
 
-A strategy lends host-visible memory through `writing` and `reading`, and the kernel may run
-only outside of both. `upload` and `download` serve a caller's own array.
+A strategy lends host memory through `writing` and `reading`. The kernel may run only outside those
+blocks. `upload` and `download` copy from and to the caller's own array.
 """
 
 from abc import ABC, abstractmethod
@@ -36,7 +36,7 @@ class Memory(ABC):
 
     @classmethod
     def capacity(cls, device: cl.Device, svm: int) -> int:
-        """The most bytes of inputs, or of outputs. Zero where the strategy is not offered."""
+        """The most bytes of inputs, or of outputs. Zero if the device lacks this strategy."""
         return device.global_mem_size
 
     def __init__(self, queue: cl.CommandQueue, buffer: BufferPlan) -> None:
@@ -54,20 +54,20 @@ class Memory(ABC):
     def reading(self) -> AbstractContextManager[Array]: ...
 
     def adopt(self, array: Array, alignment: int) -> bool:
-        """Lets the kernel work on the caller's array itself until `disown`, if it can."""
+        """Lets the kernel use the caller's array until `disown`. Returns False if it cannot."""
         return False
 
     def prepare(self) -> None:  # noqa: B027
-        """Readies the strategy's own memory, where no array was adopted."""
+        """Prepares the strategy's own memory. It is called when no array was adopted."""
 
     def settle(self) -> None:  # noqa: B027
-        """Brings an adopted output up to date, by the time that the queue is idle."""
+        """Makes an adopted output array up to date once the queue is idle."""
 
     def disown(self) -> None:  # noqa: B027
         """Lets go of the caller's array. The queue is idle."""
 
     def upload(self, array: Array) -> None:
-        """The array must stay as it is until the queue is idle."""
+        """The caller must not change the array until the queue is idle."""
         with self.writing() as lent:
             host.copy(lent, array)
 
@@ -133,7 +133,7 @@ class UseHost(Map):
     _own: cl.Buffer | None = None
 
     def allocate(self) -> Any:
-        # Rusticl 22 aborts when a mapping is given back before the map has run.
+        # Rusticl 22 aborts if a mapping is released before the map command has run.
         self._waits_for_maps = self.queue.device.platform.name == "rusticl"
         return None
 
@@ -142,7 +142,7 @@ class UseHost(Map):
 
     def prepare(self) -> None:
         if self._own is None:
-            # Intel's GPUs copy unless the length is a multiple of 64 too.
+            # Intel's GPUs avoid a copy only if the length is also a multiple of 64.
             nbytes = -(-self.buffer.nbytes // 64) * 64
             raw = host.page_aligned((nbytes,), np.dtype("uint8"))
             self._array = (
@@ -153,14 +153,14 @@ class UseHost(Map):
 
     @contextmanager
     def _mapped(self, flags: int) -> Iterator[Array]:
-        # The mapping is this very memory, but a view of the mapping would not keep it alive.
+        # Lend the array itself. A view of the mapping would not keep the memory alive.
         with super()._mapped(flags):
             yield self._array
 
     def adopt(self, array: Array, alignment: int) -> bool:
         if not _usable_in_place(array, alignment):
             return False
-        # Wrapped anew for each call: the host may not touch memory that a live buffer owns.
+        # Wrap it anew for each call, because the host may not touch memory that a buffer owns.
         self.argument = self._wrap(array, array.nbytes)
         return True
 
@@ -198,7 +198,7 @@ class Copy(Memory):
         self._send(self.staging)
 
     def _send(self, array: Array) -> None:
-        # Dropping the event would wait for the copy, and hold the interpreter's lock meanwhile.
+        # Keep the event. Dropping it would wait for the copy while holding the interpreter's lock.
         self._sent = cl.enqueue_copy(self.queue, self.argument, array, is_blocking=False)
 
     def disown(self) -> None:
@@ -227,7 +227,7 @@ class Copy(Memory):
 
 
 class HostOnly(Memory):
-    """No strategy: what a stream lends when chunks carry the data to the device and back."""
+    """Plain host memory. A stream lends it when chunks move the data to and from the device."""
 
     def allocate(self) -> Any:
         self.array = host.page_aligned(self.buffer.shape, self.buffer.dtype)
@@ -289,7 +289,7 @@ class SvmCoarse(Memory):
         return self._allocation
 
     def release(self) -> None:
-        # Freed with its last view, which an application may still hold.
+        # The memory is freed with its last view, because an application may still hold one.
         self.argument = None
         del self._allocation, self.array
 
@@ -320,7 +320,7 @@ class SvmFine(SvmCoarse):
 
 
 class SvmSystem(SvmFine):
-    """The kernel takes any host pointer, so the caller's array too."""
+    """The kernel can use any host pointer, including the caller's array."""
 
     name = "svm_system"
     adopts = True

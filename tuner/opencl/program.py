@@ -29,14 +29,14 @@ def failing_as(status: Status) -> Iterator[None]:
         raise VariantError(actual, str(error), tainted=True) from None
 
 
-# The driver's objects for a plan: by a buffer's name, and by `Image`.
+# The driver's memory objects for a plan. A key is a buffer's name or an `Image`.
 Objects = Mapping[Any, Any]
 
 CHANNEL_TYPES = {"float32": "FLOAT", "uint8": "UNSIGNED_INT8", "uint16": "UNSIGNED_INT16"}
 
 
 class Images:
-    """Keeps the images of the last plan that had any, for one queue."""
+    """Creates a plan's image objects, and keeps them until a plan needs different ones."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._context = queue.context
@@ -62,7 +62,7 @@ class Images:
 def _fill_image(queue: cl.CommandQueue, image: Any, source: Any) -> cl.Event:
     offset: Any = 0
     if not isinstance(source, cl.MemoryObjectHolder):
-        # A buffer over shared virtual memory is that memory.
+        # A buffer that wraps shared virtual memory uses that memory directly.
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
         source = cl.Buffer(queue.context, flags, hostbuf=source.buf)
     elif offset := source.get_info(cl.mem_info.OFFSET):
@@ -81,7 +81,7 @@ _MEMORY_ARGUMENTS = (str, Image)
 def build(context: cl.Context, source: str, options: Sequence[str] = ()) -> cl.Program:
     try:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            # pyopencl's own cache would drop the argument info, and its lock can outlive a kill.
+            # No pyopencl cache: it drops the argument info, and a killed worker leaves it locked.
             program = cl.Program(context, source)
             program.build(["-w", *options], cache_dir=False)  # type: ignore[arg-type]
             return program
@@ -90,17 +90,17 @@ def build(context: cl.Context, source: str, options: Sequence[str] = ()) -> cl.P
 
 
 def kernel_time(event_ms: float, wall_ms: float, resident: bool) -> float:
-    """The events' time where it is believable, and otherwise the wall clock's.
+    """Returns the events' time if it is plausible, and otherwise the wall clock's.
 
-    This guards single runs on a timer that passed its check. With resident data nothing else
-    fills the wall time, so a time that is far too short shows too.
+    Even a good timer can get a single run wrong. With resident data the kernel takes nearly all of
+    the wall time, so a much shorter event time is rejected too.
     """
     too_short = resident and wall_ms > 2 and event_ms < wall_ms / 20
     return wall_ms if event_ms <= 0 or event_ms > wall_ms or too_short else event_ms
 
 
 def device_ms(events: Sequence[Any]) -> float:
-    """Zero where the timer missed one of them."""
+    """The sum of the events' durations, or zero if the timer missed one."""
     # Several times faster than `event.profile`.
     spans = [e.get_profiling_info(_END) - e.get_profiling_info(_START) for e in events]
     return float(sum(spans)) / 1e6 if min(spans) > 0 else 0.0
@@ -133,7 +133,7 @@ class Program:
             ) from None
 
     def check(self, plan: Plan) -> None:
-        """Refuses what would make the driver fail obscurely, or abort."""
+        """Refuses a plan that would make the driver abort, or fail with an unclear error."""
         with self._lock:
             self._last.clear()
             self._check(plan)
@@ -147,7 +147,7 @@ class Program:
                 message = f"The source has no kernel {launch.kernel!r}. Its kernels: {names}."
                 raise SignatureError("launch_error", message)
             _check_signature(kernel, launch, plan.buffers)
-            # The driver counts local arguments too, and these may be set from another plan.
+            # The driver counts `__local` arguments too. They may still be set for another plan.
             for position, argument in enumerate(launch.args):
                 if isinstance(argument, LocalBytes):
                     kernel.set_arg(position, _by_value(argument))
@@ -160,7 +160,7 @@ class Program:
                 )
 
     def run(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> float:
-        """Runs every launch to its end on resident data, and gives their device time in ms."""
+        """Runs all launches on resident data, waits, and returns their device time in ms."""
         started = time.perf_counter()
         events = self.enqueue(queue, plan, memory)
         cl.wait_for_events(events)
@@ -169,9 +169,9 @@ class Program:
         return kernel_time(self.event_ms, self.wall_ms, resident=True)
 
     def enqueue(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> list[cl.Event]:
-        """The queue runs its commands in order."""
+        """Enqueues all launches. The queue must be in order."""
         events = []
-        # A kernel object holds its arguments, and the lanes of an overlap share it.
+        # A kernel object holds its arguments, and the threads of a chunked call share it.
         with self._lock:
             for launch in plan.launches:
                 for image in plan.images:
@@ -182,7 +182,7 @@ class Program:
 
     def _launch(self, queue: cl.CommandQueue, launch: LaunchPlan, memory: Objects) -> cl.Event:
         kernel = self._kernels[launch.kernel]
-        # Setting a scalar costs pyopencl several microseconds.
+        # Setting a scalar takes pyopencl several microseconds, so skip that for a repeated launch.
         repeated = self._last.pop(launch.kernel, None) is launch
         try:
             for position, argument in enumerate(launch.args):
@@ -196,7 +196,7 @@ class Program:
             raise VariantError("launch_error", f"{error}{self._limits(kernel, launch)}") from None
 
     def _limits(self, kernel: cl.Kernel, launch: LaunchPlan) -> str:
-        # Only to explain a refusal: NVIDIA launches groups above the limit that it reports.
+        # This limit only explains a refusal. NVIDIA launches larger groups than it reports.
         required = kernel.get_work_group_info(_INFO.COMPILE_WORK_GROUP_SIZE, self._queue.device)
         most = kernel.get_work_group_info(_INFO.WORK_GROUP_SIZE, self._queue.device)
         if any(required):
@@ -204,8 +204,8 @@ class Program:
         return f". The work-group limit of {launch.kernel} is {most}."
 
 
-# Compilers name the source `<kernel>`, `input.cl`, `1` or by a temporary file's path, which may
-# hold spaces. Inside a macro, PoCL adds where that was defined.
+# Compilers call the source `<kernel>`, `input.cl`, `1` or a temporary path, which may have spaces.
+# For an error inside a macro, PoCL adds where the macro was defined.
 _POSITION = re.compile(
     r"(?P<label>(?:fatal )?error: )?.*?:(?P<line>\d+):\d+(?: <Spelling=.*?:\d+:\d+>)?: *"
     r'|"[^"]*", line (?P<edg_line>\d+): *'
@@ -232,7 +232,7 @@ def first_message(log: str, source: str) -> str:
 
 
 def _line_of_use(source: str, line: int) -> int:
-    """For a parameter's own `#define`, which no user wrote, the first line that names it."""
+    """For an error in a parameter's generated `#define`, returns the first line that uses it."""
     lines = source.split("\n")
     header = next((number for number, text in enumerate(lines) if not _DEFINE.match(text)), 0)
     if line > header or not (macro := _DEFINE.match(lines[line - 1])):
@@ -261,7 +261,7 @@ def _check_signature(kernel: cl.Kernel, launch: LaunchPlan, buffers: Sequence[Bu
             c_type = kernel.get_arg_info(position, cl.kernel_arg_info.TYPE_NAME)
             space = kernel.get_arg_info(position, cl.kernel_arg_info.ADDRESS_QUALIFIER)
         except cl.Error:
-            # The driver kept no argument info. Verification still stands behind this check.
+            # The driver kept no argument info. Verification will still catch a mismatch.
             return
         if mismatch := _mismatch(argument, str(c_type), space, dtypes):
             raise SignatureError(
@@ -297,7 +297,7 @@ def _mismatch(
 
 
 def _may_point_to(wanted: np.dtype[Any], given: np.dtype[Any]) -> bool:
-    """Kernels do read packed bytes, complex pairs and structures through other types."""
+    """Allows the pointer types used to read packed bytes, complex numbers and structs."""
     if given.kind not in "iuf" or given.itemsize == 1 or wanted.itemsize == 1:
         return True
     if wanted.kind == "f":

@@ -40,7 +40,7 @@ class GuardedBuffer:
         cl.enqueue_copy(self._queue, self.whole, array, dst_offset=GUARD_BYTES)
 
     def restore(self, original: cl.Buffer) -> None:
-        """Copies the data back from a copy of `whole`. A breach of the bands stays visible."""
+        """Restores the data from a copy of `whole`. Damage to the guard bands stays visible."""
         cl.enqueue_copy(
             self._queue,
             self.whole,
@@ -56,7 +56,7 @@ class GuardedBuffer:
         return array
 
     def breach(self) -> str:
-        """Which band was written, or nothing."""
+        """Returns a message if the kernel wrote into a guard band, or ""."""
         band = np.empty_like(self._pattern)
         for side, start in self._starts.items():
             cl.enqueue_copy(self._queue, band, self.whole, src_offset=start)
@@ -66,16 +66,16 @@ class GuardedBuffer:
 
 
 def _pattern(buffer: BufferPlan, number: int) -> Array:
-    """Differs from buffer to buffer, so that copying one band into another shows."""
+    """The contents of a guard band. They differ between buffers, so a copied band is noticed."""
     dtype = comparable(buffer.dtype)
     if dtype.kind != "f":
         return np.full(GUARD_BYTES, (0xA5 + 7 * number) % 256, np.uint8)
-    # A signalling NaN: it spoils a result that reads it, and any arithmetic changes its bits.
+    # A signalling NaN makes any result that reads it NaN, and any arithmetic changes its bits.
     infinity = np.full(GUARD_BYTES // dtype.itemsize, np.inf, dtype).view(f"u{dtype.itemsize}")
     return np.asarray(infinity + (1 + number % 255)).view(np.uint8)
 
 
-# By the byte that makes them. A NaN is no poison for `fmax`, and new memory is often zero.
+# Fill bytes for outputs. NaN alone is not enough: `fmax` ignores it. New memory is often zero.
 _LEFTOVERS = {0x7B: "large values", 0xFB: "large negative values", 0x00: "zeros"}
 
 
@@ -87,7 +87,7 @@ def check_kernels(context: cl.Context, buffers: Sequence[BufferPlan]) -> dict[st
 
 
 class ResidentData:
-    """`bounds` is empty while there is no reference yet."""
+    """One worker's copy of the test data. `bounds` is empty until there is a reference."""
 
     def __init__(
         self,
@@ -126,7 +126,7 @@ class ResidentData:
         self._damage()
 
     def verify(self, program: Program, plan: Plan) -> None:
-        """Runs the plan on poisoned outputs, and raises unless all is right."""
+        """Fills the outputs with wrong values, runs the plan, and raises unless all is right."""
         self._use_scratch(plan)
         for name in self._bounds:
             if self._guarded[name].buffer.role == "out":
@@ -135,14 +135,14 @@ class ResidentData:
         self.check()
 
     def verify_repeat(self, program: Program, plan: Plan) -> None:
-        """The outputs hold the right answer, as they do in an application's second call."""
+        """Runs again on outputs that hold the right answer, as in an application's second call."""
         self.run(program, plan)
         self.check("When the outputs held the answer already: ")
 
     def verify_reuse(
         self, program: Program, plan: Plan, scalable: Arrays, heartbeat: Callable[[], None]
     ) -> None:
-        """On buffers as other calls leave them. `scalable` has the inputs that may be halved."""
+        """Runs on buffers as earlier calls could leave them. `scalable` inputs may be halved."""
         self._use_scratch(plan)
         for byte, held in _LEFTOVERS.items():
             has_pure_outputs = self._fill_outputs(byte)
@@ -166,21 +166,21 @@ class ResidentData:
             self.check("After a call on other data: ")
 
     def _fill_outputs(self, byte: int) -> bool:
-        """False where all outputs are inputs too."""
+        """Fills the pure outputs with a byte. Returns False if all outputs are also inputs."""
         outputs = [guarded for guarded in self._guarded.values() if guarded.buffer.role == "out"]
         for guarded in outputs:
             guarded.fill(byte)
         return bool(outputs)
 
     def run(self, program: Program, plan: Plan) -> float:
-        """One run, and its time by the device's events."""
+        """Runs the plan once, and returns its time by the device's events."""
         objects = self._objects(plan)
         self._restore()
         self._queue.finish()
         return program.run(self._queue, plan, objects)
 
     def burst_ms(self, program: Program, plan: Plan) -> float:
-        """The time of a run by the wall clock. The outputs end as after one run."""
+        """Times a run by the wall clock. Afterwards the outputs are as after a single run."""
         launch = partial(program.enqueue, self._queue, plan, self._objects(plan))
         burst = self._bursts.setdefault(plan.key, Burst(self._queue))
         if all(buffer.role != "inout" for buffer in plan.buffers):
@@ -202,7 +202,7 @@ class ResidentData:
             raise VariantError("wrong", damage, tainted=True)
         for name, bounds in self._bounds.items():
             if self._is_outside(name):
-                # The host's bounds are out of any kernel's reach, so they have the last word.
+                # Compare again on the host, in case a kernel overwrote the device's bounds.
                 mismatch = bounds.describe_mismatch(name, self._guarded[name].read())
                 if not mismatch:
                     raise VariantError(
@@ -211,7 +211,7 @@ class ResidentData:
                 raise MismatchError("wrong", when + mismatch)
 
     def capture(self, program: Program, plan: Plan, heartbeat: Callable[[], None]) -> Arrays:
-        """The plan's outputs, to stand in for a reference."""
+        """Returns the plan's outputs, for use as the reference. Raises if some are unwritten."""
         runs = []
         for byte in (0x55, 0xFF):
             heartbeat()
@@ -224,7 +224,7 @@ class ResidentData:
             word = f"u{comparable(second.dtype).itemsize}"
             before, after = (run[name].reshape(-1).view(word) for run in runs)
             ones = np.iinfo(word).max
-            # Another order of atomics can change a value, but does not leave the fill behind.
+            # Atomics can make two runs differ. Only a value that equals the fill is unwritten.
             followed_fill = (before != after) & ((before == ones // 3) | (after == ones))
             if unwritten := np.count_nonzero(followed_fill):
                 raise VariantError(

@@ -24,14 +24,14 @@ from tuner.trial import Timing
 
 
 class QueueRunner:
-    """Keeps the buffers of the plans that it ran last, for the calls that follow."""
+    """Runs plans on one queue. Keeps the buffers of the latest plans for later calls."""
 
     def __init__(self, queue: cl.CommandQueue, plans_kept: int) -> None:
         self.queue, self._plans_kept = queue, plans_kept
         self.images = Images(queue)
         self._profiles = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
         self._memory: dict[tuple[BufferPlan, type[Memory]], Memory] = {}
-        # A repeated call finds its memory here, which is quicker.
+        # A shortcut for a repeated call: the last plan and its memory.
         self._last: Plan | None = None
         self._used: list[Memory] = []
 
@@ -46,13 +46,13 @@ class QueueRunner:
         skip: int = 0,
         stepwise: bool = False,
     ) -> Callable[[], Timing]:
-        """Gives its timing on demand, since asking the driver for it would slow a small call.
+        """Runs the plan. Returns a function for the timing, because asking the driver takes time.
 
-        The outputs must not overlap the inputs, and lack their first `skip` rows. The arrays
-        named in `staged` are never wrapped. `stepwise` waits before and after the kernels, so that
-        the wall clock alone can tell the phases apart.
+        Outputs must not overlap inputs. The first `skip` rows of each output are left out. Arrays
+        named in `staged` are always copied. `stepwise` waits before and after the kernels, so that
+        the wall clock can time each phase.
         """
-        # Each cost goes to the side whose strategy causes it, whenever it falls.
+        # Time spent on outputs and on inputs. Each cost counts for the side that causes it.
         spent, mark = [0.0, 0.0], perf_counter()
         used = self._used if plan is self._last and keep else []
         adopted: dict[Memory, Array] = {}
@@ -63,7 +63,7 @@ class QueueRunner:
                 if buffer.role != "scratch":
                     memory, array = used[number], arrays[buffer.name]
                     wraps = memory.adopts and buffer.name not in staged
-                    # Two buffers over the same host memory are undefined.
+                    # Two buffers that wrap the same host memory are undefined behaviour.
                     for other in adopted.values() if wraps and buffer.is_input else ():
                         wraps &= not np.may_share_memory(array, other)
                     if wraps and memory.adopt(array, plan.alignment):
@@ -106,13 +106,13 @@ class QueueRunner:
         return timing
 
     def split(self, events: Sequence[cl.Event], span_ms: float) -> tuple[float, float]:
-        """How much of a span that began with a launch went by before the kernels, and in them.
+        """Splits the time since a launch into the wait before the kernels and the kernels' own.
 
-        Drivers defer transfers until the launch, so the first counts as upload.
+        The wait counts as upload, because drivers delay transfers until the launch.
         """
         if not self._profiles or timer.fault(self.queue):
             return 0.0, span_ms
-        # With several threads, NVIDIA's events can lag behind the end of their queue.
+        # With several threads, NVIDIA's events can be incomplete after the queue has finished.
         cl.wait_for_events(events)
         kernel_ms = kernel_time(device_ms(events), span_ms, resident=False)
         return min(max(queued_ms(events[0]), 0), span_ms - kernel_ms), kernel_ms
@@ -124,7 +124,7 @@ class QueueRunner:
     def launch_alone(
         self, program: Program, plan: Plan, used: Collection[Memory]
     ) -> tuple[float, float]:
-        """The wall time, in ms, of the wait for earlier commands and of the kernels."""
+        """Returns the wall time in ms of the wait for earlier commands, and of the kernels."""
         started = perf_counter()
         self.queue.finish()
         idle = perf_counter()
@@ -149,7 +149,7 @@ class QueueRunner:
     def spoil_outputs(self, plan: Plan) -> None:
         """Overwrites the results that earlier calls left in the plan's kept buffers."""
         for (buffer, kind), memory in self._memory.items():
-            # In a stream, the chunks of `pinned` use its base class.
+            # In a stream, the chunks of `pinned` use its base class `Copy`.
             used = issubclass(STRATEGIES[plan.memory_out], kind) and memory.has_own
             if buffer.role == "out" and used:
                 memory.prepare()
@@ -169,12 +169,12 @@ class QueueRunner:
 
 
 _COMBINE: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
-# The first, a middle and the last chunk can differ in size.
+# The first chunk, the middle ones and the last can have three different sizes.
 _PLANS_KEPT = 3
 
 
 def queue_count(chunks: int) -> int:
-    """Three keep both directions and the device busy. More speed up the staging copies."""
+    """Three queues keep upload, kernel and download busy. More only speed up the staging copies."""
     return min(chunks, max(3, min(machine.cores(), 8)))
 
 
@@ -192,7 +192,7 @@ class ChunkRunner:
         in_place: bool = False,
         stepwise: bool = False,
     ) -> Callable[[], Timing]:
-        """As `Lane.call`. With `in_place`, the arrays of a `pinned` side are page-locked."""
+        """As `QueueRunner.call`. `in_place` says that `pinned` arrays are already page-locked."""
         started = perf_counter()
         overlap = plan.overlap
         assert overlap
@@ -204,7 +204,7 @@ class ChunkRunner:
             for buffer in plan.buffers
             if buffer.is_output and buffer.name not in overlap.cut
         }
-        # Memory that several chunks touch cannot be wrapped by each of them.
+        # Memory that several chunks use must be copied, because it cannot be wrapped twice.
         staged = [name for name in arrays if overlap.has_halo or name not in overlap.cut]
 
         def run(number: int) -> Callable[[], Timing]:
@@ -269,10 +269,7 @@ class Runner:
         keep: bool = True,
         stepwise: bool = False,
     ) -> Callable[[], Timing]:
-        """From the caller's inputs to the caller's outputs, which must not overlap the inputs.
-
-        Gives its timing on demand, since an application seldom asks for it.
-        """
+        """Runs the plan on the caller's arrays. Returns a function for the timing."""
         if plan.overlap is None:
             return self.unchunked.call(program, plan, arrays, keep=keep, stepwise=stepwise)
         if keep:
@@ -281,10 +278,10 @@ class Runner:
         chunked = ChunkRunner(self.unchunked.queue)
         timing = chunked.call(program, plan, arrays, stepwise=stepwise)
         chunked.release()
-        return partial(_lasting, timing, _since(started))
+        return partial(_extended, timing, _since(started))
 
     def lend(self, plan: Plan) -> dict[str, Memory]:
-        """The memory of a stream: write to it, `launch`, and read from it."""
+        """Returns the memory of a stream. Write to it, call `launch`, and read from it."""
         lent = {}
         for buffer in plan.buffers:
             strategy = plan.memory(buffer)
@@ -333,7 +330,7 @@ class Runner:
                 with memory.reading() as array:
                     read(name, array)
         self.unchunked.queue.finish()
-        return _lasting(middle, _since(started), writing_ms)
+        return _extended(middle, _since(started), writing_ms)
 
     def spoil_outputs(self, plan: Plan) -> None:
         (self._chunked if plan.overlap else self.unchunked).spoil_outputs(plan)
@@ -343,8 +340,8 @@ class Runner:
         self._chunked.release()
 
 
-def _lasting(inner: Callable[[], Timing], time_ms: float, before_ms: float = 0.0) -> Timing:
-    """The timing of work around `inner`. What came before it is upload, and the rest download."""
+def _extended(inner: Callable[[], Timing], time_ms: float, before_ms: float = 0.0) -> Timing:
+    """Extends the timing `inner` to `time_ms`. `before_ms` is upload, and the rest download."""
     timing = inner()
     upload_ms = before_ms + timing.upload_ms
     return Timing(upload_ms, timing.kernel_ms, time_ms - upload_ms - timing.kernel_ms)

@@ -15,11 +15,11 @@ from tuner.opencl.discovery import sibling_queue
 from tuner.opencl.program import build, device_ms
 from tuner.space.source import read_source
 
-# Against a run or a burst this long, the latency of one launch hardly counts.
+# In a run or a burst this long, the latency of one launch hardly matters.
 BURST_MS = 10.0
 
 _ROUNDS, _GROUP, _MOST_GROUPS = 4096, 32, 2**24
-# The share of the wall time that a sound timer reports for a long kernel.
+# For a long kernel, a good timer reports a share of the wall time within this range.
 _LEAST_SHARE, _MOST_SHARE = 0.8, 1.1
 # A busy machine can delay any one run, so a timer is rejected only after several long ones.
 _REJECTING_MS, _REJECTING_RUNS = 60.0, 4
@@ -28,14 +28,14 @@ _faults: dict[cl.Device, str] = {}
 
 
 def fault(queue: cl.CommandQueue) -> str:
-    """What is wrong with the device's event timer, or nothing. A process checks each one once."""
+    """Returns what is wrong with the device's event timer, or "". Each is checked once."""
     if queue.device not in _faults:
         _faults[queue.device] = _check(sibling_queue(queue))
     return _faults[queue.device]
 
 
 def assume(queue: cl.CommandQueue, known_fault: str) -> None:
-    """Takes over what another process has found."""
+    """Uses the result of another process's check."""
     _faults[queue.device] = known_fault
 
 
@@ -68,18 +68,18 @@ def _check(queue: cl.CommandQueue) -> str:
 
 
 class Burst:
-    """Times a launch as one of so many in a row that together they take `BURST_MS`."""
+    """Times a launch by the wall clock: repeats it for `BURST_MS`, and divides by the count."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue, self._count = queue, 1
 
     def ms(self, launch: Callable[[], object], reset: Callable[[], object] | None = None) -> float:
-        """Both only enqueue. `reset` comes before each launch, and its own time is taken off."""
+        """Both functions only enqueue. `reset` runs before each launch, and is not counted."""
         both = [reset, launch] if reset else [launch]
         while (total := self._wall_ms(*both)) < BURST_MS:
             self._count = int(self._count * 1.2 * BURST_MS / total) + 1
         if reset:
-            # Noise must not make the difference zero.
+            # Noise could make the difference zero or negative, so keep a minimum.
             total = max(total - min(self._wall_ms(reset) for _ in range(2)), total / 20)
         return total / self._count
 

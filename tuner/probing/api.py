@@ -27,7 +27,14 @@ from tuner.store.writer import add_probe
 
 @dataclass(frozen=True, repr=False)
 class Probe:
-    """`print(probe)` gives the tables and the advice. docs/probe.md describes `figures`."""
+    """What `probe` measured. Print it for the tables and the advice.
+
+    Attributes:
+        device: The `Device` that was measured.
+        figures: Every measured figure, as nested dicts.
+        seconds: How long the probe took.
+        advice: What follows from the figures, as a list of sentences.
+    """
 
     device: Device
     figures: Mapping[str, Any]
@@ -50,7 +57,18 @@ def probe(
     db: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Probe:
-    """Measures a device's memory and compute units, and stores the figures."""
+    """Measures which memory is zero-copy and how fast a device is, and stores the figures.
+
+    Args:
+        device: `"cpu"`, `"apu"`, `"dgpu"`, `"gpu"`, an index, part of a name, or a `Device`.
+        memory: The only memory strategies to measure, such as `["copy", "pinned"]`.
+        quick: Uses smaller buffers and fewer repeats.
+        db: The database file. The default is `$CLTUNE_DB`, or else a file in your data folder.
+        progress: Whether to name each step. By default, that is done on a terminal.
+
+    Example:
+        print(tuner.probe(quick=True, memory="copy").advice)
+    """
     started, chosen = time.monotonic(), choose(device)
     wanted = {} if memory is None else {"memory": memory}
     strategies = declarations.narrow_choices({"memory": tuple(chosen.memory)}, wanted)["memory"]
@@ -62,7 +80,7 @@ def probe(
 
 @contextmanager
 def _announcer(progress: bool | None) -> Iterator[Any]:
-    """A line for each step, and no animation: its thread would disturb the timings."""
+    """Prints a line for each step. An animation would need a thread, which disturbs timings."""
     shown = sys.stderr.isatty() if progress is None else progress
     # Older Windows consoles know no escape codes.
     back, end = (f"\r{' ' * 40}\r", "") if sys.stderr.isatty() else ("", "\n")
@@ -77,7 +95,7 @@ def _announcer(progress: bool | None) -> Iterator[Any]:
         print(back * shown, end="", file=sys.stderr, flush=True)
 
 
-# For one kernel or one compile, and not for a whole experiment.
+# The deadline for one kernel or one compile. A whole experiment may take longer.
 _TIMEOUT = 120.0
 _REMEDY = "Run `cltune devices` to check the device."
 
@@ -106,7 +124,7 @@ _harness = cache(Harness)
 
 
 def _experiments(device: Device, memory: Sequence[str]) -> Iterator[Experiment]:
-    # Those that are on offer and not wanted stay out. Those not on offer are listed as such.
+    # Skip strategies that the user left out. Keep those that the device lacks, to report that.
     names = [name for name in STRATEGIES if name in memory or name not in device.memory]
     for name in names:
         yield Experiment(("memory", name), transfers.measure_strategy, (name,), name in memory)
@@ -125,7 +143,7 @@ def _experiments(device: Device, memory: Sequence[str]) -> Iterator[Experiment]:
 def run_experiments(
     device: Device, memory: Sequence[str], quick: bool, announce: Callable[[str], None]
 ) -> dict[str, Any]:
-    """None stands for what the device lacks. What failed is absent, and named under `failures`."""
+    """In the result, None marks what the device lacks. Failed experiments are under `failures`."""
     figures: dict[str, Any] = {"quick": quick, "bytes": buffer_bytes(device, quick)}
     failures: dict[str, str] = {}
     client, locks = None, TimingLocks(device)

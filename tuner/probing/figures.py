@@ -1,14 +1,17 @@
 """Interprets a probe's figures: as a roofline, as tables and as advice."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from rich.table import Table
+from typing import TYPE_CHECKING, Any
 
 from tuner import text
 from tuner.hardware.device import Device
 from tuner.text import bullets, table, table_text
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 
 @dataclass(frozen=True)
@@ -20,14 +23,14 @@ class Roofline:
 
 
 def bandwidth_gbs(figures: Mapping[str, Any]) -> float | None:
-    """The most that any kernel of the probe moved."""
+    """The highest bandwidth that any kernel of the probe reached."""
     rates = [*figures.get("access", {}).get("coalesced", {}).values()]
     rates += [rate for row in figures.get("shapes", {}).values() for rate in row.values()]
     return max(filter(None, rates), default=None)
 
 
 def peak_gflops(figures: Mapping[str, Any], dtype: str) -> float | None:
-    """Types other than float64 are taken to be computed in float32."""
+    """Assumes that every type but float64 is computed in float32."""
     unit = figures.get("arithmetic", {}).get("float64" if dtype == "float64" else "float32")
     return unit["multiply_add_gflops"] if unit else None
 
@@ -175,7 +178,7 @@ def _operations(unit: Figures) -> dict[str, float | None]:
     return rates
 
 
-# Smaller differences are within the noise of a shared machine.
+# Figures within the first ratio count as equal, and beyond the second as far apart.
 _NEAR, _FAR = 0.85, 3
 
 

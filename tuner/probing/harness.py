@@ -23,11 +23,11 @@ MIB = 2**20
 
 
 def buffer_bytes(device: Device, quick: bool) -> int:
-    """A power of two that is well past the caches, as far as room and time allow."""
-    # NVIDIA reports less than its L2, so the caches' sizes alone would not do.
+    """Returns a power of two that is well above the cache sizes, if memory and time allow."""
+    # Keep a minimum, because NVIDIA reports a smaller cache than its L2.
     least, cache = (128 if quick else 256) * MIB, max(device.cache, machine.last_level_cache())
     wanted = max(least, (2 if quick else 4) * cache)
-    # A few cores would take minutes over the cache of a whole server, of which they own little.
+    # A few cores of a big server report its whole cache, and would need minutes for that size.
     affordable = least * min(max(machine.cores() // 4, 1), 4)
     room = min(
         affordable, device.max_buffer, device.global_memory // 8, machine.physical_memory() // 16
@@ -71,7 +71,7 @@ class Harness:
     def launch(
         self, program: Program, kernel: str, args: Sequence[Any], grid: int, group: int
     ) -> float:
-        """Runs a kernel to its end, and gives its ms. An `int` is passed as `uint`."""
+        """Runs a kernel, waits, and returns its time in ms. An `int` is passed as `uint`."""
         self._heartbeat()
         plan, objects = bound(kernel, args, grid, group)
         ms = program.run(self.queue, plan, objects)
@@ -80,18 +80,18 @@ class Harness:
     def timer_of(
         self, program: Program, kernel: str, args: Sequence[Any], grid: int, group: int
     ) -> Callable[[], float]:
-        """As `launch`, for a kernel that may run any number of times, and so in bursts."""
+        """Returns a function that times the kernel. With a bad event timer, it times a burst."""
         if not self.by_wall_clock:
             return partial(self.launch, program, kernel, args, grid, group)
         enqueue = partial(program.enqueue, self.queue, *bound(kernel, args, grid, group))
         return partial(timer.Burst(self.queue).ms, enqueue)
 
     def least_ms(self, run: Callable[[], float]) -> float:
-        """Noise only adds, and a first run pays for compiling and for first touches."""
+        """Takes the fastest run. Noise only adds time, and the first run also compiles."""
         return min(run() for _ in range(1 + self.repeats))
 
     def calibrated(self, run: Callable[[int], float], least: int, most: int) -> tuple[int, float]:
-        """A number of rounds, a power of two, that takes some milliseconds; and how many."""
+        """Finds a number of rounds, a power of two, that takes some ms. Returns it and its time."""
         rounds, wanted_ms = least, 5 if self.quick and not self.by_wall_clock else 20
         run(rounds)
         while rounds < most and (ms := run(rounds)) < wanted_ms:
@@ -130,7 +130,7 @@ def wall_ms(work: Callable[[], object]) -> float:
 
 
 def per_second(amount: float, ms: float) -> float:
-    """In billions."""
+    """Returns billions per second."""
     return rounded(amount / ms / 1e6)
 
 
@@ -150,14 +150,14 @@ PERIOD = 2**16
 
 
 def pattern_sum(count: int, seed: int, step: int = 1) -> int:
-    """Of every `step`th word."""
+    """The sum of every `step`th word of the pattern."""
     return count // PERIOD * sum(range(0, PERIOD, step)) + count // step * seed
 
 
 class PatternKernels:
     def __init__(self, harness: Harness) -> None:
         self._harness = harness
-        # On a CPU too, since a smaller group would take less time than starting it.
+        # Large groups even on a CPU, where starting a small group takes longer than running it.
         self.group = min(256, harness.device.max_group_size)
         self.program = harness.program(
             "memory",

@@ -27,12 +27,12 @@ from tuner.probing.harness import (
 
 _GROUPS, _QUICK_GROUPS, _QUICK_WIDTHS = (1, 4, 16, 64, 256, 1024), (1, 16, 256), (1, 4, 16)
 _LAUNCHES = 200
-# Mesa's llvmpipe ends a loop after 65,535 turns.
+# Few hops, because Mesa's llvmpipe ends a loop after 65,535 iterations.
 _NODE_WORDS, _HOPS = 8, 2**15
 
 
 def patterns(harness: Harness) -> dict[str, Any]:
-    """GB/s of the words that are used. Strided and random access use one word in 128 bytes."""
+    """Measures GB/s by access pattern. Strided and random access use one word in 128 bytes."""
     words, count = PatternKernels(harness), harness.nbytes // 4
     data, seed = harness.memory(count), 1
     write_ms, read_ms = words.write_ms(data, seed), words.read_ms(data, pattern_sum(count, seed))
@@ -61,7 +61,7 @@ def _read_and_write(nbytes: int, read_ms: float, write_ms: float) -> dict[str, f
 
 
 def shapes(harness: Harness) -> dict[str, dict[str, float | None]]:
-    """GB/s, read and written, of a copy with a vector for each work-item: by group, then width."""
+    """Measures a copy's GB/s, read plus written, by work-group size and vector width."""
     words, count = PatternKernels(harness), harness.nbytes // 4
     source, target, seeds = harness.memory(count), harness.memory(count), itertools.count(1)
     words.writer(source, 0)()
@@ -75,7 +75,7 @@ def shapes(harness: Harness) -> dict[str, dict[str, float | None]]:
         except VariantError:
             # The launch was refused: the group is too large for the device or for this kernel.
             return None
-        # A slow shape is no closer to the others for being run often.
+        # A very slow shape is not worth repeating.
         ms = ms if ms > 100 else min(ms, harness.least_ms(run))
         words.check(target, pattern_sum(count, seed), kernel)
         return per_second(2 * harness.nbytes, ms)
@@ -85,7 +85,7 @@ def shapes(harness: Harness) -> dict[str, dict[str, float | None]]:
 
 
 def launches(harness: Harness) -> dict[str, float]:
-    """Microseconds from Python: for one launch and the wait for it, and for each of many."""
+    """Measures microseconds from Python: for one launch with its wait, and for each of many."""
     program, counter = PatternKernels(harness).program, harness.memory(1)
     counter.upload(np.zeros(1, np.uint32))
     plan, objects = bound("touch", [counter, counter], 1, 1)
@@ -102,7 +102,7 @@ def launches(harness: Harness) -> dict[str, float]:
 
 
 def linked_list(harness: Harness, strategy: str) -> float:
-    """Nanoseconds a hop through shuffled nodes: by pointers in shared memory, else by indices."""
+    """Measures nanoseconds per hop through shuffled nodes: by pointers in SVM, else by indices."""
     program, nodes = PatternKernels(harness).program, harness.nbytes // (8 * _NODE_WORDS)
     order = np.random.default_rng(0).permutation(nodes).astype(np.uint64)
     memory: Memory = harness.memory(nodes * _NODE_WORDS, "u8", strategy, "in")
@@ -115,7 +115,7 @@ def linked_list(harness: Harness, strategy: str) -> float:
         table[:, 1] = np.arange(nodes)
     kernel, total = "follow_pointers" if by_pointer else "follow_indices", harness.memory(1, "u8")
     hops, times = min(_HOPS, nodes // 8), []
-    # Each walk takes another stretch, which no earlier one has left in a cache.
+    # Each walk takes a different part of the list, so that no cache holds it.
     for start in range(0, harness.repeats * hops, hops):
         times.append(
             harness.launch(program, kernel, [memory, total, int(order[start]), hops], 1, 1)
@@ -131,7 +131,7 @@ _LINE_WORDS = 32
 
 
 def arithmetic(harness: Harness, dtype_name: str) -> dict[str, Any]:
-    """GFLOP/s of multiply-add, and billions of values a second of each function."""
+    """Measures GFLOP/s of multiply-add, and billions of values per second for each function."""
     dtype = np.dtype(dtype_name)
     lanes = min(16, max(1, harness.device.vector_width * 4 // dtype.itemsize))
     plain = _QUICK_FUNCTIONS if harness.quick else _FUNCTIONS
@@ -152,7 +152,7 @@ def arithmetic(harness: Harness, dtype_name: str) -> dict[str, Any]:
             most,
         )
 
-    # With more rounds, float32 could no longer count them.
+    # The result counts the rounds, and float32 cannot count more than this exactly.
     rounds, ms = timed("multiply_add", [one, one], 4, 2**16)
     counted = _CHAINS * (starts + rounds * _STEPS) + sum(range(_CHAINS))
     require_right(np.array_equal(contents(out), counted), "multiply_add")
@@ -163,7 +163,7 @@ def arithmetic(harness: Harness, dtype_name: str) -> dict[str, Any]:
         rounds, ms = timed(f"sum_{name}", [dtype.type(step)], 64, 2**18)
         arguments = 0.5 + (np.arange(64 + lanes)[:, None] / 4 + np.arange(64)) * step
         sums = getattr(np, name.removeprefix("native_"))(arguments).sum(axis=1) * (rounds // 64)
-        # A vendor chooses the accuracy of the `native_` functions.
+        # The check is loose, because the vendor chooses the accuracy of `native_` functions.
         require_right(np.allclose(contents(out), sums[starts], 1e-2), name)
         return per_second(starts.size * rounds, ms)
 
@@ -187,7 +187,7 @@ def local_memory(harness: Harness) -> dict[str, float]:
         4,
         2**20,
     )
-    # Every two rounds read a stretch of the tile once, and the tile counts up from 1.
+    # Every two rounds read one part of the tile once. The tile holds 1, 2, 3 and so on.
     stretch = (
         np.arange(harness.grid)[:, None] % harness.group + np.arange(2 * _LOCAL_READS) + 1
     ).sum(axis=1)
@@ -198,7 +198,7 @@ def local_memory(harness: Harness) -> dict[str, float]:
 
 
 def atomics(harness: Harness) -> dict[str, dict[str, float]]:
-    """Billions of additions a second: all to one counter, or each work-item to its own."""
+    """Measures billions of additions per second: all on one counter, or each on its own."""
     program = _program(harness)[0]
     pitch = 1 if harness.group > 1 else _LINE_WORDS
     counters, zeros = (

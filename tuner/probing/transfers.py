@@ -26,7 +26,7 @@ from tuner.space.plan import Array, BufferPlan, LaunchPlan
 from tuner.space.source import NUMPY_ALIGNMENT
 
 _SMALL_SIZES = (4096, 65536, MIB, 16 * MIB)
-# A cost's growth with the size, as a share of one host copy: below is none, and above is a copy.
+# Limits for a cost's growth with size, relative to one host copy: no copy, and surely a copy.
 NO_COPY, COPY = 0.03, 0.25
 _TURNS_SECONDS = 0.1
 
@@ -36,7 +36,7 @@ def measure_strategy(harness: Harness, strategy: str) -> dict[str, Any]:
     sizes = [*(size for size in _SMALL_SIZES if size < nbytes), nbytes]
     words = PatternKernels(harness)
     table = _table(harness, words, strategy, nbytes)
-    # Aligned as NumPy aligns a large array, and no better.
+    # Align the arrays only as well as NumPy aligns an application's.
     source, target = (
         host.page_aligned((nbytes // 4,), np.dtype("u4"), NUMPY_ALIGNMENT) for _ in range(2)
     )
@@ -70,7 +70,7 @@ def verdict(growth_ms: float, copy_ms: float) -> str:
 
 
 def _table(harness: Harness, words: PatternKernels, strategy: str, nbytes: int) -> dict[str, Any]:
-    """Inputs and outputs are made as a search makes them, since drivers place them differently."""
+    """Creates inputs and outputs with a search's flags, because drivers place them differently."""
     count, made = nbytes // 4, list[Memory]()
     allocate_ms = wall_ms(lambda: made.append(harness.memory(count, strategy=strategy, role="in")))
     source, small = made[0], harness.memory(1)
@@ -108,7 +108,7 @@ def _fill(array: Array, value: int) -> None:
 
 
 def _give_pages(memory: Memory) -> None:
-    """Pages that were never written are all one page, which is quick to copy."""
+    """Writes every page. Unwritten pages all map to one page, which would copy too quickly."""
     memory.prepare()
     with memory.writing() as lent:
         _fill(lent, 0)
@@ -124,7 +124,7 @@ def _host_read_ms(harness: Harness, array: Array, highest: int) -> float:
 def _call_ms(
     harness: Harness, words: PatternKernels, strategy: str, source: Array, target: Array, count: int
 ) -> tuple[float, float]:
-    """The upload and the download of a call, by the code that runs tuned kernels."""
+    """Times the upload and the download of a call, with the code that runs tuned kernels."""
     word = np.dtype("u4")
     buffers = [BufferPlan("from", "in", (count,), word), BufferPlan("to", "out", (count,), word)]
     plan = plan_of([LaunchPlan("touch", ("from", "to"), (1,), (1,))], buffers, strategy)
@@ -140,7 +140,7 @@ def _call_ms(
 
 
 def _trip_ms(harness: Harness, words: PatternKernels, strategy: str, count: int) -> float:
-    """The host writes one word, a kernel reads one and writes one, and the host reads that."""
+    """Times a round trip: the host writes a word, a kernel copies it, and the host reads it."""
     source = harness.memory(count, strategy=strategy, role="in")
     target = harness.memory(count, strategy=strategy, role="out")
     _give_pages(source)
@@ -160,7 +160,7 @@ def _trip_ms(harness: Harness, words: PatternKernels, strategy: str, count: int)
 
 
 def _turns(harness: Harness) -> Iterator[int]:
-    """Many wherever they are cheap: on a busy machine, the best of a few looks like growth."""
+    """Repeats more often if that is cheap. With few runs, noise can look like growth."""
     deadline = time.monotonic() + _TURNS_SECONDS
     return itertools.takewhile(
         lambda turn: turn < harness.repeats or time.monotonic() < deadline,
@@ -169,7 +169,7 @@ def _turns(harness: Harness) -> Iterator[int]:
 
 
 def _transfer(times: dict[int, float], copy_ms: float) -> dict[str, Any]:
-    """No bandwidth is given where the time does not grow, since nothing moves."""
+    """If the time does not grow with the size, nothing is copied, and there is no bandwidth."""
     least, most = min(times), max(times)
     growth_ms = times[most] - times[least]
     moves = verdict(growth_ms, copy_ms) != "yes"

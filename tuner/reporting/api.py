@@ -1,21 +1,22 @@
-"""`compare` and `report`. The database and the plotting library load when one is called."""
+"""`compare` and `report`."""
 
 import importlib.util
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from numpy.typing import DTypeLike
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Selectors, is_all
-from tuner.space.argument_types import DEVICES, checked
+from tuner.reporting import building, grouping
+from tuner.reporting.comparison import Comparison
+from tuner.space.argument_types import DEVICES, checked, documented_like
 from tuner.space.catalog import SPACE, SPACES, SpaceLike, as_spaces
 from tuner.space.size import SizeLike
-
-if TYPE_CHECKING:
-    from tuner.reporting.comparison import Comparison
+from tuner.store.database import database_path, output_path, write_output
+from tuner.store.reader import open_reader
+from tuner.store.selection import SearchFilter
 
 
 @checked(space=SPACE, device=DEVICES)
@@ -31,13 +32,24 @@ def compare(
     measure: bool = False,
     memory: str | Sequence[str] | None = None,
     db: str | os.PathLike[str] | None = None,
-) -> "Comparison":
-    """Puts stored optima, or with `probe` stored probes, side by side. See docs/compare.md."""
-    from tuner.reporting import building, grouping
-    from tuner.store.database import database_path
-    from tuner.store.reader import open_reader
-    from tuner.store.selection import SearchFilter
+) -> Comparison:
+    """Puts the stored winners of several devices side by side. It needs no device.
 
+    Args:
+        space: The space whose results are compared. It may be left out with `probe`.
+        device: Only these devices, in this order: by kind, id, part of a name, or `NAME@DRIVER`.
+        size: Compares results of this size. By default, the one that most devices have.
+        dtype: Compares results of this element type.
+        objective: Compares results of this objective.
+        template: Compares results of this version of the source, as `left_out` names it.
+        probe: Adds the probes' memory tables.
+        measure: First times the other devices' winners on the devices that are present.
+        memory: The only memory strategies that `measure` may run.
+        db: The database file. The default is `$CLTUNE_DB`, or else a file in your data folder.
+
+    Example:
+        print(tuner.compare("gemm", device=["h100", "h200"]))
+    """
     if space is None and (measure or not probe):
         raise RequestError("Give a --space to compare its optima, or --probe for memory tables.")
     if memory is not None and not measure:
@@ -54,6 +66,7 @@ def compare(
         return building.build_comparison(reader, request, probe, notes)
 
 
+@documented_like(compare)
 @checked(space=SPACES, device=DEVICES)
 def report(
     out: str | os.PathLike[str] = "report.html",
@@ -66,15 +79,20 @@ def report(
     template: str | None = None,
     db: str | os.PathLike[str] | None = None,
 ) -> Path:
-    """Writes one HTML page on the given spaces, or on all that are stored."""
+    """Writes comparisons and plots as one HTML page, and returns its path. It needs Matplotlib.
+
+    Args:
+        out: The file to write.
+        space: A space or a list of spaces. The default is every space that has results.
+
+    Example:
+        tuner.report("add.html", space="add", device="h100")
+    """
     if importlib.util.find_spec("matplotlib") is None:
         raise CltuneError(
             'A report needs Matplotlib. In cltune\'s folder, run: pip install ".[plot]"'
         )
     from tuner.reporting import page
-    from tuner.store.database import database_path, output_path, write_output
-    from tuner.store.reader import open_reader
-    from tuner.store.selection import SearchFilter
 
     path = database_path(db)
     target = output_path(out, path)

@@ -46,13 +46,13 @@ class DeviceRecord:
         space: Space | None,
         probe: Mapping[str, Any],
     ) -> None:
-        """`twins` are the same search elsewhere, whose run-offs count where this has none."""
+        """`twins` are other copies of this search. Their run-offs fill gaps in this one's."""
         self.search, self.probe, self._space = search, probe, space
         self.winner = next(search.candidates())
         self.trials = search.trials()
         best = self.winner
         self.cells = {key: _cell(trial, best) for key, trial in fastest(self.trials).items()}
-        # A ratio of times that were taken in turn is surer than one of times taken apart.
+        # Run-offs override single trials, because configs that were timed in turn compare better.
         for source in [*twins, search]:
             for entrants in source.run_offs():
                 beside = next((t for t in entrants if t.config == best.config and t.right), None)
@@ -62,9 +62,9 @@ class DeviceRecord:
 
     @cached_property
     def problem(self) -> Problem | None:
-        """None unless the space is at hand as it was, and the device's limits are known."""
+        """None unless this version of the space is available and the device's limits are stored."""
         search, space = self.search, self._space
-        device = search.device.revived(search.driver)
+        device = search.device.as_device(search.driver)
         if space and device and space.fingerprint == search.fingerprint:
             with suppress(RequestError):
                 size = space.size(search.size.dims, search.size.dtype)
@@ -74,7 +74,7 @@ class DeviceRecord:
     def cell(self, config: Config) -> Cell:
         if known := self.cells.get(config_id(config)):
             return known
-        if self.problem is None or self.problem.own(config):
+        if self.problem is None or self.problem.from_stored(config):
             return Cell("not measured")
         return Cell("infeasible", cause=_obstacle(self.problem, config))
 
@@ -82,8 +82,8 @@ class DeviceRecord:
         return {key: cell.share for key, cell in self.cells.items() if cell.share}
 
     def source(self) -> str | None:
-        """The winner's kernel, if the space still renders what was measured."""
-        if self.problem and (config := self.problem.own(self.winner.config)):
+        """Returns the winner's kernel source, if the space still generates what was measured."""
+        if self.problem and (config := self.problem.from_stored(self.winner.config)):
             plan = self.problem.plan(config)
             if split_key(self.winner.plan_key)[0] in ("", plan.key):
                 return plan.source
@@ -108,7 +108,7 @@ def _obstacle(problem: Problem, config: Config) -> str:
 
 
 def records(reader: Reader, request: Request) -> tuple[list[DeviceRecord], list[str]]:
-    """The searches to compare, and those that were left out."""
+    """Returns the searches to compare, and a description of those that were left out."""
     assert request.name is not None
     stored = reader.require(request.name)
     ordered = request.named(stored, f"search of {request.name}")
@@ -208,7 +208,7 @@ def _optimum(found: Sequence[DeviceRecord], position: int, names: Sequence[str])
 
 
 def _compromise(found: Sequence[DeviceRecord], names: Sequence[str]) -> Compromise | None:
-    """The least total time, where each device's best counts as one."""
+    """Finds the config with the least total time, where each device's best time counts as 1."""
     shares = [record.measured() for record in found]
     everywhere = [
         key for key in shares[0] if len(key) == len(names) and all(key in s for s in shares)
@@ -223,15 +223,15 @@ def _compromise(found: Sequence[DeviceRecord], names: Sequence[str]) -> Compromi
 
 _MOST_TRIALS = 50_000
 _MOST_LEVELS = 16
-# With fewer trials than this beyond the model's own terms, it would fit noise.
+# The fit needs this many more trials than it has terms, or it would fit noise.
 _SPARE_TRIALS = 10
 
 
 def importance(trials: Sequence[Trial], names: Sequence[str]) -> Importance:
-    """Each value gets a factor of its own, by least squares.
+    """Fits the logarithm of time by least squares, with one term for each value of a parameter.
 
-    A search changes several parameters at once. So what the fit explains is divided by what it
-    loses without each, and one that only went along with another gets nothing.
+    A parameter's importance is how much worse the fit gets without it. A search changes several
+    parameters at once, and one that only changed along with another gets nothing.
     """
     right = [trial for trial in trials if trial.right]
     if len(right) > _MOST_TRIALS:
@@ -255,7 +255,7 @@ def importance(trials: Sequence[Trial], names: Sequence[str]) -> Importance:
     whole, rank = fit(np.ones(len(owners), bool))
     if (spare := count - 1 - rank) < _SPARE_TRIALS:
         return Importance({}, None, count)
-    # Any term explains this much by chance.
+    # Any term explains this much variance by chance.
     noise = (total - whole) / spare
 
     def loss(*dropped: str) -> float:
@@ -264,17 +264,17 @@ def importance(trials: Sequence[Trial], names: Sequence[str]) -> Importance:
 
     losses = {name: loss(name) for name in blocks}
     if losses.keys() >= HOST_PHASES.keys():
-        # A search mostly changes both strategies at once, so each would stand in for the other.
+        # A search usually changes both strategies at once. They share what they explain together.
         common = max(loss(*HOST_PHASES) - sum(losses[side] for side in HOST_PHASES), 0)
         losses |= {side: losses[side] + common / 2 for side in HOST_PHASES}
     explained = max(whole - rank * noise, 0) / total
-    # Where parameters never changed apart, rounding must not decide between them.
+    # The minimum keeps rounding errors from ranking parameters that always changed together.
     scale = explained / max(sum(losses.values()), 0.01 * total)
     return Importance({name: lost * scale for name, lost in losses.items()}, explained, count)
 
 
 def _levels(values: Sequence[Value]) -> NDArray[np.int_]:
-    """Neighbouring values share a level where there are many."""
+    """Numbers the distinct values. If there are many, neighbouring values share a number."""
     distinct = sorted(set(values), key=lambda value: (isinstance(value, str), value))
     count = min(len(distinct), _MOST_LEVELS)
     level = {value: place * count // len(distinct) for place, value in enumerate(distinct)}

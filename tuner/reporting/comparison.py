@@ -15,7 +15,7 @@ from tuner.trial import Config, Objective, describe
 
 @dataclass(frozen=True)
 class Cell:
-    """How a config does on one device. `share` is of that device's best speed."""
+    """How a config does on one device. `share` is its speed relative to that device's best."""
 
     state: Literal["measured", "not measured", "infeasible"]
     share: float | None = None
@@ -25,7 +25,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Importance:
-    """Shares of the variance of the logarithm of time. Empty where the trials are too few."""
+    """Each parameter's share of the variance of log time. Empty if there are too few trials."""
 
     shares: dict[str, float]
     explained: float | None
@@ -47,7 +47,7 @@ class Named:
 @dataclass(frozen=True)
 class Optimum(Named):
     config: Config
-    # The parameters that differ from the device before.
+    # The parameters that differ from the previous device's.
     changed: list[str]
     time_ms: float
     kernel_ms: float
@@ -73,14 +73,26 @@ class Probed(Named):
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """`print(comparison)` gives the tables."""
+    """What `compare` returns. Print it for the tables.
+
+    Attributes:
+        space: The name of the space.
+        size: The size that was compared.
+        objective: The objective that was compared.
+        template: The version of the source that was compared.
+        devices: For each device, its names, its winner's `config` and its speeds.
+        portability: `portability[a][b]` tells how the winner of `devices[a]` does on `devices[b]`.
+        compromise: The best single `config` for all devices, with its `shares` of their top speeds.
+        probes: With `probe`, each device's names and `figures`.
+        left_out: The stored searches that were not compared, with the options that select them.
+        notes: Remarks, as a list of sentences.
+    """
 
     space: str | None = None
     size: Size | None = None
     objective: Objective | None = None
     template: str | None = None
     devices: list[Optimum] = field(default_factory=list)
-    # [a][b] is the winner of devices[a] on devices[b].
     portability: list[list[Cell]] = field(default_factory=list)
     compromise: Compromise | None = None
     probes: list[Probed] = field(default_factory=list)
@@ -150,7 +162,7 @@ def devices_table(named: Sequence[Named], title: str = "Devices") -> Table:
 def _by_device(
     comparison: Comparison, rows: Mapping[str, Callable[[Optimum], str]]
 ) -> list[list[str]]:
-    """Without the rows that no device has anything for."""
+    """Makes a column for each device. Rows that are empty for all devices are left out."""
     cells = {label: [*map(cell, comparison.devices)] for label, cell in rows.items()}
     head = ["", *(optimum.letter for optimum in comparison.devices)]
     return [head, *([label, *row] for label, row in cells.items() if any(row))]
@@ -230,7 +242,7 @@ def compromise_table(comparison: Comparison) -> Table:
 
 
 def by_importance(comparison: Comparison) -> list[str]:
-    """The parameters that explain anything anywhere, the weightiest first."""
+    """Returns the parameters that matter on any device, the most important first."""
     shares = [each.importance.shares for each in comparison.devices]
     names = dict.fromkeys(name for own in shares for name in own if own[name] >= _NOTABLE)
     return sorted(names, key=lambda name: -sum(own.get(name, 0) for own in shares))

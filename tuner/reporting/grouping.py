@@ -18,7 +18,7 @@ from tuner.trial import OBJECTIVES
 @dataclass(frozen=True)
 class Request:
     name: str | None
-    # None where only the name is known.
+    # None if only the space's name is known.
     space: Space | None
     devices: list[Device | str | int]
     wanted: SearchFilter
@@ -35,7 +35,7 @@ class Request:
         return cls(name, known, selectors, wanted)
 
     def named(self, stored: Sequence[Stored], what: str) -> list[Stored]:
-        """In the order in which the user named them, or else by vendor and generation."""
+        """Returns the requested devices' results, in the user's order or else by generation."""
         parts = (require_device(selector, stored, what) for selector in self.devices or ["all"])
         return list(dict.fromkeys(each for part in parts for each in in_order(part)))
 
@@ -54,7 +54,7 @@ def place(search: StoredSearch) -> tuple[object, ...]:
 def alike(
     searches: Sequence[StoredSearch], wanted: SearchFilter, space: Space | None
 ) -> tuple[list[StoredSearch], list[str]]:
-    """One for each device and driver, where the first given wins. And the rest, in words."""
+    """Returns one comparable search for each device and driver, and a description of the rest."""
     won = [search for search in searches if next(search.candidates(), None)]
     if not won:
         raise RequestError(f"No config of {searches[0].space} has worked yet. Search again.")
@@ -77,7 +77,7 @@ def alike(
 
     chosen = max((groups[_conditions(search)] for search in wanted.among(won)), key=merit)
     others = sorted((g for g in groups.values() if g is not chosen), key=merit, reverse=True)
-    # Devices that do not appear at all matter most.
+    # First list the groups with a device that is missing from the comparison.
     shown = {search.device.id for search in chosen}
     others.sort(key=lambda group: all(search.device.id in shown for search in group))
     lines = [_left_out(group, chosen[0]) for group in others[:_MOST_LINES]]
@@ -96,7 +96,7 @@ def alike(
 
 
 def _left_out(group: Sequence[StoredSearch], chosen: StoredSearch) -> str:
-    """With the options that select it."""
+    """Describes a group of searches, with the options that would select it."""
 
     def options(search: StoredSearch) -> dict[str, str]:
         return {

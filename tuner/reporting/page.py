@@ -44,7 +44,7 @@ class Picture:
 
     @property
     def fits(self) -> bool:
-        """Whether it may shrink to a phone's width. A wider one scrolls."""
+        """Whether the picture may shrink to a phone's width. A wider one scrolls."""
         return f'width="{plots.WIDTH * 72:g}pt"' in self.svg
 
 
@@ -52,7 +52,7 @@ class Picture:
 class Section:
     title: str
     subtitle: str
-    # Rows of tables and pictures, under a heading each.
+    # For each heading, a row of tables and pictures.
     parts: dict[str, list[Table | Picture]]
     sources: dict[str, str | None]
     notes: dict[str, list[str]]
@@ -100,7 +100,7 @@ def render(
 
 
 def _for_those_stored(request: Request, stored: Sequence[Stored]) -> Request:
-    """Over all spaces, a device that one of them lacks is no mistake."""
+    """Drops the devices that this space lacks. In a report on all spaces, that is no error."""
     kept = [selector for selector in request.devices if of_device(selector, stored)]
     return replace(request, devices=kept or request.devices)
 
@@ -184,7 +184,7 @@ def _causes(comparison: Comparison, records: Sequence[DeviceRecord]) -> Table:
 
     if not (found := list(rows())):
         return table("No trial failed.", [])
-    return table("The commonest causes", [["", "cause", "trials"], *found], labels=2)
+    return table("The most common causes", [["", "cause", "trials"], *found], labels=2)
 
 
 def _of_probes(probes: Sequence[Probed]) -> Section:

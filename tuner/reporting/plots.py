@@ -29,7 +29,7 @@ from tuner.trial import CHUNKS, HOST_PHASES, Status
 
 # In inches. A phone shows a figure this wide at about its natural size.
 WIDTH = 3.9
-# Okabe and Ito's colours, without the yellow that white swallows.
+# Okabe and Ito's colours, without the yellow, which is hard to see on white.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#000000", "#56B4E9", "#D55E00")
 HATCHES = ("", "////", "\\\\\\\\", "xxxx", "||||")
 _MARKERS = "os^Dv*PX<>p"
@@ -38,7 +38,7 @@ _STYLE = {
     "font.size": 9,
     "svg.fonttype": "none",
     "svg.hashsalt": "cltune",
-    # A name between dollar signs is no formula.
+    # A name with dollar signs must not be read as a formula.
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -59,7 +59,7 @@ def styled() -> Iterator[None]:
 
 
 def _line_style(position: int) -> dict[str, Any]:
-    """Marker and dashes tell lines apart where colour does not."""
+    """Lines also differ in marker and dashes, for readers who cannot tell the colours apart."""
     return {
         "color": COLOURS[position % len(COLOURS)],
         "marker": _MARKERS[position % len(_MARKERS)],
@@ -101,14 +101,14 @@ def _renamed(tag: str, prefix: str) -> str:
     return re.sub(r'( id="|href="#|url\(#)', rf"\1{prefix}", tag)
 
 
-# A share, or None, and what the cell says.
+# A heat map's cell: its share, or None, and its text.
 Heat = tuple[float | None, str]
 
 _ROW_INCHES = 0.27
 
 
 def _tag(named: Named, most: int = 16) -> str:
-    """The vendor is in the table of devices, and a figure has little room."""
+    """A short name for a figure. It leaves out the vendor, which the table of devices shows."""
     name = re.sub(r"\((?:R|TM)\)| Processor| GeForce", "", named.name)
     name = name.removeprefix(named.vendor).strip() or named.name
     return f"{named.letter} {short(name, most)}"
@@ -188,12 +188,12 @@ def _stacked(rows: Sequence[str], parts: Mapping[str, Sequence[float]], unit: st
 
 
 def phases(record: DeviceRecord) -> str:
-    """Chunks overlap their phases, so only whole calls count."""
+    """Uses only calls without chunks, because the phases of chunks overlap."""
     whole = [t for t in record.trials if t.right and t.config.get(CHUNKS, 1) == 1]
     medians: dict[str, dict[str, float]] = {}
     for side, phase in HOST_PHASES.items():
         times: dict[str, list[float]] = {}
-        # A hopeless kernel is timed without its transfers.
+        # A very slow kernel is timed without transfers, so leave it out.
         for trial in (t for t in whole if side in t.config and t.time_ms != t.kernel_ms):
             times.setdefault(str(trial.config[side]), []).append(trial.ms(phase))
         medians[phase] = {name: statistics.median(own) for name, own in times.items()}
@@ -247,7 +247,7 @@ def roofline(comparison: Comparison, records: Sequence[DeviceRecord]) -> str:
 
 
 def transfers(probe: Probed, part: str, strategies: Sequence[str]) -> str:
-    """`strategies` gives each one the same line in every figure."""
+    """`strategies` lists all strategies, so that each has the same line style in every figure."""
     curves = {name: own[part]["ms"] for name, own in probe.figures.get("memory", {}).items() if own}
     if not curves:
         return ""

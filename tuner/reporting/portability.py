@@ -13,8 +13,7 @@ from tuner.store.database import writing
 from tuner.store.reader import open_reader
 from tuner.store.writer import SearchWriter
 from tuner.text import counted
-from tuner.trial import Config, config_key
-from tuner.tuning import run_off
+from tuner.trial import Config, config_key, with_interval
 
 _SECONDS = 2.0
 
@@ -25,7 +24,7 @@ def measure_cells(
     memory: str | Sequence[str] | None,
     here: Sequence[Device],
 ) -> list[str]:
-    """Stores each device's new cells as a run-off that nobody wins. Gives notes for the user."""
+    """Stores the new timings as a run-off without a winner. Returns notes for the user."""
     with open_reader(path) as reader:
         records, _ = building.records(reader, request)
     space, search = request.space, records[0].search
@@ -44,9 +43,9 @@ def measure_cells(
             continue
         size = space.size(search.size.dims, search.size.dtype)
         problem = Problem(space, size, device, search.objective)
-        domain, incumbent = problem.narrowed({}, memory), problem.own(record.winner.config)
+        domain, incumbent = problem.narrowed({}, memory), problem.from_stored(record.winner.config)
         winners = (other.winner.config for other in records)
-        wanted = (problem.own(c) for c in winners if record.cell(c).state == "not measured")
+        wanted = (problem.from_stored(c) for c in winners if record.cell(c).state == "not measured")
         visitors = {config_key(config): config for config in wanted if config and config in domain}
         if incumbent is None or incumbent not in domain:
             notes.append(f"{device} was not measured, since its own winner is ruled out here.")
@@ -71,4 +70,4 @@ def _time_in_turn(
                 f"The winner of {problem.device} fails there now: {cause} Search again."
             )
         writer = SearchWriter(db, problem, fresh=False, timeout=DEFAULT_TIMEOUT, inputs=setup.given)
-        writer.add_run_off([*map(run_off.with_interval, entrants)], None)
+        writer.add_run_off([*map(with_interval, entrants)], None)

@@ -1,1 +1,1 @@
-"""What applications call."""
+"""What applications call: lookup, `load` and streams."""

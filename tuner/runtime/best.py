@@ -1,4 +1,4 @@
-"""`best`: the config that answers a request, remembered until the database changes."""
+"""`best`: looks up a config, and caches the answer until the database changes."""
 
 import os
 import weakref
@@ -36,11 +36,25 @@ def best(
     exact: bool = False,
     db: PathLike = None,
 ) -> Found:
-    """The best known config that is feasible here. `match` says where it comes from."""
+    """Looks up the best known config for a device and a size.
+
+    Args:
+        space: A built-in name, the path of a `.py` file, a `Space`, or the name of a tuned kernel.
+        device: `"cpu"`, `"apu"`, `"dgpu"`, `"gpu"`, an index, part of a name, or a `Device`.
+        size: Such as `(1080, 1920)`, `"1080x1920"` or `{"height": 1080}`.
+        dtype: One of the space's element types.
+        objective: Prefers results of this objective. By default, `"call"` goes first.
+        exact: Raises `NotTunedError` unless this device, size and source have been tuned.
+        db: The database file. The default is `$CLTUNE_DB`, or else a file in your data folder.
+
+    Example:
+        found = tuner.best("gemm", size=(512, 512, 512))
+        print(found.config, found.match)
+    """
     path = database_path(db)
     state = (stamp(path), os.environ.get("CLTUNE_RESULTS"))
     known = catalog.find(space)
-    # A remembered answer must not keep a space's arrays alive.
+    # A weak reference, so that the cache does not keep a space's arrays alive.
     subject = weakref.ref(known) if known else str(space)
     element: Any = dtype if dtype is None else checked_dtype(dtype)
     found = _look_up(subject, device, hashable(size), element, objective, exact, path, state)
@@ -67,7 +81,7 @@ def _look_up(
             return _by_name(reader, space, device, size, dtype, goal, exact)
         query = Query(space, size_for(reader, space, device, size, dtype), device, goal)
         found = next(answers(reader, query))
-    # A cluster's device cannot be checked from here.
+    # A stale result is checked before it is returned. That is not possible on a cluster's device.
     if found._stale and not device.workers:
         from tuner.runtime.checks import CheckedLookup
 
@@ -78,11 +92,11 @@ def _look_up(
 
 
 def device_for(reader: Reader, name: str, selector: Selector) -> Device:
-    """Of several that fit, the first on which the user has tuned the space."""
+    """If several devices match, returns the first on which the user has tuned the space."""
     devices = matching(selector, list_devices())
     if len(devices) == 1:
         return devices[0]
-    # Two of them may be one device under two drivers.
+    # Prefer the driver that was tuned with, because one device can be listed under two.
     as_tuned = (d for d in devices if reader.own(1, space=name, device_id=d.id, driver=d.driver))
     updated = (d for d in devices if reader.own(1, space=name, device_id=d.id))
     return next(chain(as_tuned, updated, devices))
@@ -91,7 +105,7 @@ def device_for(reader: Reader, name: str, selector: Selector) -> Device:
 def size_for(
     reader: Reader, space: Space, device: Device, size: SizeLike, dtype: DTypeLike | None
 ) -> Size:
-    """What the request leaves open is the default, unless the user has tuned only others."""
+    """Fills in a missing size or dtype: with the default, unless the user has tuned only others."""
     asked = space.size(size, dtype)
     if size is not None and dtype is not None:
         return asked
@@ -113,7 +127,7 @@ def _by_name(
     objective: str | None,
     exact: bool,
 ) -> Found:
-    """Without the space, feasibility is known only for the device and size that were tuned."""
+    """Looks up a name without its space. That can only answer for a tuned device and size."""
     stored = reader.own(space=name)
     if not stored:
         raise catalog.unknown(name)
@@ -137,5 +151,5 @@ def _by_name(
     sizes = "; ".join(dict.fromkeys(f"{s.size} under {s.objective}" for s in here)) or "nothing"
     raise NotTunedError(
         f"No winner of {name} fits. On {device} it was searched for {sizes}. "
-        "Tune it, or give the space itself, since a name alone cannot fall back."
+        "Tune it, or give the space itself: a name alone finds only exact sizes."
     )

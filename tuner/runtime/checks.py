@@ -199,7 +199,9 @@ def _verify(problem: Problem, config: Config, inputs: Arrays | None) -> _CheckRe
             except MachineError as error:
                 raise CltuneError(f"Cannot check {problem.space.name}. {error}") from None
             except VariantError as error:
-                return _CheckResult(f"{error.status}: {problem.space.source.placed(error.message)}")
+                return _CheckResult(
+                    f"{error.status}: {problem.space.source.with_source_line(error.message)}"
+                )
 
 
 def _may_need_valid_indices(problem: Problem) -> bool:

@@ -18,12 +18,12 @@ from tuner.hardware.device import Device, Selector
 from tuner.opencl import discovery
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.runtime.best import device_for
+from tuner.runtime.best import best, device_for
 from tuner.runtime.checks import CheckedLookup
 from tuner.runtime.lookup import Found, Query
 from tuner.runtime.stream import Stream
 from tuner.space import catalog
-from tuner.space.argument_types import as_array, check, checked
+from tuner.space.argument_types import as_array, check, checked, documented_like
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, hashable
@@ -53,7 +53,7 @@ def size_of(space: Space, forms: Sequence[Form], size: SizeLike) -> Size:
 
 
 def _folded(shape: Shape) -> Shape:
-    """Two axes, as near to a square as a power of two makes them."""
+    """Reshapes any shape to two axes, as near to a square as a power of two allows."""
     if len(shape) == 2:
         return shape
     count = math.prod(shape)
@@ -71,7 +71,7 @@ def check_dtypes(buffers: Sequence[BufferPlan], dtypes: Mapping[str, np.dtype[An
 
 
 def as_planned(buffer: BufferPlan, array: Array) -> Array:
-    """A view where that is possible."""
+    """Converts the array to the plan's dtype and shape. It is a view where possible."""
     return array.astype(buffer.dtype, copy=False).reshape(buffer.shape)
 
 
@@ -114,7 +114,7 @@ class _PreparedCall:
     found: Found
     plan: Plan
     inputs: list[BufferPlan]
-    # Those of the role "out", each with the shape that the caller sees.
+    # The buffers of the role "out", each with the shape that the caller sees.
     results: list[tuple[BufferPlan, Shape]]
     outputs: list[str]
     shared: list[BufferPlan]
@@ -123,9 +123,12 @@ class _PreparedCall:
 
 
 class Tuned:
-    """Takes the inputs in order and returns the output, or a tuple of several.
+    """A tuned space as a function of arrays. `load` returns it.
 
-    `found` and `timing` describe the last call. `queue` is the one that calls run on.
+    Attributes:
+        found: The `Found` of the last call.
+        timing: The last call's `upload_ms`, `kernel_ms`, `download_ms` and `time_ms`.
+        queue: The `pyopencl.CommandQueue` that calls run on.
     """
 
     def __init__(
@@ -150,7 +153,17 @@ class Tuned:
         return self._timing() if self._timing else None
 
     def __call__(self, *inputs: Any, out: Any = None, size: SizeLike = None) -> Any:
-        """`size` is needed only for dimensions that the inputs' shapes do not show."""
+        """Runs the kernels. Returns the output, or a tuple if there are several.
+
+        Args:
+            inputs: NumPy or pyopencl arrays, in the order of the space's inputs.
+            out: An array to write the result into, or a list with one for each output.
+            size: Dimensions that the inputs' shapes do not show.
+
+        Example:
+            a = np.ones((30, 40), np.float32)
+            tuner.load("add")(a, a, out=a)
+        """
         given: list[Any] = []
         forms, resident = [], None
         for array in inputs:
@@ -170,7 +183,7 @@ class Tuned:
             discovery.require_working_driver(self.queue.device)
         with self._lock:
             key = (tuple(forms), hashable(size), "call" if resident is None else "kernel")
-            # Put back at the end, where the latest are.
+            # Remove and insert again, so that the dict stays in order of last use.
             kept = self._calls.pop(key, None)
             call = self._calls[key] = kept or self._prepare_call(given, *key)
             self.found = call.found
@@ -193,7 +206,7 @@ class Tuned:
         arrays = dict(written)
         for buffer, array in zip(call.inputs, given, strict=True):
             if buffer.role == "in":
-                # The kernel would overwrite what it has yet to read.
+                # Copy an input that overlaps an output, or the kernel could overwrite it too early.
                 for other in written.values():
                     if np.may_share_memory(array, other):
                         array = array.copy()
@@ -206,7 +219,7 @@ class Tuned:
             if call.converts and not np.may_share_memory(arrays[name], written[name]):
                 written[name][...] = arrays[name].reshape(shape)
             if not shape and out is None:
-                # A scalar, as NumPy gives for a sum.
+                # Return a scalar, as NumPy does for a sum.
                 written[name] = written[name][()]
         return written
 
@@ -228,7 +241,7 @@ class Tuned:
     def _written(
         self, call: _PreparedCall, given: list[Any], out: Any, kind: type, empty: Any
     ) -> Arrays:
-        """The arrays that the call will write, and return."""
+        """Returns the arrays that the call will write and return."""
         if out is None:
             written = {buffer.name: empty(shape, buffer.dtype) for buffer, shape in call.results}
         else:
@@ -248,7 +261,20 @@ class Tuned:
     def stream(
         self, size: SizeLike = None, dtype: DTypeLike | None = None, **fixed: ArrayLike
     ) -> Stream:
-        """A context manager for frames of one size. Inputs given by name are written once."""
+        """Opens a `Stream`, which processes frames of one size without extra copies.
+
+        Args:
+            size: The size of a frame.
+            dtype: The element type of a frame.
+            fixed: Inputs that are the same for every frame, by name.
+
+        Example:
+            with tuner.load("transpose").stream((30, 40)) as stream:
+                with stream.write() as frame:
+                    frame[...] = 1
+                with stream.read() as result:
+                    print(result.shape)
+        """
         discovery.require_working_driver(self.queue.device)
         arrays = {name: as_array(name, array) for name, array in fixed.items()}
         sized = self._space.size(size, dtype, arrays)
@@ -312,6 +338,7 @@ class Tuned:
         return program, found, plan
 
 
+@documented_like(best)
 @checked(space=catalog.SPACE)
 def load(
     space: catalog.SpaceLike,
@@ -324,7 +351,18 @@ def load(
     queue: Any = None,
     db: PathLike = None,
 ) -> Tuned:
-    """A function that runs the best known config for the size of each call's arrays."""
+    """Returns a function that runs the best known config for the size of each call's arrays.
+
+    Args:
+        space: A built-in name, the path of a `.py` file, a `Space`, or a name given to `define`.
+        tune: Seconds to search on the first call at a size that has not been tuned.
+        context: Your own `pyopencl.Context` to run in.
+        queue: Your own `pyopencl.CommandQueue` to run on.
+
+    Example:
+        add = tuner.load("add")
+        total = add(np.ones((30, 40), np.float32), np.ones((30, 40), np.float32))
+    """
     resolved, path = catalog.resolve(space), database_path(db)
     goal = None if objective is None else checked_objective(objective)
     if context is None and queue is None:

@@ -164,7 +164,7 @@ def _relation(search: StoredSearch, device: Device) -> Match:
     other = search.device
     if other.id == device.id and search.driver != device.driver:
         return "other_driver"
-    # Virtual CPUs of several generations go by one name.
+    # Virtual CPUs of different generations share one name, so also compare the architecture.
     if other.id == device.id and (other.architecture == device.architecture or not search.starter):
         return "nearest_size"
     if identity.chip_name(other.architecture) == identity.chip_name(device.architecture):
@@ -190,7 +190,7 @@ def _of_a_group(searches: Sequence[StoredSearch], query: Query, match: Match) ->
     by_device = defaultdict(list)
     for search in searches:
         by_device[search.model].append(search)
-    # Times compare only under one objective.
+    # Times can be compared only under one objective.
     nearest = [own[0] for own in by_device.values() if own[0].objective == searches[0].objective]
     if len(nearest) > 1:
         for search, candidate in _ranked_across_devices(nearest):

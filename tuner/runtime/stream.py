@@ -1,4 +1,4 @@
-"""Frame after frame, written and read in the memory that the tuned strategy lends."""
+"""Streams: frames are written and read directly in the memory of the tuned strategy."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,7 +17,13 @@ from tuner.system import machine
 
 
 class Stream:
-    """For one thread. A lent array is valid only inside its `with` block."""
+    """Lends the tuned strategy's own memory for each frame. `Tuned.stream` returns it.
+
+    Use it from one thread. A lent array is valid only inside its `with` block.
+
+    Attributes:
+        found: The `Found` of the config that it runs.
+    """
 
     def __init__(
         self, runner: Runner, program: Program, found: Found, plan: Plan, fixed: Arrays
@@ -41,7 +47,7 @@ class Stream:
 
     @contextmanager
     def write(self) -> Iterator[Any]:
-        """Lends the inputs that are not fixed. Their old contents are gone: write every element."""
+        """Lends the inputs that are not fixed. Write every element: old contents are lost."""
         self._require("empty", "written")
         with self._lending(self._inputs, writing=True) as arrays:
             yield arrays

@@ -1,1 +1,1 @@
-"""Parameters, constraints, sizes and rendering: config to plan. No OpenCL."""
+"""Parameters, constraints, sizes and rendering: turns a config into a plan. No OpenCL."""

@@ -1,4 +1,4 @@
-"""Refuses a public argument of a wrong type, by its name."""
+"""Checks the type of every public argument, and names a wrong one in a `RequestError`."""
 
 import dataclasses
 import functools
@@ -6,6 +6,7 @@ import inspect
 import math
 import numbers
 import os
+import re
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from tuner.errors import RequestError
+from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Device
 
 P = ParamSpec("P")
@@ -23,7 +24,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ArgumentType:
-    # As in "Give ...".
+    # Completes the sentence "Give ..." in the error message.
     wanted: str
     fits: Callable[[Any], object]
 
@@ -75,7 +76,7 @@ def dict_of(wanted: str, item: ArgumentType) -> ArgumentType:
 
 def _is_dtype(given: Any) -> bool:
     try:
-        # A wrong name gets a message of its own.
+        # Any string passes here. An unknown dtype name gets its own message later.
         return isinstance(given, str) or (given is not None and np.dtype(given).kind not in "OSU")
     except (TypeError, ValueError, SyntaxError, KeyError, OverflowError):
         return False
@@ -138,7 +139,7 @@ _VALUE = instance("", str, numbers.Real, np.generic)
 _ALLOWANCE = ArgumentType("numbers from 0 up", _is_allowance)
 SOURCE = instance("text or a Path", str, Path)
 
-# What an argument of this name takes in every public function, unless that says otherwise.
+# The type of each argument name in all public functions. `checked` can override it.
 _BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("kernel", "name", "description", "format", "role", "axis"), TEXT),
     **dict.fromkeys(("objective", "template", "device_name", "combine"), TEXT),
@@ -151,7 +152,7 @@ _BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("db", "out", "file"), PATH),
     **dict.fromkeys(("files", "history", "include_dirs"), PATHS),
     **dict.fromkeys(("memory", "options"), NAMES),
-    # pyopencl checks these, once it is loaded.
+    # These are checked later, when pyopencl is loaded.
     **dict.fromkeys(("context", "queue"), ANYTHING),
     "device": DEVICE,
     "devices": DEVICES,
@@ -187,13 +188,17 @@ _BY_NAME: dict[str, ArgumentType] = {
 }
 
 
+class _KeywordError(RequestError, TypeError):
+    """An unknown or a missing keyword, for which Python itself raises `TypeError`."""
+
+
 def check(name: str, given: Any) -> None:
-    """For an argument that may be None."""
+    """Checks one argument, which may also be None."""
     optional(_BY_NAME[name]).require(name, given)
 
 
 def checked(**own: ArgumentType) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Checks each argument by its name, or as `own` says. One whose default is None may be None."""
+    """Checks each argument by its name, or by `own`. If its default is None, None is allowed."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
         parameters = inspect.signature(function).parameters.values()
@@ -205,9 +210,15 @@ def checked(**own: ArgumentType) -> Callable[[Callable[P, T]], Callable[P, T]]:
             for each in named
         }
 
+        takes_any = len(named) < len(parameters)
+        required = [p.name for p in named if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
+        title = function.__qualname__.removesuffix(".__init__")
+
         def accepted(name: str, given: Any) -> Any:
             if name not in kinds:
-                return given
+                if takes_any:
+                    return given
+                raise _KeywordError(f"{title} has no argument {name!r}. {suggestion(name, kinds)}")
             # A generator can be read only once.
             value = list(given) if isinstance(given, Iterator) else given
             if isinstance(value, np.ndarray | np.generic) and name not in ("atol", "dtype"):
@@ -218,16 +229,39 @@ def checked(**own: ArgumentType) -> Callable[[Callable[P, T]], Callable[P, T]]:
         @functools.wraps(function)
         def checking(*arguments: P.args, **keywords: P.kwargs) -> T:
             first = [*map(accepted, kinds, arguments), *arguments[len(kinds) :]]
+            rest = {name: accepted(name, each) for name, each in keywords.items()}
+            if missing := [name for name in required if name not in rest]:
+                raise _KeywordError(f"{title} needs the argument {missing[0]}=.")
             call: Callable[..., T] = function
-            return call(*first, **{name: accepted(name, each) for name, each in keywords.items()})
+            return call(*first, **rest)
 
         return checking
 
     return decorate
 
 
+def documented_like(*others: Any) -> Callable[[T], T]:
+    """Completes a docstring's `Args` from those of `others`, which have arguments of that name."""
+
+    def decorate(function: Any) -> Any:
+        entries = {
+            entry[1]: entry[0]
+            for each in (*others, function)
+            for entry in re.finditer(r"^    (\w+): .*\n(?:        .*\n)*", _doc(each), re.M)
+        }
+        lines = "".join(entries.get(name, "") for name in inspect.signature(function).parameters)
+        function.__doc__ = re.sub(r"(?<=Args:\n)(?:    .*\n)*", lambda _: lines, _doc(function))
+        return function
+
+    return decorate
+
+
+def _doc(thing: Any) -> str:
+    return f"{inspect.getdoc(thing) or ''}\n"
+
+
 def check_fields(declaration: Any, **own: ArgumentType) -> None:
-    """As `checked`, for a frozen dataclass. Its lists become tuples."""
+    """Like `checked`, for the fields of a frozen dataclass. It also turns lists into tuples."""
     for field in dataclasses.fields(declaration):
         given, kind = getattr(declaration, field.name), own.get(field.name) or _BY_NAME[field.name]
         label = f"{field.name} of {type(declaration).__name__}"
@@ -237,7 +271,7 @@ def check_fields(declaration: Any, **own: ArgumentType) -> None:
 
 
 def as_array(name: str, given: Any) -> np.ndarray[Any, Any]:
-    """Refuses what `numpy.asarray` would misread."""
+    """Like `numpy.asarray`, but refuses masked arrays and anything that is not numbers."""
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         raise RequestError(
             f"{name} is a masked array, and a kernel sees no mask. Pass its .filled(VALUE), "

@@ -9,18 +9,18 @@ import numpy as np
 from tuner import host
 from tuner.space.plan import Array, BufferPlan
 
-# Temporaries of so many values stay in the cache.
+# Temporary arrays of this many values fit in the cache.
 _BLOCK = 2**16
 
 
 def blocks(*arrays: Array) -> Iterator[tuple[int, list[Array]]]:
-    """Matching slices of flat arrays, each with its start."""
+    """Yields matching slices of flat arrays, each with the index at which it starts."""
     for start in range(0, len(arrays[0]), _BLOCK):
         yield start, [array[start : start + _BLOCK] for array in arrays]
 
 
 def comparable(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The plain number type of which an output's elements are made."""
+    """Returns the plain number type that an element is made of, such as float32 for complex64."""
     if dtype.kind == "c":
         return np.dtype(f"f{dtype.itemsize // 2}")
     if dtype.fields:
@@ -43,7 +43,7 @@ def as_numbers(array: Array) -> Array:
 
 @dataclass(frozen=True)
 class Bounds:
-    """Flat arrays of the output's own number type. Both are NaN where NaN is right."""
+    """Flat arrays of the output's own number type. Where NaN is right, both bounds are NaN."""
 
     low: Array
     high: Array
@@ -63,7 +63,7 @@ class Bounds:
         return not any(host.in_parts(has_wrong, as_numbers(output), self.low, self.high))
 
     def describe_mismatch(self, name: str, output: Array) -> str:
-        """The worst value of `output`, or nothing where all are right."""
+        """Describes the worst value of `output`. Returns "" if all values are right."""
         if self.holds(output):
             return ""
         values = as_numbers(output)
@@ -74,7 +74,7 @@ class Bounds:
             if most < np.inf and wrong.any():
                 excess = _excess(*block)
                 excess[~wrong] = -1
-                # A NaN counts as the largest.
+                # A NaN counts as the worst value.
                 at = int(excess.argmax())
                 if not excess[at] <= most:
                     worst, most = start + at, excess[at]
@@ -91,7 +91,7 @@ class Bounds:
 
 @np.errstate(all="ignore")
 def _excess(values: Array, low: Array, high: Array) -> Array:
-    """How far outside, in widths of the range. An exact bound is one rounding wide."""
+    """How far each value is outside its range, in widths of the range or at least one rounding."""
     step = np.finfo(high.dtype).eps if high.dtype.kind == "f" else 0
     wide = np.result_type(high, np.float32)
     values, low, high = (array.astype(wide, copy=False) for array in (values, low, high))

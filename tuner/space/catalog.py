@@ -22,7 +22,7 @@ SpaceLike = Space | str | Path
 SPACE = (instance("", Space) | PATH).called("a space's name, its FILE.py, or a tuner.Space")
 SPACES = SPACE | list_of("a list of those", SPACE)
 
-# Code is never taken from a database, so a name can only mean what this process has defined.
+# The database holds no code. So a name can only mean a space that this process has defined.
 _defined: dict[str, Space] = {}
 
 
@@ -44,14 +44,18 @@ def _built_in(name: str) -> Space:
 
 
 def spaces() -> list[Space]:
-    """The built-in spaces."""
+    """Lists the built-in spaces.
+
+    Example:
+        print([space.name for space in tuner.spaces()])
+    """
     return [_built_in(name) for name in built_in_names()]
 
 
 def find(given: SpaceLike, anew: bool = False) -> Space | None:
-    """None for a name that is neither built in nor defined in this process.
+    """Returns None for a name that is neither built in nor defined in this process.
 
-    A file is run again once it has changed, or with `anew`.
+    A file is run again if it has changed, or if `anew` is set.
     """
     if isinstance(given, Space):
         return given
@@ -69,7 +73,7 @@ def find(given: SpaceLike, anew: bool = False) -> Space | None:
 
 
 def by_name(name: str) -> Space | None:
-    """Runs no file, so the name may come from a database."""
+    """Never runs a file, so it is safe for a name from a database."""
     return _built_in(name) if name in built_in_names() else _defined.get(name)
 
 
@@ -98,7 +102,7 @@ def unknown(name: str) -> RequestError:
 
 class _Loaded(NamedTuple):
     space: Space
-    # The time and size of each file that it was made from.
+    # The modification time and size of each file that the space was made from.
     stamps: dict[Path, tuple[int, int]]
 
 
@@ -124,7 +128,7 @@ def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
 
 
 def _named_in(path: Path) -> list[Path]:
-    """What the file may read by itself, as in `Path("kernel.cl").read_text()`."""
+    """Returns the files whose names appear in the file, as in `Path("kernel.cl").read_text()`."""
     nodes = ast.walk(ast.parse(path.read_bytes()))
     constants = {node.value for node in nodes if isinstance(node, ast.Constant)}
     names = [text for text in constants if isinstance(text, str) and Path(text).suffix]

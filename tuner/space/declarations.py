@@ -34,11 +34,16 @@ Extent = int | Sequence[int | str] | ExpressionLike
 class Buffer:
     """An array that a space's kernels work on.
 
-    `role` is "in", "out", "inout", or "scratch" for what only passes between launches.
-    `shape` lists dimension names and numbers, or is a callable. `dtype` defaults to the size's,
-    and may be a function of it.
-    `fill(rng, shape)` makes test data, in place of uniform random values.
-    A `zeroed` scratch buffer starts as zeros, and each run must leave it so.
+    Args:
+        name: The name by which launches refer to it.
+        role: `"in"`, `"out"`, `"inout"`, or `"scratch"` for data that only passes between launches.
+        shape: A list of dimensions, numbers and expressions. Only scratch may use parameters.
+        dtype: Its element type, or a function of the size's `dtype`. The default is the size's.
+        fill: A function `fill(rng, shape)` that makes test data. By default it is uniform random.
+        zeroed: Makes a scratch buffer start as zeros. Each run must leave it as zeros.
+
+    Example:
+        tuner.Buffer("counts", "out", ["height", 256], dtype=np.uint32)
     """
 
     name: str
@@ -60,7 +65,14 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Local:
-    """A `__local` pointer argument, of so many bytes."""
+    """A kernel argument that points to `__local` memory.
+
+    Args:
+        nbytes: Its size in bytes: a number or an expression.
+
+    Example:
+        tuner.Local("4 * WG")
+    """
 
     nbytes: int | ExpressionLike
 
@@ -70,10 +82,15 @@ class Local:
 
 @dataclass(frozen=True)
 class Split:
-    """Says that a space may be cut into chunks along the dimension `axis`.
+    """Lets a call be cut into chunks, so that one chunk moves while another is computed.
 
-    Buffers whose first axis that is are cut, and each chunk reads `halo` more rows on either
-    side. Other inputs go to every chunk. Other outputs are merged by `combine`.
+    Args:
+        axis: The dimension to cut along. Buffers whose shape starts with it are cut.
+        halo: How many more rows each chunk must read on either side: a number or an expression.
+        combine: How the chunks' values of an uncut output are merged: `"sum"`, `"min"` or `"max"`.
+
+    Example:
+        tuner.Split("height", halo="filter // 2")
     """
 
     axis: str
@@ -87,12 +104,18 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """One kernel launch. The global size is rounded up to a multiple of the local size.
+    """One kernel launch.
 
-    Each of `args` is a buffer's name, a dimension's name (passed as `int`), a NumPy scalar,
-    `Local`, `Image`, or a callable that gives a scalar, a buffer's name or an `Image`.
-    `local_bytes` states the `__local` arrays that the kernel declares itself, so that oversized
-    configs are left out before compiling. A config for which `when` is false skips the launch.
+    Args:
+        kernel: The name of the kernel function.
+        args: Names of buffers and dimensions, NumPy scalars, `Local`, `Image`, or expressions.
+        global_size: The grid: 1 to 3 numbers, or an expression. It is rounded up to whole groups.
+        local_size: The work-group's shape, in the same form. By default, the driver chooses.
+        local_bytes: The size of the kernel's own `__local` arrays. Oversized configs are skipped.
+        when: An expression. A config for which it is false leaves this launch out.
+
+    Example:
+        tuner.Launch("scale", args=["y", "n", "float32(1 / n)"], global_size="n", local_size="WG")
     """
 
     kernel: str
@@ -118,15 +141,36 @@ class _Wrapped:
 
 
 class In(_Wrapped):
-    """An array that the kernel reads."""
+    """An array that the kernel reads.
+
+    Args:
+        array: The test data.
+
+    Example:
+        tuner.In(np.ones(1000, np.float32))
+    """
 
 
 class Out(_Wrapped):
-    """An array that the kernel writes in full. Only its shape and dtype are used."""
+    """An array that the kernel writes in full.
+
+    Args:
+        array: Only its shape and dtype are used.
+
+    Example:
+        tuner.Out(np.ones(1000, np.float32))
+    """
 
 
 class InOut(_Wrapped):
-    """An array that the kernel changes in place. Tuning leaves the caller's copy as it is."""
+    """An array that the kernel changes in place, adds to, or writes only in part.
+
+    Args:
+        array: The test data. Tuning does not change it.
+
+    Example:
+        tuner.InOut(np.ones(1000, np.float32))
+    """
 
 
 Choices = dict[str, tuple[Value, ...]]
@@ -175,7 +219,7 @@ def _plain(name: str, given: Any, noun: str = "parameter") -> Value:
 
 
 def narrow_choices(choices: Choices, wanted: Mapping[str, Any]) -> Choices:
-    """Wanted values may be spelt as text, as on a command line."""
+    """Keeps only the wanted values of some parameters. They may be text, as from a command line."""
     result = dict(choices)
     for name, given in wanted.items():
         if name not in choices:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tuner.errors import RequestError
 from tuner.space import catalog
-from tuner.space.argument_types import SOURCE, checked
+from tuner.space.argument_types import SOURCE, checked, documented_like
 from tuner.space.declarations import Buffer, ExpressionLike, Extent, In, InOut, Launch, Out
 from tuner.space.plan import Arrays, Role, digest
 from tuner.space.space import Space, Tolerance
@@ -17,6 +17,7 @@ from tuner.trial import Value
 _ROLES: dict[type, Role] = {In: "in", Out: "out", InOut: "inout"}
 
 
+@documented_like(Space)
 @checked(template=SOURCE)
 def define(
     *,
@@ -40,7 +41,24 @@ def define(
     include_dirs: Sequence[str | Path] = (),
     alignment: int | None = None,
 ) -> Space:
-    """The space that `tune` searches, for `search`, `best` and `load`. It has one fixed size."""
+    """Makes a `Space` from one kernel and the arrays that you already have. Its size is fixed.
+
+    Args:
+        kernel: The name of the kernel function.
+        args: The kernel's arguments in order: `In`, `Out`, `InOut`, `Local` and NumPy scalars.
+        global_size: The grid: 1 to 3 numbers, or an expression. It is rounded up to whole groups.
+        local_size: The work-group's shape, in the same form. By default, the driver chooses.
+        name: The name under which results are stored. The default is the kernel's.
+        local_bytes: The size of the kernel's own `__local` arrays. Oversized configs are skipped.
+
+    Example:
+        y = np.empty(1000, np.float32)
+        space = tuner.define(
+            source="kernel void ones(global float *y) { y[get_global_id(0)] = 1; }",
+            kernel="ones", args=[tuner.Out(y)], params={"WG": [10, 50]},
+            constants={"n": y.size}, global_size="n", local_size="WG",
+        )
+    """
     buffers, launch_args = [], []
     dims: dict[str, int] = {}
     examples: Arrays = {}
@@ -78,7 +96,7 @@ def define(
         constraints=constraints,
         constants=constants,
         size_limits={
-            "its arrays fixed its size, so tune it again on arrays of that size": (
+            "its arrays fixed its size. Define and tune it again with arrays of the new size": (
                 lambda **size: all(size[axis] == length for axis, length in dims.items())
             )
         },
@@ -91,7 +109,7 @@ def define(
         include_dirs=include_dirs,
         alignment=alignment,
     )
-    # Integer scalars are sizes in all but name.
+    # Integer scalars are usually sizes, so a different value makes a different search.
     counts = [int(given) for given in args if isinstance(given, np.integer)]
     space.fingerprint = digest(space.fingerprint, counts, [dtype.str for dtype in dtypes])
     space.examples = examples

@@ -24,7 +24,7 @@ Rows = NDArray[np.int32]
 LIST_LIMIT = 200_000
 _REMEMBERED_VERDICTS = 2_000_000
 _JOIN_ATTEMPTS = 8
-# A group whose feasible rows are few is gone through in full, within these limits.
+# A group with few feasible rows is enumerated in full, within these limits.
 _MOST_COMBINATIONS, _MOST_SECONDS = 50_000_000, 20.0
 
 
@@ -45,14 +45,14 @@ def among(wanted: NDArray[np.uint64], sorted_keys: NDArray[np.uint64]) -> NDArra
 
 
 def distinct(rows: Rows) -> Rows:
-    """The rows without repeats, in their first order."""
+    """Removes repeated rows, and keeps the order."""
     return rows[np.sort(np.unique(row_keys(rows), return_index=True)[1])]
 
 
 def mutated(
     rng: np.random.Generator, rows: Rows, count: int, sizes: NDArray[Any], columns: NDArray[Any]
 ) -> Rows:
-    """`count` rows, each two or three changes of `columns` away from one of `rows`."""
+    """Returns `count` rows. Each is one of `rows` with two or three of `columns` changed."""
     result = rows[rng.integers(len(rows), size=count)]
     for first in (0, 0, count // 2):
         changed = columns[rng.integers(len(columns), size=count - first)]
@@ -61,7 +61,7 @@ def mutated(
 
 
 class Rule:
-    """A constraint on index rows. It is asked once for each combination of its own values."""
+    """A constraint on rows. Its function is called once for each combination of its own values."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class Rule:
 
 
 class Group:
-    """`rows` are feasible, and `complete` says that they are all there are."""
+    """Parameters that constraints tie together. If `complete`, `rows` has all feasible rows."""
 
     def __init__(
         self,
@@ -113,12 +113,12 @@ class Group:
         self.rows, self.complete = self._find() if rows is None else (rows, True)
 
     def _plan_steps(self) -> Iterator[Rows | Rule]:
-        """Each step combines the rows with more values, or applies a rule as soon as it can."""
+        """A step adds a parameter's values to the rows, or applies a rule as early as it can."""
         unset = set(self._columns)
         for position, rule in enumerate(self._rules):
             new = [column for column in rule.columns if column in unset]
             unset -= set(new)
-            # Only a later rule ties these to the others, so they can be settled by themselves.
+            # This rule uses only new parameters, so solve it alone. A later rule ties them in.
             alone = position and new and new == rule.columns and Group([rule], self._sizes, new)
             if alone and alone.complete:
                 yield alone.rows
@@ -165,7 +165,7 @@ class Group:
                 and len(rows) <= share * LIST_LIMIT
                 and work <= _MOST_COMBINATIONS
             ):
-                found, complete = self._go_through()
+                found, complete = self._enumerate()
                 rows = found if complete else np.concatenate([rows, found])
             if not complete:
                 rows = distinct(np.concatenate([rows, self._around_diagonal(rng)]))
@@ -182,10 +182,10 @@ class Group:
         )
 
     def _sample(self, rng: np.random.Generator) -> tuple[Rows, float, float, str]:
-        """Takes the steps, on a sample where the rows grow too many. Dead ends go early.
+        """Takes the steps, and goes on with a random sample whenever there are too many rows.
 
-        Also gives the share of all rows that the sample stands for, an estimate of the rows that
-        all steps would make without sampling, and the last rule that was applied.
+        Returns the feasible rows, the share of all rows that were looked at, an estimate of the
+        work without sampling, and the label of the last rule that was applied.
         """
         rows, share, work, label = np.zeros((1, len(self._sizes)), np.int32), 1.0, 0.0, ""
         for step in self._steps:
@@ -205,8 +205,8 @@ class Group:
                 rows = _combined(rows, step, picks)
         return rows, share, work, label
 
-    def _go_through(self) -> tuple[Rows, bool]:
-        """The feasible rows, and whether it came to the end of them."""
+    def _enumerate(self) -> tuple[Rows, bool]:
+        """Enumerates the feasible rows. Also returns whether it found them all in time."""
         deadline, found = (
             time.monotonic() + _MOST_SECONDS,
             [np.zeros((0, len(self._sizes)), np.int32)],
@@ -229,7 +229,7 @@ class Group:
                 yield from self._blocks(_combined(rows, step, picks), steps[1:])
 
     def _around_diagonal(self, rng: np.random.Generator) -> Rows:
-        """Bounds on a sum or a product leave room only at the ends, where draws never land."""
+        """Looks near the rows of all-small and all-large values, which random draws would miss."""
         columns = np.array(self._columns)
         steps = np.linspace(0, 1, int(self._sizes[columns].max()))[:, None]
         rows = np.zeros((len(steps), len(self._sizes)), np.int32)
@@ -243,7 +243,7 @@ class Group:
 
 
 def _combined(rows: Rows, values: Rows, picks: NDArray[Any]) -> Rows:
-    """Some of the combinations of each of `rows` with each of `values`."""
+    """Combines rows with values. `picks` holds indices into all possible combinations."""
     first, second = np.divmod(picks, len(values))
     combined: Rows = rows.take(first, 0)
     for column in np.flatnonzero(values.any(0)):
@@ -252,14 +252,14 @@ def _combined(rows: Rows, values: Rows, picks: NDArray[Any]) -> Rows:
 
 
 def independent_groups(rules: Sequence[Rule], sizes: NDArray[Any]) -> list[Group]:
-    """Rules keep their order, since an earlier one may guard a later one against an error."""
+    """Keeps the rules in order, because an earlier one may prevent an error in a later one."""
     tied = [{column} for column in range(len(sizes))]
     for rule in rules:
         touched = [each for each in tied if not each.isdisjoint(rule.columns)]
         tied = [each for each in tied if each not in touched] + [set().union(*touched)] * bool(
             touched
         )
-    # A rule on the size or the device alone comes first.
+    # Rules that use no parameter, only the size or the device, are checked first.
     groups = [Group([rule for rule in rules if not rule.columns], sizes, [])]
     for columns in sorted(map(sorted, tied)):
         own = [rule for rule in rules if rule.columns and rule.columns[0] in columns]
@@ -268,10 +268,7 @@ def independent_groups(rules: Sequence[Rule], sizes: NDArray[Any]) -> list[Group
 
 
 class Domain:
-    """Lists the feasible configs where they are few, and draws them where they are many.
-
-    Parameters that share no constraint are listed and drawn apart.
-    """
+    """The feasible configs. It lists them if they are few, and draws them if they are many."""
 
     def __init__(
         self,
@@ -292,7 +289,7 @@ class Domain:
         return {name: vs[i] for (name, vs), i in zip(self.choices.items(), row, strict=True)}
 
     def row(self, config: Mapping[str, Any]) -> tuple[int, ...] | None:
-        """None unless each parameter has one of its listed values."""
+        """Returns None unless each parameter has one of its listed values."""
         try:
             return tuple(
                 p[config[name]] for name, p in zip(self.choices, self._positions, strict=True)
@@ -311,7 +308,7 @@ class Domain:
 
     @cached_property
     def known(self) -> Rows | None:
-        """The feasible rows that were found, or None where there are too many."""
+        """The feasible rows that were found, or None if there are too many."""
         counts = [len(group.rows) for group in self._groups]
         if math.prod(counts) > LIST_LIMIT:
             return None
@@ -324,11 +321,11 @@ class Domain:
 
     @property
     def listed(self) -> Rows | None:
-        """Every feasible row, or None where there are too many or some may be unknown."""
+        """Every feasible row, or None if there are too many or some may be missing."""
         return self.known if all(group.complete for group in self._groups) else None
 
     def draw(self, rng: np.random.Generator, count: int) -> Rows:
-        """`count` feasible rows, with repeats."""
+        """Draws `count` feasible rows at random. They may repeat."""
         rows = np.zeros((count, len(self.sizes)), np.int32)
         for group in self._groups:
             rows += group.draw(rng, count)
@@ -347,7 +344,7 @@ class Domain:
         return self.keep_feasible(mutated(rng, rows, count, self.sizes, np.arange(len(self.sizes))))
 
     def closest(self, wanted: Mapping[str, Value]) -> Config:
-        """The feasible config that departs least from `wanted`."""
+        """Returns the feasible config that is nearest to `wanted`."""
         if wanted in self:
             return {name: wanted[name] for name in self.choices}
         target = [
@@ -358,7 +355,7 @@ class Domain:
 
 
 class TableDomain(Domain):
-    """A domain whose feasible configs are given outright."""
+    """A domain whose feasible configs are given as a list."""
 
     def __init__(self, choices: Mapping[str, Sequence[Value]], configs: Sequence[Config]) -> None:
         super().__init__(choices)

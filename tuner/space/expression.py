@@ -195,9 +195,9 @@ class _Translator(ast.NodeTransformer):
 
     def _refuse(self, node: ast.AST) -> RequestError:
         return RequestError(
-            f"{self._label} has `{ast.unparse(node) or type(node).__name__}`, which a string cannot "
-            f"hold. It may use names, numbers, operators and the functions {', '.join(_FUNCTIONS)}. "
-            "For more, give a Python function."
+            f"{self._label} has `{ast.unparse(node) or type(node).__name__}`, which is not "
+            "allowed in a string. Use names, numbers, operators and the functions "
+            f"{', '.join(_FUNCTIONS)}. For anything else, give a Python function."
         )
 
     def generic_visit(self, node: ast.AST) -> ast.AST:

@@ -22,7 +22,7 @@ from tuner.space.space import Space
 from tuner.trial import Config
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(Ellipsis))
-# Nothing deeper counts, since Python's stack would end.
+# Deeper objects are ignored, or Python's stack would overflow.
 _MOST_DEPTH = 100
 _BOOKKEEPING = ("__module__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__")
 
@@ -33,24 +33,24 @@ def fingerprint(*things: object) -> str:
 
 @cache
 def _library_folders() -> tuple[str, ...]:
-    # Asking sysconfig would add 2 ms to a first lookup.
+    # This finds the standard library 2 ms faster than sysconfig does.
     standard = str(Path(pickle.__file__).parent)
     return ("<frozen", standard, site.getusersitepackages(), *site.getsitepackages())
 
 
 class _Walk:
     def __init__(self) -> None:
-        # Holding each object keeps its id from being used again.
+        # Keep each object, so that Python cannot reuse its id for another.
         self._known: dict[int, tuple[object, bytes]] = {}
         self._depth = 0
-        # The package of the function in hand, which is followed even if it is installed.
+        # The package of the outermost function. Its code counts even if it is installed.
         self._home: str | None = None
 
     def digest(self, thing: Any) -> bytes:
         if type(thing) in _PLAIN:
             return pickle.dumps(thing, 4)
         if id(thing) not in self._known and self._depth < _MOST_DEPTH:
-            # A circle ends at this entry.
+            # An object that refers back to itself finds this entry, which ends the recursion.
             self._known[id(thing)] = (thing, b"")
             self._depth += 1
             hashed = hashlib.sha256(type(thing).__name__.encode())
@@ -72,7 +72,7 @@ class _Walk:
         elif type(thing) in (np.ndarray, np.memmap) and not thing.dtype.hasobject:
             yield from (thing.dtype, thing.shape, np.ravel(thing).view(np.uint8).data)
         elif type(thing).__module__.startswith("tuner.") and dataclasses.is_dataclass(thing):
-            # Without what a plan has cached beside its fields.
+            # Only the fields count, and not the properties that a plan has cached.
             yield from (getattr(thing, field.name) for field in dataclasses.fields(thing))
         elif isinstance(thing, np.generic):
             yield from (thing.dtype, thing.tobytes())
@@ -95,7 +95,7 @@ class _Walk:
             yield from _of_object(thing)
 
     def _is_followed(self, names: Mapping[str, Any]) -> bool:
-        """Whether a module is the user's. Installed libraries count by name alone."""
+        """Whether a module's code counts. For an installed library, only its name does."""
         module, file = str(names.get("__name__")), names.get("__file__")
         if module == "__main__" or module.partition(".")[0] == self._home:
             return True
@@ -122,7 +122,7 @@ class _Walk:
     def _reachable(
         self, values: Mapping[Any, Any], names: Mapping[str, None], seen: set[str]
     ) -> Iterator[Any]:
-        """Of a user's module, only the attributes that the function names."""
+        """Yields the values, and those attributes of a user's module that the function names."""
         for name, value in values.items():
             yield from (name, value)
             is_new = isinstance(value, ModuleType) and value.__name__ not in seen
@@ -150,7 +150,7 @@ def _contents(cell: Any) -> Any:
 
 
 def _of_object(thing: Any) -> list[Any]:
-    """As pickle sees it. A lock or an open file has nothing but its type and attributes."""
+    """Returns what pickle would save. If that fails, as for a lock, the type and attributes."""
     try:
         wrapped = getattr(thing, "__wrapped__", None)
         reduced = thing.__reduce_ex__(4) if wrapped is None else (wrapped,)
@@ -161,18 +161,18 @@ def _of_object(thing: Any) -> list[Any]:
         return [type(thing), getattr(thing, "__dict__", None)]
 
 
-# These decide which configs and sizes there are, or only describe the space.
+# These fields of a space cannot affect a verification. Any field that is not listed does.
 _NO_EFFECT = {
     *("name", "description", "origin", "flops", "traffic", "params", "constraints", "dims"),
     *("dtypes", "size_limits", "any_size", "any_shape"),
 }
-# These count through the plan that they give for a config and a size.
+# These fields affect it only through the plan, which `verdict_key` covers.
 _IN_THE_PLAN = {"source", "launches", "shapes", "buffer_dtypes", "split"}
 
 
 def check_key(space: Space) -> str:
-    """Changes with how outputs are judged: the reference, the tolerance, and the rest."""
-    # A verdict is on the kernel and not on its test data, for which an application may pass zeros.
+    """A digest of how outputs are judged, such as the reference and the tolerance."""
+    # The test data does not count, because an application may pass zeros to `define`.
     left_out = {"examples", *_NO_EFFECT, *_IN_THE_PLAN}
     if space.reference is not None:
         left_out.add("baseline")
@@ -180,5 +180,5 @@ def check_key(space: Space) -> str:
 
 
 def verdict_key(problem: Problem, config: Config, check_key: str) -> str:
-    """Changes with whatever can change a config's result or its check, but the rendered source."""
+    """A digest of all that can change a config's result or its check, except the source text."""
     return fingerprint(problem.outline(config), check_key)

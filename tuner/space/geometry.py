@@ -130,10 +130,10 @@ class LaunchRule:
 
 
 CHUNK_COUNTS = (1, 4, 8, 16, 32)
-# A smaller chunk takes less time to move than to enqueue.
+# A smaller chunk would take longer to enqueue than to move.
 LEAST_CHUNK_BYTES = 2**18
 _COMBINATIONS = ("sum", "min", "max")
-# Chunks of so many rows start as well aligned as their array does.
+# With a multiple of this many rows, each chunk is as well aligned as the whole array.
 _ROUND_ROWS = 16
 
 
@@ -162,7 +162,8 @@ class SplitRule:
         rest = shape if callable(shape) else shape[is_cut:]
         if self.axis in scope.expression(f"The shape of {buffer.name}", rest).needs:
             raise RequestError(
-                f"The split cannot cut {buffer.name}. List its shape, with {self.axis} first alone."
+                f"The split cannot cut {buffer.name}. Give its shape as a list, "
+                f"with {self.axis} as the first axis and nowhere else."
             )
         return is_cut
 
@@ -177,7 +178,7 @@ class SplitRule:
         return ""
 
     def ranges(self, count: int, context: Mapping[str, Any]) -> list[tuple[range, range]]:
-        """For up to `count` chunks, the rows that each reads and the rows that it answers for."""
+        """For each of up to `count` chunks, returns the rows that it reads and that it writes."""
         total, halo = context[self.axis], self.halo(context)
         if not isinstance(halo, int) or halo < 0:
             raise RequestError(f"The split's halo is {halo!r}. Give a whole number from 0 up.")

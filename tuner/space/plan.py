@@ -1,4 +1,4 @@
-"""What a config becomes for a size. Plain data: the search and the runtime both run this."""
+"""A plan: the source, launches and buffers of one config at one size, as plain data."""
 
 import hashlib
 import math
@@ -53,9 +53,15 @@ class LocalBytes:
 
 @dataclass(frozen=True)
 class Image:
-    """A launch's argument: the 2-D buffer of this name as a read-only `image2d_t`.
+    """A kernel argument that passes a 2-D buffer as a read-only `image2d_t`.
 
-    The buffer is copied into the image before the launch, and that counts as kernel time.
+    The buffer is copied into the image before the launch. That copy counts as kernel time.
+
+    Args:
+        name: The name of a buffer of float32, uint8 or uint16.
+
+    Example:
+        tuner.Image("photo")
     """
 
     name: str
@@ -78,7 +84,7 @@ class LaunchPlan:
 
 @dataclass(frozen=True)
 class Chunk:
-    """A smaller problem of its own. It reads `rows`, and its outputs hold for `kept` of them."""
+    """A part of a call, with its own plan. It reads `rows`. Its outputs are valid for `kept`."""
 
     rows: range
     kept: range
@@ -108,7 +114,7 @@ class Plan:
     memory_out: str
     # The kernels may rely on each buffer starting at a multiple of this many bytes.
     alignment: int
-    # How a call from the host is cut up. Data on the device goes through `launches` in one piece.
+    # How a call on host arrays is cut into chunks. A call on device arrays is never cut.
     overlap: Overlap | None = None
 
     @cached_property
@@ -123,7 +129,7 @@ class Plan:
 
     @property
     def key(self) -> str:
-        """Changes when a timing of this plan would no longer hold. Float scalars are data."""
+        """Changes when a timing of this plan would no longer hold. Float scalars do not count."""
         return f"{launch_key(self.launches, self.buffers)}-{self.program_key}"
 
     def memory(self, buffer: BufferPlan) -> str:
@@ -133,7 +139,7 @@ class Plan:
 
 
 def launch_key(launches: Sequence[LaunchPlan], buffers: Sequence[BufferPlan]) -> str:
-    """The first half of a plan's key, which needs no source."""
+    """The first half of a plan's key. It can be computed without rendering the source."""
     return digest(
         [(x.kernel, x.global_size, x.local_size, [*map(_shape_of, x.args)]) for x in launches],
         [(b.name, b.role, b.shape, b.dtype.str) for b in buffers],

@@ -1,4 +1,4 @@
-"""A space bound to a size, a device and an objective: config to plan."""
+"""A problem is a space with a size, a device and an objective. It turns configs into plans."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -100,7 +100,7 @@ class Problem:
         return Expression(f"the size of {buffer.name}", self.space.shapes[buffer.name].needs, fits)
 
     def narrowed(self, values: Mapping[str, Any], memory: Any = None) -> Domain:
-        """The domain with only the given values of some parameters, and only those strategies."""
+        """Returns the domain, limited to the given parameter values and memory strategies."""
         sides = [side for side in (MEMORY_IN, MEMORY_OUT) if side in self.choices]
         if memory is not None:
             offered: declarations.Choices = {"memory": tuple(self.device.memory)}
@@ -117,8 +117,8 @@ class Problem:
 
     @cached_property
     def baseline(self) -> Config:
-        """What a programmer writes first, or the nearest that the device can run."""
-        return self.own(self._plainest) or self.domain.closest(self._plainest)
+        """The space's baseline config, or the nearest one that the device can run."""
+        return self.from_stored(self._plainest) or self.domain.closest(self._plainest)
 
     @cached_property
     def _plainest(self) -> Config:
@@ -138,8 +138,11 @@ class Problem:
         optional(AMOUNT).require("traffic", stated)
         return float(stated or least)
 
-    def own(self, stored: Mapping[str, Any]) -> Config | None:
-        """A stored config in the space's own values: stored text never reaches a kernel."""
+    def from_stored(self, stored: Mapping[str, Any]) -> Config | None:
+        """Maps a stored config to the space's own values, so stored text never reaches a kernel.
+
+        Returns None if a value is unknown or the config is infeasible.
+        """
         try:
             config = {name: vs[vs.index(stored[name])] for name, vs in self.choices.items()}
         except (KeyError, ValueError):
@@ -147,13 +150,13 @@ class Problem:
         return config if self.allows(config) else None
 
     def adapted(self, stored: Mapping[str, Any]) -> Config | None:
-        """As `own`, for a config from elsewhere: what it lacks or the host cannot do is plain."""
+        """Like `from_stored`, but a missing parameter or strategy gets its default."""
         config = {**self._plainest, **stored}
         for name in self.choices.keys() & PLAIN_HOST.keys():
             if config[name] not in self.choices[name]:
                 # A smaller problem offers fewer chunks.
                 config[name] = self.choices[name][-1] if name == CHUNKS else PLAIN_HOST[name]
-        return self.own(config)
+        return self.from_stored(config)
 
     def allows(self, config: Config) -> bool:
         """Whether the kernel's parameters meet every constraint."""
@@ -164,14 +167,14 @@ class Problem:
         return launch_key(*self._geometry(config))
 
     def plan(self, config: Config) -> Plan:
-        """A search asks again for the plans of the trials that it stores."""
+        """Keeps the latest plans, because a search needs each one again to store its trial."""
         key = config_key(config)
         plan = self._plans.get(key) or self._plan(config, self._render(config))
         self._plans = {**dict([*self._plans.items()][-_PLANS_KEPT:]), key: plan}
         return plan
 
     def outline(self, config: Config) -> Plan:
-        """The plan without its source, which a lookup has no time to render."""
+        """Returns the plan without its source. Rendering that would be too slow for a lookup."""
         return self._plan(config, "")
 
     def _plan(self, config: Config, source: str) -> Plan:
@@ -205,7 +208,7 @@ class Problem:
         return launches, tuple(self.space.buffer_plan(buffer, values) for buffer in wanted)
 
     def _overlap(self, config: Config, whole: Plan) -> Overlap | None:
-        """None for one chunk, and where the config cannot run at the size of a chunk."""
+        """Returns None for one chunk, or if the config cannot run at the size of a chunk."""
         split = self.space.split
         ranges = split.ranges(int(config.get(CHUNKS, 1)), self.context) if split else []
         if split is None or len(ranges) < 2:

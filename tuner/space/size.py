@@ -13,7 +13,7 @@ from tuner.errors import RequestError, suggestion
 
 SizeLike = str | int | Sequence[int] | Mapping[str, int] | None
 
-# Dimensions reach kernels as `int`, with room to round a grid up.
+# Dimensions reach kernels as `int`. This limit leaves room to round a grid up.
 MAX_DIMENSION = 2**30
 _TIMES = re.compile("[xX×]")
 
@@ -33,7 +33,7 @@ class Size:
 
     @property
     def text(self) -> str:
-        """As `--size` takes it, and as the database holds it."""
+        """The form that `--size` takes and the database stores."""
         return ",".join(f"{name}={value}" for name, value in self.dims.items())
 
     @property
@@ -42,11 +42,11 @@ class Size:
 
     @property
     def context(self) -> dict[str, Any]:
-        """The values that a space's callables may ask for."""
+        """The values that a space's expressions can use."""
         return {**self.dims, "dtype": np.dtype(self.dtype)}
 
     def distance(self, dims: Mapping[str, int]) -> float:
-        """How unlike two shapes are, on a log scale."""
+        """How different two sizes are, on a log scale."""
         return sum(abs(math.log(self.dims[name] / value)) for name, value in dims.items())
 
     def __str__(self) -> str:
@@ -54,7 +54,7 @@ class Size:
 
 
 def hashable(given: SizeLike) -> SizeLike:
-    """The same size in a form that can be a cache's key."""
+    """Returns the same size in a form that can be a dict key."""
     if given is None or isinstance(given, str | int | tuple):
         return given
     if isinstance(given, Mapping):
@@ -64,7 +64,7 @@ def hashable(given: SizeLike) -> SizeLike:
 
 
 def parse_dims(given: SizeLike, names: Sequence[str]) -> dict[str, int]:
-    """The dimensions that `given` states, which may be only some of `names`."""
+    """Returns the dimensions that `given` states. It may leave out some of `names`."""
     try:
         pairs = _pairs(given)
     except (TypeError, ValueError):

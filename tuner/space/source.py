@@ -24,17 +24,17 @@ from tuner.system import shell
 from tuner.trial import Value
 
 MAX_SOURCE_BYTES = 16 * 2**20
-# The label of what a template has rendered.
+# What messages call the output of a template.
 GENERATED = "generated source"
 
-# Comments and strings come first, so that a directive inside one is passed over.
+# It also matches comments and strings, so that an #include inside one is skipped.
 _INCLUDE = re.compile(
     r'/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"'
     r'|^[ \t]*#[ \t]*include[ \t]*(?:["<](?P<file>[^">\n]+)[">]|(?P<macro>\w+))',
     re.M | re.S,
 )
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.M)
-# A comment and not `#line`, which some compilers ignore.
+# Marks where the following lines come from. Some compilers ignore `#line`.
 _ORIGIN = re.compile(r"// from (?P<file>.+), line (?P<line>\d+)")
 
 
@@ -55,7 +55,7 @@ def origin_mark(label: str, line: int) -> str:
 
 
 def locate(source: str, line: int) -> tuple[str, str] | None:
-    """Where a line of the assembled source was written, and its text."""
+    """Returns the file and line that a line of the assembled source comes from, and its text."""
     lines = source.split("\n")
     if not 1 <= line <= len(lines):
         return None
@@ -66,7 +66,7 @@ def locate(source: str, line: int) -> tuple[str, str] | None:
 
 
 class Includes:
-    """Reads each file once, so that an edit in mid-search cannot mix two versions."""
+    """Reads each file only once, so that an edit during a search cannot mix two versions."""
 
     def __init__(self, directories: Sequence[Path]) -> None:
         self._directories = directories
@@ -91,7 +91,7 @@ class Includes:
             beside = open_files[-1].parent if open_files else None
             path = self.find(match["file"], beside) if match["file"] else None
             if path is None:
-                # It may sit in a dead #if branch. If not, the compiler names it.
+                # It may be in an inactive #if branch. If it is not, the compiler reports it.
                 return match[0]
             body = "" if path in open_files else self._body(path, open_files)
             return f"{body}\n{origin_mark(label, text.count(chr(10), 0, match.end()) + 1)}"
@@ -110,12 +110,12 @@ _FILE_REFERENCE = re.compile(r"""(?:<%\w+\s[^>]*?\bfile\s*=|#\s*include)\s*["'<]
 _EXPRESSION = re.compile(r"\$\{(?:[^{}]|\{[^{}]*\})*\}")
 _WIDE_TYPE = re.compile(r"\bu?(char|short|half|int|float|long|double)(2|3|4|8|16)\b")
 _SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
-# What NumPy gives any array, and what OpenCL's widest type needs.
+# The alignment of any NumPy array, and the alignment of OpenCL's widest type.
 NUMPY_ALIGNMENT, FULL_ALIGNMENT = 16, 128
 
 
 def assumed_alignment(source: str) -> int:
-    """The most that a kernel can assume of a pointer: the size of the widest type it names."""
+    """The alignment that a kernel may rely on: the size of the widest type that it names."""
     if "##" in source:
         return FULL_ALIGNMENT
     widths = [
@@ -126,7 +126,7 @@ def assumed_alignment(source: str) -> int:
 
 
 class Source:
-    """Plain OpenCL C. It never passes through Mako, which would eat `##` and backslashes."""
+    """Plain OpenCL C. It does not go through Mako, which would remove `##` and backslashes."""
 
     def __init__(
         self, given: str | Path, include_dirs: Sequence[str | Path], options: str | Sequence[str]
@@ -162,13 +162,13 @@ class Source:
     def check_names(self, names: Collection[str]) -> None:
         """Refuses names that this kind of source cannot take."""
 
-    def placed(self, message: str) -> str:
-        """A compiler's message, with the line in the user's file."""
+    def with_source_line(self, message: str) -> str:
+        """Rewrites a compiler's message so that it names the line in the user's file."""
         return message
 
     def render(self, parameters: Mapping[str, Value], context: Mapping[str, Any]) -> str:
         body = self._includes.expand(self.text, self.label)
-        # Configs that differ only in launch geometry then share one program.
+        # Define only the macros in use, so configs that differ only in geometry share a program.
         uses = " ".join([body, *self.options, *map(str, parameters.values())])
         words = set(re.findall(r"\w+", uses))
         defines = [
@@ -184,7 +184,7 @@ class TemplateSource(Source):
 
     @cached_property
     def _template(self) -> Any:
-        """Compiled on first use, since a lookup has no need of it."""
+        """Compiled on first use, because a lookup does not need it."""
         settings = {"strict_undefined": True, "input_encoding": "utf-8"}
         directories = [str(directory) for directory in self._search_path()]
         lookup = TemplateLookup(directories, filesystem_checks=False, **settings)
@@ -200,8 +200,8 @@ class TemplateSource(Source):
         if taken := sorted(_MAKO_NAMES.intersection(names)):
             raise RequestError(f"Mako keeps the name {taken[0]!r} for itself. Choose another.")
 
-    def placed(self, message: str) -> str:
-        """Mako keeps no record of lines, so this finds those that could have given the text."""
+    def with_source_line(self, message: str) -> str:
+        """Mako does not track lines, so this finds template lines that could have made this one."""
         if not (found := re.fullmatch(rf"{GENERATED}, line \d+(: .*\n)(.*)", message)):
             return message
         files = {self.label: self.text, **{p.name: t for p, t in self._includes.texts.items()}}
@@ -228,7 +228,7 @@ class TemplateSource(Source):
 
 
 def _split_options(options: str | Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
-    """Compiler options, and apart from them the `-I` directories."""
+    """Returns the compiler options without `-I`, and the `-I` directories."""
     try:
         words = iter(shell.split(options) if isinstance(options, str) else options)
     except ValueError as error:

@@ -20,15 +20,51 @@ from tuner.space.source import Source, TemplateSource
 from tuner.trial import Config, Value
 
 Number = float | ExpressionLike
-# For all outputs, or for each by its name.
+# One number for all outputs, or one for each output by name.
 Tolerance = float | Mapping[str, float]
 
 
 class Space:
-    """A kernel's source, parameters, buffers, launches and reference.
+    """One tunable operation: its source, parameters, buffers, launches and reference.
 
-    Callables name what they need: parameters, dimensions, `dtype` and `device`.
-    docs/spaces.md describes each argument.
+    An expression is a string such as `"n // VEC"`, or a callable such as `lambda n, VEC: n // VEC`.
+
+    Args:
+        name: The name under which results are stored.
+        source: OpenCL C, as text or a `Path`. Parameters reach it as macros.
+        template: A Mako template, as text or a `Path`, in place of `source`.
+        params: The values to try for each parameter, such as `{"WG": [32, 64]}`.
+        dims: Each dimension of the problem, with its default length.
+        buffers: The arrays that the kernels use, as a list of `Buffer`.
+        launches: The kernel launches of one call, as a list of `Launch`.
+        dtypes: The element types that the space takes. The first is the default.
+        constraints: Expressions that must be true for a config to be tried.
+        constants: More names for expressions, such as `{"n": 1000}`.
+        size_limits: Expressions that must be true for a size, each under its error message.
+        baseline: Values for the first trial. The default is each parameter's first value.
+        reference: Computes the right outputs from the inputs. By default, the first config does.
+        rtol: The allowed relative error: a number, or a dict by output. By default it is measured.
+        atol: The allowed absolute error: a number, a dict by output, or a function of the inputs.
+        flops: The floating-point operations in one call, for the GFLOP/s in summaries.
+        traffic: The bytes that one call moves. By default, each input and output counts once.
+        options: Compiler options, as a string or a list.
+        include_dirs: Folders to search for `#include` files, after the source's own.
+        alignment: The bytes to which buffers must be aligned. By default, the widest vector type.
+        any_size: Promises that a config that is right at one size is right at every size.
+        any_shape: Lets a call take inputs of any shape, such as (3, 5, 7), for element-wise work.
+        split: A `Split`, which lets transfers and kernels overlap.
+        description: One line for `cltune spaces`.
+
+    Example:
+        space = tuner.Space(
+            "ones",
+            source="kernel void ones(global float *y, int n)"
+                   "{ int i = get_global_id(0); if (i < n) y[i] = 1; }",
+            params={"WG": [16, 64]},
+            dims={"n": 1000},
+            buffers=[tuner.Buffer("y", "out", ["n"])],
+            launches=[tuner.Launch("ones", args=["y", "n"], global_size="n", local_size="WG")],
+        )
     """
 
     @checked(
@@ -126,7 +162,7 @@ class Space:
             len(dims) != 2 or any((b.role, b.shape) != ("in", tuple(dims)) for b in self.inputs)
         ):
             raise RequestError(
-                "any_shape needs two dimensions, and only inputs of that shape as a tuple."
+                "any_shape needs two dimensions, and every input must have those as its shape."
             )
         self.split = SplitRule(split, self.buffers, self.dims, sized) if split else None
         if not launches:
@@ -172,7 +208,7 @@ class Space:
         dtype: DTypeLike | None = None,
         arrays: Mapping[str, Array] | None = None,
     ) -> Size:
-        """The size that `given` and the input `arrays` state. The rest keeps its defaults."""
+        """Returns the size from `given` and the input `arrays`, with defaults for the rest."""
         dims = parse_dims(given, list(self.dims))
         inputs = {buffer.name: buffer for buffer in self.inputs}
         for name, array in (arrays or {}).items():
@@ -200,7 +236,7 @@ class Space:
         return size
 
     def broken_limit(self, size: Size) -> str:
-        """Why the space cannot take the size, or nothing."""
+        """Returns why the space cannot take the size, or ""."""
         context = size.context
         return next((limit.label for limit in self.size_limits if not limit(context)), "")
 

@@ -175,7 +175,7 @@ def _substitute(value: Any) -> Any:
 
 
 def _with_stand_ins(function: FunctionType) -> FunctionType:
-    """A copy of the function whose globals and closure hold stand-ins. The original is unchanged."""
+    """Returns a copy of the function whose globals and closure hold stand-ins."""
     names = {**vars(builtins), **function.__globals__}
     scope = {name: _substitute(value) for name, value in names.items() if name != "__builtins__"}
     cells = tuple(CellType(_substitute(cell.cell_contents)) for cell in function.__closure__ or ())

@@ -35,7 +35,7 @@ _DAMAGED = (
 )
 _REMEDIES = {
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
-    # Of a table or a column that is gone.
+    # SQLite gives this code for a missing table or column.
     sqlite3.SQLITE_ERROR: "Its tables were changed. Restore it, or choose another path.",
     sqlite3.SQLITE_BUSY: "Another program holds its lock, perhaps a suspended one. Let that end.",
     sqlite3.SQLITE_READONLY: _NO_RIGHTS,
@@ -51,14 +51,14 @@ def database_path(given: PathLike) -> Path:
 
 @lru_cache
 def _resolved(chosen: str | None, data_home: str | None) -> Path:
-    """Remembered, since finding the data folder takes as long as a whole repeated lookup."""
+    """Cached, because finding the data folder takes as long as a whole repeated lookup."""
     if chosen:
         return Path(chosen).expanduser()
     return platformdirs.user_data_path("cltune", appauthor=False) / "cltune.db"
 
 
 def stamp(path: Path) -> tuple[object, ...]:
-    """Changes whenever the database does."""
+    """Returns a value that changes whenever the database does."""
     marks = []
     for name in (path, f"{path}-wal"):
         with suppress(OSError):
@@ -87,12 +87,12 @@ def _foreign(path: Path) -> CltuneError:
 
 
 def _version(connection: sqlite3.Connection, path: Path) -> int:
-    """Zero for an empty file."""
+    """Returns the format version, or 0 for an empty file. Raises if the file is not cltune's."""
     owner, version, tables = connection.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    # SQLite may take a few bytes for an empty database.
+    # Check the length too, because SQLite treats a file of a few bytes as an empty database.
     if (
         owner != APPLICATION_ID and (owner or version or tables)
     ) or 0 < path.stat().st_size < _HEADER_BYTES:
@@ -108,7 +108,7 @@ def _version(connection: sqlite3.Connection, path: Path) -> int:
 def _connect(path: Path, mode: str = "mode=rwc") -> sqlite3.Connection:
     if path.is_dir():
         raise RequestError(f"{path} is a folder. Name a file, such as {path / 'cltune.db'}.")
-    # `as_uri` would turn the server of a Windows share into a host, which SQLite refuses.
+    # `Path.as_uri` would make the server of a Windows share a host, which SQLite refuses.
     uri = f"file:{quote(os.fsencode(path.absolute()), safe='')}?{mode}"
     return sqlite3.connect(uri, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
 
@@ -133,7 +133,7 @@ def writing(path: Path) -> Iterator[Database]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Database | None]:
-    """Changes and creates nothing. None where nothing is stored yet."""
+    """Opens the database without changing or creating anything. Yields None if it is empty."""
     # `Path.exists` raises for a home folder that may not be read.
     if not os.path.exists(path):  # noqa: PTH110
         yield None
@@ -147,8 +147,8 @@ def _reader(path: Path) -> sqlite3.Connection:
     if any(Path(f"{real}-{log}").exists() for log in ("wal", "journal")):
         return _connect(path, "mode=ro")
     if os.access(real, os.W_OK):
-        # A search may start at any time, so this takes locks. Only a connection that may write
-        # removes the log's files again.
+        # A search may start at any time, so use a connection that takes locks. It must be writable,
+        # or SQLite would leave the log's files behind.
         connection = _connect(path, "mode=rw")
         try:
             connection.executescript("PRAGMA query_only = 1; PRAGMA user_version")
@@ -160,13 +160,13 @@ def _reader(path: Path) -> sqlite3.Connection:
                 sqlite3.SQLITE_CANTOPEN,
             ):
                 raise
-    # The file or its folder cannot be written, so no search can change it.
+    # The file or its folder cannot be written, so no search can change it and no lock is needed.
     return _connect(path, "immutable=1")
 
 
 @contextmanager
 def transaction(connection: sqlite3.Connection) -> Iterator[None]:
-    """Takes the write lock first: SQLite does not wait for it once a transaction has read."""
+    """Takes the write lock at once. After a first read, SQLite would not wait for that lock."""
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         yield
@@ -175,7 +175,7 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
 def _migrate(db: Database, path: Path) -> None:
     connection = db.conn
     with transaction(connection):
-        # Asked again under the lock, since another search may have got here first.
+        # Read the version again under the lock, because another search may have migrated already.
         for version in range(_version(connection, path) + 1, VERSION + 1):
             db.executescript(Path(__file__).with_name(f"schema_{version}.sql").read_text())
         connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
@@ -183,7 +183,7 @@ def _migrate(db: Database, path: Path) -> None:
 
 
 def _enable_wal(connection: sqlite3.Connection) -> None:
-    """With a write-ahead log no reader holds up a search, and a commit needs no disk flush."""
+    """With a write-ahead log, readers do not block a search, and a commit needs no disk flush."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:
@@ -198,7 +198,7 @@ def _enable_wal(connection: sqlite3.Connection) -> None:
 
 
 def read_devices(db: Database) -> dict[str, StoredDevice]:
-    """By the id that each is stored under."""
+    """Returns the devices by their stored ids, which may be those of release 0.1."""
     stored = db.execute(f"SELECT {', '.join(DEVICE_COLUMNS)}, limits FROM devices")
     found = {row[0]: StoredDevice(*row).current() for row in stored}
     former: dict[str, tuple[StoredDevice, ...]] = {}
@@ -216,7 +216,7 @@ def add_device(db: Database, device: StoredDevice, update: bool = False) -> None
 
 
 def _update_device_ids(db: Database) -> None:
-    """If two spellings have the same search, the second keeps its id, and is still found."""
+    """Moves results to the current ids. A search that exists under both keeps its old id."""
     for stored_id, device in read_devices(db).items():
         if stored_id != device.id:
             add_device(db, device)

@@ -43,7 +43,7 @@ def starter_results() -> list[DeviceResults]:
 def _read_folder(given: str) -> list[DeviceResults]:
     folder = Path(given).expanduser() if given else folders.RESULTS
     if not folder.is_dir():
-        raise RequestError(f"CLTUNE_RESULTS names {folder}, which is no folder. Mend or unset it.")
+        raise RequestError(f"CLTUNE_RESULTS names {folder}, which is no folder. Fix or unset it.")
     files = sorted(path for path in folder.iterdir() if path.suffix == ".jsonl")
     # Copying from a Mac can leave "._" files beside the real ones.
     return [results_file.read(path) for path in files if not path.name.startswith(".")]
@@ -70,7 +70,7 @@ class Reader:
         return [*self.own(space=space), *shipped]
 
     def for_space(self, space: Space) -> list[StoredSearch]:
-        """As `searches`. One from before a dimension existed is read as having its default."""
+        """Like `searches`. One from before a dimension existed gets that dimension's default."""
 
         def completed(search: StoredSearch) -> StoredSearch:
             size = search.size
@@ -89,7 +89,7 @@ class Reader:
         )
 
     def space_names(self) -> list[str]:
-        """The user's own first."""
+        """Returns the names of all spaces with results, the user's own first."""
         shipped = (search for results in starter_results() for search in results.searches)
         own = sorted({search.space for search in self.own()})
         return [*dict.fromkeys([*own, *sorted(search.space for search in shipped)])]
@@ -105,7 +105,7 @@ class Reader:
         return [*{p.model: p for p in reversed([*own, *shipped])}.values()]
 
     def history(self, problem: Problem) -> list[list[Trial]]:
-        """The trials of the space's other searches that are most like this one."""
+        """Returns the trials of the space's other searches that are most like this one."""
         device, space = problem.device, problem.space
         this = (space.fingerprint, device.model, problem.size, problem.objective)
 
@@ -123,14 +123,14 @@ class Reader:
             for s in self.for_space(space)
             if s.starter or (s.fingerprint, s.model, s.size, s.objective) != this
         ]
-        # What suits a GPU is slow on a CPU, so another kind is only better than nothing.
+        # What suits a GPU is slow on a CPU. Use another kind of device only if there is no other.
         others = [s for s in others if s.device.kind == device.kind] or others
         tried = (_completed_trials(search, space) for search in sorted(others, key=unlikeness))
         return list(islice((t for t in tried if any(x.right for x in t)), _HISTORY_SEARCHES))
 
 
 def _completed_trials(search: StoredSearch, space: Space) -> list[Trial]:
-    """A trial from before a parameter existed is read as having its default."""
+    """A trial from before a parameter existed gets that parameter's default."""
     trials, defaults = search.trials(RECENT_TRIALS), space.defaults
     if search.foreign or search.fingerprint == space.fingerprint:
         return trials
@@ -146,7 +146,7 @@ def open_reader(path: Path) -> Iterator[Reader]:
 def read_searches(
     db: Database, most: int, allowed: Mapping[str, Sequence[str]]
 ) -> dict[int, StoredSearch]:
-    """By id, the searches whose columns have one of the given values, the latest first."""
+    """Returns the searches whose columns have an allowed value, by id, the latest first."""
     terms = (f"{column} IN ({', '.join('?' * len(values))})" for column, values in allowed.items())
     rows = db.execute(
         "SELECT id, space, fingerprint, device_id, driver, size, dtype, objective, flops, bytes "
@@ -154,7 +154,7 @@ def read_searches(
         "ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC LIMIT ?",
         [*chain(*allowed.values()), most],
     ).fetchall()
-    # Read second, since a search may add a device at any time.
+    # Read the devices after the searches, because another process may add both at any time.
     known = database.read_devices(db) if rows else {}
     return {
         key: StoredSearch(
@@ -176,7 +176,7 @@ def read_searches(
 
 
 def read_candidates(db: Database, search_id: int) -> Iterator[StoredTrial]:
-    # Apart, each half of the view is read in an index's order, and only as far as it is needed.
+    # Two queries, so that each can follow an index and stop early.
     for half in ("winners", "runners_up"):
         query = f"SELECT * FROM {half} WHERE search_id = ? ORDER BY rank"
         for row in db.query(query, [search_id]):
@@ -186,7 +186,7 @@ def read_candidates(db: Database, search_id: int) -> Iterator[StoredTrial]:
 
 
 def _trials(db: Database, search_id: int, most: int | None) -> Iterator[Trial]:
-    """One that later failed a run-off has that status. Samples come only with all trials."""
+    """A trial that later failed a run-off gets that status. With `most`, samples are not read."""
     query = f"""
         SELECT config, status, message, samples, {", ".join(TIMES)}, (
             SELECT status FROM finalists AS f WHERE f.search_id = t.search_id
@@ -219,7 +219,7 @@ def _run_offs(db: Database, search_id: int) -> list[list[Trial]]:
 
 
 def read_probes(db: Database) -> list[StoredProbe]:
-    """The latest first."""
+    """Returns the probes, the latest first."""
     rows = db.execute(
         "SELECT device_id, driver, figures FROM probes ORDER BY started DESC, id DESC"
     ).fetchall()

@@ -18,11 +18,11 @@ ConfigId = tuple[Value, ...]
 
 TIMES = ("time_ms", "upload_ms", "kernel_ms", "download_ms")
 DEVICE_COLUMNS = ("id", "name", "vendor", "kind", "architecture")
-# Starts the fingerprint of another tuner's results, which thus fits no template of cltune's.
+# The prefix of another tuner's fingerprints. It keeps them from matching any cltune template.
 FOREIGN = "foreign-"
-# The message of a failure that says nothing about its config.
+# The message of a trial whose time was zero. That does not show that its config fails.
 ZERO_TIME = "The timer gave zero."
-# What a search and a lookup read of another search's trials.
+# A search or a lookup reads at most this many trials of another search.
 RECENT_TRIALS = 20_000
 
 _STATUSES = frozenset(get_args(Status))
@@ -47,7 +47,7 @@ class StoredDevice:
     # Empty for a device that only another tuner has seen.
     kind: str
     architecture: str
-    # JSON, which a lookup has no need to parse.
+    # Kept as JSON, because a lookup does not need to parse it.
     limits: str = field(default="{}", compare=False, repr=False)
     # The same model as release 0.1 stored it, under other ids.
     former: tuple["StoredDevice", ...] = field(default=(), compare=False, repr=False)
@@ -62,14 +62,14 @@ class StoredDevice:
         return {name: getattr(self, name) for name in (*DEVICE_COLUMNS, "limits")}
 
     def current(self) -> Self:
-        """Under today's id, which is not the stored one for some spellings."""
-        model = _model_behind(self.id, self.name, self.vendor, self.limits)
+        """Returns the device under its current id, which may differ from the stored one."""
+        model = _model_of_former_id(self.id, self.name, self.vendor, self.limits)
         if model is None or model.id == self.id:
             return self
         return replace(self, id=model.id, vendor=model.vendor, former=(self,))
 
-    def revived(self, driver: str) -> Device | None:
-        """Enough of the device to tell what it can run. None where its limits were not kept."""
+    def as_device(self, driver: str) -> Device | None:
+        """Rebuilds enough of a `Device` to tell what it can run. None without stored limits."""
         try:
             stated = json.loads(self.limits)
             limits: dict[str, Any] = {name: int(stated[name]) for name in _COUNTS}
@@ -90,12 +90,12 @@ class StoredDevice:
 
 
 @lru_cache(1024)
-def _model_behind(stored_id: str, name: str, vendor: str, limits: str) -> Model | None:
-    """None unless release 0.1 would have given this id to a device that is described so."""
+def _model_of_former_id(stored_id: str, name: str, vendor: str, limits: str) -> Model | None:
+    """Returns the canonical model, if release 0.1 would have given this device that id."""
     try:
         stated = json.loads(limits)
         units, memory = int(stated["compute_units"]), int(stated["global_memory"])
-        # Under AMD's driver the name is "board (chip)". The stored kind may be the user's choice.
+        # AMD's driver gives the name "board (chip)". Try each kind, as the user may have set it.
         for spelling, kind in product([name, *re.findall(r"\(([^()]+)\)$", name)], KINDS):
             facts = Facts(spelling, vendor=vendor, compute_units=units, global_memory=memory)
             if (spelt := as_reported(facts, kind)).id == stored_id:
@@ -121,7 +121,7 @@ class StoredTrial(Trial):
 
 
 def split_key(plan_key: str) -> tuple[str, str]:
-    """The key of what was timed, and the key of the verdict."""
+    """Splits a stored key into `Plan.key` and the `verdict_key`."""
     parts = plan_key.split("-")
     return "-".join(parts[:2]), "".join(parts[2:])
 
@@ -136,13 +136,13 @@ class StoredSearch:
     objective: Objective
     flops: float | None
     traffic: float | None
-    # From the starter results, and not from the user's database.
+    # True if it comes from the starter results, and not from the user's database.
     starter: bool
-    # These three read on demand. The best first.
+    # The next three read on demand. This one yields the configs that may be served, best first.
     candidates: Callable[[], Iterator[StoredTrial]]
-    # The latest so many, or for None all, in their order.
+    # Yields the latest N trials in their order, or all for None.
     read_trials: Callable[[int | None], Iterator[Trial]]
-    # The configs that were timed in turn, the latest run-off last.
+    # Returns the entrants of each run-off, the latest run-off last.
     run_offs: Callable[[], list[list[Trial]]] = list
 
     def trials(self, most: int | None = None) -> list[Trial]:
@@ -177,7 +177,7 @@ def as_trial(config: Mapping[str, Any], row: Mapping[str, Any]) -> Trial:
 
 
 def fastest(trials: Iterable[Trial]) -> dict[ConfigId, Trial]:
-    """Each config's fastest trial, or its first where it only ever failed."""
+    """Returns each config's fastest trial, or its first trial if all of them failed."""
     found: dict[ConfigId, Trial] = {}
     for trial in trials:
         key = config_id(trial.config)
@@ -187,12 +187,12 @@ def fastest(trials: Iterable[Trial]) -> dict[ConfigId, Trial]:
 
 
 def config_id(config: Config) -> ConfigId:
-    """Cheaper than `config_key`, and alike for configs of one template alone."""
+    """A faster `config_key`. It can only compare configs that have the same parameters."""
     return tuple([config[name] for name in sorted(config)])
 
 
 def checked_trial(trial: Trial) -> Trial:
-    """For a trial from a file, which anyone may have edited."""
+    """Raises for an impossible trial. A trial from a file may have been edited."""
     if trial.right:
         sound = all(0 <= trial.ms(phase) < math.inf for phase in TIMES)
         sound = sound and trial.ms() > 0 and trial.ms("kernel_ms") > 0

@@ -175,7 +175,7 @@ _MISSHAPEN = (LookupError, TypeError, AttributeError, ArithmeticError, Recursion
 
 @contextmanager
 def naming_the_file(label: str, remedy: str) -> Iterator[None]:
-    """A reader states a cause of its own as a `ValueError`."""
+    """Turns any error from reading a damaged file into a `RequestError` that names the file."""
     try:
         yield
     except RequestError:

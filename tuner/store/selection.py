@@ -1,4 +1,4 @@
-"""Finds the stored searches that a request names, with no device at hand."""
+"""Finds the stored searches that a request names. No device needs to be present."""
 
 import re
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def generation(device: StoredDevice) -> kinds.Generation | None:
 
 
 def in_order(stored: Sequence[Stored]) -> list[Stored]:
-    """By vendor and generation, and then by the numbers in names and drivers."""
+    """Sorts by vendor and generation, and then by the numbers in names and drivers."""
 
     def natural(text: str) -> str:
         return re.sub(r"\d+", lambda digits: digits[0].zfill(12), text.casefold())
@@ -50,7 +50,7 @@ def in_order(stored: Sequence[Stored]) -> list[Stored]:
 
 
 def of_device(selector: Device | str | int, stored: Sequence[Stored]) -> list[Stored]:
-    """By kind, id, name or a part of the name, and after `@` a part of the driver."""
+    """Selects by kind, id, name or part of a name. `NAME@DRIVER` also selects the driver."""
     if isinstance(selector, Device):
         return [s for s in stored if s.model == selector.model]
     if is_all(selector):
@@ -64,7 +64,7 @@ def of_device(selector: Device | str | int, stored: Sequence[Stored]) -> list[St
     found = found or [
         s for s in stored if text in f"{s.device.name} {s.device.architecture}".casefold()
     ]
-    # A name can hold an @ too, as Intel's do.
+    # Try this last, because a name can contain an @, as Intel's do.
     name, at, driver = text.rpartition("@")
     if at and not found:
         return [s for s in of_device(name, stored) if driver.strip() in s.driver.casefold()]
@@ -97,7 +97,7 @@ def title(search: StoredSearch) -> str:
 
 @dataclass(frozen=True)
 class SearchFilter:
-    """None stands for any, and an empty size or dtype for one that a file did not state."""
+    """None matches anything. An empty size or dtype matches results that state none."""
 
     size: SizeLike = None
     dtype: DTypeLike | None = None
@@ -135,7 +135,7 @@ class SearchFilter:
 def only_one(
     searches: Sequence[StoredSearch], device: Device | str | int | None, wanted: SearchFilter
 ) -> StoredSearch:
-    """Of one space on one device. Past that, the first objective counts, and then the latest."""
+    """Picks one search of one space on one device. Prefers the first objective, then the latest."""
     if len(spaces := sorted({search.space for search in searches})) > 1:
         raise RequestError(f"There are several spaces. Give --space one of {', '.join(spaces)}.")
     found = wanted.among(searches if device is None else require_device(device, searches, "search"))

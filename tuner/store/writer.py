@@ -40,12 +40,12 @@ class SearchWriter:
         timeout: float,
         inputs: Arrays | None = None,
     ) -> None:
-        """`inputs` is the user's own test data."""
+        """Starts a new run of the problem's search. `inputs` is the user's own test data."""
         self._db, self._problem, self._timeout = db, problem, timeout
         self._check_key = check_key(problem.space)
         self._run_key = fingerprint(self._check_key, inputs or {})
-        # Right trials that were judged otherwise than now. `resumed` finds them.
-        self.void: list[Trial] = []
+        # Right trials that were checked against another reference or tolerance. `resumed` fills it.
+        self.stale: list[Trial] = []
         space, device = problem.space, problem.device
         key = (space.name, space.fingerprint, device.id, device.driver)
         with transaction(db.conn):
@@ -57,7 +57,7 @@ class SearchWriter:
         self._run_id = run_id
 
     def resumed(self) -> list[Trial]:
-        """The stored trials that still hold, in their order. A run-off's failure overrules one."""
+        """Returns the stored trials that still hold. A failure in a run-off overrides a trial."""
         trials: dict[str, Trial] = {}
         columns = "t.id, run_id, config, plan_key, status, message, samples, " + ", ".join(TIMES)
         stored = self._db.query(
@@ -81,13 +81,13 @@ class SearchWriter:
                     trials[config_key(config)] = trial
                 else:
                     trials.pop(config_key(config), None)
-                    self.void += [trial] * trial.right
+                    self.stale += [trial] * trial.right
         return list(trials.values())
 
     def _still_holds(self, trial: Trial, row: dict[str, Any]) -> bool:
-        """Users mend a reference or their data, or raise the timeout, to have failures tried again.
+        """A failure is tried again after a change to the reference, the data or the timeout.
 
-        A right trial of release 0.1 has no key for its verdict. It stays, for the run-off to check.
+        A right trial of release 0.1 has no verdict key. It is kept, and the run-off checks it.
         """
         if trial.status in ("compile_error", "launch_error"):
             return True
@@ -105,8 +105,8 @@ class SearchWriter:
         return None
 
     def _current(self, stored: Mapping[str, Any], plan_key: str) -> Config | None:
-        """The config, if the space still turns it into the plan that was measured."""
-        config = self._problem.own(stored)
+        """Returns the config, if the space still turns it into the plan that was measured."""
+        config = self._problem.from_stored(stored)
         timed = split_key(plan_key)[0]
         return config if config and self._problem.plan(config).key == timed else None
 
@@ -114,7 +114,7 @@ class SearchWriter:
         self._insert("trials", [trial_row(trial, self._plan_key(trial, self._check_key))])
 
     def add_run_off(self, entrants: Sequence[Trial], winner: Config | None) -> None:
-        # A reference that keeps a cache or a count has changed by now. `load` will see it so.
+        # A reference with a cache or a counter has a new key by now. `load` will compute that one.
         keys = {True: check_key(self._problem.space), False: self._check_key}
         new = [
             finalist_row(t, self._plan_key(t, keys[t.right]), t.config == winner) for t in entrants
@@ -140,7 +140,7 @@ def _search_id(
     objective: str,
     work: tuple[float | None, float | None],
 ) -> int:
-    """Adds the search if it is new. `work` is its flops and bytes."""
+    """Returns the search's id, and adds the search if it is new. `work` is its flops and bytes."""
     key = {
         "space": space,
         "fingerprint": fingerprint,
@@ -197,7 +197,7 @@ def copy_probes(db: Database, source: Database) -> int:
 
 
 def merge_search(db: Database, search: StoredSearch) -> int:
-    """From a file, which has no runs. Gives the number of new trials."""
+    """Adds a search from a file. Returns the number of new trials."""
     with _merging(db, search) as search_id:
 
         def as_a_run(table: str, new: Iterator[Row]) -> int:
@@ -206,14 +206,14 @@ def merge_search(db: Database, search: StoredSearch) -> int:
             run = {"fresh": False, "timeout_s": 0, "check_key": ""}
             return _add(db, table, search_id, _add_run(db, search_id, run), chain([first], new))
 
-        trials = _respelt(db, search) if search.foreign else search.read_trials(None)
+        trials = _with_earlier_names(db, search) if search.foreign else search.read_trials(None)
         known = _known(db, "trials", search_id)
         added = as_a_run("trials", _new((trial_row(trial, "") for trial in trials), known))
         if not search.foreign:
             winner, known = next(search.candidates()), _known(db, "finalists", search_id)
             title = [finalist_row(winner, winner.plan_key, won=True)]
             run_offs = [[finalist_row(t, "", won=False) for t in r] for r in search.run_offs()]
-            # A run-off is kept whole, since its times compare only with each other.
+            # Add a run-off whole or not at all, because its times compare only with each other.
             for entrants in [*run_offs, title]:
                 if any(_new(entrants, known)):
                     as_a_run("finalists", iter(entrants))
@@ -221,13 +221,13 @@ def merge_search(db: Database, search: StoredSearch) -> int:
 
 
 def copy_search(db: Database, source: Database, source_id: int, search: StoredSearch) -> int:
-    """From another database, run by run. Gives the number of new trials."""
+    """Adds a search from another database, run by run. Returns the number of new trials."""
     with _merging(db, search) as search_id:
         query = "SELECT * FROM runs WHERE search_id = ? ORDER BY id"
         same: dict[tuple[Any, ...], list[int]] = defaultdict(list)
         for run in db.query(query, [search_id]):
             same[_run_key(run)].append(run["id"])
-        # A fresh start elsewhere must not end what a search here resumes from.
+        # An imported `--fresh` run must not stop a local search from resuming its own trials.
         keeps_fresh, added = not same, 0
         for run in source.query(query, [source_id]):
             if twins := same[_run_key(run)]:
@@ -254,7 +254,7 @@ def _run_key(run: Row) -> tuple[Any, ...]:
 
 @contextmanager
 def _merging(db: Database, search: StoredSearch) -> Iterator[int]:
-    """Gives the search's id here. Where both sides have a winner, the faster keeps the title."""
+    """Yields the search's id here. If both sides have a winner, the faster one is kept."""
     database.add_device(db, search.device)
     names = (search.space, search.fingerprint, search.device.id, search.driver)
     search_id = _search_id(
@@ -269,8 +269,8 @@ def _merging(db: Database, search: StoredSearch) -> Iterator[int]:
         db.execute("UPDATE finalists SET won = 0 WHERE id > ?", [last])
 
 
-def _respelt(db: Database, search: StoredSearch) -> Iterator[Trial]:
-    """With the parameters' names in the letter case that earlier imports gave them."""
+def _with_earlier_names(db: Database, search: StoredSearch) -> Iterator[Trial]:
+    """Yields the trials, with parameter names in the letter case of earlier imports."""
     earlier = db.execute(
         "SELECT (SELECT config FROM trials WHERE search_id = searches.id LIMIT 1) AS config "
         "FROM searches WHERE space = ? AND fingerprint = ? AND config NOTNULL LIMIT 1",
@@ -286,7 +286,7 @@ def _respelt(db: Database, search: StoredSearch) -> Iterator[Trial]:
 
 
 def _identity(row: Mapping[str, Any]) -> int:
-    """A results file keeps four digits of a time."""
+    """Compares only four digits of the time, because a results file keeps no more."""
     return hash((row["config"], row["status"], f"{row['time_ms'] or 0:.4g}"))
 
 

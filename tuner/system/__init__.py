@@ -1,4 +1,4 @@
-"""All that differs between Linux, macOS and Windows. No other package asks which one this is."""
+"""All code that differs between Linux, macOS and Windows."""
 
 import sys
 

@@ -14,12 +14,12 @@ _RETRY_SECONDS = 0.005
 
 
 class ReadWriteLock:
-    """Made of two file locks, which a killed process gives back. Setting `closed` ends a wait."""
+    """Made of two file locks, which a killed process releases. Setting `closed` ends a wait."""
 
     def __init__(self, name: str, closed: threading.Event, folder: str | None = None) -> None:
         self._stem = Path(folder or tempfile.gettempdir()) / f"cltune-{name}"
         self._closed, self._own_turn = closed, threading.Lock()
-        # The threads that share it through this object.
+        # The threads that hold the shared lock through this object.
         self.sharers: set[int] = set()
 
     @contextmanager
@@ -42,7 +42,7 @@ class ReadWriteLock:
     @contextmanager
     def _enter(self, shared: bool) -> Iterator[None]:
         with ExitStack() as held:
-            # Whoever waits holds the queue, so that a stream of readers cannot starve a writer.
+            # A waiter holds the queue lock, so that a stream of readers cannot starve a writer.
             with self._locked("queue", shared=False):
                 held.enter_context(self._locked("lock", shared))
             yield

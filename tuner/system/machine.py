@@ -32,7 +32,7 @@ def runtime_advice() -> str:
 
 
 def cores() -> int:
-    """Those that this process may use. Each large copy asks, so it must be quick."""
+    """The number of cores that this process may use. It must be quick: each large copy asks."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _cores_at_start()
 
 
@@ -54,12 +54,12 @@ def physical_memory() -> int:
 
 
 def last_level_cache() -> int:
-    """In bytes. Zero where the system does not say."""
+    """The size in bytes, or 0 if the system does not report it."""
     return max([0, *native.cache_sizes()])
 
 
 def after_fork(callback: Callable[[], object]) -> None:
-    """Has a forked child call it. Windows has no fork."""
+    """Calls `callback` in each forked child. Windows has no fork."""
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=callback)
 
@@ -72,7 +72,7 @@ if multiprocessing.parent_process() and multiprocessing.get_start_method(True) =
 
 
 def forks() -> int:
-    """How many forks lie between this process and the start of its program."""
+    """The number of forks between the start of the program and this process."""
     return len(_forks)
 
 
@@ -83,7 +83,7 @@ def pocl_cache() -> Path:
 
 
 def identity() -> str:
-    """Containers on one Linux machine differ in name, and share its boot id."""
+    """Prefers Linux's boot id, because containers on one machine have different host names."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     except OSError:

@@ -19,7 +19,7 @@ IS_LINUX = sys.platform == "linux"
 _PR_SET_PDEATHSIG = 1
 # glibc's number, for which Python has no name.
 _SC_LEVEL3_CACHE_SIZE = 194
-# Apple silicon has no third level, and reports the second for each kind of core.
+# Apple silicon has no L3 cache, and reports an L2 for each kind of core.
 _MACOS_CACHES = (b"hw.l3cachesize", b"hw.perflevel0.l2cachesize", b"hw.l2cachesize")
 _CRASHES = (
     *(signal.SIGILL, signal.SIGTRAP, signal.SIGABRT),
@@ -28,7 +28,7 @@ _CRASHES = (
 
 
 class ProcessGroup:
-    """A process with all that it starts. It gets no Ctrl-C, and dies with its parent."""
+    """A process and its children. They get no Ctrl-C, and die with this process."""
 
     def __init__(
         self, command: Sequence[str], channel: int, descriptors: Sequence[int], **options: Any
@@ -37,8 +37,8 @@ class ProcessGroup:
         self.process = subprocess.Popen(command, pass_fds=inherited, process_group=0, **options)
         self._watchdog = None
         if not IS_LINUX:
-            # The pipe ends with this process. A thread in the child would not do, since a driver
-            # call can hang while it holds the interpreter's lock.
+            # This shell kills the group when its pipe closes, which happens when this process ends.
+            # A thread in the child could not do that: a driver call can hang holding the GIL.
             self._watchdog = subprocess.Popen(
                 ["/bin/sh", "-c", "read line; kill -9 0"],
                 stdin=subprocess.PIPE,
@@ -62,7 +62,7 @@ def become_child(channel: int) -> Connection:
     if IS_LINUX:
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     else:
-        # macOS opens a dialog for a death by one of these, and none for an exit with its number.
+        # macOS opens a dialog if one of these signals kills a process. So exit with its number.
         for number in _CRASHES:
             libc.signal(number, libc._exit)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -75,7 +75,7 @@ def describe_exit(code: int) -> str | None:
 
 
 def open_lock(path: str) -> int:
-    # Several users can share one temporary folder.
+    # The name has the user's id, because several users can share one temporary folder.
     return os.open(f"{path}.{os.getuid()}", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
 

@@ -50,12 +50,12 @@ class Child:
             )
 
     def forget_output(self) -> None:
-        # The child writes at this same position.
+        # The child shares this file position, so it also writes from the start again.
         self._log.seek(0)
         self._log.truncate()
 
     def cause_of_death(self) -> str:
-        """How the child ended, and the last line that it wrote since `forget_output`."""
+        """Describes how the child ended, with the last line that it wrote since `forget_output`."""
         with suppress(subprocess.TimeoutExpired):
             self._group.process.wait(_EXIT_SECONDS)
         self.kill()
@@ -80,10 +80,9 @@ class Child:
 
 @contextmanager
 def one_interrupt(for_good: bool = False) -> Iterator[None]:
-    """After a Ctrl-C, more of them must not cut the cleaning up short.
+    """Ignores further Ctrl-Cs for a few seconds after the first, so that cleanup can finish.
 
-    They count again after a few seconds, in case it hangs. `for_good` is for a program that ends
-    after the block, and then ignores them.
+    With `for_good`, they are also ignored after the block, for a program that then exits.
     """
     first: list[float] = []
 
@@ -106,7 +105,7 @@ def one_interrupt(for_good: bool = False) -> Iterator[None]:
 
 
 def first_done(futures: Collection[Future[T]]) -> set[Future[T]]:
-    """Waits in short steps, since on Windows Ctrl-C does not end a wait for a thread."""
+    """Waits in short steps, because on Windows Ctrl-C cannot interrupt a wait for a thread."""
     while not (done := wait(futures, POLL_SECONDS, FIRST_COMPLETED).done):
         pass
     return done

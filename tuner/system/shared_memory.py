@@ -30,7 +30,7 @@ class SharedArray:
 
 
 class _NamedMappings:
-    """Windows frees a named mapping with its last handle."""
+    """Shared memory on Windows. The system frees a named mapping when its last handle closes."""
 
     descriptors: tuple[int, ...] = ()
 
@@ -48,11 +48,11 @@ class _NamedMappings:
 
 
 class _NamelessFile:
-    """Workers inherit its descriptor. With no name, it cannot break macOS's limit on names."""
+    """A file that workers inherit. It has no name, because macOS allows only short ones."""
 
     def __init__(self) -> None:
         if hasattr(os, "memfd_create"):
-            # A file on disk would be written back in the middle of the timings.
+            # A file on disk could be flushed in the middle of a timing.
             self._file = os.memfd_create("cltune")
         else:
             with tempfile.TemporaryFile() as file:

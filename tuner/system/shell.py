@@ -1,4 +1,4 @@
-"""Words as this system's shell reads them."""
+"""Quotes and splits words as this system's shell does."""
 
 import shlex
 import sys

@@ -62,7 +62,7 @@ def _checked(result: Any) -> Any:
 
 
 class ProcessGroup:
-    """A process with all that it starts. It gets no Ctrl-C, and dies with its parent."""
+    """A process and its children. They get no Ctrl-C, and die with this process."""
 
     def __init__(
         self, command: Sequence[str], channel: int, descriptors: Sequence[int], **options: Any
@@ -76,7 +76,7 @@ class ProcessGroup:
         self.process = subprocess.Popen(
             command,
             startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": [channel]}),
-            # A console of its own, and a hidden one.
+            # A hidden console of its own, so that it does not get Ctrl-C.
             creationflags=subprocess.CREATE_NO_WINDOW,
             **options,
         )

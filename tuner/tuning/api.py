@@ -2,24 +2,30 @@
 
 import inspect
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from tuner.errors import RequestError, suggestion
+from tuner.errors import RequestError
 from tuner.hardware.device import Selector, Selectors, as_list, is_all
 from tuner.measure.setup import DEFAULT_TIMEOUT, Clock
 from tuner.space import catalog
-from tuner.space.argument_types import DEVICES, checked
+from tuner.space.argument_types import DEVICES, SOURCE, checked, documented_like
+from tuner.space.declarations import ExpressionLike, Extent
 from tuner.space.define import define
 from tuner.space.size import SizeLike
-from tuner.space.space import Space
+from tuner.space.space import Space, Tolerance
 from tuner.system.processes import one_interrupt
-from tuner.trial import Trial
-from tuner.tuning.request import InputLike, Options, read_inputs
+from tuner.trial import Trial, Value
+from tuner.tuning.batch import BatchRunner, plan_batch, resolve_spaces
+from tuner.tuning.device_group import device_groups
+from tuner.tuning.progress import ProgressDisplay
+from tuner.tuning.request import InputLike, Options
 from tuner.tuning.result import Result, Results
+from tuner.tuning.search import Search
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
@@ -49,10 +55,34 @@ def search(
     progress: bool | None = None,
     on_trial: Callable[[Trial], object] | None = None,
 ) -> Result:
-    """Tunes a space on a device, and stores the winner. docs/python.md describes the arguments."""
-    given = {**locals(), "inputs": read_inputs(inputs or {})}
-    options = Options(**{field.name: given[field.name] for field in fields(Options)})
-    if any(map(is_all, (space, size))) or is_all(device) or isinstance(device, list | tuple):
+    """Tunes a space on a device, and stores the winner. Run it again to add more trials.
+
+    Args:
+        space: A built-in name, the path of a `.py` file, a `Space`, or a name given to `define`.
+        device: `"cpu"`, `"apu"`, `"dgpu"`, `"gpu"`, an index, part of a name, or a `Device`.
+        size: Such as `(1080, 1920)`, `"1080x1920"` or `{"height": 1080}`. The rest keep defaults.
+        dtype: One of the space's element types. The default is its first.
+        inputs: Your own test data: arrays or `.npy` files, by input name. They also set the size.
+        objective: What is timed: `"call"`, `"stream"`, `"first-call"` or `"kernel"`.
+        trials: The number of new trials.
+        time: Seconds for the whole search. With neither `trials` nor `time`, it takes 60.
+        memory: The only memory strategies to try, such as `["copy", "pinned"]`.
+        set: The only values to try for some parameters, such as `{"vec": [4, 8]}`.
+        sampler: `"model"`, `"tpe"`, `"random"`, `"exhaustive"`, or an Optuna sampler object.
+        timeout: Seconds for one compile, and for one run.
+        seed: Seeds the sampler and the test data.
+        fresh: Ignores stored trials. The stored winner still enters the run-off.
+        cluster: A Dask scheduler's address or file, or a `distributed.Client`.
+        db: The database file. The default is `$CLTUNE_DB`, or else a file in your data folder.
+        progress: Whether to show progress. By default, a bar is shown on a terminal.
+        on_trial: Called with each `Trial`, once it is stored.
+
+    Example:
+        result = tuner.search("add", size=(256, 256), trials=3)
+        print(result.best.config, result.best.time_ms)
+    """
+    options = Options.from_arguments(locals())
+    if any(map(is_all, (space, size, device))) or isinstance(device, list | tuple):
         raise RequestError("search tunes one space on one device. Use tuner.search_many.")
     return run_search(catalog.resolve(space, anew=True), device, size, options, cluster)
 
@@ -66,60 +96,111 @@ def run_search(
     private_locks: str | None = None,
 ) -> Result:
     clock, sized = Clock(), options.size(space, size)
-
-    from tuner.tuning.device_group import device_groups
-    from tuner.tuning.progress import ProgressDisplay
-    from tuner.tuning.search import Search
-
     with one_interrupt(), device_groups([device], cluster) as (group, *_):
         task = options.task(space, sized, group.device)
         task = replace(task, setup=replace(task.setup, private_locks=private_locks))
-        live = Search(task, group, options, clock)
+        one_search = Search(task, group, options, clock)
         with ProgressDisplay(options.progress).shown() as display:
-            result = live.run(display)
+            result = one_search.run(display)
         return replace(result, notes=[*group.backend.notes, *result.notes])
 
 
+@documented_like(search)
 @checked(spaces=catalog.SPACES)
 def search_many(
     spaces: catalog.SpaceLike | Sequence[catalog.SpaceLike],
     *,
     devices: Selectors = None,
     sizes: str | Sequence[SizeLike] | None = None,
+    dtype: DTypeLike | None = None,
+    inputs: Mapping[str, InputLike] | None = None,
+    objective: str = "call",
+    trials: int | None = None,
+    time: float | None = None,
+    memory: str | Sequence[str] | None = None,
+    set: Mapping[str, Any] | None = None,
+    sampler: "str | BaseSampler" = "model",
+    timeout: float = DEFAULT_TIMEOUT,
+    seed: int | None = None,
+    fresh: bool = False,
     cluster: "Address | None" = None,
-    **options: Any,
+    db: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+    on_trial: Callable[[Trial], object] | None = None,
 ) -> Results:
-    """Tunes each space at each size on each model of device. `options` are those of `search`."""
-    _check_keywords("search_many", options, [field.name for field in fields(Options)])
-    if options.get("inputs") is None:
-        options["inputs"] = {}
-    shared = checked()(Options)(**options)
-    shared = replace(shared, inputs=read_inputs(shared.inputs))
+    """Tunes each space at each size on each model of device. Each search gets the whole budget.
 
-    from tuner.tuning import batch
-    from tuner.tuning.batch import BatchRunner
-    from tuner.tuning.device_group import device_groups
+    Args:
+        spaces: A list of spaces, as `search` takes them, or `"all"` for the built-in ones.
+        devices: A list of devices, as `search` takes them, or `"all"`.
+        sizes: A list of sizes, or `"all"` for the default and each size in your database.
 
-    if not (resolved := batch.resolve_spaces(catalog.as_spaces(spaces))):
+    Example:
+        print(tuner.search_many(["add", "transpose"], sizes=["64x64"], trials=2))
+    """
+    options = Options.from_arguments(locals())
+    if not (resolved := resolve_spaces(catalog.as_spaces(spaces))):
         raise RequestError("There is nothing to search. Give at least one space.")
     wanted: Sequence[SizeLike] = [sizes] if isinstance(sizes, str) else sizes or [None]
-    with one_interrupt(), device_groups(as_list(devices) or [None], cluster) as found:
-        return BatchRunner(found, batch.plan_batch(resolved, wanted, found, shared), shared).run()
+    with one_interrupt(), device_groups(as_list(devices) or [None], cluster) as groups:
+        return BatchRunner(groups, plan_batch(resolved, wanted, groups, options), options).run()
 
 
-def _check_keywords(function: str, given: Collection[str], known: Collection[str]) -> None:
-    for name in given:
-        if name not in known:
-            raise RequestError(f"{function} has no argument {name!r}. {suggestion(name, known)}")
+@documented_like(search, define)
+@checked(template=SOURCE, device=DEVICES)
+def tune(
+    *,
+    kernel: str,
+    args: Sequence[Any],
+    params: Mapping[str, Iterable[Any]],
+    global_size: Extent,
+    local_size: Extent | None = None,
+    source: str | Path | None = None,
+    template: str | Path | None = None,
+    name: str | None = None,
+    constraints: Sequence[ExpressionLike] = (),
+    constants: Mapping[str, Value] | None = None,
+    local_bytes: int | ExpressionLike = 0,
+    baseline: Mapping[str, Value] | None = None,
+    reference: Callable[..., Any] | None = None,
+    rtol: Tolerance | None = None,
+    atol: Tolerance | Callable[..., Any] | None = None,
+    flops: float | ExpressionLike | None = None,
+    options: str | Sequence[str] = (),
+    include_dirs: Sequence[str | Path] = (),
+    alignment: int | None = None,
+    device: Selector = None,
+    size: SizeLike = None,
+    dtype: DTypeLike | None = None,
+    inputs: Mapping[str, InputLike] | None = None,
+    objective: str = "call",
+    trials: int | None = None,
+    time: float | None = None,
+    memory: str | Sequence[str] | None = None,
+    set: Mapping[str, Any] | None = None,
+    sampler: "str | BaseSampler" = "model",
+    timeout: float = DEFAULT_TIMEOUT,
+    seed: int | None = None,
+    fresh: bool = False,
+    cluster: "Address | None" = None,
+    db: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+    on_trial: Callable[[Trial], object] | None = None,
+) -> Result:
+    """Tunes a kernel of your own. It is `search(define(...), ...)` in one call.
 
+    Args:
 
-def tune(**arguments: Any) -> Result:
-    """Tunes a kernel of your own: `search(define(...), ...)`, with the arguments of both."""
-    defining = inspect.signature(define).parameters
-    searching = [name for name in inspect.signature(search).parameters if name != "space"]
-    _check_keywords("tune", arguments, [*defining, *searching])
-    for name, parameter in defining.items():
-        if parameter.default is parameter.empty and name not in arguments:
-            raise RequestError(f"tune needs the argument {name}=.")
-    space = define(**{name: value for name, value in arguments.items() if name in defining})
-    return search(space, **{name: value for name, value in arguments.items() if name in searching})
+    Example:
+        x = np.random.default_rng(0).random(100_000, np.float32)
+        result = tuner.tune(
+            source='''__kernel void twice(__global float *y, __global const float *x, int n)
+                      { int i = get_global_id(0); if (i < n) y[i] = 2 * x[i]; }''',
+            kernel="twice", args=[tuner.Out(x), tuner.In(x), np.int32(x.size)],
+            params={"WG": [16, 64]}, global_size=x.size, local_size="WG",
+            reference=lambda x: 2 * x, trials=2,
+        )
+    """
+    given = dict(locals())
+    space = define(**{name: given.pop(name) for name in inspect.signature(define).parameters})
+    return search(space, **given)

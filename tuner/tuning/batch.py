@@ -25,13 +25,13 @@ from tuner.tuning.search import Search
 
 @dataclass
 class Batch:
-    # For each group, in the order to run.
+    # For each group of devices, its tasks in order.
     tasks: list[list[Task]]
     skipped: list[str] = field(default_factory=list)
 
 
 def resolve_spaces(given: Sequence[catalog.SpaceLike]) -> dict[Space, bool]:
-    """Each space once, with whether the user named it."""
+    """Returns each space once, with whether the user named it or it came from `all`."""
     spaces: dict[Space, bool] = {}
     for each in given:
         for space in catalog.spaces() if is_all(each) else [catalog.resolve(each, anew=True)]:
@@ -45,7 +45,7 @@ def plan_batch(
     groups: Sequence[DeviceGroup],
     options: Options,
 ) -> Batch:
-    """A combination that cannot be is skipped. A space or a size that fits nothing is an error."""
+    """Skips impossible combinations. Raises if a named space or size fits no combination."""
     _check_names(list(spaces), groups, options)
     result = Batch([[] for _ in groups])
     refusals: dict[object, RequestError] = {}
@@ -75,7 +75,7 @@ def plan_batch(
 
 
 def _sizes(space: Space, given: SizeLike, options: Options) -> list[tuple[SizeLike, Options]]:
-    """`all` is the default, and each size and type at which the database has the space."""
+    """Expands `all` to the default size, and each size and dtype that the database has."""
     if not is_all(given):
         return [(given, options)]
     with open_reader(database_path(options.db)) as reader:
@@ -85,7 +85,7 @@ def _sizes(space: Space, given: SizeLike, options: Options) -> list[tuple[SizeLi
 
 
 def _check_names(spaces: Sequence[Space], groups: Sequence[DeviceGroup], options: Options) -> None:
-    """A name that nothing has is a slip, and must not pass for one that only others have."""
+    """Rejects a `--set` or `--memory` name that no requested space or device has: it is a typo."""
     known = {name: values for space in spaces for name, values in space.params.items()}
     declarations.narrow_choices(
         known, {n: [] for n in options.set or {} if n not in {*known, *PLAIN_HOST}}
@@ -96,7 +96,7 @@ def _check_names(spaces: Sequence[Space], groups: Sequence[DeviceGroup], options
 
 
 def _fitted(options: Options, space: Space, group: DeviceGroup) -> Options:
-    """With only those of `set` and `memory` that this space and this device have."""
+    """Keeps only the entries of `set` and `memory` that this space and this device have."""
     names = {*space.params, *(PLAIN_HOST if options.objective != "kernel" else ())}
     names -= set() if space.split else {CHUNKS}
     values = {name: wanted for name, wanted in (options.set or {}).items() if name in names}
@@ -110,7 +110,7 @@ def _fitted(options: Options, space: Space, group: DeviceGroup) -> Options:
 
 
 def disturb(ours: Sequence[Device], theirs: Sequence[Device]) -> bool:
-    """Compiling for any device takes the cores and the memory of a CPU or an APU beside it."""
+    """Whether two searches disturb each other. Any compiling disturbs a CPU or an APU."""
     return any(
         a.machine == b.machine and (a.shares_host or b.shares_host or a.slot == b.slot)
         for a in ours
@@ -121,7 +121,7 @@ def disturb(ours: Sequence[Device], theirs: Sequence[Device]) -> bool:
 class BatchRunner:
     def __init__(self, groups: Sequence[DeviceGroup], batch: Batch, options: Options) -> None:
         self._groups, self._batch = groups, batch
-        self._options = replace(options, on_trial=_in_turn(options.on_trial))
+        self._options = replace(options, on_trial=_serialized(options.on_trial))
         self._outcomes: dict[Task, Result | Failure] = {}
         self._mistakes: list[RequestError] = []
         self._stop = threading.Event()
@@ -149,7 +149,7 @@ class BatchRunner:
                     self._stop.set()
         except KeyboardInterrupt:
             raise Interrupted(self._results()) from None
-        # What is wrong with every search is wrong with the request.
+        # If every search was refused, the request itself is wrong.
         if len(self._mistakes) == len(self._outcomes):
             raise self._mistakes[0]
         return self._results()
@@ -184,8 +184,8 @@ class BatchRunner:
         )
 
 
-def _in_turn(callback: Callable[[Trial], object] | None) -> Callable[[Trial], object] | None:
-    """A user's function need not be safe for threads."""
+def _serialized(callback: Callable[[Trial], object] | None) -> Callable[[Trial], object] | None:
+    """Makes threads take turns in the callback, which need not be thread-safe."""
     lock = threading.Lock()
 
     def locked(trial: Trial) -> None:

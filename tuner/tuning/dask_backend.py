@@ -1,7 +1,7 @@
 """Runs evaluators on the workers of an existing Dask scheduler.
 
-`DaskBackend` and `RemoteEvaluator` run in the searching process. `list_worker_devices`, `Lease` and `_in_worker` run
-in a Dask worker. Kernels run in that worker's child processes, as they do on one machine.
+`DaskBackend` and `RemoteEvaluator` run in the searching process. `Lease` runs in a Dask worker.
+Kernels run in that worker's child processes, as they do on one machine.
 """
 
 # In older versions of Dask, `Future` takes no subscript.
@@ -47,7 +47,7 @@ _ClosedClientError: type[Exception] = getattr(distributed.client, "ClosedClientE
 
 
 def _connect(address: str) -> distributed.Client:
-    # With no address at all, Dask would start a cluster of its own, and open ports.
+    # Given no address, Dask would start a cluster of its own and open ports.
     if not address.strip():
         raise RequestError("The cluster's address is empty. Give one such as tcp://head:8786.")
     if address.endswith(".json") and not Path(address).is_file():
@@ -68,10 +68,10 @@ def _connect(address: str) -> distributed.Client:
 
 
 class DaskBackend:
-    """Several searches may use it at once, each from its own thread."""
+    """The devices of a Dask cluster. Several searches may use it at once, each in a thread."""
 
     def __init__(self, address: Address) -> None:
-        # Those versions that matter are checked below, and a user's test data may be large.
+        # cltune checks the versions that matter itself, and large test data is expected.
         warnings.filterwarnings("ignore", category=VersionMismatchWarning)
         warnings.filterwarnings("ignore", "Sending large graph")
         self._borrowed = isinstance(address, distributed.Client)
@@ -158,7 +158,7 @@ class DaskBackend:
                         self.notes.append(f"The worker {worker} was left out: {found}.")
 
     def _fitting(self, workers: list[str]) -> Iterator[str]:
-        """Asked with the standard library's functions, which a worker has even without cltune."""
+        """Yields the workers with the right versions. It works even where cltune is missing."""
         if not workers:
             return
         ask = partial(self._client.run, workers=workers, on_error="return")
@@ -195,13 +195,13 @@ class DaskBackend:
 
 
 def _versions(cltune: object, python: tuple[str, ...]) -> str:
-    """Python's counts too, since a pickled function is bytecode."""
+    """Python's version must match too, because a pickled function is bytecode."""
     package = f"cltune {cltune}" if isinstance(cltune, str) else "no cltune"
     return f"{package} on Python {python[0]}.{python[1]}"
 
 
 _POLL_SECONDS = 0.5
-# A closing evaluator is not waited for longer than this. Dropping its lease closes it too.
+# How long to wait for an evaluator to close. Dropping its lease also closes it.
 _CLOSING_SECONDS = 5.0
 
 
@@ -213,7 +213,7 @@ class RemoteEvaluator:
         shipped: bytes,
         clock: Clock,
     ) -> None:
-        """`alive(at_once)` tells whether the worker is still in the cluster."""
+        """`alive(at_once)` tells whether the Dask worker is still in the cluster."""
         self._submit, self._alive, self._clock = submit, alive, clock
         self._cancelled, self._lost = threading.Event(), False
         self._lease = submit(Lease)
@@ -224,7 +224,7 @@ class RemoteEvaluator:
         return self._submit(_in_worker, self._lease, cloudpickle.dumps(request))
 
     def _receive(self, future: distributed.Future[Any]) -> Any:
-        # Dask would wait for ever for a task whose only worker has gone.
+        # Poll, because Dask would wait forever for a task whose only worker is gone.
         while not future.done():
             with suppress(TimeoutError, CancelledError):
                 future.exception(_POLL_SECONDS)
@@ -260,7 +260,7 @@ class RemoteEvaluator:
         self._cancelled.set()
 
     def close(self) -> None:
-        """Waits, so that the next search on that device has it to itself."""
+        """Waits until it has closed, so that the next search has the device to itself."""
         with suppress(CltuneError, TimeoutError, CancelledError):
             if not self._lost:
                 self._send(Lease.close).exception(_CLOSING_SECONDS)
@@ -268,7 +268,7 @@ class RemoteEvaluator:
         self._lease.release()
 
 
-# Cloudpickle's list of modules is global.
+# cloudpickle's list of modules to pickle by value is global.
 _one_at_a_time = threading.Lock()
 
 
@@ -278,7 +278,7 @@ def _installed() -> set[str]:
 
 
 def _pickled(setup: Setup) -> bytes:
-    """Functions from the user's own modules go by value, and those of packages by name."""
+    """Pickles the user's own modules by value, because the cluster does not have their files."""
     with _one_at_a_time:
         listed = cloudpickle.list_registry_pickle_by_value()
         own = [
@@ -304,7 +304,7 @@ def _pickled(setup: Setup) -> bytes:
 
 
 def list_worker_devices() -> list[Device] | str:
-    """The devices, or why there are none."""
+    """Returns the devices of this Dask worker's machine, or the reason why there are none."""
     place: dict[str, Any] = {"machine": machine.identity(), "host": socket.gethostname()}
     try:
         return [replace(device, **place) for device in health.devices()]
@@ -313,7 +313,7 @@ def list_worker_devices() -> list[Device] | str:
 
 
 class Lease:
-    """A task's result that holds a evaluator. Dask drops it with its client, which closes the evaluator."""
+    """Holds an evaluator on a Dask worker. If the client goes away, Dask drops and so closes it."""
 
     def __init__(self) -> None:
         self.evaluator: Evaluator | None = None
@@ -321,7 +321,7 @@ class Lease:
         self._in_use, self._closed = threading.Lock(), False
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        # Processes cannot be spilled to disk or moved, so a copy is empty.
+        # Worker processes cannot be spilled to disk or moved, so a copy of a lease is empty.
         return Lease, ()
 
     def open(self, shipped: bytes) -> None:

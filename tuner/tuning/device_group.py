@@ -33,7 +33,7 @@ class Backend(Protocol):
     notes: list[str]
 
     def present(self) -> list[Device]:
-        """Each physical device once for each of its drivers. It may change from call to call."""
+        """Lists each physical device once for each driver. The list can change between calls."""
 
     def open(self, setup: Setup, clock: Clock) -> AnyEvaluator: ...
 
@@ -54,13 +54,13 @@ class LocalBackend:
 
 @dataclass(frozen=True)
 class DeviceGroup:
-    """The instances of one model of device, which share a search."""
+    """The physical devices of one model. They share a search."""
 
     backend: Backend
     device: Device
-    # None for all there are, and all that join.
+    # None means every device of this model, including those that join later.
     places: frozenset[tuple[str, str]] | None = None
-    # Every device that the command uses, so that those of one machine share its cores.
+    # Every device that the command uses. Those on one machine share its cores.
     beside: Sequence[Device] = ()
 
     def members(self) -> list[Device]:
@@ -73,7 +73,7 @@ class DeviceGroup:
         ]
 
     def neighbours(self, device: Device) -> int:
-        """A CPU or an APU is searched with nothing beside it."""
+        """How many GPUs of the device's machine are searched at once. A CPU or APU runs alone."""
         gpus = (d for d in [device, *self.beside, *self.members()] if not d.shares_host)
         return (
             1 if device.shares_host else len({d.slot for d in gpus if d.machine == device.machine})
@@ -94,7 +94,14 @@ def connected(address: "Address") -> Iterator[Backend]:
 
 @checked()
 def devices(cluster: "Address | None" = None) -> list[Device]:
-    """Every OpenCL device, here or in a cluster. One that cannot build a kernel has a `fault`."""
+    """Lists every OpenCL device. One that cannot build a kernel has a `fault`.
+
+    Args:
+        cluster: Lists the devices of this Dask cluster, and not those of this machine.
+
+    Example:
+        print([(device.index, device.name, device.kind) for device in tuner.devices()])
+    """
     if cluster is None:
         return health.devices()
     with connected(cluster) as backend:
@@ -107,7 +114,7 @@ def devices(cluster: "Address | None" = None) -> list[Device]:
 def device_groups(
     selectors: Sequence[Selector], cluster: "Address | None"
 ) -> Iterator[list[DeviceGroup]]:
-    """One for each model, the preferred first. In a cluster a kind or a name means all that fit."""
+    """Yields a group for each model, the preferred first. In a cluster, all matches are used."""
     if cluster is None:
         every = health.devices() if any(map(is_all, selectors)) else []
         chosen = [*every, *(health.choose(each) for each in selectors if not is_all(each))]

@@ -22,7 +22,7 @@ def _unit(column: Floats) -> Floats:
 
 
 def _encode(values: tuple[Value, ...]) -> list[Floats]:
-    """The features of one parameter, each a number from 0 to 1 for every value."""
+    """Returns the features of one parameter. Each has a number from 0 to 1 for every value."""
     if len(values) <= 2:
         return [np.arange(2.0)] if len(values) == 2 else []
     if any(isinstance(value, str) for value in values):
@@ -31,13 +31,13 @@ def _encode(values: tuple[Value, ...]) -> list[Floats]:
     if numbers.min() < 0:
         return [_unit(numbers)]
     magnitude = np.log2(np.maximum(numbers, numbers[numbers > 0].min() / 2))
-    # Hardware favours powers of two, whatever their size.
+    # Hardware favours powers of two, so that is a feature of its own.
     round_number = (magnitude % 1 == 0).astype(float)
     return [_unit(magnitude)] + ([round_number] if np.ptp(round_number) else [])
 
 
 class Features:
-    """Knows values only: never a parameter's name, nor the space."""
+    """Turns rows into points. It uses only the parameters' values, and never their names."""
 
     def __init__(self, choices: Sequence[tuple[Value, ...]]) -> None:
         self._tables = [
@@ -58,7 +58,7 @@ _JITTER = 1e-5
 
 
 def _matern(a: NDArray[Any], b: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The correlations, and the exponential factor that their gradient needs."""
+    """Returns the correlations, and the exponential factor that their gradient needs."""
     squared = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T
     distance = np.sqrt(3 * np.maximum(squared, 0))
     decay = np.exp(-distance)
@@ -143,7 +143,7 @@ class GaussianProcess:
 
 
 class Posterior:
-    """The belief about a fixed set of candidates."""
+    """The predicted mean and variance for a fixed set of candidates."""
 
     def __init__(
         self,
@@ -159,7 +159,7 @@ class Posterior:
         self._assumed = np.empty((0, len(points)))
 
     def assume_measured(self, index: int) -> None:
-        """Takes away the doubt that a pending trial will settle, so that a batch spreads out."""
+        """Lowers the variance as if this candidate were measured, so that a batch spreads out."""
         one = self._points[[index]], self._trend[[index]]
         shared = self._process.covariance(*one, self._points, self._trend)[0]
         shared -= (

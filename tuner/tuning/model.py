@@ -12,12 +12,12 @@ from tuner.tuning.state import Row, SearchState
 
 _FITTED_TRIALS = 150
 _FAVOURITES = 40
-# Too few trials to tell a pattern from noise.
+# With fewer trials, a pattern cannot be told from noise.
 _JUDGED_FROM = 20
 
 
 class EarlierSearch:
-    """One other search: its share of its own best speed, measured or else predicted."""
+    """Another search, as each config's share of its best speed. Untried configs are predicted."""
 
     def __init__(self, speeds: dict[tuple[int, ...], float], features: Features) -> None:
         rows = np.array(list(speeds), np.int32)
@@ -27,14 +27,14 @@ class EarlierSearch:
         self.rows = rows
         self._features = features
         fitted = np.random.default_rng(0).permutation(len(rows))[:_FITTED_TRIALS]
-        # A search's trials crowd around its best, so what it left untried is likely slower.
+        # A search's trials crowd around its best config, so untried ones are probably slower.
         self._level = float(np.quantile(shares[fitted], 0.25))
         self._spread = float(shares[fitted].std()) or 1.0
         targets = (shares[fitted] - self._level) / self._spread
         self._process = GaussianProcess(
             features(rows[fitted]), _no_trend(fitted), targets, None, True
         )
-        # Times that say nothing of their own neighbours say little of another device.
+        # If a search cannot predict its own trials, it will not predict another device's.
         pattern = 0.5 if len(rows) < _JUDGED_FROM else (self._process.explained() - 0.1) / 0.2
         self.credit = float(np.clip(pattern, 0, 1))
 
@@ -53,7 +53,7 @@ def _no_trend(rows: Sequence[object] | np.ndarray) -> Floats:
 
 
 class History:
-    """Takes rows of the kernel's parameters alone."""
+    """Earlier searches of the space. Its rows hold only the kernel's parameters."""
 
     def __init__(self, kernels: Domain, searches: Sequence[Sequence[Trial]]) -> None:
         features = Features(list(kernels.choices.values()))
@@ -69,11 +69,11 @@ class History:
         self.favourites = self._favourites(len(kernels.choices))
 
     def __call__(self, rows: Rows) -> Floats:
-        """A column for each source."""
+        """Returns each row's share of the best speed, with a column for each earlier search."""
         return np.array([source(rows) for source in self._sources]).reshape(-1, len(rows)).T
 
     def _favourites(self, width: int) -> Rows:
-        """The best of each source, and of all together."""
+        """Returns the best rows of each earlier search, and of all of them together."""
         if not self._sources:
             return np.empty((0, width), np.int32)
         rows = distinct(np.concatenate([source.rows for source in self._sources]))
@@ -83,24 +83,24 @@ class History:
 
 
 _OPENING_TRIALS = 6
-# These two bound the cost of a proposal, however long the search.
+# These two limit the cost of a proposal, however long the search runs.
 _MODELLED_TRIALS = 224
 _DRAWS = 1500
-# Real spaces have sharper peaks than a smooth model expects, so its doubt is widened.
+# Real spaces have sharper peaks than a smooth model expects, so its spread is multiplied.
 _BOLDNESS = 2.0
-# The spread of the belief in how much a source's speed carries over.
+# The prior's spread for how much of an earlier search's speed carries over.
 _TRUST_SPREAD = 0.5
-# With history, this many trials go by it alone, and up to the second number it still leads.
+# History alone picks the first 4 kernels. Until the 25th, the spread is not multiplied.
 _COVERING, _GUIDED = 4, 25
-# Near the top, register allocation and the like decide, which no smooth model foresees. So after
-# this many trials, every other one goes to a neighbour of the leaders.
+# Near the optimum, effects such as register allocation decide, and no smooth model predicts them.
+# So after this many trials, every other trial is a neighbour of the best ones.
 _POLISHING = 120
-# A value that is a word stands for other code, of which the trials so far say nothing.
-_TRIES_OF_A_WORD = 3
+# A string value usually selects different code, so each one is tried at least this often.
+_TRIES_OF_A_STRING = 3
 
 
 class KernelModel:
-    """Models speed, where a failure is zero, and picks by expected improvement for its cost."""
+    """Models speed, with 0 for a failure. Picks by expected improvement per compile time."""
 
     def __init__(
         self, state: SearchState, rng: np.random.Generator, history: Sequence[Sequence[Trial]]
@@ -114,7 +114,7 @@ class KernelModel:
         self._refit_at = 0
 
     def propose(self, count: int, host: Row) -> Rows:
-        """Up to `count` open rows, all with the given host parameters."""
+        """Returns up to `count` untried rows, all with the given host parameters."""
         rows, speeds = self._observations()
         candidates = self._candidates(rows[:3], host)
         if not len(candidates):
@@ -127,7 +127,7 @@ class KernelModel:
         return self._improve(rows, speeds, candidates, count)
 
     def _observations(self) -> tuple[Rows, Floats]:
-        """The fastest first. Past the limit, the better half and a sample of the rest."""
+        """Returns rows and speeds, fastest first. Past the limit: the best, and a sample."""
         state = self._state
         rows = [row for row in state.finished if not state.host_failed(row)]
         speeds = np.array([1 / state.finished[row].calm_kernel_ms for row in rows])
@@ -150,7 +150,7 @@ class KernelModel:
         return self._state.open(self._with_host(kernels, host))
 
     def _cover_sources(self, candidates: Rows, count: int) -> Rows:
-        """What suits all sources first, and then what suits those that are served worst so far."""
+        """Picks what suits all earlier searches, and then what suits the least satisfied ones."""
         credits = self._history.credits
         shares = self._history(candidates[:, : self._width])
         tried = self._state.rows([*self._state.finished, *self._state.pending])
@@ -168,8 +168,8 @@ class KernelModel:
         every = np.concatenate([rows, pending, candidates])
         seen, rest = slice(len(rows)), slice(len(rows), None)
 
-        # A source enters thrice: as the first guess, as a trend whose weight the trials correct,
-        # and as a feature, for where it holds in one region only.
+        # An earlier search is used in three ways: as the first guess, as a trend whose weight is
+        # learnt from the new trials, and as a feature, in case it holds in only one region.
         credits = self._history.credits
         shares = self._history(every[:, : self._width])
         shares -= shares[seen].mean(axis=0)
@@ -191,7 +191,7 @@ class KernelModel:
         offset = (level + guess[rest]) / spread
         record = speeds.max() / spread
         boldness = 1.0 if credits.any() and len(rows) < _GUIDED else _BOLDNESS
-        # The root, because trials cost more than their compiling, and may be counted too.
+        # Take the root, because compiling is only part of a trial's cost.
         cost = np.sqrt(self._compile_seconds(every[rest]))
         taken = list(range(len(pending)))
         for index in taken:
@@ -212,18 +212,18 @@ class KernelModel:
         return every[rest][taken[len(pending) :]]
 
     def _neglected(self, rows: Rows, in_flight: Rows) -> NDArray[np.bool_]:
-        """Which rows have a word among their values that few trials have had."""
+        """Marks the rows with a string value that few trials have had."""
         neglected = np.zeros(len(rows), bool)
         tried = {row[: self._width] for row in self._state.finished}
         for column, values in enumerate(list(self._domain.choices.values())[: self._width]):
             if isinstance(values[0], str):
                 had = [*(row[column] for row in tried), *in_flight[:, column]]
                 tries = np.bincount(np.array(had, int), minlength=len(values))
-                neglected |= tries[rows[:, column]] < _TRIES_OF_A_WORD
+                neglected |= tries[rows[:, column]] < _TRIES_OF_A_STRING
         return neglected
 
     def _compile_seconds(self, rows: Rows) -> Floats:
-        """Relative, by a ridge regression: each parameter multiplies the size of the code."""
+        """Predicts relative compile times, by ridge regression on their logarithms."""
         known = {row: t.compile_s for row, t in self._state.finished.items() if t.compile_s}
         if len(known) < _OPENING_TRIALS:
             return np.ones(len(rows))

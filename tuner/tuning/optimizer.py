@@ -24,9 +24,9 @@ from tuner.trial import CHUNKS, Config, Trial
 from tuner.tuning.model import KernelModel
 from tuner.tuning.state import Row, SearchState, Transfer, TransferCosts, transfers_of
 
-# After this many infeasible or repeated proposals, the nearest open config stands in.
+# After this many infeasible or repeated proposals, the nearest untried config is taken.
 _ASKS = 4
-# Searches in several threads would restore each other's.
+# The settings below are global, so searches in several threads must take turns.
 _global_settings = threading.RLock()
 
 
@@ -37,7 +37,7 @@ def _thread_pools() -> ThreadpoolController:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """BLAS threads spin on after their work, which would disturb the timing that follows."""
+    """Silences Optuna and limits BLAS to one thread. Idle BLAS threads spin and disturb timings."""
     with _global_settings, _thread_pools().limit(limits=1, user_api="blas"):
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -109,7 +109,7 @@ class Optimizer:
         return row
 
     def _ask_foreign(self) -> Row | None:
-        """Optuna's own samplers know neither the constraints nor what has been tried."""
+        """Asks one of Optuna's own samplers, which do not know the constraints or past trials."""
         spare = self._state.anywhere(self._rng, 500)
         if not len(spare):
             return None
@@ -132,14 +132,14 @@ class Optimizer:
         return self._accept(self.study.ask(self._distributions))
 
     def tell(self, trial: Trial) -> None:
-        """Also takes trials that were not asked for: the baseline, and those of earlier runs."""
+        """Records a trial. It can also be one that was not asked for, such as a stored one."""
         row = self._domain.row(trial.config)
         if row is None:
             return
         self._state.record(row, trial)
         facts: dict[str, Any] = {"status": trial.status}
         facts |= {name: getattr(trial, name) for name in ("upload_ms", "kernel_ms", "download_ms")}
-        # Optuna's own samplers ignore failed trials, and learn from an infinite time.
+        # Optuna's own samplers ignore failed trials, but they learn from an infinite time.
         value = trial.time_ms if isinstance(self._sampler, FeasibleSampler) else trial.ms()
         with _quietly():
             if asked := self._optuna_trials.pop(row, None):
@@ -163,7 +163,7 @@ class Optimizer:
             self.study.tell(asked, value, state=TrialState.FAIL if value is None else None)
 
     def close(self) -> None:
-        """Ends the trials that were in flight when the search stopped."""
+        """Marks the study's unfinished trials as not run."""
         with _quietly():
             while self._optuna_trials:
                 asked = self._optuna_trials.popitem()[1]
@@ -171,10 +171,10 @@ class Optimizer:
                 self._finish(asked, None)
 
 
-# Where transfers take less than this share of the kernel's time, overlap has nothing to hide.
+# Chunks are not tried if transfers take less than this share of the kernel's time.
 _WORTH_OVERLAPPING = 0.15
 _CLEAR_GAIN = 0.85
-# History can be stuck on a local optimum. After this many kernels, it has only every other say.
+# History can hold a local optimum. After this many kernels, it guides only every other batch.
 _KERNELS_BY_HISTORY = 10
 
 
@@ -189,7 +189,7 @@ class FeasibleSampler(optuna.samplers.BaseSampler):
         self._batch: deque[Row] = deque()
 
     def plan_batch(self, count: int) -> int:
-        """Chooses the next `count` configs together. Gives how many it found."""
+        """Chooses the next `count` configs together. Returns how many it found."""
         if len(self._batch) < count:
             self._choose(count - len(self._batch))
         if len(self._batch) < count:
@@ -198,7 +198,7 @@ class FeasibleSampler(optuna.samplers.BaseSampler):
 
     @abstractmethod
     def _choose(self, count: int) -> None:
-        """Takes up to `count` rows. Random ones make up the rest."""
+        """Adds up to `count` rows to the batch. Random rows make up the rest."""
 
     def _take(self, rows: Rows) -> None:
         for row in map(tuple, rows.tolist()):
@@ -206,7 +206,7 @@ class FeasibleSampler(optuna.samplers.BaseSampler):
             self._batch.append(row)
 
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
-        """Here, since Optuna asks for no sample where each parameter has one value."""
+        """Takes the row here, because Optuna asks for no sample if no parameter can vary."""
         if not self.plan_batch(1):
             raise CltuneError("Every feasible config has been tried.")
         self._next = self._batch.popleft()
@@ -251,10 +251,10 @@ class ExhaustiveSampler(FeasibleSampler):
 
 
 class ModelSampler(FeasibleSampler):
-    """Learns kernels from kernel times, and memory strategies from transfer times.
+    """Learns about kernels from kernel times, and about memory strategies from transfer times.
 
-    New kernels run with the leading strategies. In between, the leading kernel runs with other
-    strategies, which needs no compiling and shows what they do to the kernel too.
+    New kernels run with the best strategies so far. In between, the best kernel runs with other
+    strategies. That needs no compiling, and also shows how they affect the kernel.
     """
 
     def __init__(
@@ -290,12 +290,12 @@ class ModelSampler(FeasibleSampler):
         return (self._guided if early else next(self._in_turn)).propose(count, host)
 
     def _probe(self, leader: Row, transfers: TransferCosts, doubtful: bool = False) -> Rows:
-        """The leading kernel with strategies that are untried, or that might beat its own."""
+        """Returns the best kernel with strategies that are untried, or that might beat its own."""
         state = self._state
         rows = state.rows([leader[: self._width] + host for host in self._hosts])
         rows = state.open(state.domain.keep_feasible(rows))
         if CHUNKS in state.host and not doubtful:
-            # By the cheapest strategies, since noise in the kernel can put others in the lead.
+            # Judge by the cheapest strategies. The leader's may be in front only through noise.
             whole = [t for t in state.finished.values() if t.right and t.config[CHUNKS] == 1]
             least_ms = min((transfers.typical_ms(t.config) for t in whole), default=np.inf)
             if least_ms < _WORTH_OVERLAPPING * state.finished[leader].calm_kernel_ms:
@@ -313,7 +313,7 @@ class ModelSampler(FeasibleSampler):
         return rows[[hopes.argmin()]] if promising or doubtful else rows[:0]
 
     def _clear_gain(self, leader: Row, rows: Rows, transfers: TransferCosts) -> Rows:
-        """Strategies known to be far cheaper go first: a short search ends before all are tried."""
+        """Returns strategies that are known to be much cheaper, so a short search finds them."""
         state, held = self._state, self._state.finished[leader]
         flying = [row for row in state.pending if row[: self._width] == leader[: self._width]]
         costs = [transfers.typical_ms(state.domain.config(row)) for row in [*flying, *rows]]
@@ -322,7 +322,7 @@ class ModelSampler(FeasibleSampler):
         return rows[[cheapest]] if clear and cheapest >= 0 else rows[:0]
 
     def _untried(self, rows: Rows) -> NDArray[np.int_]:
-        """How many of each row's strategies its trial would tell something new about."""
+        """For each row, counts the strategies about which its trial would show something new."""
         state = self._state
         right = [row for row, trial in state.finished.items() if trial.right]
         seen = {row[self._width :]: row for row in [*right, *state.pending]}
@@ -331,7 +331,7 @@ class ModelSampler(FeasibleSampler):
         def unknown(row: Sequence[int]) -> set[Transfer]:
             return set(transfers_of(state.domain.config(row))) - known
 
-        # When two new strategies fail together, each gets one more try beside a known one.
+        # If two new strategies fail together, each is tried once more with one that works.
         failures = [unknown(row) for row in state.finished if state.host_failed(row)]
         suspects = set().union(*failures)
         news = [unknown(row) for row in rows.tolist()]

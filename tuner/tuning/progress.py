@@ -12,7 +12,7 @@ from tuner.tuning.request import Budget
 
 
 class SearchProgress:
-    """The search's state, which is drawn afresh so that the time left keeps counting down."""
+    """One search's progress. Its text is computed at each redraw, so the time left counts down."""
 
     def __init__(self, budget: Budget, on_record: Callable[[Trial], None]) -> None:
         self._budget, self._on_record = budget, on_record
@@ -50,7 +50,7 @@ class _Bars(Progress):
 
 
 class ProgressDisplay:
-    """Bars on a terminal. Elsewhere a line for each new best, if progress was asked for."""
+    """Shows bars on a terminal. Elsewhere, if asked to, it prints a line for each new best."""
 
     def __init__(self, wanted: bool | None) -> None:
         self._console = Console(
@@ -62,7 +62,7 @@ class ProgressDisplay:
         if live and wanted is not False:
             texts = ("{task.description:9}", "{task.fields[status]}", "{task.fields[label]}")
             stage, state, label = (TextColumn(text, markup=False) for text in texts)
-            # Drawing takes a core from a CPU that is being timed, so it is done seldom.
+            # Redraw seldom, because drawing takes a core from a CPU that is being timed.
             self._bars = _Bars(
                 *(stage, BarColumn(16), state, label),
                 console=self._console,

@@ -28,12 +28,19 @@ File = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Replay:
-    """`trials` are in the order tried. `optimum` is the table's best."""
+    """What `replay` returns.
+
+    Attributes:
+        trials: The trials, in the order tried.
+        times_ms: Their times, with `None` for a failure.
+        optimum: The fastest trial of the whole recording.
+        study: The `optuna.Study`.
+        source: Names the search that was replayed.
+    """
 
     trials: list[Trial]
     optimum: Trial
     study: optuna.Study
-    # Whose results were replayed.
     source: str = ""
 
     @property
@@ -41,13 +48,17 @@ class Replay:
         return [trial.time_ms for trial in self.trials]
 
     def share(self, after: int | None = None) -> float:
-        """The optimum's time over the best time among the first `after` trials."""
+        """The best speed that was found, as a share of the optimum's.
+
+        Args:
+            after: Counts only this many first trials.
+        """
         return self.optimum.ms() / min(trial.ms() for trial in self.trials[:after])
 
 
 @dataclass(frozen=True)
 class RecordedSpace:
-    """Each config once."""
+    """The recorded trials of a space, with each config once."""
 
     choices: dict[str, tuple[Value, ...]]
     trials: list[Trial]
@@ -64,7 +75,7 @@ class RecordedSpace:
 
 
 class Recording:
-    """A table that stands in for a device."""
+    """Answers the optimizer from recorded trials, in place of a device."""
 
     def __init__(self, table: RecordedSpace, source: str = "") -> None:
         self._domain = TableDomain(table.choices, [trial.config for trial in table.trials])
@@ -108,7 +119,24 @@ def replay(
     objective: str | None = None,
     db: PathLike = None,
 ) -> Replay:
-    """Searches the results in `file`, or in the database. `history` names others of that space."""
+    """Runs a search against recorded results, to see how quickly a sampler finds the optimum.
+
+    Args:
+        file: Any file that `import_` reads. Without it, a stored search is replayed.
+        trials: How many configs to try.
+        seed: Seeds the sampler.
+        sampler: `"model"`, `"tpe"`, `"random"`, `"exhaustive"`, or an Optuna sampler object.
+        history: Files with results of the same space from other devices.
+        space: Picks the search of this space, if there are several.
+        device: Picks the search of this device.
+        size: Picks the search of this size.
+        dtype: Picks the search of this element type.
+        objective: Picks the search of this objective.
+        db: The database file. The default is `$CLTUNE_DB`, or else a file in your data folder.
+
+    Example:
+        print(tuner.replay(space="add", device="h100", trials=10).share())
+    """
     with _searches(file, space, db) as searches:
         search = only_one(searches, device, SearchFilter(size, dtype, objective))
         table = RecordedSpace.of(search.read_trials(None))
@@ -137,7 +165,7 @@ def _searches(file: File | None, space: str | None, db: PathLike) -> Iterator[li
 
 
 def _history(path: Path, table: RecordedSpace) -> list[list[Trial]]:
-    """The file's searches that have the table's parameters, in whatever letter case."""
+    """Returns the file's searches that have the same parameters, ignoring letter case."""
     spelt = {name.lower(): name for name in table.choices}
     with sources.open_source(path) as source:
         searches = [search.trials() for search in source.searches.values()]

@@ -4,9 +4,9 @@ import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -35,7 +35,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Options:
-    """The keywords of `search` that hold for every device and size."""
+    """The arguments of `search` that are the same for every device and size."""
 
     dtype: DTypeLike | None = None
     inputs: Arrays = field(default_factory=dict)
@@ -52,13 +52,17 @@ class Options:
     progress: bool | None = None
     on_trial: Callable[[Trial], object] | None = None
 
-    def __post_init__(self) -> None:
-        checked_objective(self.objective)
+    @classmethod
+    def from_arguments(cls, given: Mapping[str, Any]) -> Self:
+        checked_objective(given["objective"])
+        values = {each.name: given[each.name] for each in fields(cls)}
+        values["inputs"] = _read_inputs(given["inputs"] or {})
+        return cls(**values)
 
     def size(self, space: Space, size: SizeLike) -> Size:
         dtype = self.dtype
         if dtype is None and any(a.dtype.name not in space.dtypes for a in self.inputs.values()):
-            # Test data such as an 8-bit photograph is converted.
+            # Test data of another type, such as an 8-bit photograph, is converted.
             dtype = space.dtypes[0]
         return space.size(size, dtype, self.inputs)
 
@@ -68,7 +72,7 @@ class Options:
         arrays = {buffer.name: converted(buffer, self.inputs[buffer.name]) for buffer in given}
         domain = problem.narrowed(self.set or {}, self.memory)
         setup = Setup.of(problem, arrays, self.timeout, self.seed)
-        # A worker in a cluster knows its own host's memory.
+        # On a cluster, the worker checks this, because only it knows its host's memory.
         if not device.workers:
             require_fit(setup)
         return Task(problem, domain, setup)
@@ -77,7 +81,7 @@ class Options:
 InputLike = ArrayLike | os.PathLike[str]
 
 
-def read_inputs(given: Mapping[str, InputLike]) -> Arrays:
+def _read_inputs(given: Mapping[str, InputLike]) -> Arrays:
     arrays = {}
     for name, value in given.items():
         read = _from_file(Path(value)) if isinstance(value, str | os.PathLike) else value
@@ -98,7 +102,7 @@ def converted(buffer: BufferPlan, array: Array) -> Array:
 
 def _from_file(path: Path) -> Array:
     try:
-        # Mapped, so that a file too large to tune on is refused without being read.
+        # Map the file, so that one that is too large is refused without being read.
         return np.lib.format.open_memmap(path.expanduser(), mode="r")
     except OSError as error:
         raise RequestError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
@@ -113,7 +117,7 @@ FINALISTS = 5
 
 
 class Budget:
-    """`seconds` covers the whole search, so the run-off's share is set aside from it."""
+    """The limits on trials and time. `seconds` includes the run-off, so time is reserved for it."""
 
     def __init__(self, trials: int | None, seconds: float | None, clock: Clock) -> None:
         self.stated = trials is not None or seconds is not None
@@ -127,16 +131,16 @@ class Budget:
 
     @property
     def run_off_seconds(self) -> float:
-        """For the timed rounds alone."""
+        """The time for the run-off's timed rounds, without its preparation."""
         return min(max((self.seconds or self._clock.elapsed) * 0.06, 0.3), 10)
 
     def deadline(self) -> float:
-        """When the last trial may start, on the monotonic clock."""
+        """Returns when the last trial may start, by `time.monotonic`."""
         if self.seconds is None:
             return math.inf
         seconds, counts = self._clock.seconds, self._clock.counts
         trials = max(counts["compiling"], 1)
-        # The entrants are compiled and verified again, while the reference is computed again.
+        # The run-off compiles and verifies its entrants again while it recomputes the reference.
         each = (seconds["compiling"] + seconds["verifying"]) / trials
         reference = (seconds["reference"] + seconds["tolerance"]) / max(counts["reference"], 1)
         set_aside = max(reference, (FINALISTS + 1) * each) + self.run_off_seconds
@@ -144,7 +148,7 @@ class Budget:
         return time.monotonic() + left
 
     def seconds_left(self, done: int) -> float | None:
-        """An estimate, by whichever limit will be reached first."""
+        """Estimates the time left, by whichever limit will be reached first."""
         elapsed = self._clock.elapsed
         estimates = [] if self.seconds is None else [max(self.seconds - elapsed, 0)]
         if self.trials is not None and done:

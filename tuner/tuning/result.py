@@ -12,8 +12,7 @@ from tuner.probing.figures import Roofline
 from tuner.space.size import Size
 from tuner.space.space import Space
 from tuner.text import bullets, milliseconds, table, table_text, wrapped
-from tuner.trial import Objective, Status, Trial, describe
-from tuner.tuning.run_off import beats
+from tuner.trial import Objective, Status, Trial, beats, describe
 
 if TYPE_CHECKING:
     import optuna
@@ -23,7 +22,30 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """`print(result)` gives the summary. docs/python.md describes the fields."""
+    """What a search found. Print it for a summary.
+
+    Attributes:
+        space: The `Space` that was searched.
+        device: The `Device` that it ran on.
+        size: The size, with `dims` and `dtype`.
+        objective: What was timed.
+        best: The winner's `Trial` from the run-off.
+        baseline: The baseline's `Trial` from the run-off.
+        ties: The run-off's trials that cannot be told apart from `best`.
+        finalists: All of the run-off's trials.
+        trials: The trials that this run added.
+        counts: The number of those trials, by status.
+        resumed: The number of stored trials that this run went on from.
+        study: The `optuna.Study`, for Optuna's plots. Phases and status are user attributes.
+        flops: The floating-point operations in one call, if the space states them.
+        traffic: The bytes that one call moves.
+        seconds: The time that each stage of the search took.
+        roofline: On a probed device: `least_ms`, the `limit` that sets it, and that limit's `rate`.
+        workers: The number of worker processes.
+        instances: The number of identical devices that shared the search.
+        notes: Remarks, as a list of sentences.
+        db: The database file, or `None` for the default one.
+    """
 
     space: Space
     device: Device
@@ -39,13 +61,10 @@ class Result:
     flops: float | None
     traffic: float
     seconds: Mapping[str, float]
-    # The least kernel time that the device's probe allows. None where it was never probed.
     roofline: Roofline | None
     workers: int
-    # How many devices of the model shared the search.
     instances: int
     notes: list[str]
-    # None for the default database.
     db: Path | None
 
     @property
@@ -66,11 +85,17 @@ class Failure:
 
 @dataclass(frozen=True, repr=False)
 class Results:
-    """Of several searches. `print(results)` gives the table of winners."""
+    """What `search_many` found. Print it for a table of winners.
+
+    Attributes:
+        searches: The `Result` of each search that found a winner.
+        failures: The other searches, each with `space`, `device`, `size` and `message`.
+        skipped: Why some combinations of space, size and device were not searched.
+        notes: Remarks, as a list of sentences.
+    """
 
     searches: list[Result]
     failures: list[Failure]
-    # Why some combinations of space, size and device were not searched.
     skipped: list[str]
     notes: list[str]
 
@@ -79,7 +104,11 @@ class Results:
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a search. `result` holds the best so far, if anything was right yet."""
+    """Ctrl-C stopped a search. It is a `KeyboardInterrupt`.
+
+    Attributes:
+        result: The `Result` or `Results` so far, or `None` if no config was right yet.
+    """
 
     def __init__(self, result: Result | Results | None) -> None:
         super().__init__(f"\n{result}" if result else "Interrupted before any config was right.")
@@ -91,8 +120,8 @@ _STAGES = ("preparing", "trials", "run-off")
 _ACTIVITIES = ("starting", "compiling", "verifying", "timing")
 
 
-def commonest_failure(trials: Sequence[Trial]) -> tuple[Trial, int]:
-    """The first trial with the commonest reason, and how many share that reason."""
+def most_common_failure(trials: Sequence[Trial]) -> tuple[Trial, int]:
+    """Returns the first trial with the most common failure, and how many failed that way."""
     failed = [trial for trial in trials if not trial.right]
     status = Counter(trial.status for trial in failed).most_common(1)[0][0]
     message, count = Counter(t.message for t in failed if t.status == status).most_common(1)[0]
@@ -103,11 +132,11 @@ def no_winner(trials: Sequence[Trial]) -> str:
     if all(trial.right for trial in trials):
         return "No config was verified. Allow more trials or more time."
     counts = Counter(trial.status for trial in trials).most_common()
-    example, count = commonest_failure(trials)
+    example, count = most_common_failure(trials)
     return (
         f"No config worked: {', '.join(f'{n} {status}' for status, n in counts)}. "
-        f"The commonest reason ({count} of {len(trials)}), first with {describe(example.config)}:\n"
-        f"{example.message}"
+        f"The most common reason ({count} of {len(trials)}), first with "
+        f"{describe(example.config)}:\n{example.message}"
     )
 
 
@@ -140,7 +169,7 @@ def summary(result: "Result") -> str:
 
 def winners(results: "Results") -> str:
     def name(result: "Result") -> str:
-        """With its driver, if another search had that name under another."""
+        """Adds the driver if the same device name also appears with another driver."""
         device, searches = result.device, results.searches
         twice = any(
             r.device.name == device.name and r.device.model != device.model for r in searches
@@ -241,9 +270,9 @@ def _ties(result: "Result") -> str:
     others, rounds = len(result.finalists) - 1, len(result.best.samples)
     if not result.ties:
         return (
-            f"clear of the rest of {others + 1} entrants in {rounds} rounds"
+            f"clearly the fastest of {others + 1} entrants in {rounds} rounds"
             if others
-            else "unopposed"
+            else "the only entrant"
         )
     tied, field = len(result.ties) + 1, others + 1
     return f"the best {tied} of {field} entrants cannot be told apart in {rounds} rounds"
@@ -258,8 +287,8 @@ def _trials(result: "Result") -> str:
 def _failures(trials: Sequence[Trial]) -> str:
     if all(trial.right for trial in trials):
         return ""
-    example, count = commonest_failure(trials)
-    return f"commonest ({count}, {example.status}): {' '.join(example.message.split())}"
+    example, count = most_common_failure(trials)
+    return f"most common ({count}, {example.status}): {' '.join(example.message.split())}"
 
 
 def _spent(result: "Result", names: Sequence[str]) -> str:

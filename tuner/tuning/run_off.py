@@ -1,20 +1,26 @@
 """The run-off: times the finalists, the baseline and the stored winner in turn, and picks one."""
 
-import math
-import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from dataclasses import dataclass
 
 from tuner.space.domain import Domain
 from tuner.store.writer import SearchWriter
-from tuner.trial import HOST_PHASES, PLAIN_HOST, Config, Trial, config_key, describe
+from tuner.trial import (
+    HOST_PHASES,
+    PLAIN_HOST,
+    Config,
+    Trial,
+    config_key,
+    describe,
+    slower,
+    with_interval,
+)
 from tuner.tuning.request import FINALISTS
 from tuner.tuning.scheduler import Scheduler
 from tuner.tuning.state import TransferCosts
 
-# If whole fields of finalists keep failing on rescaled data, the data is the likelier fault.
-_FIELDS_BEFORE_DOUBTING_THE_DATA = 3
+# If this many sets of finalists all fail on rescaled data, the data is probably at fault.
+_MOST_RUN_OFFS_ON_RESCALED_DATA = 3
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ def hold_run_off(
 ) -> Outcome:
     incumbent = writer.winner()
     extras = [baseline.config] if baseline and baseline.right else []
-    # A strategy that the user left out may be unsafe here, so the incumbent does not run with it.
+    # The stored winner takes part only if its strategies are allowed. Others may be unsafe here.
     if incumbent and all(
         incumbent.config[s] in domain.choices[s] for s in HOST_PHASES if s in domain.choices
     ):
@@ -44,8 +50,8 @@ def hold_run_off(
     notes = []
 
     given_data = scheduler.uses_given_data
-    fields = _FIELDS_BEFORE_DOUBTING_THE_DATA if given_data else len(eligible) + 1
-    entrants = _until_one_passes(scheduler, eligible, extras, seconds, fields, fresh=True)
+    most = _MOST_RUN_OFFS_ON_RESCALED_DATA if given_data else len(eligible) + 1
+    entrants = _until_one_passes(scheduler, eligible, extras, seconds, most, fresh=True)
     if given_data and entrants and not any(trial.right for trial in entrants):
         entrants = _until_one_passes(
             scheduler, eligible, extras, seconds, len(eligible) + 1, fresh=False
@@ -65,7 +71,7 @@ def hold_run_off(
     best, ties = decide([t for t in right if t.config in domain] or right, held, plain)
     stored: Config | None = decide(right, held, plain)[0].config
     if incumbent and all(trial.config != held for trial in entrants):
-        # With no rounds in common, only a clear lead over the old figure takes the title.
+        # The stored winner did not run. Replace it only if the new one is clearly faster.
         old_low = incumbent.interval_ms[0] if incumbent.interval_ms else incumbent.ms()
         if not (best.interval_ms and best.interval_ms[1] < old_low):
             stored = None
@@ -80,45 +86,30 @@ def _until_one_passes(
     eligible: Sequence[Trial],
     extras: Sequence[Config],
     seconds: float,
-    most_fields: int,
+    most_run_offs: int,
     fresh: bool,
 ) -> list[Trial]:
-    """While every finalist fails, the next best take their places."""
+    """Holds run-offs until a finalist passes. If all fail, the next best take their places."""
     failed: list[Trial] = []
     passed: list[Trial] = []
     called: set[str] = set()
-    for _ in range(most_fields):
-        field = finalists([t for t in eligible if config_key(t.config) not in called])
+    for _ in range(most_run_offs):
+        chosen = finalists([t for t in eligible if config_key(t.config) not in called])
         still_in = [extra for extra in extras if all(extra != trial.config for trial in failed)]
-        if not field and (called or not still_in):
+        if not chosen and (called or not still_in):
             break
-        configs = {config_key(config): config for config in [*field, *still_in]}
+        configs = {config_key(config): config for config in [*chosen, *still_in]}
         called |= set(configs)
         entrants = scheduler.run_off(list(configs.values()), seconds, fresh)
         failed += [trial for trial in entrants if not trial.right]
         passed = [with_interval(trial) for trial in entrants if trial.right]
-        if any(trial.config in field and trial.config not in extras[:1] for trial in passed):
+        if any(trial.config in chosen and trial.config not in extras[:1] for trial in passed):
             break
     return passed + failed
 
 
-# A smaller difference is not worth telling apart, however sure it is.
-_NEGLIGIBLE = 1.01
-# How much total time a faster kernel with other memory strategies may seem to cost.
+# A faster kernel with other memory strategies wins a tie if its total is within this ratio.
 _TIE_BREAK_RANGE = 1.03
-
-
-def median_interval(values: Sequence[float]) -> tuple[float, float]:
-    """A 95% interval from the order of the values alone, since timings are far from normal."""
-    ordered, count = sorted(values), len(values)
-    tails = accumulate(math.comb(count, k) / 2**count for k in range(count // 2))
-    skip = max((k for k, tail in enumerate(tails) if tail <= 0.025), default=0)
-    return ordered[skip], ordered[-1 - skip]
-
-
-def with_interval(trial: Trial) -> Trial:
-    times = [sample.time_ms for sample in trial.samples]
-    return replace(trial, interval_ms=median_interval(times)) if times else trial
 
 
 def _memory(trial: Trial) -> list[object]:
@@ -126,7 +117,7 @@ def _memory(trial: Trial) -> list[object]:
 
 
 def finalists(trials: Sequence[Trial]) -> list[Config]:
-    """The best few. Two places go to other memory strategies, where those come close."""
+    """Returns the best few configs. Two places go to other memory strategies, if they are close."""
     steady_ms = TransferCosts(trials).steady_ms
     ranked = sorted((trial for trial in trials if trial.right), key=steady_ms)
     ranked = [trial for trial in ranked if steady_ms(trial) <= 2 * steady_ms(ranked[0])]
@@ -139,23 +130,16 @@ def finalists(trials: Sequence[Trial]) -> list[Config]:
     return [trial.config for trial in chosen[:FINALISTS]]
 
 
-def slower(trial: Trial, other: Trial, phase: str = "time_ms") -> bool:
-    """Whether `trial` clearly loses, going by the rounds that both ran in."""
-    pairs = zip(trial.samples, other.samples, strict=False)
-    ratios = [getattr(a, phase) / getattr(b, phase) for a, b in pairs]
-    return median_interval(ratios)[0] > _NEGLIGIBLE or statistics.median(ratios) > 1.5
-
-
 def decide(
     entrants: Sequence[Trial], incumbent: Config | None, baseline: Config | None = None
 ) -> tuple[Trial, list[Trial]]:
-    """The winner, and those that cannot be told apart from it.
+    """Returns the winner, and the entrants that cannot be told apart from it.
 
-    The incumbent wins a draw, but nothing wins with a longer time than the baseline's.
+    The stored winner wins a tie. Nothing wins with a longer time than the baseline's.
     """
     leader = min(entrants, key=Trial.ms)
     level = [trial for trial in entrants if not slower(trial, leader)]
-    # Noise in the transfers can hide a kernel that is plainly faster.
+    # Among tied entrants take the fastest kernel, because noisy transfers can hide it.
     winner = min(
         (
             t
@@ -172,9 +156,3 @@ def decide(
         if trial.config == baseline and trial.ms() < winner.ms():
             winner = trial
     return winner, [t for t in entrants if t is not winner and not slower(t, winner)]
-
-
-def beats(winner: Trial, baseline: Trial) -> bool:
-    """Whether the run-off has proved the winner faster. With no run-off, the medians decide."""
-    in_run_off = winner.interval_ms and baseline.interval_ms
-    return winner.ms() < baseline.ms() and (not in_run_off or slower(baseline, winner))

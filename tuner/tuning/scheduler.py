@@ -121,7 +121,7 @@ class Scheduler:
         return bool(self._setup.given)
 
     def _add_members(self, most: int | None = None) -> None:
-        """One evaluator for each physical device, however many workers can see it."""
+        """Opens one evaluator for each physical device, even if several Dask workers can see it."""
         present = self._group.members()
         for device in present:
             taken = [member.device.place for member in self._members]
@@ -145,10 +145,9 @@ class Scheduler:
         for member in members:
             member.close()
 
-    def start(self, reference_job: Config | None) -> None:
-        """Ends when the first evaluator is ready. `reference_job` counts only where there is no reference."""
-        wanted = reference_job and self._setup.reference is None
-        job = (reference_job, self._plan(reference_job)) if reference_job and wanted else None
+    def start(self, config: Config | None) -> None:
+        """Waits for the first evaluator. The given config is used only if there is no reference."""
+        job = (config, self._plan(config)) if config and self._setup.reference is None else None
         self._context = SearchContext(reference_job=job)
         self._until_ready(None)
 
@@ -293,7 +292,7 @@ class Scheduler:
                 )
 
     def run_off(self, configs: Sequence[Config], seconds: float, fresh: bool) -> list[Trial]:
-        """On one instance, since two of a model can differ by more than the finalists do."""
+        """Uses only one device, because two of a model can differ by more than the finalists do."""
         jobs, reference_job = (
             [(config, self._plan(config)) for config in configs],
             self._context.reference_job,

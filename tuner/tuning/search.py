@@ -21,12 +21,13 @@ from tuner.tuning.request import Budget, Options, Task
 from tuner.tuning.result import Interrupted, Result, no_winner
 from tuner.tuning.scheduler import Scheduler
 
-# Under the default budget, this many equal compile errors and nothing else end the search.
+# With the default budget, the search stops if its first trials all have one compile error.
 _SAME_ERRORS = 12
-# The model learns nothing from trials in flight, so a count of trials is spent in this many turns.
+# The model learns nothing from trials in flight. So a short search uses fewer workers: one for each
+# 20 trials, and at least four.
 _GENERATIONS = 20
 _MOST_MACHINE_FAULTS = 3
-# So many wrong configs are compared with each other when none is right.
+# If no config is right, up to this many wrong ones are compared with each other.
 _COMPARED = 8
 
 
@@ -35,7 +36,7 @@ class Search:
         problem, domain = self._problem, self._domain = task.problem, task.domain
         self._group, self._options, self._clock = group, options, clock
         self._budget = Budget(options.trials, options.time, clock)
-        # Mistakes in the space surface here, before anything is started or stored.
+        # Make a few plans now, so that mistakes in the space show before anything starts.
         problem.plan(problem.baseline)
         problem.plan(domain.closest(problem.baseline))
         if CHUNKS in domain.choices:
@@ -48,14 +49,14 @@ class Search:
         self._stored: list[Trial] = []
         self._new: list[Trial] = []
         self._asked = self._faults_in_a_row = 0
-        # A note for each trial that the machine spoilt.
+        # A note for each trial that failed through a fault of the machine.
         self._unstored: list[str] = []
         self._notes: list[str] = []
 
     def run(
         self, display: ProgressDisplay, label: str = "", stop: threading.Event | None = None
     ) -> Result:
-        """Off the main thread, `stop` takes the place of Ctrl-C."""
+        """Runs the search. Outside the main thread, `stop` takes the place of Ctrl-C."""
         problem, options = self._problem, self._options
         self._scheduler = scheduler = Scheduler(
             self._group, self._setup, problem.plan, self._clock, stop
@@ -74,10 +75,10 @@ class Search:
                     inputs=self._setup.given,
                 )
                 self._stored = writer.resumed()
-                # Optuna loads while the workers start.
+                # Imported here, so that Optuna loads while the workers start.
                 from tuner.tuning.optimizer import Optimizer
 
-                history = [writer.void] * bool(writer.void)
+                history = [writer.stale] * bool(writer.stale)
                 history += [] if options.fresh else Reader(db).history(problem)
                 self._probed = Reader(db).own_probe(problem.device)
                 self._optimizer = Optimizer(self._domain, options.sampler, options.seed, history)
@@ -117,14 +118,14 @@ class Search:
 
     def _prepare(self, writer: SearchWriter, status: SearchProgress) -> None:
         resumed = {config_key(trial.config) for trial in self._stored}
-        if void := {config_key(trial.config) for trial in writer.void} - resumed:
+        if stale := {config_key(trial.config) for trial in writer.stale} - resumed:
             self._notes.append(
-                f"Not resumed: {counted(len(void), 'stored trial')} from before the reference, the "
-                "tolerance or a scalar changed."
+                f"Not resumed: {counted(len(stale), 'stored trial')} from before the reference, "
+                "the tolerance or a scalar changed."
             )
         self._scheduler.start(next((trial.config for trial in self._stored if trial.right), None))
         if self._scheduler.timer_fault:
-            self._distrust_events()
+            self._drop_event_timings()
         for trial in self._stored:
             self._optimizer.tell(trial)
         right = (trial for trial in self._stored if trial.right and trial.config in self._domain)
@@ -132,8 +133,8 @@ class Search:
         if status.best:
             self._scheduler.set_best(status.best.ms())
 
-    def _distrust_events(self) -> None:
-        """cltune 0.1 believed any timer, so stored times may be wrong."""
+    def _drop_event_timings(self) -> None:
+        """Drops stored trials that were timed by events. Release 0.1 trusted even a bad timer."""
         self._notes.append(wall_clock_note(self._scheduler.timer_fault))
         kept = [t for t in self._stored if not t.right or t.message == BY_WALL_CLOCK]
         if dropped := len(self._stored) - len(kept):
@@ -144,11 +145,13 @@ class Search:
         status.stage = "searching"
         for trial in self._scheduler.trials(self._propose, self._budget.deadline):
             if trial.message.startswith(MACHINE_FAULT):
-                self._pass_over(trial)
+                self._skip_machine_fault(trial)
                 continue
             self._faults_in_a_row = 0
             if trial.status == "compile_error":
-                trial = replace(trial, message=self._problem.space.source.placed(trial.message))
+                trial = replace(
+                    trial, message=self._problem.space.source.with_source_line(trial.message)
+                )
             writer.add(trial)
             self._new.append(trial)
             self._optimizer.tell(trial)
@@ -156,8 +159,8 @@ class Search:
             if self._options.on_trial:
                 self._options.on_trial(trial)
 
-    def _pass_over(self, trial: Trial) -> None:
-        """A fault of the machine is no verdict, so the next run tries the config again."""
+    def _skip_machine_fault(self, trial: Trial) -> None:
+        """A trial that the machine spoiled is not stored, so the next run tries it again."""
         self._faults_in_a_row += 1
         if self._faults_in_a_row >= _MOST_MACHINE_FAULTS:
             raise CltuneError(f"{trial.message} Trials stored so far are kept.")
@@ -167,7 +170,7 @@ class Search:
     def _propose(self, count: int, in_flight: Sequence[Config]) -> list[Config]:
         if self._budget.trials is not None:
             count = min(count, self._budget.trials - self._asked)
-        if not count or self._hopeless():
+        if not count or self._never_compiles():
             return []
         if not self._asked and self._baseline() is None:
             configs = [self._problem.baseline]
@@ -192,7 +195,7 @@ class Search:
         )
         return f"{left} left to try."
 
-    def _hopeless(self) -> bool:
+    def _never_compiles(self) -> bool:
         if self._budget.stated or len(self._new) < _SAME_ERRORS:
             return False
         return {(t.status, t.message) for t in self._all} == {

@@ -13,7 +13,7 @@ Row = tuple[int, ...]
 
 
 class SearchState:
-    """In a row the kernel's parameters come first, and the host's after them."""
+    """What has been tried. A row has the kernel's parameters first, and then the host's."""
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
@@ -50,11 +50,11 @@ class SearchState:
         self._works[kernel] = self._works.get(kernel, False) or trial.right
 
     def host_failed(self, row: Row) -> bool:
-        """Whether the trial failed though its kernel is right with another memory strategy."""
+        """Whether the trial failed although its kernel is right with another memory strategy."""
         return not self.finished[row].right and self._works[row[: self.kernel_width]]
 
     def open(self, rows: Rows) -> Rows:
-        """Those that are new. A broken kernel is not run again with every memory strategy."""
+        """Keeps untried rows. A kernel that has only failed is not tried with other strategies."""
         rows = rows[~among(row_keys(rows), self._proposed)]
         broken = [kernel for kernel, works in self._works.items() if not works] if self.host else []
         if broken:
@@ -63,7 +63,7 @@ class SearchState:
         return rows
 
     def anywhere(self, rng: np.random.Generator, count: int) -> Rows:
-        """Up to `count` open rows at random. None only where none is left, or none can be found."""
+        """Returns up to `count` untried rows at random, and none only if it can find none."""
         rows = self.open(distinct(self.domain.draw(rng, 4 * count + 16)))
         if len(rows) < count:
             known = self.domain.known
@@ -76,7 +76,7 @@ class SearchState:
         return rows[:count]
 
 
-# A side, its strategy, and the number of chunks, on which a strategy's cost depends.
+# A direction, its strategy, and the number of chunks. A strategy's cost depends on all three.
 Transfer = tuple[str, Value, Value]
 
 
@@ -84,20 +84,20 @@ class TransferCosts:
     def __init__(self, trials: Iterable[Trial]) -> None:
         self._samples: dict[Transfer, list[float]] = defaultdict(list)
         for trial in trials:
-            # A hopeless kernel is cut short before any transfer is timed.
+            # A very slow kernel is stopped before any transfer is timed, so it has no sample here.
             sides = transfers_of(trial.config) if trial.upload_ms or trial.download_ms else []
             for way in sides:
-                # A space with one side only, as for in-place arrays, pays both phases through it.
+                # A space with only in-place arrays has one strategy, which pays for both phases.
                 phases = [HOST_PHASES[way[0]]] if len(sides) == 2 else HOST_PHASES.values()
                 self._samples[way].append(sum(map(trial.ms, phases)))
         self._medians = {key: statistics.median(times) for key, times in self._samples.items()}
 
     def typical_ms(self, config: Mapping[str, Value]) -> float:
-        """Infinite for a strategy that has never worked."""
+        """The median cost of the config's transfers. Infinite if a strategy has never worked."""
         return sum(self._medians.get(key, float("inf")) for key in transfers_of(config))
 
     def hopeful_ms(self, config: Mapping[str, Value]) -> float:
-        """What the transfers may cost, if their few timings so far were unlucky."""
+        """An optimistic cost of the transfers, in case their few timings so far were unlucky."""
         return sum(
             self._medians[key] * (1 - 0.35 / len(self._samples[key]))
             if key in self._medians
@@ -106,7 +106,7 @@ class TransferCosts:
         )
 
     def steady_ms(self, trial: Trial) -> float:
-        """The trial's time without the noise of its own transfers, which can hide the kernel."""
+        """The kernel's time plus its transfers' median cost, which is steadier than one trial."""
         return trial.calm_kernel_ms + self.typical_ms(trial.config)
 
 
