@@ -105,15 +105,15 @@ def main() -> None:
         with (
             LocalCluster(
                 n_workers=count, threads_per_worker=1, silence_logs=logging.CRITICAL, **private
-            ) as lab,
-            Client(lab) as client,
+            ) as cluster,
+            Client(cluster) as client,
         ):
             client.run(simulate, times, options.delay)
             results = []
             for seed in range(options.seeds):
                 with tempfile.TemporaryDirectory() as scratch:
                     budget = {"trials": options.trials, "seed": seed, "db": Path(scratch) / "db"}
-                    where = {"cluster": lab.scheduler_address, "objective": "kernel"}
+                    where = {"cluster": cluster.scheduler_address, "objective": "kernel"}
                     results.append(tuner.search(space_of(table), **where, **budget))
         rates.append(statistics.mean(len(r.trials) / r.seconds["total"] for r in results))
         reached = {

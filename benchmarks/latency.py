@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -75,28 +76,29 @@ def microseconds(calls: dict[str, Callable[[], object]], rounds: int) -> dict[st
     return times
 
 
-def lookups(device: str) -> None:
+def lookups(device: str, scale: float) -> None:
     db = empty_database()
-    store(db, problem_of(device, SIZE), 505_000)
-    for height in range(1, 100):
+    store(db, problem_of(device, SIZE), int(505_000 * scale))
+    for height in range(1, int(100 * scale)):
         store(db, problem_of(device, f"{100 * height}x640x5"), 5000)
     for size in (SIZE, "1080x1920"):
         command = [sys.executable, "-c", FIRST_LOOKUP, device, size, str(db)]
         runs = [
-            json.loads(subprocess.check_output(command + ["spaces"] * (n % 2))) for n in range(22)
+            json.loads(subprocess.check_output(command + ["spaces"] * (n % 2)))
+            for n in range(2 * math.ceil(11 * scale))
         ]
         imports, first = (statistics.median(run[i] for run in runs[::2]) * 1e3 for i in (1, 2))
         loaded = statistics.median(run[2] for run in runs[1::2]) * 1e3
         call = {"": lambda size=size: tuner.best("convolution", device=device, size=size, db=db)}
         repeated = statistics.median(microseconds(call, 5000)[""])
         print(
-            f"{runs[0][0]}, a million trials: first lookup {first:.2f} ms, or {loaded:.2f} ms "
-            "with the space's module imported "
+            f"{runs[0][0]}, {scale * 1e6:,.0f} trials: first lookup {first:.2f} ms, "
+            f"or {loaded:.2f} ms with the space's module imported "
             f"(after {imports:.0f} ms of imports and starting OpenCL), repeated {repeated:.1f} µs"
         )
 
 
-def calls(device: str, memory: str) -> None:
+def calls(device: str, memory: str, scale: float) -> None:
     db, problem = empty_database(), problem_of(device, SIZE)
     plan = store(db, problem, memory_in=memory, memory_out=memory)
     tuned = tuner.load("convolution", device=device, db=db)
@@ -137,7 +139,7 @@ def calls(device: str, memory: str) -> None:
         ),
     }
     for name, (by_hand, loaded) in list(cases.items())[: 1 + (memory == "copy")]:
-        times = microseconds({"by hand": by_hand, "tuned": loaded}, 4000)
+        times = microseconds({"by hand": by_hand, "tuned": loaded}, int(4000 * scale))
         added = statistics.median(np.subtract(times["tuned"], times["by hand"]))
         plain = statistics.median(times["by hand"])
         print(f"{name}: by hand {plain:.0f} µs, and load adds {added:.0f} µs")
@@ -146,12 +148,13 @@ def calls(device: str, memory: str) -> None:
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--device", default="cpu")
+    arguments.add_argument("--scale", type=float, default=1, help="multiplies trials and rounds")
     arguments.add_argument("parts", nargs="+", choices=["lookups", "calls"])
     options = arguments.parse_args()
     if "lookups" in options.parts:
-        lookups(options.device)
+        lookups(options.device, options.scale)
     for memory in ("copy", "use_host") if "calls" in options.parts else ():
-        calls(options.device, memory)
+        calls(options.device, memory, options.scale)
 
 
 if __name__ == "__main__":

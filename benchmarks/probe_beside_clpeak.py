@@ -28,9 +28,12 @@ def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--device", default="cpu")
     arguments.add_argument("--rounds", type=int, default=3)
+    arguments.add_argument("--quick", action="store_true", help="run the quick probe")
     options = arguments.parse_args()
     for _ in range(options.rounds):
-        probe = tuner.probe(device=options.device, memory="copy", db=empty_database())
+        probe = tuner.probe(
+            device=options.device, memory="copy", quick=options.quick, db=empty_database()
+        )
         figures = probe.figures
         reading = clpeak(probe.device, "--global-bandwidth")
         computing = clpeak(probe.device, "--compute-sp")

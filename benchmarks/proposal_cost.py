@@ -1,5 +1,6 @@
 """What a proposal costs after 1,000 trials, in the convolution space with made-up timings."""
 
+import argparse
 import statistics
 import time
 import zlib
@@ -19,6 +20,9 @@ def made_up(config: Config, device: int) -> Trial:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=1100, help="the last 200 are reported")
+    count = parser.parse_args().trials
     space = catalog.resolve("convolution")
     domain = Problem(space, space.size(), choose(None), "call").domain
     rng = np.random.default_rng(0)
@@ -28,14 +32,14 @@ def main() -> None:
             for n in range(sources)
         ]
         optimizer, costs = Optimizer(domain, "model", 0, history), []
-        for _ in range(1100):
+        for _ in range(count):
             started = time.perf_counter()
             optimizer.tell(made_up(optimizer.ask(1)[0], 0))
             costs.append((time.perf_counter() - started) * 1e3)
-        late = costs[900:]
+        late = costs[-200:]
         print(
-            f"{sources} searches of history, trials 901 to 1,100, ask and tell: mean "
-            f"{statistics.mean(late):.1f} ms, most {max(late):.0f}"
+            f"{sources} searches of history, the last {len(late)} of {count:,} trials, "
+            f"ask and tell: mean {statistics.mean(late):.1f} ms, most {max(late):.0f}"
         )
 
 

@@ -6,7 +6,7 @@ Each row is a search with no history. Its winner, the peer and the limit are the
 import argparse
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -167,14 +167,17 @@ def main() -> None:
     arguments.add_argument("--device", default="cpu")
     arguments.add_argument("--trials", type=int, default=300)
     arguments.add_argument("--seed", type=int, default=0)
+    arguments.add_argument("--size", help="in place of each row's own")
     arguments.add_argument("--memory", help="the strategies to search")
     arguments.add_argument("--db", type=Path, help="a new database that keeps the searches")
     arguments.add_argument("only", nargs="*", help="the rows whose names hold one of these")
     options = arguments.parse_args()
+    size = options.size
     is_cpu, db = choose(options.device).kind == "cpu", options.db or empty_database()
     rows = ["| Work | cltune | Rate | Peer | Speed over the peer's |", "|---|---|---|---|---|"]
     for work in CPU_WORK if is_cpu else GPU_WORK:
         if not options.only or any(part in str(work) for part in options.only):
+            work = replace(work, size=size or work.size)
             options.size = work.size
             settings = {"objective": work.objective, "memory": options.memory, "timeout": 120}
             if not is_cpu and work.objective == "call":

@@ -13,6 +13,9 @@ from common import arrays_for, cold_search, parser, retime
 from tuner.space.problem import Problem
 from tuner.tuning.result import Result
 
+# Kernel Tuner cannot pass an OpenCL image to a kernel, so both sides leave those variants out.
+SEARCH = {"objective": "kernel", "set": {"read_from": "buffer"}}
+
 
 def kernel_tuner_seconds(result: Result) -> float:
     """Kernel Tuner with its defaults, unverified, on the sources and grids that cltune ran."""
@@ -52,9 +55,7 @@ def kernel_tuner_seconds(result: Result) -> float:
 
 def cold_searches(options: argparse.Namespace, long: Result) -> None:
     shorts = [
-        cold_search(
-            options, objective="kernel", trials=None, time=options.seconds, seed=options.seed + n
-        )
+        cold_search(options, **SEARCH, trials=None, time=options.seconds, seed=options.seed + n)
         for n in range(1, options.cold + 1)
     ]
     *found, known = retime(long, [result.best.config for result in [*shorts, long]])
@@ -73,7 +74,7 @@ def main() -> None:
     arguments.add_argument("--seconds", type=float, default=20, help="the length of each")
     arguments.add_argument("--no-peer", action="store_true")
     options = arguments.parse_args()
-    result = cold_search(options, objective="kernel")
+    result = cold_search(options, **SEARCH)
     count = len(result.trials)
     rate = count / result.seconds["total"]
     print(

@@ -50,14 +50,14 @@ def search(case: str, options: dict[str, Any]) -> Any:
         values |= {"unroll_y": False, "window": False, "local_tile": "none", "chunks": "1,4"}
         values |= {"weights_in": "global", "read_from": "buffer", "interior": True, "vec": "2,8"}
         return tuner.search("convolution", set=values, memory="copy", **options)
-    if case == "own kernel, half wrong":
+    if case == "half_wrong":
         space = stencil(1024, WG=[16, 64], ROWS=[1, 2, 3, 4, 6, 8, 12, 16], FLAW=[0, 1])
         return tuner.search(space, memory="copy", **options)
     space = stencil(64, WG=[16], ROWS=[1], FLAW=[0], UNUSED=range(300))
     return tuner.search(space, objective="kernel", **options)
 
 
-CASES = ("convolution", "own kernel, half wrong", "tiny kernel, no compiling")
+CASES = ("convolution", "half_wrong", "tiny_kernel")
 
 
 def main() -> None:

@@ -17,9 +17,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--families", type=int, help="only this many of the table's first")
     given = parser.parse_args()
+    families = FAMILIES[: given.families]
     cases, misses = Counter(), Counter()
-    for family in FAMILIES:
+    for family in families:
         for data in family.data:
             trials, names = [], list(family.bodies)
             with tempfile.TemporaryDirectory() as folder, suppress(tuner.CltuneError):
@@ -40,7 +42,7 @@ def main() -> None:
                     misses[kind] += 1
                     print(f"Missed: {family.name}, {name}, on {data} data, is {kind}", flush=True)
     for kind in ("right", "wrong"):
-        kernels = sum(len(getattr(family, kind)) for family in FAMILIES)
+        kernels = sum(len(getattr(family, kind)) for family in families)
         print(f"{kernels} {kind} kernels: {misses[kind]} misses in {cases[kind]} cases")
 
 

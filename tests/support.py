@@ -24,8 +24,6 @@ MANY = ["--device", "cpu", "--space", str(DATA / "many.py"), "--objective", "ker
 HANGING = ["--device", "cpu", "--space", str(DATA / "hanging.py"), "--objective", "kernel"]
 # Set by scripts/target.
 TARGET = os.environ.get("CLTUNE_TEST_TARGET", "")
-# The endurance tests take their long form in CI's run of the whole suite.
-LONG = bool(os.environ.get("CI")) and not TARGET
 # Ends the variants that hang. CI runs two targets at once, which can make a compile take 4 s.
 TIMEOUT = 10 if TARGET else 4
 

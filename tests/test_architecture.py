@@ -1,6 +1,7 @@
 """The code keeps to the table on the architecture page."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -41,10 +42,49 @@ def test_imports_go_one_way():
     assert strays == []
 
 
+def test_there_is_no_import_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "tuner").rglob("*.py")
+    }
+
+    def module_of(parts):
+        return next((name for n in (9, -1) if (name := ".".join(parts[:n])) in modules), None)
+
+    graph = {
+        name: {*map(module_of, imports(path))} - {None, name} for name, path in modules.items()
+    }
+    order = list(graphlib.TopologicalSorter(graph).static_order())
+    assert order.index("tuner.space.plan") < order.index("tuner.tuning.api")
+
+
+def test_no_public_name_hides_a_package():
+    assert set(tuner.__all__).isdisjoint([*PARTS, "results", "templates", "search_spaces"])
+    for name in tuner.__all__:
+        assert getattr(tuner, name).__name__ == name
+
+
+def test_the_tests_mirror_the_packages():
+    packages = {part for part in PARTS if (ROOT / "tuner" / part).is_dir()}
+    folders = {path.parent.name for path in (ROOT / "tests").glob("*/test_*.py")}
+    # What differs between systems is tested on each of them.
+    assert folders - {"portable", "search_spaces"} == packages - {"system"}
+
+
+def test_the_files_that_the_page_names_exist():
+    named = re.findall(r"`((?:\w+/)+\w+\.\w+)`", PAGE)
+    assert len(named) > 15
+    assert [n for n in named if not ((ROOT / "tuner" / n).exists() or (ROOT / n).exists())] == []
+
+
 def test_built_in_spaces_use_the_public_interface_alone():
-    names = [name for path in (ROOT / "search_spaces").glob("*.py") for name in imports(path)]
-    inner = {name[1] for name in names if name[0] == "tuner" and len(name) > 1}
-    assert inner <= {*tuner.__all__, "search_spaces"}
+    used = set()
+    for path in (ROOT / "search_spaces").glob("*.py"):
+        used |= {name[1] for name in imports(path) if name[0] == "tuner" and len(name) > 1}
+        nodes = (x for x in ast.walk(ast.parse(path.read_text())) if isinstance(x, ast.Attribute))
+        used |= {node.attr for node in nodes if ast.unparse(node.value) == "tuner"}
+    assert {"Space", "Buffer", "Launch"} <= used <= set(tuner.__all__)
 
 
 def test_importing_loads_none_of_those_libraries():

@@ -1,4 +1,6 @@
+import inspect
 import re
+import runpy
 import shlex
 import sqlite3
 from contextlib import closing
@@ -11,7 +13,8 @@ from support import DATA, ROOT, sql
 import tuner
 from tuner.cli.main import main
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def text(page):
@@ -43,7 +46,15 @@ def test_the_sql_runs(db):
     assert sql(db, uploads)[0][0] == "copy"
 
 
-@pytest.mark.parametrize("page", ["README.md", "compare.md", "exchange.md", "fleet.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "compare.md",
+        "import.md",
+        pytest.param("many-devices.md", marks=pytest.mark.soak),
+    ],
+)
 def test_the_other_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.delenv("CLTUNE_RESULTS")
     monkeypatch.chdir(tmp_path)
@@ -57,9 +68,37 @@ def test_the_other_examples_run(page, tmp_path, monkeypatch, capsys):
     assert lines
 
 
+def test_the_python_reference_is_current():
+    assert text("python.md") == REFERENCE["page"](), "Run scripts/write_reference.py"
+
+
+@pytest.mark.parametrize("name", tuner.__all__)
+def test_a_public_name_explains_each_argument_or_field(name):
+    thing = getattr(tuner, name)
+    sections = REFERENCE["parts"](thing)
+    assert sections[""]
+    if inspect.isfunction(thing) or "Args" in sections:
+        parameters = inspect.signature(thing).parameters
+        assert [*REFERENCE["entries"](sections.get("Args", ""))] == [*parameters]
+        assert not any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        assert f"tuner.{name}(" in sections["Example"]
+    elif not issubclass(thing, tuner.CltuneError):
+        source = inspect.getsource(thing)
+        for field in REFERENCE["entries"](sections["Attributes"]):
+            assert re.search(rf"^    (def )?{field}\b|self\.{field}\b", source, re.M), field
+
+
+@pytest.mark.soak
+def test_the_examples_of_the_reference_run(tmp_path, monkeypatch):
+    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("python.md", "python")), {})
+    assert {path.name for path in tmp_path.glob("add.*")} == {"add.h", "add.html", "add.csv"}
+
+
 def commands_shown():
     texts = [page.read_text() for page in PAGES] + [c.help for c in main.commands.values()]
-    pattern = r"^ *(?:cltune|scripts/run) ([a-z]+\b[^#\n]*)"
+    pattern = rf"^ *(?:\$ )?(?:cltune|scripts/run) ((?:{'|'.join(main.commands)})\b[^#\n]*)"
     return [shlex.split(line) for each in texts for line in re.findall(pattern, each, re.M)]
 
 

@@ -11,16 +11,18 @@ pytestmark = pytest.mark.skipif(TARGET not in ("lowest", "windows"), reason="The
 
 
 def test_a_search_on_a_cluster_and_a_lost_scheduler(tmp_path):
-    from dask_lab import Lab
+    from dask_cluster import LoopbackCluster
 
-    with closing(Lab(tmp_path)) as lab:
-        lab.add(1)
-        result = tune(cluster=lab.address)
+    with closing(LoopbackCluster(tmp_path)) as cluster:
+        cluster.add(1)
+        result = tune(cluster=cluster.address)
         assert [trial.right for trial in result.trials] == [True, True]
         assert result.best.interval_ms
         with pytest.raises(tuner.CltuneError, match="no longer answers"):
             tuner.search(
-                DATA / "many.py", cluster=lab.address, on_trial=lambda _: lab.scheduler.kill()
+                DATA / "many.py",
+                cluster=cluster.address,
+                on_trial=lambda _: cluster.scheduler.kill(),
             )
 
 

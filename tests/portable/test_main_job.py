@@ -17,7 +17,7 @@ def test_search_load_and_export(device, tmp_path):
     request = ["--device", device.index, "--space", "convolution", "--size", "150x212x3"]
     small = ["--set", "tile_x=1", "--set", "tile_y=1", "--set", "vec=1,4"]
     report = cltune_json("search", *request, *small, "--trials", 5, "--seed", 1)
-    assert report["trials"].keys() <= {"ok", "slow"}
+    assert {"ok"} <= report["trials"].keys() <= {"ok", "slow"}
     assert report["best"]["interval_ms"]
     # No processor filters a pixel in less than 10 ps.
     assert report["best"]["kernel_ms"] > 150 * 212 * 1e-8

@@ -10,18 +10,7 @@ import time
 
 import psutil
 import pytest
-from support import (
-    DATA,
-    HANGING,
-    LONG,
-    MANY,
-    TARGET,
-    repeats,
-    sql,
-    start,
-    stored_trials,
-    wait_until,
-)
+from support import DATA, HANGING, MANY, TARGET, repeats, sql, start, stored_trials, wait_until
 
 import tuner
 
@@ -66,14 +55,14 @@ def hanging_workers(search, db):
     return workers
 
 
-def test_no_finished_trial_is_lost_to_kills(db):
+@pytest.mark.parametrize("kills", [6, pytest.param(20, marks=pytest.mark.soak)])
+def test_no_finished_trial_is_lost_to_kills(kills, db):
     script = (
         "import json, sys, tuner\n"
         "tuner.search(sys.argv[1], device='cpu', objective='kernel', trials=40,"
         " on_trial=lambda t: print(json.dumps(t.config, sort_keys=True), flush=True))"
     )
     moments, finished = random.Random(0), set()
-    kills = 20 if LONG else 6
     for kill in range(kills):
         command = [sys.executable, "-Pc", script, DATA / "many.py"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as search:

@@ -8,6 +8,7 @@ import ast
 import inspect
 import math
 import operator
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -135,8 +136,9 @@ def parse(label: str, text: str) -> ast.expr:
     if len(text) > MAX_CHARACTERS:
         raise RequestError(f"{label} has over {MAX_CHARACTERS:,} characters. Use a function.")
     try:
-        # In brackets, it may span several lines.
-        return ast.parse(f"({text}\n)" if text.strip() else "", mode="eval").body
+        # Comments are dropped, so that the lines can be joined.
+        lines = (line.strip() for line in re.sub(r"(?m)#[^'\"\n]*$", "", text).splitlines())
+        return ast.parse(" ".join(lines).strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise RequestError(
             f"{label} is {text!r}, which cannot be read. Write it as in Python, with `and`, `or`, "

@@ -179,6 +179,7 @@ def test_the_one_call_example(capsys):
     assert "the speed of the baseline" in capsys.readouterr().out
 
 
+@pytest.mark.soak
 def test_the_space_file_example(device):
     path = ROOT / "examples" / "dot.py"
     report = cltune_json(
@@ -192,6 +193,6 @@ def test_the_space_file_example(device):
         "--memory",
         "copy,use_host",
     )
-    assert report["trials"].keys() <= {"ok", "slow"}
+    assert {"ok"} <= report["trials"].keys() <= {"ok", "slow"}
     a, b = np.random.default_rng(0).random((2, 12345), np.float32)
     np.testing.assert_allclose(tuner.load(path, device=device)(a, b), a.astype(float) @ b, 1e-5)

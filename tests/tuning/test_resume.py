@@ -7,7 +7,6 @@ from support import (
     DATA,
     DOUBLE,
     HANGING,
-    LONG,
     MANY,
     cltune,
     cltune_json,
@@ -59,6 +58,7 @@ def test_a_search_without_a_reference_resumes_past_a_crashing_first_config():
     assert {t.config["V"]: t.right for t in tune(**space).trials} == {2: False, 3: True}
 
 
+@pytest.mark.soak
 def test_a_full_disk_keeps_every_finished_trial(db):
     many(trials=1)
 
@@ -76,6 +76,7 @@ def test_a_full_disk_keeps_every_finished_trial(db):
     assert many(trials=1).resumed == kept
 
 
+@pytest.mark.soak
 def test_two_searches_and_readers_share_a_new_database(db):
     searches = [start(*MANY, "--trials", "150", "--size", size) for size in ("1000", "2000")]
     wait_until(lambda: stored_trials(db))
@@ -88,6 +89,7 @@ def test_two_searches_and_readers_share_a_new_database(db):
     assert sql(db, "SELECT count(*) FROM trials GROUP BY search_id") == [(150,), (150,)]
 
 
+@pytest.mark.soak
 def test_memory_and_open_files_stay_level_over_a_thousand_trials():
     me, readings, seen = psutil.Process(), [], []
 
@@ -100,8 +102,7 @@ def test_memory_and_open_files_stay_level_over_a_thousand_trials():
             )
 
     files = me.num_fds()
-    sampler = "model" if LONG else "random"
-    many(trials=1000, objective="first-call", sampler=sampler, on_trial=read, seed=0)
+    many(trials=1000, objective="first-call", sampler="model", on_trial=read, seed=0)
     (early_bytes, early_files), (late_bytes, late_files) = readings
     assert late_bytes - early_bytes < 40 * 2**20
     assert late_files - early_files <= 3
@@ -127,6 +128,7 @@ def test_another_file_is_refused_and_left_untouched(db, kind):
     assert [path.name for path in db.parent.iterdir()] == [db.name]
 
 
+@pytest.mark.soak
 def test_the_time_limit_ends_a_search_whose_variants_hang():
     report = cltune_json("search", *HANGING, "--time", "4", "--timeout", "600")
     assert report["trials"] == {"ok": 1}

@@ -8,7 +8,7 @@ import pyopencl as cl
 import pyopencl.array as cla
 import pyopencl.tools
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from support import DOUBLE, doubling, store
 
@@ -50,20 +50,6 @@ VALID = {
 }
 
 
-def parameters(name):
-    shared = {"tune": ("define", "search"), "search_many": ("search_many", "search")}
-    found = [
-        p for f in shared.get(name, [name]) for p in inspect.signature(getattr(tuner, f)).parameters
-    ]
-    left_out = {
-        "tune": {"arguments", "space"},
-        "search_many": {"options", "space", "device", "size"},
-    }
-    return sorted(
-        set(found) - left_out.get(name, set()) | ({"options"} if name == "tune" else set())
-    )
-
-
 def accepted(*names):
     return set(" ".join(names).split())
 
@@ -75,6 +61,8 @@ FUNCTIONS = "reference fill on_trial atol flops traffic local_bytes nbytes halo 
 TEXTS = """name description kernel role axis combine source template options include_dirs space
     spaces device devices device_name size sizes dtype objective memory sampler cluster db format
     out file files history"""
+EXPRESSIONS = "global_size local_size local_bytes nbytes flops traffic halo when shape"
+RESULT_TYPES = "Comparison Device Exported Found Imported Probe Replay Result Results Stream Trial"
 LISTS = """args options include_dirs memory shape files history space spaces sizes dtypes device
     devices"""
 # Values, with the arguments that take their type.
@@ -85,35 +73,43 @@ VALUES = [
     (st.floats(0.5, 9.5).filter(lambda x: x % 1), accepted(NUMBERS)),
     (st.integers(1, 9), accepted(FLAGS, NUMBERS, WHOLE)),
     (st.booleans(), accepted(FLAGS, "when")),
-    (st.sampled_from(["A == B", "no", "64"]), accepted(TEXTS)),
+    (st.sampled_from(["A == B", "no", "64"]), accepted(TEXTS, EXPRESSIONS)),
     (st.just(lambda: 1), accepted(FUNCTIONS, "global_size local_size dtype")),
     (st.lists(st.builds(object), min_size=1, max_size=3), accepted("args")),
     (st.dictionaries(st.integers(), st.integers(), min_size=1), accepted()),
-    (st.just(["A == B"]), accepted(LISTS)),
+    (st.just(["A == B"]), accepted(LISTS, "constraints global_size local_size")),
 ]
 
 
 def test_all_public_functions_are_covered():
     errors = {name for name in tuner.__all__ if name.endswith(("Error", "Interrupted"))}
-    assert {*VALID, *errors, "spaces"} == {*tuner.__all__}
+    assert {*VALID, *errors, *RESULT_TYPES.split(), "Tuned", "spaces"} == {*tuner.__all__}
 
 
 @pytest.mark.parametrize("function", VALID)
-@settings(max_examples=5)
+@settings(max_examples=5, phases=[Phase.generate])
 @given(data=st.data())
 def test_an_argument_of_a_wrong_type_is_named(function, data):
     for values, takers in VALUES:
         value = data.draw(values)
-        for name in (name for name in parameters(function) if name not in takers):
+        for name in sorted(inspect.signature(getattr(tuner, function)).parameters.keys() - takers):
             with pytest.raises(tuner.RequestError, match=rf"\b{name}\b"):
                 getattr(tuner, function)(**{**VALID[function], name: value})
 
 
-def test_a_constraint_in_a_string_is_refused():
+def test_a_constraint_in_a_string_is_never_ignored():
     with pytest.raises(
-        tuner.RequestError, match=r"constraints cannot be \['A == B'\]. Give .*lambda"
+        tuner.RequestError, match=r"constraints cannot be 'A == B'. Give a list of strings"
     ):
+        tuner.define(**doubling(constraints="A == B"))
+    with pytest.raises(tuner.RequestError, match="constraint 1 asks for unknown name 'A'"):
         tuner.define(**doubling(constraints=["A == B"]))
+
+
+def test_a_wrong_keyword_is_named_and_is_still_a_type_error():
+    with pytest.raises(TypeError, match=r"no argument 'devise'. Did you mean 'device'") as caught:
+        tuner.load("add", devise="cpu")
+    assert isinstance(caught.value, tuner.RequestError)
 
 
 def test_a_list_is_as_good_as_a_tuple(device):

@@ -9,10 +9,11 @@ import subprocess
 import sys
 import types
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DATA, ROOT, doubling, sql, statuses, store
+from support import DATA, doubling, sql, statuses, store
 
 import tuner
 from tuner.space.problem import Problem
@@ -133,6 +134,7 @@ EFFECTIVE = {
         {"scratch": {"zeroed": True}},
         {"scratch": {"shape": [5]}},
     ],
+    "constants": [{"constants": {"a": a}, "scalar": "float32(a)"} for a in (3, 4)],
     "launches": [
         {"scalar": np.float32(0.5)},
         {"scalar": lambda: np.float32(0.25)},
@@ -251,9 +253,9 @@ def test_a_reference_counts_with_all_that_it_reads():
         "from tuner.space.fingerprint import fingerprint\n"
         "print(*map(fingerprint, references(2)))"
     )
-    environment = {**os.environ, "PYTHONHASHSEED": "1"}
+    environment = {**os.environ, "PYTHONHASHSEED": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     printed = subprocess.check_output(
-        [sys.executable, "-c", script], cwd=ROOT / "tests", env=environment
+        [sys.executable, "-c", script], cwd=Path(__file__).parent, env=environment
     )
     assert printed.decode().split() == first
 

@@ -23,6 +23,7 @@ def test_a_kernel_far_below_a_millisecond_is_timed_by_the_wall_clock(objective):
     assert "timed by the wall clock" in " ".join(report["notes"])
 
 
+@pytest.mark.soak
 def test_times_that_release_0_1_took_from_such_a_timer_give_way(db):
     cltune(*CHAIN, "--objective", "kernel")
     for table in ("trials", "finalists"):

@@ -11,7 +11,7 @@ from support import wait_until
 PRIVATE = ["--host", "127.0.0.1", "--no-dashboard"]
 
 
-class Lab:
+class LoopbackCluster:
     def __init__(self, folder):
         self._folder, self._processes, self.workers = folder, [], {}
         self.file = folder / "scheduler.json"

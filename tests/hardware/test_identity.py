@@ -136,6 +136,7 @@ def test_results_under_a_released_id_are_found_and_resumed(db):
     assert "780M" in cltune("compare", "--space", "many", "--device", OLD_ID).stdout
 
 
+@pytest.mark.soak
 def test_two_released_ids_of_one_device_become_one_on_import(db, tmp_path):
     search_as_release_0_1(tmp_path / "old.db", OLD, OLD_ID)
     search_as_release_0_1(tmp_path / "new.db", NEW, NEW_ID)

@@ -42,6 +42,7 @@ def events(monkeypatch):
     return log
 
 
+@pytest.mark.soak
 def test_one_table_of_winners_and_a_failure_stops_nothing(tmp_path, db):
     broken = tmp_path / "broken.py"
     broken.write_text(

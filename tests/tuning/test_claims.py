@@ -52,6 +52,7 @@ def test_groups_that_a_later_constraint_ties_together():
     assert sorted(reached(*loose_first)) == [(a, b, b, 7) for a, b in factors(256) if a < b]
 
 
+@pytest.mark.soak
 def test_a_tight_group_beside_a_vast_one_is_drawn_evenly():
     found = reached(lambda A, B: A != B, lambda C, D: C * D == 512, most=200)
     assert {config[2:] for config in found} == set(factors(512))

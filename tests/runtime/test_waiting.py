@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import pytest
 from support import HANGING, ROOT, sql, start, store, stored_trials, wait_until
 
 from tuner.store.database import reading
@@ -40,6 +41,7 @@ in_a_fork(add)
 """
 
 
+@pytest.mark.soak
 def test_a_forked_process_gets_a_result_or_is_told_to_spawn(device, db):
     store(db, "add", device, "8x8", ({}, 1.0))
     before, after_lookup, parent, after_load = printed(FORKING).splitlines()
@@ -47,6 +49,7 @@ def test_a_forked_process_gets_a_result_or_is_told_to_spawn(device, db):
     assert all("spawn" in line for line in (after_lookup, after_load))
 
 
+@pytest.mark.soak
 def test_an_application_does_not_wait_for_a_suspended_search(db):
     script = (
         "from support import doubling\n"

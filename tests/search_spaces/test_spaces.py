@@ -1,4 +1,4 @@
-"""Holds on any device: `pytest tests/test_spaces.py --device gpu`."""
+"""Holds on any device: `pytest tests/search_spaces --device gpu`."""
 
 import itertools
 from dataclasses import replace

@@ -1,0 +1,236 @@
+"""Expressions: from strings and from callables, evaluated in Python and printed as C."""
+
+import math
+import subprocess
+from functools import partial
+
+import numpy as np
+import pytest
+from headers import CC
+from support import DOUBLE, ROOT, doubling, statuses, tune
+
+import tuner
+from tuner.space.expression import Expression, Scope
+from tuner.space.problem import Problem
+
+SCOPE = Scope(["a", "b", "MODE", "min", "dtype", "device"], {"k": 7})
+VALUES = {"a": 17, "b": 5, "MODE": "fast", "min": 3, "dtype": np.dtype("f4")}
+HALF = 2
+
+
+def evaluate(given, **values):
+    return SCOPE.expression("it", given)({**VALUES, **values})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a // b * k % 4 - 1", 0),
+        ("ceil_div(a, b), math.ceil(a / b), 2 ** b, 1 << b", (4, 4, 32, 32)),
+        ("min(a, min) + max(a, b)", 20),
+        ("1 < b <= 5 and not a in (1, 2)", True),
+        ("a if MODE == 'fast' else b", 17),
+        ("dtype.itemsize * (dtype == 'float32')", 4),
+        ("  a +\r\n\tb  # a sum\n", 22),
+        (["a // 2", 3, "b"], (8, 3, 5)),
+        ("np.float32(1 / b)", np.float32(0.2)),
+        (lambda a, k: a * k, 119),
+    ],
+)
+def test_values(text, expected):
+    value = evaluate(text)
+    assert (value, type(value)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("aa + 1", "unknown name 'aa'. Did you mean 'a'"),
+        ("a && b", "with `and`, `or`"),
+        ("a = 1", "cannot be read"),
+        ("", "cannot be read"),
+        ("a) + (b", "cannot be read"),
+        ("device.cores", "Known names: kind"),
+        ("dtype.__class__", "asks for `dtype.__class__`"),
+        ("a.__class__", "not allowed in a string"),
+        ("open('made', 'w')", "not allowed in a string"),
+        ("__import__('os')", "not allowed in a string"),
+        ("[x for x in (1, 2)]", "not allowed in a string"),
+        ("(lambda: 1)()", "not allowed in a string"),
+        ("(c := 1)", "not allowed in a string"),
+        ("f'{a}'", "not allowed in a string"),
+        ("min(a, b, key=abs)", "not allowed in a string"),
+        ("9 ** 9 ** 9", "too large"),
+        ("1 << 10 ** 12", "too large"),
+        ("MODE * 10 ** 12", "raised TypeError"),
+        ("a // (b - 5)", "ZeroDivisionError.*a=17, b=5"),
+        ("-" * 1900 + "a", "nested too deeply|cannot be read"),
+        ("a + " * 999 + "a", "over 2,000 characters"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_bad_string_is_refused_with_its_cause(text, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(tuner.RequestError, match=message):
+        evaluate(text)
+    assert not (tmp_path / "made").exists()
+
+
+def check_in_c(folder, cases):
+    """Each case is an expression, the values that it is traced with, and other dimensions."""
+    lines, expected = [], []
+    for expression, values, sizes in cases:
+        texts = expression.as_c(values, sizes[0])
+        assert texts is not None, expression
+        for dims in sizes:
+            try:
+                result = expression({**values, **dims})
+            except tuner.RequestError:
+                continue
+            expected += map(float, result if isinstance(result, tuple) else [result])
+            declared = ", ".join(f"{name} = {length}" for name, length in dims.items())
+            prints = "".join(f'printf("%.17g\\n", (double){text});' for text in texts)
+            used = "".join(f"(void){name};" for name in dims)
+            lines.append(f"{{ long long {declared}; {used} {prints} }}")
+    prelude = (ROOT / "templates" / "host" / "arithmetic.h").read_text()
+    (folder / "main.c").write_text(
+        f"{prelude}#include <stdio.h>\nint main(void) {{\n" + "\n".join(lines) + "\nreturn 0; }\n"
+    )
+    subprocess.run([*CC, "-std=c99", "-w", "main.c", "-o", "main", "-lm"], cwd=folder, check=True)
+    printed = subprocess.check_output([folder / "main"], text=True)
+    assert len(expected) >= len(cases) > 0
+    assert [*map(float, printed.split())] == expected
+
+
+def random_text(rng, depth):
+    if not depth:
+        return str(rng.choice(["a", "b", "a", "b", "k", "3", "-4", "1000"]))
+    forms = [
+        *(f"({{}} {operator} {{}})" for operator in ("+", "-", "*", "//", "%", "<", "==", "&")),
+        *("min({}, {})", "max({}, {})", "ceil_div({}, {})", "gcd({}, {})", "({} and {})"),
+        *("({} if {} else {})", "(-{})", "abs({})", "(not {})", "({} >> 1)", "({} << 2)"),
+        *("ceil({} / 8)", "floor({} / 3)", "int({} * 0.3)", "(-(-{} // {}))"),
+    ]
+    parts = (random_text(rng, int(rng.integers(depth))) for _ in range(3))
+    return str(rng.choice(forms)).format(*parts)
+
+
+def test_random_strings_mean_the_same_in_c(tmp_path):
+    rng, cases = np.random.default_rng(0), []
+    for _ in range(300):
+        expression = SCOPE.expression("it", random_text(rng, 3))
+        sizes = [dict(zip("ab", rng.integers(1, 60, 2).tolist(), strict=True)) for _ in range(4)]
+        # A division by zero in any branch, such as `a // (3 < 3)`, may stop the tracing.
+        if expression.as_c(VALUES, "ab") is not None:
+            cases.append((expression, VALUES, sizes))
+    assert len(cases) > 280
+    check_in_c(tmp_path, cases)
+
+
+def rounded_up(length, step=HALF):
+    return int(math.ceil(length / step) * step / 1)
+
+
+def test_callables_mean_the_same_in_c(tmp_path):
+    scale = 3
+    functions = [
+        lambda a, b: (rounded_up(a) // HALF, scale * b**2),
+        lambda a, b: np.int64(a * b),
+        lambda a: np.float32(1 / a),
+        lambda a, b, MODE: a if MODE == "slow" or a > b else math.gcd(a, b),
+        lambda a, dtype: a * (2 if dtype == np.float32 else 1),
+        lambda a, k: math.sqrt(a) + k,
+        lambda a, b: (a > b) * 2_000_000_000 * 4,
+        lambda **values: values["a"] - values["b"],
+        partial(lambda step, a: -(-a // step), 4),
+        "a ** 2, 1 << b, a / b",
+    ]
+    values, sizes = {**VALUES, "device": None}, [{"a": 2**30, "b": 6}, {"a": 3, "b": 9}]
+    check_in_c(tmp_path, [(SCOPE.expression("it", each), values, sizes) for each in functions])
+    assert SCOPE.expression("it", "ceil_div(a, b)").as_c(VALUES, "a") == ["cltune_ceil_div(a, 5)"]
+
+
+def counts_down(a):
+    while a > 0:
+        a -= 1
+    return a
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda a: len(range(a)), 17),
+        (lambda a: a.bit_length(), 5),
+        (lambda a: {17: 1}.get(a, 2), 1),
+        (lambda a: len(str(a)), 2),
+        (lambda a: 1 if isinstance(a, np.integer | int) else 2, 1),
+        (lambda a, dtype: a if dtype.type is np.float32 else 0, 17),
+        (lambda a: np.int32(a) + 1, 18),
+        (lambda a: a / 2 // 1, 8),
+        (lambda a: (1, 2) if a > 9 else 1, (1, 2)),
+        (counts_down, 0),
+    ],
+)
+def test_a_callable_that_cannot_be_traced_still_evaluates(function, expected):
+    assert SCOPE.expression("it", function).as_c(VALUES, ["a"]) is None
+    assert evaluate(function) == expected
+
+
+@pytest.mark.parametrize("space", tuner.spaces(), ids=lambda space: space.name)
+def test_the_built_in_geometry_means_the_same_in_c(space, device, tmp_path):
+    rng, cases = np.random.default_rng(0), []
+    expressions = [*space.constraints, *space.size_limits, *space.shapes.values()]
+    expressions += [space.split.halo] if space.split else []
+    for launch in space.launches:
+        expressions += [launch.when, launch.global_size, launch.local_size, *launch.local_bytes]
+        expressions += [each for each in launch.args if isinstance(each, Expression)]
+    of_the_size = [each for each in expressions if set(each.needs) & set(space.dims)]
+    for dtype in space.dtypes:
+        problem = Problem(space, space.size(dtype=dtype), device, "kernel")
+        for row in problem.domain.draw(rng, 6):
+            values = {**problem.domain.config(row), **problem.context}
+            sizes = [{n: int(rng.integers(1, top)) for n in space.dims} for top in (4, 99, 9999)]
+            cases += [(expression, values, sizes) for expression in of_the_size]
+    check_in_c(tmp_path, cases)
+
+
+def test_a_kernel_is_tuned_with_strings_alone():
+    arguments = doubling(1001)
+    result = tune(
+        1001,
+        source=DOUBLE.replace("int n)", "int n, __local float *unused)"),
+        args=[*arguments["args"][:2], "int32(n - SHORT)", tuner.Local("4 * WG")],
+        params={"WG": [16, 64, 256], "SHORT": [0, 1]},
+        constants={"n": np.int64(1001)},
+        constraints=["WG * (1 + SHORT) <= 64"],
+        global_size="n",
+        local_size=["WG"],
+        flops="n",
+    )
+    assert {tuple(trial.config.values()) for trial in result.trials} == {(16, 0), (64, 0), (16, 1)}
+    assert (statuses(result, "SHORT")[1], result.flops) == ("wrong", 1001)
+
+
+def test_shapes_are_strings(device):
+    space = tuner.Space(
+        "pairs",
+        source="""kernel void add(global float *y, global const float *x, int count)
+        { int i = get_global_id(0); if (i < count) y[i] = x[2 * i] + x[2 * i + 1]; }""",
+        params={"WG": [8]},
+        dims={"rows": 4, "in": 8},
+        size_limits={"rows must be few": "rows < 100"},
+        buffers=[tuner.Buffer("x", "in", ["rows", "in"]), tuner.Buffer("y", "out", "rows, 8 // 2")],
+        launches=[tuner.Launch("add", args=["y", "x", "int32(4 * rows)"], global_size="4 * rows")],
+        reference=lambda x: x[:, ::2] + x[:, 1::2],
+        any_size=True,
+        split=tuner.Split("rows", halo="0"),
+    )
+    x = np.random.default_rng(0).random((5, 8), np.float32)
+    assert np.array_equal(tuner.load(space, device=device)(x), x[:, ::2] + x[:, 1::2])
+    with pytest.raises(tuner.RequestError, match="rows must be few"):
+        space.size(100)
+
+
+def test_a_constant_may_not_hide_a_parameter():
+    with pytest.raises(tuner.RequestError, match="'WG' is already in use"):
+        tuner.define(**doubling(constants={"WG": 1}))

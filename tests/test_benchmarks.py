@@ -1,0 +1,48 @@
+"""Runs every benchmark once at a toy size, to show that it works. No speed is checked."""
+
+import importlib.util
+import itertools
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+# The arguments, and a part of what the benchmark must print.
+RUNS = {
+    "cluster": ("toy-A.csv --workers 1 --trials 8 --delay 0.01 --seeds 1", "trials a second"),
+    "convolution": ("--size 64x64x3 --trials 2 --reloads 1", "loaded"),
+    "importing": ("100", "imported"),
+    "latency": ("lookups calls --scale 0.02", "load adds"),
+    "probe_beside_clpeak": ("--rounds 1 --quick", "clpeak"),
+    "proposal_cost": ("--trials 12", "ask and tell"),
+    "search_quality": (". --seeds 2 --methods model genetic_algorithm complete", "toy-B"),
+    "speed_table": ("add histogram --size 64x64 --trials 2", "| NumPy"),
+    "throughput": ("--size 64x64x3 --trials 4 --seed 1", "Kernel Tuner:"),
+    "together": ("--size 64x64x3 --trials 2", "Over their median"),
+    "trial_cost": (". --rounds 1 --case tiny_kernel", "of the other's"),
+    "untuned": ("64x64x3", "speed of the baseline"),
+    "verdicts": ("--families 1", "wrong kernels: 0 misses"),
+}
+HELPERS = {"common", "kernel_tuner_replay"}
+
+
+def test_every_benchmark_is_listed():
+    assert {path.stem for path in (ROOT / "benchmarks").glob("*.py")} == {*RUNS, *HELPERS}
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("name", RUNS)
+def test_a_benchmark_runs(name, tmp_path):
+    if not (shutil.which("clpeak") and all(map(importlib.util.find_spec, ["kernel_tuner", "cv2"]))):
+        pytest.skip('The benchmarks need clpeak, and `pip install ".[bench]"`')
+    for device, best in (("A", 2), ("B", 3)):
+        rows = itertools.product(range(5), range(5))
+        lines = (f"{x},{y},{1 + abs(x - best) + y}\n" for x, y in rows)
+        (tmp_path / f"toy-{device}.csv").write_text("".join(["x,y,time_ms\n", *lines]))
+    arguments, expected = RUNS[name]
+    command = [sys.executable, ROOT / "benchmarks" / f"{name}.py", *arguments.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert expected in done.stdout
