@@ -16,7 +16,7 @@ def template(name: str) -> Path:
 
 
 def steps(length: int, step: int) -> int:
-    """How many steps cover the length."""
+    """The number of steps that cover the length: a division that rounds up."""
     return -(-length // step)
 
 
@@ -27,7 +27,7 @@ def element_count(height: int, width: int) -> np.int64:
 def group_count(
     groups_per_unit: int, group: int, vec: int, height: int, width: int, device: Any
 ) -> int:
-    """Counted for each compute unit, so that a config carries over to a larger chip."""
+    """The parameter counts groups per compute unit, so that a config also suits a larger chip."""
     return int(min(groups_per_unit * device.compute_units, steps(height * width, group * vec)))
 
 

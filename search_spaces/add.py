@@ -21,7 +21,7 @@ space = tuner.Space(
     },
     baseline={"group": 256},
     constraints=[
-        # This would repeat another config's code.
+        # Without this, two configs would generate the same code.
         lambda strided, items, group: not strided or (items > 1 and group > 1),
         # A group with less work costs more to start than to run.
         lambda vec, items, group: vec * items * group >= 64,
@@ -40,7 +40,7 @@ space = tuner.Space(
         )
     ],
     reference=np.add,
-    # One correctly rounded operation: the bounds round to the same number.
+    # An addition is correctly rounded, so the result must be exact.
     rtol=0,
     flops=lambda height, width: height * width,
     alignment=16,

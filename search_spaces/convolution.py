@@ -20,7 +20,7 @@ def computed_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def reference(image: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
-    """In float64. For bytes it is not rounded: the bounds allow what rounds from near it."""
+    """Computes in float64. Bytes are left unrounded, because the tolerance covers rounding."""
     padded = np.pad(image, len(weights) // 2)
     rows = max(_BAND_PIXELS // image.shape[1], 1)
     result = np.empty(image.shape)
@@ -45,7 +45,7 @@ def rounding_bound(image: NDArray[Any], weights: NDArray[Any]) -> float:
 
 
 def unit_gain(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
-    """Weights with which some bytes saturate at either end, and most do not."""
+    """Makes test weights with which a few bytes saturate at 0 or 255, but most do not."""
     weights = rng.standard_normal(shape) / shape[0]
     return np.asarray(weights + (rng.uniform(0.9, 1.2) - weights.sum()) / weights.size)
 
@@ -61,7 +61,7 @@ def suits_an_image(
     local_tile: str,
     filter: int,
 ) -> bool:
-    """An image gives a pixel at a time, so reads must be shared, and few be written out."""
+    """An image is read one pixel at a time. So outputs must share reads, and unroll only few."""
     if read_from == "buffer" or local_tile != "none":
         return True
     rows = tile_y + filter - 1 if unroll_y else tile_y * filter
@@ -137,7 +137,7 @@ space = tuner.Space(
     },
     baseline={"group_x": 16, "group_y": 16},
     constraints=[
-        # These would repeat another config's code.
+        # Without these, several configs would generate the same code.
         lambda strided, tile_x, group_x: not strided or (tile_x > 1 and group_x > 1),
         lambda window, unroll_x, vec: not window or (unroll_x and vec > 1),
         lambda read_from, interior: read_from == "buffer" or not interior,

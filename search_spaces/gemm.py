@@ -18,7 +18,7 @@ _PACKING_GROUP = (8, 8)
 
 
 def rounding_bound(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
-    """Roundings add up as a random walk, and no partial sum exceeds the product of the norms."""
+    """Errors add up as a random walk, and no partial sum exceeds the product of the norms."""
     rows, columns = (np.linalg.norm(x.astype(float), axis=axis) for x, axis in ((a, 1), (b, 0)))
     return np.outer(float(np.finfo(a.dtype).eps) * (4 + math.sqrt(len(b))) * rows, columns)
 
@@ -82,7 +82,7 @@ def tiles_load_evenly(
     local_tiles: str,
     dtype: Dtype,
 ) -> bool:
-    """A local tile moves in pieces of 16 bytes: whole lines at a time, and few for a work-item."""
+    """A group loads a tile in whole lines of 16-byte pieces, at most 8 for each work-item."""
     wide, threads = 16 // dtype.itemsize, group_x * group_y
     return local_tiles == "none" or all(
         edge.bit_count() == 1
@@ -117,7 +117,7 @@ space = tuner.Space(
     },
     baseline={"group_x": 16, "group_y": 16},
     constraints=[
-        # These would repeat another config's code.
+        # Without these, several configs would generate the same code.
         lambda padded, local_tiles, pack_a: not padded or (local_tiles != "none" and not pack_a),
         lambda zigzag, local_tiles, group_x, group_y: (
             not zigzag or (local_tiles != "none" and group_x >= 8 and group_y >= 4)

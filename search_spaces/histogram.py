@@ -14,7 +14,7 @@ _BLOCK = 2**20
 
 
 def reference(a: NDArray[Any]) -> NDArray[Any]:
-    # In blocks, since NumPy widens each byte to eight.
+    # Count in blocks, because NumPy converts each byte to a 64-bit integer first.
     blocks = np.array_split(a.ravel(), 1 + a.size // _BLOCK)
     return np.asarray(sum(np.bincount(block, minlength=BINS) for block in blocks))
 
@@ -50,7 +50,7 @@ space = tuner.Space(
     constraints=[
         lambda spread, group: spread != "group" or group > 1,
         copies_are_used,
-        # Each private copy takes 1 KiB, of a stack on a CPU.
+        # Each private copy takes 1 KiB. On a CPU, that is on a thread's stack.
         lambda counters, copies, group: counters != "private" or copies * group <= 256,
     ],
     buffers=[

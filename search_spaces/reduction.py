@@ -22,7 +22,7 @@ def part_count(
 
 
 def board_words(groups_per_unit: int, device: Any) -> int:
-    """A ticket counter, and room for a part of either type from each group."""
+    """One word counts the finished groups. Two more for each group hold its partial sum."""
     return int(1 + 2 * groups_per_unit * device.compute_units)
 
 
@@ -47,7 +47,7 @@ space = tuner.Space(
     },
     baseline={"group": 256, "groups_per_unit": 4, "spread": "grid", "tree": True},
     constraints=[
-        # These would repeat another config's code.
+        # Without these, several configs would generate the same code.
         lambda spread, group: spread != "group" or group > 1,
         lambda second_stage, group: second_stage != "tree" or group > 1,
         # One work-item has nothing to add up, and a long serial sum would lose accuracy.

@@ -1,4 +1,4 @@
-"""A matrix turned over, equal to `numpy.ascontiguousarray(a.T)`."""
+"""The transpose of a matrix, equal to `numpy.ascontiguousarray(a.T)`."""
 
 import numpy as np
 

@@ -18,6 +18,10 @@ _idle: list[Inbox] = []
 # A forked child has none of the threads.
 after_fork(_idle.clear)
 
+# A smaller part is not worth waking a thread for. A larger one does not fit the caches.
+_LEAST_PART_BYTES, _MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
+_MOST_THREADS = 12
+
 
 def run_together(jobs: Sequence[Callable[[], T]]) -> list[T]:
     """Runs the jobs at the same time: the first in this thread, and the others in waiting ones."""
@@ -68,9 +72,6 @@ def _run_jobs(inbox: Inbox) -> None:
         inbox.get()()
 
 
-# A smaller part is not worth waking a thread for. A larger one does not fit the caches.
-_LEAST_PART_BYTES, _MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
-_MOST_THREADS = 12
 _one_pass = threading.Lock()
 # A forked child does not have the thread that may have held the lock.
 after_fork(lambda: _one_pass.release() if _one_pass.locked() else None)

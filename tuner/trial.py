@@ -25,6 +25,8 @@ HOST_PHASES = {MEMORY_IN: "upload_ms", MEMORY_OUT: "download_ms"}
 BY_WALL_CLOCK = "Timed by the wall clock."
 # The prefix of a trial's message if the machine was at fault. Such a trial is never stored.
 MACHINE_FAULT = "The machine failed. "
+# Trials within this ratio count as equal, however precisely they were measured.
+_NEGLIGIBLE = 1.01
 
 
 def config_key(config: Mapping[str, Value]) -> str:
@@ -118,10 +120,6 @@ class Trial:
         """Returns a time that can be sorted. It is infinite for a failure."""
         value: float | None = getattr(self, phase)
         return float("inf") if value is None else value
-
-
-# Trials within this ratio count as equal, however precisely they were measured.
-_NEGLIGIBLE = 1.01
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float]:

@@ -44,7 +44,7 @@ static inline cl_int ${p}_release(${p}_state *state)
     return error;
 }
 
-/* Its successor is missing from OpenCL 1.2 platforms. */
+/* This call is deprecated, but OpenCL 1.2 platforms lack its successor. */
 #if defined(__GNUC__) || defined(__clang__)
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -92,7 +92,7 @@ static inline cl_int ${p}_allocate(${p}_state *state, cl_context context, cl_dev
     return CL_SUCCESS;
 }
 
-/* `context` may be NULL, for one of the state's own. Any other size gives CL_INVALID_VALUE. */
+/* If `context` is NULL, the state makes its own. Any other size gives CL_INVALID_VALUE. */
 static inline cl_int ${p}_create(${p}_state *state, cl_context context, cl_device_id device${sizes})
 {
     if (!state)

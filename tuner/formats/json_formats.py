@@ -95,6 +95,8 @@ class JsonStream:
         return (self.value() for _ in self._entries("[", "]"))
 
 
+# Kernel Tuner's cache files
+
 _KERNEL_TUNER = "Kernel Tuner cache"
 
 
@@ -116,6 +118,8 @@ def _cache_header(header: Mapping[str, Any]) -> Header:
         size = ""
     return Header(header.get("kernel_name") or "", header.get("device_name") or "", size=size)
 
+
+# T4
 
 _T4 = "T4 results"
 
@@ -202,6 +206,8 @@ def _entry(trial: Trial) -> dict[str, Any]:
     }
 
 
+# The JSON of CLBlast's tuners, and of the C++ library CLTune from which they derive
+
 _CLBLAST = "CLBlast or CLTune JSON"
 
 _DTYPES = {
@@ -243,6 +249,9 @@ class _ClblastResults:
             dtype=_DTYPES.get(said.get("precision", ""), ""),
         )
         return table.search(head)
+
+
+# Telling the formats apart
 
 
 def read_json(stream: JsonStream, notes: list[str]) -> tuple[str, StoredSearch]:

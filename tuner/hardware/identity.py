@@ -19,23 +19,6 @@ _VENDORS = {name: re.compile(words, re.I) for name, words in _VENDOR_WORDS.items
 _POCL = re.compile(r"^(?:pthread|cpu|basic)(?:-[a-z0-9_]+(?=-))*-")
 _ROCM = re.compile(r"(gfx[0-9a-f]+)[-:+]")
 _MESA = re.compile(r"(.*?) ?\(([^()]*\b(?:LLVM|DRM) \d[^()]*)\)")
-
-
-@dataclass(frozen=True)
-class Facts:
-    """What a driver reports about a device. A fact that it does not report is None."""
-
-    name: str | None
-    board: str | None = None
-    vendor: str | None = None
-    type: str | None = None
-    unified_memory: bool | None = None
-    nvidia_integrated: bool | None = None
-    compute_capability: str | None = None
-    compute_units: int | None = None
-    global_memory: int | None = None
-
-
 # AMD's chips by ROCm's name, with the names that Mesa and AMD's older drivers have for them.
 _AMD_CHIPS = {
     "gfx600": "tahiti",
@@ -94,6 +77,21 @@ _GFX = re.compile(r"gfx[0-9a-f]{3,4}")
 _MESA_CHIP = re.compile(r".*\((\w+)\)|amd (\w+)")
 # Intel's drivers may append "[0x9a49]". Mesa prepends "Mesa", and appends a part like "(TGL GT2)".
 _DECORATED = re.compile(r"(?:mesa )?((?:intel|apple).*?)(?: \[0x\w+\]| \(\w+(?: [\w.]+)?\))?")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a driver reports about a device. A fact that it does not report is None."""
+
+    name: str | None
+    board: str | None = None
+    vendor: str | None = None
+    type: str | None = None
+    unified_memory: bool | None = None
+    nvidia_integrated: bool | None = None
+    compute_capability: str | None = None
+    compute_units: int | None = None
+    global_memory: int | None = None
 
 
 class Model(NamedTuple):

@@ -19,6 +19,7 @@ from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.system.shared_memory import SharedMemory
 
 _QUICK_SECONDS = 0.1
+_SAMPLE_SIZE = 4096
 
 
 def comparable_outputs(setup: Setup) -> list[BufferPlan]:
@@ -239,9 +240,6 @@ class Checker:
         if passing := self.expected.passing_tolerance(results):
             return f"{finding} Fix whichever is wrong. If that is only rounding, pass {passing}."
         return f"{finding} They differ in NaN or infinite values, which no tolerance covers."
-
-
-_SAMPLE_SIZE = 4096
 
 
 def _weakness(dataset: Dataset, by_kernel: bool, has_scratch: bool) -> str:

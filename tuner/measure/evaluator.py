@@ -34,6 +34,11 @@ from tuner.system.shared_memory import SharedMemory
 from tuner.trial import MACHINE_FAULT, Config, Timing, Trial, describe
 
 T = TypeVar("T")
+# With six samples, the least and the largest enclose the median with 95% confidence.
+LEAST_ROUNDS = 6
+_MOST_ROUNDS = 101
+# A shorter run is affected by whatever ran before it, so it gets a warm-up run.
+_WARM_UP_BELOW_MS = 20
 
 
 @dataclass(frozen=True)
@@ -237,13 +242,6 @@ def _failure(config: Config, error: VariantError, context: SearchContext) -> Tri
         raise RequestError(error.message) from None
     prefix = MACHINE_FAULT if isinstance(error, MachineError) else ""
     return Trial(config, error.status, prefix + error.message)
-
-
-# With six samples, the least and the largest enclose the median with 95% confidence.
-LEAST_ROUNDS = 6
-_MOST_ROUNDS = 101
-# A shorter run is affected by whatever ran before it, so it gets a warm-up run.
-_WARM_UP_BELOW_MS = 20
 
 
 @dataclass(eq=False)

@@ -22,6 +22,18 @@ from tuner.trial import Config, Objective
 DEFAULT_TIMEOUT = 30.0
 
 Job = tuple[Config, Plan]
+# A config that takes this many times as long as the best is `slow`, and is not timed further.
+SLOW_FACTOR = 3.0
+# A config that takes ten times as long as the best, and more than this, is not run again.
+_LONG_RUN_MS = 200
+# Drivers leak memory for every program, so a worker is replaced after this many.
+PROGRAMS_PER_WORKER = 100
+# A worker keeps the buffers of this many pairs of strategies, which is enough for a run-off.
+PLANS_KEPT = 4
+
+_MOST_WORKERS = 14
+_PROCESS_BYTES = 2**29
+_GIB = 2**30
 
 
 @dataclass(frozen=True)
@@ -75,20 +87,6 @@ class Setup:
             timeout,
             seed,
         )
-
-
-# A config that takes this many times as long as the best is `slow`, and is not timed further.
-SLOW_FACTOR = 3.0
-# A config that takes ten times as long as the best, and more than this, is not run again.
-_LONG_RUN_MS = 200
-# Drivers leak memory for every program, so a worker is replaced after this many.
-PROGRAMS_PER_WORKER = 100
-# A worker keeps the buffers of this many pairs of strategies, which is enough for a run-off.
-PLANS_KEPT = 4
-
-_MOST_WORKERS = 14
-_PROCESS_BYTES = 2**29
-_GIB = 2**30
 
 
 def too_slow_to_repeat(ms: float, best_ms: float) -> bool:

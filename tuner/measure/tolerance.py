@@ -29,6 +29,12 @@ _SAMPLE = 2**16
 _DRIFT_SAMPLE = 2**17
 # A sum that is off by more than this share is wrong, in whatever order it was added.
 _MOST_DRIFT = 2.0**-10
+# Room for a few dozen roundings and for library functions, in units of epsilon.
+_BASE_ROUNDINGS = 64
+# A kernel may be this many times as far off as the reference is at the kernel's precision.
+_NOISE_FACTOR = 8
+# That allowance is at most this share of the largest value.
+_MOST_NOISE = 2.0**-10
 
 
 @dataclass(frozen=True)
@@ -257,14 +263,6 @@ def _near_zero(exact: Array, has_float_inputs: bool) -> Array | float:
         return 0.0
     # The effect of float inputs is measured elsewhere. What is left are constants, like that 1.
     return min(size, 1.0) if has_float_inputs else size
-
-
-# Room for a few dozen roundings and for library functions, in units of epsilon.
-_BASE_ROUNDINGS = 64
-# A kernel may be this many times as far off as the reference is at the kernel's precision.
-_NOISE_FACTOR = 8
-# That allowance is at most this share of the largest value.
-_MOST_NOISE = 2.0**-10
 
 
 def stated(setup: Setup, atol: Any, output: BufferPlan) -> tuple[float, Any] | None:

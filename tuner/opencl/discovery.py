@@ -18,6 +18,10 @@ from tuner.hardware.identity import Facts, as_reported, canonical, model_id, mod
 from tuner.opencl.memory import STRATEGIES
 from tuner.system import machine
 
+_PATIENCE_SECONDS = 2.0
+# Whether the driver works, by the number of forks that lead to this process.
+_works: dict[int, bool] = {}
+
 
 class _Queue(cl.CommandQueue):
     """An in-order queue with profiling."""
@@ -220,11 +224,6 @@ def _explanation(platform: str) -> str:
             return f"PoCL is installed, but POCL_DEVICES={wanted} leaves it no device. Unset that."
     remedy = "Check the hardware's driver, and that you may use it."
     return f"{platform} is installed, but has no device. {remedy}"
-
-
-_PATIENCE_SECONDS = 2.0
-# Whether the driver works, by the number of forks that lead to this process.
-_works: dict[int, bool] = {}
 
 
 def require_working_driver(handle: Any) -> None:

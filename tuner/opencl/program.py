@@ -29,6 +29,8 @@ def failing_as(status: Status) -> Iterator[None]:
         raise VariantError(actual, str(error), tainted=True) from None
 
 
+# Image objects
+
 # The driver's memory objects for a plan. A key is a buffer's name or an `Image`.
 Objects = Mapping[Any, Any]
 
@@ -72,6 +74,8 @@ def _fill_image(queue: cl.CommandQueue, image: Any, source: Any) -> cl.Event:
     event: cl.Event = copy(queue, image, source, offset=offset, origin=(0, 0), region=image.shape)
     return event
 
+
+# Building and launching
 
 _INFO = cl.kernel_work_group_info
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
@@ -204,6 +208,8 @@ class Program:
         return f". The work-group limit of {launch.kernel} is {most}."
 
 
+# Reading a compiler's log
+
 # Compilers call the source `<kernel>`, `input.cl`, `1` or a temporary path, which may have spaces.
 # For an error inside a macro, PoCL adds where the macro was defined.
 _POSITION = re.compile(
@@ -242,6 +248,8 @@ def _line_of_use(source: str, line: int) -> int:
     )
     return next(uses, line)
 
+
+# Comparing a launch's arguments with what the kernel declares
 
 _C_TYPES = {"char": "i1", "short": "i2", "int": "i4", "long": "i8", "float": "f4", "double": "f8"}
 _SPACES = cl.kernel_arg_address_qualifier

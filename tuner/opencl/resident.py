@@ -17,6 +17,8 @@ from tuner.space.source import read_source
 
 # A multiple of every device's sub-buffer alignment.
 GUARD_BYTES = 16384
+# Fill bytes for outputs. NaN alone is not enough: `fmax` ignores it. New memory is often zero.
+_LEFTOVERS = {0x7B: "large values", 0xFB: "large negative values", 0x00: "zeros"}
 
 
 class GuardedBuffer:
@@ -73,10 +75,6 @@ def _pattern(buffer: BufferPlan, number: int) -> Array:
     # A signalling NaN makes any result that reads it NaN, and any arithmetic changes its bits.
     infinity = np.full(GUARD_BYTES // dtype.itemsize, np.inf, dtype).view(f"u{dtype.itemsize}")
     return np.asarray(infinity + (1 + number % 255)).view(np.uint8)
-
-
-# Fill bytes for outputs. NaN alone is not enough: `fmax` ignores it. New memory is often zero.
-_LEFTOVERS = {0x7B: "large values", 0xFB: "large negative values", 0x00: "zeros"}
 
 
 def check_kernels(context: cl.Context, buffers: Sequence[BufferPlan]) -> dict[str, cl.Kernel]:

@@ -22,6 +22,11 @@ from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.system import machine
 from tuner.trial import Timing
 
+_COMBINE: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+# The first chunk, the middle ones and the last can have three different sizes.
+_PLANS_KEPT = 3
+Visitor = Callable[[str, Array], object]
+
 
 class QueueRunner:
     """Runs plans on one queue. Keeps the buffers of the latest plans for later calls."""
@@ -168,11 +173,6 @@ class QueueRunner:
             self._memory.pop(next(iter(self._memory))).release()
 
 
-_COMBINE: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
-# The first chunk, the middle ones and the last can have three different sizes.
-_PLANS_KEPT = 3
-
-
 def queue_count(chunks: int) -> int:
     """Three queues keep upload, kernel and download busy. More only speed up the staging copies."""
     return min(chunks, max(3, min(machine.cores(), 8)))
@@ -248,9 +248,6 @@ class ChunkRunner:
 def _unstaged(plan: Plan) -> Plan:
     sides = ("copy" if name == "pinned" else name for name in (plan.memory_in, plan.memory_out))
     return replace(plan, memory_in=next(sides), memory_out=next(sides))
-
-
-Visitor = Callable[[str, Array], object]
 
 
 class Runner:

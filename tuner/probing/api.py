@@ -24,6 +24,11 @@ from tuner.space.argument_types import checked
 from tuner.store.database import database_path, writing
 from tuner.store.writer import add_probe
 
+# The deadline for one kernel or one compile. A whole experiment may take longer.
+_TIMEOUT = 120.0
+_REMEDY = "Run `cltune devices` to check the device."
+_harness = cache(Harness)
+
 
 @dataclass(frozen=True, repr=False)
 class Probe:
@@ -95,11 +100,6 @@ def _announcer(progress: bool | None) -> Iterator[Any]:
         print(back * shown, end="", file=sys.stderr, flush=True)
 
 
-# The deadline for one kernel or one compile. A whole experiment may take longer.
-_TIMEOUT = 120.0
-_REMEDY = "Run `cltune devices` to check the device."
-
-
 @dataclass(frozen=True)
 class Experiment:
     # The keys under which its figures are stored.
@@ -118,9 +118,6 @@ class _RunExperiment(Request[Any]):
     def run(self, worker: Worker) -> Any:
         harness = _harness(worker.queue, worker.heartbeat, self.device, self.quick)
         return self.experiment.function(harness, *self.experiment.arguments)
-
-
-_harness = cache(Harness)
 
 
 def _experiments(device: Device, memory: Sequence[str]) -> Iterator[Experiment]:

@@ -13,6 +13,12 @@ from tuner.text import bullets, table, table_text
 if TYPE_CHECKING:
     from rich.table import Table
 
+Figures = Mapping[str, Any]
+
+_LACKING = "not supported"
+# Figures within the first ratio count as equal, and beyond the second as far apart.
+_NEAR, _FAR = 0.85, 3
+
 
 @dataclass(frozen=True)
 class Roofline:
@@ -45,11 +51,6 @@ def roofline(
     if flops and peak:
         roofs.append(Roofline(flops / peak / 1e6, "arithmetic", peak))
     return max(roofs, key=lambda roof: roof.least_ms)
-
-
-Figures = Mapping[str, Any]
-
-_LACKING = "not supported"
 
 
 def number(figure: float | None) -> str:
@@ -176,10 +177,6 @@ def _operations(unit: Figures) -> dict[str, float | None]:
         if isinstance(both, Mapping):
             rates |= {name: both["full"], f"native_{name}": both["native"]}
     return rates
-
-
-# Figures within the first ratio count as equal, and beyond the second as far apart.
-_NEAR, _FAR = 0.85, 3
 
 
 def advice(figures: Figures) -> list[str]:

@@ -20,6 +20,10 @@ from tuner.space.source import NUMPY_ALIGNMENT
 from tuner.system import machine
 
 MIB = 2**20
+WIDTHS = (1, 2, 4, 8, 16)
+LINE_WORDS, LINES_PER_ITEM = 32, 8
+_WORDS_PER_ITEM = 64
+PERIOD = 2**16
 
 
 def buffer_bytes(device: Device, quick: bool) -> int:
@@ -141,12 +145,6 @@ def rounded(figure: float) -> float:
 def require_right(right: object, kernel: str) -> None:
     if not right:
         raise VariantError("wrong", f"The kernel {kernel} gave a wrong result.")
-
-
-WIDTHS = (1, 2, 4, 8, 16)
-LINE_WORDS, LINES_PER_ITEM = 32, 8
-_WORDS_PER_ITEM = 64
-PERIOD = 2**16
 
 
 def pattern_sum(count: int, seed: int, step: int = 1) -> int:

@@ -29,6 +29,10 @@ _GROUPS, _QUICK_GROUPS, _QUICK_WIDTHS = (1, 4, 16, 64, 256, 1024), (1, 16, 256),
 _LAUNCHES = 200
 # Few hops, because Mesa's llvmpipe ends a loop after 65,535 iterations.
 _NODE_WORDS, _HOPS = 8, 2**15
+_CHAINS, _STEPS = 12, 16
+_FUNCTIONS, _QUICK_FUNCTIONS = ("sin", "exp", "sqrt"), ("sin",)
+_LOCAL_READS = 32
+_LINE_WORDS = 32
 
 
 def patterns(harness: Harness) -> dict[str, Any]:
@@ -122,12 +126,6 @@ def linked_list(harness: Harness, strategy: str) -> float:
         )
         require_right(contents(total)[0] == order[start : start + hops].sum(), kernel)
     return rounded(statistics.median(times) * 1e6 / hops)
-
-
-_CHAINS, _STEPS = 12, 16
-_FUNCTIONS, _QUICK_FUNCTIONS = ("sin", "exp", "sqrt"), ("sin",)
-_LOCAL_READS = 32
-_LINE_WORDS = 32
 
 
 def arithmetic(harness: Harness, dtype_name: str) -> dict[str, Any]:

@@ -37,6 +37,11 @@ from tuner.store.records import (
 from tuner.store.selection import generation
 from tuner.trial import HOST_PHASES, PLAIN_HOST, Config, Trial, Value
 
+_MOST_TRIALS = 50_000
+_MOST_LEVELS = 16
+# The fit needs this many more trials than it has terms, or it would fit noise.
+_SPARE_TRIALS = 10
+
 
 class DeviceRecord:
     def __init__(
@@ -219,12 +224,6 @@ def _compromise(found: Sequence[DeviceRecord], names: Sequence[str]) -> Compromi
     values = dict(zip(sorted(names), best, strict=True))
     config = {name: values[name] for name in names}
     return Compromise(config, [own[best] for own in shares], len(everywhere))
-
-
-_MOST_TRIALS = 50_000
-_MOST_LEVELS = 16
-# The fit needs this many more trials than it has terms, or it would fit noise.
-_SPARE_TRIALS = 10
 
 
 def importance(trials: Sequence[Trial], names: Sequence[str]) -> Importance:

@@ -12,6 +12,21 @@ from tuner.store import selection
 from tuner.text import bullets, number, table, table_text, wrapped
 from tuner.trial import Config, Objective, describe
 
+_NOTABLE = 0.01
+MINOR = "The other parameters explain under 1% each, or did not vary."
+_ORIGINS = {"own": "", "starter": "starter results", "imported": "another tuner"}
+_MEMORY = {
+    "Zero-copy": ("zero_copy", "verdict"),
+    "A kernel reads, GB/s": ("device_read_gbs",),
+    "A kernel writes, GB/s": ("device_write_gbs",),
+    "The host reads, GB/s": ("host_read_gbs",),
+    "The host writes, GB/s": ("host_write_gbs",),
+    "Upload of a caller's array, GB/s": ("upload", "gbs"),
+    "Download to a caller's array, GB/s": ("download", "gbs"),
+    "Upload latency, us": ("upload", "latency_us"),
+    "Download latency, us": ("download", "latency_us"),
+}
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -102,22 +117,6 @@ class Comparison:
     def __repr__(self) -> str:
 
         return as_text(self)
-
-
-_NOTABLE = 0.01
-MINOR = "The other parameters explain under 1% each, or did not vary."
-_ORIGINS = {"own": "", "starter": "starter results", "imported": "another tuner"}
-_MEMORY = {
-    "Zero-copy": ("zero_copy", "verdict"),
-    "A kernel reads, GB/s": ("device_read_gbs",),
-    "A kernel writes, GB/s": ("device_write_gbs",),
-    "The host reads, GB/s": ("host_read_gbs",),
-    "The host writes, GB/s": ("host_write_gbs",),
-    "Upload of a caller's array, GB/s": ("upload", "gbs"),
-    "Download to a caller's array, GB/s": ("download", "gbs"),
-    "Upload latency, us": ("upload", "latency_us"),
-    "Download latency, us": ("download", "latency_us"),
-}
 
 
 def as_text(comparison: Comparison) -> str:

@@ -14,6 +14,8 @@ from tuner.store.selection import SearchFilter, Stored, in_order, label, require
 from tuner.system import shell
 from tuner.trial import OBJECTIVES
 
+_MOST_LINES = 8
+
 
 @dataclass(frozen=True)
 class Request:
@@ -38,9 +40,6 @@ class Request:
         """Returns the requested devices' results, in the user's order or else by generation."""
         parts = (require_device(selector, stored, what) for selector in self.devices or ["all"])
         return list(dict.fromkeys(each for part in parts for each in in_order(part)))
-
-
-_MOST_LINES = 8
 
 
 def _conditions(search: StoredSearch) -> tuple[object, ...]:

@@ -48,6 +48,10 @@ _STYLE = {
     "figure.constrained_layout.use": True,
 }
 _figures = count()
+# A heat map's cell: its share, or None, and its text.
+Heat = tuple[float | None, str]
+
+_ROW_INCHES = 0.27
 
 
 @contextmanager
@@ -99,12 +103,6 @@ def svg(plot: Axes) -> str:
 def _renamed(tag: str, prefix: str) -> str:
     tag = re.sub(r' xmlns(?::\w+)?="[^"]*"', "", tag)
     return re.sub(r'( id="|href="#|url\(#)', rf"\1{prefix}", tag)
-
-
-# A heat map's cell: its share, or None, and its text.
-Heat = tuple[float | None, str]
-
-_ROW_INCHES = 0.27
 
 
 def _tag(named: Named, most: int = 16) -> str:

@@ -36,6 +36,8 @@ from tuner.trial import Objective, Timing
 Shape = tuple[int, ...]
 # An array's shape and dtype.
 Form = tuple[Shape, np.dtype[Any]]
+_SIZES_KEPT = 64
+_BUFFER_SETS_KEPT = 4
 
 
 def size_of(space: Space, forms: Sequence[Form], size: SizeLike) -> Size:
@@ -100,10 +102,6 @@ def require_apart(written: Arrays) -> None:
     for (name, array), (other_name, other) in combinations(written.items(), 2):
         if np.shares_memory(array, other):
             raise RequestError(f"{name} and {other_name} share memory, and both are written.")
-
-
-_SIZES_KEPT = 64
-_BUFFER_SETS_KEPT = 4
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,10 @@ from tuner.trial import PLAIN_HOST, Value
 # A string such as "n // VEC", or a callable such as `lambda n, VEC: n // VEC`.
 ExpressionLike = str | Callable[..., Any]
 Extent = int | Sequence[int | str] | ExpressionLike
+Choices = dict[str, tuple[Value, ...]]
+
+MAX_VALUES = 4096
+_RESERVED = ("dtype", "device", *PLAIN_HOST)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,12 +175,6 @@ class InOut(_Wrapped):
     Example:
         tuner.InOut(np.ones(1000, np.float32))
     """
-
-
-Choices = dict[str, tuple[Value, ...]]
-
-MAX_VALUES = 4096
-_RESERVED = ("dtype", "device", *PLAIN_HOST)
 
 
 def check_name(name: object, taken: Iterable[str]) -> None:

@@ -13,6 +13,13 @@ from tuner.space.declarations import Buffer, Launch, Local, Split
 from tuner.space.expression import Expression, Scope
 from tuner.space.plan import Argument, Image, LaunchPlan, LocalBytes
 
+CHUNK_COUNTS = (1, 4, 8, 16, 32)
+# A smaller chunk would take longer to enqueue than to move.
+LEAST_CHUNK_BYTES = 2**18
+_COMBINATIONS = ("sum", "min", "max")
+# With a multiple of this many rows, each chunk is as well aligned as the whole array.
+_ROUND_ROWS = 16
+
 
 def whole_numbers(label: str, given: Any) -> tuple[int, ...]:
     try:
@@ -127,14 +134,6 @@ class LaunchRule:
             f"{argument.label} is a Python {type(value).__name__}. Give a scalar its type, as in "
             "np.int32(n) or np.float32(x), and wrap an array in tuner.In, Out or InOut."
         )
-
-
-CHUNK_COUNTS = (1, 4, 8, 16, 32)
-# A smaller chunk would take longer to enqueue than to move.
-LEAST_CHUNK_BYTES = 2**18
-_COMBINATIONS = ("sum", "min", "max")
-# With a multiple of this many rows, each chunk is as well aligned as the whole array.
-_ROUND_ROWS = 16
 
 
 class SplitRule:

@@ -36,6 +36,13 @@ _INCLUDE = re.compile(
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.M)
 # Marks where the following lines come from. Some compilers ignore `#line`.
 _ORIGIN = re.compile(r"// from (?P<file>.+), line (?P<line>\d+)")
+_MAKO_NAMES = {"local", "capture", "caller", "loop", "context", "self", "parent", "next"}
+_FILE_REFERENCE = re.compile(r"""(?:<%\w+\s[^>]*?\bfile\s*=|#\s*include)\s*["'<]([^"'>\n]+)""")
+_EXPRESSION = re.compile(r"\$\{(?:[^{}]|\{[^{}]*\})*\}")
+_WIDE_TYPE = re.compile(r"\bu?(char|short|half|int|float|long|double)(2|3|4|8|16)\b")
+_SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
+# The alignment of any NumPy array, and the alignment of OpenCL's widest type.
+NUMPY_ALIGNMENT, FULL_ALIGNMENT = 16, 128
 
 
 def read_source(path: Path) -> str:
@@ -103,15 +110,6 @@ class Includes:
         body = origin_mark(path.name, 1) + self.expand(text, path.name, (*open_files, path))
         guard = f"CLTUNE_ONCE_{digest(path.name, text)}"
         return f"#ifndef {guard}\n#define {guard}\n{body}\n#endif" if once else body
-
-
-_MAKO_NAMES = {"local", "capture", "caller", "loop", "context", "self", "parent", "next"}
-_FILE_REFERENCE = re.compile(r"""(?:<%\w+\s[^>]*?\bfile\s*=|#\s*include)\s*["'<]([^"'>\n]+)""")
-_EXPRESSION = re.compile(r"\$\{(?:[^{}]|\{[^{}]*\})*\}")
-_WIDE_TYPE = re.compile(r"\bu?(char|short|half|int|float|long|double)(2|3|4|8|16)\b")
-_SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
-# The alignment of any NumPy array, and the alignment of OpenCL's widest type.
-NUMPY_ALIGNMENT, FULL_ALIGNMENT = 16, 128
 
 
 def assumed_alignment(source: str) -> int:

@@ -36,6 +36,7 @@ Blaming = Callable[[], AbstractContextManager[None]]
 FORMAT, VERSION = "cltune-results", 1
 MAX_BYTES = 256 * 2**20
 _OBJECT_LINE = re.compile(r"\n[ \t]*(\{[^\n]*)")
+_MISSHAPEN = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -168,9 +169,6 @@ def _trial(names: Sequence[str], row: Sequence[Any]) -> Trial:
 def _blaming(path: Path) -> AbstractContextManager[None]:
     remedy = "Write it again with `cltune export --format results`, or move it away."
     return naming_the_file(f"the results file {path}", remedy)
-
-
-_MISSHAPEN = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 @contextmanager

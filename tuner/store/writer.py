@@ -21,6 +21,8 @@ from tuner.store.records import TIMES, StoredDevice, StoredProbe, StoredSearch, 
 from tuner.trial import Config, Trial, config_key
 
 Row = dict[str, Any]
+_TRIAL_COLUMNS = ("config", "plan_key", "status", "message", *TIMES, "samples")
+COLUMNS = {"trials": _TRIAL_COLUMNS, "finalists": (*_TRIAL_COLUMNS, "low_ms", "high_ms", "won")}
 
 
 def add_probe(db: Database, device: Device, figures: Mapping[str, Any]) -> None:
@@ -176,10 +178,6 @@ def finalist_row(trial: Trial, plan_key: str, won: bool) -> dict[str, Any]:
     return {**trial_row(trial, plan_key), "low_ms": low, "high_ms": high, "won": won}
 
 
-_TRIAL_COLUMNS = ("config", "plan_key", "status", "message", *TIMES, "samples")
-COLUMNS = {"trials": _TRIAL_COLUMNS, "finalists": (*_TRIAL_COLUMNS, "low_ms", "high_ms", "won")}
-
-
 def merge_probe(db: Database, probe: StoredProbe, started: str | None = None) -> bool:
     row = probe_row(*probe.model, probe.figures)
     query = "SELECT 1 FROM probes WHERE (device_id, driver, figures) = (?, ?, ?)"
@@ -300,10 +298,11 @@ def _new(wanted: Iterable[Row], known: set[int]) -> Iterator[Row]:
 
 
 def _add(db: Database, table: str, search_id: int, run_id: int, new: Iterable[Row]) -> int:
-    place = {"search_id": search_id, "run_id": run_id}
-    before = db.conn.total_changes
-    db.table(table).insert_all(row | place for row in new)
-    return int(db.conn.total_changes - before)
+    # `Table.insert_all` makes an import of many trials a third slower.
+    names, marks = ", ".join(COLUMNS[table]), ", ".join(f":{name}" for name in COLUMNS[table])
+    values = f"{search_id:d}, {run_id:d}, {marks}"
+    sql = f"INSERT INTO {table} (search_id, run_id, {names}) VALUES ({values})"
+    return int(db.conn.executemany(sql, new).rowcount)
 
 
 def _add_run(db: Database, search_id: int, run: Row) -> int:

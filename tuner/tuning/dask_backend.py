@@ -44,6 +44,11 @@ _SURVEY_SECONDS = 120
 _REFRESH_SECONDS = 1.0
 # Older versions of Dask have no such class.
 _ClosedClientError: type[Exception] = getattr(distributed.client, "ClosedClientError", OSError)
+_POLL_SECONDS = 0.5
+# How long to wait for an evaluator to close. Dropping its lease also closes it.
+_CLOSING_SECONDS = 5.0
+# cloudpickle's list of modules to pickle by value is global.
+_one_at_a_time = threading.Lock()
 
 
 def _connect(address: str) -> distributed.Client:
@@ -200,11 +205,6 @@ def _versions(cltune: object, python: tuple[str, ...]) -> str:
     return f"{package} on Python {python[0]}.{python[1]}"
 
 
-_POLL_SECONDS = 0.5
-# How long to wait for an evaluator to close. Dropping its lease also closes it.
-_CLOSING_SECONDS = 5.0
-
-
 class RemoteEvaluator:
     def __init__(
         self,
@@ -266,10 +266,6 @@ class RemoteEvaluator:
                 self._send(Lease.close).exception(_CLOSING_SECONDS)
         self._opening.release()
         self._lease.release()
-
-
-# cloudpickle's list of modules to pickle by value is global.
-_one_at_a_time = threading.Lock()
 
 
 @cache

@@ -15,6 +15,10 @@ from tuner.trial import Value
 Floats = NDArray[np.float64]
 
 _MOST_CATEGORIES = 32
+# Priors on the logarithms of the inverse length scales, the signal's variance and the noise's.
+_PRIOR_MEANS = (-0.3, 0.0, -5.0)
+_PRIOR_SPREADS = (1.0, 1.0, 1.5)
+_JITTER = 1e-5
 
 
 def _unit(column: Floats) -> Floats:
@@ -49,12 +53,6 @@ class Features:
         for i, (column, table) in enumerate(self._tables):
             points[:, i] = table[rows[:, column]]
         return points
-
-
-# Priors on the logarithms of the inverse length scales, the signal's variance and the noise's.
-_PRIOR_MEANS = (-0.3, 0.0, -5.0)
-_PRIOR_SPREADS = (1.0, 1.0, 1.5)
-_JITTER = 1e-5
 
 
 def _matern(a: NDArray[Any], b: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

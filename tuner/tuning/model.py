@@ -14,6 +14,21 @@ _FITTED_TRIALS = 150
 _FAVOURITES = 40
 # With fewer trials, a pattern cannot be told from noise.
 _JUDGED_FROM = 20
+_OPENING_TRIALS = 6
+# These two limit the cost of a proposal, however long the search runs.
+_MODELLED_TRIALS = 224
+_DRAWS = 1500
+# Real spaces have sharper peaks than a smooth model expects, so its spread is multiplied.
+_BOLDNESS = 2.0
+# The prior's spread for how much of an earlier search's speed carries over.
+_TRUST_SPREAD = 0.5
+# History alone picks the first 4 kernels. Until the 25th, the spread is not multiplied.
+_COVERING, _GUIDED = 4, 25
+# Near the optimum, effects such as register allocation decide, and no smooth model predicts them.
+# So after this many trials, every other trial is a neighbour of the best ones.
+_POLISHING = 120
+# A string value usually selects different code, so each one is tried at least this often.
+_TRIES_OF_A_STRING = 3
 
 
 class EarlierSearch:
@@ -80,23 +95,6 @@ class History:
         shares = self(rows)
         scores = np.column_stack([shares, shares @ self.credits])
         return distinct(rows[np.argsort(-scores, axis=0)[:_FAVOURITES].ravel()])
-
-
-_OPENING_TRIALS = 6
-# These two limit the cost of a proposal, however long the search runs.
-_MODELLED_TRIALS = 224
-_DRAWS = 1500
-# Real spaces have sharper peaks than a smooth model expects, so its spread is multiplied.
-_BOLDNESS = 2.0
-# The prior's spread for how much of an earlier search's speed carries over.
-_TRUST_SPREAD = 0.5
-# History alone picks the first 4 kernels. Until the 25th, the spread is not multiplied.
-_COVERING, _GUIDED = 4, 25
-# Near the optimum, effects such as register allocation decide, and no smooth model predicts them.
-# So after this many trials, every other trial is a neighbour of the best ones.
-_POLISHING = 120
-# A string value usually selects different code, so each one is tried at least this often.
-_TRIES_OF_A_STRING = 3
 
 
 class KernelModel:

@@ -28,6 +28,11 @@ from tuner.tuning.state import Row, SearchState, Transfer, TransferCosts, transf
 _ASKS = 4
 # The settings below are global, so searches in several threads must take turns.
 _global_settings = threading.RLock()
+# Chunks are not tried if transfers take less than this share of the kernel's time.
+_WORTH_OVERLAPPING = 0.15
+_CLEAR_GAIN = 0.85
+# History can hold a local optimum. After this many kernels, it guides only every other batch.
+_KERNELS_BY_HISTORY = 10
 
 
 @cache
@@ -169,13 +174,6 @@ class Optimizer:
                 asked = self._optuna_trials.popitem()[1]
                 asked.set_user_attr("status", "not run")
                 self._finish(asked, None)
-
-
-# Chunks are not tried if transfers take less than this share of the kernel's time.
-_WORTH_OVERLAPPING = 0.15
-_CLEAR_GAIN = 0.85
-# History can hold a local optimum. After this many kernels, it guides only every other batch.
-_KERNELS_BY_HISTORY = 10
 
 
 def distributions(domain: Domain) -> dict[str, BaseDistribution]:

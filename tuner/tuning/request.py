@@ -25,6 +25,10 @@ from tuner.trial import Trial
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
+InputLike = ArrayLike | os.PathLike[str]
+DEFAULT_SECONDS = 60.0
+FINALISTS = 5
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -78,9 +82,6 @@ class Options:
         return Task(problem, domain, setup)
 
 
-InputLike = ArrayLike | os.PathLike[str]
-
-
 def _read_inputs(given: Mapping[str, InputLike]) -> Arrays:
     arrays = {}
     for name, value in given.items():
@@ -110,10 +111,6 @@ def _from_file(path: Path) -> Array:
         raise RequestError(
             f"{path} is not a whole .npy file of numbers. Write one with numpy.save(path, array)."
         ) from None
-
-
-DEFAULT_SECONDS = 60.0
-FINALISTS = 5
 
 
 class Budget:

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
     from tuner.space.problem import Problem
 
+_LABEL_WIDTH = 10
+_STAGES = ("preparing", "trials", "run-off")
+_ACTIVITIES = ("starting", "compiling", "verifying", "timing")
+
 
 @dataclass(frozen=True, repr=False)
 class Result:
@@ -113,11 +117,6 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Result | Results | None) -> None:
         super().__init__(f"\n{result}" if result else "Interrupted before any config was right.")
         self.result = result
-
-
-_LABEL_WIDTH = 10
-_STAGES = ("preparing", "trials", "run-off")
-_ACTIVITIES = ("starting", "compiling", "verifying", "timing")
 
 
 def most_common_failure(trials: Sequence[Trial]) -> tuple[Trial, int]:

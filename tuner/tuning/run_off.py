@@ -21,6 +21,8 @@ from tuner.tuning.state import TransferCosts
 
 # If this many sets of finalists all fail on rescaled data, the data is probably at fault.
 _MOST_RUN_OFFS_ON_RESCALED_DATA = 3
+# A faster kernel with other memory strategies wins a tie if its total is within this ratio.
+_TIE_BREAK_RANGE = 1.03
 
 
 @dataclass(frozen=True)
@@ -106,10 +108,6 @@ def _until_one_passes(
         if any(trial.config in chosen and trial.config not in extras[:1] for trial in passed):
             break
     return passed + failed
-
-
-# A faster kernel with other memory strategies wins a tie if its total is within this ratio.
-_TIE_BREAK_RANGE = 1.03
 
 
 def _memory(trial: Trial) -> list[object]:

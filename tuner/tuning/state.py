@@ -10,6 +10,8 @@ from tuner.space.domain import Domain, Rows, among, distinct, row_keys
 from tuner.trial import CHUNKS, HOST_PHASES, PLAIN_HOST, Trial, Value
 
 Row = tuple[int, ...]
+# A direction, its strategy, and the number of chunks. A strategy's cost depends on all three.
+Transfer = tuple[str, Value, Value]
 
 
 class SearchState:
@@ -74,10 +76,6 @@ class SearchState:
                 known = distinct(np.concatenate([rows, *more]))
             rows = rng.permutation(self.open(known))
         return rows[:count]
-
-
-# A direction, its strategy, and the number of chunks. A strategy's cost depends on all three.
-Transfer = tuple[str, Value, Value]
 
 
 class TransferCosts:
