@@ -6,6 +6,9 @@ The names in `__all__` are the public interface. Submodules are internal.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+# Imported at once, because it must see every fork from here on. OpenCL does not survive one.
+from tuner.system import machine as _machine  # noqa: F401
+
 # Each name is imported on first use. So `import tuner` is quick, and loads no OpenCL driver.
 _MODULES = {
     "codegen.export": "Exported export",

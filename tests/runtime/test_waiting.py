@@ -78,3 +78,14 @@ def test_a_reader_stays_whole_while_a_search_starts_to_write(device, db):
         counts = "SELECT (SELECT count(*) FROM searches), (SELECT count(*) FROM trials)"
         assert reader.execute(counts).fetchall() == sql(db, counts) == [(4, 4)]
     assert [path.name for path in db.parent.iterdir()] == [db.name]
+
+
+def test_a_fork_is_noticed_though_nothing_of_cltune_was_used_before():
+    script = (
+        "import os, tuner\n"
+        "if not os.fork():\n"
+        "    from tuner.system import machine\n"
+        "    os._exit(machine.forks())\n"
+        "print(os.waitstatus_to_exitcode(os.wait()[1]))"
+    )
+    assert subprocess.check_output([sys.executable, "-Pc", script], text=True) == "1\n"

@@ -188,7 +188,7 @@ _BY_NAME: dict[str, ArgumentType] = {
 }
 
 
-class _KeywordError(RequestError, TypeError):
+class ArgumentNameError(RequestError, TypeError):
     """An unknown or a missing keyword, for which Python itself raises `TypeError`."""
 
 
@@ -218,7 +218,9 @@ def checked(**own: ArgumentType) -> Callable[[Callable[P, T]], Callable[P, T]]:
             if name not in kinds:
                 if takes_any:
                     return given
-                raise _KeywordError(f"{title} has no argument {name!r}. {suggestion(name, kinds)}")
+                raise ArgumentNameError(
+                    f"{title} has no argument {name!r}. {suggestion(name, kinds)}"
+                )
             # A generator can be read only once.
             value = list(given) if isinstance(given, Iterator) else given
             if isinstance(value, np.ndarray | np.generic) and name not in ("atol", "dtype"):
@@ -231,7 +233,7 @@ def checked(**own: ArgumentType) -> Callable[[Callable[P, T]], Callable[P, T]]:
             first = [*map(accepted, kinds, arguments), *arguments[len(kinds) :]]
             rest = {name: accepted(name, each) for name, each in keywords.items()}
             if missing := [name for name in required if name not in rest]:
-                raise _KeywordError(f"{title} needs the argument {missing[0]}=.")
+                raise ArgumentNameError(f"{title} needs the argument {missing[0]}=.")
             call: Callable[..., T] = function
             return call(*first, **rest)
 
