@@ -3,9 +3,10 @@ import shutil
 import pytest
 from foreign import saved, table
 from playwright.sync_api import sync_playwright
-from support import cltune
+from support import DATA, cltune, store
 
 import tuner
+from tuner.space import catalog
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$\\frac$ <img src=x>", "顯示卡"]
 PHONE = {"width": 360, "height": 740}
@@ -32,13 +33,15 @@ def visit():
         browser.close()
 
 
-def test_the_report_opens_offline_and_names_stay_text(tmp_path, monkeypatch, visit):
+def test_the_report_opens_offline_and_names_stay_text(db, device, tmp_path, monkeypatch, visit):
     monkeypatch.delenv("CLTUNE_RESULTS")
     for name in HOSTILE:
         text = table().replace("tile", "<b>tile</b>")
         tuner.import_(saved(tmp_path, "a.csv", text), space="<i>x", device_name=name)
     out = tmp_path / "report.html"
-    cltune("report", "--out", out, "--space", "convolution", "--space", "<i>x")
+    store(db, DATA / "many.py", device, 1000, ({}, 1.0))
+    spaces = ["--space", "convolution", "--space", "<i>x", "--space", DATA / "many.py"]
+    cltune("report", "--out", out, *spaces)
     page, events = visit(out)
     assert events == [out.as_uri()]
     assert page.locator("script, img, b, i").count() == 0
@@ -49,7 +52,10 @@ def test_the_report_opens_offline_and_names_stay_text(tmp_path, monkeypatch, vis
     assert {"Roofline", "Failed trials"} < {*drawn}
     assert all(heading in text for heading in ("Time by phase", "Probe curves", "Optima"))
     sources = page.locator("details code").all_text_contents()
-    assert len(sources) == 5
+    # The source of a starter result is shown only while its template is current.
+    shipped = tuner.compare("convolution")
+    is_current = shipped.template == catalog.resolve("convolution").fingerprint
+    assert len(sources) == 1 + len(shipped.devices) * is_current
     assert all("__kernel" in source for source in sources)
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     heights = "all => all.map(e => e.getBoundingClientRect()).map(r => Math.min(r.height, 99))"
