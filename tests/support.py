@@ -37,6 +37,14 @@ __kernel void twice(__global float *y, __global const float *x, int n)
 """
 
 
+def soak_except(values, *everyday):
+    """Parameters of a sweep, of which the everyday suite runs only some."""
+    # Scripts import this module too, and should not pay for pytest.
+    import pytest
+
+    return [x if x in everyday else pytest.param(x, marks=pytest.mark.soak) for x in values]
+
+
 def doubling(n=1000, **changes):
     """The arguments of `define` for a kernel that doubles an array."""
     x = np.random.default_rng(1).random(n, np.float32) + 1

@@ -11,6 +11,7 @@ from tuner.space.problem import Problem
 from tuner.store.reader import open_reader
 
 
+@pytest.mark.soak
 def test_search_on_own_arrays_then_best(tmp_path, db):
     photo = np.asfortranarray(np.random.default_rng(0).integers(256, size=(50, 70), dtype=np.uint8))
     np.save(tmp_path / "photo.npy", photo)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from headers import compiled, run_headers
 from operations import SPACES, is_right, problem_of, random_inputs
-from support import ROOT, cltune, cltune_json, doubling, store
+from support import ROOT, cltune, cltune_json, doubling, soak_except, store
 
 import tuner
 from tuner.codegen.plan_text import as_header
@@ -31,7 +31,7 @@ def check_headers(folder, language, name, problem, prefixes):
         assert is_right(name, out, *rounds[turn].values()), (prefix, turn)
 
 
-@pytest.mark.parametrize("name", SPACES)
+@pytest.mark.parametrize("name", soak_except(SPACES, "reduction", "gemm"))
 def test_each_space_with_each_strategy(device, strategies, tmp_path, name):
     size, dtype, config = CASES[name]
     problem = problem_of(name, device, size, dtype)

@@ -82,6 +82,7 @@ def only_pocl(tmp_path):
     return {"OCL_ICD_VENDORS": f"{tmp_path / 'vendors'}/"}
 
 
+@pytest.mark.soak
 def test_a_platform_listed_twice_shows_once_and_its_kind_can_be_set(only_pocl):
     (listed,) = cltune_json("devices", env=only_pocl)
     assert (listed["kind"], listed["fault"]) == ("cpu", None)
@@ -100,6 +101,7 @@ def test_a_missing_apu_gives_a_command_that_works(only_pocl):
     cltune(*shlex.split(message.partition("Try: cltune ")[2]), env=only_pocl)
 
 
+@pytest.mark.soak
 def test_a_device_that_cannot_build_is_marked(only_pocl):
     broken = {**only_pocl, "POCL_EXTRA_BUILD_FLAGS": "-D__kernel=1 -Dvoid=1"}
     assert "cannot build a trivial kernel" in cltune_json("devices", env=broken)[0]["fault"]

@@ -121,6 +121,7 @@ def search_as_release_0_1(db, spelling, its_id):
     return report["best"]["config"]
 
 
+@pytest.mark.soak
 def test_results_under_a_released_id_are_found_and_resumed(db):
     winner = search_as_release_0_1(db, OLD, OLD_ID)
     before = db.read_bytes()

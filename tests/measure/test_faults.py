@@ -64,6 +64,7 @@ __kernel void total(__global float *sum, __global const float *x, int n)
 
 
 @pytest.mark.parametrize("cancelling", [False, True])
+@pytest.mark.soak
 def test_a_long_sum_in_another_order_is_right(cancelling):
     x = np.random.default_rng(0).random(10**7, np.float32)
     if cancelling:

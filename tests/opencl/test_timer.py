@@ -1,7 +1,7 @@
 """Event timers that lie. Apple silicon's is simulated, and tests/portable meets Rusticl's."""
 
 import pytest
-from support import DATA, cltune, cltune_json, pretending, sql
+from support import DATA, cltune, cltune_json, pretending, soak_except, sql
 
 APPLE = pretending(tick_ns=125 / 3)
 CHAIN = ["search", "--device", "cpu", "--space", DATA / "chain.py", "--trials", 2]
@@ -15,7 +15,7 @@ def test_the_listing_names_a_wrong_timer(tick_ns, is_wrong):
     assert {bool(d["timer_fault"]) for d in listed if d["kind"] == "cpu"} == {is_wrong}
 
 
-@pytest.mark.parametrize("objective", ["kernel", "call", "stream"])
+@pytest.mark.parametrize("objective", soak_except(["kernel", "call", "stream"], "call"))
 def test_a_kernel_far_below_a_millisecond_is_timed_by_the_wall_clock(objective):
     report = cltune_json(*CHAIN, "--objective", objective, "--memory", "copy", env=APPLE)
     assert report["best"]["config"]["TIMES"] == 1

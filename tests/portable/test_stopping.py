@@ -10,7 +10,18 @@ import time
 
 import psutil
 import pytest
-from support import DATA, HANGING, MANY, TARGET, repeats, sql, start, stored_trials, wait_until
+from support import (
+    DATA,
+    HANGING,
+    MANY,
+    TARGET,
+    repeats,
+    soak_except,
+    sql,
+    start,
+    stored_trials,
+    wait_until,
+)
 
 import tuner
 
@@ -55,7 +66,7 @@ def hanging_workers(search, db):
     return workers
 
 
-@pytest.mark.parametrize("kills", [6, pytest.param(20, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("kills", soak_except([6] if TARGET else [20], 6))
 def test_no_finished_trial_is_lost_to_kills(kills, db):
     script = (
         "import json, sys, tuner\n"

@@ -31,6 +31,7 @@ def leaves(figures):
         yield from leaves(value) if isinstance(value, dict) else [value]
 
 
+@pytest.mark.soak
 def test_pocl_shares_host_memory_and_copies_for_copy(probed):
     figures = probed[1]["figures"]
     assert figures["failures"] == {}
@@ -46,6 +47,7 @@ def test_pocl_shares_host_memory_and_copies_for_copy(probed):
     assert all(rate is None or rate > 0 for part in parts for rate in leaves(figures[part]))
 
 
+@pytest.mark.soak
 def test_it_is_stored_exported_and_used_by_a_search(probed, tmp_path):
     path, printed = probed
     assert json.loads(sql(path, "SELECT figures FROM probes")[0][0]) == printed["figures"]
@@ -59,6 +61,7 @@ def test_it_is_stored_exported_and_used_by_a_search(probed, tmp_path):
     assert (exported.probe, len(exported.searches)) == (printed["figures"], 1)
 
 
+@pytest.mark.soak
 def test_what_a_device_lacks_is_not_a_zero(probed, device):
     figures = copy.deepcopy(probed[1]["figures"])
     figures["arithmetic"]["float64"] = figures["shapes"]["256"]["4"] = None

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from operations import SPACES, check, check_structures, is_right, problem_of, random_inputs
 from scipy import ndimage
 from skimage import data
+from support import soak_except
 
 import tuner
 from tuner.opencl.program import Program
@@ -19,7 +20,7 @@ from tuner.space import catalog
 LENGTHS = st.sampled_from([1, 2, 3, 7, 16, 31, 64, 97, 132, 257, 500])
 
 
-@pytest.mark.parametrize("name", SPACES)
+@pytest.mark.parametrize("name", soak_except(SPACES, "add", "transpose", "reduction"))
 def test_random_configs_with_every_strategy(device, queue, strategies, name):
     space = catalog.resolve(name)
     last = {"convolution": st.sampled_from([1, 3, 5, 7, 9, 15]), "gemm": LENGTHS}
@@ -78,6 +79,7 @@ def test_largest_filter(device, queue, size):
     check("convolution", device, queue, size, "float32", 3, tile_x=1, tile_y=[1, 2])
 
 
+@pytest.mark.soak
 def test_every_pair_of_strategies(device, queue, strategies):
     pairs = list(itertools.product(strategies, repeat=2))
     check("convolution", device, queue, (33, 65, 3), "float32", 0, pairs, chunks=[1, 4, 64])

@@ -39,6 +39,7 @@ def test_each_config_of_a_tight_space_is_reached(sampler):
     assert sorted(found) == [(*x, *y) for x, y in itertools.product(factors(256), factors(512))]
 
 
+@pytest.mark.soak
 def test_groups_that_a_later_constraint_ties_together():
     found = reached(lambda A, B: A * B == 256, lambda C, D: C * D == 512, lambda A, C: A < C)
     every = itertools.product(factors(256), factors(512))

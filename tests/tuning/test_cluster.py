@@ -126,6 +126,7 @@ def test_mistakes_in_the_space_come_back(shared_cluster, tmp_path):
         tune(cluster=shared_cluster.client, reference=lambda x: held and 2 * x)
 
 
+@pytest.mark.soak
 def test_the_commands_need_no_device_here_and_open_no_port(shared_cluster, tmp_path, db):
     no_device = {"OCL_ICD_VENDORS": f"{tmp_path}/"}
     (listed,) = cltune_json("devices", "--cluster", shared_cluster.address, "--json", env=no_device)
@@ -152,6 +153,7 @@ def test_the_commands_need_no_device_here_and_open_no_port(shared_cluster, tmp_p
     wait_until(lambda: not shared_cluster.busy(), 30)
 
 
+@pytest.mark.soak
 def test_a_worker_without_opencl_is_left_out_and_named(cluster, tmp_path):
     (tmp_path / "none").mkdir()
     cluster.add(1, env={"OCL_ICD_VENDORS": str(tmp_path / "none")})

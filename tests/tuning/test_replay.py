@@ -14,6 +14,7 @@ def saved(tmp_path, content, name="table.csv"):
     return tmp_path / name
 
 
+@pytest.mark.soak
 def test_replay_needs_no_device_and_no_database(tmp_path, db):
     path, no_device = saved(tmp_path, CLEAN), {"OCL_ICD_VENDORS": f"{tmp_path}/"}
     times = cltune_json("replay", path, "--trials", 50, "--seed", 1, env=no_device)["times_ms"]
