@@ -223,3 +223,16 @@ def test_a_short_search_joins_the_best_kernel_with_the_cheapest_transfers():
                 optimizer.tell(trial)
                 trials.append(trial)
         assert min(map(Trial.ms, trials)) < 1.5
+
+
+def test_a_measured_winner_of_another_search_goes_before_a_guess():
+    domain = domain_of({"A": range(20), "B": range(20)})
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        history = [
+            timed({"A": a, "B": b}, (1 if a == 13 else 10) * rng.uniform(1, 2))
+            for a, b in [(0, 0), (13, 1), (13, 7), (2, 1), (2, 7)]
+        ]
+        optimizer = Optimizer(domain, "model", 0, [history])
+        optimizer.tell(history[0])
+        assert optimizer.ask(1)[0]["A"] == 13

@@ -59,7 +59,8 @@ class EarlierSearch:
         unknown = ~among(wanted, self._keys)
         if unknown.any():
             guess = self._process.mean(self._features(rows[unknown]), _no_trend(rows[unknown]))
-            shares[unknown] = np.clip(self._level + self._spread * guess, 0, 1)
+            # Just under 1, so that a guess never ties with the config that was measured fastest.
+            shares[unknown] = np.clip(self._level + self._spread * guess, 0, 1 - 1e-6)
         return shares
 
 
