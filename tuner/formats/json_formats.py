@@ -12,7 +12,6 @@ from itertools import chain
 from typing import Any, TextIO
 
 from tuner.errors import RequestError
-from tuner.formats import json_formats
 from tuner.formats.table import Header, Outcome, ResultTable, failed, free_size, in_ms, stated
 from tuner.hardware.identity import Facts, model_name
 from tuner.hardware.kinds import architecture
@@ -257,21 +256,17 @@ class _ClblastResults:
 def read_json(stream: JsonStream, notes: list[str]) -> tuple[str, StoredSearch]:
     """Returns the name of the format and the search. Adds remarks for the user to `notes`."""
     header: dict[str, Any] = {}
-    body: ResultTable | json_formats._T4Results | json_formats._ClblastResults | None = None
+    body: ResultTable | _T4Results | _ClblastResults | None = None
     ended = True
     try:
         for key in stream.keys():  # noqa: SIM118
             if key == "cache" and "tune_params_keys" in header:
-                json_formats._read_cache(stream, header, body := ResultTable())
+                _read_cache(stream, header, body := ResultTable())
             elif key == "results":
                 entries = stream.items()
                 if (first := next(entries, None)) is None:
                     raise ValueError("it has no configs")
-                reader = (
-                    json_formats._T4Results
-                    if "configuration" in first
-                    else json_formats._ClblastResults
-                )
+                reader = _T4Results if "configuration" in first else _ClblastResults
                 body = reader(chain([first], entries))
             else:
                 header[key] = stream.value()
@@ -283,17 +278,14 @@ def read_json(stream: JsonStream, notes: list[str]) -> tuple[str, StoredSearch]:
     if body is None and "cache" in header:
         # The file was saved with sorted keys, so the entries came before the parameter names.
         entries_again = JsonStream(io.StringIO(json.dumps(header["cache"])))
-        json_formats._read_cache(entries_again, header, body := ResultTable())
+        _read_cache(entries_again, header, body := ResultTable())
     match body:
         case ResultTable():
-            name, search = (
-                json_formats._KERNEL_TUNER,
-                body.search(json_formats._cache_header(header)),
-            )
-        case json_formats._T4Results():
-            name, search = json_formats._T4, body.search(header, notes)
-        case json_formats._ClblastResults():
-            name, search = json_formats._CLBLAST, body.search(header)
+            name, search = (_KERNEL_TUNER, body.search(_cache_header(header)))
+        case _T4Results():
+            name, search = _T4, body.search(header, notes)
+        case _ClblastResults():
+            name, search = _CLBLAST, body.search(header)
         case None:
             raise ValueError("it is JSON, but not Kernel Tuner's cache, T4, CLBlast's or CLTune's")
     if ended and stream.peek():
