@@ -93,13 +93,17 @@ class Query:
     # None accepts any objective, and tries `preferred` first.
     objective: Objective | None
     preferred: Objective = "call"
+    _problems: dict[Objective, Problem] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def check_key(self) -> str:
         return check_key(self.space)
 
     def problem(self, tuned_for: Objective) -> Problem:
-        return Problem(self.space, self.size, self.device, self.objective or tuned_for)
+        objective = self.objective or tuned_for
+        if objective not in self._problems:
+            self._problems[objective] = Problem(self.space, self.size, self.device, objective)
+        return self._problems[objective]
 
     def plan(self, found: Found) -> Plan:
         return self.problem(found.objective).plan(found.config)
