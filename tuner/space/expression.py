@@ -147,14 +147,17 @@ def parse(label: str, text: str) -> ast.expr:
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    if type(base) is type(exponent) is int and base.bit_length() * exponent > _MAX_BITS:
-        raise OverflowError("the power is too large")
+    # Only integers can grow without limit. For floats and symbols, `index` raises TypeError.
+    with suppress(TypeError):
+        if operator.index(base).bit_length() * operator.index(exponent) > _MAX_BITS:
+            raise OverflowError("the power is too large")
     return base**exponent
 
 
 def _shift(value: Any, bits: Any) -> Any:
-    if type(bits) is int and bits > _MAX_BITS:
-        raise OverflowError("the shift is too large")
+    with suppress(TypeError):
+        if operator.index(bits) > _MAX_BITS:
+            raise OverflowError("the shift is too large")
     return value << bits
 
 

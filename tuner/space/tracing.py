@@ -169,9 +169,7 @@ def _substitute(value: Any) -> Any:
     if isinstance(value, partial):
         return partial(_substitute(value.func), *value.args, **value.keywords)
     is_special = any(value is each for each in (*CONVERSIONS, *_INSPECTING))
-    # The helpers of expression.py take symbols as they are.
-    is_code = isinstance(value, FunctionType) and value.__module__ != "tuner.space.expression"
-    return _StandIn(value) if is_special or is_code or isinstance(value, ModuleType) else value
+    return _StandIn(value) if is_special or isinstance(value, FunctionType | ModuleType) else value
 
 
 def _with_stand_ins(function: FunctionType) -> FunctionType:
