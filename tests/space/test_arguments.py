@@ -112,6 +112,16 @@ def test_a_wrong_keyword_is_named_and_is_still_a_type_error():
     assert isinstance(caught.value, tuner.RequestError)
 
 
+def test_tune_and_search_many_repeat_their_arguments_faithfully():
+    def of(function, *left_out):
+        parameters = inspect.signature(function).parameters
+        return {name: each for name, each in parameters.items() if name not in left_out}
+
+    assert of(tuner.tune) == of(tuner.define) | of(tuner.search, "space")
+    shared = of(tuner.search, "space", "device", "size")
+    assert of(tuner.search_many, "spaces", "devices", "sizes") == shared
+
+
 def test_a_list_is_as_good_as_a_tuple(device):
     space = tuner.Space(
         "listed",
