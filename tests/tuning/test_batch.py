@@ -116,7 +116,7 @@ def test_a_run_off_waits_for_other_devices_compiles(device):
     )
 
     def run_off():
-        with second.for_run_off():
+        with second.for_whole_machine():
             entered.set()
 
     with first.for_timing(), second.for_timing():

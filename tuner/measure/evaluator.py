@@ -34,6 +34,8 @@ from tuner.system.shared_memory import SharedMemory
 from tuner.trial import MACHINE_FAULT, Config, Timing, Trial, describe
 
 T = TypeVar("T")
+# A trial that has ended, with its worker's number, its job, and the data that it was judged on.
+_Ended = tuple[Future[Trial], int, Job, Dataset | None]
 # With six samples, the least and the largest enclose the median with 95% confidence.
 LEAST_ROUNDS = 6
 _MOST_ROUNDS = 101
@@ -72,8 +74,7 @@ class Evaluator:
         self._shared = SharedState(setup, locks, clock, self._memory.descriptors)
         self._checker = Checker(self._shared, self._memory, self._capture)
         self._workers = [WorkerThread(self._shared) for _ in range(worker_count(setup))]
-        # Trials that have ended, each with its worker and the data that it was judged on.
-        self._ended: SimpleQueue[tuple[Future[Trial], int, Job, Dataset | None]] = SimpleQueue()
+        self._ended: SimpleQueue[_Ended] = SimpleQueue()
         # A GPU's contexts take seconds to create, so the workers start first.
         for worker in self._workers:
             worker.submit(worker.start)
@@ -166,7 +167,7 @@ class Evaluator:
                 self._launch(number, job)
             except VariantError as error:
                 trials.append(_failure(job[0], error, context))
-        ended: list[tuple[Future[Trial], int, Job, Dataset | None]] = []
+        ended: list[_Ended] = []
         with suppress(Empty):
             while True:
                 ended.append(self._ended.get(timeout=0 if ended or trials else seconds))
@@ -347,7 +348,7 @@ class _RunOffRounds:
                     for e in running
                     if len(e.samples) == number and e.median_ms <= SLOW_FACTOR * lead
                 ]
-            with self._shared.locks.for_run_off():
+            with self._shared.locks.for_whole_machine():
                 for entrant in shuffler.sample(running, len(running)):
                     self._attempt(entrant, partial(self._take_sample, entrant))
 

@@ -35,8 +35,8 @@ class TimingLocks:
             held.enter_context(self._device.exclusive())
             yield
 
-    def for_run_off(self) -> AbstractContextManager[None]:
-        """No search on this machine does anything else."""
+    def for_whole_machine(self) -> AbstractContextManager[None]:
+        """For a run-off or a probe. No search on this machine does anything else."""
         return self._host.exclusive()
 
     def for_host_work(self) -> AbstractContextManager[None]:

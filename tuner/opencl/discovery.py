@@ -67,7 +67,8 @@ def absent_devices() -> list[str]:
     """Explains why each installed runtime that has no device has none."""
     listed = _platforms()
     names = [platform.name for platform in cl.get_platforms()] if listed else []
-    return _explanations([n for n, handles in zip(names, listed, strict=True) if not handles])
+    empty = (name for name, handles in zip(names, listed, strict=True) if not handles)
+    return [_why_no_device(name) for name in dict.fromkeys(empty)]
 
 
 def as_stored(selector: Selector) -> Selector:
@@ -198,11 +199,7 @@ def _describe(
     )
 
 
-def _explanations(platforms: Sequence[str]) -> list[str]:
-    return [_explanation(name) for name in dict.fromkeys(platforms)]
-
-
-def _explanation(platform: str) -> str:
+def _why_no_device(platform: str) -> str:
     if platform == "rusticl":
         enabled = os.environ.get("RUSTICL_ENABLE")
         state = (

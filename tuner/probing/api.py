@@ -151,7 +151,7 @@ def run_experiments(
                 announce(label)
                 client = client or _started(device)
                 try:
-                    with locks.for_run_off():
+                    with locks.for_whole_machine():
                         ask = partial(client.ask, timeout=_TIMEOUT)
                         device = replace(device, timer_fault=timer_fault(device, ask))
                         value = client.ask(_RunExperiment(experiment, device, quick), _TIMEOUT)

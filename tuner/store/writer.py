@@ -55,8 +55,7 @@ class SearchWriter:
             work = (problem.flops, problem.traffic)
             self.search_id = _search_id(db, *key, problem.size, problem.objective, work)
             run = {"fresh": fresh, "timeout_s": timeout, "check_key": self._run_key}
-            run_id = _add_run(db, self.search_id, run)
-        self._run_id = run_id
+            self._run_id = _add_run(db, self.search_id, run)
 
     def resumed(self) -> list[Trial]:
         """Returns the stored trials that still hold. A failure in a run-off overrides a trial."""
