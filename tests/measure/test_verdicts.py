@@ -74,6 +74,13 @@ def test_large_outputs_do_not_excuse_errors_in_small_ones():
     assert re.match(wanted, result.trials[1].message.replace("-1000000.0", "-1e+06"))
 
 
+def test_a_right_nan_or_infinity_is_not_named_as_the_worst_value():
+    x = np.concatenate([np.float32([np.nan, np.inf, 0]), X])
+    body = "y[i] = x[i] + v * (i == 700 ? 3 : i == 500);"
+    result = search(body, {"y": x}, {"x": x}, lambda x: x)
+    assert re.match(r"arg0\[700\] is .* 2 of 1,003 values", result.trials[1].message)
+
+
 @pytest.mark.parametrize(
     ("body", "x", "reference"),
     [

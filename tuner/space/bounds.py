@@ -73,9 +73,10 @@ class Bounds:
             count += int(np.count_nonzero(wrong))
             if most < np.inf and wrong.any():
                 excess = _excess(*block)
-                excess[~wrong] = -1
-                # A NaN counts as the worst value.
+                # A NaN counts as the worst value, unless a NaN or an infinity is right there.
                 at = int(excess.argmax())
+                if not wrong[at]:
+                    at = int(np.where(wrong, excess, -1).argmax())
                 if not excess[at] <= most:
                     worst, most = start + at, excess[at]
         index = np.unravel_index(worst * output.size // values.size, output.shape)
