@@ -231,6 +231,49 @@ def test_shapes_are_strings(device):
         space.size(100)
 
 
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "WG > 16, WG < 0",
+        "[WG < 0]",
+        "1 > 2, 3 > 4",
+        # The baseline, WG=16, gives a plain answer.
+        "WG == 16 or (WG < 0, WG < 1)",
+        lambda WG: (WG < 0,),
+        lambda WG: (step > WG for step in (1, 2)),
+        lambda WG: np.array([1, 2]) > WG,
+    ],
+)
+def test_several_conditions_do_not_pass_for_one_that_is_true(condition):
+    with pytest.raises(tuner.RequestError, match="constraint 1 gives several conditions"):
+        tune(constraints=[condition])
+
+
+def test_size_limits_and_launches_refuse_several_conditions_too(device):
+    def plan(limit="n > 0", when=True):
+        space = tuner.Space(
+            "ones",
+            source="kernel void ones(global float *y) { y[get_global_id(0)] = 1; }",
+            params={"WG": [8]},
+            dims={"n": 8},
+            size_limits={"n is small": limit},
+            buffers=[tuner.Buffer("y", "out", ["n"])],
+            launches=[tuner.Launch("ones", args=["y"], global_size="n", when=when)],
+        )
+        return Problem(space, space.size(), device, "kernel").plan({"WG": 8})
+
+    assert len(plan().launches) == 1
+    for wrong in ({"limit": "n < 2, n < 4"}, {"when": "WG < 2, n < 4"}):
+        with pytest.raises(tuner.RequestError, match="several conditions"):
+            plan(**wrong)
+
+
+def test_a_constraint_may_give_any_other_value_that_is_true_or_false():
+    tiles = {16: (), 32: (4, True), 64: abs}
+    result = tune(params={"WG": [8, *tiles]}, constraints=[lambda WG: tiles.get(WG)])
+    assert {trial.config["WG"] for trial in result.trials} == {32, 64}
+
+
 def test_a_constant_may_not_hide_a_parameter():
     with pytest.raises(tuner.RequestError, match="'WG' is already in use"):
         tuner.define(**doubling(constants={"WG": 1}))

@@ -91,7 +91,7 @@ class Rule:
 
     def _ask(self, indices: Sequence[NDArray[Any]], count: int) -> NDArray[np.bool_]:
         if not self.columns:
-            return np.full(count, count and bool(self.constraint(self._fixed)), bool)
+            return np.full(count, count and self.constraint.holds(self._fixed), bool)
         own = {n: vs[i].tolist() for (n, vs), i in zip(self._values.items(), indices, strict=True)}
         needs = self.constraint.needs
         columns = [own[name] if name in own else repeat(self._fixed[name]) for name in needs]

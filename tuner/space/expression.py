@@ -9,12 +9,14 @@ import inspect
 import math
 import operator
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
+
+import numpy as np
 
 from tuner.errors import RequestError, suggestion
 from tuner.space import tracing
@@ -22,6 +24,7 @@ from tuner.space import tracing
 MAX_CHARACTERS = 2000
 _MAX_BITS = 1024
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_TRUTH_TYPES = {bool, np.bool_, int, float, str, type(None)}
 _ATTRIBUTES = {
     "dtype": ["itemsize", "kind", "name"],
     "device": [
@@ -66,14 +69,26 @@ class Expression:
             return function(*[values[name] for name in self.needs])
         return function(**{name: values[name] for name in self.needs})
 
+    def holds(self, values: Mapping[str, Any]) -> bool:
+        """Evaluates a condition. Refuses `a, b`, which Python counts as true whatever it holds."""
+        result = self(values)
+        if type(result) not in _TRUTH_TYPES and _is_several_conditions(result):
+            raise RequestError(
+                f"{self.label} gives several conditions, as `a, b` does. "
+                "Join them into one with `and`, or with all() in a function."
+            )
+        return bool(result)
+
     def truths(self, columns: Sequence[Iterable[Any]]) -> list[bool]:
-        """Evaluates a constraint for many rows of values. There is one column for each need."""
+        """As `holds`, for many rows of values. There is one column for each need."""
         if self.positional:
             # This is ten times as fast. After an error, the loop below names the values at fault.
             with suppress(Exception):
-                return list(map(bool, map(self.function, *columns)))
+                results = list(map(self.function, *columns))
+                if set(map(type, results)) <= _TRUTH_TYPES:
+                    return list(map(bool, results))
         rows = zip(*columns, strict=False)
-        return [bool(self(dict(zip(self.needs, row, strict=True)))) for row in rows]
+        return [self.holds(dict(zip(self.needs, row, strict=True))) for row in rows]
 
     def as_c(self, values: Mapping[str, Any], variables: Collection[str]) -> list[str] | None:
         """Returns a C expression for each number in the result, or None if it cannot be traced.
@@ -82,6 +97,12 @@ class Expression:
         replaced by their `values`. The C code needs `templates/host/arithmetic.h`.
         """
         return tracing.trace(self.function, self._apply, values, variables)
+
+
+def _is_several_conditions(result: Any) -> bool:
+    if isinstance(result, tuple | list):
+        return bool(result) and all(isinstance(each, bool | np.bool_) for each in result)
+    return result.size != 1 if isinstance(result, np.ndarray) else isinstance(result, Iterator)
 
 
 @dataclass(frozen=True)

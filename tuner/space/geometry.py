@@ -92,10 +92,10 @@ class LaunchRule:
         return [self._if_launched(*limit) for limit in limits]
 
     def _if_launched(
-        self, label: str, needs: tuple[str, ...], holds: Callable[..., bool]
+        self, label: str, needs: tuple[str, ...], fits: Callable[..., bool]
     ) -> Expression:
         both = tuple(dict.fromkeys(needs + self.when.needs))
-        return Expression(label, both, lambda **values: not self.when(values) or holds(**values))
+        return Expression(label, both, lambda **given: not self.when.holds(given) or fits(**given))
 
     def plan(self, values: Mapping[str, Any]) -> LaunchPlan:
         grid, group = extent(self.global_size.label, self.global_size(values)), self._group(values)

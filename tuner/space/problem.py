@@ -161,7 +161,7 @@ class Problem:
     def allows(self, config: Config) -> bool:
         """Whether the kernel's parameters meet every constraint."""
         values = {**config, **self.context}
-        return all(constraint(values) for constraint in self._constraints)
+        return all(constraint.holds(values) for constraint in self._constraints)
 
     def launch_key(self, config: Config) -> str:
         return launch_key(*self._geometry(config))
@@ -197,7 +197,7 @@ class Problem:
 
     def _geometry(self, config: Config) -> tuple[tuple[LaunchPlan, ...], tuple[BufferPlan, ...]]:
         values = {**config, **self.context}
-        launches = tuple(rule.plan(values) for rule in self.space.launches if rule.when(values))
+        launches = tuple(x.plan(values) for x in self.space.launches if x.when.holds(values))
         if not launches:
             raise RequestError(f"No launch is left for {config}. Loosen a `when`.")
         arguments = [argument for launch in launches for argument in launch.args]

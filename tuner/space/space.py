@@ -238,7 +238,7 @@ class Space:
     def broken_limit(self, size: Size) -> str:
         """Returns why the space cannot take the size, or ""."""
         context = size.context
-        return next((limit.label for limit in self.size_limits if not limit(context)), "")
+        return next((limit.label for limit in self.size_limits if not limit.holds(context)), "")
 
     def _check_shape(self, buffer: Buffer, array: Array, size: Size) -> None:
         wanted = self.buffer_plan(buffer, size.context).shape
