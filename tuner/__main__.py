@@ -1,3 +1,20 @@
-from tuner.cli.main import main
+"""Starts the `cltune` command."""
 
-main(prog_name="cltune")
+import sys
+
+from tuner.system.processes import one_interrupt
+
+
+def main() -> None:
+    with one_interrupt(for_good=True):
+        try:
+            # Imported here, because Ctrl-C can come while the libraries load.
+            from tuner.cli import main as commands
+        except KeyboardInterrupt:
+            print("Interrupted.", file=sys.stderr)
+            sys.exit(130)
+        commands.main(prog_name="cltune")
+
+
+if __name__ == "__main__":
+    main()

@@ -176,3 +176,10 @@ def test_quick_presses_of_ctrl_c(db):
     assert (search.returncode, messages.splitlines()[-1]) == (130, "Interrupted.")
     assert "Traceback" not in messages
     assert "Winner" in printed
+
+
+def test_ctrl_c_while_the_libraries_load(tmp_path):
+    (tmp_path / "click.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    ended = subprocess.run([*CLTUNE, "spaces"], env=environment, capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (130, "Interrupted.\n")

@@ -11,17 +11,12 @@ from tuner.cli.stored import best, compare, export, import_, replay, report
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import NoSuchDeviceError
 from tuner.system import shell
-from tuner.system.processes import one_interrupt
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         """Lists the commands in the order in which a user needs them, not alphabetically."""
         return list(self.commands)
-
-    def main(self, *arguments: Any, **options: Any) -> Any:
-        with one_interrupt(for_good=True):
-            return super().main(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         arguments = list(ctx.args)
