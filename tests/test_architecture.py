@@ -53,10 +53,6 @@ def test_there_is_no_import_circle():
         return next((name for n in (9, -1) if (name := ".".join(parts[:n])) in modules), None)
 
     graph = {name: {*map(module_of, imports(path))} - {None} for name, path in modules.items()}
-    # A package may import its own modules, which also names the package.
-    for name, path in modules.items():
-        if path.name == "__init__.py":
-            graph[name].discard(name)
     order = list(graphlib.TopologicalSorter(graph).static_order())
     assert order.index("tuner.space.plan") < order.index("tuner.tuning.api")
 

@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from support import CLTUNE, DOUBLE, MANY, sql, start, store, stored_trials, tune, wait_until
+from support import CLTUNE, DOUBLE, MANY, cltune, sql, start, store, stored_trials, tune, wait_until
 
 import tuner
 
@@ -180,6 +180,5 @@ def test_quick_presses_of_ctrl_c(db):
 
 def test_ctrl_c_while_the_libraries_load(tmp_path):
     (tmp_path / "click.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
-    ended = subprocess.run([*CLTUNE, "spaces"], env=environment, capture_output=True, text=True)
-    assert (ended.returncode, ended.stderr) == (130, "Interrupted.\n")
+    ended = cltune("spaces", status=130, env={"PYTHONPATH": str(tmp_path)})
+    assert ended.stderr == "Interrupted.\n"
