@@ -281,7 +281,7 @@ def read_json(stream: JsonStream, notes: list[str]) -> tuple[str, StoredSearch]:
         _read_cache(entries_again, header, body := ResultTable())
     match body:
         case ResultTable():
-            name, search = (_KERNEL_TUNER, body.search(_cache_header(header)))
+            name, search = _KERNEL_TUNER, body.search(_cache_header(header))
         case _T4Results():
             name, search = _T4, body.search(header, notes)
         case _ClblastResults():

@@ -73,8 +73,9 @@ class Bounds:
             count += int(np.count_nonzero(wrong))
             if most < np.inf and wrong.any():
                 excess = _excess(*block)
-                # A NaN counts as the worst value, unless a NaN or an infinity is right there.
+                # A NaN counts as the worst value.
                 at = int(excess.argmax())
+                # A correct value can have an excess of NaN too, such as an expected infinity.
                 if not wrong[at]:
                     at = int(np.where(wrong, excess, -1).argmax())
                 if not excess[at] <= most:

@@ -24,7 +24,8 @@ from tuner.space import tracing
 MAX_CHARACTERS = 2000
 _MAX_BITS = 1024
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-_TRUTH_TYPES = {bool, np.bool_, int, float, str, type(None)}
+# A result of these types is one condition. Testing for them first keeps constraints fast.
+_SCALAR_TYPES = {bool, np.bool_, int, float, str, type(None)}
 _ATTRIBUTES = {
     "dtype": ["itemsize", "kind", "name"],
     "device": [
@@ -70,9 +71,9 @@ class Expression:
         return function(**{name: values[name] for name in self.needs})
 
     def holds(self, values: Mapping[str, Any]) -> bool:
-        """Evaluates a condition. Refuses `a, b`, which Python counts as true whatever it holds."""
+        """Evaluates a condition. Refuses `a, b`, because Python counts that tuple as true."""
         result = self(values)
-        if type(result) not in _TRUTH_TYPES and _is_several_conditions(result):
+        if type(result) not in _SCALAR_TYPES and _is_several_conditions(result):
             raise RequestError(
                 f"{self.label} gives several conditions, as `a, b` does. "
                 "Join them into one with `and`, or with all() in a function."
@@ -85,7 +86,7 @@ class Expression:
             # This is ten times as fast. After an error, the loop below names the values at fault.
             with suppress(Exception):
                 results = list(map(self.function, *columns))
-                if set(map(type, results)) <= _TRUTH_TYPES:
+                if set(map(type, results)) <= _SCALAR_TYPES:
                     return list(map(bool, results))
         rows = zip(*columns, strict=False)
         return [self.holds(dict(zip(self.needs, row, strict=True))) for row in rows]
