@@ -20,6 +20,9 @@ space = tuner.Space(
         "streaming": [False, True],
     },
     baseline={"group": 256},
+    default_config=lambda device: (
+        {"vec": 16, "group": 64, "items": 4} if device.kind == "cpu" else {"vec": 4}
+    ),
     constraints=[
         # Without this, two configs would generate the same code.
         lambda strided, items, group: not strided or (items > 1 and group > 1),

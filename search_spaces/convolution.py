@@ -111,6 +111,21 @@ def has_few_checked_vectors(
     return tile_x * columns * rows <= 64
 
 
+def default_config(filter: int, device: Any) -> dict[str, Any]:
+    shared = {"unroll_x": filter <= 15, "unroll_y": filter <= 9, "interior": True}
+    if device.kind == "cpu":
+        tile_y = 8 if device.vector_width >= 8 else 4
+        return {
+            **shared,
+            "unroll_y": False,
+            "vec": 16,
+            "group_x": 32,
+            "group_y": 1,
+            "tile_y": tile_y,
+        }
+    return {**shared, "vec": 4, "group_x": 32, "group_y": 4, "tile_y": 4, "window": filter <= 15}
+
+
 space = tuner.Space(
     "convolution",
     description='scipy.ndimage.correlate(image, weights, mode="constant")',
@@ -136,6 +151,7 @@ space = tuner.Space(
         "interior": [False, True],
     },
     baseline={"group_x": 16, "group_y": 16},
+    default_config=default_config,
     constraints=[
         # Without these, several configs would generate the same code.
         lambda strided, tile_x, group_x: not strided or (tile_x > 1 and group_x > 1),

@@ -1,4 +1,4 @@
-"""The product of two matrices, equal to `a @ b`."""
+"""The product of matrices, vectors or stacks of matrices, equal to `a @ b`."""
 
 import math
 from typing import Any
@@ -8,92 +8,90 @@ from numpy.typing import NDArray
 
 import tuner
 
-from ._common import steps, template
-
-Dtype = np.dtype[Any]
-
-# The steps along k that a work-item of `pack_a` copies, as in the template.
-_PACKED_STEPS = 16
-_PACKING_GROUP = (8, 8)
+from . import _gemm_layouts as layouts
+from ._common import template
+from ._gemm_defaults import default_config
+from ._gemm_geometry import LAUNCHES, SCRATCH, Dtype, computed_in
 
 
-def rounding_bound(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+def reference(a: NDArray[Any], b: NDArray[Any], **dims: int) -> NDArray[Any]:
+    product = np.matmul(*layouts.operands(a, b, **dims))
+    m, n = product.shape[-2:]
+    return np.broadcast_to(product, layouts.shape_of_out(m, n, dims.get("batch", 1)))
+
+
+def rounding_bound(a: NDArray[Any], b: NDArray[Any], **dims: int) -> NDArray[Any]:
     """Errors add up as a random walk, and no partial sum exceeds the product of the norms."""
-    rows, columns = (np.linalg.norm(x.astype(float), axis=axis) for x, axis in ((a, 1), (b, 0)))
-    return np.outer(float(np.finfo(a.dtype).eps) * (4 + math.sqrt(len(b))) * rows, columns)
+    a, b = layouts.operands(a, b, **dims)
+    rows = np.sqrt(np.einsum("...ik,...ik->...i", a, a, dtype=float))[..., None]
+    columns = np.sqrt(np.einsum("...kj,...kj->...j", b, b, dtype=float))[..., None, :]
+    unit = float(np.finfo(computed_in(a.dtype)).eps) * (4 + math.sqrt(a.shape[-1]))
+    return reference(unit * rows, columns, batch=dims.get("batch", 1))
 
 
-def length(k: int, depth: int, local_tiles: str) -> int:
-    return k if local_tiles == "none" else steps(k, depth) * depth
+def suits_the_family(
+    family: str, vec: int, tile_m: int, tile_n: int, group_x: int, group_y: int, device: Any
+) -> bool:
+    threads, sums = group_x * group_y, vec * tile_m * tile_n
+    if family == "blocked":
+        return max(group_x, group_y) <= 32 and tile_n <= 4
+    if (family == "small" and group_y > 1) or (family != "vecmat" and tile_n > 4) or tile_m > 8:
+        return False
+    if device.kind == "cpu":
+        # On one core, work-items gain nothing by sharing a sum.
+        return threads <= 64 and {"matvec": group_x, "vecmat": group_y}.get(family, 1) == 1
+    return vec <= 8 and 32 <= threads <= 1024 and sums <= 64 and sums * threads <= 2**14
 
 
-def packed_a(
-    m: int, k: int, tile_m: int, group_y: int, depth: int, local_tiles: str, pack_a: bool
-) -> tuple[int, int]:
-    panel = tile_m * (1 if local_tiles == "none" else group_y)
-    return (steps(m, panel) * panel, length(k, depth, local_tiles)) if pack_a else (1, 1)
-
-
-def packed_b(
-    n: int, k: int, vec: int, tile_n: int, group_x: int, depth: int, local_tiles: str, pack_b: bool
-) -> tuple[int, int]:
-    panel = vec * tile_n * (1 if local_tiles == "none" else group_x)
-    return (steps(n, panel) * panel, length(k, depth, local_tiles)) if pack_b else (1, 1)
-
-
-def grid_of_pack_a(
-    m: int, k: int, tile_m: int, group_y: int, depth: int, local_tiles: str, dtype: Dtype
-) -> tuple[int, int]:
-    rows, columns = packed_a(m, k, tile_m, group_y, depth, local_tiles, True)
-    run = tile_m if local_tiles == "none" else math.gcd(tile_m, 16 // dtype.itemsize)
-    return rows // run, steps(columns, _PACKED_STEPS)
-
-
-def grid_of_pack_b(
-    n: int, k: int, vec: int, tile_n: int, group_x: int, depth: int, local_tiles: str
-) -> tuple[int, int]:
-    columns, rows = packed_b(n, k, vec, tile_n, group_x, depth, local_tiles, True)
-    return columns // (vec * (tile_n if local_tiles == "none" else 1)), rows
-
-
-def tile_bytes(
+def suits_local_tiles(
+    family: str,
+    local_tiles: str,
     vec: int,
     tile_m: int,
     tile_n: int,
     group_x: int,
     group_y: int,
-    depth: int,
-    local_tiles: str,
-    padded: bool,
-    dtype: Dtype,
-) -> int:
-    line = (tile_m * group_y + vec * tile_n * group_x) * dtype.itemsize + 16 * padded
-    # NVIDIA's driver takes 16 bytes of its own.
-    return ("none", "single", "double").index(local_tiles) * depth * line + 16
-
-
-def tiles_load_evenly(
-    vec: int,
-    tile_m: int,
-    tile_n: int,
-    group_x: int,
-    group_y: int,
-    depth: int,
-    local_tiles: str,
     dtype: Dtype,
 ) -> bool:
-    """A group loads a tile in whole lines of 16-byte pieces, at most 8 for each work-item."""
-    wide, threads = 16 // dtype.itemsize, group_x * group_y
-    return local_tiles == "none" or all(
-        edge.bit_count() == 1
-        and 16 <= edge <= threads * wide
-        and edge * depth <= 8 * threads * wide
-        for edge in (tile_m * group_y, vec * tile_n * group_x)
-    )
+    threads, wide = group_x * group_y, 16 // computed_in(dtype).itemsize
+    if local_tiles == "none":
+        return family != "blocked" or threads <= 256
+    # Local memory is read 16 bytes at a time, and several narrower reads would gain nothing.
+    reads_well = vec == wide or (vec < wide and tile_n == 1)
+    # A group loads a tile in whole lines of 16-byte pieces.
+    edges = (tile_m * group_y, vec * tile_n * group_x)
+    loads_evenly = all(edge.bit_count() == 1 and 16 <= edge <= threads * wide for edge in edges)
+    return family == "blocked" and 64 <= threads <= 512 and reads_well and loads_evenly
+
+
+def suits_the_depth(
+    local_tiles: str,
+    depth: int,
+    vec: int,
+    tile_m: int,
+    tile_n: int,
+    group_x: int,
+    group_y: int,
+    dtype: Dtype,
+) -> bool:
+    if local_tiles == "none":
+        return depth <= 8
+    edge, wide = max(tile_m * group_y, vec * tile_n * group_x), 16 // computed_in(dtype).itemsize
+    # A work-item loads at most 8 pieces of a tile. Longer loop bodies take seconds to compile.
+    few_pieces = edge * depth <= 8 * group_x * group_y * wide
+    return depth >= 8 and few_pieces and vec * tile_m * tile_n * depth <= 2048
 
 
 def sums_fit_registers(vec: int, tile_m: int, tile_n: int, dtype: Dtype, device: Any) -> bool:
-    return bool(vec * tile_m * tile_n * dtype.itemsize <= 4 * max(128, 28 * device.vector_width))
+    nbytes = vec * tile_m * tile_n * computed_in(dtype).itemsize
+    return bool(nbytes <= 4 * max(128, 28 * device.vector_width))
+
+
+def suits_the_shape(family: str, m: int, n: int, k: int, batch: int) -> bool:
+    """Leaves out families that would only waste a search's time. `small` counts in 32 bits."""
+    if family == "small":
+        return m * n * k <= 2**24 and batch * m * n < 2**31
+    return family == "blocked" or min(m, n) <= 64 or m * n <= 2**18
 
 
 space = tuner.Space(
@@ -101,84 +99,68 @@ space = tuner.Space(
     description="a @ b",
     template=template("gemm"),
     dims={"m": 1024, "n": 1024, "k": 1024},
-    dtypes=["float32", "float64"],
+    optional_dims=layouts.OPTIONAL_DIMS,
+    dtypes=["float32", "float64", "float16"],
+    size_limits={
+        "a_transposed and b_transposed must be 0 or 1": lambda a_transposed, b_transposed: (
+            max(a_transposed, b_transposed) <= 1
+        )
+    },
     params={
+        "family": ["blocked", "matvec", "vecmat", "small"],
         "vec": [1, 2, 4, 8, 16],
         "tile_m": [1, 2, 4, 6, 8, 12, 16],
-        "tile_n": [1, 2, 3, 4],
-        "group_x": [1, 4, 8, 16, 32],
-        "group_y": [1, 4, 8, 16, 32],
+        "tile_n": [1, 2, 3, 4, 8],
+        "group_x": [1, 4, 8, 16, 32, 64, 128, 256],
+        "group_y": [1, 4, 8, 16, 32, 64, 128],
         "depth": [1, 4, 8, 16, 32],
         "local_tiles": ["none", "single", "double"],
         "padded": [False, True],
         "zigzag": [False, True],
         "pack_a": [False, True],
         "pack_b": [False, True],
+        "split_k": [0, 1, 2, 4, 8, 16, 64, 256],
     },
     baseline={"group_x": 16, "group_y": 16},
+    default_config=default_config,
     constraints=[
+        suits_the_shape,
+        sums_fit_registers,
+        suits_the_family,
+        suits_local_tiles,
+        suits_the_depth,
         # Without these, several configs would generate the same code.
-        lambda padded, local_tiles, pack_a: not padded or (local_tiles != "none" and not pack_a),
         lambda zigzag, local_tiles, group_x, group_y: (
             not zigzag or (local_tiles != "none" and group_x >= 8 and group_y >= 4)
         ),
-        lambda local_tiles, depth: depth <= 8 if local_tiles == "none" else depth >= 8,
-        # Local memory is read 16 bytes at a time, and several narrower reads would gain nothing.
-        lambda local_tiles, vec, tile_n, dtype: (
-            local_tiles == "none"
-            or vec * dtype.itemsize == 16
-            or (vec * dtype.itemsize < 16 and tile_n == 1)
+        # A stack is packed along the grid's z, where NVIDIA allows few groups.
+        lambda family, pack_a, pack_b, batch: (
+            not (pack_a or pack_b) or (family == "blocked" and batch < 2**16)
         ),
-        lambda local_tiles, group_x, group_y: (
-            group_x * group_y <= 256 if local_tiles == "none" else 64 <= group_x * group_y <= 512
+        lambda padded, local_tiles, pack_a, pack_b, a_transposed, b_transposed: (
+            not padded or (local_tiles != "none" and (not pack_a or (b_transposed and not pack_b)))
         ),
-        sums_fit_registers,
-        tiles_load_evenly,
-        # Longer loop bodies take many seconds to compile, and outgrow an instruction cache.
-        lambda vec, tile_m, tile_n, depth, local_tiles: (
-            local_tiles == "none" or vec * tile_m * tile_n * depth <= 2048
+        # A CPU gains from many short parts, which stay in its cache.
+        lambda split_k, family, pack_a, pack_b, device: (
+            not split_k
+            or (
+                family != "small"
+                and not (pack_a or pack_b)
+                and (split_k <= 16 or device.kind == "cpu")
+            )
         ),
     ],
     buffers=[
-        tuner.Buffer("a", "in", ("m", "k")),
-        tuner.Buffer("b", "in", ("k", "n")),
-        tuner.Buffer("packed_a", "scratch", packed_a),
-        tuner.Buffer("packed_b", "scratch", packed_b),
-        tuner.Buffer("out", "out", ("m", "n")),
+        tuner.Buffer("a", "in", ("m", "k"), extended_shape=layouts.shape_of_a),
+        tuner.Buffer("b", "in", ("k", "n"), extended_shape=layouts.shape_of_b),
+        *SCRATCH,
+        tuner.Buffer("out", "out", ("m", "n"), extended_shape=layouts.shape_of_out),
     ],
-    launches=[
-        tuner.Launch(
-            "pack_a",
-            when=lambda pack_a: pack_a,
-            args=["a", "packed_a", "m", "k"],
-            global_size=grid_of_pack_a,
-            local_size=_PACKING_GROUP,
-        ),
-        tuner.Launch(
-            "pack_b",
-            when=lambda pack_b: pack_b,
-            args=["b", "packed_b", "n", "k"],
-            global_size=grid_of_pack_b,
-            local_size=_PACKING_GROUP,
-        ),
-        tuner.Launch(
-            "gemm",
-            args=[
-                lambda pack_a: "packed_a" if pack_a else "a",
-                lambda pack_b: "packed_b" if pack_b else "b",
-                *("out", "m", "n", "k"),
-            ],
-            global_size=lambda m, n, vec, tile_m, tile_n: (
-                steps(n, vec * tile_n),
-                steps(m, tile_m),
-            ),
-            local_size=lambda group_x, group_y: (group_x, group_y),
-            local_bytes=tile_bytes,
-        ),
-    ],
-    reference=np.matmul,
+    launches=LAUNCHES,
+    reference=reference,
     atol=rounding_bound,
-    flops=lambda m, n, k: 2 * m * n * k,
+    flops=lambda m, n, k, batch: 2 * m * n * k * batch,
     alignment=16,
     any_size=True,
+    arrange=layouts.arrange,
 )

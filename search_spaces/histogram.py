@@ -47,6 +47,11 @@ space = tuner.Space(
         "copies": [1, 2, 4, 8, 16, 32],
     },
     baseline={"group": 256, "groups_per_unit": 4, "spread": "grid"},
+    default_config=lambda device: (
+        {"vec": 16, "group": 1, "spread": "contiguous", "counters": "private", "copies": 8}
+        if device.kind == "cpu"
+        else {"vec": 16, "counters": "local", "copies": 8}
+    ),
     constraints=[
         lambda spread, group: spread != "group" or group > 1,
         copies_are_used,

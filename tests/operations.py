@@ -5,6 +5,7 @@ As a script it is the sample that Oclgrind watches.
 
 import itertools
 import sys
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -31,8 +32,8 @@ def random_inputs(buffers, rng):
     }
 
 
-def is_right(name, out, *inputs):
-    """Judged apart from the spaces' own references and bounds."""
+def is_right(name, out, *inputs, **dims):
+    """Judged apart from the spaces' own references and bounds. `dims` are the optional ones."""
     wide = [x.astype(float) for x in inputs]
     eps = np.finfo(inputs[-1].dtype).eps if inputs[-1].dtype.kind == "f" else 0
     if name == "add":
@@ -42,10 +43,16 @@ def is_right(name, out, *inputs):
     if name == "histogram":
         return np.array_equal(out, np.bincount(inputs[0].ravel(), minlength=256))
     if name == "reduction":
-        return abs(out - wide[0].sum()) <= 8 * eps * np.abs(wide[0]).sum()
+        axis = dims["axis"] - 2 if "axis" in dims else None
+        return (abs(out - wide[0].sum(axis)) <= 8 * eps * np.abs(wide[0]).sum(axis)).all()
     if name == "gemm":
-        exact, scale = wide[0] @ wide[1], np.abs(wide[0]) @ np.abs(wide[1])
-        return (np.abs(out - exact) <= (4 + len(wide[1]) ** 0.5) * eps * scale).all()
+        a, b = (
+            np.resize(x, (dims.get("batch", 1), *x.shape[-2:])).swapaxes(1, 1 + turned)
+            for x, turned in zip(wide, (dims.get(f"{s}_transposed", 0) for s in "ab"), strict=True)
+        )
+        summing = (4 + a.shape[2] ** 0.5) * min(eps, np.finfo("f4").eps) * (np.abs(a) @ np.abs(b))
+        stored = np.spacing(np.abs(a @ b).astype(out.dtype)).astype(float)
+        return (np.abs(out - a @ b) <= summing + stored).all()
     exact = ndimage.correlate(*wide, mode="constant")
     slack = (len(wide[1]) + 4) * eps * ndimage.correlate(*map(np.abs, wide), mode="constant")
     if out.dtype == np.uint8:
@@ -59,7 +66,7 @@ def problem_of(name, device, size, dtype=None):
     return Problem(space, space.size(size, dtype), device, "call")
 
 
-def check(name, device, queue, size, dtype, seed, pairs=COPIES, chunks=(1,), **values):
+def check(name, device, queue, size, dtype, seed, pairs=COPIES, chunks=(1,), calls=4, **values):
     """One random config, run through each pair of strategies under `call` and under `stream`."""
     problem = problem_of(name, device, size, dtype)
     rng = np.random.default_rng(seed)
@@ -70,7 +77,7 @@ def check(name, device, queue, size, dtype, seed, pairs=COPIES, chunks=(1,), **v
         config |= {"memory_in": memory_in, "memory_out": memory_out, "chunks": count}
         plan = problem.plan(config)
         program.check(plan)
-        for streamed in (False, False, True, True):
+        for streamed in (False, False, True, True)[:calls]:
             inputs, result = random_inputs(plan.buffers, rng), problem.buffers[-1]
             out = np.full(result.shape, np.nan if result.dtype.kind == "f" else 99, result.dtype)
             if streamed:
@@ -82,7 +89,8 @@ def check(name, device, queue, size, dtype, seed, pairs=COPIES, chunks=(1,), **v
                 )
             else:
                 runner.call(program, plan, {**inputs, "out": out})
-            assert is_right(name, out, *inputs.values()), (size, dtype, config, streamed)
+            right = is_right(name, out, *inputs.values(), **problem.size.optional)
+            assert right, (size, dtype, config, streamed)
     runner.release()
 
 
@@ -115,10 +123,16 @@ def structures(name):
         shapes = product(
             order=["rows", "columns", "diagonal"], local_tile=["none", "none", "padded"]
         )
-        return [{**s, **small, "tile": 16} for s in shapes], [(36, 52), (35, 50), (1, 1), (48, 19)]
+        return [{**s, **small, "tile": 16, "family": "tiles"} for s in shapes], [
+            (36, 52),
+            (35, 50),
+            (1, 1),
+            (48, 19),
+        ]
     if name == "gemm":
         shapes = product(local_tiles=["none", "single", "double"], pack_a=both, pack_b=both)
         limits = {"group_x": 8, "group_y": 8, "tile_m": [2, 4], "tile_n": [1, 2], "depth": 8}
+        limits |= {"family": "blocked", "split_k": 0}
         sizes = [(20, 36, 12), (35, 19, 21), (1, 1, 1), (9, 66, 16), (17, 8, 7)]
         return [{**s, **limits} for s in shapes], sizes
     tiles = ["none", "plain", "padded"]
@@ -144,7 +158,64 @@ def check_structures(name, device, queue, strategies):
         check(name, device, queue, next(sizes), dtype, seed, pairs, **shape)
 
 
+def as_kind(device, kind):
+    """The same device, for which the templates write a CPU's kernels or a GPU's."""
+    width = 16 if kind == "cpu" else 1
+    # A GPU's groups are kept small, because the simulator takes long over large ones.
+    group = device.max_group_size if device.kind != "cpu" else min(device.max_group_size, 256)
+    return replace(device, kind=kind, vector_width=width, max_group_size=group, compute_units=4)
+
+
+def random_cases(name, seed, count, longest):
+    """Sizes from 1 up, each with the values that pick one family of kernels."""
+    rng = np.random.default_rng(seed)
+
+    def length(most):
+        value = int(np.exp(rng.uniform(0, np.log(most + 1))))
+        return value if rng.random() < 0.6 else -(-value // 4) * 4
+
+    families = [
+        {"family": "matvec"},
+        {"family": "vecmat"},
+        {"family": "small"},
+        {"family": "blocked", "local_tiles": "none"},
+        {"family": "blocked", "local_tiles": ["single", "double"], "depth": 8, "tile_m": [2, 4]},
+    ]
+    for number in range(count):
+        values, size = {}, {"height": length(longest), "width": length(longest)}
+        if name == "gemm":
+            values = {**families[number % 5], "group_x": [1, 4, 8, 32], "group_y": [1, 4, 8]}
+            is_split = number % 3 == 0 and values["family"] != "small"
+            values["split_k"] = [4, 16] if is_split else 0
+            size = {"m": length(longest), "n": length(longest), "k": length(longest)}
+            size |= {"k": size["k"] + 5 * longest} if is_split else {}
+            size |= {f"{side}_transposed": int(rng.random() < 0.4) for side in "ab"}
+            if rng.random() < 0.4:
+                size |= {"batch": 4, str(rng.choice(["a_repeats", "b_repeats"])): length(4)}
+                size |= {"m": length(longest // 3), "n": length(longest // 3)}
+        elif name == "reduction":
+            summed = "width" if number % 2 else "height"
+            size |= {"axis": number % 2, summed: length(60 * longest)}
+            size |= {"batch": 3} if number % 6 == 0 else {}
+            values = {"group": [1, 16, 64]}
+        else:
+            size[("height", "width")[number % 2]] = int(rng.choice([1, 2, 3, 3, 3, 4, 7, 16]))
+            values = {"family": "narrow", "group_x": [1, 8], "group_y": [1, 4]}
+        yield size, values
+
+
+def check_random_shapes(name, device, queue, seed, count, longest):
+    dtypes = catalog.resolve(name).dtypes
+    kinds = ["cpu", "dgpu"] if device.kind == "cpu" else [device.kind]
+    for number, (size, values) in enumerate(random_cases(name, seed, count, longest)):
+        kind, dtype = kinds[(number + number // 10) % len(kinds)], dtypes[number // 4 % len(dtypes)]
+        check(name, as_kind(device, kind), queue, size, dtype, seed + number, calls=1, **values)
+
+
 if __name__ == "__main__":
-    simulator = list_devices()[0]
-    check_structures(sys.argv[1], simulator, open_queue(simulator), simulator.memory)
+    simulator, name = list_devices()[0], sys.argv[1]
+    if sys.argv[2:]:
+        check_random_shapes(name, simulator, open_queue(simulator), *map(int, sys.argv[2:]))
+    else:
+        check_structures(name, simulator, open_queue(simulator), simulator.memory)
     print(f"checked on {simulator.name}")

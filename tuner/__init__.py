@@ -26,6 +26,7 @@ _MODULES = {
     "space.declarations": "Buffer In InOut Launch Local Out Split",
     "space.define": "define",
     "space.plan": "Image",
+    "space.rule": "Rule",
     "space.space": "Space",
     "trial": "Trial",
     "tuning.api": "search search_many tune",
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from tuner.space.declarations import Buffer, In, InOut, Launch, Local, Out, Split
     from tuner.space.define import define
     from tuner.space.plan import Image
+    from tuner.space.rule import Rule
     from tuner.space.space import Space
     from tuner.trial import Trial
     from tuner.tuning.api import search, search_many, tune
@@ -61,9 +63,9 @@ if TYPE_CHECKING:
 __all__ = [
     "Buffer", "CltuneError", "Comparison", "Device", "Exported", "Found", "Image", "Imported", "In",
     "InOut", "Interrupted", "Launch", "Local", "NotTunedError", "Out", "Probe", "Replay",
-    "RequestError", "Result", "Results", "Space", "Split", "Stream", "Trial", "Tuned", "best",
-    "compare", "define", "devices", "export", "import_", "load", "probe", "replay", "report",
-    "search", "search_many", "spaces", "tune",
+    "RequestError", "Result", "Results", "Rule", "Space", "Split", "Stream", "Trial", "Tuned",
+    "best", "compare", "define", "devices", "export", "import_", "load", "probe", "replay",
+    "report", "search", "search_many", "spaces", "tune",
 ]  # fmt: skip
 
 

@@ -88,12 +88,13 @@ def spaces(as_json: bool) -> None:
     cltune spaces --json
     """
     if as_json:
-        fields = ("name", "description", "dims", "dtypes", "params")
+        fields = ("name", "description", "dims", "optional_dims", "dtypes", "params")
         shared.print_json([{name: getattr(s, name) for name in fields} for s in tuner.spaces()])
         return
     for space in tuner.spaces():
         rows = [
             ("--size", space.size().text),
+            *([("optional", ", ".join(space.optional_dims))] if space.optional_dims else []),
             ("--dtype", ", ".join(space.dtypes)),
             ("--input", ", ".join(buffer.name for buffer in space.inputs)),
             *(("--set", f"{name}={','.join(map(str, vs))}") for name, vs in space.params.items()),
@@ -107,7 +108,12 @@ def spaces(as_json: bool) -> None:
     help="cpu, apu, dgpu, gpu, all, or from `cltune devices`. Default: the strongest kind.",
 )
 @shared.space_option(multiple=True, required=True, help="From `cltune spaces`, your own, or all.")
-@click.option("--size", multiple=True, metavar="SIZE", help=f"{shared.size_help} Or all.")
+@click.option(
+    "--size",
+    multiple=True,
+    metavar="SIZE",
+    help=f"{shared.size_help} Or a range as in m=1..4096, or @sizes.csv, or all.",
+)
 @shared.dtype_option
 @click.option(
     "--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="Tune on your own array."
@@ -160,6 +166,7 @@ def search(
 
     \b
     cltune search --device cpu --space convolution --size 1080x1920
+    cltune search --space gemm --size m=1..4096,n=1..4096,k=64..65536 --time 300
     cltune search --space my_space.py --objective kernel --trials 200
     cltune search --device all --space all --time 30
     cltune search --cluster tcp://head:8786 --space gemm --size m=512 --size m=4096
@@ -215,6 +222,7 @@ def _one_json(result: Result) -> dict[str, Any]:
         "baseline": shared.trial_json(result.baseline),
         "ties": [shared.trial_json(trial) for trial in result.ties],
         "trials": result.counts,
+        **({"rule": asdict(result.rule), "held_out": result.held_out} if result.rule else {}),
         "roofline": roof and {**vars(roof), "share": roof.least_ms / result.best.ms("kernel_ms")},
         **{name: getattr(result, name) for name in ("resumed", "instances", "seconds", "notes")},
     }

@@ -158,12 +158,15 @@ def found_json(found: "Found") -> dict[str, Any]:
 def found_rows(found: "Found") -> list[tuple[str, str]]:
     stale = ", outdated: the space has changed since. Search again." if found.outdated else ""
     rows = [("config", describe(found.config)), ("match", found.match + stale)]
+    tuned_on = ("tuned on", f"{found.tuned_on}{' (starter results)' if found.starter else ''}")
+    if found.rule:
+        return [*rows, ("tuned for", f"the range {found.rule}"), tuned_on]
     if found.time_ms is None or found.kernel_ms is None:
         return [*rows, ("tuned for", "nothing yet. Run `cltune search` for a faster config.")]
     return [
         *rows,
         ("tuned for", f"{found.size}, objective {found.objective}"),
-        ("tuned on", f"{found.tuned_on}{' (starter results)' if found.starter else ''}"),
+        tuned_on,
         ("time there", f"{milliseconds(found.time_ms)}, kernel {milliseconds(found.kernel_ms)}"),
     ]
 

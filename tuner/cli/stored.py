@@ -173,8 +173,9 @@ def import_(as_json: bool, **options: Any) -> None:
         news = [
             counted(each.new_trials, "trial"),
             *[counted(each.new_probes, "probe")] * bool(each.new_probes),
+            *[counted(each.new_rules, "rule")] * bool(each.new_rules),
         ]
-        known = not (each.new_trials or each.new_probes)
+        known = not (each.new_trials or each.new_probes or each.new_rules)
         rows = [
             ("space", ", ".join(each.spaces) or "none"),
             ("device", ", ".join(each.devices) or "none"),

@@ -111,11 +111,12 @@ def _results(space: catalog.SpaceLike | None, device: Device, path: Path) -> str
         wanted["space"] = catalog.name_of(space)
     with open_reader(path) as reader:
         searches, probe = reader.own(**wanted), reader.own_probe(device)
-        if not searches and (space is not None or not probe):
+        rules = [r for r in reader.own_rules(wanted.get("space")) if r.model == device.model]
+        if not (searches or rules) and (space is not None or not probe):
             raise NotTunedError(f"{path} holds no such results for {device}. Run a search first.")
         stored = StoredDevice.of(device)
         return results_file.render(
-            results_file.DeviceResults(stored, device.driver, searches, probe)
+            results_file.DeviceResults(stored, device.driver, searches, probe, rules)
         )
 
 

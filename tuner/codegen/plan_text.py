@@ -114,7 +114,13 @@ def _geometry(plan: Plan) -> dict[str, Any]:
             for buffer in plan.buffers
         ],
         "launches": [
-            {**vars(launch), "args": [*map(_as_data, launch.args)]} for launch in plan.launches
+            {
+                "kernel": launch.kernel,
+                "args": [*map(_as_data, launch.args)],
+                "global_size": launch.global_size,
+                "local_size": launch.local_size,
+            }
+            for launch in plan.launches
         ],
     }
 
@@ -136,7 +142,11 @@ def _in_words(argument: Argument) -> str:
 
 
 def _summary(query: Query, found: Found) -> list[str]:
-    origin = f"tuned for {found.size} on {found.tuned_on}" if found.tuned_on else "not tuned"
+    origin = (
+        f"tuned for {found.rule or found.size} on {found.tuned_on}"
+        if found.tuned_on
+        else "not tuned"
+    )
     return [
         f"{query.space.name} for {query.device}, written by cltune.",
         f"Valid only for {query.size}.",

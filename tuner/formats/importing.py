@@ -39,6 +39,7 @@ class Imported:
         new_trials: How many of its trials the database did not have yet.
         new_probes: How many of its probes the database did not have yet.
         notes: Remarks on how it was read.
+        new_rules: How many of its rules the database did not have yet.
     """
 
     file: str
@@ -49,6 +50,7 @@ class Imported:
     new_trials: int
     new_probes: int
     notes: list[str]
+    new_rules: int = 0
 
 
 @checked(space=TEXT)
@@ -137,13 +139,14 @@ def _select(source: Source, space: str, renaming: bool) -> None:
     if renaming:
         source.notes.append("It keeps its own device names and sizes.")
     if space:
-        held = sorted({search.space for search in source.searches.values()})
+        held = sorted({s.space for s in source.searches.values()} | {r.space for r in source.rules})
         if space not in held:
             raise RequestError(
                 f"{source.path} has no search of {space}, only of {', '.join(held) or 'nothing'}. "
                 f"Leave --space out to import it whole. {_UNCHANGED}"
             )
         source.searches = {key: s for key, s in source.searches.items() if s.space == space}
+        source.rules = [rule for rule in source.rules if rule.space == space]
 
 
 def _merge(db: Database, source: Source) -> Imported:
@@ -156,13 +159,15 @@ def _merge(db: Database, source: Source) -> Imported:
         trials = sum(writer.merge_search(db, search) for _, search in searches)
         probes = sum(writer.merge_probe(db, probe) for probe in source.probes)
     devices = [s.device.name for _, s in searches] + [probe.device.name for probe in source.probes]
+    devices += [rule.device.name for rule in source.rules]
     return Imported(
         str(source.path),
         source.format,
-        sorted({search.space for _, search in searches}),
+        sorted({search.space for _, search in searches} | {rule.space for rule in source.rules}),
         sorted(set(devices)),
         len(searches),
         trials,
         probes,
         source.notes,
+        sum(writer.merge_rule(db, rule) for rule in reversed(source.rules)),
     )

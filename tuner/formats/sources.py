@@ -21,8 +21,8 @@ from tuner.formats.json_formats import JsonStream, read_json
 from tuner.probing.figures import buffers, roofline, tables
 from tuner.store import results_file, writer
 from tuner.store.database import Database, reading
-from tuner.store.reader import read_probes, read_searches, with_samples
-from tuner.store.records import StoredProbe, StoredSearch, checked_search, checked_trial
+from tuner.store.reader import read_probes, read_rules, read_searches, with_samples
+from tuner.store.records import StoredProbe, StoredRule, StoredSearch, checked_search, checked_trial
 from tuner.store.results_file import naming_the_file
 
 MAX_BYTES = 2 * 2**30
@@ -38,6 +38,7 @@ class Source:
     # For a database, the keys are the searches' ids there.
     searches: dict[int, StoredSearch] = field(default_factory=dict)
     probes: list[StoredProbe] = field(default_factory=list)
+    rules: list[StoredRule] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     db: Database | None = None
     # True if cltune wrote the file. Its names then identify templates and devices.
@@ -121,6 +122,7 @@ def _read_database(source: Source, path: Path, held: ExitStack) -> None:
     if db is None:
         raise ValueError("it is an empty database")
     source.searches, source.probes = read_searches(db, -1, {}), read_probes(db)
+    source.rules = read_rules(db)
     for search in source.searches.values():
         checked_search(search)
     # Read the table now, so that damage is found before the merge starts.
@@ -133,6 +135,7 @@ def _read_database(source: Source, path: Path, held: ExitStack) -> None:
 def _read_results(source: Source, results: results_file.DeviceResults) -> None:
     source.format, source.native = "cltune results", True
     source.searches, source.probes = dict(enumerate(results.searches)), results.probes
+    source.rules = list(results.rules)
     for search in results.searches:
         for _ in chain(search.read_trials(None), search.run_offs()):
             pass

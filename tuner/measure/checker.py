@@ -53,7 +53,7 @@ class Expected:
         atol = setup.atol
         if callable(atol):
             with users_code("atol"):
-                atol = atol(*inputs.values())
+                atol = setup.with_dims(atol)(*inputs.values())
         self._stated = {b.name: tolerance.stated(setup, atol, b) for b in self._outputs}
         automatic = [buffer for buffer in self._outputs if self._stated[buffer.name] is None]
         self._unmeasured = automatic if any(map(holds_floats, self._outputs)) else []
@@ -143,7 +143,11 @@ class Checker:
         self._shared, self._memory, self._capture = shared, memory, capture
         self._setup = setup = shared.setup
         outputs = comparable_outputs(setup)
-        self._reference = None if setup.reference is None else Reference(setup.reference, outputs)
+        self._reference = (
+            None
+            if setup.reference is None
+            else Reference(setup.with_dims(setup.reference), outputs)
+        )
         self._generator = DataGenerator(setup, memory)
         # None until there is a reference.
         self.expected: Expected | None = None

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Self, TypeVar
@@ -28,7 +28,8 @@ from tuner.measure.locks import TimingLocks
 from tuner.measure.setup import SLOW_FACTOR, Clock, Job, Setup, too_slow_to_repeat, worker_count
 from tuner.measure.worker import Sample
 from tuner.space.fingerprint import fingerprint
-from tuner.space.plan import Arrays, Plan
+from tuner.space.plan import Arrays, BufferPlan, Plan
+from tuner.space.size import Size
 from tuner.system.processes import result_of
 from tuner.system.shared_memory import SharedMemory
 from tuner.trial import MACHINE_FAULT, Config, Timing, Trial, describe
@@ -101,8 +102,23 @@ class Evaluator:
             worker.join()
         self._memory.close()
 
-    def start(self, context: SearchContext) -> Started:
-        """Computes the reference, checks the timer, and hands the data to the workers."""
+    def _resize(self, size: Size, buffers: tuple[BufferPlan, ...]) -> None:
+        # A worker may still be reading the old data.
+        for idle in [w.submit(lambda: None) for w in self._workers if self._shared.dataset]:
+            result_of(idle)
+        shared = self._shared
+        shared.setup = replace(shared.setup, size=size, buffers=buffers)
+        shared.dataset, shared.best_ms = None, math.inf
+        self._memory.clear()
+        self._checker = Checker(shared, self._memory, self._capture)
+
+    def start(self, context: SearchContext, size: Size, buffers: tuple[BufferPlan, ...]) -> Started:
+        """Computes the reference, checks the timer, and hands the data to the workers.
+
+        A range search starts again for each size. The workers keep the programs that they have.
+        """
+        if self._shared.dataset or size != self._shared.setup.size:
+            self._resize(size, buffers)
         checker, checked = self._checker, self._workers[0].submit(self._workers[0].check_timer)
         checker.load(fresh=False)
         # The workers are still starting, so measuring the tolerance now costs no time.

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -63,6 +64,10 @@ class Setup:
         """The inputs that get cltune's own random values."""
         inputs = (b for b in self.buffers if b.is_input and b.name not in self.given)
         return [buffer for buffer in inputs if not self.fills[buffer.name]]
+
+    def with_dims(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A reference and an atol get the optional dimensions that are in use, as keywords."""
+        return partial(function, **self.size.optional)
 
     @classmethod
     def of(

@@ -1,16 +1,24 @@
-"""Runs a plan on an application's `pyopencl.array.Array`s, with no trip through the host."""
+"""Runs a plan on an application's `pyopencl.array.Array`s, with no trip through the host.
 
-from collections.abc import Mapping
+A call may add only a few microseconds. So what is known of an array is kept while it lives.
+"""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyopencl as cl
 import pyopencl.array
 
 from tuner.errors import RequestError
+from tuner.opencl import staging
 from tuner.opencl.memory import Copy
 from tuner.opencl.program import Program
 from tuner.opencl.runner import QueueRunner
+from tuner.space.layout import Layout
 from tuner.space.plan import BufferPlan, Plan
 
 DeviceArray = pyopencl.array.Array
@@ -18,113 +26,184 @@ DeviceArray = pyopencl.array.Array
 _INFO, _FLAGS = cl.mem_info, cl.mem_flags
 
 
-class _Place(NamedTuple):
+@dataclass(slots=True)
+class _Place:
     """Where an array's bytes are, even if it is reached through a sub-buffer or a wrapper."""
 
+    # The array's `base_data`, and a weak reference that forgets this place when the array goes.
+    data: Any
+    watch: object
+    context: int
     # The buffer that owns the memory, or 0 if `start` and `stop` are host addresses.
     owner: int
     start: int
     stop: int
-    # Whether a kernel can take `base_data` for the array.
-    is_direct: bool
+    flags: int
+    # Whether it is at the start of `data`, and any kernel can read and write it there.
+    is_plain: bool
 
     def overlaps(self, other: "_Place") -> bool:
         return self.owner == other.owner and self.start < other.stop and other.start < self.stop
+
+
+_places: dict[int, _Place] = {}
 
 
 def empty(queue: cl.CommandQueue, shape: tuple[int, ...], dtype: Any, like: Any) -> Any:
     return pyopencl.array.empty(like.queue or queue, shape, dtype, allocator=like.allocator)
 
 
-def enqueue(runner: QueueRunner, program: Program, plan: Plan, arrays: Mapping[str, Any]) -> None:
-    """Returns at once: the arrays' events say when it is done. NumPy inputs are uploaded."""
-    queue = runner.queue
-    given = [buffer for buffer in plan.buffers if isinstance(arrays.get(buffer.name), DeviceArray)]
-    places = [_place(buffer, arrays[buffer.name], plan, queue) for buffer in given]
-    written = [(b.name, place) for b, place in zip(given, places, strict=True) if b.is_output]
-    for (name, place), (other_name, other) in combinations(written, 2):
-        if place.overlaps(other):
-            raise RequestError(f"{name} and {other_name} share memory, and both are written.")
-    if pending := [event for buffer in given for event in arrays[buffer.name].events]:
-        cl.enqueue_barrier(queue, wait_for=pending)
-    objects, staged = {}, []
-    for buffer, place in zip(given, places, strict=True):
-        array = arrays[buffer.name]
-        objects[buffer.name] = array.base_data
-        # Using overlapping parts of one buffer in a kernel is undefined.
-        aliased = buffer.role == "in" and any(place.overlaps(other) for _, other in written)
-        if aliased or not place.is_direct:
-            objects[buffer.name] = own = _allocate_like(array, queue)
-            staged.append(buffer)
-            if buffer.is_input:
-                _copy(queue, own, 0, array.base_data, array.offset, array.nbytes)
-    for buffer in (buffer for buffer in plan.buffers if buffer.name not in objects):
-        memory = runner.memory(buffer, Copy)
-        objects[buffer.name] = memory.argument
-        if buffer.is_input:
-            memory.upload(arrays[buffer.name].copy())
-    done = program.enqueue(queue, plan, runner.images.added_to(plan, objects))[-1]
-    for buffer in (buffer for buffer in staged if buffer.is_output):
-        array = arrays[buffer.name]
-        done = _copy(queue, array.base_data, array.offset, objects[buffer.name], 0, array.nbytes)
-    for buffer in given:
-        arrays[buffer.name].add_event(done)
-    queue.flush()
-    runner.trim(plan)
+class DeviceQueue:
+    """Enqueues calls on one in-order queue, and keeps their arrays' events up to date."""
+
+    def __init__(self, runner: QueueRunner) -> None:
+        self._runner, self.queue = runner, runner.queue
+        self._context, self._gather = runner.queue.context.int_ptr, staging.Gatherer(runner.queue)
+        self._latest: cl.Event | None = None
+
+    def enqueue(
+        self, program: Program, plan: Plan, arrays: Mapping[str, Any], views: Mapping[str, Layout]
+    ) -> None:
+        """Returns at once: the arrays' events say when it is done. NumPy inputs are uploaded.
+
+        `views` has the layout of each input whose elements are not contiguous in memory.
+        """
+        objects, owners, event_lists = {}, set(), []
+        is_plain, is_ours = not views, True
+        for name, array in arrays.items():
+            place = _places.get(id(array))
+            if place is None or place.data is not array.base_data:
+                if not isinstance(array, DeviceArray):
+                    continue
+                place = _place(name, array)
+            if place.context != self._context:
+                raise RequestError(
+                    f"{name} lives in another OpenCL context. Give load() its queue=."
+                )
+            objects[name] = place.data
+            owners.add(place.owner)
+            is_plain &= place.is_plain
+            events = array.events
+            event_lists.append(events)
+            is_ours &= not events or (len(events) == 1 and events[0] is self._latest)
+        if not is_ours:
+            self._wait_for([event for events in event_lists for event in events])
+        staged = (
+            []
+            if is_plain and len(owners) == len(objects)
+            else self._stage(plan, arrays, views, objects)
+        )
+        if len(objects) < len(plan.buffers):
+            self._add_own_memory(plan, arrays, objects)
+        memory = self._runner.images.added_to(plan, objects) if plan.images else objects
+        done = program.enqueue(self.queue, plan, memory)[-1]
+        for name in staged:
+            array = arrays[name]
+            done = staging.copy(
+                self.queue, array.base_data, array.offset, objects[name], 0, array.nbytes
+            )
+        # This event follows all earlier ones. But dropping a running transfer's event would wait.
+        for events in event_lists:
+            events[:] = (done,) if is_ours else (*filter(_holds_host_memory, events), done)
+        self._latest = done
+        self.queue.flush()
+
+    def _wait_for(self, events: Sequence[cl.Event]) -> None:
+        if foreign := [event for event in events if event.command_queue != self.queue]:
+            cl.enqueue_barrier(self.queue, wait_for=foreign)
+
+    def _add_own_memory(
+        self, plan: Plan, arrays: Mapping[str, Any], objects: dict[str, Any]
+    ) -> None:
+        for buffer in plan.buffers:
+            if buffer.name not in objects:
+                memory = self._runner.memory(buffer, Copy)
+                objects[buffer.name] = memory.argument
+                if buffer.is_input:
+                    memory.upload(arrays[buffer.name].copy())
+        self._runner.trim(plan)
+
+    def _stage(
+        self,
+        plan: Plan,
+        arrays: Mapping[str, Any],
+        views: Mapping[str, Layout],
+        objects: dict[str, Any],
+    ) -> list[str]:
+        """Replaces the objects that a kernel cannot use. Returns the outputs to be copied back."""
+        given = {b: _places[id(arrays[b.name])] for b in plan.buffers if b.name in objects}
+        written = {buffer.name: place for buffer, place in given.items() if buffer.is_output}
+        for (name, place), (other_name, other) in combinations(written.items(), 2):
+            if place.overlaps(other):
+                raise RequestError(f"{name} and {other_name} share memory, and both are written.")
+        for buffer, place in given.items():
+            _require_access(buffer, place)
+        staged = []
+        for buffer, place in given.items():
+            name, array = buffer.name, arrays[buffer.name]
+            # Using overlapping parts of one buffer in a kernel is undefined.
+            aliased = buffer.role == "in" and any(map(place.overlaps, written.values()))
+            misaligned = not place.owner and place.start % plan.alignment
+            if aliased or misaligned or array.offset or name in views:
+                staged += [name] * buffer.is_output
+                objects[name] = (
+                    self._gather(array, views.get(name) or _flat(array))
+                    if buffer.is_input
+                    else staging.allocate_like(array, self.queue, array.nbytes)
+                )
+        return staged
+
+    def to_host(self, name: str, array: Any, layout: Layout) -> Any:
+        if _place(name, array).context != self._context:
+            raise RequestError(f"{name} lives in another OpenCL context. Give load() its queue=.")
+        array.finish()
+        own = self._gather(array, layout)
+        return DeviceArray(self.queue, layout.shape, array.dtype, data=own).get()
 
 
-def _require_usable(name: str, array: Any, queue: cl.CommandQueue) -> None:
-    if array.context != queue.context:
-        raise RequestError(f"{name} lives in another OpenCL context. Give load() its queue=.")
-    if not array.flags.c_contiguous:
-        raise RequestError(f"{name} is not C-contiguous. On the device, only that layout is taken.")
+def _flat(array: Any) -> Layout:
+    return Layout(0, (array.size,), (array.dtype.itemsize,), array.dtype)
+
+
+def _holds_host_memory(event: cl.Event) -> bool:
+    complete = cl.command_execution_status.COMPLETE
+    return isinstance(event, cl.NannyEvent) and event.command_execution_status > complete
+
+
+def _require_access(buffer: BufferPlan, place: _Place) -> None:
+    if place.flags & (_FLAGS.READ_ONLY * buffer.is_output | _FLAGS.WRITE_ONLY * buffer.is_input):
+        use = "write" if place.flags & _FLAGS.READ_ONLY else "read"
+        raise RequestError(
+            f"The buffer of {buffer.name} does not let a kernel {use} it. Make it READ_WRITE."
+        )
+
+
+def _place(name: str, array: Any) -> _Place:
+    data, key = array.base_data, id(array)
     if not array.dtype.isnative:
         raise RequestError(
             f"{name} has another byte order. Convert it before it goes to the device."
         )
-    if array.offset + array.nbytes > (room := array.base_data.size):
-        raise RequestError(f"{name} reaches past the end of its buffer of {room:,} bytes.")
-
-
-def _place(buffer: BufferPlan, array: Any, plan: Plan, queue: cl.CommandQueue) -> _Place:
-    name, data, start = buffer.name, array.base_data, array.offset
-    _require_usable(name, array, queue)
+    start, stop = array.offset, array.offset + array.dtype.itemsize
+    for length, stride in zip(array.shape, array.strides, strict=True):
+        start, stop = start + min(stride, 0) * (length - 1), stop + max(stride, 0) * (length - 1)
+    if start < 0 or stop > data.size:
+        raise RequestError(f"{name} reaches past the end of its buffer of {data.size:,} bytes.")
+    owner = flags = 0
     if hasattr(data, "svm_ptr"):
-        address = data.svm_ptr + start
-        return _Place(0, address, address + array.nbytes, not (start or address % plan.alignment))
-    flags = data.get_info(_INFO.FLAGS)
-    if flags & (_FLAGS.READ_ONLY * buffer.is_output | _FLAGS.WRITE_ONLY * buffer.is_input):
-        use = "write" if flags & _FLAGS.READ_ONLY else "read"
-        raise RequestError(
-            f"The buffer of {name} does not let a kernel {use} it. Make it READ_WRITE."
-        )
-    if flags & _FLAGS.USE_HOST_PTR:
-        address = data.get_host_array((1,), "u1").ctypes.data + start
-        return _Place(0, address, address + array.nbytes, not (start or address % plan.alignment))
-    # Ask for the parent and not the offset, because a sub-buffer can start at 0.
-    parent = data.get_info(_INFO.ASSOCIATED_MEMOBJECT)
-    first = start + (data.get_info(_INFO.OFFSET) if parent else 0)
-    return _Place((parent or data).int_ptr, first, first + array.nbytes, not start)
-
-
-def _allocate_like(array: Any, queue: cl.CommandQueue) -> Any:
-    """Allocates SVM or a buffer. Both are freed only after the commands that use them have run."""
-    if hasattr(array.base_data, "svm_ptr"):
-        return cl.SVMAllocation(queue.context, array.nbytes, 0, _FLAGS.READ_WRITE, queue)
-    return cl.Buffer(queue.context, _FLAGS.READ_WRITE, array.nbytes)
-
-
-def _copy(queue: cl.CommandQueue, target: Any, to: int, source: Any, start: int, count: int) -> Any:
-    if hasattr(source, "svm_ptr"):
-        # pyopencl takes no offsets for SVM, so slice it.
-        parts = cl.SVM(target.buf[to : to + count]), cl.SVM(source.buf[start : start + count])
-        return cl.enqueue_copy(queue, *parts, is_blocking=False)
-    return cl.enqueue_copy(queue, target, source, src_offset=start, dst_offset=to, byte_count=count)
-
-
-def to_host(name: str, array: Any, queue: cl.CommandQueue) -> Any:
-    _require_usable(name, array, queue)
-    own = _allocate_like(array, queue)
-    array.finish()
-    _copy(queue, own, 0, array.base_data, array.offset, array.nbytes)
-    return DeviceArray(queue, array.shape, array.dtype, data=own).get()
+        base = data.svm_ptr
+    elif (flags := data.get_info(_INFO.FLAGS)) & _FLAGS.USE_HOST_PTR:
+        base = data.get_host_array((1,), "u1").ctypes.data
+    else:
+        # Ask for the parent and not the offset, because a sub-buffer can start at 0.
+        parent = data.get_info(_INFO.ASSOCIATED_MEMOBJECT)
+        owner, base = (parent or data).int_ptr, data.get_info(_INFO.OFFSET) if parent else 0
+    is_plain = bool(
+        owner and not array.offset and not flags & (_FLAGS.READ_ONLY | _FLAGS.WRITE_ONLY)
+    )
+    watch = weakref.ref(array, partial(_places.pop, key))
+    place = _Place(
+        data, watch, array.context.int_ptr, owner, base + start, base + stop, flags, is_plain
+    )
+    _places[key] = place
+    return place

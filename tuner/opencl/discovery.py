@@ -24,10 +24,11 @@ _works: dict[int, bool] = {}
 
 
 class _Queue(cl.CommandQueue):
-    """An in-order queue with profiling."""
+    """An in-order queue."""
 
-    def __init__(self, context: cl.Context, device: cl.Device) -> None:
-        super().__init__(context, device, cl.command_queue_properties.PROFILING_ENABLE)
+    def __init__(self, context: cl.Context, device: cl.Device, profiling: bool = True) -> None:
+        properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
+        super().__init__(context, device, properties)
         # Keep the context alive. Intel's CPU runtime frees it even while a queue still uses it.
         self._context = context
 
@@ -76,11 +77,11 @@ def as_stored(selector: Selector) -> Selector:
     return matching(selector, list_devices())[0] if is_index(selector) else selector
 
 
-def open_queue(device: Device) -> cl.CommandQueue:
+def open_queue(device: Device, profiling: bool = True) -> cl.CommandQueue:
     platform, index = device.position
     handle = _platforms()[platform][index]
     require_working_driver(handle)
-    return _Queue(cl.Context([handle]), handle)
+    return _Queue(cl.Context([handle]), handle, profiling)
 
 
 def sibling_queue(queue: cl.CommandQueue) -> cl.CommandQueue:
@@ -88,7 +89,9 @@ def sibling_queue(queue: cl.CommandQueue) -> cl.CommandQueue:
     return _Queue(queue.context, queue.device)
 
 
-def adopt(context: Any, queue: Any, selector: Selector) -> tuple[Device, cl.CommandQueue]:
+def adopt(
+    context: Any, queue: Any, selector: Selector, profiling: bool
+) -> tuple[Device, cl.CommandQueue]:
     """Returns the device and an in-order queue for an application's own context or queue."""
     pairs = ((context, cl.Context), (queue, cl.CommandQueue))
     if not all(given is None or isinstance(given, kind) for given, kind in pairs):
@@ -104,9 +107,9 @@ def adopt(context: Any, queue: Any, selector: Selector) -> tuple[Device, cl.Comm
     if device not in handles:
         raise RequestError(f"{device} is not in the given context. Leave device= out.")
     if queue is None:
-        return device, _Queue(context, handles[device])
+        return device, _Queue(context, handles[device], profiling)
     unordered = queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-    return device, sibling_queue(queue) if unordered else queue
+    return device, _Queue(queue.context, queue.device, profiling) if unordered else queue
 
 
 def _listed_as(handle: cl.Device, listed: Sequence[Device]) -> Device:

@@ -79,7 +79,9 @@ def _fill_image(queue: cl.CommandQueue, image: Any, source: Any) -> cl.Event:
 
 _INFO = cl.kernel_work_group_info
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
-_MEMORY_ARGUMENTS = (str, Image)
+_enqueue = cl.enqueue_nd_range_kernel
+# pyopencl's stubs leave it out of what `set_arg` takes.
+_LocalMemory: Any = cl.LocalMemory
 
 
 def build(context: cl.Context, source: str, options: Sequence[str] = ()) -> cl.Program:
@@ -112,10 +114,6 @@ def device_ms(events: Sequence[Any]) -> float:
 
 def queued_ms(event: Any) -> float:
     return float(event.get_profiling_info(_START) - event.get_profiling_info(_QUEUED)) / 1e6
-
-
-def _by_value(argument: Argument) -> Any:
-    return cl.LocalMemory(argument.nbytes) if isinstance(argument, LocalBytes) else argument
 
 
 class Program:
@@ -154,7 +152,7 @@ class Program:
             # The driver counts `__local` arguments too. They may still be set for another plan.
             for position, argument in enumerate(launch.args):
                 if isinstance(argument, LocalBytes):
-                    kernel.set_arg(position, _by_value(argument))
+                    kernel.set_arg(position, _LocalMemory(argument.nbytes))
             used = kernel.get_work_group_info(_INFO.LOCAL_MEM_SIZE, device)
             if used > device.local_mem_size:
                 raise VariantError(
@@ -178,26 +176,29 @@ class Program:
         # A kernel object holds its arguments, and the threads of a chunked call share it.
         with self._lock:
             for launch in plan.launches:
-                for image in plan.images:
-                    if any(isinstance(each, Image) and each == image for each in launch.args):
-                        events.append(_fill_image(queue, memory[image], memory[image.name]))
-                events.append(self._launch(queue, launch, memory))
+                kernel = self._kernels[launch.kernel]
+                for image in launch.images:
+                    events.append(_fill_image(queue, memory[image], memory[image.name]))
+                try:
+                    if self._last.get(launch.kernel) is not launch:
+                        self._set_values(kernel, launch)
+                    for position, name in launch.memory_arguments:
+                        kernel.set_arg(position, memory[name])
+                    events.append(_enqueue(queue, kernel, launch.global_size, launch.local_size))
+                except cl.Error as error:
+                    message = f"{error}{self._limits(kernel, launch)}"
+                    raise VariantError("launch_error", message) from None
         return events
 
-    def _launch(self, queue: cl.CommandQueue, launch: LaunchPlan, memory: Objects) -> cl.Event:
-        kernel = self._kernels[launch.kernel]
-        # Setting a scalar takes pyopencl several microseconds, so skip that for a repeated launch.
-        repeated = self._last.pop(launch.kernel, None) is launch
-        try:
-            for position, argument in enumerate(launch.args):
-                if isinstance(argument, _MEMORY_ARGUMENTS):
-                    kernel.set_arg(position, memory[argument])
-                elif not repeated:
-                    kernel.set_arg(position, _by_value(argument))
-            self._last[launch.kernel] = launch
-            return cl.enqueue_nd_range_kernel(queue, kernel, launch.global_size, launch.local_size)
-        except cl.Error as error:
-            raise VariantError("launch_error", f"{error}{self._limits(kernel, launch)}") from None
+    def _set_values(self, kernel: cl.Kernel, launch: LaunchPlan) -> None:
+        self._last.pop(launch.kernel, None)
+        for position, argument in enumerate(launch.args):
+            if isinstance(argument, np.generic):
+                # pyopencl takes bytes many times faster than a NumPy scalar.
+                kernel.set_arg(position, argument.tobytes())
+            elif isinstance(argument, LocalBytes):
+                kernel.set_arg(position, _LocalMemory(argument.nbytes))
+        self._last[launch.kernel] = launch
 
     def _limits(self, kernel: cl.Kernel, launch: LaunchPlan) -> str:
         # This limit only explains a refusal. NVIDIA launches larger groups than it reports.

@@ -16,7 +16,7 @@ from tuner.runtime.lookup import Found, Query, answers, found_in, not_tuned
 from tuner.space import catalog
 from tuner.space.argument_types import checked
 from tuner.space.problem import checked_objective
-from tuner.space.size import Size, SizeLike, hashable, parse_dims
+from tuner.space.size import Size, SizeLike, hashable, parse_stored
 from tuner.space.space import Space, checked_dtype
 from tuner.store.database import PathLike, database_path, stamp
 from tuner.store.reader import Reader, open_reader
@@ -113,7 +113,7 @@ def size_for(
     for sized in ({"size": asked.text}, {}):
         for name in space.dtypes if dtype is None else [asked.dtype]:
             for search in reader.own(1, **mine, **sized, dtype=name):
-                tuned = Size(search.size.dims if size is None else asked.dims, name)
+                tuned = Size(search.size.dims if size is None else asked.dims, name, asked.defaults)
                 return asked if space.broken_limit(tuned) else tuned
     return asked
 
@@ -140,7 +140,7 @@ def _by_name(
         if search.fingerprint == current[search.size]
         and objective in (None, search.objective)
         and (dtype is None or checked_dtype(dtype).name == search.size.dtype)
-        and parse_dims(size, list(search.size.dims)).items() <= search.size.dims.items()
+        and parse_stored(size, search.size.dims).items() <= search.size.dims.items()
         and (search.driver == device.driver or not exact)
     ]
     fitting.sort(key=lambda s: (s.driver != device.driver, OBJECTIVES.index(s.objective)))

@@ -10,22 +10,21 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
-
-import platformdirs
 
 from tuner.errors import CltuneError, MachineError, NotTunedError, UsersCodeError, VariantError
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.setup import Clock, Setup
 from tuner.runtime.lookup import Found, Query, answers, not_tuned
 from tuner.space.bounds import comparable
-from tuner.space.fingerprint import check_key, fingerprint, verdict_key
+from tuner.space.fingerprint import check_key, fingerprint, geometry_key, verdict_key
 from tuner.space.plan import Arrays, Plan
 from tuner.space.problem import Problem
-from tuner.space.size import Size
 from tuner.store.reader import open_reader
+from tuner.system import machine
 from tuner.trial import Config, config_key, describe
 from tuner.tuning.api import run_search
 from tuner.tuning.request import Options
@@ -33,6 +32,9 @@ from tuner.tuning.request import Options
 _TIMEOUT = 60.0
 # For a check, a long dimension is cut to 512 plus its remainder by 64. That keeps its alignment.
 _SHORT, _REMAINDER = 512, 64
+# A check for all sizes has dimensions near this one, which fills no tile or vector evenly.
+_RAGGED, _MOST_BYTES = 357, 2**24
+_MOST_OPTIONAL = 3
 # After this many configs have failed, only the default is tried.
 _MOST_FAILURES = 6
 # After two failures, the next config is chosen from among this many.
@@ -47,6 +49,35 @@ class _CheckResult(NamedTuple):
     error: str = ""
     # Why passing the check proves little, or "".
     weakness: str = ""
+
+
+class _PassedChecks:
+    """The checks that one config's program has passed on one device.
+
+    A `scope` turns the key of the reference and the tolerance into a digest of what was checked.
+    """
+
+    def __init__(self, database: Path, query: Query, plan: Plan, config: Config) -> None:
+        place = (str(database.absolute()), query.device.model)
+        self._query, self._key = (
+            query,
+            (place, plan.program_key, config_key(config), query.size.dtype),
+        )
+
+    def _marker(self, scope: str) -> Path:
+        return machine.cache_folder() / "passed" / fingerprint(self._key, scope)
+
+    def has(self, scope: Callable[[str], str]) -> bool:
+        # `Path.exists` raises for a folder that may not be read.
+        return os.path.exists(self._marker(scope(self._query.check_key)))  # noqa: PTH110
+
+    def add(self, scope: Callable[[str], str]) -> None:
+        # A reference that keeps a cache or a counter has another key now that it has run.
+        for judged_by in {self._query.check_key, check_key(self._query.space)}:
+            # Without a writable cache, the next process just checks again.
+            with suppress(OSError):
+                self._marker(scope(judged_by)).parent.mkdir(parents=True, exist_ok=True)
+                self._marker(scope(judged_by)).touch()
 
 
 class CheckedLookup:
@@ -106,7 +137,7 @@ class CheckedLookup:
             if not error:
                 return found, plan, weakness
             failure = f"{describe(found.config)} failed its check on {query.device}: {error}"
-            if found.match == "default":
+            if _is_last_resort(found, query):
                 raise NotTunedError(
                     f"No known config of {query.space.name} is right at {query.size}. "
                     f"The default, {failure} Tune it for this size."
@@ -121,8 +152,8 @@ class CheckedLookup:
             left = (
                 found
                 for found in answers(reader, query, slow_too=bool(failed))
-                if found.match == "default"
-                or (len(failed) < _MOST_FAILURES and found.config not in failed)
+                if (found.config not in failed or _is_last_resort(found, query))
+                and (found.match == "default" or len(failed) < _MOST_FAILURES)
             )
             first = next(left)
             if len(failed) < 2:
@@ -143,23 +174,19 @@ class CheckedLookup:
         key = (scope, config_key(config), problem.size.dtype, inputs is None)
         if key in self._results:
             return self._results[key]
-        checked = problem if inputs else _smallest_problem(problem, config)
-
-        def marker(judged_by: str) -> Path:
-            place = (str(self._path.absolute()), problem.device.model)
-            name = fingerprint(place, plan.program_key, verdict_key(checked, config, judged_by))
-            return platformdirs.user_cache_path("cltune", appauthor=False) / "passed" / name
-
+        passed = _PassedChecks(self._path, query, plan, config)
+        # Launches and buffers follow from the space's rules, so the rules stand for all sizes.
+        everywhere = geometry_key(query.space) if _holds_at_any_size(problem) and not inputs else ""
         result = _CheckResult()
-        # `Path.exists` raises for a folder that may not be read.
-        if not os.path.exists(marker(query.check_key)):  # noqa: PTH110
-            result = _verify(checked, config, inputs and inputs())
-            # A reference that keeps a cache or a counter has another key now that it has run.
-            for judged_by in () if any(result) else {query.check_key, check_key(query.space)}:
-                # Without a writable cache, the next process just checks again.
-                with suppress(OSError):
-                    marker(judged_by).parent.mkdir(parents=True, exist_ok=True)
-                    marker(judged_by).touch()
+        if not (everywhere and passed.has(lambda judged_by: everywhere + judged_by)):
+            checked = problem if inputs else _smallest_problem(problem, config)
+            here = partial(verdict_key, checked, config)
+            if passed.has(here):
+                pass
+            elif everywhere and _passes_at_a_ragged_size(checked, config, plan):
+                passed.add(lambda judged_by: everywhere + judged_by)
+            elif not any(result := _verify(checked, config, inputs and inputs())):
+                passed.add(here)
         # A bad result on this call's data is not kept, because the next call has other data.
         if not (inputs and any(result)):
             self._results[key] = result
@@ -187,15 +214,20 @@ class CheckedLookup:
             search(inputs())
 
 
+def _is_last_resort(found: Found, query: Query) -> bool:
+    return found.match == "default" and found.config == query.problem(found.objective).baseline
+
+
 def _verify(problem: Problem, config: Config, inputs: Arrays | None) -> _CheckResult:
     """Verifies the config in a worker: on `inputs`, or else on the space's own test data."""
-    jobs = [(each, problem.plan(each)) for each in (problem.baseline, config)]
+    configs = [config] if problem.space.reference else [problem.baseline, config]
+    jobs = [(each, problem.plan(each)) for each in configs]
     # Private locks, because a search can be suspended while it holds the shared ones.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         setup = replace(Setup.of(problem, inputs, _TIMEOUT, seed=0), private_locks=folder)
         with Evaluator(setup, Clock()) as evaluator:
             try:
-                return _CheckResult(weakness=evaluator.verify(jobs[1][1], jobs))
+                return _CheckResult(weakness=evaluator.verify(jobs[-1][1], jobs))
             except MachineError as error:
                 raise CltuneError(f"Cannot check {problem.space.name}. {error}") from None
             except VariantError as error:
@@ -216,10 +248,35 @@ def _holds_at_any_size(problem: Problem) -> bool:
 
 def _smallest_problem(problem: Problem, config: Config) -> Problem:
     """A smaller problem on which a check is as good, or else the problem itself."""
-    dims = {name: min(n, _SHORT + n % _REMAINDER) for name, n in problem.size.dims.items()}
-    size = Size(dims, problem.size.dtype)
-    if _holds_at_any_size(problem) and not problem.space.broken_limit(size):
-        small = Problem(problem.space, size, problem.device, problem.objective)
-        if small.allows(config):
-            return small
-    return problem
+    size = problem.size
+    dims = {name: min(n, _SHORT + n % _REMAINDER) for name, n in size.dims.items()}
+    dims |= {name: min(n, _MOST_OPTIONAL) for name, n in size.optional.items()}
+    return (_holds_at_any_size(problem) and _resized(problem, config, dims)) or problem
+
+
+def _passes_at_a_ragged_size(problem: Problem, config: Config, plan: Plan) -> bool:
+    """A check at a tiny or a round size would say little about others, so it is not made there.
+
+    Each dimension becomes as ragged as it can without a change to the program.
+    """
+    for number, name in enumerate(problem.space.dims):
+        own, ragged = problem.size.dims[name], _RAGGED + number * _REMAINDER // 8
+        for length in (ragged - ragged % kept + own % kept for kept in (1, 4, 16, _REMAINDER)):
+            other = _resized(problem, config, {name: length})
+            is_small = other and sum(buffer.nbytes for buffer in other.buffers) <= _MOST_BYTES
+            if other and is_small and other.plan(config).program_key == plan.program_key:
+                problem = other
+                break
+    if problem.plan(config).program_key != plan.program_key:
+        return False
+    with suppress(UsersCodeError):
+        return not any(_verify(problem, config, None))
+    return False
+
+
+def _resized(problem: Problem, config: Config, dims: dict[str, int]) -> Problem | None:
+    size = problem.size.changed(dims)
+    if problem.space.broken_limit(size):
+        return None
+    other = Problem(problem.space, size, problem.device, problem.objective)
+    return other if other.allows(config) else None

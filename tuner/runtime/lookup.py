@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import chain, groupby, islice
 from typing import Literal, get_args
 
@@ -14,21 +14,24 @@ from tuner.hardware.device import Device
 from tuner.space.fingerprint import check_key, verdict_key
 from tuner.space.plan import Plan
 from tuner.space.problem import Problem
-from tuner.space.size import Size
+from tuner.space.size import Size, gap
+from tuner.space.size_range import from_text
 from tuner.space.space import Space
 from tuner.store.reader import Reader
-from tuner.store.records import RECENT_TRIALS, StoredSearch, StoredTrial, split_key
+from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch, StoredTrial, split_key
 from tuner.system import shell
-from tuner.trial import OBJECTIVES, Config, Objective, Trial
+from tuner.trial import CHUNKS, OBJECTIVES, PLAIN_HOST, Config, Objective, Trial
 
 # The steps of a lookup, in the order in which they are tried.
 Match = Literal[
     "exact",
+    "rule",
     "nearest_size",
     "other_driver",
     "same_architecture",
     "same_vendor",
     "same_kind",
+    "other_kind",
     "other_objective",
     "default",
 ]
@@ -40,6 +43,10 @@ _NOMINEES = 8
 # A config that a device did not try gets the speed of the most similar one that it did try,
 # times this for each value that differs.
 _DISCOUNT = 0.9
+# Sizes are alike if no dimension differs by more than a factor of two.
+_ALIKE = math.log(2.001)
+
+Source = StoredSearch | StoredRule
 
 
 @dataclass(frozen=True)
@@ -52,11 +59,12 @@ class Found:
         device: The device that the config is meant for.
         size: The size that it was tuned at, with `dims` and `dtype`.
         objective: The objective that it was tuned for.
-        time_ms: Its time in that search. `None` for the default config.
+        time_ms: Its time in that search. `None` for the default config, and for a rule's.
         kernel_ms: Its kernel's time in that search.
         tuned_on: The device and driver of that search.
         outdated: Whether the space's source or launches have changed since.
         starter: Whether it comes from the starter results and not from your database.
+        rule: The range of the rule that chose it, or `None` if it won at a single size.
     """
 
     config: Config
@@ -69,6 +77,7 @@ class Found:
     tuned_on: str | None = None
     outdated: bool = False
     starter: bool = False
+    rule: str | None = None
     # The plan's key, if this config won a run-off of this very problem in the user's database.
     _verified_key: str = field(default="", repr=False, compare=False)
     # True for the user's own exact result, if it was verified against another reference or scalar.
@@ -144,33 +153,96 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Fo
             found = _of_one_device(search, query, "nearest_size", rest)
             yield from (each for each in found if not each.outdated)
 
-    def rank(search: StoredSearch) -> tuple[bool, int, bool]:
-        other_objective = query.objective not in (None, search.objective)
-        outdated = search.fingerprint != space.fingerprint
-        return other_objective, _STEPS.index(_relation(search, device)), outdated
+    def rank(source: Source) -> tuple[bool, bool, int, bool]:
+        other_objective = query.objective not in (None, source.objective)
+        step = _STEPS.index(_relation(source, device))
+        outdated = source.fingerprint != space.fingerprint
+        return other_objective, not _has_like_vectors(source, device), step, outdated
 
-    usable = [search for search in reader.for_space(space) if _is_relevant(search, query)]
-    for (other_objective, step, _), group in groupby(sorted(usable, key=rank), rank):
-        match = "other_objective" if other_objective else _STEPS[step]
-        yield from _of_a_group(_by_nearness(list(group), query), query, match)
+    searches, rules = reader.for_space(space), reader.rules(space.name)
+    sources: list[Source] = [*searches, *rules]
+    usable = [source for source in sources if _is_relevant(source, query)]
+    memory = cache(partial(_own_memory, reader, searches, query))
+    for (other_objective, _, step, _), members in groupby(sorted(usable, key=rank), rank):
+        match, group = "other_objective" if other_objective else _STEPS[step], list(members)
+        sized = _by_nearness([each for each in group if isinstance(each, StoredSearch)], query)
+        if ruled := _by_range([each for each in group if isinstance(each, StoredRule)], query):
+            # A rule was fitted for this size, so only an exact result or the user's own beats it.
+            ahead = [s for s in sized if s.size == size or (ruled[0].starter and not s.starter)]
+            yield from _of_a_group(ahead, query, match, memory)
+        for stored in ruled:
+            yield from _of_a_rule(stored, query, match, memory)
+        yield from _of_a_group(sized, query, match, memory)
 
     problem = query.problem(query.preferred)
+    if default := problem.default and problem.adapted({**problem.default, **memory()}):
+        yield Found(default, "default", device, size, problem.objective)
     yield Found(problem.baseline, "default", device, size, problem.objective)
 
 
-def _is_relevant(search: StoredSearch, query: Query) -> bool:
-    similar = search.device.id == query.device.id or search.device.kind == query.device.kind
-    comparable = query.space.any_size and search.size.dims.keys() == query.size.dims.keys()
-    return similar and not search.foreign and (comparable or search.size == query.size)
+def _is_relevant(source: Source, query: Query) -> bool:
+    device, other, space = query.device, source.device, query.space
+    # An APU's GPU is like a discrete one, except for its memory.
+    kinds = (device.kind, "dgpu") if device.kind == "apu" else (device.kind,)
+    if other.id != device.id and other.kind not in kinds:
+        return False
+    if isinstance(source, StoredRule):
+        nearest = source.rule.nearest(query.size) if space.any_size else None
+        fits = source.dtype == query.size.dtype and _has_like_vectors(source, device)
+        if not (fits or space.default_config is None):
+            return False
+        return nearest is not None and _is_of_one_class(nearest.dims, query)
+    if source.foreign or source.size == query.size:
+        return not source.foreign
+    dims = source.size.dims
+    return space.any_size and query.size.is_comparable(dims) and _is_of_one_class(dims, query)
 
 
-def _relation(search: StoredSearch, device: Device) -> Match:
+def _is_of_one_class(dims: Mapping[str, int], query: Query) -> bool:
+    """A winner for squares is no guide to a vector. The space's default tells the two apart."""
+    default, size = query.space.default_config, query.size
+    if default is None or max(size.gaps(dims), default=0) <= _ALIKE:
+        return True
+    own = {**size.context, "device": query.device}
+    return bool(default(own) == default({**own, **size.defaults, **dims}))
+
+
+def _has_like_vectors(source: Source, device: Device) -> bool:
+    """Virtual CPUs of different generations share one name, and need different kernels."""
+    if device.kind != "cpu" or not source.starter:
+        return True
+    return source.device.vector_width in (None, device.vector_width)
+
+
+def _own_memory(reader: Reader, searches: Sequence[StoredSearch], query: Query) -> Config:
+    """Strategies for a kernel that has none, or has those of another kind of device."""
+    problem = query.problem(query.preferred)
+    if problem.objective == "kernel":
+        return {}
+    device, traffic = problem.device, problem.traffic
+
+    def apart(search: StoredSearch) -> float:
+        return abs(math.log((search.traffic or traffic) / traffic))
+
+    here = [s for s in searches if s.device.id == device.id and s.objective != "kernel"]
+    if device.shares_host:
+        # Which memory is zero-copy depends on the driver, and not on the kernel or the size.
+        here = reader.own(1, device_id=device.id, driver=device.driver, objective=problem.objective)
+    near = (s for s in sorted(here, key=apart) if device.shares_host or apart(s) <= 2 * _ALIKE)
+    winner = next((trial.config for s in near for trial in s.candidates()), {})
+    names = [name for name in PLAIN_HOST if name != CHUNKS or not device.shares_host]
+    return {**problem.default_memory, **{name: winner[name] for name in names if name in winner}}
+
+
+def _relation(search: Source, device: Device) -> Match:
     other = search.device
     if other.id == device.id and search.driver != device.driver:
         return "other_driver"
     # Virtual CPUs of different generations share one name, so also compare the architecture.
     if other.id == device.id and (other.architecture == device.architecture or not search.starter):
         return "nearest_size"
+    if other.id != device.id and other.kind != device.kind:
+        return "other_kind"
     if identity.chip_name(other.architecture) == identity.chip_name(device.architecture):
         return "same_architecture"
     return "same_vendor" if other.vendor == device.vendor else "same_kind"
@@ -190,7 +262,51 @@ def _by_nearness(searches: Sequence[StoredSearch], query: Query) -> list[StoredS
     )
 
 
-def _of_a_group(searches: Sequence[StoredSearch], query: Query, match: Match) -> Iterator[Found]:
+def _by_range(rules: Sequence[StoredRule], query: Query) -> list[StoredRule]:
+    """The user's own first. Then the nearest, and of those the one with the narrowest range."""
+    size, objectives = query.size, (query.preferred, *OBJECTIVES)
+
+    def key(stored: StoredRule) -> tuple[object, ...]:
+        distance = size.distance((stored.rule.nearest(size) or size).dims)
+        width = sum(gap(*ends) for ends in from_text(stored.rule.sizes).values())
+        other_dtype = stored.dtype != size.dtype
+        return stored.starter, other_dtype, distance, objectives.index(stored.objective), width
+
+    return sorted(rules, key=key)
+
+
+def _of_a_rule(
+    stored: StoredRule, query: Query, match: Match, memory: Callable[[], Config]
+) -> Iterator[Found]:
+    problem = query.problem(query.preferred)
+    has_memory = stored.objective != "kernel" and stored.device.kind == query.device.kind
+    for chosen in stored.rule.choices(query.size):
+        if config := problem.adapted(chosen if has_memory else {**chosen, **memory()}):
+            yield Found(
+                config,
+                "rule" if match == "nearest_size" else match,
+                query.device,
+                query.size,
+                problem.objective,
+                tuned_on=f"{stored.device.name}, {stored.driver}",
+                outdated=stored.fingerprint != query.space.fingerprint,
+                starter=stored.starter,
+                rule=stored.rule.sizes,
+            )
+
+
+def _of_a_group(
+    searches: Sequence[StoredSearch], query: Query, match: Match, memory: Callable[[], Config]
+) -> Iterator[Found]:
+    problem = query.problem(query.preferred)
+    for found in _of_devices(searches, query, match):
+        if not (query.device.kind == "apu" and all(s.device.kind == "dgpu" for s in searches)):
+            yield found
+        elif config := problem.adapted({**found.config, CHUNKS: 1, **memory()}):
+            yield replace(found, config=config, objective=problem.objective)
+
+
+def _of_devices(searches: Sequence[StoredSearch], query: Query, match: Match) -> Iterator[Found]:
     by_device = defaultdict(list)
     for search in searches:
         by_device[search.model].append(search)

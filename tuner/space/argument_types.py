@@ -128,6 +128,8 @@ DTYPE = ArgumentType("a dtype, such as float32", _is_dtype)
 SIZE = optional(TEXT | WHOLE | _ordered(WHOLE) | dict_of("", WHOLE)).called(
     'whole numbers, as in (1080, 1920), "1080x1920" or {"height": 1080}'
 )
+_SPANS = dict_of("", WHOLE | instance("", range) | _ordered(WHOLE))
+SIZE_OR_RANGE = SIZE | (PATH | _SPANS).called('a range, as in "n=1..4096" or "@sizes.csv"')
 EXTENT = (WHOLE | _ordered(WHOLE | TEXT) | EXPRESSION).called(
     "1 to 3 whole numbers (divide with //), or a string or a function that gives them"
 )
@@ -144,12 +146,13 @@ _BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("kernel", "name", "description", "format", "role", "axis"), TEXT),
     **dict.fromkeys(("objective", "template", "device_name", "combine"), TEXT),
     **dict.fromkeys(("exact", "fresh", "progress", "quick", "probe", "measure"), FLAG),
-    **dict.fromkeys(("from_file_names", "any_size", "any_shape", "zeroed"), FLAG),
+    **dict.fromkeys(("from_file_names", "any_size", "any_shape", "zeroed", "profiling"), FLAG),
     **dict.fromkeys(("time", "timeout", "tune"), SECONDS),
     **dict.fromkeys(("reference", "fill", "on_trial"), ArgumentType("a function", callable)),
+    **dict.fromkeys(("arrange", "default_config"), FUNCTION),
     **dict.fromkeys(("global_size", "local_size"), EXTENT),
     **dict.fromkeys(("local_bytes", "nbytes", "flops", "traffic"), AMOUNT | EXPRESSION),
-    **dict.fromkeys(("db", "out", "file"), PATH),
+    **dict.fromkeys(("db", "out", "file", "record"), PATH),
     **dict.fromkeys(("files", "history", "include_dirs"), PATHS),
     **dict.fromkeys(("memory", "options"), NAMES),
     # These are checked later, when pyopencl is loaded.
@@ -157,10 +160,12 @@ _BY_NAME: dict[str, ArgumentType] = {
     "device": DEVICE,
     "devices": DEVICES,
     "size": SIZE,
-    "sizes": TEXT | list_of("a list of sizes", SIZE),
+    "sizes": TEXT | list_of("a list of sizes", SIZE_OR_RANGE),
     "dtype": DTYPE,
     "dtypes": list_of("a list of dtypes, such as ['float32']", DTYPE),
     "dims": dict_of("a dict of whole numbers, such as {'n': 1024}", WHOLE),
+    "optional_dims": dict_of("a dict of whole numbers, such as {'batch': 1}", WHOLE),
+    "extended_shape": EXPRESSION,
     "trials": ArgumentType("a whole number from 1 up", lambda x: _is_whole(x) and x >= 1),
     "seed": ArgumentType(
         f"a whole number from 0 to {2**32 - 1}", lambda x: _is_whole(x) and 0 <= x < 2**32

@@ -45,6 +45,7 @@ class Buffer:
         dtype: Its element type, or a function of the size's `dtype`. The default is the size's.
         fill: A function `fill(rng, shape)` that makes test data. By default it is uniform random.
         zeroed: Makes a scratch buffer start as zeros. Each run must leave it as zeros.
+        extended_shape: An expression for its shape at a size with an optional dimension.
 
     Example:
         tuner.Buffer("counts", "out", ["height", 256], dtype=np.uint32)
@@ -57,6 +58,7 @@ class Buffer:
     dtype: DTypeLike | Callable[..., DTypeLike] | None = None
     fill: Callable[[np.random.Generator, tuple[int, ...]], ArrayLike] | None = None
     zeroed: bool = False
+    extended_shape: ExpressionLike | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.shape, str):

@@ -268,14 +268,19 @@ def independent_groups(rules: Sequence[Rule], sizes: NDArray[Any]) -> list[Group
 
 
 class Domain:
-    """The feasible configs. It lists them if they are few, and draws them if they are many."""
+    """The feasible configs. It lists them if they are few, and draws them if they are many.
+
+    The `deferred` constraints hold only for `in`. Rows are listed and drawn without them.
+    """
 
     def __init__(
         self,
         choices: Mapping[str, Sequence[Value]],
         constraints: Sequence[Expression] = (),
         fixed: Mapping[str, Any] | None = None,
+        deferred: Sequence[Expression] = (),
     ) -> None:
+        self._fixed, self._deferred = fixed or {}, deferred
         self.choices = {name: tuple(values) for name, values in choices.items()}
         self.sizes = np.array([len(values) for values in self.choices.values()])
         self._positions = [{v: i for i, v in enumerate(vs)} for vs in self.choices.values()]
@@ -299,7 +304,12 @@ class Domain:
 
     def __contains__(self, config: Mapping[str, Any]) -> bool:
         row = self.row(config)
-        return row is not None and len(self.keep_feasible(np.array([row], np.int32))) == 1
+        if row is None or not len(self.keep_feasible(np.array([row], np.int32))):
+            return False
+        return self.meets_deferred(config)
+
+    def meets_deferred(self, config: Mapping[str, Any]) -> bool:
+        return all(each.holds({**config, **self._fixed}) for each in self._deferred)
 
     def keep_feasible(self, rows: Rows) -> Rows:
         for rule in self._rules:

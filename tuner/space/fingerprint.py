@@ -164,10 +164,10 @@ def _of_object(thing: Any) -> list[Any]:
 # These fields of a space cannot affect a verification. Any field that is not listed does.
 _NO_EFFECT = {
     *("name", "description", "origin", "flops", "traffic", "params", "constraints", "dims"),
-    *("dtypes", "size_limits", "any_size", "any_shape"),
+    *("dtypes", "size_limits", "any_size", "any_shape", "arrange", "default_config"),
 }
 # These fields affect it only through the plan, which `verdict_key` covers.
-_IN_THE_PLAN = {"source", "launches", "shapes", "buffer_dtypes", "split"}
+_IN_THE_PLAN = {"source", "launches", "shapes", "extended_shapes", "buffer_dtypes", "split"}
 
 
 def check_key(space: Space) -> str:
@@ -177,6 +177,11 @@ def check_key(space: Space) -> str:
     if space.reference is not None:
         left_out.add("baseline")
     return fingerprint({name: each for name, each in vars(space).items() if name not in left_out})
+
+
+def geometry_key(space: Space) -> str:
+    """A digest of the rules that give the launches and buffers at every size."""
+    return fingerprint({name: vars(space)[name] for name in sorted(_IN_THE_PLAN - {"source"})})
 
 
 def verdict_key(problem: Problem, config: Config, check_key: str) -> str:

@@ -81,6 +81,14 @@ class LaunchPlan:
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
 
+    @cached_property
+    def memory_arguments(self) -> list[tuple[int, str | Image]]:
+        return [(at, each) for at, each in enumerate(self.args) if isinstance(each, str | Image)]
+
+    @cached_property
+    def images(self) -> list[Image]:
+        return list(dict.fromkeys(each for each in self.args if isinstance(each, Image)))
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -120,8 +128,7 @@ class Plan:
     @cached_property
     def images(self) -> dict[Image, BufferPlan]:
         named = {buffer.name: buffer for buffer in self.buffers}
-        arguments = (argument for launch in self.launches for argument in launch.args)
-        return {each: named[each.name] for each in arguments if isinstance(each, Image)}
+        return {image: named[image.name] for launch in self.launches for image in launch.images}
 
     @cached_property
     def program_key(self) -> str:

@@ -1,5 +1,6 @@
 """A problem is a space with a size, a device and an objective. It turns configs into plans."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
 from tuner.space import declarations
-from tuner.space.argument_types import AMOUNT, optional
+from tuner.space.argument_types import AMOUNT, ANYTHING, dict_of, optional
 from tuner.space.declarations import Buffer
 from tuner.space.domain import Domain
 from tuner.space.expression import Expression
@@ -29,6 +30,8 @@ from tuner.trial import (
 )
 
 _PLANS_KEPT = 32
+_MOST_LISTED_VERDICTS = 200_000
+_WORTH_PINNING_BYTES = 2**24
 
 
 def checked_objective(objective: str) -> Objective:
@@ -58,20 +61,23 @@ class Problem:
                 )
         self._plans: dict[str, Plan] = {}
         self.choices = {**space.params, **self._chunk_choices(), **self._memory_choices()}
-        self._constraints = [
-            *space.constraints,
+        self._limits = [
             *(limit for launch in space.launches for limit in launch.limits(device)),
             *(self._scratch_limit(buffer) for buffer in space.buffers if buffer.role == "scratch"),
         ]
+        self._constraints = [*space.constraints, *self._limits]
 
     @cached_property
     def domain(self) -> Domain:
-        return Domain(self.choices, self._constraints, self.context)
+        return self._domain_of(self.choices)
 
     def _chunk_choices(self) -> declarations.Choices:
         split = self.space.split
         if split is None or self.objective == "kernel":
             return {}
+        # The split was declared for the plain shapes.
+        if self.size.optional:
+            return {CHUNKS: (1,)}
         nbytes = sum(buffer.nbytes for buffer in self.buffers if buffer.name in split.cut)
         rows = self.size.dims[split.axis]
         most = min(nbytes // LEAST_CHUNK_BYTES, rows // max(1, 2 * split.halo(self.context)))
@@ -101,6 +107,10 @@ class Problem:
 
     def narrowed(self, values: Mapping[str, Any], memory: Any = None) -> Domain:
         """Returns the domain, limited to the given parameter values and memory strategies."""
+        choices = self.narrowed_choices(values, memory)
+        return self.domain if choices == self.choices else self._domain_of(choices)
+
+    def narrowed_choices(self, values: Mapping[str, Any], memory: Any) -> declarations.Choices:
         sides = [side for side in (MEMORY_IN, MEMORY_OUT) if side in self.choices]
         if memory is not None:
             offered: declarations.Choices = {"memory": tuple(self.device.memory)}
@@ -109,16 +119,45 @@ class Problem:
                 side: [name for name in allowed if name in self.choices[side]] for side in sides
             }
             values = {**kept, **values}
-        if not values:
-            return self.domain
-        return Domain(
-            declarations.narrow_choices(self.choices, values), self._constraints, self.context
-        )
+        return declarations.narrow_choices(self.choices, values)
+
+    def _domain_of(self, choices: declarations.Choices) -> Domain:
+        """Sizes of grids and scratch buffers seldom rule a config out, and may be slow to list."""
+
+        def is_costly(limit: Expression) -> bool:
+            count = math.prod(len(choices.get(name, [0])) for name in limit.needs)
+            return count > _MOST_LISTED_VERDICTS and not self.size.values.keys().isdisjoint(
+                limit.needs
+            )
+
+        deferred = [limit for limit in self._limits if is_costly(limit)]
+        listed = [each for each in self._constraints if each not in deferred]
+        return Domain(choices, listed, self.context, deferred)
 
     @cached_property
     def baseline(self) -> Config:
         """The space's baseline config, or the nearest one that the device can run."""
         return self.from_stored(self._plainest) or self.domain.closest(self._plainest)
+
+    @cached_property
+    def default(self) -> Config | None:
+        """The space's `default_config`, if it has one that the device can run."""
+        if self.space.default_config is None:
+            return None
+        stated = self.space.default_config(self.context)
+        dict_of("a dict of parameter values", ANYTHING).require("default_config's result", stated)
+        values = declarations.narrow_choices(self.space.params, {n: [v] for n, v in stated.items()})
+        return self.adapted({**{name: values[name][0] for name in stated}, **self.default_memory})
+
+    @cached_property
+    def default_memory(self) -> Config:
+        """The strategies that suit this kind of device, where none has been measured."""
+        if self.device.kind == "dgpu":
+            is_large = sum(buffer.nbytes for buffer in self.buffers) >= _WORTH_PINNING_BYTES
+            return dict.fromkeys((MEMORY_IN, MEMORY_OUT), "pinned" if is_large else "copy")
+        # The GPUs of Arm and NVIDIA avoid a copy only in memory that their drivers allocate.
+        allocates = self.device.kind == "apu" and self.device.vendor.upper() in ("ARM", "NVIDIA")
+        return dict.fromkeys((MEMORY_IN, MEMORY_OUT), "alloc_host" if allocates else "use_host")
 
     @cached_property
     def _plainest(self) -> Config:
@@ -215,7 +254,7 @@ class Problem:
             return None
         plans = {}
         for length in {len(rows) for rows, _ in ranges}:
-            size = Size({**self.size.dims, split.axis: length}, self.size.dtype)
+            size = self.size.changed({split.axis: length})
             part = Problem(self.space, size, self.device, self.objective)
             if self.space.broken_limit(size) or not part.allows(config):
                 return None

@@ -4,7 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,11 @@ _TIMES = re.compile("[xX×]")
 
 @dataclass(frozen=True)
 class Size:
+    # An optional dimension is here only if it differs from its default.
     dims: Mapping[str, int]
     dtype: str
+    # The defaults of the space's optional dimensions. A stored size does not know them.
+    defaults: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def parse(cls, text: str, dtype: str) -> "Size":
@@ -38,19 +41,51 @@ class Size:
 
     @property
     def short(self) -> str:
-        return "x".join(map(str, self.dims.values()))
+        return self.text if self.optional else "x".join(map(str, self.dims.values()))
+
+    @property
+    def optional(self) -> dict[str, int]:
+        """The optional dimensions that are in use."""
+        return {name: value for name, value in self.dims.items() if name in self.defaults}
+
+    @property
+    def values(self) -> dict[str, int]:
+        """Every dimension, including the optional ones."""
+        return {**self.defaults, **self.dims}
 
     @property
     def context(self) -> dict[str, Any]:
         """The values that a space's expressions can use."""
-        return {**self.dims, "dtype": np.dtype(self.dtype)}
+        return {**self.values, "dtype": np.dtype(self.dtype)}
+
+    def changed(self, dims: Mapping[str, int]) -> "Size":
+        merged = {**self.dims, **dims}
+        kept = {name: value for name, value in merged.items() if name not in self.defaults}
+        for name, default in self.defaults.items():
+            if merged.get(name, default) != default:
+                kept[name] = merged[name]
+        return Size(kept, self.dtype, self.defaults)
+
+    def is_comparable(self, dims: Mapping[str, int]) -> bool:
+        return dims.keys() | self.defaults.keys() == self.values.keys()
+
+    def gaps(self, dims: Mapping[str, int]) -> list[float]:
+        """How far each dimension is from that of a comparable size, on a log scale."""
+        own, other = self.values, {**self.defaults, **dims}
+        return [gap(own[name], value) for name, value in other.items()]
 
     def distance(self, dims: Mapping[str, int]) -> float:
-        """How different two sizes are, on a log scale."""
-        return sum(abs(math.log(self.dims[name] / value)) for name, value in dims.items())
+        return sum(self.gaps(dims))
 
     def __str__(self) -> str:
         return f"{self.text} {self.dtype}"
+
+
+def gap(value: int, other: int) -> float:
+    """A value under 1 is a choice, such as a layout or an axis. It is far from any other."""
+    if min(value, other) < 1:
+        return 0.0 if value == other else math.log(MAX_DIMENSION)
+    return abs(math.log(value / other))
 
 
 def hashable(given: SizeLike) -> SizeLike:
@@ -63,8 +98,14 @@ def hashable(given: SizeLike) -> SizeLike:
     return tuple(plain) if isinstance(plain, Iterable) else plain
 
 
-def parse_dims(given: SizeLike, names: Sequence[str]) -> dict[str, int]:
-    """Returns the dimensions that `given` states. It may leave out some of `names`."""
+def parse_dims(
+    given: SizeLike, names: Sequence[str], optional: Mapping[str, int] | None = None
+) -> dict[str, int]:
+    """Returns the dimensions that `given` states. It may leave out some of `names`.
+
+    `optional` has the defaults of dimensions that go only by name. One under 1 allows a 0.
+    """
+    optional = optional or {}
     try:
         pairs = _pairs(given)
     except (TypeError, ValueError):
@@ -72,19 +113,28 @@ def parse_dims(given: SizeLike, names: Sequence[str]) -> dict[str, int]:
         raise RequestError(
             f"Cannot read the size {given!r}. Give whole numbers, as in 2048x1024 or {example}."
         ) from None
-    if len(pairs) > len(names):
+    if sum(name not in optional for name, _ in pairs) > len(names) or any(
+        not name for name, _ in pairs[len(names) :]
+    ):
         raise RequestError(f"The size {given!r} has too many parts. Give {', '.join(names)}.")
     dims: dict[str, int] = {}
     for position, (stated, value) in enumerate(pairs):
         name = stated or names[position]
-        if name not in names:
-            raise RequestError(f"Unknown dimension {name!r}. {suggestion(name, names)}")
+        if name not in names and name not in optional:
+            hint = suggestion(name, [*names, *optional])
+            raise RequestError(f"Unknown dimension {name!r}. {hint}")
         if name in dims:
             raise RequestError(f"The size {given!r} gives {name} twice. Give it once.")
-        if not 1 <= value <= MAX_DIMENSION:
-            raise RequestError(f"{name}={value} is out of range. Use 1 to {MAX_DIMENSION}.")
+        least = int(optional.get(name, 1) >= 1)
+        if not least <= value <= MAX_DIMENSION:
+            raise RequestError(f"{name}={value} is out of range. Use {least} to {MAX_DIMENSION}.")
         dims[name] = value
     return dims
+
+
+def parse_stored(given: SizeLike, stored: Mapping[str, int]) -> dict[str, int]:
+    """As `parse_dims`, where only a stored size tells the names."""
+    return parse_dims(given, list(stored), {name: n for name, n in stored.items() if n < 1})
 
 
 def _pairs(given: SizeLike) -> list[tuple[str, int]]:

@@ -35,6 +35,7 @@ class Space:
         template: A Mako template, as text or a `Path`, in place of `source`.
         params: The values to try for each parameter, such as `{"WG": [32, 64]}`.
         dims: Each dimension of the problem, with its default length.
+        optional_dims: Dimensions that a size names only if they differ from these defaults.
         buffers: The arrays that the kernels use, as a list of `Buffer`.
         launches: The kernel launches of one call, as a list of `Launch`.
         dtypes: The element types that the space takes. The first is the default.
@@ -42,6 +43,7 @@ class Space:
         constants: More names for expressions, such as `{"n": 1000}`.
         size_limits: Expressions that must be true for a size, each under its error message.
         baseline: Values for the first trial. The default is each parameter's first value.
+        default_config: A function of the size and `device` that gives a config for untuned devices.
         reference: Computes the right outputs from the inputs. By default, the first config does.
         rtol: The allowed relative error: a number, or a dict by output. By default it is measured.
         atol: The allowed absolute error: a number, a dict by output, or a function of the inputs.
@@ -52,6 +54,7 @@ class Space:
         alignment: The bytes to which buffers must be aligned. By default, the widest vector type.
         any_size: Promises that a config that is right at one size is right at every size.
         any_shape: Lets a call take inputs of any shape, such as (3, 5, 7), for element-wise work.
+        arrange: A function that finds the size from the layouts and keywords of a call.
         split: A `Split`, which lets transfers and kernels overlap.
         description: One line for `cltune spaces`.
 
@@ -81,6 +84,7 @@ class Space:
         template: str | Path | None = None,
         params: Mapping[str, Iterable[Any]],
         dims: Mapping[str, int],
+        optional_dims: Mapping[str, int] | None = None,
         buffers: Sequence[Buffer],
         launches: Sequence[Launch],
         dtypes: Sequence[DTypeLike] = ("float32",),
@@ -88,6 +92,7 @@ class Space:
         constants: Mapping[str, Value] | None = None,
         size_limits: Mapping[str, ExpressionLike] | None = None,
         baseline: Mapping[str, Value] | None = None,
+        default_config: Callable[..., Mapping[str, Value]] | None = None,
         reference: Callable[..., Any] | None = None,
         rtol: Tolerance | None = None,
         atol: Tolerance | Callable[..., Any] | None = None,
@@ -98,21 +103,26 @@ class Space:
         alignment: int | None = None,
         any_size: bool = False,
         any_shape: bool = False,
+        arrange: Callable[..., Any] | None = None,
         split: Split | None = None,
         description: str = "",
     ) -> None:
         self.name, self.description, self.any_size = name, description, any_size
-        self.any_shape = any_shape
+        self.any_shape, self.arrange = any_shape, arrange
         if not (name and name.isprintable()):
             raise RequestError(f"The name cannot be {name!r}. Give one line of text.")
         self.reference, self.rtol, self.atol, self.alignment = reference, rtol, atol, alignment
         for dimension in dims:
             declarations.check_name(dimension, ())
         self.dims = parse_dims(dims, list(dims))
+        self.optional_dims = {name: int(n) for name, n in (optional_dims or {}).items()}
+        for dimension in self.optional_dims:
+            declarations.check_name(dimension, dims)
+        self._all_dims = [*self.dims, *self.optional_dims]
         self.dtypes = tuple(checked_dtype(dtype).name for dtype in dtypes)
         if not self.dtypes:
             raise RequestError("dtypes is empty. Give at least one, such as float32.")
-        self.params = declarations.declared_choices(params, dims)
+        self.params = declarations.declared_choices(params, self._all_dims)
         stated = declarations.narrow_choices(
             self.params, {k: [v] for k, v in (baseline or {}).items()}
         )
@@ -123,16 +133,18 @@ class Space:
             self.source = TemplateSource(template, include_dirs, options)
         else:
             raise RequestError("Give either source= (OpenCL C) or template= (Mako).")
-        self.source.check_names([*self.params, *self.dims])
+        self.source.check_names([*self.params, *self._all_dims])
 
-        constants = declared_constants(constants or {}, [*self.params, *self.dims])
-        sized = Scope((*self.dims, "dtype"), constants)
+        constants = declared_constants(constants or {}, [*self.params, *self._all_dims])
+        sized = Scope((*self._all_dims, "dtype"), constants)
         every = Scope((*self.params, *sized.names, "device"), constants)
         self.constraints = [
             every.expression(f"constraint {number}", constraint)
             for number, constraint in enumerate(constraints, 1)
         ]
         self.size_limits = [sized.expression(*limit) for limit in (size_limits or {}).items()]
+        placed = Scope((*sized.names, "device"), constants)
+        self.default_config = default_config and placed.expression("default_config", default_config)
         self.flops = sized.expression("flops", flops)
         self.traffic = sized.expression("traffic", traffic)
         self.buffers = tuple(buffers)
@@ -148,6 +160,11 @@ class Space:
                 f"The shape of {b.name}", b.shape
             )
             for b in buffers
+        }
+        self.extended_shapes = {
+            b.name: sized.expression(f"The extended shape of {b.name}", b.extended_shape)
+            for b in buffers
+            if b.extended_shape is not None
         }
         self.buffer_dtypes = {
             b.name: Scope(["dtype"]).expression(f"the dtype of {b.name}", b.dtype)
@@ -167,7 +184,7 @@ class Space:
         self.split = SplitRule(split, self.buffers, self.dims, sized) if split else None
         if not launches:
             raise RequestError(f"The space {name} has no launch. Give at least one.")
-        self.launches = [LaunchRule(each, list(self.shapes), self.dims, every) for each in launches]
+        self.launches = [LaunchRule(x, list(self.shapes), self._all_dims, every) for x in launches]
         self.fingerprint = digest(
             self.source.fingerprint,
             sorted(self.params),
@@ -185,7 +202,7 @@ class Space:
     def _check_buffers(self) -> None:
         for position, buffer in enumerate(self.buffers):
             earlier = [other.name for other in self.buffers[:position]]
-            declarations.check_name(buffer.name, [*self.dims, *earlier])
+            declarations.check_name(buffer.name, [*self._all_dims, *earlier])
             if buffer.role not in get_args(Role):
                 raise RequestError(f"The role of {buffer.name} must be one of {get_args(Role)}.")
             if buffer.zeroed and buffer.role != "scratch":
@@ -209,13 +226,13 @@ class Space:
         arrays: Mapping[str, Array] | None = None,
     ) -> Size:
         """Returns the size from `given` and the input `arrays`, with defaults for the rest."""
-        dims = parse_dims(given, list(self.dims))
+        dims = parse_dims(given, list(self.dims), self.optional_dims)
         inputs = {buffer.name: buffer for buffer in self.inputs}
         for name, array in (arrays or {}).items():
             if name not in inputs:
                 raise RequestError(f"{self.name} has no input {name!r}. {suggestion(name, inputs)}")
             shape = inputs[name].shape
-            if not callable(shape):
+            if not (callable(shape) or self._is_extended(inputs[name], dims)):
                 _check_rank(name, shape, array)
                 for axis, length in zip(shape, array.shape, strict=True):
                     if isinstance(axis, str) and axis in self.dims:
@@ -228,7 +245,8 @@ class Space:
                 f"{self.name} takes {' or '.join(self.dtypes)}, not {dtype_name}. "
                 f"Convert arrays with .astype({self.dtypes[0]!r})."
             )
-        size = Size(parse_dims({**self.dims, **dims}, list(self.dims)), dtype_name)
+        checked_dims = parse_dims(dims, list(self.dims), self.optional_dims)
+        size = Size(self.dims, dtype_name, self.optional_dims).changed(checked_dims)
         if limit := self.broken_limit(size):
             raise RequestError(f"{self.name} cannot take {size.text}: {limit}.")
         for name, array in (arrays or {}).items():
@@ -240,16 +258,22 @@ class Space:
         context = size.context
         return next((limit.label for limit in self.size_limits if not limit.holds(context)), "")
 
+    def _is_extended(self, buffer: Buffer, values: Mapping[str, Any]) -> bool:
+        in_use = (values.get(name, n) != n for name, n in self.optional_dims.items())
+        return buffer.name in self.extended_shapes and any(in_use)
+
     def _check_shape(self, buffer: Buffer, array: Array, size: Size) -> None:
         wanted = self.buffer_plan(buffer, size.context).shape
         if array.shape != wanted:
-            axes = "" if callable(buffer.shape) else f"({', '.join(map(str, buffer.shape))}) = "
+            shape = buffer.shape
+            axes = "" if callable(shape) or size.optional else f"({', '.join(map(str, shape))}) = "
             raise RequestError(
                 f"{buffer.name} has the shape {array.shape}, and must have {axes}{wanted}."
             )
 
     def buffer_plan(self, buffer: Buffer, values: Mapping[str, Any]) -> BufferPlan:
-        shape, of_dtype = self.shapes[buffer.name], self.buffer_dtypes.get(buffer.name)
+        shapes = self.extended_shapes if self._is_extended(buffer, values) else self.shapes
+        shape, of_dtype = shapes[buffer.name], self.buffer_dtypes.get(buffer.name)
         stated = of_dtype(values) if of_dtype else buffer.dtype
         dtype = values["dtype"] if stated is None else checked_dtype(stated)
         lengths = extent(shape.label, shape(values))

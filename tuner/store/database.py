@@ -25,7 +25,7 @@ PathLike = str | os.PathLike[str] | None
 
 APPLICATION_ID = int.from_bytes(b"CLTN")
 # schema_N.sql takes a database from version N - 1 to N.
-VERSION = 1
+VERSION = 2
 _BUSY_SECONDS = 30
 _MAGIC, _HEADER_BYTES = b"SQLite format 3\0", 100
 _NO_RIGHTS = "Check that you may write it and its folder, or choose another path."
@@ -220,7 +220,7 @@ def _update_device_ids(db: Database) -> None:
     for stored_id, device in read_devices(db).items():
         if stored_id != device.id:
             add_device(db, device)
-            for table in ("searches", "probes"):
+            for table in ("searches", "probes", "rules"):
                 move = f"UPDATE OR IGNORE {table} SET device_id = ? WHERE device_id = ?"
                 db.execute(move, [device.id, stored_id])
 

@@ -1,4 +1,4 @@
-"""Reads searches and probes: from the user's database first, and then from the starter results."""
+"""Reads searches, rules and probes: from the user's database, and then the starter results."""
 
 import json
 import math
@@ -25,14 +25,16 @@ from tuner.store.records import (
     RECENT_TRIALS,
     TIMES,
     StoredProbe,
+    StoredRule,
     StoredSearch,
     StoredTrial,
     as_trial,
 )
 from tuner.store.results_file import DeviceResults
-from tuner.trial import Timing, Trial
+from tuner.trial import Config, Timing, Trial
 
 _HISTORY_SEARCHES = 8
+_SUGGESTIONS = 2
 
 
 def starter_results() -> list[DeviceResults]:
@@ -68,6 +70,21 @@ class Reader:
     def searches(self, space: str) -> list[StoredSearch]:
         shipped = (s for results in starter_results() for s in results.searches if s.space == space)
         return [*self.own(space=space), *shipped]
+
+    def own_rules(self, space: str | None = None) -> list[StoredRule]:
+        return read_rules(self._db, space) if self._db else []
+
+    def rules(self, space: str) -> list[StoredRule]:
+        shipped = (r for results in starter_results() for r in results.rules if r.space == space)
+        return [*self.own_rules(space), *shipped]
+
+    def suggestions(self, problem: Problem) -> list[Config]:
+        """What the rules of this kind of device choose at the problem's size."""
+        size, kind = problem.size, problem.device.kind
+        rules = (each.rule for each in self.rules(problem.space.name) if each.device.kind == kind)
+        chosen = (rule.choices(size)[:1] for rule in rules if rule.nearest(size) == size)
+        configs = ({**problem.default_memory, **config} for each in chosen for config in each)
+        return [*islice(filter(None, map(problem.adapted, configs)), _SUGGESTIONS)]
 
     def for_space(self, space: Space) -> list[StoredSearch]:
         """Like `searches`. One from before a dimension existed gets that dimension's default."""
@@ -110,7 +127,7 @@ class Reader:
         this = (space.fingerprint, device.model, problem.size, problem.objective)
 
         def unlikeness(search: StoredSearch) -> tuple[object, ...]:
-            comparable = search.size.dims.keys() == problem.size.dims.keys()
+            comparable = problem.size.is_comparable(search.size.dims)
             return (
                 search.device.id != device.id,
                 search.fingerprint != space.fingerprint,
@@ -216,6 +233,20 @@ def _run_offs(db: Database, search_id: int) -> list[list[Trial]]:
         [as_trial(json.loads(row["config"]), row) for row in entrants]
         for _, entrants in groupby(rows, lambda row: row["run_id"])
     ]
+
+
+def read_rules(db: Database, space: str | None = None) -> list[StoredRule]:
+    """Returns the rules, the latest first. A reader does not migrate, so format 1 has no table."""
+    if db.execute("PRAGMA user_version").fetchone()[0] < 2:
+        return []
+    rows = list(
+        db.query("SELECT * FROM rules WHERE space = ifnull(?, space) ORDER BY id DESC", [space])
+    )
+    known = database.read_devices(db) if rows else {}
+    remedy = "Delete that row from the table rules, and search the range again."
+    with results_file.naming_the_file("a rule in the database", remedy):
+        parsed = [{**row, **{x: json.loads(row[x]) for x in ("configs", "tree")}} for row in rows]
+        return [StoredRule.of(row, known[row["device_id"]], row["driver"], False) for row in parsed]
 
 
 def read_probes(db: Database) -> list[StoredProbe]:

@@ -1,16 +1,17 @@
-"""Stored devices, searches and probes, whether they come from a database or from a file."""
+"""Stored devices, searches, rules and probes, whether they come from a database or from a file."""
 
 import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any, Self, get_args
 
 from tuner.hardware.device import KINDS, Device
 from tuner.hardware.identity import Facts, Model, as_reported, canonical
+from tuner.space.rule import Rule
 from tuner.space.size import Size
 from tuner.trial import OBJECTIVES, Config, Objective, Status, Trial, Value
 
@@ -57,6 +58,11 @@ class StoredDevice:
         facts = asdict(device)
         limits = {name: facts[name] for name in (*_COUNTS, *_SHAPES, "float64", "memory")}
         return cls(**{name: facts[name] for name in DEVICE_COLUMNS}, limits=json.dumps(limits))
+
+    @cached_property
+    def vector_width(self) -> int | None:
+        device = self.as_device("")
+        return device.vector_width if device else None
 
     def row(self) -> dict[str, str]:
         return {name: getattr(self, name) for name in (*DEVICE_COLUMNS, "limits")}
@@ -158,6 +164,36 @@ class StoredSearch:
 
 
 @dataclass(frozen=True, eq=False)
+class StoredRule:
+    space: str
+    fingerprint: str
+    device: StoredDevice
+    driver: str
+    dtype: str
+    objective: Objective
+    rule: Rule
+    starter: bool
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any], device: StoredDevice, driver: str, starter: bool) -> Self:
+        """Raises `ValueError` or the like for a damaged row."""
+        names = [row[name] for name in ("space", "fingerprint", "dtype")]
+        rule = Rule(row["sizes"], row["configs"], row["tree"], row["share"])
+        rule.check()
+        if row["objective"] not in OBJECTIVES or not all(x.isprintable() for x in [*names, driver]):
+            raise ValueError(f"the rule of {names[0]!r} has a wrong objective or name")
+        return cls(names[0], names[1], device, driver, names[2], row["objective"], rule, starter)
+
+    def row(self) -> dict[str, Any]:
+        names = ("space", "fingerprint", "dtype", "objective")
+        return {**{name: getattr(self, name) for name in names}, **asdict(self.rule)}
+
+    @property
+    def model(self) -> tuple[str, str]:
+        return self.device.id, self.driver
+
+
+@dataclass(frozen=True, eq=False)
 class StoredProbe:
     device: StoredDevice
     driver: str
@@ -214,7 +250,7 @@ def checked_search(search: StoredSearch) -> StoredSearch:
     amounts = (search.flops, search.traffic)
     if (
         search.objective not in OBJECTIVES
-        or min(size.dims.values(), default=1) < 1
+        or min(size.dims.values(), default=1) < 0
         or not all(amount is None or 0 <= amount < math.inf for amount in amounts)
     ):
         raise ValueError(f"the search of {search.space} has a wrong objective or size")

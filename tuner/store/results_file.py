@@ -1,4 +1,4 @@
-"""A device's searches and its probe as text: JSON, a line for each trial.
+"""A device's searches, rules and probe as text: JSON, a line for each trial.
 
 The first line names the format and the device. Each search is an object, and its trials are the
 arrays that follow. docs/results.md describes the fields.
@@ -22,6 +22,7 @@ from tuner.store.records import (
     TIMES,
     StoredDevice,
     StoredProbe,
+    StoredRule,
     StoredSearch,
     StoredTrial,
     as_trial,
@@ -33,7 +34,7 @@ from tuner.trial import Trial
 
 Blaming = Callable[[], AbstractContextManager[None]]
 
-FORMAT, VERSION = "cltune-results", 1
+FORMAT, VERSION = "cltune-results", 2
 MAX_BYTES = 256 * 2**20
 _OBJECT_LINE = re.compile(r"\n[ \t]*(\{[^\n]*)")
 _MISSHAPEN = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
@@ -45,6 +46,7 @@ class DeviceResults:
     driver: str
     searches: Sequence[StoredSearch]
     probe: Mapping[str, Any] | None
+    rules: Sequence[StoredRule] = ()
 
     @property
     def probes(self) -> list[StoredProbe]:
@@ -59,6 +61,8 @@ def render(results: DeviceResults) -> str:
         {"format": FORMAT, "version": VERSION, "device": device, "driver": results.driver}
     ]
     lines += [{"probe": name, "value": value} for name, value in (results.probe or {}).items()]
+    rules = sorted(results.rules, key=lambda r: (r.space, r.rule.sizes, r.dtype, r.objective))
+    lines += [{"rule": stored.row()} for stored in rules]
     for search in sorted(results.searches, key=lambda s: (s.space, str(s.size), s.objective)):
         if winner := next(search.candidates(), None):
             lines += _search_lines(search, winner)
@@ -111,10 +115,14 @@ def parse(stream: TextIO, nbytes: int, blaming: Blaming) -> DeviceResults:
     searches = [
         _search(blaming, device, str(head["driver"]), line, text[match.end() : end])
         for line, match, end in zip(objects, found[1:], ends, strict=False)
-        if "probe" not in line
+        if "probe" not in line and "rule" not in line
     ]
     probe = {line["probe"]: line["value"] for line in objects if "probe" in line}
-    return DeviceResults(device, str(head["driver"]), searches, probe or None)
+    driver = str(head["driver"])
+    rules = [
+        StoredRule.of(line["rule"], device, driver, True) for line in objects if "rule" in line
+    ]
+    return DeviceResults(device, driver, searches, probe or None, rules)
 
 
 def _search(

@@ -11,7 +11,7 @@ from tuner.errors import RequestError
 from tuner.hardware import kinds
 from tuner.hardware.device import Device, is_all, kinds_named
 from tuner.space.problem import checked_objective
-from tuner.space.size import Size, SizeLike, parse_dims
+from tuner.space.size import Size, SizeLike, parse_stored
 from tuner.space.space import checked_dtype
 from tuner.store.records import StoredDevice, StoredProbe, StoredSearch
 from tuner.system import shell
@@ -127,7 +127,7 @@ class SearchFilter:
         if self.size == "":
             return not dims
         try:
-            return parse_dims(self.size, list(dims)).items() <= dims.items()
+            return parse_stored(self.size, dims).items() <= dims.items()
         except RequestError:
             return False
 

@@ -14,10 +14,18 @@ from tuner.hardware.device import Device
 from tuner.space.fingerprint import check_key, fingerprint, verdict_key
 from tuner.space.plan import Arrays
 from tuner.space.problem import Problem
+from tuner.space.rule import Rule
 from tuner.space.size import Size
 from tuner.store import database, reader
 from tuner.store.database import transaction
-from tuner.store.records import TIMES, StoredDevice, StoredProbe, StoredSearch, split_key
+from tuner.store.records import (
+    TIMES,
+    StoredDevice,
+    StoredProbe,
+    StoredRule,
+    StoredSearch,
+    split_key,
+)
 from tuner.trial import Config, Trial, config_key
 
 Row = dict[str, Any]
@@ -30,6 +38,27 @@ def add_probe(db: Database, device: Device, figures: Mapping[str, Any]) -> None:
     with transaction(db.conn):
         database.add_device(db, StoredDevice.of(device), update=True)
         db.table("probes").insert(row)
+
+
+def add_rule(db: Database, problem: Problem, rule: Rule) -> None:
+    """Replaces an earlier rule for the same range. The problem's size gives only the dtype."""
+    space, device = problem.space, problem.device
+    key = (space.name, space.fingerprint, StoredDevice.of(device), device.driver)
+    row = _rule_row(StoredRule(*key, problem.size.dtype, problem.objective, rule, starter=False))
+    with transaction(db.conn):
+        db.table("rules").insert(row, replace=True)
+
+
+def merge_rule(db: Database, stored: StoredRule) -> bool:
+    """Adds a rule from elsewhere, unless the database has its own for the same range."""
+    database.add_device(db, stored.device)
+    before = db.table("rules").count
+    return bool(db.table("rules").insert(_rule_row(stored), ignore=True).count > before)
+
+
+def _rule_row(stored: StoredRule) -> Row:
+    texts = {"configs": json.dumps(stored.rule.configs), "tree": json.dumps(stored.rule.tree)}
+    return {**stored.row(), **texts, "device_id": stored.device.id, "driver": stored.driver}
 
 
 class SearchWriter:

@@ -58,6 +58,13 @@ def last_level_cache() -> int:
     return max([0, *native.cache_sizes()])
 
 
+def cache_folder() -> Path:
+    """cltune's own. Anything in it can be made again."""
+    import platformdirs
+
+    return platformdirs.user_cache_path("cltune", appauthor=False)
+
+
 def after_fork(callback: Callable[[], object]) -> None:
     """Calls `callback` in each forked child. Windows has no fork."""
     if sys.platform != "win32":

@@ -43,8 +43,10 @@ class _NamedMappings:
         self._mappings.append(mmap.mmap(**place))
         return place
 
-    def close(self) -> None:
+    def clear(self) -> None:
         self._mappings.clear()
+
+    close = clear
 
 
 class _NamelessFile:
@@ -66,6 +68,10 @@ class _NamelessFile:
         os.ftruncate(self._file, self._end)
         return {"fileno": self._file, "length": nbytes, "offset": start}
 
+    def clear(self) -> None:
+        self._end = 0
+        os.ftruncate(self._file, 0)
+
     def close(self) -> None:
         os.close(self._file)
 
@@ -79,6 +85,10 @@ class SharedMemory:
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> SharedArray:
         return SharedArray(self._store.reserve(math.prod(shape) * dtype.itemsize), shape, dtype)
+
+    def clear(self) -> None:
+        """Frees all arrays. Nobody may touch them again."""
+        self._store.clear()
 
     def close(self) -> None:
         self._store.close()

@@ -13,19 +13,19 @@ from tuner.errors import RequestError
 from tuner.hardware.device import Selector, Selectors, as_list, is_all
 from tuner.measure.setup import DEFAULT_TIMEOUT, Clock
 from tuner.space import catalog
-from tuner.space.argument_types import DEVICES, SOURCE, checked, documented_like
+from tuner.space.argument_types import DEVICES, SIZE_OR_RANGE, SOURCE, checked, documented_like
 from tuner.space.declarations import ExpressionLike, Extent
 from tuner.space.define import define
 from tuner.space.size import SizeLike
+from tuner.space.size_range import RangeLike
 from tuner.space.space import Space, Tolerance
 from tuner.system.processes import one_interrupt
 from tuner.trial import Trial, Value
-from tuner.tuning.batch import BatchRunner, plan_batch, resolve_spaces
+from tuner.tuning.batch import BatchRunner, plan_batch, resolve_spaces, search_for
 from tuner.tuning.device_group import device_groups
 from tuner.tuning.progress import ProgressDisplay
 from tuner.tuning.request import InputLike, Options
 from tuner.tuning.result import Result, Results
-from tuner.tuning.search import Search
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
@@ -33,12 +33,12 @@ if TYPE_CHECKING:
     from tuner.tuning.dask_backend import Address
 
 
-@checked(space=catalog.SPACE, device=DEVICES)
+@checked(space=catalog.SPACE, device=DEVICES, size=SIZE_OR_RANGE)
 def search(
     space: catalog.SpaceLike,
     *,
     device: Selector = None,
-    size: SizeLike = None,
+    size: SizeLike | RangeLike = None,
     dtype: DTypeLike | None = None,
     inputs: Mapping[str, InputLike] | None = None,
     objective: str = "call",
@@ -61,6 +61,7 @@ def search(
         space: A built-in name, the path of a `.py` file, a `Space`, or a name given to `define`.
         device: `"cpu"`, `"apu"`, `"dgpu"`, `"gpu"`, an index, part of a name, or a `Device`.
         size: Such as `(1080, 1920)`, `"1080x1920"` or `{"height": 1080}`. The rest keep defaults.
+            A range such as `"m=1..4096"` or `{"m": (1, 4096)}`, or `"@sizes.csv"`, makes a `Rule`.
         dtype: One of the space's element types. The default is its first.
         inputs: Your own test data: arrays or `.npy` files, by input name. They also set the size.
         objective: What is timed: `"call"`, `"stream"`, `"first-call"` or `"kernel"`.
@@ -90,7 +91,7 @@ def search(
 def run_search(
     space: Space,
     device: Selector,
-    size: SizeLike,
+    size: SizeLike | RangeLike,
     options: Options,
     cluster: "Address | None",
     private_locks: str | None = None,
@@ -99,7 +100,7 @@ def run_search(
     with one_interrupt(), device_groups([device], cluster) as (group, *_):
         task = options.task(space, sized, group.device)
         task = replace(task, setup=replace(task.setup, private_locks=private_locks))
-        one_search = Search(task, group, options, clock)
+        one_search = search_for(task)(task, group, options, clock)
         with ProgressDisplay(options.progress).shown() as display:
             result = one_search.run(display)
         return replace(result, notes=[*group.backend.notes, *result.notes])
@@ -111,7 +112,7 @@ def search_many(
     spaces: catalog.SpaceLike | Sequence[catalog.SpaceLike],
     *,
     devices: Selectors = None,
-    sizes: str | Sequence[SizeLike] | None = None,
+    sizes: str | Sequence[SizeLike | RangeLike] | None = None,
     dtype: DTypeLike | None = None,
     inputs: Mapping[str, InputLike] | None = None,
     objective: str = "call",
@@ -133,7 +134,7 @@ def search_many(
     Args:
         spaces: A list of spaces, as `search` takes them, or `"all"` for the built-in ones.
         devices: A list of devices, as `search` takes them, or `"all"`.
-        sizes: A list of sizes, or `"all"` for the default and each size in your database.
+        sizes: A list of sizes and ranges, or `"all"` for the default and those in your database.
 
     Example:
         print(tuner.search_many(["add", "transpose"], sizes=["64x64"], trials=2))
@@ -141,7 +142,7 @@ def search_many(
     options = Options.from_arguments(locals())
     if not (resolved := resolve_spaces(catalog.as_spaces(spaces))):
         raise RequestError("There is nothing to search. Give at least one space.")
-    wanted: Sequence[SizeLike] = [sizes] if isinstance(sizes, str) else sizes or [None]
+    wanted: Sequence[SizeLike | RangeLike] = [sizes] if isinstance(sizes, str) else sizes or [None]
     with one_interrupt(), device_groups(as_list(devices) or [None], cluster) as groups:
         return BatchRunner(groups, plan_batch(resolved, wanted, groups, options), options).run()
 
@@ -190,6 +191,7 @@ def tune(
     """Tunes a kernel of your own. It is `search(define(...), ...)` in one call.
 
     Args:
+        size: Leave it out. The arrays in `args` give the size.
 
     Example:
         x = np.random.default_rng(0).random(100_000, np.float32)

@@ -4,12 +4,14 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Device, is_all
 from tuner.measure.setup import Clock
 from tuner.space import catalog, declarations
 from tuner.space.size import SizeLike
+from tuner.space.size_range import RangeLike, as_text
 from tuner.space.space import Space
 from tuner.store.database import database_path
 from tuner.store.reader import open_reader
@@ -18,6 +20,7 @@ from tuner.text import milliseconds
 from tuner.trial import CHUNKS, PLAIN_HOST, Trial
 from tuner.tuning.device_group import DeviceGroup
 from tuner.tuning.progress import ProgressDisplay
+from tuner.tuning.range_search import RangeSearch
 from tuner.tuning.request import Options, Task
 from tuner.tuning.result import Failure, Interrupted, Result, Results, about
 from tuner.tuning.search import Search
@@ -28,6 +31,10 @@ class Batch:
     # For each group of devices, its tasks in order.
     tasks: list[list[Task]]
     skipped: list[str] = field(default_factory=list)
+
+
+def search_for(task: Task) -> type[Search | RangeSearch]:
+    return RangeSearch if task.range else Search
 
 
 def resolve_spaces(given: Sequence[catalog.SpaceLike]) -> dict[Space, bool]:
@@ -41,7 +48,7 @@ def resolve_spaces(given: Sequence[catalog.SpaceLike]) -> dict[Space, bool]:
 
 def plan_batch(
     spaces: Mapping[Space, bool],
-    sizes: Sequence[SizeLike],
+    sizes: Sequence[SizeLike | RangeLike],
     groups: Sequence[DeviceGroup],
     options: Options,
 ) -> Batch:
@@ -63,7 +70,8 @@ def plan_batch(
                         continue
                     served |= {space, position}
                     if all(
-                        (t.problem.space, t.problem.size) != (space, task.problem.size)
+                        (t.problem.space, t.problem.size, t.range)
+                        != (space, task.problem.size, task.range)
                         for t in tasks
                     ):
                         tasks.append(task)
@@ -74,13 +82,19 @@ def plan_batch(
     return result
 
 
-def _sizes(space: Space, given: SizeLike, options: Options) -> list[tuple[SizeLike, Options]]:
+def _sizes(space: Space, given: Any, options: Options) -> list[tuple[Any, Options]]:
     """Expands `all` to the default size, and each size and dtype that the database has."""
     if not is_all(given):
         return [(given, options)]
     with open_reader(database_path(options.db)) as reader:
-        stored = [search.size for search in reader.own(space=space.name) if not search.foreign]
-    typed = [(s.dims, replace(options, dtype=options.dtype or s.dtype)) for s in reversed(stored)]
+        ranges = reader.own_rules(space.name)
+        # The many sizes of a range search had no run-off. The range itself stands for them.
+        own = (s for s in reader.own(space=space.name) if not ranges or s.run_offs())
+        stored: list[tuple[SizeLike, str]] = [
+            (s.size.dims, s.size.dtype) for s in own if not s.foreign
+        ]
+    stored += [(each.rule.sizes, each.dtype) for each in ranges]
+    typed = [(s, replace(options, dtype=options.dtype or dtype)) for s, dtype in reversed(stored)]
     return [(None, options), *typed]
 
 
@@ -157,11 +171,12 @@ class BatchRunner:
     def _search_each(self, group: DeviceGroup, tasks: Sequence[Task]) -> None:
         for task in tasks:
             problem = task.problem
-            label = about(problem)
+            label = about(problem, as_text(task.range.bounds) if task.range else None)
             try:
-                search = Search(task, group, self._options, Clock())
+                search = search_for(task)(task, group, self._options, Clock())
                 self._outcomes[task] = result = search.run(self._display, label, self._stop)
-                self._display.say(f"Tuned {label}: {milliseconds(result.best.ms())}")
+                took = "" if result.rule else f": {milliseconds(result.best.ms())}"
+                self._display.say(f"Tuned {label}{took}")
             except Interrupted as interruption:
                 if isinstance(interruption.result, Result):
                     self._outcomes[task] = interruption.result

@@ -92,6 +92,15 @@ class Optimizer:
 
         `in_flight` lists the configs that are still running, so that new ones differ from those.
         """
+        while configs := self._ask(count, in_flight):
+            refused = [config for config in configs if not self._domain.meets_deferred(config)]
+            for config in refused:
+                self.tell(Trial(config, "launch_error", "It is outside the device's limits."))
+            if len(refused) < len(configs):
+                return [config for config in configs if config not in refused]
+        return []
+
+    def _ask(self, count: int, in_flight: Sequence[Config]) -> list[Config]:
         self._state.pending = set(filter(None, map(self._domain.row, in_flight)))
         with _quietly():
             if isinstance(self._sampler, FeasibleSampler):

@@ -20,9 +20,12 @@ class SearchProgress:
         self.done = self._failed = 0
         self.best: Trial | None = None
 
-    def add(self, trial: Trial) -> None:
+    def count(self, trial: Trial) -> None:
         self.done += 1
         self._failed += not trial.right
+
+    def add(self, trial: Trial) -> None:
+        self.count(trial)
         if trial.right and (self.best is None or trial.ms() < self.best.ms()):
             self.best = trial
             self._on_record(trial)
@@ -76,8 +79,8 @@ class ProgressDisplay:
         with self._bars or nullcontext():
             yield self
 
-    def say(self, line: str) -> None:
-        if self._bars or self._logging:
+    def say(self, line: str, on_terminal: bool = True) -> None:
+        if (self._bars and on_terminal) or self._logging:
             self._console.print(printable(line))
 
     @contextmanager

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,7 +18,8 @@ from tuner.space.argument_types import as_array
 from tuner.space.domain import Domain
 from tuner.space.plan import Array, Arrays, BufferPlan
 from tuner.space.problem import Problem, checked_objective
-from tuner.space.size import Size, SizeLike
+from tuner.space.size import Size
+from tuner.space.size_range import SizeRange, is_range, parse_range
 from tuner.space.space import Space
 from tuner.trial import Trial
 
@@ -35,6 +36,9 @@ class Task:
     problem: Problem
     domain: Domain
     setup: Setup
+    # For a range search: its sizes. `problem` is then the largest of them.
+    range: SizeRange | None = None
+    sizes: Sequence[Size] = ()
 
 
 @dataclass(frozen=True)
@@ -63,15 +67,25 @@ class Options:
         values["inputs"] = _read_inputs(given["inputs"] or {})
         return cls(**values)
 
-    def size(self, space: Space, size: SizeLike) -> Size:
+    def size(self, space: Space, size: Any) -> Size | SizeRange:
         dtype = self.dtype
+        if is_range(size):
+            if self.inputs:
+                raise RequestError("Your own test data has one size. Leave it out of a range.")
+            return parse_range(space, size, dtype)
         if dtype is None and any(a.dtype.name not in space.dtypes for a in self.inputs.values()):
             # Test data of another type, such as an 8-bit photograph, is converted.
             dtype = space.dtypes[0]
         return space.size(size, dtype, self.inputs)
 
-    def task(self, space: Space, size: Size, device: Device) -> Task:
-        problem = Problem(space, size, device, checked_objective(self.objective))
+    def task(self, space: Space, size: Size | SizeRange, device: Device) -> Task:
+        objective = checked_objective(self.objective)
+        if isinstance(size, SizeRange):
+            sizes = size.sample(space, device)
+            problems = (Problem(space, each, device, objective) for each in sizes)
+            largest = max(problems, key=lambda each: sum(b.nbytes for b in each.buffers))
+            return replace(self.task(space, largest.size, device), range=size, sizes=sizes)
+        problem = Problem(space, size, device, objective)
         given = [buffer for buffer in problem.buffers if buffer.name in self.inputs]
         arrays = {buffer.name: converted(buffer, self.inputs[buffer.name]) for buffer in given}
         domain = problem.narrowed(self.set or {}, self.memory)

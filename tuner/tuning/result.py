@@ -3,12 +3,13 @@
 import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.hardware.device import Device
 from tuner.probing.figures import Roofline
+from tuner.space.rule import Rule
 from tuner.space.size import Size
 from tuner.space.space import Space
 from tuner.text import bullets, milliseconds, table, table_text, wrapped
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from tuner.space.problem import Problem
 
 _LABEL_WIDTH = 10
-_STAGES = ("preparing", "trials", "run-off")
+_STAGES = ("preparing", "trials", "run-off", "fitting")
 _ACTIVITIES = ("starting", "compiling", "verifying", "timing")
 
 
@@ -49,6 +50,8 @@ class Result:
         instances: The number of identical devices that shared the search.
         notes: Remarks, as a list of sentences.
         db: The database file, or `None` for the default one.
+        rule: After a range search, its `Rule`. `size` and `best` then show one size of the range.
+        held_out: For each searched size of a range, the share that a rule fitted without it got.
     """
 
     space: Space
@@ -70,6 +73,8 @@ class Result:
     instances: int
     notes: list[str]
     db: Path | None
+    rule: Rule | None = None
+    held_out: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def counts(self) -> dict[Status, int]:
@@ -140,15 +145,10 @@ def no_winner(trials: Sequence[Trial]) -> str:
 
 
 def summary(result: "Result") -> str:
-    best, seconds = result.best, result.seconds
+    seconds, rule = result.seconds, result.rule
     spread = f" on {result.instances} devices" * (result.instances > 1)
     rows = [
-        ("Winner", describe(best.config)),
-        ("Time", _time(best) + _speed_up(best, result.baseline)),
-        ("Phases", _phases(best) if result.objective != "kernel" else ""),
-        ("Kernel", _rates(result)),
-        ("Roofline", _roofline(result)),
-        ("Run-off", _ties(result)),
+        *(_rule_rows(result, rule) if rule else _winner_rows(result)),
         ("Trials", _trials(result)),
         ("Failures", _failures(result.trials)),
         ("Spent", f"{seconds['total']:.1f} s: " + _spent(result, _STAGES)),
@@ -162,8 +162,43 @@ def summary(result: "Result") -> str:
         for label, text in rows
         if text
     ]
-    title = f"{result.space.name}, {result.size}, on {result.device}, objective {result.objective}"
+    size = f"{rule.sizes} {result.size.dtype}" if rule else result.size
+    title = f"{result.space.name}, {size}, on {result.device}, objective {result.objective}"
     return "\n".join([title, "", *lines, "Use it".ljust(_LABEL_WIDTH) + _usage(result)])
+
+
+def _winner_rows(result: "Result") -> list[tuple[str, str]]:
+    best = result.best
+    return [
+        ("Winner", describe(best.config)),
+        ("Time", _time(best) + _speed_up(best, result.baseline)),
+        ("Phases", _phases(best) if result.objective != "kernel" else ""),
+        ("Kernel", _rates(result)),
+        ("Roofline", _roofline(result)),
+        ("Run-off", _ties(result)),
+    ]
+
+
+def _rule_rows(result: "Result", rule: Rule) -> list[tuple[str, str]]:
+    first, *others = rule.configs
+    shared = {n: v for n, v in first.items() if others and all(c.get(n) == v for c in others)}
+    own = ({n: v for n, v in config.items() if n not in shared} for config in rule.configs)
+    return [
+        *(("" if number else "Rule", line) for number, line in enumerate(rule.lines())),
+        *((f"Config {number}", describe(config)) for number, config in enumerate(own, 1)),
+        ("In all", describe(shared)),
+        ("Speed", _held_out(result, rule)),
+    ]
+
+
+def _held_out(result: "Result", rule: Rule) -> str:
+    if rule.share is None:
+        return "not known for other sizes, because too few were measured to hold one out"
+    worst = min(result.held_out, key=result.held_out.__getitem__)
+    return (
+        f"{rule.share:.0%} of each size's own best, on {len(result.held_out)} sizes that were each "
+        f"held out of the fit. The worst is {result.held_out[worst]:.0%}, at {worst}."
+    )
 
 
 def winners(results: "Results") -> str:
@@ -179,6 +214,7 @@ def winners(results: "Results") -> str:
             + f" x{result.instances}" * (result.instances > 1)
         )
 
+    plain = [result for result in results.searches if not result.rule]
     head = ["device", "space", "size", "dtype", "trials", "time", "kernel", "over baseline"]
     rows = [
         [
@@ -191,16 +227,17 @@ def winners(results: "Results") -> str:
             milliseconds(result.best.ms("kernel_ms")),
             _gain(result.best, result.baseline),
         ]
-        for result in results.searches
+        for result in plain
     ]
     blocks = []
     if rows:
         title = f"Winners, objective {results.searches[0].objective}"
         top = table_text(table(title, [head, *rows], labels=4)).split("\n")
-        configs = (wrapped(describe(r.best.config), " " * 6, " " * 6) for r in results.searches)
+        configs = (wrapped(describe(r.best.config), " " * 6, " " * 6) for r in plain)
         blocks.append("\n".join([*top[:2], *map("\n".join, zip(top[2:], configs, strict=True))]))
-    notes = [f"{about(r)}: {note}" for r in results.searches for note in r.notes]
-    tied = [r for r in results.searches if _gain(r.best, r.baseline) == "none"]
+    blocks += [summary(result) for result in results.searches if result.rule]
+    notes = [f"{about(r)}: {note}" for r in plain for note in r.notes]
+    tied = [r for r in plain if _gain(r.best, r.baseline) == "none"]
     notes += [f"{about(result)}: Nothing beat the baseline." for result in tied]
     blocks += [
         bullets("Failed", [f"{about(f)}: {' '.join(f.message.split())}" for f in results.failures]),
@@ -210,8 +247,8 @@ def winners(results: "Results") -> str:
     return "\n\n".join(filter(None, blocks)) or "No search got as far as a right config."
 
 
-def about(search: "Result | Failure | Problem") -> str:
-    return f"{search.space.name} {search.size.short} on {search.device.name}"
+def about(search: "Result | Failure | Problem", sizes: str | None = None) -> str:
+    return f"{search.space.name} {sizes or search.size.short} on {search.device.name}"
 
 
 def _time(trial: Trial) -> str:

@@ -3,6 +3,7 @@
 A search survives the loss of any one device: its trials are handed out again.
 """
 
+import math
 import threading
 import time
 from collections import Counter
@@ -17,6 +18,7 @@ from tuner.measure.evaluator import Evaluator, SearchContext
 from tuner.measure.locks import TimingLocks
 from tuner.measure.setup import Clock, Job, Setup
 from tuner.space.plan import Plan
+from tuner.space.problem import Problem
 from tuner.trial import Config, Trial, config_key, describe
 from tuner.tuning.device_group import AnyEvaluator, DeviceGroup
 
@@ -148,8 +150,18 @@ class Scheduler:
     def start(self, config: Config | None) -> None:
         """Waits for the first evaluator. The given config is used only if there is no reference."""
         job = (config, self._plan(config)) if config and self._setup.reference is None else None
-        self._context = SearchContext(reference_job=job)
+        self._context = SearchContext(math.inf, job, self._context.signature_seen)
         self._until_ready(None)
+
+    def resize(self, problem: Problem, config: Config | None) -> None:
+        """Like `start`, for another size of the same space. The workers keep their programs."""
+        while any(member.answer for member in self._members):
+            self._gather()
+        self._setup = replace(self._setup, size=problem.size, buffers=problem.buffers)
+        self._plan = problem.plan
+        for member in self._members:
+            member.workers = 0
+        self.start(config)
 
     def set_best(self, best_ms: float) -> None:
         self._context = replace(self._context, best_ms=best_ms)
@@ -220,9 +232,10 @@ class Scheduler:
     def _gather(self) -> list[Trial]:
         """Starts the new members, and returns the trials that have ended."""
         trials, context = [], self._context
+        size, buffers = self._setup.size, self._setup.buffers
         for member in self._members:
             if not member.workers and not member.answer:
-                member.send(lambda evaluator: evaluator.start(context))
+                member.send(lambda evaluator: evaluator.start(context, size, buffers))
         for member, answer in self._answers():
             if not member.workers:
                 member.workers = self._workers[member.device.place] = answer.workers

@@ -83,6 +83,7 @@ class Search:
                 self._probed = Reader(db).own_probe(problem.device)
                 self._optimizer = Optimizer(self._domain, options.sampler, options.seed, history)
                 self._prepare(writer, status)
+                self._opening = self._promising(Reader(db))
                 self._clock.seconds["preparing"] = self._clock.elapsed
                 with self._clock.spend("trials"):
                     self._explore(writer, status)
@@ -133,6 +134,16 @@ class Search:
         if status.best:
             self._scheduler.set_best(status.best.ms())
 
+    def _promising(self, reader: Reader) -> list[Config]:
+        """What a lookup would give without this search. So a search cannot end behind that."""
+        problem, options = self._problem, self._options
+        if options.sampler != "model":
+            return []
+        configs = [problem.default, *([] if options.fresh else reader.suggestions(problem))]
+        tried = [problem.baseline, *(trial.config for trial in self._stored)]
+        new = (c for c in configs if c and c in self._domain and c not in tried)
+        return list({config_key(config): config for config in new}.values())
+
     def _drop_event_timings(self) -> None:
         """Drops stored trials that were timed by events. Release 0.1 trusted even a bad timer."""
         self._notes.append(wall_clock_note(self._scheduler.timer_fault))
@@ -174,6 +185,8 @@ class Search:
             return []
         if not self._asked and self._baseline() is None:
             configs = [self._problem.baseline]
+        elif self._opening:
+            configs, self._opening = self._opening[:count], self._opening[count:]
         else:
             with self._clock.spend("proposing"):
                 configs = self._optimizer.ask(count, in_flight)

@@ -1,0 +1,171 @@
+"""The launches and scratch buffers of `gemm`.
+
+A config and a size come as one dict of values, because these functions need most of them.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import tuner
+
+from ._common import steps
+from ._split_sum import PADDING, adding_grid, adding_group, outputs_of_a_group, span_of_a_part
+
+Dtype = np.dtype[Any]
+
+# The steps along k that a work-item of `pack_a` and of `pack_b` copies, as in the template.
+_PACKED_STEPS = {"a": 16, "b": 4}
+_PACKING_GROUP = (8, 8, 1)
+
+
+def computed_in(dtype: Dtype) -> Dtype:
+    return np.dtype("float32") if dtype.itemsize == 2 else dtype
+
+
+def blocks(values: dict[str, Any]) -> int:
+    """The groups that cover the outputs, without a split."""
+    rows, columns = values["tile_m"], values["tile_n"]
+    if values["family"] != "matvec":
+        columns *= values["vec"] * (1 if values["family"] == "small" else values["group_x"])
+    if values["family"] in ("blocked", "matvec"):
+        rows *= values["group_y"]
+    count: int = values["batch"] * steps(values["m"], rows) * steps(values["n"], columns)
+    return steps(count, values["group_x"]) if values["family"] == "small" else count
+
+
+def span(values: dict[str, Any]) -> int:
+    if not values["split_k"]:
+        return int(values["k"])
+    sharers = {"matvec": values["group_x"] * values["vec"], "vecmat": values["group_y"]}
+    least = max(32, 4 * sharers.get(values["family"], 1))
+    return span_of_a_part(values["k"], blocks(values), values["split_k"], least, values["device"])
+
+
+def part_count(values: dict[str, Any]) -> int:
+    return steps(values["k"], span(values))
+
+
+def output_count(m: int, n: int, batch: int) -> int:
+    return m * n * batch
+
+
+def has_second_stage(**values: Any) -> bool:
+    """The parts of a float16 product are float32, so even a single one must be converted."""
+    return bool(values["split_k"] and (values["dtype"].itemsize == 2 or part_count(values) > 1))
+
+
+def parts(**values: Any) -> int:
+    count = part_count(values) * output_count(values["m"], values["n"], values["batch"])
+    return count + PADDING if has_second_stage(**values) else 1
+
+
+def length(k: int, depth: int, local_tiles: str) -> int:
+    return k if local_tiles == "none" else steps(k, depth) * depth
+
+
+def packed_a(**values: Any) -> tuple[int, int, int]:
+    panel = values["tile_m"] * (1 if values["local_tiles"] == "none" else values["group_y"])
+    return _packed(values, "a", steps(values["m"], panel) * panel)
+
+
+def packed_b(**values: Any) -> tuple[int, int, int]:
+    panel = (
+        values["vec"]
+        * values["tile_n"]
+        * (1 if values["local_tiles"] == "none" else values["group_x"])
+    )
+    return _packed(values, "b", steps(values["n"], panel) * panel)
+
+
+def _packed(values: dict[str, Any], side: str, edge: int) -> tuple[int, int, int]:
+    if not values[f"pack_{side}"]:
+        return 1, 1, 1
+    count = steps(values["batch"], values[f"{side}_repeats"])
+    return count, edge, length(values["k"], values["depth"], values["local_tiles"])
+
+
+def grid_of_pack_a(**values: Any) -> tuple[int, int, int]:
+    (count, rows, columns), run = packed_a(**values), values["tile_m"]
+    if values["local_tiles"] != "none":
+        run = math.gcd(run, 16 // computed_in(values["dtype"]).itemsize)
+    return steps(rows, run), steps(columns, _PACKED_STEPS["a"]), count
+
+
+def grid_of_pack_b(**values: Any) -> tuple[int, int, int]:
+    count, columns, rows = packed_b(**values)
+    strip = values["vec"] * (values["tile_n"] if values["local_tiles"] == "none" else 1)
+    return steps(columns, strip), steps(rows, _PACKED_STEPS["b"]), count
+
+
+def local_bytes(
+    family: str,
+    vec: int,
+    tile_m: int,
+    tile_n: int,
+    group_x: int,
+    group_y: int,
+    depth: int,
+    local_tiles: str,
+    padded: bool,
+    dtype: Dtype,
+) -> int:
+    element = computed_in(dtype).itemsize
+    line = (tile_m * group_y + vec * tile_n * group_x) * element + 32 * padded
+    tiles = ("none", "single", "double").index(local_tiles) * depth * line
+    lanes = {"matvec": group_x > 1, "vecmat": vec * (group_y > 1)}.get(family, 0)
+    # NVIDIA's driver takes 16 bytes of its own.
+    return tiles + lanes * tile_m * tile_n * group_x * group_y * element + 16
+
+
+SCRATCH = [
+    tuner.Buffer("packed_a", "scratch", packed_a, dtype=computed_in),
+    tuner.Buffer("packed_b", "scratch", packed_b, dtype=computed_in),
+    tuner.Buffer("parts", "scratch", parts, dtype=computed_in),
+]
+LAUNCHES = [
+    tuner.Launch(
+        "pack_a",
+        when=lambda pack_a: pack_a,
+        args=["a", "packed_a", "m", "k"],
+        global_size=grid_of_pack_a,
+        local_size=_PACKING_GROUP,
+    ),
+    tuner.Launch(
+        "pack_b",
+        when=lambda pack_b: pack_b,
+        args=["b", "packed_b", "n", "k"],
+        global_size=grid_of_pack_b,
+        local_size=_PACKING_GROUP,
+    ),
+    tuner.Launch(
+        "gemm",
+        args=[
+            lambda pack_a: "packed_a" if pack_a else "a",
+            lambda pack_b: "packed_b" if pack_b else "b",
+            lambda **values: "parts" if has_second_stage(**values) else "out",
+            *("m", "n", "k", lambda **values: np.int32(span(values)), "batch"),
+            lambda batch, a_repeats: np.int32(steps(batch, a_repeats)),
+            lambda batch, b_repeats: np.int32(steps(batch, b_repeats)),
+        ],
+        # Groups are numbered along x alone, because NVIDIA allows few along the other axes.
+        global_size=lambda **values: (
+            blocks(values) * part_count(values) * values["group_x"],
+            values["group_y"],
+        ),
+        local_size=lambda group_x, group_y: (group_x, group_y),
+        local_bytes=local_bytes,
+    ),
+    tuner.Launch(
+        "add_parts",
+        when=has_second_stage,
+        args=[
+            *("parts", "out", lambda m, n, batch: np.int64(output_count(m, n, batch))),
+            lambda **values: np.int32(part_count(values)),
+            lambda m, n, batch, device: np.int32(outputs_of_a_group(m * n * batch, device)),
+        ],
+        global_size=lambda m, n, batch, device: adding_grid(m * n * batch, device),
+        local_size=adding_group,
+    ),
+]

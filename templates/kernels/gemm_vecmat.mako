@@ -1,0 +1,42 @@
+<%namespace name="cl" file="shared.mako"/>\
+<%namespace name="sums" file="sums.mako"/>\
+<%namespace name="gemm" file="gemm_shared.mako"/>\
+<% column = lambda j: cl.plus("column", j * vec * group_x) %>\
+// A vector, or a few rows, times a matrix. A group's x runs along b's rows, and its y shares k.
+//   vec = ${vec}: elements in a vector, along n
+//   tile = ${tile_m} x ${tile_n}: rows and vectors that a work-item keeps in registers
+//   group = ${group_x} x ${group_y}: work-items in a group
+//   depth = ${depth}: steps along k that are written out
+${sums.column_reader(dtype, vec, n, b_transposed)}
+
+${gemm.column_writer()}
+
+${gemm.signature()}
+{
+% if group_y > 1:
+    __local vec_t shared[${tile_m * tile_n}][${group_x * group_y}];
+% endif
+${gemm.place(tile_m, tile_n * vec * group_x)}\
+    const int rank = get_local_id(1), id = rank * ${group_x} + get_local_id(0);
+    const int row = top, column = left + get_local_id(0) * ${vec};
+${gemm.rows_of_a()}\
+    const int ${", ".join(f"start{j} = START({column(j)}, n)" for j in range(tile_n))};
+${gemm.zeroed_sums()}\
+
+    #pragma unroll ${depth}
+    for (int own = first + rank; own < first + length; own += ${group_y}) {
+        const long step = own;
+% for j in range(tile_n):
+        const vec_t b${j} = ${gemm.of_b(f"start{j}")};
+% endfor
+% for i in range(tile_m):
+        const real u${i} = ${gemm.of_a(i)};
+        ${" ".join(f"sum{i}_{j} += u{i} * b{j};" for j in range(tile_n))}
+% endfor
+    }
+
+${sums.group_sums([f"sum{i}_{j}" for i in range(tile_m) for j in range(tile_n)], group_y, group_x)}\
+    if (rank > 0)
+        return;
+${gemm.put_tile(lambda i: cl.plus("row", i), column, "start{}".format)}\
+}

@@ -1,0 +1,119 @@
+"""One call of a loaded space, prepared once for the layouts of its inputs."""
+
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from tuner import host
+from tuner.errors import RequestError
+from tuner.opencl.arrays import DeviceArray, DeviceQueue, empty
+from tuner.opencl.program import Program
+from tuner.opencl.runner import Runner
+from tuner.runtime.lookup import Found
+from tuner.space.layout import Arrangement, Shape
+from tuner.space.plan import Array, Arrays, BufferPlan, Plan
+from tuner.trial import Timing
+
+
+class PreparedCall:
+    def __init__(self, program: Program, found: Found, plan: Plan, arranged: Arrangement) -> None:
+        self._program, self._plan = program, plan
+        self.found, self.size = found, arranged.size
+        buffers = [buffer for buffer in plan.buffers if buffer.is_input]
+        self._inputs = list(zip(buffers, arranged.inputs, strict=True))
+        self._views = {b.name: layout for b, layout in self._inputs if not layout.is_contiguous}
+        self._in_place = [(b, layout.position) for b, layout in self._inputs if b.is_output]
+        # The buffers of the role "out", each with the shape that the caller sees.
+        self._results = [
+            (b, arranged.shapes.get(b.name, b.shape)) for b in plan.buffers if b.role == "out"
+        ]
+        self.outputs = [buffer.name for buffer in plan.buffers if buffer.is_output]
+
+    def on_host(
+        self, runner: Runner, given: Sequence[Any], out: Any
+    ) -> tuple[Arrays, Callable[[], Timing]]:
+        if out is None:
+            written = {b.name: host.empty(shape, b.dtype) for b, shape in self._results}
+        else:
+            written = self._checked(out, np.ndarray)
+        for buffer, position in self._in_place:
+            _require_writable(buffer, buffer.shape, given[position], np.ndarray)
+            written[buffer.name] = given[position]
+        for (name, array), (other_name, other) in combinations(written.items(), 2):
+            if np.shares_memory(array, other):
+                raise RequestError(f"{name} and {other_name} share memory, and both are written.")
+        arrays = dict(written)
+        for buffer, layout in self._inputs:
+            if buffer.role == "in":
+                array = as_planned(buffer, layout.view(given[layout.position]))
+                # Copy an input that overlaps an output, or the kernel could overwrite it too early.
+                for other in written.values() if out is not None or self._in_place else ():
+                    if np.may_share_memory(array, other):
+                        array = array.copy()
+                arrays[buffer.name] = array
+        for buffer, _ in self._results:
+            arrays[buffer.name] = as_planned(buffer, written[buffer.name])
+        timing = runner.call(self._program, self._plan, arrays)
+        for buffer, shape in self._results:
+            own, seen = arrays[buffer.name], written[buffer.name]
+            if own is not seen and not np.may_share_memory(own, seen):
+                seen[...] = own.reshape(shape)
+            if not shape and out is None:
+                # Return a scalar, as NumPy does for a sum.
+                written[buffer.name] = seen[()]
+        return written, timing
+
+    def on_device(self, queue: DeviceQueue, given: Sequence[Any], out: Any, like: Any) -> Arrays:
+        if out is None:
+            arrays = {
+                b.name: empty(queue.queue, shape, b.dtype, like) for b, shape in self._results
+            }
+        else:
+            arrays = self._checked(out, DeviceArray)
+        for buffer, position in self._in_place:
+            _require_writable(buffer, buffer.shape, given[position], DeviceArray)
+        for buffer, layout in self._inputs:
+            array = given[layout.position]
+            is_on_host = type(array) is np.ndarray
+            arrays[buffer.name] = as_planned(buffer, layout.view(array)) if is_on_host else array
+        queue.enqueue(self._program, self._plan, arrays, self._views)
+        return arrays
+
+    def _checked(self, out: Sequence[Any], kind: type) -> Arrays:
+        if len(out) != len(self._results):
+            raise RequestError(f"Give out= {len(self._results)} arrays, one for each output.")
+        written = {}
+        for number, (buffer, shape) in enumerate(self._results):
+            _require_writable(buffer, shape, out[number], kind)
+            written[buffer.name] = out[number]
+        return written
+
+
+def as_planned(buffer: BufferPlan, array: Array) -> Array:
+    """Converts the array to the plan's dtype and shape. It is a view where possible."""
+    if array.shape == buffer.shape and array.dtype == buffer.dtype:
+        return array
+    return array.astype(buffer.dtype, copy=False).reshape(buffer.shape)
+
+
+def _require_writable(buffer: BufferPlan, shape: Shape, array: Any, kind: Any) -> None:
+    fits = isinstance(array, kind) and array.shape == shape and array.dtype == buffer.dtype
+    if fits and (_is_writable(array) if kind is np.ndarray else array.flags.c_contiguous):
+        return
+    name = f"out= for {buffer.name}" if buffer.role == "out" else buffer.name
+    if fits and kind is DeviceArray:
+        raise RequestError(f"{name} is not C-contiguous. On the device, an output must be.")
+    raise RequestError(
+        f"{name} must be a writable {buffer.dtype} {kind.__module__} array "
+        f"of the shape {shape}, with no mask."
+    )
+
+
+def _is_writable(array: Array) -> bool:
+    flags = array.flags
+    if type(array) is np.ndarray and flags.c_contiguous:
+        return flags.writeable
+    repeats = any(step == 0 and n > 1 for step, n in zip(array.strides, array.shape, strict=True))
+    return flags.writeable and not repeats and not np.ma.is_masked(array)

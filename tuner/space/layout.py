@@ -1,0 +1,140 @@
+"""Finds a call's size from its arrays' shapes and strides, and which array fills which buffer."""
+
+import inspect
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import RequestError, suggestion
+from tuner.space.argument_types import ArgumentNameError
+from tuner.space.plan import Array, BufferPlan
+from tuner.space.size import Size, SizeLike, parse_dims
+from tuner.space.space import Space
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A view of one of a call's inputs, without its data. A space's `arrange` gets these."""
+
+    # The input's place in the call.
+    position: int
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype[Any]
+
+    @property
+    def is_contiguous(self) -> bool:
+        step = self.dtype.itemsize
+        for length, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
+            if length > 1 and stride != step:
+                return False
+            step *= length
+        return True
+
+    def transpose(self, axes: Sequence[int]) -> "Layout":
+        """Puts the axes in this order. An axis that is left out is read at its first index."""
+        shape, strides = (tuple(own[axis] for axis in axes) for own in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    def broadcast_to(self, shape: Shape) -> "Layout":
+        if np.broadcast_shapes(self.shape, shape) != shape:
+            raise RequestError(f"The shape {self.shape} cannot be broadcast to {shape}.")
+        own = [stride * (n > 1) for n, stride in zip(self.shape, self.strides, strict=True)]
+        return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(own)), *own))
+
+    def view(self, array: Array) -> Array:
+        if (array.shape, array.strides) == (self.shape, self.strides):
+            return array
+        return np.lib.stride_tricks.as_strided(array, self.shape, self.strides, writeable=False)
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    size: Size
+    # For each input buffer, the view whose elements fill it in C order.
+    inputs: Sequence[Layout]
+    # The shapes in which the caller sees outputs, where they differ from the buffers'.
+    shapes: Mapping[str, Shape]
+
+
+def arrange(
+    space: Space, layouts: Sequence[Layout], size: SizeLike, options: Mapping[str, Any]
+) -> Arrangement:
+    names = [buffer.name for buffer in space.inputs]
+    if len(layouts) != len(names):
+        listed = ", ".join(names)
+        raise RequestError(f"{space.name} takes the arrays ({listed}), and got {len(layouts)}.")
+    known = [*inspect.signature(space.arrange).parameters][len(names) :] if space.arrange else []
+    for name in (name for name in options if name not in known):
+        hint = suggestion(name, ["out", "size", *known])
+        raise ArgumentNameError(f"{space.name} has no argument {name!r}. {hint}")
+    own = space.arrange(*layouts, **options) if space.arrange else None
+    arranged = _as_told(space, layouts, size, *own) if own else _by_shapes(space, layouts, size)
+    buffers = [space.buffer_plan(buffer, arranged.size.context) for buffer in space.inputs]
+    check_dtypes(buffers, {name: each.dtype for name, each in zip(names, layouts, strict=True)})
+    seen = {name: each.shape for name, each in zip(names, arranged.inputs, strict=True)}
+    for buffer in space.buffers if own else ():
+        if (shape := {**seen, **arranged.shapes}.get(buffer.name)) is not None:
+            planned = space.buffer_plan(buffer, arranged.size.context)
+            if math.prod(shape) != planned.count:
+                raise RequestError(
+                    f"arrange gave {buffer.name} the shape {shape}, and at {arranged.size.text} "
+                    f"it has {planned.shape}. Both must have as many elements."
+                )
+    return arranged
+
+
+def _as_told(
+    space: Space,
+    layouts: Sequence[Layout],
+    size: SizeLike,
+    dims: Mapping[str, int],
+    inputs: Sequence[Layout],
+    shape: Sequence[int],
+) -> Arrangement:
+    typed = (x.dtype for b, x in zip(space.inputs, layouts, strict=True) if b.dtype is None)
+    stated = parse_dims(size, list(space.dims), space.optional_dims)
+    sized = space.size({**stated, **dims}, next(typed, None))
+    for name, value in stated.items():
+        if value != (shown := {**stated, **space.optional_dims, **dims}[name]):
+            raise RequestError(f"size= has {name}={value}, and the arrays {shown}. Leave it out.")
+    outputs = (buffer.name for buffer in space.buffers if buffer.role == "out")
+    return Arrangement(sized, inputs, dict.fromkeys(outputs, tuple(shape)))
+
+
+def _by_shapes(space: Space, layouts: Sequence[Layout], size: SizeLike) -> Arrangement:
+    stand_ins, shapes = {}, {}
+    for buffer, layout in zip(space.inputs, layouts, strict=True):
+        shape = layout.shape
+        if space.any_shape and shape != layouts[0].shape:
+            raise RequestError(
+                f"{buffer.name} has the shape {shape}, and must have {layouts[0].shape}."
+            )
+        folded = _folded(shape) if space.any_shape else shape
+        stand_ins[buffer.name] = np.broadcast_to(np.empty((), layout.dtype), folded)
+    if space.any_shape and layouts:
+        shapes = {b.name: layouts[0].shape for b in space.buffers if b.shape == tuple(space.dims)}
+    return Arrangement(space.size(size, arrays=stand_ins), layouts, shapes)
+
+
+def _folded(shape: Shape) -> Shape:
+    """Reshapes any shape to two axes, as near to a square as a power of two allows."""
+    if len(shape) == 2:
+        return shape
+    count = math.prod(shape)
+    width = math.gcd(count, 1 << (count.bit_length() - 1) // 2) if count else 1
+    return count // width, width
+
+
+def check_dtypes(buffers: Sequence[BufferPlan], dtypes: Mapping[str, np.dtype[Any]]) -> None:
+    for buffer in (buffer for buffer in buffers if buffer.name in dtypes):
+        if not np.can_cast(dtypes[buffer.name], buffer.dtype, "equiv"):
+            raise RequestError(
+                f"{buffer.name} is {dtypes[buffer.name]}, and must be {buffer.dtype}. "
+                f"Convert it with .astype({str(buffer.dtype)!r})."
+            )

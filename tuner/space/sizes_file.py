@@ -1,0 +1,92 @@
+"""A CSV table of an application's sizes: a column for each dimension, `dtype` and `count`."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from numpy.typing import DTypeLike
+
+from tuner.errors import RequestError, suggestion
+from tuner.space.size import Size
+from tuner.space.space import Space
+
+MAX_BYTES = 2**22
+
+
+def read(path: Path, space: Space, dtype: DTypeLike | None = None) -> Counter[Size]:
+    """`dtype` is for the rows that state none. An empty cell means the default."""
+    lines = _lines(path)
+    delimiter = max(",;\t", key=next(filter(str.strip, lines), "").count)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    known = [*space.dims, *space.optional_dims, "dtype", "count"]
+    header: list[str] = []
+    rows: dict[tuple[str, ...], tuple[Size, int]] = {}
+    counts: Counter[Size] = Counter()
+    try:
+        for cells in (tuple(map(str.strip, row)) for row in reader):
+            if any(cells) and not header:
+                header = _columns(cells, known)
+            elif any(cells):
+                size, count = rows[cells] = rows.get(cells) or _row(header, cells, space, dtype)
+                counts[size] += count
+    except (RequestError, csv.Error) as error:
+        raise RequestError(f"{path}, line {reader.line_num}: {error}") from None
+    return counts
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise RequestError(
+                f"{path} is over the limit of 4 MiB. Merge equal rows, with a count."
+            )
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise RequestError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise RequestError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return text.splitlines()
+
+
+def _columns(cells: tuple[str, ...], known: list[str]) -> list[str]:
+    spelt = {name.lower(): name for name in known}
+    names = [cell if cell in known else spelt.get(cell.lower(), cell) for cell in cells]
+    for name in filter(None, names):
+        if name not in known:
+            raise RequestError(
+                f"The first line must name the columns, and {name!r} is none. "
+                f"{suggestion(name, known)}"
+            )
+        if names.count(name) > 1:
+            raise RequestError(f"There are two columns {name}. Keep one.")
+    return names
+
+
+def _row(
+    header: list[str], cells: tuple[str, ...], space: Space, dtype: DTypeLike | None
+) -> tuple[Size, int]:
+    if any(cells[len(header) :]) or any(
+        cell and not name for name, cell in zip(header, cells, strict=False)
+    ):
+        raise RequestError("A value has no column. Name each column in the first line.")
+    if any(name in space.dims for name in header[len(cells) :]):
+        raise RequestError("The row is cut short. Give a value for each dimension.")
+    stated = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+    element = stated.pop("dtype", dtype)
+    for name, cell in stated.items():
+        if not (cell.isascii() and cell.isdigit() and len(cell) < 19):
+            raise RequestError(f"{name} is {cell!r}. Give a whole number, in digits alone.")
+    numbers = {name: int(cell) for name, cell in stated.items()}
+    count = numbers.pop("count", 1)
+    return space.size(numbers, element), count
+
+
+def render(space: Space, counts: Mapping[Size, int]) -> str:
+    optional = (name for name in space.optional_dims if any(name in size.dims for size in counts))
+    text = io.StringIO()
+    writer = csv.DictWriter(text, [*space.dims, *optional, "dtype", "count"], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({**size.dims, "dtype": size.dtype, "count": n} for size, n in counts.items())
+    return text.getvalue()

@@ -1,0 +1,171 @@
+"""Fits a decision tree from size to config to a table of measured speeds."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.space.rule import Rule, Tree
+from tuner.space.size import Size
+from tuner.trial import Config
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+MOST_CONFIGS = 16
+_MOST_DEPTH = 7
+# A config that cannot run at a size, or was not measured there, counts as this share.
+_LEAST_SHARE = 0.05
+# A split or another config must gain this much log speed, for one size of average weight.
+_LEAST_GAIN = 0.08
+# A leaf also lists the next best configs, for a size or a device that cannot run the first.
+_RANKED = 3
+_FOLDS = 10
+
+
+@dataclass(frozen=True)
+class SpeedTable:
+    sizes: Sequence[Size]
+    configs: Sequence[Config]
+    # For each size and config, the share of the best speed that is known at that size.
+    shares: Floats
+    weights: Floats
+    # For each config, the sizes at which it won.
+    origins: Sequence[set[Size]]
+
+    @property
+    def scores(self) -> Floats:
+        """The logarithm makes one very slow size count for more than many slightly slow ones."""
+        logs = np.log(np.maximum(self.shares, _LEAST_SHARE))
+        return np.asarray(logs * (self.weights / self.weights.mean())[:, None])
+
+
+def covering(scores: Floats, most: int) -> list[int]:
+    """Picks columns one by one, each for what it adds to the best scores so far."""
+    picked = [int(scores.sum(0).argmax())]
+    while len(picked) < most:
+        gains = np.maximum(scores - scores[:, picked].max(1, keepdims=True), 0).sum(0)
+        if gains.max() < _LEAST_GAIN:
+            break
+        picked.append(int(gains.argmax()))
+    return picked
+
+
+def fit(table: SpeedTable, sizes: str, share: float | None) -> Rule:
+    rows, columns = np.arange(len(table.sizes)), np.arange(len(table.configs))
+    tree = _tree(table, rows, columns)
+    leaves = list(_leaves(tree))
+    used = list(dict.fromkeys(leaf["configs"][0] for leaf in leaves))
+    for leaf in leaves:
+        leaf["configs"] = [used.index(each) for each in leaf["configs"] if each in used][:_RANKED]
+    return Rule(sizes, [table.configs[column] for column in used], tree, share)
+
+
+def held_out_shares(table: SpeedTable, searched: Sequence[Size]) -> dict[Size, float]:
+    """For each size, the share that a rule reaches which knows nothing of that size."""
+    shares, tested = {}, [table.sizes.index(size) for size in searched if size in table.sizes]
+    for fold in filter(None, (tested[start::_FOLDS] for start in range(_FOLDS))):
+        rows, held_out = (
+            np.delete(np.arange(len(table.sizes)), fold),
+            {table.sizes[x] for x in fold},
+        )
+        columns = np.flatnonzero([not origins <= held_out for origins in table.origins])
+        if len(rows) > 1 and len(columns):
+            rule = Rule("", table.configs, _tree(table, rows, columns))
+            shares |= {table.sizes[row]: reached(table, rule, row) for row in fold}
+    return shares
+
+
+def reached(table: SpeedTable, rule: Rule, row: int) -> float:
+    """The share of the first config that the rule lists and that ran at this size."""
+    choices = rule.choices(table.sizes[row])[:_RANKED]
+    tried = (table.shares[row, table.configs.index(config)] for config in choices)
+    return max(float(next(filter(None, tried), 0)), _LEAST_SHARE)
+
+
+def _tree(table: SpeedTable, rows: Indices, columns: Indices) -> dict[str, Any]:
+    scores = table.scores[rows]
+    kept = columns[covering(scores[:, columns], MOST_CONFIGS)]
+    products = _products([table.sizes[row].values for row in rows])
+    return _Grower(scores[:, kept], products, kept.tolist()).grow(np.arange(len(rows)), _MOST_DEPTH)
+
+
+def _products(sizes: Sequence[Mapping[str, int]]) -> dict[tuple[str, ...], Floats]:
+    """The tree may ask about a dimension, a product of two, or the product of all."""
+    varying = [name for name in sizes[0] if len({size[name] for size in sizes}) > 1]
+    lengths = [name for name in varying if min(size[name] for size in sizes) > 0]
+    groups = [*combinations(varying, 1), *combinations(lengths, 2), tuple(lengths)]
+    return {
+        group: np.array([math.prod(size[name] for name in group) for size in sizes], float)
+        for group in groups
+        if group
+    }
+
+
+@dataclass(frozen=True)
+class _Grower:
+    scores: Floats
+    products: Mapping[tuple[str, ...], Floats]
+    columns: Sequence[int]
+
+    def grow(self, rows: Indices, depth: int) -> dict[str, Any]:
+        totals = self.scores[rows].sum(0)
+        leaf = {"configs": [self.columns[index] for index in np.argsort(-totals, kind="stable")]}
+        splits = [split for group in self.products for split in self._splits(rows, group)[:2]]
+        if not (depth and splits):
+            return leaf
+
+        def after_another(split: tuple[float, tuple[str, ...], int]) -> float:
+            """A good boundary often pays only with a second one, so look one level further."""
+            return split[0] * 0.2 + sum(map(self._best_total, self._sides(rows, *split[1:])))
+
+        total, group, limit = max(splits, key=after_another)
+        sides = self._sides(rows, group, limit)
+        if max(total, sum(map(self._best_total, sides)) - _LEAST_GAIN) < totals.max() + _LEAST_GAIN:
+            return leaf
+        then, otherwise = (self.grow(side, depth - 1) for side in sides)
+        if then.get("configs", [0])[:1] == otherwise.get("configs", [-1])[:1] and "configs" in then:
+            return leaf
+        return {"product": list(group), "at_most": limit, "then": then, "else": otherwise}
+
+    def _sides(self, rows: Indices, group: tuple[str, ...], limit: int) -> list[Indices]:
+        small = self.products[group][rows] <= limit
+        return [rows[small], rows[~small]]
+
+    def _best_total(self, rows: Indices) -> float:
+        splits = (split[0] for group in self.products for split in self._splits(rows, group)[:1])
+        return max([float(self.scores[rows].sum(0).max()), *(x - _LEAST_GAIN for x in splits)])
+
+    def _splits(
+        self, rows: Indices, group: tuple[str, ...]
+    ) -> list[tuple[float, tuple[str, ...], int]]:
+        """The best few boundaries, each with the total of the best config on either side."""
+        order = rows[np.argsort(self.products[group][rows], kind="stable")]
+        values, before = self.products[group][order], self.scores[order].cumsum(0)
+        totals = before[:-1].max(1, initial=-np.inf) + (before[-1] - before[:-1]).max(
+            1, initial=-np.inf
+        )
+        places = np.flatnonzero(values[:-1] < values[1:])
+        best = places[np.argsort(-totals[places], kind="stable")[:2]]
+        return [(float(totals[at]), group, _between(*map(int, values[at : at + 2]))) for at in best]
+
+
+def _between(low: int, high: int) -> int:
+    """A limit near the geometric mean. It is a power of two where one is as good."""
+    if low < 1:
+        return low
+    middle = math.isqrt(low * high)
+    power = 1 << round(math.log2(middle))
+    return power if low <= power < high else min(middle, high - 1)
+
+
+def _leaves(node: Tree) -> Iterator[Any]:
+    if "configs" in node:
+        yield node
+    else:
+        yield from _leaves(node["then"])
+        yield from _leaves(node["else"])
