@@ -1,6 +1,7 @@
 """What an application pays: for a lookup, and for a call beside the same in plain pyopencl."""
 
 import argparse
+import itertools
 import json
 import math
 import statistics
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,7 @@ from tuner.store.database import transaction, writing
 from tuner.store.writer import SearchWriter
 from tuner.trial import Timing, Trial
 
+BURST = 50
 SIZE = "32x32x3"
 FIRST_LOOKUP = """
 import json, sys, time
@@ -145,16 +148,82 @@ def calls(device: str, memory: str, scale: float) -> None:
         print(f"{name}: by hand {plain:.0f} µs, and load adds {added:.0f} µs")
 
 
+def launches(device: str, scale: float) -> None:
+    """The host's time for a call on device arrays, beside pyopencl's own enqueue."""
+    calls = [("add", [(64, 64)] * 2, {}), ("gemm", [(32, 32)] * 2, {})]
+    calls.append(("reduction", [(64, 64)], {"axis": 1}))
+    for (space, shapes, options), profiling in itertools.product(calls, (False, True)):
+        tuned = tuner.load(space, device=device, db=empty_database(), profiling=profiling)
+        queue = tuned.queue
+        inputs = [pyopencl.array.to_device(queue, np.ones(shape, "f4")) for shape in shapes]
+        out = tuned(*inputs, **options)
+        kernel = build(queue.context, "kernel void k(global float *x) { *x = 1; }").k
+        kernel.set_args(out.data)
+        both = [
+            partial(cl.enqueue_nd_range_kernel, queue, kernel, (1,), (1,)),
+            partial(tuned, *inputs, out=out, **options),
+        ]
+        times = np.empty((max(int(100 * scale), 1), len(both)))
+        for row, column in np.ndindex(times.shape):
+            started = time.perf_counter()
+            for _ in range(BURST):
+                both[column]()
+            times[row, column] = (time.perf_counter() - started) / BURST * 1e6
+            queue.finish()
+        plain, added = np.median(times[:, 0]), np.median(times[:, 1] - times[:, 0])
+        print(
+            f"{space}, profiling={profiling}: enqueue {plain:.1f} µs, and load adds {added:.1f} µs"
+        )
+
+
+FIRST_CALL = """
+import sys, time, numpy as np, tuner
+space, device, db, *shapes = sys.argv[1:]
+inputs = [np.ones([*map(int, shape.split("x"))], "f4") for shape in shapes]
+marks, load = [], tuner.load
+marks.append(time.perf_counter())
+tuned = load(space, device=device, db=db)
+for _ in range(2):
+    marks.append(time.perf_counter())
+    tuned(*inputs)
+print(*np.diff([*marks, time.perf_counter()]))
+"""
+
+
+def first_calls(device: str) -> None:
+    """One process makes the check. Later ones call at other sizes, which get the same config."""
+    db = empty_database()
+    for space, sizes in {
+        "gemm": [f"{m}x1200 1200x1200" for m in (1200, 1160, 1180, 1220)],
+        "convolution": [f"{height}x1920 5x5" for height in (1080, 1000, 1031, 1200)],
+        "add": [f"{n}x1000 {n}x1000" for n in (1000, 977, 1024, 1100)],
+    }.items():
+        command = [sys.executable, "-P", "-c", FIRST_CALL, space, device, str(db)]
+        first, *later = (
+            np.array(subprocess.check_output([*command, *size.split()]).split(), float)
+            for size in sizes
+        )
+        load_s, call_s, again_s = np.median(later, 0)
+        print(
+            f"{space}: the very first call {first[1]:.2f} s. In a later process: load "
+            f"{load_s:.3f} s, the first call {call_s:.3f} s, the second {again_s:.3f} s"
+        )
+
+
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--device", default="cpu")
     arguments.add_argument("--scale", type=float, default=1, help="multiplies trials and rounds")
-    arguments.add_argument("parts", nargs="+", choices=["lookups", "calls"])
+    arguments.add_argument("parts", nargs="+", choices=["lookups", "calls", "launches", "first"])
     options = arguments.parse_args()
     if "lookups" in options.parts:
         lookups(options.device, options.scale)
     for memory in ("copy", "use_host") if "calls" in options.parts else ():
         calls(options.device, memory, options.scale)
+    if "launches" in options.parts:
+        launches(options.device, options.scale)
+    if "first" in options.parts:
+        first_calls(options.device)
 
 
 if __name__ == "__main__":

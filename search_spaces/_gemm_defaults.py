@@ -25,59 +25,93 @@ def _for_a_cpu(
     m: int, n: int, k: int, batch: int, b_transposed: int, itemsize: int, device: Any
 ) -> Config:
     vec = _at_most(device.vector_width * 4 // itemsize, 2, 4, 8, 16)
-    has_32_registers = device.vector_width >= 16
     few_outputs = batch * m * n < 4096 * device.compute_units
-    alone = {"group_x": 1, "group_y": 1, "depth": 4, "split_k": 16 * (few_outputs and k >= 4096)}
+    alone = {"group_x": 1, "group_y": 1, "depth": 4, "split_k": 16 * (few_outputs and k >= 8192)}
+    # AVX-512 has twice as many registers as AVX2.
+    rows = 8 if device.vector_width >= 16 else 6
     if k >= 2 * vec and (n == 1 or (b_transposed and min(m, n) <= 8)):
-        tile = {"tile_m": _at_most(m, 1, 2, 4), "tile_n": _at_most(n, 1, 2, 4)}
+        tile_n = _at_most(n, 1, 2, 4)
+        tile = {"tile_m": _at_most(m, 1, 2, 4 if tile_n > 1 else 8), "tile_n": tile_n}
         return {**alone, "family": "matvec", "vec": vec, **tile}
-    vec = _at_most(n, 1, 2, 4, vec) if n < vec else vec
+    # A row of 3 goes into one vector of 4, and a row of 5 into two.
+    vec = min(vec, _at_most(n + (n == 3), 1, 2, 4, 8, 16))
+    tile_n = _at_most(steps(n, vec), 1, 2)
     if m * n * k <= 2**15:
-        tile = {"tile_m": _at_most(m, 1, 2, 4, 8), "tile_n": _at_most(n // vec, 1, 2)}
+        tile = {"tile_m": _at_most(m + 1, 1, 2, 4, rows) if m > 1 else 1, "tile_n": tile_n}
         return {**alone, "family": "small", "vec": vec, **tile, "group_x": 64, "split_k": 0}
-    if m <= 2:
+    if m <= 2 and not b_transposed:
         tile = {"tile_m": m, "tile_n": _at_most(n // vec, 1, 2, 4, 8)}
         return {**alone, "family": "vecmat", "vec": vec, **tile, "split_k": 256 * (k >= 256)}
-    tile_n = _at_most(steps(n, vec), 1, 2, 4 if has_32_registers else 2)
-    tile = {"tile_m": 4 if m <= 4 else 6 if tile_n > 1 else 8, "tile_n": tile_n}
-    packs = b_transposed or (m >= 48 and n > tile_n * vec)
-    if packs and (b_transposed or not alone["split_k"]):
-        return {**alone, "vec": vec, **tile, "group_y": 8, "pack_b": True, "split_k": 0}
-    return {**alone, "vec": vec, **tile, "group_y": 8, "split_k": 64 * (k >= 1024 and m < 256)}
+    tile = {"vec": vec, "tile_m": 4 if m <= 4 else rows, "tile_n": tile_n}
+    if b_transposed or (m >= 48 and n > tile_n * vec and not alone["split_k"]):
+        return {**alone, **tile, "group_y": 32 if m >= 512 else 8, "pack_b": True, "split_k": 0}
+    return {**alone, **tile, "group_y": 8, "split_k": 64 * (k >= 1024 and m < 256)}
 
 
 def _for_a_gpu(
     m: int, n: int, k: int, batch: int, b_transposed: int, itemsize: int, device: Any
 ) -> Config:
-    vec, units = 16 // itemsize, device.compute_units
-    if k >= 32 and (n <= 4 or (b_transposed and m <= 4)):
-        tile = {"tile_m": _at_most(m, 1, 2, 4) if n > 1 else 1, "tile_n": _at_most(n, 1, 2, 4)}
-        across = 8 if k < 256 else 32 if k < 2048 or batch * m * n > 64 * units else 256
-        group = {"group_x": across, "group_y": 256 // across}
-        return {
-            "family": "matvec",
-            "vec": vec,
-            **tile,
-            **group,
-            "depth": 4,
-            "split_k": 4 * (k > 2**15),
-        }
-    if k >= 32 and m <= 4:
-        shape = {"tile_m": _at_most(m + 1, 1, 2, 4) if m > 1 else 1, "group_x": 8, "group_y": 64}
-        return {"family": "vecmat", "vec": vec, **shape, "depth": 8, "split_k": 2 * (k > 4096)}
-    if k < 8 or (max(m, n) <= 24 and k <= 256) or (min(m, n) <= 4 and k < 32):
+    vec, fits_the_cache = 16 // itemsize, batch * max(m, n) * k <= 2**22
+    if m * n * k <= 2**24 and (k < 16 or (max(m, n) <= 24 and k <= 128 and min(m, n) > 1)):
         tile = {"vec": vec if n >= vec else 1, "tile_m": _at_most(m // 2, 1, 2, 4)}
-        if m * n * k <= 2**24:
-            return {"family": "small", **tile, "group_x": 128, "group_y": 1, "depth": 4}
-    tiled = {"vec": vec, "local_tiles": "double", "padded": True, "zigzag": True, "depth": 16}
-    outputs = batch * m * n
-    if min(m, n) >= 128 and outputs >= 2**15 * units and itemsize == 4:
-        return {**tiled, "tile_m": 16, "tile_n": 2, "group_x": 16, "group_y": 8, "depth": 8}
-    if min(m, n) >= 64 and outputs >= 2**12 * units:
-        return {**tiled, "tile_m": 4, "tile_n": 2, "group_x": 8, "group_y": 16}
-    split = {"split_k": 4 * (k >= 1024)}
-    if min(m, n) <= 16:
-        narrow = {"group_x": 4, "group_y": 16} if n <= 16 else {"group_x": 16, "group_y": 4}
-        return {**tiled, "tile_m": 4, "tile_n": 4 // vec, **narrow, "zigzag": False, **split}
-    edge = 16 if min(m, n) > 32 and (k >= 1024 or outputs >= 2**11 * units) else 8
-    return {**tiled, "tile_m": 4, "tile_n": 4 // vec, "group_x": edge, "group_y": edge, **split}
+        return {"family": "small", **tile, "group_x": 128, "group_y": 1, "depth": 4}
+    long = {"split_k": 4 * (k >= 8192)}
+    if n == 1:
+        across = 8 if k < 512 else 32 if k < 1536 else 256
+        group = {"group_x": across, "group_y": 256 // across, "depth": 4}
+        return {"family": "matvec", "vec": vec, "tile_m": min(m, 2), **group, **long}
+    few = 8 if fits_the_cache else 4
+    if k >= 512 and (n <= few or (b_transposed and m <= few)):
+        tile = {"vec": vec if b_transposed else 1, "tile_m": 4, "tile_n": min(n, 4)}
+        return {"family": "matvec", **tile, "group_x": 128, "group_y": 1, "depth": 2, **long}
+    if m <= few and k >= 64 and not b_transposed:
+        rows = {"family": "vecmat", "vec": vec, "tile_m": 4 if m > 2 else m, "depth": 8}
+        if k <= 4096:
+            return {**rows, "group_x": 8, "group_y": 32}
+        return {**rows, "group_x": 16, "group_y": 16, "split_k": 4}
+    tiles = {
+        "local_tiles": "double",
+        "padded": True,
+        **_tiles(m, n, k, batch, device.compute_units),
+    }
+    tiles |= {"vec": vec, "tile_n": tiles["tile_n"] * 4 // vec, "zigzag": tiles["group_x"] >= 8}
+    if itemsize == 8:
+        plain = dict.fromkeys(("serpentine", "eager_fetch", "scalar_stores"), False)
+        tiles |= {
+            "tile_m": min(tiles["tile_m"], 4),
+            "group_x": min(tiles["group_x"], 16),
+            "depth": 8,
+            **plain,
+        }
+    return {**tiles, "split_k": tiles["split_k"] * (k >= 512)}
+
+
+def _tiles(m: int, n: int, k: int, batch: int, units: int) -> Config:
+    """More work for each compute unit gets larger tiles."""
+
+    def tiles(tile: tuple[int, int], group: tuple[int, int], depth: int, split_k: int) -> Config:
+        shape = {"tile_m": tile[0], "tile_n": tile[1], "group_x": group[0], "group_y": group[1]}
+        return {**shape, "depth": depth, "split_k": split_k}
+
+    work, outputs = batch * m * n * k // units, batch * m * n // units
+    if n <= 32 < m:
+        return tiles((4, 1), (4, 16), 32, 4) if n <= 16 else tiles((4, 1), (8, 16), 16, 8)
+    if m <= 32 < n:
+        return tiles((4, 1), (16, 4 if m <= 16 else 8), 16, 8)
+    if work <= 2**18 and k <= 1024:
+        return tiles((2, 1), (8, 16), 32, 0)
+    if work <= 2**20 and k <= 1024 and m > 32:
+        return tiles((4, 1), (16, 8), 32, 0)
+    if outputs <= 64 or max(m, n) <= 32:
+        return tiles((4, 1), (8, 8), 16, 8)
+    if work <= 2**24 or min(m, n) <= 64:
+        return tiles((8, 1), (16, 8), 16, 4)
+    split_k = 16 if k >= 2048 and outputs >= 2**12 else 8 if k >= 2048 else 4
+    if n % 4 or k % 4:
+        return tiles((8, 2), (16, 8), 16, split_k)
+    reordered = {"serpentine": True, "scalar_stores": k >= 1024}
+    # The largest tile is the fastest, but only if its last round still fills the compute units.
+    rounds = steps(batch * steps(m, 128) * steps(n, 256), units)
+    if k >= 1024 and outputs >= 0.93 * rounds * 128 * 256:
+        return tiles((16, 2), (32, 8), 8, 0) | reordered
+    return tiles((8, 2), (16, 8), 8, split_k) | reordered | {"eager_fetch": k % 8 == 0}

@@ -113,10 +113,13 @@ space = tuner.Space(
         "tile_n": [1, 2, 3, 4, 8],
         "group_x": [1, 4, 8, 16, 32, 64, 128, 256],
         "group_y": [1, 4, 8, 16, 32, 64, 128],
-        "depth": [1, 4, 8, 16, 32],
+        "depth": [1, 2, 4, 8, 16, 32],
         "local_tiles": ["none", "single", "double"],
         "padded": [False, True],
         "zigzag": [False, True],
+        "serpentine": [False, True],
+        "eager_fetch": [False, True],
+        "scalar_stores": [False, True],
         "pack_a": [False, True],
         "pack_b": [False, True],
         "split_k": [0, 1, 2, 4, 8, 16, 64, 256],
@@ -129,9 +132,25 @@ space = tuner.Space(
         suits_the_family,
         suits_local_tiles,
         suits_the_depth,
+        # On a GPU, these two families keep the operands of `depth` steps in registers.
+        lambda family, vec, tile_m, tile_n, depth, device: (
+            device.kind == "cpu"
+            or depth
+            * {"matvec": vec * (tile_m + tile_n), "vecmat": tile_m + vec * tile_n}.get(family, 0)
+            <= 96
+        ),
         # Without these, several configs would generate the same code.
         lambda zigzag, local_tiles, group_x, group_y: (
             not zigzag or (local_tiles != "none" and group_x >= 8 and group_y >= 4)
+        ),
+        # These three change how a GPU's compiler assigns registers, which matters for large tiles.
+        lambda serpentine, eager_fetch, scalar_stores, local_tiles, vec, tile_m, tile_n, device: (
+            not (serpentine or eager_fetch or scalar_stores)
+            or (local_tiles == "double" and vec * tile_m * tile_n >= 64 and device.kind != "cpu")
+        ),
+        # An eager fetch repeats the last tile without checks, so that must not be a ragged first one.
+        lambda eager_fetch, split_k, depth, k: (
+            not eager_fetch or k % depth == 0 or (k > depth and not split_k)
         ),
         # A stack is packed along the grid's z, where NVIDIA allows few groups.
         lambda family, pack_a, pack_b, batch: (

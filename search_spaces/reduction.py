@@ -104,7 +104,9 @@ def suits_the_axis(
     return lanes <= group and (spread, tree, second_stage) == ("grid", group > 1, "serial")
 
 
-def default_config(height: int, width: int, axis: int, batch: int, device: Any) -> dict[str, Any]:
+def default_config(
+    height: int, width: int, axis: int, batch: int, dtype: np.dtype[Any], device: Any
+) -> dict[str, Any]:
     is_cpu = device.kind == "cpu"
     if axis == _WHOLE and is_cpu:
         alone = {"group": 1, "tree": False, "spread": "contiguous", "second_stage": "last_group"}
@@ -116,13 +118,18 @@ def default_config(height: int, width: int, axis: int, batch: int, device: Any) 
         vec = 16 if width >= 16 else 4 if width > 1 else 1
         many = width >= 64 and 4
         return {"vec": vec, "accumulators": many or 1, "group": 1, "groups_per_unit": 32, **fixed}
-    vec = 4 if width % 4 == 0 else 1
+    vec = 16 // dtype.itemsize
     if axis:
-        lanes = 1 if width <= 4 * vec else 4 if width <= 16 * vec else 32
-        lanes = 256 if width >= 512 * vec and height < 32 * device.compute_units else lanes
-        return {"vec": vec, "lanes": lanes, "accumulators": 4, **fixed}
-    lanes = 4 if width <= 4 * vec else 8 if vec == 4 else 32
-    return {"vec": vec, "lanes": lanes, **fixed}
+        lanes = 1 if width <= 16 else 4 if width <= 128 else 32
+        lanes = 256 if width >= 2048 and height < 16 * device.compute_units else lanes
+        return {"vec": vec if width % 4 == 0 else 1, "lanes": lanes, "accumulators": 4, **fixed}
+    # Large groups on narrow strips need no second launch, unless the columns are long and few.
+    large = {"group": 1024 if device.max_group_size >= 1024 else 256, "groups_per_unit": 1}
+    lanes = 4 if width <= 2048 else 8
+    if batch * width > 64 * device.compute_units:
+        return {"vec": vec if width >= 8 else 1, "lanes": 8 if width >= 32 else 4, **fixed}
+    large["accumulators"] = 1 + (width > 32 * device.compute_units)
+    return {"vec": vec if width >= 8 else 1, "lanes": lanes, **large, **fixed}
 
 
 def part_count(

@@ -19,6 +19,7 @@
     # A tile moves in pieces of `wide_t`, first to registers and then to local memory.
     pieces = {s: panel[s] * depth // wide for s in "ab"}
     line = {s: (depth if turned[s] else panel[s]) // wide for s in "ab"}
+    advance = {s: f"DEPTH * {panel[s]}" if packed[s] else "DEPTH" if turned[s] else f"(size_t)DEPTH * {edge[s]}" for s in "ab"}
     moves = [(s, f"{s}{i}", i) for s in "ab" for i in range(max(1, pieces[s] // threads))]
 %>\
 // Blocked in local memory: a group multiplies tiles of a and b.
@@ -29,6 +30,9 @@
 //   local_tiles = ${local_tiles}: with two, one is filled while the other is used
 //   padded = ${padded}: a tile that is turned on its way has a longer pitch, against bank conflicts
 //   zigzag = ${zigzag}: 32 consecutive work-items cover 8 x 4 places, so they share local loads
+//   serpentine = ${serpentine}: every other row is multiplied backwards, so an operand is always reused
+//   eager_fetch = ${eager_fetch}: the next tile is fetched without a branch
+//   scalar_stores = ${scalar_stores}: results are stored one by one, so the compiler may put them in any registers
 //   pack_a = ${pack_a}, pack_b = ${pack_b}: a first pass copies the matrix into contiguous panels
 #define PANEL_M ${panel["a"]}
 #define PANEL_N ${panel["b"]}
@@ -60,7 +64,7 @@ ${gemm.column_writer()}
         value = f"(wide_t)({', '.join(lanes)})"
 %>\
 next_${name} = ${value};
-${name} += ${f"DEPTH * {panel[side]}" if packed[side] else "DEPTH" if turned[side] else f"(size_t)DEPTH * {edge[side]}"};
+${name} += ${advance[side]};
   % endfor
 </%def>\
 ##
@@ -90,7 +94,13 @@ v${step % 2}_${j} = *(__local const vec_t *)&tile_b[turn][${step}][${cl.plus("x"
 ##
 <%def name="multiply(step)" buffered="True">\
   % for i in range(tile_m):
-${" ".join(f"sum{i}_{j} += {cl.lane(f'u{step % 2}_{i // run}', i % run, run)} * v{step % 2}_{j};" for j in range(tile_n))}
+<% u = cl.lane(f"u{step % 2}_{i // run}", i % run, run) %>\
+    % if serpentine:
+<% lanes = [(j, e) for j in range(tile_n) for e in range(vec)][:: (-1) ** i] %>\
+${" ".join(f"{cl.lane(f'sum{i}_{j}', e, vec)} += {u} * {cl.lane(f'v{step % 2}_{j}', e, vec)};" for j, e in lanes)}
+    % else:
+${" ".join(f"sum{i}_{j} += {u} * v{step % 2}_{j};" for j in range(tile_n))}
+    % endif
   % endfor
 </%def>\
 
@@ -136,9 +146,17 @@ ${cl.indent(stage() + operands(0))}\
 % if not double:
 ${cl.indent(stage() + operands(0), 2)}\
 % endif
+% if eager_fetch:
+        // After the last tile, that tile is fetched again.
+  % for side, name, _ in moves:
+        ${name} -= rest > 0 ? 0 : ${advance[side]};
+  % endfor
+${cl.indent(fetch(False), 2)}\
+% else:
         if (rest > 0) {
 ${cl.indent(fetch(False), 3)}\
         }
+% endif
 % for step in range(depth):
   % if step + 1 < depth:
 ${cl.indent(operands(step + 1), 2)}\

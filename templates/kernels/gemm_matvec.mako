@@ -5,11 +5,13 @@
     tile = [(i, j) for i in range(tile_m) for j in range(tile_n)]
     # The distance between an operand's steps along k, unless they are adjacent.
     pitch = {"a": "m" * (a_transposed and m > 1), "b": "n" * (not b_transposed and n > 1)}
+    # A GPU hides the latency of memory only if all loads are issued before the first is used.
+    ahead = 1 if device.kind == "cpu" else depth
 
-    def along_k(name, lanes):
+    def along_k(name, lanes, step="step"):
         if not pitch[name[0]]:
-            return sums.load(dtype, lanes, f"{name} + step", k % min(vec, 4) == 0)
-        each = (f"{name} + (long)({cl.plus('step', i)}) * {pitch[name[0]]}" for i in range(lanes))
+            return sums.load(dtype, lanes, f"{name} + {step}", k % min(vec, 4) == 0)
+        each = (f"{name} + (long)({cl.plus(step, i)}) * {pitch[name[0]]}" for i in range(lanes))
         return "(vec_t)" * (lanes > 1) + f"({', '.join(sums.load(dtype, 1, at) for at in each)})"
 %>\
 // A matrix times a vector, or a few columns: dot products. A group's x shares k, and its y takes rows.
@@ -31,14 +33,18 @@ ${gemm.rows_of_a()}\
 % endfor
 ${gemm.zeroed_sums()}\
 
-    #pragma unroll ${depth}
-    for (int step = first + rank * ${vec}; step <= end - ${vec}; step += ${group_x * vec}) {
-% for j in range(tile_n):
-        const vec_t v${j} = ${along_k(f"b{j}", vec)};
+    #pragma unroll ${depth // ahead}
+    for (int step = first + rank * ${vec}; step <= end - ${vec}; step += ${ahead * group_x * vec}) {
+% for d in range(ahead):
+<% step = cl.plus("step", d * group_x * vec) %>\
+  % for name in [f"a{i}" for i in range(tile_m)] + [f"b{j}" for j in range(tile_n)]:
+        const vec_t ${name}_${d} = ${f"{step} > end - {vec} ? 0 : " * (d > 0)}${along_k(name, vec, step)};
+  % endfor
 % endfor
-% for i in range(tile_m):
-        const vec_t u${i} = ${along_k(f"a{i}", vec)};
-        ${" ".join(f"sum{i}_{j} += u{i} * v{j};" for j in range(tile_n))}
+% for d in range(ahead):
+  % for i in range(tile_m):
+        ${" ".join(f"sum{i}_{j} += a{i}_{d} * b{j}_{d};" for j in range(tile_n))}
+  % endfor
 % endfor
     }
 % for i, j in tile:

@@ -11,7 +11,7 @@ void gemm(__global const ${"real" if pack_a else "stored"} *restrict a, __global
 </%def>
 
 <%def name="column_writer()" buffered="True">\
-${sums.column_writer(np.result_type(dtype, "f4") if split_k else dtype, "result", vec, n)}\
+${sums.column_writer(np.result_type(dtype, "f4") if split_k else dtype, "result", vec, n, not scalar_stores)}\
 </%def>
 
 ## Finds the group's block of the output, at `top` and `left`, and its `length` steps along k from
@@ -41,11 +41,11 @@ ${sums.column_writer(np.result_type(dtype, "f4") if split_k else dtype, "result"
 % endfor
 </%def>
 
-<%def name="of_a(i)" buffered="True">${sums.load(dtype, 1, f"a{i} + step" + " * m" * a_transposed)}</%def>
+<%def name="of_a(i, step='step')" buffered="True">${sums.load(dtype, 1, f"a{i} + {step}" + " * m" * a_transposed)}</%def>
 
 ## The vector of b in the row `step`, from the column `start` on.
-<%def name="of_b(start)" buffered="True">\
-get_columns(${f"b + (long){start} * k + step, n, k" if b_transposed else f"b + step * n + {start}, n"})\
+<%def name="of_b(start, step='step')" buffered="True">\
+get_columns(${f"b + (long){start} * k + {step}, n, k" if b_transposed else f"b + {step} * n + {start}, n"})\
 </%def>
 
 ## Stores `sum{i}_{j}`. `column(j)` and `start(j)` are as `put_columns` takes them.

@@ -1,7 +1,11 @@
 <%namespace name="cl" file="shared.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
 <%namespace name="gemm" file="gemm_shared.mako"/>\
-<% column = lambda j: cl.plus("column", j * vec * group_x) %>\
+<%
+    column = lambda j: cl.plus("column", j * vec * group_x)
+    # A GPU hides the latency of memory only if all loads are issued before the first is used.
+    ahead = 1 if device.kind == "cpu" else depth
+%>\
 // A vector, or a few rows, times a matrix. A group's x runs along b's rows, and its y shares k.
 //   vec = ${vec}: elements in a vector, along n
 //   tile = ${tile_m} x ${tile_n}: rows and vectors that a work-item keeps in registers
@@ -23,15 +27,21 @@ ${gemm.rows_of_a()}\
     const int ${", ".join(f"start{j} = START({column(j)}, n)" for j in range(tile_n))};
 ${gemm.zeroed_sums()}\
 
-    #pragma unroll ${depth}
-    for (int own = first + rank; own < first + length; own += ${group_y}) {
-        const long step = own;
-% for j in range(tile_n):
-        const vec_t b${j} = ${gemm.of_b(f"start{j}")};
+    #pragma unroll ${depth // ahead}
+    for (long base = first + rank; base < first + length; base += ${ahead * group_y}) {
+% for d in range(ahead):
+<% step, inside = f"({cl.plus('base', d * group_y)})" if d else "base", f"{cl.plus('base', d * group_y)} < first + length ? " * (d > 0) %>\
+  % for j in range(tile_n):
+        const vec_t b${d}_${j} = ${inside}${gemm.of_b(f"start{j}", step)}${" : 0" * (d > 0)};
+  % endfor
+  % for i in range(tile_m):
+        const real u${d}_${i} = ${inside}${gemm.of_a(i, step)}${" : 0" * (d > 0)};
+  % endfor
 % endfor
-% for i in range(tile_m):
-        const real u${i} = ${gemm.of_a(i)};
-        ${" ".join(f"sum{i}_{j} += u{i} * b{j};" for j in range(tile_n))}
+% for d in range(ahead):
+  % for i in range(tile_m):
+        ${" ".join(f"sum{i}_{j} += u{d}_{i} * b{d}_{j};" for j in range(tile_n))}
+  % endfor
 % endfor
     }
 

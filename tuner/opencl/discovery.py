@@ -22,6 +22,8 @@ _PATIENCE_SECONDS = 2.0
 # Whether the driver works, by the number of forks that lead to this process.
 _works: dict[int, bool] = {}
 
+machine.pin_pocl_threads()
+
 
 class _Queue(cl.CommandQueue):
     """An in-order queue."""

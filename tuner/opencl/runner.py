@@ -36,6 +36,8 @@ class QueueRunner:
         self.images = Images(queue)
         self._profiles = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
         self._memory: dict[tuple[BufferPlan, type[Memory]], Memory] = {}
+        # How often buffers were freed. Whoever keeps their objects can tell by it.
+        self.releases = 0
         # A shortcut for a repeated call: the last plan and its memory.
         self._last: Plan | None = None
         self._used: list[Memory] = []
@@ -168,6 +170,7 @@ class QueueRunner:
 
     def release(self, keep: int = 0) -> None:
         self._last, self._used = None, []
+        self.releases += 1
         self.queue.finish()
         while len(self._memory) > keep:
             self._memory.pop(next(iter(self._memory))).release()

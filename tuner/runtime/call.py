@@ -8,11 +8,11 @@ import numpy as np
 
 from tuner import host
 from tuner.errors import RequestError
-from tuner.opencl.arrays import DeviceArray, DeviceQueue, empty
+from tuner.opencl.arrays import Binding, DeviceArray, DeviceQueue, empty
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.runtime.lookup import Found
-from tuner.space.layout import Arrangement, Shape
+from tuner.space.layout import Arrangement, Layout, Shape
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.trial import Timing
 
@@ -23,12 +23,13 @@ class PreparedCall:
         self.found, self.size = found, arranged.size
         buffers = [buffer for buffer in plan.buffers if buffer.is_input]
         self._inputs = list(zip(buffers, arranged.inputs, strict=True))
-        self._views = {b.name: layout for b, layout in self._inputs if not layout.is_contiguous}
         self._in_place = [(b, layout.position) for b, layout in self._inputs if b.is_output]
         # The buffers of the role "out", each with the shape that the caller sees.
         self._results = [
             (b, arranged.shapes.get(b.name, b.shape)) for b in plan.buffers if b.role == "out"
         ]
+        self._layouts = {b.name: Layout.in_c_order(shape, b.dtype) for b, shape in self._results}
+        self._layouts |= {buffer.name: layout for buffer, layout in self._inputs}
         self.outputs = [buffer.name for buffer in plan.buffers if buffer.is_output]
 
     def on_host(
@@ -65,7 +66,9 @@ class PreparedCall:
                 written[buffer.name] = seen[()]
         return written, timing
 
-    def on_device(self, queue: DeviceQueue, given: Sequence[Any], out: Any, like: Any) -> Arrays:
+    def on_device(
+        self, queue: DeviceQueue, given: Sequence[Any], out: Any, like: Any
+    ) -> tuple[Arrays, Binding]:
         if out is None:
             arrays = {
                 b.name: empty(queue.queue, shape, b.dtype, like) for b, shape in self._results
@@ -78,8 +81,9 @@ class PreparedCall:
             array = given[layout.position]
             is_on_host = type(array) is np.ndarray
             arrays[buffer.name] = as_planned(buffer, layout.view(array)) if is_on_host else array
-        queue.enqueue(self._program, self._plan, arrays, self._views)
-        return arrays
+        binding = queue.bind(self._program, self._plan, arrays, self._layouts)
+        queue.run(binding)
+        return arrays, binding
 
     def _checked(self, out: Sequence[Any], kind: type) -> Arrays:
         if len(out) != len(self._results):

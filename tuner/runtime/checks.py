@@ -278,5 +278,5 @@ def _resized(problem: Problem, config: Config, dims: dict[str, int]) -> Problem 
     size = problem.size.changed(dims)
     if problem.space.broken_limit(size):
         return None
-    other = Problem(problem.space, size, problem.device, problem.objective)
+    other = problem.at(size)
     return other if other.allows(config) else None

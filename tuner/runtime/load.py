@@ -4,9 +4,9 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tuner.errors import RequestError
 from tuner.hardware.device import Device, Selector
 from tuner.opencl import discovery
-from tuner.opencl.arrays import DeviceArray, DeviceQueue
+from tuner.opencl.arrays import Binding, DeviceArray, DeviceQueue
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.runtime.best import best, device_for
@@ -26,7 +26,7 @@ from tuner.runtime.stream import Stream
 from tuner.space import catalog
 from tuner.space.argument_types import as_array, check, checked, documented_like
 from tuner.space.layout import Layout, arrange, check_dtypes
-from tuner.space.plan import Arrays, Plan
+from tuner.space.plan import Array, Arrays, Plan
 from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, hashable
 from tuner.space.space import Space
@@ -37,6 +37,21 @@ from tuner.trial import Objective, Timing
 
 _CALLS_KEPT = 1024
 _BUFFER_SETS_KEPT = 4
+
+
+class _Repeat(NamedTuple):
+    """A call on device arrays that can be made again as it is."""
+
+    call: PreparedCall
+    binding: Binding
+    result: Callable[[], Any]
+    # Weak references to its arrays, which remove it.
+    watches: list[Any]
+
+
+def _forget(tuned: "weakref.ref[Tuned]", identity: object, array: object) -> None:
+    if owner := tuned():
+        owner._repeats.pop(identity, None)
 
 
 class Tuned:
@@ -63,6 +78,7 @@ class Tuned:
         self._on_device = DeviceQueue(self._runner.unchunked)
         self._programs: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
         self._calls: dict[object, PreparedCall] = {}
+        self._repeats: dict[object, _Repeat] = {}
         self._lock = threading.Lock()
         self.found: Found | None = None
         self._timing: Callable[[], Timing] | None = None
@@ -87,48 +103,70 @@ class Tuned:
             a = np.ones((30, 40), np.float32)
             tuner.load("add")(a, a, out=a)
         """
-        given: list[Any] = []
-        forms: list[Any] = []
-        resident = None
-        for array in inputs:
-            if isinstance(array, DeviceArray):
-                resident = array
-            elif type(array) is not np.ndarray:
-                array = as_array(self._input_name(len(given)), array)
-            given.append(array)
-            forms += array.shape, array.strides, array.dtype
-        listed = None if out is None else out if isinstance(out, (tuple, list)) else (out,)
-        if resident is None and listed and isinstance(listed[0], DeviceArray):
-            resident = listed[0]
-        if size is not None:
-            check("size", size)
-            forms.append(hashable(size))
-        if options:
-            # Unlike the values themselves, this can be hashed, and tells 1 from 1.0 and True.
-            forms.append(repr(options))
+        # The same device arrays as in an earlier call need no checks, which saves most of its time.
+        identity = (id(out), *map(id, inputs), repr(options) if options else None)
+        repeat = self._repeats.get(identity) if size is None else None
         if machine.forks():
             discovery.require_working_driver(self.queue.device)
         with self._lock:
-            key = (resident is None, *forms)
-            kept = self._calls.get(key)
-            call = kept or self._prepare(key, given, size, options, resident is None)
-            self.found = call.found
-            if resident is None:
-                arrays, self._timing = call.on_host(self._runner, given, listed)
-            else:
-                arrays, self._timing = (
-                    call.on_device(self._on_device, given, listed, resident),
-                    None,
-                )
+            if repeat is None or repeat.binding.releases != self._on_device.runner.releases:
+                return self._call(inputs, out, size, options, identity)
+            self._on_device.run(repeat.binding)
+            self.found, self._timing = repeat.call.found, None
             if self._recorder:
-                self._recorder.count(call.size, kept is None)
+                self._recorder.count(repeat.call.size, is_new=False)
+        return repeat.result()
+
+    def _call(
+        self,
+        inputs: Sequence[Any],
+        out: Any,
+        size: SizeLike,
+        options: Mapping[str, Any],
+        identity: object,
+    ) -> Any:
+        given = [
+            x if type(x) is np.ndarray or isinstance(x, DeviceArray) else self._as_array(at, x)
+            for at, x in enumerate(inputs)
+        ]
+        listed = None if out is None else out if isinstance(out, tuple | list) else [out]
+        resident = [x for x in (*given, *(listed or ())[:1]) if isinstance(x, DeviceArray)]
+        if size is not None:
+            check("size", size)
+        forms = [(array.shape, array.strides, array.dtype) for array in given]
+        # Unlike the options themselves, their text can be hashed, and tells 1 from 1.0 and True.
+        key = (*forms, hashable(size), repr(options), not resident)
+        kept = self._calls.get(key)
+        call = kept or self._prepare(key, given, size, options, not resident)
+        self.found = call.found
+        if resident:
+            arrays, binding = call.on_device(self._on_device, given, listed, resident[0])
+            self._timing, result = None, arrays[call.outputs[0]]
+            is_own = len(call.outputs) == 1 and any(result is x for x in (out, *inputs))
+            if is_own and binding.releases >= 0 and size is None and type(out) not in (tuple, list):
+                self._remember(identity, call, binding, resident, result)
+        else:
+            arrays, self._timing = call.on_host(self._runner, given, listed)
+        if self._recorder:
+            self._recorder.count(call.size, is_new=kept is None)
         if len(call.outputs) == 1:
             return arrays[call.outputs[0]]
         return tuple(arrays[name] for name in call.outputs)
 
-    def _input_name(self, position: int) -> str:
+    def _remember(
+        self, identity: object, call: PreparedCall, binding: Binding, arrays: list[Any], result: Any
+    ) -> None:
+        """The entry goes with the first of its arrays, whose id may then become another's."""
+        if len(self._repeats) >= _CALLS_KEPT:
+            self._repeats.clear()
+        watches = [weakref.ref(x, partial(_forget, weakref.ref(self), identity)) for x in arrays]
+        self._repeats[identity] = _Repeat(call, binding, weakref.ref(result), watches)
+
+    def _as_array(self, position: int, given: Any) -> Array:
         inputs = self._space.inputs
-        return inputs[position].name if position < len(inputs) else f"Input {position}"
+        return as_array(
+            inputs[position].name if position < len(inputs) else f"Input {position}", given
+        )
 
     @checked()
     def stream(

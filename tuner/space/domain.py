@@ -20,6 +20,8 @@ from tuner.space.expression import Expression
 from tuner.trial import Config, Value
 
 Rows = NDArray[np.int32]
+# What a constraint has answered so far, by the values that it is given. -1 means not asked.
+Verdicts = dict[object, NDArray[np.int8]]
 
 LIST_LIMIT = 200_000
 _REMEMBERED_VERDICTS = 2_000_000
@@ -68,6 +70,7 @@ class Rule:
         constraint: Expression,
         choices: Mapping[str, Sequence[Value]],
         fixed: Mapping[str, Any],
+        verdicts: Verdicts,
     ) -> None:
         self.constraint, self._fixed = constraint, fixed
         own = [name for name in constraint.needs if name in choices]
@@ -75,7 +78,10 @@ class Rule:
         self.columns = [list(choices).index(name) for name in own]
         self._shape = [len(values) for values in self._values.values()]
         small = self.columns and math.prod(self._shape) <= _REMEMBERED_VERDICTS
-        self._verdicts = np.full(math.prod(self._shape), -1, np.int8) if small else None
+        key = tuple(choices.get(name) or fixed[name] for name in constraint.needs)
+        if small and key not in verdicts:
+            verdicts[key] = np.full(math.prod(self._shape), -1, np.int8)
+        self._verdicts = verdicts[key] if small else None
 
     def allows(self, rows: Rows) -> NDArray[np.bool_]:
         own = tuple(rows[:, self.columns].T)
@@ -271,6 +277,7 @@ class Domain:
     """The feasible configs. It lists them if they are few, and draws them if they are many.
 
     The `deferred` constraints hold only for `in`. Rows are listed and drawn without them.
+    `verdicts` lets the domains of several sizes share each constraint's answers.
     """
 
     def __init__(
@@ -279,12 +286,18 @@ class Domain:
         constraints: Sequence[Expression] = (),
         fixed: Mapping[str, Any] | None = None,
         deferred: Sequence[Expression] = (),
+        verdicts: Sequence[Verdicts] = (),
     ) -> None:
         self._fixed, self._deferred = fixed or {}, deferred
         self.choices = {name: tuple(values) for name, values in choices.items()}
         self.sizes = np.array([len(values) for values in self.choices.values()])
         self._positions = [{v: i for i, v in enumerate(vs)} for vs in self.choices.values()]
-        self._rules = [Rule(constraint, choices, fixed or {}) for constraint in constraints]
+        self._rules = [
+            Rule(constraint, self.choices, self._fixed, known)
+            for constraint, known in zip(
+                constraints, verdicts or [{} for _ in constraints], strict=True
+            )
+        ]
 
     @cached_property
     def _groups(self) -> list[Group]:

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,19 @@ class Layout:
     strides: Shape
     dtype: np.dtype[Any]
 
-    @property
+    @classmethod
+    def in_c_order(cls, shape: Shape, dtype: np.dtype[Any]) -> "Layout":
+        strides = (dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(0, shape, tuple(strides), dtype)
+
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        """Its first byte and the one after its last, counted from its first element."""
+        reach = [stride * (n - 1) for n, stride in zip(self.shape, self.strides, strict=True)]
+        start = sum(each for each in reach if each < 0)
+        return start, start + sum(map(abs, reach)) + self.dtype.itemsize
+
+    @cached_property
     def is_contiguous(self) -> bool:
         step = self.dtype.itemsize
         for length, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):

@@ -11,7 +11,7 @@ from tuner.hardware.device import Device
 from tuner.space import declarations
 from tuner.space.argument_types import AMOUNT, ANYTHING, dict_of, optional
 from tuner.space.declarations import Buffer
-from tuner.space.domain import Domain
+from tuner.space.domain import Domain, Verdicts
 from tuner.space.expression import Expression
 from tuner.space.geometry import CHUNK_COUNTS, LEAST_CHUNK_BYTES
 from tuner.space.plan import BufferPlan, Chunk, Image, LaunchPlan, Overlap, Plan, launch_key
@@ -66,6 +66,13 @@ class Problem:
             *(self._scratch_limit(buffer) for buffer in space.buffers if buffer.role == "scratch"),
         ]
         self._constraints = [*space.constraints, *self._limits]
+        self._verdicts: list[Verdicts] = [{} for _ in self._constraints]
+
+    def at(self, size: Size) -> "Problem":
+        """The same problem at another size. It shares what is known of the constraints."""
+        other = Problem(self.space, size, self.device, self.objective)
+        other._verdicts = self._verdicts
+        return other
 
     @cached_property
     def domain(self) -> Domain:
@@ -131,8 +138,9 @@ class Problem:
             )
 
         deferred = [limit for limit in self._limits if is_costly(limit)]
-        listed = [each for each in self._constraints if each not in deferred]
-        return Domain(choices, listed, self.context, deferred)
+        listed = {at: x for at, x in enumerate(self._constraints) if x not in deferred}
+        verdicts = [self._verdicts[at] for at in listed]
+        return Domain(choices, [*listed.values()], self.context, deferred, verdicts)
 
     @cached_property
     def baseline(self) -> Config:
@@ -255,7 +263,7 @@ class Problem:
         plans = {}
         for length in {len(rows) for rows, _ in ranges}:
             size = self.size.changed({split.axis: length})
-            part = Problem(self.space, size, self.device, self.objective)
+            part = self.at(size)
             if self.space.broken_limit(size) or not part.allows(config):
                 return None
             if whole.source and part._render(config) != whole.source:

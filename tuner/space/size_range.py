@@ -21,7 +21,7 @@ from tuner.space.space import Space
 RangeLike = str | os.PathLike[str] | Mapping[str, int | range | tuple[int, int]]
 Bounds = Mapping[str, tuple[int, int]]
 
-MOST_SIZES = 160
+MOST_SIZES = 400
 # Larger sizes are not drawn, because their references would take most of a search's time.
 _MOST_BYTES = {"cpu": 2**26, "gpu": 200 * 2**20}
 _MOST_FLOPS = {"cpu": 2**34, "gpu": 2**38}
@@ -43,7 +43,7 @@ class SizeRange:
         if self.counts:
             load = {size: count * _traffic(space, size) for size, count in self.counts.items()}
             return sorted(load, key=load.__getitem__, reverse=True)[:MOST_SIZES]
-        drawn = [*dict.fromkeys(islice(self._draws(space), _DRAWS // 10))]
+        drawn = [*dict.fromkeys(islice(self._draws(space), _DRAWS // 5))]
         if not drawn:
             limits = "; ".join(limit.label for limit in space.size_limits)
             raise RequestError(f"{space.name} takes no size in {as_text(self.bounds)}: {limits}.")

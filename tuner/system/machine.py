@@ -65,6 +65,17 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("cltune", appauthor=False)
 
 
+def pin_pocl_threads() -> None:
+    """Gives each of PoCL's threads its own core. It must be called before OpenCL starts.
+
+    Otherwise Linux wakes them on one core, and a kernel of a millisecond ends before they spread.
+    PoCL pins to the first cores, so this is only for a process that uses all of them.
+    """
+    limited = {"POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"} & os.environ.keys()
+    if sys.platform == "linux" and cores() == os.cpu_count() and not limited:
+        os.environ.setdefault("POCL_AFFINITY", "1")
+
+
 def after_fork(callback: Callable[[], object]) -> None:
     """Calls `callback` in each forked child. Windows has no fork."""
     if sys.platform != "win32":

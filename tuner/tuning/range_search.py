@@ -33,7 +33,7 @@ from tuner.tuning.result import Interrupted, Result, no_winner
 from tuner.tuning.scheduler import Scheduler
 
 # The share of the time that goes to searching single sizes, and the share at which timing ends.
-_SEARCHING, _TIMING = 0.55, 0.95
+_SEARCHING, _TIMING = 0.5, 0.95
 _LEAST_SEARCHED, _MOST_SEARCHED = 3, 40
 # A size gets about this many seconds of one worker, or this many trials.
 _WORKER_SECONDS, _TRIALS_OF_A_SIZE = 40, 8
@@ -105,7 +105,7 @@ class RangeSearch:
 
     def _search_sizes(self, display: ProgressDisplay, status: SearchProgress) -> None:
         trials, seconds = self._budget.trials, (self._budget.seconds or math.inf) * _SEARCHING
-        self._scheduler.resize(self._problem(self._sizes[0]), None)
+        self._scheduler.resize(self._task.problem.at(self._sizes[0]), None)
         by_time = seconds * self._scheduler.workers / _WORKER_SECONDS
         wanted = min(by_time, (trials or math.inf) / _TRIALS_OF_A_SIZE, _MOST_SEARCHED)
         count = min(max(int(wanted), _LEAST_SEARCHED), len(self._sizes))
@@ -194,15 +194,11 @@ class RangeSearch:
         key |= {"size": size.text, "dtype": size.dtype, "objective": problem.objective}
         for search in [] if self._options.fresh else Reader(self._db).own(**key):
             trials = {config_key(trial.config): trial for trial in search.trials()}
-            self._measured[size] = _Measured(self._problem(size), trials)
-
-    def _problem(self, size: Size) -> Problem:
-        problem = self._task.problem
-        return Problem(problem.space, size, problem.device, problem.objective)
+            self._measured[size] = _Measured(self._task.problem.at(size), trials)
 
     def _open(self, size: Size) -> tuple[_Measured, SearchWriter]:
         is_new, options = size not in self._measured, self._options
-        known = self._measured.setdefault(size, _Measured(self._problem(size)))
+        known = self._measured.setdefault(size, _Measured(self._task.problem.at(size)))
         fresh = options.fresh and is_new
         writer = SearchWriter(self._db, known.problem, fresh=fresh, timeout=options.timeout)
         if is_new:

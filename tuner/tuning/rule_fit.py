@@ -67,7 +67,8 @@ def fit(table: SpeedTable, sizes: str, share: float | None) -> Rule:
 
 def held_out_shares(table: SpeedTable, searched: Sequence[Size]) -> dict[Size, float]:
     """For each size, the share that a rule reaches which knows nothing of that size."""
-    shares, tested = {}, [table.sizes.index(size) for size in searched if size in table.sizes]
+    shares: dict[Size, float] = {}
+    tested = [table.sizes.index(size) for size in searched if size in table.sizes]
     for fold in filter(None, (tested[start::_FOLDS] for start in range(_FOLDS))):
         rows, held_out = (
             np.delete(np.arange(len(table.sizes)), fold),

@@ -179,7 +179,8 @@ class Scheduler:
         ended, exhausted = 0, False
         while True:
             # The first config runs alone. It shows mistakes in the space, and sets the best time.
-            alone = not ended or not (self._setup.reference or self._context.reference_job)
+            is_first = not (ended or self._context.signature_seen)
+            alone = is_first or not (self._setup.reference or self._context.reference_job)
             left = deadline() - time.monotonic()
             may_start = left > 0 or not ended
             if not self._in_flight and (not may_start or (exhausted and not self._retries)):
