@@ -3,6 +3,7 @@
 import argparse
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import tuner
@@ -12,10 +13,24 @@ from tuner.reporting.grouping import Request
 from tuner.reporting.portability import measure_cells
 from tuner.store import results_file
 from tuner.store.reader import open_reader
+from tuner.store.records import StoredDevice
+from tuner.store.results_file import DeviceResults
 from tuner.store.selection import SearchFilter
 
 # Beside each space's default size and dtype.
 EXTRA = [("convolution", "1080x1920x5", "uint8")]
+# The ranges of the rules, with the seconds for each on a GPU.
+RANGES = [
+    ("gemm", "m=1..4096,n=1..4096,k=64..65536", 300),
+    ("gemm", "m=2..4096,n=2..4096,k=64..16384,a_transposed=0..1,b_transposed=0..1", 80),
+    ("gemm", "m=2..256,n=2..256,k=2..256,batch=8..32768", 55),
+    ("add", "height=64..16777216,width=1..16384", 20),
+    ("histogram", "height=64..16777216,width=1..16384", 20),
+    ("reduction", "height=64..16777216,width=1..16384", 20),
+    ("reduction", "height=2..4194304,width=2..4194304,axis=0..1", 50),
+    ("transpose", "height=2..8388608,width=2..8388608", 40),
+    ("convolution", "height=128..4096,width=128..4096,filter=3..15", 55),
+]
 
 
 def record(device: Device, options: argparse.Namespace, db: Path) -> None:
@@ -35,6 +50,23 @@ def record(device: Device, options: argparse.Namespace, db: Path) -> None:
                 moves_data = objective == "call" and device.kind != "cpu"
                 trials = options.trials // 2 if moves_data else options.trials
                 print(tuner.search(name, trials=trials, **key, **shared), end="\n\n", flush=True)
+
+
+def record_rules(device: Device, options: argparse.Namespace, db: Path, file: Path) -> None:
+    """Keeps the rest of the file. The trials stay out, because each lookup reads all files."""
+    stored = StoredDevice.of(device)
+    held = (
+        results_file.read(file) if file.exists() else DeviceResults(stored, device.driver, [], None)
+    )
+    for name, sizes, seconds in RANGES:
+        if options.space in (None, name) and options.rules in sizes:
+            shared = {"device": device, "objective": "kernel", "db": db}
+            print(
+                tuner.search(name, size=sizes, time=seconds * options.scale, **shared), flush=True
+            )
+            with open_reader(db) as reader:
+                rules = {(r.space, r.rule.sizes): r for r in [*held.rules, *reader.own_rules()]}
+            file.write_text(results_file.render(replace(held, rules=[*rules.values()])))
 
 
 def cross(device: Device, options: argparse.Namespace, db: Path) -> None:
@@ -59,6 +91,14 @@ def main() -> None:
     arguments.add_argument(
         "--cross", action="store_true", help="only add other devices' winners to its file"
     )
+    arguments.add_argument(
+        "--rules",
+        nargs="?",
+        const="",
+        metavar="TEXT",
+        help="record only rules: all, or by a part of their range",
+    )
+    arguments.add_argument("--scale", type=float, default=1, help="multiplies the rules' seconds")
     options = arguments.parse_args()
     device = choose(options.device)
     driver = device.driver.replace("Portable Computing Language", "pocl")
@@ -66,6 +106,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         db = options.db or Path(scratch) / "cltune.db"
         file = options.folder / f"{name}.jsonl"
+        # Virtual CPUs of different generations share one name.
+        if file.exists() and results_file.read(file).device.architecture != device.architecture:
+            file = file.with_name(f"{name}-{device.architecture}.jsonl")
+        if options.rules is not None:
+            record_rules(device, options, db, file)
+            return
         if (options.cross or options.space) and not file.exists():
             arguments.error(f"{file} does not exist yet. Record all spaces first.")
         if options.cross:
@@ -73,7 +119,8 @@ def main() -> None:
             cross(device, options, db)
         else:
             if options.space:
-                kept = {search.space for search in results_file.read(file).searches}
+                held = results_file.read(file)
+                kept = {each.space for each in [*held.searches, *held.rules]}
                 for space in sorted(kept - {options.space}):
                     tuner.import_(file, space=space, db=db)
             record(device, options, db)

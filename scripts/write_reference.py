@@ -11,7 +11,7 @@ import tuner
 
 PAGE = Path(__file__).parent.parent / "docs" / "python.md"
 SECTIONS = {
-    "Tuning": "search search_many tune Result Results Trial",
+    "Tuning": "search search_many tune Result Results Trial Rule",
     "Declaring a space": "define In Out InOut Local Space Buffer Launch Image Split",
     "Using the winners": "load Tuned Stream best Found export Exported",
     "Devices and built-in spaces": "devices Device spaces probe Probe",

@@ -144,7 +144,7 @@ LAUNCHES = [
         args=[
             lambda pack_a: "packed_a" if pack_a else "a",
             lambda pack_b: "packed_b" if pack_b else "b",
-            lambda **values: "parts" if has_second_stage(**values) else "out",
+            *("out", lambda split_k: "parts" if split_k else "out"),
             *("m", "n", "k", lambda **values: np.int32(span(values)), "batch"),
             lambda batch, a_repeats: np.int32(steps(batch, a_repeats)),
             lambda batch, b_repeats: np.int32(steps(batch, b_repeats)),

@@ -8,21 +8,21 @@ from numpy.typing import NDArray
 
 import tuner
 
-from . import _gemm_layouts as layouts
 from ._common import template
 from ._gemm_defaults import default_config
 from ._gemm_geometry import LAUNCHES, SCRATCH, Dtype, computed_in
+from ._gemm_layouts import OPTIONAL_DIMS, arrange, operands, shape_of_a, shape_of_b, shape_of_out
 
 
 def reference(a: NDArray[Any], b: NDArray[Any], **dims: int) -> NDArray[Any]:
-    product = np.matmul(*layouts.operands(a, b, **dims))
+    product = np.matmul(*operands(a, b, **dims))
     m, n = product.shape[-2:]
-    return np.broadcast_to(product, layouts.shape_of_out(m, n, dims.get("batch", 1)))
+    return np.broadcast_to(product, shape_of_out(m, n, dims.get("batch", 1)))
 
 
 def rounding_bound(a: NDArray[Any], b: NDArray[Any], **dims: int) -> NDArray[Any]:
     """Errors add up as a random walk, and no partial sum exceeds the product of the norms."""
-    a, b = layouts.operands(a, b, **dims)
+    a, b = operands(a, b, **dims)
     rows = np.sqrt(np.einsum("...ik,...ik->...i", a, a, dtype=float))[..., None]
     columns = np.sqrt(np.einsum("...kj,...kj->...j", b, b, dtype=float))[..., None, :]
     unit = float(np.finfo(computed_in(a.dtype)).eps) * (4 + math.sqrt(a.shape[-1]))
@@ -99,7 +99,7 @@ space = tuner.Space(
     description="a @ b",
     template=template("gemm"),
     dims={"m": 1024, "n": 1024, "k": 1024},
-    optional_dims=layouts.OPTIONAL_DIMS,
+    optional_dims=OPTIONAL_DIMS,
     dtypes=["float32", "float64", "float16"],
     size_limits={
         "a_transposed and b_transposed must be 0 or 1": lambda a_transposed, b_transposed: (
@@ -148,7 +148,7 @@ space = tuner.Space(
             not (serpentine or eager_fetch or scalar_stores)
             or (local_tiles == "double" and vec * tile_m * tile_n >= 64 and device.kind != "cpu")
         ),
-        # An eager fetch repeats the last tile without checks, so that must not be a ragged first one.
+        # An eager fetch repeats the last tile without checks, so that tile must be whole.
         lambda eager_fetch, split_k, depth, k: (
             not eager_fetch or k % depth == 0 or (k > depth and not split_k)
         ),
@@ -170,10 +170,10 @@ space = tuner.Space(
         ),
     ],
     buffers=[
-        tuner.Buffer("a", "in", ("m", "k"), extended_shape=layouts.shape_of_a),
-        tuner.Buffer("b", "in", ("k", "n"), extended_shape=layouts.shape_of_b),
+        tuner.Buffer("a", "in", ("m", "k"), extended_shape=shape_of_a),
+        tuner.Buffer("b", "in", ("k", "n"), extended_shape=shape_of_b),
         *SCRATCH,
-        tuner.Buffer("out", "out", ("m", "n"), extended_shape=layouts.shape_of_out),
+        tuner.Buffer("out", "out", ("m", "n"), extended_shape=shape_of_out),
     ],
     launches=LAUNCHES,
     reference=reference,
@@ -181,5 +181,5 @@ space = tuner.Space(
     flops=lambda m, n, k, batch: 2 * m * n * k * batch,
     alignment=16,
     any_size=True,
-    arrange=layouts.arrange,
+    arrange=arrange,
 )

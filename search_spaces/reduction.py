@@ -92,6 +92,8 @@ def parts(**values: Any) -> int:
         return group_count(
             *(values[x] for x in ("groups_per_unit", "group", "vec", *IMAGE, "device"))
         )
+    if axis_parts(values) == 1:
+        return 1
     return axis_parts(values) * sum_count(*(values[x] for x in (*IMAGE, "axis", "batch"))) + PADDING
 
 
@@ -128,7 +130,7 @@ def default_config(
     lanes = 4 if width <= 2048 else 8
     if batch * width > 64 * device.compute_units:
         return {"vec": vec if width >= 8 else 1, "lanes": 8 if width >= 32 else 4, **fixed}
-    large["accumulators"] = 1 + (width > 32 * device.compute_units)
+    large["accumulators"] = 1 + (width > 32 * device.compute_units and device.local_memory > 2**15)
     return {"vec": vec if width >= 8 else 1, "lanes": lanes, **large, **fixed}
 
 
@@ -218,7 +220,7 @@ space = tuner.Space(
             "sum_axis",
             when=lambda axis: axis != _WHOLE,
             args=[
-                *("a", lambda **values: "parts" if is_split(**values) else "out", *IMAGE, "batch"),
+                *("a", "out", "parts", *IMAGE, "batch"),
                 lambda **values: np.int32(span(values)),
             ],
             global_size=lambda **values: axis_groups(values) * axis_parts(values) * values["group"],

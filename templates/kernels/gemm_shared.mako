@@ -6,8 +6,8 @@
 <%def name="signature()" buffered="True">\
 __kernel __attribute__((reqd_work_group_size(${group_x}, ${group_y}, 1)))
 void gemm(__global const ${"real" if pack_a else "stored"} *restrict a, __global const ${"real" if pack_b else "stored"} *restrict b,
-          __global result *restrict out, int m, int n, int k,
-          int span, int batch, int a_count, int b_count)\
+          __global stored *${"whole" if split_k else "restrict out"}, __global ${"real *parts" if split_k else "stored *unused"},
+          int m, int n, int k, int span, int batch, int a_count, int b_count)\
 </%def>
 
 <%def name="column_writer()" buffered="True">\
@@ -21,6 +21,7 @@ ${sums.column_writer(np.result_type(dtype, "f4") if split_k else dtype, "result"
     const uint block = get_group_id(0), layer = block / across / down;
     const int left = block % across * ${columns}, top = (block / across - layer * down) * ${rows};
 % if split_k:
+    __global real *restrict out = ${"parts" if dtype.itemsize == 2 else "span < k ? parts : whole"};
     const int first = ${"layer / batch" if batch > 1 else "layer"} * span, length = min(span, k - first);
 % else:
     const int first = 0, length = k;

@@ -33,12 +33,13 @@ ${sums.column_writer(dtype, "real", vec, width)}
 
 % endif
 __kernel __attribute__((reqd_work_group_size(${group}, 1, 1)))
-void sum_axis(__global const real *restrict a, __global real *restrict out,
+void sum_axis(__global const real *restrict a, __global real *whole, __global real *parts,
               int height, int width, int batch, int span)
 {
 % if ranks > 1:
     __local ${f"real shared[1]" if axis else f"vec_t shared[{accumulators}]"}[${group}];
 % endif
+    __global real *restrict out = span < ${"width" if axis else "height"} ? parts : whole;
     const int id = get_local_id(0), x = id % ${lanes}, y = id / ${lanes}, rank = ${"x" if axis else "y"};
 % if axis:
 <% step = lanes * vec %>\

@@ -105,14 +105,17 @@ def test_the_kernel_and_the_plan(device, db, tmp_path):
     request = ["export", "--device", device.index, "--space", "gemm", "--format"]
     plan = json.loads(cltune(*request, "json").stdout)
     assert [launch["kernel"] for launch in plan["launches"]] == ["pack_a", "pack_b", "gemm"]
-    assert plan["launches"][2]["args"][::3] == [
+    assert plan["launches"][2]["args"][:5:4] == [
         {"buffer": "packed_a"},
         {"dtype": "int32", "value": 70},
     ]
     assert cltune_json(*request, "cl", "--out", tmp_path / "gemm.cl")["match"] == "exact"
     kernel = (tmp_path / "gemm.cl").read_text()
     assert kernel.endswith(plan["source"])
-    assert "// Launch gemm(packed_a, packed_b, out, 70, 50, 33) with global size" in kernel
+    assert (
+        "// Launch gemm(packed_a, packed_b, out, out, 70, 50, 33, 33, 1, 1, 1) with global size"
+        in kernel
+    )
 
 
 @pytest.mark.parametrize(

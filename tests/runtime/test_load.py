@@ -158,7 +158,7 @@ def test_device_arrays_that_cannot_be_used_are_named(queue, convolve, tuned_db):
         convolve(image, WEIGHTS)
     own = tuner.load("convolution", context=queue.context, db=tuned_db)
     with pytest.raises(tuner.RequestError, match="not C-contiguous"):
-        own(cla.to_device(queue, np.asfortranarray(IMAGE)), WEIGHTS)
+        own(image, WEIGHTS, out=cla.to_device(queue, np.asfortranarray(IMAGE)))
     with pytest.raises(tuner.RequestError, match=r"pyopencl\.array array"):
         own(image, WEIGHTS, out=np.empty_like(IMAGE))
     with pytest.raises(tuner.RequestError, match=r"a pyopencl\.CommandQueue"):

@@ -24,7 +24,7 @@ def test_each_step_gives_way_to_the_one_before(device, db):
 
     unlike = "dgpu" if device.kind == "cpu" else "cpu"
     store(db, "add", other(device, "far", kind=unlike), "512x512", ({"vec": 16}, 1.0))
-    assert asked() == ("default", 256, 1)
+    assert asked() == ("default", *((64, 16) if device.kind == "cpu" else (256, 4)))
     steps = [
         ("other_objective", device, "512x512"),
         ("same_kind", other(device, "a", vendor="A", architecture="a"), "512x512"),

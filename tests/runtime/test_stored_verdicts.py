@@ -160,6 +160,9 @@ HARMLESS = {
     "include_dirs": [DATA],
     "any_size": True,
     "any_shape": False,
+    "arrange": lambda *inputs: None,
+    "default_config": lambda n: {"P": 2},
+    "optional_dims": {"unused": 1},
 }
 
 

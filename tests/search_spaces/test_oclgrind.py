@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from operations import SPACES
-from support import ROOT
+from support import ROOT, soak_except
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("oclgrind") and not os.environ.get("CI"), reason="Oclgrind is not installed"
@@ -37,3 +37,12 @@ def test_no_race_and_no_bad_access(tmp_path, name):
 
 def test_a_race_would_be_reported(tmp_path):
     assert "data race" in under_oclgrind(tmp_path, "-c", RACE)[1]
+
+
+@pytest.mark.parametrize("seed", soak_except([1, 2, 3], 1))
+@pytest.mark.parametrize(("name", "count"), [("gemm", 20), ("reduction", 8), ("transpose", 6)])
+def test_no_race_and_no_bad_access_at_random_shapes(tmp_path, name, count, seed):
+    script = ROOT / "tests" / "operations.py"
+    printed, log = under_oclgrind(tmp_path, script, name, *map(str, (seed, count, 20)))
+    assert "checked on Oclgrind" in printed
+    assert log == ""

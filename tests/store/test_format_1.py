@@ -8,6 +8,7 @@ import pytest
 from support import DATA, sql
 
 import tuner
+from tuner.store.database import writing
 
 FIRST = DATA / "format_1"
 
@@ -32,3 +33,18 @@ def test_a_results_file_holds_what_its_database_did(old):
         tuner.compare("many").devices[0].config == tuner.compare("many", db=old).devices[0].config
     )
     assert tuner.import_(FIRST / "results.jsonl", db=old)[0].new_trials == 0
+
+
+def test_a_writer_migrates_to_format_2_and_a_reader_needs_no_migration(old, device):
+    tables = [name for (name,) in sql(old, "SELECT name FROM sqlite_master WHERE type = 'table'")]
+    before = {name: sql(old, f"SELECT * FROM {name}") for name in tables}
+    assert tuner.best("add", device=device, db=old).match == "default"
+    assert sql(old, "PRAGMA user_version") == [(1,)]
+    with writing(old):
+        pass
+    assert sql(old, "PRAGMA user_version") == [(2,)]
+    assert {name: sql(old, f"SELECT * FROM {name}") for name in tables} == before
+    with writing(old.with_name("new.db")):
+        pass
+    schema = "SELECT name, sql FROM sqlite_master ORDER BY name"
+    assert sql(old, schema) == sql(old.with_name("new.db"), schema)

@@ -25,7 +25,11 @@ def test_there_are_results_of_cpus_and_gpus():
 def test_each_still_answers_on_its_device(path):
     """A result may be outdated by a newer template. Its winner must still be a feasible config."""
     results = results_file.read(path)
-    assert sorted({search.space for search in results.searches}) == SPACES
+    assert sorted({each.space for each in [*results.searches, *results.rules]}) == SPACES
+    for stored in results.rules:
+        space = catalog.resolve(stored.space)
+        for config in stored.rule.configs:
+            assert all({**space.defaults, **config}[n] in vs for n, vs in space.params.items())
     for search in results.searches:
         space = catalog.resolve(search.space)
         size = space.size(search.size.dims, search.size.dtype)
@@ -93,7 +97,8 @@ def test_a_new_user_gets_a_tuned_kernel_and_history(device, db, monkeypatch, nam
     inputs = rng.random((90, 7), np.float32), rng.random((7, 7), np.float32)
     tuned = tuner.load(name, device=device)
     assert is_right(name, tuned(*inputs), *inputs)
-    assert tuned.found.starter
+    # For this class of shape, only a rule or the default has a kernel.
+    assert tuned.found.starter or (name == "gemm" and tuned.found.config["family"] == "small")
     assert not db.exists()
     space = catalog.resolve(name)
     with open_reader(db) as reader:
@@ -139,7 +144,7 @@ def test_a_folder_of_your_own_backs_the_database(device, exported, tmp_path, mon
     ("spoilt", "message"),
     [
         (lambda text: "", "does not name the format"),
-        (lambda text: text.replace('"version":1', '"version":2'), "needs a newer cltune"),
+        (lambda text: text.replace('"version":2', '"version":3'), "needs a newer cltune"),
         (lambda text: text.replace('"winner"', '"best"'), "'winner' is missing"),
         (lambda text: text.replace("1.235", '"fast"'), "holds the wrong kind of value"),
         (lambda text: text.replace("1.235", "0"), "wrong status or time"),

@@ -102,7 +102,8 @@ class Evaluator:
             worker.join()
         self._memory.close()
 
-    def _resize(self, size: Size, buffers: tuple[BufferPlan, ...]) -> None:
+    def resize(self, size: Size, buffers: tuple[BufferPlan, ...]) -> None:
+        """Drops the test data, for another size. No trial may be in flight."""
         # A worker may still be reading the old data.
         for idle in [w.submit(lambda: None) for w in self._workers if self._shared.dataset]:
             result_of(idle)
@@ -118,7 +119,7 @@ class Evaluator:
         A range search starts again for each size. The workers keep the programs that they have.
         """
         if self._shared.dataset or size != self._shared.setup.size:
-            self._resize(size, buffers)
+            self.resize(size, buffers)
         checker, checked = self._checker, self._workers[0].submit(self._workers[0].check_timer)
         checker.load(fresh=False)
         # The workers are still starting, so measuring the tolerance now costs no time.

@@ -23,6 +23,9 @@ _PATIENCE_SECONDS = 2.0
 _works: dict[int, bool] = {}
 
 machine.pin_pocl_threads()
+if not machine.can_write_in(machine.cache_folder().parent):
+    # pyopencl reads PYOPENCL_NO_CACHE on import, and fails at its first kernel without a cache.
+    cl._PYOPENCL_NO_CACHE = True
 
 
 class _Queue(cl.CommandQueue):
@@ -216,8 +219,7 @@ def _why_no_device(platform: str) -> str:
         )
     if platform == "Portable Computing Language":
         folder = machine.pocl_cache()
-        nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        if not machine.can_write_in(folder):
             return (
                 f"PoCL is installed, but cannot write its cache in {folder}. "
                 "Set HOME or POCL_CACHE_DIR to a folder that you can write."

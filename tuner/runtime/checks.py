@@ -176,17 +176,15 @@ class CheckedLookup:
             return self._results[key]
         passed = _PassedChecks(self._path, query, plan, config)
         # Launches and buffers follow from the space's rules, so the rules stand for all sizes.
-        everywhere = geometry_key(query.space) if _holds_at_any_size(problem) and not inputs else ""
+        rules = geometry_key(query.space) if _holds_at_any_size(problem) and not inputs else ""
         result = _CheckResult()
-        if not (everywhere and passed.has(lambda judged_by: everywhere + judged_by)):
+        if not (rules and passed.has(rules.__add__)):
             checked = problem if inputs else _smallest_problem(problem, config)
-            here = partial(verdict_key, checked, config)
-            if passed.has(here):
-                pass
-            elif everywhere and _passes_at_a_ragged_size(checked, config, plan):
-                passed.add(lambda judged_by: everywhere + judged_by)
-            elif not any(result := _verify(checked, config, inputs and inputs())):
-                passed.add(here)
+            if not passed.has(here := partial(verdict_key, checked, config)):
+                ragged = _ragged_problem(checked, config, plan) if rules else None
+                result, is_general = _verify(checked, config, inputs and inputs(), ragged)
+                if not result.error and (is_general or not result.weakness):
+                    passed.add(rules.__add__ if is_general else here)
         # A bad result on this call's data is not kept, because the next call has other data.
         if not (inputs and any(result)):
             self._results[key] = result
@@ -218,22 +216,37 @@ def _is_last_resort(found: Found, query: Query) -> bool:
     return found.match == "default" and found.config == query.problem(found.objective).baseline
 
 
-def _verify(problem: Problem, config: Config, inputs: Arrays | None) -> _CheckResult:
-    """Verifies the config in a worker: on `inputs`, or else on the space's own test data."""
-    configs = [config] if problem.space.reference else [problem.baseline, config]
-    jobs = [(each, problem.plan(each)) for each in configs]
+def _verify(
+    problem: Problem, config: Config, inputs: Arrays | None, ragged: Problem | None
+) -> tuple[_CheckResult, bool]:
+    """Verifies the config in a worker: on `inputs`, or else on the space's own test data.
+
+    Also returns whether it passed on the `ragged` problem too.
+    """
+
+    def verify(checked: Problem) -> str:
+        configs = [config] if checked.space.reference else [checked.baseline, config]
+        jobs = [(each, checked.plan(each)) for each in configs]
+        return evaluator.verify(jobs[-1][1], jobs)
+
     # Private locks, because a search can be suspended while it holds the shared ones.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         setup = replace(Setup.of(problem, inputs, _TIMEOUT, seed=0), private_locks=folder)
         with Evaluator(setup, Clock()) as evaluator:
             try:
-                return _CheckResult(weakness=evaluator.verify(jobs[-1][1], jobs))
+                result = _CheckResult(weakness=verify(problem))
             except MachineError as error:
                 raise CltuneError(f"Cannot check {problem.space.name}. {error}") from None
             except VariantError as error:
-                return _CheckResult(
-                    f"{error.status}: {problem.space.source.with_source_line(error.message)}"
-                )
+                cause = problem.space.source.with_source_line(error.message)
+                return _CheckResult(f"{error.status}: {cause}"), False
+            if ragged:
+                with suppress(CltuneError):
+                    evaluator.resize(ragged.size, ragged.buffers)
+                    # A tiny size can be too weak a test, which this one then makes up for.
+                    if not verify(ragged):
+                        return _CheckResult(), True
+            return result, False
 
 
 def _may_need_valid_indices(problem: Problem) -> bool:
@@ -254,11 +267,13 @@ def _smallest_problem(problem: Problem, config: Config) -> Problem:
     return (_holds_at_any_size(problem) and _resized(problem, config, dims)) or problem
 
 
-def _passes_at_a_ragged_size(problem: Problem, config: Config, plan: Plan) -> bool:
-    """A check at a tiny or a round size would say little about others, so it is not made there.
+def _ragged_problem(problem: Problem, config: Config, plan: Plan) -> Problem | None:
+    """A size at which a check speaks for all others. A tiny or a round one would say little.
 
     Each dimension becomes as ragged as it can without a change to the program.
     """
+    if _may_need_valid_indices(problem) or problem.space.examples:
+        return None
     for number, name in enumerate(problem.space.dims):
         own, ragged = problem.size.dims[name], _RAGGED + number * _REMAINDER // 8
         for length in (ragged - ragged % kept + own % kept for kept in (1, 4, 16, _REMAINDER)):
@@ -267,11 +282,7 @@ def _passes_at_a_ragged_size(problem: Problem, config: Config, plan: Plan) -> bo
             if other and is_small and other.plan(config).program_key == plan.program_key:
                 problem = other
                 break
-    if problem.plan(config).program_key != plan.program_key:
-        return False
-    with suppress(UsersCodeError):
-        return not any(_verify(problem, config, None))
-    return False
+    return problem if problem.plan(config).program_key == plan.program_key else None
 
 
 def _resized(problem: Problem, config: Config, dims: dict[str, int]) -> Problem | None:

@@ -165,6 +165,8 @@ def _of_object(thing: Any) -> list[Any]:
 _NO_EFFECT = {
     *("name", "description", "origin", "flops", "traffic", "params", "constraints", "dims"),
     *("dtypes", "size_limits", "any_size", "any_shape", "arrange", "default_config"),
+    # Those in use are part of the size.
+    *("optional_dims", "_all_dims"),
 }
 # These fields affect it only through the plan, which `verdict_key` covers.
 _IN_THE_PLAN = {"source", "launches", "shapes", "extended_shapes", "buffer_dtypes", "split"}
@@ -181,7 +183,12 @@ def check_key(space: Space) -> str:
 
 def geometry_key(space: Space) -> str:
     """A digest of the rules that give the launches and buffers at every size."""
-    return fingerprint({name: vars(space)[name] for name in sorted(_IN_THE_PLAN - {"source"})})
+    rules = [*space.shapes.values(), *space.extended_shapes.values(), *space.buffer_dtypes.values()]
+    parts: list[Any] = [*rules, space.split and vars(space.split)]
+    for launch in space.launches:
+        parts += [launch.kernel, launch.when, launch.global_size, launch.local_size, *launch.args]
+        parts += [argument in launch.local_bytes for argument in launch.args]
+    return fingerprint(parts)
 
 
 def verdict_key(problem: Problem, config: Config, check_key: str) -> str:

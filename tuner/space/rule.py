@@ -34,6 +34,7 @@ class Rule:
     share: float | None = None
 
     def choices(self, size: Size) -> list[Config]:
+        """The configs of the size's leaf, the best first."""
         node, values = self.tree, size.values
         while "configs" not in node:
             product = math.prod(values[name] for name in node["product"])

@@ -20,7 +20,7 @@ from mako.template import Template
 from tuner import folders
 from tuner.errors import RequestError
 from tuner.space.plan import digest
-from tuner.system import shell
+from tuner.system import machine, shell
 from tuner.trial import Value
 
 MAX_SOURCE_BYTES = 16 * 2**20
@@ -180,16 +180,27 @@ class Source:
 class TemplateSource(Source):
     """A Mako template. It sees the parameters, the dimensions, `dtype` and `device`."""
 
+    _caches = True
+
     @cached_property
     def _template(self) -> Any:
         """Compiled on first use, because a lookup does not need it."""
-        settings = {"strict_undefined": True, "input_encoding": "utf-8"}
         directories = [str(directory) for directory in self._search_path()]
-        lookup = TemplateLookup(directories, filesystem_checks=False, **settings)
+        settings = {"strict_undefined": True, "input_encoding": "utf-8"}
+        modules = self._module_folder()
+        lookup = TemplateLookup(directories, modules, filesystem_checks=False, **settings)
         try:
+            if modules:
+                return lookup.get_template(self.label)
             return Template(self.text, lookup=lookup, **settings)
         except (MakoException, SyntaxError) as error:
             raise RequestError(f"{self.label} is not a valid Mako template: {error}") from None
+
+    def _module_folder(self) -> str | None:
+        """Where Mako keeps a built-in template once compiled. That is half of a first call."""
+        if self._caches and self.directories[0] == (folders.TEMPLATES / "kernels").resolve():
+            return str(machine.cache_folder() / "templates" / self.fingerprint)
+        return None
 
     def _search_path(self) -> list[Path]:
         return [*self.directories, folders.TEMPLATES / "kernels"]
@@ -213,10 +224,16 @@ class TemplateSource(Source):
         return " or ".join(places[max(places)][:3]) + found[1] + found[2] if places else message
 
     def render(self, parameters: Mapping[str, Value], context: Mapping[str, Any]) -> str:
-        template = self._template
         try:
-            text = template.render(**parameters, **context)
+            text = self._template.render(**parameters, **context)
         except Exception as error:
+            if self._module_folder():
+                # The cache may be unwritable, full or damaged. That must only cost time.
+                self._caches = False
+                vars(self).pop("_template", None)
+                return self.render(parameters, context)
+            if "_template" not in vars(self):
+                raise
             raise RequestError(
                 f"{self.label} failed near line {RichTraceback().lineno} with "
                 f"{type(error).__name__}: {error}. It was given {dict(parameters)} "

@@ -65,6 +65,14 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("cltune", appauthor=False)
 
 
+def can_write_in(folder: Path) -> bool:
+    """The folder need not exist yet."""
+    # `Path.exists` raises for a folder that may not be read.
+    above = (folder.absolute(), *folder.absolute().parents)
+    nearest = next((path for path in above if os.path.exists(path)), folder)  # noqa: PTH110
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+
+
 def pin_pocl_threads() -> None:
     """Gives each of PoCL's threads its own core. It must be called before OpenCL starts.
 

@@ -60,8 +60,7 @@ def search(
     Args:
         space: A built-in name, the path of a `.py` file, a `Space`, or a name given to `define`.
         device: `"cpu"`, `"apu"`, `"dgpu"`, `"gpu"`, an index, part of a name, or a `Device`.
-        size: Such as `(1080, 1920)`, `"1080x1920"` or `{"height": 1080}`. The rest keep defaults.
-            A range such as `"m=1..4096"` or `{"m": (1, 4096)}`, or `"@sizes.csv"`, makes a `Rule`.
+        size: Such as `(1080, 1920)` or `{"height": 1080}`. Or a range: `"m=1..4096"`, `"@s.csv"`.
         dtype: One of the space's element types. The default is its first.
         inputs: Your own test data: arrays or `.npy` files, by input name. They also set the size.
         objective: What is timed: `"call"`, `"stream"`, `"first-call"` or `"kernel"`.
@@ -148,7 +147,7 @@ def search_many(
 
 
 @documented_like(search, define)
-@checked(template=SOURCE, device=DEVICES)
+@checked(template=SOURCE, device=DEVICES, size=SIZE_OR_RANGE)
 def tune(
     *,
     kernel: str,
@@ -171,7 +170,7 @@ def tune(
     include_dirs: Sequence[str | Path] = (),
     alignment: int | None = None,
     device: Selector = None,
-    size: SizeLike = None,
+    size: SizeLike | RangeLike = None,
     dtype: DTypeLike | None = None,
     inputs: Mapping[str, InputLike] | None = None,
     objective: str = "call",

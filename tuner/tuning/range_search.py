@@ -43,6 +43,8 @@ _MOST_TIMED = 24
 # These show a wrong kernel. Other failures only show that a config does not suit one size.
 _FAULTY = ("wrong", "crash")
 
+_Pool = dict[str, tuple[Config, set[Size]]]
+
 
 @dataclass
 class _Measured:
@@ -75,6 +77,9 @@ class RangeSearch:
         task.problem.plan(task.problem.baseline)
         self._measured: dict[Size, _Measured] = {}
         self._searched: list[Size] = []
+        # The space's defaults in the range, each with the sizes that get it.
+        self._defaults: _Pool = {}
+        self._faulty: set[tuple[object, ...]] = set()
         self._new: list[Trial] = []
         self._resumed = self._explored = 0
         self._notes: list[str] = []
@@ -157,10 +162,14 @@ class RangeSearch:
     def _time_winners(self, status: SearchProgress) -> None:
         status.stage = "timing"
         end = (self._budget.seconds or math.inf) * _TIMING
+        for size in self._sizes:
+            problem = self._task.problem.at(size)
+            for config in self._fitted(problem, [problem.default] if problem.default else []):
+                self._defaults.setdefault(config_key(config), (config, set()))[1].add(size)
         for number, size in enumerate(self._searched):
             left = len(self._searched) - number
             until = self._clock.elapsed + 2 * (end - self._clock.elapsed) / (left + 1)
-            pool = self._pool()
+            pool = self._pool() | self._defaults
             by_origin = sorted(pool.values(), key=lambda each: _distance(size, each[1]))
             self._time(size, [config for config, _ in by_origin], until)
         if not (table := self._table()):
@@ -193,8 +202,7 @@ class RangeSearch:
         key |= {"device_id": problem.device.id, "driver": problem.device.driver}
         key |= {"size": size.text, "dtype": size.dtype, "objective": problem.objective}
         for search in [] if self._options.fresh else Reader(self._db).own(**key):
-            trials = {config_key(trial.config): trial for trial in search.trials()}
-            self._measured[size] = _Measured(self._task.problem.at(size), trials)
+            self._add(self._measured.setdefault(size, _Measured(problem.at(size))), search.trials())
 
     def _open(self, size: Size) -> tuple[_Measured, SearchWriter]:
         is_new, options = size not in self._measured, self._options
@@ -202,19 +210,22 @@ class RangeSearch:
         fresh = options.fresh and is_new
         writer = SearchWriter(self._db, known.problem, fresh=fresh, timeout=options.timeout)
         if is_new:
-            known.trials = {config_key(trial.config): trial for trial in writer.resumed()}
+            self._add(known, writer.resumed())
             self._resumed += len(known.trials)
         return known, writer
 
     def _untried(self, known: _Measured, configs: Iterable[Config]) -> list[Config]:
-        options, problem = self._options, known.problem
-        allowed = problem.narrowed_choices(options.set or {}, options.memory)
-        untried = {}
-        for config in filter(None, map(problem.adapted, configs)):
-            within = {n: v if v in allowed[n] else allowed[n][0] for n, v in config.items()}
-            if config_key(within) not in known.trials and problem.allows(within):
-                untried[config_key(within)] = within
-        return list(untried.values())
+        fitted = self._fitted(known.problem, configs)
+        return [config for config in fitted if config_key(config) not in known.trials]
+
+    def _fitted(self, problem: Problem, configs: Iterable[Config]) -> list[Config]:
+        """Keeps the configs that are feasible, once their values are among those asked for."""
+        allowed = problem.narrowed_choices(self._options.set or {}, self._options.memory)
+        adapted = filter(None, map(problem.adapted, configs))
+        within = (
+            {n: v if v in allowed[n] else allowed[n][0] for n, v in c.items()} for c in adapted
+        )
+        return list({config_key(c): c for c in within if problem.allows(c)}.values())
 
     def _measure(
         self,
@@ -243,22 +254,28 @@ class RangeSearch:
                 )
                 continue
             writer.add(trial)
-            known.trials[config_key(trial.config)] = trial
+            self._add(known, [trial])
             self._new.append(trial)
             self._status.count(trial)
             if self._options.on_trial:
                 self._options.on_trial(trial)
 
+    def _kernel_of(self, config: Config) -> tuple[object, ...]:
+        return tuple(config.get(name) for name in self._task.problem.space.params)
+
     def _is_sound(self, config: Config) -> bool:
         """A kernel that was wrong at one size never wins at another."""
-        names = self._task.problem.space.params
-        trials = (t for known in self._measured.values() for t in known.trials.values())
-        faulty = (trial.config for trial in trials if trial.status in _FAULTY)
-        return not any(all(other[name] == config[name] for name in names) for other in faulty)
+        return self._kernel_of(config) not in self._faulty
 
-    def _pool(self) -> dict[str, tuple[Config, set[Size]]]:
+    def _add(self, known: _Measured, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            known.trials[config_key(trial.config)] = trial
+            if trial.status in _FAULTY:
+                self._faulty.add(self._kernel_of(trial.config))
+
+    def _pool(self) -> _Pool:
         """Each config that the rule may use, with the sizes that it won."""
-        options, pool = self._options, dict[str, tuple[Config, set[Size]]]()
+        options, pool = self._options, _Pool()
         for size, known in self._measured.items():
             allowed = known.problem.narrowed_choices(options.set or {}, options.memory)
             ranked = sorted((t for t in known.trials.values() if t.right), key=_calm_ms)
@@ -268,7 +285,8 @@ class RangeSearch:
                 ):
                     pool.setdefault(config_key(config), (config, set()))[1].add(size)
                     break
-        return pool
+        sound = (each for each in self._defaults.items() if self._is_sound(each[1][0]))
+        return pool | {key: (config, set()) for key, (config, _) in sound}
 
     def _table(self) -> rule_fit.SpeedTable | None:
         pool = list(self._pool().values())

@@ -34,7 +34,7 @@ class SpeedTable:
     # For each size and config, the share of the best speed that is known at that size.
     shares: Floats
     weights: Floats
-    # For each config, the sizes at which it won.
+    # For each config, the sizes at which it won. Empty for a default, which was known before.
     origins: Sequence[set[Size]]
 
     @property
@@ -74,7 +74,9 @@ def held_out_shares(table: SpeedTable, searched: Sequence[Size]) -> dict[Size, f
             np.delete(np.arange(len(table.sizes)), fold),
             {table.sizes[x] for x in fold},
         )
-        columns = np.flatnonzero([not origins <= held_out for origins in table.origins])
+        columns = np.flatnonzero(
+            [not origins or not origins <= held_out for origins in table.origins]
+        )
         if len(rows) > 1 and len(columns):
             rule = Rule("", table.configs, _tree(table, rows, columns))
             shares |= {table.sizes[row]: reached(table, rule, row) for row in fold}

@@ -1,0 +1,166 @@
+"""What a call gets at a size that nobody tuned, and what it costs to get there."""
+
+import gc
+import json
+import subprocess
+import sys
+import weakref
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+import pytest
+from support import DATA, sql, store
+
+import tuner
+from tuner.runtime import checks
+from tuner.space import catalog
+from tuner.space.problem import Problem
+from tuner.space.rule import Rule
+from tuner.store.database import writing
+from tuner.store.writer import add_rule
+
+SPLIT = {
+    "product": ["height"],
+    "at_most": 64,
+    "then": {"configs": [0, 1]},
+    "else": {"configs": [1]},
+}
+
+
+def store_rule(db, device, sizes="height=1..999,width=1..999", objective="kernel", vecs=(2, 8)):
+    space = catalog.resolve("add")
+    problem = Problem(space, space.size(), device, objective)
+    configs = [
+        {**problem.baseline, "vec": vecs[0], "group": 512},
+        {**problem.baseline, "vec": vecs[1]},
+    ]
+    with writing(db) as opened:
+        add_rule(opened, problem, Rule(sizes, configs, SPLIT, 0.9))
+
+
+def test_a_rule_comes_after_an_exact_result_and_before_the_nearest(device, db):
+    def asked(size, on=device):
+        found = tuner.best("add", device=on, size=size)
+        return found.match, found.config["vec"]
+
+    store(db, "add", device, "30x30", ({"vec": 16}, 1.0))
+    store_rule(db, device)
+    assert [asked(s) for s in ("30x30", "31x30", "65x9")] == [
+        ("exact", 16),
+        ("rule", 2),
+        ("rule", 8),
+    ]
+    assert asked("31x30", replace(device, max_group_size=256)) == ("rule", 8)
+    store_rule(db, device, "height=20..40,width=20..40", vecs=(4, 1))
+    assert [asked("31x30"), asked("31x300")] == [("rule", 4), ("rule", 2)]
+
+
+def test_a_winner_is_no_guide_to_another_class_of_shape(device, db):
+    store(db, "gemm", device, "1024x1024x1024", ({"tile_m": 4}, 1.0))
+    assert tuner.best("gemm", device=device, size="900x1100x2000").match == "nearest_size"
+    found = tuner.best("gemm", device=device, size="4096x1x4096")
+    assert (found.match, found.config["family"]) == ("default", "matvec")
+
+
+def test_an_apu_borrows_a_gpus_kernel_and_keeps_its_own_memory(device, db):
+    gpu = replace(device, id="gpu", name="GPU", kind="dgpu")
+    apu = replace(device, id="apu", name="APU", kind="apu", vendor="AMD")
+
+    def asked(name):
+        found = tuner.best(name, device=apu, size="800x800")
+        memory = (found.config["memory_in"], found.config.get("chunks", 1))
+        return found.match, found.config["vec"], *memory
+
+    assert asked("add") == ("default", 4, "use_host", 1)
+    store_rule(db, gpu)
+    store(db, "histogram", gpu, "900x900", ({"vec": 8, "memory_in": "pinned", "chunks": 4}, 1.0))
+    assert asked("add") == asked("histogram") == ("other_kind", 8, "use_host", 1)
+    store(db, "transpose", apu, "9x9", ({"memory_in": "alloc_host"}, 1.0))
+    assert asked("add") == ("other_kind", 8, "alloc_host", 1)
+
+
+@pytest.mark.parametrize(
+    "tree",
+    [{"configs": [7]}, {**SPLIT, "product": ["x; drop"]}, {**SPLIT, "at_most": "1"}, [], {}],
+)
+def test_a_damaged_rule_is_named(device, db, tree):
+    store_rule(db, device)
+    sql(db, "UPDATE rules SET tree = ?", json.dumps(tree))
+    with pytest.raises(tuner.RequestError, match=r"a rule in the database.* Delete that row"):
+        tuner.best("add", device=device, size="9x9")
+
+
+def test_a_repeated_call_follows_its_arrays_and_does_not_keep_them(device):
+    add = tuner.load("add", device=device, profiling=False)
+    assert not add.queue.properties & cl.command_queue_properties.PROFILING_ENABLE
+    other = cl.CommandQueue(add.queue.context)
+    a, out = (cla.zeros(other, 5000, "f4") for _ in range(2))
+    for value in range(1, 30):
+        gate = cl.UserEvent(other.context)
+        a.fill(np.float32(value), wait_for=[gate])
+        assert add(a, a, out=out) is out
+        gate.set_status(cl.command_execution_status.COMPLETE)
+        assert (out.get() == 2 * value).all()
+    watch = weakref.ref(a)
+    del a
+    gc.collect()
+    assert watch() is None and not add._repeats
+    # New arrays often get the ids of those that were freed.
+    for value in range(9):
+        a = cla.to_device(other, np.full(5000, value, "f4"))
+        assert (add(a, a, out=out).get() == 2 * value).all()
+        del a
+    add(np.ones(9, "f4"), np.ones(9, "f4"))
+    assert add.timing.time_ms >= add.timing.kernel_ms > 0
+
+
+def test_a_repeated_call_outlives_the_release_of_its_scratch(device, monkeypatch):
+    monkeypatch.setattr(checks.CheckedLookup, "_check", lambda *_: checks._CheckResult())
+    gemm, calls = tuner.load("gemm", device=device), []
+    for m in range(10, 40):
+        a, b = (cla.to_device(gemm.queue, np.ones(s, "f4")) for s in ((m, 9000), (9000, 20)))
+        calls.append((a, b, gemm(a, b)))
+    for a, b, out in calls * 3:
+        assert (gemm(a, b, out=out.fill(0)).get() == 9000).all()
+    assert gemm.found.config["split_k"]
+
+
+COUNT_WORKERS = """
+import sys, numpy as np, tuner
+from tuner.measure import client
+started, start = [], client.WorkerClient.__init__
+client.WorkerClient.__init__ = lambda *given: (started.append(1), start(*given))[1]
+x = np.ones(int(sys.argv[2]), "f4")
+space = sys.argv[1]
+assert (tuner.load(space, device="cpu")(*[x] * (1 + (space == "add"))) == 2).all()
+print(len(started))
+"""
+
+
+def test_a_check_holds_for_later_processes_at_other_sizes(cpu, tmp_path, monkeypatch):
+    def workers(space, n):
+        command = [sys.executable, "-Pc", COUNT_WORKERS, space, str(n)]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, "")
+        return int(done.stdout)
+
+    own = tmp_path / "own.py"
+    own.write_text((DATA / "by_size.py").read_text())
+    assert [workers(own, n) for n in (1, 4097)] == [1, 0]
+    own.write_text(own.read_text().replace('global_size="n"', 'global_size="n + 16 * (n > 9000)"'))
+    assert workers(own, 4097) == 1
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    assert workers("add", 50) == 1
+
+
+def test_a_check_at_a_tiny_size_does_not_speak_for_a_kernel_that_fails_later(device, db):
+    declared = (DATA / "by_size.py").read_text().replace("i > 500", "i > 100")
+    path = db.with_name("fragile.py")
+    path.write_text(declared)
+    store(db, path, device, 20, ({"MODE": "FRAGILE"}, 1.0))
+    assert (tuner.load(path, device=device)(np.ones(30, "f4")) == 2).all()
+    with pytest.warns(RuntimeWarning, match="MODE=FRAGILE .* failed its check"):
+        assert (tuner.load(path, device=device)(np.ones(400, "f4")) == 2).all()
