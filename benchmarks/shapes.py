@@ -151,7 +151,9 @@ def expected(case: Case, inputs: list[Any]) -> Any:
 
 
 def burst_us(call: Call, wait: Call, count: int) -> float:
-    call()
+    """Times a burst of calls. The same burst goes first, so that caches and clocks favour none."""
+    for _ in range(count):
+        call()
     wait()
     started = time.perf_counter()
     for _ in range(count):
@@ -196,7 +198,7 @@ def measure(case: Case, tuned: tuner.Tuned, on_gpu: bool, rounds: int) -> dict[s
     for _ in range(rounds):
         for name, call in calls.items():
             # OpenBLAS's threads spin for a while after their work, and would slow what follows.
-            time.sleep(0.15 * (name == "cltune" and case.space == "gemm" and not on_gpu))
+            time.sleep(0.15 * (case.space == "gemm" and not on_gpu))
             times[name].append(burst_us(*call, counts[name]))
     return times
 

@@ -9,11 +9,21 @@ Config = dict[str, Any]
 
 
 def default_config(
-    m: int, n: int, k: int, batch: int, b_transposed: int, dtype: Dtype, device: Any
+    m: int,
+    n: int,
+    k: int,
+    batch: int,
+    a_transposed: int,
+    b_transposed: int,
+    dtype: Dtype,
+    device: Any,
 ) -> Config:
     itemsize = computed_in(dtype).itemsize
     if device.kind == "cpu":
-        return _for_a_cpu(m, n, k, batch, b_transposed, itemsize, device)
+        config = _for_a_cpu(m, n, k, batch, b_transposed, itemsize, device)
+        # A transposed a has its steps far apart, so it is packed if enough columns reuse it.
+        packs_a = a_transposed and config.get("pack_b") and n >= 128
+        return {**config, "pack_a": bool(packs_a)}
     return _for_a_gpu(m, n, k, batch, b_transposed, itemsize, device)
 
 
@@ -43,8 +53,9 @@ def _for_a_cpu(
         tile = {"tile_m": m, "tile_n": _at_most(n // vec, 1, 2, 4, 8)}
         return {**alone, "family": "vecmat", "vec": vec, **tile, "split_k": 256 * (k >= 256)}
     tile = {"vec": vec, "tile_m": 4 if m <= 4 else rows, "tile_n": tile_n}
-    if b_transposed or (m >= 48 and n > tile_n * vec and not alone["split_k"]):
-        return {**alone, **tile, "group_y": 32 if m >= 512 else 8, "pack_b": True, "split_k": 0}
+    is_reused = m >= 48 and n > tile_n * vec and not alone["split_k"]
+    if (b_transposed or is_reused) and batch < 2**16:
+        return {**alone, **tile, "group_y": 32 if m >= 1024 else 8, "pack_b": True, "split_k": 0}
     return {**alone, **tile, "group_y": 8, "split_k": 64 * (k >= 1024 and m < 256)}
 
 

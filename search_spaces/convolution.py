@@ -117,7 +117,7 @@ def default_config(filter: int, device: Any) -> dict[str, Any]:
         tile_y = 8 if device.vector_width >= 8 else 4
         return {
             **shared,
-            "unroll_y": False,
+            "unroll_y": filter <= 5,
             "vec": 16,
             "group_x": 32,
             "group_y": 1,

@@ -118,8 +118,8 @@ def default_config(
     fixed = {"second_stage": "serial", "tree": not is_cpu}
     if is_cpu:
         vec = 16 if width >= 16 else 4 if width > 1 else 1
-        many = width >= 64 and 4
-        return {"vec": vec, "accumulators": many or 1, "group": 1, "groups_per_unit": 32, **fixed}
+        sums = 8 if width >= 512 else 4 if width >= 64 else 1
+        return {"vec": vec, "accumulators": sums, "group": 1, "groups_per_unit": 32, **fixed}
     vec = 16 // dtype.itemsize
     if axis:
         lanes = 1 if width <= 16 else 4 if width <= 128 else 32

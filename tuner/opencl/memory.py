@@ -18,6 +18,7 @@ from tuner.space.plan import Array, BufferPlan
 
 _READ, _OVERWRITE = cl.map_flags.READ, cl.map_flags.WRITE_INVALIDATE_REGION
 _USE_HOST_PTR = cl.mem_flags.USE_HOST_PTR
+_POCL = "Portable Computing Language"
 # pyopencl has no constant for it, and other platforms give this bit another meaning.
 _USE_PERSISTENT_MEM_AMD = 1 << 6
 # A pyopencl that was built for OpenCL 1.2, as on macOS, has no names for these.
@@ -134,7 +135,10 @@ class UseHost(Map):
 
     def allocate(self) -> Any:
         # Rusticl 22 aborts if a mapping is released before the map command has run.
-        self._waits_for_maps = self.queue.device.platform.name == "rusticl"
+        device = self.queue.device
+        self._waits_for_maps = device.platform.name == "rusticl"
+        # There, a kernel writes the array itself, and a map would cost a quarter of a short call.
+        self._is_pocl_on_a_cpu = device.platform.name == _POCL and device.type == cl.device_type.CPU
         return None
 
     def _wrap(self, array: Array, nbytes: int) -> cl.Buffer:
@@ -170,6 +174,8 @@ class UseHost(Map):
         self.argument = None
 
     def settle(self) -> None:
+        if self._is_pocl_on_a_cpu:
+            return
         # The host's copy is current only after a map.
         mapping = _map(self.queue, self.argument, _READ, self.buffer, self._waits_for_maps)
         mapping.base.release(self.queue)
