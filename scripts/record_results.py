@@ -22,8 +22,6 @@ EXTRA = [("convolution", "1080x1920x5", "uint8")]
 # The ranges of the rules, with the seconds for each on a GPU.
 RANGES = [
     ("gemm", "m=1..4096,n=1..4096,k=64..65536", 300),
-    ("gemm", "m=2..4096,n=2..4096,k=64..16384,a_transposed=0..1,b_transposed=0..1", 80),
-    ("gemm", "m=2..256,n=2..256,k=2..256,batch=8..32768", 55),
     ("add", "height=64..16777216,width=1..16384", 20),
     ("histogram", "height=64..16777216,width=1..16384", 20),
     ("reduction", "height=64..16777216,width=1..16384", 20),

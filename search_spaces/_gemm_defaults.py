@@ -125,4 +125,4 @@ def _tiles(m: int, n: int, k: int, batch: int, units: int) -> Config:
     rounds = steps(batch * steps(m, 128) * steps(n, 256), units)
     if k >= 1024 and outputs >= 0.93 * rounds * 128 * 256:
         return tiles((16, 2), (32, 8), 8, 0) | reordered
-    return tiles((8, 2), (16, 8), 8, split_k) | reordered | {"eager_fetch": k % 8 == 0}
+    return tiles((8, 2), (16, 8), 8, split_k) | reordered | {"eager_fetch": True}

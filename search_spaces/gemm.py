@@ -148,10 +148,6 @@ space = tuner.Space(
             not (serpentine or eager_fetch or scalar_stores)
             or (local_tiles == "double" and vec * tile_m * tile_n >= 64 and device.kind != "cpu")
         ),
-        # An eager fetch repeats the last tile without checks, so that tile must be whole.
-        lambda eager_fetch, split_k, depth, k: (
-            not eager_fetch or k % depth == 0 or (k > depth and not split_k)
-        ),
         # A stack is packed along the grid's z, where NVIDIA allows few groups.
         lambda family, pack_a, pack_b, batch: (
             not (pack_a or pack_b) or (family == "blocked" and batch < 2**16)

@@ -146,7 +146,8 @@ ${cl.indent(stage() + operands(0))}\
 % if not double:
 ${cl.indent(stage() + operands(0), 2)}\
 % endif
-% if eager_fetch:
+## That repeated fetch has no checks, so the last tile must be whole.
+% if eager_fetch and (k % depth == 0 or (k > depth and not split_k)):
         // After the last tile, that tile is fetched again.
   % for side, name, _ in moves:
         ${name} -= rest > 0 ? 0 : ${advance[side]};

@@ -62,6 +62,7 @@ def test_a_winner_is_no_guide_to_another_class_of_shape(device, db):
     assert tuner.best("gemm", device=device, size="900x1100x2000").match == "nearest_size"
     found = tuner.best("gemm", device=device, size="4096x1x4096")
     assert (found.match, found.config["family"]) == ("default", "matvec")
+    assert tuner.best("gemm", device=device, size="m=1024,batch=50").match == "default"
 
 
 def test_an_apu_borrows_a_gpus_kernel_and_keeps_its_own_memory(device, db):

@@ -183,7 +183,7 @@ class Sample(PlanRequest[Timing]):
             Sample(plan).run(worker)
         worker.heartbeat()
         if calls is None:
-            run = worker.resident.burst_ms if worker.by_wall_clock else worker.resident.run
+            run = worker.resident.burst_ms if worker.by_wall_clock else worker.resident.sample_ms
             return Timing(0.0, run(program, plan), 0.0)
         if not worker.by_wall_clock:
             return calls.run(program, plan)

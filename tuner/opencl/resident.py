@@ -1,5 +1,6 @@
 """Test data that stays on the device between trials. Outputs are verified there too."""
 
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -9,7 +10,7 @@ from mako.template import Template
 
 from tuner import folders
 from tuner.errors import CltuneError, MismatchError, VariantError
-from tuner.opencl.program import Images, Objects, Program, build
+from tuner.opencl.program import Images, Objects, Program, build, device_ms
 from tuner.opencl.timer import Burst
 from tuner.space.bounds import Bounds, as_numbers, comparable
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
@@ -17,6 +18,7 @@ from tuner.space.source import read_source
 
 # A multiple of every device's sub-buffer alignment.
 GUARD_BYTES = 16384
+_SHORT_MS, _SHORT_RUNS = 0.05, 9
 # Fill bytes for outputs. NaN alone is not enough: `fmax` ignores it. New memory is often zero.
 _LEFTOVERS = {0x7B: "large values", 0xFB: "large negative values", 0x00: "zeros"}
 
@@ -176,6 +178,16 @@ class ResidentData:
         self._restore()
         self._queue.finish()
         return program.run(self._queue, plan, objects)
+
+    def sample_ms(self, program: Program, plan: Plan) -> float:
+        """Times a run by its events. One short run varies by half, so it takes several."""
+        first_ms = self.run(program, plan)
+        if first_ms > _SHORT_MS or any(buffer.role == "inout" for buffer in plan.buffers):
+            return first_ms
+        objects = self._objects(plan)
+        runs = [program.enqueue(self._queue, plan, objects) for _ in range(_SHORT_RUNS)]
+        cl.wait_for_events([event for events in runs for event in events])
+        return statistics.median(map(device_ms, runs)) or first_ms
 
     def burst_ms(self, program: Program, plan: Plan) -> float:
         """Times a run by the wall clock. Afterwards the outputs are as after a single run."""

@@ -203,6 +203,8 @@ def _is_of_one_class(dims: Mapping[str, int], query: Query) -> bool:
     default, size = query.space.default_config, query.size
     if default is None or max(size.gaps(dims), default=0) <= _ALIKE:
         return True
+    if size.optional.keys() != dims.keys() & size.defaults.keys():
+        return False
     own = {**size.context, "device": query.device}
     return bool(default(own) == default({**own, **size.defaults, **dims}))
 

@@ -21,7 +21,7 @@ from tuner.space.space import Space
 RangeLike = str | os.PathLike[str] | Mapping[str, int | range | tuple[int, int]]
 Bounds = Mapping[str, tuple[int, int]]
 
-MOST_SIZES = 400
+_MOST_SIZES = 1200
 # Larger sizes are not drawn, because their references would take most of a search's time.
 _MOST_BYTES = {"cpu": 2**26, "gpu": 200 * 2**20}
 _MOST_FLOPS = {"cpu": 2**34, "gpu": 2**38}
@@ -42,7 +42,7 @@ class SizeRange:
         """The sizes to measure, the most important first. The same request gives the same ones."""
         if self.counts:
             load = {size: count * _traffic(space, size) for size, count in self.counts.items()}
-            return sorted(load, key=load.__getitem__, reverse=True)[:MOST_SIZES]
+            return sorted(load, key=load.__getitem__, reverse=True)[:_MOST_SIZES]
         drawn = [*dict.fromkeys(islice(self._draws(space), _DRAWS // 5))]
         if not drawn:
             limits = "; ".join(limit.label for limit in space.size_limits)
@@ -62,7 +62,7 @@ class SizeRange:
         picks = (
             size for block in blocks for size in (block[0], max(block, key=excess.__getitem__))
         )
-        return [*dict.fromkeys([*picks, *fitting])][:MOST_SIZES]
+        return [*dict.fromkeys([*picks, *fitting])][:_MOST_SIZES]
 
     def _draws(self, space: Space) -> Iterator[Size]:
         rng, plain = np.random.default_rng(0), Size(space.dims, self.dtype, space.optional_dims)

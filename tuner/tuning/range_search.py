@@ -7,10 +7,11 @@ serve every size, so a program is compiled once. Trials are stored as those of a
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -33,13 +34,13 @@ from tuner.tuning.result import Interrupted, Result, no_winner
 from tuner.tuning.scheduler import Scheduler
 
 # The share of the time that goes to searching single sizes, and the share at which timing ends.
-_SEARCHING, _TIMING = 0.5, 0.95
-_LEAST_SEARCHED, _MOST_SEARCHED = 3, 40
+_SEARCHING, _TIMING = 0.42, 0.94
+_LEAST_SEARCHED, _MOST_SEARCHED, _MOST_SIZES = 3, 32, 400
 # A size gets about this many seconds of one worker, or this many trials.
 _WORKER_SECONDS, _TRIALS_OF_A_SIZE = 40, 8
 _NEIGHBOURS, _HISTORY = 6, 3
 # At the sizes without a search of their own, only this many configs are timed.
-_MOST_TIMED = 24
+_MOST_TIMED, _WORTH_TIMING = 28, 0.02
 # These show a wrong kernel. Other failures only show that a config does not suit one size.
 _FAULTY = ("wrong", "crash")
 
@@ -162,7 +163,7 @@ class RangeSearch:
     def _time_winners(self, status: SearchProgress) -> None:
         status.stage = "timing"
         end = (self._budget.seconds or math.inf) * _TIMING
-        for size in self._sizes:
+        for size in self._sizes[:_MOST_SIZES]:
             problem = self._task.problem.at(size)
             for config in self._fitted(problem, [problem.default] if problem.default else []):
                 self._defaults.setdefault(config_key(config), (config, set()))[1].add(size)
@@ -174,8 +175,8 @@ class RangeSearch:
             self._time(size, [config for config, _ in by_origin], until)
         if not (table := self._table()):
             return
-        useful = rule_fit.covering(table.scores, _MOST_TIMED)
-        for size in self._sizes[len(self._searched) :][: self._budget.trials]:
+        useful = rule_fit.covering(table.scores, _MOST_TIMED, _WORTH_TIMING)
+        for size in self._sizes[len(self._searched) : _MOST_SIZES][: self._budget.trials]:
             if self._clock.elapsed > end:
                 self._recall(size)
             else:
@@ -303,17 +304,17 @@ class RangeSearch:
             return None
         weights = np.array([self._range.counts.get(size, 1) for size in rows], float)
         configs, origins = zip(*pool, strict=True)
+        shares = np.array([*rows.values()])
+        between = [] if self._range.counts else [size for size in self._sizes if size not in rows]
         # The root keeps a size that is seldom called from counting for nothing.
-        return rule_fit.SpeedTable(
-            [*rows], configs, np.array([*rows.values()]), weights**0.5, origins
-        )
+        return rule_fit.SpeedTable([*rows], configs, shares, weights**0.5, origins, between)
 
     def _result(self) -> Result:
         table, problem = self._table(), self._task.problem
         assert table
         with self._clock.spend("fitting"):
             held_out = rule_fit.held_out_shares(table, self._searched)
-            share = math.exp(np.mean(np.log([*held_out.values()]))) if held_out else None
+            share = geometric_mean(held_out.values()) if held_out else None
             rule = rule_fit.fit(table, as_text(self._range.bounds), share)
         size = table.sizes[0]
         known = self._measured[size]
@@ -346,16 +347,27 @@ class RangeSearch:
 
     def _coverage(self, table: rule_fit.SpeedTable, rule: Rule) -> list[str]:
         reached = [rule_fit.reached(table, rule, row) for row in range(len(table.sizes))]
+        trials = np.mean([len(self._measured[size].trials) for size in self._searched])
         notes = [
             f"The rule was fitted to {counted(len(table.sizes), 'size')}, and reaches "
-            f"{np.average(reached, weights=table.weights**2):.0%} of their best speeds. "
-            f"{len(self._searched)} had a search of their own."
+            f"{geometric_mean(reached):.0%} of their best speeds. {len(self._searched)} had a search of "
+            f"their own, of about {trials:.0f} trials each."
         ]
+        if by_default := list(self._default_shares()):
+            notes.append(
+                f"The space's default reaches {geometric_mean(by_default):.0%} at those sizes."
+            )
         if left := len(self._range.counts.keys() - set(table.sizes)):
             notes.append(
                 f"{left} of the file's sizes, those that move the least data, were not timed."
             )
         return notes
+
+    def _default_shares(self) -> Iterator[float]:
+        for known in self._measured.values():
+            best, default = known.best(self._is_sound), known.problem.default
+            if best and default and (trial := known.of(default)) and trial.right:
+                yield _calm_ms(best) / _calm_ms(trial)
 
 
 def _distance(size: Size, others: Iterable[Size]) -> float:

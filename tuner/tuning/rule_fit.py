@@ -1,4 +1,8 @@
-"""Fits a decision tree from size to config to a table of measured speeds."""
+"""Fits a decision tree from size to config to a table of measured speeds.
+
+A tree on the measured sizes alone would follow their noise. So a Gaussian process first predicts
+each config's speed at many more sizes, and the tree is fitted to those.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,15 +20,19 @@ from tuner.trial import Config
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
-MOST_CONFIGS = 16
-_MOST_DEPTH = 7
+_MOST_CONFIGS = 20
+_MOST_DEPTH = 8
 # A config that cannot run at a size, or was not measured there, counts as this share.
 _LEAST_SHARE = 0.05
 # A split or another config must gain this much log speed, for one size of average weight.
 _LEAST_GAIN = 0.08
 # A leaf also lists the next best configs, for a size or a device that cannot run the first.
 _RANKED = 3
-_FOLDS = 10
+_FOLDS = 8
+# The model that predicts between measured sizes: its length scale in log size, and its noise.
+_SMOOTHNESS, _NOISE = 8.0, 0.01
+# How far apart two values of a choice are for that model, such as two layouts.
+_CHOICE = 4.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,8 @@ class SpeedTable:
     weights: Floats
     # For each config, the sizes at which it won. Empty for a default, which was known before.
     origins: Sequence[set[Size]]
+    # Sizes of the range that were not measured. Empty if only the measured ones matter.
+    between: Sequence[Size] = ()
 
     @property
     def scores(self) -> Floats:
@@ -44,12 +54,12 @@ class SpeedTable:
         return np.asarray(logs * (self.weights / self.weights.mean())[:, None])
 
 
-def covering(scores: Floats, most: int) -> list[int]:
+def covering(scores: Floats, most: int, least_gain: float) -> list[int]:
     """Picks columns one by one, each for what it adds to the best scores so far."""
     picked = [int(scores.sum(0).argmax())]
     while len(picked) < most:
         gains = np.maximum(scores - scores[:, picked].max(1, keepdims=True), 0).sum(0)
-        if gains.max() < _LEAST_GAIN:
+        if gains.max() < least_gain:
             break
         picked.append(int(gains.argmax()))
     return picked
@@ -91,10 +101,23 @@ def reached(table: SpeedTable, rule: Rule, row: int) -> float:
 
 
 def _tree(table: SpeedTable, rows: Indices, columns: Indices) -> dict[str, Any]:
-    scores = table.scores[rows]
-    kept = columns[covering(scores[:, columns], MOST_CONFIGS)]
-    products = _products([table.sizes[row].values for row in rows])
-    return _Grower(scores[:, kept], products, kept.tolist()).grow(np.arange(len(rows)), _MOST_DEPTH)
+    known, scores = [table.sizes[row].values for row in rows], table.scores[rows][:, columns]
+    sizes = known + [size.values for size in table.between]
+    if table.between:
+        points = _points(sizes)
+        distances = np.linalg.norm(points[:, None] - points[: len(rows)], axis=2)
+        likeness = np.exp(-distances / _SMOOTHNESS)
+        gram, level = likeness[: len(rows)] + _NOISE * np.eye(len(rows)), scores.mean(0)
+        scores = level + likeness @ np.linalg.solve(gram, scores - level)
+    least_gain = _LEAST_GAIN * len(sizes) / len(known)
+    kept = covering(scores, _MOST_CONFIGS, least_gain)
+    grower = _Grower(scores[:, kept], _products(sizes), columns[kept].tolist(), least_gain)
+    return grower.grow(np.arange(len(sizes)), _MOST_DEPTH)
+
+
+def _points(sizes: Sequence[Mapping[str, int]]) -> Floats:
+    values = np.array([[size[name] for name in sizes[0]] for size in sizes], float)
+    return np.asarray(np.where(values.min(0) > 0, np.log(values.clip(1)), _CHOICE * values))
 
 
 def _products(sizes: Sequence[Mapping[str, int]]) -> dict[tuple[str, ...], Floats]:
@@ -114,6 +137,7 @@ class _Grower:
     scores: Floats
     products: Mapping[tuple[str, ...], Floats]
     columns: Sequence[int]
+    least_gain: float
 
     def grow(self, rows: Indices, depth: int) -> dict[str, Any]:
         totals = self.scores[rows].sum(0)
@@ -128,7 +152,10 @@ class _Grower:
 
         total, group, limit = max(splits, key=after_another)
         sides = self._sides(rows, group, limit)
-        if max(total, sum(map(self._best_total, sides)) - _LEAST_GAIN) < totals.max() + _LEAST_GAIN:
+        if (
+            max(total, sum(map(self._best_total, sides)) - self.least_gain)
+            < totals.max() + self.least_gain
+        ):
             return leaf
         then, otherwise = (self.grow(side, depth - 1) for side in sides)
         if then.get("configs", [0])[:1] == otherwise.get("configs", [-1])[:1] and "configs" in then:
@@ -141,7 +168,7 @@ class _Grower:
 
     def _best_total(self, rows: Indices) -> float:
         splits = (split[0] for group in self.products for split in self._splits(rows, group)[:1])
-        return max([float(self.scores[rows].sum(0).max()), *(x - _LEAST_GAIN for x in splits)])
+        return max([float(self.scores[rows].sum(0).max()), *(x - self.least_gain for x in splits)])
 
     def _splits(
         self, rows: Indices, group: tuple[str, ...]
