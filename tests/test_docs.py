@@ -35,6 +35,12 @@ def test_the_application_examples_run(capsys):
     assert float(capsys.readouterr().out.split()[-1]) == pytest.approx(2)
 
 
+def test_the_range_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("ranges.md", "python")), {})
+    assert "height=125..15625" in capsys.readouterr().out
+
+
 def test_the_sql_runs(db):
     tuner.search(DATA / "many.py", device="cpu", trials=1)
     winners, uploads, nearest = blocks("database.md", "sql")

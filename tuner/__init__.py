@@ -20,7 +20,7 @@ _MODULES = {
     "reporting.comparison": "Comparison",
     "runtime.best": "best",
     "runtime.load": "Tuned load",
-    "runtime.lookup": "Found",
+    "runtime.query": "Found",
     "runtime.stream": "Stream",
     "space.catalog": "spaces",
     "space.declarations": "Buffer In InOut Launch Local Out Split",
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from tuner.reporting.comparison import Comparison
     from tuner.runtime.best import best
     from tuner.runtime.load import Tuned, load
-    from tuner.runtime.lookup import Found
+    from tuner.runtime.query import Found
     from tuner.runtime.stream import Stream
     from tuner.space.catalog import spaces
     from tuner.space.declarations import Buffer, In, InOut, Launch, Local, Out, Split

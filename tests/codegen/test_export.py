@@ -12,7 +12,7 @@ from support import ROOT, cltune, cltune_json, doubling, soak_except, store
 
 import tuner
 from tuner.codegen.plan_text import as_header
-from tuner.runtime.lookup import Found, Query
+from tuner.runtime.query import Found, Query
 
 CASES = {
     "add": ("600x450", "float64", {"vec": 4, "items": 2}),

@@ -15,7 +15,7 @@ from tuner.text import milliseconds, printable, wrapped
 from tuner.trial import OBJECTIVES, Trial, describe
 
 if TYPE_CHECKING:
-    from tuner.runtime.lookup import Found
+    from tuner.runtime.query import Found
 
 
 def _starting(words: Iterable[str], typed: str) -> list[CompletionItem]:

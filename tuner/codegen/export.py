@@ -14,7 +14,7 @@ from tuner.hardware.device import Device, Selector, matching
 from tuner.opencl.discovery import as_stored, list_devices
 from tuner.runtime.best import best, device_for, size_for
 from tuner.runtime.checks import CheckedLookup
-from tuner.runtime.lookup import Found, Query
+from tuner.runtime.query import Found, Query
 from tuner.space import catalog
 from tuner.space.argument_types import checked, documented_like
 from tuner.space.problem import checked_objective

@@ -11,7 +11,7 @@ from tuner import folders
 from tuner.codegen import c_text
 from tuner.opencl.program import CHANNEL_TYPES
 from tuner.opencl.runner import queue_count
-from tuner.runtime.lookup import Found, Query
+from tuner.runtime.query import Found, Query
 from tuner.space.plan import Argument, BufferPlan, Image, LocalBytes, Plan
 from tuner.trial import describe
 

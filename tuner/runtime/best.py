@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike
 from tuner.errors import NotTunedError
 from tuner.hardware.device import Device, Selector, matching
 from tuner.opencl.discovery import list_devices
-from tuner.runtime.lookup import Found, Query, answers, found_in, not_tuned
+from tuner.runtime.lookup import answers
+from tuner.runtime.query import Found, Query, found_in, not_tuned
 from tuner.space import catalog
 from tuner.space.argument_types import checked
 from tuner.space.problem import checked_objective
@@ -110,7 +111,9 @@ def size_for(
     if size is not None and dtype is not None:
         return asked
     mine = {"space": space.name, "device_id": device.id, "fingerprint": space.fingerprint}
-    for sized in ({"size": asked.text}, {}):
+    # The many sizes of a range search are only samples, so none of them stands in for the default.
+    has_rule = size is None and reader.own_rules(space.name)
+    for sized in [{"size": asked.text}, *([] if has_rule else [{}])]:
         for name in space.dtypes if dtype is None else [asked.dtype]:
             for search in reader.own(1, **mine, **sized, dtype=name):
                 tuned = Size(search.size.dims if size is None else asked.dims, name, asked.defaults)

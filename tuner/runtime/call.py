@@ -11,7 +11,7 @@ from tuner.errors import RequestError
 from tuner.opencl.arrays import Binding, DeviceArray, DeviceQueue, empty
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.runtime.lookup import Found
+from tuner.runtime.query import Found
 from tuner.space.layout import Arrangement, Layout, Shape
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.trial import Timing

@@ -18,7 +18,8 @@ from typing import NamedTuple
 from tuner.errors import CltuneError, MachineError, NotTunedError, UsersCodeError, VariantError
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.setup import Clock, Setup
-from tuner.runtime.lookup import Found, Query, answers, not_tuned
+from tuner.runtime.lookup import answers
+from tuner.runtime.query import Found, Query, not_tuned
 from tuner.space.bounds import comparable
 from tuner.space.fingerprint import check_key, fingerprint, geometry_key, verdict_key
 from tuner.space.plan import Arrays, Plan

@@ -20,7 +20,7 @@ from tuner.opencl.runner import Runner
 from tuner.runtime.best import best, device_for
 from tuner.runtime.call import PreparedCall, as_planned
 from tuner.runtime.checks import CheckedLookup
-from tuner.runtime.lookup import Found, Query
+from tuner.runtime.query import Found, Query
 from tuner.runtime.recording import Recorder
 from tuner.runtime.stream import Stream
 from tuner.space import catalog

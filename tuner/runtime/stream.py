@@ -11,7 +11,7 @@ from tuner.opencl import discovery
 from tuner.opencl.memory import Memory
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.runtime.lookup import Found
+from tuner.runtime.query import Found
 from tuner.space.plan import Array, Arrays, Plan
 from tuner.system import machine
 

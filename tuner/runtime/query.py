@@ -1,0 +1,112 @@
+"""What a lookup is asked, and what it answers."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from tuner.errors import NotTunedError
+from tuner.hardware.device import Device
+from tuner.space.fingerprint import check_key
+from tuner.space.plan import Plan
+from tuner.space.problem import Problem
+from tuner.space.size import Size
+from tuner.space.space import Space
+from tuner.store.records import StoredSearch
+from tuner.system import shell
+from tuner.trial import Config, Objective, Trial
+
+# The steps of a lookup, in the order in which they are tried.
+Match = Literal[
+    "exact",
+    "rule",
+    "nearest_size",
+    "other_driver",
+    "same_architecture",
+    "same_vendor",
+    "same_kind",
+    "other_kind",
+    "other_objective",
+    "default",
+]
+
+
+@dataclass(frozen=True)
+class Found:
+    """The config that a lookup chose, and the search that it comes from.
+
+    Attributes:
+        config: The value of each parameter, and the memory strategies.
+        match: The step of the lookup that answered, such as `"exact"` or `"nearest_size"`.
+        device: The device that the config is meant for.
+        size: The size that it was tuned at, with `dims` and `dtype`.
+        objective: The objective that it was tuned for.
+        time_ms: Its time in that search. `None` for the default config, and for a rule's.
+        kernel_ms: Its kernel's time in that search.
+        tuned_on: The device and driver of that search.
+        outdated: Whether the space's source or launches have changed since.
+        starter: Whether it comes from the starter results and not from your database.
+        rule: The range of the rule that chose it, or `None` if it won at a single size.
+    """
+
+    config: Config
+    match: Match
+    device: Device
+    size: Size
+    objective: Objective
+    time_ms: float | None = None
+    kernel_ms: float | None = None
+    tuned_on: str | None = None
+    outdated: bool = False
+    starter: bool = False
+    rule: str | None = None
+    # The plan's key, if this config won a run-off of this very problem in the user's database.
+    _verified_key: str = field(default="", repr=False, compare=False)
+    # True for the user's own exact result, if it was verified against another reference or scalar.
+    _stale: bool = field(default=False, repr=False, compare=False)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.match == "exact" and not self.outdated
+
+
+def found_in(search: StoredSearch, trial: Trial, match: Match, device: Device) -> Found:
+    tuned_on = f"{search.device.name}, {search.driver}"
+    facts = (search.size, search.objective, trial.time_ms, trial.kernel_ms, tuned_on)
+    return Found(trial.config, match, device, *facts, starter=search.starter)
+
+
+@dataclass(frozen=True)
+class Query:
+    space: Space
+    size: Size
+    device: Device
+    # None accepts any objective, and tries `preferred` first.
+    objective: Objective | None
+    preferred: Objective = "call"
+    _problems: dict[Objective, Problem] = field(default_factory=dict, init=False, compare=False)
+
+    @cached_property
+    def check_key(self) -> str:
+        return check_key(self.space)
+
+    def problem(self, tuned_for: Objective) -> Problem:
+        objective = self.objective or tuned_for
+        if objective not in self._problems:
+            self._problems[objective] = Problem(self.space, self.size, self.device, objective)
+        return self._problems[objective]
+
+    def plan(self, found: Found) -> Plan:
+        return self.problem(found.objective).plan(found.config)
+
+
+def not_tuned(query: Query, nearest: Found) -> NotTunedError:
+    space, device, size = query.space, query.device, query.size
+    words = ["--device", device.selector, "--space", space.origin, "--size", size.text]
+    words += ["--dtype", size.dtype] * (size.dtype != space.dtypes[0])
+    words += ["--objective", query.objective] if query.objective else []
+    remedy = f"Run: cltune search {shell.join(words)}" if space.origin else "Tune it first."
+    stale = ", from an outdated source" if nearest.outdated else ""
+    return NotTunedError(
+        f"{space.name} is not tuned for {size} on {device}. "
+        f"Without `exact`, the match would be {nearest.match}{stale}. {remedy}"
+    )

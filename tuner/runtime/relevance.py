@@ -1,0 +1,86 @@
+"""Tells which stored results say something about a query, and how close they are to it."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from tuner.hardware import identity
+from tuner.hardware.device import Device
+from tuner.runtime.query import Match, Query
+from tuner.store.reader import Reader
+from tuner.store.records import StoredRule, StoredSearch
+from tuner.trial import CHUNKS, PLAIN_HOST, Config
+
+# Sizes are alike if no dimension differs by more than a factor of two.
+_ALIKE = math.log(2.001)
+
+Source = StoredSearch | StoredRule
+
+
+def is_relevant(source: Source, query: Query) -> bool:
+    device, other, space = query.device, source.device, query.space
+    # An APU's GPU is like a discrete one, except for its memory.
+    kinds = (device.kind, "dgpu") if device.kind == "apu" else (device.kind,)
+    if other.id != device.id and other.kind not in kinds:
+        return False
+    if isinstance(source, StoredRule):
+        nearest = source.rule.nearest(query.size) if space.any_size else None
+        fits = source.dtype == query.size.dtype and has_like_vectors(source, device)
+        if not (fits or space.default_config is None):
+            return False
+        return nearest is not None and _is_of_one_class(nearest.dims, query)
+    if source.foreign or source.size == query.size:
+        return not source.foreign
+    dims = source.size.dims
+    return space.any_size and query.size.is_comparable(dims) and _is_of_one_class(dims, query)
+
+
+def _is_of_one_class(dims: Mapping[str, int], query: Query) -> bool:
+    """A winner for squares is no guide to a vector. The space's default tells the two apart."""
+    default, size = query.space.default_config, query.size
+    if default is None or max(size.gaps(dims), default=0) <= _ALIKE:
+        return True
+    if size.optional.keys() != dims.keys() & size.defaults.keys():
+        return False
+    own = {**size.context, "device": query.device}
+    return bool(default(own) == default({**own, **size.defaults, **dims}))
+
+
+def has_like_vectors(source: Source, device: Device) -> bool:
+    """Virtual CPUs of different generations share one name, and need different kernels."""
+    if device.kind != "cpu" or not source.starter:
+        return True
+    return source.device.vector_width in (None, device.vector_width)
+
+
+def own_memory(reader: Reader, searches: Sequence[StoredSearch], query: Query) -> Config:
+    """Strategies for a kernel that has none, or has those of another kind of device."""
+    problem = query.problem(query.preferred)
+    if problem.objective == "kernel":
+        return {}
+    device, traffic = problem.device, problem.traffic
+
+    def apart(search: StoredSearch) -> float:
+        return abs(math.log((search.traffic or traffic) / traffic))
+
+    here = [s for s in searches if s.device.id == device.id and s.objective != "kernel"]
+    if device.shares_host:
+        # Which memory is zero-copy depends on the driver, and not on the kernel or the size.
+        here = reader.own(1, device_id=device.id, driver=device.driver, objective=problem.objective)
+    near = (s for s in sorted(here, key=apart) if device.shares_host or apart(s) <= 2 * _ALIKE)
+    winner = next((trial.config for s in near for trial in s.candidates()), {})
+    names = [name for name in PLAIN_HOST if name != CHUNKS or not device.shares_host]
+    return {**problem.default_memory, **{name: winner[name] for name in names if name in winner}}
+
+
+def relation(search: Source, device: Device) -> Match:
+    other = search.device
+    if other.id == device.id and search.driver != device.driver:
+        return "other_driver"
+    # Virtual CPUs of different generations share one name, so also compare the architecture.
+    if other.id == device.id and (other.architecture == device.architecture or not search.starter):
+        return "nearest_size"
+    if other.id != device.id and other.kind != device.kind:
+        return "other_kind"
+    if identity.chip_name(other.architecture) == identity.chip_name(device.architecture):
+        return "same_architecture"
+    return "same_vendor" if other.vendor == device.vendor else "same_kind"
