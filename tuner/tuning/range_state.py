@@ -115,15 +115,18 @@ class RangeState:
         return [each for each in every if self._kernel(each.config) not in self._faulty]
 
     def shares(self, size: Size, configs: Iterable[Config]) -> list[float]:
-        """Each config's share of the best speed at this size, or 0 if it has not run there."""
-        known = self.sizes[size]
+        """Each config's share of the best speed at this size, as `SpeedTable.shares` holds it."""
+        known, shares = self.sizes[size], []
         least_ms = known.ms(self.best(size))
-        return [min(least_ms / known.ms(known.of(config)), 1) for config in configs]
+        for config in map(known.problem.adapted, configs):
+            trial = known.trials.get(config_key(config)) if config else None
+            shares.append(np.nan if config and not trial else min(least_ms / known.ms(trial), 1))
+        return shares
 
     def default_shares(self) -> Iterator[float]:
         for size, known in self.sizes.items():
             if known.problem.default and self.best(size):
-                yield from filter(None, self.shares(size, [known.problem.default]))
+                yield from (x for x in self.shares(size, [known.problem.default]) if x > 0)
 
     def table(self, sizes: Sequence[Size], counts: Mapping[Size, int]) -> SpeedTable | None:
         """`sizes` stand for the range, unless `counts` lists the very sizes that matter."""

@@ -21,16 +21,21 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 _MOST_CONFIGS = 20
-_MOST_DEPTH = 8
-# A config that cannot run at a size, or was not measured there, counts as this share.
+_MOST_DEPTH = 12
+# A config that cannot run at a size counts as this share.
 _LEAST_SHARE = 0.05
 # A split or another config must gain this much log speed, for one size of average weight.
-_LEAST_GAIN = 0.08
+# A rule for a list of sizes need not hold between them, so it follows smaller gains.
+_LEAST_GAIN = 0.15
 # A leaf also lists the next best configs, for a size or a device that cannot run the first.
 _RANKED = 3
 _FOLDS = 8
 # The model that predicts between measured sizes: its length scale in log size, and its noise.
 _SMOOTHNESS, _NOISE = 8.0, 0.01
+# The log speed that a config loses for each unit of log size beyond its own timings.
+_DOUBT, _LEAST_TIMINGS = 0.1, 3
+# The tree's loss grows with this power of a slowdown, so that it leaves no slow corner.
+_STEEPNESS, _MOST_SLOWDOWN = 3, 4
 # How far apart two values of a choice are for that model, such as two layouts.
 _CHOICE = 4.0
 
@@ -39,7 +44,8 @@ _CHOICE = 4.0
 class SpeedTable:
     sizes: Sequence[Size]
     configs: Sequence[Config]
-    # For each size and config, the share of the best speed that is known at that size.
+    # For each size and config, the share of the best speed that is known at that size. It is 0
+    # for a config that cannot run there, and NaN for one that was not timed there.
     shares: Floats
     weights: Floats
     # For each config, the sizes at which it won. Empty for a default, which was known before.
@@ -50,7 +56,7 @@ class SpeedTable:
     @property
     def scores(self) -> Floats:
         """The logarithm makes one very slow size count for more than many slightly slow ones."""
-        logs = np.log(np.maximum(self.shares, _LEAST_SHARE))
+        logs = np.log(np.fmax(self.shares, _LEAST_SHARE))
         return np.asarray(logs * (self.weights / self.weights.mean())[:, None])
 
 
@@ -97,22 +103,34 @@ def reached(table: SpeedTable, rule: Rule, row: int) -> float:
     """The share of the first config that the rule lists and that ran at this size."""
     choices = rule.choices(table.sizes[row])[:_RANKED]
     tried = (table.shares[row, table.configs.index(config)] for config in choices)
-    return max(float(next(filter(None, tried), 0)), _LEAST_SHARE)
+    return max(float(next((share for share in tried if share > 0), 0)), _LEAST_SHARE)
 
 
 def _tree(table: SpeedTable, rows: Indices, columns: Indices) -> dict[str, Any]:
     known, scores = [table.sizes[row].values for row in rows], table.scores[rows][:, columns]
     sizes = known + [size.values for size in table.between]
     if table.between:
-        points = _points(sizes)
-        distances = np.linalg.norm(points[:, None] - points[: len(rows)], axis=2)
-        likeness = np.exp(-distances / _SMOOTHNESS)
-        gram, level = likeness[: len(rows)] + _NOISE * np.eye(len(rows)), scores.mean(0)
-        scores = level + likeness @ np.linalg.solve(gram, scores - level)
-    least_gain = _LEAST_GAIN * len(sizes) / len(known)
+        scores = _predicted(_points(sizes), scores, ~np.isnan(table.shares[rows][:, columns]))
+        slowdown = np.exp(scores.max(1, keepdims=True) - scores).clip(max=_MOST_SLOWDOWN)
+        scores = (1 - slowdown**_STEEPNESS) / _STEEPNESS
+    least_gain = _LEAST_GAIN * len(sizes) / len(known) if table.between else _LEAST_GAIN / 3
     kept = covering(scores, _MOST_CONFIGS, least_gain)
     grower = _Grower(scores[:, kept], _products(sizes), columns[kept].tolist(), least_gain)
     return grower.grow(np.arange(len(sizes)), _MOST_DEPTH)
+
+
+def _predicted(points: Floats, scores: Floats, timed: NDArray[np.bool_]) -> Floats:
+    """The scores at all points, of which the first are the measured ones."""
+    distances = np.linalg.norm(points[:, None] - points[: len(scores)], axis=2)
+    likeness, nearest = np.exp(-distances / _SMOOTHNESS), distances.min(1)
+    predicted = np.full((len(points), scores.shape[1]), math.log(_LEAST_SHARE))
+    for column in np.flatnonzero(timed.sum(0) >= min(_LEAST_TIMINGS, len(scores))):
+        rows = np.flatnonzero(timed[:, column])
+        own, gram = scores[rows, column], likeness[np.ix_(rows, rows)] + _NOISE * np.eye(len(rows))
+        guess = own.mean() + likeness[:, rows] @ np.linalg.solve(gram, own - own.mean())
+        # A config is trusted less where only others were timed.
+        predicted[:, column] = guess - _DOUBT * (distances[:, rows].min(1) - nearest)
+    return predicted
 
 
 def _points(sizes: Sequence[Mapping[str, int]]) -> Floats:
