@@ -56,9 +56,11 @@ def record_rules(device: Device, options: argparse.Namespace, db: Path, file: Pa
     held = (
         results_file.read(file) if file.exists() else DeviceResults(stored, device.driver, [], None)
     )
+    # A CPU's kernels work on the caller's arrays, whose alignment changes which one is fastest.
+    objective, memory = ("call", "use_host") if device.kind == "cpu" else ("kernel", None)
     for name, sizes, seconds in RANGES:
         if options.space in (None, name) and options.rules in sizes:
-            shared = {"device": device, "objective": "kernel", "db": db}
+            shared = {"device": device, "objective": objective, "memory": memory, "db": db}
             print(
                 tuner.search(name, size=sizes, time=seconds * options.scale, **shared), flush=True
             )

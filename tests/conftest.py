@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from support import DATA, TARGET
 
 from tuner.measure.health import choose
 from tuner.opencl.discovery import list_devices, open_queue
-from tuner.system.machine import pocl_cache
+from tuner.system.machine import cache_folder, pocl_cache
 
 settings.register_profile(
     "seeded",
@@ -39,8 +40,9 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def db(tmp_path, monkeypatch):
+def db(tmp_path, monkeypatch, own_cache):
     """No test sees the user's database or settings, nor the starter results unless it asks."""
+    shutil.rmtree(cache_folder() / "passed", ignore_errors=True)
     monkeypatch.setenv("CLTUNE_DB", str(tmp_path / "cltune.db"))
     monkeypatch.setenv("CLTUNE_RESULTS", str(DATA))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))

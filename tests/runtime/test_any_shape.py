@@ -165,3 +165,16 @@ def test_a_check_at_a_tiny_size_does_not_speak_for_a_kernel_that_fails_later(dev
     assert (tuner.load(path, device=device)(np.ones(30, "f4")) == 2).all()
     with pytest.warns(RuntimeWarning, match="MODE=FRAGILE .* failed its check"):
         assert (tuner.load(path, device=device)(np.ones(400, "f4")) == 2).all()
+
+
+def test_a_kernel_that_only_some_sizes_launch_gets_its_own_check(device, db):
+    spoiler = "__kernel void spoil(__global float *y) { *y = MODE == LARGE ? 0 : *y; }\n"
+    launch = 'tuner.Launch("spoil", args=["y"], global_size=1, when="n > 5000"), '
+    declared = (DATA / "by_size.py").read_text().replace("__kernel", spoiler + "__kernel")
+    path = db.with_name("two_stages.py")
+    path.write_text(declared.replace("local_size=16)]", f"local_size=16), {launch}]"))
+    store(db, path, device, 20, ({"MODE": "LARGE"}, 1.0))
+    twice = tuner.load(path, device=device)
+    assert (twice(np.ones(400, "f4")) == 2).all() and twice.found.config["MODE"] == "LARGE"
+    with pytest.warns(RuntimeWarning, match="MODE=LARGE .* failed its check"):
+        assert (twice(np.ones(6000, "f4")) == 2).all()

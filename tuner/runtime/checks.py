@@ -58,12 +58,9 @@ class _PassedChecks:
     A `scope` turns the key of the reference and the tolerance into a digest of what was checked.
     """
 
-    def __init__(self, database: Path, query: Query, plan: Plan, config: Config) -> None:
-        place = (str(database.absolute()), query.device.model)
-        self._query, self._key = (
-            query,
-            (place, plan.program_key, config_key(config), query.size.dtype),
-        )
+    def __init__(self, query: Query, plan: Plan, config: Config) -> None:
+        self._query = query
+        self._key = (query.device.model, plan.program_key, config_key(config), query.size.dtype)
 
     def _marker(self, scope: str) -> Path:
         return machine.cache_folder() / "passed" / fingerprint(self._key, scope)
@@ -171,21 +168,27 @@ class CheckedLookup:
         if plan.key == found._verified_key:
             return _CheckResult()
         problem, config = query.problem(found.objective), found.config
-        scope = plan.program_key if _holds_at_any_size(problem) else plan.key
+        kernels = sorted(_kernels(plan))
+        scope = (plan.program_key, *kernels) if _holds_at_any_size(problem) else plan.key
         key = (scope, config_key(config), problem.size.dtype, inputs is None)
         if key in self._results:
             return self._results[key]
-        passed = _PassedChecks(self._path, query, plan, config)
-        # Launches and buffers follow from the space's rules, so the rules stand for all sizes.
-        rules = geometry_key(query.space) if _holds_at_any_size(problem) and not inputs else ""
+        passed = _PassedChecks(query, plan, config)
+        # Launches and buffers follow from the space's expressions, which stand for all sizes.
+        is_general = _holds_at_any_size(problem) and not inputs
+        geometry = geometry_key(query.space) if is_general else ""
+
+        def everywhere(judged_by: str) -> str:
+            return fingerprint(geometry, kernels, judged_by)
+
         result = _CheckResult()
-        if not (rules and passed.has(rules.__add__)):
+        if not (is_general and passed.has(everywhere)):
             checked = problem if inputs else _smallest_problem(problem, config)
             if not passed.has(here := partial(verdict_key, checked, config)):
-                ragged = _ragged_problem(checked, config, plan) if rules else None
+                ragged = _ragged_problem(checked, config, plan) if is_general else None
                 result, is_general = _verify(checked, config, inputs and inputs(), ragged)
                 if not result.error and (is_general or not result.weakness):
-                    passed.add(rules.__add__ if is_general else here)
+                    passed.add(everywhere if is_general else here)
         # A bad result on this call's data is not kept, because the next call has other data.
         if not (inputs and any(result)):
             self._results[key] = result
@@ -291,4 +294,11 @@ def _resized(problem: Problem, config: Config, dims: dict[str, int]) -> Problem 
     if problem.space.broken_limit(size):
         return None
     other = problem.at(size)
-    return other if other.allows(config) else None
+    if not other.allows(config):
+        return None
+    # A launch can depend on the size, as the second stage of a split sum does. It must be checked.
+    return other if _kernels(other.outline(config)) >= _kernels(problem.outline(config)) else None
+
+
+def _kernels(plan: Plan) -> set[str]:
+    return {launch.kernel for launch in plan.launches}
