@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -193,6 +194,8 @@ print(*np.diff([*marks, time.perf_counter()]))
 def first_calls(device: str) -> None:
     """One process makes the check. Later ones call at other sizes, which get the same config."""
     db = empty_database()
+    # Linux keeps passed checks and PoCL's programs there.
+    os.environ["XDG_CACHE_HOME"] = str(db.parent)
     for space, sizes in {
         "gemm": [f"{m}x1200 1200x1200" for m in (1200, 1160, 1180, 1220)],
         "convolution": [f"{height}x1920 5x5" for height in (1080, 1000, 1031, 1200)],

@@ -25,7 +25,6 @@ RANGES = [
     ("add", "height=64..16777216,width=1..16384", 20),
     ("histogram", "height=64..16777216,width=1..16384", 20),
     ("reduction", "height=64..16777216,width=1..16384", 20),
-    ("reduction", "height=2..4194304,width=2..4194304,axis=0..1", 50),
     ("transpose", "height=2..8388608,width=2..8388608", 40),
     ("convolution", "height=128..4096,width=128..4096,filter=3..15", 55),
 ]

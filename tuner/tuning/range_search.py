@@ -255,7 +255,7 @@ class RangeSearch:
 
     def _coverage(self, table: rule_fit.SpeedTable, rule: Rule) -> list[str]:
         rows = range(len(table.sizes))
-        reached = geometric_mean(rule_fit.reached(table, rule, row) for row in rows)
+        reached = geometric_mean(rule_fit.reached(table, rule, rows).values())
         trials = mean(len(self._state.sizes[size].trials) for size in self._searched)
         notes = [
             f"The rule was fitted to {counted(len(rows), 'size')}, and reaches {reached:.0%} of "

@@ -5,7 +5,7 @@ each config's speed at many more sizes, and the tree is fitted to those.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -95,15 +95,19 @@ def held_out_shares(table: SpeedTable, searched: Sequence[Size]) -> dict[Size, f
         )
         if len(rows) > 1 and len(columns):
             rule = Rule("", table.configs, _tree(table, rows, columns))
-            shares |= {table.sizes[row]: reached(table, rule, row) for row in fold}
+            shares |= reached(table, rule, fold)
     return shares
 
 
-def reached(table: SpeedTable, rule: Rule, row: int) -> float:
-    """The share of the first config that the rule lists and that ran at this size."""
-    choices = rule.choices(table.sizes[row])[:_RANKED]
-    tried = (table.shares[row, table.configs.index(config)] for config in choices)
-    return max(float(next((share for share in tried if share > 0), 0)), _LEAST_SHARE)
+def reached(table: SpeedTable, rule: Rule, rows: Iterable[int]) -> dict[Size, float]:
+    """The share of the config that the rule picks. Sizes at which it was not timed are left out."""
+    shares = {}
+    for row in rows:
+        choices = rule.choices(table.sizes[row])[:_RANKED]
+        listed = (table.shares[row, table.configs.index(config)] for config in choices)
+        if not math.isnan(share := float(next(filter(None, listed), 0))):
+            shares[table.sizes[row]] = max(share, _LEAST_SHARE)
+    return shares
 
 
 def _tree(table: SpeedTable, rows: Indices, columns: Indices) -> dict[str, Any]:
