@@ -139,7 +139,9 @@ def test_a_strategy_that_is_not_offered_is_refused(db):
 
 def test_the_shipped_probes_are_whole_and_give_advice(device, monkeypatch):
     monkeypatch.delenv("CLTUNE_RESULTS")
-    for results in starter_results():
+    probed = [results for results in starter_results() if results.searches]
+    assert len(probed) == 5
+    for results in probed:
         assert results.probe["failures"] == {}
         sentences = advice(results.probe)
         assert max(map(len, as_text(device, results.probe, sentences, 1).splitlines())) <= 100
