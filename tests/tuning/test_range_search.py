@@ -78,6 +78,7 @@ def test_recording_leaves_another_file_alone(device, tmp_path):
     "text",
     [
         "m,n,k,count\n8,16,32,2\n1,2,3,1\n",
+        "m,n,k,count\n8.0,16,32,2.0\n1.0,2,3,1.0\n",
         "\ufeffM;N;K;Count\r\n8;16;32;2\r\n1;2;3;1\r\n;;;\r\n",
         '\n"k"\t"m"\t"n"\n32\t8\t16\n3\t1\t2\n32\t8\t16',
         "m, n, k, batch, count,\n8, 16, 32, , 2,\n1, 2, 3, 1,,\n",
@@ -101,7 +102,8 @@ def test_a_file_of_sizes_as_programs_save_it(tmp_path, text):
         ("@absent.csv", "", "Cannot read absent.csv"),
         ("@s.csv", "8,8,8\n", "first line must name the columns"),
         ("@s.csv", "m,n,k\n", "has no size"),
-        ("@s.csv", "m,n,k\n8,8\n", "line 2: The row is cut short"),
+        ("@s.csv", "m,n,k\n8,8\n", "line 2: The row has no k"),
+        ("@s.csv", "m,n,k\n,8,8\n", "line 2: The row has no m"),
         ("@s.csv", "m,n,k\n8,8,1,024\n", "line 2: A value has no column"),
         ("@s.csv", "m,n,k\n8,8,1.024\n", "line 2: k is '1.024'"),
         ("@s.csv", "m,dtype\n8,float32\n8,float16\n", "Choose one with --dtype"),

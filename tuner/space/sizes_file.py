@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,10 +14,12 @@ from tuner.space.size import Size
 from tuner.space.space import Space
 
 MAX_BYTES = 2**22
+# pandas writes 8.0. But 8.000 could have a thousands separator.
+_WHOLE = re.compile(r"[0-9]{1,18}(\.00?)?")
 
 
 def read(path: Path, space: Space, dtype: DTypeLike | None = None) -> Counter[Size]:
-    """`dtype` is for the rows that state none. An empty cell means the default."""
+    """`dtype` is for the rows that state none. A column that is left out has its default."""
     lines = _lines(path)
     delimiter = max(",;\t", key=next(filter(str.strip, lines), "").count)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -71,14 +74,14 @@ def _row(
         cell and not name for name, cell in zip(header, cells, strict=False)
     ):
         raise RequestError("A value has no column. Name each column in the first line.")
-    if any(name in space.dims for name in header[len(cells) :]):
-        raise RequestError("The row is cut short. Give a value for each dimension.")
     stated = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+    for name in (name for name in header if name in space.dims and name not in stated):
+        raise RequestError(f"The row has no {name}. Give a value for each dimension.")
     element = stated.pop("dtype", dtype)
     for name, cell in stated.items():
-        if not (cell.isascii() and cell.isdigit() and len(cell) < 19):
+        if not _WHOLE.fullmatch(cell):
             raise RequestError(f"{name} is {cell!r}. Give a whole number, in digits alone.")
-    numbers = {name: int(cell) for name, cell in stated.items()}
+    numbers = {name: int(cell.partition(".")[0]) for name, cell in stated.items()}
     count = numbers.pop("count", 1)
     return space.size(numbers, element), count
 

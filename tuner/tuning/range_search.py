@@ -89,6 +89,9 @@ class RangeSearch:
         by_time = seconds * self._scheduler.workers / _WORKER_SECONDS
         wanted = min(by_time, (trials or math.inf) / _TRIALS_OF_A_SIZE, _MOST_SEARCHED)
         count = min(max(int(wanted), _LEAST_SEARCHED), len(self._sizes))
+        if count == len(self._sizes):
+            # No further sizes are left to time, so these get their share too.
+            seconds *= 2
         for number, size in enumerate(self._sizes[:count]):
             status.stage, left = f"size {number + 1}/{count}", count - number
             if number >= _LEAST_SEARCHED and self._clock.elapsed > seconds:
