@@ -42,7 +42,7 @@ class SimulatedEvaluator:
     def __init__(self, times: dict[str, float | None], delay: float, *_: object) -> None:
         self._times, self._delay = times, delay
 
-    def start(self, context: object) -> Started:
+    def start(self, context: object, *size: object) -> Started:
         return Started(workers=1)
 
     def _trial(self, job: Job) -> Trial:

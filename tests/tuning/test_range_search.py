@@ -172,4 +172,4 @@ def test_several_ranges_of_built_in_spaces_in_one_command(device):
         *(*sizes, "--trials", 3, "--objective", "kernel"),
     )
     assert done.stdout.count("Config 1") == 3
-    assert "transpose: Unknown dimension 'axis'" in done.stdout
+    assert "Skipped\n  - transpose: " in done.stdout

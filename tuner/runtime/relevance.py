@@ -42,7 +42,12 @@ def _is_of_one_class(dims: Mapping[str, int], query: Query) -> bool:
     if size.optional.keys() != dims.keys() & size.defaults.keys():
         return False
     own = {**size.context, "device": query.device}
-    return bool(default(own) == default({**own, **size.defaults, **dims}))
+    # A switch, such as unrolling, only refines a kernel. So it does not make another class.
+    ours, theirs = (
+        {name: value for name, value in default(values).items() if not isinstance(value, bool)}
+        for values in (own, {**own, **size.defaults, **dims})
+    )
+    return ours == theirs
 
 
 def has_like_vectors(source: Source, device: Device) -> bool:
