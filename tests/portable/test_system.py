@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import threading
@@ -6,6 +7,8 @@ from concurrent.futures import CancelledError
 import numpy as np
 import pytest
 
+from tuner import folders
+from tuner.space.source import TemplateSource
 from tuner.system import machine, shell
 from tuner.system.locks import ReadWriteLock
 from tuner.system.shared_memory import SharedMemory
@@ -63,3 +66,15 @@ def test_each_system_is_told_of_its_own_runtimes(monkeypatch, system, runtime):
         advice = machine.runtime_advice()
     assert runtime in advice
     assert ("apt-get" in advice) == (system == "linux")
+
+
+def test_a_compiled_template_that_is_older_than_a_new_install_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "cache_folder", lambda: tmp_path)
+    template = folders.TEMPLATES / "kernels" / "sums.mako"
+    first = TemplateSource(template, [], "").render({}, {})
+    (module,) = tmp_path.rglob("*.py")
+    module.write_text("raise SystemExit('outdated')")
+    os.utime(module, (10**9, 10**9))
+    assert TemplateSource(template, [], "").render({}, {}) == first
+    assert "outdated" not in module.read_text()
+    assert not list(module.parent.glob(".*"))

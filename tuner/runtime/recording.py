@@ -12,6 +12,7 @@ from tuner.space import sizes_file
 from tuner.space.plan import digest
 from tuner.space.size import Size
 from tuner.space.space import Space
+from tuner.system.files import write_atomically
 from tuner.system.locks import ReadWriteLock
 
 # After this many calls, a known size no longer causes a write, except once a second.
@@ -50,10 +51,7 @@ class Recorder:
             with self._lock.exclusive():
                 counts = sizes_file.read(path, self._space) if path.exists() else Counter()
                 counts.update(self._unwritten)
-                # Replace the file in one step, so that a killed process leaves it whole.
-                draft = path.with_name(f".{path.name}.{os.getpid()}")
-                draft.write_text(sizes_file.render(self._space, counts), encoding="utf-8")
-                draft.replace(path)
+                write_atomically(sizes_file.render(self._space, counts).encode(), path)
         except OSError as error:
             raise RequestError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
         self._unwritten.clear()

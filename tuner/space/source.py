@@ -21,6 +21,7 @@ from tuner import folders
 from tuner.errors import RequestError
 from tuner.space.plan import digest
 from tuner.system import machine, shell
+from tuner.system.files import write_atomically
 from tuner.trial import Value
 
 MAX_SOURCE_BYTES = 16 * 2**20
@@ -188,7 +189,9 @@ class TemplateSource(Source):
         directories = [str(directory) for directory in self._search_path()]
         settings = {"strict_undefined": True, "input_encoding": "utf-8"}
         modules = self._module_folder()
-        lookup = TemplateLookup(directories, modules, filesystem_checks=False, **settings)
+        # On Windows, Mako's own writer copies over a module that another process may be reading.
+        caching = {"filesystem_checks": False, "module_writer": write_atomically}
+        lookup = TemplateLookup(directories, modules, **caching, **settings)
         try:
             if modules:
                 return lookup.get_template(self.label)
