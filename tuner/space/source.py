@@ -190,8 +190,13 @@ class TemplateSource(Source):
         settings = {"strict_undefined": True, "input_encoding": "utf-8"}
         modules = self._module_folder()
         # On Windows, Mako's own writer copies over a module that another process may be reading.
-        caching = {"filesystem_checks": False, "module_writer": write_atomically}
-        lookup = TemplateLookup(directories, modules, **caching, **settings)
+        lookup = TemplateLookup(
+            directories,
+            modules,
+            filesystem_checks=False,
+            module_writer=write_atomically,
+            **settings,
+        )
         try:
             if modules:
                 return lookup.get_template(self.label)
