@@ -20,10 +20,7 @@ def default_config(
 ) -> Config:
     itemsize = computed_in(dtype).itemsize
     if device.kind == "cpu":
-        config = _for_a_cpu(m, n, k, batch, b_transposed, itemsize, device)
-        # A transposed a has its steps far apart, so it is packed if enough columns reuse it.
-        packs_a = a_transposed and config.get("pack_b") and n >= 128
-        return {**config, "pack_a": bool(packs_a)}
+        return _for_a_cpu(m, n, k, batch, a_transposed, b_transposed, itemsize, device)
     return _for_a_gpu(m, n, k, batch, b_transposed, itemsize, device)
 
 
@@ -32,31 +29,56 @@ def _at_most(limit: int, *values: int) -> int:
 
 
 def _for_a_cpu(
-    m: int, n: int, k: int, batch: int, b_transposed: int, itemsize: int, device: Any
+    m: int,
+    n: int,
+    k: int,
+    batch: int,
+    a_transposed: int,
+    b_transposed: int,
+    itemsize: int,
+    device: Any,
 ) -> Config:
     vec = _at_most(device.vector_width * 4 // itemsize, 2, 4, 8, 16)
-    few_outputs = batch * m * n < 4096 * device.compute_units
-    alone = {"group_x": 1, "group_y": 1, "depth": 4, "split_k": 16 * (few_outputs and k >= 8192)}
-    # AVX-512 has twice as many registers as AVX2.
-    rows = 8 if device.vector_width >= 16 else 6
-    if k >= 2 * vec and (n == 1 or (b_transposed and min(m, n) <= 8)):
-        tile_n = _at_most(n, 1, 2, 4)
-        tile = {"tile_m": _at_most(m, 1, 2, 4 if tile_n > 1 else 8), "tile_n": tile_n}
-        return {**alone, "family": "matvec", "vec": vec, **tile}
+    # AVX-512 has 32 registers. With the 16 of AVX2, an unrolled loop spills its sums.
+    sums, depth = (16, 4) if device.vector_width >= 16 else (12, 1)
+    is_long = k >= 8192 and batch * m * n <= 8192 * device.compute_units
+    alone = {"group_x": 1, "group_y": 1, "depth": depth}
+    # Packing a transposed b pays only if many rows use it.
+    few_rows = m <= 8 or (m <= 64 and k >= 16 * vec and not a_transposed)
+    if k >= 2 * vec and (n == 1 or (b_transposed and (few_rows or n <= 8))):
+        tile = {"tile_m": _at_most(m, 1, 2, 4 if n > 1 else 8), "tile_n": min(n, sums // 4)}
+        group = {"group_y": 1 if min(m, n) <= 8 else 4 if m <= 48 else 16}
+        return {**alone, "family": "matvec", "vec": vec, **tile, **group, "split_k": 16 * is_long}
     # A row of 3 goes into one vector of 4, and a row of 5 into two.
     vec = min(vec, _at_most(n + (n == 3), 1, 2, 4, 8, 16))
-    tile_n = _at_most(steps(n, vec), 1, 2)
+    tile = {"vec": vec, "tile_m": 4 if m <= 4 else sums // 2, "tile_n": min(steps(n, vec), 2)}
     if m * n * k <= 2**15:
-        tile = {"tile_m": _at_most(m + 1, 1, 2, 4, rows) if m > 1 else 1, "tile_n": tile_n}
-        return {**alone, "family": "small", "vec": vec, **tile, "group_x": 64, "split_k": 0}
+        tile["tile_m"] = _at_most(m + 1, 1, 2, 4, sums // 2) if m > 1 else 1
+        return {**alone, "family": "small", **tile, "group_x": 64}
     if m <= 2 and not b_transposed:
-        tile = {"tile_m": m, "tile_n": _at_most(n // vec, 1, 2, 4, 8)}
-        return {**alone, "family": "vecmat", "vec": vec, **tile, "split_k": 256 * (k >= 256)}
-    tile = {"vec": vec, "tile_m": 4 if m <= 4 else rows, "tile_n": tile_n}
-    is_reused = m >= 48 and n > tile_n * vec and not alone["split_k"]
+        tile |= {"tile_m": m, "tile_n": _at_most(min(n // vec, sums // m), 1, 2, 4, 8)}
+        return {**alone, "family": "vecmat", **tile, "split_k": 256 * (k >= 256)}
+    if b_transposed and m <= 24 and k >= 256:
+        return {**alone, **tile, "tile_n": 1, "group_y": 8, "split_k": 64}
+    vectors = steps(n, vec)
+    # A transposed a has its steps far apart, which costs most once it outgrows the cache.
+    packs_a = bool(a_transposed and (n >= 128 or m * k > 2**20))
+    is_reused = vectors > 2 and m >= 64 and not is_long and not (packs_a and n <= 64)
     if (b_transposed or is_reused) and batch < 2**16:
-        return {**alone, **tile, "group_y": 32 if m >= 1024 else 8, "pack_b": True, "split_k": 0}
-    return {**alone, **tile, "group_y": 8, "split_k": 64 * (k >= 1024 and m < 256)}
+        # A taller group reads each panel of b fewer times, but all cores need groups.
+        tall = batch * steps(m, 32 * tile["tile_m"]) * vectors >= 16 * device.compute_units
+        return {**alone, **tile, "group_y": 32 if tall else 8, "pack_a": packs_a, "pack_b": True}
+    if k < 256 or (vectors <= 2 and not a_transposed):
+        return {**alone, **tile, "group_y": 8, "split_k": 64 * (is_long or (k >= 1024 and m < 256))}
+    # Each step along k reads another row of a wide b, or of a transposed a. Few such rows fit the
+    # cache, so a part is short, and its group reads much of each row.
+    if sums == 12 and vectors not in (1, 2, 4):
+        tile |= {"tile_m": 4, "tile_n": 3}
+    groups = steps(m, 16 * tile["tile_m"]) * steps(vectors, 4 * tile["tile_n"])
+    # Rows that are a multiple of 2 KiB apart share few sets of the cache.
+    most_steps = 512 if (n if vectors > 2 else m) * itemsize % 2048 else 64
+    is_short = k * groups <= most_steps * 64 * device.compute_units
+    return {**alone, **tile, "group_x": 4, "group_y": 16, "split_k": 64 if is_short else 256}
 
 
 def _for_a_gpu(

@@ -149,10 +149,11 @@ def test_every_kind_of_device_has_a_default_at_every_size(device, name):
         replace(device, kind="dgpu", compute_units=132, **{**gpu, "max_group_size": 1024}),
         *(replace(device, kind="cpu", vector_width=w, local_memory=2**15) for w in (4, 8, 16)),
     ]
-    for number in range(60):
-        size = {dim: int(5000 ** rng.random()) for dim in space.dims}
+    for number in range(400 if name == "gemm" else 60):
+        size = {dim: int((10**5 if dim == "k" else 5000) ** rng.random()) for dim in space.dims}
         size |= {"filter": int(rng.integers(16)) * 2 + 1} if "filter" in size else {}
-        size |= dict.fromkeys({"axis", "b_transposed"} & {*space.optional_dims}, number // 2 % 2)
+        switches = {"axis", "a_transposed", "b_transposed"} & {*space.optional_dims}
+        size |= {dim: int(rng.integers(2)) for dim in sorted(switches)}
         sized = space.size(size, space.dtypes[number % len(space.dtypes)])
         for each in devices:
             assert Problem(space, sized, each, "call").default, (sized, each.kind)
