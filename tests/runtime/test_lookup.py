@@ -100,6 +100,18 @@ def test_an_outdated_result_is_marked_and_loses_to_a_current_one(device, db):
     )
 
 
+def test_an_outdated_starter_result_serves_only_its_own_size(device, db, tmp_path, monkeypatch):
+    store(db, "add", device, "64x64", ({"vec": 2}, 1.0))
+    sql(db, "UPDATE searches SET fingerprint = 'old'")
+    assert tuner.best("add", device=device, size="80x80").match == "nearest_size"
+    (tmp_path / "shipped").mkdir()
+    tuner.export(format="results", device=device, out=tmp_path / "shipped" / "lab.jsonl")
+    db.unlink()
+    monkeypatch.setenv("CLTUNE_RESULTS", str(tmp_path / "shipped"))
+    matches = [tuner.best("add", device=device, size=size).match for size in ("64x64", "80x80")]
+    assert matches == ["exact", "default"]
+
+
 def test_an_answer_is_the_callers_own_and_follows_a_running_search(device, db):
     store(db, "add", device, "64x64", ({"vec": 4}, 1.0))
     tuner.best("add", device=device).config["vec"] = 99

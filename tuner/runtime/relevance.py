@@ -22,16 +22,20 @@ def is_relevant(source: Source, query: Query) -> bool:
     kinds = (device.kind, "dgpu") if device.kind == "apu" else (device.kind,)
     if other.id != device.id and other.kind not in kinds:
         return False
+    if isinstance(source, StoredSearch) and source.size == query.size:
+        return not source.foreign
+    # A default is kept in step with its template, so it is the better guess at an untimed size.
+    if source.starter and space.default_config and source.fingerprint != space.fingerprint:
+        return False
     if isinstance(source, StoredRule):
         nearest = source.rule.nearest(query.size) if space.any_size else None
         fits = source.dtype == query.size.dtype and has_like_vectors(source, device)
         if not (fits or space.default_config is None):
             return False
         return nearest is not None and _is_of_one_class(nearest.dims, query)
-    if source.foreign or source.size == query.size:
-        return not source.foreign
-    dims = source.size.dims
-    return space.any_size and query.size.is_comparable(dims) and _is_of_one_class(dims, query)
+    if source.foreign or not space.any_size:
+        return False
+    return query.size.is_comparable(source.size.dims) and _is_of_one_class(source.size.dims, query)
 
 
 def _is_of_one_class(dims: Mapping[str, int], query: Query) -> bool:
@@ -67,11 +71,12 @@ def own_memory(reader: Reader, searches: Sequence[StoredSearch], query: Query) -
     def apart(search: StoredSearch) -> float:
         return abs(math.log((search.traffic or traffic) / traffic))
 
-    here = [s for s in searches if s.device.id == device.id and s.objective != "kernel"]
     if device.shares_host:
         # Which memory is zero-copy depends on the driver, and not on the kernel or the size.
-        here = reader.own(1, device_id=device.id, driver=device.driver, objective=problem.objective)
-    near = (s for s in sorted(here, key=apart) if device.shares_host or apart(s) <= 2 * _ALIKE)
+        near = reader.own(1, device_id=device.id, driver=device.driver, objective=problem.objective)
+    else:
+        here = (s for s in searches if s.device.id == device.id and s.objective != "kernel")
+        near = sorted((s for s in here if apart(s) <= 2 * _ALIKE), key=apart)
     winner = next((trial.config for s in near for trial in s.candidates()), {})
     names = [name for name in PLAIN_HOST if name != CHUNKS or not device.shares_host]
     return {**problem.default_memory, **{name: winner[name] for name in names if name in winner}}
