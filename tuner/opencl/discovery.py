@@ -15,7 +15,7 @@ from tuner.errors import CltuneError, RequestError
 from tuner.hardware import kinds
 from tuner.hardware.device import Device, Selector, is_index, matching
 from tuner.hardware.identity import Facts, as_reported, canonical, model_id, model_name, tidy
-from tuner.opencl.memory import STRATEGIES
+from tuner.opencl.memory import POCL, STRATEGIES
 from tuner.system import machine
 
 _PATIENCE_SECONDS = 2.0
@@ -217,7 +217,7 @@ def _why_no_device(platform: str) -> str:
             f"Mesa's Rusticl is installed, but {state}. "
             "Set it to radeonsi for an AMD GPU, iris for an Intel GPU, or llvmpipe for the CPU."
         )
-    if platform == "Portable Computing Language":
+    if platform == POCL:
         folder = machine.pocl_cache()
         if not machine.can_write_in(folder):
             return (

@@ -18,7 +18,7 @@ from tuner.space.plan import Array, BufferPlan
 
 _READ, _OVERWRITE = cl.map_flags.READ, cl.map_flags.WRITE_INVALIDATE_REGION
 _USE_HOST_PTR = cl.mem_flags.USE_HOST_PTR
-_POCL = "Portable Computing Language"
+POCL = "Portable Computing Language"
 # pyopencl has no constant for it, and other platforms give this bit another meaning.
 _USE_PERSISTENT_MEM_AMD = 1 << 6
 # A pyopencl that was built for OpenCL 1.2, as on macOS, has no names for these.
@@ -138,7 +138,7 @@ class UseHost(Map):
         device = self.queue.device
         self._waits_for_maps = device.platform.name == "rusticl"
         # There, a kernel writes the array itself, and a map would cost a quarter of a short call.
-        self._is_pocl_on_a_cpu = device.platform.name == _POCL and device.type == cl.device_type.CPU
+        self._is_pocl_on_a_cpu = device.platform.name == POCL and device.type == cl.device_type.CPU
         return None
 
     def _wrap(self, array: Array, nbytes: int) -> cl.Buffer:
