@@ -64,6 +64,25 @@ def test_a_worker_that_is_killed_or_raises_is_no_verdict(db, in_workers, stateme
     assert "No feasible config is left" not in notes
 
 
+@pytest.mark.soak
+def test_a_range_search_stops_when_the_machine_keeps_failing(db, in_workers):
+    in_workers("os.kill(os.getpid(), signal.SIGKILL)")
+    space = tuner.Space(
+        "doubling",
+        source=VARIANTS["source"],
+        dims={"n": 64},
+        params={"V": range(2), "W": range(8)},
+        constraints=[lambda V, W: V or not W],
+        buffers=[tuner.Buffer("y", "out", ["n"]), tuner.Buffer("x", "in", ["n"])],
+        launches=[tuner.Launch("twice", args=["y", "x", "n"], global_size="n")],
+        reference=lambda x: 2 * x,
+        any_size=True,
+    )
+    with pytest.raises(tuner.CltuneError, match=r"(?s)Killed.*Trials stored so far are kept"):
+        tuner.search(space, size="8..64", trials=24, objective="kernel")
+    assert sql(db, "SELECT config ->> 'V' FROM trials") == [(0,)]
+
+
 def test_a_crash_that_the_first_release_stored_is_tried_again(db):
     tune()
     sql(

@@ -34,3 +34,12 @@ def test_times_that_release_0_1_took_from_such_a_timer_give_way(db):
     ((times, ms),) = sql(db, "SELECT config ->> 'TIMES', time_ms FROM best")
     assert (times, ms > LEAST_MS) == (1, True)
     assert cltune_json(*CHAIN, "--objective", "kernel", env=APPLE)["resumed"] == 2
+
+
+@pytest.mark.soak
+def test_a_range_search_does_not_resume_such_times_either():
+    request = ["search", "--space", DATA / "by_size.py", "--size", "1..90", "--trials", 3]
+    cltune(*request, "--objective", "kernel")
+    report = cltune_json(*request, "--objective", "kernel", env=APPLE)
+    assert report["resumed"] == 0
+    assert "stored trials timed by events" in " ".join(report["notes"])

@@ -22,7 +22,7 @@ from tuner.store.database import database_path, writing
 from tuner.store.reader import Reader
 from tuner.store.writer import SearchWriter, add_rule
 from tuner.text import counted
-from tuner.trial import MACHINE_FAULT, Config, Trial, config_key
+from tuner.trial import Config, Trial, config_key
 from tuner.tuning import rule_fit
 from tuner.tuning.device_group import DeviceGroup
 from tuner.tuning.progress import ProgressDisplay, SearchProgress
@@ -30,15 +30,16 @@ from tuner.tuning.range_state import Measured, RangeState
 from tuner.tuning.request import Budget, Options, Task
 from tuner.tuning.result import Interrupted, Result, no_winner
 from tuner.tuning.scheduler import Scheduler
+from tuner.tuning.trial_log import TrialLog
 
 # The share of the time that goes to searching single sizes, and the share at which timing ends.
 _SEARCHING, _TIMING = 0.42, 0.94
-_LEAST_SEARCHED, _MOST_SEARCHED, _MOST_SIZES = 3, 32, 400
+_LEAST_SEARCHED, _MOST_SEARCHED, _MOST_TIMED_SIZES = 3, 32, 400
 # A size gets about this many seconds of one worker, or this many trials.
 _WORKER_SECONDS, _TRIALS_OF_A_SIZE = 40, 8
 _NEIGHBOURS, _HISTORY = 6, 3
 # At the sizes without a search of their own, only this many configs are timed.
-_MOST_TIMED, _WORTH_TIMING = 28, 0.02
+_MOST_TIMED_CONFIGS, _WORTH_TIMING = 28, 0.02
 
 Propose = Callable[[int, list[Config]], list[Config]]
 
@@ -52,7 +53,7 @@ class RangeSearch:
         task.problem.plan(task.problem.baseline)
         self._state = RangeState(task.problem, options)
         self._searched: list[Size] = []
-        self._new: list[Trial] = []
+        self._log = TrialLog(task.problem.space.source, options.on_trial)
         self._resumed = self._explored = 0
         self._notes: list[str] = []
 
@@ -77,7 +78,7 @@ class RangeSearch:
                 ) from None
             if not (table := self._table()):
                 tried = [t for each in self._state.sizes.values() for t in each.trials.values()]
-                raise CltuneError("\n".join([no_winner(tried), *self._notes]))
+                raise CltuneError("\n".join([no_winner(tried), *self._log.unstored]))
             result = self._result(table)
             assert result.rule
             add_rule(db, task.problem, result.rule)
@@ -85,6 +86,7 @@ class RangeSearch:
 
     def _search_sizes(self, display: ProgressDisplay, status: SearchProgress) -> None:
         trials, seconds = self._budget.trials, (self._budget.seconds or math.inf) * _SEARCHING
+        # Only started workers tell how many they are, and whether their timer is sound.
         self._scheduler.resize(self._task.problem.at(self._sizes[0]), None)
         by_time = seconds * self._scheduler.workers / _WORKER_SECONDS
         wanted = min(by_time, (trials or math.inf) / _TRIALS_OF_A_SIZE, _MOST_SEARCHED)
@@ -139,7 +141,7 @@ class RangeSearch:
     def _time_winners(self, status: SearchProgress) -> None:
         status.stage, state = "timing", self._state
         end = (self._budget.seconds or math.inf) * _TIMING
-        state.add_defaults(self._sizes[:_MOST_SIZES])
+        state.add_defaults(self._sizes[:_MOST_TIMED_SIZES])
         candidates = state.candidates()
         for number, size in enumerate(self._searched):
             # Early sizes get more time, because they do most of the compiling.
@@ -149,8 +151,8 @@ class RangeSearch:
             self._time(size, [each.config for each in nearest], until)
         if not (table := self._table()):
             return
-        useful = rule_fit.covering(table.scores, _MOST_TIMED, _WORTH_TIMING)
-        for size in self._sizes[len(self._searched) : _MOST_SIZES][: self._budget.trials]:
+        useful = rule_fit.covering(table.scores, _MOST_TIMED_CONFIGS, _WORTH_TIMING)
+        for size in self._sizes[len(self._searched) : _MOST_TIMED_SIZES][: self._budget.trials]:
             if self._clock.elapsed > end:
                 self._recall(size)
             else:
@@ -174,14 +176,15 @@ class RangeSearch:
         key |= {"device_id": problem.device.id, "driver": problem.device.driver}
         key |= {"size": size.text, "dtype": size.dtype, "objective": problem.objective}
         for search in [] if self._options.fresh else Reader(self._db).own(**key):
-            self._state.add(size, search.trials())
+            self._state.add(size, self._log.trusted(search.trials(), self._scheduler.timer_fault))
 
     def _open(self, size: Size) -> tuple[Measured, SearchWriter]:
         is_new, options = size not in self._state.sizes, self._options
         known, fresh = self._state.add(size, ()), options.fresh and is_new
         writer = SearchWriter(self._db, known.problem, fresh=fresh, timeout=options.timeout)
         if is_new:
-            self._resumed += len(self._state.add(size, writer.resumed()).trials)
+            stored = self._log.trusted(writer.resumed(), self._scheduler.timer_fault)
+            self._resumed += len(self._state.add(size, stored).trials)
         return known, writer
 
     def _measure(
@@ -203,19 +206,9 @@ class RangeSearch:
                     return new
             return []
 
-        for trial in scheduler.trials(in_order, lambda: math.inf):
-            tell(trial)
-            if trial.message.startswith(MACHINE_FAULT):
-                self._notes.append(f"A trial at {size.text} was not stored. {trial.message}")
-                continue
-            if trial.status == "compile_error":
-                trial = replace(trial, message=problem.space.source.with_source_line(trial.message))
-            writer.add(trial)
+        for trial in self._log.storing(scheduler.trials(in_order, lambda: math.inf), writer, tell):
             self._state.add(size, [trial])
-            self._new.append(trial)
             self._status.count(trial)
-            if self._options.on_trial:
-                self._options.on_trial(trial)
 
     def _table(self) -> rule_fit.SpeedTable | None:
         return self._state.table(self._sizes, self._range.counts)
@@ -241,7 +234,7 @@ class RangeSearch:
             baseline=known.trials.get(config_key(untimed.config), untimed),
             ties=[],
             finalists=[],
-            trials=self._new,
+            trials=self._log.new,
             resumed=self._resumed,
             study=self._optimizer.study,
             flops=known.problem.flops,
@@ -250,7 +243,12 @@ class RangeSearch:
             roofline=None,
             workers=self._scheduler.workers,
             instances=self._scheduler.instances,
-            notes=[*self._coverage(table, rule), *self._notes, *self._scheduler.notes],
+            notes=[
+                *self._coverage(table, rule),
+                *self._notes,
+                *self._log.notes,
+                *self._scheduler.notes,
+            ],
             db=Path(self._options.db) if self._options.db else None,
             rule=rule,
             held_out={size.text: share for size, share in held_out.items()},

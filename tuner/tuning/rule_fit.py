@@ -31,6 +31,7 @@ _LEAST_GAIN = 0.15
 _RANKED = 3
 _FOLDS = 8
 # The model that predicts between measured sizes: its length scale in log size, and its noise.
+# Unlike the sampler's, it is rough, because speed jumps with the size, and it is not fitted.
 _SMOOTHNESS, _NOISE = 8.0, 0.01
 # The log speed that a config loses for each unit of log size beyond its own timings.
 _DOUBT, _LEAST_TIMINGS = 0.1, 3
@@ -164,7 +165,7 @@ class _Grower:
     def grow(self, rows: Indices, depth: int) -> dict[str, Any]:
         totals = self.scores[rows].sum(0)
         leaf = {"configs": [self.columns[index] for index in np.argsort(-totals, kind="stable")]}
-        splits = [split for group in self.products for split in self._splits(rows, group)[:2]]
+        splits = [split for group in self.products for split in self._splits(rows, group)]
         if not (depth and splits):
             return leaf
 
@@ -195,7 +196,7 @@ class _Grower:
     def _splits(
         self, rows: Indices, group: tuple[str, ...]
     ) -> list[tuple[float, tuple[str, ...], int]]:
-        """The best few boundaries, each with the total of the best config on either side."""
+        """The best two boundaries, each with the total of the best config on either side."""
         order = rows[np.argsort(self.products[group][rows], kind="stable")]
         values, before = self.products[group][order], self.scores[order].cumsum(0)
         totals = before[:-1].max(1, initial=-np.inf) + (before[-1] - before[:-1]).max(

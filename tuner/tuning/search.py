@@ -12,21 +12,21 @@ from tuner.probing.figures import roofline
 from tuner.store.database import database_path, writing
 from tuner.store.reader import Reader
 from tuner.store.writer import SearchWriter
-from tuner.text import counted, wall_clock_note
-from tuner.trial import BY_WALL_CLOCK, CHUNKS, MACHINE_FAULT, Config, Trial, config_key, describe
+from tuner.text import counted
+from tuner.trial import CHUNKS, Config, Trial, config_key, describe
 from tuner.tuning import run_off
 from tuner.tuning.device_group import DeviceGroup
 from tuner.tuning.progress import ProgressDisplay, SearchProgress
 from tuner.tuning.request import Budget, Options, Task
 from tuner.tuning.result import Interrupted, Result, no_winner
 from tuner.tuning.scheduler import Scheduler
+from tuner.tuning.trial_log import TrialLog
 
 # With the default budget, the search stops if its first trials all have one compile error.
 _SAME_ERRORS = 12
 # The model learns nothing from trials in flight. So a short search uses fewer workers: one for each
 # 20 trials, and at least four.
 _GENERATIONS = 20
-_MOST_MACHINE_FAULTS = 3
 # If no config is right, up to this many wrong ones are compared with each other.
 _COMPARED = 8
 
@@ -47,10 +47,8 @@ class Search:
             useful = min(useful, max(4, useful // _GENERATIONS))
         self._setup = replace(task.setup, most_workers=min(filter(None, [useful, configs, 2**20])))
         self._stored: list[Trial] = []
-        self._new: list[Trial] = []
-        self._asked = self._faults_in_a_row = 0
-        # A note for each trial that failed through a fault of the machine.
-        self._unstored: list[str] = []
+        self._log = TrialLog(problem.space.source, options.on_trial)
+        self._asked = 0
         self._notes: list[str] = []
 
     def run(
@@ -100,7 +98,7 @@ class Search:
             raise Interrupted(self._so_far()) from None
         if outcome.best is None:
             raise CltuneError(
-                "\n".join([no_winner(failed), *remarks, *self._unstored, *scheduler.notes])
+                "\n".join([no_winner(failed), *remarks, *self._log.unstored, *scheduler.notes])
             )
         self._notes += remarks
         if scheduler.reference_config:
@@ -112,7 +110,7 @@ class Search:
 
     @property
     def _all(self) -> list[Trial]:
-        return [*self._stored, *self._new]
+        return [*self._stored, *self._log.new]
 
     def _baseline(self) -> Trial | None:
         return next((trial for trial in self._all if trial.config == self._problem.baseline), None)
@@ -125,8 +123,7 @@ class Search:
                 "the tolerance or a scalar changed."
             )
         self._scheduler.start(next((trial.config for trial in self._stored if trial.right), None))
-        if self._scheduler.timer_fault:
-            self._drop_event_timings()
+        self._stored = self._log.trusted(self._stored, self._scheduler.timer_fault)
         for trial in self._stored:
             self._optimizer.tell(trial)
         right = (trial for trial in self._stored if trial.right and trial.config in self._domain)
@@ -144,39 +141,11 @@ class Search:
         new = (c for c in configs if c and c in self._domain and c not in tried)
         return list({config_key(config): config for config in new}.values())
 
-    def _drop_event_timings(self) -> None:
-        """Drops stored trials that were timed by events. Release 0.1 trusted even a bad timer."""
-        self._notes.append(wall_clock_note(self._scheduler.timer_fault))
-        kept = [t for t in self._stored if not t.right or t.message == BY_WALL_CLOCK]
-        if dropped := len(self._stored) - len(kept):
-            self._notes.append(f"Not resumed: {counted(dropped, 'stored trial')} timed by events.")
-        self._stored = kept
-
     def _explore(self, writer: SearchWriter, status: SearchProgress) -> None:
         status.stage = "searching"
-        for trial in self._scheduler.trials(self._propose, self._budget.deadline):
-            if trial.message.startswith(MACHINE_FAULT):
-                self._skip_machine_fault(trial)
-                continue
-            self._faults_in_a_row = 0
-            if trial.status == "compile_error":
-                trial = replace(
-                    trial, message=self._problem.space.source.with_source_line(trial.message)
-                )
-            writer.add(trial)
-            self._new.append(trial)
-            self._optimizer.tell(trial)
+        trials = self._scheduler.trials(self._propose, self._budget.deadline)
+        for trial in self._log.storing(trials, writer, self._optimizer.tell):
             status.add(trial)
-            if self._options.on_trial:
-                self._options.on_trial(trial)
-
-    def _skip_machine_fault(self, trial: Trial) -> None:
-        """A trial that the machine spoiled is not stored, so the next run tries it again."""
-        self._faults_in_a_row += 1
-        if self._faults_in_a_row >= _MOST_MACHINE_FAULTS:
-            raise CltuneError(f"{trial.message} Trials stored so far are kept.")
-        self._unstored.append(f"Not stored: {describe(trial.config)}. {trial.message}")
-        self._optimizer.tell(trial)
 
     def _propose(self, count: int, in_flight: Sequence[Config]) -> list[Config]:
         if self._budget.trials is not None:
@@ -203,16 +172,16 @@ class Search:
             )
         left = (
             "Only the configs that were not stored are"
-            if self._unstored
+            if self._log.unstored
             else "No feasible config is"
         )
         return f"{left} left to try."
 
     def _never_compiles(self) -> bool:
-        if self._budget.stated or len(self._new) < _SAME_ERRORS:
+        if self._budget.stated or len(self._log.new) < _SAME_ERRORS:
             return False
         return {(t.status, t.message) for t in self._all} == {
-            ("compile_error", self._new[0].message)
+            ("compile_error", self._log.new[0].message)
         }
 
     def _so_far(self) -> Result | None:
@@ -240,7 +209,7 @@ class Search:
             ),
             ties=outcome.ties,
             finalists=outcome.entrants,
-            trials=self._new,
+            trials=self._log.new,
             resumed=len(self._stored),
             study=self._optimizer.study,
             flops=problem.flops,
@@ -251,7 +220,7 @@ class Search:
             ),
             workers=self._scheduler.workers,
             instances=self._scheduler.instances,
-            notes=[*self._notes, *self._unstored, *self._scheduler.notes, *outcome.notes],
+            notes=[*self._notes, *self._log.notes, *self._scheduler.notes, *outcome.notes],
             db=Path(self._options.db) if self._options.db else None,
         )
 
