@@ -26,3 +26,9 @@ def test_an_error_is_raised_only_when_every_job_has_ended(failing):
         run_together(jobs)
     assert len(ended) == 2
     assert run_together([lambda: 1, lambda: 2]) == [1, 2]
+
+
+def test_any_array_has_an_address():
+    plain = np.zeros(9, "i8")[1:]
+    for array in (plain, plain.view("M8[s]"), np.broadcast_to(plain, (2, 8)), plain[::2]):
+        assert host.address(array) == plain.ctypes.data

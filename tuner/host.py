@@ -1,5 +1,6 @@
 """Copies and scans large host arrays. Uses several threads, as one cannot fill the memory bus."""
 
+import ctypes
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ after_fork(_idle.clear)
 # A smaller part is not worth waking a thread for. A larger one does not fit the caches.
 _LEAST_PART_BYTES, _MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
 _MOST_THREADS = 12
+_first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 
 
 def run_together(jobs: Sequence[Callable[[], T]]) -> list[T]:
@@ -106,9 +108,17 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     return (page_aligned if math.prod(shape) > 16 * PAGE else np.empty)(shape, dtype)
 
 
+def address(array: NDArray[Any]) -> int:
+    try:
+        # Several times quicker than `ctypes.data`, but only for writable arrays of plain types.
+        return ctypes.addressof(_first_byte(array))
+    except (TypeError, ValueError):
+        return array.ctypes.data
+
+
 def page_aligned(shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = 0) -> NDArray[Any]:
     """An empty array that starts `offset` bytes into a page."""
     nbytes = math.prod(shape) * dtype.itemsize
     raw = np.empty(nbytes + 2 * PAGE + offset, np.uint8)
-    start = -raw.ctypes.data % PAGE + offset
+    start = -address(raw) % PAGE + offset
     return raw[start : start + nbytes].view(dtype).reshape(shape)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import weakref
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pyopencl as cl
@@ -91,6 +92,16 @@ def test_a_damaged_rule_is_named(device, db, tree):
     sql(db, "UPDATE rules SET tree = ?", json.dumps(tree))
     with pytest.raises(tuner.RequestError, match=r"a rule in the database.* Delete that row"):
         tuner.best("add", device=device, size="9x9")
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_stack_may_lie_in_memory_in_any_order(device, monkeypatch, order):
+    monkeypatch.setattr(checks.CheckedLookup, "_check", lambda *_: checks._CheckResult())
+    gemm, b = tuner.load("gemm", device=device), np.arange(40, dtype="f4").reshape(2, 5, 4)
+    values = np.arange(30, dtype="f4").reshape(2, 3, 5)
+    a = values.transpose(order).copy().transpose(np.argsort(order))
+    for view in (a, a[::-1], a[:, ::-1], np.broadcast_to(a[0], a.shape)):
+        np.testing.assert_array_equal(gemm(view, b), view @ b)
 
 
 def test_a_repeated_call_follows_its_arrays_and_does_not_keep_them(device):

@@ -369,7 +369,7 @@ STRATEGIES: dict[str, type[Memory]] = {
 
 
 def _usable_in_place(array: Array, alignment: int) -> bool:
-    return bool(array.flags.c_contiguous and array.ctypes.data % alignment == 0)
+    return array.flags.c_contiguous and host.address(array) % alignment == 0
 
 
 def _map(

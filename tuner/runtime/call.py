@@ -1,5 +1,6 @@
 """One call of a loaded space, prepared once for the layouts of its inputs."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any
@@ -18,16 +19,29 @@ from tuner.trial import Timing
 
 
 class PreparedCall:
-    def __init__(self, program: Program, found: Found, plan: Plan, arranged: Arrangement) -> None:
+    def __init__(
+        self,
+        program: Program,
+        found: Found,
+        plan: Plan,
+        arranged: Arrangement,
+        given: Sequence[Layout],
+    ) -> None:
         self._program, self._plan = program, plan
         self.found, self.size = found, arranged.size
         buffers = [buffer for buffer in plan.buffers if buffer.is_input]
         self._inputs = list(zip(buffers, arranged.inputs, strict=True))
+        self._read = [
+            (b.name, layout.position, _conversion(b, layout, given[layout.position]))
+            for b, layout in self._inputs
+            if b.role == "in"
+        ]
         self._in_place = [(b, layout.position) for b, layout in self._inputs if b.is_output]
         # The buffers of the role "out", each with the shape that the caller sees.
         self._results = [
             (b, arranged.shapes.get(b.name, b.shape)) for b in plan.buffers if b.role == "out"
         ]
+        self._reshaped = [(b, shape) for b, shape in self._results if shape != b.shape or not shape]
         self._layouts = {b.name: Layout.in_c_order(shape, b.dtype) for b, shape in self._results}
         self._layouts |= {buffer.name: layout for buffer, layout in self._inputs}
         self.outputs = [buffer.name for buffer in plan.buffers if buffer.is_output]
@@ -42,24 +56,22 @@ class PreparedCall:
         for buffer, position in self._in_place:
             _require_writable(buffer, buffer.shape, given[position], np.ndarray)
             written[buffer.name] = given[position]
-        for (name, array), (other_name, other) in combinations(written.items(), 2):
-            if np.shares_memory(array, other):
-                raise RequestError(f"{name} and {other_name} share memory, and both are written.")
-        arrays = dict(written)
-        for buffer, layout in self._inputs:
-            if buffer.role == "in":
-                array = as_planned(buffer, layout.view(given[layout.position]))
-                # Copy an input that overlaps an output, or the kernel could overwrite it too early.
-                for other in written.values() if out is not None or self._in_place else ():
-                    if np.may_share_memory(array, other):
-                        array = array.copy()
-                arrays[buffer.name] = array
-        for buffer, _ in self._results:
-            arrays[buffer.name] = as_planned(buffer, written[buffer.name])
+        if len(written) > 1:
+            _require_apart(written)
+        arrays, may_overlap = written.copy(), out is not None or self._in_place
+        for name, position, convert in self._read:
+            array = convert(given[position]) if convert else given[position]
+            # Copy an input that overlaps an output, or the kernel could overwrite it too early.
+            for other in written.values() if may_overlap else ():
+                if np.may_share_memory(array, other):
+                    array = array.copy()
+            arrays[name] = array
+        for buffer, _ in self._reshaped:
+            arrays[buffer.name] = written[buffer.name].reshape(buffer.shape)
         timing = runner.call(self._program, self._plan, arrays)
-        for buffer, shape in self._results:
+        for buffer, shape in self._reshaped:
             own, seen = arrays[buffer.name], written[buffer.name]
-            if own is not seen and not np.may_share_memory(own, seen):
+            if not np.may_share_memory(own, seen):
                 seen[...] = own.reshape(shape)
             if not shape and out is None:
                 # Return a scalar, as NumPy does for a sum.
@@ -100,6 +112,27 @@ def as_planned(buffer: BufferPlan, array: Array) -> Array:
     if array.shape == buffer.shape and array.dtype == buffer.dtype:
         return array
     return array.astype(buffer.dtype, copy=False).reshape(buffer.shape)
+
+
+def _conversion(
+    buffer: BufferPlan, layout: Layout, given: Layout
+) -> Callable[[Array], Array] | None:
+    """How a host array of the layout `given` becomes the buffer's. None if it already is."""
+    if given.dtype == buffer.dtype:
+        if layout == given and given.shape == buffer.shape:
+            return None
+        in_memory = given.transpose(np.argsort(given.strides)[::-1].tolist())
+        is_whole = in_memory.is_contiguous and math.prod(given.shape) == buffer.count
+        # A vector or a transposed matrix. `layout.view` can take as long as their kernel.
+        if is_whole and layout.is_contiguous:
+            return lambda array: array.ravel("K").reshape(buffer.shape)
+    return lambda array: as_planned(buffer, layout.view(array))
+
+
+def _require_apart(written: Arrays) -> None:
+    for (name, array), (other_name, other) in combinations(written.items(), 2):
+        if np.shares_memory(array, other):
+            raise RequestError(f"{name} and {other_name} share memory, and both are written.")
 
 
 def _require_writable(buffer: BufferPlan, shape: Shape, array: Any, kind: Any) -> None:

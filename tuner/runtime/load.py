@@ -37,6 +37,7 @@ from tuner.trial import Objective, Timing
 
 _CALLS_KEPT = 1024
 _BUFFER_SETS_KEPT = 4
+_SEQUENCES = (tuple, list)
 
 
 class _Repeat(NamedTuple):
@@ -103,14 +104,16 @@ class Tuned:
             a = np.ones((30, 40), np.float32)
             tuner.load("add")(a, a, out=a)
         """
+        # Unlike the options themselves, their text can be hashed, and tells 1 from 1.0 and True.
+        keywords = repr(options) if options else None
         # The same device arrays as in an earlier call need no checks, which saves most of its time.
-        identity = (id(out), *map(id, inputs), repr(options) if options else None)
+        identity = (id(out), *map(id, inputs), keywords)
         repeat = self._repeats.get(identity) if size is None else None
         if machine.forks():
             discovery.require_working_driver(self.queue.device)
         with self._lock:
             if repeat is None or repeat.binding.releases != self._on_device.runner.releases:
-                return self._call(inputs, out, size, options, identity)
+                return self._call(inputs, out, size, options, keywords, identity)
             self._on_device.run(repeat.binding)
             self.found, self._timing = repeat.call.found, None
             if self._recorder:
@@ -123,19 +126,25 @@ class Tuned:
         out: Any,
         size: SizeLike,
         options: Mapping[str, Any],
+        keywords: str | None,
         identity: object,
     ) -> Any:
-        given = [
-            x if type(x) is np.ndarray or isinstance(x, DeviceArray) else self._as_array(at, x)
-            for at, x in enumerate(inputs)
-        ]
-        listed = None if out is None else out if isinstance(out, tuple | list) else [out]
-        resident = [x for x in (*given, *(listed or ())[:1]) if isinstance(x, DeviceArray)]
+        # This runs in each call on host arrays, often with cold caches, so it does little.
+        given, resident = [*inputs], []
+        forms: list[object] = []
+        for position, array in enumerate(inputs):
+            if type(array) is not np.ndarray:
+                if isinstance(array, DeviceArray):
+                    resident.append(array)
+                else:
+                    array = given[position] = self._as_array(position, array)
+            forms += (array.shape, array.strides, array.dtype)
+        listed = None if out is None else out if isinstance(out, _SEQUENCES) else (out,)
+        if listed and isinstance(listed[0], DeviceArray):
+            resident.append(listed[0])
         if size is not None:
             check("size", size)
-        forms = [(array.shape, array.strides, array.dtype) for array in given]
-        # Unlike the options themselves, their text can be hashed, and tells 1 from 1.0 and True.
-        key = (*forms, hashable(size), repr(options), not resident)
+        key = (size if size is None else hashable(size), keywords, not resident, *forms)
         kept = self._calls.get(key)
         call = kept or self._prepare(key, given, size, options, not resident)
         self.found = call.found
@@ -143,7 +152,7 @@ class Tuned:
             arrays, binding = call.on_device(self._on_device, given, listed, resident[0])
             self._timing, result = None, arrays[call.outputs[0]]
             is_own = len(call.outputs) == 1 and any(result is x for x in (out, *inputs))
-            if is_own and binding.releases >= 0 and size is None and type(out) not in (tuple, list):
+            if is_own and binding.releases >= 0 and size is None and type(out) not in _SEQUENCES:
                 self._remember(identity, call, binding, resident, result)
         else:
             arrays, self._timing = call.on_host(self._runner, given, listed)
@@ -225,7 +234,7 @@ class Tuned:
         built = self._build(arranged.size, "call" if on_host else "kernel", inputs)
         if len(self._calls) >= _CALLS_KEPT:
             del self._calls[next(iter(self._calls))]
-        self._calls[key] = PreparedCall(*built, arranged)
+        self._calls[key] = PreparedCall(*built, arranged, layouts)
         return self._calls[key]
 
     def _build(
