@@ -28,6 +28,19 @@ def _at_most(limit: int, *values: int) -> int:
     return max([values[0], *(value for value in values if value <= limit)])
 
 
+def _register_tile(m: int, vectors: int, sums: int) -> Config:
+    """The tile that covers the output in the fewest cycles. Rows and vectors past its end count."""
+
+    def cost(tile: tuple[int, int]) -> float:
+        rows, columns = tile
+        # Fewer than 8 sums wait for each other's results. A vector of b costs more than a scalar.
+        step = max(rows * columns, 8) + (rows + 3 * columns) / 4
+        return steps(m, rows) * steps(vectors, columns) * step
+
+    tiles = [(i, j) for i in (1, 2, 4, 6, 8) for j in (1, 2, 3, 4) if i * j <= sums]
+    return dict(zip(("tile_m", "tile_n"), min(tiles, key=cost), strict=True))
+
+
 def _for_a_cpu(
     m: int,
     n: int,
@@ -39,35 +52,41 @@ def _for_a_cpu(
     device: Any,
 ) -> Config:
     vec = _at_most(device.vector_width * 4 // itemsize, 2, 4, 8, 16)
-    # AVX-512 has 32 registers. With the 16 of AVX2, an unrolled loop spills its sums.
-    sums, depth = (16, 4) if device.vector_width >= 16 else (12, 1)
+    # AVX-512 has 32 registers, and AVX2 has 16. An unrolled loop spills sums that fill them.
+    sums, depth = (24, 4) if device.vector_width >= 16 else (12, 1)
     is_long = k >= 8192 and batch * m * n <= 8192 * device.compute_units
     alone = {"group_x": 1, "group_y": 1, "depth": depth}
     # Packing a transposed b pays only if many rows use it.
     few_rows = m <= 8 or (m <= 64 and k >= 16 * vec and not a_transposed)
     if k >= 2 * vec and (n == 1 or (b_transposed and (few_rows or n <= 8))):
-        tile = {"tile_m": _at_most(m, 1, 2, 4 if n > 1 else 8), "tile_n": min(n, sums // 4)}
+        tile = {"tile_m": _at_most(m, 1, 2, 4 if n > 1 else 8), "tile_n": min(n, sums // 4, 4)}
         group = {"group_y": 1 if min(m, n) <= 8 else 4 if m <= 48 else 16}
         return {**alone, "family": "matvec", "vec": vec, **tile, **group, "split_k": 16 * is_long}
     # A row of 3 goes into one vector of 4, and a row of 5 into two.
     vec = min(vec, _at_most(n + (n == 3), 1, 2, 4, 8, 16))
-    tile = {"vec": vec, "tile_m": 4 if m <= 4 else sums // 2, "tile_n": min(steps(n, vec), 2)}
+    vectors = steps(n, vec)
+    tile = {"vec": vec, **_register_tile(m, vectors, sums), "depth": 1}
     if m * n * k <= 2**15:
-        tile["tile_m"] = _at_most(m + 1, 1, 2, 4, sums // 2) if m > 1 else 1
         return {**alone, "family": "small", **tile, "group_x": 64}
     if m <= 2 and not b_transposed:
-        tile |= {"tile_m": m, "tile_n": _at_most(min(n // vec, sums // m), 1, 2, 4, 8)}
-        return {**alone, "family": "vecmat", **tile, "split_k": 256 * (k >= 256)}
+        tile = {"tile_m": m, "tile_n": _at_most(min(n // vec, sums // m), 1, 2, 4, 8)}
+        return {**alone, "family": "vecmat", "vec": vec, **tile, "split_k": 256 * (k >= 256)}
     if b_transposed and m <= 24 and k >= 256:
-        return {**alone, **tile, "tile_n": 1, "group_y": 8, "split_k": 64}
-    vectors = steps(n, vec)
+        tile |= {"tile_m": 4 if m <= 4 else min(sums // 2, 8), "tile_n": 1, "depth": depth}
+        return {**alone, **tile, "group_y": 8, "split_k": 64}
+    # AVX-512's tiles read several cache lines of each row, so they gain less from packing.
+    is_wide, is_cached = sums == 24, k <= 2048 and k * n * itemsize < 2**22
     # A transposed a has its steps far apart, which costs most once it outgrows the cache.
-    packs_a = bool(a_transposed and (n >= 128 or m * k > 2**20))
+    packs_a = bool(a_transposed and not is_wide and (n >= 128 or m * k > 2**20))
     is_reused = vectors > 2 and m >= 64 and not is_long and not (packs_a and n <= 64)
     if (b_transposed or is_reused) and batch < 2**16:
         # A taller group reads each panel of b fewer times, but all cores need groups.
         tall = batch * steps(m, 32 * tile["tile_m"]) * vectors >= 16 * device.compute_units
-        return {**alone, **tile, "group_y": 32 if tall else 8, "pack_a": packs_a, "pack_b": True}
+        rows = 32 if tall else 8
+        if is_wide:
+            rows = 4 if is_cached or a_transposed else rows // 2
+        packs_b = bool(b_transposed or not (is_wide and is_cached))
+        return {**alone, **tile, "group_y": rows, "pack_a": packs_a, "pack_b": packs_b}
     if k < 256 or (vectors <= 2 and not a_transposed):
         return {**alone, **tile, "group_y": 8, "split_k": 64 * (is_long or (k >= 1024 and m < 256))}
     # Each step along k reads another row of a wide b, or of a transposed a. Few such rows fit the
