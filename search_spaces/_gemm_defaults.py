@@ -82,11 +82,12 @@ def _for_a_cpu(
     if (b_transposed or is_reused) and batch < 2**16:
         # A taller group reads each panel of b fewer times, but all cores need groups.
         tall = batch * steps(m, 32 * tile["tile_m"]) * vectors >= 16 * device.compute_units
-        rows = 32 if tall else 8
-        if is_wide:
-            rows = 4 if is_cached or a_transposed else rows // 2
+        group = {"group_y": (32 if tall else 8) // (2 if is_wide else 1)}
+        if is_cached or (is_wide and a_transposed):
+            # The last row of tall groups may be nearly empty, which leaves a core without work.
+            group = {"group_x": 1 if is_wide else 4, "group_y": 4}
         packs_b = bool(b_transposed or not (is_wide and is_cached))
-        return {**alone, **tile, "group_y": rows, "pack_a": packs_a, "pack_b": packs_b}
+        return {**alone, **tile, **group, "pack_a": packs_a, "pack_b": packs_b}
     if k < 256 or (vectors <= 2 and not a_transposed):
         return {**alone, **tile, "group_y": 8, "split_k": 64 * (is_long or (k >= 1024 and m < 256))}
     # Each step along k reads another row of a wide b, or of a transposed a. Few such rows fit the
