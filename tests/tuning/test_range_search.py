@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -48,6 +48,18 @@ def test_a_range_search_makes_a_rule_that_lookups_use_and_files_carry(device, db
     again = tuner.search(SPACE, device=device, size="1..4000", trials=24, objective="kernel")
     assert again.resumed == len(result.trials) and len(again.trials) < len(result.trials) / 4
     assert sql(db, "SELECT count(*) FROM rules") == [(1,)]
+
+
+def test_a_rule_picks_no_config_for_a_measured_size_without_timing_it_there(device, db):
+    space = catalog.resolve(DATA / "by_remainder.py")
+    result = tuner.search(space, device=device, size="1..4000", trials=30, objective="kernel")
+    timed = defaultdict(list)
+    for size, config in sql(
+        db, "SELECT size, config FROM trials JOIN searches s ON s.id=search_id"
+    ):
+        timed[size].append(json.loads(config))
+    assert len(timed) > 30
+    assert [x for x in timed if result.rule.choices(space.size(x))[0] not in timed[x]] == []
 
 
 def test_an_application_records_its_sizes_and_the_command_tunes_them(device, tmp_path):

@@ -1,8 +1,9 @@
 """A search over many sizes, which ends with a rule from size to config.
 
 It first searches some sizes briefly, each starting from the winners of the sizes near it. It then
-times all winners at those sizes and at more, and fits the rule to that table. The same workers
-serve every size, so a program is compiled once. Trials are stored as those of any search.
+times all winners at those sizes and at more, and fits the rule to that table. Where the rule picks
+a config that was not timed, it is timed, and the rule is fitted again. The same workers serve every
+size, so a program is compiled once. Trials are stored as those of any search.
 """
 
 import math
@@ -34,6 +35,8 @@ from tuner.tuning.trial_log import TrialLog
 
 # The share of the time that goes to searching single sizes, and the share at which timing ends.
 _SEARCHING, _TIMING = 0.42, 0.94
+# At each of these shares, new sizes wait until the rule's own picks are timed.
+_CHECKING = (0.7, 0.85)
 _LEAST_SEARCHED, _MOST_SEARCHED, _MOST_TIMED_SIZES = 3, 32, 400
 # A size gets about this many seconds of one worker, or this many trials.
 _WORKER_SECONDS, _TRIALS_OF_A_SIZE = 40, 8
@@ -140,7 +143,8 @@ class RangeSearch:
 
     def _time_winners(self, status: SearchProgress) -> None:
         status.stage, state = "timing", self._state
-        end = (self._budget.seconds or math.inf) * _TIMING
+        seconds = self._budget.seconds or math.inf
+        end = seconds * _TIMING
         state.add_defaults(self._sizes[:_MOST_TIMED_SIZES])
         candidates = state.candidates()
         for number, size in enumerate(self._searched):
@@ -152,11 +156,26 @@ class RangeSearch:
         if not (table := self._table()):
             return
         useful = rule_fit.covering(table.scores, _MOST_TIMED_CONFIGS, _WORTH_TIMING)
-        for size in self._sizes[len(self._searched) : _MOST_TIMED_SIZES][: self._budget.trials]:
-            if self._clock.elapsed > end:
+        further = [*self._sizes[len(self._searched) : _MOST_TIMED_SIZES]][: self._budget.trials]
+        for share in _CHECKING:
+            while further and self._clock.elapsed < seconds * share:
+                self._time(further.pop(0), [table.configs[column] for column in useful], math.inf)
+            for size in further:
                 self._recall(size)
-            else:
-                self._time(size, [table.configs[column] for column in useful], math.inf)
+            self._time_picks(end)
+
+    def _time_picks(self, until: float) -> None:
+        """A config that was timed only where it wins looks fast everywhere. This corrects that."""
+        stored = None
+        while stored != len(self._log.new) and self._clock.elapsed < until:
+            stored, table = len(self._log.new), self._table()
+            if not table:
+                return
+            with self._clock.spend("fitting"):
+                rule = rule_fit.fit(table, "", None)
+            for size, config in rule_fit.untimed_picks(table, rule):
+                if self._clock.elapsed < until:
+                    self._time(size, [config], until)
 
     def _time(self, size: Size, configs: Sequence[Config], until: float) -> None:
         known, writer = self._open(size)
@@ -255,16 +274,20 @@ class RangeSearch:
         )
 
     def _coverage(self, table: rule_fit.SpeedTable, rule: Rule) -> list[str]:
-        rows = range(len(table.sizes))
-        reached = geometric_mean(rule_fit.reached(table, rule, rows).values())
+        reached = rule_fit.reached(table, rule, range(len(table.sizes))).values()
         trials = mean(len(self._state.sizes[size].trials) for size in self._searched)
         notes = [
-            f"The rule was fitted to {counted(len(rows), 'size')}, and reaches {reached:.0%} of "
-            f"their best speeds. {len(self._searched)} had a search of their own, of about "
-            f"{trials:.0f} trials each."
+            f"The rule was fitted to {counted(len(table.sizes), 'size')}. {len(self._searched)} "
+            f"had a search of their own, of about {trials:.0f} trials each."
         ]
+        if reached:
+            untimed = len(table.sizes) - len(reached)
+            notes.append(
+                f"On the fitted sizes it reaches {geometric_mean(reached):.0%} of the best speed."
+                + f" That leaves out {untimed} at which its config was not timed." * bool(untimed)
+            )
         if shares := list(self._state.default_shares()):
-            notes.append(f"The space's default reaches {geometric_mean(shares):.0%} of them.")
+            notes.append(f"The space's default reaches {geometric_mean(shares):.0%} there.")
         if left := len(self._range.counts.keys() - set(table.sizes)):
             notes.append(f"Not timed: the {counted(left, 'size')} that move the least data.")
         return notes

@@ -102,13 +102,21 @@ def held_out_shares(table: SpeedTable, searched: Sequence[Size]) -> dict[Size, f
 
 def reached(table: SpeedTable, rule: Rule, rows: Iterable[int]) -> dict[Size, float]:
     """The share of the config that the rule picks. Sizes at which it was not timed are left out."""
-    shares = {}
-    for row in rows:
-        choices = rule.choices(table.sizes[row])[:_RANKED]
-        listed = (table.shares[row, table.configs.index(config)] for config in choices)
-        if not math.isnan(share := float(next(filter(None, listed), 0))):
-            shares[table.sizes[row]] = max(share, _LEAST_SHARE)
-    return shares
+    shares = {table.sizes[row]: _pick(table, rule, row)[1] for row in rows}
+    return {size: max(x, _LEAST_SHARE) for size, x in shares.items() if not math.isnan(x)}
+
+
+def untimed_picks(table: SpeedTable, rule: Rule) -> list[tuple[Size, Config]]:
+    """The measured sizes at which the rule's config is only predicted to be fast."""
+    picks = ((size, *_pick(table, rule, row)) for row, size in enumerate(table.sizes))
+    return [(size, config) for size, config, share in picks if math.isnan(share)]
+
+
+def _pick(table: SpeedTable, rule: Rule, row: int) -> tuple[Config, float]:
+    """The first config of the leaf that can run at the size, with its share."""
+    choices = rule.choices(table.sizes[row])[:_RANKED]
+    listed = [(each, float(table.shares[row, table.configs.index(each)])) for each in choices]
+    return next((pair for pair in listed if pair[1] != 0), listed[0])
 
 
 def _tree(table: SpeedTable, rows: Indices, columns: Indices) -> dict[str, Any]:
