@@ -83,6 +83,17 @@ def test_with_the_starter_results_every_answer_is_feasible(device, monkeypatch, 
             assert found.config in problem.domain
 
 
+@pytest.mark.parametrize(("width", "is_borrowed"), [(8, True), (4, False), (32, False)])
+def test_a_cpu_borrows_from_other_sizes_only_at_its_own_vector_width(
+    device, monkeypatch, width, is_borrowed
+):
+    monkeypatch.delenv("CLTUNE_RESULTS")
+    asking = other(device, "new", kind="cpu", architecture="new", vector_width=width)
+    for name in SPACES:
+        found = tuner.best(name, device=asking, size="1500x1500")
+        assert (found.match != "default") == is_borrowed, name
+
+
 def test_an_outdated_result_is_marked_and_loses_to_a_current_one(device, db):
     store(db, "add", device, "64x64", ({"vec": 4}, 1.0))
     sql(db, "UPDATE searches SET fingerprint = 'old'")

@@ -24,13 +24,13 @@ def is_relevant(source: Source, query: Query) -> bool:
         return False
     if isinstance(source, StoredSearch) and source.size == query.size:
         return not source.foreign
-    # A default is kept in step with its template, so it is the better guess at an untimed size.
-    if source.starter and space.default_config and source.fingerprint != space.fingerprint:
+    # A default follows its template and the device's vectors, so it is the better guess here.
+    is_current = source.fingerprint == space.fingerprint and has_like_vectors(source, device)
+    if source.starter and space.default_config and not is_current:
         return False
     if isinstance(source, StoredRule):
         nearest = source.rule.nearest(query.size) if space.any_size else None
-        fits = source.dtype == query.size.dtype and has_like_vectors(source, device)
-        if not (fits or space.default_config is None):
+        if source.dtype != query.size.dtype and space.default_config:
             return False
         return nearest is not None and _is_of_one_class(nearest.dims, query)
     if source.foreign or not space.any_size:
