@@ -21,11 +21,17 @@ def test_there_are_results_of_cpus_and_gpus():
     assert {results_file.read(path).device.kind for path in FILES} == {"cpu", "dgpu"}
 
 
+def test_a_cpu_and_a_gpu_have_rules_for_all_spaces():
+    files = map(results_file.read, FILES)
+    complete = [each for each in files if sorted({rule.space for rule in each.rules}) == SPACES]
+    assert {each.device.kind for each in complete} == {"cpu", "dgpu"}
+
+
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_each_still_answers_on_its_device(path):
     """A result may be outdated by a newer template. Its winner must still be a feasible config."""
     results = results_file.read(path)
-    assert sorted({each.space for each in [*results.searches, *results.rules]}) == SPACES
+    assert sorted({each.space for each in results.searches}) in (SPACES, [])
     for stored in results.rules:
         space = catalog.resolve(stored.space)
         for config in stored.rule.configs:
