@@ -52,8 +52,9 @@ def _for_a_cpu(
     device: Any,
 ) -> Config:
     vec = _at_most(device.vector_width * 4 // itemsize, 2, 4, 8, 16)
+    avx512 = device.vector_width >= 16
     # AVX-512 has 32 registers, and AVX2 has 16. An unrolled loop spills sums that fill them.
-    sums, depth = (24, 4) if device.vector_width >= 16 else (12, 1)
+    sums, depth = (24, 4) if avx512 else (12, 1)
     is_long = k >= 8192 and batch * m * n <= 8192 * device.compute_units
     alone = {"group_x": 1, "group_y": 1, "depth": depth}
     # Packing a transposed b pays only if many rows use it.
@@ -74,25 +75,25 @@ def _for_a_cpu(
     if b_transposed and m <= 24 and k >= 256:
         tile |= {"tile_m": 4 if m <= 4 else min(sums // 2, 8), "tile_n": 1, "depth": depth}
         return {**alone, **tile, "group_y": 8, "split_k": 64}
-    # AVX-512's tiles read several cache lines of each row, so they gain less from packing.
-    is_wide, is_cached = sums == 24, k <= 2048 and k * n * itemsize < 2**22
+    b_is_cached = k <= 2048 and k * n * itemsize < 2**22
     # A transposed a has its steps far apart, which costs most once it outgrows the cache.
-    packs_a = bool(a_transposed and not is_wide and (n >= 128 or m * k > 2**20))
+    packs_a = bool(a_transposed and not avx512 and (n >= 128 or m * k > 2**20))
     is_reused = vectors > 2 and m >= 64 and not is_long and not (packs_a and n <= 64)
     if (b_transposed or is_reused) and batch < 2**16:
         # A taller group reads each panel of b fewer times, but all cores need groups.
         tall = batch * steps(m, 32 * tile["tile_m"]) * vectors >= 16 * device.compute_units
-        group = {"group_y": (32 if tall else 8) // (2 if is_wide else 1)}
-        if is_cached or (is_wide and a_transposed):
+        group = {"group_y": (32 if tall else 8) // (2 if avx512 else 1)}
+        if b_is_cached or (avx512 and a_transposed):
             # The last row of tall groups may be nearly empty, which leaves a core without work.
-            group = {"group_x": 1 if is_wide else 4, "group_y": 4}
-        packs_b = bool(b_transposed or not (is_wide and is_cached))
+            group = {"group_x": 1 if avx512 else 4, "group_y": 4}
+        # AVX-512's tiles read several cache lines of each row, so they gain less from packing.
+        packs_b = bool(b_transposed or not (avx512 and b_is_cached))
         return {**alone, **tile, **group, "pack_a": packs_a, "pack_b": packs_b}
     if k < 256 or (vectors <= 2 and not a_transposed):
         return {**alone, **tile, "group_y": 8, "split_k": 64 * (is_long or (k >= 1024 and m < 256))}
     # Each step along k reads another row of a wide b, or of a transposed a. Few such rows fit the
     # cache, so a part is short, and its group reads much of each row.
-    if sums == 12 and vectors not in (1, 2, 4):
+    if not avx512 and vectors not in (1, 2, 4):
         tile |= {"tile_m": 4, "tile_n": 3}
     groups = steps(m, 16 * tile["tile_m"]) * steps(vectors, 4 * tile["tile_n"])
     # Rows that are a multiple of 2 KiB apart share few sets of the cache.

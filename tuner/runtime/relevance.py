@@ -25,8 +25,8 @@ def is_relevant(source: Source, query: Query) -> bool:
     if isinstance(source, StoredSearch) and source.size == query.size:
         return not source.foreign
     # A default follows its template and the device's vectors, so it is the better guess here.
-    is_current = source.fingerprint == space.fingerprint and has_like_vectors(source, device)
-    if source.starter and space.default_config and not is_current:
+    still_fits = source.fingerprint == space.fingerprint and has_like_vectors(source, device)
+    if source.starter and space.default_config and not still_fits:
         return False
     if isinstance(source, StoredRule):
         nearest = source.rule.nearest(query.size) if space.any_size else None

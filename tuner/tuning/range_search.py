@@ -35,8 +35,8 @@ from tuner.tuning.trial_log import TrialLog
 
 # The share of the time that goes to searching single sizes, and the share at which timing ends.
 _SEARCHING, _TIMING = 0.42, 0.94
-# At each of these shares, new sizes wait until the rule's own picks are timed.
-_CHECKING = (0.7, 0.85)
+# The shares of the time at which a rule is fitted early, so that its picks can be timed.
+_FIRST_FIT, _SECOND_FIT = 0.7, 0.85
 _LEAST_SEARCHED, _MOST_SEARCHED, _MOST_TIMED_SIZES = 3, 32, 400
 # A size gets about this many seconds of one worker, or this many trials.
 _WORKER_SECONDS, _TRIALS_OF_A_SIZE = 40, 8
@@ -157,15 +157,25 @@ class RangeSearch:
             return
         useful = rule_fit.covering(table.scores, _MOST_TIMED_CONFIGS, _WORTH_TIMING)
         further = [*self._sizes[len(self._searched) : _MOST_TIMED_SIZES]][: self._budget.trials]
-        for share in _CHECKING:
-            while further and self._clock.elapsed < seconds * share:
-                self._time(further.pop(0), [table.configs[column] for column in useful], math.inf)
-            for size in further:
-                self._recall(size)
-            self._time_picks(end)
+        configs = [table.configs[column] for column in useful]
+
+        def time_further_sizes(until: float) -> None:
+            while further and self._clock.elapsed < until:
+                self._time(further.pop(0), configs, math.inf)
+
+        time_further_sizes(seconds * _FIRST_FIT)
+        for size in further:
+            self._recall(size)
+        self._time_picks(end)
+        # Time that the picks left over goes to more sizes.
+        time_further_sizes(seconds * _SECOND_FIT)
+        self._time_picks(end)
 
     def _time_picks(self, until: float) -> None:
-        """A config that was timed only where it wins looks fast everywhere. This corrects that."""
+        """Times the config that the rule picks at each size, and refits until none is untimed.
+
+        Otherwise a config that was timed only where it wins looks fast everywhere.
+        """
         stored = None
         while stored != len(self._log.new) and self._clock.elapsed < until:
             stored, table = len(self._log.new), self._table()
