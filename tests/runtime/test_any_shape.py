@@ -85,7 +85,14 @@ def test_an_apu_borrows_a_gpus_kernel_and_keeps_its_own_memory(device, db):
 
 @pytest.mark.parametrize(
     "tree",
-    [{"configs": [7]}, {**SPLIT, "product": ["x; drop"]}, {**SPLIT, "at_most": "1"}, [], {}],
+    [
+        {"configs": [7]},
+        {"configs": [0], "default": 1},
+        {**SPLIT, "product": ["x; drop"]},
+        {**SPLIT, "at_most": "1"},
+        [],
+        {},
+    ],
 )
 def test_a_damaged_rule_is_named(device, db, tree):
     store_rule(db, device)

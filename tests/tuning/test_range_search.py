@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -60,6 +61,18 @@ def test_a_rule_picks_no_config_for_a_measured_size_without_timing_it_there(devi
         timed[size].append(json.loads(config))
     assert len(timed) > 30
     assert [x for x in timed if result.rule.choices(space.size(x))[0] not in timed[x]] == []
+
+    # No tree can follow this space's default, so the rule keeps it.
+    assert "default, or config" in str(result)
+    found = [tuner.best(space, device=device, size=n) for n in range(3000, 3010)]
+    assert [(x.match, x.config["REMAINDER"]) for x in found] == [("rule", n % 5) for n in range(10)]
+
+
+def test_a_rule_does_not_keep_a_default_that_was_ruled_out(device):
+    space, asked = DATA / "by_remainder.py", {"REMAINDER": [0, 1, 2]}
+    tuner.search(space, device=device, size="1..4000", trials=12, objective="kernel", set=asked)
+    found = (tuner.best(space, device=device, size=n) for n in range(1, 4000, 37))
+    assert {each.config["REMAINDER"] for each in found} <= {0, 1, 2}
 
 
 def test_an_application_records_its_sizes_and_the_command_tunes_them(device, tmp_path):
@@ -169,6 +182,23 @@ def test_the_tree_finds_boundaries_in_dimensions_and_their_products():
     asked = [Size({"m": m, "n": n}, "f") for m, n in ((4000, 2), (3, 3000), (900, 900))]
     assert [rule.choices(size)[0]["P"] for size in asked] == [0, 1, 2]
     assert np.mean([*rule_fit.held_out_shares(table, table.sizes).values()]) > 0.95
+
+
+@pytest.mark.parametrize("is_range", [False, True])
+def test_the_tree_keeps_the_default_only_where_that_is_faster(is_range):
+    table = table_of(lambda m, n: 0)
+    is_tall = np.array([size.dims["m"] > 200 for size in table.sizes])
+    table = replace(
+        table,
+        shares=np.where(is_tall, 0.8, 1)[:, None],
+        default_shares=np.where(is_tall, 1, 0.6),
+        between=table_of(lambda m, n: 0, count=300).sizes[len(table.sizes) :] * is_range,
+    )
+    rule = rule_fit.fit(table, "m=1..4096,n=1..4096", None)
+    rule.check()
+    short, tall = (rule.choices(Size({"m": m, "n": 50}, "f"), {"P": 9}) for m in (40, 2000))
+    assert (short, tall) == ([{"P": 0}], [{"P": 9}, {"P": 0}])
+    assert np.mean([*rule_fit.held_out_shares(table, table.sizes).values()]) > 0.98
 
 
 def test_a_held_out_size_gains_nothing_from_its_own_winner():

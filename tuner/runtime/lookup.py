@@ -108,7 +108,7 @@ def _of_a_rule(
 ) -> Iterator[Found]:
     problem = query.problem(query.preferred)
     has_memory = stored.objective != "kernel" and stored.device.kind == query.device.kind
-    for chosen in stored.rule.choices(query.size):
+    for chosen in stored.rule.choices(query.size, problem.default):
         if config := problem.adapted(chosen if has_memory else {**chosen, **memory()}):
             yield Found(
                 config,

@@ -10,7 +10,7 @@ from tuner.space.size import Size
 from tuner.space.size_range import from_text
 from tuner.trial import Config
 
-# A leaf is {"configs": [2, 0]}. Any other node is
+# A leaf is {"configs": [2, 0]}, and may also have "default": true. Any other node is
 # {"product": ["m", "n"], "at_most": 4096, "then": NODE, "else": NODE}.
 Tree = Mapping[str, Any]
 
@@ -20,6 +20,8 @@ _MOST_DEPTH = 32
 @dataclass(frozen=True)
 class Rule:
     """Chooses a config for each size of a range. A range search makes it.
+
+    Where a leaf of the tree has a true `"default"`, the space's default config goes first.
 
     Attributes:
         sizes: The range that it was fitted to, such as `"m=1..4096,n=64"`.
@@ -33,13 +35,18 @@ class Rule:
     tree: Tree
     share: float | None = None
 
-    def choices(self, size: Size) -> list[Config]:
-        """The configs of the size's leaf, the best first."""
+    def leaf(self, size: Size) -> Tree:
         node, values = self.tree, size.values
         while "configs" not in node:
             product = math.prod(values[name] for name in node["product"])
             node = node["then" if product <= node["at_most"] else "else"]
-        return [self.configs[index] for index in node["configs"]]
+        return node
+
+    def choices(self, size: Size, default: Config | None = None) -> list[Config]:
+        """The configs for a size, the best first. `default` is the space's default at that size."""
+        leaf = self.leaf(size)
+        listed = [self.configs[index] for index in leaf["configs"]]
+        return [default, *listed] if default and leaf.get("default") else listed
 
     def nearest(self, size: Size) -> Size | None:
         """The size of the range that is nearest to `size`. None if their dimensions differ."""
@@ -69,7 +76,8 @@ class Rule:
     def _is_sound(self, node: Tree, names: Mapping[str, Any], depth: int) -> bool:
         if "configs" in node:
             indices = range(len(self.configs))
-            return all(type(index) is int and index in indices for index in node["configs"])
+            known = (type(index) is int and index in indices for index in node["configs"])
+            return all(known) and type(node.get("default", False)) is bool
         return (
             depth > 0
             and all(name in names for name in node["product"])
@@ -80,7 +88,7 @@ class Rule:
 
 def _lines(node: Tree, indent: str, word: str = "if") -> Iterator[str]:
     if "configs" in node:
-        yield f"{indent}config {node['configs'][0] + 1}"
+        yield f"{indent}{'default, or ' * node.get('default', 0)}config {node['configs'][0] + 1}"
         return
     question = f"{word} {'*'.join(node['product'])} <= {node['at_most']}"
     for head, branch in ((question, node["then"]), ("else", node["else"])):

@@ -155,7 +155,7 @@ class RangeSearch:
             self._time(size, [each.config for each in nearest], until)
         if not (table := self._table()):
             return
-        useful = rule_fit.covering(table.scores, _MOST_TIMED_CONFIGS, _WORTH_TIMING)
+        useful = rule_fit.covering(table.scores(table.shares), _MOST_TIMED_CONFIGS, _WORTH_TIMING)
         further = [*self._sizes[len(self._searched) : _MOST_TIMED_SIZES]][: self._budget.trials]
         configs = [table.configs[column] for column in useful]
 
@@ -250,8 +250,8 @@ class RangeSearch:
             rule = rule_fit.fit(table, as_text(self._range.bounds), share)
         size = table.sizes[0]
         known = self._state.sizes[size]
-        chosen = (trial for trial in map(known.of, rule.choices(size)) if trial and trial.right)
-        best = next(chosen, self._state.best(size))
+        chosen = map(known.of, rule.choices(size, known.problem.default))
+        best = next((trial for trial in chosen if trial and trial.right), self._state.best(size))
         assert best
         untimed = Trial(known.problem.baseline, "timeout", "A range search does not time it.")
         return Result(
@@ -296,7 +296,8 @@ class RangeSearch:
                 f"On the fitted sizes it reaches {geometric_mean(reached):.0%} of the best speed."
                 + f" That leaves out {untimed} at which its config was not timed." * bool(untimed)
             )
-        if shares := list(self._state.default_shares()):
+        default = table.default_shares
+        if default is not None and (shares := [x for x in default if x > 0]):
             notes.append(f"The space's default reaches {geometric_mean(shares):.0%} there.")
         if left := len(self._range.counts.keys() - set(table.sizes)):
             notes.append(f"Not timed: the {counted(left, 'size')} that move the least data.")

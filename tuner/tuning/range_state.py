@@ -1,6 +1,6 @@
 """What a range search has measured at each size, and the table of speeds that follows from it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.trial import Config, Trial, config_key
 from tuner.tuning.request import Options
-from tuner.tuning.rule_fit import SpeedTable
+from tuner.tuning.rule_fit import Floats, SpeedTable
 
 # These show a wrong kernel. Other failures only show that a config does not suit one size.
 _FAULTY = ("wrong", "crash")
@@ -123,10 +123,17 @@ class RangeState:
             shares.append(np.nan if config and not trial else min(least_ms / known.ms(trial), 1))
         return shares
 
-    def default_shares(self) -> Iterator[float]:
-        for size, known in self.sizes.items():
-            if known.problem.default and self.best(size):
-                yield from (x for x in self.shares(size, [known.problem.default]) if x > 0)
+    def _default_shares(self, sizes: Sequence[Size]) -> Floats | None:
+        """None unless the default at each size is right, and has the values that were asked for."""
+        shares: list[float] = []
+        for size in sizes:
+            problem = self.sizes[size].problem
+            if default := problem.default:
+                is_allowed = self._fitted(problem, [default]) == [default]
+                if not is_allowed or self._kernel(default) in self._faulty:
+                    return None
+            shares += self.shares(size, [default]) if default else [0]
+        return np.array(shares) if any(shares) else None
 
     def table(self, sizes: Sequence[Size], counts: Mapping[Size, int]) -> SpeedTable | None:
         """`sizes` stand for the range, unless `counts` lists the very sizes that matter."""
@@ -142,4 +149,5 @@ class RangeState:
             np.sqrt([float(counts.get(size, 1)) for size in measured]),
             [set() if each.is_default else each.sizes for each in candidates],
             [] if counts else [size for size in sizes if size not in self.sizes],
+            self._default_shares(measured),
         )

@@ -2,11 +2,14 @@
 
 A tree on the measured sizes alone would follow their noise. So a Gaussian process first predicts
 each config's speed at many more sizes, and the tree is fitted to those.
+
+A space's default can follow the size more closely than a tree does. So the tree keeps the default
+wherever its own config is not clearly faster.
 """
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -39,6 +42,10 @@ _DOUBT, _LEAST_TIMINGS = 0.1, 3
 _STEEPNESS, _MOST_SLOWDOWN = 3, 4
 # How far apart two values of a choice are for that model, such as two layouts.
 _CHOICE = 4.0
+# The log speed by which a config must beat the default. Between measured sizes, it can fall off.
+_MARGIN = 0.03
+# A leaf is divided to this depth between its config and the default.
+_DEFAULT_DEPTH = 2
 
 
 @dataclass(frozen=True)
@@ -53,11 +60,12 @@ class SpeedTable:
     origins: Sequence[set[Size]]
     # Sizes of the range that were not measured. Empty if only the measured ones matter.
     between: Sequence[Size] = ()
+    # For each size, the share of the space's default there. None if a rule may not use it.
+    default_shares: Floats | None = None
 
-    @property
-    def scores(self) -> Floats:
+    def scores(self, shares: Floats) -> Floats:
         """The logarithm makes one very slow size count for more than many slightly slow ones."""
-        logs = np.log(np.fmax(self.shares, _LEAST_SHARE))
+        logs = np.log(np.fmax(shares, _LEAST_SHARE))
         return np.asarray(logs * (self.weights / self.weights.mean())[:, None])
 
 
@@ -102,7 +110,14 @@ def held_out_shares(table: SpeedTable, searched: Sequence[Size]) -> dict[Size, f
 
 def reached(table: SpeedTable, rule: Rule, rows: Iterable[int]) -> dict[Size, float]:
     """The share of the config that the rule picks. Sizes at which it was not timed are left out."""
-    shares = {table.sizes[row]: _pick(table, rule, row)[1] for row in rows}
+
+    def share(row: int) -> float:
+        default = table.default_shares
+        if default is not None and default[row] != 0 and rule.leaf(table.sizes[row]).get("default"):
+            return float(default[row])
+        return _pick(table, rule, row)[1]
+
+    shares = {table.sizes[row]: share(row) for row in rows}
     return {size: max(x, _LEAST_SHARE) for size, x in shares.items() if not math.isnan(x)}
 
 
@@ -120,16 +135,23 @@ def _pick(table: SpeedTable, rule: Rule, row: int) -> tuple[Config, float]:
 
 
 def _tree(table: SpeedTable, rows: Indices, columns: Indices) -> dict[str, Any]:
-    known, scores = [table.sizes[row].values for row in rows], table.scores[rows][:, columns]
-    sizes = known + [size.values for size in table.between]
+    known, shares = [table.sizes[row].values for row in rows], table.shares[:, columns]
+    if table.default_shares is not None:
+        shares = np.column_stack([shares, table.default_shares])
+    sizes, scores = known + [size.values for size in table.between], table.scores(shares)[rows]
     if table.between:
-        scores = _predicted(_points(sizes), scores, ~np.isnan(table.shares[rows][:, columns]))
+        scores = _predicted(_points(sizes), scores, ~np.isnan(shares[rows]))
+        scores[:, len(columns) :] += _MARGIN
         slowdown = np.exp(scores.max(1, keepdims=True) - scores).clip(max=_MOST_SLOWDOWN)
         scores = (1 - slowdown**_STEEPNESS) / _STEEPNESS
     least_gain = _LEAST_GAIN * len(sizes) / len(known) if table.between else _LEAST_GAIN / 3
-    kept = covering(scores, _MOST_CONFIGS, least_gain)
+    kept = covering(scores[:, : len(columns)], _MOST_CONFIGS, least_gain)
     grower = _Grower(scores[:, kept], _products(sizes), columns[kept].tolist(), least_gain)
-    return grower.grow(np.arange(len(sizes)), _MOST_DEPTH)
+    everywhere = np.arange(len(sizes))
+    tree = grower.grow(everywhere, _MOST_DEPTH)
+    if table.default_shares is None:
+        return tree
+    return grower.with_default(tree, everywhere, scores[:, -1])
 
 
 def _predicted(points: Floats, scores: Floats, timed: NDArray[np.bool_]) -> Floats:
@@ -192,6 +214,21 @@ class _Grower:
         if then.get("configs", [0])[:1] == otherwise.get("configs", [-1])[:1] and "configs" in then:
             return leaf
         return {"product": list(group), "at_most": limit, "then": then, "else": otherwise}
+
+    def with_default(self, node: dict[str, Any], rows: Indices, default: Floats) -> dict[str, Any]:
+        """Marks the parts of each leaf in which the default has the better scores."""
+        if "configs" not in node:
+            sides = self._sides(rows, tuple(node["product"]), node["at_most"])
+            return node | {
+                name: self.with_default(node[name], side, default)
+                for name, side in zip(("then", "else"), sides, strict=True)
+            }
+        own = self.scores[:, self.columns.index(node["configs"][0])]
+        contest = replace(self, scores=np.column_stack([own, default]), columns=[0, 1])
+        parts = contest.grow(rows, _DEFAULT_DEPTH)
+        for leaf in _leaves(parts):
+            leaf |= (node | {"default": True}) if leaf["configs"][0] else node
+        return parts
 
     def _sides(self, rows: Indices, group: tuple[str, ...], limit: int) -> list[Indices]:
         small = self.products[group][rows] <= limit
