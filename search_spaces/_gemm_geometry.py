@@ -18,6 +18,8 @@ Dtype = np.dtype[Any]
 # The steps along k that a work-item of `pack_a` and of `pack_b` copies, as in the template.
 _PACKED_STEPS = {"a": 16, "b": 4}
 _PACKING_GROUP = (8, 8, 1)
+# The vectors in a row of an `axpy` tile, for each unit of `tile_n`, as in the template.
+_AXPY_VECTORS = 128
 
 
 def computed_in(dtype: Dtype) -> Dtype:
@@ -29,6 +31,8 @@ def blocks(values: dict[str, Any]) -> int:
     rows, columns = values["tile_m"], values["tile_n"]
     if values["family"] != "matvec":
         columns *= values["vec"] * (1 if values["family"] == "small" else values["group_x"])
+    if values["family"] == "axpy":
+        columns *= _AXPY_VECTORS
     if values["family"] in ("blocked", "matvec"):
         rows *= values["group_y"]
     count: int = values["batch"] * steps(values["m"], rows) * steps(values["n"], columns)

@@ -35,6 +35,9 @@ def suits_the_family(
     threads, sums = group_x * group_y, vec * tile_m * tile_n
     if family == "blocked":
         return max(group_x, group_y) <= 32 and tile_n <= 4
+    if family == "axpy":
+        # Its sums are in private memory, which only a CPU keeps in a cache.
+        return device.kind == "cpu" and threads == 1 and tile_m * tile_n <= 8
     if (family == "small" and group_y > 1) or (family != "vecmat" and tile_n > 4) or tile_m > 8:
         return False
     if device.kind == "cpu":
@@ -87,10 +90,12 @@ def sums_fit_registers(vec: int, tile_m: int, tile_n: int, dtype: Dtype, device:
     return bool(nbytes <= 4 * max(128, 28 * device.vector_width))
 
 
-def suits_the_shape(family: str, m: int, n: int, k: int, batch: int) -> bool:
+def suits_the_shape(family: str, m: int, n: int, k: int, batch: int, b_transposed: int) -> bool:
     """Leaves out families that would only waste a search's time. `small` counts in 32 bits."""
     if family == "small":
         return m * n * k <= 2**24 and batch * m * n < 2**31
+    if family == "axpy":
+        return m <= 64 and not b_transposed
     return family == "blocked" or min(m, n) <= 64 or m * n <= 2**18
 
 
@@ -107,7 +112,7 @@ space = tuner.Space(
         )
     },
     params={
-        "family": ["blocked", "matvec", "vecmat", "small"],
+        "family": ["blocked", "matvec", "vecmat", "small", "axpy"],
         "vec": [1, 2, 4, 8, 16],
         "tile_m": [1, 2, 4, 6, 8, 12, 16],
         "tile_n": [1, 2, 3, 4, 8],

@@ -180,12 +180,13 @@ def random_cases(name, seed, count, longest):
         {"family": "small"},
         {"family": "blocked", "local_tiles": "none"},
         {"family": "blocked", "local_tiles": ["single", "double"], "depth": 8, "tile_m": [2, 4]},
+        {"family": "axpy"},
     ]
     for number in range(count):
         values, size = {}, {"height": length(longest), "width": length(longest)}
         if name == "gemm":
-            values = {**families[number % 5], "group_x": [1, 4, 8, 32], "group_y": [1, 4, 8]}
-            is_split = number % 3 == 0 and values["family"] != "small"
+            values = {**families[number % 6], "group_x": [1, 4, 8, 32], "group_y": [1, 4, 8]}
+            is_split = (number + number // 6) % 3 == 0 and values["family"] != "small"
             values["split_k"] = [4, 16] if is_split else 0
             size = {"m": length(longest), "n": length(longest), "k": length(longest)}
             size |= {"k": size["k"] + 5 * longest} if is_split else {}
@@ -193,6 +194,11 @@ def random_cases(name, seed, count, longest):
             if rng.random() < 0.4:
                 size |= {"batch": 4, str(rng.choice(["a_repeats", "b_repeats"])): length(4)}
                 size |= {"m": length(longest // 3), "n": length(longest // 3)}
+            if values["family"] == "axpy":
+                # Every other row is longer than one tile.
+                wider = number // 6 % 2 * 260
+                values |= {"vec": [1, 2], "tile_n": 1} if wider else {}
+                size |= {"m": length(9), "n": size["n"] + wider, "b_transposed": 0}
         elif name == "reduction":
             summed = "width" if number % 2 else "height"
             size |= {"axis": number % 2, summed: length(60 * longest)}
@@ -208,7 +214,9 @@ def check_random_shapes(name, device, queue, seed, count, longest):
     dtypes = catalog.resolve(name).dtypes
     kinds = ["cpu", "dgpu"] if device.kind == "cpu" else [device.kind]
     for number, (size, values) in enumerate(random_cases(name, seed, count, longest)):
-        kind, dtype = kinds[(number + number // 10) % len(kinds)], dtypes[number // 4 % len(dtypes)]
+        kind, dtype = kinds[(number + number // 6) % len(kinds)], dtypes[number // 4 % len(dtypes)]
+        if values.get("family") == "axpy" and (kind := kinds[0]) != "cpu":
+            continue
         check(name, as_kind(device, kind), queue, size, dtype, seed + number, calls=1, **values)
 
 

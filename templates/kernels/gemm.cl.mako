@@ -20,6 +20,8 @@ typedef stored result;
 <%include file="gemm_matvec.mako"/>\
 % elif family == "vecmat":
 <%include file="gemm_vecmat.mako"/>\
+% elif family == "axpy":
+<%include file="gemm_axpy.mako"/>\
 % elif family == "small":
 <%include file="gemm_small.mako"/>\
 % elif local_tiles == "none":

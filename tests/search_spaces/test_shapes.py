@@ -24,7 +24,7 @@ def unchecked(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", soak_except([1, 2, 3], 1))
-@pytest.mark.parametrize(("name", "count"), [("gemm", 20), ("reduction", 8), ("transpose", 4)])
+@pytest.mark.parametrize(("name", "count"), [("gemm", 24), ("reduction", 8), ("transpose", 4)])
 def test_random_configs_at_random_shapes(device, queue, name, count, seed):
     check_random_shapes(name, device, queue, seed, count, 150)
 
@@ -79,6 +79,17 @@ def test_every_form_of_a_product_on_the_host_and_the_device(device, dtype):
         resident = of_a(cla.to_device(gemm.queue, a)), of_b(cla.to_device(gemm.queue, b))
         np.testing.assert_array_equal(gemm(*resident).get(), expected, strict=True)
         np.testing.assert_array_equal(gemm(resident[0], of_b(b)).get(), expected)
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_few_rows_times_a_wide_matrix_keep_an_infinity(device, rows):
+    a = RNG.integers(1, 4, (rows, 301)).astype("f4")
+    b = RNG.integers(-4, 5, (301, 17_003)).astype("f4")
+    expected = a @ b
+    b[-1, -2] = expected[:, -2] = np.inf
+    gemm = tuner.load("gemm", device=device)
+    np.testing.assert_array_equal(gemm(a, b), expected)
+    assert (gemm.found.config["family"] == "axpy") == (device.kind == "cpu")
 
 
 def test_a_transposed_view_is_not_copied():
