@@ -66,6 +66,15 @@ def test_a_winner_is_no_guide_to_another_class_of_shape(device, db):
     assert tuner.best("gemm", device=device, size="m=1024,batch=50").match == "default"
 
 
+@pytest.mark.parametrize("size", ["1024x1024x1024", "900x1100x2000", "3000x3000x3000"])
+def test_a_winner_is_no_guide_to_a_dtype_with_other_vectors(device, db, size):
+    store(db, "gemm", device, "1024x1024x1024", ({"tile_m": 4}, 1.0))
+    found = {x: tuner.best("gemm", device=device, size=size, dtype=x) for x in ("f2", "f4", "f8")}
+    assert found["f8"].match == "default"
+    # Halves are computed as floats.
+    assert found["f2"].config == found["f4"].config
+
+
 def test_an_apu_borrows_a_gpus_kernel_and_keeps_its_own_memory(device, db):
     gpu = replace(device, id="gpu", name="GPU", kind="dgpu")
     apu = replace(device, id="apu", name="APU", kind="apu", vendor="AMD")

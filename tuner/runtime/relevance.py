@@ -1,11 +1,13 @@
 """Tells which stored results say something about a query, and how close they are to it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 from tuner.hardware import identity
 from tuner.hardware.device import Device
 from tuner.runtime.query import Match, Query
+from tuner.space.size import Size
 from tuner.store.reader import Reader
 from tuner.store.records import StoredRule, StoredSearch
 from tuner.trial import CHUNKS, PLAIN_HOST, Config
@@ -32,24 +34,31 @@ def is_relevant(source: Source, query: Query) -> bool:
         nearest = source.rule.nearest(query.size) if space.any_size else None
         if source.dtype != query.size.dtype and space.default_config:
             return False
-        return nearest is not None and _is_of_one_class(nearest.dims, query)
+        return nearest is not None and _is_of_one_class(nearest, query)
     if source.foreign or not space.any_size:
         return False
-    return query.size.is_comparable(source.size.dims) and _is_of_one_class(source.size.dims, query)
+    return query.size.is_comparable(source.size.dims) and _is_of_one_class(source.size, query)
 
 
-def _is_of_one_class(dims: Mapping[str, int], query: Query) -> bool:
-    """A winner for squares is no guide to a vector. The space's default tells the two apart."""
+def _is_of_one_class(other: Size, query: Query) -> bool:
+    """A winner for squares is no guide to a vector. The space's default tells the two apart.
+
+    It also tells whether another dtype matters, as it does for the width of a vector.
+    """
     default, size = query.space.default_config, query.size
-    if default is None or max(size.gaps(dims), default=0) <= _ALIKE:
+    if default is None:
         return True
-    if size.optional.keys() != dims.keys() & size.defaults.keys():
+    if max(size.gaps(other.dims), default=0) <= _ALIKE:
+        if other.dtype == size.dtype:
+            return True
+        other = replace(size, dtype=other.dtype)
+    if size.optional.keys() != other.dims.keys() & size.defaults.keys():
         return False
     own = {**size.context, "device": query.device}
     # A switch, such as unrolling, only refines a kernel. So it does not make another class.
     ours, theirs = (
         {name: value for name, value in default(values).items() if not isinstance(value, bool)}
-        for values in (own, {**own, **size.defaults, **dims})
+        for values in (own, {**own, **size.defaults, **other.context})
     )
     return ours == theirs
 
