@@ -69,10 +69,11 @@ def _for_a_cpu(
     tile = {"vec": vec, **_register_tile(m, vectors, sums), "depth": 1}
     if m * n * k <= 2**15:
         return {**alone, "family": "small", **tile, "group_x": 64}
-    if m <= (8 if avx512 else 24) and n >= 4 * vec and k >= 128 and not b_transposed:
+    # Whole rows make few groups, so k must be long enough to give each core a part.
+    if m <= (8 if avx512 else 24) and n >= 4 * vec and k >= 256 and not b_transposed:
         rows = _at_most(m + (m == 3), 1, 2, 4)
         tile = {"tile_m": rows, "tile_n": 8 // rows, "depth": 8 if m <= 2 else 4}
-        return {**alone, "family": "axpy", "vec": vec, **tile, "split_k": 4 * (k >= 256)}
+        return {**alone, "family": "axpy", "vec": vec, **tile, "split_k": 4}
     if m <= 2 and not b_transposed:
         tile = {"tile_m": m, "tile_n": _at_most(min(n // vec, sums // m), 1, 2, 4, 8)}
         return {**alone, "family": "vecmat", "vec": vec, **tile, "split_k": 256 * (k >= 256)}
