@@ -31,7 +31,7 @@ def test_a_cpu_and_a_gpu_have_rules_for_all_spaces():
 def test_each_still_answers_on_its_device(path):
     """A result may be outdated by a newer template. Its winner must still be a feasible config."""
     results = results_file.read(path)
-    # That CPU's default for gemm is faster than its rule was.
+    # That CPU has no rule for gemm, and gets the default.
     expected = [name for name in SPACES if name != "gemm" or "avx512" not in path.name]
     assert sorted({each.space for each in [*results.searches, *results.rules]}) == expected
     assert sorted({each.space for each in results.searches}) in (SPACES, [])
