@@ -195,7 +195,7 @@ def random_cases(name, seed, count, longest):
                 size |= {"batch": 4, str(rng.choice(["a_repeats", "b_repeats"])): length(4)}
                 size |= {"m": length(longest // 3), "n": length(longest // 3)}
             if values["family"] == "axpy":
-                # Every other row is longer than one tile.
+                # In every other case, n spans more than one tile.
                 wider = number // 6 % 2 * 260
                 values |= {"vec": [1, 2], "tile_n": 1} if wider else {}
                 size |= {"m": length(9), "n": size["n"] + wider, "b_transposed": 0}
@@ -214,9 +214,13 @@ def check_random_shapes(name, device, queue, seed, count, longest):
     dtypes = catalog.resolve(name).dtypes
     kinds = ["cpu", "dgpu"] if device.kind == "cpu" else [device.kind]
     for number, (size, values) in enumerate(random_cases(name, seed, count, longest)):
-        kind, dtype = kinds[(number + number // 6) % len(kinds)], dtypes[number // 4 % len(dtypes)]
-        if values.get("family") == "axpy" and (kind := kinds[0]) != "cpu":
-            continue
+        # In 24 cases, each of gemm's six families gets each kind and each dtype.
+        kind = kinds[(number + number // 6) % len(kinds)]
+        dtype = dtypes[(number // 4 + number // 12) % len(dtypes)]
+        if values.get("family") == "axpy":
+            if device.kind != "cpu":
+                continue
+            kind = "cpu"
         check(name, as_kind(device, kind), queue, size, dtype, seed + number, calls=1, **values)
 
 
