@@ -42,9 +42,10 @@ _DOUBT, _LEAST_TIMINGS = 0.1, 3
 _STEEPNESS, _MOST_SLOWDOWN = 3, 4
 # How far apart two values of a choice are for that model, such as two layouts.
 _CHOICE = 4.0
-# The log speed by which a config must beat the default. Between measured sizes, it can fall off.
+# The log speed by which a config must beat the default. A fixed config can be much slower than
+# predicted at a size that was not measured.
 _MARGIN = 0.03
-# A leaf is divided to this depth between its config and the default.
+# The levels of splits that may be added to a leaf, to choose between its config and the default.
 _DEFAULT_DEPTH = 2
 
 
