@@ -12,7 +12,8 @@ import tuner
 PAGE = Path(__file__).parent.parent / "docs" / "python.md"
 SECTIONS = {
     "Tuning": "search search_many tune Result Results Trial Rule",
-    "Declaring a space": "define In Out InOut Local Space Buffer Launch Image Split",
+    "Declaring a space": "define In Out InOut Scalar Local Image Sampler Space Buffer Launch "
+    "Split init",
     "Using the winners": "load Tuned Stream best Found export Exported",
     "Devices and built-in spaces": "devices Device spaces probe Probe",
     "Stored results": "compare Comparison report import_ Imported replay Replay",

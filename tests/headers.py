@@ -65,7 +65,8 @@ def compiled(folder, language, source):
 
 
 def run_headers(folder, language, problem, prefixes, rounds):
-    """Each header's outputs for each round of arrays. The second round's are badly aligned."""
+    """Each header's outputs for each round of arrays and scalars. The second is badly aligned."""
+    outputs = [b for b in problem.buffers if b.is_output]
     sizes = list(problem.size.dims.values())
     runs = []
     for number, prefix in enumerate(prefixes):
@@ -79,16 +80,25 @@ def run_headers(folder, language, problem, prefixes, rounds):
         for turn, arrays in enumerate(rounds):
             runs.append("{")
             for b in problem.buffers:
-                arrays.get(b.name, np.full(b.shape, 99, b.dtype)).tofile(folder / f"{b.name}{turn}")
-                kind, shift = c_text.type_of(b.dtype), turn * b.dtype.itemsize
+                arrays.get(b.name, np.full(b.nbytes, 99, np.uint8)).tofile(
+                    folder / f"{b.name}{turn}"
+                )
+                kind, shift = c_text.type_of(b.dtype), (turn == 1) * b.dtype.itemsize
                 runs.append(
                     f'{kind} *{b.name} = ({kind} *)slurp("{b.name}{turn}", {b.nbytes}, {shift});'
                 )
-            call = f"{prefix}_run(&state, {', '.join(b.name for b in problem.buffers)})"
-            runs += [f"REQUIRE({call} == CL_SUCCESS);"]
-            (out,) = (b for b in problem.buffers if b.is_output)
-            runs += [f'FILE *file = fopen("{prefix}.{turn}", "wb");']
-            runs += [f"fwrite({out.name}, 1, {out.nbytes}, file);", "fclose(file);", "}"]
+            arguments = [b.name for b in problem.buffers]
+            for name, scalar in problem.space.scalars.items():
+                value = scalar.converted(arrays.get(name, scalar.value))
+                (folder / f"{name}{turn}").write_bytes(value.tobytes())
+                kind = c_text.value_type(value.dtype)
+                pointer = f'slurp("{name}{turn}", {value.nbytes}, 0)'
+                arguments.append(f"*({kind} *){pointer}" if kind else pointer)
+            runs += [f"REQUIRE({prefix}_run(&state, {', '.join(arguments)}) == CL_SUCCESS);"]
+            for out in outputs:
+                runs += [f'{{ FILE *file = fopen("{prefix}.{turn}.{out.name}", "wb");']
+                runs += [f"fwrite({out.name}, 1, {out.nbytes}, file);", "fclose(file); }"]
+            runs.append("}")
         runs += [f"REQUIRE({prefix}_release(&state) == CL_SUCCESS);"] * 2 + ["}"]
     platform, index = problem.device.position
     includes = "\n".join(f'#include "{prefix}.h"' for prefix in prefixes)
@@ -96,8 +106,10 @@ def run_headers(folder, language, problem, prefixes, rounds):
     subprocess.run(
         [compiled(folder, language, DRIVER % parts)], cwd=folder, check=True, timeout=200
     )
-    return {
-        (prefix, turn): np.fromfile(folder / f"{prefix}.{turn}", out.dtype).reshape(out.shape)
-        for prefix in prefixes
-        for turn in range(len(rounds))
-    }
+
+    def results(stem):
+        read = [np.fromfile(f"{stem}.{b.name}", b.dtype).reshape(b.shape) for b in outputs]
+        return tuple(read) if read[1:] else read[0]
+
+    turns = range(len(rounds))
+    return {(x, turn): results(folder / f"{x}.{turn}") for x in prefixes for turn in turns}

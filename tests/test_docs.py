@@ -12,6 +12,7 @@ from support import DATA, ROOT, sql
 
 import tuner
 from tuner.cli.main import main
+from tuner.space import toml_file
 
 REFERENCE = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,6 +34,27 @@ def test_the_tutorial_runs(capsys):
 def test_the_application_examples_run(capsys):
     exec("\n".join(blocks("applications.md", "python")), {})
     assert float(capsys.readouterr().out.split()[-1]) == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("page", "printed"), [("arguments.md", "[10. 10. 10.]"), ("kernel-tuner.md", "block_size_x")]
+)
+def test_the_examples_for_own_kernels_run(capsys, page, printed):
+    exec("\n".join(blocks(page, "python")), {})
+    assert printed in capsys.readouterr().out
+
+
+def test_the_toml_example_is_a_space_and_each_key_is_documented(tmp_path):
+    (tmp_path / "saxpy.cl").touch()
+    (tmp_path / "saxpy.toml").write_text(*blocks("space-files.md", "toml"))
+    assert tuner.best(tmp_path / "saxpy.toml").config["ITEMS"] == 1
+    keys = {*toml_file._TOP, *toml_file._BUFFER, *toml_file._BUFFER_DATA}
+    assert {key for key in keys if not re.search(rf"`\W*{key}\b", text("space-files.md"))} == set()
+
+
+def test_each_argument_of_kernel_tuner_is_translated():
+    parameters = inspect.signature(pytest.importorskip("kernel_tuner").tune_kernel).parameters
+    assert [name for name in parameters if f"`{name}`" not in text("kernel-tuner.md")] == []
 
 
 def test_the_range_example_runs(tmp_path, monkeypatch, capsys):

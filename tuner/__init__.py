@@ -12,6 +12,7 @@ from tuner.system import machine as _machine  # noqa: F401
 # Each name is imported on first use. So `import tuner` is quick, and loads no OpenCL driver.
 _MODULES = {
     "codegen.export": "Exported export",
+    "codegen.starting_file": "init",
     "errors": "CltuneError NotTunedError RequestError",
     "formats.importing": "Imported import_",
     "hardware.device": "Device",
@@ -23,10 +24,10 @@ _MODULES = {
     "runtime.query": "Found",
     "runtime.stream": "Stream",
     "space.catalog": "spaces",
-    "space.declarations": "Buffer In InOut Launch Local Out Split",
+    "space.declarations": "Buffer Image In InOut Launch Local Out Sampler Split",
     "space.define": "define",
-    "space.plan": "Image",
     "space.rule": "Rule",
+    "space.scalars": "Scalar",
     "space.space": "Space",
     "trial": "Trial",
     "tuning.api": "search search_many tune",
@@ -38,6 +39,7 @@ _MODULE_OF = {name: module for module, names in _MODULES.items() for name in nam
 
 if TYPE_CHECKING:
     from tuner.codegen.export import Exported, export
+    from tuner.codegen.starting_file import init
     from tuner.errors import CltuneError, NotTunedError, RequestError
     from tuner.formats.importing import Imported, import_
     from tuner.hardware.device import Device
@@ -49,10 +51,20 @@ if TYPE_CHECKING:
     from tuner.runtime.query import Found
     from tuner.runtime.stream import Stream
     from tuner.space.catalog import spaces
-    from tuner.space.declarations import Buffer, In, InOut, Launch, Local, Out, Split
+    from tuner.space.declarations import (
+        Buffer,
+        Image,
+        In,
+        InOut,
+        Launch,
+        Local,
+        Out,
+        Sampler,
+        Split,
+    )
     from tuner.space.define import define
-    from tuner.space.plan import Image
     from tuner.space.rule import Rule
+    from tuner.space.scalars import Scalar
     from tuner.space.space import Space
     from tuner.trial import Trial
     from tuner.tuning.api import search, search_many, tune
@@ -63,9 +75,9 @@ if TYPE_CHECKING:
 __all__ = [
     "Buffer", "CltuneError", "Comparison", "Device", "Exported", "Found", "Image", "Imported", "In",
     "InOut", "Interrupted", "Launch", "Local", "NotTunedError", "Out", "Probe", "Replay",
-    "RequestError", "Result", "Results", "Rule", "Space", "Split", "Stream", "Trial", "Tuned",
-    "best", "compare", "define", "devices", "export", "import_", "load", "probe", "replay",
-    "report", "search", "search_many", "spaces", "tune",
+    "RequestError", "Result", "Results", "Rule", "Sampler", "Scalar", "Space", "Split", "Stream",
+    "Trial", "Tuned", "best", "compare", "define", "devices", "export", "import_", "init", "load",
+    "probe", "replay", "report", "search", "search_many", "spaces", "tune",
 ]  # fmt: skip
 
 

@@ -6,11 +6,14 @@
  *
  *     ${p}_state state;
  *     ${p}_create(&state, context, device${"".join(f", {n}" for n in dims.values())});
- *     ${p}_run(&state, ${", ".join(b.name for b in shared)});    as often as you like
+ *     ${p}_run(&state, ${", ".join([*(b.name for b in shared), *plan.scalars])});    as often as you like
  *     ${p}_release(&state);
  *
 % for b in shared:
- * ${b.name}: ${b.role}, ${c.comment(str(b.dtype))}${"".join(f"[{n}]" for n in b.shape)}
+ * ${b.name}: ${b.role}, ${c.comment(c.layout(b.dtype))}${"".join(f"[{n}]" for n in b.shape)}
+% endfor
+% for name, value in plan.scalars.items():
+ * ${name}: ${c.comment(f"{c.layout(value.dtype)}, tuned at {value!s}")}
 % endfor
  *
  * Arrays are row-major with no padding, and an output must not overlap another array. Each function
@@ -42,6 +45,10 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+% if arithmetic:
+
+${arithmetic}\
+% endif
 
 /* The one size that this header is valid for. */
 % for name, length in dims.items():
@@ -74,6 +81,12 @@ typedef struct {
     ${p}_lane lanes[${lanes}];
 % for b in merged:
     ${c.number_type(b.dtype)} *${b.name}_parts;
+% endfor
+% if samplers:
+    cl_sampler samplers[${len(samplers)}];
+% endif
+% for name, value in plan.scalars.items():
+    ${c.variable(f"{name}_value", value.dtype)};
 % endfor
 } ${p}_state;
 

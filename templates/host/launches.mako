@@ -1,4 +1,10 @@
 ## Sets the kernels' arguments and enqueues them: one function for each distinct chunk plan.
+<%!
+    import textwrap
+
+    def indented(text):
+        return textwrap.indent(text, "    ")
+%>\
 
 static inline cl_int ${p}_pass(cl_kernel kernel, cl_uint position, const ${p}_buffer *buffer)
 {
@@ -10,59 +16,120 @@ static inline cl_int ${p}_pass(cl_kernel kernel, cl_uint position, const ${p}_bu
 }
 % if images:
 
-static inline cl_int ${p}_fill_image(${p}_state *state, ${p}_lane *lane, const ${p}_buffer *buffer, cl_mem *image,
-        cl_channel_type channel, size_t width, size_t height, size_t bytes)
+static const struct {
+    cl_mem_flags access;
+    cl_mem_object_type type;
+    cl_image_format format;
+    size_t region[3], bytes;
+} ${p}_images[] = {
+  % for image, b in images:
+<% form = image_format(image, b) %>\
+    {CL_MEM_${image.access}, CL_MEM_OBJECT_IMAGE${len(form.region)}D, {CL_${form.order}, CL_${form.channel_type}}, {${", ".join(map(str, (*form.region, 1)[:3]))}}, ${b.nbytes}},
+  % endfor
+};
+
+static inline cl_int ${p}_create_image(cl_context context, int number, cl_mem *image)
 {
-    const size_t origin[3] = {0, 0, 0}, region[3] = {width, height, 1};
-    cl_mem source = buffer->wrapped ? buffer->wrapped : buffer->memory;
+    cl_image_desc shape;
+    cl_int error;
+    memset(&shape, 0, sizeof shape);
+    shape.image_type = ${p}_images[number].type;
+    shape.image_width = ${p}_images[number].region[0];
+    shape.image_height = ${p}_images[number].region[1];
+    shape.image_depth = ${p}_images[number].region[2];
+    *image = clCreateImage(context, ${p}_images[number].access, &${p}_images[number].format, &shape, NULL, &error);
+    return error;
+}
+
+/* Copies a buffer into an image, or back if `stores`. */
+static inline cl_int ${p}_copy_image(${p}_state *state, ${p}_lane *lane, int number, const ${p}_buffer *buffer, int stores)
+{
+    const size_t origin[3] = {0, 0, 0}, *region = ${p}_images[number].region;
+    cl_mem memory = buffer->wrapped ? buffer->wrapped : buffer->memory;
     cl_int error = CL_SUCCESS;
-    if (!*image) {
-        const cl_image_format format = {CL_R, channel};
-        cl_image_desc shape;
-        memset(&shape, 0, sizeof shape);
-        shape.image_type = CL_MEM_OBJECT_IMAGE2D;
-        shape.image_width = width;
-        shape.image_height = height;
-        *image = clCreateImage(state->context, CL_MEM_READ_ONLY, &format, &shape, NULL, &error);
-        ${TRY}(error);
-    }
     if (buffer->pointer) {
-        source = clCreateBuffer(state->context, CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR, bytes, buffer->pointer, &error);
+        memory = clCreateBuffer(state->context, (stores ? CL_MEM_READ_WRITE : CL_MEM_READ_ONLY) | CL_MEM_USE_HOST_PTR,
+                                ${p}_images[number].bytes, buffer->pointer, &error);
         ${TRY}(error);
     }
-    error = clEnqueueCopyBufferToImage(lane->queue, source, *image, 0, origin, region, 0, NULL, NULL);
+    error = stores ? clEnqueueCopyImageToBuffer(lane->queue, lane->images[number], memory, origin, region, 0, 0, NULL, NULL)
+                   : clEnqueueCopyBufferToImage(lane->queue, memory, lane->images[number], 0, origin, region, 0, NULL, NULL);
     if (buffer->pointer)
-        clReleaseMemObject(source);
+        clReleaseMemObject(memory);
     return error;
 }
 % endif
+<%def name="set_argument(part, position, argument)">\
+  % if isinstance(argument, str):
+        ${TRY}(${p}_pass(kernel, ${position}, &lane->buffers[${place[argument]}]));
+  % elif isinstance(argument, kinds.ImagePlan):
+${copy_image(part, argument, stores=False)}\
+        ${TRY}(clSetKernelArg(kernel, ${position}, sizeof(cl_mem), &lane->images[${images.index((argument, part.images[argument]))}]));
+  % elif isinstance(argument, kinds.Choice):
+${for_each_option(argument, lambda option: capture(set_argument, part, position, option))}\
+  % elif isinstance(argument, kinds.LocalBytes):
+        ${TRY}(clSetKernelArg(kernel, ${position}, ${argument.nbytes}, NULL));
+  % elif isinstance(argument, kinds.SamplerPlan):
+        ${TRY}(clSetKernelArg(kernel, ${position}, sizeof(cl_sampler), &state->samplers[${samplers.index(argument)}]));
+  % elif argument is None:
+        ${TRY}(clSetKernelArg(kernel, ${position}, sizeof(cl_mem), NULL));
+  % elif isinstance(argument, kinds.Formula) and argument.text in plan.scalars:
+        ${TRY}(clSetKernelArg(kernel, ${position}, sizeof state->${argument.text}_value, &state->${argument.text}_value));
+  % else:
+        ${c.computed(f"value{position}", argument, plan.scalars) if isinstance(argument, kinds.Formula) else c.constant(f"value{position}", argument)};
+        ${TRY}(clSetKernelArg(kernel, ${position}, sizeof value${position}, &value${position}));
+  % endif
+</%def>\
+<%def name="copy_image(part, argument, stores)">\
+  % if isinstance(argument, kinds.Choice):
+${for_each_option(argument, lambda option: capture(copy_image, part, option, stores))}\
+  % elif isinstance(argument, kinds.ImagePlan) and (argument.stores if stores else argument.loads):
+        ${TRY}(${p}_copy_image(state, lane, ${images.index((argument, part.images[argument]))}, &lane->buffers[${place[argument.name]}], ${int(stores)}));
+  % endif
+</%def>\
+<%def name="for_each_option(choice, code_of)">\
+  % if code_of(choice.options[0]):
+        switch (${c.formula(choice.index, plan.scalars)}) {
+    % for number, option in enumerate(choice.options):
+        case ${number}:
+${indented(code_of(option))}\
+            break;
+    % endfor
+        }
+  % endif
+</%def>\
 % for number, part in enumerate(parts):
 
 static inline cl_int ${p}_launch_${number}(${p}_state *state, ${p}_lane *lane)
 {
-  % if not part.images:
     (void)state;
-  % endif
-  % for launch in part.launches:
-    {
+  % for at, launch in enumerate(part.launches):
+    % if launch.repeat != 1:
+    const long long count${at} = ${c.formula(launch.repeat, plan.scalars) if isinstance(launch.repeat, kinds.Formula) else launch.repeat};
+    % endif
+    % if isinstance(launch.repeat, kinds.Formula):
+    if (count${at} < 0 || count${at} > ${kinds.MAX_DIMENSION})
+        return CL_INVALID_VALUE;
+    % endif
+  % endfor
+  % for at, launch in enumerate(part.launches):
+    ${f"for (long long iteration = 0; iteration < count{at}; iteration++) " if launch.repeat != 1 else ""}{
+    % if launch.repeat == 1 and launch.iteration_arguments:
+        const long long iteration = 0;
+    % endif
         cl_kernel kernel = lane->kernels[${kernels.index(launch.kernel)}];
         const size_t grid[] = {${", ".join(map(str, launch.global_size))}}${f", group[] = {{{', '.join(map(str, launch.local_size))}}}" if launch.local_size else ""};
     % for position, argument in enumerate(launch.args):
-      % if isinstance(argument, str):
-        ${TRY}(${p}_pass(kernel, ${position}, &lane->buffers[${place[argument]}]));
-      % elif isinstance(argument, Image):
-<% b = part.images[argument]; image = f"&lane->images[{images.index(b)}]" %>\
-        ${TRY}(${p}_fill_image(state, lane, &lane->buffers[${place[b.name]}], ${image},
-                CL_${channels[b.dtype.name]}, ${b.shape[1]}, ${b.shape[0]}, ${b.nbytes}));
-        ${TRY}(clSetKernelArg(kernel, ${position}, sizeof(cl_mem), ${image}));
-      % elif isinstance(argument, LocalBytes):
-        ${TRY}(clSetKernelArg(kernel, ${position}, ${argument.nbytes}, NULL));
-      % else:
-        ${c.constant(f"value{position}", argument)};
-        ${TRY}(clSetKernelArg(kernel, ${position}, sizeof value${position}, &value${position}));
-      % endif
+${set_argument(part, position, argument)}\
     % endfor
         ${TRY}(clEnqueueNDRangeKernel(lane->queue, kernel, ${len(launch.global_size)}, NULL, grid, ${"group" if launch.local_size else "NULL"}, 0, NULL, NULL));
+    % for argument in launch.args:
+${copy_image(part, argument, stores=True)}\
+    % endfor
+    % if launch.repeat != 1 and not launch.kernel.startswith("cltune_"):
+        if (iteration % 4096 == 4095)  /* A driver keeps memory for each launch that waits. */
+            ${TRY}(clFinish(lane->queue));
+    % endif
     }
   % endfor
     return clFlush(lane->queue);

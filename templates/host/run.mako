@@ -19,7 +19,7 @@ static const struct {
     cl_int (*launch)(${p}_state *, ${p}_lane *);
 } ${p}_chunks[] = {
   % for chunk in overlap.chunks:
-    {${chunk.rows.start}, ${len(chunk.rows)}, ${chunk.kept.start - chunk.rows.start}, ${len(chunk.kept)}, ${p}_launch_${parts.index(chunk.plan)}},
+    {${chunk.rows.start}, ${len(chunk.rows)}, ${chunk.kept.start - chunk.rows.start}, ${len(chunk.kept)}, ${p}_launch_${[*map(id, parts)].index(id(chunk.plan))}},
   % endfor
 };
 % endif
@@ -72,10 +72,18 @@ static inline cl_int ${p}_end(${p}_state *state, int number, cl_int error${"".jo
 <% outputs = "".join(f", {b.name}_array" for b in shared if b.is_output and b not in merged) %>\
 
 /* Returns when the outputs are complete. */
-static inline cl_int ${p}_run(${p}_state *state, ${parameters})
+static inline cl_int ${p}_run(${p}_state *state, ${parameters}${"".join(f", {c.parameter(f'{name}_value', x.dtype)}" for name, x in plan.scalars.items())})
 {
-    if (!state || !state->program || ${" || ".join(f"!{b.name}_array" for b in shared)})
+<% structs = [name for name, x in plan.scalars.items() if not c.value_type(x.dtype)] %>\
+    if (!state || !state->program || ${" || ".join([*(f"!{b.name}_array" for b in shared), *(f"!{name}_value" for name in structs)])})
         return CL_INVALID_VALUE;
+% for name in plan.scalars:
+  % if name in structs:
+    memcpy(state->${name}_value, ${name}_value, sizeof state->${name}_value);
+  % else:
+    state->${name}_value = ${name}_value;
+  % endif
+% endfor
 % for number, b in enumerate(shared):
   % for other in (o for o in shared[:number] if b.is_output or o.is_output):
     if (${p}_overlap(${b.name}_array, ${b.nbytes}, ${other.name}_array, ${other.nbytes}))

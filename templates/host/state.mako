@@ -36,6 +36,11 @@ static inline cl_int ${p}_release(${p}_state *state)
 % for b in merged:
     free(state->${b.name}_parts);
 % endfor
+% if samplers:
+    for (int i = 0; i < ${len(samplers)}; i++)
+        if (state->samplers[i])
+            clReleaseSampler(state->samplers[i]);
+% endif
     if (state->program)
         clReleaseProgram(state->program);
     if (state->context)
@@ -44,7 +49,7 @@ static inline cl_int ${p}_release(${p}_state *state)
     return error;
 }
 
-/* This call is deprecated, but OpenCL 1.2 platforms lack its successor. */
+/* Deprecated calls, whose successors OpenCL 1.2 platforms lack. */
 #if defined(__GNUC__) || defined(__clang__)
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -58,6 +63,18 @@ static inline cl_int ${p}_create_queue(cl_context context, cl_device_id device, 
     *queue = clCreateCommandQueue(context, device, 0, &error);
     return error;
 }
+% if samplers:
+
+static inline cl_int ${p}_create_samplers(${p}_state *state)
+{
+    cl_int error;
+  % for number, modes in enumerate(samplers):
+    state->samplers[${number}] = clCreateSampler(state->context, CL_${str(modes.normalized).upper()}, CL_ADDRESS_${modes.addressing}, CL_FILTER_${modes.filter}, &error);
+    ${TRY}(error);
+  % endfor
+    return CL_SUCCESS;
+}
+% endif
 #if defined(__GNUC__) || defined(__clang__)
 #pragma GCC diagnostic pop
 #elif defined(_MSC_VER)
@@ -71,6 +88,9 @@ static inline cl_int ${p}_allocate(${p}_state *state, cl_context context, cl_dev
     state->context = context ? context : clCreateContext(NULL, 1, &device, NULL, NULL, &error);
     ${TRY}(error);
     ${TRY}(${p}_build(state, device));
+% if samplers:
+    ${TRY}(${p}_create_samplers(state));
+% endif
 % for b in merged:
     state->${b.name}_parts = (${c.number_type(b.dtype)} *)malloc(${b.nbytes * len(overlap.chunks)});
     if (!state->${b.name}_parts)
@@ -82,6 +102,10 @@ static inline cl_int ${p}_allocate(${p}_state *state, cl_context context, cl_dev
         lane->kernels[${number}] = clCreateKernel(state->program, ${c.string(name)}, &error);
         ${TRY}(error);
 % endfor
+% if images:
+        for (int i = 0; i < ${len(images)}; i++)
+            ${TRY}(${p}_create_image(state->context, i, &lane->images[i]));
+% endif
 % for number, b in enumerate(capacities):
         ${TRY}(${p}_create_${plan.memory(b)}(state->context, lane->queue, &lane->buffers[${number}], ${"CL_MEM_READ_ONLY" if b.role == "in" else "CL_MEM_READ_WRITE"}, ${b.nbytes}));
   % if b.zeroed:

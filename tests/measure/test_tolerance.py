@@ -7,8 +7,9 @@ import pytest
 from kernel_table import FAMILIES
 
 import tuner
-from tuner.measure.checker import Expected, comparable_outputs
-from tuner.measure.data import DataGenerator, Reference
+from tuner.measure.data import DataGenerator
+from tuner.measure.expected import ByBounds
+from tuner.measure.reference import FunctionReference
 from tuner.measure.setup import Setup
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
@@ -23,8 +24,8 @@ def verdicts(family, data, device, queue, seed=0):
     setup, plans = Setup.of(problem), [problem.plan({"V": v}) for v in space.params["V"]]
     program, runner = Program(queue, plans[0]), Runner(queue, 1)
     with closing(SharedMemory()) as memory:
-        reference = Reference(setup.reference, comparable_outputs(setup))
-        expected = Expected(setup, memory, DataGenerator(setup, memory).dataset(), reference)
+        reference = FunctionReference(setup, setup.reference, {})
+        expected = ByBounds(setup, memory, DataGenerator(setup, memory).dataset(), reference)
         for name, plan in zip(family.bodies, plans, strict=True):
             out = {"arg0": np.empty(plan.buffers[0].shape, plan.buffers[0].dtype)}
             runner.call(program, plan, {**space.examples, **out})

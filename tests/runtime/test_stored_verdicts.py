@@ -97,7 +97,7 @@ def whole_space(**changes):
     launch = {"kernel": "k", "global_size": lambda n: n, "local_size": 8}
     launch["args"] = ["y", "x", "s", changes.pop("scalar", np.float32(1)), tuner.Local(4)]
     source = {"source": "__kernel void k() {}"} if "template" not in changes else {}
-    fill = changes.pop("fill", None)
+    fill = changes.pop("own_fill", None)
     arguments = {
         **source,
         "params": {"P": [1, 2]},
@@ -121,13 +121,27 @@ EFFECTIVE = {
     "options": [{"options": "-cl-fast-relaxed-math"}],
     "dims": [{"dims": {"n": 2**21}}],
     "dtypes": [{"dtypes": ["float64"]}],
-    "reference": [{"reference": lambda x: -x}, {"reference": None}],
+    "reference": [
+        {"reference": lambda x: -x},
+        {"reference": None},
+        {"reference": whole_space()},
+        {"reference": whole_space(source="__kernel void k() { ; }")},
+        {"reference": whole_space(baseline={"P": 2})},
+        {"reference": whole_space(scalar=np.float32(2))},
+    ],
+    "verify": [{"verify": lambda got, expected: True}, {"verify": np.allclose}],
+    "mismatches": [{"mismatches": 0.1}],
+    "fill": [{"fill": lambda rng, n: np.ones(n)}],
+    "scalars": [
+        {"scalars": [tuner.Scalar("a", value, test_values=tests)], "scalar": "a"}
+        for value, tests in [(1.0, []), (2.0, []), (1.0, [3])]
+    ],
     "rtol": [{"rtol": 1e-3}, {"rtol": {"y": 1e-3}}],
     "atol": [{"atol": 1e-3}, {"atol": lambda x: 1e-3}, {"atol": np.full(1, 1e-3)}],
     "alignment": [{"alignment": 64}],
     "split": [{"split": tuner.Split("n", halo=1)}, {"split": tuner.Split("n", combine="max")}],
     "buffers": [
-        {"fill": lambda rng, shape: 1},
+        {"own_fill": lambda rng, shape: 1},
         {"buffer": {"role": "inout"}},
         {"buffer": {"dtype": "int32"}},
         {"buffer": {"shape": ["n", 1]}},
@@ -142,6 +156,11 @@ EFFECTIVE = {
         {"scalar": np.float64(1)},
         {"scalar": np.complex64(1j)},
         {"scalar": np.ones(1, "f4,i4")[0]},
+        {"scalar": None},
+        {"scalar": tuner.Sampler()},
+        {"scalar": tuner.Sampler(filter="linear")},
+        {"launch": {"repeat": 2}},
+        {"launch": {"repeat": 2, "swap": ("x", "y")}},
         {"launch": {"kernel": "other"}},
         {"launch": {"global_size": lambda n: 2 * n}},
         {"launch": {"local_size": 16}},

@@ -32,6 +32,8 @@ VALID = {
     "Launch": {"kernel": "k", "args": [], "global_size": 1},
     "Local": {"nbytes": 4},
     "Out": {"array": A},
+    "Sampler": {},
+    "Scalar": {"name": "a", "default": np.float32(1)},
     "Space": SPACE,
     "Split": {"axis": "n"},
     "best": {"space": "add"},
@@ -40,6 +42,7 @@ VALID = {
     "devices": {},
     "export": {"space": "add"},
     "import_": {"files": "table.csv"},
+    "init": {"file": "kernel.cl"},
     "load": {"space": "add"},
     "probe": {},
     "replay": {"file": "table.csv"},
@@ -55,15 +58,15 @@ def accepted(*names):
 
 
 FLAGS = "exact fresh progress quick probe measure from_file_names any_size any_shape zeroed"
-FLAGS += " profiling"
-NUMBERS = "time timeout tune rtol atol flops traffic local_bytes nbytes"
-WHOLE = "trials seed alignment halo size device devices global_size local_size when"
+FLAGS += " profiling channel_axis normalized"
+NUMBERS = "time timeout tune rtol atol flops traffic local_bytes nbytes mismatches default"
+WHOLE = "trials seed alignment halo size device devices global_size local_size when repeat"
 FUNCTIONS = "reference fill on_trial atol flops traffic local_bytes nbytes halo when shape"
-FUNCTIONS += " extended_shape arrange default_config"
+FUNCTIONS += " extended_shape arrange default_config verify repeat"
 TEXTS = """name description kernel role axis combine source template options include_dirs space
     spaces device devices device_name size sizes dtype objective memory sampler cluster db format
     out file files history record extended_shape"""
-EXPRESSIONS = "global_size local_size local_bytes nbytes flops traffic halo when shape"
+EXPRESSIONS = "global_size local_size local_bytes nbytes flops traffic halo when shape repeat"
 RESULT_TYPES = "Comparison Device Exported Found Imported Probe Replay Result Results Stream Trial"
 RESULT_TYPES += " Rule"
 LISTS = """args options include_dirs memory shape files history space spaces sizes dtypes device
@@ -78,7 +81,7 @@ VALUES = [
     (st.booleans(), accepted(FLAGS, "when")),
     (st.sampled_from(["A == B", "no", "64"]), accepted(TEXTS, EXPRESSIONS)),
     (st.just(lambda: 1), accepted(FUNCTIONS, "global_size local_size dtype")),
-    (st.lists(st.builds(object), min_size=1, max_size=3), accepted("args")),
+    (st.lists(st.builds(object), min_size=1, max_size=3), accepted("args swap")),
     (st.dictionaries(st.integers(), st.integers(), min_size=1), accepted()),
     (st.just(["A == B"]), accepted(LISTS, "constraints global_size local_size")),
 ]

@@ -11,10 +11,13 @@ from dask_cluster import LoopbackCluster
 from support import (
     CLTUNE,
     DATA,
+    ROOT,
     cltune,
     cltune_json,
     doubling,
+    soak_except,
     sql,
+    statuses,
     stored_trials,
     tune,
     wait_until,
@@ -35,6 +38,22 @@ def shared_cluster(tmp_path_factory):
     with closing(LoopbackCluster(tmp_path_factory.mktemp("cluster"))) as started:
         started.add(2)
         yield started
+
+
+@pytest.mark.parametrize(
+    "name", soak_except(["compact", "heat", "csr", "nbody", "sharpen"], "compact")
+)
+def test_the_examples_travel_with_their_scalars_fills_and_verify(shared_cluster, name):
+    result = tuner.search(
+        ROOT / "examples" / f"{name}.py", cluster=shared_cluster.address, trials=2
+    )
+    assert all(trial.right for trial in (*result.trials, *result.finalists))
+
+
+def test_a_file_travels_with_its_reference_kernel(shared_cluster):
+    options = {"cluster": shared_cluster.address, "objective": "kernel", "trials": 2}
+    result = tuner.search(DATA / "shift.toml", set={"WG": 16}, **options)
+    assert statuses(result, "FAULT") == {1: "wrong", 0: "ok"}
 
 
 @pytest.mark.soak

@@ -1,4 +1,4 @@
-"""The commands that list or measure: `devices`, `spaces`, `search` and `probe`."""
+"""The commands that prepare or measure: `devices`, `spaces`, `init`, `search` and `probe`."""
 
 from dataclasses import asdict
 from typing import Any
@@ -11,6 +11,7 @@ from tuner.errors import CltuneError, RequestError
 from tuner.hardware import kinds
 from tuner.hardware.device import KINDS, Device, is_all, matching
 from tuner.measure.setup import DEFAULT_TIMEOUT
+from tuner.system import shell
 from tuner.text import wall_clock_note
 from tuner.tuning.result import Failure, Result, Results
 
@@ -103,11 +104,35 @@ def spaces(as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("file", type=shared.file)
+@click.option("--kernel", metavar="NAME", help="Which kernel, if the file has several.")
+@click.option("--out", type=shared.file, help="The file to write. Default: FILE with .toml.")
+@shared.unused_db_option
+@shared.json_option
+def init(as_json: bool, **options: Any) -> None:
+    """Write a TOML space for your kernel, to check and then to search.
+
+    \b
+    cltune init kernel.cl
+    """
+    written = str(tuner.init(**options))
+    if as_json:
+        shared.print_json({"out": written})
+    else:
+        click.echo(f"Wrote {written}. Check its sizes, shapes and values, and then run:")
+        click.echo(f"  cltune search --space {shell.quote(written)}")
+
+
+@click.command()
 @shared.device_option(
     multiple=True,
     help="cpu, apu, dgpu, gpu, all, or from `cltune devices`. Default: the strongest kind.",
 )
-@shared.space_option(multiple=True, required=True, help="From `cltune spaces`, your own, or all.")
+@shared.space_option(
+    multiple=True,
+    required=True,
+    help="From `cltune spaces`, your own .py, .toml or T1 .json file, or all.",
+)
 @click.option(
     "--size",
     multiple=True,

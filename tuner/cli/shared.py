@@ -77,8 +77,8 @@ def device_option(**changes: Any) -> Decorator:
 
 def space_option(**changes: Any) -> Decorator:
     settings: dict[str, Any] = {
-        "metavar": "NAME|FILE.py",
-        "help": "From `cltune spaces`, or your own.",
+        "metavar": "NAME|FILE",
+        "help": "From `cltune spaces`, or your own .py, .toml or T1 .json file.",
     }
     return click.option("--space", shell_complete=_complete_spaces, **settings | changes)
 
@@ -159,6 +159,8 @@ def found_rows(found: "Found") -> list[tuple[str, str]]:
     stale = ", outdated: the space has changed since. Search again." if found.outdated else ""
     rows = [("config", describe(found.config)), ("match", found.match + stale)]
     tuned_on = ("tuned on", f"{found.tuned_on}{' (starter results)' if found.starter else ''}")
+    if found.match == "given":
+        return rows
     if found.rule:
         return [*rows, ("tuned for", f"the range {found.rule}"), tuned_on]
     if found.time_ms is None or found.kernel_ms is None:

@@ -48,18 +48,26 @@ def best(as_json: bool, **options: Any) -> None:
     help="The winner as a C header, a kernel or a plan. All of a device's results. "
     "One search's trials as T4 or CSV.",
 )
+@click.option(
+    "--config",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Check and write your own config, and no winner.",
+)
 @click.option("--name", metavar="PREFIX", help="Starts the header's names. Default: the space's.")
 @click.option("--out", type=shared.file, help="The file to write. Default: standard output.")
 @shared.db_option
 @shared.json_option
-def export(as_json: bool, out: str | None, **options: Any) -> None:
+def export(as_json: bool, out: str | None, config: tuple[str, ...], **options: Any) -> None:
     """Write a winner as C, or trials for another tool.
 
     \b
     cltune export --space convolution --size 1080x1920x5 --format c --out convolution.h
     cltune export --space convolution --device cpu --format csv --out trials.csv
     """
-    exported = tuner.export(out=out, **options)
+    exported = tuner.export(
+        out=out, config=shared.assignments("--config", config) or None, **options
+    )
     found = exported.found
     if as_json:
         place = {"out": out} if out else {"text": exported.text}

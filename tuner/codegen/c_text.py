@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tuner.space.bounds import comparable
+from tuner.errors import RequestError
+from tuner.space.fields import comparable, field_names
+from tuner.space.formula import ITERATION, Formula, Scalars
 from tuner.space.plan import BufferPlan
+from tuner.space.scalars import LANES, vector_dtype
 
 _TYPES = {
     **{"int8": "cl_char", "int16": "cl_short", "int32": "cl_int", "int64": "cl_long"},
@@ -49,6 +52,62 @@ def comment(text: str) -> str:
 
 def type_of(dtype: np.dtype[Any]) -> str:
     return _TYPES.get(dtype.name, "void")
+
+
+def value_type(dtype: np.dtype[Any]) -> str:
+    """The C type of a number or a vector, or "" for a struct."""
+    number = comparable(dtype)
+    name = {**_TYPES, "float16": "cl_half"}.get(number.name, "")
+    lanes = 2 if dtype.kind == "c" else len(field_names(dtype))
+    if not (lanes and name):
+        return "" if dtype.names else name
+    is_vector = dtype.kind == "c" or (lanes in LANES and dtype == vector_dtype(number, lanes))
+    return f"cl_{name.removeprefix('cl_')}{lanes}" if is_vector and name != "cl_half" else ""
+
+
+def variable(name: str, dtype: np.dtype[Any]) -> str:
+    kind = value_type(dtype)
+    return f"{kind} {name}" if kind else f"unsigned char {name}[{dtype.itemsize}]"
+
+
+def parameter(name: str, dtype: np.dtype[Any]) -> str:
+    """A struct comes by pointer, so that the caller can use a type of their own."""
+    return variable(name, dtype) if value_type(dtype) else f"const void *{name}"
+
+
+def layout(dtype: np.dtype[Any]) -> str:
+    """Describes a dtype to a C programmer."""
+    if not dtype.names or value_type(dtype):
+        return value_type(dtype) if dtype.names else str(dtype)
+    places: Any = dtype.fields
+    fields = (
+        f"{layout(field.base)} {name}{''.join(f'[{n}]' for n in field.shape)} at {offset}"
+        for name in field_names(dtype)
+        for field, offset, *_ in [places[name]]
+    )
+    return f"struct of {dtype.itemsize} bytes ({', '.join(fields)})"
+
+
+def formula(given: Formula, scalars: Scalars) -> str:
+    """Prints it as C. The state holds the scalars."""
+    values = given.numbers(scalars)
+    spellings = {
+        name: f"({'double' if isinstance(value, float) else 'long long'})state->{name}_value"
+        for name, value in values.items()
+        if name != ITERATION
+    }
+    has_halves = any(name in scalars and scalars[name].dtype == np.float16 for name in values)
+    printed = given.expression.as_c(values, given.names, spellings)
+    if printed is None or has_halves:
+        raise RequestError(
+            f"`{given.text}` cannot be written in C. Use only arithmetic, comparisons, min and "
+            "max, on scalars that are no halves. Or compute it in the kernel."
+        )
+    return printed[0]
+
+
+def computed(name: str, given: Formula, scalars: Scalars) -> str:
+    return f"const {variable(name, given(scalars).dtype)} = {formula(given, scalars)}"
 
 
 def number_type(dtype: np.dtype[Any]) -> str:

@@ -1,6 +1,7 @@
 """`export`: writes a winner for programs in other languages, or stored results for other tools."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from tuner.store.database import PathLike, database_path, output_path, write_out
 from tuner.store.reader import open_reader
 from tuner.store.records import StoredDevice, StoredSearch
 from tuner.store.selection import SearchFilter, only_one, title
+from tuner.trial import Value
 
 _TABLE_FORMATS = ("t4", "csv")
 FORMATS = ("c", "cl", "json", "results", *_TABLE_FORMATS)
@@ -56,6 +58,7 @@ def export(
     dtype: DTypeLike | None = None,
     objective: str | None = None,
     exact: bool = False,
+    config: Mapping[str, Value] | None = None,
     name: str | None = None,
     db: PathLike = None,
 ) -> Exported:
@@ -64,6 +67,7 @@ def export(
     Args:
         format: `"c"`, `"cl"` or `"json"` for a config. `"results"`, `"t4"` or `"csv"` for results.
         out: A file to write the text to.
+        config: Your own config, to export after its check. Missing values are the baseline's.
         name: The prefix of the names in a C header. The default is the space's name.
 
     Example:
@@ -90,7 +94,7 @@ def export(
         with open_reader(path) as reader:
             chosen = device_for(reader, resolved.name, device)
             query = Query(resolved, size_for(reader, resolved, chosen, size, dtype), chosen, goal)
-        exported = _winner(query, CheckedLookup(path, exact), format, name)
+        exported = _winner(query, CheckedLookup(path, exact, config=config), format, name)
     if target:
         write_output(target, exported.text)
     return exported

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,21 @@ from mako.lookup import TemplateLookup
 
 from tuner import folders
 from tuner.codegen import c_text
-from tuner.opencl.program import CHANNEL_TYPES
 from tuner.opencl.runner import queue_count
 from tuner.runtime.query import Found, Query
-from tuner.space.plan import Argument, BufferPlan, Image, LocalBytes, Plan
+from tuner.space import plan as kinds
+from tuner.space.formula import Formula
+from tuner.space.images import image_format
+from tuner.space.plan import Argument, BufferPlan, Choice, ImagePlan, LocalBytes, Plan, SamplerPlan
+from tuner.space.source import read_source
 from tuner.trial import describe
 
 
 def as_header(query: Query, found: Found, plan: Plan, prefix: str) -> str:
     overlap = plan.overlap
-    parts = list(dict.fromkeys(c.plan for c in overlap.chunks)) if overlap else [plan]
+    parts = list({len(c.rows): c.plan for c in overlap.chunks}.values()) if overlap else [plan]
+    launches = [launch for part in parts for launch in part.launches]
+    arguments = [argument for launch in launches for argument in launch.args]
     capacities = _capacities(parts)
     strategies = list(dict.fromkeys(map(plan.memory, capacities)))
     shared = [buffer for buffer in plan.buffers if buffer.role != "scratch"]
@@ -43,11 +49,14 @@ def as_header(query: Query, found: Found, plan: Plan, prefix: str) -> str:
         has_svm=any(name.startswith("svm") for name in strategies),
         alignment=plan.alignment,
         lanes=queue_count(len(overlap.chunks)) if overlap else 1,
-        kernels=list(dict.fromkeys(launch.kernel for part in parts for launch in part.launches)),
-        images=list(dict.fromkeys(buffer for part in parts for buffer in part.images.values())),
-        channels=CHANNEL_TYPES,
-        Image=Image,
-        LocalBytes=LocalBytes,
+        kernels=list(dict.fromkeys(launch.kernel for launch in launches)),
+        images=list(dict.fromkeys(pair for part in parts for pair in part.images.items())),
+        image_format=image_format,
+        samplers=list(dict.fromkeys(each for each in arguments if isinstance(each, SamplerPlan))),
+        arithmetic=""
+        if plan.is_plain
+        else read_source(folders.TEMPLATES / "host" / "arithmetic.h"),
+        kinds=kinds,
     )
     return text
 
@@ -68,7 +77,8 @@ def as_kernel(query: Query, found: Found, plan: Plan) -> str:
     for launch in plan.launches:
         arguments = ", ".join(map(_in_words, launch.args))
         grid = f"global size {launch.global_size}, local size {launch.local_size or 'any'}"
-        lines.append(f"Launch {launch.kernel}({arguments}) with {grid}")
+        times = "" if launch.repeat == 1 else f", {_in_words(launch.repeat)} times"
+        lines.append(f"Launch {launch.kernel}({arguments}) with {grid}{times}")
     return "".join(f"// {c_text.comment(line)}\n" for line in lines) + "\n" + plan.source
 
 
@@ -82,6 +92,7 @@ def as_json(query: Query, found: Found, plan: Plan) -> str:
         "source": plan.source,
         "options": plan.options,
         "alignment": plan.alignment,
+        "scalars": {name: _as_data(value, plan) for name, value in plan.scalars.items()},
         **_geometry(plan),
         "overlap": plan.overlap
         and {
@@ -116,29 +127,47 @@ def _geometry(plan: Plan) -> dict[str, Any]:
         "launches": [
             {
                 "kernel": launch.kernel,
-                "args": [*map(_as_data, launch.args)],
+                "args": [_as_data(argument, plan) for argument in launch.args],
                 "global_size": launch.global_size,
                 "local_size": launch.local_size,
+                "repeat": getattr(launch.repeat, "text", launch.repeat),
             }
             for launch in plan.launches
         ],
     }
 
 
-def _as_data(argument: Argument) -> dict[str, Any]:
+def _as_data(argument: Argument, plan: Plan) -> dict[str, Any]:
     if isinstance(argument, np.generic):
         plain = argument.dtype.kind in "biuf" and np.isfinite(argument)
         value = {"value": argument.item()} if plain else {"hex": argument.tobytes().hex()}
         return {"dtype": str(argument.dtype), **value}
     if isinstance(argument, LocalBytes):
         return {"local_bytes": argument.nbytes}
-    return {"image": argument.name} if isinstance(argument, Image) else {"buffer": argument}
+    if isinstance(argument, ImagePlan):
+        form = image_format(argument, plan.images[argument])._asdict()
+        return {"image": argument.name, **form, "loads": argument.loads, "stores": argument.stores}
+    if isinstance(argument, SamplerPlan):
+        return {"sampler": asdict(argument)}
+    if isinstance(argument, Formula):
+        return {"dtype": str(argument(plan.scalars).dtype), "expression": argument.text}
+    if isinstance(argument, Choice):
+        options = [_as_data(option, plan) for option in argument.options]
+        return {"options": options, "index": argument.index.text}
+    return {"buffer": argument}
 
 
-def _in_words(argument: Argument) -> str:
+def _in_words(argument: Argument | int) -> str:
     if isinstance(argument, LocalBytes):
         return f"{argument.nbytes} local bytes"
-    return f"{argument.name} as an image" if isinstance(argument, Image) else str(argument)
+    if isinstance(argument, ImagePlan):
+        return f"{argument.name} as an image"
+    if isinstance(argument, Choice):
+        return f"[{', '.join(map(_in_words, argument.options))}][{argument.index.text}]"
+    if isinstance(argument, SamplerPlan):
+        coordinates = "normalized " * argument.normalized
+        return f"a {coordinates}sampler with {argument.addressing} and {argument.filter}"
+    return "NULL" if argument is None else getattr(argument, "text", str(argument))
 
 
 def _summary(query: Query, found: Found) -> list[str]:

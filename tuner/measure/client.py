@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from tuner.measure.data import Dataset
 from tuner.measure.locks import TimingLocks
 from tuner.measure.setup import PROGRAMS_PER_WORKER, Clock, Setup
 from tuner.measure.worker import PlanRequest, Request
+from tuner.space.criterion import Verifier
 from tuner.space.plan import Arrays, Plan
 from tuner.system import machine
 from tuner.system.processes import POLL_SECONDS, Child
@@ -53,6 +54,8 @@ class WorkerClient(Child):
 
     def __init__(self, descriptors: Sequence[int] = ()) -> None:
         super().__init__(worker.__name__, _ENVIRONMENT, descriptors)
+        # Answers the worker's questions about the data that it has loaded.
+        self.verifier: Verifier | None = None
 
     def ask(self, request: Request[T], timeout: float, sharers: Callable[[], int] = lambda: 1) -> T:
         """Returns the worker's answer. Raises `VariantError` if it fails, dies or takes too long.
@@ -63,9 +66,11 @@ class WorkerClient(Child):
         try:
             self.channel.send(request)
             kind = "heartbeat"
-            while kind == "heartbeat":
+            while kind in ("heartbeat", "outputs"):
                 self._wait(request, timeout, sharers)
                 kind, value = self.channel.recv()
+                if kind == "outputs" and self.verifier:
+                    self.channel.send(self.verifier(value))
         except (EOFError, OSError):
             message = f"The worker died: {self.cause_of_death()}"
             kind, value = "error", VariantError("crash", message, tainted=True)
@@ -232,7 +237,9 @@ class WorkerThread:
     def load(self, other: Dataset | None = None) -> None:
         dataset, shared = other or self._shared.dataset, self._shared
         if dataset and self._loaded is not dataset:
-            self._on_device(worker.Load(dataset, shared.setup.objective, shared.timer_fault))
+            plain, has_verifier = replace(dataset, verifier=None), bool(dataset.verifier)
+            objective, timer_fault = shared.setup.objective, shared.timer_fault
+            self._on_device(worker.Load(plain, objective, timer_fault, has_verifier))
             self._loaded = dataset
 
     def check_timer(self) -> None:
@@ -270,6 +277,7 @@ class WorkerThread:
         if self.stopped or client is None:
             raise CancelledError
         try:
+            client.verifier = self._loaded.verifier if self._loaded else None
             with shared.clock.spend(request.activity):
                 return client.ask(request, timeout or shared.setup.timeout, shared.locks.sharers)
         except VariantError as error:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Self, TypeVar
@@ -25,11 +25,20 @@ from tuner.measure.checker import Checker
 from tuner.measure.client import SharedState, WorkerThread
 from tuner.measure.data import Dataset
 from tuner.measure.locks import TimingLocks
-from tuner.measure.setup import SLOW_FACTOR, Clock, Job, Setup, too_slow_to_repeat, worker_count
+from tuner.measure.setup import (
+    SLOW_FACTOR,
+    Clock,
+    Job,
+    Setup,
+    Sizing,
+    too_slow_to_repeat,
+    worker_count,
+)
 from tuner.measure.worker import Sample
 from tuner.space.fingerprint import fingerprint
-from tuner.space.plan import Arrays, BufferPlan, Plan
-from tuner.space.size import Size
+from tuner.space.formula import Scalars
+from tuner.space.plan import Arrays, Plan
+from tuner.space.scalars import test_sets
 from tuner.system.processes import result_of
 from tuner.system.shared_memory import SharedMemory
 from tuner.trial import MACHINE_FAULT, Config, Timing, Trial, describe
@@ -102,24 +111,24 @@ class Evaluator:
             worker.join()
         self._memory.close()
 
-    def resize(self, size: Size, buffers: tuple[BufferPlan, ...]) -> None:
+    def resize(self, sizing: Sizing) -> None:
         """Drops the test data, for another size. No trial may be in flight."""
         # A worker may still be reading the old data.
         for idle in [w.submit(lambda: None) for w in self._workers if self._shared.dataset]:
             result_of(idle)
         shared = self._shared
-        shared.setup = replace(shared.setup, size=size, buffers=buffers)
+        shared.setup = shared.setup.resized(sizing)
         shared.dataset, shared.best_ms = None, math.inf
         self._memory.clear()
         self._checker = Checker(shared, self._memory, self._capture)
 
-    def start(self, context: SearchContext, size: Size, buffers: tuple[BufferPlan, ...]) -> Started:
+    def start(self, context: SearchContext, sizing: Sizing) -> Started:
         """Computes the reference, checks the timer, and hands the data to the workers.
 
         A range search starts again for each size. The workers keep the programs that they have.
         """
-        if self._shared.dataset or size != self._shared.setup.size:
-            self.resize(size, buffers)
+        if self._shared.dataset or sizing.size != self._shared.setup.size:
+            self.resize(sizing)
         checker, checked = self._checker, self._workers[0].submit(self._workers[0].check_timer)
         checker.load(fresh=False)
         # The workers are still starting, so measuring the tolerance now costs no time.
@@ -159,13 +168,26 @@ class Evaluator:
             ):
                 if not checker.expected:
                     checker.take_reference_from(reference_job)
+        self._until_final(plan, worker.verify, worker.verify_reuse)
+        weakness = checker.weakness([plan])
+        for scalars in test_sets(self._shared.setup.scalars.values()):
+            checker.set_scalars(scalars)
+            try:
+                self._until_final(plan, worker.verify)
+            except VariantError as error:
+                raise _with_scalars(error, scalars) from None
+        return weakness
+
+    def _until_final(self, plan: Plan, *checks: Callable[[Plan], None]) -> None:
+        """A mismatch is final only after the whole tolerance has been measured."""
+        worker = self._workers[0]
         while True:
             try:
-                for check in (worker.verify, worker.verify_reuse):
+                for check in checks:
                     result_of(worker.submit(worker.retrying_crashes, partial(check, plan)))
-                return checker.weakness([plan])
+                return
             except MismatchError:
-                if not checker.widen():
+                if not self._checker.widen():
                     raise
 
     def step(
@@ -226,6 +248,7 @@ class Evaluator:
         result_of(worker.submit(worker.check_timer))
         worker.submit(rounds.compile_ahead)
         try:
+            self._try_other_scalars(worker, rounds)
             checker.load(fresh)
             # Wait for the other workers to exit, or their teardown would disturb the timings.
             for other in self._workers[1:]:
@@ -247,12 +270,29 @@ class Evaluator:
             message = f"The reference failed on the run-off's data: {error}"
             return [Trial(config, "wrong", message) for config, _ in jobs]
 
+    def _try_other_scalars(self, worker: WorkerThread, rounds: "_RunOffRounds") -> None:
+        checker, sets = self._checker, test_sets(self._shared.setup.scalars.values())
+        if sets:
+            checker.load(fresh=False)
+        for scalars in sets:
+            checker.set_scalars(scalars)
+            try:
+                result_of(worker.submit(rounds.verify, scalars, False))
+            except MismatchError:
+                checker.widen()
+                result_of(worker.submit(rounds.verify, scalars, True))
+
     def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]:
         """Returns notes on the check of these configs. `right` tells whether they passed it."""
         self._keep_one_worker()
         checker, plans = self._checker, [plan for _, plan in jobs]
         about = checker.weakness(plans) if right else checker.agreement(plans)
         return [*dict.fromkeys(checker.notes), *filter(None, [about])]
+
+
+def _with_scalars(error: VariantError, scalars: Scalars) -> VariantError:
+    values = ", ".join(f"{name}={value!s}" for name, value in scalars.items())
+    return type(error)(error.status, f"With {values}: {error.message}", error.tainted)
 
 
 def _failure(config: Config, error: VariantError, context: SearchContext) -> Trial:
@@ -291,6 +331,15 @@ class _RunOffRounds:
         with suppress(VariantError):
             for entrant in self._entrants:
                 self._worker.compile(entrant.plan)
+
+    def verify(self, scalars: Scalars, final: bool) -> None:
+        """Checks the entrants on data that has these scalars, without timing them."""
+        self._final = final
+        for entrant in self._unfailed():
+            try:
+                self._worker.retrying_crashes(partial(self._worker.verify, entrant.plan))
+            except VariantError as error:
+                self._blame(entrant, _with_scalars(error, scalars))
 
     def run(self, seconds: float, final: bool) -> list[Trial]:
         """Sample `i` of every trial comes from round `i`.

@@ -1,6 +1,6 @@
 """Calls a plan as an application would, for the objectives that include the host."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,8 @@ from tuner import host
 from tuner.errors import MismatchError
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.space.bounds import Bounds
+from tuner.space.criterion import Criterion
+from tuner.space.fields import has_floats, scale_floats
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.source import NUMPY_ALIGNMENT
 from tuner.trial import Objective, Timing
@@ -22,13 +23,13 @@ class HostCalls:
         objective: Objective,
         buffers: Sequence[BufferPlan],
         inputs: Arrays,
-        bounds: Mapping[str, Bounds],
+        criterion: Criterion,
         heartbeat: Callable[[], None],
     ) -> None:
         self._heartbeat = heartbeat
         self._runner, self._objective = runner, objective
-        self._inputs, self._bounds = inputs, bounds
-        self._in_place = {buffer.name for buffer in buffers if buffer.role == "inout"}
+        self._inputs, self._criterion = inputs, criterion
+        self._outputs = [b for b in buffers if b.is_output and criterion.covers(b.name)]
         # Align the arrays only as well as NumPy aligns an application's.
         self._arrays = {
             b.name: host.page_aligned(b.shape, b.dtype, NUMPY_ALIGNMENT) for b in buffers
@@ -42,8 +43,8 @@ class HostCalls:
 
     def verify(self, program: Program, plan: Plan) -> Timing:
         """Checks one call. A call on other data goes first, so a stale buffer cannot be right."""
-        has_floats = any(array.dtype.kind in "fc" for array in self._inputs.values())
-        if has_floats:
+        can_vary = any(map(has_floats, self._inputs.values()))
+        if can_vary:
             self._write_inputs(halved=True)
             self._call(program, plan, keep_outputs=False)
         else:
@@ -54,17 +55,16 @@ class HostCalls:
                 )
                 host.in_parts(np.invert, *parts)
             self._runner.call(program, _without_launches(plan), self._arrays, self._keeps)
-        if plan.overlap or not has_floats:
+        if plan.overlap or not can_vary:
             # Here, a value that the plan never writes could still be right from an earlier plan.
             self._runner.spoil_outputs(plan)
-        for name, bounds in self._bounds.items():
-            if name not in self._in_place:
-                bounds.poison(self._arrays[name])
+        outputs = {buffer.name: self._arrays[buffer.name] for buffer in self._outputs}
+        for name in (buffer.name for buffer in self._outputs if buffer.role == "out"):
+            self._criterion.poison(name, outputs[name])
         self._write_inputs(halved=False)
         timing = self._call(program, plan, keep_outputs=True)
-        for name, bounds in self._bounds.items():
-            if mismatch := bounds.describe_mismatch(name, self._arrays[name]):
-                raise MismatchError("wrong", f"From host to host: {mismatch}")
+        if error := self._criterion.error(outputs):
+            raise MismatchError("wrong", f"From host to host: {error}")
         return timing
 
     def _write_inputs(self, halved: bool) -> None:
@@ -76,6 +76,8 @@ class HostCalls:
                 )
             else:
                 host.copy(self._arrays[name], original)
+                if halved:
+                    scale_floats(self._arrays[name], 0.5)
 
     def _call(
         self, program: Program, plan: Plan, keep_outputs: bool, stepwise: bool = False

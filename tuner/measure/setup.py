@@ -1,11 +1,12 @@
 """What an evaluator needs to know of a problem, how many workers that allows, and its clock."""
 
+import inspect
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,8 +14,13 @@ import numpy as np
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
-from tuner.space.plan import Arrays, BufferPlan, Plan
+from tuner.space.criterion import Allowance
+from tuner.space.fields import may_hold_indices
+from tuner.space.formula import Scalars
+from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.problem import Problem
+from tuner.space.reference import Answer, AnyReference, ReferencePlan, reference_of
+from tuner.space.scalars import Scalar
 from tuner.space.size import Size
 from tuner.space.space import Tolerance
 from tuner.system import machine
@@ -38,15 +44,34 @@ _GIB = 2**30
 
 
 @dataclass(frozen=True)
+class Sizing:
+    """The part of a setup that changes with the size. A function stays where it is."""
+
+    size: Size
+    buffers: tuple[BufferPlan, ...]
+    reference_plan: ReferencePlan | None
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        reference = reference_of(problem)
+        plan = reference if isinstance(reference, ReferencePlan) else None
+        return cls(problem.size, problem.buffers, plan)
+
+
+@dataclass(frozen=True)
 class Setup:
     device: Device
     size: Size
     objective: Objective
     buffers: tuple[BufferPlan, ...]
-    # The user's own test data. `fills` makes the other inputs.
+    scalars: Mapping[str, Scalar]
+    # The user's own test data. Other inputs come from the space's `fill`, or else from `fills`.
     given: Arrays
+    fill: Callable[..., Any] | None
     fills: Mapping[str, Callable[..., Any] | None]
-    reference: Callable[..., Any] | None
+    reference: AnyReference
+    verify: Callable[..., Any] | None
+    allowance: Allowance
     rtol: Tolerance | None
     atol: Tolerance | Callable[..., Any] | None
     # Whether the space also has a float dtype. Its rtol then does not apply to integers.
@@ -63,11 +88,58 @@ class Setup:
     def random_inputs(self) -> list[BufferPlan]:
         """The inputs that get cltune's own random values."""
         inputs = (b for b in self.buffers if b.is_input and b.name not in self.given)
-        return [buffer for buffer in inputs if not self.fills[buffer.name]]
+        return [buffer for buffer in inputs if not (self.fill or self.fills[buffer.name])]
 
-    def with_dims(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A reference and an atol get the optional dimensions that are in use, as keywords."""
-        return partial(function, **self.size.optional)
+    @property
+    def scalar_defaults(self) -> Scalars:
+        return {name: scalar.value for name, scalar in self.scalars.items()}
+
+    @property
+    def sizing(self) -> Sizing:
+        plan = self.reference if isinstance(self.reference, ReferencePlan) else None
+        return Sizing(self.size, self.buffers, plan)
+
+    def resized(self, sizing: Sizing) -> Self:
+        if sizing.size == self.size:
+            return self
+        same = None if isinstance(self.reference, Answer) else self.reference
+        reference = sizing.reference_plan or same
+        return replace(
+            self, size=sizing.size, buffers=sizing.buffers, given={}, reference=reference
+        )
+
+    def with_dims(self, fill: Callable[..., Any], positional: int) -> Callable[..., Any]:
+        """Passes the dimensions that a fill names after its first arguments, or all to `**size`."""
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in _unfilled(fill, positional))
+        return partial(fill, **(self.size.context if takes_all else self._named(fill, positional)))
+
+    def _named(self, function: Callable[..., Any], positional: int) -> dict[str, Any]:
+        named = [p.name for p in _unfilled(function, positional) if p.default is p.empty]
+        return {name: value for name, value in self.size.context.items() if name in named}
+
+    def with_names(
+        self, function: Callable[..., Any], positional: int, scalars: Scalars
+    ) -> Callable[..., Any]:
+        """Passes the scalars and dimensions that it names, and the optional dimensions in use."""
+        values = {n: x.in_python(scalars[n]) for n, x in self.scalars.items()}
+        parameters = _unfilled(function, 0)
+        # A function may list a scalar among its arrays, in the order of the kernel's arguments.
+        places: dict[int, Any] = {}
+        for place, parameter in enumerate(parameters):
+            is_early = place < positional + len(places) and parameter.kind < parameter.KEYWORD_ONLY
+            if is_early and parameter.name in values:
+                places[place] = values.pop(parameter.name)
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            values = {each.name: values[each.name] for each in parameters if each.name in values}
+        values |= {**self._named(function, positional + len(places)), **self.size.optional}
+
+        def call(*arrays: Any) -> Any:
+            arguments = list(arrays)
+            for place, value in places.items():
+                arguments.insert(place, value)
+            return function(*arguments, **values)
+
+        return call
 
     @classmethod
     def of(
@@ -83,15 +155,45 @@ class Setup:
             problem.size,
             problem.objective,
             problem.buffers,
-            {**space.examples, **(inputs or {})},
-            {buffer.name: buffer.fill for buffer in space.inputs},
-            space.reference,
+            space.scalars,
+            {**(space.examples if problem.has_examples else {}), **(inputs or {})},
+            space.fill,
+            {b.name: b.fill or _like(space.examples.get(b.name)) for b in space.inputs},
+            None if inputs and isinstance(space.reference, Answer) else reference_of(problem),
+            space.verify,
+            Allowance(space.mismatches),
             space.rtol,
             space.atol,
             len(space.dtypes) > 1 and any(np.dtype(each).kind in "fc" for each in space.dtypes),
             timeout,
             seed,
         )
+
+
+def _like(example: Array | None) -> Callable[..., Array] | None:
+    """A fill for other sizes that draws from the user's values, and so keeps their range."""
+    if example is None or (may_hold_indices(example) and np.ravel(example).view(np.uint8).any()):
+        return None
+    return partial(_resampled, example)
+
+
+def _resampled(example: Array, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    if shape == example.shape:
+        return example
+    # A short last axis has coordinates or channels, which may each have a range of their own.
+    kept = shape[-1:] if len(shape) > 1 and shape[-1:] == example.shape[-1:] else ()
+    rows = example.reshape(-1, *kept)
+    return rows[rng.integers(len(rows), size=shape[: len(shape) - len(kept)])]
+
+
+def _unfilled(function: Callable[..., Any], positional: int) -> list[inspect.Parameter]:
+    """The parameters that are left after so many arguments by position."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    by_name = (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.VAR_KEYWORD)
+    return [p for at, p in enumerate(parameters) if at >= positional or p.kind in by_name]
 
 
 def too_slow_to_repeat(ms: float, best_ms: float) -> bool:

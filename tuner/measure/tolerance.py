@@ -13,12 +13,11 @@ import numpy as np
 
 from tuner import host
 from tuner.errors import MachineError, RequestError, VariantError
-from tuner.measure.data import Reference
+from tuner.measure.reference import Reference
 from tuner.measure.setup import Setup
-from tuner.space.bounds import Bounds, as_numbers, blocks, comparable, holds_floats
+from tuner.space.bounds import Bounds, blocks
+from tuner.space.fields import as_numbers, comparable, has_floats
 from tuner.space.plan import Array, Arrays, BufferPlan
-
-Evaluate = Callable[[Arrays], Arrays]
 
 # An unusual seed. With the user's own, the random changes would correlate with the data.
 _SEED = 0x5D1C_7A3E_91B4
@@ -68,20 +67,18 @@ def rounding_from_shapes(output: BufferPlan, buffers: Sequence[BufferPlan]) -> R
 class RoundingEstimator:
     """Runs the reference on changed inputs. The reference is a user's function or a kernel."""
 
-    def __init__(self, evaluate: Evaluate, inputs: Arrays, exact: Arrays) -> None:
-        self._evaluate, self._inputs, self._exact = evaluate, inputs, exact
-        self._floats = [name for name, array in inputs.items() if holds_floats(array)]
+    def __init__(self, reference: Reference, inputs: Arrays, exact: Arrays) -> None:
+        self._reference, self._inputs, self._exact = reference, inputs, exact
+        self._floats = [name for name, array in inputs.items() if has_floats(array)]
         self._rng = np.random.default_rng(_SEED)
 
     def _arguments(self) -> Arrays:
-        if isinstance(self._evaluate, Reference):
-            return self._evaluate.arguments(self._inputs)
-        return {name: array.copy() for name, array in self._inputs.items()}
+        return self._reference.arguments(self._inputs)
 
     def _results(self, arguments: Arrays) -> Arrays:
         """Returns {} if the reference refuses these inputs, as it may if they are not valid."""
         try:
-            return {name: as_numbers(each) for name, each in self._evaluate(arguments).items()}
+            return {name: as_numbers(each) for name, each in self._reference(arguments).items()}
         except MachineError:
             raise
         except (RequestError, VariantError):
@@ -91,8 +88,8 @@ class RoundingEstimator:
     def measure(
         self, outputs: Sequence[BufferPlan], buffers: Sequence[BufferPlan]
     ) -> list[Rounding]:
-        floats = [buffer for buffer in outputs if holds_floats(buffer)]
-        probing = bool(floats and self._floats)
+        floats = [buffer for buffer in outputs if has_floats(buffer)]
+        probing = bool(floats and self._floats and self._reference.computes)
         sizes = self._sensitivities(floats) if probing else {}
         terms = self._terms(floats) if probing else {}
         rounded, narrowed = self._at_low_precision()
@@ -182,7 +179,7 @@ class RoundingEstimator:
     def _at_low_precision(self) -> tuple[Arrays, bool]:
         """Runs the reference at float32 or less. Also returns whether inputs were narrowed."""
         inputs = self._inputs
-        if not isinstance(self._evaluate, Reference) or not self._evaluate.widens:
+        if not self._reference.widens:
             return {}, False
         floats = [name for name in self._floats if not inputs[name].dtype.fields]
         # If only some inputs are float64, the kernel itself works with that mixture of types.
@@ -197,9 +194,9 @@ class RoundingEstimator:
     @np.errstate(all="ignore")
     def ignored_input(self) -> str:
         """Returns the name of an input on which no result depends, or ""."""
-        for name in self._inputs:
+        for name in self._inputs if self._reference.computes else ():
             # Integers are set to zero. That is safe only for a function, which can refuse them.
-            if name in self._floats or isinstance(self._evaluate, Reference):
+            if name in self._floats or self._reference.is_safe:
                 arguments = self._arguments()
                 numbers = as_numbers(arguments[name]) if name in self._floats else arguments[name]
                 if numbers.any():
@@ -265,15 +262,22 @@ def _near_zero(exact: Array, has_float_inputs: bool) -> Array | float:
     return min(size, 1.0) if has_float_inputs else size
 
 
+def enclosing(path: str) -> list[str]:
+    """A column's name, and those of the structs around it: `a.b.c`, `a.b` and `a`."""
+    return [path.rsplit(".", cuts)[0] for cuts in range(path.count(".") + 1)]
+
+
 def stated(setup: Setup, atol: Any, output: BufferPlan) -> tuple[float, Any] | None:
     """Returns the user's rtol and atol for an output, or None if neither is stated."""
 
     def own(tolerance: Any, meant_for_floats: bool) -> Any:
         if isinstance(tolerance, Mapping):
-            return tolerance.get(output.name)
-        return None if meant_for_floats and not holds_floats(output) else tolerance
+            # What is stated for a whole struct is meant for its floats.
+            paths = enclosing(output.name) if has_floats(output) else [output.name]
+            return next((tolerance[path] for path in paths if path in tolerance), None)
+        return None if meant_for_floats and not has_floats(output) else tolerance
 
-    floats = any(holds_floats(buffer) for buffer in setup.buffers if buffer.is_output)
+    floats = any(has_floats(buffer) for buffer in setup.buffers if buffer.is_output)
     relative, absolute = own(setup.rtol, floats or setup.has_float_dtype), own(atol, floats)
     if relative is None and absolute is None:
         return None

@@ -25,6 +25,8 @@ from tuner.opencl.discovery import open_queue
 from tuner.opencl.program import Program, build, failing_as
 from tuner.opencl.resident import ResidentData, check_kernels
 from tuner.opencl.runner import Runner
+from tuner.space.criterion import Verifier
+from tuner.space.formula import Scalars
 from tuner.space.plan import Arrays, BufferPlan, Plan
 from tuner.trial import Objective, Timing
 
@@ -50,12 +52,17 @@ class Worker:
     # The time of the run that `Verify` last made.
     verified_ms: float
 
-    def __init__(self, heartbeat: Callable[[], None]) -> None:
+    def __init__(self, heartbeat: Callable[[], None], verifier: Verifier) -> None:
+        # Has the parent call the user's `verify`, because a worker runs none of their Python.
+        self.verifier = verifier
         # Called after each run, so that the parent's deadline counts one run and not a request.
         self.heartbeat = heartbeat
         self.programs: dict[str, Program] = {}
         # The programs that were also right when their outputs already held the answer.
         self.repeated: set[str] = set()
+        # The name and size of each struct that the compiler lays out as the dtype does.
+        self.structs: set[tuple[str, int]] = set()
+        self.scalars: Scalars = {}
 
 
 class Request(ABC, Generic[T]):
@@ -102,14 +109,17 @@ class Load(Request[None]):
     dataset: Dataset
     objective: Objective
     timer_fault: str
+    # The dataset comes without its verifier.
+    has_verifier: bool
 
     def run(self, worker: Worker) -> None:
         timer.assume(worker.queue, self.timer_fault)
         worker.by_wall_clock, worker.objective = bool(self.timer_fault), self.objective
         # Free the old data first, or the device would need room for both sets.
         vars(worker).update(resident=None, host_calls=None)
-        inputs = {name: shared.open() for name, shared in self.dataset.inputs.items()}
-        data = (self.dataset.buffers, inputs, self.dataset.open_bounds())
+        dataset = replace(self.dataset, verifier=worker.verifier if self.has_verifier else None)
+        inputs, worker.scalars = dataset.open_inputs(), dataset.scalars
+        data = (dataset.buffers, inputs, dataset.criterion())
         worker.scalable_inputs = {name: inputs[name] for name in self.dataset.scalable}
         worker.resident = ResidentData(worker.queue, worker.check_kernels, *data)
         if self.objective != "kernel":
@@ -122,7 +132,7 @@ class PlanRequest(Request[T]):
     activity = "verifying"
 
     def program(self, worker: Worker) -> Program:
-        return worker.programs[self.plan.program_key]
+        return worker.programs[self.plan.program_key].given(worker.scalars)
 
 
 class Compile(PlanRequest[None]):
@@ -132,6 +142,7 @@ class Compile(PlanRequest[None]):
         if self.plan.program_key not in worker.programs:
             worker.programs[self.plan.program_key] = Program(worker.queue, self.plan)
         self.program(worker).check(self.plan)
+        self.program(worker).check_structs(self.plan, worker.structs)
 
 
 class Capture(PlanRequest[Arrays]):
@@ -149,7 +160,7 @@ class Verify(PlanRequest[float]):
 
     def run(self, worker: Worker) -> float:
         program = self.program(worker)
-        worker.resident.verify(program, self.plan)
+        worker.resident.verify(program, self.plan, worker.heartbeat)
         worker.verified_ms = program.wall_ms if worker.by_wall_clock else program.event_ms
         return max(program.wall_ms - worker.verified_ms, 0) / 1e3
 
@@ -248,7 +259,11 @@ def serve(channel: Any) -> None:
         if time.monotonic() - last_sent > _HEARTBEAT_SECONDS:
             send("heartbeat")
 
-    worker = Worker(heartbeat)
+    def verifier(outputs: Arrays) -> str:
+        send("outputs", outputs)
+        return str(channel.recv())
+
+    worker = Worker(heartbeat, verifier)
     with suppress(EOFError):
         while pickled := channel.recv_bytes():
             last_sent = time.monotonic()

@@ -10,9 +10,11 @@ import pyopencl.array
 
 from tuner.errors import RequestError
 from tuner.opencl import staging
+from tuner.opencl.images import Objects
 from tuner.opencl.memory import Copy
-from tuner.opencl.program import Objects, Program
+from tuner.opencl.program import Program
 from tuner.opencl.runner import QueueRunner
+from tuner.space.formula import Scalars
 from tuner.space.layout import Layout
 from tuner.space.plan import Plan
 
@@ -106,14 +108,15 @@ class DeviceQueue:
         releases = -1 if has_copies else self.runner.releases
         return Binding(program, plan, every, events, copies_back, releases)
 
-    def run(self, binding: Binding) -> None:
+    def run(self, binding: Binding, scalars: Scalars | None = None) -> None:
         """Returns at once: the arrays' events say when it is done."""
         queue, latest, transfers = self.queue, self._latest, []
         for events in binding.events:
             if events and (events[0] is not latest or len(events) > 1):
                 self._wait_for(events)
                 transfers += [(events, event) for event in events if _holds_host_memory(event)]
-        done = binding.program.enqueue(queue, binding.plan, binding.objects)[-1]
+        program = binding.program.given(scalars) if scalars else binding.program
+        done = program.enqueue(queue, binding.plan, binding.objects)[-1]
         for target, offset, source, nbytes in binding.copies_back:
             done = staging.copy(queue, target, offset, source, 0, nbytes)
         # This event follows all earlier ones. But dropping a running transfer's event would wait.

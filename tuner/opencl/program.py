@@ -4,15 +4,18 @@ import re
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from tuner.errors import CltuneError, SignatureError, VariantError
-from tuner.space.plan import Argument, BufferPlan, Image, LaunchPlan, LocalBytes, Plan
+from tuner.opencl import images, signature
+from tuner.opencl.images import Objects
+from tuner.space.formula import Scalars
+from tuner.space.plan import ImagePlan, LaunchPlan, LocalBytes, Plan, SamplerPlan, resolved
 from tuner.space.source import locate
 from tuner.trial import Status
 
@@ -29,59 +32,17 @@ def failing_as(status: Status) -> Iterator[None]:
         raise VariantError(actual, str(error), tainted=True) from None
 
 
-# Image objects
-
-# The driver's memory objects for a plan. A key is a buffer's name or an `Image`.
-Objects = Mapping[Any, Any]
-
-CHANNEL_TYPES = {"float32": "FLOAT", "uint8": "UNSIGNED_INT8", "uint16": "UNSIGNED_INT16"}
-
-
-class Images:
-    """Creates a plan's image objects, and keeps them until a plan needs different ones."""
-
-    def __init__(self, queue: cl.CommandQueue) -> None:
-        self._context = queue.context
-        self._kept: dict[BufferPlan, cl.Image] = {}
-
-    def added_to(self, plan: Plan, buffers: Objects) -> Objects:
-        if not plan.images:
-            return buffers
-        self._kept = {b: self._kept.get(b) or self._create(b) for b in plan.images.values()}
-        return {**buffers, **{image: self._kept[buffer] for image, buffer in plan.images.items()}}
-
-    def _create(self, buffer: BufferPlan) -> cl.Image:
-        if len(buffer.shape) != 2 or buffer.dtype.name not in CHANNEL_TYPES:
-            raise SignatureError(
-                "launch_error",
-                f"{buffer.name} cannot be an image. Give two axes of {', '.join(CHANNEL_TYPES)}.",
-            )
-        channel = getattr(cl.channel_type, CHANNEL_TYPES[buffer.dtype.name])
-        layout = cl.ImageFormat(cl.channel_order.R, channel)
-        return cl.create_image(self._context, cl.mem_flags.READ_ONLY, layout, buffer.shape[::-1])
-
-
-def _fill_image(queue: cl.CommandQueue, image: Any, source: Any) -> cl.Event:
-    offset: Any = 0
-    if not isinstance(source, cl.MemoryObjectHolder):
-        # A buffer that wraps shared virtual memory uses that memory directly.
-        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
-        source = cl.Buffer(queue.context, flags, hostbuf=source.buf)
-    elif offset := source.get_info(cl.mem_info.OFFSET):
-        # PoCL 3 and 5 crash when they copy from a sub-buffer.
-        source = source.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
-    copy: Any = cl.enqueue_copy
-    event: cl.Event = copy(queue, image, source, offset=offset, origin=(0, 0), region=image.shape)
-    return event
-
-
-# Building and launching
-
 _INFO = cl.kernel_work_group_info
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
 _enqueue = cl.enqueue_nd_range_kernel
 # pyopencl's stubs leave it out of what `set_arg` takes.
 _LocalMemory: Any = cl.LocalMemory
+# A driver keeps memory for each launch that waits. So a long run waits after each so many.
+_MOST_QUEUED = 4096
+
+
+class Span(list[cl.Event]):
+    """The first and the last event of a run. Its time includes the gaps between its launches."""
 
 
 def build(context: cl.Context, source: str, options: Sequence[str] = ()) -> cl.Program:
@@ -107,6 +68,8 @@ def kernel_time(event_ms: float, wall_ms: float, resident: bool) -> float:
 
 def device_ms(events: Sequence[Any]) -> float:
     """The sum of the events' durations, or zero if the timer missed one."""
+    if isinstance(events, Span):
+        return max(events[-1].profile.end - events[0].profile.start, 0) / 1e6
     # Several times faster than `event.profile`.
     spans = [e.get_profiling_info(_END) - e.get_profiling_info(_START) for e in events]
     return float(sum(spans)) / 1e6 if min(spans) > 0 else 0.0
@@ -125,6 +88,8 @@ class Program:
         self.event_ms = self.wall_ms = 0.0
         self._lock = threading.Lock()
         self._last: dict[str, LaunchPlan] = {}
+        self._samplers: dict[SamplerPlan, cl.Sampler] = {}
+        self._scalars: Scalars = {}
         program = build(queue.context, plan.source, ["-cl-kernel-arg-info", *plan.options])
         try:
             self._kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
@@ -134,6 +99,12 @@ class Program:
                 "Set HOME to a folder that you can write, or set PYOPENCL_NO_CACHE=1."
             ) from None
 
+    def given(self, scalars: Scalars) -> "Program":
+        """The same kernels, which run with these values in place of a plan's defaults."""
+        other = object.__new__(Program)
+        vars(other).update(vars(self), _scalars=scalars)
+        return other
+
     def check(self, plan: Plan) -> None:
         """Refuses a plan that would make the driver abort, or fail with an unclear error."""
         with self._lock:
@@ -142,13 +113,14 @@ class Program:
 
     def _check(self, plan: Plan) -> None:
         device = self._queue.device
+        images.require_support(self._queue, plan)
         for launch in plan.launches:
             kernel = self._kernels.get(launch.kernel)
             if kernel is None:
                 names = ", ".join(self._kernels) or "none"
                 message = f"The source has no kernel {launch.kernel!r}. Its kernels: {names}."
                 raise SignatureError("launch_error", message)
-            _check_signature(kernel, launch, plan.buffers)
+            signature.check_signature(kernel, launch, plan)
             # The driver counts `__local` arguments too. They may still be set for another plan.
             for position, argument in enumerate(launch.args):
                 if isinstance(argument, LocalBytes):
@@ -161,6 +133,37 @@ class Program:
                     f"{device.local_mem_size}. State local_bytes to leave such configs out.",
                 )
 
+    def check_structs(self, plan: Plan, known: set[tuple[str, int]]) -> None:
+        """Asks the compiler for the size of each struct, unless that is `known` to be right."""
+        for launch in plan.launches:
+            for parameter in signature.parameters(self._kernels[launch.kernel], launch, plan):
+                dtype, c_type = signature.struct_of(parameter, plan), parameter.c_type.rstrip("* ")
+                if dtype is None or (c_type, dtype.itemsize) in known:
+                    continue
+                if (size := self._size_of(c_type, plan)) not in (0, dtype.itemsize):
+                    raise SignatureError(
+                        "launch_error",
+                        f"{parameter.label}. That struct has {size} bytes, and the dtype has "
+                        f"{dtype.itemsize}. OpenCL aligns each field to its size, and a vector to "
+                        "its whole size. Give the dtype align=True, or offsets and an itemsize.",
+                    )
+                known.add((c_type, dtype.itemsize))
+
+    def _size_of(self, c_type: str, plan: Plan) -> int:
+        """Zero if the type has no name that the source could use."""
+        body = f"(__global uint *cltune_size) {{ *cltune_size = sizeof({c_type}); }}"
+        source, size = (
+            f"{plan.source}\n__kernel void cltune_size_of{body}\n",
+            np.zeros(1, np.uint32),
+        )
+        with suppress(VariantError):
+            kernel = cl.Kernel(build(self._queue.context, source, plan.options), "cltune_size_of")
+            result = cl.Buffer(self._queue.context, cl.mem_flags.WRITE_ONLY, size.nbytes)
+            kernel.set_arg(0, result)
+            _enqueue(self._queue, kernel, (1,), None)
+            cl.enqueue_copy(self._queue, size, result)
+        return int(size[0])
+
     def run(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> float:
         """Runs all launches on resident data, waits, and returns their device time in ms."""
         started = time.perf_counter()
@@ -172,13 +175,13 @@ class Program:
 
     def enqueue(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> list[cl.Event]:
         """Enqueues all launches. The queue must be in order."""
+        if not plan.is_plain:
+            return self._enqueue_any(queue, plan, memory)
         events = []
         # A kernel object holds its arguments, and the threads of a chunked call share it.
         with self._lock:
             for launch in plan.launches:
                 kernel = self._kernels[launch.kernel]
-                for image in launch.images:
-                    events.append(_fill_image(queue, memory[image], memory[image.name]))
                 try:
                     if self._last.get(launch.kernel) is not launch:
                         self._set_values(kernel, launch)
@@ -186,9 +189,34 @@ class Program:
                         kernel.set_arg(position, memory[name])
                     events.append(_enqueue(queue, kernel, launch.global_size, launch.local_size))
                 except cl.Error as error:
-                    message = f"{error}{self._limits(kernel, launch)}"
-                    raise VariantError("launch_error", message) from None
+                    raise self._refusal(error, kernel, launch) from None
         return events
+
+    def _enqueue_any(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> list[cl.Event]:
+        """Also serves scalars, images and repeats, which would slow the loop in `enqueue`."""
+        scalars = {**plan.scalars, **self._scalars}
+        # A wrong count must be refused before any array has changed.
+        counts = [launch.count(scalars) for launch in plan.launches]
+        events: list[cl.Event] = []
+        with self._lock:
+            for launch, count in zip(plan.launches, counts, strict=True):
+                kernel = self._kernels[launch.kernel]
+                try:
+                    if self._last.get(launch.kernel) is not launch:
+                        self._set_values(kernel, launch)
+                    for position, name in launch.memory_arguments:
+                        kernel.set_arg(position, memory[name])
+                    for position, formula in launch.call_arguments:
+                        kernel.set_arg(position, formula(scalars).tobytes())
+                    for iteration in range(count):
+                        events += _repetition(queue, kernel, launch, memory, scalars, iteration)
+                        if len(events) > _MOST_QUEUED:
+                            events[_MOST_QUEUED // 2].wait()
+                            del events[1 : _MOST_QUEUED // 2]
+                except cl.Error as error:
+                    raise self._refusal(error, kernel, launch) from None
+        events = events or [cl.enqueue_marker(queue)]
+        return Span([events[0], events[-1]]) if plan.repeats else events
 
     def _set_values(self, kernel: cl.Kernel, launch: LaunchPlan) -> None:
         self._last.pop(launch.kernel, None)
@@ -198,15 +226,56 @@ class Program:
                 kernel.set_arg(position, argument.tobytes())
             elif isinstance(argument, LocalBytes):
                 kernel.set_arg(position, _LocalMemory(argument.nbytes))
+            elif isinstance(argument, SamplerPlan):
+                kernel.set_arg(position, self._sampler(argument))
+            elif argument is None:
+                kernel.set_arg(position, None)
         self._last[launch.kernel] = launch
 
-    def _limits(self, kernel: cl.Kernel, launch: LaunchPlan) -> str:
+    def _sampler(self, modes: SamplerPlan) -> cl.Sampler:
+        if modes not in self._samplers:
+            addressing = getattr(cl.addressing_mode, modes.addressing)
+            filtering = getattr(cl.filter_mode, modes.filter)
+            sampler = cl.Sampler(self._queue.context, modes.normalized, addressing, filtering)
+            self._samplers[modes] = sampler
+        return self._samplers[modes]
+
+    def _refusal(self, error: cl.Error, kernel: cl.Kernel, launch: LaunchPlan) -> VariantError:
         # This limit only explains a refusal. NVIDIA launches larger groups than it reports.
         required = kernel.get_work_group_info(_INFO.COMPILE_WORK_GROUP_SIZE, self._queue.device)
         most = kernel.get_work_group_info(_INFO.WORK_GROUP_SIZE, self._queue.device)
-        if any(required):
-            return f". {launch.kernel} requires the work-group size {tuple(required)}."
-        return f". The work-group limit of {launch.kernel} is {most}."
+        limit = (
+            f"{launch.kernel} requires the work-group size {tuple(required)}"
+            if any(required)
+            else f"The work-group limit of {launch.kernel} is {most}"
+        )
+        return VariantError("launch_error", f"{error}. {limit}.")
+
+
+def _repetition(
+    queue: cl.CommandQueue,
+    kernel: cl.Kernel,
+    launch: LaunchPlan,
+    memory: Objects,
+    scalars: Scalars,
+    iteration: int,
+) -> list[cl.Event]:
+    """Runs a launch once, between the copies into and out of its images."""
+    chosen = []
+    for position, argument in launch.iteration_arguments:
+        value = resolved(argument, scalars, iteration)
+        kernel.set_arg(
+            position, value.tobytes() if isinstance(value, np.generic) else memory[value]
+        )
+        chosen.append(value)
+    if not launch.images:
+        return [_enqueue(queue, kernel, launch.global_size, launch.local_size)]
+    used = dict.fromkeys(x for x in (*launch.args, *chosen) if isinstance(x, ImagePlan))
+    return [
+        *(images.load(queue, image, memory) for image in used if image.loads),
+        _enqueue(queue, kernel, launch.global_size, launch.local_size),
+        *(images.store(queue, image, memory) for image in used if image.stores),
+    ]
 
 
 # Reading a compiler's log
@@ -248,67 +317,3 @@ def _line_of_use(source: str, line: int) -> int:
         n for n, text in enumerate(lines, 1) if n > header and re.search(rf"\b{macro[1]}\b", text)
     )
     return next(uses, line)
-
-
-# Comparing a launch's arguments with what the kernel declares
-
-_C_TYPES = {"char": "i1", "short": "i2", "int": "i4", "long": "i8", "float": "f4", "double": "f8"}
-_SPACES = cl.kernel_arg_address_qualifier
-
-
-def _check_signature(kernel: cl.Kernel, launch: LaunchPlan, buffers: Sequence[BufferPlan]) -> None:
-    if kernel.num_args != len(launch.args):
-        raise SignatureError(
-            "launch_error",
-            f"{launch.kernel} takes {kernel.num_args} arguments, and args has {len(launch.args)}. "
-            "List them all, in the kernel's order.",
-        )
-    dtypes = {buffer.name: buffer.dtype for buffer in buffers}
-    for position, argument in enumerate(launch.args):
-        try:
-            name = kernel.get_arg_info(position, cl.kernel_arg_info.NAME)
-            c_type = kernel.get_arg_info(position, cl.kernel_arg_info.TYPE_NAME)
-            space = kernel.get_arg_info(position, cl.kernel_arg_info.ADDRESS_QUALIFIER)
-        except cl.Error:
-            # The driver kept no argument info. Verification will still catch a mismatch.
-            return
-        if mismatch := _mismatch(argument, str(c_type), space, dtypes):
-            raise SignatureError(
-                "launch_error",
-                f"Argument {position} of {launch.kernel} is `{c_type} {name}`, and {mismatch}.",
-            )
-
-
-def _mismatch(
-    argument: Argument, c_type: str, space: object, dtypes: dict[str, np.dtype[Any]]
-) -> str:
-    if "image2d" in c_type or isinstance(argument, Image):
-        fits = "image2d" in c_type and isinstance(argument, Image)
-        return "" if fits else "an image2d_t and tuner.Image(name) go only with each other"
-    if space == _SPACES.LOCAL:
-        return "" if isinstance(argument, LocalBytes) else "it needs tuner.Local(nbytes)"
-    known = re.fullmatch(rf"(u?)({'|'.join(_C_TYPES)})(\d*)\*?", c_type.replace(" ", ""))
-    wanted = np.dtype(_C_TYPES[known[2]].replace("i", known[1] or "i")) if known else None
-    if space == _SPACES.PRIVATE:
-        if not isinstance(argument, np.generic):
-            return "it needs a NumPy scalar"
-        given = argument.dtype
-        if wanted is None or given.kind not in "iuf":
-            return ""
-        fits = (given.itemsize, given.kind == "f") == (wanted.itemsize, wanted.kind == "f")
-        return "" if fits else f"it was given {given}. Pass np.{wanted}(...)"
-    if not isinstance(argument, str):
-        return "it needs an array"
-    given = dtypes[argument]
-    if wanted is None or _may_point_to(wanted, given):
-        return ""
-    return f"it was given an array of {given}. Convert that with .astype(np.{wanted})"
-
-
-def _may_point_to(wanted: np.dtype[Any], given: np.dtype[Any]) -> bool:
-    """Allows the pointer types used to read packed bytes, complex numbers and structs."""
-    if given.kind not in "iuf" or given.itemsize == 1 or wanted.itemsize == 1:
-        return True
-    if wanted.kind == "f":
-        return wanted == given
-    return wanted.itemsize >= given.itemsize

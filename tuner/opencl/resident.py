@@ -10,9 +10,12 @@ from mako.template import Template
 
 from tuner import folders
 from tuner.errors import CltuneError, MismatchError, VariantError
-from tuner.opencl.program import Images, Objects, Program, build, device_ms
+from tuner.opencl import images
+from tuner.opencl.images import Images, Objects
+from tuner.opencl.program import Program, build, device_ms
 from tuner.opencl.timer import Burst
-from tuner.space.bounds import Bounds, as_numbers, comparable
+from tuner.space.criterion import Criterion
+from tuner.space.fields import columns, comparable, has_floats, is_uniform, leaves, scale_floats
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.source import read_source
 
@@ -80,14 +83,18 @@ def _pattern(buffer: BufferPlan, number: int) -> Array:
 
 
 def check_kernels(context: cl.Context, buffers: Sequence[BufferPlan]) -> dict[str, cl.Kernel]:
-    dtypes = dict.fromkeys(comparable(buffer.dtype) for buffer in buffers if buffer.is_output)
+    outputs = (buffer for buffer in buffers if buffer.is_output and is_uniform(buffer.dtype))
+    dtypes = dict.fromkeys(comparable(buffer.dtype) for buffer in outputs)
     text = read_source(folders.TEMPLATES / "checks" / "verify.cl.mako")
     program = build(context, Template(text, strict_undefined=True).render(dtypes=dtypes))
     return {kernel.function_name: kernel for kernel in program.all_kernels()}
 
 
 class ResidentData:
-    """One worker's copy of the test data. `bounds` is empty until there is a reference."""
+    """One worker's copy of the test data.
+
+    An output of one number type is compared on the device, and comes to the host only if it fails.
+    """
 
     def __init__(
         self,
@@ -95,9 +102,13 @@ class ResidentData:
         kernels: Mapping[str, cl.Kernel],
         buffers: Sequence[BufferPlan],
         inputs: Arrays,
-        bounds: Mapping[str, Bounds],
+        criterion: Criterion,
     ) -> None:
-        self._queue, self._bounds = queue, bounds
+        self._queue, self._criterion = queue, criterion
+        self._bounds = bounds = {
+            b.name: criterion.bounds[b.name] for b in buffers if b.name in criterion.bounds
+        }
+        self._compared = [b.name for b in buffers if b.is_output and criterion.covers(b.name)]
         self._kernels = kernels
         self._flag = self._upload(np.zeros(1, np.int32))
         self._guarded = {
@@ -125,14 +136,21 @@ class ResidentData:
         self._restore()
         self._damage()
 
-    def verify(self, program: Program, plan: Plan) -> None:
+    def verify(self, program: Program, plan: Plan, heartbeat: Callable[[], None]) -> None:
         """Fills the outputs with wrong values, runs the plan, and raises unless all is right."""
         self._use_scratch(plan)
-        for name in self._bounds:
+        for name in self._compared:
             if self._guarded[name].buffer.role == "out":
                 self._poison(name)
+        self._spoil_images(plan)
         self.run(program, plan)
-        self.check()
+        has_excused_values, criterion = self.check(), self._criterion
+        if criterion.needs_all_values and (has_excused_values or criterion.verifier):
+            # The poison could pass for an excused value.
+            self.capture(program, plan, heartbeat)
+        elif criterion.verifier:
+            # The verifier must not be content with values that the kernel never wrote.
+            self._verify_leftovers(program, plan, dict([*_LEFTOVERS.items()][:1]), heartbeat)
 
     def verify_repeat(self, program: Program, plan: Plan) -> None:
         """Runs again on outputs that hold the right answer, as in an application's second call."""
@@ -144,13 +162,7 @@ class ResidentData:
     ) -> None:
         """Runs on buffers as earlier calls could leave them. `scalable` inputs may be halved."""
         self._use_scratch(plan)
-        for byte, held in _LEFTOVERS.items():
-            has_pure_outputs = self._fill_outputs(byte)
-            self.run(program, plan)
-            self.check(f"When the outputs held {held}: ")
-            heartbeat()
-            if not has_pure_outputs:
-                break
+        self._verify_leftovers(program, plan, _LEFTOVERS, heartbeat)
         self.verify_repeat(program, plan)
         if self._scratch and scalable:
             heartbeat()
@@ -165,12 +177,30 @@ class ResidentData:
             self.run(program, plan)
             self.check("After a call on other data: ")
 
-    def _fill_outputs(self, byte: int) -> bool:
+    def _verify_leftovers(
+        self, program: Program, plan: Plan, fills: Mapping[int, str], heartbeat: Callable[[], None]
+    ) -> None:
+        for byte, held in fills.items():
+            heartbeat()
+            has_pure_outputs = self._fill_outputs(byte, plan)
+            self.run(program, plan)
+            self.check(f"When the outputs held {held}: ")
+            if not has_pure_outputs:
+                break
+        heartbeat()
+
+    def _fill_outputs(self, byte: int, plan: Plan) -> bool:
         """Fills the pure outputs with a byte. Returns False if all outputs are also inputs."""
         outputs = [guarded for guarded in self._guarded.values() if guarded.buffer.role == "out"]
         for guarded in outputs:
             guarded.fill(byte)
+        self._spoil_images(plan)
         return bool(outputs)
+
+    def _spoil_images(self, plan: Plan) -> None:
+        """A written image would otherwise still hold the pixels of an earlier variant."""
+        for image in (image for image in plan.images if not image.loads):
+            images.load(self._queue, image, self._objects(plan))
 
     def run(self, program: Program, plan: Plan) -> float:
         """Runs the plan once, and returns its time by the device's events."""
@@ -206,43 +236,46 @@ class ResidentData:
         }
         return self._images.added_to(plan, memory)
 
-    def check(self, when: str = "") -> None:
-        """Raises unless the last run wrote the right outputs and nothing else."""
+    def check(self, when: str = "") -> bool:
+        """Raises unless the last run wrote the right outputs and nothing else.
+
+        Returns whether `mismatches` has excused some values.
+        """
         if damage := self._damage():
             raise VariantError("wrong", damage, tainted=True)
-        for name, bounds in self._bounds.items():
-            if self._is_outside(name):
-                # Compare again on the host, in case a kernel overwrote the device's bounds.
-                mismatch = bounds.describe_mismatch(name, self._guarded[name].read())
-                if not mismatch:
-                    raise VariantError(
-                        "crash", "The reference on the device was overwritten.", True
-                    )
-                raise MismatchError("wrong", when + mismatch)
+        criterion = self._criterion
+        doubtful = (x for x in self._compared if x not in self._bounds or self._is_outside(x))
+        outputs = {name: self._guarded[name].read() for name in doubtful}
+        if error := outputs and criterion.error(outputs):
+            raise MismatchError("wrong", f"{when}{error}")
+        if any(self._bounds[name].holds(outputs[name]) for name in self._bounds.keys() & outputs):
+            raise VariantError("crash", "The reference on the device was overwritten.", True)
+        return bool(criterion.allowance.share) and not criterion.holds(outputs)
 
     def capture(self, program: Program, plan: Plan, heartbeat: Callable[[], None]) -> Arrays:
         """Returns the plan's outputs, for use as the reference. Raises if some are unwritten."""
         runs = []
-        for byte in (0x55, 0xFF):
+        for byte in (0x55, 0xFF) if self._criterion.needs_all_values else (0,):
             heartbeat()
             self._use_scratch(plan)
-            self._fill_outputs(byte)
+            self._fill_outputs(byte, plan)
             self.run(program, plan)
             self.check()
             runs.append({n: g.read() for n, g in self._guarded.items() if g.buffer.is_output})
-        for name, second in runs[1].items():
-            word = f"u{comparable(second.dtype).itemsize}"
-            before, after = (run[name].reshape(-1).view(word) for run in runs)
+        first, last = columns(runs[0]), columns(runs[-1])
+        for name, column in last.items():
+            word = f"u{comparable(column.dtype).itemsize}"
+            before, after = (run[name].reshape(-1).view(word) for run in (first, last))
             ones = np.iinfo(word).max
             # Atomics can make two runs differ. Only a value that equals the fill is unwritten.
             followed_fill = (before != after) & ((before == ones // 3) | (after == ones))
             if unwritten := np.count_nonzero(followed_fill):
                 raise VariantError(
                     "wrong",
-                    f"{unwritten:,} values of {name} were left unwritten. "
-                    "If the kernel is meant to keep or add to them, pass it as InOut.",
+                    f"{unwritten:,} values of {name} were left unwritten. If the kernel is meant "
+                    "to keep or add to them, pass it as InOut (role inout, or ReadWrite in T1).",
                 )
-        return runs[1]
+        return runs[-1]
 
     def _use_scratch(self, plan: Plan, poison: bool = True) -> None:
         self._scratch = {
@@ -271,6 +304,13 @@ class ResidentData:
         return ""
 
     def _poison(self, name: str) -> None:
+        if name not in self._bounds:
+            guarded = self._guarded[name]
+            self._criterion.poison(
+                name, array := np.empty(guarded.buffer.shape, guarded.buffer.dtype)
+            )
+            guarded.write(array)
+            return
         high = self._bounds[name].high
         memory = (self._guarded[name].inner, self._limits[name][1])
         self._launch(f"poison_{high.dtype.name}", high.size, *memory)
@@ -301,5 +341,10 @@ class ResidentData:
 
 
 def halved(array: Array) -> Array:
-    numbers = as_numbers(array)
-    return numbers / 2 if numbers.dtype.kind == "f" else numbers >> 1
+    """Integers are halved only if the array has no floats. Beside those, they may be indices."""
+    half = array.copy()
+    if has_floats(half):
+        scale_floats(half, 0.5)
+    for _, view in () if has_floats(half) else leaves(half):
+        view.view(comparable(view.dtype))[...] >>= 1
+    return half

@@ -16,8 +16,9 @@ import pyopencl as cl
 from tuner.host import run_together
 from tuner.opencl import timer
 from tuner.opencl.discovery import sibling_queue
+from tuner.opencl.images import Images
 from tuner.opencl.memory import STRATEGIES, HostOnly, Memory, PageLocked
-from tuner.opencl.program import Images, Program, device_ms, kernel_time, queued_ms
+from tuner.opencl.program import Program, device_ms, kernel_time, queued_ms
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.system import machine
 from tuner.trial import Timing

@@ -13,6 +13,7 @@ from tuner.opencl.arrays import Binding, DeviceArray, DeviceQueue, empty
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.runtime.query import Found
+from tuner.space.formula import Scalars
 from tuner.space.layout import Arrangement, Layout, Shape
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.trial import Timing
@@ -47,7 +48,7 @@ class PreparedCall:
         self.outputs = [buffer.name for buffer in plan.buffers if buffer.is_output]
 
     def on_host(
-        self, runner: Runner, given: Sequence[Any], out: Any
+        self, runner: Runner, given: Sequence[Any], out: Any, scalars: Scalars | None
     ) -> tuple[Arrays, Callable[[], Timing]]:
         if out is None:
             written = {b.name: host.empty(shape, b.dtype) for b, shape in self._results}
@@ -68,7 +69,8 @@ class PreparedCall:
             arrays[name] = array
         for buffer, _ in self._reshaped:
             arrays[buffer.name] = written[buffer.name].reshape(buffer.shape)
-        timing = runner.call(self._program, self._plan, arrays)
+        program = self._program.given(scalars) if scalars else self._program
+        timing = runner.call(program, self._plan, arrays)
         for buffer, shape in self._reshaped:
             own, seen = arrays[buffer.name], written[buffer.name]
             if not np.may_share_memory(own, seen):
@@ -79,7 +81,7 @@ class PreparedCall:
         return written, timing
 
     def on_device(
-        self, queue: DeviceQueue, given: Sequence[Any], out: Any, like: Any
+        self, queue: DeviceQueue, given: Sequence[Any], out: Any, like: Any, scalars: Scalars | None
     ) -> tuple[Arrays, Binding]:
         if out is None:
             arrays = {
@@ -94,7 +96,7 @@ class PreparedCall:
             is_on_host = type(array) is np.ndarray
             arrays[buffer.name] = as_planned(buffer, layout.view(array)) if is_on_host else array
         binding = queue.bind(self._program, self._plan, arrays, self._layouts)
-        queue.run(binding)
+        queue.run(binding, scalars)
         return arrays, binding
 
     def _checked(self, out: Sequence[Any], kind: type) -> Arrays:

@@ -7,20 +7,28 @@ the database, because an application may lack the right to write there, and must
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tuner.errors import CltuneError, MachineError, NotTunedError, UsersCodeError, VariantError
+from tuner.errors import (
+    CltuneError,
+    MachineError,
+    NotTunedError,
+    RequestError,
+    UsersCodeError,
+    VariantError,
+)
 from tuner.measure.evaluator import Evaluator
-from tuner.measure.setup import Clock, Setup
+from tuner.measure.setup import Clock, Setup, Sizing
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, not_tuned
-from tuner.space.bounds import comparable
+from tuner.space.criterion import Allowance
+from tuner.space.fields import may_hold_indices
 from tuner.space.fingerprint import check_key, fingerprint, geometry_key, verdict_key
 from tuner.space.plan import Arrays, Plan
 from tuner.space.problem import Problem
@@ -79,8 +87,18 @@ class _PassedChecks:
 
 
 class CheckedLookup:
-    def __init__(self, path: Path, exact: bool, tune: float | None = None) -> None:
-        self._path, self._exact, self._tune = path, exact, tune
+    """With `config`, that one is checked and served, and nothing is looked up."""
+
+    def __init__(
+        self,
+        path: Path,
+        exact: bool,
+        tune: float | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        if config is not None and (exact or tune):
+            raise RequestError("config= takes the place of a lookup. Leave out exact and tune.")
+        self._path, self._exact, self._tune, self._config = path, exact, tune, config
         self._results: dict[object, _CheckResult] = {}
 
     def choose(self, query: Query, inputs: CallInputs | None = None) -> tuple[Found, Plan]:
@@ -135,6 +153,8 @@ class CheckedLookup:
             if not error:
                 return found, plan, weakness
             failure = f"{describe(found.config)} failed its check on {query.device}: {error}"
+            if found.match == "given":
+                raise NotTunedError(f"At {query.size}, your config {failure}")
             if _is_last_resort(found, query):
                 raise NotTunedError(
                     f"No known config of {query.space.name} is right at {query.size}. "
@@ -145,6 +165,10 @@ class CheckedLookup:
             found = self._next(query, failed)
 
     def _next(self, query: Query, failed: Sequence[Config]) -> Found:
+        if self._config is not None:
+            problem = query.problem(query.preferred)
+            config = problem.completed(self._config)
+            return Found(config, "given", query.device, query.size, problem.objective)
         # Opened each time, so that the database is not held open during a check.
         with open_reader(self._path) as reader:
             left = (
@@ -170,9 +194,10 @@ class CheckedLookup:
         problem, config = query.problem(found.objective), found.config
         kernels = sorted(_kernels(plan))
         scope = (plan.program_key, *kernels) if _holds_at_any_size(problem) else plan.key
-        key = (scope, config_key(config), problem.size.dtype, inputs is None)
-        if key in self._results:
-            return self._results[key]
+        rest = (config_key(config), problem.size.dtype, inputs is None)
+        for key in ((scope, *rest), (plan.key, *rest)):
+            if key in self._results:
+                return self._results[key]
         passed = _PassedChecks(query, plan, config)
         # Launches and buffers follow from the space's expressions, which stand for all sizes.
         is_general = _holds_at_any_size(problem) and not inputs
@@ -187,11 +212,14 @@ class CheckedLookup:
             if not passed.has(here := partial(verdict_key, checked, config)):
                 ragged = _ragged_problem(checked, config, plan) if is_general else None
                 result, is_general = _verify(checked, config, inputs and inputs(), ragged)
+                if ragged and not is_general:
+                    # It may be right only at round sizes, so each size gets its own check.
+                    scope = plan.key
                 if not result.error and (is_general or not result.weakness):
                     passed.add(everywhere if is_general else here)
         # A bad result on this call's data is not kept, because the next call has other data.
         if not (inputs and any(result)):
-            self._results[key] = result
+            self._results[scope, *rest] = result
         return result
 
     def _search(self, query: Query, inputs: CallInputs | None, needs_inputs: bool) -> None:
@@ -229,13 +257,15 @@ def _verify(
     """
 
     def verify(checked: Problem) -> str:
-        configs = [config] if checked.space.reference else [checked.baseline, config]
+        configs = [config] if Setup.of(checked, inputs).reference else [checked.baseline, config]
         jobs = [(each, checked.plan(each)) for each in configs]
         return evaluator.verify(jobs[-1][1], jobs)
 
     # Private locks, because a search can be suspended while it holds the shared ones.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         setup = replace(Setup.of(problem, inputs, _TIMEOUT, seed=0), private_locks=folder)
+        is_own_data = problem.has_examples and not inputs
+        setup = replace(setup, allowance=Allowance(problem.space.mismatches, not is_own_data))
         with Evaluator(setup, Clock()) as evaluator:
             try:
                 result = _CheckResult(weakness=verify(problem))
@@ -246,7 +276,7 @@ def _verify(
                 return _CheckResult(f"{error.status}: {cause}"), False
             if ragged:
                 with suppress(CltuneError):
-                    evaluator.resize(ragged.size, ragged.buffers)
+                    evaluator.resize(Sizing.of(ragged))
                     # A tiny size can be too weak a test, which this one then makes up for.
                     if not verify(ragged):
                         return _CheckResult(), True
@@ -254,9 +284,8 @@ def _verify(
 
 
 def _may_need_valid_indices(problem: Problem) -> bool:
-    """Random integers are seldom valid indices, offsets or counts. Bytes are taken to be pixels."""
-    numbers = (comparable(buffer.dtype) for buffer in Setup.of(problem).random_inputs)
-    return any(number.kind in "iu" and number.itemsize > 1 for number in numbers)
+    """Random integers are seldom valid indices, offsets or counts."""
+    return any(map(may_hold_indices, Setup.of(problem).random_inputs))
 
 
 def _holds_at_any_size(problem: Problem) -> bool:
@@ -266,6 +295,8 @@ def _holds_at_any_size(problem: Problem) -> bool:
 def _smallest_problem(problem: Problem, config: Config) -> Problem:
     """A smaller problem on which a check is as good, or else the problem itself."""
     size = problem.size
+    if problem.has_examples and problem.space.examples:
+        return problem
     dims = {name: min(n, _SHORT + n % _REMAINDER) for name, n in size.dims.items()}
     dims |= {name: min(n, _MOST_OPTIONAL) for name, n in size.optional.items()}
     return (_holds_at_any_size(problem) and _resized(problem, config, dims)) or problem
@@ -276,8 +307,6 @@ def _ragged_problem(problem: Problem, config: Config, plan: Plan) -> Problem | N
 
     Each dimension becomes as ragged as it can without a change to the program.
     """
-    if _may_need_valid_indices(problem) or problem.space.examples:
-        return None
     for number, name in enumerate(problem.space.dims):
         own, ragged = problem.size.dims[name], _RAGGED + number * _REMAINDER // 8
         for length in (ragged - ragged % kept + own % kept for kept in (1, 4, 16, _REMAINDER)):
@@ -286,7 +315,8 @@ def _ragged_problem(problem: Problem, config: Config, plan: Plan) -> Problem | N
             if other and is_small and other.plan(config).program_key == plan.program_key:
                 problem = other
                 break
-    return problem if problem.plan(config).program_key == plan.program_key else None
+    is_same_program = problem.plan(config).program_key == plan.program_key
+    return problem if is_same_program and not _may_need_valid_indices(problem) else None
 
 
 def _resized(problem: Problem, config: Config, dims: dict[str, int]) -> Problem | None:

@@ -25,15 +25,17 @@ from tuner.runtime.recording import Recorder
 from tuner.runtime.stream import Stream
 from tuner.space import catalog
 from tuner.space.argument_types import as_array, check, checked, documented_like
+from tuner.space.formula import Scalars
 from tuner.space.layout import Layout, arrange, check_dtypes
 from tuner.space.plan import Array, Arrays, Plan
 from tuner.space.problem import checked_objective
+from tuner.space.scalars import take_scalars
 from tuner.space.size import Size, SizeLike, hashable
 from tuner.space.space import Space
 from tuner.store.database import PathLike, database_path, output_path
 from tuner.store.reader import open_reader
 from tuner.system import machine
-from tuner.trial import Objective, Timing
+from tuner.trial import Objective, Timing, Value
 
 _CALLS_KEPT = 1024
 _BUFFER_SETS_KEPT = 4
@@ -98,14 +100,17 @@ class Tuned:
             inputs: NumPy or pyopencl arrays, in the order of the space's inputs.
             out: An array to write the result into, or a list with one for each output.
             size: Dimensions that the inputs' shapes do not show.
-            options: The space's own keywords, such as `axis` and `keepdims` of `reduction`.
+            options: Named scalars, and the space's own keywords, such as `axis` of `reduction`.
 
         Example:
             a = np.ones((30, 40), np.float32)
             tuner.load("add")(a, a, out=a)
         """
-        # Unlike the options themselves, their text can be hashed, and tells 1 from 1.0 and True.
-        keywords = repr(options) if options else None
+        scalars = keywords = None
+        if options:
+            scalars = take_scalars(self._space.scalars, options)
+            # Unlike the options, their text can be hashed, and tells 1 from 1.0 and True.
+            keywords = repr(options) if options else None
         # The same device arrays as in an earlier call need no checks, which saves most of its time.
         identity = (id(out), *map(id, inputs), keywords)
         repeat = self._repeats.get(identity) if size is None else None
@@ -113,8 +118,8 @@ class Tuned:
             discovery.require_working_driver(self.queue.device)
         with self._lock:
             if repeat is None or repeat.binding.releases != self._on_device.runner.releases:
-                return self._call(inputs, out, size, options, keywords, identity)
-            self._on_device.run(repeat.binding)
+                return self._call(inputs, out, size, options, scalars, keywords, identity)
+            self._on_device.run(repeat.binding, scalars)
             self.found, self._timing = repeat.call.found, None
             if self._recorder:
                 self._recorder.count(repeat.call.size, is_new=False)
@@ -126,6 +131,7 @@ class Tuned:
         out: Any,
         size: SizeLike,
         options: Mapping[str, Any],
+        scalars: Scalars | None,
         keywords: str | None,
         identity: object,
     ) -> Any:
@@ -149,13 +155,13 @@ class Tuned:
         call = kept or self._prepare(key, given, size, options, not resident)
         self.found = call.found
         if resident:
-            arrays, binding = call.on_device(self._on_device, given, listed, resident[0])
+            arrays, binding = call.on_device(self._on_device, given, listed, resident[0], scalars)
             self._timing, result = None, arrays[call.outputs[0]]
             is_own = len(call.outputs) == 1 and any(result is x for x in (out, *inputs))
             if is_own and binding.releases >= 0 and size is None and type(out) not in _SEQUENCES:
                 self._remember(identity, call, binding, resident, result)
         else:
-            arrays, self._timing = call.on_host(self._runner, given, listed)
+            arrays, self._timing = call.on_host(self._runner, given, listed, scalars)
         if self._recorder:
             self._recorder.count(call.size, is_new=kept is None)
         if len(call.outputs) == 1:
@@ -186,7 +192,7 @@ class Tuned:
         Args:
             size: The size of a frame.
             dtype: The element type of a frame.
-            fixed: Inputs that are the same for every frame, by name.
+            fixed: Inputs that are the same for every frame, and scalars, by name.
 
         Example:
             with tuner.load("transpose").stream((30, 40)) as stream:
@@ -196,6 +202,7 @@ class Tuned:
                     print(result.shape)
         """
         discovery.require_working_driver(self.queue.device)
+        scalars = take_scalars(self._space.scalars, fixed)
         arrays = {name: as_array(name, array) for name, array in fixed.items()}
         sized = self._space.size(size, dtype, arrays)
         if changed := [b.name for b in self._space.inputs if b.role == "inout" and b.name in fixed]:
@@ -203,7 +210,8 @@ class Tuned:
         with self._lock:
             program, found, plan = self._build(sized, "stream")
         check_dtypes(plan.buffers, {n: x.dtype for n, x in arrays.items()})
-        return Stream(Runner(discovery.sibling_queue(self.queue), 1), program, found, plan, arrays)
+        runner = Runner(discovery.sibling_queue(self.queue), 1)
+        return Stream(runner, program, found, plan, arrays, self._space.scalars, scalars)
 
     def _prepare(
         self,
@@ -257,6 +265,7 @@ def load(
     objective: str | None = None,
     exact: bool = False,
     tune: float | None = None,
+    config: Mapping[str, Value] | None = None,
     context: Any = None,
     queue: Any = None,
     profiling: bool = True,
@@ -266,8 +275,9 @@ def load(
     """Returns a function that runs the best known config for the size of each call's arrays.
 
     Args:
-        space: A built-in name, the path of a `.py` file, a `Space`, or a name given to `define`.
+        space: A built-in name, the path of a space's file, a `Space`, or a name given to `define`.
         tune: Seconds to search on the first call at a size that has not been tuned.
+        config: Your own config, to run after its check. Missing values are the baseline's.
         context: Your own `pyopencl.Context` to run in.
         queue: Your own `pyopencl.CommandQueue` to run on.
         profiling: `False` makes launches quicker, on a queue that cltune creates for you.
@@ -286,4 +296,4 @@ def load(
     else:
         chosen, queue = discovery.adopt(context, queue, device, profiling)
     sizes = None if record is None else output_path(record, path)
-    return Tuned(resolved, chosen, queue, goal, CheckedLookup(path, exact, tune), sizes)
+    return Tuned(resolved, chosen, queue, goal, CheckedLookup(path, exact, tune, config), sizes)

@@ -27,6 +27,8 @@ Match = Literal[
     "other_kind",
     "other_objective",
     "default",
+    # No step: the caller stated the config.
+    "given",
 ]
 
 

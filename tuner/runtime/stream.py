@@ -1,18 +1,21 @@
 """Streams: frames are written and read directly in the memory of the tuned strategy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from types import TracebackType
 from typing import Any, Self
 
 from tuner import host
-from tuner.errors import RequestError
+from tuner.errors import RequestError, suggestion
 from tuner.opencl import discovery
 from tuner.opencl.memory import Memory
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.runtime.query import Found
+from tuner.space.argument_types import ArgumentNameError
+from tuner.space.formula import Scalars
 from tuner.space.plan import Array, Arrays, Plan
+from tuner.space.scalars import Scalar, take_scalars
 from tuner.system import machine
 
 
@@ -26,10 +29,17 @@ class Stream:
     """
 
     def __init__(
-        self, runner: Runner, program: Program, found: Found, plan: Plan, fixed: Arrays
+        self,
+        runner: Runner,
+        program: Program,
+        found: Found,
+        plan: Plan,
+        fixed: Arrays,
+        declared: Mapping[str, Scalar],
+        scalars: Scalars,
     ) -> None:
         self._runner, self._program, self._plan = runner, program, plan
-        self.found = found
+        self.found, self._declared, self._scalars = found, declared, scalars
         self._lent = runner.lend(plan)
         for name, array in fixed.items():
             with self._lent[name].writing() as lent:
@@ -54,10 +64,19 @@ class Stream:
         self._state = "written"
 
     @contextmanager
-    def read(self) -> Iterator[Any]:
-        """Runs the kernels on the frame that was written, and lends the outputs."""
+    def read(self, **scalars: Any) -> Iterator[Any]:
+        """Runs the kernels on the frame that was written, and lends the outputs.
+
+        Args:
+            scalars: Named scalars, for this frame alone.
+        """
         self._require("written")
-        self._runner.launch(self._program, self._plan, self._lent)
+        values = {**self._scalars, **take_scalars(self._declared, scalars)}
+        for name in scalars:
+            raise ArgumentNameError(
+                f"There is no scalar {name!r}. {suggestion(name, self._declared)}"
+            )
+        self._runner.launch(self._program.given(values), self._plan, self._lent)
         with self._lending(self._outputs, writing=False) as arrays:
             yield arrays
 

@@ -46,6 +46,11 @@ def instance(wanted: str, *types: type) -> ArgumentType:
     return ArgumentType(wanted, lambda given: isinstance(given, types))
 
 
+def one_of(*words: str) -> ArgumentType:
+    wanted = f"one of {', '.join(map(repr, words))}"
+    return ArgumentType(wanted, lambda given: isinstance(given, str) and given in words)
+
+
 def optional(kind: ArgumentType) -> ArgumentType:
     return ArgumentType(kind.wanted, lambda given: given is None or kind.fits(given))
 
@@ -141,6 +146,7 @@ _VALUE = instance("", str, numbers.Real, np.generic)
 _ALLOWANCE = ArgumentType("numbers from 0 up", _is_allowance)
 SOURCE = instance("text or a Path", str, Path)
 
+_KEPT_AS_ARRAYS = ("array", "atol", "default", "dtype", "reference")
 # The type of each argument name in all public functions. `checked` can override it.
 _BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("kernel", "name", "description", "format", "role", "axis"), TEXT),
@@ -148,7 +154,9 @@ _BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("exact", "fresh", "progress", "quick", "probe", "measure"), FLAG),
     **dict.fromkeys(("from_file_names", "any_size", "any_shape", "zeroed", "profiling"), FLAG),
     **dict.fromkeys(("time", "timeout", "tune"), SECONDS),
-    **dict.fromkeys(("reference", "fill", "on_trial"), ArgumentType("a function", callable)),
+    **dict.fromkeys(
+        ("reference", "fill", "verify", "on_trial"), ArgumentType("a function", callable)
+    ),
     **dict.fromkeys(("arrange", "default_config"), FUNCTION),
     **dict.fromkeys(("global_size", "local_size"), EXTENT),
     **dict.fromkeys(("local_bytes", "nbytes", "flops", "traffic"), AMOUNT | EXPRESSION),
@@ -180,7 +188,8 @@ _BY_NAME: dict[str, ArgumentType] = {
     | ArgumentType("a Dask client", lambda given: hasattr(given, "scheduler_info")),
     "source": SOURCE,
     "params": dict_of("a dict of values, such as {'WG': [32, 64]}", ANYTHING),
-    "baseline": dict_of("a dict with a value for some parameters", _VALUE),
+    **dict.fromkeys(("baseline", "config"), dict_of("a dict of values by parameter", _VALUE)),
+    "mismatches": ArgumentType("a share from 0 to below 1", lambda x: _is_real(x) and 0 <= x < 1),
     "constraints": list_of('a list of strings or functions, such as ["A == B"]', CONDITION),
     "size_limits": dict_of("a dict from a message to a string or a function", CONDITION),
     "when": CONDITION,
@@ -228,7 +237,7 @@ def checked(**own: ArgumentType) -> Callable[[Callable[P, T]], Callable[P, T]]:
                 )
             # A generator can be read only once.
             value = list(given) if isinstance(given, Iterator) else given
-            if isinstance(value, np.ndarray | np.generic) and name not in ("atol", "dtype"):
+            if isinstance(value, np.ndarray | np.generic) and name not in _KEPT_AS_ARRAYS:
                 value = value.tolist()
             kinds[name].require(name, value)
             return value
@@ -273,7 +282,7 @@ def check_fields(declaration: Any, **own: ArgumentType) -> None:
         given, kind = getattr(declaration, field.name), own.get(field.name) or _BY_NAME[field.name]
         label = f"{field.name} of {type(declaration).__name__}"
         (optional(kind) if field.default is None else kind).require(label, given)
-        if _is_list(given) and field.name != "dtype":
+        if _is_list(given) and field.name not in _KEPT_AS_ARRAYS:
             object.__setattr__(declaration, field.name, tuple(given))
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tuner import host
-from tuner.space.plan import Array, BufferPlan
+from tuner.space.fields import as_numbers, leaves
+from tuner.space.plan import Array
 
 # Temporary arrays of this many values fit in the cache.
 _BLOCK = 2**16
@@ -17,28 +17,6 @@ def blocks(*arrays: Array) -> Iterator[tuple[int, list[Array]]]:
     """Yields matching slices of flat arrays, each with the index at which it starts."""
     for start in range(0, len(arrays[0]), _BLOCK):
         yield start, [array[start : start + _BLOCK] for array in arrays]
-
-
-def comparable(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Returns the plain number type that an element is made of, such as float32 for complex64."""
-    if dtype.kind == "c":
-        return np.dtype(f"f{dtype.itemsize // 2}")
-    if dtype.fields:
-        return comparable(dtype[0].base)
-    return np.dtype("uint8") if dtype.kind == "b" else dtype
-
-
-def is_uniform(dtype: np.dtype[Any]) -> bool:
-    """False for a structure with fields of several types."""
-    return all(dtype[name].base == comparable(dtype) for name in dtype.names or ())
-
-
-def holds_floats(array: Array | BufferPlan) -> bool:
-    return comparable(array.dtype).kind == "f" and is_uniform(array.dtype)
-
-
-def as_numbers(array: Array) -> Array:
-    return array.reshape(-1).view(comparable(array.dtype))
 
 
 @dataclass(frozen=True)
@@ -62,15 +40,16 @@ class Bounds:
 
         return not any(host.in_parts(has_wrong, as_numbers(output), self.low, self.high))
 
-    def describe_mismatch(self, name: str, output: Array) -> str:
-        """Describes the worst value of `output`. Returns "" if all values are right."""
+    def describe_mismatch(self, name: str, output: Array, allowed: int = 0) -> str:
+        """Describes the worst value. Returns "" if at most `allowed` are wrong, and none is NaN."""
         if self.holds(output):
             return ""
         values = as_numbers(output)
-        count, worst, most = 0, 0, -1.0
+        count, worst, most, has_nan = 0, 0, -1.0, False
         for start, block in blocks(values, self.low, self.high):
             wrong = _outside(*block)
             count += int(np.count_nonzero(wrong))
+            has_nan |= bool(np.isnan(block[0][wrong]).any())
             if most < np.inf and wrong.any():
                 excess = _excess(*block)
                 # A NaN counts as the worst value.
@@ -80,14 +59,21 @@ class Bounds:
                     at = int(np.where(wrong, excess, -1).argmax())
                 if not excess[at] <= most:
                     worst, most = start + at, excess[at]
-        index = np.unravel_index(worst * output.size // values.size, output.shape)
+        if count <= allowed and not has_nan:
+            return ""
+        element, part = divmod(worst, values.size // output.size)
+        index = ", ".join(map(str, np.unravel_index(element, output.shape)))
+        fields = [
+            path for path, view in leaves(np.empty((), output.dtype)) for _ in as_numbers(view)
+        ]
         low, high = self.low[worst], self.high[worst]
         wanted = f"from {low!s} to {high!s}" if low < high else f"{low!s}"
         way_out = "rtol= and atol= set" if low.dtype.kind == "f" else f"atol={{{name!r}: N}} sets"
+        excused = f" mismatches= allows {allowed:,}, and no NaN." if allowed else ""
         return (
-            f"{name}[{', '.join(map(str, index))}] is {values[worst]!s}, and should be {wanted}. "
+            f"{name}[{index}]{fields[part]} is {values[worst]!s}, and should be {wanted}. "
             f"{count:,} of {values.size:,} values are wrong or unwritten, and that is the worst. "
-            f"{way_out} what is allowed."
+            f"{way_out} what is allowed.{excused}"
         )
 
 

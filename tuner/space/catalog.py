@@ -1,4 +1,4 @@
-"""Finds a space: built in, defined in this process, or in a user's FILE.py."""
+"""Finds a space: built in, defined in this process, or in a user's Python, TOML or T1 file."""
 
 import ast
 import importlib
@@ -17,11 +17,13 @@ from tuner import folders
 from tuner.errors import RequestError, suggestion
 from tuner.space.argument_types import PATH, instance, list_of
 from tuner.space.space import Space
+from tuner.system import shell
 
 SpaceLike = Space | str | Path
-SPACE = (instance("", Space) | PATH).called("a space's name, its FILE.py, or a tuner.Space")
+SPACE = (instance("", Space) | PATH).called("a space's name, its file, or a tuner.Space")
 SPACES = SPACE | list_of("a list of those", SPACE)
 
+_DOCUMENTS = (".toml", ".json")
 # The database holds no code. So a name can only mean a space that this process has defined.
 _defined: dict[str, Space] = {}
 
@@ -59,7 +61,9 @@ def find(given: SpaceLike, anew: bool = False) -> Space | None:
     """
     if isinstance(given, Space):
         return given
-    if not isinstance(given, str) or given.lower().endswith(".py"):
+    # An imported space may be named after a JSON file that is no longer there.
+    is_a_document = str(given).lower().endswith(_DOCUMENTS) and Path(given).expanduser().is_file()
+    if not isinstance(given, str) or given.lower().endswith(".py") or is_a_document:
         space = _load_file(Path(given).expanduser(), anew)
         space.origin = str(given)
         return space
@@ -94,9 +98,16 @@ def resolve(given: SpaceLike, anew: bool = False) -> Space:
 
 
 def unknown(name: str) -> RequestError:
+    if name.lower().endswith(_DOCUMENTS):
+        return RequestError(f"There is no file {name}. Check the path.")
+    if name.lower().endswith(".cl"):
+        return RequestError(
+            f"{name} is a kernel, and no space. Start with: cltune init {shell.quote(name)}"
+        )
     return RequestError(
         f"Unknown space {name!r}. {suggestion(name, [*built_in_names(), *_defined])} "
-        "For a kernel of your own, give its FILE.py, or in Python the result of tuner.define()."
+        "For a kernel of your own, give its .py, .toml or T1 file, or in Python the result of "
+        "tuner.define()."
     )
 
 
@@ -113,9 +124,30 @@ def _load_file(path: Path, anew: bool) -> Space:
     key = path.absolute()
     kept = _loaded.get(key)
     if anew or kept is None or kept.stamps != _stamps(kept.stamps):
-        space = _run_file(path)
-        kept = _loaded[key] = _Loaded(space, _stamps([key, *space.source.files, *_named_in(key)]))
+        space, files = _read(path)
+        kernels = [space, *([space.reference] if isinstance(space.reference, Space) else [])]
+        files += [file for each in kernels for file in each.source.files]
+        kept = _loaded[key] = _Loaded(space, _stamps([key, *(file.absolute() for file in files)]))
     return kept.space
+
+
+def _read(path: Path) -> tuple[Space, list[Path]]:
+    """Returns the space, and the other files that it may be made from."""
+    if not path.is_file():
+        raise RequestError(f"There is no file {path}. Check the path.")
+    suffix = path.suffix.lower()
+    if suffix == ".cl":
+        raise unknown(str(path))
+    if suffix not in _DOCUMENTS:
+        return _run_file(path), _named_in(path.absolute())
+    # Imported here, because most lookups need neither.
+    from tuner.space.t1_file import read_t1
+    from tuner.space.toml_file import read_toml
+
+    try:
+        return (read_toml if suffix == ".toml" else read_t1)(path)
+    except RequestError as error:
+        raise RequestError(f"{path}: {error}") from None
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
@@ -136,8 +168,6 @@ def _named_in(path: Path) -> list[Path]:
 
 
 def _run_file(path: Path) -> Space:
-    if not path.is_file():
-        raise RequestError(f"There is no file {path}. Check the path.")
     filename = str(path.resolve())
     # As when Python runs a script, the file can import its neighbours.
     folder = str(path.resolve().parent)

@@ -12,17 +12,24 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tuner.errors import RequestError, suggestion
 from tuner.space.argument_types import (
+    ANYTHING,
     DTYPE,
+    EXPRESSION,
+    FLAG,
     FUNCTION,
+    NAMES,
     TEXT,
     WHOLE,
+    ArgumentType,
     as_array,
     check_fields,
     instance,
     list_of,
+    one_of,
 )
 from tuner.space.expression import parse
 from tuner.space.plan import Array, Role
+from tuner.space.scalars import Scalar
 from tuner.trial import PLAIN_HOST, Value
 
 # A string such as "n // VEC", or a callable such as `lambda n, VEC: n // VEC`.
@@ -32,6 +39,10 @@ Choices = dict[str, tuple[Value, ...]]
 
 MAX_VALUES = 4096
 _RESERVED = ("dtype", "device", *PLAIN_HOST)
+_SHAPE = list_of('a list of dimensions and numbers, such as ("n",)', TEXT | WHOLE)
+_PAIR = ArgumentType("", lambda x: isinstance(x, list | tuple) and len(x) == 2 and NAMES.fits(x))
+REPEAT = WHOLE | EXPRESSION | instance("a tuner.Scalar", Scalar)
+_ADDRESSING = ("none", "clamp", "clamp_to_edge", "repeat", "mirrored_repeat")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +54,7 @@ class Buffer:
         role: `"in"`, `"out"`, `"inout"`, or `"scratch"` for data that only passes between launches.
         shape: A list of dimensions, numbers and expressions. Only scratch may use parameters.
         dtype: Its element type, or a function of the size's `dtype`. The default is the size's.
-        fill: A function `fill(rng, shape)` that makes test data. By default it is uniform random.
+        fill: Makes test data, as `fill(rng, shape)`. It may name dimensions too. Default: random.
         zeroed: Makes a scratch buffer start as zeros. Each run must leave it as zeros.
         extended_shape: An expression for its shape at a size with an optional dimension.
 
@@ -56,17 +67,20 @@ class Buffer:
     shape: Sequence[str | int] | ExpressionLike
     _: KW_ONLY
     dtype: DTypeLike | Callable[..., DTypeLike] | None = None
-    fill: Callable[[np.random.Generator, tuple[int, ...]], ArrayLike] | None = None
+    fill: Callable[..., ArrayLike] | None = None
     zeroed: bool = False
     extended_shape: ExpressionLike | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.shape, str):
-            tree = parse(f"The shape of {self.name}", self.shape)
-            axes = tree.elts if isinstance(tree, ast.Tuple | ast.List) else [tree]
-            object.__setattr__(self, "shape", tuple(map(ast.unparse, axes)))
-        shape = list_of('a list of dimensions and numbers, such as ("n",)', TEXT | WHOLE)
-        check_fields(self, shape=shape | FUNCTION, dtype=DTYPE | FUNCTION)
+        _split_shape(self, f"The shape of {self.name}")
+        check_fields(self, shape=_SHAPE | FUNCTION, dtype=DTYPE | FUNCTION)
+
+
+def _split_shape(declaration: Any, label: str) -> None:
+    if isinstance(declaration.shape, str):
+        tree = parse(label, declaration.shape)
+        axes = tree.elts if isinstance(tree, ast.Tuple | ast.List) else [tree]
+        object.__setattr__(declaration, "shape", tuple(map(ast.unparse, axes)))
 
 
 @dataclass(frozen=True)
@@ -114,11 +128,13 @@ class Launch:
 
     Args:
         kernel: The name of the kernel function.
-        args: Names of buffers and dimensions, NumPy scalars, `Local`, `Image`, or expressions.
+        args: Names, expressions, NumPy scalars, `Scalar`, `Local`, `Image`, `Sampler` or `None`.
         global_size: The grid: 1 to 3 numbers, or an expression. It is rounded up to whole groups.
         local_size: The work-group's shape, in the same form. By default, the driver chooses.
         local_bytes: The size of the kernel's own `__local` arrays. Oversized configs are skipped.
         when: An expression. A config for which it is false leaves this launch out.
+        repeat: How often it runs: a number, a `Scalar`, or an expression such as `"steps"`.
+        swap: The buffer that it reads and the one that it writes. They trade places between runs.
 
     Example:
         tuner.Launch("scale", args=["y", "n", "float32(1 / n)"], global_size="n", local_size="WG")
@@ -131,19 +147,41 @@ class Launch:
     local_size: Extent | None = None
     local_bytes: int | ExpressionLike = 0
     when: bool | ExpressionLike = True
+    repeat: int | Scalar | ExpressionLike | None = None
+    swap: Sequence[str] | Sequence[Sequence[str]] = ()
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        pairs = (_PAIR | list_of("", _PAIR)).called(
+            'two names as in ("u", "v"), or a list of pairs'
+        )
+        check_fields(self, repeat=REPEAT, swap=pairs)
+        if _PAIR.fits(self.swap):
+            object.__setattr__(self, "swap", (self.swap,))
+        names = [name for pair in self.swap for name in pair]
+        if len(set(names)) < len(names):
+            raise RequestError(f"swap of {self.kernel} names a buffer twice. Name each once.")
+        if names and self.repeat is None:
+            raise RequestError(f"{self.kernel} has swap and no repeat. Say how often it runs.")
 
 
 @dataclass(frozen=True, eq=False)
 class _Wrapped:
     array: Array
+    shape: Sequence[str | int] | str | None = None
+    _: KW_ONLY
+    name: str | None = None
 
     def __post_init__(self) -> None:
-        name = f"The array of {type(self).__name__}"
-        instance("a NumPy array", np.ndarray).require(name, self.array)
-        as_array(name, self.array)
+        name, array = f"The array of {type(self).__name__}", self.array
+        instance("a NumPy array", np.ndarray).require(name, array)
+        as_array(name, array)
+        _split_shape(self, f"The shape of {type(self).__name__}")
+        check_fields(self, array=ANYTHING, shape=_SHAPE)
+        if self.shape is not None and len(self.shape) != array.ndim:
+            raise RequestError(
+                f"shape={list(self.shape)} does not fit an array of the shape {array.shape}. "
+                "Give one entry for each axis."
+            )
 
 
 class In(_Wrapped):
@@ -151,6 +189,8 @@ class In(_Wrapped):
 
     Args:
         array: The test data.
+        shape: Names its axes, as `["height", "width"]` or `"rows + 1"` do, so that they may vary.
+        name: Its name in messages, in `swap` and in a header. The default is `arg0`, `arg1`, ...
 
     Example:
         tuner.In(np.ones(1000, np.float32))
@@ -162,6 +202,8 @@ class Out(_Wrapped):
 
     Args:
         array: Only its shape and dtype are used.
+        shape: As for `In`.
+        name: As for `In`.
 
     Example:
         tuner.Out(np.ones(1000, np.float32))
@@ -173,10 +215,65 @@ class InOut(_Wrapped):
 
     Args:
         array: The test data. Tuning does not change it.
+        shape: As for `In`.
+        name: As for `In`.
 
     Example:
         tuner.InOut(np.ones(1000, np.float32))
     """
+
+
+@dataclass(frozen=True)
+class Image:
+    """A kernel argument that passes a buffer as an `image2d_t` or an `image3d_t`.
+
+    The buffer is copied to or from the image on the device. That copy counts as kernel time.
+
+    Args:
+        name: The name of a buffer. In `define`, the array's `In`, `Out` or `InOut` instead.
+        access: `"read"`, `"write"` for all pixels, or `"read_write"`. `Out` and `InOut` set it.
+        channel_axis: Whether the last of three axes has the channels. By default, if it is 1 to 4.
+        normalized: Lets the kernel see 8-bit and 16-bit integers as floats from 0 (or -1) to 1.
+
+    Example:
+        tuner.Image(tuner.In(np.zeros((480, 640, 4), np.uint8)), normalized=True)
+    """
+
+    name: str | In | Out | InOut
+    _: KW_ONLY
+    access: Literal["read", "write", "read_write"] | None = None
+    channel_axis: bool | None = None
+    normalized: bool = False
+
+    def __post_init__(self) -> None:
+        name = instance("a buffer's name, or an array in tuner.In, Out or InOut", str, _Wrapped)
+        access = one_of("read", "write", "read_write")
+        check_fields(self, name=name, access=access, channel_axis=FLAG, normalized=FLAG)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A kernel argument of the type `sampler_t`.
+
+    Args:
+        addressing: `"clamp_to_edge"`, `"clamp"`, `"none"`, `"repeat"` or `"mirrored_repeat"`.
+        filter: `"nearest"` or `"linear"`.
+        normalized: Makes coordinates run from 0 to 1. The two repeating modes need that.
+
+    Example:
+        tuner.Sampler("clamp_to_edge", filter="linear")
+    """
+
+    addressing: str = "clamp_to_edge"
+    _: KW_ONLY
+    filter: str = "nearest"
+    normalized: bool = False
+
+    def __post_init__(self) -> None:
+        filters = one_of("nearest", "linear")
+        check_fields(self, addressing=one_of(*_ADDRESSING), filter=filters, normalized=FLAG)
+        if self.addressing.endswith("repeat") and not self.normalized:
+            raise RequestError(f"The addressing {self.addressing!r} needs normalized=True.")
 
 
 def check_name(name: object, taken: Iterable[str]) -> None:
@@ -187,8 +284,6 @@ def check_name(name: object, taken: Iterable[str]) -> None:
 
 
 def declared_choices(params: Mapping[str, Iterable[Any]], dims: Iterable[str]) -> Choices:
-    if not params:
-        raise RequestError("There is nothing to tune. Give params, such as {'WG': [32, 64]}.")
     choices = {}
     for name, given in params.items():
         check_name(name, dims)

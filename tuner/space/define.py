@@ -1,55 +1,107 @@
 """Makes a space of one kernel and the arrays that a user already has."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from tuner.errors import RequestError
 from tuner.space import catalog
-from tuner.space.argument_types import SOURCE, checked, documented_like
-from tuner.space.declarations import Buffer, ExpressionLike, Extent, In, InOut, Launch, Out
-from tuner.space.plan import Arrays, Role, digest
-from tuner.space.space import Space, Tolerance
+from tuner.space.argument_types import (
+    ANYTHING,
+    ArgumentType,
+    checked,
+    documented_like,
+    instance,
+    list_of,
+    optional,
+)
+from tuner.space.axes import default_dims
+from tuner.space.declarations import (
+    REPEAT,
+    Buffer,
+    ExpressionLike,
+    Extent,
+    Image,
+    In,
+    InOut,
+    Launch,
+    Out,
+)
+from tuner.space.fields import comparable
+from tuner.space.geometry import has_channel_axis
+from tuner.space.plan import Array, Arrays, Role, digest
+from tuner.space.reference import Answer, use_test_data
+from tuner.space.scalars import Scalar
+from tuner.space.space import ARGUMENT_TYPES, Space, Tolerance, fixed_size
 from tuner.trial import Value
 
+Reference = Callable[..., Any] | Space | Array | Sequence[Array | None]
+Swap = Sequence[int | str] | Sequence[Sequence[int | str]]
+
+_Wrapper = In | Out | InOut
 _ROLES: dict[type, Role] = {In: "in", Out: "out", InOut: "inout"}
+_ACCESS: dict[type, Literal["read", "write", "read_write"]] = {
+    In: "read",
+    Out: "write",
+    InOut: "read_write",
+}
+# A larger integer argument that equals a dimension is hardly a coincidence.
+_SMALL = 16
+_ARRAY = instance("the expected output", np.ndarray)
+DEFINE_TYPES: dict[str, ArgumentType] = {
+    **ARGUMENT_TYPES,
+    "reference": ARGUMENT_TYPES["reference"]
+    | _ARRAY
+    | list_of("a list of those", optional(_ARRAY)),
+    "repeat": REPEAT,
+    "swap": list_of("two positions in args or two names, as in (0, 1)", ANYTHING),
+}
 
 
-@documented_like(Space)
-@checked(template=SOURCE)
+@documented_like(Launch, Space)
+@checked(**DEFINE_TYPES)
 def define(
     *,
     kernel: str,
     args: Sequence[Any],
-    params: Mapping[str, Iterable[Any]],
+    params: Mapping[str, Iterable[Any]] | None = None,
     global_size: Extent,
     local_size: Extent | None = None,
     source: str | Path | None = None,
     template: str | Path | None = None,
     name: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    scalars: Sequence[Scalar] = (),
+    repeat: int | Scalar | ExpressionLike | None = None,
+    swap: Swap = (),
     constraints: Sequence[ExpressionLike] = (),
     constants: Mapping[str, Value] | None = None,
     local_bytes: int | ExpressionLike = 0,
     baseline: Mapping[str, Value] | None = None,
-    reference: Callable[..., Any] | None = None,
+    fill: Callable[..., Any] | None = None,
+    reference: Reference | None = None,
+    verify: Callable[..., Any] | None = None,
     rtol: Tolerance | None = None,
     atol: Tolerance | Callable[..., Any] | None = None,
+    mismatches: float = 0,
     flops: float | ExpressionLike | None = None,
     options: str | Sequence[str] = (),
     include_dirs: Sequence[str | Path] = (),
     alignment: int | None = None,
 ) -> Space:
-    """Makes a `Space` from one kernel and the arrays that you already have. Its size is fixed.
+    """Makes a `Space` from one kernel and the arrays that you already have.
+
+    Its size is that of the arrays. If you name its dimensions, it takes any size.
 
     Args:
-        kernel: The name of the kernel function.
-        args: The kernel's arguments in order: `In`, `Out`, `InOut`, `Local` and NumPy scalars.
-        global_size: The grid: 1 to 3 numbers, or an expression. It is rounded up to whole groups.
-        local_size: The work-group's shape, in the same form. By default, the driver chooses.
+        args: The kernel's arguments in order: `In`, `Out`, `InOut`, and all that `Launch` takes.
         name: The name under which results are stored. The default is the kernel's.
-        local_bytes: The size of the kernel's own `__local` arrays. Oversized configs are skipped.
+        dims: Dimensions, such as `{"n": 1000}`. An array's axis of that length follows it.
+        swap: The array that it reads and the one that it writes, by name or by place in `args`.
+        reference: A function of the inputs, another kernel's `Space`, or the expected outputs.
 
     Example:
         y = np.empty(1000, np.float32)
@@ -59,59 +111,115 @@ def define(
             constants={"n": y.size}, global_size="n", local_size="WG",
         )
     """
-    buffers, launch_args = [], []
-    dims: dict[str, int] = {}
-    examples: Arrays = {}
-    for position, given in enumerate(args):
-        if not isinstance(given, In | Out | InOut):
-            launch_args.append(given)
-            continue
-        label, array = f"arg{position}", np.asarray(given.array)
-        if not array.size:
-            raise RequestError(f"Argument {position} must wrap a NumPy array that holds numbers.")
-        axes = [f"{label}_dim{axis}" for axis in range(array.ndim)]
-        dims.update(zip(axes, array.shape, strict=True))
-        buffers.append(Buffer(label, _ROLES[type(given)], axes, dtype=array.dtype))
-        launch_args.append(label)
-        if not isinstance(given, Out):
-            examples[label] = array
-
-    dtypes = [given.array.dtype for given in args if isinstance(given, In | Out | InOut)]
+    declared = _Arguments(args, dims or {}, constants or {})
+    if isinstance(reference, np.ndarray | Sequence):
+        reference = Answer(tuple([reference] if isinstance(reference, np.ndarray) else reference))
     launch = Launch(
         kernel,
-        args=launch_args,
+        args=declared.args,
         global_size=global_size,
         local_size=local_size,
         local_bytes=local_bytes,
+        repeat=repeat,
+        swap=declared.named(swap),
     )
+    dtypes = [array.dtype for array in declared.arrays.values()]
+    numbers = [*dtypes, *map(comparable, dtypes if declared.any_size else ())]
     space = Space(
         name or kernel,
         source=source,
         template=template,
         params=params,
-        dims=dims,
-        dtypes=[next((dtype for dtype in dtypes if dtype.kind in "iufc"), np.dtype("uint8"))],
-        buffers=buffers,
+        dims=declared.dims,
+        dtypes=[next((dtype for dtype in numbers if dtype.kind in "iufc"), np.dtype("uint8"))],
+        buffers=declared.buffers,
         launches=[launch],
+        scalars=scalars,
         constraints=constraints,
         constants=constants,
-        size_limits={
-            "its arrays fixed its size. Define and tune it again with arrays of the new size": (
-                lambda **size: all(size[axis] == length for axis, length in dims.items())
-            )
-        },
+        size_limits=None if declared.any_size else fixed_size(declared.dims),
         baseline=baseline,
+        fill=fill,
         reference=reference,
+        verify=verify,
         rtol=rtol,
         atol=atol,
+        mismatches=mismatches,
         flops=flops,
         options=options,
         include_dirs=include_dirs,
         alignment=alignment,
+        any_size=declared.any_size,
     )
     # Integer scalars are usually sizes, so a different value makes a different search.
     counts = [int(given) for given in args if isinstance(given, np.integer)]
     space.fingerprint = digest(space.fingerprint, counts, [dtype.str for dtype in dtypes])
-    space.examples = examples
+    use_test_data(space, declared.arrays)
     catalog.remember(space)
     return space
+
+
+class _Arguments:
+    """Sorts `args` into buffers, dimensions and the arguments of a launch."""
+
+    def __init__(
+        self, args: Sequence[Any], dims: Mapping[str, int], constants: Mapping[str, Value]
+    ) -> None:
+        wrapped = [given.name if isinstance(given, Image) else given for given in args]
+        arrays = [each for each in wrapped if isinstance(each, _Wrapper)]
+        self.any_size = bool(dims) or any(each.shape is not None for each in arrays)
+        self.buffers: list[Buffer] = []
+        self.arrays: Arrays = {}
+        shapes = [(each.shape, each.array.shape) for each in arrays if each.shape is not None]
+        self.dims = default_dims(shapes, dims, constants)
+        self.args = [self._argument(position, given) for position, given in enumerate(args)]
+
+    def _argument(self, position: int, given: Any) -> Any:
+        if isinstance(given, Image) and isinstance(given.name, _Wrapper):
+            access = given.access or _ACCESS[type(given.name)]
+            channel_axis = has_channel_axis(given, given.name.array.shape)
+            name = self._argument(position, given.name)
+            return replace(given, name=name, access=access, channel_axis=channel_axis)
+        if isinstance(given, _Wrapper):
+            given = self._buffer(position, given)
+        if isinstance(given, Buffer):
+            self.buffers.append(given)
+            return given.name
+        if self.any_size and isinstance(given, np.integer) and given > _SMALL:
+            for name in (name for name, length in self.dims.items() if length == given):
+                raise RequestError(
+                    f"Argument {position} would stay {given} when the dimension {name} changes. "
+                    f'Give "{name}" in its place. If it must stay, give "{given.dtype}({given})".'
+                )
+        return given
+
+    def _buffer(self, position: int, given: _Wrapper) -> Buffer:
+        name, array = given.name or f"arg{position}", np.asarray(given.array)
+        if not array.size:
+            raise RequestError(f"Argument {position} must wrap a NumPy array that holds numbers.")
+        self.arrays[name], axes = array, given.shape
+        if not self.any_size:
+            axes = [f"{name}_dim{axis}" for axis in range(array.ndim)]
+            self.dims.update(zip(axes, array.shape, strict=True))
+        elif axes is None:
+            axes = [self._axis(name, length) for length in array.shape]
+        return Buffer(name, _ROLES[type(given)], axes, dtype=array.dtype)
+
+    def _axis(self, buffer: str, length: int) -> str | int:
+        """An axis without a name is the dimension of its length, or else it is fixed."""
+        fitting = [name for name, default in self.dims.items() if default == length]
+        if len(fitting) > 1:
+            raise RequestError(
+                f"An axis of {buffer} could be {' or '.join(fitting)}, as all are {length}. "
+                "Name its axes with shape=."
+            )
+        return fitting[0] if fitting else length
+
+    def named(self, swap: Any) -> Any:
+        """Replaces each position in `args` by the name of the buffer there."""
+        if isinstance(swap, list | tuple):
+            return [*map(self.named, swap)]
+        if not (isinstance(swap, int) and 0 <= swap < len(self.args)):
+            return swap
+        argument = self.args[swap]
+        return argument.name if isinstance(argument, Image) else argument

@@ -91,13 +91,19 @@ class Expression:
         rows = zip(*columns, strict=False)
         return [self.holds(dict(zip(self.needs, row, strict=True))) for row in rows]
 
-    def as_c(self, values: Mapping[str, Any], variables: Collection[str]) -> list[str] | None:
+    def as_c(
+        self,
+        values: Mapping[str, Any],
+        variables: Collection[str],
+        spellings: Mapping[str, str] | None = None,
+    ) -> list[str] | None:
         """Returns a C expression for each number in the result, or None if it cannot be traced.
 
-        Each name in `variables` becomes a C variable of type `long long`. All other names are
-        replaced by their `values`. The C code needs `templates/host/arithmetic.h`.
+        Each name in `variables` becomes a C variable: a `double` if its value is a float, and else
+        a `long long`. `spellings` may give its C text. All other names are replaced by their
+        `values`. The C code needs `templates/host/arithmetic.h`.
         """
-        return tracing.trace(self.function, self._apply, values, variables)
+        return tracing.trace(self.function, self._apply, values, variables, spellings or {})
 
 
 def _is_several_conditions(result: Any) -> bool:
@@ -112,6 +118,8 @@ class Scope:
 
     names: Collection[str]
     constants: Mapping[str, Any] = field(default_factory=dict)
+    # Named scalars, which it may not use. They get a message of their own.
+    scalars: Collection[str] = ()
 
     def expression(self, label: str, given: Any) -> Expression:
         """`given` is a constant, a callable, a string, or a list of strings and whole numbers."""
@@ -150,13 +158,18 @@ class Scope:
         return Expression(label, needs, partial(given, **constants) if constants else given)
 
     def unknown(self, label: str, name: str) -> RequestError:
+        if name in self.scalars:
+            return RequestError(
+                f"{label} asks for the scalar {name!r}, which is known only in a call. Only a "
+                "string in a launch's args or repeat can use it. For a size, use a dimension."
+            )
         hint = suggestion(name, [*self.names, *self.constants])
         return RequestError(f"{label} asks for unknown name {name!r}. {hint}")
 
 
-def parse(label: str, text: str) -> ast.expr:
-    if len(text) > MAX_CHARACTERS:
-        raise RequestError(f"{label} has over {MAX_CHARACTERS:,} characters. Use a function.")
+def parse(label: str, text: str, most: int = MAX_CHARACTERS) -> ast.expr:
+    if len(text) > most:
+        raise RequestError(f"{label} has over {most:,} characters. Shorten it, or use a function.")
     try:
         # Comments are dropped, so that the lines can be joined.
         lines = (line.strip() for line in re.sub(r"(?m)#[^'\"\n]*$", "", text).splitlines())
@@ -185,6 +198,7 @@ def _shift(value: Any, bits: Any) -> Any:
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (min, max, abs, math.ceil, math.floor)},
+    "pow": _power,
     "ceil_div": lambda a, b: -(-a // b),
     **{each.__name__: each for each in tracing.CONVERSIONS},
 }

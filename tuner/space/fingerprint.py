@@ -165,11 +165,20 @@ def _of_object(thing: Any) -> list[Any]:
 _NO_EFFECT = {
     *("name", "description", "origin", "flops", "traffic", "params", "constraints", "dims"),
     *("dtypes", "size_limits", "any_size", "any_shape", "arrange", "default_config"),
+    *("budget", "notes"),
     # Those in use are part of the size.
     *("optional_dims", "_all_dims"),
 }
 # These fields affect it only through the plan, which `verdict_key` covers.
-_IN_THE_PLAN = {"source", "launches", "shapes", "extended_shapes", "buffer_dtypes", "split"}
+_IN_THE_PLAN = {
+    "source",
+    "launches",
+    "shapes",
+    "extended_shapes",
+    "buffer_dtypes",
+    "split",
+    "_sized",
+}
 
 
 def check_key(space: Space) -> str:
@@ -178,15 +187,19 @@ def check_key(space: Space) -> str:
     left_out = {"examples", *_NO_EFFECT, *_IN_THE_PLAN}
     if space.reference is not None:
         left_out.add("baseline")
-    return fingerprint({name: each for name, each in vars(space).items() if name not in left_out})
+    fields = {name: each for name, each in vars(space).items() if name not in left_out}
+    if isinstance(kernel := space.reference, Space):
+        fields["reference"] = (kernel.source.fingerprint, kernel.defaults, geometry_key(kernel))
+    return fingerprint(fields)
 
 
 def geometry_key(space: Space) -> str:
     """A digest of the rules that give the launches and buffers at every size."""
     rules = [*space.shapes.values(), *space.extended_shapes.values(), *space.buffer_dtypes.values()]
-    parts: list[Any] = [*rules, space.split and vars(space.split)]
+    parts: list[Any] = [*rules, space.split and vars(space.split), space.scalar_defaults]
     for launch in space.launches:
         parts += [launch.kernel, launch.when, launch.global_size, launch.local_size, *launch.args]
+        parts += [launch.repeat, *((swap.source, swap.target) for swap in launch.swaps)]
         parts += [argument in launch.local_bytes for argument in launch.args]
     return fingerprint(parts)
 

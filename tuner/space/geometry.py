@@ -3,15 +3,19 @@
 import math
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Device
-from tuner.space.declarations import Buffer, Launch, Local, Split
+from tuner.space.declarations import Buffer, Image, Launch, Local, Sampler, Split
 from tuner.space.expression import Expression, Scope
-from tuner.space.plan import Argument, Image, LaunchPlan, LocalBytes
+from tuner.space.formula import ITERATION, Formula, Scalars, deferred, is_deferred
+from tuner.space.plan import Argument, BufferPlan, ImagePlan, LaunchPlan, LocalBytes, SamplerPlan
+from tuner.space.scalars import Scalar, by_value
+from tuner.space.swap import SwapRule
 
 CHUNK_COUNTS = (1, 4, 8, 16, 32)
 # A smaller chunk would take longer to enqueue than to move.
@@ -39,33 +43,55 @@ class LaunchRule:
     """A `Launch` with its names resolved."""
 
     def __init__(
-        self, launch: Launch, buffers: Collection[str], dims: Collection[str], scope: Scope
+        self,
+        launch: Launch,
+        buffers: Mapping[str, Buffer],
+        dims: Collection[str],
+        scope: Scope,
+        scalars: Scalars,
     ) -> None:
-        self.kernel, self._buffers = launch.kernel, buffers
+        self.kernel, self._buffers, self._scalars = launch.kernel, buffers, scalars
         self.when, self.global_size, self.local_size, own_bytes = (
             scope.expression(f"{name} of {self.kernel}", getattr(launch, name))
             for name in ("when", "global_size", "local_size", "local_bytes")
         )
         self.local_bytes = [own_bytes]
+        self._is_repeated = launch.repeat is not None
+        repeat = launch.repeat.name if isinstance(launch.repeat, Scalar) else launch.repeat
+        label = f"repeat of {self.kernel}"
+        self.repeat = deferred(label, 1 if repeat is None else repeat, scope, scalars, False)
+        self.repeats_by_scalar = is_deferred(self.repeat)
+        self.swaps = [SwapRule(pair, buffers) for pair in launch.swap]
         # A buffer's name, or an expression.
-        self.args: list[str | Expression] = []
-        for position, given in enumerate(launch.args):
-            label = f"argument {position} of {self.kernel}"
-            if isinstance(given, Local):
-                self.local_bytes.append(scope.expression(label, given.nbytes))
-                self.args.append(self.local_bytes[-1])
-            elif not (isinstance(given, str) and given.isidentifier()):
-                self.args.append(scope.expression(label, given))
-            elif given in dims:
-                self.args.append(Expression(label, (given,), np.int32, positional=True))
-            elif given in buffers:
-                self.args.append(given)
-            else:
-                hint = suggestion(given, [*buffers, *dims])
+        self.args = [
+            self._declared(f"argument {position} of {self.kernel}", given, dims, scope)
+            for position, given in enumerate(launch.args)
+        ]
+
+    def _declared(
+        self, label: str, given: Any, dims: Collection[str], scope: Scope
+    ) -> str | Expression:
+        if isinstance(given, Local):
+            self.local_bytes.append(scope.expression(label, given.nbytes))
+            return self.local_bytes[-1]
+        if isinstance(given, Scalar):
+            given = given.name
+        elif isinstance(given, str) and given.isidentifier():
+            if given in dims:
+                return Expression(label, (given,), np.int32, positional=True)
+            if given in self._buffers:
+                return given
+            if given == ITERATION and self._is_repeated:
+                given = f"int32({ITERATION})"
+            elif given not in (*self._scalars, "None"):
+                hint = suggestion(given, [*self._buffers, *dims, *self._scalars])
                 raise RequestError(
-                    f"{label} is {given!r}, which is no buffer or dimension. {hint} "
-                    f'For a scalar, give its type, as in "int32({given})".'
+                    f"{label} is {given!r}, which is no buffer, dimension or named scalar. {hint} "
+                    f'For a parameter or a constant, give its type, as in "int32({given})".'
                 )
+        elif (value := by_value(given)) is not None:
+            given = value
+        return deferred(label, given, scope, self._scalars, self._is_repeated)
 
     def limits(self, device: Device) -> list[Expression]:
         """Constraints that keep a launch within what the device can do."""
@@ -97,7 +123,10 @@ class LaunchRule:
         both = tuple(dict.fromkeys(needs + self.when.needs))
         return Expression(label, both, lambda **given: not self.when.holds(given) or fits(**given))
 
-    def plan(self, values: Mapping[str, Any]) -> LaunchPlan:
+    def plans(
+        self, values: Mapping[str, Any], buffer_of: Callable[[str], BufferPlan]
+    ) -> list[LaunchPlan]:
+        """The launch, after the copies that its swaps need."""
         grid, group = extent(self.global_size.label, self.global_size(values)), self._group(values)
         if not 1 <= len(grid) <= 3 or (group is not None and len(group) != len(grid)):
             raise RequestError(
@@ -107,7 +136,14 @@ class LaunchRule:
         if group is not None:
             grid = tuple(-(-n // step) * step for n, step in zip(grid, group, strict=True))
         args = tuple(self._argument(argument, values) for argument in self.args)
-        return LaunchPlan(self.kernel, args, grid, group)
+        launch, copies = LaunchPlan(self.kernel, args, grid, group, self.repeat(values)), []
+        count = launch.count(self._scalars)
+        if not isinstance(launch.repeat, Formula):
+            launch = replace(launch, repeat=count)
+        for swap in self.swaps:
+            own, launch = swap.applied(launch, buffer_of)
+            copies += own
+        return [*copies, launch]
 
     def _group(self, values: Mapping[str, Any]) -> tuple[int, ...] | None:
         group = self.local_size(values)
@@ -120,20 +156,50 @@ class LaunchRule:
         if argument in self.local_bytes:
             # OpenCL refuses zero bytes, which a variant without local memory would ask for.
             return LocalBytes(max(1, *whole_numbers(argument.label, value)))
-        if isinstance(value, str | Image):
-            name = value if isinstance(value, str) else value.name
-            if name not in self._buffers:
-                hint = suggestion(name, self._buffers)
-                raise RequestError(f"{argument.label} is {name!r}, which is no buffer. {hint}")
-            return value
-        if isinstance(value, np.ndarray) and value.ndim == 0:
-            value = value[()]
-        if isinstance(value, np.generic):
-            return value
-        raise RequestError(
-            f"{argument.label} is a Python {type(value).__name__}. Give a scalar its type, as in "
-            "np.int32(n) or np.float32(x), and wrap an array in tuner.In, Out or InOut."
-        )
+        if value is None:
+            return None
+        if isinstance(value, str):
+            return self._buffer(argument.label, value).name
+        if isinstance(value, Image):
+            return _image_plan(value, self._buffer(argument.label, value.name))
+        if isinstance(value, Sampler):
+            modes = (value.addressing.upper(), value.filter.upper())
+            return SamplerPlan(bool(value.normalized), *modes)
+        if isinstance(value, Scalar):
+            raise RequestError(
+                f"{argument.label} gives a tuner.Scalar. Put that in args or in scalars= itself."
+            )
+        example = value(self._scalars) if isinstance(value, Formula) else value
+        if (fixed := by_value(example)) is None:
+            raise RequestError(
+                f"{argument.label} is a Python {type(example).__name__}. Give a scalar its type, "
+                "as in np.int32(n) or np.float32(x), and wrap an array in tuner.In, Out or InOut."
+            )
+        return value if isinstance(value, Formula) else fixed
+
+    def _buffer(self, label: str, name: object) -> Buffer:
+        if not isinstance(name, str):
+            raise RequestError(f"{label} wraps an array, as only define takes. Name a buffer.")
+        if name not in self._buffers:
+            hint = suggestion(name, self._buffers)
+            raise RequestError(f"{label} is {name!r}, which is no buffer. {hint}")
+        return self._buffers[name]
+
+
+def has_channel_axis(image: Image, shape: Sequence[str | int]) -> bool:
+    """An axis that is a dimension holds no channels, so a call's size never changes the answer."""
+    if image.channel_axis is not None:
+        return bool(image.channel_axis)
+    return len(shape) == 3 and str(shape[-1]) in ("1", "2", "3", "4")
+
+
+def _image_plan(image: Image, buffer: Buffer) -> ImagePlan:
+    stores = image.access in ("write", "read_write")
+    if stores and buffer.role == "in":
+        raise RequestError(f"{buffer.name} is an input, so its image cannot be written.")
+    channel_axis = has_channel_axis(image, () if callable(buffer.shape) else buffer.shape)
+    loads = image.access != "write" or buffer.role == "inout"
+    return ImagePlan(buffer.name, channel_axis, bool(image.normalized), loads, stores)
 
 
 class SplitRule:

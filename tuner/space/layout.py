@@ -84,7 +84,7 @@ def arrange(
         raise RequestError(f"{space.name} takes the arrays ({listed}), and got {len(layouts)}.")
     known = [*inspect.signature(space.arrange).parameters][len(names) :] if space.arrange else []
     for name in (name for name in options if name not in known):
-        hint = suggestion(name, ["out", "size", *known])
+        hint = suggestion(name, ["out", "size", *space.scalars, *known])
         raise ArgumentNameError(f"{space.name} has no argument {name!r}. {hint}")
     own = space.arrange(*layouts, **options) if space.arrange else None
     arranged = _as_told(space, layouts, size, *own) if own else _by_shapes(space, layouts, size)

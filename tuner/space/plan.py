@@ -2,15 +2,18 @@
 
 import hashlib
 import math
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.space.argument_types import check_fields
+from tuner.errors import RequestError
+from tuner.space.formula import ITERATION, Formula, Scalars
+from tuner.space.size import MAX_DIMENSION
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
@@ -52,26 +55,55 @@ class LocalBytes:
 
 
 @dataclass(frozen=True)
-class Image:
-    """A kernel argument that passes a 2-D buffer as a read-only `image2d_t`.
-
-    The buffer is copied into the image before the launch. That copy counts as kernel time.
-
-    Args:
-        name: The name of a buffer of float32, uint8 or uint16.
-
-    Example:
-        tuner.Image("photo")
-    """
+class ImagePlan:
+    """A buffer that a kernel gets as an image."""
 
     name: str
+    has_channel_axis: bool = False
+    normalized: bool = False
+    # Whether the buffer is copied into the image before the launch, and back after it.
+    loads: bool = True
+    stores: bool = False
 
-    def __post_init__(self) -> None:
-        check_fields(self)
+    @property
+    def access(self) -> str:
+        """OpenCL's name of its flag, without `CL_MEM_`."""
+        return ("READ_WRITE" if self.loads else "WRITE_ONLY") if self.stores else "READ_ONLY"
 
 
-# A buffer's name, a scalar, local memory or an image.
-Argument = str | np.generic | LocalBytes | Image
+@dataclass(frozen=True)
+class SamplerPlan:
+    """OpenCL's names of the modes, without `CL_ADDRESS_` and `CL_FILTER_`."""
+
+    normalized: bool
+    addressing: str
+    filter: str
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of several buffers. Each repetition of a launch computes the index anew."""
+
+    options: tuple[str | ImagePlan, ...]
+    index: Formula
+
+
+# A string is a buffer's name, and None is a null pointer.
+Argument = str | np.generic | LocalBytes | ImagePlan | SamplerPlan | Formula | Choice | None
+
+
+def buffer_name(argument: Argument) -> str | None:
+    if isinstance(argument, ImagePlan):
+        return argument.name
+    return argument if isinstance(argument, str) else None
+
+
+def resolved(argument: Argument, scalars: Scalars, iteration: int = 0) -> Argument:
+    """The argument in one repetition of one call."""
+    if isinstance(argument, Choice):
+        index: int = argument.index(scalars, iteration)
+        return argument.options[index]
+    return argument(scalars, iteration) if isinstance(argument, Formula) else argument
 
 
 @dataclass(frozen=True)
@@ -80,14 +112,45 @@ class LaunchPlan:
     args: tuple[Argument, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
+    repeat: int | Formula = 1
 
     @cached_property
-    def memory_arguments(self) -> list[tuple[int, str | Image]]:
-        return [(at, each) for at, each in enumerate(self.args) if isinstance(each, str | Image)]
+    def memory_arguments(self) -> list[tuple[int, str | ImagePlan]]:
+        return [(at, x) for at, x in enumerate(self.args) if isinstance(x, str | ImagePlan)]
 
     @cached_property
-    def images(self) -> list[Image]:
-        return list(dict.fromkeys(each for each in self.args if isinstance(each, Image)))
+    def possible_arguments(self) -> list[Argument]:
+        """The arguments, with all options in place of each choice."""
+        return [x for y in self.args for x in (y.options if isinstance(y, Choice) else [y])]
+
+    @cached_property
+    def images(self) -> list[ImagePlan]:
+        return list(dict.fromkeys(x for x in self.possible_arguments if isinstance(x, ImagePlan)))
+
+    @cached_property
+    def call_arguments(self) -> list[tuple[int, Formula]]:
+        """The arguments that change from call to call, and not within one."""
+        formulas = ((at, x) for at, x in enumerate(self.args) if isinstance(x, Formula))
+        return [(at, formula) for at, formula in formulas if ITERATION not in formula.names]
+
+    @cached_property
+    def iteration_arguments(self) -> list[tuple[int, Argument]]:
+        return [
+            (at, each)
+            for at, each in enumerate(self.args)
+            if isinstance(each, Choice) or (isinstance(each, Formula) and ITERATION in each.names)
+        ]
+
+    def count(self, scalars: Scalars) -> int:
+        """How often it runs in a call with these scalars."""
+        repeat = self.repeat
+        count = repeat(scalars) if isinstance(repeat, Formula) else repeat
+        if not (isinstance(count, int | np.integer) and 0 <= count <= MAX_DIMENSION):
+            raise RequestError(
+                f"{self.kernel} cannot repeat {count} times. "
+                f"Give a whole number from 0 to {MAX_DIMENSION:,} (divide with //)."
+            )
+        return operator.index(count)
 
 
 @dataclass(frozen=True)
@@ -124,9 +187,22 @@ class Plan:
     alignment: int
     # How a call on host arrays is cut into chunks. A call on device arrays is never cut.
     overlap: Overlap | None = None
+    # The default of each named scalar.
+    scalars: Scalars = field(default_factory=dict, hash=False)
 
     @cached_property
-    def images(self) -> dict[Image, BufferPlan]:
+    def repeats(self) -> bool:
+        return any(launch.repeat != 1 for launch in self.launches)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether each launch runs once, with no image and no named scalar."""
+        return not (self.repeats or self.images or self.scalars) and not any(
+            launch.iteration_arguments for launch in self.launches
+        )
+
+    @cached_property
+    def images(self) -> dict[ImagePlan, BufferPlan]:
         named = {buffer.name: buffer for buffer in self.buffers}
         return {image: named[image.name] for launch in self.launches for image in launch.images}
 
@@ -148,12 +224,23 @@ class Plan:
 def launch_key(launches: Sequence[LaunchPlan], buffers: Sequence[BufferPlan]) -> str:
     """The first half of a plan's key. It can be computed without rendering the source."""
     return digest(
-        [(x.kernel, x.global_size, x.local_size, [*map(_shape_of, x.args)]) for x in launches],
+        [
+            (x.kernel, x.global_size, x.local_size, [*map(_shape_of, x.args)])
+            + (x.repeat,) * (x.repeat != 1)
+            for x in launches
+        ],
         [(b.name, b.role, b.shape, b.dtype.str) for b in buffers],
     )
+
+
+class _Unquoted(str):
+    __repr__ = str.__str__
 
 
 def _shape_of(argument: Argument) -> object:
     if isinstance(argument, np.generic):
         return argument.dtype.str, argument.item() if argument.dtype.kind in "iu" else None
+    if isinstance(argument, ImagePlan) and argument == ImagePlan(argument.name):
+        # Stored keys spell it this way.
+        return _Unquoted(f"Image(name={argument.name!r})")
     return argument.nbytes if isinstance(argument, LocalBytes) else argument

@@ -14,10 +14,11 @@ from tuner.space.declarations import Buffer
 from tuner.space.domain import Domain, Verdicts
 from tuner.space.expression import Expression
 from tuner.space.geometry import CHUNK_COUNTS, LEAST_CHUNK_BYTES
-from tuner.space.plan import BufferPlan, Chunk, Image, LaunchPlan, Overlap, Plan, launch_key
+from tuner.space.plan import BufferPlan, Chunk, LaunchPlan, Overlap, Plan, buffer_name, launch_key
 from tuner.space.size import Size
 from tuner.space.source import assumed_alignment
 from tuner.space.space import Space
+from tuner.space.swap import copy_kernels
 from tuner.trial import (
     CHUNKS,
     MEMORY_IN,
@@ -27,6 +28,7 @@ from tuner.trial import (
     Config,
     Objective,
     config_key,
+    describe,
 )
 
 _PLANS_KEPT = 32
@@ -73,6 +75,11 @@ class Problem:
         other = Problem(self.space, size, self.device, self.objective)
         other._verdicts = self._verdicts
         return other
+
+    @property
+    def has_examples(self) -> bool:
+        """Whether the space's own arrays, if it has any, are of this size."""
+        return self.size.dims == self.space.dims and self.size.dtype == self.space.dtypes[0]
 
     @cached_property
     def domain(self) -> Domain:
@@ -130,6 +137,8 @@ class Problem:
 
     def _domain_of(self, choices: declarations.Choices) -> Domain:
         """Sizes of grids and scratch buffers seldom rule a config out, and may be slow to list."""
+        if not choices:
+            raise RequestError("There is nothing to tune. Give params, such as {'WG': [32, 64]}.")
 
         def is_costly(limit: Expression) -> bool:
             count = math.prod(len(choices.get(name, [0])) for name in limit.needs)
@@ -145,7 +154,8 @@ class Problem:
     @cached_property
     def baseline(self) -> Config:
         """The space's baseline config, or the nearest one that the device can run."""
-        return self.from_stored(self._plainest) or self.domain.closest(self._plainest)
+        stated = self.from_stored(self._plainest)
+        return self.domain.closest(self._plainest) if stated is None else stated
 
     @cached_property
     def default(self) -> Config | None:
@@ -179,11 +189,12 @@ class Problem:
 
     @property
     def traffic(self) -> float:
-        """The bytes that must move: by default each input read and each output written once."""
+        """The bytes that must move: by default each input and each output, once for each repeat."""
         least = sum(buffer.nbytes * (buffer.is_input + buffer.is_output) for buffer in self.buffers)
         stated = self.space.traffic(self.context)
         optional(AMOUNT).require("traffic", stated)
-        return float(stated or least)
+        plan = self.outline(self.baseline)
+        return float(stated or least * max(1, *(x.count(plan.scalars) for x in plan.launches)))
 
     def from_stored(self, stored: Mapping[str, Any]) -> Config | None:
         """Maps a stored config to the space's own values, so stored text never reaches a kernel.
@@ -204,6 +215,18 @@ class Problem:
                 # A smaller problem offers fewer chunks.
                 config[name] = self.choices[name][-1] if name == CHUNKS else PLAIN_HOST[name]
         return self.from_stored(config)
+
+    def completed(self, given: Mapping[str, Any]) -> Config:
+        """A user's own config, with defaults for what it leaves out. Raises if it cannot run."""
+        memory = dict.fromkeys((MEMORY_IN, MEMORY_OUT), tuple(self.device.memory))
+        offered = {**self.space.params, CHUNKS: CHUNK_COUNTS, **memory}
+        values = declarations.narrow_choices(offered, {name: [x] for name, x in given.items()})
+        stated = {**self._plainest, **self.default_memory, **{n: values[n][0] for n in given}}
+        if (config := self.adapted(stated)) is None:
+            broken = next(x for x in self._constraints if not x.holds({**stated, **self.context}))
+            own = describe({name: stated[name] for name in self.space.params})
+            raise RequestError(f"{broken.label} rules out {own} at {self.size}. Give other values.")
+        return config
 
     def allows(self, config: Config) -> bool:
         """Whether the kernel's parameters meet every constraint."""
@@ -235,24 +258,35 @@ class Problem:
             memory_in=str(config.get(MEMORY_IN, "copy")),
             memory_out=str(config.get(MEMORY_OUT, "copy")),
             alignment=self.space.alignment or assumed_alignment(" ".join([source, *options])),
+            scalars=self.space.scalar_defaults,
         )
         return replace(whole, overlap=self._overlap(config, whole))
 
     def _render(self, config: Config) -> str:
         own = {name: config[name] for name in self.space.params}
-        return self.space.source.render(own, self.context)
+        has_swaps = any(launch.swaps for launch in self.space.launches)
+        return self.space.source.render(own, self.context) + (copy_kernels() if has_swaps else "")
 
     def _geometry(self, config: Config) -> tuple[tuple[LaunchPlan, ...], tuple[BufferPlan, ...]]:
         values = {**config, **self.context}
-        launches = tuple(x.plan(values) for x in self.space.launches if x.when.holds(values))
-        if not launches:
+        declared = {buffer.name: buffer for buffer in self.space.buffers}
+
+        def buffer_of(name: str) -> BufferPlan:
+            return self.space.buffer_plan(declared[name], values)
+
+        rules = [rule for rule in self.space.launches if rule.when.holds(values)]
+        if not rules:
             raise RequestError(f"No launch is left for {config}. Loosen a `when`.")
-        arguments = [argument for launch in launches for argument in launch.args]
-        used = {
-            a.name if isinstance(a, Image) else a for a in arguments if isinstance(a, str | Image)
-        }
-        wanted = [b for b in self.space.buffers if b.role != "scratch" or b.name in used]
-        return launches, tuple(self.space.buffer_plan(buffer, values) for buffer in wanted)
+        launches = tuple(launch for rule in rules for launch in rule.plans(values, buffer_of))
+        used = {buffer_name(each) for launch in launches for each in launch.possible_arguments}
+        buffers = [buffer_of(n) for n, b in declared.items() if b.role != "scratch" or n in used]
+        spares = {swap.spare: swap.target for rule in rules for swap in rule.swaps}
+        buffers += [
+            replace(buffer_of(like), name=spare, role="scratch")
+            for spare, like in spares.items()
+            if spare in used
+        ]
+        return launches, tuple(buffers)
 
     def _overlap(self, config: Config, whole: Plan) -> Overlap | None:
         """Returns None for one chunk, or if the config cannot run at the size of a chunk."""

@@ -10,11 +10,14 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError, suggestion
 from tuner.space import declarations
-from tuner.space.argument_types import SOURCE, checked, instance, list_of
+from tuner.space.argument_types import SOURCE, ArgumentType, checked, instance, list_of
+from tuner.space.axes import solve_axes
 from tuner.space.declarations import Buffer, ExpressionLike, Launch, Split, declared_constants
 from tuner.space.expression import Scope
+from tuner.space.fields import native
 from tuner.space.geometry import LaunchRule, SplitRule, extent
 from tuner.space.plan import Array, Arrays, BufferPlan, Role, digest
+from tuner.space.scalars import Scalar, declared_scalars
 from tuner.space.size import Size, SizeLike, parse_dims
 from tuner.space.source import Source, TemplateSource
 from tuner.trial import Config, Value
@@ -22,6 +25,19 @@ from tuner.trial import Config, Value
 Number = float | ExpressionLike
 # One number for all outputs, or one for each output by name.
 Tolerance = float | Mapping[str, float]
+ARGUMENT_TYPES = {
+    "template": SOURCE,
+    "scalars": list_of("a list of tuner.Scalar", instance("", Scalar)),
+    "reference": ArgumentType(
+        "a function or a space", lambda x: callable(x) or isinstance(x, Space)
+    ),
+}
+_FIXED_SIZE = "its arrays fixed its size. Name its dimensions, or define and tune it again"
+
+
+def fixed_size(dims: Mapping[str, int]) -> dict[str, ExpressionLike]:
+    """The `size_limits` of a space that has only its default size."""
+    return {_FIXED_SIZE: lambda **size: all(size[name] == n for name, n in dims.items())}
 
 
 class Space:
@@ -38,17 +54,21 @@ class Space:
         optional_dims: Dimensions that a size names only if they differ from these defaults.
         buffers: The arrays that the kernels use, as a list of `Buffer`.
         launches: The kernel launches of one call, as a list of `Launch`.
+        scalars: Each `Scalar` that launches use only by its name, or in an expression.
         dtypes: The element types that the space takes. The first is the default.
         constraints: Expressions that must be true for a config to be tried.
         constants: More names for expressions, such as `{"n": 1000}`.
         size_limits: Expressions that must be true for a size, each under its error message.
         baseline: Values for the first trial. The default is each parameter's first value.
         default_config: A function of the size and `device` that gives a config for untuned devices.
-        reference: Computes the right outputs from the inputs. By default, the first config does.
+        fill: Makes related inputs together, as `fill(rng, n)`. It returns a dict, or all in order.
+        reference: A function of the inputs, or another kernel's `Space`. Default: the first config.
+        verify: Your own test, as `verify(got, expected)`. It returns True if `got` is right.
         rtol: The allowed relative error: a number, or a dict by output. By default it is measured.
         atol: The allowed absolute error: a number, a dict by output, or a function of the inputs.
+        mismatches: The share of an output's values that may be out of those bounds.
         flops: The floating-point operations in one call, for the GFLOP/s in summaries.
-        traffic: The bytes that one call moves. By default, each input and output counts once.
+        traffic: The bytes that one call moves. By default, inputs and outputs, once a repeat.
         options: Compiler options, as a string or a list.
         include_dirs: Folders to search for `#include` files, after the source's own.
         alignment: The bytes to which buffers must be aligned. By default, the widest vector type.
@@ -71,7 +91,7 @@ class Space:
     """
 
     @checked(
-        template=SOURCE,
+        **ARGUMENT_TYPES,
         buffers=list_of("a list of tuner.Buffer", instance("", Buffer)),
         launches=list_of("a list of tuner.Launch", instance("", Launch)),
         split=instance("a tuner.Split", Split),
@@ -82,20 +102,24 @@ class Space:
         *,
         source: str | Path | None = None,
         template: str | Path | None = None,
-        params: Mapping[str, Iterable[Any]],
+        params: Mapping[str, Iterable[Any]] | None = None,
         dims: Mapping[str, int],
         optional_dims: Mapping[str, int] | None = None,
         buffers: Sequence[Buffer],
         launches: Sequence[Launch],
+        scalars: Sequence[Scalar] = (),
         dtypes: Sequence[DTypeLike] = ("float32",),
         constraints: Sequence[ExpressionLike] = (),
         constants: Mapping[str, Value] | None = None,
         size_limits: Mapping[str, ExpressionLike] | None = None,
         baseline: Mapping[str, Value] | None = None,
         default_config: Callable[..., Mapping[str, Value]] | None = None,
-        reference: Callable[..., Any] | None = None,
+        fill: Callable[..., Any] | None = None,
+        reference: "Callable[..., Any] | Space | None" = None,
+        verify: Callable[..., Any] | None = None,
         rtol: Tolerance | None = None,
         atol: Tolerance | Callable[..., Any] | None = None,
+        mismatches: float = 0,
         flops: Number | None = None,
         traffic: Number | None = None,
         options: str | Sequence[str] = (),
@@ -112,6 +136,7 @@ class Space:
         if not (name and name.isprintable()):
             raise RequestError(f"The name cannot be {name!r}. Give one line of text.")
         self.reference, self.rtol, self.atol, self.alignment = reference, rtol, atol, alignment
+        self.fill, self.verify, self.mismatches = fill, verify, float(mismatches)
         for dimension in dims:
             declarations.check_name(dimension, ())
         self.dims = parse_dims(dims, list(dims))
@@ -122,7 +147,7 @@ class Space:
         self.dtypes = tuple(checked_dtype(dtype).name for dtype in dtypes)
         if not self.dtypes:
             raise RequestError("dtypes is empty. Give at least one, such as float32.")
-        self.params = declarations.declared_choices(params, self._all_dims)
+        self.params = declarations.declared_choices(params or {}, self._all_dims)
         stated = declarations.narrow_choices(
             self.params, {k: [v] for k, v in (baseline or {}).items()}
         )
@@ -136,8 +161,14 @@ class Space:
         self.source.check_names([*self.params, *self._all_dims])
 
         constants = declared_constants(constants or {}, [*self.params, *self._all_dims])
-        sized = Scope((*self._all_dims, "dtype"), constants)
-        every = Scope((*self.params, *sized.names, "device"), constants)
+        uses = (each for launch in launches for each in (*launch.args, launch.repeat))
+        self.scalars = declared_scalars([*scalars, *uses])
+        self.scalar_defaults = {name: scalar.value for name, scalar in self.scalars.items()}
+        for scalar in self.scalars:
+            taken = [*self.params, *self._all_dims, *constants, *(b.name for b in buffers)]
+            declarations.check_name(scalar, taken)
+        self._sized = sized = Scope((*self._all_dims, "dtype"), constants, [*self.scalars])
+        every = Scope((*self.params, *sized.names, "device"), constants, [*self.scalars])
         self.constraints = [
             every.expression(f"constraint {number}", constraint)
             for number, constraint in enumerate(constraints, 1)
@@ -145,16 +176,14 @@ class Space:
         self.size_limits = [sized.expression(*limit) for limit in (size_limits or {}).items()]
         placed = Scope((*sized.names, "device"), constants)
         self.default_config = default_config and placed.expression("default_config", default_config)
-        self.flops = sized.expression("flops", flops)
-        self.traffic = sized.expression("traffic", traffic)
+        # These describe the timed runs, in which each scalar has its default.
+        numbers = {n: x.item() for n, x in self.scalar_defaults.items() if x.dtype.kind in "biuf"}
+        timed = Scope(sized.names, {**constants, **numbers})
+        self.flops = timed.expression("flops", flops)
+        self.traffic = timed.expression("traffic", traffic)
         self.buffers = tuple(buffers)
         self._check_buffers()
-        outputs = [buffer.name for buffer in self.buffers if buffer.role in ("out", "inout")]
-        for keyword, tolerance in (("rtol", rtol), ("atol", atol)):
-            for named in tolerance if isinstance(tolerance, Mapping) else ():
-                if named not in outputs:
-                    hint = suggestion(named, outputs)
-                    raise RequestError(f"{keyword} names {named!r}, which is no output. {hint}")
+        self._check_criterion()
         self.shapes = {
             b.name: (every if b.role == "scratch" else sized).expression(
                 f"The shape of {b.name}", b.shape
@@ -184,7 +213,15 @@ class Space:
         self.split = SplitRule(split, self.buffers, self.dims, sized) if split else None
         if not launches:
             raise RequestError(f"The space {name} has no launch. Give at least one.")
-        self.launches = [LaunchRule(x, list(self.shapes), self._all_dims, every) for x in launches]
+        self.launches = [
+            LaunchRule(x, {b.name: b for b in buffers}, self._all_dims, every, self.scalar_defaults)
+            for x in launches
+        ]
+        if split and split.halo and any(launch.repeats_by_scalar for launch in self.launches):
+            raise RequestError(
+                "A split's halo cannot grow with a scalar that repeats a launch. "
+                "Leave out the split, or repeat by a dimension."
+            )
         self.fingerprint = digest(
             self.source.fingerprint,
             sorted(self.params),
@@ -195,6 +232,9 @@ class Space:
         self.examples: Arrays = {}
         # The built-in name or the file by which a command finds this space.
         self.origin = ""
+        # From a T1 file: a search's default "time", "trials" or "share", and notes for its summary.
+        self.budget: dict[str, float] = {}
+        self.notes: list[str] = []
 
     def __repr__(self) -> str:
         return f"<Space {self.name}>"
@@ -209,6 +249,27 @@ class Space:
                 raise RequestError(f"{buffer.name} is no scratch buffer, so it cannot be zeroed.")
         if not any(buffer.role in ("out", "inout") for buffer in self.buffers):
             raise RequestError(f"{self.name} has no output to check. Mark one as out or in-out.")
+
+    def _check_criterion(self) -> None:
+        outputs = [buffer.name for buffer in self.buffers if buffer.role in ("out", "inout")]
+        for keyword, tolerance in (("rtol", self.rtol), ("atol", self.atol)):
+            for named in tolerance if isinstance(tolerance, Mapping) else ():
+                if named.partition(".")[0] not in outputs:
+                    hint = suggestion(named, outputs)
+                    raise RequestError(f"{keyword} names {named!r}, which is no output. {hint}")
+        if self.verify and (self.rtol is not None or self.atol is not None or self.mismatches):
+            raise RequestError(
+                "verify alone decides what is right. Leave out rtol, atol and mismatches."
+            )
+        if isinstance(self.reference, Space) and self.reference.has_fixed_size and self.any_size:
+            raise RequestError(
+                f"{self.name} takes any size, and its reference {self.reference.name} only one. "
+                "Name the reference's dimensions too."
+            )
+
+    @property
+    def has_fixed_size(self) -> bool:
+        return any(limit.label == _FIXED_SIZE for limit in self.size_limits)
 
     @property
     def defaults(self) -> Config:
@@ -228,15 +289,15 @@ class Space:
         """Returns the size from `given` and the input `arrays`, with defaults for the rest."""
         dims = parse_dims(given, list(self.dims), self.optional_dims)
         inputs = {buffer.name: buffer for buffer in self.inputs}
+        axes: list[tuple[str, int]] = []
         for name, array in (arrays or {}).items():
             if name not in inputs:
                 raise RequestError(f"{self.name} has no input {name!r}. {suggestion(name, inputs)}")
             shape = inputs[name].shape
             if not (callable(shape) or self._is_extended(inputs[name], dims)):
                 _check_rank(name, shape, array)
-                for axis, length in zip(shape, array.shape, strict=True):
-                    if isinstance(axis, str) and axis in self.dims:
-                        dims.setdefault(axis, length)
+                pairs = zip(shape, array.shape, strict=True)
+                axes += [(axis, length) for axis, length in pairs if isinstance(axis, str)]
             if dtype is None and inputs[name].dtype is None:
                 dtype = array.dtype
         dtype_name = self.dtypes[0] if dtype is None else checked_dtype(dtype).name
@@ -245,12 +306,15 @@ class Space:
                 f"{self.name} takes {' or '.join(self.dtypes)}, not {dtype_name}. "
                 f"Convert arrays with .astype({self.dtypes[0]!r})."
             )
+        known = {**self.optional_dims, **dims, "dtype": np.dtype(dtype_name)}
+        found = solve_axes(axes, self._sized, known)
+        dims |= {name: found[name] for name in self.dims if name in found}
         checked_dims = parse_dims(dims, list(self.dims), self.optional_dims)
         size = Size(self.dims, dtype_name, self.optional_dims).changed(checked_dims)
         if limit := self.broken_limit(size):
             raise RequestError(f"{self.name} cannot take {size.text}: {limit}.")
         for name, array in (arrays or {}).items():
-            self._check_shape(inputs[name], array, size)
+            self.check_shape(inputs[name], array, size)
         return size
 
     def broken_limit(self, size: Size) -> str:
@@ -262,7 +326,7 @@ class Space:
         in_use = (values.get(name, n) != n for name, n in self.optional_dims.items())
         return buffer.name in self.extended_shapes and any(in_use)
 
-    def _check_shape(self, buffer: Buffer, array: Array, size: Size) -> None:
+    def check_shape(self, buffer: Buffer, array: Array, size: Size) -> None:
         wanted = self.buffer_plan(buffer, size.context).shape
         if array.shape != wanted:
             shape = buffer.shape
@@ -294,7 +358,6 @@ def _check_rank(name: str, axes: Sequence[str | int], array: Array) -> None:
 
 def checked_dtype(given: Any) -> np.dtype[Any]:
     try:
-        native: np.dtype[Any] = np.dtype(given).newbyteorder("=")
-        return native
+        return native(np.dtype(given))
     except (TypeError, ValueError, SyntaxError):
         raise RequestError(f"{given!r} is not a dtype. Use one such as float32.") from None

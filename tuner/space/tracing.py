@@ -115,6 +115,11 @@ class Symbol:
             raise _Untraceable
         return math.prod([self] * exponent)
 
+    def __rpow__(self, base: Any) -> Any:
+        if not (isinstance(base, int) and base == 2):
+            raise _Untraceable
+        return 1 << self
+
     def _refuse(self, *_: Any) -> NoReturn:
         raise _Untraceable
 
@@ -187,13 +192,17 @@ def trace(
     apply: Callable[[Callable[..., Any], Mapping[str, Any]], Any],
     values: Mapping[str, Any],
     variables: Collection[str],
+    spellings: Mapping[str, str],
 ) -> list[str] | None:
     """See `Expression.as_c`. `apply(function, values)` calls the function with named values."""
     traced, runs = _substitute(function), iter(range(_MOST_RUNS))
+    kinds = {name: "float" if isinstance(values.get(name), float) else "int" for name in variables}
 
     def run(outcomes: dict[str, bool]) -> list[str]:
         next(runs)
-        symbols = {name: Symbol(name, "int", outcomes) for name in variables}
+        symbols = {
+            name: Symbol(spellings.get(name, name), kinds[name], outcomes) for name in variables
+        }
         try:
             result = apply(traced, {**values, **symbols})
         except _Undecided as undecided:

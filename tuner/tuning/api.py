@@ -13,9 +13,10 @@ from tuner.errors import RequestError
 from tuner.hardware.device import Selector, Selectors, as_list, is_all
 from tuner.measure.setup import DEFAULT_TIMEOUT, Clock
 from tuner.space import catalog
-from tuner.space.argument_types import DEVICES, SIZE_OR_RANGE, SOURCE, checked, documented_like
+from tuner.space.argument_types import DEVICES, SIZE_OR_RANGE, checked, documented_like
 from tuner.space.declarations import ExpressionLike, Extent
-from tuner.space.define import define
+from tuner.space.define import DEFINE_TYPES, Reference, Swap, define
+from tuner.space.scalars import Scalar
 from tuner.space.size import SizeLike
 from tuner.space.size_range import RangeLike
 from tuner.space.space import Space, Tolerance
@@ -147,24 +148,31 @@ def search_many(
 
 
 @documented_like(search, define)
-@checked(template=SOURCE, device=DEVICES, size=SIZE_OR_RANGE)
+@checked(**DEFINE_TYPES, device=DEVICES, size=SIZE_OR_RANGE)
 def tune(
     *,
     kernel: str,
     args: Sequence[Any],
-    params: Mapping[str, Iterable[Any]],
+    params: Mapping[str, Iterable[Any]] | None = None,
     global_size: Extent,
     local_size: Extent | None = None,
     source: str | Path | None = None,
     template: str | Path | None = None,
     name: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    scalars: Sequence[Scalar] = (),
+    repeat: int | Scalar | ExpressionLike | None = None,
+    swap: Swap = (),
     constraints: Sequence[ExpressionLike] = (),
     constants: Mapping[str, Value] | None = None,
     local_bytes: int | ExpressionLike = 0,
     baseline: Mapping[str, Value] | None = None,
-    reference: Callable[..., Any] | None = None,
+    fill: Callable[..., Any] | None = None,
+    reference: Reference | None = None,
+    verify: Callable[..., Any] | None = None,
     rtol: Tolerance | None = None,
     atol: Tolerance | Callable[..., Any] | None = None,
+    mismatches: float = 0,
     flops: float | ExpressionLike | None = None,
     options: str | Sequence[str] = (),
     include_dirs: Sequence[str | Path] = (),
@@ -190,7 +198,7 @@ def tune(
     """Tunes a kernel of your own. It is `search(define(...), ...)` in one call.
 
     Args:
-        size: Leave it out. The arrays in `args` give the size.
+        size: Only where dimensions have names. By default, the arrays in `args` give the size.
 
     Example:
         x = np.random.default_rng(0).random(100_000, np.float32)

@@ -16,8 +16,10 @@ from tuner.hardware.device import Device
 from tuner.measure.setup import DEFAULT_TIMEOUT, Clock, Setup, require_fit
 from tuner.space.argument_types import as_array
 from tuner.space.domain import Domain
+from tuner.space.file_data import read_npy
 from tuner.space.plan import Array, Arrays, BufferPlan
 from tuner.space.problem import Problem, checked_objective
+from tuner.space.reference import Answer
 from tuner.space.size import Size
 from tuner.space.size_range import SizeRange, is_range, parse_range
 from tuner.space.space import Space
@@ -67,6 +69,18 @@ class Options:
         values["inputs"] = _read_inputs(given["inputs"] or {})
         return cls(**values)
 
+    def with_budget_of(self, task: Task) -> Self:
+        """A file's own budget counts if the user gave none."""
+        stated, domain = task.problem.space.budget, task.domain
+        if self.trials is not None or self.time is not None:
+            return self
+        listed = domain.listed
+        configs = math.prod(map(len, domain.choices.values())) if listed is None else len(listed)
+        trials = min(stated.get("trials", math.inf), stated.get("share", math.inf) * configs)
+        return replace(
+            self, time=stated.get("time"), trials=math.ceil(trials) if trials < math.inf else None
+        )
+
     def size(self, space: Space, size: Any) -> Size | SizeRange:
         dtype = self.dtype
         if is_range(size):
@@ -86,6 +100,11 @@ class Options:
             largest = max(problems, key=lambda each: sum(b.nbytes for b in each.buffers))
             return replace(self.task(space, largest.size, device), range=size, sizes=sizes)
         problem = Problem(space, size, device, objective)
+        if isinstance(space.reference, Answer) and (self.inputs or not problem.has_examples):
+            raise RequestError(
+                f"The expected outputs of {space.name} hold only for its own inputs. Leave out "
+                "the size and the inputs, or give it a reference that computes."
+            )
         given = [buffer for buffer in problem.buffers if buffer.name in self.inputs]
         arrays = {buffer.name: converted(buffer, self.inputs[buffer.name]) for buffer in given}
         domain = problem.narrowed(self.set or {}, self.memory)
@@ -99,9 +118,9 @@ class Options:
 def _read_inputs(given: Mapping[str, InputLike]) -> Arrays:
     arrays = {}
     for name, value in given.items():
-        read = _from_file(Path(value)) if isinstance(value, str | os.PathLike) else value
+        read = read_npy(Path(value)) if isinstance(value, str | os.PathLike) else value
         array = as_array(f"inputs[{name!r}]", read)
-        if array.dtype.kind not in "biufc":
+        if array.dtype.kind not in "biufc" and not array.dtype.names:
             raise RequestError(f"The input {name} holds {array.dtype}. Give an array of numbers.")
         arrays[name] = array
     return arrays
@@ -113,18 +132,6 @@ def converted(buffer: BufferPlan, array: Array) -> Array:
             f"The input {buffer.name} is {array.dtype}, not {buffer.dtype}. Convert it first."
         )
     return array.astype(buffer.dtype, copy=False)
-
-
-def _from_file(path: Path) -> Array:
-    try:
-        # Map the file, so that one that is too large is refused without being read.
-        return np.lib.format.open_memmap(path.expanduser(), mode="r")
-    except OSError as error:
-        raise RequestError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (ValueError, EOFError):
-        raise RequestError(
-            f"{path} is not a whole .npy file of numbers. Write one with numpy.save(path, array)."
-        ) from None
 
 
 class Budget:
@@ -153,7 +160,9 @@ class Budget:
         trials = max(counts["compiling"], 1)
         # The run-off compiles and verifies its entrants again while it recomputes the reference.
         each = (seconds["compiling"] + seconds["verifying"]) / trials
-        reference = (seconds["reference"] + seconds["tolerance"]) / max(counts["reference"], 1)
+        reference = sum(seconds[x] for x in ("data", "reference", "tolerance")) / max(
+            counts["data"], 1
+        )
         set_aside = max(reference, (FINALISTS + 1) * each) + self.run_off_seconds
         left = self.seconds - min(set_aside, 0.4 * self.seconds) - self._clock.elapsed
         return time.monotonic() + left

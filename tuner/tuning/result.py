@@ -343,5 +343,5 @@ def _usage(result: "Result") -> str:
         arguments.append(f"objective={result.objective!r}")
     if result.db is not None:
         arguments.append(f"db={str(result.db)!r}")
-    inputs = ", ".join(buffer.name for buffer in space.inputs)
+    inputs = ", ".join([*(b.name for b in space.inputs), *(f"{x}=..." for x in space.scalars)])
     return f"tuner.load({', '.join(arguments)})({inputs})"

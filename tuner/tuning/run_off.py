@@ -95,7 +95,10 @@ def _until_one_passes(
     failed: list[Trial] = []
     passed: list[Trial] = []
     called: set[str] = set()
-    for _ in range(most_run_offs):
+    for number in range(len(eligible) + 1):
+        # While even the baseline fails, the data may be at fault.
+        if number >= most_run_offs and not passed:
+            break
         chosen = finalists([t for t in eligible if config_key(t.config) not in called])
         still_in = [extra for extra in extras if all(extra != trial.config for trial in failed)]
         if not chosen and (called or not still_in):

@@ -16,9 +16,10 @@ from tuner.errors import CltuneError, RequestError, WorkerLostError
 from tuner.hardware.device import Device
 from tuner.measure.evaluator import Evaluator, SearchContext
 from tuner.measure.locks import TimingLocks
-from tuner.measure.setup import Clock, Job, Setup
+from tuner.measure.setup import Clock, Job, Setup, Sizing
 from tuner.space.plan import Plan
 from tuner.space.problem import Problem
+from tuner.space.reference import Answer
 from tuner.trial import Config, Trial, config_key, describe
 from tuner.tuning.device_group import AnyEvaluator, DeviceGroup
 
@@ -120,7 +121,7 @@ class Scheduler:
 
     @property
     def uses_given_data(self) -> bool:
-        return bool(self._setup.given)
+        return bool(self._setup.given) and not isinstance(self._setup.reference, Answer)
 
     def _add_members(self, most: int | None = None) -> None:
         """Opens one evaluator for each physical device, even if several Dask workers can see it."""
@@ -157,7 +158,7 @@ class Scheduler:
         """Like `start`, for another size of the same space. The workers keep their programs."""
         while any(member.answer for member in self._members):
             self._gather()
-        self._setup = replace(self._setup, size=problem.size, buffers=problem.buffers)
+        self._setup = self._setup.resized(Sizing.of(problem))
         self._plan = problem.plan
         for member in self._members:
             member.workers = 0
@@ -233,10 +234,10 @@ class Scheduler:
     def _gather(self) -> list[Trial]:
         """Starts the new members, and returns the trials that have ended."""
         trials, context = [], self._context
-        size, buffers = self._setup.size, self._setup.buffers
+        sizing = self._setup.sizing
         for member in self._members:
             if not member.workers and not member.answer:
-                member.send(lambda evaluator: evaluator.start(context, size, buffers))
+                member.send(lambda evaluator: evaluator.start(context, sizing))
         for member, answer in self._answers():
             if not member.workers:
                 member.workers = self._workers[member.device.place] = answer.workers

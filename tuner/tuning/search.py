@@ -34,6 +34,7 @@ _COMPARED = 8
 class Search:
     def __init__(self, task: Task, group: DeviceGroup, options: Options, clock: Clock) -> None:
         problem, domain = self._problem, self._domain = task.problem, task.domain
+        options = options.with_budget_of(task)
         self._group, self._options, self._clock = group, options, clock
         self._budget = Budget(options.trials, options.time, clock)
         # Make a few plans now, so that mistakes in the space show before anything starts.
@@ -49,7 +50,7 @@ class Search:
         self._stored: list[Trial] = []
         self._log = TrialLog(problem.space.source, options.on_trial)
         self._asked = 0
-        self._notes: list[str] = []
+        self._notes = [*problem.space.notes]
 
     def run(
         self, display: ProgressDisplay, label: str = "", stop: threading.Event | None = None

@@ -1,0 +1,70 @@
+<%def name="tables(group, entries)">\
+% for name, entry in entries.items():
+
+[${group}.${name}]
+  % if entry.comment:
+# ${entry.comment}
+  % endif
+  % for key, value in entry.value.items():
+${key} = ${toml(value)}
+  % endfor
+% endfor
+</%def>\
+# A space for the kernel ${guess.kernel.name}. Its sizes, shapes and values are guesses, so check them.
+# Then tune it with `cltune search --space FILE.toml`. docs/space-files.md lists all keys.
+
+source = ${toml(source)}
+kernel = ${toml(guess.kernel.name)}
+
+# The kernel's arguments in order. A name is a buffer, a dimension or a scalar from below.
+args = ${toml(guess.args)}
+
+# The number of work-items, which is rounded up to whole groups. If each one handles ITEMS
+# elements, write "ceil_div(${next(iter(guess.dims))}, ITEMS)".
+global_size = ${toml(guess.global_size)}
+local_size = ${toml(guess.local_size)}
+
+# A config is tried only if all of these hold, as in ["A * B <= 256", "A % B == 0"].
+constraints = []
+
+# true promises that a config that is right at one size is right at all, so a call takes any size.
+any_size = ${toml(guess.any_size)}
+% if guess.switches:
+
+# The source asks only whether these are defined: ${", ".join(guess.switches)}. To tune one, change
+# its #ifdef to #if, and add it to [params]. To turn one on for good:
+# options = "-D${guess.switches[0]}"
+% endif
+
+# The values to try. The kernel sees each parameter as a macro. The first values are the baseline.
+[params]
+% for name, entry in guess.params.items():
+${name} = ${toml(entry.value)}${f"  # {entry.comment}" if entry.comment else ""}
+% endfor
+
+# The size to tune at. --size gives another.
+[dims]
+% for name, length in guess.dims.items():
+${name} = ${length}
+% endfor
+% for name, fields in guess.structs.items():
+
+[structs.${name}]
+  % for field, dtype in fields.items():
+${field} = ${toml(dtype)}
+  % endfor
+% endfor
+
+# The kernel must write all of an "out" buffer. Use "inout" for one that it reads too, or writes in
+# part. Inputs get random values, unless you add data = "FILE.npy" or fill = 0.
+${tables("buffers", guess.buffers)}\
+% if guess.scalars:
+
+# A call can set each scalar by name. With test_values = [...], the winner is verified at those too.
+${tables("scalars", guess.scalars)}\
+% endif
+
+# The baseline's outputs count as right. To compare with a plain kernel in the same file instead:
+# [reference]
+# kernel = "NAME"
+# Or give each output expected = "FILE.npy", and each input its data.

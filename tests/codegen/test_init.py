@@ -1,0 +1,121 @@
+"""`init` on kernels as people write them. Each guess must tune as it is."""
+
+import tomllib
+
+import pytest
+from support import cltune
+
+import tuner
+
+TILED = r"""
+/* __kernel void commented(int x) { UNUSED_MACRO } */
+#include "types.h"
+#ifndef PAD
+#define PAD 1
+#endif
+#define AT(row, column) ((row) * width + \
+                         (column))
+enum { FIRST, SECOND = 4 };
+inline real twice(real v) { return v * FACTOR; }
+
+__kernel __attribute__((reqd_work_group_size(block_x, block_y, 1)))
+void tiled(const unsigned int width, const size_type height, __global const real *restrict in,
+           global real4 *out, __global uint *hits, __local real *room, const Params lambda,
+           __constant uchar *mask)
+{
+    __local real tile[block_y][block_x + PAD];
+    const int x = get_global_id(0), y = get_global_id(1), *none = 0;
+    real sum = FLT_EPSILON, scale = M_PI_F;
+    if (x >= width || y >= height)
+        goto end;
+#if METHOD == 2 || defined(DEBUG)
+    sum = lambda.offset.y;
+#elif METHOD == 3
+    sum += lambda.offset.y - FLT_EPSILON;
+#endif
+#ifdef FAST
+    sum = 0;
+#endif
+    #pragma unroll UNROLL
+    for (int i = FIRST, last = SECOND; i < last; i++)
+        sum += twice(in[AT(y, x)]) * scale * lambda.count;
+    out[AT(y, x)] = (real4)(sum, mask[AT(y, x)], 0, 1);
+    hits[AT(y, x)]++;
+end:;
+}
+"""
+TYPES = """
+typedef float real;
+#define real4 float4
+#define size_type unsigned long
+typedef struct params { char count; float2 offset; int spare[2]; } Params;
+"""
+PICTURE = """
+kernel void other(global int *a) { a[0] = 1; }
+kernel void invert(read_only image2d_t src, write_only image2d_t dst, sampler_t s)
+{
+    int2 at = (int2)(get_global_id(0), get_global_id(1));
+    write_imageui(dst, at, 255 - read_imageui(src, s, at));
+}
+"""
+
+
+def started(folder, source, device, **options):
+    (folder / "types.h").write_text(TYPES)
+    (folder / "k.cl").write_text(source, "utf-8-sig", newline="\r\n")
+    path = tuner.init(folder / "k.cl", **options)
+    size = {"width": 64, "height": 48}
+    result = tuner.search(path, device=device, size=size, objective="kernel", trials=1)
+    assert result.best.right
+    return tomllib.loads(path.read_text())
+
+
+def test_types_roles_sizes_and_macros_are_read_from_the_source(device, tmp_path):
+    guess = started(tmp_path, TILED, device)
+    assert guess["args"] == [
+        *("width", "uint64(height)", "in_", "out", "hits"),
+        *({"local": "4 * block_x * block_y"}, "lambda_", "mask"),
+    ]
+    assert (guess["global_size"], guess["local_size"]) == (
+        ["width", "height"],
+        ["block_x", "block_y"],
+    )
+    assert guess["params"].keys() == {"block_x", "block_y", "PAD", "FACTOR", "METHOD", "UNROLL"}
+    assert (guess["params"]["PAD"][0], guess["params"]["METHOD"]) == (1, [2, 3])
+    assert {name: tuple(table.values()) for name, table in guess["buffers"].items()} == {
+        "in_": ("in", "float32", ["height", "width"]),
+        "out": ("out", "float32", ["height", "width", 4]),
+        "hits": ("inout", "uint32", ["height", "width"]),
+        "mask": ("in", "uint8", ["height", "width"]),
+    }
+    fields = {"count": "int8", "offset": "float32x2", "spare": "int32[2]"}
+    assert guess["structs"] == {"Params": fields}
+    assert "whether these are defined: DEBUG, FAST." in (tmp_path / "k.toml").read_text()
+
+
+def test_images_and_a_file_in_another_folder(device, tmp_path):
+    (tmp_path / "spaces").mkdir()
+    guess = started(tmp_path, PICTURE, device, kernel="invert", out=tmp_path / "spaces" / "a.toml")
+    assert guess["source"] == "../k.cl"
+    assert guess["args"][1] == {"image": "dst", "access": "write"}
+    assert guess["buffers"]["src"] == {
+        "role": "in",
+        "dtype": "uint8",
+        "shape": ["height", "width", 4],
+    }
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        (PICTURE, [], "has the kernels other, invert. Choose one with --kernel."),
+        (PICTURE, ["--kernel", "inverse"], "Did you mean 'invert'?"),
+        ("__global__ void cuda(float *x) {}", [], "has no `__kernel void NAME(...)`"),
+        (TILED, [], "k.toml exists already"),
+    ],
+)
+def test_a_wrong_request_is_named_and_no_file_is_lost(tmp_path, source, options, message):
+    (tmp_path / "k.cl").write_text(source)
+    (tmp_path / "k.toml").write_text("mine")
+    assert message in cltune("init", tmp_path / "k.cl", *options, status=2).stderr
+    assert (tmp_path / "k.toml").read_text() == "mine"

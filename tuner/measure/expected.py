@@ -1,0 +1,197 @@
+"""What counts as right for one set of test data: bounds, or the user's own `verify`."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import RequestError, UsersCodeError, suggestion
+from tuner.measure import tolerance
+from tuner.measure.data import Dataset, users_code
+from tuner.measure.reference import Reference
+from tuner.measure.setup import Setup
+from tuner.measure.tolerance import Rounding, RoundingEstimator, rounding_from_shapes
+from tuner.space.bounds import Bounds
+from tuner.space.fields import as_numbers, column_plans, columns, comparable, has_floats
+from tuner.space.plan import Arrays, BufferPlan
+from tuner.system.shared_memory import SharedMemory
+
+_QUICK_SECONDS = 0.1
+
+
+def comparable_outputs(setup: Setup) -> list[BufferPlan]:
+    """The columns of the outputs."""
+    outputs = column_plans(buffer for buffer in setup.buffers if buffer.is_output)
+    for buffer in outputs:
+        number = comparable(buffer.dtype)
+        if number.kind not in "iuf" or number.itemsize > 8:
+            raise RequestError(
+                f"The output {buffer.name} has the dtype {buffer.dtype}, which cannot be "
+                "compared. Use numbers of up to 64 bits, or a struct of those."
+            )
+    names = [path for buffer in outputs for path in tolerance.enclosing(buffer.name)]
+    for keyword, stated in (("rtol", setup.rtol), ("atol", setup.atol)):
+        for name in stated if isinstance(stated, Mapping) else ():
+            if name not in names:
+                hint = suggestion(name, dict.fromkeys(names))
+                raise RequestError(
+                    f"{keyword} names {name!r}, which is not compared on its own. {hint}"
+                )
+    return outputs
+
+
+class Expected:
+    """The base of both kinds. `dataset` has all that a worker needs to judge a run."""
+
+    # Whether measuring the full tolerance early would pay, and whether it has been measured.
+    is_worth_widening = widened = False
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+
+    def widen(self) -> bool:
+        """Measures the full tolerance. Returns False if nothing was left to measure."""
+        return False
+
+    def ignored_input(self) -> str:
+        return ""
+
+    def admits(self, outputs: Arrays) -> bool:
+        def is_right() -> bool:
+            return not self.dataset.criterion().error(outputs)
+
+        return is_right() or (self.widen() and is_right())
+
+    def advice(self, results: Sequence[Arrays]) -> str:
+        """Says what to do about `results`, which agree with each other and were rejected."""
+        return "Fix whichever is wrong."
+
+
+class ByVerify(Expected):
+    """The user's function gets each run's outputs beside whatever the reference returned."""
+
+    def __init__(self, setup: Setup, dataset: Dataset, reference: Reference) -> None:
+        assert setup.verify
+        self._verify = setup.with_names(setup.verify, 2, dataset.scalars)
+        self._outputs = [buffer for buffer in setup.buffers if buffer.is_output]
+        # The user's function need not be safe for the threads of several workers.
+        self._lock = threading.Lock()
+        inputs = reference.arguments(dataset.open_inputs())
+        with _naming_random_inputs(setup):
+            self.returned = reference.outputs(inputs)
+        # A function that accepts any garbage cannot be left to say which values count.
+        garbage = {b.name: np.ndarray(b.shape, b.dtype, b"\x7b" * b.nbytes) for b in self._outputs}
+        is_blind = not self._error(garbage)
+        super().__init__(replace(dataset, verifier=self._error, needs_all_values=is_blind))
+
+    def _error(self, outputs: Arrays) -> str:
+        got = tuple(outputs[buffer.name].copy() for buffer in self._outputs)
+        # Copies, because a function that sorts may do so in place.
+        expected = tuple(
+            x.copy() if isinstance(x, np.ndarray) else x for x in self.returned.values()
+        )
+        try:
+            with self._lock, np.errstate(all="ignore"):
+                verdict: Any = self._verify(*((got, expected) if got[1:] else (*got, *expected)))
+        except Exception as error:
+            return f"verify raised {type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        if np.asarray(verdict).dtype.kind not in "biu":
+            raise RequestError(
+                f"verify returned {type(verdict).__name__}. Let it return True if the outputs are "
+                "right, and False if they are not."
+            )
+        return "" if np.all(verdict) else "verify returned False."
+
+
+@contextmanager
+def _naming_random_inputs(setup: Setup) -> Iterator[None]:
+    try:
+        yield
+    except UsersCodeError as error:
+        if not (names := ", ".join(buffer.name for buffer in setup.random_inputs)):
+            raise
+        raise UsersCodeError(
+            f"{error} cltune filled {names} with random values. If those are not valid, give "
+            "the Buffer a fill=, or give the search inputs= (--input)."
+        ) from error
+
+
+class ByBounds(Expected):
+    """The reference's outputs, and the bounds around them.
+
+    The bounds start narrow, from the shapes alone, and most right kernels stay within them. When a
+    value lies outside, `widen` measures the full tolerance before the kernel is judged.
+    """
+
+    def __init__(
+        self, setup: Setup, memory: SharedMemory, dataset: Dataset, reference: Reference
+    ) -> None:
+        super().__init__(dataset)
+        self._memory, self._buffers = memory, column_plans(setup.buffers)
+        arrays = dataset.open_inputs()
+        inputs, started = columns(arrays), time.monotonic()
+        with _naming_random_inputs(setup):
+            results = reference(reference.arguments(inputs))
+        seconds = time.monotonic() - started
+        outputs = [buffer for buffer in comparable_outputs(setup) if buffer.name in results]
+        atol = setup.atol
+        if callable(atol):
+            with users_code("atol"):
+                atol = setup.with_names(atol, len(arrays), dataset.scalars)(*arrays.values())
+        self._stated = {b.name: tolerance.stated(setup, atol, b) for b in outputs}
+        automatic = [buffer for buffer in outputs if self._stated[buffer.name] is None]
+        self._unmeasured = automatic if any(map(has_floats, outputs)) else []
+        # Keep copies, because a reference may return the same array from every call.
+        keep = bool(self._unmeasured or setup.given)
+        self._exact = {name: as_numbers(x.copy() if keep else x) for name, x in results.items()}
+        self._estimator = RoundingEstimator(reference, inputs, self._exact)
+        self._set_bounds({b: rounding_from_shapes(b, self._buffers) for b in outputs})
+        # Results of both signs suggest cancellation.
+        samples = (self._exact[buffer.name][::97] for buffer in self._unmeasured)
+        is_quick = seconds < _QUICK_SECONDS
+        self.is_worth_widening = is_quick and any(x.min() < 0 < x.max() for x in samples)
+
+    def widen(self) -> bool:
+        outputs, self._unmeasured = self._unmeasured, []
+        if outputs:
+            measured = self._estimator.measure(outputs, self._buffers)
+            self._set_bounds(dict(zip(outputs, measured, strict=True)))
+            self.widened = True
+        return bool(outputs)
+
+    def _set_bounds(self, roundings: Mapping[BufferPlan, Rounding]) -> None:
+        pairs = dict(self.dataset.bounds)
+        for buffer, rounding in roundings.items():
+            exact, dtype = self._exact[buffer.name], comparable(buffer.dtype)
+            # Use new arrays, because a running trial may be comparing with the old ones.
+            low, high = (self._memory.allocate(exact.shape, dtype) for _ in range(2))
+            pairs[buffer.name] = (low, high)
+            bounds = Bounds(low.open(writable=True), high.open(writable=True))
+            if stated := self._stated[buffer.name]:
+                with users_code("rtol or atol"):
+                    tolerance.fill_stated(bounds, exact, *stated)
+            else:
+                tolerance.fill_automatic(bounds, exact, rounding)
+        self.dataset = replace(self.dataset, bounds=pairs)
+
+    def ignored_input(self) -> str:
+        return self._estimator.ignored_input()
+
+    def advice(self, results: Sequence[Arrays]) -> str:
+        needs, found = {}, [columns(result) for result in results]
+        for name, exact in self._exact.items():
+            need = tolerance.passing(exact, [as_numbers(each[name]) for each in found])
+            if need is None:
+                return "They differ in NaN or infinite values, which no tolerance covers."
+            needs[name] = need
+        words = []
+        for position, keyword in enumerate(("rtol", "atol")):
+            amounts = {name: need[position] for name, need in needs.items() if any(need)}
+            if any(amounts.values()):
+                alone = len(needs) == 1
+                words.append(f"{keyword}={next(iter(amounts.values())) if alone else amounts}")
+        return f"{super().advice(results)} If that is only rounding, pass {', '.join(words)}."

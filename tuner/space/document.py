@@ -1,0 +1,97 @@
+"""What the readers of TOML and T1 files share: tables that know their keys, and fixed sizes."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import RequestError, suggestion
+from tuner.space.argument_types import ANYTHING, ArgumentType, instance, list_of
+from tuner.space.declarations import Buffer
+from tuner.space.expression import Scope
+from tuner.space.geometry import extent
+from tuner.space.source import read_source
+
+_TABLE = instance("a table of keys and values", dict)
+
+
+class Table:
+    """A TOML table or a JSON object. Each error names the whole key."""
+
+    def __init__(self, key: str, items: Any, known: Collection[str] | None = None) -> None:
+        _TABLE.require(key or "The file", items)
+        self.key = key
+        self.items: dict[str, Any] = items
+        for name in (name for name in items if known is not None and name not in known):
+            raise UnknownKeyError(self.key_of(name), suggestion(name, known or ()))
+
+    def key_of(self, name: str) -> str:
+        return f"{self.key}.{name}" if self.key else name
+
+    def __contains__(self, name: str) -> bool:
+        return self.items.get(name) is not None
+
+    def get(self, name: str, kind: ArgumentType = ANYTHING, default: Any = None) -> Any:
+        if name not in self:
+            return default
+        kind.require(self.key_of(name), self.items[name])
+        return self.items[name]
+
+    def require(self, name: str, kind: ArgumentType) -> Any:
+        if name not in self:
+            raise RequestError(f"{self.key_of(name)} is missing. Give {kind.wanted}.")
+        return self.get(name, kind)
+
+    def among(self, names: Collection[str]) -> dict[str, Any]:
+        return {name: value for name, value in self.items.items() if name in names}
+
+    def table(self, name: str, known: Collection[str] | None = None) -> "Table":
+        return Table(self.key_of(name), self.get(name, default={}), known)
+
+    def tables(self, name: str, known: Collection[str]) -> list["Table"]:
+        listed = self.get(name, list_of("a list of tables", ANYTHING), [])
+        return [Table(f"{self.key_of(name)}[{at}]", x, known) for at, x in enumerate(listed)]
+
+    @contextmanager
+    def naming(self, name: str = "") -> Iterator[None]:
+        """Puts the key in front of an error from code that does not know it."""
+        key = self.key_of(name) if name else self.key
+        try:
+            yield
+        except RequestError as error:
+            if not key or str(error).startswith(key):
+                raise
+            raise RequestError(f"{key}: {error}") from None
+
+
+class UnknownKeyError(RequestError):
+    def __init__(self, key: str, hint: str) -> None:
+        super().__init__(f"{key} is unknown. {hint}")
+        self.key = key
+
+
+def read_document(path: Path, loads: Callable[[str], Any], remedy: str) -> Any:
+    text = read_source(path)
+    try:
+        return loads(text)
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"It cannot be read: {error}. {remedy}") from None
+
+
+def with_fixed_dims(
+    buffers: Sequence[Buffer], constants: Mapping[str, Any]
+) -> tuple[list[Buffer], dict[str, int]]:
+    """Gives each axis a dimension, as `define` does. So results of another size stay apart."""
+    named = []
+    dims: dict[str, int] = {}
+    for buffer in buffers:
+        if buffer.role != "scratch":
+            shape = Scope((), constants).expression(f"The shape of {buffer.name}", buffer.shape)
+            own = {
+                f"{buffer.name}_dim{at}": n for at, n in enumerate(extent(shape.label, shape({})))
+            }
+            dims |= own
+            buffer = replace(buffer, shape=list(own))
+        named.append(buffer)
+    return named, dims

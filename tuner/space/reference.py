@@ -1,0 +1,148 @@
+"""The references that are no function: another kernel, or the expected outputs themselves."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import RequestError
+from tuner.space.declarations import Buffer
+from tuner.space.plan import Array, Plan
+from tuner.space.problem import Problem
+from tuner.space.size import Size
+from tuner.space.space import Space
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """The outputs for a space's own test data. An output that is None is not compared."""
+
+    outputs: tuple[Array | None, ...]
+
+    def __call__(self, *inputs: Array, **scalars: Any) -> tuple[Array | None, ...]:
+        return self.outputs
+
+
+@dataclass(frozen=True)
+class ReferencePlan:
+    """A kernel whose outputs count as right."""
+
+    name: str
+    plan: Plan
+    # For each of its inputs and outputs, the buffer of the tuned space that it stands for.
+    inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+
+    @classmethod
+    def of_a_config(cls, plan: Plan) -> "ReferencePlan":
+        inputs = {buffer.name: buffer.name for buffer in plan.buffers if buffer.is_input}
+        outputs = {buffer.name: buffer.name for buffer in plan.buffers if buffer.is_output}
+        return cls("", plan, inputs, outputs)
+
+
+def use_test_data(space: Space, arrays: Mapping[str, Array]) -> None:
+    """Gives a space its user's arrays, which must have the shapes of its default size."""
+    size = space.size()
+    for buffer in (buffer for buffer in space.buffers if buffer.name in arrays):
+        space.check_shape(buffer, arrays[buffer.name], size)
+    space.examples = {b.name: arrays[b.name] for b in space.inputs if b.name in arrays}
+    if not isinstance(space.reference, Answer):
+        return
+    if missing := [buffer.name for buffer in space.inputs if buffer.name not in arrays]:
+        raise RequestError(
+            f"Expected outputs hold only for known inputs. Give data for {missing[0]}."
+        )
+    if varied := [name for name, scalar in space.scalars.items() if scalar.test_values]:
+        raise RequestError(
+            f"Expected outputs hold only for the default of {varied[0]}. "
+            "Leave out its test_values, or give a reference that computes."
+        )
+    outputs = [buffer.name for buffer in space.buffers if buffer.role in ("out", "inout")]
+    answers = space.reference.outputs
+    if len(answers) != len(outputs) or all(answer is None for answer in answers):
+        raise RequestError(
+            f"The reference must hold the expected {', '.join(outputs)}, in that order. "
+            "Give None for an output that is not to be compared."
+        )
+    unchecked = [name for name, answer in zip(outputs, answers, strict=True) if answer is None]
+    if unchecked:
+        space.notes.append(f"Not compared, for lack of expected values: {', '.join(unchecked)}.")
+
+
+AnyReference = Callable[..., Any] | ReferencePlan | None
+
+
+def reference_of(problem: Problem) -> AnyReference:
+    """Returns None where the first config that runs must serve."""
+    reference = problem.space.reference
+    if isinstance(reference, Space):
+        return _planned(reference, problem)
+    return None if isinstance(reference, Answer) and not problem.has_examples else reference
+
+
+def _planned(reference: Space, problem: Problem) -> ReferencePlan:
+    inputs, outputs = _pairs(reference, problem.space)
+    other = Problem(reference, _size(reference, problem, inputs), problem.device, "kernel")
+    ours = {buffer.name: buffer for buffer in problem.buffers}
+    for buffer in other.buffers:
+        for own in (
+            ours[pairs[buffer.name]] for pairs in (inputs, outputs) if buffer.name in pairs
+        ):
+            is_alike = np.can_cast(own.dtype, buffer.dtype, "same_kind")
+            if own.count != buffer.count or not is_alike:
+                raise RequestError(
+                    f"{buffer.name} of the reference {reference.name} is {buffer.dtype} "
+                    f"{buffer.shape}. It stands for {own.name}, which is {own.dtype} {own.shape}. "
+                    "Give both the same arrays in the same order, or the same names."
+                )
+    return ReferencePlan(reference.name, other.plan(other.baseline), inputs, outputs)
+
+
+def _size(reference: Space, problem: Problem, inputs: Mapping[str, str]) -> Size:
+    if reference.has_fixed_size:
+        return reference.size()
+    ours, size = {buffer.name: buffer for buffer in problem.buffers}, problem.size
+    dtype = size.dtype if size.dtype in reference.dtypes else reference.dtypes[0]
+    stand_ins = {
+        buffer.name: np.broadcast_to(0, own.shape)
+        for buffer in reference.inputs
+        for own in [ours[inputs[buffer.name]]]
+        if not callable(buffer.shape) and len(buffer.shape) == len(own.shape)
+    }
+    known = reference.dims.keys() | reference.optional_dims.keys()
+    shared = {name: length for name, length in size.dims.items() if name in known}
+    return reference.size({} if problem.space.has_fixed_size else shared, dtype, stand_ins)
+
+
+def _pairs(reference: Space, space: Space) -> tuple[dict[str, str], dict[str, str]]:
+    """Pairs buffers by the user's names. Or else in order: within each role, if that can be."""
+
+    def names(buffers: Sequence[Buffer], *roles: str) -> list[str]:
+        return [buffer.name for buffer in buffers if buffer.role in roles]
+
+    def in_order(*groups: tuple[str, ...]) -> dict[str, str]:
+        return {
+            theirs: ours
+            for roles in groups
+            for theirs, ours in zip(
+                names(reference.buffers, *roles), names(space.buffers, *roles), strict=True
+            )
+        }
+
+    read, written = ("in", "inout"), ("out", "inout")
+    inputs, outputs = names(reference.buffers, *read), names(reference.buffers, *written)
+    are_named = not any(name.removeprefix("arg").isdecimal() for name in (*inputs, *outputs))
+    our_inputs, our_outputs = names(space.buffers, *read), names(space.buffers, *written)
+    if are_named and set(inputs) <= set(our_inputs) and set(outputs) == set(our_outputs):
+        return {name: name for name in inputs}, {name: name for name in outputs}
+    for pairing in ([[("in",), ("inout",)], [("out",), ("inout",)]], [[read], [written]]):
+        try:
+            return in_order(*pairing[0]), in_order(*pairing[1])
+        except ValueError:
+            continue
+    raise RequestError(
+        f"The reference {reference.name} reads ({', '.join(inputs)}) and writes "
+        f"({', '.join(outputs)}). {space.name} reads ({', '.join(our_inputs)}) and writes "
+        f"({', '.join(our_outputs)}). Give both as many of each."
+    )

@@ -1,0 +1,366 @@
+"""Reads a space from a TOML file. docs/space-files.md lists the keys. Nothing in it is run."""
+
+import tomllib
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import RequestError, suggestion
+from tuner.space.argument_types import (
+    AMOUNT,
+    ANYTHING,
+    FLAG,
+    NAMES,
+    TEXT,
+    WHOLE,
+    check,
+    dict_of,
+    instance,
+    list_of,
+    one_of,
+)
+from tuner.space.axes import default_dims
+from tuner.space.c_types import Types
+from tuner.space.declarations import Buffer, Image, Launch, Local, Sampler, Split
+from tuner.space.document import Table, UnknownKeyError, read_document, with_fixed_dims
+from tuner.space.expression import Expression, Scope
+from tuner.space.fields import native
+from tuner.space.file_data import (
+    ByIndex,
+    Comparison,
+    Comparisons,
+    Uniform,
+    as_type,
+    materialised,
+    read_npy,
+    read_raw,
+)
+from tuner.space.plan import Array, Arrays
+from tuner.space.reference import Answer, use_test_data
+from tuner.space.scalars import Scalar, typed
+from tuner.space.space import Space, checked_dtype, fixed_size
+from tuner.space.value_lists import evaluate_list
+
+_LAUNCH = tuple(field.name for field in fields(Launch))
+# These go to `Space` as they are.
+_PLAIN = (
+    *("description", "optional_dims", "constants", "constraints", "size_limits", "baseline"),
+    *("rtol", "atol", "mismatches", "flops", "traffic", "options", "alignment"),
+    *("any_size", "any_shape"),
+)
+_KERNELS = ("source", "include_dirs", "params", "launches", *_LAUNCH)
+_TOP = (
+    *("name", *_KERNELS, "dims", "dtypes", "structs", "buffers", "scalars"),
+    *("default_config", "split", "reference", *_PLAIN),
+)
+_REFERENCE = (*_KERNELS, "baseline", "constraints", "options")
+_BUFFER = ("role", "shape", "dtype", "zeroed", "extended_shape")
+_BUFFER_DATA = ("fill", "data", "expected", "unordered", "length")
+_ARGUMENTS = {
+    "local": (),
+    "image": ("access", "channel_axis", "normalized"),
+    "sampler": ("filter", "normalized"),
+    "value": ("dtype",),
+}
+# Under [params], these are surely top-level keys that were written too far down.
+_NO_NAMES = ("constraints", "global_size", "local_size", "args", "kernel", "options", "any_size")
+_ONLY_IN_PYTHON = {
+    "template": "A Mako template is code. Use source, with macros",
+    "verify": "A function is code. Use a buffer's unordered and length",
+    "arrange": "A function is code. Declare this space in Python",
+    "fill": "A function is code. Give each buffer its own fill or data",
+}
+_NUMBER = instance("a number", int, float)
+_FORMULA = _NUMBER | TEXT.called("an expression in a string")
+_TOO_LOW = "It belongs at the top of the file, above the first line in [brackets]."
+
+
+def read_toml(path: Path) -> tuple[Space, list[Path]]:
+    """Returns the space, and the data files that it was made from."""
+    remedy = "Fix the TOML there. A path with backslashes needs 'single quotes'."
+    document = read_document(path, tomllib.loads, remedy)
+    for key in document.keys() & _ONLY_IN_PYTHON.keys():
+        raise RequestError(f"{key} cannot be in a TOML file. {_ONLY_IN_PYTHON[key]}.")
+    try:
+        reader = _Reader(Table("", document, _TOP), path)
+        return reader.space(), reader.files
+    except UnknownKeyError as error:
+        if error.key.rpartition(".")[2] in _TOP:
+            raise RequestError(f"{error.key} is in the wrong place. {_TOO_LOW}") from None
+        raise
+
+
+@dataclass(frozen=True)
+class _DefaultConfig:
+    values: dict[str, Expression]
+
+    def __call__(self, **size: Any) -> dict[str, Any]:
+        return {name: value(size) for name, value in self.values.items()}
+
+
+class _Reader:
+    def __init__(self, top: Table, path: Path) -> None:
+        self._top, self._path, self._types = top, path, Types()
+        self.files: list[Path] = []
+        for name in ("params", "dims", "constants", "baseline", "size_limits", "default_config"):
+            for key in top.table(name).among(_NO_NAMES):
+                raise UnknownKeyError(f"{name}.{key}", "")
+        for name in ("dims", "optional_dims", "constants", "rtol", "atol"):
+            check(name, top.get(name))
+        self._constants = top.get("constants", default={})
+        structs = top.table("structs")
+        for name in structs.items:
+            with structs.naming(name):
+                self._types.add_struct(
+                    name, structs.get(name, dict_of("a type for each field", TEXT))
+                )
+        with top.naming("dtypes"):
+            names = top.get("dtypes", list_of("a list of types", TEXT), [])
+            self._dtypes = [self._types.dtype(name) for name in names]
+        self._scalars = self._declared_scalars()
+        listed = top.table("buffers")
+        self._tables = {n: listed.table(n, (*_BUFFER, *_BUFFER_DATA)) for n in listed.items}
+        self._data = {n: self._array(x, "data") for n, x in self._tables.items() if "data" in x}
+        self._buffers = [self._buffer(name, table) for name, table in self._tables.items()]
+        self._dims = self._default_dims()
+        self._scope = Scope(
+            (*self._dims, *top.get("optional_dims", default={}), "dtype"), self._constants
+        )
+        self._buffers = [
+            replace(b, fill=self._fill(self._tables[b.name], b)) for b in self._buffers
+        ]
+
+    def space(self) -> Space:
+        top, expected = self._top, self._expected()
+        if expected and "reference" in top:
+            raise RequestError(
+                "reference and a buffer's expected both say what is right. Keep one."
+            )
+        arguments = {
+            **top.among(_PLAIN),
+            **self._verify(),
+            "reference": expected or self._reference(),
+        }
+        if "split" in top:
+            split = top.table("split", ("axis", "halo", "combine"))
+            arguments["split"] = Split(
+                split.require("axis", TEXT), **split.among(("halo", "combine"))
+            )
+        if defaults := top.table("default_config").items:
+            scope = Scope((*self._scope.names, "device"), self._constants)
+            values = {n: scope.expression(f"default_config.{n}", x) for n, x in defaults.items()}
+            arguments["default_config"] = _DefaultConfig(values)
+        space = self._space(top.get("name", TEXT, self._path.stem), top, arguments)
+        use_test_data(space, self._test_data(space, is_fixed=bool(expected)))
+        return space
+
+    def _space(self, name: str, table: Table, arguments: dict[str, Any]) -> Space:
+        """`table` states the kernels. The buffers and the scalars are the file's."""
+        buffers, dims, folder = self._buffers, self._dims, self._path.parent
+        if not dims:
+            buffers, dims = with_fixed_dims(buffers, self._constants)
+            arguments["size_limits"] = {**arguments.get("size_limits", {}), **fixed_size(dims)}
+        source = table.require("source", TEXT.called("the kernel's file, or its text"))
+        dirs = table.get("include_dirs", NAMES, [])
+        params = table.table("params")
+        stated = (checked_dtype(b.dtype) for b in buffers if b.dtype is not None)
+        plain = [dtype for dtype in stated if dtype.kind in "iufc"]
+        return Space(
+            name,
+            source=source if "{" in source else folder / source,
+            include_dirs=[
+                folder / each for each in ([dirs, ""] if isinstance(dirs, str) else [*dirs, ""])
+            ],
+            params={name: self._values(params, name) for name in params.items},
+            dims=dims,
+            dtypes=self._dtypes
+            or plain[:1] * all(b.dtype is not None for b in buffers)
+            or [np.dtype("float32")],
+            buffers=buffers,
+            scalars=self._scalars,
+            launches=self._launches(table),
+            **arguments,
+        )
+
+    def _reference(self) -> Space | None:
+        if "reference" not in self._top:
+            return None
+        top, own = self._top, self._top.table("reference", _REFERENCE)
+        if "launches" not in own:
+            own.require("kernel", TEXT.called("the name of the reference kernel"))
+        left_out = ("launches", *(_LAUNCH if "launches" in own else ()))
+        left_out += ("baseline", "constraints") * ("params" in own)
+        inherited = top.among([key for key in _REFERENCE if key not in left_out])
+        table = Table(own.key, {**inherited, **own.items})
+        shared = top.among(("constants", "optional_dims", "alignment"))
+        with own.naming():
+            name = own.get("kernel", default="launches")
+            return self._space(name, table, {**shared, **table.among(_PLAIN)})
+
+    def _values(self, params: Table, name: str) -> Any:
+        given = params.items[name]
+        if isinstance(given, str):
+            return evaluate_list(params.key_of(name), given, self._constants)
+        return params.get(name, list_of("a list of values", ANYTHING) | _NUMBER)
+
+    def _launches(self, table: Table) -> list[Launch]:
+        if "launches" in table and (stray := table.among(_LAUNCH)):
+            raise RequestError(f"{table.key_of(min(stray))} is beside launches. Move it into one.")
+        return [self._launch(each) for each in table.tables("launches", _LAUNCH) or [table]]
+
+    def _launch(self, table: Table) -> Launch:
+        kernel = table.require("kernel", TEXT.called("the kernel's name"))
+        table.require(
+            "global_size", ANYTHING.called('the grid, such as "n" or ["width", "height"]')
+        )
+        given = table.require("args", list_of("a list of the kernel's arguments", ANYTHING))
+        args = [self._argument(f"{table.key_of('args')}[{at}]", x) for at, x in enumerate(given)]
+        with table.naming():
+            return Launch(kernel, args=args, **table.among(set(_LAUNCH) - {"kernel", "args"}))
+
+    def _argument(self, key: str, given: Any) -> Any:
+        if isinstance(given, str):
+            return None if given == "NULL" else given
+        if not (
+            isinstance(given, dict) and (kind := next((x for x in _ARGUMENTS if x in given), ""))
+        ):
+            raise RequestError(
+                f'{key} cannot be {given!r}. Give a name, a typed number such as "float32(0.5)", '
+                f"or a table with one of the keys {', '.join(_ARGUMENTS)}."
+            )
+        table = Table(key, given, (kind, *_ARGUMENTS[kind]))
+        with table.naming():
+            if kind == "value":
+                return self._typed(table, "value")
+            declaration = {"local": Local, "image": Image, "sampler": Sampler}[kind]
+            return declaration(given[kind], **table.among(_ARGUMENTS[kind]))
+
+    def _typed(self, table: Table, name: str) -> np.generic:
+        dtype = table.require("dtype", TEXT.called("a type, such as float32"))
+        given = table.require(name, ANYTHING.called("a value"))
+        with table.naming():
+            return typed(f"Its {name}", self._types.dtype(dtype), given)
+
+    def _declared_scalars(self) -> list[Scalar]:
+        listed, scalars = self._top.table("scalars"), []
+        for name in listed.items:
+            table = listed.table(name, ("dtype", "default", "test_values"))
+            with table.naming():
+                scalars.append(
+                    Scalar(name, self._typed(table, "default"), **table.among(["test_values"]))
+                )
+        return scalars
+
+    def _dtype(self, table: Table) -> np.dtype[Any] | None:
+        with table.naming("dtype"):
+            return self._types.dtype(table.get("dtype", TEXT)) if "dtype" in table else None
+
+    def _array(self, table: Table, name: str) -> Array:
+        path = self._path.parent / table.get(name, TEXT.called("a file's name"))
+        self.files.append(path)
+        dtype = self._dtype(table) or next(iter(self._dtypes), None)
+        with table.naming(name):
+            if path.suffix.lower() == ".npy":
+                array = read_npy(path)
+                # Expected values keep their precision.
+                keeps = dtype is None or (name == "expected" and not dtype.names)
+                return as_type(array, native(array.dtype) if keeps or dtype is None else dtype)
+            if dtype is None:
+                raise RequestError("A raw file does not tell its type. Give the buffer a dtype.")
+            return as_type(read_raw(path, dtype), dtype)
+
+    def _buffer(self, name: str, table: Table) -> Buffer:
+        role = table.require("role", one_of("in", "out", "inout", "scratch"))
+        allowed = {"in": _BUFFER_DATA[:2], "inout": _BUFFER_DATA, "out": _BUFFER_DATA[2:]}
+        for key in table.among(set(_BUFFER_DATA) - set(allowed.get(role, ()))):
+            raise RequestError(
+                f"{table.key_of(key)} does not go with the role {role}. Use inout, or remove it."
+            )
+        if "fill" in table and "data" in table and not self._top.get("dims"):
+            raise RequestError(f"{table.key} has both fill and data, and only one size. Keep one.")
+        array = self._data.get(name)
+        if array is None and "expected" in table and not ("shape" in table and "dtype" in table):
+            array = self._array(table, "expected")
+        stated = table.among(_BUFFER[1:])
+        stated["dtype"] = self._dtype(table) or (
+            None if array is None or self._dtypes else array.dtype
+        )
+        if array is None:
+            table.require(
+                "shape", ANYTHING.called('a list of dimensions and numbers, such as ["n"]')
+            )
+        elif "shape" not in table:
+            stated["shape"] = array.shape
+        if WHOLE.fits(stated["shape"]):
+            stated["shape"] = [stated["shape"]]
+        with table.naming():
+            return Buffer(name, role, **stated)
+
+    def _default_dims(self) -> dict[str, int]:
+        """What [dims] leaves out comes from the data files."""
+        stated, optional = (
+            self._top.get("dims", default={}),
+            self._top.get("optional_dims", default={}),
+        )
+        shapes = [
+            (b.shape, self._data[b.name].shape) for b in self._buffers if b.name in self._data
+        ]
+        known = [
+            (axes, lengths)
+            for axes, lengths in shapes
+            if not callable(axes) and len(axes) == len(lengths)
+        ]
+        return default_dims(known, stated, {**self._constants, **optional})
+
+    def _fill(self, table: Table, buffer: Buffer) -> Any:
+        kind = _FORMULA | instance("{ low = 0, high = 1 }", dict)
+        if not isinstance(fill := table.get("fill", kind), dict):
+            return None if fill is None else ByIndex.of(table.key_of("fill"), fill, self._scope)
+        ends = table.table("fill", ("low", "high"))
+        low, high = ends.get("low", _FORMULA, 0), ends.require("high", _FORMULA)
+        is_whole = None if buffer.dtype is None else checked_dtype(buffer.dtype).kind in "biu"
+        low, high = (self._scope.expression(ends.key, end) for end in (low, high))
+        return Uniform(low, high, is_whole)
+
+    def _test_data(self, space: Space, is_fixed: bool) -> Arrays:
+        size, arrays = space.size().context, {}
+        for buffer in space.inputs:
+            plan, table = space.buffer_plan(buffer, size), self._tables[buffer.name]
+            if (array := self._data.get(buffer.name)) is not None:
+                # A raw file has no shape of its own.
+                fits = array.ndim == 1 and array.size == plan.count
+                arrays[buffer.name] = array.reshape(plan.shape) if fits else array
+                with table.naming("data"):
+                    space.check_shape(buffer, arrays[buffer.name], space.size())
+            elif is_fixed and isinstance(buffer.fill, ByIndex):
+                with table.naming("fill"):
+                    arrays[buffer.name] = materialised(buffer.fill, plan.shape, plan.dtype, size)
+        return arrays
+
+    def _outputs(self) -> dict[str, Table]:
+        return {b.name: self._tables[b.name] for b in self._buffers if b.role in ("out", "inout")}
+
+    def _expected(self) -> Answer | None:
+        tables = self._outputs().values()
+        arrays = tuple(self._array(x, "expected") if "expected" in x else None for x in tables)
+        return Answer(arrays) if any(array is not None for array in arrays) else None
+
+    def _verify(self) -> dict[str, Any]:
+        """The arguments of `Space` for outputs that are not compared value by value."""
+        outputs, each = self._outputs(), []
+        if not any(table.get("unordered", FLAG) or "length" in table for table in outputs.values()):
+            return {}
+        for name, table in outputs.items():
+            if (length := table.get("length", TEXT)) not in (None, *outputs):
+                raise RequestError(
+                    f"{table.key_of('length')} names no output. {suggestion(length, outputs)}"
+                )
+            stated = (
+                self._top.get(key, AMOUNT | dict_of("", AMOUNT), 0) for key in ("rtol", "atol")
+            )
+            rtol, atol = (x.get(name, 0) if isinstance(x, dict) else x for x in stated)
+            place = None if length is None else [*outputs].index(length)
+            each.append(Comparison(rtol, atol, False, bool(table.get("unordered")), place))
+        return {"verify": Comparisons(tuple(each)), "rtol": None, "atol": None}
