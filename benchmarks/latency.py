@@ -27,6 +27,7 @@ from tuner.store.writer import SearchWriter
 from tuner.trial import Timing, Trial
 
 BURST = 50
+STEPS = 10
 SIZE = "32x32x3"
 FIRST_LOOKUP = """
 import json, sys, time
@@ -149,10 +150,25 @@ def calls(device: str, memory: str, scale: float) -> None:
         print(f"{name}: by hand {plain:.0f} µs, and load adds {added:.0f} µs")
 
 
+def scaling(**repeating: object) -> tuner.Space:
+    """A kernel with a named scalar."""
+    x = np.linspace(1, 2, 64, dtype="f4")
+    return tuner.define(
+        name=f"{STEPS} steps with a swap" if repeating else "a named scalar",
+        source="kernel void k(global const float *x, global float *y, float a)"
+        "{ y[get_global_id(0)] = a * x[get_global_id(0)]; }",
+        kernel="k",
+        args=[tuner.In(x), tuner.Out(x), tuner.Scalar("a", 0.9)],
+        global_size=x.size,
+        **repeating,
+    )
+
+
 def launches(device: str, scale: float) -> None:
     """The host's time for a call on device arrays, beside pyopencl's own enqueue."""
     calls = [("add", [(64, 64)] * 2, {}), ("gemm", [(32, 32)] * 2, {})]
     calls.append(("reduction", [(64, 64)], {"axis": 1}))
+    calls += [(scaling(), [(64,)], {"a": 0.5}), (scaling(repeat=STEPS, swap=(0, 1)), [(64,)], {})]
     for (space, shapes, options), profiling in itertools.product(calls, (False, True)):
         tuned = tuner.load(space, device=device, db=empty_database(), profiling=profiling)
         queue = tuned.queue
@@ -172,8 +188,9 @@ def launches(device: str, scale: float) -> None:
             times[row, column] = (time.perf_counter() - started) / BURST * 1e6
             queue.finish()
         plain, added = np.median(times[:, 0]), np.median(times[:, 1] - times[:, 0])
+        name = getattr(space, "name", space)
         print(
-            f"{space}, profiling={profiling}: enqueue {plain:.1f} µs, and load adds {added:.1f} µs"
+            f"{name}, profiling={profiling}: enqueue {plain:.1f} µs, and load adds {added:.1f} µs"
         )
 
 

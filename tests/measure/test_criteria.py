@@ -220,6 +220,11 @@ def test_mismatches_excuse_so_many_values_but_no_unwritten_one(device, dtype, c_
     assert "allows 10" in messages(result)[2]
 
 
+def test_a_few_flipped_values_bring_the_advice_to_allow_mismatches(device):
+    with pytest.raises(tuner.CltuneError, match=r"pass mismatches=0.002 instead"):
+        searched(skipping(params={"FAULT": [0]}, reference=lambda x: 2 * x + (x == x[0])), device)
+
+
 PLAIN = """
 __kernel void plain(int n, __global const double *x, __global double *y, double factor)
 {

@@ -65,6 +65,17 @@ def test_a_winner_for_round_sizes_is_not_served_for_a_ragged_one(device):
         tuned(X[:100])
 
 
+def test_data_with_an_order_is_checked_on_the_callers_own_until_a_size_is_ragged(device):
+    source = DOUBLE.replace("2 * x[i]", "x[i] - x[0]").replace("i < n", "i < (n & ~15)")
+    ordered = np.sort(X)
+    changes = {"args": [tuner.Out(X), tuner.In(ordered, "n"), "n"], "global_size": "n"}
+    space = tuner.define(**doubling(source=source, reference=lambda x: x - x.min(), **changes))
+    tuned = tuner.load(space, device=device, config={})
+    np.testing.assert_array_equal(tuned(ordered[:64]), ordered[:64] - ordered[0])
+    with pytest.raises(tuner.NotTunedError, match=r"arg0\[\d+\] is nan"):
+        tuned(ordered[:100])
+
+
 @pytest.mark.soak
 def test_a_range_of_sizes(device):
     space = gather(fill=lambda rng, n, m: {"arg0": rng.integers(m, size=n + 1)})

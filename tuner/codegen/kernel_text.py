@@ -20,12 +20,12 @@ _TOKEN = re.compile(r"\.?\d(?:[eEpP][+-]|[\w.])*|\w+|->|\S")
 _KERNEL = re.compile(r"\b(?:__)?kernel\s+void\s+(\w+)\s*\(")
 _STRUCT = re.compile(r"\b(typedef\s+)?struct\s*(\w*)\s*\{([^{}]*)\}\s*(\w*)")
 _QUALIFIER = re.compile(
-    r"(?:__)?(global|local|constant|private|read_only|write_only|read_write|const|volatile|restrict"
-    r"|static|inline|extern|signed|struct|union|enum|typedef|kernel)(?:__)?"
+    r"(?:__)?(global|local|constant|private|generic|read_only|write_only|read_write|const|volatile"
+    r"|restrict|static|inline|extern|signed|struct|union|enum|typedef|kernel)(?:__)?"
 )
 _STATEMENTS = {
     *("return", "else", "case", "goto", "do", "sizeof", "if", "for", "while", "switch"),
-    *("break", "continue", "default", "defined"),
+    *("break", "continue", "default", "defined", "asm"),
 }
 _OTHER_TYPES = re.compile(r"void|bool|unsigned|\w+_t|atomic_\w+|cl_mem_fence_flags")
 _PREDEFINED = re.compile(
@@ -171,7 +171,7 @@ class KernelText:
 
     def macros(self) -> dict[str, Macro]:
         """In the order of their first use."""
-        bodies = [f"; {x[3]} ;" for x in self._definitions]
+        bodies = [f"; {_without_attributes(x[3])} ;" for x in self._definitions]
         pragmas = [
             rest.replace("unroll", ";", 1)
             for kind, rest in self._directives

@@ -161,7 +161,11 @@ class _Guess:
             found.append(
                 next((self._sizes[x] for x in (*bounds, *named) if x in self._sizes), None)
             )
-        spare = (name for name in self._sizes.values() if name not in found)
+        # The end of a loop from 0 is a length that each work-item walks, and no axis of the grid.
+        walked = re.findall(r"=\s*0\s*;\s*\w+\s*<\s*(\w+)", self.kernel.body)
+        spare = (
+            ours for name, ours in self._sizes.items() if ours not in found and name not in walked
+        )
         usual = ["n"] if self._rank == 1 else ["width", "height", "depth"]
         return [
             name or next(spare, None) or self._new(usual[axis]) for axis, name in enumerate(found)

@@ -21,6 +21,8 @@ from tuner.space.plan import Arrays, BufferPlan
 from tuner.system.shared_memory import SharedMemory
 
 _QUICK_SECONDS = 0.1
+# Up to this share of wrong values, `mismatches` is suggested.
+_FEW = 0.01
 
 
 def comparable_outputs(setup: Setup) -> list[BufferPlan]:
@@ -194,4 +196,12 @@ class ByBounds(Expected):
             if any(amounts.values()):
                 alone = len(needs) == 1
                 words.append(f"{keyword}={next(iter(amounts.values())) if alone else amounts}")
-        return f"{super().advice(results)} If that is only rounding, pass {', '.join(words)}."
+        advice = f"{super().advice(results)} If that is only rounding, pass {', '.join(words)}."
+        bounds = self.dataset.criterion().bounds
+        share = max(x.share_outside(each[name]) for name, x in bounds.items() for each in found)
+        if share < _FEW:
+            wanted = tolerance.rounded_up(2 * share)
+            advice += (
+                f" If a few values may flip, as at a threshold, pass mismatches={wanted} instead."
+            )
+        return advice

@@ -91,6 +91,12 @@ class Setup:
         return [buffer for buffer in inputs if not (self.fill or self.fills[buffer.name])]
 
     @property
+    def has_resampled_inputs(self) -> bool:
+        """Whether values are drawn from a user's array, which loses any order that they had."""
+        fills = (fill for name, fill in self.fills.items() if name not in self.given)
+        return any(getattr(fill, "func", None) is _resampled for fill in fills)
+
+    @property
     def scalar_defaults(self) -> Scalars:
         return {name: scalar.value for name, scalar in self.scalars.items()}
 

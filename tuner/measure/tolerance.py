@@ -365,12 +365,12 @@ def passing(expected: Array, outputs: Iterable[Array]) -> tuple[float, float] | 
     sizes = np.nan_to_num(np.abs(exact), posinf=0)
     # rtol comes from the larger half of the values. Small ones may be near zero by chance.
     large = (sizes >= (np.median(sizes[sizes > 0]) if sizes.any() else np.inf)) & is_float
-    rtol = _rounded_up(2 * (errors[large] / sizes[large]).max(initial=0))
+    rtol = rounded_up(2 * (errors[large] / sizes[large]).max(initial=0))
     left = errors[errors > rtol * sizes].max(initial=0)
-    return rtol, _rounded_up(2 * left) if is_float else math.ceil(left)
+    return rtol, rounded_up(2 * left) if is_float else math.ceil(left)
 
 
-def _rounded_up(amount: float) -> float:
+def rounded_up(amount: float) -> float:
     """Rounds up to one significant digit."""
     if amount <= 0:
         return 0

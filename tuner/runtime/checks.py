@@ -4,6 +4,7 @@ A check that passes is remembered as an empty file in the user's cache folder. I
 the database, because an application may lack the right to write there, and must not wait for it.
 """
 
+import math
 import os
 import tempfile
 import warnings
@@ -100,6 +101,8 @@ class CheckedLookup:
             raise RequestError("config= takes the place of a lookup. Leave out exact and tune.")
         self._path, self._exact, self._tune, self._config = path, exact, tune, config
         self._results: dict[object, _CheckResult] = {}
+        # For each result and dimension, the least power of two in a length that was checked.
+        self._least_factors: dict[object, list[int]] = {}
 
     def choose(self, query: Query, inputs: CallInputs | None = None) -> tuple[Found, Plan]:
         """Returns the best config that is right. Uses `inputs` where random data will not do."""
@@ -133,7 +136,9 @@ class CheckedLookup:
             unusable = isinstance(error, UsersCodeError) or _may_need_valid_indices(problem)
             # The user's own search found it right, perhaps on special data such as sorted values.
             was_right = first.match != "default" and not first.starter
-            if has_inputs and (unusable or (was_right and Setup.of(problem).random_inputs)):
+            setup = Setup.of(problem)
+            may_be_unfit = setup.has_resampled_inputs or (was_right and setup.random_inputs)
+            if has_inputs and (unusable or may_be_unfit):
                 return None
             if not (unusable and first.is_exact and was_right):
                 raise
@@ -195,6 +200,11 @@ class CheckedLookup:
         kernels = sorted(_kernels(plan))
         scope = (plan.program_key, *kernels) if _holds_at_any_size(problem) else plan.key
         rest = (config_key(config), problem.size.dtype, inputs is None)
+        # A call's data has only its own size. That says little about a less round one.
+        factors = [math.gcd(length, _REMAINDER) for length in problem.size.values.values()]
+        least = [*map(min, factors, self._least_factors.get((scope, *rest), factors))]
+        if inputs and least != self._least_factors.get((scope, *rest)):
+            self._results.pop((scope, *rest), None)
         for key in ((scope, *rest), (plan.key, *rest)):
             if key in self._results:
                 return self._results[key]
@@ -220,6 +230,7 @@ class CheckedLookup:
         # A bad result on this call's data is not kept, because the next call has other data.
         if not (inputs and any(result)):
             self._results[scope, *rest] = result
+            self._least_factors[scope, *rest] = least
         return result
 
     def _search(self, query: Query, inputs: CallInputs | None, needs_inputs: bool) -> None:

@@ -40,6 +40,9 @@ class Bounds:
 
         return not any(host.in_parts(has_wrong, as_numbers(output), self.low, self.high))
 
+    def share_outside(self, output: Array) -> float:
+        return float(np.mean(_outside(as_numbers(output), self.low, self.high)))
+
     def describe_mismatch(self, name: str, output: Array, allowed: int = 0) -> str:
         """Describes the worst value. Returns "" if at most `allowed` are wrong, and none is NaN."""
         if self.holds(output):
