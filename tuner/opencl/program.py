@@ -15,7 +15,7 @@ from tuner.errors import CltuneError, SignatureError, VariantError
 from tuner.opencl import images, signature
 from tuner.opencl.images import Objects
 from tuner.space.formula import Scalars
-from tuner.space.plan import ImagePlan, LaunchPlan, LocalBytes, Plan, SamplerPlan, resolved
+from tuner.space.plan import Choice, ImagePlan, LaunchPlan, LocalBytes, Plan, SamplerPlan
 from tuner.space.source import locate
 from tuner.trial import Status
 
@@ -37,6 +37,8 @@ _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.pr
 _enqueue = cl.enqueue_nd_range_kernel
 # pyopencl's stubs leave it out of what `set_arg` takes.
 _LocalMemory: Any = cl.LocalMemory
+# What pyopencl's own calls use. `set_arg` tries other types first, which takes 10 µs.
+_set_bytes: Any = cl.Kernel._set_arg_buf  # type: ignore[attr-defined]
 # A driver keeps memory for each launch that waits. So a long run waits after each so many.
 _MOST_QUEUED = 4096
 
@@ -102,7 +104,7 @@ class Program:
     def given(self, scalars: Scalars) -> "Program":
         """The same kernels, which run with these values in place of a plan's defaults."""
         other = object.__new__(Program)
-        vars(other).update(vars(self), _scalars=scalars)
+        other.__dict__ = {**self.__dict__, "_scalars": scalars}
         return other
 
     def check(self, plan: Plan) -> None:
@@ -175,9 +177,11 @@ class Program:
 
     def enqueue(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> list[cl.Event]:
         """Enqueues all launches. The queue must be in order."""
-        if not plan.is_plain:
-            return self._enqueue_any(queue, plan, memory)
-        events = []
+        events: list[cl.Event] = []
+        if not (is_plain := plan.is_plain):
+            scalars = {**plan.scalars, **self._scalars}
+            # A wrong count must be refused before any array has changed.
+            counts = iter([launch.count(scalars) for launch in plan.launches])
         # A kernel object holds its arguments, and the threads of a chunked call share it.
         with self._lock:
             for launch in plan.launches:
@@ -187,43 +191,23 @@ class Program:
                         self._set_values(kernel, launch)
                     for position, name in launch.memory_arguments:
                         kernel.set_arg(position, memory[name])
-                    events.append(_enqueue(queue, kernel, launch.global_size, launch.local_size))
+                    if is_plain:
+                        events.append(
+                            _enqueue(queue, kernel, launch.global_size, launch.local_size)
+                        )
+                    elif count := next(counts):
+                        _repeat(queue, kernel, launch, memory, scalars, count, events)
                 except cl.Error as error:
                     raise self._refusal(error, kernel, launch) from None
-        return events
-
-    def _enqueue_any(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> list[cl.Event]:
-        """Also serves scalars, images and repeats, which would slow the loop in `enqueue`."""
-        scalars = {**plan.scalars, **self._scalars}
-        # A wrong count must be refused before any array has changed.
-        counts = [launch.count(scalars) for launch in plan.launches]
-        events: list[cl.Event] = []
-        with self._lock:
-            for launch, count in zip(plan.launches, counts, strict=True):
-                kernel = self._kernels[launch.kernel]
-                try:
-                    if self._last.get(launch.kernel) is not launch:
-                        self._set_values(kernel, launch)
-                    for position, name in launch.memory_arguments:
-                        kernel.set_arg(position, memory[name])
-                    for position, formula in launch.call_arguments:
-                        kernel.set_arg(position, formula(scalars).tobytes())
-                    for iteration in range(count):
-                        events += _repetition(queue, kernel, launch, memory, scalars, iteration)
-                        if len(events) > _MOST_QUEUED:
-                            events[_MOST_QUEUED // 2].wait()
-                            del events[1 : _MOST_QUEUED // 2]
-                except cl.Error as error:
-                    raise self._refusal(error, kernel, launch) from None
-        events = events or [cl.enqueue_marker(queue)]
-        return Span([events[0], events[-1]]) if plan.repeats else events
+        if is_plain or not plan.repeats:
+            return events
+        return Span([events[0], events[-1]] if events else [cl.enqueue_marker(queue)])
 
     def _set_values(self, kernel: cl.Kernel, launch: LaunchPlan) -> None:
         self._last.pop(launch.kernel, None)
         for position, argument in enumerate(launch.args):
             if isinstance(argument, np.generic):
-                # pyopencl takes bytes many times faster than a NumPy scalar.
-                kernel.set_arg(position, argument.tobytes())
+                _set_bytes(kernel, position, argument.tobytes())
             elif isinstance(argument, LocalBytes):
                 kernel.set_arg(position, _LocalMemory(argument.nbytes))
             elif isinstance(argument, SamplerPlan):
@@ -252,30 +236,39 @@ class Program:
         return VariantError("launch_error", f"{error}. {limit}.")
 
 
-def _repetition(
+def _repeat(
     queue: cl.CommandQueue,
     kernel: cl.Kernel,
     launch: LaunchPlan,
     memory: Objects,
     scalars: Scalars,
-    iteration: int,
-) -> list[cl.Event]:
-    """Runs a launch once, between the copies into and out of its images."""
-    chosen = []
-    for position, argument in launch.iteration_arguments:
-        value = resolved(argument, scalars, iteration)
-        kernel.set_arg(
-            position, value.tobytes() if isinstance(value, np.generic) else memory[value]
-        )
-        chosen.append(value)
-    if not launch.images:
-        return [_enqueue(queue, kernel, launch.global_size, launch.local_size)]
-    used = dict.fromkeys(x for x in (*launch.args, *chosen) if isinstance(x, ImagePlan))
-    return [
-        *(images.load(queue, image, memory) for image in used if image.loads),
-        _enqueue(queue, kernel, launch.global_size, launch.local_size),
-        *(images.store(queue, image, memory) for image in used if image.stores),
+    count: int,
+    events: list[cl.Event],
+) -> None:
+    """Runs a launch `count` times, each between the copies into and out of its images."""
+    for position, formula in launch.call_arguments:
+        _set_bytes(kernel, position, formula(scalars).tobytes())
+    args = [*launch.args]
+    varying = [
+        (position, x, (x.index if isinstance(x, Choice) else x).by_iteration(scalars))
+        for position, x in launch.iteration_arguments
     ]
+    for iteration in range(count):
+        for position, argument, value_at in varying:
+            if isinstance(argument, Choice):
+                args[position] = argument.options[value_at(iteration)]
+                kernel.set_arg(position, memory[args[position]])
+            else:
+                _set_bytes(kernel, position, value_at(iteration).tobytes())
+        used = launch.images and [*dict.fromkeys(x for x in args if isinstance(x, ImagePlan))]
+        if used:
+            events += (images.load(queue, image, memory) for image in used if image.loads)
+        events.append(_enqueue(queue, kernel, launch.global_size, launch.local_size))
+        if used:
+            events += (images.store(queue, image, memory) for image in used if image.stores)
+        if len(events) > _MOST_QUEUED:
+            events[_MOST_QUEUED // 2].wait()
+            del events[1 : _MOST_QUEUED // 2]
 
 
 # Reading a compiler's log

@@ -108,7 +108,8 @@ class Tuned:
         """
         scalars = keywords = None
         if options:
-            scalars = take_scalars(self._space.scalars, options)
+            if self._space.scalars:
+                scalars = take_scalars(self._space.scalars, options)
             # Unlike the options, their text can be hashed, and tells 1 from 1.0 and True.
             keywords = repr(options) if options else None
         # The same device arrays as in an earlier call need no checks, which saves most of its time.

@@ -1,7 +1,7 @@
 """Expressions whose values are known only during a call, because they use its named scalars."""
 
 import ast
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -28,13 +28,23 @@ class Formula:
     def expression(self) -> Expression:
         return _translated(self.text, self.names)
 
-    def __call__(self, scalars: Scalars, iteration: int = 0) -> Any:
-        if self.text in scalars:
-            return scalars[self.text]
-        return self.expression(self.numbers(scalars, iteration))
+    def __call__(self, scalars: Scalars) -> Any:
+        """Its value in a call's first repetition."""
+        return (
+            scalars[self.text] if self.text in scalars else self.expression(self.numbers(scalars))
+        )
 
-    def numbers(self, scalars: Scalars, iteration: int = 0) -> dict[str, Any]:
-        return {n: iteration if n == ITERATION else scalars[n].item() for n in self.names}
+    def by_iteration(self, scalars: Scalars) -> Callable[[int], Any]:
+        expression, numbers = self.expression, self.numbers(scalars)
+
+        def value_at(iteration: int) -> Any:
+            numbers[ITERATION] = iteration
+            return expression(numbers)
+
+        return value_at
+
+    def numbers(self, scalars: Scalars) -> dict[str, Any]:
+        return {name: 0 if name == ITERATION else scalars[name].item() for name in self.names}
 
 
 @lru_cache(1024)

@@ -18,6 +18,7 @@ from tuner.space.size import MAX_DIMENSION
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 Role = Literal["in", "out", "inout", "scratch"]
+_WHOLE = (int, np.integer)
 
 
 def digest(*parts: object) -> str:
@@ -98,12 +99,12 @@ def buffer_name(argument: Argument) -> str | None:
     return argument if isinstance(argument, str) else None
 
 
-def resolved(argument: Argument, scalars: Scalars, iteration: int = 0) -> Argument:
-    """The argument in one repetition of one call."""
+def resolved(argument: Argument, scalars: Scalars) -> Argument:
+    """The argument in a call's first repetition."""
     if isinstance(argument, Choice):
-        index: int = argument.index(scalars, iteration)
+        index: int = argument.index(scalars)
         return argument.options[index]
-    return argument(scalars, iteration) if isinstance(argument, Formula) else argument
+    return argument(scalars) if isinstance(argument, Formula) else argument
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class LaunchPlan:
         return [(at, formula) for at, formula in formulas if ITERATION not in formula.names]
 
     @cached_property
-    def iteration_arguments(self) -> list[tuple[int, Argument]]:
+    def iteration_arguments(self) -> list[tuple[int, Choice | Formula]]:
         return [
             (at, each)
             for at, each in enumerate(self.args)
@@ -145,7 +146,7 @@ class LaunchPlan:
         """How often it runs in a call with these scalars."""
         repeat = self.repeat
         count = repeat(scalars) if isinstance(repeat, Formula) else repeat
-        if not (isinstance(count, int | np.integer) and 0 <= count <= MAX_DIMENSION):
+        if not (isinstance(count, _WHOLE) and 0 <= count <= MAX_DIMENSION):
             raise RequestError(
                 f"{self.kernel} cannot repeat {count} times. "
                 f"Give a whole number from 0 to {MAX_DIMENSION:,} (divide with //)."

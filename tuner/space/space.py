@@ -145,6 +145,10 @@ class Space:
             declarations.check_name(dimension, dims)
         self._all_dims = [*self.dims, *self.optional_dims]
         self.dtypes = tuple(checked_dtype(dtype).name for dtype in dtypes)
+        if any(name.startswith("void") for name in self.dtypes):
+            raise RequestError(
+                "dtypes takes plain numbers. Give a struct as the dtype of its buffer."
+            )
         if not self.dtypes:
             raise RequestError("dtypes is empty. Give at least one, such as float32.")
         self.params = declarations.declared_choices(params or {}, self._all_dims)
@@ -161,12 +165,7 @@ class Space:
         self.source.check_names([*self.params, *self._all_dims])
 
         constants = declared_constants(constants or {}, [*self.params, *self._all_dims])
-        uses = (each for launch in launches for each in (*launch.args, launch.repeat))
-        self.scalars = declared_scalars([*scalars, *uses])
-        self.scalar_defaults = {name: scalar.value for name, scalar in self.scalars.items()}
-        for scalar in self.scalars:
-            taken = [*self.params, *self._all_dims, *constants, *(b.name for b in buffers)]
-            declarations.check_name(scalar, taken)
+        self._declare_scalars(scalars, launches, [*constants, *(b.name for b in buffers)])
         self._sized = sized = Scope((*self._all_dims, "dtype"), constants, [*self.scalars])
         every = Scope((*self.params, *sized.names, "device"), constants, [*self.scalars])
         self.constraints = [
@@ -184,22 +183,7 @@ class Space:
         self.buffers = tuple(buffers)
         self._check_buffers()
         self._check_criterion()
-        self.shapes = {
-            b.name: (every if b.role == "scratch" else sized).expression(
-                f"The shape of {b.name}", b.shape
-            )
-            for b in buffers
-        }
-        self.extended_shapes = {
-            b.name: sized.expression(f"The extended shape of {b.name}", b.extended_shape)
-            for b in buffers
-            if b.extended_shape is not None
-        }
-        self.buffer_dtypes = {
-            b.name: Scope(["dtype"]).expression(f"the dtype of {b.name}", b.dtype)
-            for b in buffers
-            if inspect.isfunction(b.dtype)
-        }
+        self._declare_shapes(sized, every)
         if (split or any_shape) and not any_size:
             raise RequestError(
                 "split and any_shape run a config at other sizes. Add any_size=True."
@@ -238,6 +222,34 @@ class Space:
 
     def __repr__(self) -> str:
         return f"<Space {self.name}>"
+
+    def _declare_scalars(
+        self, listed: Sequence[Scalar], launches: Sequence[Launch], taken: Sequence[str]
+    ) -> None:
+        uses = (each for launch in launches for each in (*launch.args, launch.repeat))
+        self.scalars = declared_scalars([*listed, *uses])
+        self.scalar_defaults = {name: scalar.value for name, scalar in self.scalars.items()}
+        for name in self.scalars:
+            declarations.check_name(name, [*self.params, *self._all_dims, *taken])
+
+    def _declare_shapes(self, sized: Scope, every: Scope) -> None:
+        buffers = self.buffers
+        self.shapes = {
+            b.name: (every if b.role == "scratch" else sized).expression(
+                f"The shape of {b.name}", b.shape
+            )
+            for b in buffers
+        }
+        self.extended_shapes = {
+            b.name: sized.expression(f"The extended shape of {b.name}", b.extended_shape)
+            for b in buffers
+            if b.extended_shape is not None
+        }
+        self.buffer_dtypes = {
+            b.name: Scope(["dtype"]).expression(f"the dtype of {b.name}", b.dtype)
+            for b in buffers
+            if inspect.isfunction(b.dtype)
+        }
 
     def _check_buffers(self) -> None:
         for position, buffer in enumerate(self.buffers):

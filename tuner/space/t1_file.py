@@ -15,6 +15,7 @@ from tuner.space.argument_types import (
     AMOUNT,
     ANYTHING,
     NAMES,
+    PATH,
     TEXT,
     WHOLE,
     ArgumentType,
@@ -31,6 +32,7 @@ from tuner.space.geometry import extent
 from tuner.space.plan import Array, Arrays, Role
 from tuner.space.reference import Answer, use_test_data
 from tuner.space.scalars import RESERVED_NAMES, Scalar, typed, vector_dtype
+from tuner.space.size import MAX_DIMENSION
 from tuner.space.space import Space, checked_dtype, fixed_size
 from tuner.space.value_lists import evaluate_list, without_lists
 from tuner.trial import PLAIN_HOST
@@ -296,11 +298,14 @@ class _Reader:
             raise RequestError(
                 f"{label} changes with {needs[0]}. Give its largest, as in max({needs[0]})."
             )
-        return extent(label, Scope(()).expression(label, f"int({text})")({}))[0]
+        length: int = Scope(()).expression(label, f"int({text})")({})
+        if not 1 <= length <= MAX_DIMENSION:
+            raise RequestError(f"{label} is out of range. Use 1 to {MAX_DIMENSION:,}.")
+        return length
 
     def _file(self, table: Table, dtype: np.dtype[Any]) -> Array:
         self.files.append(
-            path := self._path.parent / table.require("DataSource", TEXT).replace("\\", "/")
+            path := self._path.parent / table.require("DataSource", PATH).replace("\\", "/")
         )
         with table.naming("DataSource"):
             return read_raw(path, dtype)

@@ -12,7 +12,8 @@ from tuner.space.argument_types import (
     AMOUNT,
     ANYTHING,
     FLAG,
-    NAMES,
+    PATH,
+    PATHS,
     TEXT,
     WHOLE,
     check,
@@ -26,7 +27,7 @@ from tuner.space.c_types import Types
 from tuner.space.declarations import Buffer, Image, Launch, Local, Sampler, Split
 from tuner.space.document import Table, UnknownKeyError, read_document, with_fixed_dims
 from tuner.space.expression import Expression, Scope
-from tuner.space.fields import native
+from tuner.space.fields import comparable, native
 from tuner.space.file_data import (
     ByIndex,
     Comparison,
@@ -162,27 +163,28 @@ class _Reader:
         if not dims:
             buffers, dims = with_fixed_dims(buffers, self._constants)
             arguments["size_limits"] = {**arguments.get("size_limits", {}), **fixed_size(dims)}
-        source = table.require("source", TEXT.called("the kernel's file, or its text"))
-        dirs = table.get("include_dirs", NAMES, [])
-        params = table.table("params")
-        stated = (checked_dtype(b.dtype) for b in buffers if b.dtype is not None)
-        plain = [dtype for dtype in stated if dtype.kind in "iufc"]
+        source = table.require("source", PATH.called("the kernel's file, or its text"))
+        dirs = table.get("include_dirs", PATHS, [])
+        dirs, params = [dirs] if isinstance(dirs, str) else dirs, table.table("params")
         return Space(
             name,
             source=source if "{" in source else folder / source,
-            include_dirs=[
-                folder / each for each in ([dirs, ""] if isinstance(dirs, str) else [*dirs, ""])
-            ],
+            include_dirs=[*(folder / each for each in dirs), folder],
             params={name: self._values(params, name) for name in params.items},
             dims=dims,
-            dtypes=self._dtypes
-            or plain[:1] * all(b.dtype is not None for b in buffers)
-            or [np.dtype("float32")],
+            dtypes=self._dtypes or [self._main_dtype()],
             buffers=buffers,
             scalars=self._scalars,
             launches=self._launches(table),
             **arguments,
         )
+
+    def _main_dtype(self) -> np.dtype[Any]:
+        """Results are stored under it, and a buffer without a dtype gets it."""
+        stated = [buffer.dtype for buffer in self._buffers]
+        if not stated or any(dtype is None for dtype in stated):
+            return np.dtype("float32")
+        return comparable(checked_dtype(stated[0]))
 
     def _reference(self) -> Space | None:
         if "reference" not in self._top:
@@ -258,7 +260,7 @@ class _Reader:
             return self._types.dtype(table.get("dtype", TEXT)) if "dtype" in table else None
 
     def _array(self, table: Table, name: str) -> Array:
-        path = self._path.parent / table.get(name, TEXT.called("a file's name"))
+        path = self._path.parent / table.get(name, PATH.called("a file's name"))
         self.files.append(path)
         dtype = self._dtype(table) or next(iter(self._dtypes), None)
         with table.naming(name):

@@ -1,0 +1,169 @@
+"""The rounds of a run-off, in which one worker verifies and times several plans in turn."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from tuner.errors import MachineError, MismatchError, VariantError
+from tuner.measure.client import SharedState, WorkerThread
+from tuner.measure.setup import SLOW_FACTOR, Job, too_slow_to_repeat
+from tuner.measure.worker import Sample
+from tuner.space.fingerprint import fingerprint
+from tuner.space.formula import Scalars
+from tuner.space.plan import Plan
+from tuner.trial import Config, Timing, Trial
+
+# With six samples, the least and the largest enclose the median with 95% confidence.
+LEAST_ROUNDS = 6
+_MOST_ROUNDS = 101
+# A shorter run is affected by whatever ran before it, so it gets a warm-up run.
+_WARM_UP_BELOW_MS = 20
+
+
+def with_scalars(error: VariantError, scalars: Scalars) -> VariantError:
+    values = ", ".join(f"{name}={value!s}" for name, value in scalars.items())
+    return type(error)(error.status, f"With {values}: {error.message}", error.tainted)
+
+
+@dataclass(eq=False)
+class _Entrant:
+    config: Config
+    plan: Plan
+    samples: list[Timing] = field(default_factory=list)
+    failure: VariantError | None = None
+    crashes: int = 0
+
+    @property
+    def median_ms(self) -> float:
+        return statistics.median(sample.time_ms for sample in self.samples) if self.samples else 0
+
+
+class _WorkerLostError(Exception):
+    pass
+
+
+class RunOffRounds:
+    """Times several plans in turn, so that noise affects all alike. Runs in the worker's thread."""
+
+    def __init__(self, worker: WorkerThread, shared: SharedState, plans: Sequence[Job]) -> None:
+        self._worker, self._shared = worker, shared
+        self._entrants = [_Entrant(config, plan) for config, plan in plans]
+
+    def compile_ahead(self) -> None:
+        # Ignore a failure here. It happens again in `run`, which records it.
+        with suppress(VariantError):
+            for entrant in self._entrants:
+                self._worker.compile(entrant.plan)
+
+    def verify(self, scalars: Scalars, final: bool) -> None:
+        """Checks the entrants on data that has these scalars, without timing them."""
+        self._final = final
+        for entrant in self._unfailed():
+            try:
+                self._worker.retrying_crashes(partial(self._worker.verify, entrant.plan))
+            except VariantError as error:
+                self._blame(entrant, with_scalars(error, scalars))
+
+    def run(self, seconds: float, final: bool) -> list[Trial]:
+        """Sample `i` of every trial comes from round `i`.
+
+        A value out of bounds raises `MismatchError`, unless the data and its bounds are `final`.
+        """
+        self._final = final
+        while True:
+            try:
+                for entrant in self._unfailed():
+                    self._attempt(entrant, partial(self._worker.verify, entrant.plan))
+                self._sample(time.monotonic() + seconds)
+                self._verify_reuse()
+                break
+            except _WorkerLostError as lost:
+                self._examine(lost.args[0])
+        return [
+            Trial(each.config, each.failure.status, each.failure.message)
+            if each.failure
+            else self._shared.timed(each.config, "ok", each.samples)
+            for each in self._entrants
+        ]
+
+    def _examine(self, suspect: _Entrant) -> None:
+        """Runs a crashed entrant alone, because another entrant may have caused the crash."""
+        if suspect.failure is None:
+            try:
+                self._worker.measure(suspect.config, suspect.plan)
+            except VariantError as error:
+                self._blame(suspect, error)
+            suspect.crashes += 1
+            if suspect.failure is None and suspect.crashes > 1:
+                # It does not crash alone, so it is not recorded as failed. But it must not win.
+                self._entrants.remove(suspect)
+
+    def _unfailed(self) -> list[_Entrant]:
+        return [entrant for entrant in self._entrants if not entrant.failure]
+
+    def _contenders(self) -> list[_Entrant]:
+        """Leaves out entrants whose long runs show that they cannot win, such as a baseline."""
+        unfailed = self._unfailed()
+        lead = min((entrant.median_ms for entrant in unfailed), default=0)
+        return [
+            e for e in unfailed if len(e.samples) < 2 or not too_slow_to_repeat(e.median_ms, lead)
+        ]
+
+    def _verify_reuse(self) -> None:
+        """Checks the reuse of buffers for every entrant that could still win."""
+        lead, passed = math.inf, set()
+        for entrant in sorted(self._unfailed(), key=lambda each: each.median_ms):
+            # Plans that differ only in memory strategy have the same key, and need only one check.
+            key = fingerprint(entrant.plan.key, entrant.plan.launches)
+            if entrant.median_ms <= SLOW_FACTOR * lead and key not in passed:
+                self._attempt(entrant, partial(self._worker.verify_reuse, entrant.plan))
+                if not entrant.failure:
+                    lead = min(lead, entrant.median_ms)
+                    passed.add(key)
+
+    def _sample(self, deadline: float) -> None:
+        for entrant in self._entrants:
+            entrant.samples.clear()
+        shuffler = random.Random(0)
+        for number in range(_MOST_ROUNDS):
+            running = self._contenders()
+            if number >= LEAST_ROUNDS:
+                if time.monotonic() > deadline or not running:
+                    break
+                # Drop entrants that are far behind, which leaves more rounds for the close ones.
+                lead = min(entrant.median_ms for entrant in running)
+                running = [
+                    e
+                    for e in running
+                    if len(e.samples) == number and e.median_ms <= SLOW_FACTOR * lead
+                ]
+            with self._shared.locks.for_whole_machine():
+                for entrant in shuffler.sample(running, len(running)):
+                    self._attempt(entrant, partial(self._take_sample, entrant))
+
+    def _take_sample(self, entrant: _Entrant) -> None:
+        # A chunked plan gets a warm-up too, because it may have to allocate its buffers again.
+        short = bool(entrant.samples) and entrant.median_ms < _WARM_UP_BELOW_MS
+        warm_up = short or entrant.plan.overlap is not None
+        entrant.samples.append(self._worker.ask(Sample(entrant.plan, warm_up)))
+
+    def _attempt(self, entrant: _Entrant, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except VariantError as error:
+            if error.status != "crash":
+                self._blame(entrant, error)
+            if error.tainted:
+                raise _WorkerLostError(entrant) from None
+
+    def _blame(self, entrant: _Entrant, error: VariantError) -> None:
+        if isinstance(error, MachineError) or (
+            isinstance(error, MismatchError) and not self._final
+        ):
+            raise error
+        entrant.failure = error
