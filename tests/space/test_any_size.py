@@ -76,6 +76,15 @@ def test_data_with_an_order_is_checked_on_the_callers_own_until_a_size_is_ragged
         tuned(ordered[:100])
 
 
+def test_tuning_on_demand_takes_the_calls_data_and_not_drawn_values(device):
+    source, ordered = DOUBLE.replace("2 * x[i]", "x[i] - x[0]"), np.sort(X)
+    changes = {"args": [tuner.Out(X), tuner.In(ordered, "n"), "n"], "global_size": "n"}
+    space = tuner.define(**doubling(source=source, reference=lambda x: x - x.min(), **changes))
+    tuned = tuner.load(space, device=device, objective="kernel", tune=5)
+    np.testing.assert_array_equal(tuned(ordered[:99]), ordered[:99] - ordered[0])
+    assert tuned.found.match == "exact"
+
+
 @pytest.mark.soak
 def test_a_range_of_sizes(device):
     space = gather(fill=lambda rng, n, m: {"arg0": rng.integers(m, size=n + 1)})

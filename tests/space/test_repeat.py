@@ -5,9 +5,11 @@ import re
 import numpy as np
 import pytest
 from calls import everywhere, in_python
+from headers import run_headers
 from support import soak_except
 
 import tuner
+from tuner.space.problem import Problem
 
 # It reads its target, leaves its first value alone, and depends on the order of the steps.
 LEAPFROG = """
@@ -71,6 +73,31 @@ def test_a_count_from_a_dimension(queue, device, tmp_path, roles, repeat, steps)
     rounds = [{"a": A, **({"b": B} if roles[1] == "inout" else {})}]
     for _, _, got in everywhere(leapfrog(roles, repeat), queue, device, ["copy"], rounds, tmp_path):
         np.testing.assert_array_equal(got, expected(roles, steps))
+
+
+def test_each_chunk_repeats_and_swaps_on_its_own(queue, device, tmp_path):
+    space = tuner.Space(
+        "halve",
+        source="kernel void k(global const float *a, global float *b)"
+        "{ b[get_global_id(0)] = a[get_global_id(0)] / 2; }",
+        dims={"n": 2**18 + 5},
+        buffers=[tuner.Buffer("a", "in", "n"), tuner.Buffer("b", "out", "n")],
+        launches=[
+            tuner.Launch("k", args=["a", "b"], global_size="n", repeat="steps", swap=("a", "b"))
+        ],
+        scalars=[tuner.Scalar("steps", 3)],
+        any_size=True,
+        split=tuner.Split("n"),
+    )
+    a, config = np.arange(2**18 + 5, dtype=np.float32), {"chunks": 4, "memory_in": "copy"}
+    np.testing.assert_array_equal(
+        tuner.load(space, device=device, config=config)(a, steps=4), a / 16
+    )
+    tuner.export(space, device=device, config=config, out=tmp_path / "halve.h")
+    assert "halve_chunks[]" in (tmp_path / "halve.h").read_text()
+    problem = Problem(space, space.size(), device, "call")
+    (got,) = run_headers(tmp_path, "c", problem, ["halve"], [{"a": a, "steps": 2}]).values()
+    np.testing.assert_array_equal(got, a / 4)
 
 
 def test_a_long_run_keeps_its_order(queue, device):

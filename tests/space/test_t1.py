@@ -42,7 +42,7 @@ def problem():
     arguments = [
         vector("a", "ReadOnly", FillType="Generator", DataSource="i / 2"),
         vector("b", "ReadOnly", Type="float2", FillType="Random", FillValue=40.0),
-        vector("c", "WriteOnly", FillType="Constant", FillValue=0),
+        vector("c", "WriteOnly", Size=float(N), FillType="Constant", FillValue=0),
         {"Name": "bias", "Type": "float", "MemoryType": "Scalar", "FillValue": 3},
         {"Type": "int32", "MemoryType": "Scalar", "FillValue": N},
         {"Type": "float", "MemoryType": "Local", "Size": "WG"},

@@ -169,7 +169,7 @@ def test_a_struct_is_laid_out_as_in_opencl():
         ),
         ('kernel = "shift"\n', "", "kernel is missing. Give the kernel's name."),
         ("source =", "template =", "template cannot be in a TOML file. A Mako template is code."),
-        ("shift.cl", "lost.cl", "lost.cl: No such file or directory"),
+        ("shift.cl", "lost.cl", "Cannot read"),
         ("shift.cl", "C:\\Users\\shift.cl", "line 1, column"),
         ("FAULT = [1, 0]", 'constraints = ["1"]', "params.constraints is in the wrong place"),
         ("default = 2", "rtol = 0.1", "scalars.a.rtol is in the wrong place"),
@@ -201,8 +201,9 @@ def test_a_struct_is_laid_out_as_in_opencl():
 )
 def test_a_mistake_is_reported_with_its_key(written, old, new, message):
     assert SHIFT.count(old) == 1
-    with pytest.raises(tuner.RequestError, match=rf"space\.toml: .*{re.escape(message)}"):
+    with pytest.raises(tuner.RequestError, match=rf"space\.toml: .*{re.escape(message)}") as caught:
         catalog.resolve(written(SHIFT.replace(old, new)))
+    assert ("toml: reference" in str(caught.value)) == message.startswith("reference")
 
 
 def test_the_command_names_a_missing_file_and_a_bare_kernel():

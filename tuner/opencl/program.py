@@ -39,6 +39,8 @@ _enqueue = cl.enqueue_nd_range_kernel
 _LocalMemory: Any = cl.LocalMemory
 # What pyopencl's own calls use. `set_arg` tries other types first, which takes 10 µs.
 _set_bytes: Any = cl.Kernel._set_arg_buf  # type: ignore[attr-defined]
+# In pyopencl 2026.1, `set_arg` refuses None.
+_set_null: Any = cl.Kernel._set_arg_null  # type: ignore[attr-defined]
 # A driver keeps memory for each launch that waits. So a long run waits after each so many.
 _MOST_QUEUED = 4096
 
@@ -213,7 +215,7 @@ class Program:
             elif isinstance(argument, SamplerPlan):
                 kernel.set_arg(position, self._sampler(argument))
             elif argument is None:
-                kernel.set_arg(position, None)
+                _set_null(kernel, position)
         self._last[launch.kernel] = launch
 
     def _sampler(self, modes: SamplerPlan) -> cl.Sampler:

@@ -109,7 +109,8 @@ class CheckedLookup:
         first = self._next(query, [])
         needs_inputs = _may_need_valid_indices(query.problem(first.objective))
         if self._tune is not None and not first.is_exact:
-            self._search(query, inputs, needs_inputs)
+            is_drawn = Setup.of(query.problem(first.objective)).has_resampled_inputs
+            self._search(query, inputs, needs_inputs or is_drawn)
             first = self._next(query, [])
         notes: list[str] = []
         try:

@@ -5,6 +5,7 @@ import keyword
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +92,7 @@ _SIZE = WHOLE | TEXT.called("an expression in a string")
 
 def read_t1(path: Path) -> tuple[Space, list[Path]]:
     """Returns the space, and the data files that it was made from."""
-    document = read_document(path, json.loads, "Fix the JSON there.")
+    document = read_document(path, partial(json.loads, parse_float=_number), "Fix the JSON there.")
     if not (
         isinstance(document, dict)
         and document.keys() & {"ConfigurationSpace", "KernelSpecification"}
@@ -101,6 +102,12 @@ def read_t1(path: Path) -> tuple[Space, list[Path]]:
         )
     reader = _Reader(Table("", document, _TOP), path)
     return reader.space(), reader.files
+
+
+def _number(text: str) -> float:
+    """To T1's schema, 1600.0 is an integer."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 class _Reader:

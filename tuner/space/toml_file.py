@@ -139,11 +139,7 @@ class _Reader:
             raise RequestError(
                 "reference and a buffer's expected both say what is right. Keep one."
             )
-        arguments = {
-            **top.among(_PLAIN),
-            **self._verify(),
-            "reference": expected or self._reference(),
-        }
+        arguments = {**top.among(_PLAIN), **self._verify(), "reference": expected}
         if "split" in top:
             split = top.table("split", ("axis", "halo", "combine"))
             arguments["split"] = Split(
@@ -153,7 +149,10 @@ class _Reader:
             scope = Scope((*self._scope.names, "device"), self._constants)
             values = {n: scope.expression(f"default_config.{n}", x) for n, x in defaults.items()}
             arguments["default_config"] = _DefaultConfig(values)
+        # First without the reference, or that would get the blame for a key that it inherits.
         space = self._space(top.get("name", TEXT, self._path.stem), top, arguments)
+        if "reference" in top:
+            space = self._space(space.name, top, {**arguments, "reference": self._reference()})
         use_test_data(space, self._test_data(space, is_fixed=bool(expected)))
         return space
 
@@ -162,7 +161,8 @@ class _Reader:
         buffers, dims, folder = self._buffers, self._dims, self._path.parent
         if not dims:
             buffers, dims = with_fixed_dims(buffers, self._constants)
-            arguments["size_limits"] = {**arguments.get("size_limits", {}), **fixed_size(dims)}
+            limits = {**self._top.table("size_limits").items, **fixed_size(dims)}
+            arguments = {**arguments, "size_limits": limits}
         source = table.require("source", PATH.called("the kernel's file, or its text"))
         dirs = table.get("include_dirs", PATHS, [])
         dirs, params = [dirs] if isinstance(dirs, str) else dirs, table.table("params")
@@ -186,9 +186,7 @@ class _Reader:
             return np.dtype("float32")
         return comparable(checked_dtype(stated[0]))
 
-    def _reference(self) -> Space | None:
-        if "reference" not in self._top:
-            return None
+    def _reference(self) -> Space:
         top, own = self._top, self._top.table("reference", _REFERENCE)
         if "launches" not in own:
             own.require("kernel", TEXT.called("the name of the reference kernel"))
