@@ -58,11 +58,12 @@ def test_a_winner_for_round_sizes_is_not_served_for_a_ragged_one(device):
     source = DOUBLE.replace("i < n", "i < (ROUND ? n & ~63 : n)")
     changes = {"args": [tuner.Out(X), tuner.In(X), "n"], "dims": {"n": 640}, "global_size": "n"}
     space = tuner.define(**doubling(source=source, params={"ROUND": [0, 1], "WG": [16]}, **changes))
-    tuner.search(space, device=device, objective="kernel", set={"ROUND": 1}, trials=2)
-    tuned = tuner.load(space, device=device, config={"ROUND": 1})
-    np.testing.assert_array_equal(tuned(X[:128]), 2 * X[:128])
-    with pytest.raises(tuner.NotTunedError, match="n=100 float32, your config ROUND=1"):
-        tuned(X[:100])
+    # The second time, the check at the round size is remembered from the first.
+    for _ in range(2):
+        tuned = tuner.load(space, device=device, config={"ROUND": 1})
+        np.testing.assert_array_equal(tuned(X[:128]), 2 * X[:128])
+        with pytest.raises(tuner.NotTunedError, match="n=100 float32, your config ROUND=1"):
+            tuned(X[:100])
 
 
 def test_data_with_an_order_is_checked_on_the_callers_own_until_a_size_is_ragged(device):

@@ -12,6 +12,7 @@ from support import DATA, cltune, statuses
 import tuner
 from tuner.space import catalog, toml_file
 from tuner.space.c_types import Types
+from tuner.space.file_data import Comparison, Comparisons
 from tuner.space.value_lists import evaluate_list
 
 SHIFT = (DATA / "shift.toml").read_text()
@@ -105,6 +106,13 @@ def test_a_compaction_of_structs_in_any_order(device, written):
     result = tuner.search(written(KEEP), device=device, **OPTIONS)
     assert len(result.trials) == 4
     assert all(trial.right != trial.config["FAULT"] for trial in result.trials)
+
+
+def test_an_empty_compaction_does_not_match_the_expected_values():
+    comparisons = Comparisons((Comparison(is_unordered=True, length=1), Comparison()))
+    kept, wanted = np.array([3, 1, 9]), np.array([1, 3])
+    verdicts = [comparisons((kept, np.array([n])), (wanted, None)) for n in range(4)]
+    assert verdicts == [False, False, True, False]
 
 
 LAUNCHES = """

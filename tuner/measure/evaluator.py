@@ -25,7 +25,7 @@ from tuner.measure.locks import TimingLocks
 from tuner.measure.rounds import RunOffRounds, with_scalars
 from tuner.measure.setup import Clock, Job, Setup, Sizing, worker_count
 from tuner.space.plan import Arrays, Plan
-from tuner.space.scalars import test_sets
+from tuner.space.scalars import sets_to_test
 from tuner.system.processes import result_of
 from tuner.system.shared_memory import SharedMemory
 from tuner.trial import MACHINE_FAULT, Config, Trial, describe
@@ -152,7 +152,7 @@ class Evaluator:
                     checker.take_reference_from(reference_job)
         self._until_final(plan, worker.verify, worker.verify_reuse)
         weakness = checker.weakness([plan])
-        for scalars in test_sets(self._shared.setup.scalars.values()):
+        for scalars in sets_to_test(self._shared.setup.scalars.values()):
             checker.set_scalars(scalars)
             try:
                 self._until_final(plan, worker.verify)
@@ -253,7 +253,7 @@ class Evaluator:
             return [Trial(config, "wrong", message) for config, _ in jobs]
 
     def _try_other_scalars(self, worker: WorkerThread, rounds: RunOffRounds) -> None:
-        checker, sets = self._checker, test_sets(self._shared.setup.scalars.values())
+        checker, sets = self._checker, sets_to_test(self._shared.setup.scalars.values())
         if sets:
             checker.load(fresh=False)
         for scalars in sets:

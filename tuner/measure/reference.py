@@ -149,20 +149,12 @@ def _fields(buffer: BufferPlan, value: Any) -> list[tuple[str, Array]]:
             f"The reference returned no field {missing[0]!r} for {buffer.name}. Return an array of "
             f"its dtype, or a dict with {', '.join(names)}."
         )
-    return [
-        leaf
-        for name in names
-        for dtype in [buffer.dtype[name]]
-        for part in [
-            replace(
-                buffer,
-                name=f"{buffer.name}.{name}",
-                shape=buffer.shape + dtype.shape,
-                dtype=dtype.base,
-            )
-        ]
-        for leaf in _fields(part, value[name])
-    ]
+    found = []
+    for name in names:
+        dtype = buffer.dtype[name]
+        part = BufferPlan(f"{buffer.name}.{name}", "out", buffer.shape + dtype.shape, dtype.base)
+        found += _fields(part, value[name])
+    return found
 
 
 def _shaped(buffer: BufferPlan, value: Any) -> Array:

@@ -144,7 +144,8 @@ class Program:
                 dtype, c_type = signature.struct_of(parameter, plan), parameter.c_type.rstrip("* ")
                 if dtype is None or (c_type, dtype.itemsize) in known:
                     continue
-                if (size := self._size_of(c_type, plan)) not in (0, dtype.itemsize):
+                # One element of the dtype may hold several structs.
+                if (size := self._size_of(c_type, plan)) and dtype.itemsize % size:
                     raise SignatureError(
                         "launch_error",
                         f"{parameter.label}. That struct has {size} bytes, and the dtype has "

@@ -66,12 +66,15 @@ def struct_of(parameter: Parameter, plan: Plan) -> np.dtype[Any] | None:
     argument = parameter.argument
     dtypes = {buffer.name: buffer.dtype for buffer in plan.buffers}
     dtype = dtypes[argument] if isinstance(argument, str) else getattr(argument, "dtype", None)
-    is_struct = not (_built_in(parameter.c_type) or parameter.c_type.startswith("void"))
+    is_struct = not (_built_in(parameter.c_type) or parameter.c_type.startswith(("void", "half")))
     return dtype if is_struct and dtype is not None and dtype.names else None
 
 
 def _built_in(c_type: str) -> tuple[np.dtype[Any], int] | None:
     """The type of each lane, and the number of lanes in memory."""
+    # Halves are often held as their bits, in any type.
+    if c_type.startswith("half"):
+        return None
     known = built_in(c_type.replace(" ", "").removesuffix("*"))
     return known and (known[0], 4 if known[1] == 3 else known[1])
 
@@ -132,6 +135,5 @@ def _may_point_to(wanted: np.dtype[Any], given: np.dtype[Any]) -> bool:
     if given.kind not in "iuf" or given.itemsize == 1 or wanted.itemsize == 1:
         return True
     if wanted.kind == "f":
-        # Halves are often held as their bits.
-        return wanted == given or wanted.itemsize == given.itemsize == 2
+        return wanted == given
     return wanted.itemsize >= given.itemsize

@@ -220,14 +220,15 @@ class CheckedLookup:
         result = _CheckResult()
         if not (is_general and passed.has(everywhere)):
             checked = problem if inputs else _smallest_problem(problem, config)
+            ragged = _ragged_problem(checked, config, plan) if is_general else None
+            is_general = False
             if not passed.has(here := partial(verdict_key, checked, config)):
-                ragged = _ragged_problem(checked, config, plan) if is_general else None
                 result, is_general = _verify(checked, config, inputs and inputs(), ragged)
-                if ragged and not is_general:
-                    # It may be right only at round sizes, so each size gets its own check.
-                    scope = plan.key
                 if not result.error and (is_general or not result.weakness):
                     passed.add(everywhere if is_general else here)
+            if ragged and not (is_general or result.error):
+                # It may be right only at round sizes, so each size gets its own check.
+                scope = plan.key
         # A bad result on this call's data is not kept, because the next call has other data.
         if not (inputs and any(result)):
             self._results[scope, *rest] = result

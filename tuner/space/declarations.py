@@ -232,7 +232,7 @@ class Image:
     Args:
         name: The name of a buffer. In `define`, the array's `In`, `Out` or `InOut` instead.
         access: `"read"`, `"write"` for all pixels, or `"read_write"`. `Out` and `InOut` set it.
-        channel_axis: Whether the last of three axes has the channels. By default, if it is 1 to 4.
+        channel_axis: Whether the last of three axes has the channels. Default: if it has 1 to 4.
         normalized: Lets the kernel see 8-bit and 16-bit integers as floats from 0 (or -1) to 1.
 
     Example:

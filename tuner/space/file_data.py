@@ -122,18 +122,13 @@ class Comparison:
         return len(ours) == len(theirs) and all(map(self._is_close, ours, theirs))
 
     def _table(self, array: Array) -> list[Array]:
-        """One flat array for each number of an element."""
-        table = [
-            x
-            for _, view in leaves(array)
-            for x in (
-                view.reshape(len(view), math.prod(view.shape[1:])).T
-                if self.is_unordered
-                else [view.ravel()]
-            )
-        ]
-        order = np.lexsort(table) if self.is_unordered else slice(None)
-        return [numbers[order] for numbers in table]
+        """One flat array for each field. If order does not count, the elements are sorted."""
+        if not self.is_unordered:
+            return [view.ravel() for _, view in leaves(array)]
+        rows = (view.reshape(len(view), math.prod(view.shape[1:])) for _, view in leaves(array))
+        table = [column for each in rows for column in each.T]
+        order = np.lexsort(table)
+        return [column[order] for column in table]
 
     def _is_close(self, got: Array, expected: Array) -> bool:
         if got.shape != expected.shape:
@@ -156,8 +151,10 @@ class Comparisons:
             got, expected = (got,), (expected,)
         for comparison, ours, theirs in zip(self.each, got, expected, strict=True):
             if theirs is not None and comparison.length is not None:
-                count = int(got[comparison.length].item())
-                ours, theirs = ours[:count], theirs[:count]
+                # Without an expected count, all of the expected elements count.
+                wanted = expected[comparison.length]
+                ours = ours[: got[comparison.length].item()]
+                theirs = theirs[: None if wanted is None else int(wanted.item())]
             if theirs is not None and not comparison.holds(ours, theirs):
                 return False
         return True

@@ -185,6 +185,6 @@ def take_scalars(declared: Mapping[str, Scalar], keywords: dict[str, Any]) -> Sc
     }
 
 
-def test_sets(declared: Collection[Scalar]) -> list[Scalars]:
+def sets_to_test(declared: Collection[Scalar]) -> list[Scalars]:
     """Each test value, on its own. The other scalars keep their defaults."""
     return [{scalar.name: value} for scalar in declared for value in scalar.tests]

@@ -68,7 +68,7 @@ class Space:
         atol: The allowed absolute error: a number, a dict by output, or a function of the inputs.
         mismatches: The share of an output's values that may be out of those bounds.
         flops: The floating-point operations in one call, for the GFLOP/s in summaries.
-        traffic: The bytes that one call moves. By default, inputs and outputs, once a repeat.
+        traffic: The bytes that one call moves. Default: each input and output, per repetition.
         options: Compiler options, as a string or a list.
         include_dirs: Folders to search for `#include` files, after the source's own.
         alignment: The bytes to which buffers must be aligned. By default, the widest vector type.
