@@ -62,28 +62,28 @@ static inline cl_int ${p}_copy_image(${p}_state *state, ${p}_lane *lane, int num
 <%def name="set_argument(part, position, argument)">\
   % if isinstance(argument, str):
         ${TRY}(${p}_pass(kernel, ${position}, &lane->buffers[${place[argument]}]));
-  % elif isinstance(argument, kinds.ImagePlan):
+  % elif isinstance(argument, plan_types.ImagePlan):
 ${copy_image(part, argument, stores=False)}\
         ${TRY}(clSetKernelArg(kernel, ${position}, sizeof(cl_mem), &lane->images[${images.index((argument, part.images[argument]))}]));
-  % elif isinstance(argument, kinds.Choice):
+  % elif isinstance(argument, plan_types.Choice):
 ${for_each_option(argument, lambda option: capture(set_argument, part, position, option))}\
-  % elif isinstance(argument, kinds.LocalBytes):
+  % elif isinstance(argument, plan_types.LocalBytes):
         ${TRY}(clSetKernelArg(kernel, ${position}, ${argument.nbytes}, NULL));
-  % elif isinstance(argument, kinds.SamplerPlan):
+  % elif isinstance(argument, plan_types.SamplerPlan):
         ${TRY}(clSetKernelArg(kernel, ${position}, sizeof(cl_sampler), &state->samplers[${samplers.index(argument)}]));
   % elif argument is None:
         ${TRY}(clSetKernelArg(kernel, ${position}, sizeof(cl_mem), NULL));
-  % elif isinstance(argument, kinds.Formula) and argument.text in plan.scalars:
+  % elif isinstance(argument, plan_types.Formula) and argument.text in plan.scalars:
         ${TRY}(clSetKernelArg(kernel, ${position}, sizeof state->${argument.text}_value, &state->${argument.text}_value));
   % else:
-        ${c.computed(f"value{position}", argument, plan.scalars) if isinstance(argument, kinds.Formula) else c.constant(f"value{position}", argument)};
+        ${c.computed(f"value{position}", argument, plan.scalars) if isinstance(argument, plan_types.Formula) else c.constant(f"value{position}", argument)};
         ${TRY}(clSetKernelArg(kernel, ${position}, sizeof value${position}, &value${position}));
   % endif
 </%def>\
 <%def name="copy_image(part, argument, stores)">\
-  % if isinstance(argument, kinds.Choice):
+  % if isinstance(argument, plan_types.Choice):
 ${for_each_option(argument, lambda option: capture(copy_image, part, option, stores))}\
-  % elif isinstance(argument, kinds.ImagePlan) and (argument.stores if stores else argument.loads):
+  % elif isinstance(argument, plan_types.ImagePlan) and (argument.stores if stores else argument.loads):
         ${TRY}(${p}_copy_image(state, lane, ${images.index((argument, part.images[argument]))}, &lane->buffers[${place[argument.name]}], ${int(stores)}));
   % endif
 </%def>\
@@ -105,10 +105,10 @@ static inline cl_int ${p}_launch_${number}(${p}_state *state, ${p}_lane *lane)
     (void)state;
   % for at, launch in enumerate(part.launches):
     % if launch.repeat != 1:
-    const long long count${at} = ${c.formula(launch.repeat, plan.scalars) if isinstance(launch.repeat, kinds.Formula) else launch.repeat};
+    const long long count${at} = ${c.formula(launch.repeat, plan.scalars) if isinstance(launch.repeat, plan_types.Formula) else launch.repeat};
     % endif
-    % if isinstance(launch.repeat, kinds.Formula):
-    if (count${at} < 0 || count${at} > ${kinds.MAX_DIMENSION})
+    % if isinstance(launch.repeat, plan_types.Formula):
+    if (count${at} < 0 || count${at} > ${plan_types.MAX_DIMENSION})
         return CL_INVALID_VALUE;
     % endif
   % endfor

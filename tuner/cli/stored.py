@@ -52,7 +52,7 @@ def best(as_json: bool, **options: Any) -> None:
     "--config",
     multiple=True,
     metavar="NAME=VALUE",
-    help="Check and write your own config, and no winner.",
+    help="Check and export this config in place of the stored winner.",
 )
 @click.option("--name", metavar="PREFIX", help="Starts the header's names. Default: the space's.")
 @click.option("--out", type=shared.file, help="The file to write. Default: standard output.")

@@ -36,7 +36,6 @@ _MOST_ALIASES = 8
 _ALIASES = {
     "size_t": "ulong",
     "bool": "uchar",
-    "unsigned": "uint",
     "atomic_int": "int",
     "atomic_uint": "uint",
 }

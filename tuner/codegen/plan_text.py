@@ -12,7 +12,7 @@ from tuner import folders
 from tuner.codegen import c_text
 from tuner.opencl.runner import queue_count
 from tuner.runtime.query import Found, Query
-from tuner.space import plan as kinds
+from tuner.space import plan as plan_types
 from tuner.space.formula import Formula
 from tuner.space.images import image_format
 from tuner.space.plan import Argument, BufferPlan, Choice, ImagePlan, LocalBytes, Plan, SamplerPlan
@@ -56,7 +56,7 @@ def as_header(query: Query, found: Found, plan: Plan, prefix: str) -> str:
         arithmetic=""
         if plan.is_plain
         else read_source(folders.TEMPLATES / "host" / "arithmetic.h"),
-        kinds=kinds,
+        plan_types=plan_types,
     )
     return text
 

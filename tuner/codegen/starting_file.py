@@ -14,10 +14,10 @@ from tuner import folders
 from tuner.codegen.kernel_text import Declaration, Kernel, KernelText, Macro, closing
 from tuner.errors import RequestError, suggestion
 from tuner.space.argument_types import checked
-from tuner.space.c_types import NUMBERS, built_in
+from tuner.space.c_types import NUMBERS, built_in, stored_lanes
+from tuner.space.declarations import TAKEN_NAMES
 from tuner.space.scalars import RESERVED_NAMES
 from tuner.space.source import Source, read_source
-from tuner.trial import PLAIN_HOST
 
 _SIZE = re.compile(
     r"(?!.*(step|iter))([nmkwh]|n[xyzijk]|n[a-z]+s|(num|n_|size)\w+"
@@ -115,7 +115,7 @@ class _Guess:
         self._text, self.kernel, self._macros = text, kernel, text.macros()
         axes = re.findall(r"get_(?:global_id|group_id|local_id)\s*\(\s*([012])", kernel.body)
         self._rank = 1 + int(max(axes, default=0))
-        self._taken = {*text.words, *PLAIN_HOST, "device", "dtype"}
+        self._taken = {*text.words, *TAKEN_NAMES}
         sizes = [x.name for x in kernel.parameters if _is_whole(x) and _SIZE.fullmatch(x.name)]
         self._sizes = {name: self._usable(name) for name in sizes}
         self._grid = self._grid_dims()
@@ -141,7 +141,7 @@ class _Guess:
         return name
 
     def _usable(self, name: str, *reserved: str) -> str:
-        is_free = name not in (*PLAIN_HOST, "device", "dtype", *reserved)
+        is_free = name not in (*TAKEN_NAMES, *reserved)
         return name if is_free and not keyword.iskeyword(name) else self._new(name)
 
     def _grid_dims(self) -> list[str]:
@@ -187,7 +187,7 @@ class _Guess:
             ):
                 default = self._macros.get(name, Macro()).default
                 self.params[name] = _Entry(
-                    _led_by(default, _SIDES[self._rank]), "A side of the work-group"
+                    _default_first(default, _SIDES[self._rank]), "A side of the work-group"
                 )
         return [self._text.value_of(side).replace("/", "//") for side in sides]
 
@@ -201,8 +201,8 @@ class _Guess:
             )
         if not macro.is_in_code:
             values = macro.compared_with if max(macro.compared_with, default=0) > 1 else (0, 1)
-            return _Entry(_led_by(macro.default, sorted(values)), "Only #if uses it.")
-        return _Entry(_led_by(macro.default, [1, 2, 4, 8]))
+            return _Entry(_default_first(macro.default, sorted(values)), "Only #if uses it.")
+        return _Entry(_default_first(macro.default, [1, 2, 4, 8]))
 
     def _items_along(self, axis: int) -> str:
         """A macro that multiplies the index is the number of elements for each work-item."""
@@ -223,11 +223,11 @@ class _Guess:
         dtype, comment = self._dtype(c_type)
         if "local" in parameter.qualifiers:
             known = built_in(c_type)
-            nbytes = known[0].itemsize * (known[1] + (known[1] == 3)) if known else _UNKNOWN_BYTES
+            nbytes = known[0].itemsize * stored_lanes(known[1]) if known else _UNKNOWN_BYTES
             return {"local": " * ".join([str(nbytes), *self.local_size])}
         if not (parameter.is_pointer or parameter.lengths):
             name = self._usable(name, *RESERVED_NAMES)
-            self.scalars[name] = _Entry({"dtype": dtype, "default": self._ones(c_type)}, comment)
+            self.scalars[name] = _Entry({"dtype": dtype, "default": self._default(c_type)}, comment)
             return name
         shape: list[Any] = self._grid[::-1]
         if (known := built_in(c_type)) and known[1] not in (1, 3):
@@ -246,17 +246,11 @@ class _Guess:
         found = re.search(rf"_image(f|ui|i)\s*\(\s*{parameter.name}\b", self.kernel.body)
         rank = 3 if "3d" in parameter.c_type else 2
         shape = [*[_LENGTHS[3]] * rank, *self._grid[::-1]][-rank:]
-        role, access = next(
-            (
-                x
-                for word, x in (
-                    ("write_only", ("out", "write")),
-                    ("read_write", ("inout", "read_write")),
-                )
-                if word in parameter.qualifiers
-            ),
-            ("in", "read"),
-        )
+        role, access = "in", "read"
+        if "write_only" in parameter.qualifiers:
+            role, access = "out", "write"
+        elif "read_write" in parameter.qualifiers:
+            role, access = "inout", "read_write"
         table = {
             "role": role,
             "dtype": _PIXEL_TYPES[found[1] if found else "f"],
@@ -305,9 +299,9 @@ class _Guess:
         """A pointer or the struct itself can be no field of a kernel's argument."""
         return [x for x in self._text.structs[struct] if not x.is_pointer and x.c_type != struct]
 
-    def _ones(self, c_type: str) -> Any:
+    def _default(self, c_type: str) -> Any:
         if c_type in self._text.structs:
-            return {x.name: self._ones(x.c_type) for x in self._fields(c_type) if not x.lengths}
+            return {x.name: self._default(x.c_type) for x in self._fields(c_type) if not x.lengths}
         number, lanes = built_in(c_type) or (None, 1)
         # A factor of 1 would hide a variant that leaves it out.
         value = 1 if number is not None and number.kind in "iu" else 0.5
@@ -319,5 +313,5 @@ def _is_whole(parameter: Declaration) -> bool:
     return is_plain and "int" in NUMBERS.get(parameter.c_type, "")
 
 
-def _led_by(default: str, values: list[int]) -> list[int]:
+def _default_first(default: str, values: list[int]) -> list[int]:
     return list(dict.fromkeys([*[int(default or 0)] * bool(default), *values]))

@@ -62,7 +62,7 @@ class DataGenerator:
                 if fresh and not isinstance(setup.reference, Answer):
                     scale_floats(array, factor)
             elif buffer.name in related:
-                _take(array, related[buffer.name], buffer)
+                _store_filled(array, related[buffer.name], buffer)
             elif fill := setup.fills[buffer.name]:
                 with users_code(f"fill of {buffer.name}"):
                     made = setup.with_dims(fill, 2)(self._rng, buffer.shape)
@@ -120,7 +120,7 @@ class DataGenerator:
             column[...] = whole
 
 
-def _take(array: Array, made: Any, buffer: BufferPlan) -> None:
+def _store_filled(array: Array, made: Any, buffer: BufferPlan) -> None:
     values = as_array(f"The {buffer.name} that fill returned", made)
     if values.ndim and values.shape != buffer.shape:
         raise UsersCodeError(

@@ -47,7 +47,7 @@ def comparable_outputs(setup: Setup) -> list[BufferPlan]:
 
 
 class Expected:
-    """The base of both kinds. `dataset` has all that a worker needs to judge a run."""
+    """What counts as right. Its `dataset` has all that a worker needs to judge a run."""
 
     # Whether measuring the full tolerance early would pay, and whether it has been measured.
     is_worth_widening = widened = False

@@ -91,14 +91,7 @@ class KernelReference(Reference):
             if name in defaults
         }
         buffers = tuple(buffer for buffer in kernel.plan.buffers if buffer.role != "scratch")
-        self._dataset = replace(
-            dataset,
-            buffers=buffers,
-            scalable=frozenset(),
-            scalars=scalars,
-            bounds={},
-            verifier=None,
-        )
+        self._dataset = replace(dataset, buffers=buffers, scalable=frozenset(), scalars=scalars)
 
     def outputs(self, inputs: Arrays) -> dict[str, Any]:
         kernel = self._kernel

@@ -45,7 +45,7 @@ _GIB = 2**30
 
 @dataclass(frozen=True)
 class Sizing:
-    """The part of a setup that changes with the size. A function stays where it is."""
+    """The part of a setup that changes with the size."""
 
     size: Size
     buffers: tuple[BufferPlan, ...]
@@ -162,9 +162,9 @@ class Setup:
             problem.objective,
             problem.buffers,
             space.scalars,
-            {**(space.examples if problem.has_examples else {}), **(inputs or {})},
+            {**(space.examples if problem.is_default_size else {}), **(inputs or {})},
             space.fill,
-            {b.name: b.fill or _like(space.examples.get(b.name)) for b in space.inputs},
+            {b.name: b.fill or _resampling_fill(space.examples.get(b.name)) for b in space.inputs},
             None if inputs and isinstance(space.reference, Answer) else reference_of(problem),
             space.verify,
             Allowance(space.mismatches),
@@ -176,7 +176,7 @@ class Setup:
         )
 
 
-def _like(example: Array | None) -> Callable[..., Array] | None:
+def _resampling_fill(example: Array | None) -> Callable[..., Array] | None:
     """A fill for other sizes that draws from the user's values, and so keeps their range."""
     if example is None or (may_hold_indices(example) and np.ravel(example).view(np.uint8).any()):
         return None

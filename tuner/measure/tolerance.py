@@ -72,9 +72,6 @@ class RoundingEstimator:
         self._floats = [name for name, array in inputs.items() if has_floats(array)]
         self._rng = np.random.default_rng(_SEED)
 
-    def _arguments(self) -> Arrays:
-        return self._reference.arguments(self._inputs)
-
     def _results(self, arguments: Arrays) -> Arrays:
         """Returns {} if the reference refuses these inputs, as it may if they are not valid."""
         try:
@@ -127,7 +124,7 @@ class RoundingEstimator:
         step = math.sqrt(max(epsilon(buffer.dtype) for buffer in outputs))
         most: Arrays = {}
         for _ in range(_MOVES):
-            arguments = self._arguments()
+            arguments = self._reference.arguments(self._inputs)
             for name in self._floats:
                 self._move(as_numbers(arguments[name]), step)
             results = self._results(arguments)
@@ -144,7 +141,7 @@ class RoundingEstimator:
 
     def _terms(self, outputs: Sequence[BufferPlan]) -> dict[str, float]:
         """Estimates how many inputs go into one value, from how many values one input changes."""
-        arguments = self._arguments()
+        arguments = self._reference.arguments(self._inputs)
         numbers = max((as_numbers(arguments[name]) for name in self._floats), key=np.size)
         middle = numbers[numbers.size // 2 :][:1024]
         middle[np.nan_to_num(np.abs(middle), posinf=0).argmax()] /= 2
@@ -197,7 +194,7 @@ class RoundingEstimator:
         for name in self._inputs if self._reference.computes else ():
             # Integers are set to zero. That is safe only for a function, which can refuse them.
             if name in self._floats or self._reference.is_safe:
-                arguments = self._arguments()
+                arguments = self._reference.arguments(self._inputs)
                 numbers = as_numbers(arguments[name]) if name in self._floats else arguments[name]
                 if numbers.any():
                     numbers[...] = numbers / 2 if name in self._floats else 0

@@ -141,8 +141,9 @@ class Compile(PlanRequest[None]):
     def run(self, worker: Worker) -> None:
         if self.plan.program_key not in worker.programs:
             worker.programs[self.plan.program_key] = Program(worker.queue, self.plan)
-        self.program(worker).check(self.plan)
-        self.program(worker).check_structs(self.plan, worker.structs)
+        program = self.program(worker)
+        program.check(self.plan)
+        program.check_structs(self.plan, worker.structs)
 
 
 class Capture(PlanRequest[Arrays]):

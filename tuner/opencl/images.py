@@ -30,12 +30,12 @@ def _layout(form: ImageFormat) -> cl.ImageFormat:
 def require_support(queue: cl.CommandQueue, plan: Plan) -> None:
     """Asks the device, because OpenCL guarantees only some formats, and only those of RGBA."""
     for image, buffer in plan.images.items():
-        if cause := _lack(queue, image, image_format(image, buffer)):
+        if cause := _why_unsupported(queue, image, image_format(image, buffer)):
             message = f"{buffer.name} cannot be an image on this device: {cause}."
             raise SignatureError("launch_error", message)
 
 
-def _lack(queue: cl.CommandQueue, image: ImagePlan, form: ImageFormat) -> str:
+def _why_unsupported(queue: cl.CommandQueue, image: ImagePlan, form: ImageFormat) -> str:
     device, rank = queue.device, len(form.region)
     if not device.image_support:
         return "it has no images. Use a plain buffer"
@@ -71,16 +71,16 @@ class Images:
 
 
 def load(queue: cl.CommandQueue, image: ImagePlan, memory: Objects) -> cl.Event:
-    buffer, place = _ends(queue, image, memory, _FLAGS.READ_ONLY)
+    buffer, place = _copy_arguments(queue, image, memory, _FLAGS.READ_ONLY)
     return cl.enqueue_copy(queue, memory[image], buffer, **place)
 
 
 def store(queue: cl.CommandQueue, image: ImagePlan, memory: Objects) -> cl.Event:
-    buffer, place = _ends(queue, image, memory, _FLAGS.READ_WRITE)
+    buffer, place = _copy_arguments(queue, image, memory, _FLAGS.READ_WRITE)
     return cl.enqueue_copy(queue, buffer, memory[image], **place)
 
 
-def _ends(
+def _copy_arguments(
     queue: cl.CommandQueue, image: ImagePlan, memory: Objects, access: Any
 ) -> tuple[cl.Buffer, dict[str, Any]]:
     """The buffer object that holds an image's values, and the other arguments of a copy."""

@@ -23,7 +23,8 @@ from tuner.space.source import read_source
 GUARD_BYTES = 16384
 _SHORT_MS, _SHORT_RUNS = 0.05, 9
 # Fill bytes for outputs. NaN alone is not enough: `fmax` ignores it. New memory is often zero.
-_LEFTOVERS = {0x7B: "large values", 0xFB: "large negative values", 0x00: "zeros"}
+_LARGE_VALUES = {0x7B: "large values"}
+_LEFTOVERS = {**_LARGE_VALUES, 0xFB: "large negative values", 0x00: "zeros"}
 
 
 class GuardedBuffer:
@@ -150,7 +151,7 @@ class ResidentData:
             self.capture(program, plan, heartbeat)
         elif criterion.verifier:
             # The verifier must not be content with values that the kernel never wrote.
-            self._verify_leftovers(program, plan, dict([*_LEFTOVERS.items()][:1]), heartbeat)
+            self._verify_leftovers(program, plan, _LARGE_VALUES, heartbeat)
 
     def verify_repeat(self, program: Program, plan: Plan) -> None:
         """Runs again on outputs that hold the right answer, as in an application's second call."""
@@ -248,6 +249,7 @@ class ResidentData:
         outputs = {name: self._guarded[name].read() for name in doubtful}
         if error := outputs and criterion.error(outputs):
             raise MismatchError("wrong", f"{when}{error}")
+        # If only the device found a value out of bounds, a kernel overwrote the bounds there.
         if any(self._bounds[name].holds(outputs[name]) for name in self._bounds.keys() & outputs):
             raise VariantError("crash", "The reference on the device was overwritten.", True)
         return bool(criterion.allowance.share) and not criterion.holds(outputs)
@@ -345,6 +347,7 @@ def halved(array: Array) -> Array:
     half = array.copy()
     if has_floats(half):
         scale_floats(half, 0.5)
-    for _, view in () if has_floats(half) else leaves(half):
-        view.view(comparable(view.dtype))[...] >>= 1
+    else:
+        for _, view in leaves(half):
+            view.view(comparable(view.dtype))[...] >>= 1
     return half

@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.errors import SignatureError
-from tuner.space.c_types import built_in
+from tuner.space.c_types import built_in, stored_lanes
 from tuner.space.fields import number_types
 from tuner.space.images import image_format
 from tuner.space.plan import (
@@ -76,7 +76,7 @@ def _built_in(c_type: str) -> tuple[np.dtype[Any], int] | None:
     if c_type.startswith("half"):
         return None
     known = built_in(c_type.replace(" ", "").removesuffix("*"))
-    return known and (known[0], 4 if known[1] == 3 else known[1])
+    return known and (known[0], stored_lanes(known[1]))
 
 
 def _mismatch(parameter: Parameter, buffers: dict[str, BufferPlan]) -> str:

@@ -101,21 +101,23 @@ class CheckedLookup:
             raise RequestError("config= takes the place of a lookup. Leave out exact and tune.")
         self._path, self._exact, self._tune, self._config = path, exact, tune, config
         self._results: dict[object, _CheckResult] = {}
-        # For each result and dimension, the least power of two in a length that was checked.
-        self._least_factors: dict[object, list[int]] = {}
+        # For each result and dimension, the least alignment of a checked length: 1 if one was odd.
+        self._least_alignments: dict[object, list[int]] = {}
 
     def choose(self, query: Query, inputs: CallInputs | None = None) -> tuple[Found, Plan]:
         """Returns the best config that is right. Uses `inputs` where random data will not do."""
         first = self._next(query, [])
-        needs_inputs = _may_need_valid_indices(query.problem(first.objective))
+        setup = Setup.of(query.problem(first.objective))
+        needs_inputs = _may_need_valid_indices(setup)
         if self._tune is not None and not first.is_exact:
-            is_drawn = Setup.of(query.problem(first.objective)).has_resampled_inputs
-            self._search(query, inputs, needs_inputs or is_drawn)
+            self._search(query, inputs, needs_inputs or setup.has_resampled_inputs)
             first = self._next(query, [])
         notes: list[str] = []
         try:
             tries_own_data = not (needs_inputs and inputs)
-            if tries_own_data and (chosen := self._on_own_data(query, first, notes, bool(inputs))):
+            if tries_own_data and (
+                chosen := self._on_own_data(query, setup, first, notes, bool(inputs))
+            ):
                 return chosen
             notes.clear()
             found, plan, weakness = self._first_right(query, first, notes, inputs)
@@ -126,18 +128,16 @@ class CheckedLookup:
                 warnings.warn(f"{query.space.name}: {note}", RuntimeWarning, stacklevel=2)
 
     def _on_own_data(
-        self, query: Query, first: Found, notes: list[str], has_inputs: bool
+        self, query: Query, setup: Setup, first: Found, notes: list[str], has_inputs: bool
     ) -> tuple[Found, Plan] | None:
         """Checks on the space's test data. Returns None if the call's inputs must decide."""
         try:
             found, plan, weakness = self._first_right(query, first, notes, None)
             return None if weakness and has_inputs else (found, plan)
         except (UsersCodeError, NotTunedError) as error:
-            problem = query.problem(first.objective)
-            unusable = isinstance(error, UsersCodeError) or _may_need_valid_indices(problem)
+            unusable = isinstance(error, UsersCodeError) or _may_need_valid_indices(setup)
             # The user's own search found it right, perhaps on special data such as sorted values.
             was_right = first.match != "default" and not first.starter
-            setup = Setup.of(problem)
             may_be_unfit = setup.has_resampled_inputs or (was_right and setup.random_inputs)
             if has_inputs and (unusable or may_be_unfit):
                 return None
@@ -201,10 +201,10 @@ class CheckedLookup:
         kernels = sorted(_kernels(plan))
         scope = (plan.program_key, *kernels) if _holds_at_any_size(problem) else plan.key
         rest = (config_key(config), problem.size.dtype, inputs is None)
-        # A call's data has only its own size. That says little about a less round one.
-        factors = [math.gcd(length, _REMAINDER) for length in problem.size.values.values()]
-        least = [*map(min, factors, self._least_factors.get((scope, *rest), factors))]
-        if inputs and least != self._least_factors.get((scope, *rest)):
+        # A call's data has only its own size. That says little about a less aligned one.
+        alignments = [math.gcd(length, _REMAINDER) for length in problem.size.values.values()]
+        least = [*map(min, alignments, self._least_alignments.get((scope, *rest), alignments))]
+        if inputs and least != self._least_alignments.get((scope, *rest)):
             self._results.pop((scope, *rest), None)
         for key in ((scope, *rest), (plan.key, *rest)):
             if key in self._results:
@@ -232,7 +232,7 @@ class CheckedLookup:
         # A bad result on this call's data is not kept, because the next call has other data.
         if not (inputs and any(result)):
             self._results[scope, *rest] = result
-            self._least_factors[scope, *rest] = least
+            self._least_alignments[scope, *rest] = least
         return result
 
     def _search(self, query: Query, inputs: CallInputs | None, needs_inputs: bool) -> None:
@@ -269,19 +269,22 @@ def _verify(
     Also returns whether it passed on the `ragged` problem too.
     """
 
-    def verify(checked: Problem) -> str:
-        configs = [config] if Setup.of(checked, inputs).reference else [checked.baseline, config]
+    def verify(checked: Problem, setup: Setup) -> str:
+        configs = [config] if setup.reference else [checked.baseline, config]
         jobs = [(each, checked.plan(each)) for each in configs]
         return evaluator.verify(jobs[-1][1], jobs)
 
     # Private locks, because a search can be suspended while it holds the shared ones.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        setup = replace(Setup.of(problem, inputs, _TIMEOUT, seed=0), private_locks=folder)
-        is_own_data = problem.has_examples and not inputs
-        setup = replace(setup, allowance=Allowance(problem.space.mismatches, not is_own_data))
+        is_other_data = bool(inputs) or not problem.is_default_size
+        setup = replace(
+            Setup.of(problem, inputs, _TIMEOUT, seed=0),
+            allowance=Allowance(problem.space.mismatches, is_other_data),
+            private_locks=folder,
+        )
         with Evaluator(setup, Clock()) as evaluator:
             try:
-                result = _CheckResult(weakness=verify(problem))
+                result = _CheckResult(weakness=verify(problem, setup))
             except MachineError as error:
                 raise CltuneError(f"Cannot check {problem.space.name}. {error}") from None
             except VariantError as error:
@@ -289,16 +292,16 @@ def _verify(
                 return _CheckResult(f"{error.status}: {cause}"), False
             if ragged:
                 with suppress(CltuneError):
-                    evaluator.resize(Sizing.of(ragged))
+                    evaluator.resize(sizing := Sizing.of(ragged))
                     # A tiny size can be too weak a test, which this one then makes up for.
-                    if not verify(ragged):
+                    if not verify(ragged, setup.resized(sizing)):
                         return _CheckResult(), True
             return result, False
 
 
-def _may_need_valid_indices(problem: Problem) -> bool:
+def _may_need_valid_indices(setup: Setup) -> bool:
     """Random integers are seldom valid indices, offsets or counts."""
-    return any(map(may_hold_indices, Setup.of(problem).random_inputs))
+    return any(map(may_hold_indices, setup.random_inputs))
 
 
 def _holds_at_any_size(problem: Problem) -> bool:
@@ -308,7 +311,7 @@ def _holds_at_any_size(problem: Problem) -> bool:
 def _smallest_problem(problem: Problem, config: Config) -> Problem:
     """A smaller problem on which a check is as good, or else the problem itself."""
     size = problem.size
-    if problem.has_examples and problem.space.examples:
+    if problem.is_default_size and problem.space.examples:
         return problem
     dims = {name: min(n, _SHORT + n % _REMAINDER) for name, n in size.dims.items()}
     dims |= {name: min(n, _MOST_OPTIONAL) for name, n in size.optional.items()}
@@ -329,7 +332,7 @@ def _ragged_problem(problem: Problem, config: Config, plan: Plan) -> Problem | N
                 problem = other
                 break
     is_same_program = problem.plan(config).program_key == plan.program_key
-    return problem if is_same_program and not _may_need_valid_indices(problem) else None
+    return problem if is_same_program and not _may_need_valid_indices(Setup.of(problem)) else None
 
 
 def _resized(problem: Problem, config: Config, dims: dict[str, int]) -> Problem | None:

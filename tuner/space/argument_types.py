@@ -38,8 +38,12 @@ class ArgumentType:
 
     def require(self, name: str, given: Any) -> None:
         if not self.fits(given):
-            shown = " ".join(reprlib.repr(given).split())
-            raise RequestError(f"{name} cannot be {shown}. Give {self.wanted}.")
+            raise RequestError(f"{name} cannot be {shown(given)}. Give {self.wanted}.")
+
+
+def shown(given: Any) -> str:
+    """A user's value for a message: shortened, and on one line."""
+    return " ".join(reprlib.repr(given).split())
 
 
 def instance(wanted: str, *types: type) -> ArgumentType:
@@ -146,6 +150,7 @@ _VALUE = instance("", str, numbers.Real, np.generic)
 _ALLOWANCE = ArgumentType("numbers from 0 up", _is_allowance)
 SOURCE = instance("text or a Path", str, Path)
 
+# Other arguments are turned from NumPy's values into Python's.
 _KEPT_AS_ARRAYS = ("array", "atol", "default", "dtype", "reference")
 # The type of each argument name in all public functions. `checked` can override it.
 _BY_NAME: dict[str, ArgumentType] = {
@@ -154,9 +159,7 @@ _BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("exact", "fresh", "progress", "quick", "probe", "measure"), FLAG),
     **dict.fromkeys(("from_file_names", "any_size", "any_shape", "zeroed", "profiling"), FLAG),
     **dict.fromkeys(("time", "timeout", "tune"), SECONDS),
-    **dict.fromkeys(
-        ("reference", "fill", "verify", "on_trial"), ArgumentType("a function", callable)
-    ),
+    **dict.fromkeys(("fill", "verify", "on_trial"), ArgumentType("a function", callable)),
     **dict.fromkeys(("arrange", "default_config"), FUNCTION),
     **dict.fromkeys(("global_size", "local_size"), EXTENT),
     **dict.fromkeys(("local_bytes", "nbytes", "flops", "traffic"), AMOUNT | EXPRESSION),
@@ -298,6 +301,5 @@ def as_array(name: str, given: Any) -> np.ndarray[Any, Any]:
     except (TypeError, ValueError, RuntimeError) as error:
         raise RequestError(f"{name} cannot be read as an array: {error}") from None
     if array.dtype.kind not in "biufcV" or array.dtype.hasobject:
-        shown = " ".join(reprlib.repr(given).split())
-        raise RequestError(f"{name} cannot be {shown}. Give an array of numbers.")
+        raise RequestError(f"{name} cannot be {shown(given)}. Give an array of numbers.")
     return array

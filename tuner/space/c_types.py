@@ -27,6 +27,11 @@ def built_in(c_type: str) -> tuple[np.dtype[Any], int] | None:
     return (np.dtype(NUMBERS[name]), lanes) if name in NUMBERS and lanes in (1, *LANES) else None
 
 
+def stored_lanes(lanes: int) -> int:
+    """A vector of three takes the memory of four."""
+    return 4 if lanes == 3 else lanes
+
+
 class Types:
     """The types that a file can name. Where NumPy and OpenCL differ, as on int8, NumPy wins."""
 

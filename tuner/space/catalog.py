@@ -99,7 +99,7 @@ def resolve(given: SpaceLike, anew: bool = False) -> Space:
 
 def unknown(name: str) -> RequestError:
     if name.lower().endswith(_DOCUMENTS):
-        return RequestError(f"There is no file {name}. Check the path.")
+        return _no_file(name)
     if name.lower().endswith(".cl"):
         return RequestError(
             f"{name} is a kernel, and no space. Start with: cltune init {shell.quote(name)}"
@@ -109,6 +109,10 @@ def unknown(name: str) -> RequestError:
         "For a kernel of your own, give its .py, .toml or T1 file, or in Python the result of "
         "tuner.define()."
     )
+
+
+def _no_file(path: str | Path) -> RequestError:
+    return RequestError(f"There is no file {path}. Check the path.")
 
 
 class _Loaded(NamedTuple):
@@ -134,7 +138,7 @@ def _load_file(path: Path, anew: bool) -> Space:
 def _read(path: Path) -> tuple[Space, list[Path]]:
     """Returns the space, and the other files that it may be made from."""
     if not path.is_file():
-        raise RequestError(f"There is no file {path}. Check the path.")
+        raise _no_file(path)
     suffix = path.suffix.lower()
     if suffix == ".cl":
         raise unknown(str(path))

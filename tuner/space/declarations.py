@@ -38,7 +38,7 @@ Extent = int | Sequence[int | str] | ExpressionLike
 Choices = dict[str, tuple[Value, ...]]
 
 MAX_VALUES = 4096
-_RESERVED = ("dtype", "device", *PLAIN_HOST)
+TAKEN_NAMES = ("dtype", "device", *PLAIN_HOST)
 _SHAPE = list_of('a list of dimensions and numbers, such as ("n",)', TEXT | WHOLE)
 _PAIR = ArgumentType("", lambda x: isinstance(x, list | tuple) and len(x) == 2 and NAMES.fits(x))
 REPEAT = WHOLE | EXPRESSION | instance("a tuner.Scalar", Scalar)
@@ -279,7 +279,7 @@ class Sampler:
 def check_name(name: object, taken: Iterable[str]) -> None:
     if not (isinstance(name, str) and name.isidentifier() and name.isascii()):
         raise RequestError(f"{name!r} cannot be a name. Use letters, digits and underscores.")
-    if name in (*_RESERVED, *taken):
+    if name in (*TAKEN_NAMES, *taken):
         raise RequestError(f"The name {name!r} is already in use. Choose another.")
 
 

@@ -35,7 +35,7 @@ from tuner.space.geometry import has_channel_axis
 from tuner.space.plan import Array, Arrays, Role, digest
 from tuner.space.reference import Answer, use_test_data
 from tuner.space.scalars import Scalar
-from tuner.space.space import ARGUMENT_TYPES, Space, Tolerance, fixed_size
+from tuner.space.space import ARGUMENT_TYPES, Space, Tolerance, dims_of, fixed_size
 from tuner.trial import Value
 
 Reference = Callable[..., Any] | Space | Array | Sequence[Array | None]
@@ -49,7 +49,7 @@ _ACCESS: dict[type, Literal["read", "write", "read_write"]] = {
     InOut: "read_write",
 }
 # A larger integer argument that equals a dimension is hardly a coincidence.
-_SMALL = 16
+_MOST_BY_COINCIDENCE = 16
 _ARRAY = instance("the expected output", np.ndarray)
 DEFINE_TYPES: dict[str, ArgumentType] = {
     **ARGUMENT_TYPES,
@@ -185,7 +185,7 @@ class _Arguments:
         if isinstance(given, Buffer):
             self.buffers.append(given)
             return given.name
-        if self.any_size and isinstance(given, np.integer) and given > _SMALL:
+        if self.any_size and isinstance(given, np.integer) and given > _MOST_BY_COINCIDENCE:
             for name in (name for name, length in self.dims.items() if length == given):
                 raise RequestError(
                     f"Argument {position} would stay {given} when the dimension {name} changes. "
@@ -199,8 +199,8 @@ class _Arguments:
             raise RequestError(f"Argument {position} must wrap a NumPy array that holds numbers.")
         self.arrays[name], axes = array, given.shape
         if not self.any_size:
-            axes = [f"{name}_dim{axis}" for axis in range(array.ndim)]
-            self.dims.update(zip(axes, array.shape, strict=True))
+            self.dims |= (own := dims_of(name, array.shape))
+            axes = list(own)
         elif axes is None:
             axes = [self._axis(name, length) for length in array.shape]
         return Buffer(name, _ROLES[type(given)], axes, dtype=array.dtype)

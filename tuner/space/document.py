@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import RequestError, suggestion
-from tuner.space.argument_types import ANYTHING, ArgumentType, instance, list_of
+from tuner.space.argument_types import ANYTHING, TEXT, ArgumentType, instance, list_of
 from tuner.space.declarations import Buffer
 from tuner.space.expression import Scope
 from tuner.space.geometry import extent
 from tuner.space.source import read_source
+from tuner.space.space import dims_of
 
 _TABLE = instance("a table of keys and values", dict)
+NUMBER = instance("a number", int, float)
+EXPRESSION_TEXT = TEXT.called("an expression in a string")
 
 
 class Table:
@@ -88,9 +91,7 @@ def with_fixed_dims(
     for buffer in buffers:
         if buffer.role != "scratch":
             shape = Scope((), constants).expression(f"The shape of {buffer.name}", buffer.shape)
-            own = {
-                f"{buffer.name}_dim{at}": n for at, n in enumerate(extent(shape.label, shape({})))
-            }
+            own = dims_of(buffer.name, extent(shape.label, shape({})))
             dims |= own
             buffer = replace(buffer, shape=list(own))
         named.append(buffer)

@@ -77,8 +77,8 @@ class Problem:
         return other
 
     @property
-    def has_examples(self) -> bool:
-        """Whether the space's own arrays, if it has any, are of this size."""
+    def is_default_size(self) -> bool:
+        """A space's own test arrays, if it has any, fit only this size."""
         return self.size.dims == self.space.dims and self.size.dtype == self.space.dtypes[0]
 
     @cached_property
@@ -193,8 +193,10 @@ class Problem:
         least = sum(buffer.nbytes * (buffer.is_input + buffer.is_output) for buffer in self.buffers)
         stated = self.space.traffic(self.context)
         optional(AMOUNT).require("traffic", stated)
+        if stated:
+            return float(stated)
         plan = self.outline(self.baseline)
-        return float(stated or least * max(1, *(x.count(plan.scalars) for x in plan.launches)))
+        return float(least * max(1, *(x.count(plan.scalars) for x in plan.launches)))
 
     def from_stored(self, stored: Mapping[str, Any]) -> Config | None:
         """Maps a stored config to the space's own values, so stored text never reaches a kernel.

@@ -1,6 +1,7 @@
 """The references that are no function: another kernel, or the expected outputs themselves."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,7 +59,7 @@ def use_test_data(space: Space, arrays: Mapping[str, Array]) -> None:
             f"Expected outputs hold only for the default of {varied[0]}. "
             "Leave out its test_values, or give a reference that computes."
         )
-    outputs = [buffer.name for buffer in space.buffers if buffer.role in ("out", "inout")]
+    outputs = [buffer.name for buffer in space.outputs]
     answers = space.reference.outputs
     if len(answers) != len(outputs) or all(answer is None for answer in answers):
         raise RequestError(
@@ -78,7 +79,7 @@ def reference_of(problem: Problem) -> AnyReference:
     reference = problem.space.reference
     if isinstance(reference, Space):
         return _planned(reference, problem)
-    return None if isinstance(reference, Answer) and not problem.has_examples else reference
+    return None if isinstance(reference, Answer) and not problem.is_default_size else reference
 
 
 def _planned(reference: Space, problem: Problem) -> ReferencePlan:
@@ -136,11 +137,11 @@ def _pairs(reference: Space, space: Space) -> tuple[dict[str, str], dict[str, st
     our_inputs, our_outputs = names(space.buffers, *read), names(space.buffers, *written)
     if are_named and set(inputs) <= set(our_inputs) and set(outputs) == set(our_outputs):
         return {name: name for name in inputs}, {name: name for name in outputs}
-    for pairing in ([[("in",), ("inout",)], [("out",), ("inout",)]], [[read], [written]]):
-        try:
-            return in_order(*pairing[0]), in_order(*pairing[1])
-        except ValueError:
-            continue
+    # `in_order` raises if one space has more buffers of a role than the other.
+    with suppress(ValueError):
+        return in_order(("in",), ("inout",)), in_order(("out",), ("inout",))
+    with suppress(ValueError):
+        return in_order(read), in_order(written)
     raise RequestError(
         f"The reference {reference.name} reads ({', '.join(inputs)}) and writes "
         f"({', '.join(outputs)}). {space.name} reads ({', '.join(our_inputs)}) and writes "

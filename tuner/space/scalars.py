@@ -1,7 +1,6 @@
 """Arguments that a kernel takes by value: numbers, vectors and structs, fixed or given by name."""
 
 import keyword
-import reprlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import RequestError, suggestion
-from tuner.space.argument_types import ANYTHING, check_fields, list_of
+from tuner.space.argument_types import ANYTHING, check_fields, list_of, shown
 from tuner.space.fields import PADDING, field_names, leaves, native
 from tuner.space.formula import ITERATION, Scalars
 from tuner.space.plan import Array
@@ -54,8 +53,7 @@ def typed(
     try:
         _assign(target, given)
     except (ValueError, TypeError) as error:
-        shown = " ".join(reprlib.repr(given).split())
-        raise RequestError(f"{label} cannot be {shown}. {error}") from None
+        raise RequestError(f"{label} cannot be {shown(given)}. {error}") from None
     value: np.generic = target[()]
     return value
 
@@ -120,14 +118,14 @@ class Scalar:
             return typed(f"The default of the scalar {self.name}", np.dtype(number), self.default)
         if (value := by_value(self.default)) is None:
             raise RequestError(
-                f"The default of the scalar {self.name} cannot be {reprlib.repr(self.default)}. "
+                f"The default of the scalar {self.name} cannot be {shown(self.default)}. "
                 "Give a NumPy number, vector or struct, such as np.float32(3)."
             )
         return value
 
     @property
     def tests(self) -> list[np.generic]:
-        label, start = f"Among the test_values of {self.name}, one", self.value
+        label, start = f"One of the test_values of {self.name}", self.value
         return [typed(label, start.dtype, each, start) for each in self.test_values]
 
     def converted(self, given: Any) -> np.generic:

@@ -35,6 +35,11 @@ ARGUMENT_TYPES = {
 _FIXED_SIZE = "its arrays fixed its size. Name its dimensions, or define and tune it again"
 
 
+def dims_of(buffer: str, shape: Sequence[int]) -> dict[str, int]:
+    """A dimension for each axis of a buffer whose shape is fixed."""
+    return {f"{buffer}_dim{axis}": length for axis, length in enumerate(shape)}
+
+
 def fixed_size(dims: Mapping[str, int]) -> dict[str, ExpressionLike]:
     """The `size_limits` of a space that has only its default size."""
     return {_FIXED_SIZE: lambda **size: all(size[name] == n for name, n in dims.items())}
@@ -216,8 +221,9 @@ class Space:
         self.examples: Arrays = {}
         # The built-in name or the file by which a command finds this space.
         self.origin = ""
-        # From a T1 file: a search's default "time", "trials" or "share", and notes for its summary.
+        # A T1 file's default budget: "time", "trials", or the "share" of all configs to try.
         self.budget: dict[str, float] = {}
+        # What a search's summary should say about this space.
         self.notes: list[str] = []
 
     def __repr__(self) -> str:
@@ -259,11 +265,11 @@ class Space:
                 raise RequestError(f"The role of {buffer.name} must be one of {get_args(Role)}.")
             if buffer.zeroed and buffer.role != "scratch":
                 raise RequestError(f"{buffer.name} is no scratch buffer, so it cannot be zeroed.")
-        if not any(buffer.role in ("out", "inout") for buffer in self.buffers):
+        if not self.outputs:
             raise RequestError(f"{self.name} has no output to check. Mark one as out or in-out.")
 
     def _check_criterion(self) -> None:
-        outputs = [buffer.name for buffer in self.buffers if buffer.role in ("out", "inout")]
+        outputs = [buffer.name for buffer in self.outputs]
         for keyword, tolerance in (("rtol", self.rtol), ("atol", self.atol)):
             for named in tolerance if isinstance(tolerance, Mapping) else ():
                 if named.partition(".")[0] not in outputs:
@@ -287,6 +293,10 @@ class Space:
     def defaults(self) -> Config:
         """Each parameter's baseline value. A config from before a parameter existed gets it too."""
         return {name: self.baseline.get(name, values[0]) for name, values in self.params.items()}
+
+    @property
+    def outputs(self) -> list[Buffer]:
+        return [buffer for buffer in self.buffers if buffer.role in ("out", "inout")]
 
     @property
     def inputs(self) -> list[Buffer]:

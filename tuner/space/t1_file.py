@@ -20,13 +20,12 @@ from tuner.space.argument_types import (
     TEXT,
     WHOLE,
     ArgumentType,
-    instance,
     list_of,
     one_of,
 )
 from tuner.space.c_types import built_in
-from tuner.space.declarations import Buffer, Launch, Local, check_name
-from tuner.space.document import Table, read_document, with_fixed_dims
+from tuner.space.declarations import TAKEN_NAMES, Buffer, Launch, Local, check_name
+from tuner.space.document import EXPRESSION_TEXT, NUMBER, Table, read_document, with_fixed_dims
 from tuner.space.expression import Scope
 from tuner.space.file_data import ByIndex, Comparison, Comparisons, Uniform, materialised, read_raw
 from tuner.space.geometry import extent
@@ -36,7 +35,6 @@ from tuner.space.scalars import RESERVED_NAMES, Scalar, typed, vector_dtype
 from tuner.space.size import MAX_DIMENSION
 from tuner.space.space import Space, checked_dtype, fixed_size
 from tuner.space.value_lists import evaluate_list, without_lists
-from tuner.trial import PLAIN_HOST
 
 _TOP = ("$schema", "General", "ConfigurationSpace", "KernelSpecification", "Search", "Budget")
 _GENERAL = (
@@ -86,8 +84,7 @@ _BUDGETS = {
 _METHODS = ("SideBySideComparison", "SideBySideRelativeComparison", "AbsoluteDifference")
 # What KTT allows if a file names a method and no threshold.
 _THRESHOLD = 1e-4
-_NUMBER = instance("a number", int, float)
-_SIZE = WHOLE | TEXT.called("an expression in a string")
+_SIZE = WHOLE | EXPRESSION_TEXT
 
 
 def read_t1(path: Path) -> tuple[Space, list[Path]]:
@@ -263,7 +260,7 @@ class _Reader:
 
     def _argument(self, position: int, table: Table) -> Any:
         stated = table.get("Name", TEXT, "")
-        taken = (*self._names, *PLAIN_HOST, "device", "dtype")
+        taken = (*self._names, *TAKEN_NAMES)
         is_usable = stated.isidentifier() and stated.isascii() and not keyword.iskeyword(stated)
         name = stated if is_usable and stated not in taken else f"arg{position}"
         self._names.append(name)
@@ -278,7 +275,7 @@ class _Reader:
         if memory == "Scalar":
             table.get("FillType", one_of("Constant"))
             one_of("bool", *_INTEGERS, *_FLOATS).require(table.key_of("Type"), table.get("Type"))
-            given = table.require("FillValue", _NUMBER)
+            given = table.require("FillValue", NUMBER)
             dtype, given = (
                 (vector_dtype(number, lanes), [given] * lanes) if lanes > 1 else (number, given)
             )
@@ -380,8 +377,8 @@ def _fill(table: Table, dtype: np.dtype[Any]) -> Uniform | ByIndex:
         )
     table.get("FillType", one_of("Constant", "Random", "Generator", "BinaryRaw"))
     if kind == "Random":
-        low, high = (scope.expression("", end) for end in (0, table.get("FillValue", _NUMBER, 1)))
+        low, high = (scope.expression("", end) for end in (0, table.get("FillValue", NUMBER, 1)))
         seed = table.get("RandomSeed", WHOLE)
         return Uniform(low, high, dtype.kind != "f", seed and seed % 2**32)
-    key, wanted = ("DataSource", TEXT) if kind == "Generator" else ("FillValue", _NUMBER)
+    key, wanted = ("DataSource", TEXT) if kind == "Generator" else ("FillValue", NUMBER)
     return ByIndex.of(table.key_of(key), table.require(key, wanted), scope)

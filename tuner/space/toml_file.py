@@ -25,7 +25,14 @@ from tuner.space.argument_types import (
 from tuner.space.axes import default_dims
 from tuner.space.c_types import Types
 from tuner.space.declarations import Buffer, Image, Launch, Local, Sampler, Split
-from tuner.space.document import Table, UnknownKeyError, read_document, with_fixed_dims
+from tuner.space.document import (
+    EXPRESSION_TEXT,
+    NUMBER,
+    Table,
+    UnknownKeyError,
+    read_document,
+    with_fixed_dims,
+)
 from tuner.space.expression import Expression, Scope
 from tuner.space.fields import comparable, native
 from tuner.space.file_data import (
@@ -66,16 +73,23 @@ _ARGUMENTS = {
     "value": ("dtype",),
 }
 # Under [params], these are surely top-level keys that were written too far down.
-_NO_NAMES = ("constraints", "global_size", "local_size", "args", "kernel", "options", "any_size")
+_ONLY_AT_THE_TOP = (
+    "constraints",
+    "global_size",
+    "local_size",
+    "args",
+    "kernel",
+    "options",
+    "any_size",
+)
 _ONLY_IN_PYTHON = {
     "template": "A Mako template is code. Use source, with macros",
     "verify": "A function is code. Use a buffer's unordered and length",
     "arrange": "A function is code. Declare this space in Python",
     "fill": "A function is code. Give each buffer its own fill or data",
 }
-_NUMBER = instance("a number", int, float)
-_FORMULA = _NUMBER | TEXT.called("an expression in a string")
-_TOO_LOW = "It belongs at the top of the file, above the first line in [brackets]."
+_FORMULA = NUMBER | EXPRESSION_TEXT
+_MOVE_TO_THE_TOP = "It belongs at the top of the file, above the first line in [brackets]."
 
 
 def read_toml(path: Path) -> tuple[Space, list[Path]]:
@@ -89,7 +103,7 @@ def read_toml(path: Path) -> tuple[Space, list[Path]]:
         return reader.space(), reader.files
     except UnknownKeyError as error:
         if error.key.rpartition(".")[2] in _TOP:
-            raise RequestError(f"{error.key} is in the wrong place. {_TOO_LOW}") from None
+            raise RequestError(f"{error.key} is in the wrong place. {_MOVE_TO_THE_TOP}") from None
         raise
 
 
@@ -106,7 +120,7 @@ class _Reader:
         self._top, self._path, self._types = top, path, Types()
         self.files: list[Path] = []
         for name in ("params", "dims", "constants", "baseline", "size_limits", "default_config"):
-            for key in top.table(name).among(_NO_NAMES):
+            for key in top.table(name).among(_ONLY_AT_THE_TOP):
                 raise UnknownKeyError(f"{name}.{key}", "")
         for name in ("dims", "optional_dims", "constants", "rtol", "atol"):
             check(name, top.get(name))
@@ -203,7 +217,7 @@ class _Reader:
         given = params.items[name]
         if isinstance(given, str):
             return evaluate_list(params.key_of(name), given, self._constants)
-        return params.get(name, list_of("a list of values", ANYTHING) | _NUMBER)
+        return params.get(name, list_of("a list of values", ANYTHING) | NUMBER)
 
     def _launches(self, table: Table) -> list[Launch]:
         if "launches" in table and (stray := table.among(_LAUNCH)):
@@ -325,18 +339,20 @@ class _Reader:
         return Uniform(low, high, is_whole)
 
     def _test_data(self, space: Space, is_fixed: bool) -> Arrays:
-        size, arrays = space.size().context, {}
+        size, arrays = space.size(), {}
         for buffer in space.inputs:
-            plan, table = space.buffer_plan(buffer, size), self._tables[buffer.name]
+            plan, table = space.buffer_plan(buffer, size.context), self._tables[buffer.name]
             if (array := self._data.get(buffer.name)) is not None:
                 # A raw file has no shape of its own.
                 fits = array.ndim == 1 and array.size == plan.count
                 arrays[buffer.name] = array.reshape(plan.shape) if fits else array
                 with table.naming("data"):
-                    space.check_shape(buffer, arrays[buffer.name], space.size())
+                    space.check_shape(buffer, arrays[buffer.name], size)
             elif is_fixed and isinstance(buffer.fill, ByIndex):
                 with table.naming("fill"):
-                    arrays[buffer.name] = materialised(buffer.fill, plan.shape, plan.dtype, size)
+                    arrays[buffer.name] = materialised(
+                        buffer.fill, plan.shape, plan.dtype, size.context
+                    )
         return arrays
 
     def _outputs(self) -> dict[str, Table]:

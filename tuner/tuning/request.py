@@ -72,7 +72,7 @@ class Options:
     def with_budget_of(self, task: Task) -> Self:
         """A file's own budget counts if the user gave none."""
         stated, domain = task.problem.space.budget, task.domain
-        if self.trials is not None or self.time is not None:
+        if not stated or self.trials is not None or self.time is not None:
             return self
         listed = domain.listed
         configs = math.prod(map(len, domain.choices.values())) if listed is None else len(listed)
@@ -100,7 +100,7 @@ class Options:
             largest = max(problems, key=lambda each: sum(b.nbytes for b in each.buffers))
             return replace(self.task(space, largest.size, device), range=size, sizes=sizes)
         problem = Problem(space, size, device, objective)
-        if isinstance(space.reference, Answer) and (self.inputs or not problem.has_examples):
+        if isinstance(space.reference, Answer) and (self.inputs or not problem.is_default_size):
             raise RequestError(
                 f"The expected outputs of {space.name} hold only for its own inputs. Leave out "
                 "the size and the inputs, or give it a reference that computes."

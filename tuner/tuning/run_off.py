@@ -88,7 +88,7 @@ def _until_one_passes(
     eligible: Sequence[Trial],
     extras: Sequence[Config],
     seconds: float,
-    most_run_offs: int,
+    most_without_a_pass: int,
     fresh: bool,
 ) -> list[Trial]:
     """Holds run-offs until a finalist passes. If all fail, the next best take their places."""
@@ -97,7 +97,7 @@ def _until_one_passes(
     called: set[str] = set()
     for number in range(len(eligible) + 1):
         # While even the baseline fails, the data may be at fault.
-        if number >= most_run_offs and not passed:
+        if number >= most_without_a_pass and not passed:
             break
         chosen = finalists([t for t in eligible if config_key(t.config) not in called])
         still_in = [extra for extra in extras if all(extra != trial.config for trial in failed)]
