@@ -145,6 +145,7 @@ def test_reference_arguments_judge_the_output(device, written, tmp_path, validat
         ({"K/Language": "CUDA", "K/KernelTypeNames": []}, "Language is CUDA, and cltune runs only"),
         ({"K/KernelTypeNames": []}, "KernelSpecification.KernelTypeNames is unknown"),
         ({"General/Seed": 1}, "General.Seed is unknown"),
+        ({"K/LocalSize/XY": 4}, "LocalSize.XY is unknown"),
         ({"Budgets": []}, "Budgets is unknown. Did you mean 'Budget'?"),
         ({"K/Arguments/0/Sizes": 1}, "Arguments[0].Sizes is unknown. Did you mean 'Size'?"),
         ({"K/Arguments/0/FillType": "Script"}, "FillType is Script, which cltune does not run"),

@@ -227,7 +227,7 @@ class _Reader:
 
     def _grid(self) -> dict[str, Any]:
         kernel = self._kernel
-        grid, group = (kernel.table(name, "XYZ") for name in ("GlobalSize", "LocalSize"))
+        grid, group = (kernel.table(name, ("X", "Y", "Z")) for name in ("GlobalSize", "LocalSize"))
         group.require("X", _SIZE)
         in_groups = (
             kernel.get("GlobalSizeType", one_of("OpenCL", "CUDA", "Vulkan"), "OpenCL") != "OpenCL"
