@@ -26,6 +26,9 @@ DRIVER = """
 %(includes)s
 
 #define REQUIRE(holds) if (!(holds)) { fprintf(stderr, "line %%d\\n", __LINE__); return 1; }
+#define RETURNS(wanted, call) { const cl_int returned = (call); \\
+    if (returned != (wanted)) { \\
+        fprintf(stderr, "line %%d gave %%d\\n", __LINE__, returned); return 1; } }
 
 /* `shift` bytes off an alignment that can be wrapped. */
 static void *slurp(const char *name, size_t bytes, size_t shift)
@@ -75,8 +78,8 @@ def run_headers(folder, language, problem, prefixes, rounds):
             return f"{prefix}_create(&state, {context}, device, {', '.join(map(str, sizes))})"
 
         runs += ["{", f"{prefix}_state state;"]
-        runs += [f"REQUIRE({create([sizes[0] + 1, *sizes[1:]])} == CL_INVALID_VALUE);"]
-        runs += [f"REQUIRE({create(sizes)} == CL_SUCCESS);"]
+        runs += [f"RETURNS(CL_INVALID_VALUE, {create([sizes[0] + 1, *sizes[1:]])});"]
+        runs += [f"RETURNS(CL_SUCCESS, {create(sizes)});"]
         for turn, arrays in enumerate(rounds):
             runs.append("{")
             for b in problem.buffers:
@@ -94,12 +97,12 @@ def run_headers(folder, language, problem, prefixes, rounds):
                 kind = c_text.value_type(value.dtype)
                 pointer = f'slurp("{name}{turn}", {value.nbytes}, 0)'
                 arguments.append(f"*({kind} *){pointer}" if kind else pointer)
-            runs += [f"REQUIRE({prefix}_run(&state, {', '.join(arguments)}) == CL_SUCCESS);"]
+            runs += [f"RETURNS(CL_SUCCESS, {prefix}_run(&state, {', '.join(arguments)}));"]
             for out in outputs:
                 runs += [f'{{ FILE *file = fopen("{prefix}.{turn}.{out.name}", "wb");']
                 runs += [f"fwrite({out.name}, 1, {out.nbytes}, file);", "fclose(file); }"]
             runs.append("}")
-        runs += [f"REQUIRE({prefix}_release(&state) == CL_SUCCESS);"] * 2 + ["}"]
+        runs += [f"RETURNS(CL_SUCCESS, {prefix}_release(&state));"] * 2 + ["}"]
     platform, index = problem.device.position
     includes = "\n".join(f'#include "{prefix}.h"' for prefix in prefixes)
     parts = {"includes": includes, "runs": "\n".join(runs), "platform": platform, "index": index}
