@@ -16,7 +16,7 @@ LIBRARY = ["-framework", "OpenCL"] if sys.platform == "darwin" else ["-lOpenCL"]
 COMPILERS = {
     "c": [*CC, "-std=c99", "-pedantic"],
     "c++": [*CXX, "-std=c++11", "-pedantic", "-x", "c++"],
-    "openmp": [*CC, "-std=c99", "-fopenmp"],
+    "asan": [*CC, "-std=c99", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
 }
 DRIVER = """
 #ifdef _WIN32
@@ -56,13 +56,15 @@ int main(void)
 """
 
 
-def compiled(folder, language, source):
+def compiled(folder, language, source, *others, optimized=True):
     if not shutil.which(COMPILERS[language][0]):
         pytest.skip("Set CC and CXX to a compiler such as gcc")
     (folder / "main.c").write_text(source)
     # MSVC has no arrays of variable length.
-    command = [*COMPILERS[language], "-O1", "-Wall", "-Wextra", "-Wvla", "-Werror", "main.c"]
-    done = subprocess.run([*command, "-o", "main.exe", *LIBRARY], capture_output=True, cwd=folder)
+    command = [*COMPILERS[language], f"-O{int(optimized)}", "-Wall", "-Wextra", "-Wvla", "-Werror"]
+    done = subprocess.run(
+        [*command, "main.c", *others, "-o", "main.exe", *LIBRARY], capture_output=True, cwd=folder
+    )
     assert done.returncode == 0, done.stderr.decode(errors="replace")
     return folder / "main.exe"
 

@@ -20,9 +20,16 @@ _idle: list[Inbox] = []
 after_fork(_idle.clear)
 
 # A smaller part is not worth waking a thread for. A larger one does not fit the caches.
-_LEAST_PART_BYTES, _MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
-_MOST_THREADS = 12
+LEAST_PART_BYTES, MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
+MOST_THREADS = 12
+# Three queues keep upload, kernel and download busy. More only speed up the staging copies.
+LEAST_QUEUES, MOST_QUEUES = 3, 8
 _first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
+
+
+def queue_count(chunks: int) -> int:
+    """The queues of a call in chunks. Each has a thread."""
+    return min(chunks, max(LEAST_QUEUES, min(cores(), MOST_QUEUES)))
 
 
 def run_together(jobs: Sequence[Callable[[], T]]) -> list[T]:
@@ -83,11 +90,11 @@ def in_parts(function: Callable[..., T], *arrays: NDArray[Any]) -> list[T]:
     """Calls `function` on matching slices of arrays of one shape, in no particular order."""
     first = arrays[0]
     rows = len(first) if first.ndim else 1
-    threads = min(first.nbytes // _LEAST_PART_BYTES, rows, _MOST_THREADS)
+    threads = min(first.nbytes // LEAST_PART_BYTES, rows, MOST_THREADS)
     if threads < 2:
         return [function(*arrays)]
     threads = min(threads, cores())
-    parts = min(threads * -(-first.nbytes // (threads * _MOST_PART_BYTES)), rows)
+    parts = min(threads * -(-first.nbytes // (threads * MOST_PART_BYTES)), rows)
     # All threads take slices from one iterator, so a delayed thread does not hold up the rest.
     slices = iter([slice(rows * n // parts, rows * (n + 1) // parts) for n in range(parts)])
 

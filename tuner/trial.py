@@ -19,6 +19,10 @@ MEMORY_OUT = "memory_out"
 CHUNKS = "chunks"
 # The parameters that change the host's work and not the kernel, with their default values.
 PLAIN_HOST: Config = {CHUNKS: 1, MEMORY_IN: "copy", MEMORY_OUT: "copy"}
+STRATEGY_NAMES = (
+    *("copy", "map", "pinned", "alloc_host", "use_host", "persistent"),
+    *("svm_coarse", "svm_fine", "svm_system"),
+)
 # The phase of a call that each strategy decides.
 HOST_PHASES = {MEMORY_IN: "upload_ms", MEMORY_OUT: "download_ms"}
 # The message of a right trial on a device whose event timer is wrong.

@@ -14,7 +14,7 @@ from tuner.probing.api import Probe
 from tuner.probing.figures import advice, as_text, roofline
 from tuner.probing.harness import Harness
 from tuner.store import results_file
-from tuner.store.reader import starter_results
+from tuner.store.starter import starter_results
 
 MEASURED = ["copy", "alloc_host", "use_host", "svm_coarse"]
 

@@ -60,17 +60,18 @@ def accepted(*names):
 FLAGS = "exact fresh progress quick probe measure from_file_names any_size any_shape zeroed"
 FLAGS += " profiling channel_axis normalized"
 NUMBERS = "time timeout tune rtol atol flops traffic local_bytes nbytes mismatches default"
+NUMBERS += " tolerance"
 WHOLE = "trials seed alignment halo size device devices global_size local_size when repeat"
 FUNCTIONS = "reference fill on_trial atol flops traffic local_bytes nbytes halo when shape"
 FUNCTIONS += " extended_shape arrange default_config verify repeat"
 TEXTS = """name description kernel role axis combine source template options include_dirs space
     spaces device devices device_name size sizes dtype objective memory sampler cluster db format
-    out file files history record extended_shape"""
+    out file files history results record extended_shape"""
 EXPRESSIONS = "global_size local_size local_bytes nbytes flops traffic halo when shape repeat"
 RESULT_TYPES = "Comparison Device Exported Found Imported Probe Replay Result Results Stream Trial"
 RESULT_TYPES += " Rule"
 LISTS = """args options include_dirs memory shape files history space spaces sizes dtypes device
-    devices"""
+    devices results"""
 # Values, with the arguments that take their type.
 VALUES = [
     (st.builds(object), accepted()),

@@ -10,8 +10,11 @@ from headers import CC
 from support import DOUBLE, ROOT, doubling, statuses, tune
 
 import tuner
+from tuner.codegen.c_expressions import function_body
 from tuner.space.expression import Expression, Scope
 from tuner.space.problem import Problem
+from tuner.space.symbols import Typed, Variable
+from tuner.space.tracing import FAILED, UntraceableError, merged
 
 SCOPE = Scope(["a", "b", "MODE", "min", "dtype", "device"], {"k": 7})
 VALUES = {"a": 17, "b": 5, "MODE": "fast", "min": 3, "dtype": np.dtype("f4")}
@@ -76,28 +79,55 @@ def test_a_bad_string_is_refused_with_its_cause(text, message, tmp_path, monkeyp
     assert not (tmp_path / "made").exists()
 
 
+def traced(expression, values, names):
+    """The numbers in its result, with those names as C variables. None if C cannot compute it."""
+
+    def numbers(result):
+        return result if isinstance(result, tuple) else (result,)
+
+    symbols = {x: Variable(x, f"v->size[{at}]", (1, 2**30)) for at, x in enumerate(names)}
+    try:
+        return merged(expression.traced({**values, **symbols}, values, numbers))
+    except UntraceableError:
+        return None
+
+
+def in_c(numbers):
+    def write(printed):
+        casts = (f"({x.dtype}_t)" if isinstance(x, Typed) else "" for x in numbers)
+        texts = (printed(getattr(x, "value", x)) for x in numbers)
+        pairs = zip(casts, texts, strict=True)
+        return "\n".join(f'printf("%.17g\\n", (double){a}({b}));' for a, b in pairs)
+
+    return function_body(write)
+
+
 def check_in_c(folder, cases):
     """Each case is an expression, the values that it is traced with, and other dimensions."""
-    lines, expected = [], []
-    for expression, values, sizes in cases:
-        texts = expression.as_c(values, sizes[0])
-        assert texts is not None, expression
+    functions, calls, expected = [], [], []
+    for number, (expression, values, sizes) in enumerate(cases):
+        numbers = traced(expression, values, sizes[0])
+        assert numbers is not None, expression
         for dims in sizes:
             try:
                 result = expression({**values, **dims})
             except tuner.RequestError:
                 continue
             expected += map(float, result if isinstance(result, tuple) else [result])
-            declared = ", ".join(f"{name} = {length}" for name, length in dims.items())
-            prints = "".join(f'printf("%.17g\\n", (double){text});' for text in texts)
-            used = "".join(f"(void){name};" for name in dims)
-            lines.append(f"{{ long long {declared}; {used} {prints} }}")
-    prelude = (ROOT / "templates" / "host" / "arithmetic.h").read_text()
-    (folder / "main.c").write_text(
-        f"{prelude}#include <stdio.h>\nint main(void) {{\n" + "\n".join(lines) + "\nreturn 0; }\n"
-    )
-    subprocess.run([*CC, "-std=c99", "-w", "main.c", "-o", "main", "-lm"], cwd=folder, check=True)
-    printed = subprocess.check_output([folder / "main"], text=True)
+            calls.append(f"CALL(f{number}, {', '.join(map(str, dims.values()))})")
+        if numbers is not FAILED:
+            functions.append(f"static void f{number}(cltune_values *v) {{\n{in_c(numbers)}}}")
+    lines = [
+        *(f"#include <{name}.h>" for name in ("limits", "math", "stdint", "stdio", "stdlib")),
+        "typedef float float32_t;",
+        (ROOT / "templates" / "host" / "arithmetic.h").read_text(),
+        "#define CALL(f, ...) { long long s[] = {__VA_ARGS__}; cltune_values v = {s}; f(&v); }",
+        *(*functions, "int main(void) {", *calls, "return 0; }"),
+    ]
+    (folder / "main.c").write_text("\n".join(lines))
+    flags = ["-std=c99", "-Wparentheses", "-Werror", "-fsanitize=undefined"]
+    subprocess.run([*CC, *flags, "main.c", "-o", "main", "-lm"], cwd=folder, check=True)
+    printed = subprocess.check_output([folder / "main"], text=True, stderr=subprocess.STDOUT)
     assert len(expected) >= len(cases) > 0
     assert [*map(float, printed.split())] == expected
 
@@ -120,15 +150,16 @@ def test_random_strings_mean_the_same_in_c(tmp_path):
     for _ in range(300):
         expression = SCOPE.expression("it", random_text(rng, 3))
         sizes = [dict(zip("ab", rng.integers(1, 60, 2).tolist(), strict=True)) for _ in range(4)]
-        # A division by zero in any branch, such as `a // (3 < 3)`, may stop the tracing.
-        if expression.as_c(VALUES, "ab") is not None:
-            cases.append((expression, VALUES, sizes))
-    assert len(cases) > 280
+        cases.append((expression, VALUES, sizes))
     check_in_c(tmp_path, cases)
 
 
 def rounded_up(length, step=HALF):
     return int(math.ceil(length / step) * step / 1)
+
+
+def vector_of(length):
+    return 1 if length % 4 else 4
 
 
 def test_callables_mean_the_same_in_c(tmp_path):
@@ -144,10 +175,15 @@ def test_callables_mean_the_same_in_c(tmp_path):
         lambda **values: values["a"] - values["b"],
         partial(lambda step, a: -(-a // step), 4),
         "a ** 2, 1 << b, a / b",
+        lambda a, b: (a.bit_length(), (a * b).bit_count(), *divmod(a, b)),
+        lambda a, b: min([(1, 2), (3, 4), (5, 1)], key=lambda x: abs(a % 7 - x[0]) + b * x[1]),
+        lambda a, b: {4: a, 1: b}[vector_of(a)],
     ]
     values, sizes = {**VALUES, "device": None}, [{"a": 2**30, "b": 6}, {"a": 3, "b": 9}]
     check_in_c(tmp_path, [(SCOPE.expression("it", each), values, sizes) for each in functions])
-    assert SCOPE.expression("it", "ceil_div(a, b)").as_c(VALUES, "a") == ["cltune_ceil_div(a, 5)"]
+    assert "(cltune_ceil_div(a, 5))" in in_c(
+        traced(SCOPE.expression("it", "ceil_div(a, b)"), VALUES, "a")
+    )
 
 
 def counts_down(a):
@@ -160,7 +196,6 @@ def counts_down(a):
     ("function", "expected"),
     [
         (lambda a: len(range(a)), 17),
-        (lambda a: a.bit_length(), 5),
         (lambda a: {17: 1}.get(a, 2), 1),
         (lambda a: len(str(a)), 2),
         (lambda a: 1 if isinstance(a, np.integer | int) else 2, 1),
@@ -172,7 +207,7 @@ def counts_down(a):
     ],
 )
 def test_a_callable_that_cannot_be_traced_still_evaluates(function, expected):
-    assert SCOPE.expression("it", function).as_c(VALUES, ["a"]) is None
+    assert traced(SCOPE.expression("it", function), VALUES, "a") is None
     assert evaluate(function) == expected
 
 

@@ -94,7 +94,7 @@ def test_each_chunk_repeats_and_swaps_on_its_own(queue, device, tmp_path):
         tuner.load(space, device=device, config=config)(a, steps=4), a / 16
     )
     tuner.export(space, device=device, config=config, out=tmp_path / "halve.h")
-    assert "halve_chunks[]" in (tmp_path / "halve.h").read_text()
+    assert "CLTUNE_IN | CLTUNE_CUT" in (tmp_path / "halve.h").read_text()
     problem = Problem(space, space.size(), device, "call")
     (got,) = run_headers(tmp_path, "c", problem, ["halve"], [{"a": a, "steps": 2}]).values()
     np.testing.assert_array_equal(got, a / 4)

@@ -139,7 +139,7 @@ def init(as_json: bool, **options: Any) -> None:
     metavar="SIZE",
     help=f"{shared.size_help} Or a range as in m=1..4096, or @sizes.csv, or all.",
 )
-@shared.dtype_option
+@shared.dtype_option()
 @click.option(
     "--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="Tune on your own array."
 )

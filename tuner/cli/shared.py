@@ -22,21 +22,24 @@ def _starting(words: Iterable[str], typed: str) -> list[CompletionItem]:
     return [CompletionItem(word) for word in dict.fromkeys(words) if word.startswith(typed)]
 
 
-def _all(context: click.Context) -> list[str]:
-    return ["all"] * (context.command.name == "search")
+def _all(context: click.Context, option: click.Parameter) -> list[str]:
+    return ["all"] * (
+        context.command.name == "search"
+        or (context.command.name, option.name) == ("export", "device")
+    )
 
 
 def _complete_devices(
     context: click.Context, option: click.Parameter, typed: str
 ) -> list[CompletionItem]:
-    return _starting([*KINDS, "gpu", *_all(context)], typed)
+    return _starting([*KINDS, "gpu", *_all(context, option)], typed)
 
 
 def _complete_spaces(
     context: click.Context, option: click.Parameter, typed: str
 ) -> list[CompletionItem]:
     """If no name starts with what was typed, complete a file name."""
-    names = [*catalog.built_in_names(), *_all(context)]
+    names = [*catalog.built_in_names(), *_all(context, option)]
     if context.command.name in ("compare", "export", "replay", "report"):
         from tuner.store.database import database_path
         from tuner.store.reader import open_reader
@@ -87,13 +90,20 @@ def memory_option(help: str) -> Decorator:
     return click.option("--memory", metavar="LIST", shell_complete=_complete_strategies, help=help)
 
 
+def dtype_option(help: str = "Such as float32 or float64.") -> Decorator:
+    return click.option("--dtype", metavar="TYPE", shell_complete=_complete_dtypes, help=help)
+
+
 size_help = "As 1080x1920, or as height=1080,width=1920,filter=5."
 size_option = click.option("--size", metavar="SIZE", help=size_help)
-dtype_option = click.option(
-    "--dtype", metavar="TYPE", shell_complete=_complete_dtypes, help="Such as float32 or float64."
-)
 db_option = click.option(
     "--db", type=file, help="The database. Default: $CLTUNE_DB, else in your data folder."
+)
+results_option = click.option(
+    "--results",
+    multiple=True,
+    type=file,
+    help="A results file, or a folder of them, to put in front of the starter results.",
 )
 cluster_option = click.option(
     "--cluster",

@@ -7,7 +7,7 @@ import click
 
 import tuner
 from tuner.cli import shared
-from tuner.text import counted, milliseconds
+from tuner.text import counted, milliseconds, wrapped
 from tuner.trial import Trial, describe
 
 
@@ -15,9 +15,10 @@ from tuner.trial import Trial, describe
 @shared.device_option()
 @shared.space_option(required=True)
 @shared.size_option
-@shared.dtype_option
+@shared.dtype_option()
 @shared.tuned_objective_option
 @shared.exact_option
+@shared.results_option
 @shared.db_option
 @shared.json_option
 def best(as_json: bool, **options: Any) -> None:
@@ -34,10 +35,19 @@ def best(as_json: bool, **options: Any) -> None:
 
 
 @click.command()
-@shared.device_option()
+@shared.device_option(
+    multiple=True,
+    help="As for best. A C header takes several, or all for every stored winner.",
+)
 @shared.space_option(help="Only --format results can do without.")
-@shared.size_option
-@shared.dtype_option
+@click.option("--size", metavar="SIZE", help=f"{shared.size_help} A C header also takes any.")
+@shared.dtype_option("Such as float32. A C header takes several, as in float32,float64.")
+@click.option(
+    "--include",
+    multiple=True,
+    metavar="NAME=LIST",
+    help="With --size any, a dimension's values, as in filter=3,5 or batch=any.",
+)
 @shared.tuned_objective_option
 @shared.exact_option
 @click.option(
@@ -56,22 +66,30 @@ def best(as_json: bool, **options: Any) -> None:
 )
 @click.option("--name", metavar="PREFIX", help="Starts the header's names. Default: the space's.")
 @click.option("--out", type=shared.file, help="The file to write. Default: standard output.")
+@shared.results_option
 @shared.db_option
 @shared.json_option
-def export(as_json: bool, out: str | None, config: tuple[str, ...], **options: Any) -> None:
-    """Write a winner as C, or trials for another tool.
+def export(
+    as_json: bool,
+    out: str | None,
+    config: tuple[str, ...],
+    include: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Write winners as C, or trials for another tool.
 
     \b
     cltune export --space convolution --size 1080x1920x5 --format c --out convolution.h
+    cltune export --space gemm --device all --size any --out gemm.h
     cltune export --space convolution --device cpu --format csv --out trials.csv
     """
-    exported = tuner.export(
-        out=out, config=shared.assignments("--config", config) or None, **options
-    )
+    options["config"] = shared.assignments("--config", config) or None
+    exported = tuner.export(out=out, include=shared.assignments("--include", include), **options)
     found = exported.found
     if as_json:
         place = {"out": out} if out else {"text": exported.text}
-        shared.print_json({**(shared.found_json(found) if found else {}), **place})
+        notes = {"notes": exported.notes} if exported.notes else {}
+        shared.print_json({**(shared.found_json(found) if found else {}), **notes, **place})
     elif out is None:
         # Print the same bytes that --out would write, whatever the pipe's encoding is.
         click.echo(exported.text.encode(), nl=False)
@@ -79,6 +97,8 @@ def export(as_json: bool, out: str | None, config: tuple[str, ...], **options: A
         shared.print_rows(f"Wrote {out}", shared.found_rows(found))
     else:
         click.echo(": ".join(filter(None, [f"Wrote {out}", exported.source])))
+        for note in exported.notes:
+            click.echo(wrapped(note, "  ", "    "))
 
 
 _devices_option = shared.device_option(
@@ -98,7 +118,7 @@ _template_option = click.option(
 @shared.space_option(help="A space that was searched or imported.")
 @_devices_option
 @shared.size_option
-@shared.dtype_option
+@shared.dtype_option()
 @_objective_option
 @_template_option
 @click.option("--probe", is_flag=True, help="Show the probes' memory tables side by side.")
@@ -131,7 +151,7 @@ def compare(as_json: bool, **options: Any) -> None:
 @shared.space_option(multiple=True, help="It can be repeated. Default: all.")
 @_devices_option
 @shared.size_option
-@shared.dtype_option
+@shared.dtype_option()
 @_objective_option
 @_template_option
 @shared.db_option
@@ -198,7 +218,7 @@ def import_(as_json: bool, **options: Any) -> None:
 @shared.space_option(metavar="NAME", help="Which space, of several or in the database.")
 @shared.device_option(metavar="NAME", help=f"Which device. {shared.stored_device_help}")
 @shared.size_option
-@shared.dtype_option
+@shared.dtype_option()
 @shared.tuned_objective_option
 @click.option(
     "--trials",

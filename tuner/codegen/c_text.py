@@ -1,14 +1,12 @@
 """Writes text, types and numbers as C literals, so that user text can never become code."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from tuner.errors import RequestError
 from tuner.space.fields import comparable, field_names
-from tuner.space.formula import ITERATION, Formula, Scalars
-from tuner.space.plan import BufferPlan
 from tuner.space.scalars import LANES, vector_dtype
 
 _TYPES = {
@@ -19,6 +17,7 @@ _TYPES = {
 _ESCAPES = {"\n": r"\n", "\t": r"\t", '"': r"\"", "\\": r"\\"}
 # C guarantees only 4095 bytes in a literal, and a character takes up to four.
 _MOST_LETTERS = 1000
+WIDTH = 110
 
 
 def identifier(text: str) -> str:
@@ -35,13 +34,33 @@ def string(text: str) -> str:
     return '"' + re.sub(r"(?<=\?)\?", r"\\?", "".join(spelt)) + '"'
 
 
-def strings(text: str) -> list[str]:
-    """Returns one literal for each line. A very long line is split into several."""
+def pieces(text: str) -> list[str]:
+    """Returns its lines, each short enough for a literal. A very long one is split into several."""
     return [
-        string(line[start : start + _MOST_LETTERS])
+        line[start : start + _MOST_LETTERS]
         for line in text.splitlines(True)
         for start in range(0, len(line), _MOST_LETTERS)
     ]
+
+
+def braces(numbers: Iterable[Any]) -> str:
+    """An initializer of numbers, and of tuples of numbers."""
+    texts = (braces(x) if isinstance(x, tuple) else number(x) for x in numbers)
+    return f"{{{', '.join(texts)}}}"
+
+
+def rows(items: Iterable[str]) -> str:
+    """The items of an array, with several in each line."""
+    lines = ["   "]
+    for item in items:
+        if len(lines[-1]) + len(item) > WIDTH:
+            lines.append("   ")
+        lines[-1] += f" {item},"
+    return "\n".join(lines)
+
+
+def number(value: Any) -> str:
+    return repr(value) if isinstance(value, float) else str(int(value))
 
 
 def comment(text: str) -> str:
@@ -56,12 +75,12 @@ def type_of(dtype: np.dtype[Any]) -> str:
 
 def value_type(dtype: np.dtype[Any]) -> str:
     """The C type of a number or a vector, or "" for a struct."""
-    number = comparable(dtype)
-    name = {**_TYPES, "float16": "cl_half"}.get(number.name, "")
+    element = comparable(dtype)
+    name = {**_TYPES, "float16": "cl_half"}.get(element.name, "")
     lanes = 2 if dtype.kind == "c" else len(field_names(dtype))
     if not (lanes and name):
         return "" if dtype.names else name
-    is_vector = dtype.kind == "c" or (lanes in LANES and dtype == vector_dtype(number, lanes))
+    is_vector = dtype.kind == "c" or (lanes in LANES and dtype == vector_dtype(element, lanes))
     return f"cl_{name.removeprefix('cl_')}{lanes}" if is_vector and name != "cl_half" else ""
 
 
@@ -88,41 +107,15 @@ def layout(dtype: np.dtype[Any]) -> str:
     return f"struct of {dtype.itemsize} bytes ({', '.join(fields)})"
 
 
-def formula(given: Formula, scalars: Scalars) -> str:
-    """Prints it as C. The state holds the scalars."""
-    values = given.numbers(scalars)
-    spellings = {
-        name: f"({'double' if isinstance(value, float) else 'long long'})state->{name}_value"
-        for name, value in values.items()
-        if name != ITERATION
-    }
-    has_halves = any(name in scalars and scalars[name].dtype == np.float16 for name in values)
-    printed = given.expression.as_c(values, given.names, spellings)
-    if printed is None or has_halves:
-        raise RequestError(
-            f"`{given.text}` cannot be written in C. Use only arithmetic, comparisons, min and "
-            "max, on scalars that are no halves. Or compute it in the kernel."
-        )
-    return printed[0]
-
-
-def computed(name: str, given: Formula, scalars: Scalars) -> str:
-    return f"const {variable(name, given(scalars).dtype)} = {formula(given, scalars)}"
-
-
 def number_type(dtype: np.dtype[Any]) -> str:
     return type_of(comparable(dtype))
 
 
-def number_count(buffer: BufferPlan) -> int:
-    return buffer.nbytes // comparable(buffer.dtype).itemsize
-
-
 def constant(name: str, value: np.generic) -> str:
     """Declares a kernel's scalar argument. A value that has no C literal is given as bytes."""
-    kind, number = type_of(value.dtype), value.item()
+    kind, item = type_of(value.dtype), value.item()
     # MSVC reads the 2147483648 in -2147483648 as unsigned.
     limit = 2**63 if value.dtype.kind in "iu" else np.inf
-    if kind == "void" or not abs(number) < limit or number == -(2**31):
+    if kind == "void" or not abs(item) < limit or item == -(2**31):
         return f"const unsigned char {name}[] = {{{', '.join(map(str, value.tobytes()))}}}"
-    return f"const {kind} {name} = {f'({kind})' if kind == 'float' else ''}{number!r}"
+    return f"const {kind} {name} = {f'({kind})' if kind == 'float' else ''}{item!r}"

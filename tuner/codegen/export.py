@@ -1,31 +1,36 @@
 """`export`: writes a winner for programs in other languages, or stored results for other tools."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import DTypeLike
 
-from tuner.codegen import c_text, plan_text
+from tuner.codegen import c_text, header, plan_text, portable
+from tuner.codegen.included import IncludedSizes, is_any
 from tuner.errors import NotTunedError, RequestError
 from tuner.formats import csv_table, json_formats
 from tuner.formats.table import Header
-from tuner.hardware.device import Device, Selector, matching
-from tuner.opencl.discovery import as_stored, list_devices
-from tuner.runtime.best import best, device_for, size_for
-from tuner.runtime.checks import CheckedLookup
-from tuner.runtime.query import Found, Query
+from tuner.hardware.device import Device, Selector, Selectors, as_list, is_all
+from tuner.runtime.best import best, size_for
+from tuner.runtime.devices import as_stored, device_for
+from tuner.runtime.lookup import answers
+from tuner.runtime.query import Found, Query, not_tuned
 from tuner.space import catalog
-from tuner.space.argument_types import checked, documented_like
+from tuner.space.argument_types import DEVICES, DTYPE, checked, documented_like, list_of
+from tuner.space.plan import Plan
 from tuner.space.problem import checked_objective
 from tuner.space.size import SizeLike
+from tuner.space.space import Space
 from tuner.store import results_file
 from tuner.store.database import PathLike, database_path, output_path, write_output
-from tuner.store.reader import open_reader
+from tuner.store.reader import Reader, open_reader
 from tuner.store.records import StoredDevice, StoredSearch
 from tuner.store.selection import SearchFilter, only_one, title
-from tuner.trial import Value
+from tuner.store.starter import Paths, added_paths
+from tuner.trial import Objective, Value
 
 _TABLE_FORMATS = ("t4", "csv")
 FORMATS = ("c", "cl", "json", "results", *_TABLE_FORMATS)
@@ -37,29 +42,33 @@ class Exported:
 
     Attributes:
         text: The exported text.
-        found: The `Found` of the exported config. `None` for the formats that hold results.
+        found: The `Found` of the exported config. `None` if the text has several, or results.
         source: For `t4` and `csv`, names the search whose trials were written.
+        notes: For a header with several configs: its sizes, devices, and what shapes the source.
     """
 
     text: str
     found: Found | None
     source: str = ""
+    notes: tuple[str, ...] = ()
 
 
 @documented_like(best)
-@checked(space=catalog.SPACE)
+@checked(space=catalog.SPACE, device=DEVICES, dtype=DTYPE | list_of("a list of those", DTYPE))
 def export(
     space: catalog.SpaceLike | None = None,
     *,
     format: str = "c",
     out: str | os.PathLike[str] | None = None,
-    device: Selector = None,
+    device: Selectors = None,
     size: SizeLike = None,
-    dtype: DTypeLike | None = None,
+    dtype: DTypeLike | Sequence[DTypeLike] | None = None,
+    include: Mapping[str, str | int | Sequence[int]] | None = None,
     objective: str | None = None,
     exact: bool = False,
     config: Mapping[str, Value] | None = None,
     name: str | None = None,
+    results: Paths = None,
     db: PathLike = None,
 ) -> Exported:
     """Writes the best known config for a program in another language, or writes stored results.
@@ -67,41 +76,125 @@ def export(
     Args:
         format: `"c"`, `"cl"` or `"json"` for a config. `"results"`, `"t4"` or `"csv"` for results.
         out: A file to write the text to.
+        device: As for `best`. A C header also takes a list, or `"all"`.
+        size: As for `best`. A C header also takes `"any"`.
+        dtype: One of the space's element types. A C header also takes a list.
+        include: With `size="any"`, the values of some dimensions, such as `{"filter": [3, 5]}`.
         config: Your own config, to export after its check. Missing values are the baseline's.
         name: The prefix of the names in a C header. The default is the space's name.
 
     Example:
         tuner.export("add", size=(256, 256), out="add.h")
+        tuner.export("add", size="any", device="all", out="add.h")
     """
-    path = database_path(db)
+    path, added, devices, dtypes = (
+        database_path(db),
+        added_paths(results),
+        as_list(device),
+        _listed(dtype),
+    )
     if format not in FORMATS:
         raise RequestError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
     if name is not None and name != c_text.identifier(name):
         raise RequestError(f"{name!r} cannot start a C name. Try {c_text.identifier(name)!r}.")
-    target = None if out is None else output_path(out, path)
-    if format == "results":
-        exported = Exported(_results(space, matching(device, list_devices())[0], path), None)
-    elif space is None:
+    if include and not is_any(size):
+        raise RequestError("include= (--include) narrows the size any. Add --size any.")
+    has_several = is_any(size) or len(devices) > 1 or len(dtypes) > 1
+    if has_several and format != "c":
+        raise RequestError(
+            f"The format {format} holds one size, one type and one device. Give one of each."
+        )
+    has_several |= format == "c" and any(map(is_all, devices))
+    if (has_several and (exact or config is not None)) or (exact and config is not None):
+        raise RequestError(
+            "exact and config each need one size, one type and one device, and exclude each other."
+        )
+    if space is None and format != "results":
         raise RequestError(f"The format {format} needs a space. Give one, such as convolution.")
-    elif format in _TABLE_FORMATS:
-        with open_reader(path) as reader:
+    target, selector = None if out is None else output_path(out, path), next(iter(devices), None)
+    goal = None if objective is None else checked_objective(objective)
+    query = None
+    with open_reader(path, added) as reader:
+        if space is None or format == "results":
+            exported = Exported(_results(reader, space, selector, path), None)
+        elif format in _TABLE_FORMATS:
             searches = reader.require(catalog.name_of(space))
-            search = only_one(searches, as_stored(device), SearchFilter(size, dtype, objective))
+            search = only_one(
+                searches, as_stored(selector), SearchFilter(size, dtypes[0], objective)
+            )
             exported = Exported(_trials_as_table(search, format), None, title(search))
-    else:
-        resolved = catalog.resolve(space)
-        goal = None if objective is None else checked_objective(objective)
-        with open_reader(path) as reader:
-            chosen = device_for(reader, resolved.name, device)
-            query = Query(resolved, size_for(reader, resolved, chosen, size, dtype), chosen, goal)
-        exported = _winner(query, CheckedLookup(path, exact, config=config), format, name)
+        elif has_several:
+            resolved = catalog.resolve(space)
+            sizes = [_included(resolved, size, each, include or {}) for each in dtypes]
+            exported = _portable(reader, resolved, devices, sizes, goal, name, path)
+        else:
+            resolved = catalog.resolve(space)
+            chosen = device_for(reader, resolved.name, selector)
+            query = Query(
+                resolved, size_for(reader, resolved, chosen, size, dtypes[0]), chosen, goal
+            )
+    # The database is not held open during a check.
+    if query:
+        exported = _winner(query, *_chosen(query, path, added, exact, config), format, name)
     if target:
         write_output(target, exported.text)
     return exported
 
 
-def _winner(query: Query, lookup: CheckedLookup, format: str, name: str | None) -> Exported:
-    found, plan = lookup.choose(query)
+def _listed(dtype: Any) -> list[Any]:
+    if isinstance(dtype, str):
+        return [*map(str.strip, dtype.split(","))]
+    return [*dtype] or [None] if isinstance(dtype, list | tuple) else [dtype]
+
+
+def _included(
+    space: Space, size: SizeLike, dtype: Any, include: Mapping[str, Any]
+) -> IncludedSizes:
+    if is_any(size):
+        return IncludedSizes.any(space, space.size(None, dtype), include)
+    return IncludedSizes.only(space.size(size, dtype))
+
+
+def _portable(
+    reader: Reader,
+    space: Space,
+    devices: Sequence[Device | str | int],
+    sizes: Sequence[IncludedSizes],
+    objective: Objective | None,
+    name: str | None,
+    path: Path,
+) -> Exported:
+    prefix, by_dtype = name or c_text.identifier(space.name), {x.example.dtype: x for x in sizes}
+    sources, kinds = portable.chosen_results(reader, space, devices)
+    sections = [
+        header.of_stored_results(
+            *(reader, space, sources, kinds, own, objective),
+            f"{prefix}_{dtype}" if len(by_dtype) > 1 else prefix,
+            portable.checker(space, own, sources, path),
+        )
+        for dtype, own in by_dtype.items()
+    ]
+    notes = tuple(line for section in sections for line in section.summary[1:])
+    return Exported(header.as_text(prefix, sections), None, notes=notes)
+
+
+def _chosen(
+    query: Query, path: Path, added: Sequence[Path], exact: bool, config: Mapping[str, Value] | None
+) -> tuple[Found, Plan]:
+    """The config is checked if its device is here."""
+    if query.device.is_here:
+        # Imported here, because it loads OpenCL.
+        from tuner.runtime.checks import CheckedLookup
+
+        return CheckedLookup(path, exact, None, config, added).choose(query)
+    with open_reader(path, added) as reader:
+        found = next(answers(reader, query)) if config is None else query.given(config)
+    if exact and not found.is_exact:
+        raise not_tuned(query, found)
+    return found, query.plan(found)
+
+
+def _winner(query: Query, found: Found, plan: Plan, format: str, name: str | None) -> Exported:
     if format == "c":
         prefix = name or c_text.identifier(query.space.name)
         return Exported(plan_text.as_header(query, found, plan, prefix), found)
@@ -109,19 +202,20 @@ def _winner(query: Query, lookup: CheckedLookup, format: str, name: str | None) 
     return Exported(render(query, found, plan), found)
 
 
-def _results(space: catalog.SpaceLike | None, device: Device, path: Path) -> str:
-    wanted = {"device_id": device.id, "driver": device.driver}
-    if space is not None:
-        wanted["space"] = catalog.name_of(space)
-    with open_reader(path) as reader:
-        searches, probe = reader.own(**wanted), reader.own_probe(device)
-        rules = [r for r in reader.own_rules(wanted.get("space")) if r.model == device.model]
-        if not (searches or rules) and (space is not None or not probe):
-            raise NotTunedError(f"{path} holds no such results for {device}. Run a search first.")
-        stored = StoredDevice.of(device)
-        return results_file.render(
-            results_file.DeviceResults(stored, device.driver, searches, probe, rules)
-        )
+def _results(
+    reader: Reader, space: catalog.SpaceLike | None, selector: Selector, path: Path
+) -> str:
+    named = {} if space is None else {"space": catalog.name_of(space)}
+    device = device_for(reader, named.get("space", ""), selector)
+    searches = reader.own(**named, device_id=device.id, driver=device.driver)
+    rules = [r for r in reader.own_rules(named.get("space")) if r.model == device.model]
+    probe = reader.own_probe(device)
+    if not (searches or rules) and (named or not probe):
+        raise NotTunedError(f"{path} holds no such results for {device}. Run a search first.")
+    stored = StoredDevice.of(device)
+    return results_file.render(
+        results_file.DeviceResults(stored, device.driver, searches, probe, rules)
+    )
 
 
 def _trials_as_table(search: StoredSearch, format: str) -> str:

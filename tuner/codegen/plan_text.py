@@ -1,75 +1,27 @@
 """Writes a plan as a C header, as OpenCL C, or as JSON."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from mako.lookup import TemplateLookup
 
-from tuner import folders
-from tuner.codegen import c_text
-from tuner.opencl.runner import queue_count
+from tuner.codegen import c_text, header
+from tuner.codegen.programs import self_contained
 from tuner.runtime.query import Found, Query
-from tuner.space import plan as plan_types
 from tuner.space.formula import Formula
 from tuner.space.images import image_format
-from tuner.space.plan import Argument, BufferPlan, Choice, ImagePlan, LocalBytes, Plan, SamplerPlan
-from tuner.space.source import read_source
+from tuner.space.plan import Argument, Choice, ImagePlan, LocalBytes, Plan, SamplerPlan
 from tuner.trial import describe
 
 
 def as_header(query: Query, found: Found, plan: Plan, prefix: str) -> str:
-    overlap = plan.overlap
-    parts = list({len(c.rows): c.plan for c in overlap.chunks}.values()) if overlap else [plan]
-    launches = [launch for part in parts for launch in part.launches]
-    arguments = [argument for launch in launches for argument in launch.args]
-    capacities = _capacities(parts)
-    strategies = list(dict.fromkeys(map(plan.memory, capacities)))
-    shared = [buffer for buffer in plan.buffers if buffer.role != "scratch"]
-    cut = overlap.cut if overlap else ()
-    lookup = TemplateLookup([str(folders.TEMPLATES / "host")], strict_undefined=True)
-    text: str = lookup.get_template("header.h.mako").render(
-        p=prefix,
-        P=prefix.upper(),
-        TRY=f"{prefix.upper()}_TRY",
-        c=c_text,
-        summary=_summary(query, found),
-        dims=query.size.dims,
-        plan=plan,
-        parts=parts,
-        overlap=overlap,
-        shared=shared,
-        cut=cut,
-        merged=[b for b in shared if overlap and b.is_output and b.name not in cut],
-        capacities=capacities,
-        place={buffer.name: number for number, buffer in enumerate(capacities)},
-        used_strategies=strategies,
-        has_svm=any(name.startswith("svm") for name in strategies),
-        alignment=plan.alignment,
-        lanes=queue_count(len(overlap.chunks)) if overlap else 1,
-        kernels=list(dict.fromkeys(launch.kernel for launch in launches)),
-        images=list(dict.fromkeys(pair for part in parts for pair in part.images.items())),
-        image_format=image_format,
-        samplers=list(dict.fromkeys(each for each in arguments if isinstance(each, SamplerPlan))),
-        arithmetic=""
-        if plan.is_plain
-        else read_source(folders.TEMPLATES / "host" / "arithmetic.h"),
-        plan_types=plan_types,
-    )
-    return text
-
-
-def _capacities(parts: Sequence[Plan]) -> list[BufferPlan]:
-    """Returns each buffer at the largest size that any chunk needs."""
-    every = [buffer for part in parts for buffer in part.buffers]
-    names = dict.fromkeys(buffer.name for buffer in every)
-    return [max((b for b in every if b.name == name), key=lambda b: b.nbytes) for name in names]
+    section = header.of_one_plan(query, found.config, plan, prefix, summary(query, found))
+    return header.as_text(prefix, [section])
 
 
 def as_kernel(query: Query, found: Found, plan: Plan) -> str:
-    lines = _summary(query, found)
+    lines = summary(query, found)
     lines += [f"Build options: {' '.join(plan.options)}"] * bool(plan.options)
     for buffer in (buffer for buffer in plan.buffers if buffer.role == "scratch"):
         zeros = ", zeros at first" if buffer.zeroed else ""
@@ -79,7 +31,11 @@ def as_kernel(query: Query, found: Found, plan: Plan) -> str:
         grid = f"global size {launch.global_size}, local size {launch.local_size or 'any'}"
         times = "" if launch.repeat == 1 else f", {_in_words(launch.repeat)} times"
         lines.append(f"Launch {launch.kernel}({arguments}) with {grid}{times}")
-    return "".join(f"// {c_text.comment(line)}\n" for line in lines) + "\n" + plan.source
+    return (
+        "".join(f"// {c_text.comment(line)}\n" for line in lines)
+        + "\n"
+        + self_contained(plan.source)
+    )
 
 
 def as_json(query: Query, found: Found, plan: Plan) -> str:
@@ -89,7 +45,7 @@ def as_json(query: Query, found: Found, plan: Plan) -> str:
         "size": query.size.dims,
         "dtype": query.size.dtype,
         **{name: getattr(found, name) for name in ("config", "match", "outdated", "tuned_on")},
-        "source": plan.source,
+        "source": self_contained(plan.source),
         "options": plan.options,
         "alignment": plan.alignment,
         "scalars": {name: _as_data(value, plan) for name, value in plan.scalars.items()},
@@ -170,7 +126,7 @@ def _in_words(argument: Argument | int) -> str:
     return "NULL" if argument is None else getattr(argument, "text", str(argument))
 
 
-def _summary(query: Query, found: Found) -> list[str]:
+def summary(query: Query, found: Found) -> list[str]:
     origin = (
         f"tuned for {found.rule or found.size} on {found.tuned_on}"
         if found.tuned_on

@@ -10,6 +10,8 @@ from tuner.system import shell
 Kind = Literal["dgpu", "apu", "cpu"]
 # In the order in which a default device is chosen.
 KINDS: tuple[Kind, ...] = get_args(Kind)
+# The index of a device that is known only from stored results.
+ABSENT = -1
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Device:
     """One OpenCL device under one driver. Sizes are in bytes.
 
     Attributes:
-        index: Its number in `cltune devices`.
+        index: Its number in `cltune devices`, or -1 if it is known only from stored results.
         id: The same for all devices of one model, under any driver.
         name: Its product name.
         vendor: Such as `"AMD"` or `"NVIDIA"`.
@@ -77,6 +79,11 @@ class Device:
     def model(self) -> tuple[str, str]:
         """Devices with the same model share a search."""
         return self.id, self.driver
+
+    @property
+    def is_here(self) -> bool:
+        """Whether this process can run kernels on it."""
+        return self.index != ABSENT and not self.workers
 
     @property
     def place(self) -> tuple[str, str]:
@@ -144,7 +151,7 @@ def kinds_named(text: str) -> tuple[str, ...]:
 def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
     """Returns the matching devices, the preferred one first. Raises if there are none."""
     if isinstance(selector, Device):
-        return [selector]
+        return matching(selector.id, present) if selector.index == ABSENT else [selector]
     text = "" if selector is None else str(selector).strip().casefold()
     if kinds := kinds_named(text):
         found = [device for device in present if device.kind in kinds]

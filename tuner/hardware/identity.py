@@ -1,4 +1,7 @@
-"""Gives a model of device one name and one id, whichever driver describes it."""
+"""Gives a model of device one name and one id, whichever driver describes it.
+
+A C header has these patterns and tables too. `templates/host/devices.h.mako` repeats the logic.
+"""
 
 import hashlib
 import re
@@ -15,10 +18,11 @@ _VENDOR_WORDS = {
     "Arm": r"\barm\b",
     "Qualcomm": "qualcomm",
 }
-_VENDORS = {name: re.compile(words, re.I) for name, words in _VENDOR_WORDS.items()}
-_POCL = re.compile(r"^(?:pthread|cpu|basic)(?:-[a-z0-9_]+(?=-))*-")
-_ROCM = re.compile(r"(gfx[0-9a-f]+)[-:+]")
-_MESA = re.compile(r"(.*?) ?\(([^()]*\b(?:LLVM|DRM) \d[^()]*)\)")
+VENDORS = {name: re.compile(words, re.I) for name, words in _VENDOR_WORDS.items()}
+POCL = re.compile(r"^(?:pthread|cpu|basic)(?:-[a-z0-9_]+(?=-))*-")
+ROCM = re.compile(r"(gfx[0-9a-f]+)[-:+]")
+MESA = re.compile(r"(.*?) ?\(([^()]*\b(?:LLVM|DRM) \d[^()]*)\)")
+MESA_PART = re.compile(r"(?:^|, )(?!(?:radeonsi|ACO)(?:, |$))([A-Za-z]\w*)(?=, |$)")
 # AMD's chips by ROCm's name, with the names that Mesa and AMD's older drivers have for them.
 _AMD_CHIPS = {
     "gfx600": "tahiti",
@@ -60,23 +64,23 @@ _AMD_CHIPS = {
     "gfx1200": "navi44",
     "gfx1201": "navi48",
 }
-_CHIP_OF = {name: chip for chip, names in _AMD_CHIPS.items() for name in names.split()}
+CHIP_OF = {name: chip for chip, names in _AMD_CHIPS.items() for name in names.split()}
 # From RDNA on, Mesa counts compute units, but AMD's drivers count pairs of them by default. This is
 # the most pairs that a product with each chip has. A higher count must be of single units.
-_MOST_PAIRS = {
+MOST_PAIRS = {
     **{"gfx1010": 20, "gfx1011": 20, "gfx1012": 12, "gfx1030": 40, "gfx1031": 20, "gfx1032": 16},
     **{"gfx1033": 4, "gfx1034": 8, "gfx1035": 6, "gfx1036": 1, "gfx1100": 48, "gfx1101": 30},
     **{"gfx1102": 16, "gfx1103": 6, "gfx1150": 8, "gfx1151": 20, "gfx1152": 4},
     **{"gfx1200": 16, "gfx1201": 32},
 }
 # ROCm 4 mistakes Renoir for Raven, and reports this many compute units too many.
-_RENOIR_SURPLUS = 20
+RENOIR_SURPLUS = 20
 
-_GFX = re.compile(r"gfx[0-9a-f]{3,4}")
+GFX = re.compile(r"gfx[0-9a-f]{3,4}")
 # Mesa: "board (chip)", or "amd chip" for a board that it does not know.
-_MESA_CHIP = re.compile(r".*\((\w+)\)|amd (\w+)")
+MESA_CHIP = re.compile(r".*\((\w+)\)|amd (\w+)")
 # Intel's drivers may append "[0x9a49]". Mesa prepends "Mesa", and appends a part like "(TGL GT2)".
-_DECORATED = re.compile(r"(?:mesa )?((?:intel|apple).*?)(?: \[0x\w+\]| \(\w+(?: [\w.]+)?\))?")
+DECORATED = re.compile(r"(?:mesa )?((?:intel|apple).*?)(?: \[0x\w+\]| \(\w+(?: [\w.]+)?\))?")
 
 
 @dataclass(frozen=True)
@@ -110,14 +114,14 @@ class Model(NamedTuple):
 
 
 def chip_name(name: str) -> str:
-    return _CHIP_OF.get(name.casefold(), name.casefold())
+    return CHIP_OF.get(name.casefold(), name.casefold())
 
 
 def canonical(model: Model) -> Model:
     """Returns the model as ROCm, PoCL, and NVIDIA's and Intel's current drivers name it."""
-    mesa = _MESA_CHIP.fullmatch(model.name)
+    mesa = MESA_CHIP.fullmatch(model.name)
     chip = chip_name(mesa[1] or mesa[2] if mesa else model.name)
-    if _GFX.fullmatch(chip):
+    if GFX.fullmatch(chip):
         return _of_amd_chip(model, chip, from_mesa=bool(mesa))
     if model.is_cpu:
         # Intel's runtime names itself as the vendor of AMD's processors too.
@@ -126,7 +130,7 @@ def canonical(model: Model) -> Model:
         name = model.name.removeprefix("nvidia ")
         prefix = "" if name.startswith(("tesla", "quadro")) else "nvidia "
         return model._replace(name=prefix + name)
-    plain = _DECORATED.fullmatch(model.name)
+    plain = DECORATED.fullmatch(model.name)
     # Many chips are called "Intel(R) Graphics". Only the appended part tells them apart.
     if plain and plain[1] != "intel(r) graphics":
         return model._replace(name=plain[1])
@@ -135,10 +139,10 @@ def canonical(model: Model) -> Model:
 
 def _of_amd_chip(model: Model, chip: str, from_mesa: bool) -> Model:
     units = model.compute_units
-    if units and chip in ("gfx902", "gfx90c") and units > _RENOIR_SURPLUS:
-        chip, units = "gfx90c", units - _RENOIR_SURPLUS
+    if units and chip in ("gfx902", "gfx90c") and units > RENOIR_SURPLUS:
+        chip, units = "gfx90c", units - RENOIR_SURPLUS
     is_rdna = len(chip) == len("gfx1010")
-    if units and is_rdna and (from_mesa or units > _MOST_PAIRS.get(chip, units)):
+    if units and is_rdna and (from_mesa or units > MOST_PAIRS.get(chip, units)):
         units = (units + 1) // 2
     return model._replace(vendor="AMD", name=chip, compute_units=units)
 
@@ -151,21 +155,20 @@ def model_name(facts: Facts) -> str:
     """The device's name without the parts that a driver update changes."""
     name = tidy(facts.name) or tidy(facts.board)
     # PoCL: "pthread-haswell-AMD EPYC", later "cpu-haswell-AMD EPYC".
-    name = _POCL.sub("", name)
+    name = POCL.sub("", name)
     # ROCm: "gfx902-xnack", "gfx902:xnack+".
-    name = rocm[1] if (rocm := _ROCM.match(name)) else name
+    name = rocm[1] if (rocm := ROCM.match(name)) else name
     # Mesa: "(radeonsi, renoir, LLVM 18.1.8, DRM 3.54, 6.6.62)". Only the chip stays.
-    mesa = _MESA.fullmatch(name)
+    mesa = MESA.fullmatch(name)
     if mesa:
-        chips = [part for part in mesa[2].split(", ") if re.fullmatch(r"[A-Za-z]\w*", part)]
-        chips = [chip.lower() for chip in chips if chip not in ("radeonsi", "ACO")]
-        return f"{mesa[1]} ({chips[0]})" if chips else mesa[1]
+        chip = MESA_PART.search(mesa[2])
+        return f"{mesa[1]} ({chip[1].lower()})" if chip else mesa[1]
     return name
 
 
 def vendor_name(facts: Facts) -> str:
     said = tidy(facts.vendor) or f"{tidy(facts.name)} {tidy(facts.board)}"
-    known = (name for name, pattern in _VENDORS.items() if pattern.search(said))
+    known = (name for name, pattern in VENDORS.items() if pattern.search(said))
     return next(known, tidy(facts.vendor))
 
 

@@ -14,22 +14,23 @@ from tuner.hardware.device import KINDS, Kind
 from tuner.hardware.identity import Facts, model_name, tidy, vendor_name
 
 # ROCm before 6.2 reports no unified memory on real APUs, so these are recognized by name.
-_INTEGRATED_CHIPS = re.compile(
+INTEGRATED_CHIPS = re.compile(
     r"\b(gfx(?:70[03]|705|801|810|90[29c]|1013|103[356]|1103|115\d)"
     r"|beavercreek|winterpark|loveland|devastator|scrapper|spectre|spooky|kalindi|mullins"
     r"|kaveri|kabini|carrizo|bristol|stoney|raven2?|picasso|renoir|lucienne|cezanne|vangogh"
     r"|rembrandt|raphael\w*|mendocino|phoenix\d?|strix\w*)(?![0-9a-z])",
     re.I,
 )
-_INTEGRATED_BOARDS = re.compile(
+INTEGRATED_BOARDS = re.compile(
     r"Radeon(?:\(TM\))? (?:(?:R\d|RX Vega \d+|Vega \d+) )?Graphics|Radeon HD \d{4}[DG]\b"
     r"|Radeon(?:\(TM\))? (?:[678]\d0M|80\d0S)\b|\bRyzen\b|\bAPU\b"
     r"|Intel.*\b(?:U?HD Graphics|Iris(?!.*\bMAX\b))|Apple M\d|\bMali\b|\bAdreno\b|\bTegra\b",
     re.I,
 )
-_NAMED_CHIPS = re.compile(r"gfx[0-9a-f]{3}|\((?:radeonsi, )?(?:navi|polaris|vega)\d", re.I)
-_POCL_TARGET = re.compile(r"(?:pthread|cpu|basic)((?:-[a-z0-9_]+(?=-))+)")
-_NVIDIA_GENERATIONS = {
+NAMED_CHIPS = re.compile(r"gfx[0-9a-f]{3}|\((?:radeonsi, )?(?:navi|polaris|vega)\d", re.I)
+POCL_TARGET = re.compile(r"(?:pthread|cpu|basic)((?:-[a-z0-9_]+(?=-))+)")
+LAST_CHIP = re.compile(r"\((\w+)\)$")
+NVIDIA_GENERATIONS = {
     "3": "Kepler",
     "5": "Maxwell",
     "6": "Pascal",
@@ -52,11 +53,11 @@ def classify(facts: Facts) -> tuple[Kind, str]:
         return "apu", "NVIDIA's driver reports an integrated GPU"
     if facts.unified_memory:
         return "apu", "a GPU that reports memory unified with the host's"
-    if chip := _INTEGRATED_CHIPS.search(names):
+    if chip := INTEGRATED_CHIPS.search(names):
         return "apu", f"{chip[0]} is an integrated architecture"
     # Drivers call any unknown card "Radeon Graphics". So if the chip is named, that decides.
-    named_chip = _NAMED_CHIPS.search(names)
-    if not named_chip and (board := _INTEGRATED_BOARDS.search(names)):
+    named_chip = NAMED_CHIPS.search(names)
+    if not named_chip and (board := INTEGRATED_BOARDS.search(names)):
         return "apu", f"{board[0]!r} names an integrated GPU"
     return "dgpu", "a GPU with no sign of sharing the host's memory"
 
@@ -65,12 +66,12 @@ def architecture(facts: Facts) -> str:
     """Returns the architecture's name, or the model's name if the facts give nothing better."""
     if capability := facts.compute_capability:
         major = capability.partition(".")[0]
-        generation = _NVIDIA_GENERATIONS.get(capability) or _NVIDIA_GENERATIONS.get(major, "")
+        generation = NVIDIA_GENERATIONS.get(capability) or NVIDIA_GENERATIONS.get(major, "")
         return f"{generation} sm_{capability.replace('.', '')}".strip()
-    if pocl := _POCL_TARGET.match(tidy(facts.name)):
+    if pocl := POCL_TARGET.match(tidy(facts.name)):
         return pocl[1][1:]
     name = model_name(facts)
-    chip = re.search(r"\((\w+)\)$", name) if vendor_name(facts) == "AMD" else None
+    chip = LAST_CHIP.search(name) if vendor_name(facts) == "AMD" else None
     return chip[1] if chip else name
 
 

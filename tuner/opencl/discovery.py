@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware import kinds
-from tuner.hardware.device import Device, Selector, is_index, matching
+from tuner.hardware.device import Device, Selector, matching
 from tuner.hardware.identity import Facts, as_reported, canonical, model_id, model_name, tidy
 from tuner.opencl.memory import POCL, STRATEGIES
 from tuner.system import machine
@@ -75,11 +75,6 @@ def absent_devices() -> list[str]:
     names = [platform.name for platform in cl.get_platforms()] if listed else []
     empty = (name for name, handles in zip(names, listed, strict=True) if not handles)
     return [_why_no_device(name) for name in dict.fromkeys(empty)]
-
-
-def as_stored(selector: Selector) -> Selector:
-    """Replaces an index by its device, because stored results know no indices."""
-    return matching(selector, list_devices())[0] if is_index(selector) else selector
 
 
 def open_queue(device: Device, profiling: bool = True) -> cl.CommandQueue:

@@ -13,14 +13,13 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from tuner.host import run_together
+from tuner.host import queue_count, run_together
 from tuner.opencl import timer
 from tuner.opencl.discovery import sibling_queue
 from tuner.opencl.images import Images
 from tuner.opencl.memory import STRATEGIES, HostOnly, Memory, PageLocked
 from tuner.opencl.program import Program, device_ms, kernel_time, queued_ms
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
-from tuner.system import machine
 from tuner.trial import Timing
 
 _COMBINE: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
@@ -175,11 +174,6 @@ class QueueRunner:
         self.queue.finish()
         while len(self._memory) > keep:
             self._memory.pop(next(iter(self._memory))).release()
-
-
-def queue_count(chunks: int) -> int:
-    """Three queues keep upload, kernel and download busy. More only speed up the staging copies."""
-    return min(chunks, max(3, min(machine.cores(), 8)))
 
 
 class ChunkRunner:

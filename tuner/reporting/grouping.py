@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from tuner.errors import RequestError
-from tuner.hardware.device import Device, Selectors, as_list, is_index
+from tuner.hardware.device import Device, Selectors, as_list
+from tuner.runtime.devices import as_stored
 from tuner.space import catalog
 from tuner.space.space import Space
 from tuner.store.records import StoredSearch
@@ -27,11 +28,7 @@ class Request:
 
     @classmethod
     def of(cls, space: catalog.SpaceLike | None, devices: Selectors, wanted: SearchFilter) -> Self:
-        selectors = as_list(devices)
-        if any(map(is_index, selectors)):
-            from tuner.opencl.discovery import as_stored
-
-            selectors = [as_stored(selector) or selector for selector in selectors]
+        selectors = [as_stored(selector) or selector for selector in as_list(devices)]
         known = None if space is None else catalog.find(space)
         name = known.name if known else None if space is None else str(space)
         return cls(name, known, selectors, wanted)

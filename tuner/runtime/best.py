@@ -10,8 +10,8 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from tuner.errors import NotTunedError
-from tuner.hardware.device import Device, Selector, matching
-from tuner.opencl.discovery import list_devices
+from tuner.hardware.device import Device, Selector
+from tuner.runtime.devices import device_for
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, found_in, not_tuned
 from tuner.space import catalog
@@ -21,6 +21,7 @@ from tuner.space.size import Size, SizeLike, hashable, parse_stored
 from tuner.space.space import Space, checked_dtype
 from tuner.store.database import PathLike, database_path, stamp
 from tuner.store.reader import Reader, open_reader
+from tuner.store.starter import Paths, added_paths, stamps
 from tuner.trial import OBJECTIVES
 
 _ANSWERS_KEPT = 1024
@@ -35,9 +36,12 @@ def best(
     dtype: DTypeLike | None = None,
     objective: str | None = None,
     exact: bool = False,
+    results: Paths = None,
     db: PathLike = None,
 ) -> Found:
     """Looks up the best known config for a device and a size.
+
+    A device that has stored results need not be present, if you give its name.
 
     Args:
         space: A built-in name, the path of a `.py` file, a `Space`, or the name of a tuned kernel.
@@ -46,19 +50,20 @@ def best(
         dtype: One of the space's element types.
         objective: Prefers results of this objective. By default, `"call"` goes first.
         exact: Raises `NotTunedError` unless this device, size and source have been tuned.
+        results: Results files, or folders of them, that go in front of the starter results.
         db: The database file. The default is `$CLTUNE_DB`, or else a file in your data folder.
 
     Example:
         found = tuner.best("gemm", size=(512, 512, 512))
         print(found.config, found.match)
     """
-    path = database_path(db)
-    state = (stamp(path), os.environ.get("CLTUNE_RESULTS"))
+    path, added = database_path(db), added_paths(results)
+    state = (stamp(path), stamps(added), os.environ.get("CLTUNE_RESULTS"))
     known = catalog.find(space)
     # A weak reference, so that the cache does not keep a space's arrays alive.
     subject = weakref.ref(known) if known else str(space)
     element: Any = dtype if dtype is None else checked_dtype(dtype)
-    found = _look_up(subject, device, hashable(size), element, objective, exact, path, state)
+    found = _look_up(subject, device, hashable(size), element, objective, exact, path, added, state)
     return Found(**{**vars(found), "config": dict(found.config)})
 
 
@@ -71,36 +76,26 @@ def _look_up(
     objective: str | None,
     exact: bool,
     path: Path,
+    added: tuple[Path, ...],
     state: object,
 ) -> Found:
     goal = None if objective is None else checked_objective(objective)
     space = subject if isinstance(subject, str) else subject()
     assert space is not None
-    with open_reader(path) as reader:
+    with open_reader(path, added) as reader:
         device = device_for(reader, space if isinstance(space, str) else space.name, selector)
         if isinstance(space, str):
             return _by_name(reader, space, device, size, dtype, goal, exact)
         query = Query(space, size_for(reader, space, device, size, dtype), device, goal)
         found = next(answers(reader, query))
-    # A stale result is checked before it is returned. That is not possible on a cluster's device.
-    if found._stale and not device.workers:
+    # A stale result is checked before it is returned. That needs the device.
+    if found._stale and device.is_here:
         from tuner.runtime.checks import CheckedLookup
 
-        return CheckedLookup(path, exact).choose(query)[0]
+        return CheckedLookup(path, exact, results=added).choose(query)[0]
     if exact and not found.is_exact:
         raise not_tuned(query, found)
     return found
-
-
-def device_for(reader: Reader, name: str, selector: Selector) -> Device:
-    """If several devices match, returns the first on which the user has tuned the space."""
-    devices = matching(selector, list_devices())
-    if len(devices) == 1:
-        return devices[0]
-    # Prefer the driver that was tuned with, because one device can be listed under two.
-    as_tuned = (d for d in devices if reader.own(1, space=name, device_id=d.id, driver=d.driver))
-    updated = (d for d in devices if reader.own(1, space=name, device_id=d.id))
-    return next(chain(as_tuned, updated, devices))
 
 
 def size_for(
@@ -111,11 +106,18 @@ def size_for(
     if size is not None and dtype is not None:
         return asked
     mine = {"space": space.name, "device_id": device.id, "fingerprint": space.fingerprint}
+    added = [
+        search
+        for search in reader.added(space.name)
+        if (search.device.id, search.fingerprint) == (device.id, space.fingerprint)
+    ]
     # The many sizes of a range search are only samples, so none of them stands in for the default.
-    has_rule = size is None and reader.own_rules(space.name)
+    has_rule = size is None and any(x.added or not x.starter for x in reader.rules(space.name))
     for sized in [{"size": asked.text}, *([] if has_rule else [{}])]:
         for name in space.dtypes if dtype is None else [asked.dtype]:
-            for search in reader.own(1, **mine, **sized, dtype=name):
+            fitting = (s for s in added if s.size.dtype == name)
+            fitting = (s for s in fitting if not sized or s.size.dims == asked.dims)
+            for search in chain(reader.own(1, **mine, **sized, dtype=name), fitting):
                 tuned = Size(search.size.dims if size is None else asked.dims, name, asked.defaults)
                 return asked if space.broken_limit(tuned) else tuned
     return asked
@@ -131,7 +133,7 @@ def _by_name(
     exact: bool,
 ) -> Found:
     """Looks up a name without its space. That can only answer for a tuned device and size."""
-    stored = reader.own(space=name)
+    stored = [*reader.own(space=name), *reader.added(name)]
     if not stored:
         raise catalog.unknown(name)
     here = [search for search in stored if search.device.id == device.id]

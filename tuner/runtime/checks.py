@@ -96,10 +96,12 @@ class CheckedLookup:
         exact: bool,
         tune: float | None = None,
         config: Mapping[str, Any] | None = None,
+        results: Sequence[Path] = (),
     ) -> None:
         if config is not None and (exact or tune):
             raise RequestError("config= takes the place of a lookup. Leave out exact and tune.")
         self._path, self._exact, self._tune, self._config = path, exact, tune, config
+        self._files = results
         self._results: dict[object, _CheckResult] = {}
         # For each result and dimension, the least alignment of a checked length: 1 if one was odd.
         self._least_alignments: dict[object, list[int]] = {}
@@ -172,11 +174,9 @@ class CheckedLookup:
 
     def _next(self, query: Query, failed: Sequence[Config]) -> Found:
         if self._config is not None:
-            problem = query.problem(query.preferred)
-            config = problem.completed(self._config)
-            return Found(config, "given", query.device, query.size, problem.objective)
+            return query.given(self._config)
         # Opened each time, so that the database is not held open during a check.
-        with open_reader(self._path) as reader:
+        with open_reader(self._path, self._files) as reader:
             left = (
                 found
                 for found in answers(reader, query, slow_too=bool(failed))
@@ -299,6 +299,11 @@ def _verify(
             return result, False
 
 
+def can_check(problem: Problem) -> bool:
+    """Whether cltune can make valid test data for it."""
+    return not _may_need_valid_indices(Setup.of(problem))
+
+
 def _may_need_valid_indices(setup: Setup) -> bool:
     """Random integers are seldom valid indices, offsets or counts."""
     return any(map(may_hold_indices, setup.random_inputs))
@@ -332,7 +337,7 @@ def _ragged_problem(problem: Problem, config: Config, plan: Plan) -> Problem | N
                 problem = other
                 break
     is_same_program = problem.plan(config).program_key == plan.program_key
-    return problem if is_same_program and not _may_need_valid_indices(Setup.of(problem)) else None
+    return problem if is_same_program and can_check(problem) else None
 
 
 def _resized(problem: Problem, config: Config, dims: dict[str, int]) -> Problem | None:

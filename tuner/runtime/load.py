@@ -17,9 +17,10 @@ from tuner.opencl import discovery
 from tuner.opencl.arrays import Binding, DeviceArray, DeviceQueue
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.runtime.best import best, device_for
+from tuner.runtime.best import best
 from tuner.runtime.call import PreparedCall, as_planned
 from tuner.runtime.checks import CheckedLookup
+from tuner.runtime.devices import present_device
 from tuner.runtime.query import Found, Query
 from tuner.runtime.recording import Recorder
 from tuner.runtime.stream import Stream
@@ -34,6 +35,7 @@ from tuner.space.size import Size, SizeLike, hashable
 from tuner.space.space import Space
 from tuner.store.database import PathLike, database_path, output_path
 from tuner.store.reader import open_reader
+from tuner.store.starter import Paths, added_paths, stamps
 from tuner.system import machine
 from tuner.trial import Objective, Timing, Value
 
@@ -271,6 +273,7 @@ def load(
     queue: Any = None,
     profiling: bool = True,
     record: str | os.PathLike[str] | None = None,
+    results: Paths = None,
     db: PathLike = None,
 ) -> Tuned:
     """Returns a function that runs the best known config for the size of each call's arrays.
@@ -290,11 +293,15 @@ def load(
     """
     resolved, path = catalog.resolve(space), database_path(db)
     goal = None if objective is None else checked_objective(objective)
+    added = added_paths(results)
+    # A wrong path should show now, and not at the first call.
+    stamps(added)
     if context is None and queue is None:
         with open_reader(path) as reader:
-            chosen = device_for(reader, resolved.name, device)
+            chosen = present_device(reader, resolved.name, device)
         queue = discovery.open_queue(chosen, profiling)
     else:
         chosen, queue = discovery.adopt(context, queue, device, profiling)
     sizes = None if record is None else output_path(record, path)
-    return Tuned(resolved, chosen, queue, goal, CheckedLookup(path, exact, tune, config), sizes)
+    lookup = CheckedLookup(path, exact, tune, config, added)
+    return Tuned(resolved, chosen, queue, goal, lookup, sizes)

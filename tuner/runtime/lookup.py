@@ -11,17 +11,15 @@ from typing import get_args
 from tuner.runtime.query import Found, Match, Query, found_in
 from tuner.runtime.relevance import Source, has_like_vectors, is_relevant, own_memory, relation
 from tuner.space.fingerprint import verdict_key
-from tuner.space.size import gap
-from tuner.space.size_range import from_text
 from tuner.store.reader import Reader
 from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch, StoredTrial, split_key
 from tuner.trial import CHUNKS, OBJECTIVES, Config, Trial
 
-_STEPS: tuple[Match, ...] = get_args(Match)
+STEPS: tuple[Match, ...] = get_args(Match)
 # How many of a search's best configs are tried, until one is feasible here.
-_RANKS = 50
+RANKS = 50
 # How many configs each device nominates, where several devices qualify.
-_NOMINEES = 8
+NOMINEES = 8
 # A config that a device did not try gets the speed of the most similar one that it did try,
 # times this for each value that differs.
 _DISCOUNT = 0.9
@@ -51,7 +49,7 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Fo
 
     def rank(source: Source) -> tuple[bool, bool, int, bool]:
         other_objective = query.objective not in (None, source.objective)
-        step = _STEPS.index(relation(source, device))
+        step = STEPS.index(relation(source, device))
         outdated = source.fingerprint != space.fingerprint
         return other_objective, not has_like_vectors(source, device), step, outdated
 
@@ -60,11 +58,11 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Fo
     usable = [source for source in sources if is_relevant(source, query)]
     memory = cache(partial(own_memory, reader, searches, query))
     for (other_objective, _, step, _), members in groupby(sorted(usable, key=rank), rank):
-        match, group = "other_objective" if other_objective else _STEPS[step], list(members)
+        match, group = "other_objective" if other_objective else STEPS[step], list(members)
         sized = _by_nearness([each for each in group if isinstance(each, StoredSearch)], query)
         if ruled := _by_range([each for each in group if isinstance(each, StoredRule)], query):
             # A rule was fitted for this size, so only an exact result or the user's own beats it.
-            ahead = [s for s in sized if s.size == size or (ruled[0].starter and not s.starter)]
+            ahead = [s for s in sized if s.size == size or s.layer < ruled[0].layer]
             yield from _of_a_group(ahead, query, match, memory)
         for stored in ruled:
             yield from _of_a_rule(stored, query, match, memory)
@@ -83,7 +81,7 @@ def _by_nearness(searches: Sequence[StoredSearch], query: Query) -> list[StoredS
         key=lambda search: (
             search.size != size,
             search.size.dtype != size.dtype,
-            search.starter,
+            search.layer,
             objectives.index(search.objective),
             size.distance(search.size.dims),
         ),
@@ -96,9 +94,14 @@ def _by_range(rules: Sequence[StoredRule], query: Query) -> list[StoredRule]:
 
     def key(stored: StoredRule) -> tuple[object, ...]:
         distance = size.distance((stored.rule.nearest(size) or size).dims)
-        width = sum(gap(*ends) for ends in from_text(stored.rule.sizes).values())
         other_dtype = stored.dtype != size.dtype
-        return stored.starter, other_dtype, distance, objectives.index(stored.objective), width
+        return (
+            stored.layer,
+            other_dtype,
+            distance,
+            objectives.index(stored.objective),
+            stored.rule.width,
+        )
 
     return sorted(rules, key=key)
 
@@ -151,7 +154,7 @@ def _of_devices(searches: Sequence[StoredSearch], query: Query, match: Match) ->
 def _of_one_device(
     search: StoredSearch, query: Query, match: Match, rest: Iterable[StoredTrial] = ()
 ) -> Iterator[Found]:
-    for trial in chain(islice(search.candidates(), _RANKS), islice(rest, _RANKS)):
+    for trial in chain(islice(search.candidates(), RANKS), islice(rest, RANKS)):
         if found := _adapted(search, trial, query, match):
             yield found
 
@@ -181,22 +184,24 @@ def _ranked_across_devices(
     searches: Sequence[StoredSearch],
 ) -> list[tuple[StoredSearch, StoredTrial]]:
     """Each search's best few configs, by the product of their shares of each device's top speed."""
-    tried = [_shares(search.trials(RECENT_TRIALS)) for search in searches]
-    nominees = [(s, trial) for s in searches for trial in islice(s.candidates(), _NOMINEES)]
-    return sorted(nominees, key=lambda n: -math.prod(_share(n[1].config, own) for own in tried))
+    tried = [*map(shares, searches)]
+    nominees = [(s, trial) for s in searches for trial in islice(s.candidates(), NOMINEES)]
+    return sorted(nominees, key=lambda n: -math.prod(share(n[1].config, own) for own in tried))
 
 
-def _shares(trials: Sequence[Trial]) -> list[tuple[Config, float]]:
+def shares(search: StoredSearch) -> list[tuple[Config, float]]:
     """Counts the kernel's time as well as the call's, because noisy transfers can hide it."""
+    trials = search.trials(RECENT_TRIALS)
     costs = [math.sqrt(trial.ms() * trial.ms("kernel_ms")) for trial in trials]
     least = min(costs, default=math.inf)
     pairs = zip(trials, costs, strict=True)
     return [(trial.config, least / cost if trial.right else 0.0) for trial, cost in pairs]
 
 
-def _share(config: Config, tried: Sequence[tuple[Config, float]]) -> float:
+def share(config: Config, tried: Sequence[tuple[Config, float]]) -> float:
+    """A config's share of a search's top speed. It has three digits, as it has in a C header."""
     items = config.items()
     apart = [sum(other.get(name) != value for name, value in items) for other, _ in tried]
     fewest = min(apart, default=0)
-    alike = [share for (_, share), count in zip(tried, apart, strict=True) if count == fewest]
-    return _DISCOUNT**fewest * sum(alike) / len(alike) if alike else 1.0
+    alike = [own for (_, own), count in zip(tried, apart, strict=True) if count == fewest]
+    return float(f"{_DISCOUNT**fewest * sum(alike) / len(alike):.3g}") if alike else 1.0

@@ -1,8 +1,9 @@
 """What a lookup is asked, and what it answers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from tuner.errors import NotTunedError
 from tuner.hardware.device import Device
@@ -96,6 +97,11 @@ class Query:
         if objective not in self._problems:
             self._problems[objective] = Problem(self.space, self.size, self.device, objective)
         return self._problems[objective]
+
+    def given(self, config: Mapping[str, Any]) -> Found:
+        """A user's own config, in place of a lookup."""
+        problem = self.problem(self.preferred)
+        return Found(problem.completed(config), "given", self.device, self.size, problem.objective)
 
     def plan(self, found: Found) -> Plan:
         return self.problem(found.objective).plan(found.config)

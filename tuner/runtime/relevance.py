@@ -4,16 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tuner.errors import RequestError
 from tuner.hardware import identity
 from tuner.hardware.device import Device
 from tuner.runtime.query import Match, Query
 from tuner.space.size import Size
+from tuner.space.space import Space
 from tuner.store.reader import Reader
 from tuner.store.records import StoredRule, StoredSearch
 from tuner.trial import CHUNKS, PLAIN_HOST, Config
 
 # Sizes are alike if no dimension differs by more than a factor of two.
-_ALIKE = math.log(2.001)
+ALIKE = 2.001
 
 Source = StoredSearch | StoredRule
 
@@ -48,7 +50,7 @@ def _is_of_one_class(other: Size, query: Query) -> bool:
     default, size = query.space.default_config, query.size
     if default is None:
         return True
-    if max(size.gaps(other.dims), default=0) <= _ALIKE:
+    if size.is_within(ALIKE, other.dims):
         if other.dtype == size.dtype:
             return True
         other = replace(size, dtype=other.dtype)
@@ -75,20 +77,38 @@ def own_memory(reader: Reader, searches: Sequence[StoredSearch], query: Query) -
     problem = query.problem(query.preferred)
     if problem.objective == "kernel":
         return {}
-    device, traffic = problem.device, problem.traffic
+    device, nbytes = problem.device, sum(buffer.nbytes for buffer in problem.buffers)
 
     def apart(search: StoredSearch) -> float:
-        return abs(math.log((search.traffic or traffic) / traffic))
+        other = host_bytes(query.space, search)
+        return max(nbytes, other) / min(nbytes, other) if other else math.inf
 
     if device.shares_host:
-        # Which memory is zero-copy depends on the driver, and not on the kernel or the size.
-        near = reader.own(1, device_id=device.id, driver=device.driver, objective=problem.objective)
+        winner = latest_winner(reader, device.model, problem.objective)
     else:
         here = (s for s in searches if s.device.id == device.id and s.objective != "kernel")
-        near = sorted((s for s in here if apart(s) <= 2 * _ALIKE), key=apart)
-    winner = next((trial.config for s in near for trial in s.candidates()), {})
+        winner = first_winner(sorted((s for s in here if apart(s) <= ALIKE * ALIKE), key=apart))
     names = [name for name in PLAIN_HOST if name != CHUNKS or not device.shares_host]
     return {**problem.default_memory, **{name: winner[name] for name in names if name in winner}}
+
+
+def latest_winner(reader: Reader, model: tuple[str, str], objective: str) -> Config:
+    """Of any space: which memory is zero-copy depends on the driver, and not on the kernel."""
+    return first_winner(reader.own(1, device_id=model[0], driver=model[1], objective=objective))
+
+
+def first_winner(searches: Sequence[StoredSearch]) -> Config:
+    return next((trial.config for search in searches for trial in search.candidates()), {})
+
+
+def host_bytes(space: Space, search: StoredSearch) -> int:
+    """The bytes of the arrays in a call of that search. Zero if the space has no such size."""
+    try:
+        context = space.size(search.size.dims, search.size.dtype).context
+        shared = (buffer for buffer in space.buffers if buffer.role != "scratch")
+        return sum(space.buffer_plan(buffer, context).nbytes for buffer in shared)
+    except RequestError:
+        return 0
 
 
 def relation(search: Source, device: Device) -> Match:

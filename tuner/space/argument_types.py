@@ -164,7 +164,7 @@ _BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("global_size", "local_size"), EXTENT),
     **dict.fromkeys(("local_bytes", "nbytes", "flops", "traffic"), AMOUNT | EXPRESSION),
     **dict.fromkeys(("db", "out", "file", "record"), PATH),
-    **dict.fromkeys(("files", "history", "include_dirs"), PATHS),
+    **dict.fromkeys(("files", "history", "include_dirs", "results"), PATHS),
     **dict.fromkeys(("memory", "options"), NAMES),
     # These are checked later, when pyopencl is loaded.
     **dict.fromkeys(("context", "queue"), ANYTHING),
@@ -183,6 +183,11 @@ _BY_NAME: dict[str, ArgumentType] = {
     ),
     "inputs": dict_of("a dict from an input's name to an array or a file", ANYTHING),
     "set": dict_of("a dict of values, such as {'WG': [32, 64]}", _VALUE | instance("", Iterable)),
+    "include": dict_of(
+        "a dict of values by dimension, such as {'filter': [3, 5]}",
+        TEXT | WHOLE | list_of("", WHOLE),
+    ),
+    "tolerance": AMOUNT.called("a share from 0 up, such as 0.1 for 10%"),
     "sampler": ArgumentType(
         "model, tpe, random, exhaustive or an Optuna sampler object",
         lambda x: isinstance(x, str) or (hasattr(x, "sample_relative") and not isinstance(x, type)),

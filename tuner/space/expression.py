@@ -1,7 +1,7 @@
 """The one type for constraints, grids, shapes and scalar arguments.
 
 An `Expression` is made from a constant, from a string such as "n // VEC", or from a callable such
-as `lambda n, VEC: n // VEC`. It evaluates for given values, and `as_c` prints it as C.
+as `lambda n, VEC: n // VEC`. It evaluates for given values, and `traced` gives it as symbols.
 """
 
 import ast
@@ -91,19 +91,23 @@ class Expression:
         rows = zip(*columns, strict=False)
         return [self.holds(dict(zip(self.needs, row, strict=True))) for row in rows]
 
-    def as_c(
+    def traced(
         self,
         values: Mapping[str, Any],
-        variables: Collection[str],
-        spellings: Mapping[str, str] | None = None,
-    ) -> list[str] | None:
-        """Returns a C expression for each number in the result, or None if it cannot be traced.
+        example: Mapping[str, Any],
+        convert: Callable[[Any], Any],
+        values_of: tracing.ValuesOf = tracing.own_values,
+    ) -> Any:
+        """Returns the tree of its results where `values` hold symbols. `example` has real values.
 
-        Each name in `variables` becomes a C variable: a `double` if its value is a float, and else
-        a `long long`. `spellings` may give its C text. All other names are replaced by their
-        `values`. The C code needs `templates/host/arithmetic.h`.
+        Each result goes through `convert`. Raises `UntraceableError` if C cannot compute it.
         """
-        return tracing.trace(self.function, self._apply, values, variables, spellings or {})
+        copy, own = tracing.with_stand_ins(self.function, {}), {x: values[x] for x in self.needs}
+        return tracing.explore_checked(
+            lambda given: convert(self._apply(copy, given)),
+            lambda given: convert(self._apply(self.function, given)),
+            *(own, example, values_of),
+        )
 
 
 def _is_several_conditions(result: Any) -> bool:

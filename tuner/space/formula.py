@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -73,6 +73,14 @@ def deferred(label: str, given: Any, scope: Scope, scalars: Scalars, repeats: bo
 
 def is_deferred(expression: Expression) -> bool:
     return getattr(expression.function, "func", None) is _formula
+
+
+def undeferred(expression: Expression) -> Expression:
+    """The same expression, with its scalars and `iteration` among its needs."""
+    if not is_deferred(expression):
+        return expression
+    text, late, constants = cast("partial[Formula]", expression.function).args
+    return Scope((*expression.needs, *late), constants).expression(expression.label, text)
 
 
 def _formula(

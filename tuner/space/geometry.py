@@ -22,7 +22,7 @@ CHUNK_COUNTS = (1, 4, 8, 16, 32)
 LEAST_CHUNK_BYTES = 2**18
 _COMBINATIONS = ("sum", "min", "max")
 # With a multiple of this many rows, each chunk is as well aligned as the whole array.
-_ROUND_ROWS = 16
+ROUND_ROWS = 16
 
 
 def whole_numbers(label: str, given: Any) -> tuple[int, ...]:
@@ -152,10 +152,13 @@ class LaunchRule:
     def _argument(self, argument: str | Expression, values: Mapping[str, Any]) -> Argument:
         if isinstance(argument, str):
             return argument
-        value = argument(values)
         if argument in self.local_bytes:
             # OpenCL refuses zero bytes, which a variant without local memory would ask for.
-            return LocalBytes(max(1, *whole_numbers(argument.label, value)))
+            return LocalBytes(max(1, *whole_numbers(argument.label, argument(values))))
+        return self.planned(argument, argument(values))
+
+    def planned(self, argument: Expression, value: Any) -> Argument:
+        """Turns what an argument's expression gave into a part of a plan."""
         if value is None:
             return None
         if isinstance(value, str):
@@ -248,7 +251,7 @@ class SplitRule:
         if not isinstance(halo, int) or halo < 0:
             raise RequestError(f"The split's halo is {halo!r}. Give a whole number from 0 up.")
         step = -(-total // count)
-        if step >= 4 * _ROUND_ROWS:
-            step += -step % _ROUND_ROWS
+        if step >= 4 * ROUND_ROWS:
+            step += -step % ROUND_ROWS
         kept = [range(start, min(start + step, total)) for start in range(0, total, step)]
         return [(range(max(k.start - halo, 0), min(k.stop + halo, total)), k) for k in kept]

@@ -16,9 +16,7 @@ from tuner.space.expression import Expression
 from tuner.space.geometry import CHUNK_COUNTS, LEAST_CHUNK_BYTES
 from tuner.space.plan import BufferPlan, Chunk, LaunchPlan, Overlap, Plan, buffer_name, launch_key
 from tuner.space.size import Size
-from tuner.space.source import assumed_alignment
 from tuner.space.space import Space
-from tuner.space.swap import copy_kernels
 from tuner.trial import (
     CHUNKS,
     MEMORY_IN,
@@ -33,7 +31,7 @@ from tuner.trial import (
 
 _PLANS_KEPT = 32
 _MOST_LISTED_VERDICTS = 200_000
-_WORTH_PINNING_BYTES = 2**24
+WORTH_PINNING_BYTES = 2**24
 
 
 def checked_objective(objective: str) -> Objective:
@@ -171,7 +169,7 @@ class Problem:
     def default_memory(self) -> Config:
         """The strategies that suit this kind of device, where none has been measured."""
         if self.device.kind == "dgpu":
-            is_large = sum(buffer.nbytes for buffer in self.buffers) >= _WORTH_PINNING_BYTES
+            is_large = sum(buffer.nbytes for buffer in self.buffers) >= WORTH_PINNING_BYTES
             return dict.fromkeys((MEMORY_IN, MEMORY_OUT), "pinned" if is_large else "copy")
         # The GPUs of Arm and NVIDIA avoid a copy only in memory that their drivers allocate.
         allocates = self.device.kind == "apu" and self.device.vendor.upper() in ("ARM", "NVIDIA")
@@ -241,7 +239,7 @@ class Problem:
     def plan(self, config: Config) -> Plan:
         """Keeps the latest plans, because a search needs each one again to store its trial."""
         key = config_key(config)
-        plan = self._plans.get(key) or self._plan(config, self._render(config))
+        plan = self._plans.get(key) or self._plan(config, self.space.render(config, self.context))
         self._plans = {**dict([*self._plans.items()][-_PLANS_KEPT:]), key: plan}
         return plan
 
@@ -250,24 +248,18 @@ class Problem:
         return self._plan(config, "")
 
     def _plan(self, config: Config, source: str) -> Plan:
-        options = self.space.source.options
         launches, buffers = self._geometry(config)
         whole = Plan(
             source=source,
-            options=options,
+            options=self.space.source.options,
             launches=launches,
             buffers=buffers,
             memory_in=str(config.get(MEMORY_IN, "copy")),
             memory_out=str(config.get(MEMORY_OUT, "copy")),
-            alignment=self.space.alignment or assumed_alignment(" ".join([source, *options])),
+            alignment=self.space.alignment_of(source),
             scalars=self.space.scalar_defaults,
         )
         return replace(whole, overlap=self._overlap(config, whole))
-
-    def _render(self, config: Config) -> str:
-        own = {name: config[name] for name in self.space.params}
-        has_swaps = any(launch.swaps for launch in self.space.launches)
-        return self.space.source.render(own, self.context) + (copy_kernels() if has_swaps else "")
 
     def _geometry(self, config: Config) -> tuple[tuple[LaunchPlan, ...], tuple[BufferPlan, ...]]:
         values = {**config, **self.context}
@@ -302,7 +294,7 @@ class Problem:
             part = self.at(size)
             if self.space.broken_limit(size) or not part.allows(config):
                 return None
-            if whole.source and part._render(config) != whole.source:
+            if whole.source and self.space.render(config, part.context) != whole.source:
                 raise RequestError(
                     f"The template of {self.space.name} writes {split.axis} into the source, and "
                     "chunks must share one. Pass it to the kernel as an argument."

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.space.size import Size
+from tuner.space.size import Size, gap
 from tuner.space.size_range import from_text
 from tuner.trial import Config
 
@@ -34,6 +34,11 @@ class Rule:
     configs: Sequence[Config]
     tree: Tree
     share: float | None = None
+
+    @property
+    def width(self) -> float:
+        """How wide its range is, on a log scale."""
+        return sum(gap(*ends) for ends in from_text(self.sizes).values())
 
     def leaf(self, size: Size) -> Tree:
         node, values = self.tree, size.values

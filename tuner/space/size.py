@@ -69,23 +69,36 @@ class Size:
     def is_comparable(self, dims: Mapping[str, int]) -> bool:
         return dims.keys() | self.defaults.keys() == self.values.keys()
 
-    def gaps(self, dims: Mapping[str, int]) -> list[float]:
-        """How far each dimension is from that of a comparable size, on a log scale."""
+    def _ratios(self, dims: Mapping[str, int]) -> list[tuple[int, int]]:
         own, other = self.values, {**self.defaults, **dims}
-        return [gap(own[name], value) for name, value in other.items()]
+        return [_ratio(own[name], value) for name, value in other.items()]
+
+    def is_within(self, factor: float, dims: Mapping[str, int]) -> bool:
+        """Whether no dimension differs from that of a comparable size by more than `factor`."""
+        return all(larger <= factor * smaller for larger, smaller in self._ratios(dims))
 
     def distance(self, dims: Mapping[str, int]) -> float:
-        return sum(self.gaps(dims))
+        """The product of the factors by which the dimensions differ from a comparable size's.
+
+        It is rounded only once, so that equal distances tie here as they do in a C header.
+        """
+        larger, smaller = zip((1, 1), *self._ratios(dims), strict=True)
+        return math.prod(larger) / math.prod(smaller)
 
     def __str__(self) -> str:
         return f"{self.text} {self.dtype}"
 
 
-def gap(value: int, other: int) -> float:
+def _ratio(value: int, other: int) -> tuple[int, int]:
     """A value under 1 is a choice, such as a layout or an axis. It is far from any other."""
     if min(value, other) < 1:
-        return 0.0 if value == other else math.log(MAX_DIMENSION)
-    return abs(math.log(value / other))
+        return 1 if value == other else MAX_DIMENSION, 1
+    return max(value, other), min(value, other)
+
+
+def gap(value: int, other: int) -> float:
+    """How far two values of a dimension are apart, on a log scale."""
+    return math.log(operator.truediv(*_ratio(value, other)))
 
 
 def hashable(given: SizeLike) -> SizeLike:

@@ -19,7 +19,8 @@ from tuner.space.geometry import LaunchRule, SplitRule, extent
 from tuner.space.plan import Array, Arrays, BufferPlan, Role, digest
 from tuner.space.scalars import Scalar, declared_scalars
 from tuner.space.size import Size, SizeLike, parse_dims
-from tuner.space.source import Source, TemplateSource
+from tuner.space.source import Source, TemplateSource, assumed_alignment
+from tuner.space.swap import copy_kernels
 from tuner.trial import Config, Value
 
 Number = float | ExpressionLike
@@ -359,11 +360,22 @@ class Space:
 
     def buffer_plan(self, buffer: Buffer, values: Mapping[str, Any]) -> BufferPlan:
         shapes = self.extended_shapes if self._is_extended(buffer, values) else self.shapes
-        shape, of_dtype = shapes[buffer.name], self.buffer_dtypes.get(buffer.name)
-        stated = of_dtype(values) if of_dtype else buffer.dtype
-        dtype = values["dtype"] if stated is None else checked_dtype(stated)
+        shape, dtype = shapes[buffer.name], self.dtype_of(buffer, values)
         lengths = extent(shape.label, shape(values))
         return BufferPlan(buffer.name, buffer.role, lengths, dtype, buffer.zeroed)
+
+    def dtype_of(self, buffer: Buffer, values: Mapping[str, Any]) -> np.dtype[Any]:
+        of_dtype = self.buffer_dtypes.get(buffer.name)
+        stated = of_dtype(values) if of_dtype else buffer.dtype
+        return checked_dtype(values["dtype"] if stated is None else stated)
+
+    def render(self, config: Config, context: Mapping[str, Any]) -> str:
+        """The config's OpenCL C. `context` has the dimensions, `dtype` and `device`."""
+        text = self.source.render({name: config[name] for name in self.params}, context)
+        return text + (copy_kernels() if any(launch.swaps for launch in self.launches) else "")
+
+    def alignment_of(self, source: str) -> int:
+        return self.alignment or assumed_alignment(" ".join([source, *self.source.options]))
 
 
 def _check_rank(name: str, axes: Sequence[str | int], array: Array) -> None:

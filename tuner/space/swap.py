@@ -18,6 +18,7 @@ from tuner.space.declarations import Buffer
 from tuner.space.formula import ITERATION, Formula
 from tuner.space.plan import Argument, BufferPlan, Choice, ImagePlan, LaunchPlan, buffer_name
 from tuner.space.source import origin_mark, read_source
+from tuner.space.symbols import typed
 
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint"}
 # A grid that is a multiple of this lets the driver choose a good work-group.
@@ -108,5 +109,5 @@ def _copy(to: str, origin: str, like: BufferPlan, times: int | Formula) -> Launc
     count = like.nbytes // word
     grid = (count + -count % _GRID_STEP,)
     return LaunchPlan(
-        f"cltune_copy_{_WORDS[word]}", (to, origin, np.uint64(count)), grid, None, times
+        f"cltune_copy_{_WORDS[word]}", (to, origin, typed(np.uint64, count)), grid, None, times
     )

@@ -2,18 +2,16 @@
 
 import json
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
 
 from sqlite_utils import Database
 
-from tuner import folders
 from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Device
 from tuner.space.problem import Problem
@@ -31,29 +29,20 @@ from tuner.store.records import (
     as_trial,
 )
 from tuner.store.results_file import DeviceResults
+from tuner.store.starter import starter_results
 from tuner.trial import Config, Timing, Trial
 
 _HISTORY_SEARCHES = 8
 _SUGGESTIONS = 2
 
 
-def starter_results() -> list[DeviceResults]:
-    return _read_folder(os.environ.get("CLTUNE_RESULTS", ""))
-
-
-@cache
-def _read_folder(given: str) -> list[DeviceResults]:
-    folder = Path(given).expanduser() if given else folders.RESULTS
-    if not folder.is_dir():
-        raise RequestError(f"CLTUNE_RESULTS names {folder}, which is no folder. Fix or unset it.")
-    files = sorted(path for path in folder.iterdir() if path.suffix == ".jsonl")
-    # Copying from a Mac can leave "._" files beside the real ones.
-    return [results_file.read(path) for path in files if not path.name.startswith(".")]
-
-
 class Reader:
-    def __init__(self, db: Database | None) -> None:
-        self._db = db
+    def __init__(self, db: Database | None, added: Sequence[Path] = ()) -> None:
+        self._db, self._added = db, added
+
+    @cached_property
+    def _files(self) -> list[DeviceResults]:
+        return starter_results(self._added)
 
     def own(self, most: int = -1, /, **equal: str) -> list[StoredSearch]:
         """The user's searches whose columns have the given values, the latest first."""
@@ -68,15 +57,22 @@ class Reader:
         return {key: device.id for key, device in stored.items() if key != device.id}
 
     def searches(self, space: str) -> list[StoredSearch]:
-        shipped = (s for results in starter_results() for s in results.searches if s.space == space)
+        shipped = (s for results in self._files for s in results.searches if s.space == space)
         return [*self.own(space=space), *shipped]
+
+    def added(self, space: str) -> list[StoredSearch]:
+        """The searches in the files that the user put in front of the starter results."""
+        return [s for file in self._files for s in file.searches if s.added and s.space == space]
 
     def own_rules(self, space: str | None = None) -> list[StoredRule]:
         return read_rules(self._db, space) if self._db else []
 
     def rules(self, space: str) -> list[StoredRule]:
-        shipped = (r for results in starter_results() for r in results.rules if r.space == space)
+        shipped = (r for results in self._files for r in results.rules if r.space == space)
         return [*self.own_rules(space), *shipped]
+
+    def sources(self, space: Space) -> list[StoredSearch | StoredRule]:
+        return [*self.for_space(space), *self.rules(space.name)]
 
     def suggestions(self, problem: Problem) -> list[Config]:
         """What the rules of this kind of device choose at the problem's size."""
@@ -107,7 +103,7 @@ class Reader:
 
     def space_names(self) -> list[str]:
         """Returns the names of all spaces with results, the user's own first."""
-        shipped = (search for results in starter_results() for search in results.searches)
+        shipped = (search for results in self._files for search in results.searches)
         own = sorted({search.space for search in self.own()})
         return [*dict.fromkeys([*own, *sorted(search.space for search in shipped)])]
 
@@ -118,7 +114,7 @@ class Reader:
     def probes(self) -> list[StoredProbe]:
         """One for each device and driver: the user's latest, or else the starter results'."""
         own = read_probes(self._db) if self._db else []
-        shipped = [probe for results in starter_results() for probe in results.probes]
+        shipped = [probe for results in self._files for probe in results.probes]
         return [*{p.model: p for p in reversed([*own, *shipped])}.values()]
 
     def history(self, problem: Problem) -> list[list[Trial]]:
@@ -155,9 +151,10 @@ def _completed_trials(search: StoredSearch, space: Space) -> list[Trial]:
 
 
 @contextmanager
-def open_reader(path: Path) -> Iterator[Reader]:
+def open_reader(path: Path, added: Sequence[Path] = ()) -> Iterator[Reader]:
+    """`added` are results files or folders that go in front of the starter results."""
     with reading(path) as db:
-        yield Reader(db)
+        yield Reader(db, added)
 
 
 def read_searches(

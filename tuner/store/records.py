@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any, Self, get_args
 
-from tuner.hardware.device import KINDS, Device
+from tuner.hardware.device import ABSENT, KINDS, Device
 from tuner.hardware.identity import Facts, Model, as_reported, canonical
 from tuner.space.rule import Rule
 from tuner.space.size import Size
@@ -67,9 +67,14 @@ class StoredDevice:
     def row(self) -> dict[str, str]:
         return {name: getattr(self, name) for name in (*DEVICE_COLUMNS, "limits")}
 
+    @property
+    def identity(self) -> Model | None:
+        """The facts that its id stands for. None if its name and limits do not lead to the id."""
+        return _identity(self.id, self.name, self.vendor, self.limits)
+
     def current(self) -> Self:
         """Returns the device under its current id, which may differ from the stored one."""
-        model = _model_of_former_id(self.id, self.name, self.vendor, self.limits)
+        model = self.identity
         if model is None or model.id == self.id:
             return self
         return replace(self, id=model.id, vendor=model.vendor, former=(self,))
@@ -87,8 +92,8 @@ class StoredDevice:
                 float64=bool(stated["float64"]),
                 memory={name: int(most) for name, most in dict(stated["memory"]).items()},
                 driver=driver,
-                index=0,
-                kind_reason="",
+                index=ABSENT,
+                kind_reason="stored",
                 position=(0, 0),
             )
         except (LookupError, TypeError, ValueError, StopIteration):
@@ -96,15 +101,16 @@ class StoredDevice:
 
 
 @lru_cache(1024)
-def _model_of_former_id(stored_id: str, name: str, vendor: str, limits: str) -> Model | None:
-    """Returns the canonical model, if release 0.1 would have given this device that id."""
+def _identity(stored_id: str, name: str, vendor: str, limits: str) -> Model | None:
+    """Returns the canonical model, if this release or release 0.1 gives this device that id."""
     try:
         stated = json.loads(limits)
         units, memory = int(stated["compute_units"]), int(stated["global_memory"])
         # AMD's driver gives the name "board (chip)". Try each kind, as the user may have set it.
         for spelling, kind in product([name, *re.findall(r"\(([^()]+)\)$", name)], KINDS):
             facts = Facts(spelling, vendor=vendor, compute_units=units, global_memory=memory)
-            if (spelt := as_reported(facts, kind)).id == stored_id:
+            spelt = as_reported(facts, kind)
+            if stored_id in (spelt.id, canonical(spelt).id):
                 return canonical(spelt)
     except (LookupError, TypeError, ValueError, OverflowError, AttributeError):
         pass
@@ -132,8 +138,18 @@ def split_key(plan_key: str) -> tuple[str, str]:
     return "-".join(parts[:2]), "".join(parts[2:])
 
 
+class _Layered:
+    starter: bool
+    added: bool
+
+    @property
+    def layer(self) -> int:
+        """A lookup prefers a lower one: the user's database, added files, the starter results."""
+        return self.starter * (1 if self.added else 2)
+
+
 @dataclass(frozen=True, eq=False)
-class StoredSearch:
+class StoredSearch(_Layered):
     space: str
     fingerprint: str
     device: StoredDevice
@@ -142,7 +158,7 @@ class StoredSearch:
     objective: Objective
     flops: float | None
     traffic: float | None
-    # True if it comes from the starter results, and not from the user's database.
+    # True if it comes from a results file, and not from the user's database.
     starter: bool
     # The next three read on demand. This one yields the configs that may be served, best first.
     candidates: Callable[[], Iterator[StoredTrial]]
@@ -150,6 +166,8 @@ class StoredSearch:
     read_trials: Callable[[int | None], Iterator[Trial]]
     # Returns the entrants of each run-off, the latest run-off last.
     run_offs: Callable[[], list[list[Trial]]] = list
+    # True if the user put its file in front of the starter results.
+    added: bool = False
 
     def trials(self, most: int | None = None) -> list[Trial]:
         return list(self.read_trials(most))
@@ -164,7 +182,7 @@ class StoredSearch:
 
 
 @dataclass(frozen=True, eq=False)
-class StoredRule:
+class StoredRule(_Layered):
     space: str
     fingerprint: str
     device: StoredDevice
@@ -173,6 +191,7 @@ class StoredRule:
     objective: Objective
     rule: Rule
     starter: bool
+    added: bool = False
 
     @classmethod
     def of(cls, row: Mapping[str, Any], device: StoredDevice, driver: str, starter: bool) -> Self:

@@ -95,8 +95,8 @@ def _search_lines(search: StoredSearch, winner: StoredTrial) -> Iterator[Any]:
 
 def read(path: Path) -> DeviceResults:
     """Trials are parsed only when they are asked for."""
-    with _blaming(path), path.open(encoding="utf-8-sig") as stream:
-        return parse(stream, path.stat().st_size, partial(_blaming, path))
+    with blaming(path), path.open(encoding="utf-8-sig") as stream:
+        return parse(stream, path.stat().st_size, partial(blaming, path))
 
 
 def parse(stream: TextIO, nbytes: int, blaming: Blaming) -> DeviceResults:
@@ -174,7 +174,7 @@ def _trial(names: Sequence[str], row: Sequence[Any]) -> Trial:
     )
 
 
-def _blaming(path: Path) -> AbstractContextManager[None]:
+def blaming(path: Path) -> AbstractContextManager[None]:
     remedy = "Write it again with `cltune export --format results`, or move it away."
     return naming_the_file(f"the results file {path}", remedy)
 

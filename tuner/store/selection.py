@@ -13,15 +13,15 @@ from tuner.hardware.device import Device, is_all, kinds_named
 from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, parse_stored
 from tuner.space.space import checked_dtype
-from tuner.store.records import StoredDevice, StoredProbe, StoredSearch
+from tuner.store.records import StoredDevice, StoredProbe, StoredRule, StoredSearch
 from tuner.system import shell
 from tuner.text import printable
 from tuner.trial import OBJECTIVES
 
-Stored = TypeVar("Stored", StoredSearch, StoredProbe)
+Stored = TypeVar("Stored", bound=StoredSearch | StoredRule | StoredProbe)
 
 
-def label(stored: StoredSearch | StoredProbe) -> str:
+def label(stored: StoredSearch | StoredRule | StoredProbe) -> str:
     name = stored.device.name or "an unnamed device"
     return printable(f"{name} ({stored.driver})" if stored.driver else name)
 
@@ -78,11 +78,11 @@ def require_device(
         return found
     raise RequestError(
         f"There is no {what} on a device like {shell.quote(str(selector))}. "
-        f"Name one of these, or NAME@DRIVER:{_labels(stored)}"
+        f"Name one of these, or NAME@DRIVER:{labels(stored)}"
     )
 
 
-def _labels(stored: Sequence[Stored]) -> str:
+def labels(stored: Sequence[Stored]) -> str:
     return "".join(f"\n  {each}" for each in dict.fromkeys(map(label, in_order(stored))))
 
 
@@ -142,6 +142,6 @@ def only_one(
     found = [search for search in found if not search.starter] or found
     if len({search.model for search in found}) > 1:
         raise RequestError(
-            f"Several devices fit. Give --device one of these, or NAME@DRIVER:{_labels(found)}"
+            f"Several devices fit. Give --device one of these, or NAME@DRIVER:{labels(found)}"
         )
     return min(found, key=lambda search: OBJECTIVES.index(search.objective))

@@ -1,0 +1,180 @@
+## The functions that a program calls, and the comment that shows how.
+<%!
+    import textwrap
+
+    from tuner.codegen import c_text as c
+
+    def arrays(section):
+        return [b for b in section.traced.space.buffers if b.role != "scratch"]
+
+    def stated(section):
+        """The dimensions that `create` takes."""
+        sizes = section.sizes
+        return [*section.traced.space.dims] if sizes.can_resize else [*sizes.example.dims]
+
+    def parameters(names):
+        return "".join(f", long long {name}_size" for name in names)
+
+    def whole_size(section, given):
+        return ", ".join(f"{name}_size" if name in given else str(length) for name in section.sizes.values for length in [section.sizes.example.values[name]])
+
+    def shape(section, buffer):
+        if not section.sizes.can_resize:
+            return section.traced.space.buffer_plan(buffer, section.sizes.example.context).shape
+        return ["..."] if callable(buffer.shape) else buffer.shape
+%>
+<%def name="usage(section)">\
+<%
+    p, space, sizes = section.prefix, section.traced.space, section.sizes
+    dims = "".join(f", {name if sizes.can_resize else sizes.example.dims[name]}" for name in stated(section))
+    given = ", ".join([*(b.name for b in arrays(section)), *space.scalars])
+%>\
+% for line in section.summary:
+  % for part in textwrap.wrap(c.comment(line), 110, break_long_words=False, break_on_hyphens=False):
+ * ${part}
+  % endfor
+% endfor
+ *
+ *     ${p}_state state;
+ *     ${p}_create(&state, context, device${dims});
+ *     ${p}_run(&state, ${given});    from host to host, as often as you like
+ *     ${p}_enqueue(&state, queue, ${given}, wait_count, wait_list, &event);    on cl_mem objects
+% if sizes.can_resize:
+ *     ${p}_resize(&state${dims});
+% endif
+% if sizes.variable_options:
+ *     ${p}_resize_all(&state${dims}, ${", ".join(sizes.variable_options)});
+% endif
+% if section.tables:
+ *     ${p}_prepare(&state, CLTUNE_RUN, &choice);    builds now, and tells what was picked
+ *     ${p}_build_log(&state);
+% endif
+ *     ${p}_release(&state);
+ *
+% for b in arrays(section):
+ * ${b.name}: ${b.role}, ${c.comment(c.layout(section.traced.dtypes[b.name]) + "".join(f"[{n}]" for n in shape(section, b)))}
+% endfor
+% for name, value in space.scalar_defaults.items():
+ * ${name}: ${c.comment(f"{c.layout(value.dtype)}, tuned at {value!s}")}
+% endfor
+</%def>
+
+<%def name="functions(section)">\
+<%
+    p, P, own = section.prefix, section.prefix.upper(), f"{section.prefix}_cltune"
+    traced, space, sizes, plan = section.traced, section.traced.space, section.sizes, section.plan
+    dims, shared = stated(section), arrays(section)
+    scalars = "".join(f", {c.parameter(f'{name}_value', x.dtype)}" for name, x in space.scalar_defaults.items())
+    pointers = ", ".join(f"{'const ' * (b.role == 'in')}{c.type_of(traced.dtypes[b.name])} *{b.name}_array" for b in shared)
+    in_order = lambda form: ", ".join("NULL" if b.role == "scratch" else form.format(b.name) for b in traced.buffers.values())
+%>\
+% if not sizes.can_resize:
+/* The one size that this header is valid for. */
+  % for name, length in sizes.example.dims.items():
+#define ${P}_SIZE_${name} ${length}
+  % endfor
+
+% endif
+typedef struct {
+    cltune_state *own;
+} ${p}_state;
+
+/* Safe after a failed create, and more than once. It does not wait for what was enqueued. */
+static inline cl_int ${p}_release(${p}_state *state)
+{
+    return state ? cltune_release(&state->own) : CL_INVALID_VALUE;
+}
+% if plan:
+
+static inline cl_int ${own}_open(cltune_state *state)
+{
+  % if plan.overlap:
+<% chunk = plan.overlap.chunks[0] %>\
+    const cltune_plan plan = {0, 0, CLTUNE_${plan.memory_in}, CLTUNE_${plan.memory_out}, ${len(plan.overlap.chunks)}, 0, ${len(chunk.kept)}, ${space.split.halo(sizes.example.context)}, NULL, NULL, NULL};
+    state->size[0] = ${sizes.example.dims[space.split.axis]};
+  % else:
+    const cltune_plan plan = {0, 0, CLTUNE_${plan.memory_in}, CLTUNE_${plan.memory_out}, 1, 0, 0, 0, NULL, NULL, NULL};
+  % endif
+    cltune_values values = cltune_values_of(state, state->size, NULL);
+    ${own}_measure_arrays(&values, state->bytes);
+    state->plans[CLTUNE_RUN] = state->plans[CLTUNE_ENQUEUE] = plan;
+    state->plans[CLTUNE_ENQUEUE].chunks = 1;
+    return cltune_prepare(state, CLTUNE_RUN, 0);
+}
+% endif
+
+/* If `context` is NULL, the state makes its own.${"" if sizes.can_resize else " Any other size gives CL_INVALID_VALUE."} */
+static inline cl_int ${p}_create(${p}_state *state, cl_context context, cl_device_id device${parameters(dims)})
+{
+    if (!state)
+        return CL_INVALID_VALUE;
+    state->own = NULL;
+% if plan and dims:
+    if (${" || ".join(f"{name}_size != {P}_SIZE_{name}" for name in dims)})
+        return CL_INVALID_VALUE;
+% elif not plan:
+    const long long size[] = {${whole_size(section, dims) or 0}};
+% endif
+    cl_int error = cltune_create(&state->own, &${own}_space, context, device);
+    if (error == CL_SUCCESS)
+        error = ${f"{own}_open(state->own)" if plan else f"cltune_open_lookup(state->own, &{own}_stored, size)"};
+    if (error != CL_SUCCESS)
+        ${p}_release(state);
+    return error;
+}
+% for name, names in (("resize", dims), ("resize_all", [*dims, *sizes.variable_options]))[: sizes.can_resize + bool(sizes.variable_options)]:
+
+/* Gives CL_INVALID_VALUE or CL_INVALID_BUFFER_SIZE for a size that cannot run, and keeps the old one. */
+static inline cl_int ${p}_${name}(${p}_state *state${parameters(names)})
+{
+    const long long size[] = {${whole_size(section, names)}};
+    return cltune_resize(state ? state->own : NULL, size);
+}
+% endfor
+% if section.tables:
+
+/* Does now what the first call at a size would do. `call` is CLTUNE_RUN or CLTUNE_ENQUEUE. `choice` may be NULL. */
+static inline cl_int ${p}_prepare(${p}_state *state, int call, cltune_choice *choice)
+{
+    return cltune_tell_choice(state ? state->own : NULL, call, choice);
+}
+
+/* The configs that failed so far, with the compiler's messages. Empty if none did. */
+static inline const char *${p}_build_log(const ${p}_state *state)
+{
+    return state && state->own && state->own->log ? state->own->log : "";
+}
+% endif
+
+/* Returns when the outputs are complete. */
+static inline cl_int ${p}_run(${p}_state *state, ${pointers}${scalars})
+{
+    void *const arrays[] = {${in_order("(void *){}_array")}};
+${gathered(own, space)}\
+    return cltune_run(state ? state->own : NULL, arrays, ${"&scalars" if space.scalars else "NULL"});
+}
+
+/* Does not wait. The queue and the buffers must belong to the state's context. */
+static inline cl_int ${p}_enqueue(${p}_state *state, cl_command_queue queue, ${", ".join(f"cl_mem {b.name}_buffer" for b in shared)}${scalars},
+        cl_uint wait_count, const cl_event *wait_list, cl_event *event)
+{
+    const cl_mem buffers[] = {${in_order("{}_buffer")}};
+${gathered(own, space)}\
+    return cltune_enqueue(state ? state->own : NULL, queue, buffers, ${"&scalars" if space.scalars else "NULL"}, wait_count, wait_list, event);
+}
+</%def>
+
+<%def name="gathered(own, space)">\
+% if space.scalars:
+    ${own}_scalars scalars;
+% endif
+% for name, value in space.scalar_defaults.items():
+  % if c.value_type(value.dtype):
+    scalars.${name}_value = ${name}_value;
+  % else:
+    if (!${name}_value)
+        return CL_INVALID_VALUE;
+    memcpy(scalars.${name}_value, ${name}_value, sizeof scalars.${name}_value);
+  % endif
+% endfor
+</%def>

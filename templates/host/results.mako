@@ -1,0 +1,167 @@
+## What lookup.h picks from: the stored results as tables, and the space's conditions as functions.
+<%!
+    from functools import partial
+
+    from tuner.codegen import c_text as c
+    from tuner.codegen import variables
+    from tuner.codegen.c_expressions import function_body
+    from tuner.hardware.device import KINDS
+    from tuner.space import symbols
+    from tuner.store.records import StoredRule
+    from tuner.trial import OBJECTIVES
+
+    def objective(name):
+        return f"CLTUNE_OBJECTIVE_{name.replace('-', '_')}" if name else -1
+
+    def included(section):
+        """The condition that a size has only included values. It trusts no variable's list."""
+        for position, (name, values) in enumerate(section.sizes.values.items()):
+            if values:
+                length = variables.dimension(section.traced.space, name, position)
+                yield name, symbols.any_of(*(length == value for value in values))
+
+    def cases(numbers):
+        """The configs that have the same expression share it."""
+        groups = {}
+        for config, number in enumerate(numbers):
+            groups.setdefault(symbols.identity(number), (number, []))[1].append(config)
+        return groups.values()
+%>
+<%def name="tables(section)">\
+<%
+    p, traced, stored, space = f"{section.prefix}_cltune", section.traced, section.tables, section.traced.space
+    labels = {
+        name: [False, True] if variables.is_switch(values) else values
+        for name, values in space.params.items()
+        if variables.is_switch(values) or variables.is_coded(values)
+    }
+    dtypes = [*space.dtypes]
+    number_of = lambda dtype: dtypes.index(dtype) if dtype in dtypes else -1
+%>\
+/* The stored results of ${c.comment(space.name)}. Each table ends with a row of zeros, as C allows no empty one. */
+% for name, values in labels.items():
+static const char *const ${p}_${name}_labels[] = {${", ".join(c.string(str(value)) for value in values)}};
+% endfor
+static const cltune_parameter ${p}_parameters[] = {
+% for name, values in space.params.items():
+    {${c.string(name)}, ${f"{p}_{name}_labels" if name in labels else "NULL"}, ${int(variables.is_switch(values))}},
+% endfor
+    {NULL, NULL, 0},
+};
+static const long long ${p}_configs[] = {
+% for number, row in enumerate(stored.configs):
+    /* ${number} */ ${"".join(f"{variables.code_of(values, row.config[name])}," for name, values in space.params.items())}
+% endfor
+    0,
+};
+/* ${", ".join(section.sizes.values)} */
+static const long long ${p}_sizes[] = {
+% for number, row in enumerate(stored.size_rows):
+    /* ${number} */ ${"".join(f"{length}, " for length in row).rstrip()}
+% endfor
+    0,
+};
+static const cltune_stored_device ${p}_devices[] = {
+% for row in stored.devices:
+    {${", ".join(map(c.string, row.texts[:2]))},
+     ${", ".join(map(c.string, row.texts[2:]))}, CLTUNE_${KINDS[KINDS.index(row.device.kind)]}, ${row.device.vector_width or 0}, ${row.group}, ${c.braces(row.latest)}},
+% endfor
+    {"", "", "", "", "", "", 0, 0, 0, {0, 0, 0}},
+};
+static const cltune_result ${p}_results[] = {
+% for row in stored.results:
+<%
+    source = row.source
+    is_rule = isinstance(source, StoredRule)
+    dtype = source.dtype if is_rule else source.size.dtype
+    facts = [source.layer, source.fingerprint != space.fingerprint, section.objective not in (None, source.objective), is_rule]
+    places = [row.low, row.high, row.node, row.column, source.rule.width if is_rule else 0, float(row.nbytes)]
+%>\
+    /* ${c.comment(f"{source.device.name}: {f'{source.rule.sizes} {dtype}' if is_rule else source.size}")} */
+    {${row.device}, ${objective(source.objective)}, ${number_of(dtype)}, ${c.braces([*facts, *places, row.winner])[1:]},
+% endfor
+    {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0, 0, 0}},
+};
+static const cltune_node ${p}_nodes[] = {
+${c.rows(f"{{{'NULL' if node.product is None else c.string(node.product)}, {c.braces([float(node.at_most) if abs(node.at_most) > 2**30 else node.at_most, *node[2:]])[1:]}" for node in stored.nodes)}
+};
+static const cltune_entry ${p}_entries[] = {
+${c.rows([*map(c.braces, stored.entries), "{0, {0, 0, 0}, 0}"])}
+};
+static const double ${p}_shares[] = {
+${c.rows(f"{share:.3g}" for share in [*stored.shares, 0])}
+};
+
+/* The values that this header was exported for. */
+static inline int ${p}_includes(cltune_values *v)
+{
+${function_body(partial(capture, conditions, [*included(section)]))}\
+}
+
+/* The sizes that the space takes. */
+static inline int ${p}_takes(cltune_values *v)
+{
+${function_body(partial(capture, conditions, traced.size_conditions))}\
+}
+
+/* Whether a config can run at a size on a device. */
+static inline int ${p}_fits(cltune_values *v)
+{
+${function_body(partial(capture, conditions, traced.conditions))}\
+}
+
+static inline long long ${p}_halo(cltune_values *v)
+{
+${function_body(lambda C: f"    return {C(traced.halo)};")}\
+}
+
+static inline long long ${p}_source(cltune_values *v, int config)
+{
+${function_body(partial(capture, sources, section.program_numbers))}\
+}
+% if stored.default:
+
+/* The config that the space suggests where nothing was tuned. */
+static inline int ${p}_default(cltune_values *v, long long *config)
+{
+${function_body(partial(capture, default, space, *stored.default))}\
+}
+% endif
+
+static const cltune_results ${p}_stored = {
+    ${len(space.params)}, ${len(stored.configs)}, ${len(stored.devices)}, ${len(stored.results)}, ${len(space.dims)},
+    ${number_of(section.sizes.example.dtype)}, ${int(section.sizes.example.dtype == "float64")}, ${int(space.any_size)}, ${objective(section.objective)}, ${stored.baselines},
+    ${p}_parameters, ${p}_configs, ${p}_sizes, ${p}_devices,
+    ${p}_results, ${p}_nodes, ${p}_entries, ${p}_shares,
+    ${p}_includes, ${p}_takes, ${p}_fits, ${p}_measure_arrays,
+    ${p}_halo, ${p}_source, ${f"{p}_default" if stored.default else "NULL"},
+};
+</%def>
+
+<%def name="conditions(labelled, C)">\
+% for label, holds in labelled:
+  % if holds is not True:
+    /* ${c.comment(label)} */
+    if (${C(symbols.negation(holds))})
+        return 0;
+  % endif
+% endfor
+    return 1;
+</%def>
+
+<%def name="sources(numbers, C)">\
+    switch (config) {
+% for number, configs in cases(numbers):
+    ${" ".join(f"case {config}:" for config in configs)} return ${C(number)};
+% endfor
+    }
+    return -1;
+</%def>
+
+<%def name="default(space, succeeds, codes, C)">\
+% for position, (name, code) in enumerate(zip(space.params, codes)):
+    config[${position}] = ${C(code)}; /* ${name} */
+% endfor
+    (void)config;
+    return ${C(succeeds)};
+</%def>

@@ -1,0 +1,184 @@
+"""Writes a C header: of one plan, or of all the plans that stored results give for many sizes."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from mako.lookup import TemplateLookup
+
+from tuner import folders
+from tuner.codegen import variables
+from tuner.codegen.included import MOST_DIMENSIONS, IncludedSizes
+from tuner.codegen.programs import Programs, SourceTracer
+from tuner.codegen.stored_tables import StoredTables
+from tuner.codegen.traced_space import TracedSpace
+from tuner.errors import RequestError
+from tuner.hardware.device import Kind
+from tuner.runtime.query import Query
+from tuner.runtime.relevance import Source
+from tuner.space.plan import Plan, digest
+from tuner.space.source import read_source
+from tuner.space.space import Space
+from tuner.space.symbols import Variable
+from tuner.store.reader import Reader
+from tuner.trial import STRATEGY_NAMES, Config, Objective
+
+_FOLDER = folders.TEMPLATES / "host"
+# The parts of the C code that all headers share, in their order.
+_PARTS = (
+    *("constants.h.mako", "arithmetic.h", "threads.h", "memory.h", "svm.h", "state.h", "launch.h"),
+    *("images.h", "calls.h", "patterns.h", "devices.h.mako", "lookup.h"),
+)
+_TO_CHOOSE = ("patterns.h", "devices.h.mako", "lookup.h")
+
+
+@dataclass(frozen=True)
+class Section:
+    """The functions and tables of one space with one dtype. It has a `plan` or `tables`."""
+
+    prefix: str
+    summary: Sequence[str]
+    traced: TracedSpace
+    sizes: IncludedSizes
+    programs: Programs
+    strategies: Sequence[str]
+    plan: Plan | None = None
+    tables: StoredTables | None = None
+    objective: Objective | None = None
+    # For each config of the tables, an expression for the number of its program.
+    program_numbers: Sequence[Any] = ()
+    # The dimensions as symbols.
+    dims: Mapping[str, Any] | None = None
+
+
+def of_one_plan(
+    query: Query, config: Config, plan: Plan, prefix: str, summary: Sequence[str]
+) -> Section:
+    space, size = query.space, query.size
+    example = {**config, **size.context, "device": query.device}
+    values = dict(example)
+    if plan.overlap and space.split:
+        lengths = {size.dims[space.split.axis], *(len(chunk.rows) for chunk in plan.overlap.chunks)}
+        values[space.split.axis] = variables.dimension(space, space.split.axis, 0, sorted(lengths))
+    traced = TracedSpace(space, values, example, lambda variable: variable.values)
+    programs = Programs(lambda _: plan.alignment)
+    programs.number(plan.source)
+    strategies = ["copy", plan.memory_in, plan.memory_out]
+    return Section(prefix, summary, traced, IncludedSizes.only(size), programs, strategies, plan)
+
+
+def of_stored_results(
+    reader: Reader,
+    space: Space,
+    sources: Sequence[Source],
+    kinds: Sequence[Kind],
+    sizes: IncludedSizes,
+    objective: Objective | None,
+    prefix: str,
+    is_right: Callable[[Config], bool],
+) -> Section:
+    if len(sizes.values) > MOST_DIMENSIONS:
+        raise RequestError(
+            f"{space.name} has over {MOST_DIMENSIONS} dimensions. Export it for one device."
+        )
+    devices = {(x.device.limits, x.device.kind): x.device.as_device(x.driver) for x in sources}
+    sampler = variables.Sampler(space, sizes, [*filter(None, devices.values())])
+    dims = variables.size_variables(space, sizes)
+
+    def values_of(variable: Variable) -> Sequence[int]:
+        listed = (
+            sizes.values.get(variable.name.removesuffix("_")) if variable.name[-1] == "_" else ()
+        )
+        return variable.values or listed or sampler.usual_values(variable)
+
+    values = {**variables.config_variables(space), **dims, "device": variables.device_variables()}
+    example = {**space.defaults, **sizes.example.context, "device": variables.plain_device("cpu")}
+    traced = TracedSpace(space, values, example, values_of)
+    tables = StoredTables(reader, sources, traced, sizes, sampler, objective, kinds, is_right)
+    programs = Programs(space.alignment_of)
+    tracer = SourceTracer(traced, sizes, dims, sampler, programs)
+    numbers = [*map(tracer.program_of, tables.configs)]
+    if not programs.programs:
+        raise RequestError(f"No config of {space.name} is left for the header. Run a search first.")
+    hosts = [
+        *(x.host for x in tables.entries),
+        *(x.winner for x in tables.results),
+        *(x.latest for x in tables.devices),
+    ]
+    stored = {STRATEGY_NAMES[number] for host in hosts for number in host[:2] if number >= 0}
+    strategies = [x for x in STRATEGY_NAMES if x in stored or not x.startswith("svm")]
+    summary = [*_summary(space, sizes, tables, programs, tracer.shaping)]
+    return Section(
+        prefix, summary, traced, sizes, programs, strategies, None, tables, objective, numbers, dims
+    )
+
+
+def _summary(
+    space: Space, sizes: IncludedSizes, tables: StoredTables, programs: Programs, shaping: set[str]
+) -> Iterator[str]:
+    yield f"{space.name} for any device, written by cltune."
+    yield f"Sizes: {sizes}."
+    for name, own in sizes.values.items():
+        if name in shaping and own and own[1:]:
+            yield (
+                f"{name} shapes the source, so each value has programs of its own. "
+                f"Fewer values make the header smaller: --include {name}={own[0]},{own[1]}."
+            )
+    fixed = [name for name in space.optional_dims if name not in sizes.variable_options]
+    if fixed and sizes.can_resize:
+        stated = ", ".join(f"{name}={sizes.example.values[name]}" for name in fixed)
+        yield f"Fixed: {stated}. For other values, add --include {fixed[0]}=any or the like."
+    if others := [dtype for dtype in space.dtypes if dtype != sizes.example.dtype]:
+        yield f"The type shapes the source. For more: --dtype {sizes.example.dtype},{others[0]}."
+    yield f"It has {len(tables.configs)} configs in {len(programs.programs)} programs."
+    used = dict.fromkeys(
+        tables.devices[row.device].texts[0]
+        for row in tables.results
+        if tables.nodes[row.node].length or tables.nodes[row.node].product
+    )
+    yield from (f"Tuned on {label}." for label in used)
+    if not used:
+        yield "Not tuned. Run `cltune search` for faster configs."
+
+
+@cache
+def _lookup() -> TemplateLookup:
+    return TemplateLookup([str(_FOLDER)], strict_undefined=True)
+
+
+@cache
+def _shared_parts() -> dict[str, str]:
+    return {
+        name: _lookup().get_template(name).render()
+        if name.endswith(".mako")
+        else read_source(_FOLDER / name)
+        for name in _PARTS
+    }
+
+
+def as_text(prefix: str, sections: Sequence[Section]) -> str:
+    unused = set() if any(section.tables for section in sections) else set(_TO_CHOOSE)
+    if not any(section.traced.images or section.traced.samplers for section in sections):
+        unused.add("images.h")
+    if not any(x.startswith("svm") for section in sections for x in section.strategies):
+        unused.add("svm.h")
+    parts = {
+        re.sub(r"\..*", "", x).upper(): text
+        for x, text in _shared_parts().items()
+        if x not in unused
+    }
+    own = "".join(_lookup().get_template("section.mako").render(section=x) for x in sections)
+    text: str = (
+        _lookup()
+        .get_template("header.h.mako")
+        .render(
+            prefix=prefix,
+            sections=sections,
+            parts=parts,
+            own=own,
+            version=digest(_shared_parts())[:7],
+        )
+    )
+    return text

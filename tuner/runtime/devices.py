@@ -1,0 +1,84 @@
+"""Finds the device that a lookup is for: one that is present, or one that has stored results."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+from tuner.errors import CltuneError, RequestError
+from tuner.hardware.device import Device, Selector, is_index, kinds_named, matching
+from tuner.store.reader import Reader
+from tuner.store.records import StoredRule, StoredSearch
+from tuner.store.selection import labels, of_device, require_device
+
+
+def present_device(reader: Reader, name: str, selector: Selector) -> Device:
+    """If several devices match, returns the first on which the user has tuned the space."""
+    devices = matching(selector, _listed())
+    if len(devices) == 1:
+        return devices[0]
+    # Prefer the driver that was tuned with, because one device can be listed under two.
+    as_tuned = (d for d in devices if reader.own(1, space=name, device_id=d.id, driver=d.driver))
+    updated = (d for d in devices if reader.own(1, space=name, device_id=d.id))
+    return next(chain(as_tuned, updated, devices))
+
+
+def _listed() -> list[Device]:
+    try:
+        # Imported here, because pyopencl needs an OpenCL library, which a build server may lack.
+        from tuner.opencl.discovery import list_devices
+    except ImportError as error:
+        raise CltuneError(f"OpenCL cannot be loaded: {error}. Install a runtime.") from None
+    return list_devices()
+
+
+def as_stored(selector: Selector) -> Selector:
+    """Replaces an index by its device, because stored results know no indices."""
+    return matching(selector, _listed())[0] if is_index(selector) else selector
+
+
+def present_devices() -> list[Device]:
+    """Empty if there is no OpenCL."""
+    try:
+        return _listed()
+    except RequestError:
+        raise
+    except CltuneError:
+        return []
+
+
+def device_for(reader: Reader, name: str, selector: Selector) -> Device:
+    """A present device if one matches, and else one that has results of the space.
+
+    Without a name, the user's searches of any space count.
+    """
+    if isinstance(selector, Device):
+        return selector
+    try:
+        return present_device(reader, name, selector)
+    except CltuneError as error:
+        stored: list[StoredSearch | StoredRule] = (
+            [*reader.searches(name), *reader.rules(name)] if name else [*reader.own()]
+        )
+        stored = [each for each in stored if each.device.as_device(each.driver)]
+        text, has_opencl = str(selector or "").strip().casefold(), bool(present_devices())
+        # A kind asks what this machine has. Programs rely on the error to try another.
+        if is_index(text) or not stored or (has_opencl and kinds_named(text)):
+            raise
+        if not has_opencl and text:
+            return _only_one(require_device(text, stored, f"result of {name or 'any space'}"))
+        if not has_opencl and min(each.layer for each in stored) > 1:
+            raise CltuneError(f"{error} Or give a stored device:{labels(stored)}") from None
+        if not (found := of_device(text, stored)):
+            raise
+        return _only_one(found)
+
+
+def _only_one(stored: Sequence[StoredSearch | StoredRule]) -> Device:
+    """Prefers the user's own results, and then the driver of the latest search."""
+    first = min(stored, key=lambda each: each.layer)
+    if any(each.layer == first.layer and each.device.id != first.device.id for each in stored):
+        raise RequestError(
+            f"Several stored devices fit. Give one of these, or NAME@DRIVER:{labels(stored)}"
+        )
+    device = first.device.as_device(first.driver)
+    assert device is not None
+    return device

@@ -1,0 +1,68 @@
+"""Finds the results files that a lookup reads: those that a user adds, and the starter results."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from tuner import folders
+from tuner.errors import RequestError
+from tuner.store import results_file
+from tuner.store.results_file import DeviceResults
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
+_FILES_KEPT = 256
+
+
+def added_paths(results: Paths) -> tuple[Path, ...]:
+    """The argument `results` as absolute paths, which a later change of folder cannot affect."""
+    listed = [results] if isinstance(results, str | os.PathLike) else results or ()
+    return tuple(Path(each).expanduser().absolute() for each in listed)
+
+
+def stamps(added: Sequence[Path] = ()) -> tuple[tuple[Path, int, int], ...]:
+    """Changes when one of the added files does."""
+    return tuple(_stamp(file) for path in added for file in _files(path, "results"))
+
+
+def starter_results(added: Sequence[Path] = ()) -> list[DeviceResults]:
+    """The `added` files, then those that `CLTUNE_RESULTS` lists, and then the starter results."""
+    setting = os.environ.get("CLTUNE_RESULTS", "")
+    listed, starter = added_paths(filter(None, setting.split(os.pathsep))), folders.RESULTS
+    # One folder alone takes the place of the starter results.
+    if setting and (folder := Path(setting).expanduser()).is_dir():
+        listed, starter = (), folder
+    ahead = [*stamps(added), *(_stamp(f) for x in listed for f in _files(x, "CLTUNE_RESULTS"))]
+    last = map(_stamp, _files(starter, "CLTUNE_RESULTS"))
+    return [*(_read(x, True) for x in dict.fromkeys(ahead)), *(_read(x, False) for x in last)]
+
+
+def _files(path: Path, named_by: str) -> list[Path]:
+    try:
+        if not path.is_dir():
+            path.stat()
+            return [path]
+        # Copying from a Mac can leave "._" files beside the real ones.
+        return sorted(x for x in path.iterdir() if x.suffix == ".jsonl" and x.name[0] != ".")
+    except OSError as error:
+        raise RequestError(
+            f"{named_by} names {path}: {error.strerror}. Give a results file, or a folder of them."
+        ) from None
+
+
+def _stamp(path: Path) -> tuple[Path, int, int]:
+    with results_file.blaming(path):
+        status = path.stat()
+    return path, status.st_mtime_ns, status.st_size
+
+
+@lru_cache(_FILES_KEPT)
+def _read(stamp: tuple[Path, int, int], added: bool) -> DeviceResults:
+    results = results_file.read(stamp[0])
+    if not added:
+        return results
+    searches = [replace(search, added=True) for search in results.searches]
+    return replace(
+        results, searches=searches, rules=[replace(x, added=True) for x in results.rules]
+    )
