@@ -282,6 +282,8 @@ static inline int cltune_default_at(const cltune_lookup *lookup, const long long
 {
     cltune_values values = cltune_values_of(lookup->state, size, NULL);
     values.dtype = dtype;
+    for (int i = 0; i < lookup->stored->parameter_count; i++)
+        config[i] = CLTUNE_UNSTATED;
     return lookup->stored->default_config && lookup->stored->default_config(&values, config);
 }
 

@@ -1,12 +1,13 @@
 ## What lookup.h picks from: the stored results as tables, and the space's conditions as functions.
 <%!
+    import textwrap
     from functools import partial
 
     from tuner.codegen import c_text as c
     from tuner.codegen import variables
     from tuner.codegen.c_expressions import function_body
     from tuner.hardware.device import KINDS
-    from tuner.space import symbols
+    from tuner.space import symbols, tracing
     from tuner.store.records import StoredRule
     from tuner.trial import OBJECTIVES
 
@@ -119,12 +120,13 @@ static inline long long ${p}_source(cltune_values *v, int config)
 {
 ${function_body(partial(capture, sources, section.program_numbers))}\
 }
-% if stored.default:
+% if space.default_config:
 
 /* The config that the space suggests where nothing was tuned. */
 static inline int ${p}_default(cltune_values *v, long long *config)
 {
-${function_body(partial(capture, default, space, *stored.default))}\
+    (void)config;
+${function_body(partial(capture, default, space, stored.default))}\
 }
 % endif
 
@@ -134,7 +136,7 @@ static const cltune_results ${p}_stored = {
     ${p}_parameters, ${p}_configs, ${p}_sizes, ${p}_devices,
     ${p}_results, ${p}_nodes, ${p}_entries, ${p}_shares,
     ${p}_includes, ${p}_takes, ${p}_fits, ${p}_measure_arrays,
-    ${p}_halo, ${p}_source, ${f"{p}_default" if stored.default else "NULL"},
+    ${p}_halo, ${p}_source, ${f"{p}_default" if space.default_config else "NULL"},
 };
 </%def>
 
@@ -158,10 +160,20 @@ static const cltune_results ${p}_stored = {
     return -1;
 </%def>
 
-<%def name="default(space, succeeds, codes, C)">\
-% for position, (name, code) in enumerate(zip(space.params, codes)):
+<%def name="default(space, tree, C)">\
+% if isinstance(tree, tracing.Branch):
+    if (${C(tree.condition)}) {
+${textwrap.indent(capture(default, space, tree.yes, C), "    ")}\
+    }
+${default(space, tree.no, C)}\
+% elif tree is tracing.FAILED:
+    return 0;
+% else:
+  % for position, (name, code) in enumerate(zip(space.params, tree)):
+    % if code is not variables.UNSTATED:
     config[${position}] = ${C(code)}; /* ${name} */
-% endfor
-    (void)config;
-    return ${C(succeeds)};
+    % endif
+  % endfor
+    return 1;
+% endif
 </%def>

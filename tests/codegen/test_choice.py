@@ -238,7 +238,9 @@ def require_equal_choices(folder, name, listed, count, options=(), objective=Non
     in_c = chosen_in_c(folder, space, listed, cases, options)
     in_python = [chosen_in_python(space, devices[at], size, objective) for at, size in cases]
     pairs = zip(cases, in_c, in_python, strict=True)
-    differences = [f"{size}\n{ours}\n{theirs}" for (_, size), ours, theirs in pairs if ours != theirs]
+    differences = [
+        f"{size}\n{ours}\n{theirs}" for (_, size), ours, theirs in pairs if ours != theirs
+    ]
     assert not len(differences), "\n".join(differences[:10])
     return {line.split(";")[4] for line in in_c if ";" in line}
 

@@ -121,7 +121,7 @@ def _summary(
     yield f"{space.name} for any device, written by cltune."
     yield f"Sizes: {sizes}."
     for name, own in sizes.values.items():
-        if name in shaping and own and own[1:]:
+        if name in shaping and own and own[2:]:
             yield (
                 f"{name} shapes the source, so each value has programs of its own. "
                 f"Fewer values make the header smaller: --include {name}={own[0]},{own[1]}."

@@ -1,6 +1,7 @@
 """Stored results as the tables from which a header picks. `templates/host/lookup.h` reads them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ from tuner.store.records import StoredDevice, StoredRule, StoredSearch
 from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT, STRATEGY_NAMES, Config, Objective
 
 # The devices and sizes on which a search's configs are tried, and a space's default is evaluated.
-_SAMPLES, _DEFAULT_SAMPLES, _DEFAULT_ROUNDS = 4000, 20_000, 12
+_SAMPLES, _DEFAULT_SAMPLES, _DEFAULT_ROUNDS = 4000, 20_000, 24
 # A baseline that is too large for such a work-group gets a smaller one.
 _GROUP_LIMITS = (1024, 128, 64, 32)
 
@@ -157,8 +158,8 @@ class StoredTables:
                 self._device(search)
 
         self.default = self._traced_default(traced, usable) if space.default_config else None
-        if self.default:
-            self._add_defaults(self.default[1], kinds)
+        if space.default_config:
+            self._add_defaults(kinds)
 
     def _can_serve(self, source: Source) -> bool:
         if isinstance(source, StoredRule):
@@ -343,67 +344,50 @@ class StoredTables:
                     ]
                 yield entry
 
-    def _traced_default(
-        self, traced: TracedSpace, sources: Sequence[Source]
-    ) -> tuple[Any, list[Any]]:
-        """Whether `default_config` gives a config, and its values. It also runs at stored sizes."""
+    def _traced_default(self, traced: TracedSpace, sources: Sequence[Source]) -> Any:
+        """The tree of `default_config`, also for the stored sizes. A leaf lists the codes."""
         space, sizes = self._space, self._sizes
         assert space.default_config
-        others = (
-            x.size.dtype
-            for x in sources
-            if isinstance(x, StoredSearch) and not self._is_only_exact(x)
+        searches = (
+            x for x in sources if isinstance(x, StoredSearch) and not self._is_only_exact(x)
         )
-        dtypes = [x for x in dict.fromkeys([sizes.example.dtype, *others]) if x in space.dtypes]
-        values: dict[str, Any] = {"dtype": variables.dtype_variable(space, dtypes)}
+        dtypes = dict.fromkeys([sizes.example.dtype, *(search.size.dtype for search in searches)])
+        known = [dtype for dtype in dtypes if dtype in space.dtypes]
+        values: dict[str, Any] = {"dtype": variables.dtype_variable(space, known)}
         for position, (name, own) in enumerate(sizes.values.items()):
-            stored = sorted({*(own or ()), *(row[position] for row in self.size_rows)})
-            is_fixed = own is not None and len(stored) == 1
+            listed = sorted({*own, *(row[position] for row in self.size_rows)}) if own else []
+            is_fixed = len(listed) == 1
             values[name] = (
-                stored[0]
-                if is_fixed
-                else variables.dimension(space, name, position, stored if own else ())
+                listed[0] if is_fixed else variables.dimension(space, name, position, listed)
             )
 
         def codes(stated: Mapping[str, Any]) -> list[Any]:
             real = {name: [x] for name, x in stated.items() if not isinstance(x, symbols.Symbol)}
-            chosen = {
-                **stated,
-                **{
-                    name: xs[0]
-                    for name, xs in narrow_choices(space.params, real).items()
-                    if name in real
-                },
-            }
+            own = narrow_choices(space.params, real)
+            chosen = {**stated, **{name: own[name][0] for name in real}}
             return [
-                variables.code_of(xs, chosen[name]) if name in chosen else variables.UNSTATED
-                for name, xs in space.params.items()
+                variables.code_of(values, chosen[name]) if name in chosen else variables.UNSTATED
+                for name, values in space.params.items()
             ]
 
-        tree = traced.tree(space.default_config, codes, **values)
-        merged = tracing.merged(tree)
-        return tracing.succeeds(tree), [variables.UNSTATED] * len(
-            space.params
-        ) if merged is tracing.FAILED else merged
+        return traced.tree(space.default_config, codes, **values)
 
-    def _add_defaults(self, codes: Sequence[Any], kinds: Sequence[Kind]) -> None:
-        """Its results cannot be listed, so it is evaluated for many devices and sizes."""
-        space, found = self._space, set()
-        for seed in range(_DEFAULT_ROUNDS):
+    def _add_defaults(self, kinds: Sequence[Kind]) -> None:
+        """The results of `default_config` cannot be listed, so many devices and sizes are tried."""
+        listed = [name for name, own in self._sizes.values.items() if own]
+        codes, found = tracing.merged(self.default), set()
+        for seed in range(_DEFAULT_ROUNDS if codes is not tracing.FAILED else 0):
             samples = self._sampler.draw(_DEFAULT_SAMPLES, kinds, seed)
-            evaluate = symbols.evaluator(samples)
-            rows = np.stack(np.broadcast_arrays(samples["device_kind"], *map(evaluate, codes)), 1)
-            # Hashing a row is far quicker than sorting by it.
+            columns = [samples[x] for x in ("device_kind", *map(variables.c_name, listed))]
+            rows = np.stack(
+                np.broadcast_arrays(*columns, *map(symbols.evaluator(samples), codes)), 1
+            )
+            # Sorting by a hash is far quicker than sorting by rows.
             keys = rows @ np.random.default_rng(0).integers(2**62, size=rows.shape[1])
             found |= {*map(tuple, rows[np.unique(keys, return_index=True)[1]].tolist())}
         for kind, *row in sorted(found):
-            try:
-                pairs = zip(space.params.items(), row, strict=True)
-                stated = {
-                    name: variables.value_of(xs, code)
-                    for (name, xs), code in pairs
-                    if code != variables.UNSTATED
-                }
-            except (ValueError, IndexError):
-                continue
-            self._entry(stated, [KINDS[kind]], {})
+            extent = {name: frozenset([value]) for name, value in zip(listed, row, strict=False)}
+            # It may give a value that its parameter does not have.
+            with suppress(ValueError, IndexError):
+                stated = variables.decoded(self._space, row[len(listed) :])
+                self._entry(stated, [KINDS[kind]], extent)

@@ -64,11 +64,13 @@ def code_of(values: Sequence[Value], value: Any) -> Any:
     return code
 
 
-def value_of(values: Sequence[Value], code: int) -> Value:
-    """Raises `ValueError` for the code of no value."""
-    if is_coded(values) and code < 0:
-        raise ValueError(code)
-    return values[code if is_coded(values) else values.index(code)]
+def decoded(space: Space, codes: Sequence[int]) -> Config:
+    """The stated values of a config. Raises `ValueError` or `IndexError` for a wrong code."""
+    return {
+        name: values[range(len(values)).index(code) if is_coded(values) else values.index(code)]
+        for (name, values), code in zip(space.params.items(), codes, strict=True)
+        if code != UNSTATED
+    }
 
 
 def dimension(space: Space, name: str, position: int, values: Sequence[int] = ()) -> Variable:

@@ -211,7 +211,8 @@ class Symbol:
         )
 
     def __bool__(self) -> bool:
-        return decide.get()(truth(self))
+        holds = truth(self)
+        return decide.get()(holds) if isinstance(holds, Symbol) else bool(holds)
 
     def known(self) -> Any:
         """Its real value in this run. That is possible if it only chooses among real values."""

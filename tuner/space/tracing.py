@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.space import symbols
+from tuner.space import short_circuits, symbols
 from tuner.space.symbols import OneOf, Symbol, Typed, Unsupported, ValueNeeded, Variable, select
 
 _SCALARS: list[type[np.generic]] = [
@@ -305,6 +305,19 @@ def _alternatives(tree: Any) -> tuple[Any, list[Any]]:
     return merged(mapped(tree, lambda leaf: numbers[_key(leaf)])), [*results.values()]
 
 
+def _either(condition: Any, yes: Callable[[], Any] | None, no: Callable[[], Any] | None) -> Any:
+    """`yes() if condition else no()`, without a branch if the two can be merged."""
+    sides = [side or (lambda: condition) for side in (yes, no)]
+    if isinstance(condition, Symbol) and isinstance(holds := symbols.truth(condition), Symbol):
+        with suppress(Exception):
+            return _choice(holds, *(merged(_branches(side, {})) for side in sides))
+    return sides[not condition]()
+
+
+def _not(condition: Any) -> Any:
+    return symbols.negation(symbols.truth(condition))
+
+
 def _extreme(real: Any, *arguments: Any, key: Any = None, **rest: Any) -> Any:
     """`min` or `max`, without a branch for each item."""
     items = list(arguments[0] if len(arguments) == 1 else arguments)
@@ -383,7 +396,9 @@ class _StandIn:
         swap = partial(with_stand_ins, known=self._known)
         scope = {name: swap(value) for name, value in names.items() if name != "__builtins__"}
         cells = tuple(CellType(swap(cell.cell_contents)) for cell in function.__closure__ or ())
-        copy = FunctionType(function.__code__, scope, None, function.__defaults__, cells)
+        scope |= {short_circuits.EITHER: _either, short_circuits.NOT: _not}
+        code = short_circuits.rewritten(function.__code__)
+        copy = FunctionType(code, scope, None, function.__defaults__, cells)
         copy.__kwdefaults__ = function.__kwdefaults__
         return copy
 
