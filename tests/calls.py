@@ -2,8 +2,9 @@
 
 import numpy as np
 import pyopencl.array as cla
-from headers import run_headers
+from headers import RESIDENT, run_headers
 
+import tuner
 from tuner.codegen.plan_text import as_header, as_json, as_kernel
 from tuner.opencl.arrays import DeviceQueue
 from tuner.opencl.program import Program
@@ -52,7 +53,7 @@ def _on_device(runner, program, plan, arrays, scalars):
 
 
 def in_c(space, folder, device, strategies, rounds, language="c"):
-    """As `in_python`, through an exported header for each strategy."""
+    """As `in_python`, through an exported header for each strategy, and one for `enqueue`."""
     problem = Problem(space, space.size(), device, "call")
     query = Query(space, problem.size, device, None)
     found = Found(problem.baseline, "default", device, problem.size, "call")
@@ -60,7 +61,11 @@ def in_c(space, folder, device, strategies, rounds, language="c"):
         (folder / f"{name}.h").write_text(as_header(query, found, plan, name))
         assert plan.source in as_kernel(query, found, plan)
         assert '"launches"' in as_json(query, found, plan)
-    for (name, turn), outputs in run_headers(folder, language, problem, strategies, rounds).items():
+    # This one picks its config at run time. With nothing stored, that is the baseline.
+    request = {"device": "all", "name": RESIDENT, "db": folder / "empty.db"}
+    tuner.export(space, out=folder / f"{RESIDENT}.h", **request)
+    names = [*strategies, RESIDENT]
+    for (name, turn), outputs in run_headers(folder, language, problem, names, rounds).items():
         yield f"{name} in {language}", rounds[turn], outputs
 
 

@@ -19,19 +19,21 @@ COMPILERS = {
     "asan": [*CC, "-std=c99", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
 }
 DRIVER = """
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #ifdef _WIN32
 #include <windows.h>
 #endif
 #include <stdio.h>
 %(includes)s
 
-#define REQUIRE(holds) if (!(holds)) { fprintf(stderr, "line %%d\\n", __LINE__); return 1; }
+#define REQUIRE(holds) if (!(holds)) { fprintf(stderr, "line %%d\\n", __LINE__); exit(1); }
 #define RETURNS(wanted, call) { const cl_int returned = (call); \\
     if (returned != (wanted)) { \\
-        fprintf(stderr, "line %%d gave %%d\\n", __LINE__, returned); return 1; } }
+        fprintf(stderr, "line %%d gave %%d\\n", __LINE__, returned); exit(1); } }
+#define OK(call) RETURNS(CL_SUCCESS, call)
 
 /* `shift` bytes off an alignment that can be wrapped. */
-static void *slurp(const char *name, size_t bytes, size_t shift)
+static inline void *slurp(const char *name, size_t bytes, size_t shift)
 {
     char *data = (char *)malloc(bytes + shift) + shift;
     FILE *file = fopen(name, "rb");
@@ -45,15 +47,19 @@ int main(void)
 {
     cl_platform_id platforms[16];
     cl_device_id devices[16];
-    REQUIRE(clGetPlatformIDs(16, platforms, NULL) == CL_SUCCESS);
-    REQUIRE(!clGetDeviceIDs(platforms[%(platform)d], CL_DEVICE_TYPE_ALL, 16, devices, NULL));
+    OK(clGetPlatformIDs(16, platforms, NULL));
+    OK(clGetDeviceIDs(platforms[%(platform)d], CL_DEVICE_TYPE_ALL, 16, devices, NULL));
     cl_device_id device = devices[%(index)d];
     cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
     %(runs)s
-    REQUIRE(clReleaseContext(context) == CL_SUCCESS);
+    OK(clReleaseCommandQueue(queue));
+    OK(clReleaseContext(context));
     return 0;
 }
 """
+# The header of this name is called through `enqueue`.
+RESIDENT = "resident"
 
 
 def compiled(folder, language, source, *others, optimized=True):
@@ -62,14 +68,44 @@ def compiled(folder, language, source, *others, optimized=True):
     (folder / "main.c").write_text(source)
     # MSVC has no arrays of variable length.
     command = [*COMPILERS[language], f"-O{int(optimized)}", "-Wall", "-Wextra", "-Wvla", "-Werror"]
-    done = subprocess.run(
-        [*command, "main.c", *others, "-o", "main.exe", *LIBRARY], capture_output=True, cwd=folder
-    )
+    command += ["main.c", *others, "-o", "main.exe", *LIBRARY]
+    done = subprocess.run(command, capture_output=True, cwd=folder)
     assert done.returncode == 0, done.stderr.decode(errors="replace")
     return folder / "main.exe"
 
 
-def run_headers(folder, language, problem, prefixes, rounds):
+def run_in_main(folder, language, device, headers, code, *others, leaks=False):
+    """Runs C that has `device`, `context` and `queue`, and returns what it prints."""
+    includes = "\n".join(f'#include "{name}.h"' for name in headers)
+    platform, index = device.position
+    parts = {"includes": includes, "runs": code, "platform": platform, "index": index}
+    program = compiled(folder, language, DRIVER % parts, *others)
+    # The driver and its compiler keep memory until the end.
+    (folder / "leaks").write_text("leak:libpocl\nleak:LLVM\nleak:clang\nleak:slurp\n")
+    # Without the second option, GCC 12's leak check crashes on the driver's libraries.
+    sanitizer = f"detect_leaks={int(leaks)}:intercept_tls_get_addr=0"
+    options = {"ASAN_OPTIONS": sanitizer, "LSAN_OPTIONS": "suppressions=leaks"}
+    done = subprocess.run(
+        [program], cwd=folder, capture_output=True, timeout=200, env={**os.environ, **options}
+    )
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
+    return done.stdout.decode()
+
+
+def call_of(prefix, buffers, scalars):
+    if prefix != RESIDENT:
+        return [f"OK({prefix}_run(&state, {', '.join([*(b.name for b in buffers), *scalars])}));"]
+    made = "cl_mem {0}_mem = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, {1}, {0}, NULL);"
+    read = "OK(clEnqueueReadBuffer(queue, {0}_mem, CL_TRUE, 0, {1}, {0}, 1, &done, NULL));"
+    arguments = ", ".join([*(f"{b.name}_mem" for b in buffers), *scalars])
+    return [
+        *(made.format(b.name, b.nbytes) for b in buffers),
+        f"cl_event done; OK({prefix}_enqueue(&state, queue, {arguments}, 0, NULL, &done));",
+        *(read.format(b.name, b.nbytes) for b in buffers),
+    ]
+
+
+def run_headers(folder, language, problem, prefixes, rounds, any_size=False):
     """Each header's outputs for each round of arrays and scalars. The second is badly aligned."""
     outputs = [b for b in problem.buffers if b.is_output]
     sizes = list(problem.size.dims.values())
@@ -80,7 +116,9 @@ def run_headers(folder, language, problem, prefixes, rounds):
             return f"{prefix}_create(&state, {context}, device, {', '.join(map(str, sizes))})"
 
         runs += ["{", f"{prefix}_state state;"]
-        runs += [f"RETURNS(CL_INVALID_VALUE, {create([sizes[0] + 1, *sizes[1:]])});"]
+        runs += [
+            f"RETURNS(CL_INVALID_VALUE, {create([0 if any_size else sizes[0] + 1, *sizes[1:]])});"
+        ]
         runs += [f"RETURNS(CL_SUCCESS, {create(sizes)});"]
         for turn, arrays in enumerate(rounds):
             runs.append("{")
@@ -92,25 +130,20 @@ def run_headers(folder, language, problem, prefixes, rounds):
                 runs.append(
                     f'{kind} *{b.name} = ({kind} *)slurp("{b.name}{turn}", {b.nbytes}, {shift});'
                 )
-            arguments = [b.name for b in problem.buffers]
+            scalars = []
             for name, scalar in problem.space.scalars.items():
                 value = scalar.converted(arrays.get(name, scalar.value))
                 (folder / f"{name}{turn}").write_bytes(value.tobytes())
                 kind = c_text.value_type(value.dtype)
                 pointer = f'slurp("{name}{turn}", {value.nbytes}, 0)'
-                arguments.append(f"*({kind} *){pointer}" if kind else pointer)
-            runs += [f"RETURNS(CL_SUCCESS, {prefix}_run(&state, {', '.join(arguments)}));"]
+                scalars.append(f"*({kind} *){pointer}" if kind else pointer)
+            runs += call_of(prefix, problem.buffers, scalars)
             for out in outputs:
                 runs += [f'{{ FILE *file = fopen("{prefix}.{turn}.{out.name}", "wb");']
                 runs += [f"fwrite({out.name}, 1, {out.nbytes}, file);", "fclose(file); }"]
             runs.append("}")
         runs += [f"RETURNS(CL_SUCCESS, {prefix}_release(&state));"] * 2 + ["}"]
-    platform, index = problem.device.position
-    includes = "\n".join(f'#include "{prefix}.h"' for prefix in prefixes)
-    parts = {"includes": includes, "runs": "\n".join(runs), "platform": platform, "index": index}
-    subprocess.run(
-        [compiled(folder, language, DRIVER % parts)], cwd=folder, check=True, timeout=200
-    )
+    run_in_main(folder, language, problem.device, prefixes, "\n".join(runs))
 
     def results(stem):
         read = [np.fromfile(f"{stem}.{b.name}", b.dtype).reshape(b.shape) for b in outputs]

@@ -1,5 +1,6 @@
 """Runs every benchmark once at a toy size, to show that it works. No speed is checked."""
 
+import ctypes.util
 import importlib.util
 import itertools
 import shutil
@@ -11,6 +12,7 @@ from support import ROOT
 
 # The arguments, and a part of what the benchmark must print.
 RUNS = {
+    "c_header": ("strategies clblast --size 300x400x3 --rounds 1 --only stack", "Geometric mean"),
     "cluster": ("toy-A.csv --workers 1 --trials 8 --delay 0.01 --seeds 1", "trials a second"),
     "convolution": ("--size 64x64x3 --trials 2 --reloads 1", "loaded"),
     "importing": ("100", "imported"),
@@ -38,6 +40,8 @@ def test_every_benchmark_is_listed():
 def test_a_benchmark_runs(name, tmp_path):
     if not (shutil.which("clpeak") and all(map(importlib.util.find_spec, ["kernel_tuner", "cv2"]))):
         pytest.skip('The benchmarks need clpeak, and `pip install ".[bench]"`')
+    if name == "c_header" and not ctypes.util.find_library("clblast"):
+        pytest.skip("It needs CLBlast")
     for device, best in (("A", 2), ("B", 3)):
         rows = itertools.product(range(5), range(5))
         lines = (f"{x},{y},{1 + abs(x - best) + y}\n" for x, y in rows)

@@ -20,6 +20,7 @@ _MODULES = {
     "reporting.api": "compare report",
     "reporting.comparison": "Comparison",
     "runtime.best": "best",
+    "runtime.regressions": "Checked check",
     "runtime.load": "Tuned load",
     "runtime.query": "Found",
     "runtime.stream": "Stream",
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from tuner.runtime.best import best
     from tuner.runtime.load import Tuned, load
     from tuner.runtime.query import Found
+    from tuner.runtime.regressions import Checked, check
     from tuner.runtime.stream import Stream
     from tuner.space.catalog import spaces
     from tuner.space.declarations import (
@@ -73,11 +75,12 @@ if TYPE_CHECKING:
     from tuner.tuning.result import Interrupted, Result, Results
 
 __all__ = [
-    "Buffer", "CltuneError", "Comparison", "Device", "Exported", "Found", "Image", "Imported", "In",
-    "InOut", "Interrupted", "Launch", "Local", "NotTunedError", "Out", "Probe", "Replay",
-    "RequestError", "Result", "Results", "Rule", "Sampler", "Scalar", "Space", "Split", "Stream",
-    "Trial", "Tuned", "best", "compare", "define", "devices", "export", "import_", "init", "load",
-    "probe", "replay", "report", "search", "search_many", "spaces", "tune",
+    "Buffer", "Checked", "CltuneError", "Comparison", "Device", "Exported", "Found", "Image",
+    "Imported", "In", "InOut", "Interrupted", "Launch", "Local", "NotTunedError", "Out", "Probe",
+    "Replay", "RequestError", "Result", "Results", "Rule", "Sampler", "Scalar", "Space", "Split",
+    "Stream", "Trial", "Tuned", "best", "check", "compare", "define", "devices", "export",
+    "import_", "init", "load", "probe", "replay", "report", "search", "search_many", "spaces",
+    "tune",
 ]  # fmt: skip
 
 

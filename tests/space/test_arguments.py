@@ -37,6 +37,7 @@ VALID = {
     "Space": SPACE,
     "Split": {"axis": "n"},
     "best": {"space": "add"},
+    "check": {"space": "add"},
     "compare": {"space": "add"},
     "define": doubling(),
     "devices": {},
@@ -69,7 +70,7 @@ TEXTS = """name description kernel role axis combine source template options inc
     out file files history results record extended_shape"""
 EXPRESSIONS = "global_size local_size local_bytes nbytes flops traffic halo when shape repeat"
 RESULT_TYPES = "Comparison Device Exported Found Imported Probe Replay Result Results Stream Trial"
-RESULT_TYPES += " Rule"
+RESULT_TYPES += " Rule Checked"
 LISTS = """args options include_dirs memory shape files history space spaces sizes dtypes device
     devices results"""
 # Values, with the arguments that take their type.

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from tuner.cli.measuring import devices, init, probe, search, spaces
+from tuner.cli.measuring import check, devices, init, probe, search, spaces
 from tuner.cli.stored import best, compare, export, import_, replay, report
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import NoSuchDeviceError
@@ -51,7 +51,10 @@ def _with_device(arguments: list[str], device: str) -> list[str]:
 
 @click.group(
     cls=_Commands,
-    commands=[devices, spaces, init, search, best, export, probe, compare, report, import_, replay],
+    commands=[
+        *(devices, spaces, init, search, best, export, check),
+        *(probe, compare, report, import_, replay),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="cltune", prog_name="cltune")

@@ -1,4 +1,4 @@
-"""The commands that prepare or measure: `devices`, `spaces`, `init`, `search` and `probe`."""
+"""The commands that prepare or measure: `devices`, `spaces`, `init`, `search`, `check`, `probe`."""
 
 from dataclasses import asdict
 from typing import Any
@@ -16,6 +16,10 @@ from tuner.text import wall_clock_note
 from tuner.tuning.result import Failure, Result, Results
 
 _INTERNAL = ("position", "slot", "machine", "former_id")
+
+
+def _input_option(help: str) -> shared.Decorator:
+    return click.option("--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help=help)
 
 
 @click.command()
@@ -140,9 +144,7 @@ def init(as_json: bool, **options: Any) -> None:
     help=f"{shared.size_help} Or a range as in m=1..4096, or @sizes.csv, or all.",
 )
 @shared.dtype_option()
-@click.option(
-    "--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="Tune on your own array."
-)
+@_input_option("Tune on your own array.")
 @click.option(
     "--objective", type=shared.objectives, default="call", show_default=True, help="What is timed."
 )
@@ -263,6 +265,52 @@ def _many_json(results: Results) -> dict[str, Any]:
         "skipped": results.skipped,
         "notes": [*results.notes, *only.get("notes", [])],
     }
+
+
+@click.command()
+@shared.space_option(required=True)
+@click.option(
+    "--tolerance",
+    type=float,
+    default=0.1,
+    show_default=True,
+    metavar="SHARE",
+    help="How much slower than stored a winner may be.",
+)
+@shared.device_option(help="Only this device. Default: each one that has winners.")
+@shared.size_option
+@shared.dtype_option()
+@_input_option("An array that you tuned with.")
+@shared.results_option
+@shared.db_option
+@shared.json_option
+def check(as_json: bool, inputs: tuple[str, ...], **options: Any) -> None:
+    """Verify and time the stored winners again.
+
+    It exits with 1 if one is wrong now, or surely slower than stored.
+
+    \b
+    cltune check --space convolution
+    cltune check --space my_space.py --results tuned/ --tolerance 0.2
+    """
+    checked = tuner.check(inputs=shared.assignments("--input", inputs), **options)
+    if as_json:
+        winners = [
+            {
+                **vars(each),
+                **{
+                    "device": shared.device_json(each.device),
+                    "driver_changed": each.driver_changed,
+                },
+                **{"size": each.size.dims, "dtype": each.size.dtype},
+            }
+            for each in checked.winners
+        ]
+        shared.print_json({"space": checked.space, "ok": checked.ok, "winners": winners})
+    else:
+        click.echo(checked)
+    if not checked:
+        raise click.exceptions.Exit(1)
 
 
 @click.command()

@@ -299,6 +299,11 @@ def _verify(
             return result, False
 
 
+def verify_anew(problem: Problem, config: Config) -> str:
+    """Returns why the config is wrong, or "". It trusts no earlier check."""
+    return _verify(_smallest_problem(problem, config), config, None, None)[0].error
+
+
 def can_check(problem: Problem) -> bool:
     """Whether cltune can make valid test data for it."""
     return not _may_need_valid_indices(Setup.of(problem))

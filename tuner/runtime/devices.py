@@ -5,6 +5,7 @@ from itertools import chain
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Device, Selector, is_index, kinds_named, matching
+from tuner.store import starter
 from tuner.store.reader import Reader
 from tuner.store.records import StoredRule, StoredSearch
 from tuner.store.selection import labels, of_device, require_device
@@ -65,7 +66,7 @@ def device_for(reader: Reader, name: str, selector: Selector) -> Device:
             raise
         if not has_opencl and text:
             return _only_one(require_device(text, stored, f"result of {name or 'any space'}"))
-        if not has_opencl and min(each.layer for each in stored) > 1:
+        if not has_opencl and min(each.layer for each in stored) == starter.LAYER:
             raise CltuneError(f"{error} Or give a stored device:{labels(stored)}") from None
         if not (found := of_device(text, stored)):
             raise

@@ -13,6 +13,8 @@ from tuner.store.results_file import DeviceResults
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 _FILES_KEPT = 256
+# The `layer` of the starter results' searches and rules.
+LAYER = 2
 
 
 def added_paths(results: Paths) -> tuple[Path, ...]:
@@ -26,13 +28,18 @@ def stamps(added: Sequence[Path] = ()) -> tuple[tuple[Path, int, int], ...]:
     return tuple(_stamp(file) for path in added for file in _files(path, "results"))
 
 
+def is_replaced() -> bool:
+    """One folder alone in `CLTUNE_RESULTS` takes the place of the starter results."""
+    setting = os.environ.get("CLTUNE_RESULTS")
+    return bool(setting and Path(setting).expanduser().is_dir())
+
+
 def starter_results(added: Sequence[Path] = ()) -> list[DeviceResults]:
     """The `added` files, then those that `CLTUNE_RESULTS` lists, and then the starter results."""
     setting = os.environ.get("CLTUNE_RESULTS", "")
     listed, starter = added_paths(filter(None, setting.split(os.pathsep))), folders.RESULTS
-    # One folder alone takes the place of the starter results.
-    if setting and (folder := Path(setting).expanduser()).is_dir():
-        listed, starter = (), folder
+    if is_replaced():
+        listed, (starter,) = (), added_paths(setting)
     ahead = [*stamps(added), *(_stamp(f) for x in listed for f in _files(x, "CLTUNE_RESULTS"))]
     last = map(_stamp, _files(starter, "CLTUNE_RESULTS"))
     return [*(_read(x, True) for x in dict.fromkeys(ahead)), *(_read(x, False) for x in last)]

@@ -66,7 +66,7 @@ class Options:
     def from_arguments(cls, given: Mapping[str, Any]) -> Self:
         checked_objective(given["objective"])
         values = {each.name: given[each.name] for each in fields(cls)}
-        values["inputs"] = _read_inputs(given["inputs"] or {})
+        values["inputs"] = read_inputs(given["inputs"] or {})
         return cls(**values)
 
     def with_budget_of(self, task: Task) -> Self:
@@ -115,7 +115,7 @@ class Options:
         return Task(problem, domain, setup)
 
 
-def _read_inputs(given: Mapping[str, InputLike]) -> Arrays:
+def read_inputs(given: Mapping[str, InputLike]) -> Arrays:
     arrays = {}
     for name, value in given.items():
         read = read_npy(Path(value)) if isinstance(value, str | os.PathLike) else value

@@ -14,7 +14,7 @@ from tuner.store.reader import Reader
 from tuner.store.writer import SearchWriter
 from tuner.text import counted
 from tuner.trial import CHUNKS, Config, Trial, config_key, describe
-from tuner.tuning import run_off
+from tuner.tuning import changes, run_off
 from tuner.tuning.device_group import DeviceGroup
 from tuner.tuning.progress import ProgressDisplay, SearchProgress
 from tuner.tuning.request import Budget, Options, Task
@@ -66,6 +66,7 @@ class Search:
                 display.tracking(self._budget, label) as status,
                 scheduler,
             ):
+                self._before = changes.latest(Reader(db), problem)
                 writer = SearchWriter(
                     db,
                     problem,
@@ -102,6 +103,8 @@ class Search:
                 "\n".join([no_winner(failed), *remarks, *self._log.unstored, *scheduler.notes])
             )
         self._notes += remarks
+        if self._before and (note := changes.comparison(self._before, problem, outcome.best)):
+            self._notes.append(note)
         if scheduler.reference_config:
             self._notes.append(
                 f"No reference was given, so outputs were compared with those of the first config "

@@ -1,0 +1,274 @@
+"""`check`: verifies and times the stored winners again, with the source and the driver of today."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from numpy.typing import DTypeLike
+
+from tuner.errors import RequestError
+from tuner.hardware.device import Device, Selector, is_all, matching
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.setup import Clock
+from tuner.opencl.discovery import list_devices
+from tuner.runtime.best import best
+from tuner.runtime.checks import verify_anew
+from tuner.runtime.relevance import Source, has_like_vectors
+from tuner.space import catalog
+from tuner.space.argument_types import checked, documented_like
+from tuner.space.problem import Problem
+from tuner.space.size import Size, SizeLike, parse_dims
+from tuner.space.size_range import SizeRange, from_text
+from tuner.space.space import Space, checked_dtype
+from tuner.store import starter
+from tuner.store.database import PathLike, database_path
+from tuner.store.reader import open_reader
+from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch
+from tuner.store.starter import Paths
+from tuner.text import counted, milliseconds, wrapped
+from tuner.trial import Config, Objective, Trial, describe
+from tuner.tuning.api import search
+from tuner.tuning.changes import Stored
+from tuner.tuning.request import InputLike, Options, Task, read_inputs
+
+# A winner that seems slower is timed again after each of these pauses, each time in a new process.
+_PAUSES = (1, 2, 4, 8)
+_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Winner:
+    device: Device
+    size: Size
+    objective: Objective
+    config: Config
+    status: Literal["ok", "slower", "wrong"]
+    source_changed: bool
+    stored_driver: str
+    stored_ms: float | None = None
+    time_ms: float | None = None
+    message: str = ""
+
+    @property
+    def driver_changed(self) -> bool:
+        return self.stored_driver != self.device.driver
+
+    def lines(self) -> Iterator[str]:
+        times = ""
+        if self.time_ms and self.stored_ms:
+            times = f": {milliseconds(self.time_ms)}, stored {milliseconds(self.stored_ms)}"
+        status = self.status if self.status == "ok" else self.status.upper()
+        yield wrapped(f"{self.size}, {self.objective}{times}", f"  {status:8}", " " * 10)
+        details = [self.message, describe(self.config) * (self.status != "ok")]
+        if self.source_changed or self.driver_changed or self.status != "ok":
+            driver = f"changed from {self.stored_driver}" if self.driver_changed else "is the same"
+            source = "has changed" if self.source_changed else "is the same"
+            details.append(f"The source {source}. The driver {driver}.")
+        yield from (wrapped(line, " " * 10, " " * 10) for line in details if line)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What `check` found. It is true if no winner is wrong or slower. Printing it gives a summary.
+
+    Attributes:
+        space: The name of the space.
+        winners: One for each stored winner, and for each config of a rule. It has `device`, `size`,
+            `objective`, `config`, `status` (`"ok"`, `"slower"` or `"wrong"`), `message`, `time_ms`,
+            `stored_ms`, `source_changed` and `driver_changed`.
+        ok: Whether each status is `"ok"`.
+    """
+
+    space: str
+    winners: Sequence[Winner]
+
+    @property
+    def ok(self) -> bool:
+        return all(winner.status == "ok" for winner in self.winners)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        lines = []
+        for device in dict.fromkeys(winner.device for winner in self.winners):
+            lines.append(wrapped(f"{self.space} on {device}, {device.driver}"))
+            lines += (line for x in self.winners if x.device == device for line in x.lines())
+        statuses = [winner.status for winner in self.winners]
+        faults = (f"{statuses.count(x)} {x}" for x in ("wrong", "slower") if x in statuses)
+        verdict = ", ".join(faults) or "none is wrong or slower"
+        return "\n".join([*lines, f"Checked {counted(len(statuses), 'winner')}: {verdict}."])
+
+
+@documented_like(search, best)
+@checked(space=catalog.SPACE)
+def check(
+    space: catalog.SpaceLike,
+    *,
+    tolerance: float = 0.1,
+    device: Selector = None,
+    size: SizeLike = None,
+    dtype: DTypeLike | None = None,
+    inputs: Mapping[str, InputLike] | None = None,
+    results: Paths = None,
+    db: PathLike = None,
+) -> Checked:
+    """Verifies and times the stored winners of the devices here, with the source as it is now.
+
+    It stores nothing. If you have no winners of your own, it verifies the starter results.
+
+    Args:
+        space: A built-in name, the path of a space's file, or a `Space`.
+        tolerance: How much slower than stored a winner may be. 0.1 is 10%.
+        device: Only this device. The default is each one that has winners.
+        size: Only the winners at this size, and no rules.
+        dtype: Only the winners of this element type.
+        inputs: The arrays or `.npy` files that you tuned with, by the name of the input.
+
+    Example:
+        tuner.search("add", size=(64, 64), trials=2)
+        print(tuner.check("add", size=(64, 64), tolerance=0.2))
+    """
+    resolved, path = catalog.resolve(space, anew=True), database_path(db)
+    present, options = list_devices(), Options(inputs=read_inputs(inputs or {}))
+    devices = present if device is None or is_all(device) else matching(device, present)
+    with open_reader(path, starter.added_paths(results)) as reader:
+        stored = _current(resolved, reader.sources(resolved), devices, present)
+        stored = {x: own for x, own in stored.items() if _is_asked_for(resolved, x, size, dtype)}
+        # The database is not held open while kernels run.
+        searches = {x: _read(x) for x in stored if isinstance(x, StoredSearch)}
+    winners: list[Winner] = []
+    for source, own in stored.items():
+        if isinstance(source, StoredRule):
+            winners += _check_rule(resolved, source, own)
+        elif task := _task(resolved, source, own, options):
+            winners.append(_check_winner(task, *searches[source], tolerance))
+    if not winners:
+        raise RequestError(
+            f"No stored winner of {resolved.name} fits {' or '.join(map(str, devices))} and this "
+            "request. Run `cltune search` first, or give a results file with --results."
+        )
+    return Checked(resolved.name, winners)
+
+
+def _current(
+    space: Space, sources: Sequence[Source], devices: Sequence[Device], present: Sequence[Device]
+) -> dict[Source, Device]:
+    """For each device and size or range, the result that nothing newer has replaced."""
+
+    def device_of(source: Source) -> Device | None:
+        alike = [device for device in present if device.id == source.device.id]
+        own = next((d for d in alike if d.driver == source.driver), alike[0] if alike else None)
+        return own if own in devices else None
+
+    rules = [source for source in sources if isinstance(source, StoredRule)]
+    found = [(x, own) for x in sources if (own := device_of(x)) and _has_winners(space, x, rules)]
+    if any(source.layer < starter.LAYER for source, _ in found):
+        found = [(source, own) for source, own in found if source.layer < starter.LAYER]
+    found.sort(
+        key=lambda pair: (
+            not has_like_vectors(*pair),
+            pair[0].driver != pair[1].driver,
+            pair[0].fingerprint != space.fingerprint,
+        )
+    )
+    chosen: dict[object, tuple[Source, Device]] = {}
+    for source, own in found:
+        sizes = (source.rule.sizes, source.dtype) if isinstance(source, StoredRule) else source.size
+        chosen.setdefault((own, sizes, source.objective), (source, own))
+    return dict(chosen.values())
+
+
+def _has_winners(space: Space, source: Source, rules: Sequence[StoredRule]) -> bool:
+    """The sizes of a range search had no run-off. They count through their rule."""
+    if isinstance(source, StoredRule):
+        return True
+    if source.foreign or not any(source.candidates()):
+        return False
+    size = replace(source.size, defaults=space.optional_dims)
+    in_a_range = (x.model == source.model and x.rule.nearest(size) == size for x in rules)
+    return bool(source.run_offs()) or not any(in_a_range)
+
+
+def _is_asked_for(space: Space, source: Source, size: SizeLike, dtype: DTypeLike | None) -> bool:
+    own = source.dtype if isinstance(source, StoredRule) else source.size.dtype
+    if dtype is not None and own != checked_dtype(dtype).name:
+        return False
+    if size is None or isinstance(source, StoredRule):
+        return size is None
+    stated = parse_dims(size, list(space.dims), space.optional_dims)
+    return stated.items() <= {**space.optional_dims, **source.size.dims}.items()
+
+
+def _read(search: StoredSearch) -> tuple[Stored, Config]:
+    """Also gives the first right config, which was the reference if the space has none."""
+    winner = next(search.candidates())
+    first = next((trial for trial in search.trials(RECENT_TRIALS) if trial.right), winner)
+    return Stored(search, winner), first.config
+
+
+def _task(space: Space, search: StoredSearch, device: Device, options: Options) -> Task | None:
+    """None if the space no longer takes that size, or the given inputs have another."""
+    try:
+        size = space.size(search.size.dims, search.size.dtype)
+    except RequestError:
+        return None
+    if options.inputs and replace(options, dtype=size.dtype).size(space, None) != size:
+        return None
+    return replace(options, objective=search.objective).task(space, size, device)
+
+
+def _check_winner(task: Task, stored: Stored, first: Config, tolerance: float) -> Winner:
+    problem, (search, old) = task.problem, stored
+    facts = (problem.device, problem.size, problem.objective, old.config)
+    winner = Winner(*facts, "wrong", stored.source_changed(problem), search.driver, old.ms())
+    if (config := problem.adapted(old.config)) is None:
+        return replace(winner, message="The space no longer allows this config. Search again.")
+    reference = None if task.setup.reference else problem.adapted(first) or problem.baseline
+    # The starter results were timed on another machine.
+    is_judged = search.layer < starter.LAYER or starter.is_replaced()
+    limit = (old.interval_ms or [old.ms()])[-1] * (1 + tolerance) if is_judged else math.inf
+    for pause in (0, *_PAUSES):
+        time.sleep(pause)
+        trial = _measured(task, config, reference)
+        if not trial.right:
+            cause = problem.space.source.with_source_line(trial.message)
+            return replace(winner, message=f"{trial.status}: {cause}".removeprefix("wrong: "))
+        winner = replace(winner, time_ms=min(trial.ms(), winner.time_ms or math.inf))
+        # Noise only adds time. So one quick run shows that the winner has not become slower.
+        if min(sample.time_ms for sample in trial.samples) <= limit:
+            notes = ["Its stored time is from another machine, and does not count."] * (
+                not is_judged
+            )
+            notes += ["With no reference, its outputs were not compared."] * (reference == config)
+            return replace(winner, status="ok", message=" ".join(notes))
+    return replace(
+        winner, status="slower", message=f"Even its fastest run took over {milliseconds(limit)}."
+    )
+
+
+def _measured(task: Task, config: Config, reference: Config | None) -> Trial:
+    job, other = ((x, task.problem.plan(x)) if x else None for x in (config, reference))
+    assert job
+    with Evaluator(task.setup, Clock()) as evaluator:
+        trials = evaluator.run_off([job], _SECONDS, False, other)
+    return trials[0] if trials else Trial(config, "crash", "It crashed in some runs.")
+
+
+def _check_rule(space: Space, stored: StoredRule, device: Device) -> Iterator[Winner]:
+    """Verifies each config at a size that the rule gives to it. A rule has no times."""
+    if stored.dtype not in space.dtypes or not stored.rule.nearest(space.size(None, stored.dtype)):
+        return
+    sizes = SizeRange(from_text(stored.rule.sizes), stored.dtype, {}).sample(space, device)
+    served = {describe(x): (x, size) for size in sizes[::-1] for x in stored.rule.choices(size)[:1]}
+    changed = stored.fingerprint != space.fingerprint
+    for config, size in served.values():
+        facts = (device, size, stored.objective, config)
+        winner = Winner(*facts, "ok", changed, stored.driver, message="From a rule, so not timed.")
+        problem = Problem(space, size, device, stored.objective)
+        # A lookup takes the next config where this one does not fit.
+        if own := problem.adapted(config):
+            error = verify_anew(problem, own)
+            yield replace(winner, status="wrong", message=error) if error else winner
