@@ -11,7 +11,7 @@ from support import DATA, TARGET, store
 import tuner
 
 
-@pytest.mark.skipif(not TARGET, reason="test_any_size.py does more")
+@pytest.mark.skipif(not TARGET, reason="test_many_sizes.py does more")
 def test_gemm_and_convolution_from_the_starter_results(device, tmp_path, monkeypatch, request):
     monkeypatch.delenv("CLTUNE_RESULTS")
     count, filters = request.config.getoption("--sizes"), [3, 5, 9]
