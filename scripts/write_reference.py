@@ -14,7 +14,7 @@ SECTIONS = {
     "Tuning": "search search_many tune Result Results Trial Rule",
     "Declaring a space": "define In Out InOut Scalar Local Image Sampler Space Buffer Launch "
     "Split init",
-    "Using the winners": "load Tuned Stream best Found export Exported",
+    "Using the winners": "load Tuned Stream best Found export Exported check Checked",
     "Devices and built-in spaces": "devices Device spaces probe Probe",
     "Stored results": "compare Comparison report import_ Imported replay Replay",
     "Errors": "CltuneError RequestError NotTunedError Interrupted",

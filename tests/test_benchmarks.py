@@ -15,6 +15,7 @@ RUNS = {
     "c_header": ("strategies clblast --size 300x400x3 --rounds 1 --only stack", "Geometric mean"),
     "cluster": ("toy-A.csv --workers 1 --trials 8 --delay 0.01 --seeds 1", "trials a second"),
     "convolution": ("--size 64x64x3 --trials 2 --reloads 1", "loaded"),
+    "false_alarms": ("--runs 1 --trials 1 --slowdowns", "false alarms in 1"),
     "importing": ("100", "imported"),
     "latency": ("lookups calls launches first --scale 0.02", "In a later process"),
     "probe_beside_clpeak": ("--rounds 1 --quick", "clpeak"),

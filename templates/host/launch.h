@@ -35,6 +35,7 @@ static inline cl_int cltune_reserve(cltune_lane *lane, int buffer, int strategy)
     memory->context = state->context;
     memory->queue = lane->queue;
     memory->copiers = &state->copiers;
+    memory->needs_no_map = cltune_is_pocl_on_a_cpu(state->device);
     memory->access = (state->space->buffers[buffer] & CLTUNE_INOUT) == CLTUNE_IN ? CL_MEM_READ_ONLY : CL_MEM_READ_WRITE;
     memory->capacity = (size_t)lane->bytes[buffer];
     const cl_int error = memory->strategy->create(memory);

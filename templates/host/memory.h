@@ -20,6 +20,7 @@ typedef struct {
     void *host, *allocation;
     void *shared, *pointer; /* shared virtual memory: our own, and what the kernel is given */
     long long zeroed_for;
+    int needs_no_map;
 } cltune_memory;
 
 /* `send` comes before the launches, also for an output. It may use the array in place if `may_wrap`. */
@@ -30,6 +31,18 @@ typedef struct cltune_strategy {
     cl_int (*fetch)(cltune_memory *, void *array, size_t offset, size_t bytes);
     void (*destroy)(cltune_memory *);
 } cltune_strategy;
+
+/* There, a kernel writes a wrapped array itself, and a map would cost a quarter of a short call. */
+static inline int cltune_is_pocl_on_a_cpu(cl_device_id device)
+{
+    cl_platform_id platform = NULL;
+    cl_device_type type = 0;
+    char name[32] = "";
+    clGetDeviceInfo(device, CL_DEVICE_TYPE, sizeof type, &type, NULL);
+    if (type == CL_DEVICE_TYPE_CPU && clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof platform, &platform, NULL) == CL_SUCCESS)
+        clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name - 1, name, NULL);
+    return strcmp(name, "Portable Computing Language") == 0;
+}
 
 static inline cl_int cltune_allocate_pages(cltune_memory *memory)
 {
@@ -139,6 +152,8 @@ static inline cl_int cltune_fetch_mapped(cltune_memory *memory, void *array, siz
 {
     cl_mem buffer = memory->wrapped ? memory->wrapped : memory->buffer;
     cl_int error;
+    if (memory->wrapped && memory->needs_no_map)
+        return CL_SUCCESS;
     void *mapped = clEnqueueMapBuffer(memory->queue, buffer, CL_TRUE, CL_MAP_READ, offset, bytes, 0, NULL, NULL, &error);
     CLTUNE_TRY(error);
     if (!memory->wrapped)

@@ -75,9 +75,7 @@ class Checked:
 
     Attributes:
         space: The name of the space.
-        winners: One for each stored winner, and for each config of a rule. It has `device`, `size`,
-            `objective`, `config`, `status` (`"ok"`, `"slower"` or `"wrong"`), `message`, `time_ms`,
-            `stored_ms`, `source_changed` and `driver_changed`.
+        winners: Each has `size`, `config`, `status`, `time_ms` and more, as in the command's JSON.
         ok: Whether each status is `"ok"`.
     """
 
