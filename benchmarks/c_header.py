@@ -38,7 +38,8 @@ def program(
     subprocess.run(command, check=True)
     # cltune sets this for itself. A C program has it only if its user asks for it.
     environment = {x: value for x, value in os.environ.items() if x != "POCL_AFFINITY"}
-    words = [folder / name, *map(str, [*device.position, *arguments])]
+    handle = open_queue(device).device
+    words = [folder / name, handle.name, handle.driver_version, *map(str, arguments)]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 1}
     with subprocess.Popen(words, **pipes, text=True, env=environment) as running:
         yield running

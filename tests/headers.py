@@ -5,11 +5,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
+from support import ROOT
 
 from tuner.codegen import c_text
+from tuner.opencl.discovery import open_queue
 
 CC, CXX = shlex.split(os.environ.get("CC", "cc")), shlex.split(os.environ.get("CXX", "c++"))
 LIBRARY = ["-framework", "OpenCL"] if sys.platform == "darwin" else ["-lOpenCL"]
@@ -25,6 +28,7 @@ DRIVER = """
 #endif
 #include <stdio.h>
 %(includes)s
+#include "find_device.h"
 
 #define REQUIRE(holds) if (!(holds)) { fprintf(stderr, "line %%d\\n", __LINE__); exit(1); }
 #define RETURNS(wanted, call) { const cl_int returned = (call); \\
@@ -45,11 +49,7 @@ static inline void *slurp(const char *name, size_t bytes, size_t shift)
 
 int main(void)
 {
-    cl_platform_id platforms[16];
-    cl_device_id devices[16];
-    OK(clGetPlatformIDs(16, platforms, NULL));
-    OK(clGetDeviceIDs(platforms[%(platform)d], CL_DEVICE_TYPE_ALL, 16, devices, NULL));
-    cl_device_id device = devices[%(index)d];
+    cl_device_id device = find_device(%(device)s);
     cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
     cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
     %(runs)s
@@ -62,10 +62,18 @@ int main(void)
 RESIDENT = "resident"
 
 
+@cache
+def names_of(device):
+    """The arguments of `find_device`."""
+    handle = open_queue(device).device
+    return handle.name.strip(), handle.driver_version.strip()
+
+
 def compiled(folder, language, source, *others, optimized=True):
     if not shutil.which(COMPILERS[language][0]):
         pytest.skip("Set CC and CXX to a compiler such as gcc")
     (folder / "main.c").write_text(source)
+    shutil.copy(ROOT / "benchmarks" / "c" / "find_device.h", folder)
     # MSVC has no arrays of variable length.
     command = [*COMPILERS[language], f"-O{int(optimized)}", "-Wall", "-Wextra", "-Wvla", "-Werror"]
     command += ["main.c", *others, "-o", "main.exe", *LIBRARY]
@@ -77,8 +85,8 @@ def compiled(folder, language, source, *others, optimized=True):
 def run_in_main(folder, language, device, headers, code, *others, leaks=False):
     """Runs C that has `device`, `context` and `queue`, and returns what it prints."""
     includes = "\n".join(f'#include "{name}.h"' for name in headers)
-    platform, index = device.position
-    parts = {"includes": includes, "runs": code, "platform": platform, "index": index}
+    names = ", ".join(map(c_text.string, names_of(device)))
+    parts = {"includes": includes, "runs": code, "device": names}
     program = compiled(folder, language, DRIVER % parts, *others)
     # The driver and its compiler keep memory until the end.
     (folder / "leaks").write_text("leak:libpocl\nleak:LLVM\nleak:clang\nleak:slurp\n")

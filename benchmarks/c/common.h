@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "find_device.h"
+
 #define OK(call) do { const int code = (call); \
     if (code) { fprintf(stderr, "%s:%d gave %d\n", __FILE__, __LINE__, code); exit(1); } } while (0)
 
@@ -24,13 +26,9 @@ static float *drawn(size_t count)
     return values;
 }
 
-/* The first two arguments are the numbers of the platform and of the device. */
+/* The first two arguments are the device's name and its driver's version. */
 static cl_device_id device_named(char **words)
 {
-    cl_platform_id platforms[16];
-    cl_device_id devices[16];
-    OK(clGetPlatformIDs(16, platforms, NULL));
-    OK(clGetDeviceIDs(platforms[atoi(words[1])], CL_DEVICE_TYPE_ALL, 16, devices, NULL));
     setvbuf(stdout, NULL, _IOLBF, 0);
-    return devices[atoi(words[2])];
+    return find_device(words[1], words[2]);
 }

@@ -47,7 +47,7 @@ def test_each_space_with_each_strategy(device, strategies, tmp_path, name):
             found = tuner.export(name, out=tmp_path / f"{prefix}.h", **request).found
             assert found.config.items() >= host.items()
             prefixes.append(prefix)
-    for language in ["c", "c++", *(["asan"] if name == "reduction" else [])]:
+    for language in ["c", "c++", *(["asan"] if name == "add" and device.kind == "cpu" else [])]:
         check_headers(tmp_path, language, name, problem, prefixes)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from headers import RESIDENT, compiled, run_headers, run_in_main
+from headers import RESIDENT, compiled, names_of, run_headers, run_in_main
 from operations import is_right, problem_of, random_inputs
 from support import DATA, ROOT, cltune, cltune_json, doubling, soak_except, store
 
@@ -307,7 +307,7 @@ def test_gemm_and_convolution_from_the_starter_results(device, tmp_path, monkeyp
         cltune("export", "--space", name, "--device", "all", "--size", "any", "--out", out)
     language = "asan" if device.kind == "cpu" else "c"
     program = compiled(tmp_path, language, (DATA / "any_size.c").read_text(), optimized=False)
-    words = [program, *map(str, [*device.position, 12, 1, 3, 5, 7, 15, 21])]
+    words = [program, *map(str, [*names_of(device), 12, 1, 3, 5, 7, 15, 21])]
     environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0"}
     assert len(subprocess.check_output(words, env=environment).splitlines()) == 25
 

@@ -1,11 +1,13 @@
 /* Checks gemm.h and convolution.h at seeded sizes, through `run` and through `enqueue`.
  *
- *     any_size PLATFORM DEVICE COUNT FILTER...
+ *     any_size DEVICE_NAME DRIVER_VERSION COUNT FILTER...
  */
 #include <stdio.h>
 
 #include "convolution.h"
 #include "gemm.h"
+
+#include "find_device.h"
 
 #define REQUIRE(holds) if (!(holds)) { fprintf(stderr, "line %d\n", __LINE__); exit(1); }
 #define OK(call) { const cl_int returned = (call); \
@@ -128,14 +130,10 @@ static void convolve(convolution_state *state, int height, int width, int taps)
 
 int main(int count, char **words)
 {
-    cl_platform_id platforms[16];
-    cl_device_id devices[16];
     gemm_state gemm;
     convolution_state convolution;
     REQUIRE(count >= 5);
-    OK(clGetPlatformIDs(16, platforms, NULL));
-    OK(clGetDeviceIDs(platforms[atoi(words[1])], CL_DEVICE_TYPE_ALL, 16, devices, NULL));
-    cl_device_id device = devices[atoi(words[2])];
+    cl_device_id device = find_device(words[1], words[2]);
     context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
     queue = clCreateCommandQueue(context, device, 0, NULL);

@@ -4,7 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from headers import compiled, run_headers
+from headers import compiled, names_of, run_headers
 from operations import problem_of
 from support import DATA, TARGET, store
 
@@ -21,7 +21,7 @@ def test_gemm_and_convolution_from_the_starter_results(device, tmp_path, monkeyp
         "convolution", out=tmp_path / "convolution.h", include={"filter": filters}, **any_size
     )
     program = compiled(tmp_path, "c", (DATA / "any_size.c").read_text())
-    words = [program, *map(str, [*device.position, count, *filters])]
+    words = [program, *map(str, [*names_of(device), count, *filters])]
     done = subprocess.run(words, capture_output=True, text=True, timeout=60 + 20 * count)
     assert done.returncode == 0, done.stderr
     *calls, log = done.stdout.splitlines()
