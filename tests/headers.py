@@ -27,6 +27,7 @@ DRIVER = """
 #include <windows.h>
 #endif
 #include <stdio.h>
+#include <time.h>
 %(includes)s
 #include "find_device.h"
 

@@ -102,9 +102,10 @@ def test_sizes_and_several_source_files(device, tmp_path, language):
     RETURNS(CL_INVALID_VALUE, shift_resize(&state, 5));
     RETURNS(CL_INVALID_VALUE, shift_create(&state, NULL, device, 13));
     RETURNS(CL_INVALID_DEVICE, shift_create(&state, NULL, NULL, 5));
-    /* On PoCL, each object that is left holds the context. Our queue is one. */
-    cl_uint holders;
-    OK(clGetContextInfo(context, CL_CONTEXT_REFERENCE_COUNT, sizeof holders, &holders, NULL));
+    /* On PoCL, each object holds the context, as our queue does. Its threads free events late. */
+    cl_uint holders = 3;
+    for (const time_t start = time(NULL); holders > 2 && time(NULL) < start + 10;)
+        OK(clGetContextInfo(context, CL_CONTEXT_REFERENCE_COUNT, sizeof holders, &holders, NULL));
     REQUIRE(holders <= 2);
     """
     if language == "asan" and device.kind != "cpu":
