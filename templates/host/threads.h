@@ -78,7 +78,11 @@ static inline int cltune_cores(void)
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
         return CPU_COUNT(&allowed);
 #endif
+#ifdef _SC_NPROCESSORS_ONLN
     return (int)sysconf(_SC_NPROCESSORS_ONLN);
+#else
+    return 4; /* Strict POSIX hides that name on macOS. */
+#endif
 }
 
 #if defined(__GLIBC__) && __GLIBC__ == 2 && __GLIBC_MINOR__ < 34

@@ -27,11 +27,11 @@ from tuner.trial import STRATEGY_NAMES, Config, Objective
 
 _FOLDER = folders.TEMPLATES / "host"
 # The parts of the C code that all headers share, in their order.
+_TO_CHOOSE = ("patterns.h", "devices.h.mako", "results.h", "relevance.h", "lookup.h")
 _PARTS = (
     *("constants.h.mako", "arithmetic.h", "threads.h", "memory.h", "svm.h", "state.h", "launch.h"),
-    *("images.h", "calls.h", "patterns.h", "devices.h.mako", "lookup.h"),
+    *("images.h", "calls.h", *_TO_CHOOSE),
 )
-_TO_CHOOSE = ("patterns.h", "devices.h.mako", "lookup.h")
 
 
 @dataclass(frozen=True)
@@ -159,6 +159,8 @@ def _shared_parts() -> dict[str, str]:
 
 
 def as_text(prefix: str, sections: Sequence[Section]) -> str:
+    if prefix == "cltune":
+        raise RequestError("A header's own names start with cltune. Give another with --name.")
     unused = set() if any(section.tables for section in sections) else set(_TO_CHOOSE)
     if not any(section.traced.images or section.traced.samplers for section in sections):
         unused.add("images.h")

@@ -2,23 +2,23 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
 from tuner.codegen.included import IncludedSizes
 from tuner.codegen.stored_tables import kinds_served
-from tuner.errors import NotTunedError, RequestError
+from tuner.errors import NotTunedError, UsersCodeError
 from tuner.hardware.device import KINDS, Device, Kind, is_all, is_index, kinds_named, preferred
 from tuner.runtime.devices import device_for, present_devices
 from tuner.runtime.query import Query
 from tuner.runtime.relevance import Source
 from tuner.space import catalog
+from tuner.space.problem import Problem
 from tuner.space.space import Space
 from tuner.store.reader import Reader
+from tuner.store.records import StoredSearch
 from tuner.store.selection import of_device
-from tuner.trial import Config
-
-# A config is checked at the first of these lengths that it takes. The first fills no tile evenly.
-_LENGTHS = (357, 356, 368, 384, 512)
+from tuner.trial import Config, Value
 
 
 def chosen_results(
@@ -47,41 +47,33 @@ def checker(
     space: Space, sizes: IncludedSizes, sources: Sequence[Source], path: Path
 ) -> Callable[[Config], bool]:
     """A header checks no result. So a user's kernel is checked now, if its device is here."""
-    is_built_in = space.origin in catalog.built_in_names()
     tuned = {source.device.id for source in sources}
+    is_built_in = space.origin in catalog.built_in_names()
     here = [] if is_built_in else [x for x in preferred(present_devices()) if x.id in tuned]
-    verdicts: dict[tuple[object, ...], bool] = {}
-
-    def is_right(config: Config) -> bool:
-        key = tuple(config.values())
-        if here and key not in verdicts:
-            verdicts[key] = _is_right(space, sizes, here[0], config, path)
-        return verdicts.get(key, True)
-
-    return is_right
-
-
-def _is_right(
-    space: Space, sizes: IncludedSizes, device: Device, config: Config, path: Path
-) -> bool:
+    if not here:
+        return lambda _: True
     # Imported here, because it loads OpenCL.
-    from tuner.runtime.checks import CheckedLookup, can_check
+    from tuner.runtime.checks import CheckedLookup, ragged_size
 
+    searched = (x.size for x in sources if isinstance(x, StoredSearch) and sizes.has(x.size))
+    starts = [sizes.example, *(sizes.example.changed(size.dims) for size in searched)]
     free = [name for name in space.dims if sizes.values[name] is None]
-    tried = (
-        sizes.example.changed({x: min(n, space.dims[x] // 64 * 64 + n % 64 or n) for x in free})
-        for n in _LENGTHS
-    )
-    for size in [*tried, sizes.example]:
-        query = Query(space, size, device, "kernel")
+
+    @cache
+    def is_right(items: tuple[tuple[str, Value], ...]) -> bool:
+        config = dict(items)
         try:
-            problem = query.problem("kernel")
-            if not space.broken_limit(size) and problem.allows(config) and can_check(problem):
-                CheckedLookup(path, False, config=config).choose(query)
-                break
+            problems = (Problem(space, size, here[0], "kernel") for size in starts)
+            problem = next((each for each in problems if each.allows(config)), None)
+            if size := problem and ragged_size(problem, config, free):
+                CheckedLookup(path, False, config=config).choose(
+                    Query(space, size, here[0], "kernel")
+                )
         except NotTunedError as error:
             warnings.warn(f"{space.name}: Left out of the header. {error}", RuntimeWarning, 2)
             return False
-        except RequestError:
-            continue
-    return True
+        except UsersCodeError as error:
+            warnings.warn(f"{space.name}: A config was not checked. {error}", RuntimeWarning, 2)
+        return True
+
+    return lambda config: is_right(tuple(config.items()))

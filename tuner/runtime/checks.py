@@ -33,6 +33,7 @@ from tuner.space.fields import may_hold_indices
 from tuner.space.fingerprint import check_key, fingerprint, geometry_key, verdict_key
 from tuner.space.plan import Arrays, Plan
 from tuner.space.problem import Problem
+from tuner.space.size import Size
 from tuner.store.reader import open_reader
 from tuner.system import machine
 from tuner.trial import Config, config_key, describe
@@ -220,7 +221,11 @@ class CheckedLookup:
         result = _CheckResult()
         if not (is_general and passed.has(everywhere)):
             checked = problem if inputs else _smallest_problem(problem, config)
-            ragged = _ragged_problem(checked, config, plan) if is_general else None
+            ragged = (
+                _ragged_problem(checked, config, plan, [*problem.space.dims])
+                if is_general
+                else None
+            )
             is_general = False
             if not passed.has(here := partial(verdict_key, checked, config)):
                 result, is_general = _verify(checked, config, inputs and inputs(), ragged)
@@ -304,9 +309,11 @@ def verify_anew(problem: Problem, config: Config) -> str:
     return _verify(_smallest_problem(problem, config), config, None, None)[0].error
 
 
-def can_check(problem: Problem) -> bool:
-    """Whether cltune can make valid test data for it."""
-    return not _may_need_valid_indices(Setup.of(problem))
+def ragged_size(problem: Problem, config: Config, names: Sequence[str]) -> Size | None:
+    """A size for a check, at which these dimensions are ragged. None without valid test data."""
+    start = _smallest_problem(problem, config) if len(names) == len(problem.space.dims) else problem
+    ragged = _ragged_problem(start, config, start.plan(config), names)
+    return ragged.size if ragged else None
 
 
 def _may_need_valid_indices(setup: Setup) -> bool:
@@ -328,12 +335,14 @@ def _smallest_problem(problem: Problem, config: Config) -> Problem:
     return (_holds_at_any_size(problem) and _resized(problem, config, dims)) or problem
 
 
-def _ragged_problem(problem: Problem, config: Config, plan: Plan) -> Problem | None:
+def _ragged_problem(
+    problem: Problem, config: Config, plan: Plan, names: Sequence[str]
+) -> Problem | None:
     """A size at which a check speaks for all others. A tiny or a round one would say little.
 
-    Each dimension becomes as ragged as it can without a change to the program.
+    Each named dimension becomes as ragged as it can without a change to the program.
     """
-    for number, name in enumerate(problem.space.dims):
+    for number, name in enumerate(names):
         own, ragged = problem.size.dims[name], _RAGGED + number * _REMAINDER // 8
         for length in (ragged - ragged % kept + own % kept for kept in (1, 4, 16, _REMAINDER)):
             other = _resized(problem, config, {name: length})
@@ -342,7 +351,7 @@ def _ragged_problem(problem: Problem, config: Config, plan: Plan) -> Problem | N
                 problem = other
                 break
     is_same_program = problem.plan(config).program_key == plan.program_key
-    return problem if is_same_program and can_check(problem) else None
+    return problem if is_same_program and not _may_need_valid_indices(Setup.of(problem)) else None
 
 
 def _resized(problem: Problem, config: Config, dims: dict[str, int]) -> Problem | None:

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import RequestError, suggestion
-from tuner.space import tracing
+from tuner.space import stand_ins, tracing
 
 MAX_CHARACTERS = 2000
 _MAX_BITS = 1024
@@ -102,7 +102,7 @@ class Expression:
 
         Each result goes through `convert`. Raises `UntraceableError` if C cannot compute it.
         """
-        copy, own = tracing.with_stand_ins(self.function, {}), {x: values[x] for x in self.needs}
+        copy, own = stand_ins.with_stand_ins(self.function, {}), {x: values[x] for x in self.needs}
         return tracing.explore_checked(
             lambda given: convert(self._apply(copy, given)),
             lambda given: convert(self._apply(self.function, given)),
@@ -204,7 +204,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (min, max, abs, math.ceil, math.floor)},
     "pow": _power,
     "ceil_div": lambda a, b: -(-a // b),
-    **{each.__name__: each for each in tracing.CONVERSIONS},
+    **{each.__name__: each for each in stand_ins.CONVERSIONS},
 }
 # The only objects that a translated string can reach. Python's builtins are not among them.
 _GLOBALS = {"__builtins__": {}, "_power": _power, "_shift": _shift, **_FUNCTIONS}
