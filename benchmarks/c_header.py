@@ -82,22 +82,23 @@ def strategies(options: argparse.Namespace, device: tuner.Device, folder: Path) 
         open_queue(device),
         dict(zip(("image", "weights"), arrays_for(problem.size), strict=True)),
     )
-    print("| Strategy | Chunks | In the search, ms | From C, ms | C over the search |")
-    print("|---|---|---|---|---|")
+    print("| Strategy | Chunks | In the search, ms | C, ms | Ratio | C with malloc, ms | Ratio |")
+    print("|---|---|---|---|---|---|---|")
     with program("strategies", folder, device, [*problem.size.dims.values()]) as in_c:
         for number, config in enumerate(configs.values()):
             plan, runner = problem.plan(config), Runner(queue, 1)
             built = Program(queue, plan)
             calls = HostCalls(runner, "call", problem.buffers, inputs, AnyOutput(), lambda: None)
-            python, c = [], []
+            python, kinds = [], ([], [])
             for _ in range(options.rounds):
                 # Each timed call follows one of its own kind.
                 python.append([calls.run(built, plan).time_ms for _ in range(2)][-1])
-                c.append([numbers(in_c, str(number))[0] for _ in range(2)][-1])
+                for kind, times in enumerate(kinds):
+                    times.append([numbers(in_c, f"{number} {kind}")[0] for _ in range(2)][-1])
             runner.release()
-            times = " | ".join(f"{statistics.median(own):.2f}" for own in (python, c))
-            row = f"`{config['memory_in']}` | {config['chunks']} | {times}"
-            print(f"| {row} | {median_ratio(c, python):.2f} |", flush=True)
+            cells = (f"{statistics.median(x):.2f} | {median_ratio(x, python):.2f}" for x in kinds)
+            row = f"`{config['memory_in']}` | {config['chunks']} | {statistics.median(python):.2f}"
+            print(f"| {row} | {' | '.join(cells)} |", flush=True)
 
 
 def gemm_size(case: Case) -> list[int]:

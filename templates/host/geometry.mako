@@ -8,7 +8,7 @@
     from tuner.codegen import c_text as c
     from tuner.codegen.c_expressions import function_body
     from tuner.space import plan, tracing
-    from tuner.space.symbols import Symbol, Typed
+    from tuner.space.symbols import Symbol, Typed, kind_of, select
     from tuner.trial import STRATEGY_NAMES
 
     def indented(text):
@@ -88,7 +88,7 @@ static inline cl_int ${p}_launch(cltune_lane *lane, cltune_values *v, const void
 % endif
 ${function_body(partial(capture, launches, p, traced, kernels))}\
     (void)${"scalars" if space.scalars else "given"};
-    return v->overflow ? CL_INVALID_VALUE : CL_SUCCESS;
+    return CL_SUCCESS;
 }
 % if combined:
 
@@ -131,7 +131,7 @@ static const cltune_space ${p}_space = {
 <%def name="launches(p, traced, kernels, C)">\
 % for at, launch in enumerate(traced.launches):
   % if isinstance(launch.count, Symbol):
-    const long long count${at} = ${C(launch.count if launch.when is True else tracing.select(launch.when, launch.count, 0))};
+    const long long count${at} = ${C(launch.count if launch.when is True else select(launch.when, launch.count, 0))};
     if (count${at} < 0 || count${at} > CLTUNE_LARGEST_DIMENSION)
         return CL_INVALID_VALUE;
   % endif
@@ -167,6 +167,8 @@ ${indented(capture(argument, p, traced, position, tree.yes, C))}\
         } else {
 ${indented(capture(argument, p, traced, position, tree.no, C))}\
         }
+% elif isinstance(tree, Typed) and tree.dtype.kind in "iu" and kind_of(tree.value) != "float":
+        CLTUNE_PASS_WHOLE(lane, v, ${position}, ${c.type_of(tree.dtype)}, ${C(tree.value)});
 % elif isinstance(tree, Typed):
         CLTUNE_PASS_VALUE(lane, ${position}, ${c.type_of(tree.dtype)}, ${C(tree.value)});
 % elif isinstance(tree, np.generic):

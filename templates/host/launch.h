@@ -95,10 +95,17 @@ static inline cl_int cltune_pass_local(cltune_lane *lane, cl_uint position, long
     return clSetKernelArg(lane->kernel, position, (size_t)cltune_max(bytes, 1), NULL);
 }
 
-#define CLTUNE_PASS_VALUE(lane, position, type, value)                                  \
-    do {                                                                                \
-        const type cltune_value = (type)(value);                                        \
+#define CLTUNE_PASS_VALUE(lane, position, type, value) do { \
+        const type cltune_value = (type)(value); \
         CLTUNE_TRY(clSetKernelArg((lane)->kernel, position, sizeof cltune_value, &cltune_value)); \
+    } while (0)
+
+/* A whole number that depends on a scalar is known only now, and may not fit its type. */
+#define CLTUNE_PASS_WHOLE(lane, v, position, type, value) do { \
+        const long long cltune_whole = (value); \
+        if ((v)->overflow || (long long)(type)cltune_whole != cltune_whole) \
+            return CL_INVALID_VALUE; \
+        CLTUNE_PASS_VALUE(lane, position, type, cltune_whole); \
     } while (0)
 
 /* Rounds the grid up to whole groups. With a group of zeros, the driver chooses one. */

@@ -1,6 +1,6 @@
 /* Picks a config for a device and a size from stored results, as `tuner.best` does. */
 
-/* What `prepare` tells. The texts stay valid until the state's next call. */
+/* What `prepare` tells. The texts stay valid until the state's next call, and are empty after an error. */
 typedef struct {
     const char *config;   /* such as "vec=4 group=256 memory_in=pinned" */
     const char *match;    /* the step of the lookup that answered, such as "same_vendor" */
@@ -316,6 +316,8 @@ static inline cl_int cltune_open_lookup(cltune_state *state, const cltune_result
 
 static inline cl_int cltune_tell_choice(cltune_state *state, int call, cltune_choice *choice)
 {
+    if (choice)
+        choice->config = choice->match = choice->tuned_on = choice->source = "";
     if (!state || (call != CLTUNE_RUN && call != CLTUNE_ENQUEUE))
         return CL_INVALID_VALUE;
     CLTUNE_TRY(cltune_prepare(state, call, 0));

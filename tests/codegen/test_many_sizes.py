@@ -79,7 +79,7 @@ OK(shift_create(&state, context, device, 100));
 """
 
 
-@pytest.mark.parametrize("language", ["asan", "c++"])
+@pytest.mark.parametrize("language", soak_except(["asan", "c++"], "c++"))
 def test_sizes_and_several_source_files(device, tmp_path, language):
     export(shifting(), tmp_path)
     (tmp_path / "other.c").write_text(
@@ -126,6 +126,19 @@ def test_a_size_that_would_overflow(device, tmp_path):
     printf("%g", y[3]);
     """
     assert run_in_main(tmp_path, "c", device, ["shift"], ONES + code) == "6"
+
+
+def test_a_scalar_that_overflows_an_argument(device, tmp_path):
+    first = tuner.Launch("total", args=["x", "sum", "int32(n * int(a) // 2)"], global_size=1)
+    second = tuner.Launch("scale", args=["x", "sum", "y", "a", "n"], global_size="n")
+    export(shifting(launches=[first, second]), tmp_path)
+    code = """
+    RETURNS(CL_INVALID_VALUE, shift_run(&state, x, y, 1e9f));
+    RETURNS(CL_INVALID_VALUE, shift_run(&state, x, y, 1e18f));
+    OK(shift_run(&state, x, y, 1));
+    printf("%g", y[3]);
+    """
+    assert run_in_main(tmp_path, "c", device, ["shift"], ONES + code) == "51"
 
 
 def test_enqueue_waits_for_events_and_not_for_the_queue(device, tmp_path):
@@ -331,7 +344,7 @@ def test_a_header_needs_none_of_pyopencls_files(device, db, tmp_path):
     assert "#include" not in tuner.export(space, device=device, format="cl").text
 
 
-@pytest.mark.parametrize("missing", ["runtime", "library"])
+@pytest.mark.parametrize("missing", soak_except(["runtime", "library"], "library"))
 def test_best_and_export_without_opencl(tmp_path, missing):
     (tmp_path / "pyopencl.py").write_text("raise ImportError('libOpenCL.so.1: no such file')")
     variable = {"runtime": "OCL_ICD_VENDORS", "library": "PYTHONPATH"}[missing]

@@ -23,6 +23,7 @@ from tuner.space.source import read_source
 from tuner.space.space import Space
 from tuner.space.symbols import Variable
 from tuner.store.reader import Reader
+from tuner.text import counted
 from tuner.trial import STRATEGY_NAMES, Config, Objective
 
 _FOLDER = folders.TEMPLATES / "host"
@@ -132,7 +133,8 @@ def _summary(
         yield f"Fixed: {stated}. For other values, add --include {fixed[0]}=any or the like."
     if others := [dtype for dtype in space.dtypes if dtype != sizes.example.dtype]:
         yield f"The type shapes the source. For more: --dtype {sizes.example.dtype},{others[0]}."
-    yield f"It has {len(tables.configs)} configs in {len(programs.programs)} programs."
+    configs = counted(len(tables.configs), "config")
+    yield f"It has {configs} in {counted(len(programs.programs), 'program')}."
     used = dict.fromkeys(
         tables.devices[row.device].texts[0]
         for row in tables.results
