@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="for the tests that hold on any device")
-    parser.addoption("--sizes", type=int, default=3, help="how many a header is tried at")
+    parser.addoption("--sizes", type=int, help="how many a header is tried at")
     parser.addoption("--memory", help="the only strategies that those tests may use")
 
 

@@ -147,6 +147,13 @@ static inline int cltune_try_entry(cltune_lookup *lookup, const cltune_result *s
     return cltune_try(lookup, entry->config, host, moves ? -1 : search->objective, cltune_match_name(lookup, search), tuned->label);
 }
 
+static inline double cltune_share_of(const cltune_speed *list, int result)
+{
+    while (list->result >= 0 && list->result != result)
+        list++;
+    return list->share;
+}
+
 /* Tries the searches whose layer is under `layer`, or that have our size. Of several devices, configs that suit all go first. */
 static inline int cltune_try_searches(cltune_lookup *lookup, const cltune_ranked *ranked, int count, int layer)
 {
@@ -170,7 +177,7 @@ static inline int cltune_try_searches(cltune_lookup *lookup, const cltune_ranked
             cltune_ranked nominee = {{-1, 0, 0, 0, 0, 0}, searches[i].index, entry};
             for (int j = 0; j < taken; j++)
                 if (searches[j].entry)
-                    nominee.key[0] *= stored->shares[stored->entries[entry].shares + stored->results[searches[j].index].column];
+                    nominee.key[0] *= cltune_share_of(stored->shares + stored->entries[entry].shares, searches[j].index);
             lookup->nominees[nominees++] = nominee;
         }
     }

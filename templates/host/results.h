@@ -12,7 +12,13 @@ typedef struct {
     cltune_host latest; /* of its latest search of any space */
 } cltune_stored_device;
 
-/* `shares` is the row of its share of each result's top speed, or -1 if it is not among the best few. */
+/* A config's share of a result's top speed. The result -1 ends a list. */
+typedef struct {
+    int result;
+    double share;
+} cltune_speed;
+
+/* `shares` is where its list of those starts, or -1 if it is not among its search's best few. */
 typedef struct {
     int config;
     cltune_host host;
@@ -31,7 +37,6 @@ typedef struct {
     int device, objective, dtype, layer, is_outdated, is_other_objective, is_rule;
     int low, high;        /* rows of the table of sizes */
     int node;             /* a leaf for a search */
-    int column;           /* its place in a row of shares */
     double width, bytes;  /* of a rule's range, and of a search's arrays */
     cltune_host winner;
 } cltune_result;
@@ -51,7 +56,7 @@ typedef struct {
     const cltune_result *results;
     const cltune_node *nodes;
     const cltune_entry *entries;
-    const double *shares;
+    const cltune_speed *shares;
     int (*includes)(cltune_values *), (*takes)(cltune_values *), (*fits)(cltune_values *);
     void (*measure_arrays)(cltune_values *, long long *bytes);
     long long (*halo)(cltune_values *), (*source)(cltune_values *, int config);

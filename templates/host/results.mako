@@ -76,12 +76,12 @@ static const cltune_result ${p}_results[] = {
     is_rule = isinstance(source, StoredRule)
     dtype = source.dtype if is_rule else source.size.dtype
     facts = [source.layer, source.fingerprint != space.fingerprint, section.objective not in (None, source.objective), is_rule]
-    places = [row.low, row.high, row.node, row.column, source.rule.width if is_rule else 0, float(row.nbytes)]
+    places = [row.low, row.high, row.node, source.rule.width if is_rule else 0, float(row.nbytes)]
 %>\
     /* ${c.comment(f"{source.device.name}: {f'{source.rule.sizes} {dtype}' if is_rule else source.size}")} */
     {${row.device}, ${objective(source.objective)}, ${number_of(dtype)}, ${c.braces([*facts, *places, row.winner])[1:]},
 % endfor
-    {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0, 0, 0}},
+    {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0, 0, 0}},
 };
 static const cltune_node ${p}_nodes[] = {
 ${c.rows(f"{{{'NULL' if node.product is None else c.string(node.product)}, {c.braces([float(node.at_most) if abs(node.at_most) > 2**30 else node.at_most, *node[2:]])[1:]}" for node in stored.nodes)}
@@ -89,8 +89,8 @@ ${c.rows(f"{{{'NULL' if node.product is None else c.string(node.product)}, {c.br
 static const cltune_entry ${p}_entries[] = {
 ${c.rows([*map(c.braces, stored.entries), "{0, {0, 0, 0}, 0}"])}
 };
-static const double ${p}_shares[] = {
-${c.rows(f"{share:.3g}" for share in [*stored.shares, 0])}
+static const cltune_speed ${p}_shares[] = {
+${c.rows(map(c.braces, [*stored.shares, (0, 0)]))}
 };
 
 /* The values that this header was exported for. */

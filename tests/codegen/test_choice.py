@@ -246,9 +246,11 @@ def require_equal_choices(folder, name, listed, count, options=(), objective=Non
 
 
 @pytest.mark.parametrize("name", soak_except(catalog.built_in_names(), "transpose"))
-def test_with_the_starter_results(name, tmp_path, monkeypatch):
+def test_with_the_starter_results(name, tmp_path, monkeypatch, request):
     monkeypatch.delenv("CLTUNE_RESULTS")
-    matches = require_equal_choices(tmp_path, name, LISTED, 40)
+    matches = require_equal_choices(
+        tmp_path, name, LISTED, request.config.getoption("--sizes") or 40
+    )
     assert matches >= {"rule", "other_driver", "same_vendor", "same_kind", "other_kind", "default"}
 
 

@@ -128,6 +128,22 @@ def test_a_size_that_would_overflow(device, tmp_path):
     assert run_in_main(tmp_path, "c", device, ["shift"], ONES + code) == "6"
 
 
+def test_a_size_that_the_baseline_does_not_fit(device, tmp_path):
+    space = shifting(params={"WG": [16, 4, 1], "FAULT": [0]}, constraints=["n % WG == 0"])
+    export(space, tmp_path)
+    code = """
+    cltune_choice choice;
+    for (int n = 96; n <= 100; n += 2) {
+        OK(shift_resize(&state, n));
+        OK(shift_run(&state, x, y, 1));
+        OK(shift_prepare(&state, CLTUNE_ENQUEUE, &choice));
+        printf("%s;", choice.config);
+    }
+    """
+    printed = run_in_main(tmp_path, "c", device, ["shift"], ONES + code)
+    assert printed == "WG=16 FAULT=0;WG=1 FAULT=0;WG=4 FAULT=0;"
+
+
 def test_a_scalar_that_overflows_an_argument(device, tmp_path):
     first = tuner.Launch("total", args=["x", "sum", "int32(n * int(a) // 2)"], global_size=1)
     second = tuner.Launch("scale", args=["x", "sum", "y", "a", "n"], global_size="n")

@@ -87,12 +87,8 @@ def export(
         tuner.export("add", size=(256, 256), out="add.h")
         tuner.export("add", size="any", device="all", out="add.h")
     """
-    path, added, devices, dtypes = (
-        database_path(db),
-        added_paths(results),
-        as_list(device),
-        _listed(dtype),
-    )
+    path, added = database_path(db), added_paths(results)
+    devices, dtypes = as_list(device), _listed(dtype)
     if format not in FORMATS:
         raise RequestError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
     if name is not None and name != c_text.identifier(name):

@@ -1,7 +1,6 @@
 """Writes a C header: of one plan, or of all the plans that stored results give for many sizes."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -50,8 +49,6 @@ class Section:
     objective: Objective | None = None
     # For each config of the tables, an expression for the number of its program.
     program_numbers: Sequence[Any] = ()
-    # The dimensions as symbols.
-    dims: Mapping[str, Any] | None = None
 
 
 def of_one_plan(
@@ -88,11 +85,10 @@ def of_stored_results(
     sampler = variables.Sampler(space, sizes, [*filter(None, devices.values())])
     dims = variables.size_variables(space, sizes)
 
+    listed = variables.lengths_of(sizes.values)
+
     def values_of(variable: Variable) -> Sequence[int]:
-        listed = (
-            sizes.values.get(variable.name.removesuffix("_")) if variable.name[-1] == "_" else ()
-        )
-        return variable.values or listed or sampler.usual_values(variable)
+        return variable.values or listed.get(variable.name) or sampler.usual_values(variable)
 
     values = {**variables.config_variables(space), **dims, "device": variables.device_variables()}
     example = {**space.defaults, **sizes.example.context, "device": variables.plain_device("cpu")}
@@ -112,7 +108,7 @@ def of_stored_results(
     strategies = [x for x in STRATEGY_NAMES if x in stored or not x.startswith("svm")]
     summary = [*_summary(space, sizes, tables, programs, tracer.shaping)]
     return Section(
-        prefix, summary, traced, sizes, programs, strategies, None, tables, objective, numbers, dims
+        prefix, summary, traced, sizes, programs, strategies, None, tables, objective, numbers
     )
 
 
@@ -150,14 +146,13 @@ def _lookup() -> TemplateLookup:
     return TemplateLookup([str(_FOLDER)], strict_undefined=True)
 
 
-@cache
-def _shared_parts() -> dict[str, str]:
-    return {
-        name: _lookup().get_template(name).render()
-        if name.endswith(".mako")
+def _rendered(name: str, **values: Any) -> str:
+    is_template = name.endswith(".mako")
+    return (
+        _lookup().get_template(name).render(**values)
+        if is_template
         else read_source(_FOLDER / name)
-        for name in _PARTS
-    }
+    )
 
 
 def as_text(prefix: str, sections: Sequence[Section]) -> str:
@@ -168,21 +163,8 @@ def as_text(prefix: str, sections: Sequence[Section]) -> str:
         unused.add("images.h")
     if not any(x.startswith("svm") for section in sections for x in section.strategies):
         unused.add("svm.h")
-    parts = {
-        re.sub(r"\..*", "", x).upper(): text
-        for x, text in _shared_parts().items()
-        if x not in unused
-    }
-    own = "".join(_lookup().get_template("section.mako").render(section=x) for x in sections)
-    text: str = (
-        _lookup()
-        .get_template("header.h.mako")
-        .render(
-            prefix=prefix,
-            sections=sections,
-            parts=parts,
-            own=own,
-            version=digest(_shared_parts())[:7],
-        )
-    )
-    return text
+    shared = {name: _rendered(name) for name in _PARTS}
+    parts = {x.partition(".")[0].upper(): text for x, text in shared.items() if x not in unused}
+    own = "".join(_rendered("section.mako", section=section) for section in sections)
+    values = {"prefix": prefix, "sections": sections, "version": digest(shared)[:7]}
+    return _rendered("header.h.mako", parts=parts, own=own, **values)

@@ -17,6 +17,8 @@ _SPAN = re.compile(r"(\d+)\s*\.\.\s*(\d+)")
 # If a space or a config takes none of these, it is taken to need a small value.
 _LARGE = (*range(MOST_VALUES + 1, 3 * MOST_VALUES), 256, 1000, 1024, 4096, 2**16, 2**20)
 PROBED_VALUES = (*range(MOST_VALUES + 1), *_LARGE)
+# For some dimensions, the only values at which a config is needed.
+Extent = Mapping[str, frozenset[int]]
 
 
 def is_any(given: object) -> bool:
@@ -60,9 +62,8 @@ class IncludedSizes:
                 raise RequestError(f"{space.name} cannot take {name}={own[0]}: {limit}.")
             if name in include and own:
                 values[name] = tuple(taken)
-                example = example.changed(
-                    {name: taken[0]} if size.values[name] not in taken else {}
-                )
+                if example.values[name] not in taken:
+                    example = example.changed({name: taken[0]})
             elif own is None and taken and max(taken) <= MOST_VALUES:
                 values[name] = tuple(taken)
         return cls(example, values, can_resize=True)
@@ -75,7 +76,7 @@ class IncludedSizes:
     @property
     def variable_options(self) -> list[str]:
         """The optional dimensions that can have several values."""
-        return [name for name in self.example.defaults if len(self.values[name] or "..") > 1]
+        return [name for name in self.example.defaults if len(self.values[name] or ()) != 1]
 
     def __str__(self) -> str:
         if not self.can_resize:

@@ -1,33 +1,36 @@
 """Stored results as the tables from which a header picks. `templates/host/lookup.h` reads them."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import cache
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tuner.codegen import variables
-from tuner.codegen.included import IncludedSizes
+from tuner.codegen import defaults, variables
+from tuner.codegen.included import Extent, IncludedSizes
 from tuner.codegen.traced_space import TracedSpace
 from tuner.errors import RequestError
 from tuner.hardware import identity
 from tuner.hardware.device import KINDS, Kind
 from tuner.runtime import lookup
 from tuner.runtime.relevance import Source, first_winner, host_bytes, latest_winner
-from tuner.space import symbols, tracing
-from tuner.space.declarations import narrow_choices
+from tuner.space import symbols
 from tuner.space.problem import Problem
 from tuner.space.rule import Tree
 from tuner.space.size_range import from_text
+from tuner.store import starter
 from tuner.store.reader import Reader
 from tuner.store.records import StoredDevice, StoredRule, StoredSearch
 from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT, STRATEGY_NAMES, Config, Objective
 
-# The devices and sizes on which a search's configs are tried, and a space's default is evaluated.
-_SAMPLES, _DEFAULT_SAMPLES, _DEFAULT_ROUNDS = 4000, 20_000, 24
-# A baseline that is too large for such a work-group gets a smaller one.
+# The devices and sizes on which a search's configs are tried.
+_SAMPLES = 4000
+# Where the baseline does not fit such a length or work-group, another takes its place.
+_LENGTHS = (96, 80, 104, 100, 102, 101, 4, 3, 2, 1)
 _GROUP_LIMITS = (1024, 128, 64, 32)
 
 
@@ -47,10 +50,6 @@ class Host(NamedTuple):
         )
         chunks = config.get(CHUNKS, -1)
         return cls(into, back, chunks if type(chunks) is int and abs(chunks) < 2**30 else 2**30)
-
-
-# For some dimensions, the only values at which a config is needed.
-Extent = Mapping[str, frozenset[int]]
 
 
 @dataclass(eq=False)
@@ -106,7 +105,6 @@ class ResultRow(NamedTuple):
     low: int
     high: int
     node: int
-    column: int
     nbytes: int
     winner: Host
 
@@ -138,28 +136,33 @@ class StoredTables:
         self.devices: list[DeviceRow] = []
         self.entries: list[Entry] = []
         self.nodes: list[Node] = []
-        self.shares: list[float] = []
+        # The number of a result, and a config's share of its top speed. -1 ends a config's list.
+        self.shares: list[tuple[int, float]] = []
         self.size_rows = [self._lengths({**space.dims})]
 
         self._config(space.defaults)
         self.baselines = self._leaf(self._entry(each, KINDS, {}) for each in self._baselines())
         usable = [source for source in sources if self._can_serve(source)]
+        self._usable = {source: number for number, source in enumerate(usable)}
         self._searches = [source for source in usable if isinstance(source, StoredSearch)]
-        self._rules = [
-            x for x in usable if isinstance(x, StoredRule) and x.dtype == sizes.example.dtype
-        ]
-        self._tried = {
-            search: lookup.shares(search) for search in self._searches if self._rivals(search)
-        }
+        rules = (source for source in usable if isinstance(source, StoredRule))
+        current = (sizes.example.dtype, space.fingerprint)
+        self._rules = [rule for rule in rules if (rule.dtype, rule.fingerprint) == current]
+        self._tried, self._answered = cache(lookup.shares), cache(self._answered_by)
         self.results = [self._result(source) for source in usable]
         # A device that has searches of only other spaces still has its memory strategies.
         for search in reader.own():
             if search.device.kind in kinds and search.device.kind != "dgpu":
                 self._device(search)
 
-        self.default = self._traced_default(traced, usable) if space.default_config else None
         if space.default_config:
-            self._add_defaults(kinds)
+            general = (x for x in self._searches if not self._is_only_exact(x))
+            dtypes = [search.size.dtype for search in general]
+            self.default = defaults.traced_default(traced, sizes, self.size_rows, dtypes)
+            for config, kind, extent in defaults.configs(
+                space, self.default, sizes, sampler, kinds
+            ):
+                self._entry(config, [kind], extent)
 
     def _can_serve(self, source: Source) -> bool:
         if isinstance(source, StoredRule):
@@ -211,32 +214,28 @@ class StoredTables:
         return len(self.nodes) - 1
 
     def _baselines(self) -> list[Config]:
-        """What `Problem.baseline` gives on devices with smaller and smaller work-groups."""
-        found = [self._space.defaults]
-        for limit in _GROUP_LIMITS:
-            try:
-                device = variables.plain_device("dgpu", limit)
-                problem = Problem(self._space, self._sizes.example, device, "kernel")
-                if not any(map(problem.allows, found)):
+        """What `Problem.baseline` gives at less round sizes, and for smaller work-groups."""
+        space, example, values = self._space, self._sizes.example, self._sizes.values
+        free = [name for name in space.dims if values[name] is None]
+        sizes = [example, *(example.changed(dict.fromkeys(free, n)) for n in _LENGTHS)]
+        sizes += [example.changed({name: n}) for name, own in values.items() for n in own or ()]
+        found = [space.defaults]
+        for limit, size in product(_GROUP_LIMITS, dict.fromkeys(sizes)):
+            with suppress(RequestError):
+                problem = Problem(space, size, variables.plain_device("dgpu", limit), "kernel")
+                if not (space.broken_limit(size) or any(map(problem.allows, found))):
                     found.append(problem.baseline)
-            except RequestError:
-                break
         return found
 
     def _device(self, source: Source) -> int:
+        device, driver = source.device, source.driver
         for number, row in enumerate(self.devices):
-            if (row.device, row.device.limits, row.driver) == (
-                source.device,
-                source.device.limits,
-                source.driver,
-            ):
+            if row.device == device and row.device.limits == device.limits and row.driver == driver:
                 return number
         alike = (row.group for row in self.devices if (row.device.id, row.driver) == source.model)
-        latest = Host.of(latest_winner(self._reader, source.model, self._objective or "call"))
-        group = next(alike, len(self.devices))
-        self.devices.append(
-            DeviceRow(source.device, source.driver, group, latest._replace(chunks=-1))
-        )
+        winner = latest_winner(self._reader, source.model, self._objective or "call")
+        latest = Host.of(winner)._replace(chunks=-1)
+        self.devices.append(DeviceRow(device, driver, next(alike, len(self.devices)), latest))
         return len(self.devices) - 1
 
     def _result(self, source: Source) -> ResultRow:
@@ -251,11 +250,10 @@ class StoredTables:
                 or (self._space.default_config and source.dtype != self._sizes.example.dtype)
             )
             node = self._branch(source, source.rule.tree) if serves else self._leaf([])
-            return ResultRow(source, device, low, high, node, 0, 0, Host.of({}))
+            return ResultRow(source, device, low, high, node, 0, Host.of({}))
         row, node = self._size_row(source.size.dims), self._leaf(self._candidates(source))
         nbytes = 0 if source.objective == "kernel" else host_bytes(self._space, source)
-        column, winner = self._searches.index(source), Host.of(first_winner([source]))
-        return ResultRow(source, device, row, row, node, column, nbytes, winner)
+        return ResultRow(source, device, row, row, node, nbytes, Host.of(first_winner([source])))
 
     def _is_only_exact(self, source: Source) -> bool:
         space = self._space
@@ -267,127 +265,89 @@ class StoredTables:
             kinds = kinds_served(stored.device.kind)
             entries = [self._entry(stored.rule.configs[i], kinds, {}) for i in tree["configs"]]
             return self._leaf(entries, tree.get("default", False))
-        product = "".join(
-            chr(ord("0") + list(self._sizes.values).index(x)) for x in tree["product"]
-        )
+        positions = map(list(self._sizes.values).index, tree["product"])
+        factors = "".join(chr(ord("0") + position) for position in positions)
         yes, no = (self._branch(stored, tree[side]) for side in ("then", "else"))
-        self.nodes.append(Node(product, tree["at_most"], yes, no))
+        self.nodes.append(Node(factors, tree["at_most"], yes, no))
         return len(self.nodes) - 1
 
-    def _rivals(self, search: StoredSearch) -> list[StoredSearch]:
-        """The searches on other devices with which a lookup may compare it."""
-        alike = (search.device.kind, search.objective)
-        return [
-            x
-            for x in self._searches
-            if x.model != search.model and (x.device.kind, x.objective) == alike
-        ]
+    def _fitting(self, configs: Sequence[Config], samples: variables.Samples) -> Any:
+        """Whether each config fits each sample, with a row for each config."""
+        codes = variables.codes_of(self._space, configs)
+        fits = symbols.evaluator(samples | codes)(self._fits) if configs else False
+        return np.broadcast_to(fits, (len(configs), _SAMPLES))
 
-    def _are_compared(self, search: StoredSearch) -> bool:
-        """Whether its best few configs may be ranked across devices, at another size than its own.
+    def _answered_by(self, stored: StoredRule, kinds: tuple[Kind, ...]) -> Any:
+        """For which samples of these kinds the rule has a config that fits."""
+        samples = self._sampler.draw(_SAMPLES, kinds)
+        known = {at: own for at, x in enumerate(stored.rule.configs) if (own := self._known(x))}
+        fits = dict(zip(known, self._fitting([*known.values()], samples), strict=True))
 
-        A rule of any of those devices would come first. On a CPU, they need like vectors.
+        def answered(tree: Tree) -> Any:
+            if "configs" in tree:
+                return np.any([fits[at] for at in tree["configs"] if at in fits], 0)
+            factors = (samples[variables.c_name(x)].astype(float) for x in tree["product"])
+            is_small = math.prod(factors) <= tree["at_most"]
+            return np.where(is_small, answered(tree["then"]), answered(tree["else"]))
+
+        return answered(stored.rule.tree)
+
+    def _rivals(self, search: StoredSearch) -> tuple[list[StoredSearch], Any]:
+        """The searches of other devices with which a lookup may rank its best few configs.
+
+        Also tells for which samples. A rule of either device would come first, where it answers.
         """
-        ruled = {
-            x.model
-            for x in self._rules
-            if x.layer <= search.layer and x.fingerprint == self._space.fingerprint
-        }
-        widths = {search.device.vector_width} if search.device.kind == "cpu" else set()
-        return search.model not in ruled and any(
-            x.model not in ruled
-            and not (
-                widths and x.starter and search.starter and x.device.vector_width not in widths
-            )
-            for x in self._rivals(search)
+        kinds, alike = (
+            tuple(kinds_served(search.device.kind)),
+            (search.device.kind, search.objective),
         )
+        others = (x for x in self._searches if (x.device.kind, x.objective) == alike)
+        rivals, ranked = [x for x in others if x.model != search.model], np.zeros(_SAMPLES, bool)
+        for rival in {(x.model, x.starter): x for x in rivals}.values():
+            # On a CPU, results from files must also have like vectors.
+            widths = {x.device.vector_width for x in (search, rival) if x.starter} - {None}
+            if search.device.kind != "cpu" or len(widths) < 2:
+                rules = (x for x in self._rules if x.model in (search.model, rival.model))
+                ahead = (x for x in rules if x.layer <= search.layer)
+                ranked |= ~np.any(
+                    np.broadcast_arrays(False, *(self._answered(x, kinds) for x in ahead)), 0
+                )
+        if not ranked.any():
+            rivals = [x for x in rivals if x.size == search.size or x.layer != search.layer]
+        return rivals, ranked
 
     def _candidates(self, search: StoredSearch) -> Iterator[Entry]:
         """The configs that are the first to fit on some device, or that devices may share."""
         is_included, is_only_exact = self._sizes.has(search.size), self._is_only_exact(search)
         if is_only_exact and not is_included:
             return
-        kinds, compared = kinds_served(search.device.kind), {search, *self._rivals(search)}
+        kinds, (rivals, is_ranked) = kinds_served(search.device.kind), self._rivals(search)
         ranked = enumerate(islice(search.candidates(), lookup.RANKS))
         known = [(rank, x.config, own) for rank, x in ranked if (own := self._known(x.config))]
-        samples = self._sampler.draw(_SAMPLES, kinds)
         # The first samples have the search's own size.
-        own_size = np.arange(_SAMPLES) < (
-            _SAMPLES if is_only_exact else is_included * _SAMPLES // 8
-        )
-        for name, length in variables.lengths_of(
-            {**self._space.optional_dims, **search.size.dims}
-        ).items():
-            samples[name] = np.where(own_size, length, samples[name])
-        codes = variables.codes_of(self._space, [own for *_, own in known])
-        fits = symbols.evaluator(samples | codes)(self._fits) if known else False
-        # The user's own kernel gets a runner-up, in case a build fails.
-        wanted = np.full(_SAMPLES, 1 if search.starter and not search.added else 2)
-        as_nominee = own_size | self._are_compared(search)
-        for (rank, stored, _), fit in zip(
-            known, np.broadcast_to(fits, (len(known), _SAMPLES)), strict=True
-        ):
-            is_nominee = len(compared) > 1 and rank < lookup.NOMINEES
-            needed = fit & ((wanted > 0) | (is_nominee & as_nominee))
+        at_own_size = np.arange(_SAMPLES) < _SAMPLES * (1 if is_only_exact else is_included / 8)
+        samples = self._sampler.draw(_SAMPLES, kinds)
+        lengths = variables.lengths_of({**self._space.optional_dims, **search.size.dims})
+        samples |= {name: np.where(at_own_size, n, samples[name]) for name, n in lengths.items()}
+        fits = self._fitting([own for *_, own in known], samples)
+        # The user's own result also gives a runner-up, in case a build fails.
+        wanted = np.full(_SAMPLES, 1 if search.layer == starter.LAYER else 2)
+        for (rank, stored, _), fit in zip(known, fits, strict=True):
+            is_nominee = bool(rivals) and rank < lookup.NOMINEES
+            needed = fit & ((wanted > 0) | (is_nominee & (at_own_size | is_ranked)))
+            if not needed.any():
+                continue
             # Samples cannot cover a dimension that takes any value, so a config is kept for all.
-            listed = [
-                x for x, own in self._sizes.values.items() if own or not (needed & ~own_size).any()
-            ]
+            is_general = (needed & ~at_own_size).any()
+            listed = (x for x, own in self._sizes.values.items() if own or not is_general)
             extent = {x: frozenset(samples[variables.c_name(x)][needed].tolist()) for x in listed}
-            if needed.any() and (entry := self._entry(stored, kinds, extent)):
+            if entry := self._entry(stored, kinds, extent):
                 wanted -= fit
-                if is_nominee:
-                    entry = entry._replace(shares=len(self.shares))
-                    self.shares += [
-                        lookup.share(stored, self._tried[x]) if x in compared else 0
-                        for x in self._searches
-                    ]
-                yield entry
+                yield self._with_shares(entry, stored, [search, *rivals]) if is_nominee else entry
 
-    def _traced_default(self, traced: TracedSpace, sources: Sequence[Source]) -> Any:
-        """The tree of `default_config`, also for the stored sizes. A leaf lists the codes."""
-        space, sizes = self._space, self._sizes
-        assert space.default_config
-        searches = (
-            x for x in sources if isinstance(x, StoredSearch) and not self._is_only_exact(x)
-        )
-        dtypes = dict.fromkeys([sizes.example.dtype, *(search.size.dtype for search in searches)])
-        known = [dtype for dtype in dtypes if dtype in space.dtypes]
-        values: dict[str, Any] = {"dtype": variables.dtype_variable(space, known)}
-        for position, (name, own) in enumerate(sizes.values.items()):
-            listed = sorted({*own, *(row[position] for row in self.size_rows)}) if own else []
-            is_fixed = len(listed) == 1
-            values[name] = (
-                listed[0] if is_fixed else variables.dimension(space, name, position, listed)
-            )
-
-        def codes(stated: Mapping[str, Any]) -> list[Any]:
-            real = {name: [x] for name, x in stated.items() if not isinstance(x, symbols.Symbol)}
-            own = narrow_choices(space.params, real)
-            chosen = {**stated, **{name: own[name][0] for name in real}}
-            return [
-                variables.code_of(values, chosen[name]) if name in chosen else variables.UNSTATED
-                for name, values in space.params.items()
-            ]
-
-        return traced.tree(space.default_config, codes, **values)
-
-    def _add_defaults(self, kinds: Sequence[Kind]) -> None:
-        """The results of `default_config` cannot be listed, so many devices and sizes are tried."""
-        listed = [name for name, own in self._sizes.values.items() if own]
-        codes, found = tracing.merged(self.default), set()
-        for seed in range(_DEFAULT_ROUNDS if codes is not tracing.FAILED else 0):
-            samples = self._sampler.draw(_DEFAULT_SAMPLES, kinds, seed)
-            columns = [samples[x] for x in ("device_kind", *map(variables.c_name, listed))]
-            rows = np.stack(
-                np.broadcast_arrays(*columns, *map(symbols.evaluator(samples), codes)), 1
-            )
-            # Sorting by a hash is far quicker than sorting by rows.
-            keys = rows @ np.random.default_rng(0).integers(2**62, size=rows.shape[1])
-            found |= {*map(tuple, rows[np.unique(keys, return_index=True)[1]].tolist())}
-        for kind, *row in sorted(found):
-            extent = {name: frozenset([value]) for name, value in zip(listed, row, strict=False)}
-            # It may give a value that its parameter does not have.
-            with suppress(ValueError, IndexError):
-                stated = variables.decoded(self._space, row[len(listed) :])
-                self._entry(stated, [KINDS[kind]], extent)
+    def _with_shares(self, entry: Entry, config: Config, searches: list[StoredSearch]) -> Entry:
+        first = len(self.shares)
+        for search in searches:
+            self.shares.append((self._usable[search], lookup.share(config, self._tried(search))))
+        self.shares.append((-1, 0))
+        return entry._replace(shares=first)

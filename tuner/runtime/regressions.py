@@ -237,19 +237,18 @@ def _check_winner(task: Task, stored: Stored, first: Config, tolerance: float) -
         winner = replace(winner, time_ms=min(trial.ms(), winner.time_ms or math.inf))
         # Noise only adds time. So one quick run shows that the winner has not become slower.
         if min(sample.time_ms for sample in trial.samples) <= limit:
-            notes = ["Its stored time is from another machine, and does not count."] * (
-                not is_judged
-            )
-            notes += ["With no reference, its outputs were not compared."] * (reference == config)
-            return replace(winner, status="ok", message=" ".join(notes))
-    return replace(
-        winner, status="slower", message=f"Even its fastest run took over {milliseconds(limit)}."
-    )
+            notes = {
+                "Its stored time is from another machine, and does not count.": not is_judged,
+                "With no reference, its outputs were not compared.": reference == config,
+            }
+            return replace(winner, status="ok", message=" ".join(filter(notes.get, notes)))
+    message = f"Even its fastest run took over {milliseconds(limit)}."
+    return replace(winner, status="slower", message=message)
 
 
 def _measured(task: Task, config: Config, reference: Config | None) -> Trial:
-    job, other = ((x, task.problem.plan(x)) if x else None for x in (config, reference))
-    assert job
+    job = config, task.problem.plan(config)
+    other = (reference, task.problem.plan(reference)) if reference else None
     with Evaluator(task.setup, Clock()) as evaluator:
         trials = evaluator.run_off([job], _SECONDS, False, other)
     return trials[0] if trials else Trial(config, "crash", "It crashed in some runs.")
