@@ -274,6 +274,7 @@ def test_a_dimension_and_a_type_that_shape_the_source(device, tmp_path):
         (filling(), {"include": {"taps": "1..999999999"}}, "at most 64"),
         (filling(), {"include": {"taps": 0}}, "out of range"),
         (filling(), {"include": {"taps": 3}, "size": 8}, "--size any"),
+        (filling(), {"size": "n=any,taps=3"}, "--include NAME=LIST"),
         (filling(), {"format": "cl"}, "one size"),
         (filling(), {"exact": True}, "one size"),
         (filling(), {"device": "no such"}, "No device matches"),
@@ -327,6 +328,22 @@ def test_a_built_in_space_in_chunks_and_resident(device, db, tmp_path, name):
         inputs = random_inputs(problem.buffers, np.random.default_rng(0))
         for out in run_headers(tmp_path, "c", problem, ["host", RESIDENT], [inputs], True).values():
             assert is_right(name, out, *inputs.values()), size
+
+
+def test_any_value_of_an_optional_dimension_includes_its_default(device, tmp_path):
+    export(catalog.resolve("reduction"), tmp_path, include={"axis": "any", "batch": "any"})
+    code = """
+    reduction_state state;
+    float a[12] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}, out[6];
+    OK(reduction_create(&state, context, device, 4, 3));
+    OK(reduction_run(&state, a, out));
+    printf("%g ", out[0]);
+    RETURNS(CL_INVALID_VALUE, reduction_resize_all(&state, 2, 3, 1, 2));
+    OK(reduction_resize_all(&state, 2, 3, 0, 2));
+    OK(reduction_run(&state, a, out));
+    printf("%g", out[5]);
+    """
+    assert run_in_main(tmp_path, "c", device, ["reduction"], code) == "78 21"
 
 
 @pytest.mark.soak

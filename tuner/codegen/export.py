@@ -1,6 +1,7 @@
 """`export`: writes a winner for programs in other languages, or stored results for other tools."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,8 +94,9 @@ def export(
         raise RequestError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
     if name is not None and name != c_text.identifier(name):
         raise RequestError(f"{name!r} cannot start a C name. Try {c_text.identifier(name)!r}.")
-    if include and not is_any(size):
-        raise RequestError("include= (--include) narrows the size any. Add --size any.")
+    names_any = isinstance(size, str) and any(map(is_any, re.split("[,=x]", size)))
+    if (include or names_any) and not is_any(size):
+        raise RequestError("Give --size any, and narrow it with --include NAME=LIST (include=).")
     has_several = is_any(size) or len(devices) > 1 or len(dtypes) > 1
     if has_several and format != "c":
         raise RequestError(

@@ -54,7 +54,9 @@ class IncludedSizes:
         listed = {name: own for name, own in values.items() if own}
         example = size.changed({n: x[0] for n, x in listed.items() if size.values[n] not in x})
         for name, own in values.items():
-            tried = own or PROBED_VALUES[space.optional_dims.get(name, 1) >= 1 :]
+            # An optional dimension's default may be negative, and its other values not.
+            default = size.values[name]
+            tried = own or sorted({default, *PROBED_VALUES[default >= 1 :]})
             limits = [limit for limit in space.size_limits if limit.needs == (name,)]
             taken = [x for x in tried if all(limit.holds({name: x}) for limit in limits)]
             if name in include and own and not taken:
