@@ -32,7 +32,9 @@ def written(tmp_path):
 
 def test_a_file_is_tuned_against_its_reference_kernel_and_called(device):
     result = tuner.search(DATA / "shift.toml", device=device, **OPTIONS)
-    assert statuses(result, "FAULT") == {1: "wrong", 0: "ok"}
+    # Noise can make one of the two right configs `slow`.
+    assert {(x.config["FAULT"], x.right) for x in result.trials} == {(1, False), (0, True)}
+    assert statuses(result, "FAULT")[1] == "wrong"
     assert {trial.config["WG"] for trial in result.trials} == {16, 32}
     x, by = np.arange(5, dtype=np.float32), np.array([4, 4, 0, 1, 2], np.int32)
     got = tuner.load(str(DATA / "shift.toml"), device=device)(x, by, a=10)
