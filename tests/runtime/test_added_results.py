@@ -55,6 +55,14 @@ def test_an_own_kernel_loads_with_no_database(device, tmp_path):
     assert by_name["config"]["WG"] == 64
 
 
+def test_an_exact_lookup_reads_no_starter_results(device, db, tmp_path, monkeypatch):
+    (tmp_path / "damaged.jsonl").write_text("{")
+    monkeypatch.setenv("CLTUNE_RESULTS", str(tmp_path))
+    store(db, "add", device, "8x8", ({}, 1.0))
+    assert tuner.best("add", device=device, size="8x8").match == "exact"
+    assert tuner.best("add", device=device).match == "exact"
+
+
 def test_a_changed_file_is_read_again(device, tmp_path):
     for vec in (2, 16):
         (tmp_path / "app.db").unlink(missing_ok=True)

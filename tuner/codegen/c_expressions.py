@@ -7,23 +7,23 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tuner.codegen.c_text import WIDTH, number
-from tuner.space import symbols as s
+from tuner.space import operations as ops
 from tuner.space.symbols import Symbol, Variable
 
 Print = Callable[[Any], str]
 
 # How tightly an operation binds. All others are calls, which need no brackets.
 _BINDING = {
-    **dict.fromkeys((s.NEGATE, s.NOT, s.WIDEN, s.TO_FLOAT), 7),
-    **dict.fromkeys((s.MULTIPLY, s.DIVIDE), 6),
-    **dict.fromkeys((s.ADD, s.SUBTRACT), 5),
-    **dict.fromkeys((s.LESS, s.AT_MOST, s.GREATER, s.AT_LEAST, s.EQUAL, s.UNEQUAL), 4),
-    **dict.fromkeys((s.BIT_AND, s.BIT_OR, s.BIT_XOR), 3),
-    **dict.fromkeys((s.AND, s.OR), 2),
-    s.SELECT: 1,
+    **dict.fromkeys((ops.NEGATE, ops.NOT, ops.WIDEN, ops.TO_FLOAT), 7),
+    **dict.fromkeys((ops.MULTIPLY, ops.DIVIDE), 6),
+    **dict.fromkeys((ops.ADD, ops.SUBTRACT), 5),
+    **dict.fromkeys((ops.LESS, ops.AT_MOST, ops.GREATER, ops.AT_LEAST, ops.EQUAL, ops.UNEQUAL), 4),
+    **dict.fromkeys((ops.BIT_AND, ops.BIT_OR, ops.BIT_XOR), 3),
+    **dict.fromkeys((ops.AND, ops.OR), 2),
+    ops.SELECT: 1,
 }
 _CALL = 8
-_CHECKED = {s.ADD: "cltune_plus", s.SUBTRACT: "cltune_minus", s.MULTIPLY: "cltune_times"}
+_CHECKED = {ops.ADD: "cltune_plus", ops.SUBTRACT: "cltune_minus", ops.MULTIPLY: "cltune_times"}
 _TYPES = {"int": "long long", "bool": "int", "float": "double"}
 # A shorter term is repeated where it is used.
 _SHORT = 24
@@ -79,7 +79,7 @@ class _Printer:
 
     def _print(self, value: Any) -> tuple[str, int, bool]:
         if not isinstance(value, Symbol):
-            return number(value), _BINDING[s.NEGATE] if value < 0 else _CALL, False
+            return number(value), _BINDING[ops.NEGATE] if value < 0 else _CALL, False
         if id(value) not in self._printed:
             self._printed[id(value)] = self._declared(value)
         return self._printed[id(value)]
@@ -110,7 +110,7 @@ class _Printer:
             for at, (text, binding) in enumerate(zip(texts, bindings, strict=True))
         ]
         # Two `int` literals would make the choice an `int`, whose products could overflow.
-        if operation is s.SELECT and all(type(each) is int for each in symbol.operands[1:]):
+        if operation is ops.SELECT and all(type(each) is int for each in symbol.operands[1:]):
             parts[1] += "LL"
         return operation.form.format(*parts), own, any(local)
 
@@ -119,12 +119,12 @@ class _Printer:
         operation, operand = symbol.operation, symbol.operands[position]
         if operation not in _BINDING or binding == _CALL:
             return False
-        if operation is s.SELECT:
-            return binding == _BINDING[s.SELECT] and position < 2
-        if operation in (s.AND, s.OR) and getattr(operand, "operation", None) is operation:
+        if operation is ops.SELECT:
+            return binding == _BINDING[ops.SELECT] and position < 2
+        if operation in (ops.AND, ops.OR) and getattr(operand, "operation", None) is operation:
             return False
         own = _BINDING[operation]
-        if operation is s.DIVIDE or own == _BINDING[s.BIT_AND]:
+        if operation is ops.DIVIDE or own == _BINDING[ops.BIT_AND]:
             return True
         chains = position == 0 and operation in _CHECKED
         return binding < own or (binding == own and not chains)

@@ -1,19 +1,18 @@
 """The sizes that a header serves: all of them, or only some values of some dimensions."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tuner.errors import RequestError, suggestion
 from tuner.space.size import MAX_DIMENSION, Size, parse_dims
+from tuner.space.size_range import SPAN
 from tuner.space.space import Space
 
 # Each value can need programs of its own.
 MOST_VALUES = 64
 # The length of an array in the C code.
 MOST_DIMENSIONS = 32
-_SPAN = re.compile(r"(\d+)\s*\.\.\s*(\d+)")
 # If a space or a config takes none of these, it is taken to need a small value.
 _LARGE = (*range(MOST_VALUES + 1, 3 * MOST_VALUES), 256, 1000, 1024, 4096, 2**16, 2**20)
 PROBED_VALUES = (*range(MOST_VALUES + 1), *_LARGE)
@@ -107,7 +106,7 @@ def _numbers(name: str, given: Any) -> Iterator[Any]:
         yield from given if isinstance(given, Iterable) else [given]
         return
     for part in map(str.strip, given.split(",")):
-        if span := _SPAN.fullmatch(part):
+        if span := SPAN.fullmatch(part):
             yield from range(int(span[1][:12]), int(span[2][:12]) + 1)
         elif part.isdecimal():
             yield min(int(part[:12]), MAX_DIMENSION + 1)

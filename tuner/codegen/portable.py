@@ -6,12 +6,11 @@ from functools import cache
 from pathlib import Path
 
 from tuner.codegen.included import IncludedSizes
-from tuner.codegen.stored_tables import kinds_served
 from tuner.errors import NotTunedError, UsersCodeError
 from tuner.hardware.device import KINDS, Device, Kind, is_all, is_index, kinds_named, preferred
 from tuner.runtime.devices import device_for, present_devices
 from tuner.runtime.query import Query
-from tuner.runtime.relevance import Source
+from tuner.runtime.relevance import Source, kinds_served
 from tuner.space import catalog
 from tuner.space.problem import Problem
 from tuner.space.space import Space

@@ -17,7 +17,7 @@ from tuner.errors import RequestError
 from tuner.hardware import identity
 from tuner.hardware.device import KINDS, Kind
 from tuner.runtime import lookup
-from tuner.runtime.relevance import Source, first_winner, host_bytes, latest_winner
+from tuner.runtime.relevance import Source, first_winner, host_bytes, kinds_served, latest_winner
 from tuner.space import symbols
 from tuner.space.problem import Problem
 from tuner.space.rule import Tree
@@ -107,10 +107,6 @@ class ResultRow(NamedTuple):
     node: int
     nbytes: int
     winner: Host
-
-
-def kinds_served(kind: str) -> list[Kind]:
-    return [each for each in KINDS if each == kind or (each, kind) == ("apu", "dgpu")]
 
 
 class StoredTables:

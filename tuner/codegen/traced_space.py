@@ -19,25 +19,14 @@ from tuner.space.expression import Expression
 from tuner.space.formula import ITERATION, Formula, is_deferred, undeferred
 from tuner.space.geometry import LaunchRule
 from tuner.space.images import ImageFormat, image_format
+from tuner.space.operations import LARGEST
 from tuner.space.plan import BufferPlan, Choice, ImagePlan, LaunchPlan, LocalBytes, SamplerPlan
 from tuner.space.size import MAX_DIMENSION
 from tuner.space.space import Space
 from tuner.space.swap import SwapRule
-from tuner.space.symbols import (
-    LARGEST,
-    Symbol,
-    Typed,
-    Variable,
-    all_of,
-    any_of,
-    is_number,
-    negation,
-    select,
-)
+from tuner.space.symbols import Symbol, Typed, Variable, all_of, any_of, is_number, negation, select
 from tuner.space.tracing import FAILED, Branch, UntraceableError
 
-# Something that must hold, and what it says.
-Condition = tuple[str, Any]
 _AXES = 3
 _COUNT = Formula("count", ("count",))
 

@@ -112,7 +112,7 @@ def size_for(
         if (search.device.id, search.fingerprint) == (device.id, space.fingerprint)
     ]
     # The many sizes of a range search are only samples, so none of them stands in for the default.
-    has_rule = size is None and any(x.added or not x.starter for x in reader.rules(space.name))
+    has_rule = size is None and (reader.own_rules(space.name) or reader.added_rules(space.name))
     for sized in [{"size": asked.text}, *([] if has_rule else [{}])]:
         for name in space.dtypes if dtype is None else [asked.dtype]:
             fitting = (s for s in added if s.size.dtype == name)

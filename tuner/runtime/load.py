@@ -35,7 +35,7 @@ from tuner.space.size import Size, SizeLike, hashable
 from tuner.space.space import Space
 from tuner.store.database import PathLike, database_path, output_path
 from tuner.store.reader import open_reader
-from tuner.store.starter import Paths, added_paths, starter_results
+from tuner.store.starter import Paths, added_paths, added_results
 from tuner.system import machine
 from tuner.trial import Objective, Timing, Value
 
@@ -296,7 +296,7 @@ def load(
     added = added_paths(results)
     # A wrong file should show now, and not at the first call.
     if added:
-        starter_results(added)
+        added_results(added)
     if context is None and queue is None:
         with open_reader(path) as reader:
             chosen = present_device(reader, resolved.name, device)

@@ -15,7 +15,7 @@ from tuner.store.reader import Reader
 from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch, StoredTrial, split_key
 from tuner.trial import CHUNKS, OBJECTIVES, Config, Trial
 
-STEPS: tuple[Match, ...] = get_args(Match)
+_STEPS: tuple[Match, ...] = get_args(Match)
 # How many of a search's best configs are tried, until one is feasible here.
 RANKS = 50
 # How many configs each device nominates, where several devices qualify.
@@ -49,7 +49,7 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Fo
 
     def rank(source: Source) -> tuple[bool, bool, int, bool]:
         other_objective = query.objective not in (None, source.objective)
-        step = STEPS.index(relation(source, device))
+        step = _STEPS.index(relation(source, device))
         outdated = source.fingerprint != space.fingerprint
         return other_objective, not has_like_vectors(source, device), step, outdated
 
@@ -58,7 +58,7 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Fo
     usable = [source for source in sources if is_relevant(source, query)]
     memory = cache(partial(own_memory, reader, searches, query))
     for (other_objective, _, step, _), members in groupby(sorted(usable, key=rank), rank):
-        match, group = "other_objective" if other_objective else STEPS[step], list(members)
+        match, group = "other_objective" if other_objective else _STEPS[step], list(members)
         sized = _by_nearness([each for each in group if isinstance(each, StoredSearch)], query)
         if ruled := _by_range([each for each in group if isinstance(each, StoredRule)], query):
             # A rule was fitted for this size, so only an exact result or the user's own beats it.

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tuner.errors import RequestError
 from tuner.hardware import identity
-from tuner.hardware.device import Device
+from tuner.hardware.device import KINDS, Device, Kind
 from tuner.runtime.query import Match, Query
 from tuner.space.size import Size
 from tuner.space.space import Space
@@ -20,11 +20,14 @@ ALIKE = 2.001
 Source = StoredSearch | StoredRule
 
 
+def kinds_served(kind: str) -> list[Kind]:
+    """The kinds that can use a result. An APU is like a discrete GPU, except for its memory."""
+    return [each for each in KINDS if each == kind or (each, kind) == ("apu", "dgpu")]
+
+
 def is_relevant(source: Source, query: Query) -> bool:
     device, other, space = query.device, source.device, query.space
-    # An APU's GPU is like a discrete one, except for its memory.
-    kinds = (device.kind, "dgpu") if device.kind == "apu" else (device.kind,)
-    if other.id != device.id and other.kind not in kinds:
+    if other.id != device.id and device.kind not in kinds_served(other.kind):
         return False
     if isinstance(source, StoredSearch) and source.size == query.size:
         return not source.foreign

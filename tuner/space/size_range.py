@@ -26,7 +26,7 @@ _MOST_SIZES = 1200
 _MOST_BYTES = {"cpu": 2**26, "gpu": 200 * 2**20}
 _MOST_FLOPS = {"cpu": 2**34, "gpu": 2**38}
 _DRAWS = 20_000
-_SPAN = re.compile(r"(\d+)\s*\.\.\s*(\d+)")
+SPAN = re.compile(r"(\d+)\s*\.\.\s*(\d+)")
 _ROUND = 16
 
 
@@ -113,7 +113,7 @@ def parse_range(space: Space, given: Any, dtype: DTypeLike | None) -> SizeRange:
     if isinstance(given, Mapping):
         ends: list[Any] = [{n: _ends(n, span)[end] for n, span in given.items()} for end in (0, 1)]
     elif isinstance(given, str) and not given.startswith("@"):
-        ends = [_SPAN.sub(end, given) for end in (r"\1", r"\2")]
+        ends = [SPAN.sub(end, given) for end in (r"\1", r"\2")]
         if ".." in ends[0]:
             raise RequestError(f"Cannot read the range {given!r}. Write it as in n=1..4096.")
     else:

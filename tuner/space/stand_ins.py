@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.space import operations as ops
 from tuner.space import short_circuits, symbols
 from tuner.space.symbols import OneOf, Symbol, Unsupported
 from tuner.space.tracing import (
@@ -32,11 +33,11 @@ _SCALARS: list[type[np.generic]] = [
 ]
 # Python makes these return a real number, so the traced function is given stand-ins for them.
 CONVERSIONS: dict[Any, Callable[..., Any]] = {
-    int: lambda x: symbols.apply(symbols.TO_INT, x) if x.kind == "float" else +x,
-    float: partial(symbols.apply, symbols.TO_FLOAT),
-    math.sqrt: partial(symbols.apply, symbols.SQRT),
-    math.log2: partial(symbols.apply, symbols.LOG2),
-    math.gcd: lambda *values: reduce(partial(symbols.apply, symbols.GCD), values),
+    int: lambda x: symbols.apply(ops.TO_INT, x) if x.kind == "float" else +x,
+    float: partial(symbols.apply, ops.TO_FLOAT),
+    math.sqrt: partial(symbols.apply, ops.SQRT),
+    math.log2: partial(symbols.apply, ops.LOG2),
+    math.gcd: lambda *values: reduce(partial(symbols.apply, ops.GCD), values),
     **{kind: partial(symbols.typed, kind) for kind in _SCALARS},
 }
 # These would tell a symbol from a number.
@@ -89,7 +90,7 @@ def _extreme(real: Any, *arguments: Any, key: Any = None, **rest: Any) -> Any:
     if not (items and all(symbols.is_number(rank) for rank, _ in pairs)):
         return real(items, key=key, **rest)
     if key is None and "float" not in map(symbols.kind_of, items):
-        operation = symbols.MINIMUM if real is min else symbols.MAXIMUM
+        operation = ops.MINIMUM if real is min else ops.MAXIMUM
         has_symbol = any(isinstance(item, Symbol) for item in items)
         return reduce(partial(symbols.apply, operation), items) if has_symbol else real(items)
     best = pairs[0]

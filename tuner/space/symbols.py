@@ -9,13 +9,14 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from itertools import product, starmap
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-LARGEST = 2**63 - 1
+from tuner.space import operations as ops
+from tuner.space.operations import Operation, Range
+
 # Answers the question whether a condition holds. Tracing sets it for each run of a function.
 decide: ContextVar[Callable[["Symbol"], bool]] = ContextVar("decide")
 
@@ -31,100 +32,6 @@ class ValueNeeded(BaseException):
     def __init__(self, variable: "Variable") -> None:
         self.variable = variable
 
-
-Range = tuple[float, float]
-_ANY: Range = (-LARGEST, LARGEST)
-
-
-class Operation(NamedTuple):
-    # The C text, with `{}` for each operand.
-    form: str
-    evaluate: Callable[..., Any]
-    # "int", "float" or "bool". "same" is a float if an operand is one, and "exact" takes none.
-    kind: str
-    # The least and the largest result, from those of the operands.
-    range: Callable[..., Range] = lambda *_: _ANY
-
-
-def _at_corners(function: Callable[..., float]) -> Callable[..., Range]:
-    """The range of a function that only rises or falls along each operand."""
-
-    def extremes(*ranges: Range) -> Range:
-        values = [*starmap(function, product(*ranges))]
-        return min(values), max(values)
-
-    return extremes
-
-
-def _quotients(function: Callable[..., float]) -> Callable[..., Range]:
-    return lambda a, b: _at_corners(function)(a, b) if b[0] > 0 else (-_most(a), _most(a))
-
-
-def _most(*ranges: Range) -> float:
-    return max(abs(end) for ends in ranges for end in ends)
-
-
-def _ceil_div(a: Any, b: Any) -> Any:
-    return -(-a // b)
-
-
-def _to_int(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda x: np.asarray(function(x)).astype(np.int64)
-
-
-def _monotone(form: str, function: Callable[..., Any]) -> Operation:
-    return Operation(form, function, "same", _at_corners(function))
-
-
-ADD = _monotone("{} + {}", operator.add)
-SUBTRACT = _monotone("{} - {}", operator.sub)
-MULTIPLY = _monotone("{} * {}", operator.mul)
-NEGATE = _monotone("-{}", operator.neg)
-DIVIDE = Operation("(double){} / {}", np.true_divide, "float")
-# Python rounds a quotient down, and C rounds it toward zero.
-FLOOR_DIVIDE = Operation(
-    "cltune_floor_div({}, {})", np.floor_divide, "exact", _quotients(operator.floordiv)
-)
-CEIL_DIVIDE = Operation(
-    "cltune_ceil_div({}, {})",
-    lambda a, b: _ceil_div(np.asarray(a), b),
-    "exact",
-    _quotients(_ceil_div),
-)
-MODULO = Operation(
-    "cltune_mod({}, {})", np.mod, "exact", lambda _, b: (0, b[1] - 1) if b[0] > 0 else _ANY
-)
-GCD = Operation("cltune_gcd({}, {})", np.gcd, "exact", lambda a, b: (a[0] > 0, _most(a, b)))
-POWER_OF_TWO = Operation("cltune_power_of_two({})", lambda n: np.left_shift(1, n), "exact")
-BIT_COUNT = Operation("cltune_bit_count({})", np.bitwise_count, "exact", lambda _: (0, 64))
-BIT_LENGTH = Operation(
-    "cltune_bit_length({})", lambda n: np.frexp(n)[1], "exact", lambda _: (0, 64)
-)
-BIT_AND = Operation("{} & {}", operator.and_, "exact")
-BIT_OR = Operation("{} | {}", operator.or_, "exact")
-BIT_XOR = Operation("{} ^ {}", operator.xor, "exact")
-MINIMUM = Operation("cltune_min({}, {})", np.minimum, "exact", _at_corners(min))
-MAXIMUM = Operation("cltune_max({}, {})", np.maximum, "exact", _at_corners(max))
-FLOOR = Operation("cltune_floor({})", _to_int(np.floor), "int")
-CEIL = Operation("cltune_ceil({})", _to_int(np.ceil), "int")
-TO_INT = Operation("cltune_trunc({})", _to_int(np.trunc), "int")
-TO_FLOAT = Operation("(double){}", lambda x: np.asarray(x, float), "float")
-SQRT = Operation("sqrt({})", np.sqrt, "float")
-LOG2 = Operation("log2({})", np.log2, "float")
-# A comparison is an `int` in C, and arithmetic on it could overflow.
-WIDEN = Operation("(long long){}", _to_int(np.asarray), "int", lambda _: (0, 1))
-LESS = Operation("{} < {}", operator.lt, "bool")
-AT_MOST = Operation("{} <= {}", operator.le, "bool")
-GREATER = Operation("{} > {}", operator.gt, "bool")
-AT_LEAST = Operation("{} >= {}", operator.ge, "bool")
-EQUAL = Operation("{} == {}", operator.eq, "bool")
-UNEQUAL = Operation("{} != {}", operator.ne, "bool")
-AND = Operation("{} && {}", np.logical_and, "bool")
-OR = Operation("{} || {}", np.logical_or, "bool")
-NOT = Operation("!{}", np.logical_not, "bool")
-SELECT = Operation("{} ? {} : {}", np.where, "same", lambda _, a, b: (min(*a, *b), max(*a, *b)))
-_OPPOSITES = {LESS: AT_LEAST, AT_MOST: GREATER, EQUAL: UNEQUAL}
-_OPPOSITES |= {opposite: comparison for comparison, opposite in _OPPOSITES.items()}
 
 _existing: WeakValueDictionary[object, "Symbol"] = WeakValueDictionary()
 
@@ -150,23 +57,25 @@ class Symbol:
     ) -> None:
         self.operation, self.operands, self.kind = operation, operands, kind
         # Such an operation is checked in C, which keeps its result within the range.
-        self.can_overflow = kind == "int" and _most(ends) > LARGEST
-        self.range = max(ends[0], -LARGEST), min(ends[1], LARGEST)
+        self.can_overflow = kind == "int" and ops.magnitude(ends) > ops.LARGEST
+        self.range = max(ends[0], -ops.LARGEST), min(ends[1], ops.LARGEST)
 
-    __add__, __radd__ = _methods(ADD)
-    __sub__, __rsub__ = _methods(SUBTRACT)
-    __mul__, __rmul__ = _methods(MULTIPLY)
-    __truediv__, __rtruediv__ = _methods(DIVIDE)
-    __floordiv__, __rfloordiv__ = _methods(FLOOR_DIVIDE)
-    __mod__, __rmod__ = _methods(MODULO)
-    __and__, __rand__ = _methods(BIT_AND)
-    __or__, __ror__ = _methods(BIT_OR)
-    __xor__, __rxor__ = _methods(BIT_XOR)
-    __lt__, __le__, __gt__, __ge__ = map(_method, (LESS, AT_MOST, GREATER, AT_LEAST))
-    __neg__, bit_count, bit_length = map(_method, (NEGATE, BIT_COUNT, BIT_LENGTH))
+    __add__, __radd__ = _methods(ops.ADD)
+    __sub__, __rsub__ = _methods(ops.SUBTRACT)
+    __mul__, __rmul__ = _methods(ops.MULTIPLY)
+    __truediv__, __rtruediv__ = _methods(ops.DIVIDE)
+    __floordiv__, __rfloordiv__ = _methods(ops.FLOOR_DIVIDE)
+    __mod__, __rmod__ = _methods(ops.MODULO)
+    __and__, __rand__ = _methods(ops.BIT_AND)
+    __or__, __ror__ = _methods(ops.BIT_OR)
+    __xor__, __rxor__ = _methods(ops.BIT_XOR)
+    __lt__, __le__, __gt__, __ge__ = map(
+        _method, (ops.LESS, ops.AT_MOST, ops.GREATER, ops.AT_LEAST)
+    )
+    __neg__, bit_count, bit_length = map(_method, (ops.NEGATE, ops.BIT_COUNT, ops.BIT_LENGTH))
 
     def __eq__(self, other: Any) -> Any:
-        return is_number(other) and apply(EQUAL, self, other)
+        return is_number(other) and apply(ops.EQUAL, self, other)
 
     def __ne__(self, other: Any) -> Any:
         return negation(self == other)
@@ -181,10 +90,10 @@ class Symbol:
         return select(self < 0, -self, +self)
 
     def __floor__(self) -> Any:
-        return apply(FLOOR, self) if self.kind == "float" else +self
+        return apply(ops.FLOOR, self) if self.kind == "float" else +self
 
     def __ceil__(self) -> Any:
-        return apply(CEIL, self) if self.kind == "float" else +self
+        return apply(ops.CEIL, self) if self.kind == "float" else +self
 
     def __lshift__(self, bits: Any) -> Any:
         return self * 2**bits
@@ -207,7 +116,9 @@ class Symbol:
 
     def __rpow__(self, base: Any) -> Any:
         return (
-            apply(POWER_OF_TWO, self) if type(base) is int and base == 2 else base ** self.known()
+            apply(ops.POWER_OF_TWO, self)
+            if type(base) is int and base == 2
+            else base ** self.known()
         )
 
     def __bool__(self) -> bool:
@@ -219,7 +130,7 @@ class Symbol:
         if self.kind == "bool":
             return bool(self)
         assert self.operation
-        if self.operation is SELECT:
+        if self.operation is ops.SELECT:
             return _known(self.operands[1 if self.operands[0] else 2])
         return np.asarray(self.operation.evaluate(*map(_known, self.operands))).item()
 
@@ -246,7 +157,7 @@ class Variable(Symbol):
         self,
         name: str,
         origin: str,
-        ends: Range = _ANY,
+        ends: Range = ops.ANY,
         values: Sequence[Any] = (),
         kind: str = "int",
     ) -> None:
@@ -314,7 +225,7 @@ def identity(value: Any) -> object:
 def _node(operation: Operation, operands: Sequence[Any], kind: str) -> Symbol:
     key = (operation.form, *map(identity, operands))
     if (symbol := _existing.get(key)) is None:
-        ends = operation.range(*map(_range, operands)) if kind == "int" else _ANY
+        ends = operation.range(*map(_range, operands)) if kind == "int" else ops.ANY
         symbol = _existing[key] = Symbol(operation, operands, kind, ends)
     return symbol
 
@@ -325,17 +236,17 @@ def _range(value: Any) -> Range:
 
 def _operand(value: Any) -> Any:
     if isinstance(value, Symbol):
-        return _node(WIDEN, [value], "int") if value.kind == "bool" else value
+        return _node(ops.WIDEN, [value], "int") if value.kind == "bool" else value
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
-    if isinstance(value, float) or not is_number(value) or abs(int(value)) > LARGEST:
+    if isinstance(value, float) or not is_number(value) or abs(int(value)) > ops.LARGEST:
         raise Unsupported
     return int(value)
 
 
 def apply(operation: Operation, *given: Any) -> Any:
     """Does the operation, on symbols or on real numbers."""
-    if operation is MULTIPLY and isinstance(given[0], Symbol) != isinstance(given[1], Symbol):
+    if operation is ops.MULTIPLY and isinstance(given[0], Symbol) != isinstance(given[1], Symbol):
         symbol, other = given if isinstance(given[0], Symbol) else given[::-1]
         if isinstance(other, str | list | tuple):
             return other * symbol.known()
@@ -355,23 +266,28 @@ def _simplified(operation: Operation, a: Any, b: Any = None) -> Any:
     """A shorter form of an operation on whole numbers, or None."""
     left, right = (None if isinstance(x, Symbol) else x for x in (a, b))
     inner = a.operation if isinstance(a, Symbol) else None
-    if operation is MULTIPLY and 0 in (left, right):
+    if operation is ops.MULTIPLY and 0 in (left, right):
         return 0
-    if (operation, right) in ((ADD, 0), (SUBTRACT, 0), (MULTIPLY, 1), (FLOOR_DIVIDE, 1)):
+    if (operation, right) in (
+        (ops.ADD, 0),
+        (ops.SUBTRACT, 0),
+        (ops.MULTIPLY, 1),
+        (ops.FLOOR_DIVIDE, 1),
+    ):
         return a
-    if (operation, left) in ((ADD, 0), (MULTIPLY, 1)):
+    if (operation, left) in ((ops.ADD, 0), (ops.MULTIPLY, 1)):
         return b
-    if (operation, right) == (MODULO, 1):
+    if (operation, right) == (ops.MODULO, 1):
         return 0
     if operation.kind == "bool":
-        low, high = (0, 0) if a is b else SUBTRACT.range(_range(a), _range(b))
+        low, high = (0, 0) if a is b else ops.SUBTRACT.range(_range(a), _range(b))
         outcomes = {operation.evaluate(x, 0) for x in (low, high, min(max(low, 0), high))}
         return outcomes.pop() if len(outcomes) == 1 else None
-    if operation is NEGATE and inner is NEGATE:
+    if operation is ops.NEGATE and inner is ops.NEGATE:
         return a.operands[0]
     # So `-(-n // step)`, Python's way to round up, prints as one call.
-    if operation is FLOOR_DIVIDE and inner is NEGATE:
-        return -apply(CEIL_DIVIDE, a.operands[0], b)
+    if operation is ops.FLOOR_DIVIDE and inner is ops.NEGATE:
+        return -apply(ops.CEIL_DIVIDE, a.operands[0], b)
     return None
 
 
@@ -379,7 +295,7 @@ def truth(value: Any) -> Any:
     """A condition, or else True or False."""
     if not isinstance(value, Symbol):
         return bool(value)
-    if value.operation is WIDEN:
+    if value.operation is ops.WIDEN:
         return value.operands[0]
     return value if value.kind == "bool" else value != 0
 
@@ -387,11 +303,11 @@ def truth(value: Any) -> Any:
 def negation(condition: Any) -> Any:
     if not isinstance(condition, Symbol):
         return not condition
-    if condition.operation is NOT:
+    if condition.operation is ops.NOT:
         return condition.operands[0]
-    if condition.operation in _OPPOSITES and "float" not in map(kind_of, condition.operands):
-        return _node(_OPPOSITES[condition.operation], condition.operands, "bool")
-    return _node(NOT, [condition], "bool")
+    if condition.operation in ops.OPPOSITES and "float" not in map(kind_of, condition.operands):
+        return _node(ops.OPPOSITES[condition.operation], condition.operands, "bool")
+    return _node(ops.NOT, [condition], "bool")
 
 
 def all_of(*conditions: Any) -> Any:
@@ -422,14 +338,16 @@ def select(condition: Any, yes: Any, no: Any) -> Any:
             return condition if yes else negation(condition)
         if isinstance(yes, bool):
             return _node(
-                OR if yes else AND, [condition if yes else negation(condition), no], "bool"
+                ops.OR if yes else ops.AND, [condition if yes else negation(condition), no], "bool"
             )
         if isinstance(no, bool):
-            return _node(OR if no else AND, [negation(condition) if no else condition, yes], "bool")
-        return _node(SELECT, [condition, yes, no], "bool")
+            return _node(
+                ops.OR if no else ops.AND, [negation(condition) if no else condition, yes], "bool"
+            )
+        return _node(ops.SELECT, [condition, yes, no], "bool")
     yes, no = _operand(yes), _operand(no)
     kind = "float" if "float" in (kind_of(yes), kind_of(no)) else "int"
-    return _node(SELECT, [condition, yes, no], kind)
+    return _node(ops.SELECT, [condition, yes, no], kind)
 
 
 def evaluator(values: Mapping[str, Any]) -> Callable[[Any], Any]:

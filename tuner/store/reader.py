@@ -29,7 +29,7 @@ from tuner.store.records import (
     as_trial,
 )
 from tuner.store.results_file import DeviceResults
-from tuner.store.starter import starter_results
+from tuner.store.starter import added_results, starter_results
 from tuner.trial import Config, Timing, Trial
 
 _HISTORY_SEARCHES = 8
@@ -41,8 +41,13 @@ class Reader:
         self._db, self._added = db, added
 
     @cached_property
+    def _added_files(self) -> list[DeviceResults]:
+        """Apart from the starter results, which an exact lookup need not read."""
+        return added_results(self._added)
+
+    @cached_property
     def _files(self) -> list[DeviceResults]:
-        return starter_results(self._added)
+        return [*self._added_files, *starter_results()]
 
     def own(self, most: int = -1, /, **equal: str) -> list[StoredSearch]:
         """The user's searches whose columns have the given values, the latest first."""
@@ -62,7 +67,10 @@ class Reader:
 
     def added(self, space: str) -> list[StoredSearch]:
         """The searches in the files that the user put in front of the starter results."""
-        return [s for file in self._files for s in file.searches if s.added and s.space == space]
+        return [s for file in self._added_files for s in file.searches if s.space == space]
+
+    def added_rules(self, space: str) -> list[StoredRule]:
+        return [r for file in self._added_files for r in file.rules if r.space == space]
 
     def own_rules(self, space: str | None = None) -> list[StoredRule]:
         return read_rules(self._db, space) if self._db else []

@@ -34,15 +34,17 @@ def is_replaced() -> bool:
     return bool(setting and Path(setting).expanduser().is_dir())
 
 
-def starter_results(added: Sequence[Path] = ()) -> list[DeviceResults]:
-    """The `added` files, then those that `CLTUNE_RESULTS` lists, and then the starter results."""
-    setting = os.environ.get("CLTUNE_RESULTS", "")
-    listed, starter = added_paths(filter(None, setting.split(os.pathsep))), folders.RESULTS
-    if is_replaced():
-        listed, (starter,) = (), added_paths(setting)
+def added_results(added: Sequence[Path]) -> list[DeviceResults]:
+    """The `added` files, and then those that `CLTUNE_RESULTS` lists."""
+    setting = "" if is_replaced() else os.environ.get("CLTUNE_RESULTS", "")
+    listed = added_paths(filter(None, setting.split(os.pathsep)))
     ahead = [*stamps(added), *(_stamp(f) for x in listed for f in _files(x, "CLTUNE_RESULTS"))]
-    last = map(_stamp, _files(starter, "CLTUNE_RESULTS"))
-    return [*(_read(x, True) for x in dict.fromkeys(ahead)), *(_read(x, False) for x in last)]
+    return [_read(stamp, True) for stamp in dict.fromkeys(ahead)]
+
+
+def starter_results() -> list[DeviceResults]:
+    folder = added_paths(os.environ["CLTUNE_RESULTS"])[0] if is_replaced() else folders.RESULTS
+    return [_read(_stamp(file), False) for file in _files(folder, "CLTUNE_RESULTS")]
 
 
 def _files(path: Path, named_by: str) -> list[Path]:
