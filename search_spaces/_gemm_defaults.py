@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ._common import steps
+from tuner.space.built_in_geometry import steps
+
 from ._gemm_geometry import Dtype, computed_in
 
 Config = dict[str, Any]

@@ -9,9 +9,14 @@ from typing import Any
 import numpy as np
 
 import tuner
-
-from ._common import steps
-from ._split_sum import PADDING, adding_grid, adding_group, outputs_of_a_group, span_of_a_part
+from tuner.space.built_in_geometry import (
+    PADDING,
+    adding_grid,
+    adding_group,
+    outputs_of_a_group,
+    span_of_a_part,
+    steps,
+)
 
 Dtype = np.dtype[Any]
 

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tuner
-
-from ._common import steps
+from tuner.space.built_in_geometry import steps
 
 OPTIONAL_DIMS = {"batch": 1, "a_transposed": 0, "b_transposed": 0, "a_repeats": 1, "b_repeats": 1}
 _MOST_ROWS = 2**30

@@ -1,53 +1,35 @@
-"""2-D filtering, equal to `scipy.ndimage.correlate(image, weights, mode="constant")`."""
+"""2-D filtering of each channel and frame, equal to `scipy.ndimage.correlate`."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import tuner
+from tuner.space.built_in_geometry import steps, template
 
-from ._common import IMAGE, steps, template
+from . import _images
+from ._images import computed_in
 
-_BAND_PIXELS = 2**17
-
-
-def computed_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The type of the weights and the sums."""
-    return np.result_type(dtype, np.float32)
+_MOST_TAPS = 31
 
 
-def reference(image: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
-    """Computes in float64. Bytes are left unrounded, because the tolerance covers rounding."""
-    padded = np.pad(image, len(weights) // 2)
-    rows = max(_BAND_PIXELS // image.shape[1], 1)
-    result = np.empty(image.shape)
-
-    def fill(top: int) -> None:
-        band = padded[top : top + rows + len(weights) - 1].astype(float, copy=False)
-        windows = np.lib.stride_tricks.sliding_window_view(band, weights.shape)
-        np.einsum("yxij,ij->yx", windows, weights.astype(float), out=result[top : top + rows])
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(fill, range(0, len(image), rows)))
-    return result.clip(0, 255, result) if image.dtype == np.uint8 else result
+def arrange(image: Any, weights: Any, channel_axis: bool | None = None) -> _images.Arranged:
+    if len(weights.shape) != 2:
+        raise tuner.RequestError(
+            f"weights has the shape {weights.shape}, and must have 2 axes. It serves every channel "
+            "and frame. For one row, pass weights[None]."
+        )
+    rows, columns = weights.shape
+    return _images.size_of(image, rows, columns, channel_axis), [image, weights], image.shape
 
 
-def rounding_bound(image: NDArray[Any], weights: NDArray[Any]) -> float:
-    """The worst error of a sum of that many products, in any order, and of rounding to a byte."""
-    peak = max(float(image.max()), -float(image.min()))
-    if not np.isfinite(peak):
-        peak = float(np.abs(image[np.isfinite(image)]).max(initial=0))
-    summing = float(weights.size * np.finfo(weights.dtype).eps * np.abs(weights).sum()) * peak
-    return summing + (0.5 if image.dtype == np.uint8 else 0)
+def reference(image: NDArray[Any], weights: NDArray[Any], **options: Any) -> NDArray[Any]:
+    return _images.correlated(image, [weights], options)
 
 
-def unit_gain(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
-    """Makes test weights with which a few bytes saturate at 0 or 255, but most do not."""
-    weights = rng.standard_normal(shape) / shape[0]
-    return np.asarray(weights + (rng.uniform(0.9, 1.2) - weights.sum()) / weights.size)
+def rounding_bound(image: NDArray[Any], weights: NDArray[Any], **options: Any) -> float:
+    return _images.rounding_bound(image, [weights], options)
 
 
 def suits_an_image(
@@ -60,14 +42,27 @@ def suits_an_image(
     window: bool,
     local_tile: str,
     filter: int,
+    filter_width: int,
 ) -> bool:
     """An image is read one pixel at a time. So outputs must share reads, and unroll only few."""
     if read_from == "buffer" or local_tile != "none":
         return True
+    columns = filter_width or filter
     rows = tile_y + filter - 1 if unroll_y else tile_y * filter
-    in_a_row = vec + filter - 1 if window else vec * filter
+    in_a_row = vec + columns - 1 if window else vec * columns
     written = tile_x * (in_a_row if unroll_x else vec) * (rows if unroll_y else tile_y)
-    return rows * in_a_row <= 2 * filter * vec * tile_y and written <= 128
+    return rows * in_a_row <= 2 * max(filter, columns) * vec * tile_y and written <= 128
+
+
+def fits_an_image(
+    read_from: str, height: int, width: int, channels: int, batch: int, dtype: Any, device: Any
+) -> bool:
+    return read_from == "buffer" or (
+        dtype.name in ("float32", "uint8")
+        and channels * batch == 1
+        and height <= device.max_image[0]
+        and width <= device.max_image[1]
+    )
 
 
 def tile_bytes(
@@ -78,19 +73,28 @@ def tile_bytes(
     tile_y: int,
     local_tile: str,
     filter: int,
+    filter_width: int,
+    channels: int,
     dtype: np.dtype[Any],
 ) -> int:
     # Rounding the halo up to whole loads adds at most 3 columns a side, and padding 4 more.
-    columns = group_x * tile_x * vec + filter - 1 + 10
+    columns = group_x * tile_x * vec + (filter_width or filter) // 2 * 2 * channels + 10
     rows = group_y * tile_y + filter - 1
     return 0 if local_tile == "none" else columns * rows * computed_in(dtype).itemsize
 
 
 def compiles_quickly(
-    vec: int, tile_x: int, tile_y: int, unroll_x: bool, unroll_y: bool, filter: int, device: Any
+    vec: int,
+    tile_x: int,
+    tile_y: int,
+    unroll_x: bool,
+    unroll_y: bool,
+    filter: int,
+    filter_width: int,
+    device: Any,
 ) -> bool:
-    statements = tile_x * tile_y * filter ** (unroll_x + unroll_y)
-    return bool(statements * max(1, vec // device.vector_width) <= 3200)
+    taps = ((filter_width or filter) if unroll_x else 1) * (filter if unroll_y else 1)
+    return bool(tile_x * tile_y * taps * max(1, vec // device.vector_width) <= 3200)
 
 
 def has_few_checked_vectors(
@@ -103,38 +107,61 @@ def has_few_checked_vectors(
     local_tile: str,
     interior: bool,
     filter: int,
+    filter_width: int,
+    border: int,
 ) -> bool:
-    """A vector load with edge checks is long code. Hundreds take many seconds to compile."""
-    if vec == 1 or window or interior or local_tile != "none":
+    """A load with edge checks can be long code. Hundreds take many seconds to compile."""
+    if interior or local_tile != "none" or ((vec == 1 or window) and not border):
         return True
-    columns, rows = filter if unroll_x else 1, tile_y + filter - 1 if unroll_y else tile_y
-    return tile_x * columns * rows <= 64
+    columns = (filter_width or filter) if unroll_x else 1
+    return tile_x * columns * (tile_y + filter - 1 if unroll_y else tile_y) <= 64
 
 
-def default_config(filter: int, device: Any) -> dict[str, Any]:
-    shared = {"unroll_x": filter <= 15, "unroll_y": filter <= 9, "interior": True}
+def grid(
+    height: int,
+    width: int,
+    channels: int,
+    batch: int,
+    vec: int,
+    tile_x: int,
+    tile_y: int,
+    group_x: int,
+) -> tuple[int, int]:
+    return batch * steps(width * channels, vec * tile_x * group_x) * group_x, steps(height, tile_y)
+
+
+def default_config(filter: int, filter_width: int, channels: int, device: Any) -> dict[str, Any]:
+    columns = filter_width or filter
+    shared = {"unroll_x": columns <= 15, "unroll_y": filter <= 9, "interior": True}
     if device.kind == "cpu":
         tile_y = 8 if device.vector_width >= 8 else 4
         return {
             **shared,
-            "unroll_y": filter <= 5,
+            "unroll_y": filter <= 5 and columns <= 7,
             "vec": 16,
             "group_x": 32,
             "group_y": 1,
             "tile_y": tile_y,
         }
-    return {**shared, "vec": 4, "group_x": 32, "group_y": 4, "tile_y": 4, "window": filter <= 15}
+    return {
+        **shared,
+        "vec": 4,
+        "group_x": 32,
+        "group_y": 4,
+        "tile_y": 4,
+        "window": columns <= 15 and columns * channels <= 28,
+    }
 
 
 space = tuner.Space(
     "convolution",
-    description='scipy.ndimage.correlate(image, weights, mode="constant")',
+    description="scipy.ndimage.correlate(image, weights)",
     template=template("convolution"),
     dims={"height": 2048, "width": 2048, "filter": 7},
-    dtypes=["float32", "float64", "uint8"],
-    size_limits={
-        "the filter must be odd, from 1 to 31": lambda filter: filter % 2 and filter <= 31
-    },
+    optional_dims=_images.OPTIONAL_DIMS,
+    dtypes=_images.DTYPES,
+    size_limits=_images.size_limits(_MOST_TAPS),
+    scalars=[_images.CVAL],
     params={
         "vec": [1, 2, 4, 8, 16],
         "group_x": [1, 4, 8, 16, 32, 64, 128, 256],
@@ -157,14 +184,7 @@ space = tuner.Space(
         lambda strided, tile_x, group_x: not strided or (tile_x > 1 and group_x > 1),
         lambda window, unroll_x, vec: not window or (unroll_x and vec > 1),
         lambda read_from, interior: read_from == "buffer" or not interior,
-        lambda read_from, height, width, dtype, device: (
-            read_from == "buffer"
-            or (
-                dtype != "float64"
-                and height <= device.max_image[0]
-                and width <= device.max_image[1]
-            )
-        ),
+        fits_an_image,
         # More sums than this cannot stay in registers.
         lambda vec, tile_x, tile_y, device: (
             vec * tile_x * tile_y <= max(64, 16 * device.vector_width)
@@ -177,35 +197,40 @@ space = tuner.Space(
         compiles_quickly,
         has_few_checked_vectors,
         suits_an_image,
-        lambda weights_in, filter, dtype, device: (
+        lambda weights_in, filter, filter_width, dtype, device: (
             weights_in == "global"
-            or filter**2 * computed_in(dtype).itemsize <= device.constant_memory
+            or filter * (filter_width or filter) * computed_in(dtype).itemsize
+            <= device.constant_memory
         ),
     ],
     buffers=[
-        tuner.Buffer("image", "in", IMAGE),
-        tuner.Buffer("weights", "in", ("filter", "filter"), dtype=computed_in, fill=unit_gain),
-        tuner.Buffer("out", "out", IMAGE),
+        _images.INPUT,
+        _images.weights("weights", ("filter", "filter"), "(filter, filter_width)"),
+        _images.OUTPUT,
     ],
     launches=[
         tuner.Launch(
             "convolve",
             args=[
                 lambda read_from: tuner.Image("image") if read_from == "image" else "image",
-                *("weights", "out", "height", "width"),
+                *("weights", "out", "height", "width", _images.CVAL_ARGUMENT),
+                lambda read_from, channels, device: (
+                    np.int64(0)
+                    if read_from == "image"
+                    else _images.pitch("image", channels, device)
+                ),
+                _images.out_pitch,
             ],
-            global_size=lambda height, width, vec, tile_x, tile_y: (
-                steps(width, vec * tile_x),
-                steps(height, tile_y),
-            ),
+            global_size=grid,
             local_size=lambda group_x, group_y: (group_x, group_y),
             local_bytes=tile_bytes,
         )
     ],
     reference=reference,
     atol=rounding_bound,
-    flops=lambda height, width, filter: 2 * height * width * filter**2,
+    flops="2 * batch * height * width * channels * filter * (filter_width or filter)",
     alignment=16,
     any_size=True,
-    split=tuner.Split("height", halo=lambda filter: filter // 2),
+    arrange=arrange,
+    split=_images.SPLIT,
 )

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tuner
+from tuner.space.built_in_geometry import template
 
-from ._common import template
 from ._gemm_defaults import default_config
 from ._gemm_geometry import LAUNCHES, SCRATCH, Dtype, computed_in
 from ._gemm_layouts import OPTIONAL_DIMS, arrange, operands, shape_of_a, shape_of_b, shape_of_out

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tuner
-
-from ._common import IMAGE, element_count, grid_size, template
+from tuner.space.built_in_geometry import IMAGE, element_count, grid_size, template
 
 BINS = 256
 _BLOCK = 2**20

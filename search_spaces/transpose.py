@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 import tuner
-
-from ._common import IMAGE, steps, template
+from tuner.space.built_in_geometry import IMAGE, steps, template
 
 _MOST_SIDE = 16
 

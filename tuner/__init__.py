@@ -16,6 +16,9 @@ _MODULES = {
     "errors": "CltuneError NotTunedError RequestError",
     "formats.importing": "Imported import_",
     "hardware.device": "Device",
+    "lines.elementwise": "elementwise",
+    "lines.reduce": "reduce",
+    "lines.stencil": "stencil",
     "probing.api": "Probe probe",
     "reporting.api": "compare report",
     "reporting.comparison": "Comparison",
@@ -25,7 +28,7 @@ _MODULES = {
     "runtime.query": "Found",
     "runtime.stream": "Stream",
     "space.catalog": "spaces",
-    "space.declarations": "Buffer Image In InOut Launch Local Out Sampler Split",
+    "space.declarations": "Buffer Image In InOut Launch Local Out Pitch Sampler Split",
     "space.define": "define",
     "space.rule": "Rule",
     "space.scalars": "Scalar",
@@ -44,6 +47,9 @@ if TYPE_CHECKING:
     from tuner.errors import CltuneError, NotTunedError, RequestError
     from tuner.formats.importing import Imported, import_
     from tuner.hardware.device import Device
+    from tuner.lines.elementwise import elementwise
+    from tuner.lines.reduce import reduce
+    from tuner.lines.stencil import stencil
     from tuner.probing.api import Probe, probe
     from tuner.reporting.api import compare, report
     from tuner.reporting.comparison import Comparison
@@ -61,6 +67,7 @@ if TYPE_CHECKING:
         Launch,
         Local,
         Out,
+        Pitch,
         Sampler,
         Split,
     )
@@ -76,11 +83,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Buffer", "Checked", "CltuneError", "Comparison", "Device", "Exported", "Found", "Image",
-    "Imported", "In", "InOut", "Interrupted", "Launch", "Local", "NotTunedError", "Out", "Probe",
-    "Replay", "RequestError", "Result", "Results", "Rule", "Sampler", "Scalar", "Space", "Split",
-    "Stream", "Trial", "Tuned", "best", "check", "compare", "define", "devices", "export",
-    "import_", "init", "load", "probe", "replay", "report", "search", "search_many", "spaces",
-    "tune",
+    "Imported", "In", "InOut", "Interrupted", "Launch", "Local", "NotTunedError", "Out", "Pitch",
+    "Probe", "Replay", "RequestError", "Result", "Results", "Rule", "Sampler", "Scalar", "Space",
+    "Split", "Stream", "Trial", "Tuned", "best", "check", "compare", "define", "devices",
+    "elementwise", "export", "import_", "init", "load", "probe", "reduce", "replay", "report",
+    "search", "search_many", "spaces", "stencil", "tune",
 ]  # fmt: skip
 
 

@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,6 +121,32 @@ def address(array: NDArray[Any]) -> int:
         return ctypes.addressof(_first_byte(array))
     except (TypeError, ValueError):
         return array.ctypes.data
+
+
+class Rows(NamedTuple):
+    """An array as rows of adjacent elements that lie a fixed distance apart, as in a crop."""
+
+    # All memory from its first element to its last, with the gaps.
+    span: NDArray[Any]
+    height: int
+    row_bytes: int
+    pitch_bytes: int
+
+
+def as_rows(array: NDArray[Any]) -> Rows | None:
+    """Rows are as long as they can be. Returns None if the array has another layout."""
+    axes = [(n, stride) for n, stride in zip(array.shape, array.strides, strict=True) if n > 1]
+    row = array.itemsize
+    while axes and axes[-1][1] == row:
+        row *= axes.pop()[0]
+    count, pitch = 1, axes[-1][1] if axes else row
+    while axes and axes[-1][1] == count * pitch:
+        count *= axes.pop()[0]
+    if axes or pitch < row or pitch % array.itemsize or not array.flags.aligned:
+        return None
+    length = ((count - 1) * pitch + row) // array.itemsize
+    span = np.lib.stride_tricks.as_strided(array, (length,), (array.itemsize,))
+    return Rows(span, count, row, pitch)
 
 
 def page_aligned(shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = 0) -> NDArray[Any]:

@@ -7,6 +7,9 @@
     def arrays(section):
         return [b for b in section.traced.space.buffers if b.role != "scratch"]
 
+    def scalars_of(space, optional):
+        return {name: x.value for name, x in space.scalars.items() if bool(x.optional) == optional}
+
     def stated(section):
         """The dimensions that `create` takes."""
         sizes = section.sizes
@@ -27,7 +30,7 @@
 <%
     p, space, sizes = section.prefix, section.traced.space, section.sizes
     dims = "".join(f", {name if sizes.can_resize else sizes.example.dims[name]}" for name in stated(section))
-    given = ", ".join([*(b.name for b in arrays(section)), *space.scalars])
+    given = ", ".join([*(b.name for b in arrays(section)), *scalars_of(space, False)])
 %>\
 % for line in section.summary:
   % for part in textwrap.wrap(c.comment(line), 110, break_long_words=False, break_on_hyphens=False):
@@ -55,7 +58,7 @@
  * ${b.name}: ${b.role}, ${c.comment(c.layout(section.traced.dtypes[b.name]) + "".join(f"[{n}]" for n in shape(section, b)))}
 % endfor
 % for name, value in space.scalar_defaults.items():
- * ${name}: ${c.comment(f"{c.layout(value.dtype)}, tuned at {value!s}")}
+ * ${"state." * (name in scalars_of(space, True))}${name}: ${c.comment(f"{c.layout(value.dtype)}, tuned at {value!s}")}
 % endfor
 </%def>
 
@@ -64,7 +67,7 @@
     p, P, own = section.prefix, section.prefix.upper(), f"{section.prefix}_cltune"
     traced, space, sizes, plan = section.traced, section.traced.space, section.sizes, section.plan
     dims, shared = stated(section), arrays(section)
-    scalars = "".join(f", {c.parameter(f'{name}_value', x.dtype)}" for name, x in space.scalar_defaults.items())
+    scalars = "".join(f", {c.parameter(f'{name}_value', x.dtype)}" for name, x in scalars_of(space, False).items())
     pointers = ", ".join(f"{'const ' * (b.role == 'in')}{c.type_of(traced.dtypes[b.name])} *{b.name}_array" for b in shared)
     in_order = lambda form: ", ".join("NULL" if b.role == "scratch" else form.format(b.name) for b in traced.buffers.values())
 %>\
@@ -77,6 +80,9 @@
 % endif
 typedef struct {
     cltune_state *own;
+% for name, value in scalars_of(space, True).items():
+    ${c.variable(name, value.dtype)}; /* `create` sets its default. You may change it between calls. */
+% endfor
 } ${p}_state;
 
 /* Safe after a failed create, and more than once. It does not wait for what was enqueued. */
@@ -109,6 +115,10 @@ static inline cl_int ${p}_create(${p}_state *state, cl_context context, cl_devic
     if (!state)
         return CL_INVALID_VALUE;
     state->own = NULL;
+% for name, value in scalars_of(space, True).items():
+    ${c.constant(f"{name}_default", value)};
+    memcpy(&state->${name}, &${name}_default, sizeof state->${name});
+% endfor
 % if plan and dims:
     if (${" || ".join(f"{name}_size != {P}_SIZE_{name}" for name in dims)})
         return CL_INVALID_VALUE;
@@ -168,7 +178,12 @@ ${gathered(own, space)}\
 % if space.scalars:
     ${own}_scalars scalars;
 % endif
-% for name, value in space.scalar_defaults.items():
+% for name in scalars_of(space, True):
+    if (!state)
+        return CL_INVALID_VALUE;
+    memcpy(&scalars.${name}_value, &state->${name}, sizeof state->${name});
+% endfor
+% for name, value in scalars_of(space, False).items():
   % if c.value_type(value.dtype):
     scalars.${name}_value = ${name}_value;
   % else:

@@ -31,13 +31,13 @@ static inline int cltune_plan_chunks(const cltune_lookup *lookup, cltune_plan *p
     const cltune_state *state = lookup->state;
     const int axis = state->space->split_axis;
     long long size[CLTUNE_MOST_DIMENSIONS], count = 1;
-    for (int i = lookup->stored->required_dimensions; i < state->space->dimension_count; i++)
-        wanted = state->size[i] == cltune_stored_size(lookup, 0)[i] ? wanted : 1;
     if (axis < 0 || wanted < 2)
         return 1;
     memcpy(size, state->size, sizeof size);
     cltune_values values = cltune_values_of(state, size, plan->parameters);
     const long long total = size[axis];
+    if (lookup->stored->halo(&values) < 0)
+        return 1;
     plan->halo = lookup->stored->halo(&values);
     const long long most = cltune_min(cltune_bytes(state, CLTUNE_CUT, 0) / CLTUNE_LEAST_CHUNK_BYTES, total / cltune_max(1, 2 * plan->halo));
     for (size_t i = 0; i < sizeof counts / sizeof *counts && counts[i] <= most && count != wanted; i++)
@@ -48,7 +48,7 @@ static inline int cltune_plan_chunks(const cltune_lookup *lookup, cltune_plan *p
     plan->chunks = (int)cltune_ceil_div(total, plan->step);
     for (int number = 0; number < plan->chunks; number++) {
         size[axis] = cltune_chunk_of(plan, total, number).rows;
-        if (plan->halo < 0 || !lookup->stored->takes(&values) || cltune_source_for(lookup, size, plan->config) != plan->source)
+        if (!lookup->stored->takes(&values) || cltune_source_for(lookup, size, plan->config) != plan->source)
             plan->chunks = 1;
     }
     return (int)count;

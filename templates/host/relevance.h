@@ -41,8 +41,8 @@ static inline int cltune_is_of_one_class(const cltune_lookup *lookup, const cltu
     cltune_nearest_size(lookup, result, other, &is_alike);
     if (!stored->default_config || (is_alike && result->dtype == stored->dtype))
         return 1;
-    for (int i = stored->required_dimensions; i < lookup->state->space->dimension_count; i++)
-        if (!is_alike && (size[i] == plain[i]) != (other[i] == plain[i]))
+    for (int i = 0; i < lookup->state->space->dimension_count; i++)
+        if (!is_alike && stored->class_dimensions >> i & 1 && (size[i] == plain[i]) != (other[i] == plain[i]))
             return 0;
     if (!cltune_default_at(lookup, is_alike ? size : other, result->dtype, lookup->theirs))
         return 0;

@@ -48,7 +48,8 @@ typedef struct {
 } cltune_parameter;
 
 typedef struct {
-    int parameter_count, config_count, device_count, result_count, required_dimensions;
+    int parameter_count, config_count, device_count, result_count;
+    unsigned class_dimensions; /* a bit for each optional dimension that the default config asks for */
     int dtype, needs_float64, any_size, objective, baselines; /* the last is a leaf */
     const cltune_parameter *parameters;
     const long long *configs, *sizes; /* Row 0 is the space's baseline, and its default size. */
@@ -59,7 +60,8 @@ typedef struct {
     const cltune_speed *shares;
     int (*includes)(cltune_values *), (*takes)(cltune_values *), (*fits)(cltune_values *);
     void (*measure_arrays)(cltune_values *, long long *bytes);
-    long long (*halo)(cltune_values *), (*source)(cltune_values *, int config);
+    long long (*halo)(cltune_values *); /* negative if the size cannot be cut into chunks */
+    long long (*source)(cltune_values *, int config);
     int (*default_config)(cltune_values *, long long *config); /* NULL if the space has none */
 } cltune_results;
 

@@ -7,6 +7,7 @@
     from tuner.codegen import variables
     from tuner.codegen.c_expressions import function_body
     from tuner.hardware.device import KINDS
+    from tuner.runtime.relevance import class_dimensions
     from tuner.space import symbols, tracing
     from tuner.store.records import StoredRule
     from tuner.trial import OBJECTIVES
@@ -131,7 +132,7 @@ ${function_body(partial(capture, default, space, stored.default))}\
 % endif
 
 static const cltune_results ${p}_stored = {
-    ${len(space.params)}, ${len(stored.configs)}, ${len(stored.devices)}, ${len(stored.results)}, ${len(space.dims)},
+    ${len(space.params)}, ${len(stored.configs)}, ${len(stored.devices)}, ${len(stored.results)}, ${sum(1 << at for at, name in enumerate(section.sizes.values) if name in class_dimensions(space))}u,
     ${number_of(section.sizes.example.dtype)}, ${int(section.sizes.example.dtype == "float64")}, ${int(space.any_size)}, ${objective(section.objective)}, ${stored.baselines},
     ${p}_parameters, ${p}_configs, ${p}_sizes, ${p}_devices,
     ${p}_results, ${p}_nodes, ${p}_entries, ${p}_shares,

@@ -1,33 +1,22 @@
 <%namespace name="cl" file="shared.mako"/>\
+<%namespace name="images" file="images.mako"/>\
 <%
     plus, indent = cl.plus, cl.indent
-    stored = cl.scalar(dtype)
-    # Bytes are filtered as floats.
-    real = "float" if stored == "uchar" else stored
+    real = "double" if dtype.name == "float64" else "float"
     from_image = read_from == "image"
     index = f"{'int' if real == 'float' else 'long'}{vec}"
-    radius = filter // 2
+    columns_of_filter = filter_width or filter
+    # The elements from a filter's first column to its centre, and to its last column.
+    left, span = columns_of_filter // 2 * channels, (columns_of_filter - 1) * channels
     staged = local_tile != "none"
-    # Pixels in one load. A piece of 16 bytes is the widest access that a GPU has.
+    # Elements in one load. A piece of 16 bytes is the widest access that a GPU has.
     piece = min(vec, 4 if real == "float" else 2) if window else vec
-    aligned = window and width % piece == 0
-    halo = -(-radius // piece) * piece if window else radius
+    halo = -(-left // piece) * piece if window else left
     step_x = vec * group_x if strided else vec
     sums = [(ty, tx) for ty in range(tile_y) for tx in range(tile_x)]
-
-    def widened(lanes, value):
-        return value if stored == real else f"convert_{cl.vector(real, lanes)}({value})"
-
-    def rounded(lanes, value):
-        return value if stored == real else f"convert_{cl.vector(stored, lanes)}_sat_rte({value})"
-
-    def read(lanes, pointer, as_piece=False):
-        return widened(lanes, f"*(__global const stored_t *)({pointer})" if as_piece else cl.load(lanes, pointer))
-
-    def part(name, first):
-        return rounded(piece, cl.lanes_from(name, first, piece, vec))
+    read = images.load
 %>\
-// Correlates an image with a ${filter} x ${filter} filter. Pixels outside the image are zero.
+// Correlates an image with a ${filter} x ${columns_of_filter} filter. Its channels are interleaved.
 //   vec = ${vec}: pixels in a vector
 //   group = ${group_x} x ${group_y}: work-items in a group
 //   tile = ${tile_x} x ${tile_y}: vectors that a work-item keeps in registers
@@ -38,25 +27,20 @@
 //   weights_in = ${weights_in}: the filter's address space
 //   read_from = ${read_from}: an image object has its own cache, and knows its edges
 //   interior = ${interior}: work away from the edges skips the edge checks
-% if real == "double":
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-% endif
+${images.definitions(vec, piece)}
 
-#define FILTER ${filter}
-#define RADIUS ${radius}
+#define FILTER_H ${filter}
+#define FILTER_W ${columns_of_filter}
+#define TOP ${filter // 2}
+#define LEFT ${left}
 #define HALO ${halo}  // columns loaded on either side of the outputs
 #define BLOCK_W ${group_x * tile_x * vec}
 #define BLOCK_H ${group_y * tile_y}
 % if staged:
 #define PITCH (BLOCK_W + 2 * HALO + ${(piece if window else 1) if local_tile == "padded" else 0})
 % endif
-
-typedef ${stored} pixel_t;
-typedef ${real} real;
-typedef ${cl.vector(real, vec)} vec_t;
 % if window:
 typedef ${cl.vector(real, piece)} piece_t;
-typedef ${cl.vector(stored, piece)} stored_t;
 % endif
 % if from_image:
 #define SOURCE __read_only image2d_t
@@ -65,76 +49,70 @@ __constant sampler_t zero_outside = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CL
 #define SOURCE __global const pixel_t *
 % endif
 
-real pixel(SOURCE image, int y, int x, int height, int width)
+real pixel(SOURCE image, frame_t frame, int y, int x)
 {
-% if from_image:
-    return read_image${"ui" if stored == "uchar" else "f"}(image, zero_outside, (int2)(x, y)).x;
+% if border:
+    y = resolve(y, frame.height);
+    x = column_of(x, frame.width);
 % else:
-    return y >= 0 && y < height && x >= 0 && x < width ? image[(size_t)y * width + x] : 0;
+    const bool inside = y >= 0 && y < frame.height && x >= 0 && x < frame.width;
 % endif
+% if from_image:
+    const real value = read_image${"f" if dtype.kind == "f" else "ui"}(image, zero_outside, (int2)(x, y)).x;
+% endif
+    return ${"inside ? " * (not border)}${"value" if from_image else "image[y * frame.pitch + x]"}${" : frame.cval" * (not border)};
 }
-% if vec > 1 and not staged and (interior or not window):
+% if vec > 1 and not (staged or interior or window):
 
-vec_t pixels(SOURCE image, int y, int x, int height, int width)
+vec_t pixels(SOURCE image, frame_t frame, int y, int x)
 {
-  % if not from_image:
-    if (y < 0 || y >= height)
-        return 0;
-    const long first = (long)y * width + x;
-    if (first >= 0 && first + ${vec} <= (long)height * width) {
+  % if border and not from_image:
+    if (x >= 0 && x + ${vec} <= frame.width)
+        return ${read(vec, "image + resolve(y, frame.height) * frame.pitch + x", False)};
+  % elif not from_image:
+    if (y < 0 || y >= frame.height)
+        return frame.cval;
+    const long first = y * frame.pitch + x;
+    if (first >= 0 && first + ${vec} <= (frame.height - 1) * frame.pitch + frame.width) {
         // Lanes past the edge fall in the next or the previous row: safe to load, then masked.
         const ${index} column = x + (${index})(${", ".join(map(str, range(vec)))});
-        return (column >= 0) & (column < width) ? ${read(vec, "image + first")} : (vec_t)0;
+        return (column >= 0) & (column < frame.width) ? ${read(vec, "image + first", False)} : (vec_t)frame.cval;
     }
   % endif
-  % if vec <= 4:
-    return (vec_t)(${", ".join(f"pixel(image, y, {plus('x', i)}, height, width)" for i in range(vec))});
+  % if vec <= 4 and not border:
+    return (vec_t)(${", ".join(f"pixel(image, frame, y, {plus('x', i)})" for i in range(vec))});
   % else:
     real lanes[${vec}];
     #pragma unroll 1
     for (int i = 0; i < ${vec}; i++)
-        lanes[i] = pixel(image, y, x + i, height, width);
+        lanes[i] = pixel(image, frame, y, x + i);
     return ${cl.load(vec, "lanes")};
   % endif
 }
 % endif
-% if window:
+% if window and (staged or not interior):
 
-piece_t piece_at(SOURCE image, int y, int x, int height, int width)
+piece_t piece_at(SOURCE image, frame_t frame, int y, int x)
 {
-  % if aligned and not from_image:
+  % if not from_image and not border and width * channels % piece == 0:
     // The width is a multiple of the piece, so a piece lies wholly inside or wholly outside.
-    const bool inside = y >= 0 && y < height && x >= 0 && x < width;
-    return inside ? ${read(piece, "image + (size_t)y * width + x", True)} : (piece_t)0;
+    const bool inside = y >= 0 && y < frame.height && x >= 0 && x < frame.width;
+    return inside ? ${read(piece, "image + y * frame.pitch + x", True)} : (piece_t)frame.cval;
+  % elif not border:
+    return (piece_t)(${", ".join(f"pixel(image, frame, y, {plus('x', i)})" for i in range(piece))});
   % else:
-    return (piece_t)(${", ".join(f"pixel(image, y, {plus('x', i)}, height, width)" for i in range(piece))});
+    % if not from_image:
+    if (x >= 0 && x + ${piece} <= frame.width)
+        return ${read(piece, "image + resolve(y, frame.height) * frame.pitch + x", True)};
+    % endif
+    real lanes[${piece}];
+    #pragma unroll 1
+    for (int i = 0; i < ${piece}; i++)
+        lanes[i] = pixel(image, frame, y, x + i);
+    return ${cl.load(piece, "lanes")};
   % endif
 }
 % endif
-
-void put(vec_t sum, __global pixel_t *out, int y, int x, int height, int width)
-{
-    if (y >= height || x >= width)
-        return;
-    __global pixel_t *target = out + (size_t)y * width + x;
-% if vec == 1:
-    *target = ${rounded(1, "sum")};
-% elif aligned:
-  % for first in range(0, vec, piece):
-    ${f"if (x + {first} < width) " if first else ""}((__global stored_t *)target)[${first // piece}] = ${part("sum", first)};
-  % endfor
-% else:
-    if (x + ${vec} <= width) {
-        ${cl.store(vec, rounded(vec, "sum"), "target")};
-    } else {
-        pixel_t lanes[${vec}];
-        ${cl.store(vec, rounded(vec, "sum"), "lanes")};
-        #pragma unroll 1
-        for (int i = 0; i < width - x; i++)
-            target[i] = lanes[i];
-    }
-% endif
-}
 ##
 ## One load, `row` and `column` away from the work-item's first output. Both count from the
 ## filter's corner. `origin` is "checked", "global" or "local".
@@ -142,46 +120,46 @@ void put(vec_t sum, __global pixel_t *out, int y, int x, int height, int width)
 <%
     if origin == "checked":
         function = "piece_at" if whole_piece else "pixels" if vec > 1 else "pixel"
-        text = f"{function}(image, top + {row}, left + {column}, height, width)"
+        text = f"{function}(image, frame, top + {row}, left + {column})"
     else:
-        pointer = f"corner + {row} * {'PITCH' if origin == 'local' else 'pitch'} + {column}"
+        pointer = f"corner + {row} * {'PITCH' if origin == 'local' else 'frame.pitch'} + {column}"
         if origin == "global":
-            text = read(piece if whole_piece else vec, pointer, whole_piece and aligned)
+            text = read(piece if whole_piece else vec, pointer, whole_piece)
         else:
             text = f"*(__local const piece_t *)({pointer})" if whole_piece else cl.load(vec, pointer)
 %>${text}</%def>\
 ##
 ## Adds one image row to the sums. `uses` pairs each tile row with the filter row that it needs.
-<%def name="add_row(origin, row, uses, columns, shifted)">\
-% if shifted:
+<%def name="add_row(origin, row, uses)">\
+% if window:
 <%
-    skew = halo - radius
+    skew = halo - left
     starts = sorted({
         (tx * step_x + skew + offset) // piece * piece
-        for tx in range(tile_x) for offset in range(filter + vec - 1)
+        for tx in range(tile_x) for offset in {dx * channels + i for dx in range(columns_of_filter) for i in range(vec)}
     })
 %>\
   % for start in starts:
 const piece_t p${start} = ${fetch(origin, row, f"({start - skew})" if start < skew else start - skew, True)};
   % endfor
 % endif
-% for dx in columns:
+% for dx in range(columns_of_filter) if unroll_x else ["dx"]:
   % for tx in range(tile_x):
-    % if shifted:
-<% at = [tx * step_x + skew + dx + i for i in range(vec)] %>\
+    % if window:
+<% at = [tx * step_x + skew + dx * channels + i for i in range(vec)] %>\
 v = (vec_t)(${", ".join(cl.lane(f"p{i // piece * piece}", i % piece, piece) for i in at)});
     % else:
-v = ${fetch(origin, row, plus(dx, tx * step_x) if dx == "dx" else dx + tx * step_x)};
+v = ${fetch(origin, row, plus("dx * CHANNELS", tx * step_x) if dx == "dx" else dx * channels + tx * step_x)};
     % endif
     % for ty, dy in uses:
-sum${ty}_${tx} += weights[${dy} * FILTER + ${dx}] * v;
+sum${ty}_${tx} += weights[${dy} * FILTER_W + ${dx}] * v;
     % endfor
   % endfor
 % endfor
 </%def>\
 ##
 ## Adds the whole filter. With its rows written out, one load serves every tile row that needs it.
-<%def name="add_filter(origin, all_columns, shifted, compact=False)">\
+<%def name="add_filter(origin)">\
 <%
     if unroll_y:
         rows = [
@@ -190,35 +168,42 @@ sum${ty}_${tx} += weights[${dy} * FILTER + ${dx}] * v;
         ]
     else:
         rows = [(f"(dy + {ty})" if ty else "dy", [(ty, "dy")]) for ty in range(tile_y)]
-    columns = range(filter) if all_columns else ["dx"]
     body = ""
     for row, uses in rows:
-        text = capture(add_row, origin, row, uses, columns, shifted)
-        body += "{\n" + indent(text) + "}\n" if shifted else text
-    for name in ["dx"] * (not all_columns) + ["dy"] * (not unroll_y):
-        loop_head = f"for (int {name} = 0; {name} < FILTER; {name}++) {{\n"
-        body = "#pragma unroll 1\n" * compact + loop_head + indent(body) + "}\n"
+        text = capture(add_row, origin, row, uses)
+        body += "{\n" + indent(text) + "}\n" if window else text
+    for name, end in [("dx", "FILTER_W")] * (not unroll_x) + [("dy", "FILTER_H")] * (not unroll_y):
+        body = f"for (int {name} = 0; {name} < {end}; {name}++) {{\n" + indent(body) + "}\n"
 %>${body}</%def>\
 ##
 <%def name="stage(checked)">\
 <%
     lanes = piece if window else 1
     if checked:
-        value = f"{'piece_at' if window else 'pixel'}(image, block_y - RADIUS + r, block_x - HALO + c, height, width)"
+        value = f"{'piece_at' if window else 'pixel'}(image, frame, block_y - TOP + r, block_x - HALO + c)"
     else:
-        pointer = "image + (size_t)(block_y - RADIUS + r) * width + block_x - HALO + c"
-        value = read(lanes, pointer, aligned)
+        pointer = "image + (block_y - TOP + r) * frame.pitch + block_x - HALO + c"
+        value = read(lanes, pointer, window)
 %>\
-for (int r = get_local_id(1); r < BLOCK_H + 2 * RADIUS; r += ${group_y})
+for (int r = get_local_id(1); r < BLOCK_H + FILTER_H - 1; r += ${group_y})
     for (int c = get_local_id(0) * ${lanes}; c < BLOCK_W + 2 * HALO; c += ${group_x * lanes})
         ${"*(__local piece_t *)(block + r * PITCH + c)" if window else "block[r * PITCH + c]"} = ${value};
 </%def>\
 
 __kernel __attribute__((reqd_work_group_size(${group_x}, ${group_y}, 1)))
 void convolve(SOURCE ${"" if from_image else "restrict "}image, __${weights_in} ${"const " if weights_in == "global" else ""}real *restrict weights,
-              __global pixel_t *restrict out, int height, int width)
+              __global out_t *restrict out, int height, int width, real cval, long pitch, long out_pitch)
 {
+${images.frame()}\
+% if batch > 1:
+    // Frames are numbered along x, because NVIDIA allows few groups along the other axes.
+    const uint across = (width + BLOCK_W - 1) / BLOCK_W, number = (uint)get_group_id(0) / across;
+    const int block_x = (uint)get_group_id(0) % across * BLOCK_W, block_y = get_group_id(1) * BLOCK_H;
+    image += (long)number * height * frame.pitch;
+    out += (long)number * height * frame.out_pitch;
+% else:
     const int block_x = get_group_id(0) * BLOCK_W, block_y = get_group_id(1) * BLOCK_H;
+% endif
     const int x = block_x + get_local_id(0) * ${vec if strided else vec * tile_x};
     const int y = block_y + get_local_id(1) * ${tile_y};
     vec_t v;
@@ -227,9 +212,9 @@ void convolve(SOURCE ${"" if from_image else "restrict "}image, __${weights_in} 
 % endfor
 
 % if staged:
-    __local real block[(BLOCK_H + 2 * RADIUS) * PITCH] __attribute__((aligned(16)));
+    __local real block[(BLOCK_H + FILTER_H - 1) * PITCH] __attribute__((aligned(16)));
   % if interior:
-    if (block_y >= RADIUS && block_y + BLOCK_H + RADIUS <= height
+    if (block_y >= TOP && block_y + BLOCK_H + TOP <= height
         && block_x >= HALO && block_x + BLOCK_W + HALO <= width) {
 ${indent(capture(stage, False), 2)}\
     } else {
@@ -240,38 +225,49 @@ ${indent(capture(stage, True))}\
   % endif
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    __local const real *corner = block + (y - block_y) * PITCH + x - block_x + HALO - RADIUS;
-${indent(capture(add_filter, "local", unroll_x, window))}\
+    __local const real *corner = block + (y - block_y) * PITCH + x - block_x + HALO - LEFT;
+${indent(capture(add_filter, "local"))}\
 % else:
     if (y >= height || x >= width)
         return;
-    const int top = y - RADIUS, left = x - RADIUS;
+    const int top = y - TOP, left = x - LEFT;
   % if interior:
-    if (top >= 0 && y + ${tile_y} + RADIUS <= height && x >= HALO && x + ${(tile_x - 1) * step_x + vec} + HALO <= width) {
-        const size_t pitch = width;
-        __global const pixel_t *corner = image + top * pitch + left;
-${indent(capture(add_filter, "global", unroll_x, window), 2)}\
-        __global pixel_t *target = out + y * pitch + x;
+    if (top >= 0 && y + ${tile_y} + TOP <= height && x >= HALO && x + ${(tile_x - 1) * step_x + vec} + HALO <= width) {
+        __global const pixel_t *corner = image + top * frame.pitch + left;
+${indent(capture(add_filter, "global"), 2)}\
+        __global out_t *target = out + y * frame.out_pitch + x;
     % for ty, tx in sums:
-      % if aligned:
-        % for first in range(0, vec, piece):
-        *(__global stored_t *)(target + ${ty} * pitch + ${tx * step_x + first}) = ${part(f"sum{ty}_{tx}", first)};
-        % endfor
-      % else:
-        ${cl.store(vec, rounded(vec, f"sum{ty}_{tx}"), f"target + {ty} * pitch + {tx * step_x}")};
-      % endif
+${indent(images.store(f"sum{ty}_{tx}", f"target + {ty} * frame.out_pitch + {tx * step_x}"), 2)}\
     % endfor
         return;
     }
 
     // Few work-items come here, so short code matters more than fast code.
-${indent(capture(add_filter, "checked", False, False, True))}\
+    #pragma unroll 1
+    for (int r = 0; r < ${tile_y} + FILTER_H - 1; r++) {
+        real line[${tile_x}][${vec + span}];
+        for (int tx = 0; tx < ${tile_x}; tx++)
+            for (int i = 0; i < ${vec + span}; i++)
+                line[tx][i] = pixel(image, frame, top + r, left + tx * ${step_x} + i);
+    % for ty in range(tile_y):
+        if (${f"r >= {ty} && " * bool(ty)}r < ${ty} + FILTER_H) {
+      % if device.kind == "cpu" or tile_x * tile_y * vec * columns_of_filter > 512:
+            #pragma unroll 1
+      % endif
+            for (int dx = 0; dx < FILTER_W; dx++) {
+      % for tx in range(tile_x):
+                sum${ty}_${tx} += weights[(r - ${ty}) * FILTER_W + dx] * ${cl.load(vec, f"line[{tx}] + dx * CHANNELS")};
+      % endfor
+            }
+        }
+    % endfor
+    }
   % else:
-${indent(capture(add_filter, "checked", unroll_x, window))}\
+${indent(capture(add_filter, "checked"))}\
   % endif
 % endif
 
 % for ty, tx in sums:
-    put(sum${ty}_${tx}, out, ${plus("y", ty)}, ${plus("x", tx * step_x)}, height, width);
+    put(sum${ty}_${tx}, out, frame, ${plus("y", ty)}, ${plus("x", tx * step_x)});
 % endfor
 }

@@ -1,6 +1,7 @@
 ## Spellings that work for vectors and for scalars alike. Each def returns its text.
+<%! from tuner.space.c_types import c_number %>
 
-<%def name="scalar(dtype)" buffered="True">${{"float32": "float", "float64": "double", "uint8": "uchar"}[dtype.name]}</%def>
+<%def name="scalar(dtype)" buffered="True">${c_number(dtype)}</%def>
 
 <%def name="vector(base, lanes)" buffered="True">${base}${lanes if lanes > 1 else ""}</%def>
 
@@ -30,14 +31,22 @@ typedef ${vector(scalar(dtype), lanes)} vec_t;
 typedef ${vector(scalar(dtype), min(lanes, 16 // dtype.itemsize))} piece_t;\
 </%def>
 
+## The types of an element, a vector and a piece: `spelt` out, or as `types` declares them.
+<%def name="type_names(dtype, lanes, spelt)" buffered="True">\
+${" ".join(vector(scalar(dtype), n) for n in (1, lanes, min(lanes, 16 // dtype.itemsize))) if spelt else "real vec_t piece_t"}\
+</%def>
+
 ## Defines `vec_t name(pointer)`. NVIDIA loads element by element unless it knows the alignment.
-<%def name="reader(name, dtype, lanes, aligned=True)" buffered="True">\
-<% pieces = max(1, lanes * dtype.itemsize // 16) %>\
-vec_t ${name}(__global const real *from)
+<%def name="reader(name, dtype, lanes, aligned=True, spelt=False)" buffered="True">\
+<%
+    pieces = max(1, lanes * dtype.itemsize // 16)
+    element, whole, part_type = type_names(dtype, lanes, spelt).split()
+%>\
+${whole} ${name}(__global const ${element} *from)
 {
 % if aligned:
-    __global const piece_t *pieces = (__global const piece_t *)from;
-    return (vec_t)(${", ".join(f"pieces[{i}]" for i in range(pieces))});
+    __global const ${part_type} *pieces = (__global const ${part_type} *)from;
+    return (${whole})(${", ".join(f"pieces[{i}]" for i in range(pieces))});
 % else:
     return ${load(lanes, "from")};
 % endif
@@ -45,8 +54,11 @@ vec_t ${name}(__global const real *from)
 </%def>
 
 ## Defines `void name(value, pointer)`. Streaming stores spare a CPU from reading the line first.
-<%def name="writer(name, dtype, lanes, aligned=True, streaming=False)" buffered="True">\
-<% piece = min(lanes, 16 // dtype.itemsize) %>\
+<%def name="writer(name, dtype, lanes, aligned=True, streaming=False, spelt=False)" buffered="True">\
+<%
+    piece = min(lanes, 16 // dtype.itemsize)
+    element, whole, part_type = type_names(dtype, lanes, spelt).split()
+%>\
 % if aligned and streaming:
 #ifdef __has_builtin
 #if __has_builtin(__builtin_nontemporal_store)
@@ -58,10 +70,10 @@ vec_t ${name}(__global const real *from)
 #endif
 
 % endif
-void ${name}(vec_t value, __global real *to)
+void ${name}(${whole} value, __global ${element} *to)
 {
 % if aligned:
-    __global piece_t *pieces = (__global piece_t *)to;
+    __global ${part_type} *pieces = (__global ${part_type} *)to;
   % for i in range(lanes // piece):
 <% part = lanes_from("value", i * piece, piece, lanes) %>\
     ${f"STREAM({part}, pieces + {i})" if streaming else f"pieces[{i}] = {part}"};
@@ -70,6 +82,15 @@ void ${name}(vec_t value, __global real *to)
     ${store(lanes, "value", "to")};
 % endif
 }\
+</%def>
+
+## Defines `CONVERT(vector, type)`. PoCL's own convert_ functions go lane by lane.
+<%def name="converter()" buffered="True">\
+#ifdef __clang__
+#define CONVERT(value, type) __builtin_convertvector(value, type)
+#else
+#define CONVERT(value, type) convert_${"##"}type(value)
+#endif\
 </%def>
 
 ## Shares `count` things among all work-items: this one takes `first`, `first + step`, ... up to `end`.

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from tuner.errors import RequestError, suggestion
-from tuner.space.size import MAX_DIMENSION, Size, parse_dims
+from tuner.space.size import MAX_DIMENSION, Named, Size, parse_dims
 from tuner.space.size_range import SPAN
 from tuner.space.space import Space
 
@@ -50,6 +51,8 @@ class IncludedSizes:
             if name not in values:
                 raise RequestError(f"Unknown dimension {name!r}. {suggestion(name, values)}")
             values[name] = None if is_any(given) else _listed(space, name, given)
+            if isinstance(default := space.optional_dims.get(name), Named) and not values[name]:
+                values[name] = tuple(range(len(default.names)))
         listed = {name: own for name, own in values.items() if own}
         example = size.changed({n: x[0] for n, x in listed.items() if size.values[n] not in x})
         for name, own in values.items():
@@ -67,6 +70,7 @@ class IncludedSizes:
                     example = example.changed({name: taken[0]})
             elif own is None and taken and max(taken) <= MOST_VALUES:
                 values[name] = tuple(taken)
+        _require_fixed_types(space, example, values)
         return cls(example, values, can_resize=True)
 
     def has(self, size: Size) -> bool:
@@ -90,9 +94,21 @@ class IncludedSizes:
         return f"{'; '.join(texts)}; {self.example.dtype}"
 
 
+def _require_fixed_types(
+    space: Space, example: Size, values: Mapping[str, tuple[int, ...] | None]
+) -> None:
+    """A C function has one type for each array."""
+    for name, buffer in product(space.optional_dims, space.buffers):
+        tried = values[name] or PROBED_VALUES
+        if len({space.dtype_of(buffer, {**example.context, name: x}) for x in tried}) > 1:
+            raise RequestError(
+                f"{name} changes the type of {buffer.name}. Include one value of it in a header."
+            )
+
+
 def _listed(space: Space, name: str, given: Any) -> tuple[int, ...]:
     values: set[int] = set()
-    for value in _numbers(name, given):
+    for value in _numbers(name, given, isinstance(space.optional_dims.get(name), Named)):
         values |= {*parse_dims({name: value}, list(space.dims), space.optional_dims).values()}
         if len(values) > MOST_VALUES:
             raise RequestError(f"Include at most {MOST_VALUES} values of {name}, or else any.")
@@ -101,7 +117,7 @@ def _listed(space: Space, name: str, given: Any) -> tuple[int, ...]:
     return tuple(sorted(values))
 
 
-def _numbers(name: str, given: Any) -> Iterator[Any]:
+def _numbers(name: str, given: Any, has_names: bool) -> Iterator[Any]:
     if not isinstance(given, str):
         yield from given if isinstance(given, Iterable) else [given]
         return
@@ -110,5 +126,7 @@ def _numbers(name: str, given: Any) -> Iterator[Any]:
             yield from range(int(span[1][:12]), int(span[2][:12]) + 1)
         elif part.isdecimal():
             yield min(int(part[:12]), MAX_DIMENSION + 1)
+        elif has_names:
+            yield part
         else:
             raise RequestError(f"Cannot read {name}={given}. Write it as 3,5,7 or 3..7 or any.")

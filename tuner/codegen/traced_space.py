@@ -108,7 +108,11 @@ class TracedSpace:
         self.buffers = {buffer.name: buffer for buffer in space.buffers}
         self.dtypes = {b.name: self._dtype(b) for b in space.buffers}
         self.nbytes = {buffer.name: self._nbytes(buffer) for buffer in space.buffers}
-        self.halo = self._number(space.split.halo, _whole, []) if space.split else 0
+        # It is negative at a size that cannot be cut into chunks.
+        self.halo = -1
+        if space.split:
+            halo = self._number(space.split.halo, _whole, [])
+            self.halo = select(self._holds(space.split.when), halo, -1)
         self.images: dict[ImagePlan, TracedImage] = {}
         self.samplers: list[SamplerPlan] = []
         # The buffer whose shape each spare one of a swap has.
@@ -147,8 +151,7 @@ class TracedSpace:
 
     def _shape(self, buffer: Buffer, convert: Callable[[Any], Any], needs: list[Any]) -> Any:
         space = self.space
-        in_use = (self._values[name] != n for name, n in space.optional_dims.items())
-        is_extended = buffer.name in space.extended_shapes and any_of(*in_use)
+        is_extended = any_of(*(self._values[x] != n for x, n in space.extending(buffer).items()))
         shapes = [
             FAILED if is_extended is other else self.tree(table[buffer.name], convert)
             for table, other in ((space.extended_shapes, False), (space.shapes, True))

@@ -21,7 +21,8 @@ def weakness(dataset: Dataset, by_kernel: bool, has_scratch: bool) -> str:
 
 def untested_scalars(setup: Setup) -> Iterator[str]:
     for name, scalar in setup.scalars.items():
-        if not scalar.test_values and scalar.value.dtype.kind == "f" and scalar.value in (0, 1):
+        is_neutral = scalar.value.dtype.kind == "f" and scalar.value in (0, 1)
+        if is_neutral and not (scalar.test_values or scalar.optional):
             yield (
                 f"The check is weak: {name} was only ever {scalar.value:g}, so a kernel that "
                 "ignores it could pass. Give the scalar test_values."

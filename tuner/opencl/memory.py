@@ -24,6 +24,8 @@ _USE_PERSISTENT_MEM_AMD = 1 << 6
 # A pyopencl that was built for OpenCL 1.2, as on macOS, has no names for these.
 _SVM_COARSE_GRAIN_BUFFER, _SVM_FINE_GRAIN_BUFFER, _SVM_FINE_GRAIN_SYSTEM = 1, 2, 4
 _MEM_SVM_FINE_GRAIN_BUFFER = 1 << 10
+# A driver pays for each row of a rectangle, so shorter ones are gathered on the host.
+_LEAST_ROW_BYTES = 256
 
 
 class Memory(ABC):
@@ -177,7 +179,8 @@ class UseHost(Map):
         if self._is_pocl_on_a_cpu:
             return
         # The host's copy is current only after a map.
-        mapping = _map(self.queue, self.argument, _READ, self.buffer, self._waits_for_maps)
+        whole = BufferPlan("", "out", (self.argument.size,), np.dtype("uint8"))
+        mapping = _map(self.queue, self.argument, _READ, whole, self._waits_for_maps)
         mapping.base.release(self.queue)
 
     def release(self) -> None:
@@ -203,9 +206,9 @@ class Copy(Memory):
         yield self.staging
         self._send(self.staging)
 
-    def _send(self, array: Array) -> None:
+    def _send(self, array: Array, **shape: Any) -> None:
         # Keep the event. Dropping it would wait for the copy while holding the interpreter's lock.
-        self._sent = cl.enqueue_copy(self.queue, self.argument, array, is_blocking=False)
+        self._sent = cl.enqueue_copy(self.queue, self.argument, array, is_blocking=False, **shape)
 
     def disown(self) -> None:
         self._sent = None
@@ -215,21 +218,38 @@ class Copy(Memory):
         cl.enqueue_copy(self.queue, self.staging, self.argument)
         yield self.staging
 
-    def direct(self, array: Array) -> bool:
-        return bool(array.flags.c_contiguous)
-
     def upload(self, array: Array) -> None:
-        if self.direct(array):
+        if array.flags.c_contiguous:
             self._send(array)
+        elif rows := _long_rows(array):
+            self._send(rows.span, **_rectangle(rows, 0))
         else:
             super().upload(array)
 
     def download(self, array: Array, skip: int = 0) -> None:
-        if self.direct(array):
-            offset = skip and skip * array[0].nbytes
+        offset = skip and skip * array[0].nbytes
+        if array.flags.c_contiguous:
             cl.enqueue_copy(self.queue, array, self.argument, src_offset=offset)
+        elif rows := _long_rows(array):
+            cl.enqueue_copy(self.queue, rows.span, self.argument, **_rectangle(rows, offset))
         else:
             super().download(array, skip)
+
+
+def _long_rows(array: Array) -> host.Rows | None:
+    rows = host.as_rows(array)
+    return rows if rows and rows.row_bytes >= _LEAST_ROW_BYTES else None
+
+
+def _rectangle(rows: host.Rows, offset: int) -> dict[str, Any]:
+    """The arguments of a copy between those rows and a dense buffer, from its byte `offset` on."""
+    return {
+        "buffer_origin": divmod(offset, rows.row_bytes)[::-1],
+        "host_origin": (0, 0),
+        "region": (rows.row_bytes, rows.height),
+        "buffer_pitches": (rows.row_bytes,),
+        "host_pitches": (rows.pitch_bytes,),
+    }
 
 
 class HostOnly(Memory):
@@ -267,8 +287,11 @@ class Pinned(Copy):
         self.staging = PageLocked(self.queue, self.buffer).array
         return super().allocate()
 
-    def direct(self, array: Array) -> bool:
-        return False
+    def upload(self, array: Array) -> None:
+        Memory.upload(self, array)
+
+    def download(self, array: Array, skip: int = 0) -> None:
+        Memory.download(self, array, skip)
 
     def release(self) -> None:
         del self.staging

@@ -4,7 +4,7 @@ import re
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -94,6 +94,9 @@ class Program:
         self._last: dict[str, LaunchPlan] = {}
         self._samplers: dict[SamplerPlan, cl.Sampler] = {}
         self._scalars: Scalars = {}
+        self._pitches: Mapping[str, int] = {}
+        # The kernels whose scalars and pitches may not be at their defaults.
+        self._changed: set[str] = set()
         program = build(queue.context, plan.source, ["-cl-kernel-arg-info", *plan.options])
         try:
             self._kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
@@ -105,8 +108,15 @@ class Program:
 
     def given(self, scalars: Scalars) -> "Program":
         """The same kernels, which run with these values in place of a plan's defaults."""
+        return self._with(_scalars=scalars)
+
+    def pitched(self, pitches: Mapping[str, int]) -> "Program":
+        """The same kernels, for buffers whose rows are so many elements apart."""
+        return self._with(_pitches=pitches)
+
+    def _with(self, **changes: object) -> "Program":
         other = object.__new__(Program)
-        other.__dict__ = {**self.__dict__, "_scalars": scalars}
+        other.__dict__ = {**self.__dict__, **changes}
         return other
 
     def check(self, plan: Plan) -> None:
@@ -181,24 +191,29 @@ class Program:
     def enqueue(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> list[cl.Event]:
         """Enqueues all launches. The queue must be in order."""
         events: list[cl.Event] = []
+        scalars = {**plan.scalars, **self._scalars} if self._scalars else plan.scalars
+        is_given = self._scalars or self._pitches
         if not (is_plain := plan.is_plain):
-            scalars = {**plan.scalars, **self._scalars}
             # A wrong count must be refused before any array has changed.
             counts = iter([launch.count(scalars) for launch in plan.launches])
         # A kernel object holds its arguments, and the threads of a chunked call share it.
         with self._lock:
             for launch in plan.launches:
+                if not (count := is_plain or next(counts)):
+                    continue
                 kernel = self._kernels[launch.kernel]
                 try:
                     if self._last.get(launch.kernel) is not launch:
                         self._set_values(kernel, launch)
+                    if is_given or launch.kernel in self._changed:
+                        self._set_call_values(kernel, launch, scalars)
                     for position, name in launch.memory_arguments:
                         kernel.set_arg(position, memory[name])
                     if is_plain:
                         events.append(
                             _enqueue(queue, kernel, launch.global_size, launch.local_size)
                         )
-                    elif count := next(counts):
+                    else:
                         _repeat(queue, kernel, launch, memory, scalars, count, events)
                 except cl.Error as error:
                     raise self._refusal(error, kernel, launch) from None
@@ -218,6 +233,16 @@ class Program:
             elif argument is None:
                 _set_null(kernel, position)
         self._last[launch.kernel] = launch
+        self._changed.add(launch.kernel)
+
+    def _set_call_values(self, kernel: cl.Kernel, launch: LaunchPlan, scalars: Scalars) -> None:
+        self._changed.add(launch.kernel)
+        for position, formula in launch.call_arguments:
+            _set_bytes(kernel, position, formula(scalars).tobytes())
+        for position, name, _ in launch.pitches:
+            _set_bytes(kernel, position, np.int64(self._pitches.get(name, 0)).tobytes())
+        if not (self._scalars or self._pitches):
+            self._changed.remove(launch.kernel)
 
     def _sampler(self, modes: SamplerPlan) -> cl.Sampler:
         if modes not in self._samplers:
@@ -249,8 +274,6 @@ def _repeat(
     events: list[cl.Event],
 ) -> None:
     """Runs a launch `count` times, each between the copies into and out of its images."""
-    for position, formula in launch.call_arguments:
-        _set_bytes(kernel, position, formula(scalars).tobytes())
     args = [*launch.args]
     varying = [
         (position, x, (x.index if isinstance(x, Choice) else x).by_iteration(scalars))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from tuner.host import queue_count, run_together
+from tuner.host import as_rows, queue_count, run_together
 from tuner.opencl import timer
 from tuner.opencl.discovery import sibling_queue
 from tuner.opencl.images import Images
@@ -63,6 +63,7 @@ class QueueRunner:
         spent, mark = [0.0, 0.0], perf_counter()
         used = self._used if plan is self._last and keep else []
         adopted: dict[Memory, Array] = {}
+        pitches: dict[str, int] = {}
         try:
             for number, buffer in enumerate(plan.buffers):
                 if number == len(used):
@@ -71,9 +72,13 @@ class QueueRunner:
                     memory, array = used[number], arrays[buffer.name]
                     wraps = memory.adopts and buffer.name not in staged
                     # Two buffers that wrap the same host memory are undefined behaviour.
-                    for other in adopted.values() if wraps and buffer.is_input else ():
+                    may_overlap = buffer.is_input or not array.flags.c_contiguous
+                    for other in adopted.values() if wraps and may_overlap else ():
                         wraps &= not np.may_share_memory(array, other)
-                    if wraps and memory.adopt(array, plan.alignment):
+                    if wraps and (
+                        memory.adopt(array, plan.alignment)
+                        or _adopt_rows(memory, array, plan, pitches)
+                    ):
                         adopted[memory] = array
                     else:
                         memory.prepare()
@@ -81,6 +86,8 @@ class QueueRunner:
                             memory.upload(array)
                 before, mark = mark, perf_counter()
                 spent[buffer.is_input] += mark - before
+            if pitches:
+                program = program.pitched(pitches)
             if stepwise:
                 steps = self.launch_alone(program, plan, used)
             else:
@@ -174,6 +181,18 @@ class QueueRunner:
         self.queue.finish()
         while len(self._memory) > keep:
             self._memory.pop(next(iter(self._memory))).release()
+
+
+def _adopt_rows(memory: Memory, array: Array, plan: Plan, pitches: dict[str, int]) -> bool:
+    """Lets kernels that take a pitch work on a crop in place. Adds its pitch to `pitches`."""
+    row_bytes = plan.pitched_rows.get(memory.buffer.name)
+    rows = as_rows(array) if row_bytes else None
+    if not (rows and rows.row_bytes in (row_bytes, array.nbytes)):
+        return False
+    if not memory.adopt(rows.span, array.itemsize):
+        return False
+    pitches[memory.buffer.name] = rows.pitch_bytes // array.itemsize if rows.height > 1 else 0
+    return True
 
 
 class ChunkRunner:

@@ -14,7 +14,7 @@ from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.runtime.query import Found
 from tuner.space.formula import Scalars
-from tuner.space.layout import Arrangement, Layout, Shape
+from tuner.space.layout import Arrangement, Layout, Shape, as_planned
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.trial import Timing
 
@@ -37,12 +37,13 @@ class PreparedCall:
             for b, layout in self._inputs
             if b.role == "in"
         ]
-        self._in_place = [(b, layout.position) for b, layout in self._inputs if b.is_output]
+        self._in_place = [(b, given[layout.position]) for b, layout in self._inputs if b.is_output]
         # The buffers of the role "out", each with the shape that the caller sees.
         self._results = [
             (b, arranged.shapes.get(b.name, b.shape)) for b in plan.buffers if b.role == "out"
         ]
         self._reshaped = [(b, shape) for b, shape in self._results if shape != b.shape or not shape]
+        self._reshaped += [(b, own.shape) for b, own in self._in_place if own.shape != b.shape]
         self._layouts = {b.name: Layout.in_c_order(shape, b.dtype) for b, shape in self._results}
         self._layouts |= {buffer.name: layout for buffer, layout in self._inputs}
         self.outputs = [buffer.name for buffer in plan.buffers if buffer.is_output]
@@ -54,9 +55,9 @@ class PreparedCall:
             written = {b.name: host.empty(shape, b.dtype) for b, shape in self._results}
         else:
             written = self._checked(out, np.ndarray)
-        for buffer, position in self._in_place:
-            _require_writable(buffer, buffer.shape, given[position], np.ndarray)
-            written[buffer.name] = given[position]
+        for buffer, layout in self._in_place:
+            _require_writable(buffer, layout.shape, given[layout.position], np.ndarray)
+            written[buffer.name] = given[layout.position]
         if len(written) > 1:
             _require_apart(written)
         arrays, may_overlap = written.copy(), out is not None or self._in_place
@@ -75,7 +76,7 @@ class PreparedCall:
             own, seen = arrays[buffer.name], written[buffer.name]
             if not np.may_share_memory(own, seen):
                 seen[...] = own.reshape(shape)
-            if not shape and out is None:
+            if not (shape or buffer.is_input) and out is None:
                 # Return a scalar, as NumPy does for a sum.
                 written[buffer.name] = seen[()]
         return written, timing
@@ -89,8 +90,8 @@ class PreparedCall:
             }
         else:
             arrays = self._checked(out, DeviceArray)
-        for buffer, position in self._in_place:
-            _require_writable(buffer, buffer.shape, given[position], DeviceArray)
+        for buffer, own in self._in_place:
+            _require_writable(buffer, own.shape, given[own.position], DeviceArray)
         for buffer, layout in self._inputs:
             array = given[layout.position]
             is_on_host = type(array) is np.ndarray
@@ -107,13 +108,6 @@ class PreparedCall:
             _require_writable(buffer, shape, out[number], kind)
             written[buffer.name] = out[number]
         return written
-
-
-def as_planned(buffer: BufferPlan, array: Array) -> Array:
-    """Converts the array to the plan's dtype and shape. It is a view where possible."""
-    if array.shape == buffer.shape and array.dtype == buffer.dtype:
-        return array
-    return array.astype(buffer.dtype, copy=False).reshape(buffer.shape)
 
 
 def _conversion(

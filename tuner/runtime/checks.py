@@ -330,9 +330,19 @@ def _smallest_problem(problem: Problem, config: Config) -> Problem:
     size = problem.size
     if problem.is_default_size and problem.space.examples:
         return problem
-    dims = {name: min(n, _SHORT + n % _REMAINDER) for name, n in size.dims.items()}
-    dims |= {name: min(n, _MOST_OPTIONAL) for name, n in size.optional.items()}
-    return (_holds_at_any_size(problem) and _resized(problem, config, dims)) or problem
+    if not _holds_at_any_size(problem):
+        return problem
+    dims = {
+        name: min(size.dims[name], _SHORT + size.dims[name] % _REMAINDER)
+        for name in problem.space.dims
+    }
+    problem = _resized(problem, config, dims) or problem
+    for name in (name for name, n in size.optional.items() if n > _MOST_OPTIONAL):
+        # A count of frames may shrink. A choice that shapes the source, such as a border, may not.
+        other = _resized(problem, config, {name: _MOST_OPTIONAL})
+        if other and other.plan(config).program_key == problem.plan(config).program_key:
+            problem = other
+    return problem
 
 
 def _ragged_problem(

@@ -18,16 +18,16 @@ from tuner.opencl.arrays import Binding, DeviceArray, DeviceQueue
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.runtime.best import best
-from tuner.runtime.call import PreparedCall, as_planned
+from tuner.runtime.call import PreparedCall
 from tuner.runtime.checks import CheckedLookup
 from tuner.runtime.devices import present_device
 from tuner.runtime.query import Found, Query
 from tuner.runtime.recording import Recorder
 from tuner.runtime.stream import Stream
 from tuner.space import catalog
-from tuner.space.argument_types import as_array, check, checked, documented_like
+from tuner.space.argument_types import ArgumentNameError, as_array, check, checked, documented_like
 from tuner.space.formula import Scalars
-from tuner.space.layout import Layout, arrange, check_dtypes
+from tuner.space.layout import Layout, arrange, as_planned, check_dtypes, take_choices, with_choices
 from tuner.space.plan import Array, Arrays, Plan
 from tuner.space.problem import checked_objective
 from tuner.space.scalars import take_scalars
@@ -85,6 +85,7 @@ class Tuned:
         self._calls: dict[object, PreparedCall] = {}
         self._repeats: dict[object, _Repeat] = {}
         self._lock = threading.Lock()
+        self._input_names = [buffer.name for buffer in space.inputs]
         self.found: Found | None = None
         self._timing: Callable[[], Timing] | None = None
         self._recorder = Recorder(record, space) if record else None
@@ -102,7 +103,7 @@ class Tuned:
             inputs: NumPy or pyopencl arrays, in the order of the space's inputs.
             out: An array to write the result into, or a list with one for each output.
             size: Dimensions that the inputs' shapes do not show.
-            options: Named scalars, and the space's own keywords, such as `axis` of `reduction`.
+            options: Inputs by name, named scalars, and the space's keywords, such as `axis`.
 
         Example:
             a = np.ones((30, 40), np.float32)
@@ -110,6 +111,8 @@ class Tuned:
         """
         scalars = keywords = None
         if options:
+            if len(inputs) < len(self._input_names):
+                inputs = self._with_named(inputs, options)
             if self._space.scalars:
                 scalars = take_scalars(self._space.scalars, options)
             # Unlike the options, their text can be hashed, and tells 1 from 1.0 and True.
@@ -127,6 +130,17 @@ class Tuned:
             if self._recorder:
                 self._recorder.count(repeat.call.size, is_new=False)
         return repeat.result()
+
+    def _with_named(self, inputs: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
+        """Moves the inputs that came by name to their places. The others fill the gaps in order."""
+        names = self._input_names
+        if len(inputs) + len(options.keys() & names) != len(names):
+            got = ", ".join([f"{len(inputs)} by position", *options])
+            raise ArgumentNameError(
+                f"{self._space.name} takes the arrays ({', '.join(names)}), and got {got}."
+            )
+        rest = iter(inputs)
+        return tuple(options.pop(name) if name in options else next(rest) for name in names)
 
     def _call(
         self,
@@ -153,9 +167,16 @@ class Tuned:
             resident.append(listed[0])
         if size is not None:
             check("size", size)
-        key = (size if size is None else hashable(size), keywords, not resident, *forms)
+        out_dtypes = [getattr(x, "dtype", None) for x in listed] if listed else ()
+        key = (
+            size if size is None else hashable(size),
+            keywords,
+            not resident,
+            *forms,
+            *out_dtypes,
+        )
         kept = self._calls.get(key)
-        call = kept or self._prepare(key, given, size, options, not resident)
+        call = kept or self._prepare(key, given, size, options, out_dtypes, not resident)
         self.found = call.found
         if resident:
             arrays, binding = call.on_device(self._on_device, given, listed, resident[0], scalars)
@@ -195,7 +216,7 @@ class Tuned:
         Args:
             size: The size of a frame.
             dtype: The element type of a frame.
-            fixed: Inputs that are the same for every frame, and scalars, by name.
+            fixed: Inputs that are the same for every frame, scalars, and choices such as `border`.
 
         Example:
             with tuner.load("transpose").stream((30, 40)) as stream:
@@ -205,9 +226,12 @@ class Tuned:
                     print(result.shape)
         """
         discovery.require_working_driver(self.queue.device)
-        scalars = take_scalars(self._space.scalars, fixed)
+        scalars, choices = (
+            take_scalars(self._space.scalars, fixed),
+            take_choices(self._space, fixed),
+        )
         arrays = {name: as_array(name, array) for name, array in fixed.items()}
-        sized = self._space.size(size, dtype, arrays)
+        sized = with_choices(self._space, self._space.size(size, dtype, arrays), choices)
         if changed := [b.name for b in self._space.inputs if b.role == "inout" and b.name in fixed]:
             raise RequestError(f"{changed[0]} is changed in place, so write it for each frame.")
         with self._lock:
@@ -222,11 +246,12 @@ class Tuned:
         given: Sequence[Any],
         size: SizeLike,
         options: Mapping[str, Any],
+        out_dtypes: Sequence[Any],
         on_host: bool,
     ) -> PreparedCall:
         space = self._space
         layouts = [Layout(at, x.shape, x.strides, x.dtype) for at, x in enumerate(given)]
-        arranged = arrange(space, layouts, size, options)
+        arranged = arrange(space, layouts, size, options, out_dtypes)
 
         @cache
         def inputs() -> Arrays:

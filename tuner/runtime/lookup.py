@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, takewhile
 from typing import get_args
 
 from tuner.runtime.query import Found, Match, Query, found_in
@@ -68,10 +68,22 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Fo
             yield from _of_a_rule(stored, query, match, memory)
         yield from _of_a_group(sized, query, match, memory)
 
+    yield from _of_a_built_in(reader, query)
     problem = query.problem(query.preferred)
     if default := problem.default and problem.adapted({**problem.default, **memory()}):
         yield Found(default, "default", device, size, problem.objective)
     yield Found(problem.baseline, "default", device, size, problem.objective)
+
+
+def _of_a_built_in(reader: Reader, query: Query) -> Iterator[Found]:
+    """A space from one line starts from the results of the built-in space that is most like it."""
+    if not (start := query.space.starting_point(query.size)):
+        return
+    theirs = answers(reader, replace(query, space=start.space, size=start.size))
+    for found in islice(takewhile(lambda each: each.match != "default", theirs), NOMINEES):
+        if config := query.problem(found.objective).adapted(start.translated(found.config)):
+            facts = (query.device, query.size, found.objective)
+            yield Found(config, "built_in", *facts, tuned_on=found.tuned_on, starter=found.starter)
 
 
 def _by_nearness(searches: Sequence[StoredSearch], query: Query) -> list[StoredSearch]:

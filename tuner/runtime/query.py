@@ -27,6 +27,7 @@ Match = Literal[
     "same_kind",
     "other_kind",
     "other_objective",
+    "built_in",
     "default",
     # No step: the caller stated the config.
     "given",

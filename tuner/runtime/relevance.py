@@ -45,6 +45,12 @@ def is_relevant(source: Source, query: Query) -> bool:
     return query.size.is_comparable(source.size.dims) and _is_of_one_class(source.size, query)
 
 
+def class_dimensions(space: Space) -> list[str]:
+    """The optional dimensions that call for other configs. A border, for one, does not."""
+    asked = space.default_config.needs if space.default_config else ()
+    return [name for name in space.optional_dims if name in asked]
+
+
 def _is_of_one_class(other: Size, query: Query) -> bool:
     """A winner for squares is no guide to a vector. The space's default tells the two apart.
 
@@ -57,7 +63,7 @@ def _is_of_one_class(other: Size, query: Query) -> bool:
         if other.dtype == size.dtype:
             return True
         other = replace(size, dtype=other.dtype)
-    if size.optional.keys() != other.dims.keys() & size.defaults.keys():
+    if any((name in size.dims) != (name in other.dims) for name in class_dimensions(query.space)):
         return False
     own = {**size.context, "device": query.device}
     # A switch, such as unrolling, only refines a kernel. So it does not make another class.

@@ -134,10 +134,10 @@ PATH = ArgumentType(
 PATHS = PATH | list_of("a list of paths", PATH)
 NAMES = TEXT | list_of("a list of strings", TEXT)
 DTYPE = ArgumentType("a dtype, such as float32", _is_dtype)
-SIZE = optional(TEXT | WHOLE | _ordered(WHOLE) | dict_of("", WHOLE)).called(
+SIZE = optional(TEXT | WHOLE | _ordered(WHOLE) | dict_of("", WHOLE | TEXT)).called(
     'whole numbers, as in (1080, 1920), "1080x1920" or {"height": 1080}'
 )
-_SPANS = dict_of("", WHOLE | instance("", range) | _ordered(WHOLE))
+_SPANS = dict_of("", WHOLE | TEXT | instance("", range) | _ordered(WHOLE))
 SIZE_OR_RANGE = SIZE | (PATH | _SPANS).called('a range, as in "n=1..4096" or "@sizes.csv"')
 EXTENT = (WHOLE | _ordered(WHOLE | TEXT) | EXPRESSION).called(
     "1 to 3 whole numbers (divide with //), or a string or a function that gives them"
@@ -146,6 +146,7 @@ DEVICE = optional(instance("", str, Device) | WHOLE).called(
     'a kind such as "cpu", a name, an index, or one of tuner.devices()'
 )
 DEVICES = DEVICE | list_of("a list of those", DEVICE)
+_NAME = ArgumentType("a name", lambda x: isinstance(x, str) and x.isidentifier())
 _VALUE = instance("", str, numbers.Real, np.generic)
 _ALLOWANCE = ArgumentType("numbers from 0 up", _is_allowance)
 SOURCE = instance("text or a Path", str, Path)
@@ -158,6 +159,9 @@ _BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("objective", "template", "device_name", "combine"), TEXT),
     **dict.fromkeys(("exact", "fresh", "progress", "quick", "probe", "measure"), FLAG),
     **dict.fromkeys(("from_file_names", "any_size", "any_shape", "zeroed", "profiling"), FLAG),
+    "optional": FLAG,
+    **dict.fromkeys(("line", "preamble"), TEXT),
+    "types": dict_of("a dict of dtypes by array, such as {'out': 'uint8'}", DTYPE),
     **dict.fromkeys(("time", "timeout", "tune"), SECONDS),
     **dict.fromkeys(("fill", "verify", "on_trial"), ArgumentType("a function", callable)),
     **dict.fromkeys(("arrange", "default_config"), FUNCTION),
@@ -175,7 +179,10 @@ _BY_NAME: dict[str, ArgumentType] = {
     "dtype": DTYPE,
     "dtypes": list_of("a list of dtypes, such as ['float32']", DTYPE),
     "dims": dict_of("a dict of whole numbers, such as {'n': 1024}", WHOLE),
-    "optional_dims": dict_of("a dict of whole numbers, such as {'batch': 1}", WHOLE),
+    "optional_dims": dict_of(
+        "a dict of whole numbers or lists of names, such as {'batch': 1}",
+        WHOLE | ArgumentType("", lambda x: _ordered(_NAME).fits(x) and len(x)),
+    ),
     "extended_shape": EXPRESSION,
     "trials": ArgumentType("a whole number from 1 up", lambda x: _is_whole(x) and x >= 1),
     "seed": ArgumentType(
@@ -185,7 +192,7 @@ _BY_NAME: dict[str, ArgumentType] = {
     "set": dict_of("a dict of values, such as {'WG': [32, 64]}", _VALUE | instance("", Iterable)),
     "include": dict_of(
         "a dict of values by dimension, such as {'filter': [3, 5]}",
-        TEXT | WHOLE | list_of("", WHOLE),
+        TEXT | WHOLE | list_of("", WHOLE | TEXT),
     ),
     "tolerance": AMOUNT.called("a share from 0 up, such as 0.1 for 10%"),
     "sampler": ArgumentType(

@@ -27,6 +27,11 @@ def built_in(c_type: str) -> tuple[np.dtype[Any], int] | None:
     return (np.dtype(NUMBERS[name]), lanes) if name in NUMBERS and lanes in (1, *LANES) else None
 
 
+def c_number(dtype: np.dtype[Any]) -> str:
+    """OpenCL's name of a plain number. A `bool` in memory is a byte."""
+    return "uchar" if dtype.kind == "b" else next(c for c, own in NUMBERS.items() if dtype == own)
+
+
 def stored_lanes(lanes: int) -> int:
     """A vector of three takes the memory of four."""
     return 4 if lanes == 3 else lanes

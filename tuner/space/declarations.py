@@ -53,10 +53,10 @@ class Buffer:
         name: The name by which launches refer to it.
         role: `"in"`, `"out"`, `"inout"`, or `"scratch"` for data that only passes between launches.
         shape: A list of dimensions, numbers and expressions. Only scratch may use parameters.
-        dtype: Its element type, or a function of the size's `dtype`. The default is the size's.
+        dtype: Its element type, or a function of `dtype` and optional dimensions. Default: `dtype`.
         fill: Makes test data, as `fill(rng, shape)`. It may name dimensions too. Default: random.
         zeroed: Makes a scratch buffer start as zeros. Each run must leave it as zeros.
-        extended_shape: An expression for its shape at a size with an optional dimension.
+        extended_shape: An expression for its shape, once an optional dimension in it is used.
 
     Example:
         tuner.Buffer("counts", "out", ["height", 256], dtype=np.uint32)
@@ -108,6 +108,7 @@ class Split:
         axis: The dimension to cut along. Buffers whose shape starts with it are cut.
         halo: How many more rows each chunk must read on either side: a number or an expression.
         combine: How the chunks' values of an uncut output are merged: `"sum"`, `"min"` or `"max"`.
+        when: An expression for the sizes that can be cut. Default: no optional dimension is used.
 
     Example:
         tuner.Split("height", halo="filter // 2")
@@ -117,9 +118,32 @@ class Split:
     _: KW_ONLY
     halo: int | ExpressionLike = 0
     combine: Literal["sum", "min", "max"] | None = None
+    when: bool | ExpressionLike | None = None
 
     def __post_init__(self) -> None:
         check_fields(self)
+
+
+@dataclass(frozen=True)
+class Pitch:
+    """A kernel argument of the type `long`: the elements from one row of a buffer to the next.
+
+    It is 0 if the rows are adjacent. With it, `use_host` runs on a crop in place. The kernel must
+    then rely on no more than the alignment of one element.
+
+    Args:
+        name: The name of a buffer.
+        row_axes: How many of its last axes make a row, such as 2 for (height, width, channels).
+
+    Example:
+        tuner.Pitch("image")
+    """
+
+    name: str
+    row_axes: int = 1
+
+    def __post_init__(self) -> None:
+        check_fields(self, row_axes=WHOLE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +152,7 @@ class Launch:
 
     Args:
         kernel: The name of the kernel function.
-        args: Names, expressions, NumPy scalars, `Scalar`, `Local`, `Image`, `Sampler` or `None`.
+        args: Names, expressions, numbers, `Scalar`, `Local`, `Image`, `Sampler`, `Pitch` or `None`.
         global_size: The grid: 1 to 3 numbers, or an expression. It is rounded up to whole groups.
         local_size: The work-group's shape, in the same form. By default, the driver chooses.
         local_bytes: The size of the kernel's own `__local` arrays. Oversized configs are skipped.

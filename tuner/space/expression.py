@@ -200,6 +200,11 @@ def _shift(value: Any, bits: Any) -> Any:
     return value << bits
 
 
+def _name(dtype: Any) -> Any:
+    # NumPy imports a module for this, which code without builtins cannot do.
+    return dtype.name
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (min, max, abs, math.ceil, math.floor)},
     "pow": _power,
@@ -207,7 +212,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in stand_ins.CONVERSIONS},
 }
 # The only objects that a translated string can reach. Python's builtins are not among them.
-_GLOBALS = {"__builtins__": {}, "_power": _power, "_shift": _shift, **_FUNCTIONS}
+_GLOBALS = {"__builtins__": {}, "_power": _power, "_shift": _shift, "_name": _name, **_FUNCTIONS}
 
 
 class _Translator(ast.NodeTransformer):
@@ -272,6 +277,8 @@ class _Translator(ast.NodeTransformer):
         if node.attr not in allowed:
             hint = suggestion(node.attr, allowed)
             raise RequestError(f"{self._label} asks for `{ast.unparse(node)}`. {hint}")
+        if node.attr == "name":
+            return ast.Call(ast.Name("_name", ast.Load()), [self.visit(node.value)], [])
         return ast.Attribute(self.visit(node.value), node.attr, ast.Load())
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:

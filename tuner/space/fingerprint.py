@@ -165,7 +165,7 @@ def _of_object(thing: Any) -> list[Any]:
 _NO_EFFECT = {
     *("name", "description", "origin", "flops", "traffic", "params", "constraints", "dims"),
     *("dtypes", "size_limits", "any_size", "any_shape", "arrange", "default_config"),
-    *("budget", "notes"),
+    *("budget", "notes", "_is_built_in"),
     # Those in use are part of the size.
     *("optional_dims", "_all_dims"),
 }
@@ -178,6 +178,7 @@ _IN_THE_PLAN = {
     "buffer_dtypes",
     "split",
     "_sized",
+    "_line",
 }
 
 

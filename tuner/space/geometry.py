@@ -10,7 +10,7 @@ import numpy as np
 
 from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Device
-from tuner.space.declarations import Buffer, Image, Launch, Local, Sampler, Split
+from tuner.space.declarations import Buffer, Image, Launch, Local, Pitch, Sampler, Split
 from tuner.space.expression import Expression, Scope
 from tuner.space.formula import ITERATION, Formula, Scalars, deferred, is_deferred
 from tuner.space.plan import Argument, BufferPlan, ImagePlan, LaunchPlan, LocalBytes, SamplerPlan
@@ -135,8 +135,13 @@ class LaunchRule:
             )
         if group is not None:
             grid = tuple(-(-n // step) * step for n, step in zip(grid, group, strict=True))
-        args = tuple(self._argument(argument, values) for argument in self.args)
-        launch, copies = LaunchPlan(self.kernel, args, grid, group, self.repeat(values)), []
+        given = [x if isinstance(x, str) else x(values) for x in self.args]
+        args = tuple(map(self._argument, self.args, given))
+        pitches = tuple((at, x.name, x.row_axes) for at, x in enumerate(given) if type(x) is Pitch)
+        launch, copies = (
+            LaunchPlan(self.kernel, args, grid, group, self.repeat(values), pitches),
+            [],
+        )
         count = launch.count(self._scalars)
         if not isinstance(launch.repeat, Formula):
             launch = replace(launch, repeat=count)
@@ -149,13 +154,13 @@ class LaunchRule:
         group = self.local_size(values)
         return None if group is None else whole_numbers(self.local_size.label, group)
 
-    def _argument(self, argument: str | Expression, values: Mapping[str, Any]) -> Argument:
+    def _argument(self, argument: str | Expression, value: Any) -> Argument:
         if isinstance(argument, str):
             return argument
         if argument in self.local_bytes:
             # OpenCL refuses zero bytes, which a variant without local memory would ask for.
-            return LocalBytes(max(1, *whole_numbers(argument.label, argument(values))))
-        return self.planned(argument, argument(values))
+            return LocalBytes(max(1, *whole_numbers(argument.label, value)))
+        return self.planned(argument, value)
 
     def planned(self, argument: Expression, value: Any) -> Argument:
         """Turns what an argument's expression gave into a part of a plan."""
@@ -165,6 +170,9 @@ class LaunchRule:
             return self._buffer(argument.label, value).name
         if isinstance(value, Image):
             return _image_plan(value, self._buffer(argument.label, value.name))
+        if isinstance(value, Pitch):
+            self._buffer(argument.label, value.name)
+            return np.int64(0)
         if isinstance(value, Sampler):
             modes = (value.addressing.upper(), value.filter.upper())
             return SamplerPlan(bool(value.normalized), *modes)
@@ -209,13 +217,24 @@ class SplitRule:
     """A `Split` with its names resolved."""
 
     def __init__(
-        self, split: Split, buffers: Sequence[Buffer], dims: Collection[str], scope: Scope
+        self,
+        split: Split,
+        buffers: Sequence[Buffer],
+        dims: Collection[str],
+        optional_dims: Mapping[str, int],
+        scope: Scope,
     ) -> None:
         self.axis, self.combine = split.axis, split.combine
         if self.axis not in dims:
             hint = suggestion(str(self.axis), dims)
             raise RequestError(f"The split's axis {self.axis!r} is no dimension. {hint}")
         self.halo = scope.expression("the split's halo", split.halo)
+        self.when = scope.expression("the split's when", split.when)
+        if split.when is None:
+            plain = [*optional_dims.values()]
+            self.when = Expression(
+                self.when.label, (*optional_dims,), lambda *values: [*values] == plain, True
+            )
         shared = [buffer for buffer in buffers if buffer.role != "scratch"]
         self.cut = tuple(buffer.name for buffer in shared if self._is_cut(buffer, scope))
         if not self.cut:

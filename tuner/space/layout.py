@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,8 +12,8 @@ import numpy as np
 from tuner.errors import RequestError, suggestion
 from tuner.space.argument_types import ArgumentNameError
 from tuner.space.plan import Array, BufferPlan
-from tuner.space.size import Size, SizeLike, parse_dims
-from tuner.space.space import Space
+from tuner.space.size import Named, Size, SizeLike, parse_dims
+from tuner.space.space import Space, checked_dtype
 
 Shape = tuple[int, ...]
 
@@ -76,18 +76,32 @@ class Arrangement:
 
 
 def arrange(
-    space: Space, layouts: Sequence[Layout], size: SizeLike, options: Mapping[str, Any]
+    space: Space,
+    layouts: Sequence[Layout],
+    size: SizeLike,
+    options: Mapping[str, Any],
+    out_dtypes: Sequence[Any] = (),
 ) -> Arrangement:
+    """`out_dtypes` are those of the arrays that the caller gave for the results."""
     names = [buffer.name for buffer in space.inputs]
     if len(layouts) != len(names):
         listed = ", ".join(names)
         raise RequestError(f"{space.name} takes the arrays ({listed}), and got {len(layouts)}.")
-    known = [*inspect.signature(space.arrange).parameters][len(names) :] if space.arrange else []
-    for name in (name for name in options if name not in known):
-        hint = suggestion(name, ["out", "size", *space.scalars, *known])
+    own_options = dict(options)
+    choices = take_choices(space, own_options)
+    known = _keywords(space.arrange, len(names)) if space.arrange else []
+    for name in (name for name in own_options if name not in known):
+        hint = suggestion(name, ["out", "size", *names, *space.scalars, *known, *_choices(space)])
         raise ArgumentNameError(f"{space.name} has no argument {name!r}. {hint}")
-    own = space.arrange(*layouts, **options) if space.arrange else None
+    own = space.arrange(*layouts, **own_options) if space.arrange else None
     arranged = _as_told(space, layouts, size, *own) if own else _by_shapes(space, layouts, size)
+    results = (buffer.name for buffer in space.buffers if buffer.role == "out")
+    dtypes = [
+        *zip(names, (x.dtype for x in layouts), strict=True),
+        *zip(results, out_dtypes, strict=False),
+    ]
+    shown = {f"{name}_dtype": dtype.name for name, dtype in dtypes if isinstance(dtype, np.dtype)}
+    arranged = replace(arranged, size=with_choices(space, arranged.size, {**shown, **choices}))
     buffers = [space.buffer_plan(buffer, arranged.size.context) for buffer in space.inputs]
     check_dtypes(buffers, {name: each.dtype for name, each in zip(names, layouts, strict=True)})
     seen = {name: each.shape for name, each in zip(names, arranged.inputs, strict=True)}
@@ -100,6 +114,39 @@ def arrange(
                     f"it has {planned.shape}. Both must have as many elements."
                 )
     return arranged
+
+
+def _keywords(function: Callable[..., Any], positional: int) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [
+        x.name for at, x in enumerate(parameters) if at >= positional or x.kind is x.KEYWORD_ONLY
+    ]
+
+
+def _choices(space: Space) -> dict[str, Named]:
+    return {name: x for name, x in space.optional_dims.items() if isinstance(x, Named)}
+
+
+def take_choices(space: Space, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Removes those of a call's keywords that name a choice, such as `border`, and returns them."""
+    given = {name: keywords.pop(name) for name in _choices(space) if name in keywords}
+    return {
+        name: checked_dtype(value).name if name.endswith("_dtype") else str(value)
+        for name, value in given.items()
+        if value is not None
+    }
+
+
+def with_choices(space: Space, size: Size, choices: Mapping[str, Any]) -> Size:
+    """A choice called `NAME_dtype` is the type of that buffer. It is set only if that differs."""
+    typed = {f"{buffer.name}_dtype": buffer for buffer in space.buffers}
+    for name, default in _choices(space).items():
+        is_so = name in typed and space.dtype_of(typed[name], size.context).name == choices.get(
+            name
+        )
+        if name in choices and not is_so:
+            size = space.size({**size.dims, name: default.index(name, choices[name])}, size.dtype)
+    return size
 
 
 def _as_told(
@@ -128,20 +175,27 @@ def _by_shapes(space: Space, layouts: Sequence[Layout], size: SizeLike) -> Arran
             raise RequestError(
                 f"{buffer.name} has the shape {shape}, and must have {layouts[0].shape}."
             )
-        folded = _folded(shape) if space.any_shape else shape
-        stand_ins[buffer.name] = np.broadcast_to(np.empty((), layout.dtype), folded)
+        seen = folded(shape) if space.any_shape else shape
+        stand_ins[buffer.name] = np.broadcast_to(np.empty((), layout.dtype), seen)
     if space.any_shape and layouts:
         shapes = {b.name: layouts[0].shape for b in space.buffers if b.shape == tuple(space.dims)}
     return Arrangement(space.size(size, arrays=stand_ins), layouts, shapes)
 
 
-def _folded(shape: Shape) -> Shape:
+def folded(shape: Shape) -> Shape:
     """Reshapes any shape to two axes, as near to a square as a power of two allows."""
     if len(shape) == 2:
         return shape
     count = math.prod(shape)
     width = math.gcd(count, 1 << (count.bit_length() - 1) // 2) if count else 1
     return count // width, width
+
+
+def as_planned(buffer: BufferPlan, array: Array) -> Array:
+    """Converts the array to the plan's dtype and shape. It is a view where possible."""
+    if array.shape == buffer.shape and array.dtype == buffer.dtype:
+        return array
+    return array.astype(buffer.dtype, copy=False).reshape(buffer.shape)
 
 
 def check_dtypes(buffers: Sequence[BufferPlan], dtypes: Mapping[str, np.dtype[Any]]) -> None:

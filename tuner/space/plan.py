@@ -114,6 +114,8 @@ class LaunchPlan:
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
     repeat: int | Formula = 1
+    # Each argument that is a row pitch: its position, its buffer, and the axes of a row.
+    pitches: tuple[tuple[int, str, int], ...] = ()
 
     @cached_property
     def memory_arguments(self) -> list[tuple[int, str | ImagePlan]]:
@@ -197,10 +199,22 @@ class Plan:
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether each launch runs once, with no image and no named scalar."""
-        return not (self.repeats or self.images or self.scalars) and not any(
+        """Whether each launch runs once, with no image."""
+        return not (self.repeats or self.images) and not any(
             launch.iteration_arguments for launch in self.launches
         )
+
+    @cached_property
+    def pitched_rows(self) -> dict[str, int]:
+        """The bytes in a row of each buffer whose pitch is given to every kernel that uses it."""
+        shapes = {buffer.name: (*buffer.shape, buffer.dtype.itemsize) for buffer in self.buffers}
+        rows = {name: axes for launch in self.launches for _, name, axes in launch.pitches}
+        for launch in self.launches:
+            without = {*map(buffer_name, launch.possible_arguments)} - {
+                x[1] for x in launch.pitches
+            }
+            rows = {name: axes for name, axes in rows.items() if name not in without}
+        return {name: math.prod(shapes[name][-axes - 1 :]) for name, axes in rows.items()}
 
     @cached_property
     def images(self) -> dict[ImagePlan, BufferPlan]:

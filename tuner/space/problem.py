@@ -87,8 +87,7 @@ class Problem:
         split = self.space.split
         if split is None or self.objective == "kernel":
             return {}
-        # The split was declared for the plain shapes.
-        if self.size.optional:
+        if not split.when.holds(self.context):
             return {CHUNKS: (1,)}
         nbytes = sum(buffer.nbytes for buffer in self.buffers if buffer.name in split.cut)
         rows = self.size.dims[split.axis]

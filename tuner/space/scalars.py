@@ -92,6 +92,7 @@ class Scalar:
         name: The keyword in a call, in a stream and in the reference.
         default: A NumPy number, vector or struct. It gives the type, and the value for tuning.
         test_values: Other values at which the winner must be right too.
+        optional: Makes it a field of a C header's state, and not an argument of each call.
 
     Example:
         tuner.Scalar("a", np.float32(3), test_values=[0, -1.5])
@@ -101,6 +102,7 @@ class Scalar:
     default: Any
     _: KW_ONLY
     test_values: Sequence[Any] = ()
+    optional: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self, default=ANYTHING, test_values=list_of("a list of values", ANYTHING))

@@ -4,6 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,11 +12,30 @@ import numpy as np
 
 from tuner.errors import RequestError, suggestion
 
-SizeLike = str | int | Sequence[int] | Mapping[str, int] | None
+SizeLike = str | int | Sequence[int] | Mapping[str, int | str] | None
 
 # Dimensions reach kernels as `int`. This limit leaves room to round a grid up.
 MAX_DIMENSION = 2**30
 _TIMES = re.compile("[xX×]")
+
+
+class Named(int):
+    """The default of a dimension that chooses one of `names`. A value is an index among them."""
+
+    names: tuple[str, ...]
+
+    @classmethod
+    def first_of(cls, names: Iterable[str]) -> "Named":
+        default = cls(0)
+        default.names = tuple(names)
+        return default
+
+    def index(self, dimension: str, given: int | str) -> int:
+        if given in self.names:
+            return self.names.index(given)
+        if isinstance(given, int) and 0 <= given < len(self.names):
+            return given
+        raise RequestError(f"{dimension} cannot be {given!r}. Choose from {', '.join(self.names)}.")
 
 
 @dataclass(frozen=True)
@@ -40,8 +60,16 @@ class Size:
         return ",".join(f"{name}={value}" for name, value in self.dims.items())
 
     @property
+    def spelt(self) -> str:
+        """As `text`, with the name of each choice in place of its index."""
+        return ",".join(
+            f"{name}={own.names[n] if isinstance(own := self.defaults.get(name), Named) else n}"
+            for name, n in self.dims.items()
+        )
+
+    @property
     def short(self) -> str:
-        return self.text if self.optional else "x".join(map(str, self.dims.values()))
+        return self.spelt if self.optional else "x".join(map(str, self.dims.values()))
 
     @property
     def optional(self) -> dict[str, int]:
@@ -86,7 +114,7 @@ class Size:
         return math.prod(larger) / math.prod(smaller)
 
     def __str__(self) -> str:
-        return f"{self.text} {self.dtype}"
+        return f"{self.spelt} {self.dtype}"
 
 
 def _ratio(value: int, other: int) -> tuple[int, int]:
@@ -120,7 +148,10 @@ def parse_dims(
     """
     optional = optional or {}
     try:
-        pairs = _pairs(given)
+        pairs = [
+            (name, n if isinstance(optional.get(name), Named) else operator.index(n))
+            for name, n in _pairs(given)
+        ]
     except (TypeError, ValueError):
         example = ",".join(f"{name}=N" for name in names)
         raise RequestError(
@@ -138,6 +169,8 @@ def parse_dims(
             raise RequestError(f"Unknown dimension {name!r}. {hint}")
         if name in dims:
             raise RequestError(f"The size {given!r} gives {name} twice. Give it once.")
+        if isinstance(default := optional.get(name), Named):
+            value = default.index(name, value)
         least = int(optional.get(name, 1) >= 1)
         if not least <= value <= MAX_DIMENSION:
             raise RequestError(f"{name}={value} is out of range. Use {least} to {MAX_DIMENSION}.")
@@ -145,18 +178,34 @@ def parse_dims(
     return dims
 
 
+def lengths_in(given: SizeLike) -> tuple[int, ...]:
+    """The lengths of a size that names no dimension, such as "3x5x7". Empty for any other."""
+    with suppress(TypeError, ValueError):
+        pairs = _pairs(given)
+        if all(not name and isinstance(n, int) and n > 0 for name, n in pairs):
+            return tuple(n for _, n in pairs)
+    return ()
+
+
 def parse_stored(given: SizeLike, stored: Mapping[str, int]) -> dict[str, int]:
     """As `parse_dims`, where only a stored size tells the names."""
     return parse_dims(given, list(stored), {name: n for name, n in stored.items() if n < 1})
 
 
-def _pairs(given: SizeLike) -> list[tuple[str, int]]:
+def _number_or_name(text: str) -> int | str:
+    return text.strip() if text.strip().isidentifier() else int(text)
+
+
+def _pairs(given: SizeLike) -> list[tuple[str, Any]]:
     if given is None:
         return []
     if isinstance(given, str):
-        parts = given.split(",") if "=" in given else _TIMES.split(given)
-        return [(name.strip(), int(n)) for name, _, n in (part.rpartition("=") for part in parts)]
+        parts = given.split(",") if "=" in given else [given]
+        # As in 1080x1920x5,channels=3.
+        parts[:1] = parts[:1] if "=" in parts[0] else _TIMES.split(parts[0])
+        pairs = (part.rpartition("=") for part in parts)
+        return [(name.strip(), _number_or_name(n)) for name, _, n in pairs]
     if isinstance(given, Mapping):
-        return [(name, operator.index(value)) for name, value in given.items()]
+        return [(name, n if isinstance(n, str) else operator.index(n)) for name, n in given.items()]
     lengths: Sequence[Any] = list(given) if isinstance(given, Iterable) else [given]
     return [("", operator.index(length)) for length in lengths]

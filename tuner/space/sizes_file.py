@@ -78,12 +78,15 @@ def _row(
     for name in (name for name in header if name in space.dims and name not in stated):
         raise RequestError(f"The row has no {name}. Give a value for each dimension.")
     element = stated.pop("dtype", dtype)
+    names = {
+        n: stated.pop(n) for n in [*stated] if n in space.optional_dims and stated[n].isidentifier()
+    }
     for name, cell in stated.items():
         if not _WHOLE.fullmatch(cell):
             raise RequestError(f"{name} is {cell!r}. Give a whole number, in digits alone.")
     numbers = {name: int(cell.partition(".")[0]) for name, cell in stated.items()}
     count = numbers.pop("count", 1)
-    return space.size(numbers, element), count
+    return space.size({**numbers, **names}, element), count
 
 
 def render(space: Space, counts: Mapping[Size, int]) -> str:

@@ -27,6 +27,8 @@ from tuner.trial import Value
 MAX_SOURCE_BYTES = 16 * 2**20
 # What messages call the output of a template.
 GENERATED = "generated source"
+# Follows a line that was rewritten, so that a message can show the user's own text.
+AS_WRITTEN = " // as written: "
 
 # It also matches comments and strings, so that an #include inside one is skipped.
 _INCLUDE = re.compile(
@@ -69,7 +71,8 @@ def locate(source: str, line: int) -> tuple[str, str] | None:
         return None
     for above in range(line - 2, -1, -1):
         if mark := _ORIGIN.fullmatch(lines[above]):
-            return f"{mark['file']}, line {int(mark['line']) + line - above - 2}", lines[line - 1]
+            text = lines[line - 1].split(AS_WRITTEN, 1)[-1]
+            return f"{mark['file']}, line {int(mark['line']) + line - above - 2}", text
     return f"{GENERATED}, line {line}", lines[line - 1]
 
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,7 +18,7 @@ from tuner.space.fields import native
 from tuner.space.geometry import LaunchRule, SplitRule, extent
 from tuner.space.plan import Array, Arrays, BufferPlan, Role, digest
 from tuner.space.scalars import Scalar, declared_scalars
-from tuner.space.size import Size, SizeLike, parse_dims
+from tuner.space.size import Named, Size, SizeLike, parse_dims
 from tuner.space.source import Source, TemplateSource, assumed_alignment
 from tuner.space.swap import copy_kernels
 from tuner.trial import Config, Value
@@ -46,6 +46,13 @@ def fixed_size(dims: Mapping[str, int]) -> dict[str, ExpressionLike]:
     return {_FIXED_SIZE: lambda **size: all(size[name] == n for name, n in dims.items())}
 
 
+class StartingPoint(NamedTuple):
+    space: "Space"
+    size: Size
+    # Turns a config of that space into one of the space that starts from it.
+    translated: Callable[[Config], Config]
+
+
 class Space:
     """One tunable operation: its source, parameters, buffers, launches and reference.
 
@@ -57,7 +64,7 @@ class Space:
         template: A Mako template, as text or a `Path`, in place of `source`.
         params: The values to try for each parameter, such as `{"WG": [32, 64]}`.
         dims: Each dimension of the problem, with its default length.
-        optional_dims: Dimensions that a size names only if they differ from these defaults.
+        optional_dims: Dimensions that a size may leave out: each one's default, or its choices.
         buffers: The arrays that the kernels use, as a list of `Buffer`.
         launches: The kernel launches of one call, as a list of `Launch`.
         scalars: Each `Scalar` that launches use only by its name, or in an expression.
@@ -110,7 +117,7 @@ class Space:
         template: str | Path | None = None,
         params: Mapping[str, Iterable[Any]] | None = None,
         dims: Mapping[str, int],
-        optional_dims: Mapping[str, int] | None = None,
+        optional_dims: Mapping[str, int | Sequence[str]] | None = None,
         buffers: Sequence[Buffer],
         launches: Sequence[Launch],
         scalars: Sequence[Scalar] = (),
@@ -146,7 +153,10 @@ class Space:
         for dimension in dims:
             declarations.check_name(dimension, ())
         self.dims = parse_dims(dims, list(dims))
-        self.optional_dims = {name: int(n) for name, n in (optional_dims or {}).items()}
+        self.optional_dims = {
+            name: Named.first_of(n) if isinstance(n, Sequence) else int(n)
+            for name, n in (optional_dims or {}).items()
+        }
         for dimension in self.optional_dims:
             declarations.check_name(dimension, dims)
         self._all_dims = [*self.dims, *self.optional_dims]
@@ -165,7 +175,7 @@ class Space:
         if source is not None and template is None:
             self.source = Source(source, include_dirs, options)
         elif template is not None and source is None:
-            self.source = TemplateSource(template, include_dirs, options)
+            self.source = self._template_source(template, include_dirs, options)
         else:
             raise RequestError("Give either source= (OpenCL C) or template= (Mako).")
         self.source.check_names([*self.params, *self._all_dims])
@@ -194,13 +204,13 @@ class Space:
             raise RequestError(
                 "split and any_shape run a config at other sizes. Add any_size=True."
             )
-        if any_shape and (
-            len(dims) != 2 or any((b.role, b.shape) != ("in", tuple(dims)) for b in self.inputs)
-        ):
+        if any_shape and (len(dims) != 2 or any(b.shape != tuple(dims) for b in self.inputs)):
             raise RequestError(
                 "any_shape needs two dimensions, and every input must have those as its shape."
             )
-        self.split = SplitRule(split, self.buffers, self.dims, sized) if split else None
+        self.split = (
+            SplitRule(split, self.buffers, self.dims, self.optional_dims, sized) if split else None
+        )
         if not launches:
             raise RequestError(f"The space {name} has no launch. Give at least one.")
         self.launches = [
@@ -227,8 +237,17 @@ class Space:
         # What a search's summary should say about this space.
         self.notes: list[str] = []
 
+    def starting_point(self, size: Size) -> "StartingPoint | None":
+        """Another space whose results serve this one, at a size that has none of its own."""
+        return None
+
     def __repr__(self) -> str:
         return f"<Space {self.name}>"
+
+    def _template_source(
+        self, template: str | Path, include_dirs: Sequence[str | Path], options: str | Sequence[str]
+    ) -> Source:
+        return TemplateSource(template, include_dirs, options)
 
     def _declare_scalars(
         self, listed: Sequence[Scalar], launches: Sequence[Launch], taken: Sequence[str]
@@ -253,7 +272,9 @@ class Space:
             if b.extended_shape is not None
         }
         self.buffer_dtypes = {
-            b.name: Scope(["dtype"]).expression(f"the dtype of {b.name}", b.dtype)
+            b.name: Scope([*self.optional_dims, "dtype"]).expression(
+                f"the dtype of {b.name}", b.dtype
+            )
             for b in buffers
             if inspect.isfunction(b.dtype)
         }
@@ -335,7 +356,7 @@ class Space:
         checked_dims = parse_dims(dims, list(self.dims), self.optional_dims)
         size = Size(self.dims, dtype_name, self.optional_dims).changed(checked_dims)
         if limit := self.broken_limit(size):
-            raise RequestError(f"{self.name} cannot take {size.text}: {limit}.")
+            raise RequestError(f"{self.name} cannot take {size.spelt}: {limit}.")
         for name, array in (arrays or {}).items():
             self.check_shape(inputs[name], array, size)
         return size
@@ -346,8 +367,12 @@ class Space:
         return next((limit.label for limit in self.size_limits if not limit.holds(context)), "")
 
     def _is_extended(self, buffer: Buffer, values: Mapping[str, Any]) -> bool:
-        in_use = (values.get(name, n) != n for name, n in self.optional_dims.items())
-        return buffer.name in self.extended_shapes and any(in_use)
+        return any(values.get(name, n) != n for name, n in self.extending(buffer).items())
+
+    def extending(self, buffer: Buffer) -> dict[str, int]:
+        """The optional dimensions that give a buffer its extended shape, with their defaults."""
+        shape = self.extended_shapes.get(buffer.name)
+        return {name: n for name, n in self.optional_dims.items() if shape and name in shape.needs}
 
     def check_shape(self, buffer: Buffer, array: Array, size: Size) -> None:
         wanted = self.buffer_plan(buffer, size.context).shape

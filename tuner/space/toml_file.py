@@ -1,5 +1,6 @@
 """Reads a space from a TOML file. docs/space-files.md lists the keys. Nothing in it is run."""
 
+import importlib
 import tomllib
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -98,6 +99,9 @@ def read_toml(path: Path) -> tuple[Space, list[Path]]:
     document = read_document(path, tomllib.loads, remedy)
     for key in document.keys() & _ONLY_IN_PYTHON.keys():
         raise RequestError(f"{key} cannot be in a TOML file. {_ONLY_IN_PYTHON[key]}.")
+    if "line" in document:
+        # The package `lines` builds on this one, as the built-in spaces do.
+        return importlib.import_module("tuner.lines.toml_line").read(document, path), []
     try:
         reader = _Reader(Table("", document, _TOP), path)
         return reader.space(), reader.files
@@ -105,6 +109,24 @@ def read_toml(path: Path) -> tuple[Space, list[Path]]:
         if error.key.rpartition(".")[2] in _TOP:
             raise RequestError(f"{error.key} is in the wrong place. {_MOVE_TO_THE_TOP}") from None
         raise
+
+
+def _typed(types: Types, table: Table, name: str) -> np.generic:
+    dtype = table.require("dtype", TEXT.called("a type, such as float32"))
+    given = table.require(name, ANYTHING.called("a value"))
+    with table.naming():
+        return typed(f"Its {name}", types.dtype(dtype), given)
+
+
+def declared_scalars(top: Table, types: Types) -> list[Scalar]:
+    listed, scalars = top.table("scalars"), []
+    for name in listed.items:
+        table = listed.table(name, ("dtype", "default", "test_values"))
+        with table.naming():
+            scalars.append(
+                Scalar(name, _typed(types, table, "default"), **table.among(["test_values"]))
+            )
+    return scalars
 
 
 @dataclass(frozen=True)
@@ -134,7 +156,7 @@ class _Reader:
         with top.naming("dtypes"):
             names = top.get("dtypes", list_of("a list of types", TEXT), [])
             self._dtypes = [self._types.dtype(name) for name in names]
-        self._scalars = self._declared_scalars()
+        self._scalars = declared_scalars(top, self._types)
         listed = top.table("buffers")
         self._tables = {n: listed.table(n, (*_BUFFER, *_BUFFER_DATA)) for n in listed.items}
         self._data = {n: self._array(x, "data") for n, x in self._tables.items() if "data" in x}
@@ -155,9 +177,9 @@ class _Reader:
             )
         arguments = {**top.among(_PLAIN), **self._verify(), "reference": expected}
         if "split" in top:
-            split = top.table("split", ("axis", "halo", "combine"))
+            split = top.table("split", ("axis", "halo", "combine", "when"))
             arguments["split"] = Split(
-                split.require("axis", TEXT), **split.among(("halo", "combine"))
+                split.require("axis", TEXT), **split.among(("halo", "combine", "when"))
             )
         if defaults := top.table("default_config").items:
             scope = Scope((*self._scope.names, "device"), self._constants)
@@ -247,25 +269,9 @@ class _Reader:
         table = Table(key, given, (kind, *_ARGUMENTS[kind]))
         with table.naming():
             if kind == "value":
-                return self._typed(table, "value")
+                return _typed(self._types, table, "value")
             declaration = {"local": Local, "image": Image, "sampler": Sampler}[kind]
             return declaration(given[kind], **table.among(_ARGUMENTS[kind]))
-
-    def _typed(self, table: Table, name: str) -> np.generic:
-        dtype = table.require("dtype", TEXT.called("a type, such as float32"))
-        given = table.require(name, ANYTHING.called("a value"))
-        with table.naming():
-            return typed(f"Its {name}", self._types.dtype(dtype), given)
-
-    def _declared_scalars(self) -> list[Scalar]:
-        listed, scalars = self._top.table("scalars"), []
-        for name in listed.items:
-            table = listed.table(name, ("dtype", "default", "test_values"))
-            with table.naming():
-                scalars.append(
-                    Scalar(name, self._typed(table, "default"), **table.among(["test_values"]))
-                )
-        return scalars
 
     def _dtype(self, table: Table) -> np.dtype[Any] | None:
         with table.naming("dtype"):

@@ -83,11 +83,19 @@ class Reader:
         return [*self.for_space(space), *self.rules(space.name)]
 
     def suggestions(self, problem: Problem) -> list[Config]:
-        """What the rules of this kind of device choose at the problem's size."""
+        """What the rules of this kind of device choose at the problem's size.
+
+        A space that starts from another one also gets that one's winners.
+        """
         size, kind = problem.size, problem.device.kind
         rules = (each.rule for each in self.rules(problem.space.name) if each.device.kind == kind)
         chosen = (rule.choices(size)[:1] for rule in rules if rule.nearest(size) == size)
-        configs = ({**problem.default_memory, **config} for each in chosen for config in each)
+        known = [config for each in chosen for config in each]
+        if start := problem.space.starting_point(size):
+            other = Problem(start.space, start.size, problem.device, problem.objective)
+            winners = (min(trials, key=Trial.ms).config for trials in self.history(other)[:1])
+            known += map(start.translated, [*winners, *self.suggestions(other)])
+        configs = ({**problem.default_memory, **config} for config in known)
         return [*islice(filter(None, map(problem.adapted, configs)), _SUGGESTIONS)]
 
     def for_space(self, space: Space) -> list[StoredSearch]:

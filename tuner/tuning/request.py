@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -17,12 +18,13 @@ from tuner.measure.setup import DEFAULT_TIMEOUT, Clock, Setup, require_fit
 from tuner.space.argument_types import as_array
 from tuner.space.domain import Domain
 from tuner.space.file_data import read_npy
+from tuner.space.layout import Arrangement, Layout, arrange, as_planned
 from tuner.space.plan import Array, Arrays, BufferPlan
 from tuner.space.problem import Problem, checked_objective
 from tuner.space.reference import Answer
 from tuner.space.size import Size
 from tuner.space.size_range import SizeRange, is_range, parse_range
-from tuner.space.space import Space
+from tuner.space.space import Space, checked_dtype
 from tuner.trial import Trial
 
 if TYPE_CHECKING:
@@ -87,10 +89,25 @@ class Options:
             if self.inputs:
                 raise RequestError("Your own test data has one size. Leave it out of a range.")
             return parse_range(space, size, dtype)
+        if arranged := self._arranged(space, size):
+            return arranged.size
         if dtype is None and any(a.dtype.name not in space.dtypes for a in self.inputs.values()):
             # Test data of another type, such as an 8-bit photograph, is converted.
             dtype = space.dtypes[0]
         return space.size(size, dtype, self.inputs)
+
+    def _arranged(self, space: Space, size: Any) -> Arrangement | None:
+        """Test data that is fit for a call is read as a call's arrays are, whatever its shape."""
+        names = [buffer.name for buffer in space.inputs]
+        if not (space.arrange and self.inputs and self.inputs.keys() == set(names)):
+            return None
+        arrays = map(self.inputs.__getitem__, names)
+        layouts = [Layout(at, x.shape, x.strides, x.dtype) for at, x in enumerate(arrays)]
+        with suppress(RequestError):
+            arranged = arrange(space, layouts, size, {})
+            if self.dtype is None or checked_dtype(self.dtype).name == arranged.size.dtype:
+                return arranged
+        return None
 
     def task(self, space: Space, size: Size | SizeRange, device: Device) -> Task:
         objective = checked_objective(self.objective)
@@ -107,6 +124,10 @@ class Options:
             )
         given = [buffer for buffer in problem.buffers if buffer.name in self.inputs]
         arrays = {buffer.name: converted(buffer, self.inputs[buffer.name]) for buffer in given}
+        if arranged := self._arranged(space, size.dims):
+            views = zip(given, arranged.inputs, strict=True)
+            inputs = [self.inputs[buffer.name] for buffer in given]
+            arrays = {b.name: as_planned(b, x.view(inputs[x.position])) for b, x in views}
         domain = problem.narrowed(self.set or {}, self.memory)
         setup = Setup.of(problem, arrays, self.timeout, self.seed)
         # On a cluster, the worker checks this, because only it knows its host's memory.

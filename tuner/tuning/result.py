@@ -343,5 +343,6 @@ def _usage(result: "Result") -> str:
         arguments.append(f"objective={result.objective!r}")
     if result.db is not None:
         arguments.append(f"db={str(result.db)!r}")
-    inputs = ", ".join([*(b.name for b in space.inputs), *(f"{x}=..." for x in space.scalars)])
+    scalars = (f"{name}=..." for name, scalar in space.scalars.items() if not scalar.optional)
+    inputs = ", ".join([*(b.name for b in space.inputs), *scalars])
     return f"tuner.load({', '.join(arguments)})({inputs})"

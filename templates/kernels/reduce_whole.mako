@@ -1,27 +1,21 @@
 <%namespace name="cl" file="shared.mako"/>\
-<%!
-    def pairwise(terms):
-        half = len(terms) // 2
-        return f"({pairwise(terms[:half])} + {pairwise(terms[half:])})" if half else terms[0]
-%>\
+<%namespace name="sums" file="sums.mako"/>\
+<%namespace name="reduce" file="reduce_terms.mako"/>\
 <%
-    words = dtype.itemsize // 4
+    kind = line.types[line.outputs[0]]
+    words = max(kind.itemsize // 4, 1)
     bits = cl.vector("uint", words)
+    to_bits, from_bits = (f"as_{bits}", f"as_{cl.scalar(kind)}") if kind.itemsize >= 4 else ("(uint)", "(real)")
 %>\
-// Sums an array: each group leaves a part, and a second stage sums the parts.
+// Takes the ${op} of all terms: each group leaves a part, and a second stage combines the parts.
 //   vec = ${vec}: elements in a vector
 //   group = ${group}: work-items in a group
 //   accumulators = ${accumulators}: independent sums in a work-item
 //   spread = ${spread}: a work-item's vectors are contiguous, or lie a group or the grid apart
 //   tree = ${tree}: a group adds its sums as a tree, and not one after another
 //   second_stage = ${second_stage}: a launch of one group or one work-item, or the group that ends last
-${cl.types(dtype, vec)}
-
+${reduce.definitions(True)}
 #define GROUP ${group}
-// Short runs are added plainly, and the runs by Kahan's method: the error does not grow with the size.
-#define RUN 32
-
-${cl.reader("get", dtype, vec)}
 
 // The result is work-item 0's.
 real group_sum(real own, __local real *shared)
@@ -34,45 +28,41 @@ real group_sum(real own, __local real *shared)
   % while tree and left > 4:
 <% left //= 4 %>\
     if (id < ${left})
-        shared[id] = own = (own + shared[id + ${left}]) + (shared[id + ${2 * left}] + shared[id + ${3 * left}]);
+        shared[id] = own = ${sums.combined(["own", *(f"shared[id + {way * left}]" for way in (1, 2, 3))], op)};
     barrier(CLK_LOCAL_MEM_FENCE);
   % endwhile
     if (id == 0)
         for (int other = 1; other < ${left}; other++)
-            own += shared[other];
+            ${sums.update("own", ["shared[other]"], op)};
 % endif
     return own;
 }
 ##
 ## The body of a function that sums `at(i)` from `first` to `end`.
-<%def name="own_sum(lanes, sums, at)">\
+<%def name="own_sum(lanes, count, at)">\
 <% value = "vec_t" if lanes > 1 else "real" %>\
-    ${value} total = 0, lost = 0;
+    ${value} total = NEUTRAL, lost = 0;
     for (long i = first; i < end;) {
-        const long stop = min(end, i + RUN * ${sums} * step);
-        ${value} ${", ".join(f"sum{s} = 0" for s in range(sums))};
-  % if sums > 1:
-        for (; i + ${sums - 1} * step < stop; i += ${sums} * step) {
-    % for s in range(sums):
-            sum${s} += ${at(f"(i + {s} * step)" if s else "i")};
+        const long stop = min(end, i + RUN * ${count} * step);
+        ${value} ${", ".join(f"sum{s} = NEUTRAL" for s in range(count))};
+  % if count > 1:
+        for (; i + ${count - 1} * step < stop; i += ${count} * step) {
+    % for s in range(count):
+            ${sums.update(f"sum{s}", [at(f"(i + {s} * step)" if s else "i")], op, lanes)};
     % endfor
         }
   % endif
         for (; i < stop; i += step)
-            sum0 += ${at("i")};
-        const ${value} run = ${pairwise([f"sum{s}" for s in range(sums)])} - lost, next = total + run;
-        lost = (next - total) - run;
-        // After an infinity the correction is NaN, which must not spread.
-        lost = fabs(lost) < INFINITY ? lost : (${value})0;
-        total = next;
+            ${sums.update("sum0", [at("i")], op, lanes)};
+        ${cl.vector("add_run", lanes)}(${sums.combined([f"sum{s}" for s in range(count)], op, lanes)}, &total, &lost);
     }
-    return ${pairwise([cl.lane("total", i, lanes) for i in range(lanes)])};\
+    return ${sums.lane_sum("total", lanes, op)};\
 </%def>
 
-real sum_of_share(__global const real *values, long vectors)
+real sum_of_share(INPUTS, long vectors)
 {
 ${cl.share("vectors", spread)}
-${own_sum(vec, accumulators, lambda i: f"get(values + {i} * {vec})")}
+${own_sum(vec, accumulators, lambda i: f"terms(ARGUMENTS, {i} * {vec})")}
 }
 
 % if second_stage == "last_group":
@@ -82,7 +72,7 @@ typedef volatile __global uint *parts_t;
 
 real part(parts_t board, long i)
 {
-    return as_${cl.scalar(dtype)}((${bits})(${", ".join(f"atomic_xchg(board + {1 + w} + 2 * i, 0)" for w in range(words))}));
+    return ${from_bits}((${bits})(${", ".join(f"atomic_xchg(board + {1 + w} + 2 * i, 0)" for w in range(words))}));
 }
 % else:
 typedef __global real *parts_t;
@@ -100,15 +90,15 @@ ${own_sum(1, 4, lambda i: f"part(parts, {i})")}
 }
 
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
-void sum_array(__global const real *restrict values, ${"volatile __global uint *" if second_stage == "last_group" else "__global real *"}parts,
+void sum_array(INPUTS, ${"volatile __global uint *" if second_stage == "last_group" else "__global real *"}parts,
                __global real *out, long count)
 {
     __local real shared[GROUP];
-    real own = sum_of_share(values, count / ${vec});
+    real own = sum_of_share(ARGUMENTS, count / ${vec});
 % if vec > 1:
     if (get_global_id(0) == 0)
         for (long i = count / ${vec} * ${vec}; i < count; i++)
-            own += values[i];
+            ${sums.update("own", ["term(ARGUMENTS, i)"], op)};
 % endif
     own = group_sum(own, shared);
 % if second_stage != "last_group":
@@ -133,7 +123,7 @@ void sum_parts(__global real *parts, __global real *out, long count)
 
     __local int is_last;
     if (get_local_id(0) == 0) {
-        const ${bits} bits = as_${bits}(own);
+        const ${bits} bits = ${to_bits}(own);
         const uint zero = ${" | ".join(f"atomic_xchg(parts + {1 + w} + 2 * get_group_id(0), {cl.lane('bits', w, words)})" for w in range(words))};
         // The ticket depends on what the exchange gave, so it cannot overtake the part.
         mem_fence(CLK_GLOBAL_MEM_FENCE);

@@ -1,4 +1,4 @@
-"""Sums along an axis: how a call becomes a size, and the launches and defaults of that size."""
+"""Reductions along an axis: how a call becomes a size, and its launches and defaults."""
 
 import math
 from typing import Any
@@ -6,26 +6,38 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-import tuner
-
-from ._common import IMAGE, steps
-from ._split_sum import PADDING, adding_grid, adding_group, outputs_of_a_group, span_of_a_part
+from tuner.errors import RequestError
+from tuner.lines.line_space import LineArrays, common_shape
+from tuner.space.built_in_geometry import (
+    IMAGE,
+    PADDING,
+    adding_grid,
+    adding_group,
+    outputs_of_a_group,
+    span_of_a_part,
+    steps,
+)
+from tuner.space.declarations import Launch
+from tuner.space.layout import Layout
 
 # The default of the dimension `axis`, which sums everything.
 WHOLE = -1
 
 
 def arrange(
-    a: Any, axis: Any = None, keepdims: bool = False
-) -> tuple[dict[str, int], list[Any], tuple[int, ...]] | None:
-    """Sees the array as a stack of matrices, whose columns or rows are summed."""
-    rank = len(a.shape)
-    if axis is None and not keepdims and (a.is_contiguous or rank != 2):
+    *layouts: Layout, axis: Any = None, keepdims: bool = False
+) -> tuple[dict[str, int], list[Layout], tuple[int, ...]] | None:
+    """Sees the arrays as stacks of matrices, whose columns or rows are reduced."""
+    whole = common_shape(layouts)
+    views, rank = [layout.broadcast_to(whole) for layout in layouts], len(whole)
+    a = next((x for x in views if all(x.strides)), views[0])
+    is_plain = all(x.shape == whole for x in layouts) and (a.is_contiguous or rank != 2)
+    if axis is None and not keepdims and is_plain:
         return None
     try:
         summed = range(rank) if axis is None else normalize_axis_tuple(axis, rank)
     except (TypeError, ValueError):
-        raise tuner.RequestError(
+        raise RequestError(
             f"axis cannot be {axis!r} for the shape {a.shape}. Give a whole number from "
             f"{-rank} to {rank - 1}, or a tuple of different ones."
         ) from None
@@ -45,7 +57,7 @@ def arrange(
         dims = {"height": outer, "width": length, "axis": 1}
     else:
         dims = {"height": length, "width": rest, "axis": 0, "batch": outer}
-    return dims, [a.transpose([*before, *inner, *after])], shape
+    return dims, [view.transpose([*before, *inner, *after]) for view in views], shape
 
 
 def sum_count(height: int, width: int, axis: int, batch: int) -> int:
@@ -108,26 +120,31 @@ def default_along_an_axis(
     }
 
 
-AXIS_LAUNCHES = [
-    tuner.Launch(
+def axis_launches(arrays: LineArrays) -> list[Launch]:
+    def local_bytes(
+        axis: int, group: int, lanes: int, vec: int, accumulators: int, line: Any
+    ) -> int:
+        sums = 1 if axis else vec * accumulators * (group > lanes)
+        return int(group * line.types[line.outputs[0]].itemsize * sums + 16)
+
+    (result,) = arrays.line.outputs
+    first = Launch(
         "sum_axis",
         when=lambda axis: axis != WHOLE,
         args=[
-            *("a", "out", "parts", *IMAGE, "batch"),
+            *arrays.arguments(arrays.line.inputs),
+            *(result, "parts", *IMAGE, "batch"),
             lambda **values: np.int32(span(values)),
         ],
         global_size=lambda **values: axis_groups(values) * axis_parts(values) * values["group"],
         local_size=lambda group: group,
-        local_bytes=lambda axis, group, lanes, vec, accumulators, dtype: (
-            group * dtype.itemsize * (1 if axis else vec * accumulators * (group > lanes)) + 16
-        ),
-    ),
-    tuner.Launch(
+        local_bytes=arrays.given_the_line(local_bytes),
+    )
+    second = Launch(
         "add_parts",
         when=is_split,
         args=[
-            "parts",
-            "out",
+            *("parts", result),
             lambda height, width, axis, batch: np.int64(sum_count(height, width, axis, batch)),
             lambda **values: np.int32(axis_parts(values)),
             lambda height, width, axis, batch, device: np.int32(
@@ -138,5 +155,5 @@ AXIS_LAUNCHES = [
             sum_count(height, width, axis, batch), device
         ),
         local_size=adding_group,
-    ),
-]
+    )
+    return [first, second]

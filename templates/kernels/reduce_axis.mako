@@ -1,39 +1,40 @@
 <%namespace name="cl" file="shared.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
+<%namespace name="reduce" file="reduce_terms.mako"/>\
 <%
-    each = range(accumulators)
+    each, kind = range(accumulators), line.types[line.outputs[0]]
     # The work-items that share a sum, and how far apart their ids are.
     ranks, stride = (lanes, 1) if axis else (group // lanes, lanes)
 %>\
-// Sums each ${"row" if axis else "column"} of a matrix. Neighbouring work-items read neighbouring memory.
+// Takes the ${op} of each ${"row" if axis else "column"} of a matrix. Neighbouring work-items read neighbouring memory.
 //   vec = ${vec}: elements in a vector
 //   group = ${group}: work-items in a group
 //   lanes = ${lanes}: those of them that lie side by side in a row
 //   accumulators = ${accumulators}: vectors of a row that a work-item reads in one step
 // A long sum is cut into parts of `span` terms, which `add_parts` adds.
-${sums.types(dtype, vec)}
+${reduce.definitions(device.kind != "cpu" and width % line.piece(vec) == 0)}
+typedef real stored;
 
-// Short runs are added plainly, and the runs by Kahan's method: the error does not grow with the size.
-#define RUN 32
-
-void add_run(vec_t run, vec_t *total, vec_t *lost)
-{
-    const vec_t term = run - *lost, next = *total + term, rest = (next - *total) - term;
-    // After an infinity the correction is NaN, which must not spread.
-    *lost = fabs(rest) < INFINITY ? rest : (vec_t)0;
-    *total = next;
-}
-
-${sums.second_stage(dtype)}
+${sums.second_stage(kind, op, "NEUTRAL")}
 
 % if not axis:
-${sums.column_reader(dtype, vec, width)}
+// The last vector of a row moves left until it fits, so that the inner loop needs no checks.
+#define START(column, width) max(min(column, (width) - ${vec}), 0)
 
-${sums.column_writer(dtype, "real", vec, width)}
+vec_t get_columns(INPUTS, long i, int width)
+{
+  % if width < vec:
+    return (vec_t)(${", ".join(f"term(ARGUMENTS, i + min({lane}, width - 1))" for lane in range(vec))});
+  % else:
+    return terms(ARGUMENTS, i);
+  % endif
+}
+
+${sums.column_writer(kind, "real", vec, width)}
 
 % endif
 __kernel __attribute__((reqd_work_group_size(${group}, 1, 1)))
-void sum_axis(__global const real *restrict a, __global real *whole, __global real *parts,
+void sum_axis(INPUTS, __global real *whole, __global real *parts,
               int height, int width, int batch, int span)
 {
 % if ranks > 1:
@@ -46,30 +47,30 @@ void sum_axis(__global const real *restrict a, __global real *whole, __global re
     const uint down = (height + ${group // lanes - 1}) / ${group // lanes}, block = get_group_id(0);
     const int row = block % down * ${group // lanes} + y, part = block / down;
     const int first = part * span, end = min(first + span, width);
-    a += (size_t)min(row, height - 1) * width;
+    const long base = (long)min(row, height - 1) * width;
 
-    vec_t total = 0, lost = 0;
+    vec_t total = NEUTRAL, lost = 0;
     for (int i = first + x * ${vec}; i <= end - ${vec};) {
         const int last = min(end - ${vec}, i + RUN * ${accumulators * step} - 1);
-        vec_t ${", ".join(f"run{s} = 0" for s in each)};
+        vec_t ${", ".join(f"run{s} = NEUTRAL" for s in each)};
   % if accumulators > 1:
         for (; i + ${(accumulators - 1) * step} <= last; i += ${accumulators * step}) {
     % for s in each:
-            run${s} += ${sums.load(dtype, vec, cl.plus("a + i", s * step), width % min(vec, 4) == 0)};
+            ${sums.update(f"run{s}", [f"terms(ARGUMENTS, {cl.plus('base + i', s * step)})"], op, vec)};
     % endfor
         }
   % endif
         for (; i <= last; i += ${step})
-            run0 += ${sums.load(dtype, vec, "a + i", width % min(vec, 4) == 0)};
-        add_run(${" + ".join(f"run{s}" for s in each)}, &total, &lost);
+            ${sums.update("run0", ["terms(ARGUMENTS, base + i)"], op, vec)};
+        ${cl.vector("add_run", vec)}(${sums.combined([f"run{s}" for s in each], op, vec)}, &total, &lost);
     }
-    real sum = ${sums.lane_sum("total", vec)};
+    real sum = ${sums.lane_sum("total", vec, op)};
   % if vec > 1:
     for (int i = end - (end - first) % ${vec} + x; i < end; i += ${lanes})
-        sum += a[i];
+        ${sums.update("sum", ["term(ARGUMENTS, base + i)"], op)};
   % endif
 
-${sums.group_sums(["sum"], ranks, stride)}\
+${sums.group_sums(["sum"], ranks, stride, op)}\
     if (rank == 0 && row < height)
         out[(size_t)part * height + row] = sum;
 % else:
@@ -78,24 +79,24 @@ ${sums.group_sums(["sum"], ranks, stride)}\
     const int column = block % across * ${strip} + x * ${vec};
     const int first = layer / batch * span, end = min(first + span, height);
     const int ${", ".join(f"start{s} = START({column(s)}, width)" for s in each)};
-    a += (size_t)(layer % batch) * height * width;
+    const long base = (long)(layer % batch) * height * width;
 
-    vec_t ${", ".join(f"total{s} = 0, lost{s} = 0" for s in each)};
+    vec_t ${", ".join(f"total{s} = NEUTRAL, lost{s} = 0" for s in each)};
     for (int row = first + y; row < end;) {
         const int stop = min(end, row + RUN * ${ranks});
-        vec_t ${", ".join(f"run{s} = 0" for s in each)};
+        vec_t ${", ".join(f"run{s} = NEUTRAL" for s in each)};
         #pragma unroll ${max(8 // accumulators, 2)}
         for (; row < stop; row += ${ranks}) {
   % for s in each:
-            run${s} += get_columns(a + (size_t)row * width + start${s}, width);
+            ${sums.update(f"run{s}", [f"get_columns(ARGUMENTS, base + (long)row * width + start{s}, width)"], op, vec)};
   % endfor
         }
   % for s in each:
-        add_run(run${s}, &total${s}, &lost${s});
+        ${cl.vector("add_run", vec)}(run${s}, &total${s}, &lost${s});
   % endfor
     }
 
-${sums.group_sums([f"total{s}" for s in each], ranks, stride)}\
+${sums.group_sums([f"total{s}" for s in each], ranks, stride, op, vec)}\
     if (rank == 0) {
   % for s in each:
         put_columns(total${s}, out + (size_t)layer * width, ${column(s)}, start${s}, width);

@@ -1,0 +1,1 @@
+"""Spaces from one line of OpenCL C: `elementwise`, `reduce` and `stencil`."""

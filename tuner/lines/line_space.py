@@ -1,0 +1,287 @@
+"""What `elementwise`, `reduce` and `stencil` share: the types of a line's arrays, and its space."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tuner.errors import RequestError, suggestion
+from tuner.lines.line import Line, read_line
+from tuner.lines.typed_line import TypedLine
+from tuner.lines.vectors import Dtype
+from tuner.space import catalog
+from tuner.space.argument_types import ANYTHING, ArgumentType, dict_of
+from tuner.space.declarations import Buffer
+from tuner.space.layout import Layout, Shape, folded
+from tuner.space.plan import Array, digest
+from tuner.space.scalars import Scalar
+from tuner.space.size import Size, SizeLike, lengths_in
+from tuner.space.source import Source, TemplateSource
+from tuner.space.space import Space, StartingPoint, checked_dtype
+from tuner.trial import Value
+
+DTYPES = (
+    *("float32", "float64", "uint8", "int8", "uint16", "int16"),
+    *("uint32", "int32", "uint64", "int64", "bool"),
+)
+ARGUMENT_TYPES = {
+    "scalars": dict_of("a dict of defaults, such as {'a': np.float32(1)}", ANYTHING),
+    "reference": ArgumentType(
+        "a function or a space", lambda x: callable(x) or isinstance(x, Space)
+    ),
+}
+# The arguments of `Space` that the three functions pass on.
+PASSED_ON = ("description", "reference", "fill", "rtol", "atol", "mismatches", "flops", "options")
+# Gives the type of an output from the typed inputs, and from whether it gets a float.
+OutputRule = Callable[[TypedLine, bool], Dtype]
+
+
+def like_the_inputs(line: TypedLine, gets_a_float: bool) -> Dtype:
+    inputs = [line.types[name] for name in line.inputs]
+    if floats := [dtype for dtype in inputs if dtype.kind == "f"]:
+        return np.result_type(*floats)
+    return line.float_type if gets_a_float else np.result_type(*inputs)
+
+
+def common_shape(layouts: Sequence[Layout]) -> Shape:
+    try:
+        return np.broadcast_shapes(*(layout.shape for layout in layouts))
+    except ValueError:
+        shapes = " and ".join(str(layout.shape) for layout in layouts)
+        raise RequestError(
+            f"The shapes {shapes} cannot be broadcast. Give each axis the same length, or 1."
+        ) from None
+
+
+def real_argument(name: str) -> str:
+    """A scalar that is a double at a size of doubles, and otherwise a float."""
+    return f"float64({name}) if dtype.name == 'float64' else float32({name})"
+
+
+def _named(function: Callable[..., Any], names: Iterable[str]) -> Callable[..., Any]:
+    """Gives a function of `**values` a signature, so that it is asked only for these."""
+    parameters = [
+        inspect.Parameter(x, inspect.Parameter.KEYWORD_ONLY) for x in dict.fromkeys(names)
+    ]
+    vars(function)["__signature__"] = inspect.Signature(parameters)
+    return function
+
+
+def _scalar(name: str, given: Any) -> Scalar:
+    if isinstance(given, Scalar):
+        scalar = Scalar(name, given.default, test_values=given.test_values)
+    else:
+        scalar = Scalar(name, np.float64(given) if type(given) is float else given)
+    if scalar.value.dtype.name not in DTYPES:
+        raise RequestError(f"The scalar {name} must be a plain number, such as np.float32(1).")
+    if scalar.test_values or scalar.value.dtype.kind != "f" or scalar.value not in (0, 1):
+        return scalar
+    # A kernel that ignored it would pass at 0 or 1.
+    return Scalar(name, scalar.value, test_values=[0.625])
+
+
+class LineArrays:
+    """A line, with the rules for its types.
+
+    The first input without a stated type has the size's dtype. Each other such array has the
+    optional dimension `NAME_dtype`, which a call sets if the array's type is not the usual one.
+    """
+
+    def __init__(
+        self, given: Mapping[str, Any], output_rule: OutputRule = like_the_inputs, **reading: Any
+    ) -> None:
+        stated = given["scalars"] or {}
+        self.scalars = [_scalar(name, default) for name, default in stated.items()]
+        # As in NumPy, a Python float takes on the precision of the arrays.
+        self._weak = [name for name, default in stated.items() if type(default) is float]
+        self.line: Line = read_line(given["line"], given["preamble"], stated, **reading)
+        self._rule, self._stated = output_rule, dict(self._checked(given["types"] or {}))
+        free = [name for name in self.line.arrays if name not in self._stated]
+        self._lead = next((name for name in free if name in self.line.inputs), None)
+        self.dtypes = [checked_dtype(each).name for each in given["dtypes"] or DTYPES]
+        if self._lead is None:
+            self.dtypes = [self._stated[self.line.inputs[0]]]
+        for name in (name for name in self.dtypes if name not in DTYPES):
+            raise RequestError(f"A line cannot take {name}. Choose from {', '.join(DTYPES)}.")
+        self.type_dims = {f"{x}_dtype": ["usual", *DTYPES] for x in free if x != self._lead}
+
+    def _checked(self, types: Mapping[str, DTypeLike]) -> Iterable[tuple[str, str]]:
+        arrays = self.line.arrays
+        for name, given in types.items():
+            if name not in arrays:
+                raise RequestError(
+                    f"types names {name!r}, which is no array. {suggestion(name, arrays)}"
+                )
+            if isinstance(given, str) and given in self.line.inputs and given not in types:
+                yield name, given
+            elif (dtype := checked_dtype(given).name) in DTYPES:
+                yield name, dtype
+            else:
+                raise RequestError(f"{name} cannot be {dtype}. Choose from {', '.join(DTYPES)}.")
+
+    @property
+    def key(self) -> str:
+        """Changes when the same config would give another kernel."""
+        scalars = [(x.name, x.value.dtype.name, x.name in self._weak) for x in self.scalars]
+        return digest(self.line.summary, self.line.preamble.split(), self._stated, scalars)
+
+    def typed(self, values: Mapping[str, Any]) -> TypedLine:
+        chosen = ((dim.removesuffix("_dtype"), int(values[dim])) for dim in self.type_dims)
+        return _typed(self, values["dtype"].name, tuple((x, DTYPES[n - 1]) for x, n in chosen if n))
+
+    def with_types(self, dtype: str, chosen: Mapping[str, str]) -> TypedLine:
+        line, names = self.line, [scalar.name for scalar in self.scalars]
+        known = {**dict.fromkeys(line.inputs, dtype), **chosen}
+        known |= {name: known.get(x, x) for name, x in self._stated.items()}
+        known |= {scalar.name: scalar.value.dtype.name for scalar in self.scalars}
+        known |= dict.fromkeys(self._weak, "float64" if dtype == "float64" else "float32")
+        types = {name: np.dtype(each) for name, each in known.items()}
+        inputs, floats = TypedLine(line, types, names), set[str]()
+        # An output that gets a float can pass it on to another.
+        while True:
+            usual = {x: self._rule(inputs, x in floats) for x in line.outputs if x not in types}
+            typed = TypedLine(line, {**types, **usual}, names)
+            if (found := typed.float_outputs()) <= floats:
+                return typed
+            floats |= found
+
+    def given_the_line(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Makes an expression of a function that also takes the size's `TypedLine`, as `line`."""
+        names = [name for name in inspect.signature(function).parameters if name != "line"]
+
+        def expression(**values: Any) -> Any:
+            return function(**{name: values[name] for name in names}, line=self.typed(values))
+
+        return _named(expression, [*names, "dtype", *self.type_dims])
+
+    def dtype_of(self, name: str) -> Any:
+        return None if name == self._lead else self.given_the_line(lambda line: line.types[name])
+
+    def buffer(self, name: str, shape: Sequence[str], extended_shape: str | None = None) -> Buffer:
+        is_read, is_written = name in self.line.inputs, name in self.line.outputs
+        role: Any = "in" * is_read + "out" * is_written
+        return Buffer(name, role, shape, dtype=self.dtype_of(name), extended_shape=extended_shape)
+
+    def arguments(self, arrays: Sequence[str]) -> list[str]:
+        """The arguments of a launch that `parameters` in lines.mako declares."""
+        names = (scalar.name for scalar in self.scalars)
+        return [*arrays, *(real_argument(x) if x in self._weak else x for x in names)]
+
+
+# Not kept in the object, because fingerprints read that, and must not change as it is used.
+@lru_cache(256)
+def _typed(arrays: LineArrays, dtype: str, chosen: tuple[tuple[str, str], ...]) -> TypedLine:
+    return arrays.with_types(dtype, dict(chosen))
+
+
+class _LineSource(TemplateSource):
+    def __init__(
+        self, path: Path, options: Any, arrays: LineArrays, names: Mapping[str, Any]
+    ) -> None:
+        super().__init__(path, (), options)
+        self._arrays, self._names = arrays, names
+        self.fingerprint = digest(self.fingerprint, arrays.key, names)
+
+    def render(self, parameters: Mapping[str, Value], context: Mapping[str, Any]) -> str:
+        line = self._arrays.typed(context)
+        return super().render(parameters, {**context, **self._names, "line": line})
+
+
+class LineSpace(Space):
+    """`given` has the public function's arguments. Its template also sees `names`.
+
+    `keywords` gives what a user's reference gets beside the scalars, at a size's optional dims.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        arrays: LineArrays,
+        given: Mapping[str, Any],
+        names: Mapping[str, Any],
+        start: Callable[[TypedLine, Size], StartingPoint],
+        keywords: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda dims: {},
+        **parts: Any,
+    ) -> None:
+        self._line = (arrays, names, start)
+        own = {name: given[name] for name in PASSED_ON if given.get(name) is not None}
+        own["description"] = own.get("description") or arrays.line.summary
+        parts["scalars"] = [*arrays.scalars, *parts.get("scalars", ())]
+        parts["optional_dims"] = {**parts["optional_dims"], **arrays.type_dims}
+        for key in (key for key in ("reference", "atol") if callable(own.get(key))):
+            own[key] = _with_keywords(own[key], [x.name for x in parts["scalars"]], keywords)
+        name = given["name"] or f"{kind}_{digest(arrays.key, names)[:6]}"
+        # `add` and `reduction` are what the others start from.
+        self._is_built_in = name in catalog.built_in_names()
+        super().__init__(name, dtypes=arrays.dtypes, alignment=16, any_size=True, **parts, **own)
+        if self.reference is None:
+            self.reference = plain = copy(self)
+            plain.name = "kernel, which runs the line as written,"
+        if not self._is_built_in:
+            catalog.remember(self)
+
+    def _template_source(self, template: Any, include_dirs: Any, options: Any) -> Source:
+        return _LineSource(template, options, *self._line[:2])
+
+    def starting_point(self, size: Size) -> StartingPoint | None:
+        arrays, _, start = self._line
+        return None if self._is_built_in else start(arrays.typed(size.context), size)
+
+    def size(
+        self,
+        given: SizeLike = None,
+        dtype: DTypeLike | None = None,
+        arrays: Mapping[str, Array] | None = None,
+    ) -> Size:
+        """Folds a count or a shape as a call does. For `add`, one number stays a height."""
+        if self.any_shape and not self._is_built_in and (shape := lengths_in(given)):
+            given = folded(shape)
+        return super().size(given, dtype, arrays)
+
+
+def _with_keywords(
+    function: Callable[..., Any],
+    scalars: Collection[str],
+    keywords: Callable[[Mapping[str, Any]], dict[str, Any]],
+) -> Callable[..., Any]:
+    """A user's function gets the scalars that it names, and no dimension of the generator's."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        parameters = inspect.Signature().parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    by_position = [x.name for x in parameters.values() if x.kind <= x.POSITIONAL_OR_KEYWORD]
+
+    def call(*arrays: Any, **values: Any) -> Any:
+        own = {x: values[x] for x in scalars if takes_all or x in parameters}
+        plain = keywords({})
+        own |= {
+            k: x
+            for k, x in keywords(values).items()
+            if k in parameters or takes_all or x != plain[k]
+        }
+        # A scalar may stand among the arrays, as in `lambda a, x, y`.
+        arguments = [*arrays]
+        for place, name in enumerate(by_position):
+            if name in own and place < len(arguments):
+                arguments.insert(place, own.pop(name))
+        return function(*arguments, **own)
+
+    return call
+
+
+def built_in(name: str, dims: Mapping[str, int], line: TypedLine) -> tuple[Space, Size]:
+    """A built-in space, at the size of it whose elements are most like the line's."""
+    space = catalog.resolve(name)
+    dtype = "float64" if line.types[line.inputs[0]].name == "float64" else "float32"
+    return space, space.size(dims, dtype)
+
+
+def widened(vec: Value, line: TypedLine) -> int:
+    """The lanes that have the bytes of `vec` floats."""
+    return min(int(vec) * max(4 // line.itemsize, 1), 16)

@@ -1,0 +1,210 @@
+"""`reduce`: a space that takes the sum, the minimum or the maximum of an expression."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tuner.errors import RequestError
+from tuner.lines.elementwise import elementwise
+from tuner.lines.line_space import ARGUMENT_TYPES, LineArrays, LineSpace, built_in, like_the_inputs
+from tuner.lines.reduce_axis import (
+    WHOLE,
+    arrange,
+    axis_launches,
+    axis_scratch,
+    default_along_an_axis,
+)
+from tuner.lines.typed_line import TypedLine
+from tuner.lines.vectors import Dtype
+from tuner.space.argument_types import WHOLE as WHOLE_NUMBER
+from tuner.space.argument_types import checked, documented_like, list_of, one_of
+from tuner.space.built_in_geometry import IMAGE, element_count, grid_size, group_count, template
+from tuner.space.declarations import Buffer, Launch, Split
+from tuner.space.size import Size
+from tuner.space.space import Number, Space, StartingPoint, Tolerance
+
+
+def _result_type(op: str, line: TypedLine, gets_a_float: bool) -> Dtype:
+    """Whole numbers are counted in 64 bits. Their extremes have the type that C computes in."""
+    usual = like_the_inputs(line, gets_a_float)
+    if gets_a_float or (op != "sum" and line.summary.rstrip("; ") in line.inputs):
+        return usual
+    if usual.kind == "f" or op == "sum":
+        return usual if usual == np.uint64 else np.dtype("int64")
+    return usual if usual.itemsize >= 4 else np.dtype("int32")
+
+
+def _suits_the_axis(
+    axis: int, group: int, lanes: int, spread: str, tree: bool, second_stage: str
+) -> bool:
+    """Along an axis, only `lanes` shapes the kernel. The other three are fixed."""
+    if axis == WHOLE:
+        return lanes == 1 and (second_stage != "tree" or group > 1)
+    return lanes <= group and (spread, tree, second_stage) == ("grid", group > 1, "serial")
+
+
+def _default_config(
+    height: int, width: int, axis: int, batch: int, device: Any, line: TypedLine
+) -> dict[str, Any]:
+    if axis != WHOLE:
+        piece = min(16 // line.itemsize, 4)
+        along = default_along_an_axis(height, width, axis, batch, piece, device)
+        return {"second_stage": "serial", "tree": device.kind != "cpu", **along}
+    shared = {"accumulators": 4, "second_stage": "last_group"}
+    if device.kind == "cpu":
+        return {"vec": 16, "group": 1, "tree": False, "spread": "contiguous", **shared}
+    return {"vec": 4, **shared}
+
+
+def _parts(**values: Any) -> int:
+    if values["axis"] != WHOLE:
+        return axis_scratch(values)
+    return group_count(*(values[x] for x in ("groups_per_unit", "group", "vec", *IMAGE, "device")))
+
+
+def _part_count(
+    groups_per_unit: int, group: int, vec: int, height: int, width: int, device: Any
+) -> np.int64:
+    return np.int64(group_count(groups_per_unit, group, vec, height, width, device))
+
+
+def _board_words(groups_per_unit: int, device: Any) -> int:
+    """One word counts the finished groups. Two more for each group hold its partial result."""
+    return int(1 + 2 * groups_per_unit * device.compute_units)
+
+
+def _second_group(second_stage: str, group: int) -> int:
+    return group if second_stage == "tree" else 1
+
+
+def _whole_launches(arrays: LineArrays) -> list[Launch]:
+    (result,) = arrays.line.outputs
+    local_bytes = arrays.given_the_line(
+        lambda group, line: (group + 4) * line.types[result].itemsize
+    )
+    first = Launch(
+        "sum_array",
+        when=lambda axis: axis == WHOLE,
+        args=[
+            *arrays.arguments(arrays.line.inputs),
+            lambda second_stage: "board" if second_stage == "last_group" else "parts",
+            *(result, element_count),
+        ],
+        global_size=grid_size,
+        local_size=lambda group: group,
+        local_bytes=local_bytes,
+    )
+    second = Launch(
+        "sum_parts",
+        args=["parts", result, _part_count],
+        when=lambda axis, second_stage: axis == WHOLE and second_stage != "last_group",
+        global_size=_second_group,
+        local_size=_second_group,
+        local_bytes=local_bytes,
+    )
+    return [first, second]
+
+
+def _start(line: TypedLine, size: Size) -> StartingPoint:
+    dims = {name: size.values[name] for name in (*IMAGE, "axis", "batch") if name in size.dims}
+    return StartingPoint(*built_in("reduction", dims, line), dict)
+
+
+def _axis_of_the_buffers(dims: Mapping[str, Any]) -> dict[str, Any]:
+    return {"axis": dims["axis"] - 2 if "axis" in dims else None}
+
+
+@documented_like(elementwise)
+@checked(
+    **ARGUMENT_TYPES,
+    op=one_of("sum", "min", "max"),
+    axis=WHOLE_NUMBER | list_of("a tuple of them", WHOLE_NUMBER),
+)
+def reduce(
+    line: str,
+    op: str = "sum",
+    *,
+    axis: int | Sequence[int] | None = None,
+    scalars: Mapping[str, Any] | None = None,
+    types: Mapping[str, DTypeLike] | None = None,
+    preamble: str = "",
+    name: str | None = None,
+    dtypes: Sequence[DTypeLike] | None = None,
+    reference: Callable[..., Any] | Space | None = None,
+    fill: Callable[..., Any] | None = None,
+    rtol: Tolerance | None = None,
+    atol: Tolerance | Callable[..., Any] | None = None,
+    mismatches: float = 0,
+    flops: Number | None = None,
+    options: str | Sequence[str] = (),
+    description: str = "",
+) -> Space:
+    """Returns a space that reduces an OpenCL C expression. A call takes `axis` and `keepdims`.
+
+    Args:
+        line: The expression. Statements that declare variables may come before it.
+        op: `"sum"`, `"min"` or `"max"`.
+        axis: The default of a call's `axis`, as in NumPy. `None` reduces all axes.
+
+    Example:
+        x = np.ones((30, 40), np.float32)
+        tuner.load(tuner.reduce("x * y", op="sum"))(x, x, axis=0)
+    """
+    given = locals()
+    arrays = LineArrays(given, partial(_result_type, op), result="out")
+    read = arrays.line
+    if len(read.outputs) > 1 or read.outputs != tuple(read.fresh_outputs):
+        raise RequestError(
+            f"The line assigns to {' and '.join(read.outputs)}, and a reduction has one result "
+            f"and changes no input. Declare a variable, as in: float d = x - y; d * d"
+            f"\n    {read.summary}"
+        )
+    (result,) = read.outputs
+    stacked = "(batch, height, width) if batch > 1 else (height, width)"
+    return LineSpace(
+        *("reduce", arrays, given, {"op": op}, _start, _axis_of_the_buffers),
+        template=template("reduce"),
+        dims={"height": 4096, "width": 4096},
+        optional_dims={"axis": WHOLE, "batch": 1},
+        size_limits={
+            "axis must be 0 or 1": lambda axis: axis <= 1,
+            "a batch needs axis=0": lambda axis, batch: batch == 1 or axis == 0,
+            "a sum cannot be a bool": arrays.given_the_line(
+                lambda line: op != "sum" or line.types[result].kind != "b"
+            ),
+        },
+        params={
+            "vec": [1, 2, 4, 8, 16],
+            "group": [1, 16, 64, 128, 256, 512, 1024],
+            "groups_per_unit": [1, 2, 4, 8, 16, 32, 128],
+            "accumulators": [1, 2, 4, 8],
+            "spread": ["contiguous", "group", "grid"],
+            "tree": [False, True],
+            "second_stage": ["tree", "serial", "last_group"],
+            "lanes": [1, 2, 4, 8, 16, 32, 64, 128, 256],
+        },
+        baseline={"group": 256, "groups_per_unit": 4, "spread": "grid", "tree": True},
+        default_config=arrays.given_the_line(_default_config),
+        constraints=[
+            _suits_the_axis,
+            # Without these, several configs would generate the same code.
+            lambda spread, group: spread != "group" or group > 1,
+            # One work-item has nothing to add up, and a long serial sum would lose accuracy.
+            lambda tree, group: group > 1 if tree else group <= 16,
+        ],
+        buffers=[
+            *(arrays.buffer(each, IMAGE, stacked) for each in read.inputs),
+            Buffer("parts", "scratch", _parts, dtype=arrays.dtype_of(result)),
+            Buffer("board", "scratch", _board_words, dtype=np.uint32, zeroed=True),
+            arrays.buffer(
+                result, (), "(height,) if axis else (batch, width) if batch > 1 else (width,)"
+            ),
+        ],
+        launches=[*_whole_launches(arrays), *axis_launches(arrays)],
+        any_shape=True,
+        arrange=partial(arrange, axis=axis),
+        split=Split("height", combine=op, when="axis < 0"),  # type: ignore[arg-type]
+    )
