@@ -59,16 +59,18 @@ ${narrow} ${cl.vector("rounded", lanes)}(${wide} sum)
   % elif real == "double":
     return convert_${narrow}_sat_rte(sum);
   % else:
-<% least, most = (f"({wide})({end}.0f)" for end in (np.iinfo(result).min, np.iinfo(result).max)) %>\
-    % if device.kind == "cpu":
-    sum = sum > ${least} ? sum : ${least};
-    sum = sum < ${most} ? sum : ${most};
-    % else:
-    sum = fmin(fmax(sum, ${least}), ${most});
-    % endif
+<% least, most, whole = np.iinfo(result).min, np.iinfo(result).max, cl.vector("int", lanes) %>\
     // Adding 1.5 * 2^23 rounds to even, and leaves the result in the low bits. A conversion is slower.
-<% bits = f"as_{cl.vector('int', lanes)}(sum + 12582912.0f)" %>\
-    return ${f"CONVERT({bits}, {narrow})" if lanes > 1 else bits};
+    % if device.kind == "cpu":
+    sum = sum > ${least}.0f ? sum : (${wide})(${least}.0f);
+    ${whole} bits = as_${whole}(sum + 12582912.0f) - 0x4B400000;
+    // A compiler turns these two into one instruction, which also packs the lanes.
+    bits = bits > ${least} ? bits : (${whole})(${least});
+    bits = bits < ${most} ? bits : (${whole})(${most});
+    % else:
+    const ${whole} bits = as_${whole}(fmin(fmax(sum, ${least}.0f), ${most}.0f) + 12582912.0f);
+    % endif
+    return ${f"CONVERT(bits, {narrow})" if lanes > 1 else "bits"};
   % endif
 }
 % endfor
@@ -118,7 +120,7 @@ ${text if dtype.kind == "f" else f"{cl.vector('widened', lanes)}({text})"}\
 ((__global ${cl.vector(cl.scalar(result), piece)} *)(${pointer}))[${first // piece}] = ${cl.lanes_from(whole, first, piece, vec)};
   % endfor
 % else:
-${cl.store(vec, whole, pointer)};
+${cl.store_any(result, vec, whole, pointer)};
 % endif
 </%def>
 

@@ -4,9 +4,9 @@
 <%def name="type_of(name, lanes=1)" buffered="True">${cl.vector(cl.scalar(line.types[name]), lanes)}</%def>
 
 ## The arrays and the scalars of a kernel or a helper, as parameters and as arguments.
-<%def name="parameters(arrays)" buffered="True">\
+<%def name="parameters(arrays, qualifier='restrict ')" buffered="True">\
 ${", ".join([
-    *(f"__global {'const ' * (name not in line.outputs)}{type_of(name)} *restrict {name}_array" for name in arrays),
+    *(f"__global {'const ' * (name not in line.outputs)}{type_of(name)} *{qualifier}{name}_array" for name in arrays),
     *(f"{type_of(name)} {name}_value" for name in line.scalars),
 ])}\
 </%def>

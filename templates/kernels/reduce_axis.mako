@@ -1,5 +1,6 @@
 <%namespace name="cl" file="shared.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
+<%namespace name="lines" file="lines.mako"/>\
 <%namespace name="reduce" file="reduce_terms.mako"/>\
 <%
     each, kind = range(accumulators), line.types[line.outputs[0]]
@@ -34,7 +35,8 @@ ${sums.column_writer(kind, "real", vec, width)}
 
 % endif
 __kernel __attribute__((reqd_work_group_size(${group}, 1, 1)))
-void sum_axis(INPUTS, __global real *whole, __global real *parts,
+void sum_axis(${lines.parameters(line.inputs)},
+              __global real *whole, __global real *parts,
               int height, int width, int batch, int span)
 {
 % if ranks > 1:

@@ -20,7 +20,7 @@ ${lines.functions(vec)}
 typedef ${name} real;
 typedef ${lines.type_of(result, vec)} vec_t;
 #define NEUTRAL ((real)${neutral})
-#define INPUTS ${lines.parameters(line.inputs)}
+#define INPUTS ${lines.parameters(line.inputs, "")}
 #define ARGUMENTS ${lines.arguments(line.inputs)}
 
 ${lines.readers(line.inputs, vec, aligned)}\

@@ -1,5 +1,6 @@
 <%namespace name="cl" file="shared.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
+<%namespace name="lines" file="lines.mako"/>\
 <%namespace name="reduce" file="reduce_terms.mako"/>\
 <%
     kind = line.types[line.outputs[0]]
@@ -90,7 +91,8 @@ ${own_sum(1, 4, lambda i: f"part(parts, {i})")}
 }
 
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
-void sum_array(INPUTS, ${"volatile __global uint *" if second_stage == "last_group" else "__global real *"}parts,
+void sum_array(${lines.parameters(line.inputs)},
+               ${"volatile __global uint *" if second_stage == "last_group" else "__global real *"}parts,
                __global real *out, long count)
 {
     __local real shared[GROUP];

@@ -20,6 +20,15 @@ ${name}${"" if count == lanes else ".s" + "".join(f"{first + i:x}" for i in rang
 
 <%def name="store(lanes, value, pointer)" buffered="True">${f"vstore{lanes}({value}, 0, {pointer})" if lanes > 1 else f"*({pointer}) = {value}"}</%def>
 
+## As `store`, to global memory. PoCL's vstore writes narrow integers one by one.
+<%def name="store_any(dtype, lanes, value, pointer)" buffered="True">\
+% if lanes > 1 and dtype.itemsize < 4 and device.kind == "cpu":
+((__global struct __attribute__((packed)) { ${vector(scalar(dtype), lanes)} all; } *)(${pointer}))->all = ${value}\
+% else:
+${store(lanes, value, pointer)}\
+% endif
+</%def>
+
 ## Declares `real`, `vec_t` and `piece_t`. A piece is up to 16 bytes of a vector: the widest access
 ## that a GPU has, and the most that a NumPy array is aligned to.
 <%def name="types(dtype, lanes)" buffered="True">\
@@ -79,7 +88,7 @@ void ${name}(${whole} value, __global ${element} *to)
     ${f"STREAM({part}, pieces + {i})" if streaming else f"pieces[{i}] = {part}"};
   % endfor
 % else:
-    ${store(lanes, "value", "to")};
+    ${store_any(dtype, lanes, "value", "to")};
 % endif
 }\
 </%def>

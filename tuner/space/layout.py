@@ -160,8 +160,10 @@ def _as_told(
     typed = (x.dtype for b, x in zip(space.inputs, layouts, strict=True) if b.dtype is None)
     stated = parse_dims(size, list(space.dims), space.optional_dims)
     sized = space.size({**stated, **dims}, next(typed, None))
+    # The arrays say nothing of a choice, such as a border.
+    implied = {name: n for name, n in space.optional_dims.items() if not isinstance(n, Named)}
     for name, value in stated.items():
-        if value != (shown := {**stated, **space.optional_dims, **dims}[name]):
+        if value != (shown := {**stated, **implied, **dims}[name]):
             raise RequestError(f"size= has {name}={value}, and the arrays {shown}. Leave it out.")
     outputs = (buffer.name for buffer in space.buffers if buffer.role == "out")
     return Arrangement(sized, inputs, dict.fromkeys(outputs, tuple(shape)))
