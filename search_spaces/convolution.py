@@ -108,10 +108,9 @@ def has_few_checked_vectors(
     interior: bool,
     filter: int,
     filter_width: int,
-    border: int,
 ) -> bool:
-    """A load with edge checks can be long code. Hundreds take many seconds to compile."""
-    if interior or local_tile != "none" or ((vec == 1 or window) and not border):
+    """A vector load with edge checks is long code. Hundreds take many seconds to compile."""
+    if vec == 1 or window or interior or local_tile != "none":
         return True
     columns = (filter_width or filter) if unroll_x else 1
     return tile_x * columns * (tile_y + filter - 1 if unroll_y else tile_y) <= 64
@@ -185,6 +184,10 @@ space = tuner.Space(
         lambda window, unroll_x, vec: not window or (unroll_x and vec > 1),
         lambda read_from, interior: read_from == "buffer" or not interior,
         fits_an_image,
+        # Only a constant border is cheap enough to check in every load.
+        lambda border, interior, local_tile, vec, unroll_x, unroll_y: (
+            not border or interior or local_tile != "none" or not (vec > 1 or unroll_x or unroll_y)
+        ),
         # More sums than this cannot stay in registers.
         lambda vec, tile_x, tile_y, device: (
             vec * tile_x * tile_y <= max(64, 16 * device.vector_width)

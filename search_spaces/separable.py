@@ -63,8 +63,9 @@ def suits_the_family(
     if family == "local":
         # At most half of a tile is halo.
         return group * tile_x >= 2 * beside and (vec > 1 or not window)
-    sums = (tile_x + beside) * tile_y
-    return window and sums * vec <= max(128, 32 * device.vector_width) and sums * filter <= 512
+    # Each row of the halo is filtered along x again, so this suits only short filters.
+    taps = (tile_y + filter - 1) * (filter_width or filter)
+    return window and tile_x == 1 and taps * max(1, vec // device.vector_width) <= 2048
 
 
 def compiles_quickly(vec: int, tile_y: int, filter: int, filter_width: int, device: Any) -> bool:
@@ -168,7 +169,7 @@ space = tuner.Space(
         # Long loops suit a group of one, which is how a CPU works.
         lambda group, tile_x: group == 1 or tile_x <= 4,
         # More sums than this cannot stay in registers.
-        lambda vec, tile_y, device: vec * tile_y <= max(128, 16 * device.vector_width),
+        lambda vec, tile_y, device: vec * tile_y <= max(192, 16 * device.vector_width),
         compiles_quickly,
     ],
     buffers=[

@@ -4,7 +4,7 @@
     plus, indent = cl.plus, cl.indent
     real = "double" if dtype.name == "float64" else "float"
     from_image = read_from == "image"
-    index = f"{'int' if real == 'float' else 'long'}{vec}"
+    index = "int" if real == "float" else "long"
     columns_of_filter = filter_width or filter
     # The elements from a filter's first column to its centre, and to its last column.
     left, span = columns_of_filter // 2 * channels, (columns_of_filter - 1) * channels
@@ -15,6 +15,7 @@
     step_x = vec * group_x if strided else vec
     sums = [(ty, tx) for ty in range(tile_y) for tx in range(tile_x)]
     read = images.load
+    is_inside = f"top >= 0 && y + {tile_y} + TOP <= height && x >= HALO && x + {(tile_x - 1) * step_x + vec} + HALO <= width"
 %>\
 // Correlates an image with a ${filter} x ${columns_of_filter} filter. Its channels are interleaved.
 //   vec = ${vec}: pixels in a vector
@@ -49,57 +50,57 @@ __constant sampler_t zero_outside = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CL
 #define SOURCE __global const pixel_t *
 % endif
 
-real pixel(SOURCE image, frame_t frame, int y, int x)
+INLINE real pixel(SOURCE image, frame_t frame, int y, int x, real outside)
 {
 % if border:
     y = resolve(y, frame.height);
     x = column_of(x, frame.width);
+% endif
+<% value = f"read_image{'f' if dtype.kind == 'f' else 'ui'}(image, zero_outside, (int2)(x, y)).x" if from_image else "image[ROW(y) + x]" %>\
+% if border:
+    return ${value};
+% elif from_image:
+    const real value = ${value};
+    return outside == 0 || ((uint)y < (uint)frame.height && (uint)x < (uint)frame.width) ? value : outside;
 % else:
-    const bool inside = y >= 0 && y < frame.height && x >= 0 && x < frame.width;
+    return y >= 0 && y < frame.height && x >= 0 && x < frame.width ? ${value} : outside;
 % endif
-% if from_image:
-    const real value = read_image${"f" if dtype.kind == "f" else "ui"}(image, zero_outside, (int2)(x, y)).x;
-% endif
-    return ${"inside ? " * (not border)}${"value" if from_image else "image[y * frame.pitch + x]"}${" : frame.cval" * (not border)};
 }
 % if vec > 1 and not (staged or interior or window):
 
 vec_t pixels(SOURCE image, frame_t frame, int y, int x)
 {
-  % if border and not from_image:
-    if (x >= 0 && x + ${vec} <= frame.width)
-        return ${read(vec, "image + resolve(y, frame.height) * frame.pitch + x", False)};
-  % elif not from_image:
+  % if not from_image:
     if (y < 0 || y >= frame.height)
-        return frame.cval;
+        return 0;
     const long first = y * frame.pitch + x;
     if (first >= 0 && first + ${vec} <= (frame.height - 1) * frame.pitch + frame.width) {
         // Lanes past the edge fall in the next or the previous row: safe to load, then masked.
-        const ${index} column = x + (${index})(${", ".join(map(str, range(vec)))});
-        return (column >= 0) & (column < frame.width) ? ${read(vec, "image + first", False)} : (vec_t)frame.cval;
+        const ${index}${vec} column = x + (${index}${vec})(${", ".join(map(str, range(vec)))});
+        return (column >= 0) & (column < frame.width) ? ${read(vec, "image + first", False)} : (vec_t)0;
     }
   % endif
-  % if vec <= 4 and not border:
-    return (vec_t)(${", ".join(f"pixel(image, frame, y, {plus('x', i)})" for i in range(vec))});
+  % if vec <= 4:
+    return (vec_t)(${", ".join(f"pixel(image, frame, y, {plus('x', i)}, 0)" for i in range(vec))});
   % else:
     real lanes[${vec}];
     #pragma unroll 1
     for (int i = 0; i < ${vec}; i++)
-        lanes[i] = pixel(image, frame, y, x + i);
+        lanes[i] = pixel(image, frame, y, x + i, 0);
     return ${cl.load(vec, "lanes")};
   % endif
 }
 % endif
 % if window and (staged or not interior):
 
-piece_t piece_at(SOURCE image, frame_t frame, int y, int x)
+piece_t piece_at(SOURCE image, frame_t frame, int y, int x, real outside)
 {
   % if not from_image and not border and width * channels % piece == 0:
     // The width is a multiple of the piece, so a piece lies wholly inside or wholly outside.
     const bool inside = y >= 0 && y < frame.height && x >= 0 && x < frame.width;
-    return inside ? ${read(piece, "image + y * frame.pitch + x", True)} : (piece_t)frame.cval;
+    return inside ? ${read(piece, "image + ROW(y) + x", True)} : (piece_t)outside;
   % elif not border:
-    return (piece_t)(${", ".join(f"pixel(image, frame, y, {plus('x', i)})" for i in range(piece))});
+    return (piece_t)(${", ".join(f"pixel(image, frame, y, {plus('x', i)}, outside)" for i in range(piece))});
   % else:
     % if not from_image:
     if (x >= 0 && x + ${piece} <= frame.width)
@@ -108,7 +109,7 @@ piece_t piece_at(SOURCE image, frame_t frame, int y, int x)
     real lanes[${piece}];
     #pragma unroll 1
     for (int i = 0; i < ${piece}; i++)
-        lanes[i] = pixel(image, frame, y, x + i);
+        lanes[i] = pixel(image, frame, y, x + i, outside);
     return ${cl.load(piece, "lanes")};
   % endif
 }
@@ -120,7 +121,7 @@ piece_t piece_at(SOURCE image, frame_t frame, int y, int x)
 <%
     if origin == "checked":
         function = "piece_at" if whole_piece else "pixels" if vec > 1 else "pixel"
-        text = f"{function}(image, frame, top + {row}, left + {column})"
+        text = f"{function}(image, frame, top + {row}, left + {column}{', 0' * (function != 'pixels')})"
     else:
         pointer = f"corner + {row} * {'PITCH' if origin == 'local' else 'frame.pitch'} + {column}"
         if origin == "global":
@@ -180,7 +181,7 @@ sum${ty}_${tx} += weights[${dy} * FILTER_W + ${dx}] * v;
 <%
     lanes = piece if window else 1
     if checked:
-        value = f"{'piece_at' if window else 'pixel'}(image, frame, block_y - TOP + r, block_x - HALO + c)"
+        value = f"{'piece_at' if window else 'pixel'}(image, frame, block_y - TOP + r, block_x - HALO + c, cval)"
     else:
         pointer = "image + (block_y - TOP + r) * frame.pitch + block_x - HALO + c"
         value = read(lanes, pointer, window)
@@ -188,6 +189,35 @@ sum${ty}_${tx} += weights[${dy} * FILTER_W + ${dx}] * v;
 for (int r = get_local_id(1); r < BLOCK_H + FILTER_H - 1; r += ${group_y})
     for (int c = get_local_id(0) * ${lanes}; c < BLOCK_W + 2 * HALO; c += ${group_x * lanes})
         ${"*(__local piece_t *)(block + r * PITCH + c)" if window else "block[r * PITCH + c]"} = ${value};
+</%def>\
+##
+## Adds the whole filter, with checks. Few work-items do this, so short code matters more than fast code.
+<%def name="at_the_edge()">\
+#pragma unroll 1
+for (int r = 0; r < ${tile_y} + FILTER_H - 1; r++) {
+    real line[${tile_x}][${vec + span}];
+    for (int tx = 0; tx < ${tile_x}; tx++)
+        for (int i = 0; i < ${vec + span}; i++)
+            line[tx][i] = pixel(image, frame, top + r, left + tx * ${step_x} + i, cval);
+% for ty in range(tile_y):
+    if ((uint)(r - ${ty}) < FILTER_H) {
+  % if device.kind == "cpu" or not interior or tile_x * tile_y * vec * columns_of_filter > 512:
+        #pragma unroll 1
+  % endif
+        for (int dx = 0; dx < FILTER_W; dx++) {
+  % for tx in range(tile_x):
+            sum${ty}_${tx} += weights[(r - ${ty}) * FILTER_W + dx] * ${cl.load(vec, f"line[{tx}] + dx * CHANNELS")};
+  % endfor
+        }
+    }
+% endfor
+}
+</%def>\
+##
+<%def name="put_all()">\
+% for ty, tx in sums:
+put(sum${ty}_${tx}, out, frame, ${plus("y", ty)}, ${plus("x", tx * step_x)});
+% endfor
 </%def>\
 
 __kernel __attribute__((reqd_work_group_size(${group_x}, ${group_y}, 1)))
@@ -232,7 +262,7 @@ ${indent(capture(add_filter, "local"))}\
         return;
     const int top = y - TOP, left = x - LEFT;
   % if interior:
-    if (top >= 0 && y + ${tile_y} + TOP <= height && x >= HALO && x + ${(tile_x - 1) * step_x + vec} + HALO <= width) {
+    if (${is_inside}) {
         __global const pixel_t *corner = image + top * frame.pitch + left;
 ${indent(capture(add_filter, "global"), 2)}\
         __global out_t *target = out + y * frame.out_pitch + x;
@@ -242,32 +272,18 @@ ${indent(images.store(f"sum{ty}_{tx}", f"target + {ty} * frame.out_pitch + {tx *
         return;
     }
 
-    // Few work-items come here, so short code matters more than fast code.
-    #pragma unroll 1
-    for (int r = 0; r < ${tile_y} + FILTER_H - 1; r++) {
-        real line[${tile_x}][${vec + span}];
-        for (int tx = 0; tx < ${tile_x}; tx++)
-            for (int i = 0; i < ${vec + span}; i++)
-                line[tx][i] = pixel(image, frame, top + r, left + tx * ${step_x} + i);
-    % for ty in range(tile_y):
-        if (${f"r >= {ty} && " * bool(ty)}r < ${ty} + FILTER_H) {
-      % if device.kind == "cpu" or tile_x * tile_y * vec * columns_of_filter > 512:
-            #pragma unroll 1
-      % endif
-            for (int dx = 0; dx < FILTER_W; dx++) {
-      % for tx in range(tile_x):
-                sum${ty}_${tx} += weights[(r - ${ty}) * FILTER_W + dx] * ${cl.load(vec, f"line[{tx}] + dx * CHANNELS")};
-      % endfor
-            }
-        }
-    % endfor
-    }
+${indent(capture(at_the_edge))}\
   % else:
+    % if not border:
+    // The loads below give zeros outside the image, which costs a GPU nothing.
+    if (cval != 0 && !(${is_inside})) {
+${indent(capture(at_the_edge) + capture(put_all), 2)}\
+        return;
+    }
+    % endif
 ${indent(capture(add_filter, "checked"))}\
   % endif
 % endif
 
-% for ty, tx in sums:
-    put(sum${ty}_${tx}, out, frame, ${plus("y", ty)}, ${plus("x", tx * step_x)});
-% endfor
+${indent(capture(put_all))}\
 }

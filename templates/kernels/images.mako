@@ -18,6 +18,7 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 % endif
 #define CHANNELS ${channels}
+#define INLINE __attribute__((always_inline))
 ${cl.converter()}
 
 typedef ${cl.scalar(dtype)} pixel_t;
@@ -28,9 +29,17 @@ typedef ${cl.vector(real, vec)} vec_t;
 // The width and the pitches count elements, and not pixels.
 typedef struct {
     int height, width;
-    long pitch, out_pitch;
+    size_t pitch, out_pitch;
     real cval;
 } frame_t;
+% if device.kind == "cpu":
+#define ROW(y) ((y) * frame.pitch)
+#define OUT_ROW(y) ((y) * frame.out_pitch)
+% else:
+// Rows are adjacent, and the product of two ints needs fewer registers.
+#define ROW(y) ((size_t)(y) * frame.width)
+#define OUT_ROW(y) ROW(y)
+% endif
 
 ${edges.resolver(BORDERS[border])}
 
@@ -56,33 +65,29 @@ ${narrow} ${cl.vector("rounded", lanes)}(${wide} sum)
 {
   % if result.kind == "f":
     return ${"sum" if out == real else f"convert_{narrow}(sum)"};
-  % elif real == "double":
+  % elif real == "double" or device.kind != "cpu":
     return convert_${narrow}_sat_rte(sum);
   % else:
 <% least, most, whole = np.iinfo(result).min, np.iinfo(result).max, cl.vector("int", lanes) %>\
-    // Adding 1.5 * 2^23 rounds to even, and leaves the result in the low bits. A conversion is slower.
-    % if device.kind == "cpu":
+    // Adding 1.5 * 2^23 rounds to even, and leaves the result in the low bits. PoCL's conversion is slower.
     sum = sum > ${least}.0f ? sum : (${wide})(${least}.0f);
-    ${whole} bits = as_${whole}(sum + 12582912.0f) - 0x4B400000;
-    // A compiler turns these two into one instruction, which also packs the lanes.
-    bits = bits > ${least} ? bits : (${whole})(${least});
-    bits = bits < ${most} ? bits : (${whole})(${most});
-    % else:
-    const ${whole} bits = as_${whole}(fmin(fmax(sum, ${least}.0f), ${most}.0f) + 12582912.0f);
-    % endif
+    ${whole} bits = as_${whole}(sum + 12582912.0f);
+    bits = bits < 0x4B400000 + ${most} ? bits : (${whole})(0x4B400000 + ${most});
     return ${f"CONVERT(bits, {narrow})" if lanes > 1 else "bits"};
   % endif
 }
 % endfor
 
 // Stores those lanes of a vector that lie in the image.
-void put(vec_t sum, __global out_t *out, frame_t frame, int y, int x)
+INLINE void put(vec_t sum, __global out_t *out, frame_t frame, int y, int x)
 {
     if (y >= frame.height || x >= frame.width)
         return;
-    __global out_t *target = out + y * frame.out_pitch + x;
+    __global out_t *target = out + OUT_ROW(y) + x;
 % if vec == 1:
     *target = rounded(sum);
+% elif device.kind != "cpu" and width * channels % vec == 0:
+${cl.indent(store("sum", "target"))}\
 % else:
     if (x + ${vec} <= frame.width) {
 ${cl.indent(store("sum", "target"), 2)}\

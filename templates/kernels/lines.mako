@@ -28,6 +28,7 @@ ${"cltune_line" if lanes == 1 else "cltune_vector_line"}(${", ".join([
 </%def>
 
 <%def name="signature(name, lanes)" buffered="True">\
+__attribute__((always_inline))
 void ${name}(${", ".join([
     *(f"{'const ' * (tap.array not in line.outputs)}{type_of(tap.array, lanes)} {tap.name}" for tap in line.taps),
     *(f"const {type_of(name)} {name}" for name in line.scalars),

@@ -7,6 +7,7 @@
 <%
     (result,) = line.outputs
     kind, name = line.types[result], lines.type_of(result)
+    limit = name.upper().replace("SHORT", "SHRT")
     if op == "sum":
         neutral = "0"
     elif kind.kind == "f":
@@ -14,7 +15,7 @@
     elif kind.kind == "b":
         neutral = str(int(op == "min"))
     else:
-        neutral = f"{name.upper()}_MAX" if op == "min" else "0" if kind.kind == "u" else f"{name.upper()}_MIN"
+        neutral = f"{limit}_MAX" if op == "min" else "0" if kind.kind == "u" else f"{limit}_MIN"
 %>\
 ${lines.functions(vec)}
 typedef ${name} real;
@@ -30,6 +31,7 @@ ${cl.indent(lines.run(1, lambda tap: f"{tap.array}_array[i]"))}\
     return ${result}_new;
 }
 
+__attribute__((always_inline))
 vec_t terms(INPUTS, long i)
 {
 ${cl.indent(lines.run(vec, lambda tap: f"load_{lines.type_of(tap.array)}({tap.array}_array + i)"))}\

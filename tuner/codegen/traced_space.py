@@ -53,7 +53,7 @@ class TracedImage:
 
 
 def untraceable(label: str, error: UntraceableError) -> RequestError:
-    if error.variable and error.variable.origin.startswith("v->size"):
+    if error.variable is not None and error.variable.origin.startswith("v->size"):
         name = error.variable.name.removesuffix("_")
         return RequestError(
             f"{label} needs the value of {name} itself, so the header cannot take any {name}. "
@@ -125,7 +125,7 @@ class TracedSpace:
         return list(self.buffers).index(name)
 
     def tree(self, expression: Expression, convert: Callable[[Any], Any], **more: Any) -> Any:
-        whole, example = undeferred(expression), {**self._example, **dict.fromkeys(more, 1)}
+        whole, example = undeferred(expression), {**dict.fromkeys(more, 1), **self._example}
         try:
             return whole.traced({**self._values, **more}, example, convert, self._values_of)
         except UntraceableError as error:

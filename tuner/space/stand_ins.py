@@ -161,6 +161,8 @@ class _StandIn:
         swap = partial(with_stand_ins, known=self._known)
         scope = {name: swap(value) for name, value in names.items() if name != "__builtins__"}
         cells = tuple(CellType(swap(cell.cell_contents)) for cell in function.__closure__ or ())
+        # NumPy imports through this entry, as it does for `dtype.name`.
+        scope["__builtins__"] = builtins
         scope |= {short_circuits.EITHER: _either, short_circuits.NOT: _not}
         code = short_circuits.rewritten(function.__code__)
         copy = FunctionType(code, scope, None, function.__defaults__, cells)
