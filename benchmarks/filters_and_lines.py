@@ -81,12 +81,19 @@ def cpu_peers(case: Case, queue: Any, out: np.ndarray) -> Peers:
         }
     if case.name == "bytes":
         return {
-            "pyopencl": each_element("unsigned char *out, unsigned char *x", "out[i] = x[i] > 100 ? 255 : 0"),
+            "pyopencl": each_element(
+                "unsigned char *out, unsigned char *x", "out[i] = x[i] > 100 ? 255 : 0"
+            ),
             "numexpr": evaluated("where(x > 100, 255, 0)", out, x=x),
         }
     if case.name == "dot":
-        kernel = ReductionKernel(queue.context, np.float32, "0", "a + b", "x[i] * y[i]", "float *x, float *y")
-        return {"pyopencl": lambda: kernel(*own[1:]).get(), "numexpr": evaluated("sum(x * y)", None, x=x, y=y)}
+        kernel = ReductionKernel(
+            queue.context, np.float32, "0", "a + b", "x[i] * y[i]", "float *x, float *y"
+        )
+        return {
+            "pyopencl": lambda: kernel(*own[1:]).get(),
+            "numexpr": evaluated("sum(x * y)", None, x=x, y=y),
+        }
     rows, columns = x.shape
     line = f"""long row = i / {columns}, column = i % {columns};
         out[i] = (u[row ? i - {columns} : i] + u[row < {rows - 1} ? i + {columns} : i]
@@ -132,13 +139,21 @@ def gpu_peers(case: Case) -> Peers:
         theirs = compiled(lambda x: torch.where(x > 100, 255, 0).to(torch.uint8))
         return {"torch.compile": theirs, "CuPy": partial(kernel, x, out)}
     if case.name == "dot":
-        return {"torch.compile": compiled(lambda x, y: (x * y).sum()), "CuPy": partial(cupy.dot, x.ravel(), y.ravel())}
+        return {
+            "torch.compile": compiled(lambda x, y: (x * y).sum()),
+            "CuPy": partial(cupy.dot, x.ravel(), y.ravel()),
+        }
     weights = cupy.asarray([[0, 0.2, 0], [0.2, 0.2, 0.2], [0, 0.2, 0]], cupy.float32)
-    return {"torch.compile": compiled(five), "CuPy": partial(ndimage.correlate, x, weights, out, "nearest")}
+    return {
+        "torch.compile": compiled(five),
+        "CuPy": partial(ndimage.correlate, x, weights, out, "nearest"),
+    }
 
 
 def on_host(result: Any) -> np.ndarray:
-    return np.asarray(result.cpu() if hasattr(result, "cpu") else getattr(result, "get", lambda: result)())
+    return np.asarray(
+        result.cpu() if hasattr(result, "cpu") else getattr(result, "get", lambda: result)()
+    )
 
 
 def row(case: Case, options: argparse.Namespace, on_gpu: bool) -> str:
@@ -153,9 +168,14 @@ def row(case: Case, options: argparse.Namespace, on_gpu: bool) -> str:
     peers = gpu_peers(case) if on_gpu else cpu_peers(case, tuned.queue, np.empty_like(expected))
     for call in peers.values():
         # A byte may be rounded otherwise. A library's running sum is far less accurate.
-        rtol, atol = (1e-4, 1 if expected.dtype.kind == "u" else 1e-5) if expected.ndim else (0.05, 1)
+        rtol, atol = (
+            (1e-4, 1 if expected.dtype.kind == "u" else 1e-5) if expected.ndim else (0.05, 1)
+        )
         np.testing.assert_allclose(on_host(call()).astype(float), expected, rtol, atol)
-    calls = {"cltune": partial(tuned, *arrays, out=place(np.empty_like(expected)), **case.choices), **peers}
+    calls = {
+        "cltune": partial(tuned, *arrays, out=place(np.empty_like(expected)), **case.choices),
+        **peers,
+    }
     waits: list[Call] = [tuned.queue.finish]
     if on_gpu:
         import cupy
@@ -176,10 +196,14 @@ def row(case: Case, options: argparse.Namespace, on_gpu: bool) -> str:
             ms(call, 1)
             times[name].append(ms(call, 100 if on_gpu else 1))
     own = times["cltune"]
-    cells = [f"{name} {statistics.median(times[name]):#.3g} ms, {median_ratio(times[name], own):.2f}×" for name in peers]
+    cells = [
+        f"{name} {statistics.median(times[name]):#.3g} ms, {median_ratio(times[name], own):.2f}×"
+        for name in peers
+    ]
     if on_gpu:
         share = median_ratio(times["copy"], own) * result.traffic / (2 * source.nbytes)
-        cells.append(f"{share:.0%} of a copy's {2 * source.nbytes / statistics.median(times['copy']) / 1e6:,.0f} GB/s")
+        rate = 2 * source.nbytes / statistics.median(times["copy"]) / 1e6
+        cells.append(f"{share:.0%} of a copy's {rate:,.0f} GB/s")
     return f"| {case.name} | {statistics.median(own):#.3g} ms | {' | '.join(cells)} |"
 
 

@@ -12,8 +12,9 @@ import tuner
 PAGE = Path(__file__).parent.parent / "docs" / "python.md"
 SECTIONS = {
     "Tuning": "search search_many tune Result Results Trial Rule",
+    "A space from one line": "elementwise reduce stencil",
     "Declaring a space": "define In Out InOut Scalar Local Image Sampler Space Buffer Launch "
-    "Split init",
+    "Split Pitch init",
     "Using the winners": "load Tuned Stream best Found export Exported check Checked",
     "Devices and built-in spaces": "devices Device spaces probe Probe",
     "Stored results": "compare Comparison report import_ Imported replay Replay",

@@ -114,20 +114,15 @@ def tile_bytes(family: str, vec: int, group: int, tile_x: int, tile_y: int, dtyp
     return nbytes if family == "local" else 0
 
 
-def default_config(filter: int, dtype: Dtype, device: Any) -> dict[str, Any]:
+def default_config(filter: int, filter_width: int, dtype: Dtype, device: Any) -> dict[str, Any]:
+    itemsize = computed_in(dtype).itemsize
     if device.kind == "cpu":
-        tile_y = 8 if device.vector_width >= 16 else 4
-        vec = 64 // computed_in(dtype).itemsize
-        return {"family": "local", "vec": vec, "group": 1, "tile_x": 64, "tile_y": tile_y}
-    vec = 16 // computed_in(dtype).itemsize
-    return {
-        "family": "local",
-        "vec": vec,
-        "group": 128,
-        "tile_x": 1 if filter <= 21 else 2,
-        "tile_y": 8 if filter <= 21 else 4,
-        "window": True,
-    }
+        tile = {"tile_x": 64, "tile_y": 8 if device.vector_width >= 16 else 4}
+        return {"family": "local", "vec": 64 // itemsize, "group": 1, **tile}
+    shared = {"family": "local", "group": 128, "window": True}
+    if max(filter, filter_width) > 21:
+        return {**shared, "vec": 16 // itemsize, "tile_x": 2, "tile_y": 4}
+    return {**shared, "vec": 8 if dtype.itemsize == 1 else 16 // itemsize, "tile_y": 6}
 
 
 def launch(kernel: str, when: str, *buffers: str) -> tuner.Launch:

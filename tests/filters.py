@@ -41,7 +41,9 @@ def assert_equals_scipy(out, image, weights, border="constant", cval=0, axes=(0,
 
 def random_case(name, number, rng, longest):
     """Returns a size, a dtype, and values that pick one shape of the template."""
-    most_taps = rng.choice([3, 5, 5, 8]) if longest < 50 or number % 8 else 31 * (1 + (name == "separable"))
+    most_taps = (
+        rng.choice([3, 5, 5, 8]) if longest < 50 or number % 8 else 31 * (1 + (name == "separable"))
+    )
     size = {
         "height": int(rng.integers(1, longest // 2)),
         "width": int(rng.choice([rng.integers(1, 5), rng.integers(1, longest), longest, longest])),
@@ -58,7 +60,10 @@ def random_case(name, number, rng, longest):
         values |= {"family": family, "group": [1, 16, 64], "tile_x": [1, 2, 4, 16]}
     else:
         values |= {"group_x": [1, 4], "group_y": [1, 2], "tile_x": [1, 2], "read_from": "buffer"}
-        values |= {"local_tile": ["none", "none", "padded"][number % 3], "interior": number % 4 != 1}
+        values |= {
+            "local_tile": ["none", "none", "padded"][number % 3],
+            "interior": number % 4 != 1,
+        }
         if number % 12 == 5:
             size |= {"channels": 1, "batch": 1}
             values |= {"read_from": "image", "interior": False}

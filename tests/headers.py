@@ -117,7 +117,7 @@ def call_of(prefix, buffers, scalars):
 def run_headers(folder, language, problem, prefixes, rounds, any_size=False):
     """Each header's outputs for each round of arrays and scalars. The second is badly aligned."""
     outputs = [b for b in problem.buffers if b.is_output]
-    sizes = list(problem.size.dims.values())
+    sizes = [n for x, n in problem.size.dims.items() if x in problem.space.dims or not any_size]
     runs = []
     for number, prefix in enumerate(prefixes):
 
@@ -145,7 +145,9 @@ def run_headers(folder, language, problem, prefixes, rounds, any_size=False):
                 (folder / f"{name}{turn}").write_bytes(value.tobytes())
                 kind = c_text.value_type(value.dtype)
                 pointer = f'slurp("{name}{turn}", {value.nbytes}, 0)'
-                scalars.append(f"*({kind} *){pointer}" if kind else pointer)
+                given = f"*({kind} *){pointer}" if kind else pointer
+                runs += [f"state.{name} = {given};"] * scalar.optional
+                scalars += [given] * (not scalar.optional)
             runs += call_of(prefix, problem.buffers, scalars)
             for out in outputs:
                 runs += [f'{{ FILE *file = fopen("{prefix}.{turn}.{out.name}", "wb");']

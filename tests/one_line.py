@@ -65,7 +65,11 @@ def check_elementwise(device, queue, rng, number, longest):
         types={"larger": "float32", "is_odd": "bool"},
     )
     wide = [np.broadcast_to(each, shape).astype(int) for each in (total, x, y)]
-    expected = [(wide[0] + wide[1] * wide[2]).astype(total.dtype), np.maximum(*wide[1:]), wide[1] & 1]
+    expected = [
+        (wide[0] + wide[1] * wide[2]).astype(total.dtype),
+        np.maximum(*wide[1:]),
+        wide[1] & 1,
+    ]
     choose = any_config(rng, group=[1, 16], items=[1, 2, 4])
     got = call(space, device, queue, [total, x, y], choose)
     assert got[0] is total
@@ -82,7 +86,9 @@ def check_reduce(device, queue, rng, number, longest):
     y = small_numbers(rng, shape[rng.integers(2) :], rng.choice(NUMBERS))
     if x.dtype.kind == "f" and op != "sum" and number % 4 == 1:
         x.flat[x.size // 2] = np.nan
-    line, inputs, terms = ("x * y", [x, y], x.astype(float) * y) if rng.random() < 0.5 else ("x", [x], x)
+    line, inputs, terms = (
+        ("x * y", [x, y], x.astype(float) * y) if rng.random() < 0.5 else ("x", [x], x)
+    )
     choose = any_config(rng, group=[1, 16, 64], groups_per_unit=[1, 4])
     (got,) = call(tuner.reduce(line, op), device, queue, inputs, choose, axis=axis)
     np.testing.assert_array_equal(got, getattr(terms, op)(axis))
@@ -90,13 +96,19 @@ def check_reduce(device, queue, rng, number, longest):
 
 
 def check_stencil(device, queue, rng, number, longest):
-    rank, border, dtype = 1 + number % 3, BORDERS[number % 5], ["float32", "int32", "float64", "int16"][number % 4]
+    rank, border, dtype = (
+        1 + number % 3,
+        BORDERS[number % 5],
+        ["float32", "int32", "float64", "int16"][number % 4],
+    )
     shape, steps = random_shape(rng, rank, longest), int(rng.choice([1, 1, 2, 3]))
     weights = np.zeros((5,) * rank, int)
     weights.flat[rng.integers(weights.size, size=4)] = rng.choice([-2, -1, 1, 2], 4)
     taps = (f"{weights[*at]} * u[{','.join(map(str, at - 2))}]" for at in np.argwhere(weights))
     adds_up = number % 7 == 0
-    space = tuner.stencil(f"out = {' + '.join(taps)} + f" + "; total += out" * adds_up, border="mirror")
+    space = tuner.stencil(
+        f"out = {' + '.join(taps)} + f" + "; total += out" * adds_up, border="mirror"
+    )
     u, f, total = (small_numbers(rng, shape, dtype) for _ in range(3))
     expected, expected_total = u.astype(float), total.astype(float)
     for _ in range(steps):

@@ -16,14 +16,14 @@ from tuner.opencl.runner import Runner
 from tuner.space import catalog
 from tuner.space.problem import Problem
 
-SPACES = ["add", "convolution", "gemm", "histogram", "reduction", "transpose"]
+SPACES = ["add", "convolution", "gemm", "histogram", "reduction", "separable", "transpose"]
 COPIES = [("copy", "copy")]
 
 
 def random_inputs(buffers, rng):
     return {
         b.name: rng.integers(256, size=b.shape).astype(b.dtype)
-        if b.dtype.kind == "u"
+        if b.dtype.kind in "iu"
         else (rng.standard_normal(b.shape) / (b.shape[0] if b.name == "weights" else 1)).astype(
             b.dtype
         )
@@ -53,10 +53,12 @@ def is_right(name, out, *inputs, **dims):
         summing = (4 + a.shape[2] ** 0.5) * min(eps, np.finfo("f4").eps) * (np.abs(a) @ np.abs(b))
         stored = np.spacing(np.abs(a @ b).astype(out.dtype)).astype(float)
         return (np.abs(out - a @ b) <= summing + stored).all()
+    if name == "separable":
+        wide[1:] = [np.outer(*wide[1:])]
     exact = ndimage.correlate(*wide, mode="constant")
     slack = (len(wide[1]) + 4) * eps * ndimage.correlate(*map(np.abs, wide), mode="constant")
-    if out.dtype == np.uint8:
-        exact, slack = exact.clip(0, 255), slack + 0.5
+    if out.dtype.kind != "f":
+        exact, slack = exact.clip(np.iinfo(out.dtype).min, np.iinfo(out.dtype).max), slack + 0.5
     return (np.abs(out - exact) <= slack).all()
 
 
@@ -135,6 +137,10 @@ def structures(name):
         limits |= {"family": "blocked", "split_k": 0}
         sizes = [(20, 36, 12), (35, 19, 21), (1, 1, 1), (9, 66, 16), (17, 8, 7)]
         return [{**s, **limits} for s in shapes], sizes
+    if name == "separable":
+        families = ["local", "registers", "two_passes"]
+        shapes = product(family=families, vec=[[2, 4], [8, 16]], group=[[1, 16]], tile_y=[[2, 3]])
+        return shapes, [(13, 144, 3), (1, 1, 5), (11, 37, 6), (20, 24, 1)]
     tiles = ["none", "plain", "padded"]
     shapes = product(local_tile=tiles, window=both, interior=both, vec=[[2, 4], [1, 4, 8]])
     shapes = [

@@ -16,6 +16,7 @@ RUNS = {
     "cluster": ("toy-A.csv --workers 1 --trials 8 --delay 0.01 --seeds 1", "trials a second"),
     "convolution": ("--size 64x64x3 --trials 2 --reloads 1", "loaded"),
     "false_alarms": ("--runs 1 --trials 1 --slowdowns", "false alarms in 1"),
+    "filters_and_lines": ("--scale 0.02 --trials 1 --rounds 1", "| stencil |"),
     "importing": ("100", "imported"),
     "latency": ("lookups calls launches first --scale 0.02", "In a later process"),
     "probe_beside_clpeak": ("--rounds 1 --quick", "clpeak"),
@@ -39,7 +40,10 @@ def test_every_benchmark_is_listed():
 @pytest.mark.soak
 @pytest.mark.parametrize("name", RUNS)
 def test_a_benchmark_runs(name, tmp_path):
-    if not (shutil.which("clpeak") and all(map(importlib.util.find_spec, ["kernel_tuner", "cv2"]))):
+    if not (
+        shutil.which("clpeak")
+        and all(map(importlib.util.find_spec, ["kernel_tuner", "cv2", "numexpr"]))
+    ):
         pytest.skip('The benchmarks need clpeak, and `pip install ".[bench]"`')
     if name == "c_header" and not ctypes.util.find_library("clblast"):
         pytest.skip("It needs CLBlast")

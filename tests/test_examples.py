@@ -34,6 +34,12 @@ def test_an_example_tunes_and_calls(device, strategies, monkeypatch, capsys, nam
     assert "weak" not in printed
 
 
+def test_the_edges_of_a_photograph(device, monkeypatch, capsys):
+    monkeypatch.setattr(tuner, "load", partial(tuner.load, device=device))
+    runpy.run_path(str(EXAMPLES / "edges.py"), run_name="__main__")
+    assert "of the pixels are edges" in capsys.readouterr().out
+
+
 def test_a_kernel_goes_from_init_to_its_winner_with_no_python(device, strategies, tmp_path):
     shutil.copy(EXAMPLES / "gamma.cl", tmp_path)
     assert "cltune search --space" in cltune("init", tmp_path / "gamma.cl").stdout

@@ -85,7 +85,7 @@ def test_other_searches_are_history_and_lead_the_next(db, tmp_path):
         ("--size 0x5", "out of range"),
         ("--size 1x2x3x4", "too many parts"),
         ("--size depth=3", "Unknown dimension 'depth'"),
-        ("--size filter=33", "odd, from 1 to 31"),
+        ("--size filter=33", "from 1 to 31 rows"),
         ("--size 1000000x1000000", "Choose a smaller size"),
         ("--dtype int8", "takes float32 or float64 or uint8"),
         ("--dtype real", "is not a dtype"),

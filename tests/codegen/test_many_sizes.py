@@ -280,7 +280,7 @@ def test_a_dimension_and_a_type_that_shape_the_source(device, tmp_path):
         (filling(), {"device": "no such"}, "No device matches"),
         (filling(constraints=[lambda n: len(str(n)) < 9]), {}, "constraint 1 needs the value of n"),
         (filling(constraints=[lambda device: device.name]), {}, "cannot be written in C"),
-        (catalog.resolve("convolution"), {"include": {"filter": 4}}, "must be odd"),
+        (catalog.resolve("convolution"), {"include": {"filter": 40}}, "from 1 to 31 rows"),
     ],
 )
 def test_a_wrong_request_is_named(space, request_, message, tmp_path):

@@ -89,13 +89,12 @@ def test_threads_share_one_callable(convolve):
     ("arrays", "options", "message"),
     [
         ((IMAGE,), {}, "takes the arrays (image, weights)"),
-        ((IMAGE.astype(np.int16), WEIGHTS), {}, "not int16"),
+        ((IMAGE.astype(np.int32), WEIGHTS), {}, "not int32"),
         ((IMAGE.astype(float), WEIGHTS), {}, "weights is float32, and must be float64"),
         ((IMAGE, WEIGHTS.astype(float)), {}, "weights is float64, and must be float32"),
-        ((IMAGE[None], WEIGHTS), {}, "image has the shape (1, 37, 52)"),
+        ((IMAGE[0], WEIGHTS), {}, "image has the shape (52,)"),
         ((IMAGE[:0], WEIGHTS), {}, "height=0 is out of range"),
-        ((IMAGE, WEIGHTS[:2, :2]), {}, "must be odd"),
-        ((IMAGE, WEIGHTS[:, :1]), {}, "weights has the shape (3, 1)"),
+        ((IMAGE, WEIGHTS[0]), {}, "weights has the shape (3,)"),
         ((IMAGE, WEIGHTS), {"out": IMAGE.T}, "of the shape (37, 52)"),
     ],
 )
@@ -127,7 +126,7 @@ def test_any_rank_and_a_bounded_cache(device, db):
     out = np.zeros((3, 6, 5), np.float32).T
     assert add(np.ones((5, 6, 3), "f4"), np.ones((5, 6, 3), "f4"), out=out) is out
     np.testing.assert_array_equal(out, 2)
-    with pytest.raises(tuner.RequestError, match=re.escape("b has the shape (2, 3), and must")):
+    with pytest.raises(tuner.RequestError, match=re.escape("(6,) and (2, 3) cannot be broadcast")):
         add(np.ones(6, "f4"), np.ones((2, 3), "f4"))
 
 

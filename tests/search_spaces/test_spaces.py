@@ -23,7 +23,8 @@ LENGTHS = st.sampled_from([1, 2, 3, 7, 16, 31, 64, 97, 132, 257, 500])
 @pytest.mark.parametrize("name", soak_except(SPACES, "add", "transpose", "reduction"))
 def test_random_configs_with_every_strategy(device, queue, strategies, name):
     space = catalog.resolve(name)
-    last = {"convolution": st.sampled_from([1, 3, 5, 7, 9, 15]), "gemm": LENGTHS}
+    taps = st.sampled_from([1, 3, 4, 5, 7, 9, 15])
+    last = {"convolution": taps, "separable": taps, "gemm": LENGTHS}
     sizes = st.tuples(LENGTHS, LENGTHS, *([last[name]] if name in last else []))
 
     @settings(max_examples=16 if name in last else 8, phases=[Phase.generate])

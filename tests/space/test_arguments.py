@@ -32,6 +32,7 @@ VALID = {
     "Launch": {"kernel": "k", "args": [], "global_size": 1},
     "Local": {"nbytes": 4},
     "Out": {"array": A},
+    "Pitch": {"name": "x"},
     "Sampler": {},
     "Scalar": {"name": "a", "default": np.float32(1)},
     "Space": SPACE,
@@ -41,15 +42,18 @@ VALID = {
     "compare": {"space": "add"},
     "define": doubling(),
     "devices": {},
+    "elementwise": {"line": "out = x"},
     "export": {"space": "add"},
     "import_": {"files": "table.csv"},
     "init": {"file": "kernel.cl"},
     "load": {"space": "add"},
     "probe": {},
+    "reduce": {"line": "x"},
     "replay": {"file": "table.csv"},
     "report": {},
     "search": {"space": "add"},
     "search_many": {"spaces": ["add"]},
+    "stencil": {"line": "out = u[1]"},
     "tune": doubling(),
 }
 
@@ -59,15 +63,16 @@ def accepted(*names):
 
 
 FLAGS = "exact fresh progress quick probe measure from_file_names any_size any_shape zeroed"
-FLAGS += " profiling channel_axis normalized"
+FLAGS += " profiling channel_axis normalized optional"
 NUMBERS = "time timeout tune rtol atol flops traffic local_bytes nbytes mismatches default"
-NUMBERS += " tolerance"
+NUMBERS += " tolerance cval"
 WHOLE = "trials seed alignment halo size device devices global_size local_size when repeat"
+WHOLE += " row_axes steps"
 FUNCTIONS = "reference fill on_trial atol flops traffic local_bytes nbytes halo when shape"
 FUNCTIONS += " extended_shape arrange default_config verify repeat"
 TEXTS = """name description kernel role axis combine source template options include_dirs space
     spaces device devices device_name size sizes dtype objective memory sampler cluster db format
-    out file files history results record extended_shape"""
+    out file files history results record extended_shape line preamble"""
 EXPRESSIONS = "global_size local_size local_bytes nbytes flops traffic halo when shape repeat"
 RESULT_TYPES = "Comparison Device Exported Found Imported Probe Replay Result Results Stream Trial"
 RESULT_TYPES += " Rule Checked"
@@ -101,6 +106,8 @@ def test_an_argument_of_a_wrong_type_is_named(function, data):
     for values, takers in VALUES:
         value = data.draw(values)
         for name in sorted(inspect.signature(getattr(tuner, function)).parameters.keys() - takers):
+            if (function, name, type(value)) == ("reduce", "axis", int):
+                continue
             with pytest.raises(tuner.RequestError, match=rf"\b{name}\b"):
                 getattr(tuner, function)(**{**VALID[function], name: value})
 

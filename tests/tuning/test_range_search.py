@@ -153,7 +153,7 @@ def test_the_sizes_of_a_range_cover_it_within_the_spaces_limits(device):
     assert as_text(asked.bounds) == "height=1..20000,width=2048,filter=3..9"
     sizes = asked.sample(space, device)
     assert sizes == asked.sample(space, device)
-    assert {size.dims["filter"] for size in sizes} == {3, 5, 7, 9}
+    assert {size.dims["filter"] for size in sizes} == {*range(3, 10)}
     decades = Counter(int(math.log10(size.dims["height"])) for size in sizes)
     assert min(decades[decade] for decade in range(4)) >= 5
 

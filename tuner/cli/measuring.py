@@ -11,6 +11,7 @@ from tuner.errors import CltuneError, RequestError
 from tuner.hardware import kinds
 from tuner.hardware.device import KINDS, Device, is_all, matching
 from tuner.measure.setup import DEFAULT_TIMEOUT
+from tuner.space.size import Named
 from tuner.system import shell
 from tuner.text import wall_clock_note
 from tuner.tuning.result import Failure, Result, Results
@@ -97,9 +98,13 @@ def spaces(as_json: bool) -> None:
         shared.print_json([{name: getattr(s, name) for name in fields} for s in tuner.spaces()])
         return
     for space in tuner.spaces():
+        optional = [
+            f"{name}={'|'.join(default.names) if isinstance(default, Named) else default}"
+            for name, default in space.optional_dims.items()
+        ]
         rows = [
             ("--size", space.size().text),
-            *([("optional", ", ".join(space.optional_dims))] if space.optional_dims else []),
+            *([("optional", " ".join(optional))] if optional else []),
             ("--dtype", ", ".join(space.dtypes)),
             ("--input", ", ".join(buffer.name for buffer in space.inputs)),
             *(("--set", f"{name}={','.join(map(str, vs))}") for name, vs in space.params.items()),

@@ -18,6 +18,7 @@ from tuner.hardware.device import Kind
 from tuner.runtime.query import Query
 from tuner.runtime.relevance import Source
 from tuner.space.plan import Plan, digest
+from tuner.space.size import Named
 from tuner.space.source import read_source
 from tuner.space.space import Space
 from tuner.space.symbols import Variable
@@ -123,9 +124,12 @@ def _summary(
                 f"{name} shapes the source, so each value has programs of its own. "
                 f"Fewer values make the header smaller: --include {name}={own[0]},{own[1]}."
             )
+    for name in sizes.variable_options:
+        if isinstance(default := space.optional_dims[name], Named):
+            yield f"{name} is {', '.join(f'{at} for {x}' for at, x in enumerate(default.names))}."
     fixed = [name for name in space.optional_dims if name not in sizes.variable_options]
     if fixed and sizes.can_resize:
-        stated = ", ".join(f"{name}={sizes.example.values[name]}" for name in fixed)
+        stated = ", ".join(f"{name}={sizes.example.spelling(name)}" for name in fixed)
         yield f"Fixed: {stated}. For other values, add --include {fixed[0]}=any or the like."
     if others := [dtype for dtype in space.dtypes if dtype != sizes.example.dtype]:
         yield f"The type shapes the source. For more: --dtype {sizes.example.dtype},{others[0]}."

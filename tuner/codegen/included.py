@@ -87,11 +87,16 @@ class IncludedSizes:
         if not self.can_resize:
             return str(self.example)
         texts = (
-            f"any {name}" if own is None else f"{name}={','.join(map(str, own))}"
+            f"any {name}" if own is None else f"{name}={_as_text(own)}"
             for name, own in self.values.items()
             if name in self.variable_options or name in self.example.dims
         )
         return f"{'; '.join(texts)}; {self.example.dtype}"
+
+
+def _as_text(values: tuple[int, ...]) -> str:
+    is_a_span = len(values) > 4 and values[-1] - values[0] == len(values) - 1
+    return f"{values[0]}..{values[-1]}" if is_a_span else ",".join(map(str, values))
 
 
 def _require_fixed_types(

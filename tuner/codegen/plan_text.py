@@ -106,7 +106,7 @@ def _as_data(argument: Argument, plan: Plan) -> dict[str, Any]:
     if isinstance(argument, SamplerPlan):
         return {"sampler": asdict(argument)}
     if isinstance(argument, Formula):
-        return {"dtype": str(argument(plan.scalars).dtype), "expression": argument.text}
+        return {**_as_data(argument(plan.scalars), plan), "expression": argument.text}
     if isinstance(argument, Choice):
         options = [_as_data(option, plan) for option in argument.options]
         return {"options": options, "index": argument.index.text}

@@ -77,8 +77,7 @@ def _start(line: TypedLine, size: Size) -> StartingPoint:
     }
 
     def translated(config: Config) -> Config:
-        # A line may compute more than it moves, and then narrow vectors waste a CPU.
-        return {**config, "vec": widened(max(int(config["vec"]), 4), line)}
+        return {**config, "vec": widened(config["vec"], line)}
 
     return StartingPoint(*built_in("add", dims, line), translated)
 

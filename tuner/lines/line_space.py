@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import lru_cache
 from pathlib import Path
@@ -238,9 +239,14 @@ class LineSpace(Space):
         dtype: DTypeLike | None = None,
         arrays: Mapping[str, Array] | None = None,
     ) -> Size:
-        """Folds a count or a shape as a call does. For `add`, one number stays a height."""
-        if self.any_shape and not self._is_built_in and (shape := lengths_in(given)):
-            given = folded(shape)
+        """A count or a shape means what it would in a call. For `add`, one number is a height."""
+        if self.any_shape and self.arrange and not (self._is_built_in or arrays):
+            shape = (*self.dims.values(),) if given is None else lengths_in(given)
+            layouts = [Layout.in_c_order(shape, np.dtype("uint8"))] * len(self.inputs)
+            # The default shape may not have the axis to reduce.
+            with suppress(*[RequestError] * (given is None)):
+                own = shape and self.arrange(*layouts)
+                given = own[0] if own else folded(shape) if shape else given
         return super().size(given, dtype, arrays)
 
 
@@ -283,5 +289,5 @@ def built_in(name: str, dims: Mapping[str, int], line: TypedLine) -> tuple[Space
 
 
 def widened(vec: Value, line: TypedLine) -> int:
-    """The lanes that have the bytes of `vec` floats."""
-    return min(int(vec) * max(4 // line.itemsize, 1), 16)
+    """The lanes that have the bytes of `vec` floats. At least 4, as a line may compute much."""
+    return min(max(int(vec), 4) * max(4 // line.itemsize, 1), 16)

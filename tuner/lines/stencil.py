@@ -21,7 +21,7 @@ from tuner.lines.line_space import (
 )
 from tuner.lines.typed_line import TypedLine
 from tuner.space.argument_types import (
-    ANYTHING,
+    REAL,
     TEXT,
     WHOLE,
     ArgumentType,
@@ -93,36 +93,38 @@ def _tile_bytes(
     return 0 if local_tile == "none" else sum(count * line.types[x].itemsize + 16 for x in staged)
 
 
+def _wants_a_window(line: TypedLine) -> bool:
+    """It needs no separate path at the left and right edge, but loads each side value alone."""
+    return bool(0 < line.reach(-1) <= 4)
+
+
 def _default_config(device: Any, line: TypedLine) -> dict[str, Any]:
-    tile_y = 1 if line.rank == 1 or len(line.taps) > 32 else 4
-    if device.kind == "cpu":
-        return {
-            "vec": 16 if len(line.taps) <= 128 else 4,
-            "group_x": 64,
-            "group_y": 1,
-            "tile_y": tile_y,
-        }
-    group = {"group_x": 256, "group_y": 1} if line.rank == 1 else {"group_x": 32, "group_y": 4}
-    has_shifts = any(tap.offset[-1] for tap in line.taps)
-    return {"vec": 4, **group, "tile_y": tile_y, "window": has_shifts}
+    taps, is_cpu = len(line.taps), device.kind == "cpu"
+    shared = {"tile_y": 1 if line.rank == 1 or taps > 32 else 4, "window": _wants_a_window(line)}
+    group = (64, 1) if is_cpu else (256, 1) if line.rank == 1 else (32, 4)
+    vec = 16 if is_cpu and taps <= 128 else 4
+    return {**shared, "vec": vec, "group_x": group[0], "group_y": group[1]}
 
 
 def _start(line: TypedLine, size: Size) -> StartingPoint:
     *rows, width = (size.dims[name] for name in _DIMS[line.rank])
     dims = {"height": min(math.prod(rows), MAX_DIMENSION), "width": width}
+
+    def vectors(config: Config) -> Config:
+        return {"vec": widened(config["vec"], line), "window": _wants_a_window(line)}
+
     if not rows:
         space, flat = built_in("add", dims, line)
 
         def from_add(config: Config) -> Config:
             group = {"group_x": min(max(int(config["group"]), 64), 256), "group_y": 1}
-            return {**config, **group, "vec": widened(max(int(config["vec"]), 4), line)}
+            return {**config, **group, **vectors(config)}
 
         return StartingPoint(space, flat, from_add)
 
     def from_convolution(config: Config) -> Config:
-        is_staged = config["local_tile"] != "none" and any(any(tap.offset) for tap in line.taps)
-        shifts = config["window"] and not is_staged and any(tap.offset[-1] for tap in line.taps)
-        return {**config, "local_tile": "plain" if is_staged else "none", "window": bool(shifts)}
+        # A stencil has few taps for each load, so a local tile would not pay as it may there.
+        return {**config, **vectors(config), "local_tile": "none"}
 
     dims["filter"] = min(2 * max(line.reach(-1), line.reach(-2), 1) + 1, 31)
     return StartingPoint(*built_in("convolution", dims, line), from_convolution)
@@ -132,7 +134,7 @@ def _start(line: TypedLine, size: Size) -> StartingPoint:
 @checked(
     **ARGUMENT_TYPES,
     border=one_of(*BORDERS),
-    cval=ANYTHING,
+    cval=REAL,
     steps=_STEPS,
     swap=dict_of("a dict from an input to an output", TEXT),
 )

@@ -110,9 +110,12 @@ class Tuned:
             tuner.load("add")(a, a, out=a)
         """
         scalars = keywords = None
+        if len(inputs) < len(self._input_names):
+            # A line such as `out += x` reads its output.
+            if out is not None and "out" in self._input_names:
+                options["out"], out = out, None
+            inputs = self._with_named(inputs, options) if options else inputs
         if options:
-            if len(inputs) < len(self._input_names):
-                inputs = self._with_named(inputs, options)
             if self._space.scalars:
                 scalars = take_scalars(self._space.scalars, options)
             # Unlike the options, their text can be hashed, and tells 1 from 1.0 and True.

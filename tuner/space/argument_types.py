@@ -116,6 +116,7 @@ FLAG = ArgumentType(
     "True or False", lambda x: x is None or isinstance(x, np.bool_ | numbers.Integral)
 )
 WHOLE = ArgumentType("a whole number", _is_whole)
+REAL = ArgumentType("a number", _is_real)
 AMOUNT = ArgumentType("a number from 0 up", lambda x: _is_real(x) and 0 <= x < math.inf)
 SECONDS = ArgumentType("seconds, more than 0", lambda x: _is_real(x) and 0 < x < math.inf)
 FUNCTION = ArgumentType("a function", lambda given: callable(given) and not isinstance(given, type))

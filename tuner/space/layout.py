@@ -29,9 +29,9 @@ class Layout:
     dtype: np.dtype[Any]
 
     @classmethod
-    def in_c_order(cls, shape: Shape, dtype: np.dtype[Any]) -> "Layout":
+    def in_c_order(cls, shape: Shape, dtype: np.dtype[Any], position: int = 0) -> "Layout":
         strides = (dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return cls(0, shape, tuple(strides), dtype)
+        return cls(position, shape, tuple(strides), dtype)
 
     @cached_property
     def extent(self) -> tuple[int, int]:
@@ -91,6 +91,8 @@ def arrange(
     choices = take_choices(space, own_options)
     known = _keywords(space.arrange, len(names)) if space.arrange else []
     for name in (name for name in own_options if name not in known):
+        if name in names:
+            raise ArgumentNameError(f"{name} is given by position and by name. Give it once.")
         hint = suggestion(name, ["out", "size", *names, *space.scalars, *known, *_choices(space)])
         raise ArgumentNameError(f"{space.name} has no argument {name!r}. {hint}")
     own = space.arrange(*layouts, **own_options) if space.arrange else None

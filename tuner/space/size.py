@@ -59,13 +59,15 @@ class Size:
         """The form that `--size` takes and the database stores."""
         return ",".join(f"{name}={value}" for name, value in self.dims.items())
 
+    def spelling(self, name: str) -> str:
+        """A dimension's value, or the name of its choice."""
+        default, value = self.defaults.get(name), self.values[name]
+        return default.names[value] if isinstance(default, Named) else str(value)
+
     @property
     def spelt(self) -> str:
-        """As `text`, with the name of each choice in place of its index."""
-        return ",".join(
-            f"{name}={own.names[n] if isinstance(own := self.defaults.get(name), Named) else n}"
-            for name, n in self.dims.items()
-        )
+        """As `text`, with names for choices."""
+        return ",".join(f"{name}={self.spelling(name)}" for name in self.dims)
 
     @property
     def short(self) -> str:

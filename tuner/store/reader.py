@@ -93,7 +93,10 @@ class Reader:
         known = [config for each in chosen for config in each]
         if start := problem.space.starting_point(size):
             other = Problem(start.space, start.size, problem.device, problem.objective)
-            winners = (min(trials, key=Trial.ms).config for trials in self.history(other)[:1])
+            here = (s for s in self.for_space(start.space) if s.device.id == problem.device.id)
+            alike = (s for s in here if start.size.is_comparable(s.size.dims))
+            nearest = sorted(alike, key=lambda s: start.size.distance(s.size.dims))[:1]
+            winners = (trial.config for s in nearest for trial in islice(s.candidates(), 1))
             known += map(start.translated, [*winners, *self.suggestions(other)])
         configs = ({**problem.default_memory, **config} for config in known)
         return [*islice(filter(None, map(problem.adapted, configs)), _SUGGESTIONS)]

@@ -94,16 +94,25 @@ class Options:
         if dtype is None and any(a.dtype.name not in space.dtypes for a in self.inputs.values()):
             # Test data of another type, such as an 8-bit photograph, is converted.
             dtype = space.dtypes[0]
-        return space.size(size, dtype, self.inputs)
+        try:
+            return space.size(size, dtype, self.inputs)
+        except RequestError:
+            # Such as a colour image without a filter.
+            if arranged := self._arranged(space, size, completes=True):
+                return arranged.size
+            raise
 
-    def _arranged(self, space: Space, size: Any) -> Arrangement | None:
-        """Test data that is fit for a call is read as a call's arrays are, whatever its shape."""
-        names = [buffer.name for buffer in space.inputs]
-        if not (space.arrange and self.inputs and self.inputs.keys() == set(names)):
+    def _arranged(self, space: Space, size: Any, completes: bool = False) -> Arrangement | None:
+        """Reads test data as a call reads its arrays. `completes` supplies the missing ones."""
+        names = {buffer.name for buffer in space.inputs}
+        if not (space.arrange and self.inputs and (completes or self.inputs.keys() == names)):
             return None
-        arrays = map(self.inputs.__getitem__, names)
-        layouts = [Layout(at, x.shape, x.strides, x.dtype) for at, x in enumerate(arrays)]
         with suppress(RequestError):
+            given = (self.inputs[b.name] for b in space.inputs if b.name in self.inputs)
+            lead = next(given, None) if completes else None
+            context = space.size(size, self.dtype or getattr(lead, "dtype", None)).context
+            arrays = (self.inputs.get(b.name, space.buffer_plan(b, context)) for b in space.inputs)
+            layouts = [Layout.in_c_order(x.shape, x.dtype, at) for at, x in enumerate(arrays)]
             arranged = arrange(space, layouts, size, {})
             if self.dtype is None or checked_dtype(self.dtype).name == arranged.size.dtype:
                 return arranged
@@ -126,7 +135,7 @@ class Options:
         arrays = {buffer.name: converted(buffer, self.inputs[buffer.name]) for buffer in given}
         if arranged := self._arranged(space, size.dims):
             views = zip(given, arranged.inputs, strict=True)
-            inputs = [self.inputs[buffer.name] for buffer in given]
+            inputs = [np.asarray(self.inputs[buffer.name], order="C") for buffer in given]
             arrays = {b.name: as_planned(b, x.view(inputs[x.position])) for b, x in views}
         domain = problem.narrowed(self.set or {}, self.memory)
         setup = Setup.of(problem, arrays, self.timeout, self.seed)
