@@ -18,7 +18,10 @@ from tuner.store.results_file import DeviceResults
 from tuner.store.selection import SearchFilter
 
 # Beside each space's default size and dtype.
-EXTRA = [("convolution", "1080x1920x5", "uint8")]
+EXTRA = [
+    ("convolution", "1080x1920x5", "uint8"),
+    ("separable", "height=2160,width=3840,filter=5,channels=3", "uint8"),
+]
 # The ranges of the rules, with the seconds for each on a GPU.
 RANGES = [
     ("gemm", "m=1..4096,n=1..4096,k=64..65536", 300),
@@ -27,6 +30,7 @@ RANGES = [
     ("reduction", "height=64..16777216,width=1..16384", 20),
     ("transpose", "height=2..8388608,width=2..8388608", 40),
     ("convolution", "height=128..4096,width=128..4096,filter=3..15", 55),
+    ("separable", "height=128..4096,width=128..4096,filter=3..31", 45),
 ]
 
 

@@ -15,6 +15,7 @@
     step_x = vec * group_x if strided else vec
     sums = [(ty, tx) for ty in range(tile_y) for tx in range(tile_x)]
     read = images.load
+    edge_in_vectors = vec > 1 and device.kind == "cpu"
     is_inside = f"top >= 0 && y + {tile_y} + TOP <= height && x >= HALO && x + {(tile_x - 1) * step_x + vec} + HALO <= width"
 %>\
 // Correlates an image with a ${filter} x ${columns_of_filter} filter. Its channels are interleaved.
@@ -66,27 +67,30 @@ INLINE real pixel(SOURCE image, frame_t frame, int y, int x, real outside)
     return y >= 0 && y < frame.height && x >= 0 && x < frame.width ? ${value} : outside;
 % endif
 }
-% if vec > 1 and not (staged or interior or window):
+% if vec > 1 and not staged and (edge_in_vectors or not (interior or window)):
 
-vec_t pixels(SOURCE image, frame_t frame, int y, int x)
+vec_t pixels(SOURCE image, frame_t frame, int y, int x, real outside)
 {
-  % if not from_image:
+  % if border and not from_image:
+    if (x >= 0 && x + ${vec} <= frame.width)
+        return ${read(vec, "image + ROW(resolve(y, frame.height)) + x", False)};
+  % elif not from_image:
     if (y < 0 || y >= frame.height)
-        return 0;
+        return outside;
     const long first = y * frame.pitch + x;
     if (first >= 0 && first + ${vec} <= (frame.height - 1) * frame.pitch + frame.width) {
         // Lanes past the edge fall in the next or the previous row: safe to load, then masked.
         const ${index}${vec} column = x + (${index}${vec})(${", ".join(map(str, range(vec)))});
-        return (column >= 0) & (column < frame.width) ? ${read(vec, "image + first", False)} : (vec_t)0;
+        return (column >= 0) & (column < frame.width) ? ${read(vec, "image + first", False)} : (vec_t)outside;
     }
   % endif
   % if vec <= 4:
-    return (vec_t)(${", ".join(f"pixel(image, frame, y, {plus('x', i)}, 0)" for i in range(vec))});
+    return (vec_t)(${", ".join(f"pixel(image, frame, y, {plus('x', i)}, outside)" for i in range(vec))});
   % else:
     real lanes[${vec}];
     #pragma unroll 1
     for (int i = 0; i < ${vec}; i++)
-        lanes[i] = pixel(image, frame, y, x + i, 0);
+        lanes[i] = pixel(image, frame, y, x + i, outside);
     return ${cl.load(vec, "lanes")};
   % endif
 }
@@ -121,7 +125,7 @@ piece_t piece_at(SOURCE image, frame_t frame, int y, int x, real outside)
 <%
     if origin == "checked":
         function = "piece_at" if whole_piece else "pixels" if vec > 1 else "pixel"
-        text = f"{function}(image, frame, top + {row}, left + {column}{', 0' * (function != 'pixels')})"
+        text = f"{function}(image, frame, top + {row}, left + {column}, 0)"
     else:
         pointer = f"corner + {row} * {'PITCH' if origin == 'local' else 'frame.pitch'} + {column}"
         if origin == "global":
@@ -195,22 +199,37 @@ for (int r = get_local_id(1); r < BLOCK_H + FILTER_H - 1; r += ${group_y})
 <%def name="at_the_edge()">\
 #pragma unroll 1
 for (int r = 0; r < ${tile_y} + FILTER_H - 1; r++) {
-    real line[${tile_x}][${vec + span}];
-    for (int tx = 0; tx < ${tile_x}; tx++)
-        for (int i = 0; i < ${vec + span}; i++)
-            line[tx][i] = pixel(image, frame, top + r, left + tx * ${step_x} + i, cval);
-% for ty in range(tile_y):
-    if ((uint)(r - ${ty}) < FILTER_H) {
-  % if device.kind == "cpu" or not interior or tile_x * tile_y * vec * columns_of_filter > 512:
-        #pragma unroll 1
-  % endif
-        for (int dx = 0; dx < FILTER_W; dx++) {
+% if edge_in_vectors and not border:
+    #pragma unroll 1
+    for (int dx = 0; dx < FILTER_W; dx++) {
   % for tx in range(tile_x):
-            sum${ty}_${tx} += weights[(r - ${ty}) * FILTER_W + dx] * ${cl.load(vec, f"line[{tx}] + dx * CHANNELS")};
+        v = pixels(image, frame, top + r, ${plus("left + dx * CHANNELS", tx * step_x)}, cval);
+    % for ty in range(tile_y):
+        if ((uint)(r - ${ty}) < FILTER_H)
+            sum${ty}_${tx} += weights[(r - ${ty}) * FILTER_W + dx] * v;
+    % endfor
   % endfor
+    }
+% else:
+<% step = vec if edge_in_vectors else 1 %>\
+    // Each pixel's index is found once for the whole row.
+    real line[${tile_x}][${vec + -(-span // step) * step}];
+    for (int tx = 0; tx < ${tile_x}; tx++)
+        for (int i = 0; i < ${vec + span}; i += ${step})
+            ${cl.store(step, f"pixel{'s' * (step > 1)}(image, frame, top + r, left + tx * {step_x} + i, cval)", "line[tx] + i")};
+  % for ty in range(tile_y):
+    if ((uint)(r - ${ty}) < FILTER_H) {
+    % if device.kind == "cpu" or not interior or tile_x * tile_y * vec * columns_of_filter > 512:
+        #pragma unroll 1
+    % endif
+        for (int dx = 0; dx < FILTER_W; dx++) {
+    % for tx in range(tile_x):
+            sum${ty}_${tx} += weights[(r - ${ty}) * FILTER_W + dx] * ${cl.load(vec, f"line[{tx}] + dx * CHANNELS")};
+    % endfor
         }
     }
-% endfor
+  % endfor
+% endif
 }
 </%def>\
 ##
