@@ -117,7 +117,8 @@ def tile_bytes(family: str, vec: int, group: int, tile_x: int, tile_y: int, dtyp
 def default_config(filter: int, filter_width: int, dtype: Dtype, device: Any) -> dict[str, Any]:
     itemsize = computed_in(dtype).itemsize
     if device.kind == "cpu":
-        tile = {"tile_x": 64, "tile_y": 8 if device.vector_width >= 16 else 4}
+        is_roomy = device.vector_width >= 16 and device.local_memory >= 2**16
+        tile = {"tile_x": 64, "tile_y": 8 if is_roomy else 4}
         return {"family": "local", "vec": 64 // itemsize, "group": 1, **tile}
     shared = {"family": "local", "group": 128, "window": True}
     if max(filter, filter_width) > 21:

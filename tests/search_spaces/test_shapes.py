@@ -162,7 +162,10 @@ def test_every_kind_of_device_has_a_default_at_every_size(device, name):
     ]
     for number in range(400 if name == "gemm" else 60):
         size = {dim: int((10**5 if dim == "k" else 5000) ** rng.random()) for dim in space.dims}
-        size |= {"filter": int(rng.integers(16)) * 2 + 1} if "filter" in size else {}
+        if "filter" in size:
+            most = 63 if name == "separable" else 31
+            size |= {dim: int(rng.integers(most)) + 1 for dim in ("filter", "filter_width")}
+            size |= {"channels": int(rng.integers(1, 5)), "border": number % 3}
         switches = {"axis", "a_transposed", "b_transposed"} & {*space.optional_dims}
         size |= {dim: int(rng.integers(2)) for dim in sorted(switches)}
         sized = space.size(size, space.dtypes[number % len(space.dtypes)])

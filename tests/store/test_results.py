@@ -32,9 +32,10 @@ def test_each_still_answers_on_its_device(path):
     """A result may be outdated by a newer template. Its winner must still be a feasible config."""
     results = results_file.read(path)
     # That CPU has no rule for gemm, and gets the default.
-    expected = [name for name in SPACES if name != "gemm" or "avx512" not in path.name]
-    assert sorted({each.space for each in [*results.searches, *results.rules]}) == expected
-    assert sorted({each.space for each in results.searches}) in (SPACES, [])
+    expected = {*SPACES} - ({"gemm"} if "avx512" in path.name else set())
+    # Some devices were measured before that space existed.
+    assert {each.space for each in [*results.searches, *results.rules]} | {"separable"} == expected
+    assert {each.space for each in results.searches} | {"separable"} in ({*SPACES}, {"separable"})
     for stored in results.rules:
         space = catalog.resolve(stored.space)
         for config in stored.rule.configs:
