@@ -37,7 +37,12 @@ def test_the_application_examples_run(capsys):
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"), [("arguments.md", "[10. 10. 10.]"), ("kernel-tuner.md", "block_size_x")]
+    ("page", "printed"),
+    [
+        ("arguments.md", "[10. 10. 10.]"),
+        ("kernel-tuner.md", "block_size_x"),
+        pytest.param("lines.md", "(400,)", marks=pytest.mark.soak),
+    ],
 )
 def test_the_examples_for_own_kernels_run(capsys, page, printed):
     exec("\n".join(blocks(page, "python")), {})
@@ -50,6 +55,11 @@ def test_the_toml_example_is_a_space_and_each_key_is_documented(tmp_path):
     assert tuner.best(tmp_path / "saxpy.toml").config["ITEMS"] == 1
     keys = {*toml_file._TOP, *toml_file._BUFFER, *toml_file._BUFFER_DATA}
     assert {key for key in keys if not re.search(rf"`\W*{key}\b", text("space-files.md"))} == set()
+
+
+def test_the_toml_line_is_a_space(tmp_path):
+    (tmp_path / "heat.toml").write_text(*blocks("lines.md", "toml"))
+    assert tuner.best(tmp_path / "heat.toml", size=1000).size.dims == {"width": 1000}
 
 
 def test_each_argument_of_kernel_tuner_is_translated():

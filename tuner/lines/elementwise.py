@@ -11,14 +11,8 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.lines.line import Line
-from tuner.lines.line_space import (
-    ARGUMENT_TYPES,
-    LineArrays,
-    LineSpace,
-    built_in,
-    common_shape,
-    widened,
-)
+from tuner.lines.line_arrays import LineArrays
+from tuner.lines.line_space import ARGUMENT_TYPES, LineSpace, built_in, common_shape, widened
 from tuner.lines.typed_line import TypedLine
 from tuner.space.argument_types import checked, documented_like
 from tuner.space.built_in_geometry import IMAGE, steps, template

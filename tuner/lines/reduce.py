@@ -9,7 +9,8 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.lines.elementwise import elementwise
-from tuner.lines.line_space import ARGUMENT_TYPES, LineArrays, LineSpace, built_in, like_the_inputs
+from tuner.lines.line_arrays import LineArrays, like_the_inputs
+from tuner.lines.line_space import ARGUMENT_TYPES, LineSpace, built_in
 from tuner.lines.reduce_axis import (
     WHOLE,
     arrange,

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tuner.errors import RequestError
-from tuner.lines.line_space import LineArrays, common_shape
+from tuner.lines.line_arrays import LineArrays
+from tuner.lines.line_space import common_shape
 from tuner.space.built_in_geometry import (
     IMAGE,
     PADDING,

@@ -11,14 +11,8 @@ from numpy.typing import DTypeLike
 from tuner.errors import RequestError, suggestion
 from tuner.lines.elementwise import elementwise
 from tuner.lines.line import Line
-from tuner.lines.line_space import (
-    ARGUMENT_TYPES,
-    LineArrays,
-    LineSpace,
-    built_in,
-    real_argument,
-    widened,
-)
+from tuner.lines.line_arrays import LineArrays, real_argument
+from tuner.lines.line_space import ARGUMENT_TYPES, LineSpace, built_in, widened
 from tuner.lines.typed_line import TypedLine
 from tuner.space.argument_types import (
     REAL,

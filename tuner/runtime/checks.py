@@ -332,10 +332,8 @@ def _smallest_problem(problem: Problem, config: Config) -> Problem:
         return problem
     if not _holds_at_any_size(problem):
         return problem
-    dims = {
-        name: min(size.dims[name], _SHORT + size.dims[name] % _REMAINDER)
-        for name in problem.space.dims
-    }
+    lengths = {name: n for name, n in size.dims.items() if name not in size.optional}
+    dims = {name: min(n, _SHORT + n % _REMAINDER) for name, n in lengths.items()}
     problem = _resized(problem, config, dims) or problem
     for name in (name for name, n in size.optional.items() if n > _MOST_OPTIONAL):
         # A count of frames may shrink. A choice that shapes the source, such as a border, may not.

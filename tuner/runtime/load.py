@@ -171,13 +171,8 @@ class Tuned:
         if size is not None:
             check("size", size)
         out_dtypes = [getattr(x, "dtype", None) for x in listed] if listed else ()
-        key = (
-            size if size is None else hashable(size),
-            keywords,
-            not resident,
-            *forms,
-            *out_dtypes,
-        )
+        forms += out_dtypes
+        key = (size if size is None else hashable(size), keywords, not resident, *forms)
         kept = self._calls.get(key)
         call = kept or self._prepare(key, given, size, options, out_dtypes, not resident)
         self.found = call.found
@@ -229,10 +224,8 @@ class Tuned:
                     print(result.shape)
         """
         discovery.require_working_driver(self.queue.device)
-        scalars, choices = (
-            take_scalars(self._space.scalars, fixed),
-            take_choices(self._space, fixed),
-        )
+        scalars = take_scalars(self._space.scalars, fixed)
+        choices = take_choices(self._space, fixed)
         arrays = {name: as_array(name, array) for name, array in fixed.items()}
         sized = with_choices(self._space, self._space.size(size, dtype, arrays), choices)
         if changed := [b.name for b in self._space.inputs if b.role == "inout" and b.name in fixed]:

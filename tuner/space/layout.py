@@ -143,10 +143,8 @@ def with_choices(space: Space, size: Size, choices: Mapping[str, Any]) -> Size:
     """A choice called `NAME_dtype` is the type of that buffer. It is set only if that differs."""
     typed = {f"{buffer.name}_dtype": buffer for buffer in space.buffers}
     for name, default in _choices(space).items():
-        is_so = name in typed and space.dtype_of(typed[name], size.context).name == choices.get(
-            name
-        )
-        if name in choices and not is_so:
+        present = space.dtype_of(typed[name], size.context).name if name in typed else None
+        if name in choices and choices[name] != present:
             size = space.size({**size.dims, name: default.index(name, choices[name])}, size.dtype)
     return size
 
