@@ -45,6 +45,8 @@ def test_broadcasting_other_types_and_a_change_in_place(device):
     photo, gain = (X[..., None] * [255, 99, 9]).astype(np.uint8), np.float32([1, 2, 0.5])
     scale = tuner.load(tuner.elementwise("out = rint(x * gain)"), device=device)
     np.testing.assert_array_equal(scale(photo, gain), np.rint(photo * gain), strict=True)
+    # A Python number takes on the array's type.
+    np.testing.assert_array_equal(tuner.load("add", device=device)(X, 0.5), X + 0.5, strict=True)
     out = pyopencl.array.empty(scale.queue, photo.shape, np.uint8)
     scale(pyopencl.array.to_device(scale.queue, photo), gain, out=out)
     np.testing.assert_array_equal(out.get(), np.rint(photo * gain))

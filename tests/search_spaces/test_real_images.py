@@ -31,6 +31,7 @@ def test_search_on_a_photograph_then_blur_it(device):
     result = tuner.search("separable", device=device, inputs={"image": PHOTO}, **request)
     assert str(result.size) == "height=512,width=512,filter=5,channels=3,border=mirror uint8"
     assert all(trial.right for trial in result.trials), result
+    assert "along_x, border='mirror')" in " ".join(str(result).split())
     blur, weights = tuner.load("separable", device=device, exact=True), np.outer(BELL, BELL)
     # OpenCV gives a filter as a column.
     for image in (PHOTO, pyopencl.array.to_device(blur.queue, PHOTO)):

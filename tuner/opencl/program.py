@@ -320,6 +320,8 @@ def first_message(log: str, source: str) -> str:
     )
     if position and found:
         message = (position["label"] or "") + first[position.end() :]
+        if re.search(r"call to .* is ambiguous", message):
+            message += ". Cast its arguments to one type. For floats, use fmin, fmax and fabs."
         return f"{found[0]}: {message}\n    {found[1].strip()}"
     # A linker's error takes several lines.
     own = [line for line in lines if line and not _WRAPPING.match(line)]

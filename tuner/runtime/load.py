@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -163,7 +164,7 @@ class Tuned:
                 if isinstance(array, DeviceArray):
                     resident.append(array)
                 else:
-                    array = given[position] = self._as_array(position, array)
+                    array = given[position] = self._as_array(position, inputs)
             forms += (array.shape, array.strides, array.dtype)
         listed = None if out is None else out if isinstance(out, _SEQUENCES) else (out,)
         if listed and isinstance(listed[0], DeviceArray):
@@ -199,11 +200,14 @@ class Tuned:
         watches = [weakref.ref(x, partial(_forget, weakref.ref(self), identity)) for x in arrays]
         self._repeats[identity] = _Repeat(call, binding, weakref.ref(result), watches)
 
-    def _as_array(self, position: int, given: Any) -> Array:
-        inputs = self._space.inputs
-        return as_array(
-            inputs[position].name if position < len(inputs) else f"Input {position}", given
-        )
+    def _as_array(self, position: int, inputs: Sequence[Any]) -> Array:
+        names, given = self._input_names, inputs[position]
+        dtypes = [x.dtype for x in inputs if isinstance(x, np.ndarray | DeviceArray)]
+        if type(given) in (int, float) and dtypes:
+            # As in NumPy, a Python number takes on the type of an array, if that can hold it.
+            with suppress(OverflowError, TypeError):
+                return np.asarray(given, np.result_type(dtypes[0], given))
+        return as_array(names[position] if position < len(names) else f"Input {position}", given)
 
     @checked()
     def stream(

@@ -346,8 +346,9 @@ class Space:
                 dtype = array.dtype
         dtype_name = self.dtypes[0] if dtype is None else checked_dtype(dtype).name
         if dtype_name not in self.dtypes:
+            listed = " or ".join(filter(None, [", ".join(self.dtypes[:-1]), self.dtypes[-1]]))
             raise RequestError(
-                f"{self.name} takes {' or '.join(self.dtypes)}, not {dtype_name}. "
+                f"{self.name} takes {listed}, not {dtype_name}. "
                 f"Convert arrays with .astype({self.dtypes[0]!r})."
             )
         known = {**self.optional_dims, **dims, "dtype": np.dtype(dtype_name)}

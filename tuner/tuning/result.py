@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tuner.hardware.device import Device
 from tuner.probing.figures import Roofline
 from tuner.space.rule import Rule
-from tuner.space.size import Size
+from tuner.space.size import Named, Size
 from tuner.space.space import Space
 from tuner.text import bullets, milliseconds, table, table_text, wrapped
 from tuner.trial import Objective, Status, Trial, beats, describe
@@ -344,5 +344,12 @@ def _usage(result: "Result") -> str:
     if result.db is not None:
         arguments.append(f"db={str(result.db)!r}")
     scalars = (f"{name}=..." for name, scalar in space.scalars.items() if not scalar.optional)
-    inputs = ", ".join([*(b.name for b in space.inputs), *scalars])
+    read, size = [b.name for b in space.inputs], result.size
+    # A call sees the types of its inputs, but must be told the other choices.
+    choices = (
+        f"{name}={size.spelling(name)!r}"
+        for name in size.optional
+        if isinstance(size.defaults[name], Named) and name.removesuffix("_dtype") not in read
+    )
+    inputs = ", ".join([*read, *scalars, *choices])
     return f"tuner.load({', '.join(arguments)})({inputs})"
