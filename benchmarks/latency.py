@@ -110,13 +110,15 @@ def calls(device: str, memory: str, scale: float) -> None:
     context, (launch,) = tuned.queue.context, plan.launches
     queue = cl.CommandQueue(context)
     kernel = build(context, plan.source).convolve
-    kernel.set_scalar_arg_dtypes([None, None, None, np.int32, np.int32])
+    kernel.set_scalar_arg_dtypes(
+        [None, None, None, np.int32, np.int32, np.float32, np.int64, np.int64]
+    )
     image, weights, out = (np.ones(buffer.shape, np.float32) for buffer in plan.buffers)
     arrays = [pyopencl.array.to_device(tuned.queue, x) for x in (image, weights, out)]
     kept, flags = [array.data for array in arrays], cl.mem_flags
 
     def run(buffers: list[cl.Buffer]) -> None:
-        kernel(queue, launch.global_size, launch.local_size, *buffers, *image.shape)
+        kernel(queue, launch.global_size, launch.local_size, *buffers, *image.shape, 0, 0, 0)
 
     def copying() -> None:
         sent = [

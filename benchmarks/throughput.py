@@ -25,7 +25,8 @@ def kernel_tuner_seconds(result: Result) -> float:
     plans = [problem.plan(trial.config) for trial in result.trials]
     groups = [plan.launches[0].local_size for plan in plans]
     image, weights = arrays_for(result.size)
-    height, width = image.shape
+    # The size, `cval`, and two pitches.
+    numbers = [*map(np.int32, image.shape), np.float32(0), np.int64(0), np.int64(0)]
 
     def own_group(params: dict[str, int]) -> bool:
         return groups[params["variant"]] == (params["block_size_x"], params["block_size_y"])
@@ -36,7 +37,7 @@ def kernel_tuner_seconds(result: Result) -> float:
             "convolve",
             lambda params: plans[params["variant"]].source,
             lambda params: plans[params["variant"]].launches[0].global_size,
-            [image, weights, np.empty_like(image), np.int32(height), np.int32(width)],
+            [image, weights, np.empty_like(image), *numbers],
             {
                 "variant": list(range(len(plans))),
                 "block_size_x": sorted({x for x, _ in groups}),

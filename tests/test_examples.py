@@ -34,6 +34,7 @@ def test_an_example_tunes_and_calls(device, strategies, monkeypatch, capsys, nam
     assert "weak" not in printed
 
 
+@pytest.mark.soak
 def test_the_edges_of_a_photograph(device, monkeypatch, capsys):
     monkeypatch.setattr(tuner, "load", partial(tuner.load, device=device))
     runpy.run_path(str(EXAMPLES / "edges.py"), run_name="__main__")

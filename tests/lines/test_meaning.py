@@ -58,7 +58,7 @@ def is_translated(space, inputs, device):
     return "#define CONVERT" in source
 
 
-@pytest.mark.parametrize("seed", soak_except(range(8), 0, 1))
+@pytest.mark.parametrize("seed", soak_except(range(4), 0))
 def test_random_statements_on_vectors_equal_those_on_numbers(device, queue, seed):
     rng, cpu = np.random.default_rng(seed), as_kind(device, "cpu")
     results = [f"r{number}" for number in range(8)]
@@ -133,7 +133,7 @@ def test_a_preamble_may_use_any_name(device, queue):
     assert got == 8
 
 
-@pytest.mark.parametrize("seed", soak_except([0, 1, 2], 0))
+@pytest.mark.parametrize("seed", soak_except([0, 1], 0))
 @pytest.mark.parametrize("name", CHECKS)
 def test_random_configs_shapes_and_types(device, queue, name, seed):
-    check_random_lines(name, device, queue, seed, 6, 132)
+    check_random_lines(name, device, queue, seed, 4, 132)

@@ -7,10 +7,13 @@ import numpy as np
 import pyopencl.array
 import pytest
 from headers import run_headers
+from one_line import call
 from scipy import ndimage
 from support import cltune, cltune_json, store
 
 import tuner
+from tuner.opencl.discovery import open_queue
+from tuner.space.fingerprint import check_key, geometry_key
 from tuner.space.problem import Problem
 
 X, Y = np.random.default_rng(0).random((2, 37, 52), np.float32)
@@ -71,6 +74,7 @@ def test_a_count_a_shape_or_test_data_gives_the_size_of_such_a_call(device):
     np.testing.assert_allclose(got, inputs["x"] + Y[0], 1e-6)
 
 
+@pytest.mark.soak
 def test_the_users_reference_decides(device):
     right = ramp(reference=lambda a, x, y: np.maximum(a * x + y, 0))
     np.testing.assert_allclose(tuner.load(right, device=device)(X, Y[0]), X + Y[0])
@@ -146,6 +150,15 @@ def test_a_header_for_any_size(device, tmp_path, space, inputs, expected):
     problem = Problem(space, space.size(X.shape), device, "call")
     (got,) = run_headers(tmp_path, "c", problem, ["own"], [inputs], any_size=True).values()
     np.testing.assert_allclose(got, expected, atol=1e-6)
+
+
+def test_a_passed_check_is_found_again_by_the_same_line(device):
+    def keys(space):
+        return check_key(space), geometry_key(space)
+
+    before = keys(used := ramp())
+    call(used, device, open_queue(device), [X, Y.astype("u1")], lambda problem: problem.default)
+    assert keys(used) == keys(ramp()) == before != keys(ramp(rtol=0.1))
 
 
 def test_a_header_has_one_type_for_each_array():

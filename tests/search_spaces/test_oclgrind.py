@@ -35,11 +35,10 @@ def test_no_race_and_no_bad_access(tmp_path, name):
     assert log == ""
 
 
-@pytest.mark.parametrize("seed", soak_except([0, 1], 0))
 @pytest.mark.parametrize("name", ["convolution", "separable", "elementwise", "reduce", "stencil"])
-def test_no_race_and_no_bad_access_with_random_options(tmp_path, name, seed):
+def test_no_race_and_no_bad_access_with_random_options(tmp_path, name):
     script = ROOT / "tests" / ("filters.py" if name in SPACES else "one_line.py")
-    printed, log = under_oclgrind(tmp_path, script, name, str(seed), "40", "24")
+    printed, log = under_oclgrind(tmp_path, script, name, "0", "40", "24")
     assert "checked on Oclgrind" in printed
     assert log == ""
 

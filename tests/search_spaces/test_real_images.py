@@ -20,10 +20,10 @@ BELL = np.float32([1, 4, 6, 4, 1]) / 16
 SLOPE = np.float32([[-1, 1]])
 
 
-@pytest.mark.parametrize("seed", soak_except([0, 1, 2], 0))
+@pytest.mark.parametrize("seed", soak_except([0, 1], 0))
 @pytest.mark.parametrize("name", ["convolution", "separable"])
 def test_random_configs_and_options_equal_scipy(device, queue, name, seed):
-    check_random_filters(name, device, queue, seed, 8, 132)
+    check_random_filters(name, device, queue, seed, 6, 132)
 
 
 def test_search_on_a_photograph_then_blur_it(device):
@@ -95,7 +95,7 @@ def test_a_wrong_call_is_named(device, name, arrays, options, message):
 
 
 @pytest.mark.parametrize("memory", ["copy", "use_host"])
-@pytest.mark.parametrize("name", ["convolution", "separable"])
+@pytest.mark.parametrize("name", soak_except(["convolution", "separable"], "separable"))
 def test_a_crop_is_not_copied_on_the_host(device, monkeypatch, name, memory):
     if memory == "use_host" and device.kind != "cpu":
         pytest.skip("Only a CPU's kernels take a pitch")

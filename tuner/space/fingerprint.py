@@ -86,7 +86,9 @@ class _Walk:
         elif isinstance(thing, type):
             yield thing.__name__
             module = sys.modules.get(thing.__module__)
-            if module is None or self._is_followed(vars(module)):
+            # cltune's own classes would lead to most of cltune, with state that changes.
+            is_ours = thing.__module__.startswith("tuner.")
+            if module is None or (self._is_followed(vars(module)) and not is_ours):
                 own = {name: each for name, each in vars(thing).items() if name not in _BOOKKEEPING}
                 yield from (thing.__bases__, own)
         elif isinstance(thing, property):
@@ -97,6 +99,9 @@ class _Walk:
     def _is_followed(self, names: Mapping[str, Any]) -> bool:
         """Whether a module's code counts. For an installed library, only its name does."""
         module, file = str(names.get("__name__")), names.get("__file__")
+        # Its names appear as they are used.
+        if module == "tuner":
+            return False
         if module == "__main__" or module.partition(".")[0] == self._home:
             return True
         installed = module in sys.builtin_module_names or str(file).startswith(_library_folders())

@@ -105,7 +105,8 @@ class Options:
     def _arranged(self, space: Space, size: Any, completes: bool = False) -> Arrangement | None:
         """Reads test data as a call reads its arrays. `completes` supplies the missing ones."""
         names = {buffer.name for buffer in space.inputs}
-        if not (space.arrange and self.inputs and (completes or self.inputs.keys() == names)):
+        is_enough = self.inputs.keys() <= names if completes else self.inputs.keys() == names
+        if not (space.arrange and self.inputs and is_enough):
             return None
         with suppress(RequestError):
             given = (self.inputs[b.name] for b in space.inputs if b.name in self.inputs)
