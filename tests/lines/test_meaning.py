@@ -101,6 +101,8 @@ LOOP = "float power = 1; for (int i = 0; i < 3; i++) power *= x; out = power;"
         ("out = x / 256.0", [X], X / np.float32(256), True),
         ("out = (uchar)(x * 200)", [F], (F * 200).astype("i4").astype("u1").astype("f4"), True),
         ("out = x > 0.1", [np.full(256, 0.1, "f4")], np.zeros(256, "f4"), True),
+        ("out = doubled > 0.1", [np.full(256, 0.1, "f4")], np.zeros(256, "f4"), True),
+        pytest.param("out = x" + " + x" * 300, [X], X * np.uint8(301 % 256), False, id="deep"),
         ("out = x * 0.1", [F.astype(float)], F.astype(float) * 0.1, True),
         ("out = mask ? x : 0", [F > 1, X], X * (F > 1), True),
         (
@@ -116,6 +118,19 @@ def test_the_value_and_type_of_a_result(device, queue, line, inputs, expected, t
     space, cpu = tuner.elementwise(line), as_kind(device, "cpu")
     assert is_translated(space, inputs, cpu) == translated
     np.testing.assert_array_equal(*run(space, cpu, queue, inputs, 16), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "preamble",
+    [
+        "float f(float sign, float v) { return v; } float g(float v) { return v < 0 ? 200 : v; }",
+        "unsigned char g(float v) { return v < 0 ? 200 : v; }",
+    ],
+)
+def test_a_helper_is_not_misread(device, queue, preamble):
+    space, whole = tuner.elementwise("out = g(sign(x))", preamble=preamble), np.sign(F)
+    (got,) = run(space, as_kind(device, "cpu"), queue, [F], 4)
+    np.testing.assert_array_equal(got, np.where(whole < 0, 200, whole))
 
 
 def test_a_preamble_may_use_any_name(device, queue):

@@ -134,16 +134,8 @@ class _Reader:
         self._check_tokens()
         if self.words[-1:] not in ([";"], ["}"]):
             self._insert(len(self.words), Token(";"))
-        last = max((at + 1 for at, x in enumerate(self.words[:-1]) if x in (";", "}")), default=0)
-        if (
-            result
-            and self.words[last:-1]
-            and self.words[last + 1] not in ASSIGNMENTS
-            and self.words[last] not in ("if", "else")
-        ):
-            first = self._tokens[last]
-            self._tokens[last] = Token(first.text, " ")
-            self._insert(last, Token(result, first.space), Token("=", " "))
+        if result:
+            self._assign_last_expression(result)
         self.rewritten: list[Token] = []
         self.order: dict[str, None] = {}
         self.written: dict[str, None] = {}
@@ -152,6 +144,18 @@ class _Reader:
         self.rank: int | None = None
         # Where the first assignment to each array has ended.
         self._assigned_from: dict[str, int] = {}
+
+    def _assign_last_expression(self, result: str) -> None:
+        words = self.words
+        last = max((at + 1 for at, word in enumerate(words[:-1]) if word in (";", "}")), default=0)
+        if (
+            words[last:-1]
+            and words[last] not in ("if", "else")
+            and words[last + 1] not in ASSIGNMENTS
+        ):
+            first = self._tokens[last]
+            self._tokens[last] = Token(first.text, " ")
+            self._insert(last, Token(result, first.space), Token("=", " "))
 
     def _insert(self, at: int, *new: Token) -> None:
         self._tokens[at:at], self.words[at:at] = new, [token.text for token in new]
@@ -230,8 +234,7 @@ class _Reader:
             return (), end
         if not self._has_offsets:
             self._refuse(
-                at,
-                f"indexes {name}. Write {name} alone. For neighbours, use tuner.stencil.",
+                at, f"indexes {name}. Write {name} alone. For neighbours, use tuner.stencil."
             )
         end = self.words.index("]", at) + 1
         stated = "".join(self.words[at + 2 : end - 1])

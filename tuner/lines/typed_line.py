@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ from tuner.lines.vectors import TYPES, Dtype, Translator, UntranslatableError, c
 from tuner.space.c_types import c_number
 from tuner.space.source import AS_WRITTEN, GENERATED, origin_mark
 
+# Clang refuses brackets that are nested over 256 deep.
+_MOST_NESTING = 200
+_DOUBLE = re.compile(r"\b(convert_|as_)?double(\d*|_rt[ezpn])\b")
 _DOUBLE_CONSTANT = re.compile(
     r"M_(E|LOG2E|LOG10E|LN2|LN10|PI(_[24])?|[12]_PI|2_SQRTPI|SQRT(2|1_2))"
 )
@@ -29,7 +33,7 @@ class TypedLine:
 
     def __init__(self, line: Line, types: Mapping[str, Dtype], scalars: Sequence[str]) -> None:
         self._line, self.types, self.scalars = line, types, scalars
-        names_doubles = "double" in line.text + line.preamble
+        names_doubles = bool(_DOUBLE.search(f"{line.text} {line.preamble}"))
         self.has_doubles = names_doubles or any(x.name == "float64" for x in types.values())
 
     def __getattr__(self, name: str) -> Any:
@@ -116,7 +120,9 @@ class TypedLine:
         if done is None or done.may_divide_by_zero:
             return None
         helpers = "".join(text for text, *_ in done.helpers.values())
-        return VectorText(helpers, "".join(f"{line}\n" for line in done.lines))
+        text = VectorText(helpers, "".join(f"{line}\n" for line in done.lines))
+        depths = accumulate((each == "(") - (each == ")") for each in "".join(text))
+        return text if max(depths, default=0) <= _MOST_NESTING else None
 
     def float_outputs(self) -> set[str]:
         """The outputs that get a float. If that is not known, all of them, where a float occurs."""

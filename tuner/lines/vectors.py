@@ -250,9 +250,10 @@ class Translator:
     def _helper(self, name: str) -> tuple[str, Dtype, list[Dtype]] | None:
         """Translates a function of the preamble that takes numbers and ends in its one `return`."""
         words = self._preamble
-        places = [at for at in range(1, len(words)) if words[at] == name and words[at - 1] in TYPES]
-        # A macro can give any name another meaning.
-        if len(places) > 1 or ("#" in words and name in words):
+        named = (at for at in range(1, len(words) - 1) if words[at] == name)
+        places = [at for at in named if words[at - 1] in TYPES and words[at + 1] == "("]
+        # A macro can give any name another meaning, and `unsigned` any type.
+        if len(places) > 1 or (name in words and {"#", "unsigned"} & {*words}):
             raise UntranslatableError
         if name in self.helpers or not places:
             return self.helpers.get(name)
