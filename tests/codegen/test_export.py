@@ -20,6 +20,7 @@ CASES = {
     "gemm": ("70x50x33", "float32", {"vec": 4, "tile_m": 4, "pack_a": True, "pack_b": True}),
     "histogram": ("1100x1001", "uint8", {"vec": 16, "counters": "private", "group": 1}),
     "reduction": ("700x401", "float32", {"vec": 4, "second_stage": "last_group"}),
+    "separable": ("400x404x5", "float32", {"vec": 4, "family": "local", "tile_y": 2}),
     "transpose": ("70x52", "float32", {"vec": 4, "group_x": 4, "group_y": 4}),
 }
 
