@@ -16,6 +16,8 @@ import tuner
 def test_search_load_and_export(device, tmp_path):
     request = ["--device", device.index, "--space", "convolution", "--size", "150x212x3"]
     small = ["--set", "tile_x=1", "--set", "tile_y=1", "--set", "vec=1,4"]
+    # Rusticl 22 counts a local tile twice, so a wider one would not launch there.
+    small += ["--set", "group_x=4,8,16"]
     report = cltune_json("search", *request, *small, "--trials", 5, "--seed", 1)
     assert {"ok"} <= report["trials"].keys() <= {"ok", "slow"}
     assert report["best"]["interval_ms"]
