@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tuner
-from tuner.space.built_in_geometry import BORDERS, IMAGE
+from tuner.space.built_in_geometry import BORDERS, IMAGE, real_argument, steps
 
 Array = NDArray[Any]
 Dtype = np.dtype[Any]
@@ -97,7 +97,7 @@ def correlated(image: Array, passes: Sequence[Array], options: Mapping[str, Any]
         result[frame, top : top + step, :, channel] = band
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(fill, np.ndindex(len(frames), -(-height // step), frames.shape[3])))
+        list(pool.map(fill, np.ndindex(len(frames), steps(height, step), frames.shape[3])))
     if (out := type_of_out(image.dtype, options.get("out_dtype", 0))).kind != "f":
         result.clip(np.iinfo(out).min, np.iinfo(out).max, result)
     return result.reshape(image.shape)
@@ -152,7 +152,7 @@ def out_pitch(channels: int, device: Any) -> Any:
 INPUT = tuner.Buffer("image", "in", IMAGE, fill=_pixels, extended_shape=_SHAPE)
 OUTPUT = tuner.Buffer("out", "out", IMAGE, dtype=type_of_out, extended_shape=_SHAPE)
 CVAL = tuner.Scalar("cval", np.float64(0), test_values=[7.25], optional=True)
-CVAL_ARGUMENT = "float64(cval) if dtype.name == 'float64' else float32(cval)"
+CVAL_ARGUMENT = real_argument("cval")
 # A chunk's first row would wrap to the chunk's own last one.
 SPLIT = tuner.Split(
     "height", halo="filter // 2", when=f"batch == 1 and border != {BORDERS.index('wrap')}"

@@ -57,12 +57,12 @@ def suits_the_family(
     channels: int,
     device: Any,
 ) -> bool:
-    beside = 2 * halo(vec, filter, filter_width, channels)
+    both_halos = 2 * halo(vec, filter, filter_width, channels)
     if family == "two_passes":
         return tile_x == 1 and (vec > 1 or not window)
     if family == "local":
         # At most half of a tile is halo.
-        return group * tile_x >= 2 * beside and (vec > 1 or not window)
+        return group * tile_x >= 2 * both_halos and (vec > 1 or not window)
     # Each row of the halo is filtered along x again, so this suits only short filters.
     taps = (tile_y + filter - 1) * (filter_width or filter)
     return window and tile_x == 1 and taps * max(1, vec // device.vector_width) <= 2048
@@ -86,14 +86,14 @@ def grid(
     channels: int,
     batch: int,
 ) -> int:
-    beside = halo(vec, filter, filter_width, channels)
+    halo_vectors = halo(vec, filter, filter_width, channels)
     # The first of two passes also fills the halo.
-    vectors = steps(width * channels, vec) + (2 * beside if family == "two_passes" else 0)
-    outputs = group * tile_x - (2 * beside if family == "local" else 0)
+    vectors = steps(width * channels, vec) + (2 * halo_vectors if family == "two_passes" else 0)
+    outputs = group * tile_x - (2 * halo_vectors if family == "local" else 0)
     return batch * steps(height, tile_y) * steps(vectors, max(outputs, 1)) * group
 
 
-def halfway(
+def halfway_length(
     family: str,
     vec: int,
     tile_y: int,
@@ -104,6 +104,7 @@ def halfway(
     channels: int,
     batch: int,
 ) -> int:
+    """The elements of the buffer between two passes. Each row has its halos."""
     vectors = steps(width * channels, vec) + 2 * halo(vec, filter, filter_width, channels)
     return batch * steps(height, tile_y) * tile_y * vectors * vec if family == "two_passes" else 1
 
@@ -117,8 +118,8 @@ def tile_bytes(family: str, vec: int, group: int, tile_x: int, tile_y: int, dtyp
 def default_config(filter: int, filter_width: int, dtype: Dtype, device: Any) -> dict[str, Any]:
     itemsize = computed_in(dtype).itemsize
     if device.kind == "cpu":
-        is_roomy = device.vector_width >= 16 and device.local_memory >= 2**16
-        tile = {"tile_x": 64, "tile_y": 8 if is_roomy else 4}
+        fits_eight_rows = device.vector_width >= 16 and device.local_memory >= 2**16
+        tile = {"tile_x": 64, "tile_y": 8 if fits_eight_rows else 4}
         return {"family": "local", "vec": 64 // itemsize, "group": 1, **tile}
     shared = {"family": "local", "group": 128, "window": True}
     if max(filter, filter_width) > 21:
@@ -172,7 +173,7 @@ space = tuner.Space(
         _images.INPUT,
         _images.weights("along_y", ["filter"]),
         _images.weights("along_x", ["filter"], "(filter_width,)"),
-        tuner.Buffer("halfway", "scratch", halfway, dtype=computed_in),
+        tuner.Buffer("halfway", "scratch", halfway_length, dtype=computed_in),
         _images.OUTPUT,
     ],
     launches=[

@@ -12,6 +12,7 @@ from tuner.errors import RequestError, suggestion
 from tuner.lines.line import Line, read_line
 from tuner.lines.typed_line import TypedLine
 from tuner.lines.vectors import Dtype
+from tuner.space.built_in_geometry import real_argument
 from tuner.space.declarations import Buffer
 from tuner.space.plan import digest
 from tuner.space.scalars import Scalar
@@ -30,11 +31,6 @@ def like_the_inputs(line: TypedLine, gets_a_float: bool) -> Dtype:
     if floats := [dtype for dtype in inputs if dtype.kind == "f"]:
         return np.result_type(*floats)
     return line.float_type if gets_a_float else np.result_type(*inputs)
-
-
-def real_argument(name: str) -> str:
-    """A scalar that is a double at a size of doubles, and otherwise a float."""
-    return f"float64({name}) if dtype.name == 'float64' else float32({name})"
 
 
 def _named(function: Callable[..., Any], names: Iterable[str]) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from tuner.errors import RequestError, suggestion
 from tuner.lines.elementwise import elementwise
 from tuner.lines.line import Line
-from tuner.lines.line_arrays import LineArrays, real_argument
+from tuner.lines.line_arrays import LineArrays
 from tuner.lines.line_space import ARGUMENT_TYPES, LineSpace, built_in, widened
 from tuner.lines.typed_line import TypedLine
 from tuner.space.argument_types import (
@@ -24,7 +24,7 @@ from tuner.space.argument_types import (
     documented_like,
     one_of,
 )
-from tuner.space.built_in_geometry import BORDERS, template
+from tuner.space.built_in_geometry import BORDERS, real_argument, template
 from tuner.space.declarations import Launch, Split
 from tuner.space.layout import Layout, Shape
 from tuner.space.scalars import Scalar

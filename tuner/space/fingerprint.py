@@ -99,7 +99,7 @@ class _Walk:
     def _is_followed(self, names: Mapping[str, Any]) -> bool:
         """Whether a module's code counts. For an installed library, only its name does."""
         module, file = str(names.get("__name__")), names.get("__file__")
-        # Its names appear as they are used.
+        # `tuner` imports each public name on first use, which would change the digest.
         if module == "tuner":
             return False
         if module == "__main__" or module.partition(".")[0] == self._home:

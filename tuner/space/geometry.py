@@ -138,10 +138,8 @@ class LaunchRule:
         given = [x if isinstance(x, str) else x(values) for x in self.args]
         args = tuple(map(self._argument, self.args, given))
         pitches = tuple((at, x.name, x.row_axes) for at, x in enumerate(given) if type(x) is Pitch)
-        launch, copies = (
-            LaunchPlan(self.kernel, args, grid, group, self.repeat(values), pitches),
-            [],
-        )
+        launch = LaunchPlan(self.kernel, args, grid, group, self.repeat(values), pitches)
+        copies: list[LaunchPlan] = []
         count = launch.count(self._scalars)
         if not isinstance(launch.repeat, Formula):
             launch = replace(launch, repeat=count)
