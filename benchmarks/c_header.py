@@ -20,7 +20,7 @@ from shapes import Case, draw
 
 import tuner
 from tuner.measure.health import choose
-from tuner.measure.host_calls import HostCalls
+from tuner.measure.host_calls import HostCalls, as_numpy_aligns
 from tuner.opencl.discovery import open_queue
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
@@ -87,8 +87,8 @@ def strategies(options: argparse.Namespace, device: tuner.Device, folder: Path) 
     with program("strategies", folder, device, [*problem.size.dims.values()]) as in_c:
         for number, config in enumerate(configs.values()):
             plan, runner = problem.plan(config), Runner(queue, 1)
-            built = Program(queue, plan)
-            calls = HostCalls(runner, "call", problem.buffers, inputs, AnyOutput(), lambda: None)
+            built, data = Program(queue, plan), (problem.buffers, inputs, AnyOutput())
+            calls = HostCalls(runner, "call", *data, lambda: None, as_numpy_aligns)
             python, kinds = [], ([], [])
             for _ in range(options.rounds):
                 # Each timed call follows one of its own kind.

@@ -11,6 +11,7 @@ from operations import as_kind
 from scipy import ndimage
 
 import tuner
+from tuner.opencl.direct import pool_of
 from tuner.opencl.discovery import list_devices, open_queue
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
@@ -29,9 +30,11 @@ def call(space, device, queue, inputs, choose, **options):
     arranged = arrange(space, layouts, None, options)
     problem = Problem(space, arranged.size, device, "kernel")
     plan = problem.plan(choose(problem))
-    prepared = PreparedCall(Program(queue, plan), None, plan, arranged, layouts)
-    results, _ = prepared.on_host(runner := Runner(queue, 1), inputs, None, scalars)
+    prepared = PreparedCall(space, arranged, layouts)
+    results, arrays = prepared.on_host(inputs, None, pool_of(queue, not device.shares_host))
+    (runner := Runner(queue, 1)).call(Program(queue, plan).given(scalars), plan, arrays)
     runner.release()
+    prepared.completed(results, arrays, None)
     return [results[name] for name in prepared.outputs]
 
 

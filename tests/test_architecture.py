@@ -54,7 +54,7 @@ def test_there_is_no_import_circle():
 
     graph = {name: {*map(module_of, imports(path))} - {None} for name, path in modules.items()}
     order = list(graphlib.TopologicalSorter(graph).static_order())
-    assert order.index("tuner.space.plan") < order.index("tuner.tuning.api")
+    assert order.index("tuner.space.plan") < order.index("tuner.searching.api")
 
 
 def test_no_public_name_hides_a_package():

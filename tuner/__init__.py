@@ -24,9 +24,10 @@ _MODULES = {
     "reporting.comparison": "Comparison",
     "runtime.best": "best",
     "runtime.regressions": "Checked check",
-    "runtime.load": "Tuned load",
+    "runtime.load": "load",
     "runtime.query": "Found",
     "runtime.stream": "Stream",
+    "runtime.tuned": "Tuned",
     "space.catalog": "spaces",
     "space.declarations": "Buffer Image In InOut Launch Local Out Pitch Sampler Split",
     "space.define": "define",
@@ -34,7 +35,7 @@ _MODULES = {
     "space.scalars": "Scalar",
     "space.space": "Space",
     "trial": "Trial",
-    "tuning.api": "search search_many tune",
+    "searching.api": "search search_many tune",
     "tuning.device_group": "devices",
     "tuning.replay": "Replay replay",
     "tuning.result": "Interrupted Result Results",
@@ -54,10 +55,12 @@ if TYPE_CHECKING:
     from tuner.reporting.api import compare, report
     from tuner.reporting.comparison import Comparison
     from tuner.runtime.best import best
-    from tuner.runtime.load import Tuned, load
+    from tuner.runtime.load import load
     from tuner.runtime.query import Found
     from tuner.runtime.regressions import Checked, check
     from tuner.runtime.stream import Stream
+    from tuner.runtime.tuned import Tuned
+    from tuner.searching.api import search, search_many, tune
     from tuner.space.catalog import spaces
     from tuner.space.declarations import (
         Buffer,
@@ -76,7 +79,6 @@ if TYPE_CHECKING:
     from tuner.space.scalars import Scalar
     from tuner.space.space import Space
     from tuner.trial import Trial
-    from tuner.tuning.api import search, search_many, tune
     from tuner.tuning.device_group import devices
     from tuner.tuning.replay import Replay, replay
     from tuner.tuning.result import Interrupted, Result, Results

@@ -22,6 +22,8 @@ after_fork(_idle.clear)
 # A smaller part is not worth waking a thread for. A larger one does not fit the caches.
 LEAST_PART_BYTES, MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
 MOST_THREADS = 12
+# Intel's GPUs use host memory in place only if its length is a multiple of this.
+PADDING = 64
 # Three queues keep upload, kernel and download busy. More only speed up the staging copies.
 LEAST_QUEUES, MOST_QUEUES = 3, 8
 _first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
@@ -108,11 +110,6 @@ def in_parts(function: Callable[..., T], *arrays: NDArray[Any]) -> list[T]:
 
 def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
     in_parts(np.copyto, target, source)
-
-
-def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Like `np.empty`. A large array is page-aligned, which can save the driver a copy."""
-    return (page_aligned if math.prod(shape) > 16 * PAGE else np.empty)(shape, dtype)
 
 
 def address(array: NDArray[Any]) -> int:

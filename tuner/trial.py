@@ -17,6 +17,8 @@ OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 MEMORY_IN = "memory_in"
 MEMORY_OUT = "memory_out"
 CHUNKS = "chunks"
+# With two devices, the first one's part of a call.
+SHARE = "share"
 # The parameters that change the host's work and not the kernel, with their default values.
 PLAIN_HOST: Config = {CHUNKS: 1, MEMORY_IN: "copy", MEMORY_OUT: "copy"}
 STRATEGY_NAMES = (
@@ -36,6 +38,14 @@ _NEGLIGIBLE = 1.01
 def config_key(config: Mapping[str, Value]) -> str:
     """The canonical text of a config, for sets and for the database."""
     return json.dumps(config, sort_keys=True)
+
+
+def host_part(config: Mapping[str, Value]) -> Config:
+    return {name: value for name, value in config.items() if name in PLAIN_HOST}
+
+
+def kernel_part(config: Mapping[str, Value]) -> Config:
+    return {name: value for name, value in config.items() if name not in PLAIN_HOST}
 
 
 def describe(config: Mapping[str, Value]) -> str:

@@ -23,8 +23,9 @@ static inline cltune_chunk cltune_chunk_of(const cltune_plan *plan, long long to
 /* Three queues keep upload, kernel and download busy. More only speed up the staging copies. */
 static inline int cltune_lane_count(const cltune_state *state)
 {
-    const long long useful = cltune_max(CLTUNE_LEAST_LANES, cltune_min(state->drivers.cores, CLTUNE_MOST_LANES));
-    return (int)cltune_min(state->plans[CLTUNE_RUN].chunks, useful);
+    const long long copiers = state->running_parts & CLTUNE_CUT ? 0 : cltune_min(state->drivers.cores, CLTUNE_MOST_LANES);
+    const long long useful = cltune_max(CLTUNE_LEAST_LANES, copiers);
+    return (int)cltune_min(state->running.chunks, useful);
 }
 
 /* Sets the lane to the size of a chunk, or to the whole size. */
@@ -52,7 +53,7 @@ static inline cl_int cltune_launch_all(cltune_lane *lane, const void *scalars)
 /* Each chunk has its own value of such an output, and the values are combined at the end. */
 static inline int cltune_is_combined(const cltune_state *state, int buffer)
 {
-    return state->plans[CLTUNE_RUN].chunks > 1 && (state->space->buffers[buffer] & (CLTUNE_OUT | CLTUNE_CUT)) == CLTUNE_OUT;
+    return state->running.chunks > 1 && (state->space->buffers[buffer] & (CLTUNE_OUT | CLTUNE_CUT)) == CLTUNE_OUT;
 }
 
 /* Where the chunks' values of a buffer start. Past the last buffer, it is the bytes of all. */
@@ -61,7 +62,7 @@ static inline size_t cltune_parts_offset(const cltune_state *state, int buffer)
     long long offset = 0;
     for (int i = 0; i < buffer; i++)
         if (cltune_is_combined(state, i))
-            offset += cltune_ceil_div(state->bytes[i] * state->plans[CLTUNE_RUN].chunks, 128) * 128;
+            offset += cltune_ceil_div(state->bytes[i] * state->running.chunks, 128) * 128;
     return (size_t)offset;
 }
 
@@ -74,10 +75,16 @@ static inline cl_int cltune_reserve_arrays(cltune_lane *lane)
     return CL_SUCCESS;
 }
 
-static inline cl_int cltune_allocate_for_run(cltune_state *state)
+/* Sets the running plan and allocates its memory. `direct` tells which parts come from the direct plan. */
+static inline cl_int cltune_allocate_for_run(cltune_state *state, int direct)
 {
-    const cltune_plan *plan = &state->plans[CLTUNE_RUN];
+    cltune_plan *plan = &state->running;
     cl_int error = CL_SUCCESS;
+    *plan = direct & CLTUNE_CUT ? state->direct : state->plans[CLTUNE_RUN];
+    plan->memory_in = direct & CLTUNE_IN ? state->direct.memory_in : state->plans[CLTUNE_RUN].memory_in;
+    plan->memory_out = direct & CLTUNE_OUT ? state->direct.memory_out : state->plans[CLTUNE_RUN].memory_out;
+    state->running_parts = direct;
+    state->is_prepared[CLTUNE_RUN] = 0;
     for (int number = 0; number < plan->chunks; number++) {
         cltune_lane *lane = &state->lanes[number % cltune_lane_count(state)];
         if (!lane->queue)
@@ -88,6 +95,7 @@ static inline cl_int cltune_allocate_for_run(cltune_state *state)
     }
     free(state->parts);
     state->parts = (char *)malloc(cltune_parts_offset(state, state->space->buffer_count) + 1);
+    state->is_prepared[CLTUNE_RUN] = state->parts != NULL;
     return state->parts ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
 }
 
@@ -99,7 +107,7 @@ static inline cl_int cltune_prepare(cltune_state *state, int call, int was_refus
     state->is_prepared[call] = 0;
     CLTUNE_TRY(state->choose ? state->choose(state, call, was_refused) : cltune_build(state, state->plans[call].source));
     if (call == CLTUNE_RUN)
-        CLTUNE_TRY(cltune_allocate_for_run(state));
+        CLTUNE_TRY(cltune_allocate_for_run(state, 0));
     else
         cltune_size_lane(&state->lanes[CLTUNE_MOST_LANES], &state->plans[call], 0);
     state->plans_made++;
@@ -138,7 +146,7 @@ static inline char *cltune_place(const cltune_call *call, int buffer, int number
 static inline int cltune_may_wrap(const cltune_call *call, int buffer, const char *place)
 {
     const cltune_state *state = call->state;
-    const cltune_plan *plan = &state->plans[CLTUNE_RUN];
+    const cltune_plan *plan = &state->running;
     if (plan->chunks > 1 && (plan->halo || !(state->space->buffers[buffer] & CLTUNE_CUT)))
         return 0;
     for (int i = 0; i < buffer; i++)
@@ -150,13 +158,16 @@ static inline int cltune_may_wrap(const cltune_call *call, int buffer, const cha
 static inline cl_int cltune_run_chunk(const cltune_call *call, cltune_lane *lane, int number)
 {
     const cltune_space *space = call->state->space;
-    const cltune_chunk chunk = cltune_size_lane(lane, &call->state->plans[CLTUNE_RUN], number);
+    const cltune_chunk chunk = cltune_size_lane(lane, &call->state->running, number);
     for (int i = 0; i < space->buffer_count; i++) {
         if (space->buffers[i] & CLTUNE_INOUT) {
             const long long row_bytes = space->buffers[i] & CLTUNE_CUT ? lane->bytes[i] / chunk.rows : 0;
             char *place = cltune_place(call, i, number, chunk.first, row_bytes);
-            CLTUNE_TRY(lane->used[i]->strategy->send(lane->used[i], place, (size_t)lane->bytes[i],
-                                                     space->buffers[i] & CLTUNE_IN, cltune_may_wrap(call, i, place)));
+            const int may_wrap = cltune_may_wrap(call, i, place);
+            size_t bytes = (size_t)lane->bytes[i];
+            if (may_wrap && lane->used[i]->strategy == &space->strategies[CLTUNE_use_host])
+                bytes = cltune_with_padding(call->state->blocks, place, bytes);
+            CLTUNE_TRY(lane->used[i]->strategy->send(lane->used[i], place, bytes, space->buffers[i] & CLTUNE_IN, may_wrap));
         }
     }
     CLTUNE_TRY(cltune_launch_all(lane, call->scalars));
@@ -178,7 +189,7 @@ static inline void cltune_drive(void *argument, int first)
     cltune_lane *lane = &call->state->lanes[first];
     lane->error = CL_SUCCESS;
     lane->launches = lane->was_refused = 0;
-    for (int number = first; number < call->state->plans[CLTUNE_RUN].chunks && lane->error == CL_SUCCESS; number += call->lanes) {
+    for (int number = first; number < call->state->running.chunks && lane->error == CL_SUCCESS; number += call->lanes) {
         const cl_int error = cltune_run_chunk(call, lane, number), finished = clFinish(lane->queue);
         lane->error = error == CL_SUCCESS ? finished : error;
         for (int i = 0; i < call->state->space->buffer_count; i++) {
@@ -188,6 +199,29 @@ static inline void cltune_drive(void *argument, int first)
             }
         }
     }
+}
+
+/* Whether over `tenths` of the bytes of some arrays are direct. `wanted` and `unwanted` are their flags. */
+static inline int cltune_is_direct(const cltune_call *call, int tenths, int wanted, int unwanted)
+{
+    const cltune_state *state = call->state;
+    double all = 0, direct = 0;
+    for (int i = 0; i < state->space->buffer_count; i++) {
+        if ((state->space->buffers[i] & wanted) && !(state->space->buffers[i] & unwanted)) {
+            const cltune_block *block = cltune_block_of(state->blocks, call->arrays[i]);
+            all += (double)state->bytes[i];
+            direct += block && (block->locked || !state->is_discrete) ? (double)state->bytes[i] : 0;
+        }
+    }
+    return 10 * direct > tenths * all;
+}
+
+/* The parts of the direct plan that suit a call: the strategy of each side, and CLTUNE_CUT for the chunks. */
+static inline int cltune_direct_parts(const cltune_call *call)
+{
+    const int inputs = cltune_is_direct(call, 5, CLTUNE_IN, 0);
+    return inputs * CLTUNE_IN | cltune_is_direct(call, 5, CLTUNE_OUT, CLTUNE_IN) * CLTUNE_OUT
+           | (inputs && cltune_is_direct(call, 9, CLTUNE_INOUT, 0)) * CLTUNE_CUT;
 }
 
 /* `arrays` has an item for each buffer, which is NULL for a scratch buffer. */
@@ -205,8 +239,11 @@ static inline cl_int cltune_run(cltune_state *state, void *const *arrays, const 
                 return CL_MEM_COPY_OVERLAP;
     }
     cltune_call call = {state, arrays, scalars, 0};
+    const int direct = state->blocks ? cltune_direct_parts(&call) : 0;
     do {
         CLTUNE_TRY(cltune_prepare(state, CLTUNE_RUN, call.lanes > 0));
+        if (direct != state->running_parts)
+            CLTUNE_TRY(cltune_allocate_for_run(state, direct));
         call.lanes = cltune_lane_count(state);
         cltune_share(&state->drivers, call.lanes, call.lanes, cltune_drive, &call);
     } while (cltune_may_retry(state, state->lanes, call.lanes));
@@ -215,7 +252,7 @@ static inline cl_int cltune_run(cltune_state *state, void *const *arrays, const 
     for (int i = 0; i < space->buffer_count; i++)
         if (cltune_is_combined(state, i))
             space->combine(i, arrays[i], state->parts + cltune_parts_offset(state, i), (size_t)state->bytes[i],
-                           state->plans[CLTUNE_RUN].chunks);
+                           state->running.chunks);
     return CL_SUCCESS;
 }
 

@@ -13,6 +13,7 @@ enum { ${", ".join(f"CLTUNE_OBJECTIVE_{name.replace('-', '_')}" for name in OBJE
 #define CLTUNE_STRATEGY_NAMES ${", ".join(f'"{name}"' for name in STRATEGY_NAMES)}
 
 #define CLTUNE_PAGE 4096
+#define CLTUNE_PADDING ${host.PADDING}
 #define CLTUNE_MOST_THREADS ${host.MOST_THREADS}
 #define CLTUNE_LEAST_PART_BYTES ${host.LEAST_PART_BYTES}
 #define CLTUNE_MOST_PART_BYTES ${host.MOST_PART_BYTES}
@@ -22,6 +23,8 @@ enum { ${", ".join(f"CLTUNE_OBJECTIVE_{name.replace('-', '_')}" for name in OBJE
 #define CLTUNE_LEAST_CHUNK_BYTES ${geometry.LEAST_CHUNK_BYTES}
 #define CLTUNE_ROUND_ROWS ${geometry.ROUND_ROWS}
 #define CLTUNE_WORTH_PINNING_BYTES ${problem.WORTH_PINNING_BYTES}
+#define CLTUNE_DIRECT_CHUNK_BYTES ${problem.DIRECT_CHUNK_BYTES}
+#define CLTUNE_MOST_DIRECT_CHUNKS ${problem.MOST_DIRECT_CHUNKS}
 #define CLTUNE_MOST_DIMENSIONS ${included.MOST_DIMENSIONS}
 #define CLTUNE_LARGEST_DIMENSION ${size.MAX_DIMENSION}
 #define CLTUNE_MOST_COUNT ${variables.MOST_COUNT}

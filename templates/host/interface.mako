@@ -42,6 +42,7 @@
  *     ${p}_create(&state, context, device${dims});
  *     ${p}_run(&state, ${given});    from host to host, as often as you like
  *     ${p}_enqueue(&state, queue, ${given}, wait_count, wait_list, &event);    on cl_mem objects
+ *     ${p}_alloc(&state, bytes);  ${p}_free(&state, array);    host memory that `run` moves fastest
 % if sizes.can_resize:
  *     ${p}_resize(&state${dims});
 % endif
@@ -94,17 +95,22 @@ static inline cl_int ${p}_release(${p}_state *state)
 
 static inline cl_int ${own}_open(cltune_state *state)
 {
-  % if plan.overlap:
-<% chunk = plan.overlap.chunks[0] %>\
-    const cltune_plan plan = {0, 0, CLTUNE_${plan.memory_in}, CLTUNE_${plan.memory_out}, ${len(plan.overlap.chunks)}, 0, ${len(chunk.kept)}, ${space.split.halo(sizes.example.context)}, NULL, NULL, NULL};
+  % for name, own_plan in (("plan", plan), ("direct", section.direct)):
+<%
+    chunks = own_plan.overlap.chunks if own_plan.overlap else ()
+    cuts = (len(chunks), 0, len(chunks[0].kept), space.split.halo(sizes.example.context)) if chunks else (1, 0, 0, 0)
+%>\
+    const cltune_plan ${name} = {0, 0, CLTUNE_${own_plan.memory_in}, CLTUNE_${own_plan.memory_out}, ${", ".join(map(str, cuts))}, NULL, NULL, NULL};
+  % endfor
+  % if plan.overlap or section.direct.overlap:
     state->size[0] = ${sizes.example.dims[space.split.axis]};
-  % else:
-    const cltune_plan plan = {0, 0, CLTUNE_${plan.memory_in}, CLTUNE_${plan.memory_out}, 1, 0, 0, 0, NULL, NULL, NULL};
   % endif
     cltune_values values = cltune_values_of(state, state->size, NULL);
     ${own}_measure_arrays(&values, state->bytes);
     state->plans[CLTUNE_RUN] = state->plans[CLTUNE_ENQUEUE] = plan;
     state->plans[CLTUNE_ENQUEUE].chunks = 1;
+    state->direct = direct;
+    state->is_discrete = ${int(section.is_discrete)};
     return cltune_prepare(state, CLTUNE_RUN, 0);
 }
 % endif
@@ -155,6 +161,19 @@ static inline const char *${p}_build_log(const ${p}_state *state)
     return state && state->own && state->own->log ? state->own->log : "";
 }
 % endif
+
+/* Host memory that `run` moves fastest on this device, or NULL. It lives until `free` or `release`. */
+static inline void *${p}_alloc(${p}_state *state, size_t bytes)
+{
+    cltune_state *own = state ? state->own : NULL;
+    return own ? cltune_alloc(&own->blocks, own->context, own->device, own->is_discrete, bytes) : NULL;
+}
+
+/* Takes NULL too. Any pointer that is not from this state's `alloc` gives CL_INVALID_HOST_PTR. */
+static inline cl_int ${p}_free(${p}_state *state, void *array)
+{
+    return state && state->own ? cltune_free(&state->own->blocks, array) : CL_INVALID_VALUE;
+}
 
 /* Returns when the outputs are complete. */
 static inline cl_int ${p}_run(${p}_state *state, ${pointers}${scalars})

@@ -40,7 +40,7 @@ static inline int cltune_plan_chunks(const cltune_lookup *lookup, cltune_plan *p
         return 1;
     plan->halo = lookup->stored->halo(&values);
     const long long most = cltune_min(cltune_bytes(state, CLTUNE_CUT, 0) / CLTUNE_LEAST_CHUNK_BYTES, total / cltune_max(1, 2 * plan->halo));
-    for (size_t i = 0; i < sizeof counts / sizeof *counts && counts[i] <= most && count != wanted; i++)
+    for (size_t i = 0; i < sizeof counts / sizeof *counts && counts[i] <= cltune_min(most, wanted); i++)
         count = counts[i];
     plan->step = cltune_ceil_div(total, count);
     if (plan->step >= 4 * CLTUNE_ROUND_ROWS)
@@ -229,6 +229,28 @@ static inline cl_int cltune_find(cltune_lookup *lookup, int call, int builds)
 
 /* What the header's own functions call */
 
+/* As `Problem.default_direct`. Page-locked arrays need no staging, so `copy` stands for `pinned`. */
+static inline void cltune_plan_direct(const cltune_lookup *lookup)
+{
+    cltune_state *state = lookup->state;
+    cltune_plan *plan = &state->direct;
+    *plan = state->plans[CLTUNE_RUN];
+    plan->memory_in = plan->memory_out = state->is_discrete ? CLTUNE_copy : lookup->default_memory.memory_in;
+    if (state->is_discrete && !lookup->stored->has_tested_split)
+        return;
+    long long up = 0, down = 0;
+    for (int i = 0; i < state->space->buffer_count; i++) {
+        const int flags = state->space->buffers[i];
+        up += (flags & CLTUNE_CUT) && (flags & CLTUNE_IN) ? state->bytes[i] : 0;
+        down += (flags & CLTUNE_CUT) && (flags & CLTUNE_OUT) ? state->bytes[i] : 0;
+    }
+    const long long most = state->is_discrete && cltune_bytes(state, CLTUNE_INOUT, CLTUNE_CUT) <= up / 8
+                               ? cltune_min(cltune_min(up, down) / CLTUNE_DIRECT_CHUNK_BYTES, CLTUNE_MOST_DIRECT_CHUNKS) : 1;
+    plan->chunks = 1;
+    plan->halo = 0;
+    cltune_plan_chunks(lookup, plan, (int)most);
+}
+
 static inline cl_int cltune_choose(cltune_state *state, int call, int was_refused)
 {
     cltune_lookup *lookup = (cltune_lookup *)state->chooser;
@@ -244,6 +266,8 @@ static inline cl_int cltune_choose(cltune_state *state, int call, int was_refuse
         return was_refused && error == CL_INVALID_VALUE ? CL_OUT_OF_RESOURCES : error;
     }
     state->plans[call] = lookup->plan;
+    if (call == CLTUNE_RUN)
+        cltune_plan_direct(lookup);
     return CL_SUCCESS;
 }
 
@@ -318,6 +342,7 @@ static inline cl_int cltune_open_lookup(cltune_state *state, const cltune_result
         if (cltune_is(stored->devices[i].model, lookup->device.model.text))
             lookup->device.kind = stored->devices[i].kind;
     state->local_memory = lookup->device.local_memory;
+    state->is_discrete = lookup->device.kind == CLTUNE_dgpu;
     return stored->needs_float64 && !lookup->device.float64 ? CL_INVALID_DEVICE : cltune_resize(state, size);
 }
 

@@ -44,16 +44,22 @@ static inline int cltune_is_pocl_on_a_cpu(cl_device_id device)
     return strcmp(name, "Portable Computing Language") == 0;
 }
 
+static inline void cltune_ask_for_huge_pages(void *start, size_t bytes)
+{
+    (void)start, (void)bytes;
+#ifdef __linux__
+    if (bytes >= 1 << 22)
+        madvise(start, bytes, 14 /* MADV_HUGEPAGE, as NumPy asks for */);
+#endif
+}
+
 static inline cl_int cltune_allocate_pages(cltune_memory *memory)
 {
     memory->allocation = malloc(memory->capacity + 2 * CLTUNE_PAGE);
     if (!memory->allocation)
         return CL_OUT_OF_HOST_MEMORY;
     memory->host = (char *)memory->allocation + (CLTUNE_PAGE - (uintptr_t)memory->allocation % CLTUNE_PAGE);
-#ifdef __linux__
-    if (memory->capacity >= 1 << 22)
-        madvise(memory->host, memory->capacity, 14 /* MADV_HUGEPAGE, as NumPy asks for */);
-#endif
+    cltune_ask_for_huge_pages(memory->host, memory->capacity);
     return CL_SUCCESS;
 }
 
@@ -123,9 +129,9 @@ static inline cl_int cltune_send_wrapped(cltune_memory *memory, void *array, siz
     }
     if (!memory->allocation)
         CLTUNE_TRY(cltune_allocate_pages(memory));
-    /* Intel's GPUs avoid a copy only if the length is a multiple of 64. */
+    /* Intel's GPUs avoid a copy only if the length is padded. */
     if (!memory->buffer)
-        memory->buffer = clCreateBuffer(memory->context, flags, (memory->capacity + 63) / 64 * 64, memory->host, &error);
+        memory->buffer = clCreateBuffer(memory->context, flags, (memory->capacity + CLTUNE_PADDING - 1) / CLTUNE_PADDING * CLTUNE_PADDING, memory->host, &error);
     CLTUNE_TRY(error);
     return cltune_send_mapped(memory, array, bytes, is_input, 0);
 }

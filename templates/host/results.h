@@ -50,7 +50,7 @@ typedef struct {
 typedef struct {
     int parameter_count, config_count, device_count, result_count;
     unsigned class_dimensions; /* a bit for each optional dimension that the default config asks for */
-    int dtype, needs_float64, any_size, objective, baselines; /* the last is a leaf */
+    int dtype, needs_float64, any_size, has_tested_split, objective, baselines; /* the last is a leaf */
     const cltune_parameter *parameters;
     const long long *configs, *sizes; /* Row 0 is the space's baseline, and its default size. */
     const cltune_stored_device *devices;

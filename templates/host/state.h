@@ -75,6 +75,10 @@ typedef struct cltune_state {
     long long size[CLTUNE_MOST_DIMENSIONS], *bytes;
     cltune_plan plans[2];
     int is_prepared[2];
+    /* The plan of `run` for direct arrays. The running one has `running_parts` from that. */
+    cltune_plan direct, running;
+    int running_parts, is_discrete;
+    cltune_block *blocks;
     long long plans_made, local_memory;
     cltune_program *programs;
     cltune_lane lanes[CLTUNE_MOST_LANES + 1];
@@ -155,6 +159,8 @@ static inline cl_int cltune_release(cltune_state **owner)
         free(program->kernels);
         free(program->text);
     }
+    while (state->blocks)
+        cltune_free(&state->blocks, state->blocks->start);
     if (state->context)
         clReleaseContext(state->context);
     free(state->programs);

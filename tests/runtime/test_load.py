@@ -111,7 +111,7 @@ def test_each_size_gets_its_own_config_and_a_source_is_built_once(device, db):
     for shape, vec in (((8, 8), 2), ((64, 64), 4), ((4, 16), 2)):
         np.testing.assert_array_equal(add(np.ones(shape, "f4"), np.ones(shape, "f4")), 2)
         assert (add.found.match, add.found.config["vec"]) == ("exact", vec)
-    assert len(add._programs) == 2
+    assert len(add._placement.main._programs) == 2
 
 
 def test_any_rank_and_a_bounded_cache(device, db):
@@ -122,7 +122,7 @@ def test_any_rank_and_a_bounded_cache(device, db):
         result = add(a, b)
         assert result.shape == shape
         np.testing.assert_array_equal(result, a + b)
-    assert len(add._runner.unchunked._memory) <= 12
+    assert len(add._placement.main.runner.unchunked._memory) <= 12
     out = np.zeros((3, 6, 5), np.float32).T
     assert add(np.ones((5, 6, 3), "f4"), np.ones((5, 6, 3), "f4"), out=out) is out
     np.testing.assert_array_equal(out, 2)

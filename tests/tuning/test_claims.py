@@ -77,10 +77,13 @@ def entrant(name, kernel_ms, upload_ms):
     return trial.with_interval(Trial.timed({"name": name}, "ok", samples))
 
 
-def test_no_tie_break_picks_a_winner_that_is_slower_than_the_baseline():
-    baseline, other = entrant("a", 0.3, 29.6), entrant("b", 0.2, 30)
-    assert other.time_ms > baseline.time_ms
-    assert run_off.decide([baseline, other], other.config, baseline.config) == (baseline, [other])
+def test_a_baseline_with_a_shorter_time_wins_a_tie_unless_its_kernel_is_poor():
+    baseline = entrant("a", 0.3, 29.6)
+    for kernel_ms, upload_ms, wins in [(0.285, 30, False), (0.2, 30, True), (0.2, 33, False)]:
+        other = entrant("b", kernel_ms, upload_ms)
+        assert other.time_ms > baseline.time_ms
+        winner = run_off.decide([baseline, other], other.config, baseline.config)[0]
+        assert winner == (other if wins else baseline)
 
 
 def test_the_summary_says_when_nothing_beat_the_baseline():

@@ -135,7 +135,7 @@ def init(as_json: bool, **options: Any) -> None:
 @click.command()
 @shared.device_option(
     multiple=True,
-    help="cpu, apu, dgpu, gpu, all, or from `cltune devices`. Default: the strongest kind.",
+    help="cpu, apu, dgpu, gpu, all, cpu+gpu, or from `cltune devices`. Default: the strongest.",
 )
 @shared.space_option(
     multiple=True,
@@ -201,6 +201,7 @@ def search(
     cltune search --space gemm --size m=1..4096,n=1..4096,k=64..65536 --time 300
     cltune search --space my_space.py --objective kernel --trials 200
     cltune search --device all --space all --time 30
+    cltune search --device cpu+gpu --space convolution
     cltune search --cluster tcp://head:8786 --space gemm --size m=512 --size m=4096
     """
     options["inputs"] = shared.assignments("--input", inputs)
@@ -254,6 +255,9 @@ def _one_json(result: Result) -> dict[str, Any]:
         "baseline": shared.trial_json(result.baseline),
         "ties": [shared.trial_json(trial) for trial in result.ties],
         "trials": result.counts,
+        "direct": result.direct
+        and {**shared.trial_json(result.direct), "gain": result.direct_gain},
+        **({"parts": [*map(_one_json, result.parts)]} if result.parts else {}),
         **({"rule": asdict(result.rule), "held_out": result.held_out} if result.rule else {}),
         "roofline": roof and {**vars(roof), "share": roof.least_ms / result.best.ms("kernel_ms")},
         **{name: getattr(result, name) for name in ("resumed", "instances", "seconds", "notes")},
@@ -268,6 +272,7 @@ def _many_json(results: Results) -> dict[str, Any]:
         "searches": searches,
         "failures": [{**_subject(each), "message": each.message} for each in results.failures],
         "skipped": results.skipped,
+        "fastest": results.fastest,
         "notes": [*results.notes, *only.get("notes", [])],
     }
 

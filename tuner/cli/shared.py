@@ -175,6 +175,8 @@ def found_rows(found: "Found") -> list[tuple[str, str]]:
         return [*rows, ("tuned for", f"the range {found.rule}"), tuned_on]
     if found.time_ms is None or found.kernel_ms is None:
         return [*rows, ("tuned for", "nothing yet. Run `cltune search` for a faster config.")]
+    if found.direct_ms:
+        rows.append(("with empty()", f"{describe(found.direct)}, {milliseconds(found.direct_ms)}"))
     return [
         *rows,
         ("tuned for", f"{found.size}, objective {found.objective}"),

@@ -1,7 +1,7 @@
 """Writes a C header: of one plan, or of all the plans that stored results give for many sizes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -15,8 +15,9 @@ from tuner.codegen.stored_tables import StoredTables
 from tuner.codegen.traced_space import TracedSpace
 from tuner.errors import RequestError
 from tuner.hardware.device import Kind
-from tuner.runtime.query import Query
+from tuner.runtime.query import Found, Query
 from tuner.runtime.relevance import Source
+from tuner.space.catalog import is_built_in
 from tuner.space.plan import Plan, digest
 from tuner.space.size import Named
 from tuner.space.source import read_source
@@ -24,14 +25,14 @@ from tuner.space.space import Space
 from tuner.space.symbols import Variable
 from tuner.store.reader import Reader
 from tuner.text import counted
-from tuner.trial import STRATEGY_NAMES, Config, Objective
+from tuner.trial import CHUNKS, STRATEGY_NAMES, Config, Objective
 
 _FOLDER = folders.TEMPLATES / "host"
 # The parts of the C code that all headers share, in their order.
 _TO_CHOOSE = ("patterns.h", "devices.h.mako", "results.h", "relevance.h", "lookup.h")
 _PARTS = (
-    *("constants.h.mako", "arithmetic.h", "threads.h", "memory.h", "svm.h", "state.h", "launch.h"),
-    *("images.h", "calls.h", *_TO_CHOOSE),
+    *("constants.h.mako", "arithmetic.h", "threads.h", "memory.h", "direct.h", "svm.h", "state.h"),
+    *("launch.h", "images.h", "calls.h", *_TO_CHOOSE),
 )
 
 
@@ -50,22 +51,38 @@ class Section:
     objective: Objective | None = None
     # For each config of the tables, an expression for the number of its program.
     program_numbers: Sequence[Any] = ()
+    # With a `plan`: its variant for arrays from `alloc`, and whether those are page-locked.
+    direct: Plan | None = None
+    is_discrete: bool = False
 
 
 def of_one_plan(
-    query: Query, config: Config, plan: Plan, prefix: str, summary: Sequence[str]
+    query: Query, found: Found, plan: Plan, prefix: str, summary: Sequence[str]
 ) -> Section:
     space, size = query.space, query.size
-    example = {**config, **size.context, "device": query.device}
+    direct = _direct_plan(query, found, plan)
+    example = {**found.config, **size.context, "device": query.device}
     values = dict(example)
-    if plan.overlap and space.split:
-        lengths = {size.dims[space.split.axis], *(len(chunk.rows) for chunk in plan.overlap.chunks)}
+    chunks = [chunk for each in (plan, direct) if each.overlap for chunk in each.overlap.chunks]
+    if chunks and space.split:
+        lengths = {size.dims[space.split.axis], *(len(chunk.rows) for chunk in chunks)}
         values[space.split.axis] = variables.dimension(space, space.split.axis, 0, sorted(lengths))
     traced = TracedSpace(space, values, example, lambda variable: variable.values)
     programs = Programs(lambda _: plan.alignment)
     programs.number(plan.source)
-    strategies = ["copy", plan.memory_in, plan.memory_out]
-    return Section(prefix, summary, traced, IncludedSizes.only(size), programs, strategies, plan)
+    strategies = ["copy", plan.memory_in, plan.memory_out, direct.memory_in, direct.memory_out]
+    section = Section(prefix, summary, traced, IncludedSizes.only(size), programs, strategies, plan)
+    return replace(section, direct=direct, is_discrete=not query.device.shares_host)
+
+
+def _direct_plan(query: Query, found: Found, plan: Plan) -> Plan:
+    """A header checks nothing. So it gets other chunks only if they are known to be right."""
+    host = query.with_direct(found).direct
+    if not (query.device.shares_host or found.direct_ms or is_built_in(query.space)):
+        host.pop(CHUNKS, None)
+    # Page-locked arrays need no staging.
+    host = {name: "copy" if value == "pinned" else value for name, value in host.items()}
+    return query.problem("call").plan({**found.config, **host}) if host else plan
 
 
 def of_stored_results(

@@ -16,7 +16,7 @@ from tuner.trial import describe
 
 
 def as_header(query: Query, found: Found, plan: Plan, prefix: str) -> str:
-    section = header.of_one_plan(query, found.config, plan, prefix, summary(query, found))
+    section = header.of_one_plan(query, found, plan, prefix, summary(query, found))
     return header.as_text(prefix, [section])
 
 

@@ -1,6 +1,6 @@
 """A device as plain data, and how a `--device` value selects one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -138,6 +138,23 @@ def is_all(given: object) -> bool:
     return isinstance(given, str) and given.strip().casefold() == "all"
 
 
+def is_fastest(given: object) -> bool:
+    return isinstance(given, str) and given.strip().casefold() == "fastest"
+
+
+def pair_named(given: object, present: Callable[[], Sequence[Device]]) -> tuple[str, str] | None:
+    """The two selectors in "cpu+gpu". None for a name that has a plus, as in "gfx90a:xnack+"."""
+    if not (isinstance(given, str) and "+" in given):
+        return None
+    text = given.strip().casefold()
+    sides = [side.strip() for side in text.split("+")]
+    if not all(sides) or any(text in f"{d.name} {d.architecture}".casefold() for d in present()):
+        return None
+    if len(sides) > 2:
+        raise RequestError(f"{given!r} names {len(sides)} devices. At most two can share a call.")
+    return sides[0], sides[1]
+
+
 def is_index(selector: Selector) -> bool:
     """An index has one or two digits. A longer number, such as 4090, is part of a name."""
     text = str(selector).strip()
@@ -164,6 +181,11 @@ def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
         found = found or [d for d in present if text in f"{d.name} {d.architecture}".casefold()]
         if text and len({device.id for device in found}) > 1:
             raise NoSuchDeviceError(f"Several devices match {shell.quote(text)}.", present)
+    if not found and (is_fastest(text) or pair_named(text, lambda: present)):
+        users = (
+            "load and best" if is_fastest(text) else "load, and by a search of one space and size"
+        )
+        raise NoSuchDeviceError(f"{shell.quote(text)} is taken only by {users}.", present)
     if not found:
         raise NoSuchDeviceError(f"No device matches {shell.quote(text)}.", present)
     return preferred(found)

@@ -192,10 +192,10 @@ class WorkerThread:
 
         return self.retrying_crashes(attempt)
 
-    def verify(self, plan: Plan) -> None:
+    def verify(self, plan: Plan, direct: bool = False) -> None:
         self.compile_and_ask(worker.Verify(plan))
         with self._shared.locks.for_untimed_run():
-            self.ask(worker.VerifyTransfers(plan))
+            self.ask(worker.VerifyTransfers(plan, direct=direct))
 
     def verify_reuse(self, plan: Plan) -> None:
         self.compile_and_ask(worker.VerifyReuse(plan))

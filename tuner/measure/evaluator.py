@@ -252,6 +252,17 @@ class Evaluator:
             message = f"The reference failed on the run-off's data: {error}"
             return [Trial(config, "wrong", message) for config, _ in jobs]
 
+    def direct_run_off(self, winner: Job, jobs: Sequence[Job], seconds: float) -> list[Trial]:
+        """Times the winner on ordinary arrays, and in turn with it the jobs on direct ones.
+
+        It uses the data of the last run-off. Returns nothing if the machine cannot do it.
+        """
+        worker = self._keep_one_worker()
+        rounds = RunOffRounds(worker, self._shared, [winner], jobs)
+        with suppress(VariantError):
+            return result_of(worker.submit(rounds.run, seconds, True))
+        return []
+
     def _try_other_scalars(self, worker: WorkerThread, rounds: RunOffRounds) -> None:
         checker, sets = self._checker, sets_to_test(self._shared.setup.scalars.values())
         if sets:

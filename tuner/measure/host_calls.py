@@ -1,12 +1,17 @@
 """Calls a plan as an application would, for the objectives that include the host."""
 
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from tuner import host
 from tuner.errors import MismatchError
+from tuner.opencl.memory import STRATEGIES
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
 from tuner.space.criterion import Criterion
@@ -14,6 +19,12 @@ from tuner.space.fields import has_floats, scale_floats
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.source import NUMPY_ALIGNMENT
 from tuner.trial import Objective, Timing
+
+_PLAIN_RUNS = 5
+
+
+def as_numpy_aligns(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    return host.page_aligned(shape, dtype, NUMPY_ALIGNMENT)
 
 
 class HostCalls:
@@ -25,15 +36,13 @@ class HostCalls:
         inputs: Arrays,
         criterion: Criterion,
         heartbeat: Callable[[], None],
+        empty: Callable[[tuple[int, ...], np.dtype[Any]], Array],
     ) -> None:
         self._heartbeat = heartbeat
         self._runner, self._objective = runner, objective
         self._inputs, self._criterion = inputs, criterion
         self._outputs = [b for b in buffers if b.is_output and criterion.covers(b.name)]
-        # Align the arrays only as well as NumPy aligns an application's.
-        self._arrays = {
-            b.name: host.page_aligned(b.shape, b.dtype, NUMPY_ALIGNMENT) for b in buffers
-        }
+        self._arrays = {b.name: empty(b.shape, b.dtype) for b in buffers}
         self._halved, self._keeps = False, objective != "first-call"
 
     def run(self, program: Program, plan: Plan, stepwise: bool = False) -> Timing:
@@ -85,17 +94,41 @@ class HostCalls:
         self._heartbeat()
         if self._objective != "stream":
             return self._runner.call(program, plan, self._arrays, self._keeps, stepwise)()
+        # The host's time that does not count, while it reads and while it writes.
+        own_ms, plain_ms = [0.0, 0.0], self._plain_work_ms
+        strategies = {buffer.name: plan.memory(buffer) for buffer in plan.buffers}
 
-        def write(name: str, lent: Array) -> None:
+        def visit(writes: bool, name: str, lent: Array) -> None:
+            ms = self._work_ms(name, lent, writes, keep_outputs)
+            is_plain = plan.overlap or STRATEGIES[strategies[name]].lends_plain
+            own_ms[writes] += ms if is_plain else min(ms, plain_ms[name, writes])
+
+        write, read = partial(visit, True), partial(visit, False)
+        timing = self._runner.stream(program, plan, write, read, stepwise)
+        upload_ms, download_ms = timing.upload_ms - own_ms[True], timing.download_ms - own_ms[False]
+        return Timing(max(upload_ms, 0.0), timing.kernel_ms, max(download_ms, 0.0))
+
+    def _work_ms(self, name: str, lent: Array, writes: bool, keeps: bool = False) -> float:
+        """Writes or reads every byte, as the host of a stream does."""
+        started = perf_counter()
+        if writes:
             host.copy(lent, self._arrays[name])
+        elif keeps:
+            host.copy(self._arrays[name], lent)
+        else:
+            host.in_parts(np.max, lent.reshape(-1).view(np.uint8))
+        return (perf_counter() - started) * 1e3
 
-        def read(name: str, lent: Array) -> None:
-            if keep_outputs:
-                host.copy(self._arrays[name], lent)
-            else:
-                host.in_parts(np.max, lent.reshape(-1).view(np.uint8))
-
-        return self._runner.stream(program, plan, write, read, stepwise)
+    @cached_property
+    def _plain_work_ms(self) -> dict[tuple[str, bool], float]:
+        """Only what a driver's memory costs the host beyond this counts against a strategy."""
+        times = {}
+        for name, array in self._arrays.items():
+            plain = host.page_aligned(array.shape, array.dtype)
+            for writes in (True, False):
+                runs = [self._work_ms(name, plain, writes) for _ in range(_PLAIN_RUNS)]
+                times[name, writes] = statistics.median(runs)
+        return times
 
 
 def _without_launches(plan: Plan) -> Plan:

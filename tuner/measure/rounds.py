@@ -34,6 +34,7 @@ def with_scalars(error: VariantError, scalars: Scalars) -> VariantError:
 class _Entrant:
     config: Config
     plan: Plan
+    direct: bool = False
     samples: list[Timing] = field(default_factory=list)
     failure: VariantError | None = None
     crashes: int = 0
@@ -50,9 +51,18 @@ class _WorkerLostError(Exception):
 class RunOffRounds:
     """Times several plans in turn, so that noise affects all alike. Runs in the worker's thread."""
 
-    def __init__(self, worker: WorkerThread, shared: SharedState, plans: Sequence[Job]) -> None:
+    def __init__(
+        self,
+        worker: WorkerThread,
+        shared: SharedState,
+        jobs: Sequence[Job],
+        direct_jobs: Sequence[Job] = (),
+    ) -> None:
+        """`direct_jobs` run on direct arrays. Their kernel must have passed a run-off."""
         self._worker, self._shared = worker, shared
-        self._entrants = [_Entrant(config, plan) for config, plan in plans]
+        self._entrants = [_Entrant(*job) for job in jobs]
+        self._entrants += [_Entrant(*job, direct=True) for job in direct_jobs]
+        self._checks_reuse = not direct_jobs
 
     def compile_ahead(self) -> None:
         # Ignore a failure here. It happens again in `run`, which records it.
@@ -78,9 +88,11 @@ class RunOffRounds:
         while True:
             try:
                 for entrant in self._unfailed():
-                    self._attempt(entrant, partial(self._worker.verify, entrant.plan))
+                    verify = partial(self._worker.verify, entrant.plan, entrant.direct)
+                    self._attempt(entrant, verify)
                 self._sample(time.monotonic() + seconds)
-                self._verify_reuse()
+                if self._checks_reuse:
+                    self._verify_reuse()
                 break
             except _WorkerLostError as lost:
                 self._examine(lost.args[0])
@@ -150,7 +162,8 @@ class RunOffRounds:
         # A chunked plan gets a warm-up too, because it may have to allocate its buffers again.
         short = bool(entrant.samples) and entrant.median_ms < _WARM_UP_BELOW_MS
         warm_up = short or entrant.plan.overlap is not None
-        entrant.samples.append(self._worker.ask(Sample(entrant.plan, warm_up)))
+        request = Sample(entrant.plan, warm_up, direct=entrant.direct)
+        entrant.samples.append(self._worker.ask(request))
 
     def _attempt(self, entrant: _Entrant, step: Callable[[], None]) -> None:
         try:

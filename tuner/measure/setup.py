@@ -97,6 +97,11 @@ class Setup:
         return any(getattr(fill, "func", None) is _resampled for fill in fills)
 
     @property
+    def may_need_valid_indices(self) -> bool:
+        """Random integers are seldom valid indices, offsets or counts."""
+        return any(map(may_hold_indices, self.random_inputs))
+
+    @property
     def scalar_defaults(self) -> Scalars:
         return {name: scalar.value for name, scalar in self.scalars.items()}
 

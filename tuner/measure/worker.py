@@ -11,16 +11,18 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from tuner.errors import CltuneError, MachineError
 from tuner.hardware.device import Device
 from tuner.measure.data import Dataset
-from tuner.measure.host_calls import HostCalls
+from tuner.measure.host_calls import HostCalls, as_numpy_aligns
 from tuner.measure.setup import PLANS_KEPT, SLOW_FACTOR, too_slow_to_repeat
 from tuner.opencl import timer
+from tuner.opencl.direct import pool_of
 from tuner.opencl.discovery import open_queue
 from tuner.opencl.program import Program, build, failing_as
 from tuner.opencl.resident import ResidentData, check_kernels
@@ -41,11 +43,12 @@ class Worker:
     """What the process keeps between requests. `Open`, `BuildChecks` and `Load` fill it in."""
 
     queue: Any
+    is_discrete: bool
     runner: Runner
     check_kernels: dict[str, Any]
     resident: ResidentData
-    # None under the objective `kernel`.
-    host_calls: HostCalls | None
+    # Gives the calls on direct arrays, or on ordinary ones. None under the objective `kernel`.
+    host_calls: Callable[[bool], HostCalls] | None
     objective: Objective
     by_wall_clock: bool
     scalable_inputs: Arrays
@@ -80,7 +83,7 @@ class Open(Request[None]):
     device: Device
 
     def run(self, worker: Worker) -> None:
-        worker.queue = open_queue(self.device)
+        worker.queue, worker.is_discrete = open_queue(self.device), not self.device.shares_host
         worker.runner = Runner(worker.queue, PLANS_KEPT)
 
 
@@ -122,17 +125,41 @@ class Load(Request[None]):
         data = (dataset.buffers, inputs, dataset.criterion())
         worker.scalable_inputs = {name: inputs[name] for name in self.dataset.scalable}
         worker.resident = ResidentData(worker.queue, worker.check_kernels, *data)
+
+        @cache
+        def host_calls(direct: bool) -> HostCalls:
+            empty = pool_of(worker.queue, worker.is_discrete).empty if direct else as_numpy_aligns
+            return HostCalls(worker.runner, self.objective, *data, worker.heartbeat, empty)
+
         if self.objective != "kernel":
-            worker.host_calls = HostCalls(worker.runner, self.objective, *data, worker.heartbeat)
+            worker.host_calls = host_calls
+            # A lack of memory must show here, where no config is blamed for it.
+            host_calls(False)
 
 
 @dataclass
 class PlanRequest(Request[T]):
     plan: Plan
+    # Whether calls from host to host get direct arrays.
+    direct: bool = field(default=False, kw_only=True)
     activity = "verifying"
 
     def program(self, worker: Worker) -> Program:
         return worker.programs[self.plan.program_key].given(worker.scalars)
+
+    def calls(self, worker: Worker) -> HostCalls | None:
+        return worker.host_calls(self.direct) if worker.host_calls else None
+
+    def with_kernel_alone(self, worker: Worker, call: Timing) -> Timing:
+        """Times the kernel in one piece on resident data, where a call's events would mislead.
+
+        Chunks' kernels run side by side, and a GPU starts a kernel slowly after a transfer.
+        """
+        is_hidden = worker.is_discrete and 2 * call.kernel_ms < call.time_ms
+        if not (self.plan.overlap or is_hidden):
+            return call
+        kernel_ms = worker.resident.sample_ms(self.program(worker), self.plan)
+        return replace(call, kernel_ms=kernel_ms).scaled_to(call.time_ms)
 
 
 class Compile(PlanRequest[None]):
@@ -170,7 +197,7 @@ class VerifyTransfers(PlanRequest[Timing | None]):
     """Checks a whole call from host to host, and returns its time."""
 
     def run(self, worker: Worker) -> Timing | None:
-        calls = worker.host_calls
+        calls = self.calls(worker)
         return calls.verify(self.program(worker), self.plan) if calls else None
 
 
@@ -190,15 +217,15 @@ class Sample(PlanRequest[Timing]):
     activity = "timing"
 
     def run(self, worker: Worker) -> Timing:
-        plan, program, calls = self.plan, self.program(worker), worker.host_calls
+        plan, program, calls = self.plan, self.program(worker), self.calls(worker)
         if self.warm_up:
-            Sample(plan).run(worker)
+            replace(self, warm_up=False).run(worker)
         worker.heartbeat()
         if calls is None:
             run = worker.resident.burst_ms if worker.by_wall_clock else worker.resident.sample_ms
             return Timing(0.0, run(program, plan), 0.0)
         if not worker.by_wall_clock:
-            return calls.run(program, plan)
+            return self.with_kernel_alone(worker, calls.run(program, plan))
         steps = calls.run(program, plan, stepwise=True)
         if steps.kernel_ms >= timer.BURST_MS and plan.overlap is None:
             return steps
@@ -225,7 +252,8 @@ class Time(PlanRequest[tuple[list[Timing], bool]]):
         checked = VerifyTransfers(plan).run(worker)
         # Under `stream` the check copies the outputs, but a timed run only reads them.
         is_a_sample = worker.objective != "stream" and not worker.by_wall_clock
-        samples = [checked if checked and is_a_sample else Sample(plan).run(worker)]
+        first = self.with_kernel_alone(worker, checked) if checked and is_a_sample else None
+        samples = [first or Sample(plan).run(worker)]
         while not _enough(times := [sample.time_ms for sample in samples], best_ms):
             samples.append(Sample(plan).run(worker))
         if not worker.host_calls:

@@ -13,7 +13,7 @@ from tuner.opencl import staging
 from tuner.opencl.images import Objects
 from tuner.opencl.memory import Copy
 from tuner.opencl.program import Program
-from tuner.opencl.runner import QueueRunner
+from tuner.opencl.queue_runner import QueueRunner
 from tuner.space.formula import Scalars
 from tuner.space.layout import Layout
 from tuner.space.plan import Plan
@@ -102,6 +102,7 @@ class DeviceQueue:
             objects[buffer.name] = memory.argument
             if buffer.is_input:
                 has_copies = True
+                memory.disown()
                 memory.upload(arrays[buffer.name].copy())
         self.runner.trim(plan)
         every, events = self.runner.images.added_to(plan, objects), [x.events for _, x in given]

@@ -85,8 +85,9 @@ def open_queue(device: Device, profiling: bool = True) -> cl.CommandQueue:
 
 
 def sibling_queue(queue: cl.CommandQueue) -> cl.CommandQueue:
-    """A new in-order queue to the same device."""
-    return _Queue(queue.context, queue.device)
+    """A new in-order queue to the same device. It profiles if `queue` does."""
+    profiles = queue.properties & cl.command_queue_properties.PROFILING_ENABLE
+    return _Queue(queue.context, queue.device, bool(profiles))
 
 
 def adopt(

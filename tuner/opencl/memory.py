@@ -5,7 +5,7 @@ blocks. `upload` and `download` copy from and to the caller's own array.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, ClassVar
@@ -14,6 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 from tuner import host
+from tuner.opencl import direct
 from tuner.space.plan import Array, BufferPlan
 
 _READ, _OVERWRITE = cl.map_flags.READ, cl.map_flags.WRITE_INVALIDATE_REGION
@@ -32,10 +33,14 @@ class Memory(ABC):
     name: ClassVar[str]
     # Whether the kernel can work on the caller's own array.
     adopts: ClassVar[bool] = False
+    # Whether it lends ordinary cached memory. A driver's own can be slow for the host.
+    lends_plain: ClassVar[bool] = False
     # What the kernel is given.
     argument: Any
     # Whether it has allocated anything yet.
     has_own = True
+    # The transfers from and to the caller's arrays since the last `disown`.
+    transfers: Sequence[cl.Event] = ()
 
     @classmethod
     def capacity(cls, device: cl.Device, svm: int) -> int:
@@ -60,8 +65,15 @@ class Memory(ABC):
         """Lets the kernel use the caller's array until `disown`. Returns False if it cannot."""
         return False
 
+    def moves_alone(self, array: Array) -> bool:
+        """Whether the driver moves this array while the host goes on, with no memory of ours."""
+        return False
+
     def prepare(self) -> None:  # noqa: B027
-        """Prepares the strategy's own memory. It is called when no array was adopted."""
+        """Prepares the strategy's own memory. It is called for an array that needs it."""
+
+    def prefetch(self) -> None:  # noqa: B027
+        """Starts what the next `reading` would wait for."""
 
     def settle(self) -> None:  # noqa: B027
         """Makes an adopted output array up to date once the queue is idle."""
@@ -75,7 +87,7 @@ class Memory(ABC):
             host.copy(lent, array)
 
     def download(self, array: Array, skip: int = 0) -> None:
-        """Fills `array`, leaving out the first `skip` rows."""
+        """Fills `array` without the first `skip` rows. If it `moves_alone`, this does not wait."""
         with self.reading() as lent:
             host.copy(array, lent if lent.shape == array.shape else lent[skip : skip + len(array)])
 
@@ -131,7 +143,7 @@ class UseHost(Map):
     """The kernel works on the caller's array, or else on page-aligned memory of our own."""
 
     name = "use_host"
-    adopts = True
+    adopts = lends_plain = True
     has_own = False
     _own: cl.Buffer | None = None
 
@@ -143,18 +155,16 @@ class UseHost(Map):
         self._is_pocl_on_a_cpu = device.platform.name == POCL and device.type == cl.device_type.CPU
         return None
 
-    def _wrap(self, array: Array, nbytes: int) -> cl.Buffer:
-        return cl.Buffer(self.context, self.access | _USE_HOST_PTR, nbytes, array)
+    def _wrap(self, array: Array) -> cl.Buffer:
+        return cl.Buffer(self.context, self.access | _USE_HOST_PTR, array.nbytes, array)
 
     def prepare(self) -> None:
         if self._own is None:
-            # Intel's GPUs avoid a copy only if the length is also a multiple of 64.
-            nbytes = -(-self.buffer.nbytes // 64) * 64
-            raw = host.page_aligned((nbytes,), np.dtype("uint8"))
+            raw = host.page_aligned((direct.padded(self.buffer.nbytes),), np.dtype("uint8"))
             self._array = (
                 raw[: self.buffer.nbytes].view(self.buffer.dtype).reshape(self.buffer.shape)
             )
-            self._own, self.has_own = self._wrap(raw, nbytes), True
+            self._own, self.has_own = self._wrap(raw), True
         self.argument = self._own
 
     @contextmanager
@@ -167,7 +177,7 @@ class UseHost(Map):
         if not _usable_in_place(array, alignment):
             return False
         # Wrap it anew for each call, because the host may not touch memory that a buffer owns.
-        self.argument = self._wrap(array, array.nbytes)
+        self.argument = self._wrap(direct.padded_bytes(array))
         return True
 
     def disown(self) -> None:
@@ -192,7 +202,11 @@ class Copy(Memory):
     """A device buffer, written and read by the driver."""
 
     name = "copy"
-    _sent: cl.Event | None = None
+    lends_plain = True
+    # Whether an array is staged unless it is page-locked.
+    stages: ClassVar[bool] = False
+    _staged: cl.Event | None = None
+    _prefetched: cl.Event | None = None
 
     def allocate(self) -> Any:
         return cl.Buffer(self.context, self.access, self.buffer.nbytes)
@@ -201,39 +215,68 @@ class Copy(Memory):
     def staging(self) -> Array:
         return host.page_aligned(self.buffer.shape, self.buffer.dtype)
 
+    def moves_alone(self, array: Array) -> bool:
+        return is_moved_alone(array)
+
     @contextmanager
     def writing(self) -> Iterator[Array]:
         yield self.staging
-        self._send(self.staging)
-
-    def _send(self, array: Array, **shape: Any) -> None:
         # Keep the event. Dropping it would wait for the copy while holding the interpreter's lock.
-        self._sent = cl.enqueue_copy(self.queue, self.argument, array, is_blocking=False, **shape)
+        self._staged = cl.enqueue_copy(self.queue, self.argument, self.staging, is_blocking=False)
 
-    def disown(self) -> None:
-        self._sent = None
+    def prefetch(self) -> None:
+        target, source = self.staging, self.argument
+        self._prefetched = cl.enqueue_copy(self.queue, target, source, is_blocking=False)
 
     @contextmanager
     def reading(self) -> Iterator[Array]:
-        cl.enqueue_copy(self.queue, self.staging, self.argument)
+        if self._prefetched:
+            self._prefetched.wait()
+            self._prefetched = None
+        else:
+            cl.enqueue_copy(self.queue, self.staging, self.argument)
         yield self.staging
 
     def upload(self, array: Array) -> None:
-        if array.flags.c_contiguous:
-            self._send(array)
+        if self.stages and not direct.is_locked(array):
+            super().upload(array)
+        elif array.flags.c_contiguous:
+            self._move(self.argument, array, False)
         elif rows := _long_rows(array):
-            self._send(rows.span, **_rectangle(rows, 0))
+            self._move(self.argument, rows.span, False, **_rectangle(rows, 0))
         else:
             super().upload(array)
 
     def download(self, array: Array, skip: int = 0) -> None:
-        offset = skip and skip * array[0].nbytes
-        if array.flags.c_contiguous:
-            cl.enqueue_copy(self.queue, array, self.argument, src_offset=offset)
+        offset, waits = skip and skip * array[0].nbytes, not direct.is_locked(array)
+        if self.stages and waits:
+            super().download(array, skip)
+        elif array.flags.c_contiguous:
+            self._move(array, self.argument, waits, src_offset=offset)
         elif rows := _long_rows(array):
-            cl.enqueue_copy(self.queue, rows.span, self.argument, **_rectangle(rows, offset))
+            self._move(rows.span, self.argument, waits, **_rectangle(rows, offset))
         else:
             super().download(array, skip)
+
+    def _move(self, target: Any, source: Any, waits: bool, **where: Any) -> None:
+        event = cl.enqueue_copy(self.queue, target, source, is_blocking=waits, **where)
+        self.transfers = [*self.transfers, event]
+
+    def disown(self) -> None:
+        self.transfers = ()
+        self._staged = None
+
+    def release(self) -> None:
+        vars(self).pop("staging", None)
+        self._staged = self._prefetched = None
+        # Page-locked memory is freed once its unmapping has run.
+        self.queue.finish()
+        super().release()
+
+
+def is_moved_alone(array: Array) -> bool:
+    """Whether `copy` and `pinned` leave the array to the device's copy engines."""
+    return direct.is_locked(array) and (array.flags.c_contiguous or bool(_long_rows(array)))
 
 
 def _long_rows(array: Array) -> host.Rows | None:
@@ -269,34 +312,24 @@ class HostOnly(Memory):
 
 
 class PageLocked(HostOnly):
-    """Host memory that a GPU can fetch by itself. It stays mapped while any view of it lives."""
+    """Host memory that a GPU can fetch by itself."""
 
     def allocate(self) -> Any:
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-        locked = cl.Buffer(self.context, flags, self.buffer.nbytes)
-        mapping = _map(self.queue, locked, _READ | cl.map_flags.WRITE, self.buffer)
-        self.array = mapping.reshape(self.buffer.shape)
+        self.array = direct.page_locked(self.queue, self.buffer.shape, self.buffer.dtype)
 
 
 class Pinned(Copy):
     """A device buffer, staged through page-locked memory that stays mapped."""
 
     name = "pinned"
+    stages = True
 
-    def allocate(self) -> Any:
-        self.staging = PageLocked(self.queue, self.buffer).array
-        return super().allocate()
+    @cached_property
+    def staging(self) -> Array:
+        return direct.page_locked(self.queue, self.buffer.shape, self.buffer.dtype)
 
-    def upload(self, array: Array) -> None:
-        Memory.upload(self, array)
-
-    def download(self, array: Array, skip: int = 0) -> None:
-        Memory.download(self, array, skip)
-
-    def release(self) -> None:
-        del self.staging
-        self.queue.finish()
-        super().release()
+    def prepare(self) -> None:
+        self.staging  # noqa: B018
 
 
 class SvmCoarse(Memory):
@@ -352,7 +385,7 @@ class SvmSystem(SvmFine):
     """The kernel can use any host pointer, including the caller's array."""
 
     name = "svm_system"
-    adopts = True
+    adopts = lends_plain = True
     needs = _SVM_FINE_GRAIN_SYSTEM
 
     def allocate(self) -> Any:

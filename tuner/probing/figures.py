@@ -101,7 +101,7 @@ def _of_memory(figures: Figures) -> Iterator[Table]:
     rows += [[name, _LACKING, "", "", "", ""] for name in every if name not in memory]
     yield table("Memory, GB/s", [["", *columns], *rows])
 
-    def by_size(part: str) -> tuple[list[str], dict[str, list[str]]]:
+    def by_size(part: str, memory: Figures) -> tuple[list[str], dict[str, list[str]]]:
         sizes = sorted({size for own in memory.values() for size in own[part]["ms"]}, key=int)
         cells = {
             name: [number(own[part]["ms"][s]) if s in own[part]["ms"] else "" for s in sizes]
@@ -109,7 +109,7 @@ def _of_memory(figures: Figures) -> Iterator[Table]:
         }
         return [*map(byte_size, sizes)], cells
 
-    sizes, cells = by_size("zero_copy")
+    sizes, cells = by_size("zero_copy", memory)
     rows = [
         [name, *cells[name], number(own["zero_copy"]["host_copy_ms"]), own["zero_copy"]["verdict"]]
         for name, own in memory.items()
@@ -118,14 +118,17 @@ def _of_memory(figures: Figures) -> Iterator[Table]:
         "Zero-copy: ms to map, touch from a kernel and unmap, beside one host copy of the largest"
     )
     yield table(title, [["", *sizes, "host copy", "zero-copy"], *rows])
+    calls: dict[str, Figures] = {}
+    for name, own in memory.items():
+        calls |= {name: own, **({f"{name}, aligned": own["direct"]} if "direct" in own else {})}
     for part in ("upload", "download"):
-        sizes, cells = by_size(part)
+        sizes, cells = by_size(part, calls)
         rates = {
-            n: number(o[part]["gbs"]) if o[part]["gbs"] else "no copy" for n, o in memory.items()
+            n: number(o[part]["gbs"]) if o[part]["gbs"] else "no copy" for n, o in calls.items()
         }
-        rows = [[n, *cells[n], number(o[part]["latency_us"]), rates[n]] for n, o in memory.items()]
+        rows = [[n, *cells[n], number(o[part]["latency_us"]), rates[n]] for n, o in calls.items()]
         yield table(
-            f"{part.capitalize()} of a caller's array, ms",
+            f"{part.capitalize()} of a caller's array, ms (aligned: one from tuned.empty)",
             [["", *sizes, "latency, us", "GB/s"], *rows],
         )
     rows = [[n, number(o["allocate_ms"]), number(o["first_touch_ms"])] for n, o in memory.items()]
@@ -181,8 +184,8 @@ def _operations(unit: Figures) -> dict[str, float | None]:
 
 def advice(figures: Figures) -> list[str]:
     memory = {name: own for name, own in figures.get("memory", {}).items() if own}
-    parts = (_copies(memory), _calls(memory), _traps(memory), _shapes(figures), _units(figures))
-    return [sentence for part in (*parts, _pointers(figures)) for sentence in part]
+    parts = (_copies(memory), _calls(memory), _direct(memory), _traps(memory), _shapes(figures))
+    return [sentence for part in (*parts, _units(figures), _pointers(figures)) for sentence in part]
 
 
 def _listed(names: Iterable[str], last: str = "and") -> str:
@@ -228,6 +231,22 @@ def _calls(memory: Figures) -> Iterator[str]:
         gain = costs["copy"] / costs[best]
         names = _listed(_cheapest(costs), "or")
         yield f"For large arrays of your own, use {names}: up to {gain:.1f}x as fast as copy."
+
+
+def _direct(memory: Figures) -> Iterator[str]:
+    def cost(own: Figures) -> float:
+        return _per_byte(own, "upload", "download")
+
+    direct = {n: {**own, **own["direct"]} for n, own in memory.items() if "direct" in own}
+    best = min(direct, key=lambda name: cost(direct[name]), default=None)
+    ordinary = min(memory.values(), key=cost, default=None)
+    if not (best and ordinary and (ordinary["upload"]["gbs"] or ordinary["download"]["gbs"])):
+        return
+    if not (direct[best]["upload"]["gbs"] or direct[best]["download"]["gbs"]):
+        yield f"For arrays from tuned.empty(), {best} moves nothing at all."
+    elif cost(direct[best]) < _NEAR * cost(ordinary):
+        gain = cost(ordinary) / cost(direct[best])
+        yield f"Large arrays from tuned.empty() move {gain:.1f}x as fast as others can."
 
 
 def _traps(memory: Figures) -> Iterator[str]:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from tuner import host
+from tuner.opencl.direct import pool_of
 from tuner.opencl.memory import STRATEGIES, Memory
-from tuner.opencl.runner import QueueRunner
+from tuner.opencl.queue_runner import QueueRunner
 from tuner.probing.harness import (
     MIB,
     PERIOD,
@@ -29,6 +30,8 @@ _SMALL_SIZES = (4096, 65536, MIB, 16 * MIB)
 # Limits for a cost's growth with size, relative to one host copy: no copy, and surely a copy.
 NO_COPY, COPY = 0.03, 0.25
 _TURNS_SECONDS = 0.1
+# These are also timed on arrays from `Tuned.empty`, which are page-aligned or page-locked.
+_WITH_DIRECT_ARRAYS = ("copy", "use_host")
 
 
 def measure_strategy(harness: Harness, strategy: str) -> dict[str, Any]:
@@ -42,15 +45,28 @@ def measure_strategy(harness: Harness, strategy: str) -> dict[str, Any]:
     )
     _fill(source, 0)
     copy_ms = harness.least_ms(lambda: wall_ms(partial(host.copy, target, source)))
-    calls = {size: _call_ms(harness, words, strategy, source, target, size // 4) for size in sizes}
+
+    def calls(source: Array, target: Array) -> dict[str, Any]:
+        times = {n: _call_ms(harness, words, strategy, source, target, n // 4) for n in sizes}
+        return {
+            side: _transfer({size: ms[number] for size, ms in times.items()}, copy_ms)
+            for number, side in enumerate(("upload", "download"))
+        }
+
+    transfers = calls(source, target)
+    if strategy in _WITH_DIRECT_ARRAYS:
+        pool = pool_of(harness.queue, locks=not harness.device.shares_host)
+        source, target = (pool.empty(source.shape, source.dtype) for _ in range(2))
+        _fill(source, 0)
+        host.copy(target, source)
+        transfers["direct"] = calls(source, target)
     trips = {
         size: _trip_ms(harness, words, strategy, size // 4) for size in (sizes[0], *sizes[-2:])
     }
     return {
         "bytes": nbytes,
         **table,
-        "upload": _transfer({size: ms[0] for size, ms in calls.items()}, copy_ms),
-        "download": _transfer({size: ms[1] for size, ms in calls.items()}, copy_ms),
+        **transfers,
         "zero_copy": {
             "verdict": verdict(trips[nbytes] - trips[sizes[0]], copy_ms),
             "ms": _by_size(trips),

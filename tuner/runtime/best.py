@@ -1,7 +1,9 @@
 """`best`: looks up a config, and caches the answer until the database changes."""
 
+import math
 import os
 import weakref
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -9,9 +11,9 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from tuner.errors import NotTunedError
-from tuner.hardware.device import Device, Selector
-from tuner.runtime.devices import device_for
+from tuner.errors import NotTunedError, RequestError
+from tuner.hardware.device import Device, Selector, is_fastest, preferred
+from tuner.runtime.devices import device_for, present_devices
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, found_in, not_tuned
 from tuner.space import catalog
@@ -45,7 +47,7 @@ def best(
 
     Args:
         space: A built-in name, the path of a `.py` file, a `Space`, or the name of a tuned kernel.
-        device: `"cpu"`, `"apu"`, `"dgpu"`, `"gpu"`, an index, part of a name, or a `Device`.
+        device: A kind such as `"gpu"`, an index, part of a name, a `Device`, or `"fastest"`.
         size: Such as `(1080, 1920)`, `"1080x1920"` or `{"height": 1080}`.
         dtype: One of the space's element types.
         objective: Prefers results of this objective. By default, `"call"` goes first.
@@ -64,7 +66,7 @@ def best(
     subject = weakref.ref(known) if known else str(space)
     element: Any = dtype if dtype is None else checked_dtype(dtype)
     found = _look_up(subject, device, hashable(size), element, objective, exact, path, added, state)
-    return Found(**{**vars(found), "config": dict(found.config)})
+    return Found(**{**vars(found), "config": dict(found.config), "direct": dict(found.direct)})
 
 
 @lru_cache(_ANSWERS_KEPT)
@@ -82,12 +84,15 @@ def _look_up(
     goal = None if objective is None else checked_objective(objective)
     space = subject if isinstance(subject, str) else subject()
     assert space is not None
+    if is_fastest(selector):
+        rest: Any = (size, dtype, objective, exact, path, added, state)
+        return _fastest(lambda device: _look_up(subject, device, *rest))
     with open_reader(path, added) as reader:
         device = device_for(reader, space if isinstance(space, str) else space.name, selector)
         if isinstance(space, str):
             return _by_name(reader, space, device, size, dtype, goal, exact)
         query = Query(space, size_for(reader, space, device, size, dtype), device, goal)
-        found = next(answers(reader, query))
+        found = query.with_direct(next(answers(reader, query)))
     # A stale result is checked before it is returned. That needs the device.
     if found._stale and device.is_here:
         from tuner.runtime.checks import CheckedLookup
@@ -96,6 +101,28 @@ def _look_up(
     if exact and not found.is_exact:
         raise not_tuned(query, found)
     return found
+
+
+def _fastest(look_up: Callable[[Selector], Found]) -> Found:
+    """`best` runs nothing. So each device needs a time that the user has measured at this size."""
+    found, refusals = [], []
+    devices: Sequence[Selector] = preferred(present_devices()) or [None]
+    for device in devices:
+        try:
+            found.append(look_up(device))
+        except RequestError as error:
+            refusals.append(error)
+    if not found:
+        raise refusals[0]
+    if len(found) == 1:
+        return found[0]
+    timed = [each for each in found if each.is_exact and not each.starter]
+    if len(timed) < len(found) or len({(each.size, each.objective) for each in timed}) != 1:
+        raise NotTunedError(
+            "Not every device is tuned at this size, so the fastest is not known. Search with "
+            '--device all, or call load(device="fastest"), which times the devices itself.'
+        )
+    return min(timed, key=lambda each: each.time_ms or math.inf)
 
 
 def size_for(

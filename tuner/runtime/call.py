@@ -7,30 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from tuner import host
 from tuner.errors import RequestError
 from tuner.opencl.arrays import Binding, DeviceArray, DeviceQueue, empty
-from tuner.opencl.program import Program
-from tuner.opencl.runner import Runner
-from tuner.runtime.query import Found
+from tuner.opencl.direct import Pool
+from tuner.runtime.executor import Route
 from tuner.space.formula import Scalars
 from tuner.space.layout import Arrangement, Layout, Shape, as_planned
-from tuner.space.plan import Array, Arrays, BufferPlan, Plan
-from tuner.trial import Timing
+from tuner.space.plan import Array, Arrays, BufferPlan
+from tuner.space.space import Space
+from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT
 
 
 class PreparedCall:
-    def __init__(
-        self,
-        program: Program,
-        found: Found,
-        plan: Plan,
-        arranged: Arrangement,
-        given: Sequence[Layout],
-    ) -> None:
-        self._program, self._plan = program, plan
-        self.found, self.size = found, arranged.size
-        buffers = [buffer for buffer in plan.buffers if buffer.is_input]
+    def __init__(self, space: Space, arranged: Arrangement, given: Sequence[Layout]) -> None:
+        self.size = arranged.size
+        shared = (buffer for buffer in space.buffers if buffer.role != "scratch")
+        self.buffers = [space.buffer_plan(buffer, self.size.context) for buffer in shared]
+        buffers = [buffer for buffer in self.buffers if buffer.is_input]
         self._inputs = list(zip(buffers, arranged.inputs, strict=True))
         self._read = [
             (b.name, layout.position, _conversion(b, layout, given[layout.position]))
@@ -40,19 +33,18 @@ class PreparedCall:
         self._in_place = [(b, given[layout.position]) for b, layout in self._inputs if b.is_output]
         # The buffers of the role "out", each with the shape that the caller sees.
         self._results = [
-            (b, arranged.shapes.get(b.name, b.shape)) for b in plan.buffers if b.role == "out"
+            (b, arranged.shapes.get(b.name, b.shape)) for b in self.buffers if b.role == "out"
         ]
         self._reshaped = [(b, shape) for b, shape in self._results if shape != b.shape or not shape]
         self._reshaped += [(b, own.shape) for b, own in self._in_place if own.shape != b.shape]
         self._layouts = {b.name: Layout.in_c_order(shape, b.dtype) for b, shape in self._results}
         self._layouts |= {buffer.name: layout for buffer, layout in self._inputs}
-        self.outputs = [buffer.name for buffer in plan.buffers if buffer.is_output]
+        self.outputs = [buffer.name for buffer in self.buffers if buffer.is_output]
 
-    def on_host(
-        self, runner: Runner, given: Sequence[Any], out: Any, scalars: Scalars | None
-    ) -> tuple[Arrays, Callable[[], Timing]]:
+    def on_host(self, given: Sequence[Any], out: Any, pool: Pool) -> tuple[Arrays, Arrays]:
+        """Returns the outputs as the caller sees them, and all arrays as the plan does."""
         if out is None:
-            written = {b.name: host.empty(shape, b.dtype) for b, shape in self._results}
+            written = {b.name: pool.empty(shape, b.dtype, True) for b, shape in self._results}
         else:
             written = self._checked(out, np.ndarray)
         for buffer, layout in self._in_place:
@@ -70,8 +62,10 @@ class PreparedCall:
             arrays[name] = array
         for buffer, _ in self._reshaped:
             arrays[buffer.name] = written[buffer.name].reshape(buffer.shape)
-        program = self._program.given(scalars) if scalars else self._program
-        timing = runner.call(program, self._plan, arrays)
+        return written, arrays
+
+    def completed(self, written: Arrays, arrays: Arrays, out: Any) -> Any:
+        """What a call returns, once the plan has run on the arrays from `on_host`."""
         for buffer, shape in self._reshaped:
             own, seen = arrays[buffer.name], written[buffer.name]
             if not np.may_share_memory(own, seen):
@@ -79,11 +73,27 @@ class PreparedCall:
             if not (shape or buffer.is_input) and out is None:
                 # Return a scalar, as NumPy does for a sum.
                 written[buffer.name] = seen[()]
-        return written, timing
+        return self.returned(written)
+
+    def returned(self, arrays: Arrays) -> Any:
+        if len(self.outputs) == 1:
+            return arrays[self.outputs[0]]
+        return tuple(arrays[name] for name in self.outputs)
+
+    def inputs_on_host(self, queue: DeviceQueue, given: Sequence[Any]) -> Arrays:
+        """The inputs of a call on device arrays, as the plan sees them."""
+        arrays = {}
+        for buffer, layout in self._inputs:
+            array = given[layout.position]
+            is_resident = isinstance(array, DeviceArray)
+            seen = queue.to_host(buffer.name, array, layout) if is_resident else layout.view(array)
+            arrays[buffer.name] = as_planned(buffer, seen)
+        return arrays
 
     def on_device(
-        self, queue: DeviceQueue, given: Sequence[Any], out: Any, like: Any, scalars: Scalars | None
+        self, route: Route, given: Sequence[Any], out: Any, like: Any, scalars: Scalars | None
     ) -> tuple[Arrays, Binding]:
+        queue = route.executor.on_device
         if out is None:
             arrays = {
                 b.name: empty(queue.queue, shape, b.dtype, like) for b, shape in self._results
@@ -96,7 +106,7 @@ class PreparedCall:
             array = given[layout.position]
             is_on_host = type(array) is np.ndarray
             arrays[buffer.name] = as_planned(buffer, layout.view(array)) if is_on_host else array
-        binding = queue.bind(self._program, self._plan, arrays, self._layouts)
+        binding = queue.bind(route.program, route.plan, arrays, self._layouts)
         queue.run(binding, scalars)
         return arrays, binding
 
@@ -108,6 +118,22 @@ class PreparedCall:
             _require_writable(buffer, shape, out[number], kind)
             written[buffer.name] = out[number]
         return written
+
+
+def direct_parameters(buffers: Sequence[BufferPlan], are_direct: Sequence[bool]) -> frozenset[str]:
+    """The host parameters that take their values for direct arrays, by where most bytes are."""
+
+    def is_direct(share: float, *roles: str) -> bool:
+        sizes = [(b.nbytes, x) for b, x in zip(buffers, are_direct, strict=True) if b.role in roles]
+        return sum(n for n, x in sizes if x) > share * sum(n for n, _ in sizes)
+
+    inputs = is_direct(0.5, "in", "inout")
+    taken = {
+        MEMORY_IN: inputs,
+        MEMORY_OUT: is_direct(0.5, "out"),
+        CHUNKS: inputs and is_direct(0.9, "in", "inout", "out"),
+    }
+    return frozenset(name for name, is_taken in taken.items() if is_taken)
 
 
 def _conversion(

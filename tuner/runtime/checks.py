@@ -29,15 +29,14 @@ from tuner.measure.setup import Clock, Setup, Sizing
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, not_tuned
 from tuner.space.criterion import Allowance
-from tuner.space.fields import may_hold_indices
 from tuner.space.fingerprint import check_key, fingerprint, geometry_key, verdict_key
 from tuner.space.plan import Arrays, Plan
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.store.reader import open_reader
 from tuner.system import machine
-from tuner.trial import Config, config_key, describe
-from tuner.tuning.api import run_search
+from tuner.trial import Config, Objective, config_key, describe
+from tuner.tuning.batch import run_search
 from tuner.tuning.request import Options
 
 _TIMEOUT = 60.0
@@ -94,7 +93,7 @@ class CheckedLookup:
     def __init__(
         self,
         path: Path,
-        exact: bool,
+        exact: bool = False,
         tune: float | None = None,
         config: Mapping[str, Any] | None = None,
         results: Sequence[Path] = (),
@@ -107,11 +106,39 @@ class CheckedLookup:
         # For each result and dimension, the least alignment of a checked length: 1 if one was odd.
         self._least_alignments: dict[object, list[int]] = {}
 
+    def first(self, query: Query) -> Found:
+        """What `choose` would try first. It runs nothing."""
+        return query.with_direct(self._next(query, []))
+
     def choose(self, query: Query, inputs: CallInputs | None = None) -> tuple[Found, Plan]:
         """Returns the best config that is right. Uses `inputs` where random data will not do."""
+        found, plan = self._choose(query, inputs)
+        return query.with_direct(found), plan
+
+    def passes(
+        self, query: Query, objective: Objective, config: Config, inputs: CallInputs | None
+    ) -> bool:
+        """Checks a variant of a chosen config. The caller can do without it, so it only warns."""
+        found = Found(config, "given", query.device, query.size, objective)
+        plan, setup = query.plan(found), Setup.of(query.problem(objective))
+        is_unsafe = setup.may_need_valid_indices
+        may_be_unfit = setup.has_resampled_inputs or setup.random_inputs
+        cause = "It needs the arrays of a call."
+        for data in [None] * (not is_unsafe) + [inputs] * bool(inputs and may_be_unfit):
+            try:
+                cause = self._check(query, found, plan, data).error
+            except CltuneError as error:
+                cause = str(error)
+            if not cause:
+                return True
+        note = f"{describe(config)} is not used at {query.size}. It failed its check: {cause}"
+        warnings.warn(f"{query.space.name}: {note}", RuntimeWarning, stacklevel=2)
+        return False
+
+    def _choose(self, query: Query, inputs: CallInputs | None) -> tuple[Found, Plan]:
         first = self._next(query, [])
         setup = Setup.of(query.problem(first.objective))
-        needs_inputs = _may_need_valid_indices(setup)
+        needs_inputs = setup.may_need_valid_indices
         if self._tune is not None and not first.is_exact:
             self._search(query, inputs, needs_inputs or setup.has_resampled_inputs)
             first = self._next(query, [])
@@ -138,7 +165,7 @@ class CheckedLookup:
             found, plan, weakness = self._first_right(query, first, notes, None)
             return None if weakness and has_inputs else (found, plan)
         except (UsersCodeError, NotTunedError) as error:
-            unusable = isinstance(error, UsersCodeError) or _may_need_valid_indices(setup)
+            unusable = isinstance(error, UsersCodeError) or setup.may_need_valid_indices
             # The user's own search found it right, perhaps on special data such as sorted values.
             was_right = first.match != "default" and not first.starter
             may_be_unfit = setup.has_resampled_inputs or (was_right and setup.random_inputs)
@@ -316,11 +343,6 @@ def ragged_size(problem: Problem, config: Config, names: Sequence[str]) -> Size 
     return ragged.size if ragged else None
 
 
-def _may_need_valid_indices(setup: Setup) -> bool:
-    """Random integers are seldom valid indices, offsets or counts."""
-    return any(map(may_hold_indices, setup.random_inputs))
-
-
 def _holds_at_any_size(problem: Problem) -> bool:
     return problem.space.any_size and not problem.device.cuts_loops
 
@@ -359,7 +381,7 @@ def _ragged_problem(
                 problem = other
                 break
     is_same_program = problem.plan(config).program_key == plan.program_key
-    return problem if is_same_program and not _may_need_valid_indices(Setup.of(problem)) else None
+    return problem if is_same_program and not Setup.of(problem).may_need_valid_indices else None
 
 
 def _resized(problem: Problem, config: Config, dims: dict[str, int]) -> Problem | None:

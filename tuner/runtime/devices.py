@@ -4,22 +4,44 @@ from collections.abc import Sequence
 from itertools import chain
 
 from tuner.errors import CltuneError, RequestError
-from tuner.hardware.device import Device, Selector, is_index, kinds_named, matching
+from tuner.hardware.device import (
+    Device,
+    NoSuchDeviceError,
+    Selector,
+    is_index,
+    kinds_named,
+    matching,
+)
 from tuner.store import starter
 from tuner.store.reader import Reader
 from tuner.store.records import StoredRule, StoredSearch
 from tuner.store.selection import labels, of_device, require_device
 
 
-def present_device(reader: Reader, name: str, selector: Selector) -> Device:
-    """If several devices match, returns the first on which the user has tuned the space."""
-    devices = matching(selector, _listed())
+def present_device(
+    reader: Reader, name: str, selector: Selector, other: Device | None = None
+) -> Device:
+    """If several devices match, returns the first on which the user has tuned the space.
+
+    It is never `other`.
+    """
+    if not (devices := [each for each in matching(selector, _listed()) if each != other]):
+        raise NoSuchDeviceError(f"Both sides of the + name {other}. Give two devices.", _listed())
     if len(devices) == 1:
         return devices[0]
     # Prefer the driver that was tuned with, because one device can be listed under two.
     as_tuned = (d for d in devices if reader.own(1, space=name, device_id=d.id, driver=d.driver))
     updated = (d for d in devices if reader.own(1, space=name, device_id=d.id))
     return next(chain(as_tuned, updated, devices))
+
+
+def distinct_pair(reader: Reader, name: str, selectors: tuple[str, str]) -> list[Device]:
+    """The side with fewer matches chooses first, so that "cpu+0" finds another CPU."""
+    first, second = selectors
+    if len(matching(second, _listed())) < len(matching(first, _listed())):
+        return distinct_pair(reader, name, (second, first))[::-1]
+    device = present_device(reader, name, first)
+    return [device, present_device(reader, name, second, device)]
 
 
 def _listed() -> list[Device]:

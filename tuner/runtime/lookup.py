@@ -13,7 +13,7 @@ from tuner.runtime.relevance import Source, has_like_vectors, is_relevant, own_m
 from tuner.space.fingerprint import verdict_key
 from tuner.store.reader import Reader
 from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch, StoredTrial, split_key
-from tuner.trial import CHUNKS, OBJECTIVES, Config, Trial
+from tuner.trial import CHUNKS, OBJECTIVES, Config, Trial, host_part
 
 _STEPS: tuple[Match, ...] = get_args(Match)
 # How many of a search's best configs are tried, until one is feasible here.
@@ -187,6 +187,13 @@ def _adapted(search: StoredSearch, trial: StoredTrial, query: Query, match: Matc
             stale = verdict != verdict_key(problem, config, query.check_key)
             verified_key = key if trial.won_run_off and not stale else ""
     found = found_in(search, trial, match, query.device)
+    if search.model == query.device.model and (direct := search.direct()):
+        # The chunks and the time hold only for that size.
+        is_exact = match == "exact" and not outdated
+        host = {n: x for n, x in host_part(direct.config).items() if is_exact or n != CHUNKS}
+        offered = {n: x for n, x in host.items() if x in problem.choices.get(n, ())}
+        direct_ms = direct.time_ms if is_exact else None
+        found = replace(found, direct=offered, direct_ms=direct_ms, _direct_ran=offered == host)
     return replace(
         found, config=config, outdated=outdated, _verified_key=verified_key, _stale=stale
     )

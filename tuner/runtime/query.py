@@ -1,7 +1,7 @@
 """What a lookup is asked, and what it answers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from tuner.space.size import Size
 from tuner.space.space import Space
 from tuner.store.records import StoredSearch
 from tuner.system import shell
-from tuner.trial import Config, Objective, Trial
+from tuner.trial import Config, Objective, Trial, host_part
 
 # The steps of a lookup, in the order in which they are tried.
 Match = Literal[
@@ -50,6 +50,8 @@ class Found:
         outdated: Whether the space's source or launches have changed since.
         starter: Whether it comes from the starter results and not from your database.
         rule: The range of the rule that chose it, or `None` if it won at a single size.
+        direct: The strategies and chunks that replace the config's for arrays from `Tuned.empty`.
+        direct_ms: The time of a call on such arrays, if a search has measured it at this size.
     """
 
     config: Config
@@ -63,6 +65,10 @@ class Found:
     outdated: bool = False
     starter: bool = False
     rule: str | None = None
+    direct: Config = field(default_factory=dict, compare=False)
+    direct_ms: float | None = field(default=None, compare=False)
+    # Whether a search has verified the strategies in `direct` on this device.
+    _direct_ran: bool = field(default=False, repr=False, compare=False)
     # The plan's key, if this config won a run-off of this very problem in the user's database.
     _verified_key: str = field(default="", repr=False, compare=False)
     # True for the user's own exact result, if it was verified against another reference or scalar.
@@ -102,7 +108,17 @@ class Query:
     def given(self, config: Mapping[str, Any]) -> Found:
         """A user's own config, in place of a lookup."""
         problem = self.problem(self.preferred)
-        return Found(problem.completed(config), "given", self.device, self.size, problem.objective)
+        completed = problem.completed(config)
+        stated = {name: completed[name] for name in host_part(config) if name in completed}
+        return Found(completed, "given", self.device, self.size, problem.objective, direct=stated)
+
+    def with_direct(self, found: Found) -> Found:
+        """Adds defaults for the host parameters of direct arrays that no search has measured."""
+        if self.preferred == "kernel" or (self.preferred, found.objective) == ("stream", "stream"):
+            return replace(found, direct={})
+        return replace(
+            found, direct={**self.problem(self.preferred).default_direct, **found.direct}
+        )
 
     def plan(self, found: Found) -> Plan:
         return self.problem(found.objective).plan(found.config)

@@ -29,7 +29,6 @@ from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch
 from tuner.store.starter import Paths
 from tuner.text import counted, milliseconds, wrapped
 from tuner.trial import Config, Objective, Trial, describe
-from tuner.tuning.api import search
 from tuner.tuning.changes import Stored
 from tuner.tuning.request import InputLike, Options, Task, read_inputs
 
@@ -100,7 +99,7 @@ class Checked:
         return "\n".join([*lines, f"Checked {counted(len(statuses), 'winner')}: {verdict}."])
 
 
-@documented_like(search, best)
+@documented_like(best, best)
 @checked(space=catalog.SPACE)
 def check(
     space: catalog.SpaceLike,

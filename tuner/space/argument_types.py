@@ -150,10 +150,14 @@ DEVICES = DEVICE | list_of("a list of those", DEVICE)
 _NAME = ArgumentType("a name", lambda x: isinstance(x, str) and x.isidentifier())
 _VALUE = instance("", str, numbers.Real, np.generic)
 _ALLOWANCE = ArgumentType("numbers from 0 up", _is_allowance)
+_LENGTH = ArgumentType("", lambda x: _is_whole(x) and x >= 0)
+SHAPE = (_LENGTH | _ordered(_LENGTH)).called("whole numbers from 0 up, as in (1080, 1920)")
+# Each frame in flight has its own queue and buffers.
+MOST_DEPTH = 16
 SOURCE = instance("text or a Path", str, Path)
 
 # Other arguments are turned from NumPy's values into Python's.
-_KEPT_AS_ARRAYS = ("array", "atol", "default", "dtype", "reference")
+_KEPT_AS_ARRAYS = ("array", "atol", "default", "depth", "dtype", "reference")
 # The type of each argument name in all public functions. `checked` can override it.
 _BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("kernel", "name", "description", "format", "role", "axis"), TEXT),
@@ -186,6 +190,9 @@ _BY_NAME: dict[str, ArgumentType] = {
     ),
     "extended_shape": EXPRESSION,
     "trials": ArgumentType("a whole number from 1 up", lambda x: _is_whole(x) and x >= 1),
+    "depth": ArgumentType(
+        f"a whole number from 1 to {MOST_DEPTH}", lambda x: _is_whole(x) and 1 <= x <= MOST_DEPTH
+    ),
     "seed": ArgumentType(
         f"a whole number from 0 to {2**32 - 1}", lambda x: _is_whole(x) and 0 <= x < 2**32
     ),

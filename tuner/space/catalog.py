@@ -38,6 +38,10 @@ def built_in_names() -> list[str]:
     return sorted(path.stem for path in files if not path.name.startswith("_"))
 
 
+def is_built_in(space: Space) -> bool:
+    return space.origin in built_in_names()
+
+
 @cache
 def _built_in(name: str) -> Space:
     space: Space = importlib.import_module(f"tuner.search_spaces.{name}").space

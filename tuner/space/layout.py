@@ -93,7 +93,7 @@ def arrange(
     for name in (name for name in own_options if name not in known):
         if name in names:
             raise ArgumentNameError(f"{name} is given by position and by name. Give it once.")
-        hint = suggestion(name, ["out", "size", *names, *space.scalars, *known, *_choices(space)])
+        hint = suggestion(name, ["out", "size", *names, *space.scalars, *known, *choices_of(space)])
         raise ArgumentNameError(f"{space.name} has no argument {name!r}. {hint}")
     own = space.arrange(*layouts, **own_options) if space.arrange else None
     arranged = _as_told(space, layouts, size, *own) if own else _by_shapes(space, layouts, size)
@@ -125,13 +125,13 @@ def _keywords(function: Callable[..., Any], positional: int) -> list[str]:
     ]
 
 
-def _choices(space: Space) -> dict[str, Named]:
+def choices_of(space: Space) -> dict[str, Named]:
     return {name: x for name, x in space.optional_dims.items() if isinstance(x, Named)}
 
 
 def take_choices(space: Space, keywords: dict[str, Any]) -> dict[str, Any]:
     """Removes those of a call's keywords that name a choice, such as `border`, and returns them."""
-    given = {name: keywords.pop(name) for name in _choices(space) if name in keywords}
+    given = {name: keywords.pop(name) for name in choices_of(space) if name in keywords}
     return {
         name: checked_dtype(value).name if name.endswith("_dtype") else str(value)
         for name, value in given.items()
@@ -142,7 +142,7 @@ def take_choices(space: Space, keywords: dict[str, Any]) -> dict[str, Any]:
 def with_choices(space: Space, size: Size, choices: Mapping[str, Any]) -> Size:
     """A choice called `NAME_dtype` is the type of that buffer. It is set only if that differs."""
     typed = {f"{buffer.name}_dtype": buffer for buffer in space.buffers}
-    for name, default in _choices(space).items():
+    for name, default in choices_of(space).items():
         present = space.dtype_of(typed[name], size.context).name if name in typed else None
         if name in choices and choices[name] != present:
             size = space.size({**size.dims, name: default.index(name, choices[name])}, size.dtype)

@@ -32,6 +32,8 @@ from tuner.trial import (
 _PLANS_KEPT = 32
 _MOST_LISTED_VERDICTS = 200_000
 WORTH_PINNING_BYTES = 2**24
+# On an H100, a chunk takes 70 µs to enqueue, and these bytes take as long to cross the bus.
+DIRECT_CHUNK_BYTES, MOST_DIRECT_CHUNKS = 2**21, 8
 
 
 def checked_objective(objective: str) -> Objective:
@@ -173,6 +175,25 @@ class Problem:
         # The GPUs of Arm and NVIDIA avoid a copy only in memory that their drivers allocate.
         allocates = self.device.kind == "apu" and self.device.vendor.upper() in ("ARM", "NVIDIA")
         return dict.fromkeys((MEMORY_IN, MEMORY_OUT), "alloc_host" if allocates else "use_host")
+
+    @cached_property
+    def default_direct(self) -> Config:
+        """The strategies and chunks for direct arrays, where none have been measured."""
+        if self.device.shares_host:
+            wanted = {CHUNKS: 1, **self.default_memory}
+        else:
+            wanted = {CHUNKS: self._direct_chunks(), MEMORY_IN: "pinned", MEMORY_OUT: "pinned"}
+        return {name: value for name, value in wanted.items() if name in self.choices}
+
+    def _direct_chunks(self) -> int:
+        """Chunks pay if much goes both ways, and little must go to each queue whole."""
+        cut = self.space.split.cut if self.space.split else ()
+        up = sum(b.nbytes for b in self.buffers if b.is_input and b.name in cut)
+        down = sum(b.nbytes for b in self.buffers if b.is_output and b.name in cut)
+        whole = sum(b.nbytes for b in self.buffers if b.name not in cut)
+        most = min(min(up, down) // DIRECT_CHUNK_BYTES, MOST_DIRECT_CHUNKS)
+        offered = self.choices.get(CHUNKS, ()) if 8 * whole <= up else ()
+        return max((count for count in map(int, offered) if count <= most), default=1)
 
     @cached_property
     def _plainest(self) -> Config:

@@ -30,7 +30,7 @@ from tuner.store.records import (
 )
 from tuner.store.results_file import DeviceResults
 from tuner.store.starter import added_results, starter_results
-from tuner.trial import Config, Timing, Trial
+from tuner.trial import Config, Timing, Trial, kernel_part
 
 _HISTORY_SEARCHES = 8
 _SUGGESTIONS = 2
@@ -100,6 +100,27 @@ class Reader:
             known += map(start.translated, [*winners, *self.suggestions(other)])
         configs = ({**problem.default_memory, **config} for config in known)
         return [*islice(filter(None, map(problem.adapted, configs)), _SUGGESTIONS)]
+
+    def best_kernel(self, problem: Problem) -> Config | None:
+        """The fastest kernel that other searches have timed on this device, at this size."""
+        this = (problem.space.fingerprint, problem.device.model, problem.size)
+        alike = (
+            search
+            for search in self.searches(problem.space.name)
+            if (search.fingerprint, search.model, search.size) == this
+            and (search.starter or search.objective != problem.objective)
+        )
+        trials = (trial for search in alike for trial in islice(search.candidates(), RECENT_TRIALS))
+        fastest = min(trials, key=lambda trial: trial.ms("kernel_ms"), default=None)
+        if fastest is None:
+            return None
+        return problem.adapted({**kernel_part(fastest.config), **problem.default_memory})
+
+    def share(self, key: str) -> float | None:
+        """What a search on two devices found under that key."""
+        query = "SELECT share FROM shares WHERE key = ?"
+        rows = _rows_of_format_2(self._db, query, key) if self._db else []
+        return next((row["share"] for row in rows), None)
 
     def for_space(self, space: Space) -> list[StoredSearch]:
         """Like `searches`. One from before a dimension existed gets that dimension's default."""
@@ -203,6 +224,7 @@ def read_searches(
             candidates=partial(read_candidates, db, key),
             read_trials=partial(_trials, db, key),
             run_offs=partial(_run_offs, db, key),
+            direct=partial(_direct_winner, db, key),
         )
         for key, space, fingerprint, device, driver, size, dtype, objective, flops, traffic in rows
     }
@@ -251,13 +273,21 @@ def _run_offs(db: Database, search_id: int) -> list[list[Trial]]:
     ]
 
 
+def _rows_of_format_2(db: Database, query: str, value: object) -> list[dict[str, Any]]:
+    """A reader does not migrate, so a database of format 1 lacks the table."""
+    has_table = db.execute("PRAGMA user_version").fetchone()[0] >= 2
+    return list(db.query(query, [value])) if has_table else []
+
+
+def _direct_winner(db: Database, search_id: int) -> Trial | None:
+    rows = _rows_of_format_2(db, "SELECT * FROM direct_winners WHERE search_id = ?", search_id)
+    return next((as_trial(json.loads(row["config"]), row) for row in rows), None)
+
+
 def read_rules(db: Database, space: str | None = None) -> list[StoredRule]:
-    """Returns the rules, the latest first. A reader does not migrate, so format 1 has no table."""
-    if db.execute("PRAGMA user_version").fetchone()[0] < 2:
-        return []
-    rows = list(
-        db.query("SELECT * FROM rules WHERE space = ifnull(?, space) ORDER BY id DESC", [space])
-    )
+    """Returns the rules, the latest first."""
+    query = "SELECT * FROM rules WHERE space = ifnull(?, space) ORDER BY id DESC"
+    rows = _rows_of_format_2(db, query, space)
     known = database.read_devices(db) if rows else {}
     remedy = "Delete that row from the table rules, and search the range again."
     with results_file.naming_the_file("a rule in the database", remedy):

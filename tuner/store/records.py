@@ -168,6 +168,8 @@ class StoredSearch(_Layered):
     run_offs: Callable[[], list[list[Trial]]] = list
     # True if the user put its file in front of the starter results.
     added: bool = False
+    # Returns the winner for direct arrays, if the search has one.
+    direct: Callable[[], Trial | None] = lambda: None
 
     def trials(self, most: int | None = None) -> list[Trial]:
         return list(self.read_trials(most))

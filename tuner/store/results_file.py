@@ -89,6 +89,7 @@ def _search_lines(search: StoredSearch, winner: StoredTrial) -> Iterator[Any]:
         "winner": row(winner),
         "plan_key": winner.plan_key,
         "run_offs": [[*map(row, entrants)] for entrants in search.run_offs() if len(entrants) > 1],
+        **({"direct": row(direct)} if (direct := search.direct()) else {}),
     }
     yield from map(row, search.read_trials(None))
 
@@ -132,6 +133,9 @@ def _search(
     winner = StoredTrial.of(trial(line["winner"]), str(line["plan_key"]))
     if not winner.right:
         raise ValueError(f"the winner of {line['space']!r} has a wrong status or time")
+    direct = trial(line["direct"]) if "direct" in line else None
+    if direct and not direct.right:
+        raise ValueError(f"the direct winner of {line['space']!r} has a wrong status or time")
 
     def trials(most: int | None) -> Iterator[Trial]:
         with blaming():
@@ -160,6 +164,7 @@ def _search(
         candidates=candidates,
         read_trials=trials,
         run_offs=run_offs,
+        direct=lambda: direct,
     )
     return checked_search(search)
 

@@ -151,6 +151,12 @@ class SearchWriter:
         ]
         self._insert("finalists", new)
 
+    def set_direct(self, winner: Trial) -> None:
+        with transaction(self._db.conn):
+            self._db.table("direct_winners").insert(
+                _direct_row(self.search_id, winner), replace=True
+            )
+
     def _plan_key(self, trial: Trial, check_key: str) -> str:
         problem, config = self._problem, trial.config
         return f"{problem.plan(config).key}-{verdict_key(problem, config, check_key)}"
@@ -183,6 +189,17 @@ def _search_id(
     db.table("searches").insert({**key, "flops": work[0], "bytes": work[1]}, ignore=True)
     where = " AND ".join(f"{column} = :{column}" for column in key)
     return int(db.execute(f"SELECT id FROM searches WHERE {where}", key).fetchone()[0])
+
+
+def _direct_row(search_id: int, winner: Trial) -> Row:
+    times = {name: getattr(winner, name) for name in TIMES}
+    return {"search_id": search_id, "config": config_key(winner.config), **times}
+
+
+def add_shares(db: Database, rows: Iterable[Row]) -> None:
+    with transaction(db.conn):
+        for row in rows:
+            db.table("shares").insert(row, replace=True)
 
 
 def probe_row(device_id: str, driver: str, figures: Mapping[str, Any]) -> dict[str, Any]:
@@ -290,6 +307,8 @@ def _merging(db: Database, search: StoredSearch) -> Iterator[int]:
     before = db.execute(query, [search_id]).fetchone()
     (last,) = db.execute("SELECT ifnull(max(id), 0) FROM finalists").fetchone()
     yield search_id
+    if direct := search.direct():
+        db.table("direct_winners").insert(_direct_row(search_id, direct), ignore=True)
     after = db.execute(query, [search_id]).fetchone()
     if before and after and before[0] < after[0]:
         db.execute("UPDATE finalists SET won = 0 WHERE id > ?", [last])

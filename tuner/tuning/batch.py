@@ -1,13 +1,13 @@
-"""Several searches in one command. All are checked before the first one starts."""
+"""Runs one search, or several in one command. All are checked before the first one starts."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tuner.errors import CltuneError, RequestError
-from tuner.hardware.device import Device, is_all
+from tuner.hardware.device import Device, Selector, is_all
 from tuner.measure.setup import Clock
 from tuner.space import catalog, declarations
 from tuner.space.size import SizeLike
@@ -15,15 +15,18 @@ from tuner.space.size_range import RangeLike, as_text
 from tuner.space.space import Space
 from tuner.store.database import database_path
 from tuner.store.reader import open_reader
-from tuner.system.processes import first_done
+from tuner.system.processes import first_done, one_interrupt
 from tuner.text import milliseconds
 from tuner.trial import CHUNKS, PLAIN_HOST, Trial
-from tuner.tuning.device_group import DeviceGroup
+from tuner.tuning.device_group import DeviceGroup, device_groups
 from tuner.tuning.progress import ProgressDisplay
 from tuner.tuning.range_search import RangeSearch
 from tuner.tuning.request import Options, Task
 from tuner.tuning.result import Failure, Interrupted, Result, Results, about
 from tuner.tuning.search import Search
+
+if TYPE_CHECKING:
+    from tuner.tuning.dask_backend import Address
 
 
 @dataclass
@@ -35,6 +38,24 @@ class Batch:
 
 def search_for(task: Task) -> type[Search | RangeSearch]:
     return RangeSearch if task.range else Search
+
+
+def run_search(
+    space: Space,
+    device: Selector,
+    size: SizeLike | RangeLike,
+    options: Options,
+    cluster: "Address | None",
+    private_locks: str | None = None,
+) -> Result:
+    clock, sized = Clock(), options.size(space, size)
+    with one_interrupt(), device_groups([device], cluster) as (group, *_):
+        task = options.task(space, sized, group.device)
+        task = replace(task, setup=replace(task.setup, private_locks=private_locks))
+        one_search = search_for(task)(task, group, options, clock)
+        with ProgressDisplay(options.progress).shown() as display:
+            result = one_search.run(display)
+        return replace(result, notes=[*group.backend.notes, *result.notes])
 
 
 def resolve_spaces(given: Sequence[catalog.SpaceLike]) -> dict[Space, bool]:

@@ -13,7 +13,7 @@ from tuner.space.rule import Rule
 from tuner.space.size import Named, Size
 from tuner.space.space import Space
 from tuner.text import bullets, milliseconds, table, table_text, wrapped
-from tuner.trial import Objective, Status, Trial, beats, describe
+from tuner.trial import SHARE, Objective, Status, Trial, beats, describe, host_part
 
 if TYPE_CHECKING:
     import optuna
@@ -52,6 +52,9 @@ class Result:
         db: The database file, or `None` for the default one.
         rule: After a range search, its `Rule`. `size` and `best` then show one size of the range.
         held_out: For each searched size of a range, the share that a rule fitted without it got.
+        direct: Under `call`, the `Trial` of the best strategies for arrays from `Tuned.empty`.
+        direct_gain: Their speed over the winner's on ordinary arrays, or 1 if there is no gain.
+        parts: After a search on two devices, each one's own `Result`. `best` then has the `share`.
     """
 
     space: Space
@@ -75,6 +78,9 @@ class Result:
     db: Path | None
     rule: Rule | None = None
     held_out: Mapping[str, float] = field(default_factory=dict)
+    direct: Trial | None = None
+    direct_gain: float | None = None
+    parts: list["Result"] = field(default_factory=list)
 
     @property
     def counts(self) -> dict[Status, int]:
@@ -101,12 +107,14 @@ class Results:
         failures: The other searches, each with `space`, `device`, `size` and `message`.
         skipped: Why some combinations of space, size and device were not searched.
         notes: Remarks, as a list of sentences.
+        fastest: For each space, which device wins and from which size, in sentences.
     """
 
     searches: list[Result]
     failures: list[Failure]
     skipped: list[str]
     notes: list[str]
+    fastest: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return winners(self)
@@ -145,6 +153,11 @@ def no_winner(trials: Sequence[Trial]) -> str:
 
 
 def summary(result: "Result") -> str:
+    if result.parts:
+        names = " and ".join(str(part.device) for part in result.parts)
+        title = f"{result.space.name}, {result.size}, shared between {names}"
+        parts = {part.device.model: part for part in result.parts}.values()
+        return "\n\n".join([*map(summary, parts), _block(title, _share_rows(result), result)])
     seconds, rule = result.seconds, result.rule
     spread = f" on {result.instances} devices" * (result.instances > 1)
     rows = [
@@ -156,27 +169,63 @@ def summary(result: "Result") -> str:
         ("Sampler", f"{seconds.get('proposing', 0):.1f} s"),
         *(("Note", note) for note in result.notes),
     ]
+    size = f"{rule.sizes} {result.size.dtype}" if rule else result.size
+    title = f"{result.space.name}, {size}, on {result.device}, objective {result.objective}"
+    return _block(title, rows, result)
+
+
+def _block(title: str, rows: Sequence[tuple[str, str]], result: "Result") -> str:
     indent = " " * _LABEL_WIDTH
     lines = [
         textwrap.fill(label.ljust(_LABEL_WIDTH) + text, 100, subsequent_indent=indent)
         for label, text in rows
         if text
     ]
-    size = f"{rule.sizes} {result.size.dtype}" if rule else result.size
-    title = f"{result.space.name}, {size}, on {result.device}, objective {result.objective}"
     return "\n".join([title, "", *lines, "Use it".ljust(_LABEL_WIDTH) + _usage(result)])
+
+
+def _share_rows(result: "Result") -> list[tuple[str, str]]:
+    best, alone, direct = result.best, result.baseline, result.direct
+    share = float(best.config[SHARE])
+    gain = f", {alone.ms() / best.ms():.2f}x the faster device's speed ({milliseconds(alone.ms())})"
+    tried = sorted((float(trial.config[SHARE]), trial.ms()) for trial in result.trials)
+    on_direct = f"{milliseconds(direct.ms())}, with {describe(direct.config)}" if direct else ""
+    return [
+        (
+            "Winner",
+            f"share={share:g}: {share:.0%} on the first device, {1 - share:.0%} on the second",
+        ),
+        ("Time", _time(best) + (gain if 0 < share < 1 else ". Sharing gains nothing here.")),
+        ("Tried", ", ".join(f"{x:.0%}={ms:.3g}" for x, ms in tried) + " (share=ms)"),
+        ("Arrays", f"On arrays from tuned.empty(): {on_direct}"),
+        ("Spent", f"{result.seconds['total']:.1f} s, with both devices' searches"),
+        *(("Note", note) for note in result.notes),
+    ]
 
 
 def _winner_rows(result: "Result") -> list[tuple[str, str]]:
     best = result.best
     return [
         ("Winner", describe(best.config)),
-        ("Time", _time(best) + _speed_up(best, result.baseline)),
+        ("Time", _time(best) + _speed_up(best, result.baseline, result.ties)),
         ("Phases", _phases(best) if result.objective != "kernel" else ""),
         ("Kernel", _rates(result)),
         ("Roofline", _roofline(result)),
         ("Run-off", _ties(result)),
+        ("Arrays", _direct(result) if result.objective == "call" else ""),
     ]
+
+
+def _direct(result: "Result") -> str:
+    direct, gain = result.direct, result.direct_gain
+    if not (direct and gain):
+        return "Arrays from tuned.empty() were not timed." if result.finalists else ""
+    if gain == 1:
+        return f"Arrays from tuned.empty() gain nothing here ({milliseconds(direct.ms())})."
+    return (
+        f"Arrays from tuned.empty() make the call {gain:.2f}x as fast: "
+        f"{milliseconds(direct.ms())}, with {describe(host_part(direct.config))}"
+    )
 
 
 def _rule_rows(result: "Result", rule: Rule) -> list[tuple[str, str]]:
@@ -201,24 +250,22 @@ def _held_out(result: "Result", rule: Rule) -> str:
     )
 
 
-def winners(results: "Results") -> str:
-    def name(result: "Result") -> str:
-        """Adds the driver if the same device name also appears with another driver."""
-        device, searches = result.device, results.searches
-        twice = any(
-            r.device.name == device.name and r.device.model != device.model for r in searches
-        )
-        return (
-            device.name
-            + f", {device.driver}" * twice
-            + f" x{result.instances}" * (result.instances > 1)
-        )
+def device_names(searches: Sequence["Result"]) -> dict[Device, str]:
+    """Adds the driver if the same device name also appears with another driver."""
+    devices = [result.device for result in searches]
+    twice = {
+        d.name for d in devices if any(x.name == d.name and x.model != d.model for x in devices)
+    }
+    return {d: d.name + f", {d.driver}" * (d.name in twice) for d in devices}
 
+
+def winners(results: "Results") -> str:
+    names = device_names(results.searches)
     plain = [result for result in results.searches if not result.rule]
     head = ["device", "space", "size", "dtype", "trials", "time", "kernel", "over baseline"]
     rows = [
         [
-            name(result),
+            names[result.device] + f" x{result.instances}" * (result.instances > 1),
             result.space.name,
             result.size.short,
             result.size.dtype,
@@ -243,6 +290,7 @@ def winners(results: "Results") -> str:
         bullets("Failed", [f"{about(f)}: {' '.join(f.message.split())}" for f in results.failures]),
         bullets("Skipped", results.skipped),
         bullets("Notes", [*results.notes, *notes]),
+        bullets("Fastest device", results.fastest),
     ]
     return "\n\n".join(filter(None, blocks)) or "No search got as far as a right config."
 
@@ -258,10 +306,10 @@ def _time(trial: Trial) -> str:
     return f"{milliseconds(trial.ms())} (95% interval {low.removesuffix(' ms')} to {high})"
 
 
-def _speed_up(best: Trial, baseline: Trial) -> str:
+def _speed_up(best: Trial, baseline: Trial, ties: Sequence[Trial]) -> str:
     if not baseline.right:
         return f". The baseline failed ({baseline.status})."
-    if best.ms() > baseline.ms():
+    if best.ms() > baseline.ms() and baseline not in ties:
         return (
             f". Nothing beat the baseline ({milliseconds(baseline.ms())}), which this run left out."
         )
@@ -337,7 +385,7 @@ def _usage(result: "Result") -> str:
     space = result.space
     arguments = [
         repr(space.origin) if space.origin else "result.space",
-        f"device={result.device.selector!r}",
+        f"device={'+'.join(part.device.selector for part in result.parts or [result])!r}",
     ]
     if result.objective != "call":
         arguments.append(f"objective={result.objective!r}")

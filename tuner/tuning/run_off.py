@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tuner.space.domain import Domain
 from tuner.store.writer import SearchWriter
 from tuner.trial import (
     HOST_PHASES,
-    PLAIN_HOST,
     Config,
     Trial,
     config_key,
     describe,
+    host_part,
+    kernel_part,
     slower,
     with_interval,
 )
@@ -23,6 +25,11 @@ from tuner.tuning.state import TransferCosts
 _MOST_RUN_OFFS_ON_RESCALED_DATA = 3
 # A faster kernel with other memory strategies wins a tie if its total is within this ratio.
 _TIE_BREAK_RANGE = 1.03
+# Other memory strategies get a place if their total is within this ratio.
+_CLOSE = 1.25
+# A winner's kernel is within the first ratio of the best. Trials are held to a closer one, because
+# the run-off measures anew.
+_GOOD_KERNEL, _NEARLY_BEST = 1.1, 1.05
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,9 @@ def hold_run_off(
     trials: Sequence[Trial],
     baseline: Trial | None,
     seconds: float,
+    known_kernel: Config | None = None,
 ) -> Outcome:
+    """`known_kernel` is the best of other searches. It takes part even if it had no trial."""
     incumbent = writer.winner()
     extras = [baseline.config] if baseline and baseline.right else []
     # The stored winner takes part only if its strategies are allowed. Others may be unsafe here.
@@ -49,15 +58,15 @@ def hold_run_off(
     ):
         extras.append(incumbent.config)
     eligible = [trial for trial in trials if trial.config in domain]
-    notes = []
+    notes: list[str] = []
+    favoured = _with_best_kernels(eligible, extras, known_kernel, domain)
 
     given_data = scheduler.uses_given_data
     most = _MOST_RUN_OFFS_ON_RESCALED_DATA if given_data else len(eligible) + 1
-    entrants = _until_one_passes(scheduler, eligible, extras, seconds, most, fresh=True)
+    run_offs = partial(_until_one_passes, scheduler, eligible, favoured, extras, seconds)
+    entrants = run_offs(most, fresh=True)
     if given_data and entrants and not any(trial.right for trial in entrants):
-        entrants = _until_one_passes(
-            scheduler, eligible, extras, seconds, len(eligible) + 1, fresh=False
-        )
+        entrants = run_offs(len(eligible) + 1, fresh=False)
         notes.append(
             "No finalist was right on rescaled inputs, so the run-off used yours as given."
         )
@@ -86,6 +95,7 @@ def hold_run_off(
 def _until_one_passes(
     scheduler: Scheduler,
     eligible: Sequence[Trial],
+    first: Sequence[Config],
     extras: Sequence[Config],
     seconds: float,
     most_without_a_pass: int,
@@ -99,7 +109,8 @@ def _until_one_passes(
         # While even the baseline fails, the data may be at fault.
         if number >= most_without_a_pass and not passed:
             break
-        chosen = finalists([t for t in eligible if config_key(t.config) not in called])
+        left = [trial for trial in eligible if config_key(trial.config) not in called]
+        chosen = finalists(left) if number else first
         still_in = [extra for extra in extras if all(extra != trial.config for trial in failed)]
         if not chosen and (called or not still_in):
             break
@@ -113,8 +124,8 @@ def _until_one_passes(
     return passed + failed
 
 
-def _memory(trial: Trial) -> list[object]:
-    return [trial.config.get(side) for side in PLAIN_HOST]
+def _memory(trial: Trial) -> Config:
+    return host_part(trial.config)
 
 
 def finalists(trials: Sequence[Trial]) -> list[Config]:
@@ -124,11 +135,43 @@ def finalists(trials: Sequence[Trial]) -> list[Config]:
     ranked = [trial for trial in ranked if steady_ms(trial) <= 2 * steady_ms(ranked[0])]
     chosen = ranked[: FINALISTS - 2]
     for trial in ranked:
-        close = steady_ms(trial) <= 1.25 * steady_ms(ranked[0])
+        close = steady_ms(trial) <= _CLOSE * steady_ms(ranked[0])
         if close and all(_memory(trial) != _memory(other) for other in chosen):
             chosen.append(trial)
     chosen += [trial for trial in ranked[:FINALISTS] if trial not in chosen]
     return [trial.config for trial in chosen[:FINALISTS]]
+
+
+def _with_best_kernels(
+    trials: Sequence[Trial], extras: Sequence[Config], known: Config | None, domain: Domain
+) -> list[Config]:
+    """The finalists, such that each host setting that could win also runs the best kernel.
+
+    Noisy transfers hide a short kernel, so the trials alone may never have paired the two.
+    """
+    chosen, right = finalists(trials), {config_key(t.config): t for t in trials if t.right}
+    if not (chosen and host_part(chosen[0])):
+        return chosen
+    steady_ms, leader = TransferCosts(trials).steady_ms, right[config_key(chosen[0])]
+    fastest = min(right.values(), key=lambda trial: trial.calm_kernel_ms)
+
+    def is_good(config: Config) -> bool:
+        trial = right.get(config_key(config))
+        return bool(trial and trial.calm_kernel_ms <= _NEARLY_BEST * fastest.calm_kernel_ms)
+
+    def could_win(config: Config) -> bool:
+        trial = right.get(config_key(config))
+        return not trial or steady_ms(trial) <= _CLOSE * steady_ms(leader)
+
+    good = [*filter(is_good, chosen)]
+    lacking = (x for x in [*chosen, *extras] if all(host_part(x) != host_part(y) for y in good))
+    pairs = [{**fastest.config, **host_part(config)} for config in lacking if could_win(config)]
+    if known and all(kernel_part(known) != kernel_part(trial.config) for trial in trials):
+        pairs.insert(0, {**known, **host_part(leader.config)})
+    failed = [trial.config for trial in trials if not trial.right]
+    pairs = [config for config in pairs if config in domain and config not in failed]
+    ranked = {config_key(x): x for x in [chosen[0], *pairs, *good, *chosen]}
+    return [*ranked.values()][:FINALISTS]
 
 
 def decide(
@@ -136,7 +179,8 @@ def decide(
 ) -> tuple[Trial, list[Trial]]:
     """Returns the winner, and the entrants that cannot be told apart from it.
 
-    The stored winner wins a tie. Nothing wins with a longer time than the baseline's.
+    The stored winner wins a tie, and so does a baseline with a shorter time. But neither does so
+    with a poor kernel.
     """
     leader = min(entrants, key=Trial.ms)
     level = [trial for trial in entrants if not slower(trial, leader)]
@@ -156,4 +200,20 @@ def decide(
     for trial in entrants:
         if trial.config == baseline and trial.ms() < winner.ms():
             winner = trial
+    winner = _with_a_good_kernel(winner, entrants)
     return winner, [t for t in entrants if t is not winner and not slower(t, winner)]
+
+
+def _with_a_good_kernel(winner: Trial, entrants: Sequence[Trial]) -> Trial:
+    """A poor kernel stays only if its whole call is clearly faster than each good kernel's."""
+    fastest = min(entrants, key=lambda trial: trial.ms("kernel_ms"))
+    good = [t for t in entrants if t.ms("kernel_ms") <= _GOOD_KERNEL * fastest.ms("kernel_ms")]
+    if winner in good or not slower(winner, fastest, "kernel_ms"):
+        return winner
+    level = (
+        trial
+        for trial in good
+        if trial.ms() <= _TIE_BREAK_RANGE * winner.ms()
+        or (_memory(trial) == _memory(winner) and not slower(trial, winner))
+    )
+    return min(level, key=Trial.ms, default=winner)

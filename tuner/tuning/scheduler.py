@@ -316,6 +316,12 @@ class Scheduler:
             lambda evaluator: evaluator.run_off(jobs, seconds, fresh, reference_job)
         )
 
+    def direct_run_off(
+        self, winner: Config, configs: Sequence[Config], seconds: float
+    ) -> list[Trial]:
+        first, *jobs = [(config, self._plan(config)) for config in (winner, *configs)]
+        return self._ask_one(lambda evaluator: evaluator.direct_run_off(first, jobs, seconds))
+
     def remarks(self, configs: Sequence[Config], right: bool) -> list[str]:
         jobs = [(config, self._plan(config)) for config in configs]
         return self._ask_one(lambda evaluator: evaluator.remarks(jobs, right))

@@ -16,6 +16,7 @@ from tuner.text import counted
 from tuner.trial import CHUNKS, Config, Trial, config_key, describe
 from tuner.tuning import changes, run_off
 from tuner.tuning.device_group import DeviceGroup
+from tuner.tuning.direct_run_off import SHARE_OF_RUN_OFF, DirectWinner, hold_direct_run_off
 from tuner.tuning.progress import ProgressDisplay, SearchProgress
 from tuner.tuning.request import Budget, Options, Task
 from tuner.tuning.result import Interrupted, Result, no_winner
@@ -50,6 +51,7 @@ class Search:
         self._stored: list[Trial] = []
         self._log = TrialLog(problem.space.source, options.on_trial)
         self._asked = 0
+        self._direct: DirectWinner | None = None
         self._notes = [*problem.space.notes]
 
     def run(
@@ -83,16 +85,15 @@ class Search:
                 self._probed = Reader(db).own_probe(problem.device)
                 self._optimizer = Optimizer(self._domain, options.sampler, options.seed, history)
                 self._prepare(writer, status)
+                is_hosted = problem.objective != "kernel" and not options.fresh
+                self._known_kernel = Reader(db).best_kernel(problem) if is_hosted else None
                 self._opening = self._promising(Reader(db))
                 self._clock.seconds["preparing"] = self._clock.elapsed
                 with self._clock.spend("trials"):
                     self._explore(writer, status)
                 status.stage = "run-off"
                 with self._clock.spend("run-off"):
-                    seconds = self._budget.run_off_seconds
-                    outcome = run_off.hold_run_off(
-                        scheduler, writer, self._domain, self._all, self._baseline(), seconds
-                    )
+                    outcome = self._run_off(writer)
                     failed = [] if outcome.best else outcome.entrants or self._all
                     judged = [outcome.best.config] if outcome.best else _rejected(failed)
                     remarks = scheduler.remarks(judged, bool(outcome.best)) if judged else []
@@ -111,6 +112,19 @@ class Search:
                 f"that ran: {describe(scheduler.reference_config)}"
             )
         return self._result(outcome.best, outcome)
+
+    def _run_off(self, writer: SearchWriter) -> run_off.Outcome:
+        problem, domain, scheduler = self._problem, self._domain, self._scheduler
+        seconds = self._budget.run_off_seconds
+        direct_seconds = seconds * SHARE_OF_RUN_OFF * (problem.objective == "call")
+        entered = (self._all, self._baseline(), seconds - direct_seconds, self._known_kernel)
+        outcome = run_off.hold_run_off(scheduler, writer, domain, *entered)
+        if (best := outcome.best) and direct_seconds:
+            self._direct = hold_direct_run_off(scheduler, problem, domain, best, direct_seconds)
+            stored = writer.winner()
+            if self._direct and stored and stored.config == best.config:
+                writer.set_direct(self._direct.trial)
+        return outcome
 
     @property
     def _all(self) -> list[Trial]:
@@ -140,7 +154,10 @@ class Search:
         problem, options = self._problem, self._options
         if options.sampler != "model":
             return []
-        configs = [problem.default, *([] if options.fresh else reader.suggestions(problem))]
+        known = [] if options.fresh else reader.suggestions(problem)
+        configs = [self._known_kernel, problem.default, *known]
+        if problem.objective == "stream" and not problem.device.shares_host:
+            configs = [config and {**config, **problem.default_direct} for config in configs]
         tried = [problem.baseline, *(trial.config for trial in self._stored)]
         new = (c for c in configs if c and c in self._domain and c not in tried)
         return list({config_key(config): config for config in new}.values())
@@ -226,6 +243,8 @@ class Search:
             instances=self._scheduler.instances,
             notes=[*self._notes, *self._log.notes, *self._scheduler.notes, *outcome.notes],
             db=Path(self._options.db) if self._options.db else None,
+            direct=self._direct and self._direct.trial,
+            direct_gain=self._direct and self._direct.gain,
         )
 
 

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
-from tuner.hardware.device import Selector, Selectors, as_list, is_all
-from tuner.measure.setup import DEFAULT_TIMEOUT, Clock
+from tuner.hardware.device import Selector, Selectors, as_list, is_all, pair_named
+from tuner.measure.setup import DEFAULT_TIMEOUT
+from tuner.runtime.devices import present_devices
+from tuner.searching.crossover import fastest_devices
 from tuner.space import catalog
 from tuner.space.argument_types import DEVICES, SIZE_OR_RANGE, checked, documented_like
 from tuner.space.declarations import ExpressionLike, Extent
@@ -19,14 +21,13 @@ from tuner.space.define import DEFINE_TYPES, Reference, Swap, define
 from tuner.space.scalars import Scalar
 from tuner.space.size import SizeLike
 from tuner.space.size_range import RangeLike
-from tuner.space.space import Space, Tolerance
+from tuner.space.space import Tolerance
 from tuner.system.processes import one_interrupt
 from tuner.trial import Trial, Value
-from tuner.tuning.batch import BatchRunner, plan_batch, resolve_spaces, search_for
+from tuner.tuning.batch import BatchRunner, plan_batch, resolve_spaces, run_search
 from tuner.tuning.device_group import device_groups
-from tuner.tuning.progress import ProgressDisplay
 from tuner.tuning.request import InputLike, Options
-from tuner.tuning.result import Result, Results
+from tuner.tuning.result import Interrupted, Result, Results
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
@@ -60,7 +61,7 @@ def search(
 
     Args:
         space: A built-in name, the path of a `.py` file, a `Space`, or a name given to `define`.
-        device: `"cpu"`, `"apu"`, `"dgpu"`, `"gpu"`, an index, part of a name, or a `Device`.
+        device: A kind such as `"gpu"`, an index, part of a name, a `Device`, or `"cpu+gpu"`.
         size: Such as `(1080, 1920)` or `{"height": 1080}`. Or a range: `"m=1..4096"`, `"@s.csv"`.
         dtype: One of the space's element types. The default is its first.
         inputs: Your own test data: arrays or `.npy` files, by input name. They also set the size.
@@ -85,25 +86,14 @@ def search(
     options = Options.from_arguments(locals())
     if any(map(is_all, (space, size, device))) or isinstance(device, list | tuple):
         raise RequestError("search tunes one space on one device. Use tuner.search_many.")
-    return run_search(catalog.resolve(space, anew=True), device, size, options, cluster)
+    resolved = catalog.resolve(space, anew=True)
+    if cluster is None and (pair := pair_named(device, present_devices)):
+        # Imported here, because the client of a cluster may have no OpenCL.
+        from tuner.searching.pair import search_pair
 
-
-def run_search(
-    space: Space,
-    device: Selector,
-    size: SizeLike | RangeLike,
-    options: Options,
-    cluster: "Address | None",
-    private_locks: str | None = None,
-) -> Result:
-    clock, sized = Clock(), options.size(space, size)
-    with one_interrupt(), device_groups([device], cluster) as (group, *_):
-        task = options.task(space, sized, group.device)
-        task = replace(task, setup=replace(task.setup, private_locks=private_locks))
-        one_search = search_for(task)(task, group, options, clock)
-        with ProgressDisplay(options.progress).shown() as display:
-            result = one_search.run(display)
-        return replace(result, notes=[*group.backend.notes, *result.notes])
+        with one_interrupt():
+            return search_pair(resolved, pair, size, options)
+    return run_search(resolved, device, size, options, cluster)
 
 
 @documented_like(search)
@@ -144,7 +134,12 @@ def search_many(
         raise RequestError("There is nothing to search. Give at least one space.")
     wanted: Sequence[SizeLike | RangeLike] = [sizes] if isinstance(sizes, str) else sizes or [None]
     with one_interrupt(), device_groups(as_list(devices) or [None], cluster) as groups:
-        return BatchRunner(groups, plan_batch(resolved, wanted, groups, options), options).run()
+        results = BatchRunner(groups, plan_batch(resolved, wanted, groups, options), options).run()
+        try:
+            fastest = fastest_devices(results.searches, any(map(is_all, as_list(devices))))
+        except KeyboardInterrupt:
+            raise Interrupted(results) from None
+    return replace(results, fastest=fastest)
 
 
 @documented_like(search, define)

@@ -1,0 +1,105 @@
+"""Shares one call between two devices, along the axis of the space's `Split`.
+
+Each device gets its own rows and no halo, so both can work on the caller's arrays in place. The
+rows beside the cut then lack their neighbours. A third, tiny call computes those: the seam.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+
+import numpy as np
+
+from tuner.errors import RequestError
+from tuner.host import run_together
+from tuner.opencl.runner import Pieces, Timer, summed
+from tuner.runtime.checks import CallInputs
+from tuner.runtime.executor import Route
+from tuner.space.formula import Scalars
+from tuner.space.geometry import ROUND_ROWS
+from tuner.space.plan import Arrays
+from tuner.trial import CHUNKS, Config
+
+# A call in this many chunks shows whether the space's `Split` is right.
+_CHECKED_CHUNKS = 4
+
+
+class SharedRoute:
+    def __init__(
+        self, whole: Route, parts: Sequence[Route], seam: Route | None, row: int, halo: int
+    ) -> None:
+        split = whole.query.space.split
+        assert split
+        self._split, self._parts, self._seam = split, parts, seam
+        self._row, self._halo, total = row, halo, whole.query.size.dims[split.axis]
+        self._rows = [range(row), range(row, total)]
+        self._buffers = [buffer for buffer in whole.plan.buffers if buffer.role != "scratch"]
+        # Of the device that does most.
+        self.found = parts[2 * row < total].found
+
+    def call(self, arrays: Arrays, scalars: Scalars | None) -> Timer:
+        started, row, halo = perf_counter(), self._row, self._halo
+        pieces = Pieces(self._buffers, self._split.cut, arrays, len(self._parts))
+        around = range(row - 2 * halo, row + 2 * halo)
+        cut = [buffer for buffer in self._buffers if buffer.name in self._split.cut and halo]
+        # Copies, because a part may wrap the same rows.
+        beside = {b.name: arrays[b.name][around.start : around.stop].copy() for b in cut}
+
+        def run(number: int) -> Timer:
+            route, rows = self._parts[number], self._rows[number]
+            if self._seam and self._seam.executor is route.executor:
+                self._seam.call({**arrays, **beside}, scalars)
+            return route.call(pieces.piece(number, rows, rows), scalars)
+
+        timers = run_together([partial(run, number) for number in range(len(self._parts))])
+        for name in (buffer.name for buffer in cut if buffer.is_output):
+            arrays[name][row - halo : row + halo] = beside[name][halo:-halo]
+        pieces.combine(self._split.combine)
+        return partial(summed, timers, (perf_counter() - started) * 1e3)
+
+
+def can_share(route: Route, inputs: CallInputs) -> bool:
+    """Whether the space can be split at this size, and gives the right result when it is."""
+    query, config = route.query, {**route.config, CHUNKS: _CHECKED_CHUNKS}
+    split, problem = query.space.split, query.problem("call")
+    if not (split and CHUNKS in problem.choices and split.when.holds(problem.context)):
+        return False
+    try:
+        is_cut = problem.plan(config).overlap is not None
+    except RequestError:
+        return False
+    return is_cut and route.executor.lookup.passes(query, "call", config, inputs)
+
+
+def shared_route(
+    routes: Sequence[Route], share: float, inputs: Callable[[], Arrays]
+) -> SharedRoute | None:
+    """`share` is the first route's part of the rows. None if a part cannot run at its size."""
+    query = routes[0].query
+    split = query.space.split
+    assert split
+    total, halo = query.size.dims[split.axis], split.halo(query.problem("call").context)
+    step = ROUND_ROWS if total >= 32 * ROUND_ROWS else 1
+    row = round(share * total / step) * step
+    if min(row, total - row) < max(2 * halo, 1):
+        return None
+
+    def part(route: Route, rows: range, changes: Config) -> Route | None:
+        size = query.size.changed({split.axis: len(rows)})
+
+        def own_inputs() -> Arrays:
+            given = inputs().items()
+            return {n: x[rows.start : rows.stop] if n in split.cut else x for n, x in given}
+
+        if query.space.broken_limit(size):
+            return None
+        return route.executor.varied(route, replace(route.query, size=size), changes, own_inputs)
+
+    first, second = part(routes[0], range(row), {}), part(routes[1], range(row, total), {})
+    if not (first and second):
+        return None
+    # The seam is quickest where nothing crosses a bus.
+    nearest = routes[int(np.argmax([route.query.device.shares_host for route in routes]))]
+    seam = part(nearest, range(row - 2 * halo, row + 2 * halo), {CHUNKS: 1}) if halo else None
+    return SharedRoute(routes[0], [first, second], seam, row, halo) if seam or not halo else None

@@ -1,0 +1,374 @@
+"""`Tuned`: a tuned space as a function of arrays."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tuner.errors import RequestError
+from tuner.opencl import discovery
+from tuner.opencl.arrays import Binding, DeviceArray
+from tuner.runtime import pipeline
+from tuner.runtime.call import PreparedCall
+from tuner.runtime.executor import Executor, Route
+from tuner.runtime.placement import Placement
+from tuner.runtime.query import Found, Query
+from tuner.runtime.recording import Recorder
+from tuner.runtime.request import Placed
+from tuner.runtime.stream import Stream
+from tuner.space.argument_types import ANYTHING, SHAPE, ArgumentNameError, as_array, check, checked
+from tuner.space.formula import Scalars
+from tuner.space.layout import Layout, arrange, check_dtypes, choices_of, take_choices, with_choices
+from tuner.space.plan import Array, Arrays
+from tuner.space.scalars import take_scalars
+from tuner.space.size import Size, SizeLike, hashable
+from tuner.space.space import Space
+from tuner.system import machine
+from tuner.trial import HOST_PHASES, PLAIN_HOST, Timing
+
+_CALLS_KEPT = 1024
+_SEQUENCES = (tuple, list)
+# One frame uploads, one computes and one downloads.
+_MAP_DEPTH = 3
+
+
+class _Call(NamedTuple):
+    """All that is kept for calls with the same layouts."""
+
+    prepared: PreparedCall
+    # For each device that can take the size: its query, and its route once that is built.
+    queries: dict[Executor, Query]
+    routes: dict[Executor, Route]
+    # By which of the arrays are direct.
+    places: dict[tuple[bool, ...], Placed]
+
+
+class _Repeat(NamedTuple):
+    """A call on device arrays that can be made again as it is."""
+
+    size: Size
+    route: Route
+    binding: Binding
+    result: Callable[[], Any]
+    # Weak references to its arrays, which remove it.
+    watches: list[Any]
+
+
+def _forget(tuned: "weakref.ref[Tuned]", identity: object, array: object) -> None:
+    if owner := tuned():
+        owner._repeats.pop(identity, None)
+
+
+class Tuned:
+    """A tuned space as a function of arrays. `load` returns it.
+
+    Attributes:
+        found: The `Found` of the last call.
+        timing: The last call's `upload_ms`, `kernel_ms`, `download_ms` and `time_ms`.
+        queue: The `pyopencl.CommandQueue` that calls run on.
+        share: With two devices, the first one's part of the last call, from 0 to 1. Else `None`.
+    """
+
+    def __init__(self, space: Space, placement: Placement, record: Path | None = None) -> None:
+        self._space, self._placement = space, placement
+        self._pool, self.queue = placement.pool, placement.main.queue
+        self.share: float | None = None
+        self._calls: dict[object, _Call] = {}
+        self._repeats: dict[object, _Repeat] = {}
+        self._lock = threading.Lock()
+        self._input_names = [buffer.name for buffer in space.inputs]
+        self.found: Found | None = None
+        self._timing: Callable[[], Timing] | None = None
+        self._recorder = Recorder(record, space) if record else None
+        if self._recorder:
+            weakref.finalize(self, self._recorder.flush)
+
+    @property
+    def timing(self) -> Timing | None:
+        return self._timing() if self._timing else None
+
+    def __call__(self, *inputs: Any, out: Any = None, size: SizeLike = None, **options: Any) -> Any:
+        """Runs the kernels. Returns the output, or a tuple if there are several.
+
+        Args:
+            inputs: NumPy or pyopencl arrays, in the order of the space's inputs.
+            out: An array to write the result into, or a list with one for each output.
+            size: Dimensions that the inputs' shapes do not show.
+            options: Inputs by name, named scalars, and the space's keywords, such as `axis`.
+
+        Example:
+            a = np.ones((30, 40), np.float32)
+            tuner.load("add")(a, a, out=a)
+        """
+        scalars = keywords = None
+        if len(inputs) < len(self._input_names):
+            # A line such as `out += x` reads its output.
+            if out is not None and "out" in self._input_names:
+                options["out"], out = out, None
+            inputs = self._with_named(inputs, options) if options else inputs
+        if options:
+            if self._space.scalars:
+                scalars = take_scalars(self._space.scalars, options)
+            # Unlike the options, their text can be hashed, and tells 1 from 1.0 and True.
+            keywords = repr(options) if options else None
+        # The same device arrays as in an earlier call need no checks, which saves most of its time.
+        identity = (id(out), *map(id, inputs), keywords)
+        repeat = self._repeats.get(identity) if size is None else None
+        if machine.forks():
+            discovery.require_working_driver(self.queue.device)
+        with self._lock:
+            queue = repeat and repeat.route.executor.on_device
+            if not (repeat and queue and repeat.binding.releases == queue.runner.releases):
+                return self._call(inputs, out, size, options, scalars, keywords, identity)
+            queue.run(repeat.binding, scalars)
+            self.found, self._timing = repeat.route.found, None
+            if self._recorder:
+                self._recorder.count(repeat.size, is_new=False)
+        return repeat.result()
+
+    def _with_named(self, inputs: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
+        """Moves the inputs that came by name to their places. The others fill the gaps in order."""
+        names = self._input_names
+        if len(inputs) + len(options.keys() & names) != len(names):
+            got = ", ".join([f"{len(inputs)} by position", *options])
+            raise ArgumentNameError(
+                f"{self._space.name} takes the arrays ({', '.join(names)}), and got {got}."
+            )
+        rest = iter(inputs)
+        return tuple(options.pop(name) if name in options else next(rest) for name in names)
+
+    def _call(
+        self,
+        inputs: Sequence[Any],
+        out: Any,
+        size: SizeLike,
+        options: Mapping[str, Any],
+        scalars: Scalars | None,
+        keywords: str | None,
+        identity: object,
+    ) -> Any:
+        listed = None if out is None else out if isinstance(out, _SEQUENCES) else (out,)
+        call, given, resident = self._prepared(inputs, listed, size, options, keywords)
+        prepared = call.prepared
+        if not resident:
+            written, arrays = prepared.on_host(given, listed, self._pool)
+            self._timing = self._place(call, arrays, scalars).route.call(arrays, scalars)
+            return prepared.completed(written, arrays, listed)
+        is_new, route = not call.routes, self._resident_route(call, given, resident[0])
+        arrays, binding = prepared.on_device(route, given, listed, resident[0], scalars)
+        self.found, self._timing, result = route.found, None, prepared.returned(arrays)
+        if self._recorder:
+            self._recorder.count(prepared.size, is_new)
+        is_own = any(result is x for x in (out, *inputs))
+        if is_own and binding.releases >= 0 and size is None and type(out) not in _SEQUENCES:
+            repeat = _Repeat(prepared.size, route, binding, weakref.ref(result), [])
+            self._remember(identity, repeat, resident)
+        return result
+
+    def _prepared(
+        self,
+        inputs: Sequence[Any],
+        out: Sequence[Any] | None,
+        size: SizeLike,
+        options: Mapping[str, Any],
+        keywords: str | None,
+    ) -> tuple[_Call, list[Any], list[Any]]:
+        """Also returns the inputs as arrays, and the call's arrays that are on a device."""
+        # This runs in each call on host arrays, often with cold caches, so it does little.
+        given, resident = [*inputs], []
+        forms: list[object] = []
+        for position, array in enumerate(inputs):
+            if type(array) is not np.ndarray:
+                if isinstance(array, DeviceArray):
+                    resident.append(array)
+                else:
+                    array = given[position] = self._as_array(position, inputs)
+            forms += (array.shape, array.strides, array.dtype)
+        if out and isinstance(out[0], DeviceArray):
+            resident.append(out[0])
+        if size is not None:
+            check("size", size)
+        out_dtypes = [getattr(x, "dtype", None) for x in out] if out else ()
+        forms += out_dtypes
+        key = (size if size is None else hashable(size), keywords, not resident, *forms)
+        if (call := self._calls.get(key)) is None:
+            layouts = [Layout(at, x.shape, x.strides, x.dtype) for at, x in enumerate(given)]
+            arranged = arrange(self._space, layouts, size, options, out_dtypes)
+            queries = self._placement.queries(arranged.size, "kernel" if resident else "call")
+            if len(self._calls) >= _CALLS_KEPT:
+                del self._calls[next(iter(self._calls))]
+            call = _Call(PreparedCall(self._space, arranged, layouts), queries, {}, {})
+            self._calls[key] = call
+        return call, given, resident
+
+    def _place(self, call: _Call, arrays: Arrays, scalars: Scalars | None) -> Placed:
+        is_new, are_direct = not call.places, tuple(map(self._pool.holds, arrays.values()))
+        if (placed := call.places.get(are_direct)) is None:
+            request = self._placement.request(call.queries, arrays, scalars, call.routes)
+            placed = call.places[are_direct] = self._placement.place(request)
+        self.found, self.share = placed.route.found, placed.share
+        if self._recorder:
+            self._recorder.count(call.prepared.size, is_new)
+        return placed
+
+    def _resident_route(self, call: _Call, given: Sequence[Any], like: Any) -> Route:
+        """Device arrays stay on the device that has them."""
+        executor = next(iter(call.queries))
+        if len(call.queries) > 1:
+            executor = next((x for x in call.queries if x.queue.context == like.context), executor)
+        if executor not in call.routes:
+            inputs = cache(partial(call.prepared.inputs_on_host, executor.on_device, given))
+            call.routes[executor] = executor.route(call.queries[executor], inputs)
+        return call.routes[executor]
+
+    def _remember(self, identity: object, repeat: _Repeat, arrays: list[Any]) -> None:
+        """The entry goes with the first of its arrays, whose id may then become another's."""
+        if len(self._repeats) >= _CALLS_KEPT:
+            self._repeats.clear()
+        forget = partial(_forget, weakref.ref(self), identity)
+        repeat.watches.extend(weakref.ref(array, forget) for array in arrays)
+        self._repeats[identity] = repeat
+
+    def _as_array(self, position: int, inputs: Sequence[Any]) -> Array:
+        names, given = self._input_names, inputs[position]
+        dtypes = [x.dtype for x in inputs if isinstance(x, np.ndarray | DeviceArray)]
+        if type(given) in (int, float) and dtypes:
+            # As in NumPy, a Python number takes on the type of an array, if that can hold it.
+            with suppress(OverflowError, TypeError):
+                return np.asarray(given, np.result_type(dtypes[0], given))
+        return as_array(names[position] if position < len(names) else f"Input {position}", given)
+
+    @checked(shape=SHAPE)
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike | None = None) -> Array:
+        """Returns a NumPy array in the memory that this device moves fastest.
+
+        Args:
+            shape: The array's shape.
+            dtype: Its element type. The default is the space's first.
+
+        Example:
+            transpose = tuner.load("transpose")
+            frame = transpose.empty((300, 400), "float32")
+            frame[...] = 1
+            print(transpose(frame).shape)
+        """
+        discovery.require_working_driver(self.queue.device)
+        element = np.dtype(self._space.dtypes[0] if dtype is None else dtype)
+        if element.hasobject:
+            raise RequestError("A device cannot use Python objects. Give a dtype of numbers.")
+        lengths = tuple(map(int, shape)) if isinstance(shape, Sequence) else (int(shape),)
+        return self._pool.empty(lengths, element)
+
+    def map(
+        self, frames: Iterable[Any], /, *fixed: Any, depth: Any = None, **options: Any
+    ) -> Iterator[Any]:
+        """Calls the space on each frame, with several in flight. Yields the results in order.
+
+        Args:
+            frames: Each is the first input, or a tuple of the first inputs.
+            fixed: The other inputs, which are the same for every frame.
+            depth: The most frames in flight. The default is 3.
+            options: As for a call, except `out`.
+
+        Example:
+            frames = (np.full((30, 40), n, np.float32) for n in range(5))
+            print([result[0, 0] for result in tuner.load("transpose").map(frames)])
+        """
+        depth = self._depth(depth, options) or _MAP_DEPTH
+        if not isinstance(frames, Iterable):
+            raise RequestError(f"map needs an iterable of frames, and got {type(frames).__name__}.")
+        if "out" in options and "out" not in self._input_names:
+            raise RequestError("map makes a new array for each result. Leave out= out.")
+        size = options.pop("size", None)
+
+        def start(frame: Any, flying: Iterable[pipeline.Started]) -> pipeline.Started:
+            inputs, own = (*(frame if isinstance(frame, tuple) else [frame]), *fixed), dict(options)
+            if own and len(inputs) < len(self._input_names):
+                inputs = self._with_named(inputs, own)
+            scalars = take_scalars(self._space.scalars, own)
+            discovery.require_working_driver(self.queue.device)
+            for earlier in flying:
+                if earlier.writes_any(x for x in inputs if isinstance(x, np.ndarray)):
+                    earlier.wait()
+            with self._lock:
+                return self._start(inputs, size, own, scalars)
+
+        return pipeline.in_order(iter(frames), start, depth)
+
+    def _start(
+        self, inputs: Sequence[Any], size: SizeLike, options: Mapping[str, Any], scalars: Scalars
+    ) -> pipeline.Started:
+        keywords = repr(options) if options else None
+        if any(isinstance(array, DeviceArray) for array in inputs):
+            # A call on device arrays does not wait anyway.
+            identity = (id(None), *map(id, inputs), keywords)
+            result = self._call(inputs, None, size, options, scalars, keywords, identity)
+            return pipeline.Started(lambda: result)
+        call, given, _ = self._prepared(inputs, None, size, options, keywords)
+        written, arrays = call.prepared.on_host(given, None, self._pool)
+        route, self._timing = self._place(call, arrays, scalars).route, None
+        completed = partial(call.prepared.completed, written, arrays, None)
+        if isinstance(route, Route):
+            return pipeline.Running(route, arrays, scalars, completed)
+        route.call(arrays, scalars)
+        return pipeline.Started(completed)
+
+    def _depth(self, depth: Any, options: dict[str, Any]) -> int | None:
+        """A space's own input, scalar or choice of that name goes into `options`."""
+        space = self._space
+        if depth is not None and "depth" in (
+            *self._input_names,
+            *space.scalars,
+            *choices_of(space),
+        ):
+            options["depth"] = depth
+            return None
+        check("depth", depth)
+        return None if depth is None else int(depth)
+
+    @checked(depth=ANYTHING)
+    def stream(
+        self,
+        size: SizeLike = None,
+        dtype: DTypeLike | None = None,
+        *,
+        depth: Any = None,
+        **fixed: ArrayLike,
+    ) -> Stream:
+        """Opens a `Stream`, which processes frames of one size without extra copies.
+
+        Args:
+            size: The size of a frame.
+            dtype: The element type of a frame.
+            depth: How many frames may be written and not yet read. From 2 up, they overlap.
+            fixed: Inputs that are the same for every frame, scalars, and choices such as `border`.
+
+        Example:
+            with tuner.load("transpose").stream((30, 40)) as stream:
+                with stream.write() as frame:
+                    frame[...] = 1
+                with stream.read() as result:
+                    print(result.shape)
+        """
+        discovery.require_working_driver(self.queue.device)
+        depth = self._depth(depth, fixed) or 1
+        scalars = take_scalars(self._space.scalars, fixed)
+        choices = take_choices(self._space, fixed)
+        arrays = {name: as_array(name, array) for name, array in fixed.items()}
+        sized = with_choices(self._space, self._space.size(size, dtype, arrays), choices)
+        if changed := [b.name for b in self._space.inputs if b.role == "inout" and b.name in fixed]:
+            raise RequestError(f"{changed[0]} is changed in place, so write it for each frame.")
+        queries = self._placement.queries(sized, "stream")
+        buffers = next(iter(queries.values())).problem("stream").buffers
+        check_dtypes(buffers, {name: array.dtype for name, array in arrays.items()})
+        with self._lock:
+            executor = self._placement.fastest_for_stream(sized)
+            names = PLAIN_HOST if depth == 1 else HOST_PHASES
+            route = executor.for_direct(executor.route(queries[executor]), names, None)
+        return Stream(route, depth, arrays, scalars)
