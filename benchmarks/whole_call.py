@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import random
 import statistics
 import time
 from collections import deque
@@ -25,6 +26,13 @@ def drawn(shape: tuple[int, ...], dtype: str = "float32", empty: Any = np.empty)
     array = empty(shape, dtype)
     array[...] = RNG.random(shape, np.float32) * (255 if dtype == "uint8" else 1)
     return array
+
+
+def in_turn(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    """The order changes each round, because a call is slower after one on another device."""
+    orders = (random.Random(seed).sample([*calls], len(calls)) for seed in range(rounds))
+    each = [interleaved({name: calls[name] for name in order}, 1) for order in orders]
+    return {name: [times[name][0] for times in each] for name in calls}
 
 
 def both_ways(queue: cl.CommandQueue, shape: tuple[int, ...]) -> Callable[[], None]:
@@ -81,7 +89,7 @@ def bus(options: argparse.Namespace) -> None:
     frames = {f"A stream's frame, `depth={x.depth}`": partial(through, x) for x in streams}
     frames["A frame of `map`, from `empty`"] = partial(mapped, frame)
     frames["A frame of `map`, ordinary"] = partial(mapped, plain)
-    times = interleaved({**calls, **frames}, options.rounds)
+    times = in_turn({**calls, **frames}, options.rounds)
     times |= {name: [ms / FRAMES for ms in times[name]] for name in frames}
     print("| Call | ms | Over the bus's time |\n|---|---|---|")
     for name, own in times.items():
@@ -112,7 +120,7 @@ def beside_each_device(
         results = [np.asarray(tuned(*inputs), float) for tuned in loaded.values()]
         assert np.allclose(results[0], results[2], rtol=1e-3, atol=1.01), label
         del results
-        times = interleaved({n: partial(x, *inputs) for n, x in loaded.items()}, options.rounds)
+        times = in_turn({n: partial(x, *inputs) for n, x in loaded.items()}, options.rounds)
         better = min(names[:2], key=lambda name: statistics.median(times[name]))
         tuned, speed = loaded[selector], median_ratio(times[better], times[selector])
         chosen = tuned.found.device.kind if tuned.share is None else f"{tuned.share:.2f}"
@@ -147,7 +155,13 @@ def shared(options: argparse.Namespace) -> None:
         "add": {"add 8192²": partial(two, square, square)},
         "reduction": {"reduction 8192²": lambda empty: [drawn(square, empty=empty)]},
         "histogram": {"histogram 8192²": lambda empty: [drawn(square, "uint8", empty)]},
-        "gemm": {"gemm 65536×128×128": partial(two, scaled(65536, 128), scaled(128, 128))},
+        "separable": {
+            "separable 4K RGB bytes, 15 taps": lambda empty: [
+                drawn((*frame, 3), "uint8", empty),
+                *[drawn((15,)) / 15] * 2,
+            ]
+        },
+        "gemm": {"gemm 2048³": partial(two, scaled(2048, 2048), scaled(2048, 2048))},
     }
     pair = f"{options.first}+{options.second}"
     print(f"| Work | Arrays | {options.first} | {options.second} | {pair} | Share | Speed |")

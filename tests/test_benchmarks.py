@@ -3,6 +3,7 @@
 import ctypes.util
 import importlib.util
 import itertools
+import os
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,11 @@ RUNS = {
     "trial_cost": (". --rounds 1 --case tiny_kernel", "of the other's"),
     "untuned": ("64x64x3", "speed of the baseline"),
     "verdicts": ("--families 1", "wrong kernels: 0 misses"),
+    "whole_call": (
+        "bus fastest shared --first 0 --second 1 --size 64x64x3 --time 1 --sides 64 --scale 0.01 "
+        "--only add --rounds 1",
+        "| add 8192",
+    ),
 }
 HELPERS = {"common", "kernel_tuner_replay"}
 
@@ -53,6 +59,9 @@ def test_a_benchmark_runs(name, tmp_path):
         (tmp_path / f"toy-{device}.csv").write_text("".join(["x,y,time_ms\n", *lines]))
     arguments, expected = RUNS[name]
     command = [sys.executable, ROOT / "benchmarks" / f"{name}.py", *arguments.split()]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    env = {**os.environ, **({"POCL_DEVICES": "pthread basic"} if name == "whole_call" else {})}
+    done = subprocess.run(
+        command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600
+    )
     assert done.returncode == 0, done.stderr
     assert expected in done.stdout

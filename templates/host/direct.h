@@ -23,7 +23,7 @@ static inline size_t cltune_with_padding(const cltune_block *blocks, const char 
     return block && array + bytes == block->start + block->bytes ? (bytes + CLTUNE_PADDING - 1) / CLTUNE_PADDING * CLTUNE_PADDING : bytes;
 }
 
-static inline void cltune_unlock(cltune_block *block)
+static inline void cltune_unmap_block(cltune_block *block)
 {
     if (block->allocation) {
         clEnqueueUnmapMemObject(block->queue, block->locked, block->allocation, 0, NULL, NULL);
@@ -46,7 +46,7 @@ static inline void *cltune_alloc(cltune_block **blocks, cl_context context, cl_d
     if (block->locked && (block->queue = clCreateCommandQueue(context, device, 0, NULL)) != NULL)
         block->allocation = clEnqueueMapBuffer(block->queue, block->locked, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, whole, 0, NULL, NULL, NULL);
     if (block->locked && !block->allocation)
-        cltune_unlock(block);
+        cltune_unmap_block(block);
     if (!block->allocation && (block->allocation = malloc(whole)) == NULL) {
         free(block);
         return NULL;
@@ -69,7 +69,7 @@ static inline cl_int cltune_free(cltune_block **blocks, const void *array)
         return array ? CL_INVALID_HOST_PTR : CL_SUCCESS;
     *blocks = block->next;
     if (block->locked)
-        cltune_unlock(block);
+        cltune_unmap_block(block);
     else
         free(block->allocation);
     free(block);

@@ -80,7 +80,10 @@ def test_later_searches_start_from_the_earlier_ones(monkeypatch):
 
 
 @pytest.mark.parametrize("reference", [lambda x: 2 * x, None])
-def test_identical_devices_share_one_search(device, db, events, reference):
+def test_identical_devices_share_one_search(device, db, events, reference, monkeypatch):
+    start, both = Evaluator.start, threading.Barrier(2, timeout=120)
+    # Otherwise one can end all trials before the other has started.
+    monkeypatch.setattr(Evaluator, "start", lambda *given: (start(*given), both.wait())[0])
     space = tuner.define(**doubling(params={"WG": range(1, 17)}, reference=reference))
     twins = [gpu(device, 0), gpu(device, 1)]
     (result,) = tuner.search_many(space, devices=twins, objective="kernel", trials=12).searches

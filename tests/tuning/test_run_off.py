@@ -1,9 +1,11 @@
 import json
 
 import numpy as np
+from several import as_kind, smoothing
 from support import DOUBLE, sql, tune
 
 import tuner
+from tuner.space.domain import Domain
 from tuner.trial import Timing, Trial, median_interval
 from tuner.tuning import run_off
 
@@ -103,3 +105,24 @@ def test_a_slow_first_launch_is_not_taken_for_a_slow_kernel(monkeypatch):
 def test_a_tedious_variant_runs_once():
     result = tune(16, source=DELAYED, params={"WG": [16], "DELAY": [0, 60_000_000]})
     assert [(trial.status, len(trial.samples)) for trial in result.trials[1:]] == [("slow", 1)]
+
+
+def test_each_close_strategy_enters_with_the_best_kernel():
+    def tried(kernel, kernel_ms, memory, upload_ms):
+        config = {"K": kernel, "memory_in": memory}
+        return Trial.timed(config, "ok", [Timing(upload_ms, kernel_ms, 0)])
+
+    trials = [tried(number, 0.3, "pinned", 5) for number in range(5)]
+    trials += [tried(0, 0.3, "map", 5.5), tried(7, 0.1, "copy", 20)]
+    domain = Domain({"K": tuple(range(9)), "memory_in": ("copy", "map", "pinned")})
+    chosen = run_off._with_best_kernels(trials, [], {"K": 8, "memory_in": "copy"}, domain)
+    pairs = [tuple(config.values()) for config in chosen]
+    assert pairs[:4] == [(0, "pinned"), (8, "pinned"), (7, "pinned"), (7, "map")]
+
+
+def test_a_call_search_ends_with_the_kernel_that_its_history_knows(device):
+    gpu, space = as_kind(device, "dgpu"), smoothing([200, 100, 0])
+    request = {"device": gpu, "size": 20_000, "sampler": "exhaustive"}
+    tuner.search(space, objective="kernel", trials=3, **request)
+    result = tuner.search(space, memory="copy", trials=1, **request)
+    assert [trial.config["DELAY"] for trial in (*result.trials, result.best)] == [200, 0]

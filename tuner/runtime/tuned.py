@@ -28,7 +28,7 @@ from tuner.space.layout import Layout, arrange, check_dtypes, choices_of, take_c
 from tuner.space.plan import Array, Arrays
 from tuner.space.scalars import take_scalars
 from tuner.space.size import Size, SizeLike, hashable
-from tuner.space.space import Space
+from tuner.space.space import Space, checked_dtype
 from tuner.system import machine
 from tuner.trial import HOST_PHASES, PLAIN_HOST, Timing
 
@@ -259,11 +259,16 @@ class Tuned:
             print(transpose(frame).shape)
         """
         discovery.require_working_driver(self.queue.device)
-        element = np.dtype(self._space.dtypes[0] if dtype is None else dtype)
+        element = checked_dtype(self._space.dtypes[0] if dtype is None else dtype)
         if element.hasobject:
-            raise RequestError("A device cannot use Python objects. Give a dtype of numbers.")
+            raise RequestError(f"A device cannot use the dtype {element}. Give one of numbers.")
         lengths = tuple(map(int, shape)) if isinstance(shape, Sequence) else (int(shape),)
-        return self._pool.empty(lengths, element)
+        try:
+            return self._pool.empty(lengths, element)
+        except (MemoryError, ValueError):
+            raise RequestError(
+                f"There is not enough memory for {lengths} of {element}. Use a smaller shape."
+            ) from None
 
     def map(
         self, frames: Iterable[Any], /, *fixed: Any, depth: Any = None, **options: Any
