@@ -20,10 +20,17 @@ static inline cltune_chunk cltune_chunk_of(const cltune_plan *plan, long long to
     return chunk;
 }
 
+/* With page-locked arrays the host has nothing to copy, so one thread can enqueue all chunks. */
+static inline int cltune_queues_chunks(const cltune_state *state)
+{
+    const int copies = state->running.memory_in == CLTUNE_copy && state->running.memory_out == CLTUNE_copy;
+    return state->is_discrete && (state->running_parts & CLTUNE_CUT) && copies;
+}
+
 /* Three queues keep upload, kernel and download busy. More only speed up the staging copies. */
 static inline int cltune_lane_count(const cltune_state *state)
 {
-    const long long copiers = state->running_parts & CLTUNE_CUT ? 0 : cltune_min(state->drivers.cores, CLTUNE_MOST_LANES);
+    const long long copiers = cltune_queues_chunks(state) ? 0 : cltune_min(state->drivers.cores, CLTUNE_MOST_LANES);
     const long long useful = cltune_max(CLTUNE_LEAST_LANES, copiers);
     return (int)cltune_min(state->running.chunks, useful);
 }
@@ -159,8 +166,11 @@ static inline cl_int cltune_run_chunk(const cltune_call *call, cltune_lane *lane
 {
     const cltune_space *space = call->state->space;
     const cltune_chunk chunk = cltune_size_lane(lane, &call->state->running, number);
+    const int is_queued = cltune_queues_chunks(call->state);
     for (int i = 0; i < space->buffer_count; i++) {
-        if (space->buffers[i] & CLTUNE_INOUT) {
+        /* A lane needs an input that is not cut only once. */
+        if ((space->buffers[i] & CLTUNE_INOUT) && !(is_queued && number >= call->lanes && space->buffers[i] == CLTUNE_IN)) {
+            lane->used[i]->fetches_later = is_queued;
             const long long row_bytes = space->buffers[i] & CLTUNE_CUT ? lane->bytes[i] / chunk.rows : 0;
             char *place = cltune_place(call, i, number, chunk.first, row_bytes);
             const int may_wrap = cltune_may_wrap(call, i, place);
@@ -198,6 +208,24 @@ static inline void cltune_drive(void *argument, int first)
                 lane->used[i]->wrapped = NULL;
             }
         }
+    }
+}
+
+/* Takes the place of a thread for each lane. */
+static inline void cltune_queue_all(const cltune_call *call)
+{
+    cltune_lane *lanes = call->state->lanes;
+    cl_int error = CL_SUCCESS;
+    for (int i = 0; i < call->lanes; i++)
+        lanes[i].error = lanes[i].launches = lanes[i].was_refused = 0;
+    for (int number = 0; number < call->state->running.chunks && error == CL_SUCCESS; number++) {
+        cltune_lane *lane = &lanes[number % call->lanes];
+        error = cltune_run_chunk(call, lane, number);
+        lane->error = error = error == CL_SUCCESS ? clFlush(lane->queue) : error;
+    }
+    for (int i = 0; i < call->lanes; i++) {
+        const cl_int finished = clFinish(lanes[i].queue);
+        lanes[i].error = lanes[i].error == CL_SUCCESS ? finished : lanes[i].error;
     }
 }
 
@@ -245,7 +273,10 @@ static inline cl_int cltune_run(cltune_state *state, void *const *arrays, const 
         if (direct != state->running_parts)
             CLTUNE_TRY(cltune_allocate_for_run(state, direct));
         call.lanes = cltune_lane_count(state);
-        cltune_share(&state->drivers, call.lanes, call.lanes, cltune_drive, &call);
+        if (cltune_queues_chunks(state))
+            cltune_queue_all(&call);
+        else
+            cltune_share(&state->drivers, call.lanes, call.lanes, cltune_drive, &call);
     } while (cltune_may_retry(state, state->lanes, call.lanes));
     for (int i = 0; i < call.lanes; i++)
         CLTUNE_TRY(state->lanes[i].error);

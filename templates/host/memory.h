@@ -21,6 +21,7 @@ typedef struct {
     void *shared, *pointer; /* shared virtual memory: our own, and what the kernel is given */
     long long zeroed_for;
     int needs_no_map;
+    int fetches_later; /* under `copy`: whether `fetch` returns before the array is complete */
 } cltune_memory;
 
 /* `send` comes before the launches, also for an output. It may use the array in place if `may_wrap`. */
@@ -143,7 +144,7 @@ static inline cl_int cltune_pass_buffer(const cltune_memory *memory, cl_kernel k
 
 static inline cl_int cltune_fetch_copy(cltune_memory *memory, void *array, size_t offset, size_t bytes)
 {
-    return clEnqueueReadBuffer(memory->queue, memory->buffer, CL_TRUE, offset, bytes, array, 0, NULL, NULL);
+    return clEnqueueReadBuffer(memory->queue, memory->buffer, !memory->fetches_later, offset, bytes, array, 0, NULL, NULL);
 }
 
 static inline cl_int cltune_fetch_pinned(cltune_memory *memory, void *array, size_t offset, size_t bytes)

@@ -26,6 +26,7 @@ CALLS = """{
             REQUIRE(y[i] == 3 * (x[i - 1] + x[i] + x[i + 1]));
         const cltune_plan *ran = &state.own->running;
         printf("%%d%%d ", ran->memory_in == CLTUNE_map, ran->memory_out == CLTUNE_map);
+        REQUIRE(ran->chunks == (turn %% 4 == 0 && state.own->is_discrete ? 4 : 1));
     }
     RETURNS(CL_INVALID_HOST_PTR, %(p)s_free(&state, plain[0]));
     OK(%(p)s_free(&state, own[0]));
@@ -38,6 +39,8 @@ CALLS = """{
 
 def test_a_header_picks_its_strategies_by_the_arrays(device, db, tmp_path):
     space, gpu = smoothing(), as_kind(device, "dgpu")
+    # Its split is then trusted, so page-locked arrays go in chunks.
+    space.origin = "add"
     headers = {"own": (device, N), "locked": (gpu, N), "any": (device, "any")}
     for each in (device, gpu):
         store(db, space, each, N, ({"memory_in": "map", "memory_out": "map"}, 1.0))

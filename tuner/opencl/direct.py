@@ -31,13 +31,21 @@ class _Block(NamedTuple):
     is_locked: bool
 
 
+class _Returned(NamedTuple):
+    block: _Block
+    is_result: bool
+    # How many processes had been forked when it was lent.
+    children: int
+
+
 class _Lease:
     """Lends a block to one array and its views. With the last of them, it goes back to its pool."""
 
-    __slots__ = ("__array_interface__", "block", "is_result", "nbytes", "pool")
+    __slots__ = ("__array_interface__", "block", "children", "is_result", "nbytes", "pool")
 
     def __init__(self, block: _Block, pool: "Pool | None" = None, is_result: bool = False) -> None:
         self.block, self.pool, self.is_result = block, pool, is_result
+        self.children = machine.children()
         data, shape = (host.address(block.memory), False), block.memory.shape
         self.__array_interface__ = {"version": 3, "data": data, "shape": shape, "typestr": "|u1"}
 
@@ -48,7 +56,7 @@ class _Lease:
 
     def __del__(self) -> None:
         if self.pool:
-            self.pool.take_back(self.block, self.is_result)
+            self.pool.take_back(_Returned(self.block, self.is_result, self.children))
 
 
 def _lease_of(array: Array) -> _Lease | None:
@@ -104,7 +112,7 @@ class Pool:
         self._most_locked, self._most_pooled = room // 2, min(MOST_POOL_BYTES, room // 8)
         self._lock = threading.Lock()
         # Garbage collection can return a block at any time, even while this thread has the lock.
-        self._returned: deque[tuple[_Block, bool]] = deque()
+        self._returned: deque[_Returned] = deque()
         self._idle: list[_Block] = []
         self._locked_bytes = self._result_bytes = self._results = 0
 
@@ -150,8 +158,8 @@ class Pool:
         self._locked_bytes += size
         return block
 
-    def take_back(self, block: _Block, is_result: bool) -> None:
-        self._returned.append((block, is_result))
+    def take_back(self, returned: _Returned) -> None:
+        self._returned.append(returned)
         # A forked child must not call the driver.
         if machine.forks() == self._forks and self._lock.acquire(blocking=False):
             try:
@@ -161,12 +169,15 @@ class Pool:
 
     def _sort_returned(self) -> None:
         while self._returned:
-            block, is_result = self._returned.popleft()
+            block, is_result, children = self._returned.popleft()
             self._result_bytes -= is_result * block.memory.size
             self._results -= is_result
-            # One that is too large to keep goes first, and not at the cost of all others.
-            is_kept = block.memory.size <= self._most_pooled
-            self._idle.insert(len(self._idle) if is_kept else 0, block)
+            # NVIDIA shares page-locked memory with a forked child, which may still be reading it.
+            is_shared = block.is_locked and children != machine.children()
+            if is_shared or block.memory.size > self._most_pooled:
+                self._locked_bytes -= self.locks * block.memory.size
+            else:
+                self._idle.append(block)
         idle = self._idle
         while idle[_MOST_IDLE_BLOCKS:] or sum(x.memory.size for x in idle) > self._most_pooled:
             self._locked_bytes -= self.locks * idle.pop(0).memory.size
