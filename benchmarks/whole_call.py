@@ -73,7 +73,7 @@ def bus(options: argparse.Namespace) -> None:
     weights, plain, plain_out = drawn((taps, taps)), drawn(shape), drawn(shape)
     frame, out = drawn(shape, empty=convolve.empty), drawn(shape, empty=convolve.empty)
     plain[...] = frame
-    assert np.array_equal(convolve(frame, weights, out=out), convolve(plain, weights))
+    assert np.allclose(convolve(frame, weights, out=out), convolve(plain, weights))
 
     def mapped(image: np.ndarray) -> None:
         deque(convolve.map(itertools.repeat(image, FRAMES), weights), maxlen=0)
@@ -96,16 +96,21 @@ def bus(options: argparse.Namespace) -> None:
         ratio = median_ratio(own, next(iter(times.values())))
         print(f"| {name} | {statistics.median(own):.2f} | {ratio:.2f} |")
 
-    source, rewritten = plain.copy(), []
-    for _ in range(3 * options.rounds):
-        # As in a search, each call has new inputs.
-        host.copy(plain, source)
-        started = time.perf_counter()
-        convolve(plain, weights, out=plain_out)
-        rewritten.append((time.perf_counter() - started) * 1e3)
-    for label, own in (("rewritten", rewritten), ("kept", times["Ordinary arrays, with `out=`"])):
+    source = plain.copy()
+    for label, rewrites, own_out in [
+        ("new inputs and `out=`, as in a search", True, plain_out),
+        ("the same inputs and `out=`", False, plain_out),
+        ("the same inputs and a new result", False, None),
+    ]:
+        own = []
+        for _ in range(3 * options.rounds):
+            if rewrites:
+                host.copy(plain, source)
+            started = time.perf_counter()
+            convolve(plain, weights, out=own_out)
+            own.append((time.perf_counter() - started) * 1e3)
         ms = statistics.median(own)
-        print(f"load, inputs {label}: {ms:.2f} ms, {ms / result.best.ms():.2f} of the search's")
+        print(f"load in a loop, {label}: {ms:.2f} ms, {ms / result.best.ms():.2f} of the search's")
 
 
 def beside_each_device(

@@ -28,7 +28,7 @@
 <%
     p, traced, programs, space = f"{section.prefix}_cltune", section.traced, section.programs, section.traced.space
     kernels = list(dict.fromkeys(launch.kernel for launch in traced.launches))
-    is_cut = bool(space.split and (section.tables or section.plan.overlap))
+    is_cut = bool(space.split and (section.tables or section.plan.overlap or section.direct.overlap))
     cut = space.split.cut if is_cut else ()
     combined = [b for b in space.outputs if is_cut and b.name not in cut]
     dimensions = list(section.sizes.values) if section.tables else [space.split.axis] if is_cut else []

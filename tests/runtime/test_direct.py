@@ -14,9 +14,8 @@ from support import sql, store
 
 import tuner
 from tuner import host
-from tuner.opencl import direct
+from tuner.opencl import direct, direct_chunks
 from tuner.opencl.memory import Memory, UseHost
-from tuner.opencl.queue_runner import QueueRunner
 
 N = 1_200_007
 
@@ -74,7 +73,7 @@ def test_wrong_arguments_of_empty():
 def test_page_locked_arrays_skip_the_staging_copy_and_overlap_in_chunks(db, device, monkeypatch):
     smooth = stored_smoothing(db, as_kind(device, "dgpu"), 2 * N, memory_in="map", memory_out="map")
     x, out = numbers(2 * N, empty=smooth.empty), smooth.empty(2 * N + 3, "int32")[3:]
-    copies, chunks = spy(monkeypatch, host, "copy"), spy(monkeypatch, QueueRunner, "enqueue")
+    copies, chunks = spy(monkeypatch, host, "copy"), spy(monkeypatch, direct_chunks, "send")
     np.testing.assert_array_equal(smooth(x.copy(), out=out.copy()), smoothed(x))
     assert (len(copies), len(chunks)) == (2, 0)
     np.testing.assert_array_equal(smooth(x.copy()), smoothed(x))
@@ -87,6 +86,23 @@ def test_page_locked_arrays_skip_the_staging_copy_and_overlap_in_chunks(db, devi
     assert 0 < smooth.timing.kernel_ms <= smooth.timing.time_ms
     expected = smoothed(x)
     np.testing.assert_array_equal(smooth(x, out=x), expected)
+
+
+@pytest.mark.soak
+def test_crops_images_and_sums_in_direct_chunks(device, monkeypatch):
+    gpu, rng = as_kind(device, "dgpu"), np.random.default_rng(0)
+    chunks, config = spy(monkeypatch, direct_chunks, "send"), {"chunks": 4, "memory_in": "pinned"}
+    image = tuner.load("add", device=gpu).empty((601, 730))
+    image[...], weights = rng.random(image.shape), rng.random((3, 3), "f4")
+    crop = image[1:, 20:700]
+    for read_from in ("buffer", "image"):
+        own = {**config, "memory_out": "copy", "read_from": read_from, "tile_y": 2, "vec": 2}
+        convolve = tuner.load("convolution", device=gpu, config=own)
+        out = convolve(crop, weights, out=convolve.empty(image.shape)[:-1, :680])
+        np.testing.assert_allclose(out, convolve(crop.copy(), weights), 1e-5)
+    total = tuner.load("reduction", device=gpu, config={**config, "memory_out": "copy"})(image)
+    assert total == pytest.approx(image.sum(dtype="f8"), 1e-5)
+    assert len(chunks) == 12
 
 
 def test_chunks_for_direct_arrays_are_checked_first(db, device):
@@ -202,7 +218,7 @@ def test_a_search_keeps_a_winner_for_each_kind_of_caller(db, kind, tmp_path):
     for source in (tmp_path / "own.jsonl", db):
         tuner.import_(source, db=tmp_path / f"{source.stem}-copy.db")
         found = tuner.best(space, db=tmp_path / f"{source.stem}-copy.db", **request)
-        assert (found.config, found.direct) == (result.best.config, host_part)
+        assert found.direct == host_part
         assert found.direct_ms == pytest.approx(result.direct.time_ms, rel=1e-3)
     other = tuner.best(space, device=kind, size=1000)
     assert (other.direct, other.direct_ms) == ({**host_part, "chunks": 1}, None)

@@ -15,6 +15,7 @@ import pyopencl as cl
 
 from tuner import host
 from tuner.opencl import direct
+from tuner.opencl.transfers import can_move, fetch, is_moved_alone, send
 from tuner.space.plan import Array, BufferPlan
 
 _READ, _OVERWRITE = cl.map_flags.READ, cl.map_flags.WRITE_INVALIDATE_REGION
@@ -25,8 +26,6 @@ _USE_PERSISTENT_MEM_AMD = 1 << 6
 # A pyopencl that was built for OpenCL 1.2, as on macOS, has no names for these.
 _SVM_COARSE_GRAIN_BUFFER, _SVM_FINE_GRAIN_BUFFER, _SVM_FINE_GRAIN_SYSTEM = 1, 2, 4
 _MEM_SVM_FINE_GRAIN_BUFFER = 1 << 10
-# A driver pays for each row of a rectangle, so shorter ones are gathered on the host.
-_LEAST_ROW_BYTES = 256
 
 
 class Memory(ABC):
@@ -238,29 +237,19 @@ class Copy(Memory):
         yield self.staging
 
     def upload(self, array: Array) -> None:
-        if self.stages and not direct.is_locked(array):
+        if self._needs_staging(array):
             super().upload(array)
-        elif array.flags.c_contiguous:
-            self._move(self.argument, array, False)
-        elif rows := _long_rows(array):
-            self._move(self.argument, rows.span, False, **_rectangle(rows, 0))
         else:
-            super().upload(array)
+            self.transfers = [*self.transfers, send(self.queue, self.argument, array)]
 
     def download(self, array: Array, skip: int = 0) -> None:
-        offset, waits = skip and skip * array[0].nbytes, not direct.is_locked(array)
-        if self.stages and waits:
+        if self._needs_staging(array):
             super().download(array, skip)
-        elif array.flags.c_contiguous:
-            self._move(array, self.argument, waits, src_offset=offset)
-        elif rows := _long_rows(array):
-            self._move(rows.span, self.argument, waits, **_rectangle(rows, offset))
         else:
-            super().download(array, skip)
+            self.transfers = [*self.transfers, fetch(self.queue, self.argument, array, skip)]
 
-    def _move(self, target: Any, source: Any, waits: bool, **where: Any) -> None:
-        event = cl.enqueue_copy(self.queue, target, source, is_blocking=waits, **where)
-        self.transfers = [*self.transfers, event]
+    def _needs_staging(self, array: Array) -> bool:
+        return not (is_moved_alone(array) if self.stages else can_move(array))
 
     def disown(self) -> None:
         self.transfers = ()
@@ -272,27 +261,6 @@ class Copy(Memory):
         # Page-locked memory is freed once its unmapping has run.
         self.queue.finish()
         super().release()
-
-
-def is_moved_alone(array: Array) -> bool:
-    """Whether `copy` and `pinned` leave the array to the device's copy engines."""
-    return direct.is_locked(array) and (array.flags.c_contiguous or bool(_long_rows(array)))
-
-
-def _long_rows(array: Array) -> host.Rows | None:
-    rows = host.as_rows(array)
-    return rows if rows and rows.row_bytes >= _LEAST_ROW_BYTES else None
-
-
-def _rectangle(rows: host.Rows, offset: int) -> dict[str, Any]:
-    """The arguments of a copy between those rows and a dense buffer, from its byte `offset` on."""
-    return {
-        "buffer_origin": divmod(offset, rows.row_bytes)[::-1],
-        "host_origin": (0, 0),
-        "region": (rows.row_bytes, rows.height),
-        "buffer_pitches": (rows.row_bytes,),
-        "host_pitches": (rows.pitch_bytes,),
-    }
 
 
 class HostOnly(Memory):

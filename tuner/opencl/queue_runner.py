@@ -15,6 +15,16 @@ from tuner.opencl.program import Program, device_ms, kernel_time, queued_ms
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.trial import Timing
 
+# A call in two steps. The first yields the events after which the inputs may change, and the second
+# the function for the timing.
+Halves = Generator[Any, None, None]
+
+
+def completed(halves: Halves) -> Callable[[], Timing]:
+    """Takes the steps that are left."""
+    *_, timer = halves
+    return cast(Callable[[], Timing], timer)
+
 
 class QueueRunner:
     """Runs plans on one queue. Keeps the buffers of the latest plans for later calls."""
@@ -47,8 +57,7 @@ class QueueRunner:
         named in `staged` are always copied. `stepwise` waits before and after the kernels, so that
         the wall clock can time each phase.
         """
-        _, timing = self.halves(program, plan, arrays, keep, staged, skip, stepwise)
-        return cast(Callable[[], Timing], timing)
+        return completed(self.halves(program, plan, arrays, keep, staged, skip, stepwise))
 
     def halves(
         self,
@@ -59,11 +68,8 @@ class QueueRunner:
         staged: Collection[str] = (),
         skip: int = 0,
         stepwise: bool = False,
-    ) -> Generator[Any, None, None]:
-        """`call` in two steps, between which the device works and the host is free.
-
-        The first yields the events after which the inputs may change. The second yields the timing.
-        """
+    ) -> Halves:
+        """`call` in two steps, between which the device works and the host is free."""
         # Time spent on outputs and on inputs. Each cost counts for the side that causes it.
         spent, mark = [0.0, 0.0], perf_counter()
         used = self._used if plan is self._last and keep else []
@@ -105,6 +111,7 @@ class QueueRunner:
             for memory in alone:
                 if memory.buffer.is_output:
                     memory.download(arrays[memory.buffer.name], skip)
+            self.queue.flush()
             yield reads
             for memory in used:
                 if memory.buffer.is_output and memory not in alone:
@@ -132,28 +139,6 @@ class QueueRunner:
             return Timing(spent[1] * 1e3 + wait_ms, kernel_ms, max(download_ms, 0.0))
 
         yield timing
-
-    def enqueue(self, program: Program, plan: Plan, arrays: Arrays, skip: int) -> list[cl.Event]:
-        """Starts a call under `copy` or `pinned`. More may follow before `finish`.
-
-        An input that is not in `arrays` keeps its last contents.
-        """
-        used = [self.memory(buffer, STRATEGIES[plan.memory(buffer)]) for buffer in plan.buffers]
-        for memory in used:
-            if memory.buffer.is_input and memory.buffer.name in arrays:
-                memory.upload(arrays[memory.buffer.name])
-        events = self.launch(program, plan, used)
-        for memory in used:
-            if memory.buffer.is_output:
-                memory.download(arrays[memory.buffer.name], skip)
-        self.queue.flush()
-        return events
-
-    def finish(self, plan: Plan) -> None:
-        self.queue.finish()
-        for memory in self._memory.values():
-            memory.disown()
-        self.trim(plan)
 
     def split(self, events: Sequence[cl.Event], span_ms: float) -> tuple[float, float]:
         """Splits the time since a launch into the wait before the kernels and the kernels' own.

@@ -5,6 +5,7 @@
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import astuple
 from functools import cached_property, partial
 from time import perf_counter
@@ -13,11 +14,12 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from tuner.host import LEAST_QUEUES, queue_count, run_together
+from tuner.host import queue_count, run_together
+from tuner.opencl.direct_chunks import DirectChunks, can_run
 from tuner.opencl.discovery import sibling_queue
-from tuner.opencl.memory import STRATEGIES, Copy, HostOnly, Memory, PageLocked, is_moved_alone
+from tuner.opencl.memory import STRATEGIES, HostOnly, Memory, PageLocked
 from tuner.opencl.program import Program
-from tuner.opencl.queue_runner import QueueRunner
+from tuner.opencl.queue_runner import Halves, QueueRunner, completed
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.trial import Timing
 
@@ -44,11 +46,14 @@ class Pieces:
         }
 
     def piece(self, number: int, read: range, written: range) -> Arrays:
-        own = {**self._arrays, **{name: part[number, ...] for name, part in self._parts.items()}}
+        own = {**self._arrays, **{name: self.part(name, number) for name in self._parts}}
         for buffer in self._cut:
             rows = read if buffer.is_input else written
             own[buffer.name] = own[buffer.name][rows.start : rows.stop]
         return own
+
+    def part(self, name: str, number: int) -> Array:
+        return self._parts[name][number, ...]
 
     def combine(self, how: str | None) -> None:
         for name, part in self._parts.items():
@@ -65,59 +70,40 @@ class ChunkRunner:
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue = queue
         self._runners: list[QueueRunner] = []
+        self._direct: DirectChunks | None = None
 
-    def call(self, program: Program, plan: Plan, arrays: Arrays, stepwise: bool = False) -> Timer:
-        """As `QueueRunner.call`."""
-        started = perf_counter()
-        overlap = plan.overlap
-        assert overlap
-        pieces = Pieces(plan.buffers, overlap.cut, arrays, len(overlap.chunks))
-        copies = all(issubclass(STRATEGIES[x], Copy) for x in (plan.memory_in, plan.memory_out))
-        if copies and not stepwise and all(is_moved_alone(arrays[name]) for name in overlap.cut):
-            timers = self._enqueue_all(program, plan, pieces)
-        else:
-            timers = self._drive_with_threads(program, plan, pieces, stepwise)
-        pieces.combine(overlap.combine)
-        return partial(summed, timers, _since(started))
-
-    def _first_runners(self, count: int) -> list[QueueRunner]:
-        while len(self._runners) < count:
-            self._runners.append(QueueRunner(sibling_queue(self._queue), _PLANS_KEPT))
-        return self._runners[:count]
-
-    def _enqueue_all(self, program: Program, plan: Plan, pieces: Pieces) -> list[Timer]:
-        """The host has nothing to copy, so one thread can keep the bus busy both ways."""
+    def halves(self, program: Program, plan: Plan, arrays: Arrays, stepwise: bool) -> Halves:
+        """As `QueueRunner.halves`. Where the host must copy, the first step does all the work."""
         started, overlap = perf_counter(), plan.overlap
         assert overlap
-        runners, launched = self._first_runners(min(len(overlap.chunks), LEAST_QUEUES)), []
-        whole = [b.name for b in plan.buffers if b.is_input and b.name not in overlap.cut]
-        try:
-            for number, chunk in enumerate(overlap.chunks):
-                own = pieces.piece(number, chunk.rows, chunk.kept)
-                # Each queue needs an input that is not cut only once.
-                for name in whole if number >= len(runners) else ():
-                    del own[name]
-                runner, skip = runners[number % len(runners)], chunk.kept.start - chunk.rows.start
-                launched.append(runner.enqueue(program, chunk.plan, own, skip))
-        finally:
-            # In the order in which they end.
-            for number in range(len(launched), len(launched) + len(runners)):
-                runners[number % len(runners)].finish(plan)
-        span_ms = _since(started)
-        return [lambda: Timing(0.0, sum(runners[0].split(x, span_ms)[1] for x in launched), 0.0)]
+        pieces = Pieces(plan.buffers, overlap.cut, arrays, len(overlap.chunks))
+        if stepwise or not can_run(plan, arrays):
+            timers = self._drive_with_threads(program, plan, pieces, stepwise)
+            yield []
+        else:
+            direct = self._direct = self._direct or DirectChunks(self._queue)
+            with closing(direct.halves(program, plan, arrays, pieces.part)) as steps:
+                for launched in steps:
+                    yield launched[-1]
+            span_ms = _since(started)
+            timers = [partial(direct.kernels_only, events, span_ms) for events in launched]
+        pieces.combine(overlap.combine)
+        yield partial(summed, timers, _since(started))
 
     def _drive_with_threads(
         self, program: Program, plan: Plan, pieces: Pieces, stepwise: bool
     ) -> list[Timer]:
         overlap = plan.overlap
         assert overlap
-        runners = self._first_runners(queue_count(len(overlap.chunks)))
+        count = queue_count(len(overlap.chunks))
+        while len(self._runners) < count:
+            self._runners.append(QueueRunner(sibling_queue(self._queue), _PLANS_KEPT))
         # Memory that several chunks use must be copied, because it cannot be wrapped twice.
         staged = [b.name for b in plan.buffers if overlap.has_halo or b.name not in overlap.cut]
 
         def drive(first: int) -> list[Timer]:
             return [
-                runners[first].call(
+                self._runners[first].call(
                     program,
                     chunk.plan,
                     pieces.piece(number, chunk.rows, chunk.kept),
@@ -125,18 +111,18 @@ class ChunkRunner:
                     skip=chunk.kept.start - chunk.rows.start,
                     stepwise=stepwise,
                 )
-                for number, chunk in [*enumerate(overlap.chunks)][first :: len(runners)]
+                for number, chunk in [*enumerate(overlap.chunks)][first::count]
             ]
 
-        driven = run_together([partial(drive, first) for first in range(len(runners))])
+        driven = run_together([partial(drive, first) for first in range(count)])
         return [timer for own in driven for timer in own]
 
     def spoil_outputs(self, plan: Plan) -> None:
-        for runner in self._runners:
+        for runner in filter(None, [*self._runners, self._direct]):
             runner.spoil_outputs(plan)
 
     def release(self) -> None:
-        for runner in self._runners:
+        for runner in filter(None, [*self._runners, self._direct]):
             runner.release()
 
 
@@ -160,12 +146,17 @@ class Runner:
         if plan.overlap is None:
             return self.unchunked.call(program, plan, arrays, keep=keep, stepwise=stepwise)
         if keep:
-            return self._chunked.call(program, plan, arrays, stepwise=stepwise)
+            return completed(self._chunked.halves(program, plan, arrays, stepwise))
         started = perf_counter()
         chunked = ChunkRunner(self.unchunked.queue)
-        timing = chunked.call(program, plan, arrays, stepwise=stepwise)
+        timing = completed(chunked.halves(program, plan, arrays, stepwise))
         chunked.release()
         return partial(_extended, timing, _since(started))
+
+    def halves(self, program: Program, plan: Plan, arrays: Arrays) -> Halves:
+        if plan.overlap is None:
+            return self.unchunked.halves(program, plan, arrays)
+        return self._chunked.halves(program, plan, arrays, stepwise=False)
 
     def lend(self, plan: Plan) -> dict[str, Memory]:
         """Returns the memory of a stream. Write to it, call `launch`, and read from it."""
@@ -186,7 +177,7 @@ class Runner:
     ) -> Timer:
         if plan.overlap:
             arrays = {name: memory.array for name, memory in lent.items()}
-            return self._chunked.call(program, plan, arrays, stepwise)
+            return completed(self._chunked.halves(program, plan, arrays, stepwise))
         if stepwise:
             return partial(Timing, *self.unchunked.launch_alone(program, plan, lent.values()), 0.0)
         started = perf_counter()

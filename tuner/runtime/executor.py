@@ -9,7 +9,7 @@ from tuner.hardware.device import Device
 from tuner.opencl.arrays import DeviceQueue
 from tuner.opencl.discovery import sibling_queue
 from tuner.opencl.program import Program
-from tuner.opencl.queue_runner import QueueRunner
+from tuner.opencl.queue_runner import Halves, QueueRunner
 from tuner.opencl.runner import Runner, Timer
 from tuner.runtime.checks import CallInputs, CheckedLookup
 from tuner.runtime.query import Found, Query
@@ -38,6 +38,12 @@ class Route:
         program = self.program.given(scalars) if scalars else self.program
         return self.executor.runner.call(program, self.plan, arrays)
 
+    def halves(
+        self, runner: Runner | QueueRunner, arrays: Arrays, scalars: Scalars | None
+    ) -> Halves:
+        """A `QueueRunner` runs the plan in one piece, even if it has chunks."""
+        return runner.halves(self.program.given(scalars or {}), self.plan, arrays)
+
 
 class Executor:
     def __init__(
@@ -53,7 +59,7 @@ class Executor:
         self.runner = Runner(queue, _BUFFER_SETS_KEPT)
         self.on_device = DeviceQueue(self.runner.unchunked)
         self._programs: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
-        # Runners with queues of their own, which `map` takes and gives back.
+        # Runners with queues of their own, for calls in flight beside others.
         self.spare_runners: list[QueueRunner] = []
 
     def spare_runner(self) -> QueueRunner:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.opencl.queue_runner import completed
 from tuner.runtime.executor import Route
 from tuner.space.formula import Scalars
 from tuner.space.plan import Array, Arrays
@@ -35,10 +36,8 @@ class Running(Started):
         self._in_place = [arrays[b.name] for b in route.plan.buffers if b.role == "inout"]
         self._executor, self._runner = route.executor, route.executor.spare_runner()
         # Whole frames overlap here, so the plan's chunks are not used.
-        program = route.program.given(scalars) if scalars else route.program
-        self._halves = self._runner.halves(program, route.plan, arrays)
+        self._halves = route.halves(self._runner, arrays, scalars)
         self._reads, self._is_done = next(self._halves), False
-        self._runner.queue.flush()
 
     def release_inputs(self) -> None:
         while self._reads:
@@ -47,7 +46,7 @@ class Running(Started):
     def wait(self) -> None:
         if not self._is_done:
             self._is_done = True
-            deque(self._halves)
+            completed(self._halves)
             self._executor.spare_runners.append(self._runner)
 
     def writes_any(self, arrays: Iterable[Array]) -> bool:

@@ -5,15 +5,17 @@ rows beside the cut then lack their neighbours. A third, tiny call computes thos
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from time import perf_counter
 
 import numpy as np
 
 from tuner.errors import RequestError
-from tuner.host import run_together
-from tuner.opencl.runner import Pieces, Timer, summed
+from tuner.opencl.queue_runner import Halves, QueueRunner, completed
+from tuner.opencl.runner import Pieces, Runner, Timer, summed
+from tuner.opencl.transfers import is_moved_alone
 from tuner.runtime.checks import CallInputs
 from tuner.runtime.executor import Route
 from tuner.space.formula import Scalars
@@ -41,22 +43,42 @@ class SharedRoute:
     def call(self, arrays: Arrays, scalars: Scalars | None) -> Timer:
         started, row, halo = perf_counter(), self._row, self._halo
         pieces = Pieces(self._buffers, self._split.cut, arrays, len(self._parts))
-        around = range(row - 2 * halo, row + 2 * halo)
-        cut = [buffer for buffer in self._buffers if buffer.name in self._split.cut and halo]
-        # Copies, because a part may wrap the same rows.
-        beside = {b.name: arrays[b.name][around.start : around.stop].copy() for b in cut}
+        with ExitStack() as flying:
 
-        def run(number: int) -> Timer:
-            route, rows = self._parts[number], self._rows[number]
-            if self._seam and self._seam.executor is route.executor:
-                self._seam.call({**arrays, **beside}, scalars)
-            return route.call(pieces.piece(number, rows, rows), scalars)
+            def start(route: Route, runner: Runner | QueueRunner, own: Arrays) -> Halves:
+                halves = flying.enter_context(closing(route.halves(runner, own, scalars)))
+                next(halves)
+                return halves
 
-        timers = run_together([partial(run, number) for number in range(len(self._parts))])
-        for name in (buffer.name for buffer in cut if buffer.is_output):
+            # Copies, because a part may wrap the same rows.
+            around = slice(row - 2 * halo, row + 2 * halo)
+            beside = {name: arrays[name][around].copy() for name in self._split.cut if halo}
+            # A GPU goes first if that keeps the host only briefly. Else it would delay the other.
+            order = sorted(range(2), key=lambda at: self._turn(self._parts[at], arrays))
+            steps = [
+                start(
+                    route, route.executor.runner, pieces.piece(at, self._rows[at], self._rows[at])
+                )
+                for at, route in ((at, self._parts[at]) for at in order)
+            ]
+            if self._seam:
+                completed(start(self._seam, self._seam_runner, {**arrays, **beside}))
+            # Waiting for a GPU can keep a core busy, which the CPU's part may still need.
+            timers = [completed(halves) for halves in steps[::-1]]
+        for name in (b.name for b in self._buffers if b.is_output and b.name in beside):
             arrays[name][row - halo : row + halo] = beside[name][halo:-halo]
         pieces.combine(self._split.combine)
         return partial(summed, timers, (perf_counter() - started) * 1e3)
+
+    @cached_property
+    def _seam_runner(self) -> QueueRunner:
+        assert self._seam
+        return self._seam.executor.spare_runner()
+
+    def _turn(self, route: Route, arrays: Arrays) -> int:
+        if route.query.device.shares_host:
+            return 1
+        return 0 if all(is_moved_alone(arrays[name]) for name in self._split.cut) else 2
 
 
 def can_share(route: Route, inputs: CallInputs) -> bool:

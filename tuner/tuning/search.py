@@ -13,7 +13,7 @@ from tuner.store.database import database_path, writing
 from tuner.store.reader import Reader
 from tuner.store.writer import SearchWriter
 from tuner.text import counted
-from tuner.trial import CHUNKS, Config, Trial, config_key, describe
+from tuner.trial import CHUNKS, Config, Trial, config_key, describe, kernel_part
 from tuner.tuning import changes, run_off
 from tuner.tuning.device_group import DeviceGroup
 from tuner.tuning.direct_run_off import SHARE_OF_RUN_OFF, DirectWinner, hold_direct_run_off
@@ -122,7 +122,7 @@ class Search:
         if (best := outcome.best) and direct_seconds:
             self._direct = hold_direct_run_off(scheduler, problem, domain, best, direct_seconds)
             stored = writer.winner()
-            if self._direct and stored and stored.config == best.config:
+            if self._direct and stored and kernel_part(stored.config) == kernel_part(best.config):
                 writer.set_direct(self._direct.trial)
         return outcome
 
