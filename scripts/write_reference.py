@@ -20,7 +20,11 @@ SECTIONS = {
     "Stored results": "compare Comparison report import_ Imported replay Replay",
     "Errors": "CltuneError RequestError NotTunedError Interrupted",
 }
-METHODS = {"Tuned": ["__call__", "stream"], "Stream": ["write", "read"], "Replay": ["share"]}
+METHODS = {
+    "Tuned": ["__call__", "empty", "map", "stream"],
+    "Stream": ["write", "read"],
+    "Replay": ["share"],
+}
 INTRODUCTION = """# Python reference
 
 The public names are those on this page. Submodules are internal. `help(tuner.search)` shows the

@@ -42,6 +42,7 @@ def test_the_application_examples_run(capsys):
         ("arguments.md", "[10. 10. 10.]"),
         ("kernel-tuner.md", "block_size_x"),
         pytest.param("lines.md", "(400,)", marks=pytest.mark.soak),
+        pytest.param("whole-call.md", "(cpu)", marks=pytest.mark.soak),
     ],
 )
 def test_the_examples_for_own_kernels_run(capsys, page, printed):

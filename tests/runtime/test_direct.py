@@ -96,7 +96,7 @@ def test_crops_images_and_sums_in_direct_chunks(device, monkeypatch):
     image[...], weights = rng.random(image.shape), rng.random((3, 3), "f4")
     crop = image[1:, 20:700]
     for read_from in ("buffer", "image"):
-        own = {**config, "memory_out": "copy", "read_from": read_from, "tile_y": 2, "vec": 2}
+        own = {**config, "memory_out": "copy", "read_from": read_from, "local_tile": "padded"}
         convolve = tuner.load("convolution", device=gpu, config=own)
         out = convolve(crop, weights, out=convolve.empty(image.shape)[:-1, :680])
         np.testing.assert_allclose(out, convolve(crop.copy(), weights), 1e-5)
