@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from common import empty_database, interleaved, median_ratio
+from common import empty_database, interleaved, median_ratio, retime
 
 import tuner
 from tuner import host
 from tuner.opencl.direct import page_locked
+from tuner.trial import kernel_part
 
 FRAMES = 30
 RNG = np.random.default_rng(0)
@@ -113,6 +114,20 @@ def bus(options: argparse.Namespace) -> None:
         print(f"load in a loop, {label}: {ms:.2f} ms, {ms / result.best.ms():.2f} of the search's")
 
 
+def kernel(options: argparse.Namespace) -> None:
+    """A `call` winner's kernel beside the best of its own trials and of a `kernel` search."""
+    request = {"device": options.first, "time": options.time, "memory": options.memory}
+    for space in options.only or ["transpose"]:
+        best = tuner.search(space, objective="kernel", db=empty_database(), **request)
+        for fresh in (True, False):
+            result = tuner.search(space, db=empty_database(), fresh=fresh, **request)
+            own = min(result.trials, key=lambda trial: trial.ms("kernel_ms"))
+            configs = [kernel_part(trial.config) for trial in (result.best, own, best.best)]
+            times = " ".join(f"{trial.kernel_ms:.4f}" for trial in retime(best, configs, 0.5))
+            history = "no history" if fresh else "history"
+            print(f"{space}, {history}. Winner, best trial, kernel search, ms: {times}", flush=True)
+
+
 def beside_each_device(
     options: argparse.Namespace, space: Any, selector: str, works: dict[str, Callable[..., Any]]
 ) -> None:
@@ -176,7 +191,7 @@ def shared(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"bus": bus, "fastest": fastest, "shared": shared}
+    parts = {"bus": bus, "kernel": kernel, "fastest": fastest, "shared": shared}
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("parts", nargs="+", choices=parts)
     arguments.add_argument("--first", default="gpu", help="the device of `bus`, and one of two")
@@ -186,7 +201,7 @@ def main() -> None:
     arguments.add_argument("--time", type=float, default=40, help="seconds for each search")
     arguments.add_argument("--sides", type=int, nargs="+", default=[64, 256, 1024, 4096, 8192])
     arguments.add_argument("--scale", type=float, default=1, help="of the sizes of `shared`")
-    arguments.add_argument("--only", nargs="+", help="the spaces of `shared`")
+    arguments.add_argument("--only", nargs="+", help="the spaces of `kernel` and `shared`")
     arguments.add_argument("--rounds", type=int, default=21)
     options = arguments.parse_args()
     for part in options.parts:

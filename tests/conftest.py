@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
+from several import list_a_cpu_and_a_gpu
 from support import DATA, TARGET
 
 from tuner.measure.health import choose
 from tuner.opencl.discovery import list_devices, open_queue
+from tuner.runtime.request import Rounds
 from tuner.system.machine import cache_folder, pocl_cache
 
 settings.register_profile(
@@ -73,3 +75,18 @@ def queue(device):
 def strategies(request, device):
     wanted = request.config.getoption("--memory")
     return wanted.split(",") if wanted else list(device.memory)
+
+
+@pytest.fixture
+def both(device, monkeypatch):
+    """A CPU and a GPU are listed, which are really the same device."""
+    shutil.rmtree(cache_folder() / "placed", ignore_errors=True)
+    return list_a_cpu_and_a_gpu(device, monkeypatch)
+
+
+@pytest.fixture
+def timings(monkeypatch):
+    """Has an item for each timing of devices or shares."""
+    runs, real = [], Rounds.run
+    monkeypatch.setattr(Rounds, "run", lambda *given: runs.append(given) or real(*given))
+    return runs

@@ -3,6 +3,8 @@
 import gc
 import json
 import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -58,6 +60,12 @@ def test_an_empty_array_is_plain_and_outlives_everything_but_its_views(kind):
     for other in others:
         other[...] = 0
     assert (view == 5).all()
+
+
+def test_an_array_that_lives_until_the_exit_ends_quietly():
+    code = "import sys, tuner; sys.kept = tuner.load('add', device='cpu').empty(9)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_wrong_arguments_of_empty():

@@ -1,31 +1,15 @@
 """`device="fastest"` and `device="cpu+gpu"`."""
 
-import shutil
-
 import numpy as np
 import pyopencl.array as cla
 import pytest
-from several import list_a_cpu_and_a_gpu, numbers, smoothed, smoothing
-from support import cltune, doubling, sql, store
+from several import numbers, smoothed, smoothing
+from support import doubling, store
 
 import tuner
-from tuner.runtime.request import Rounds
 from tuner.system.machine import cache_folder
 
 N = 100_003
-
-
-@pytest.fixture
-def both(device, monkeypatch):
-    shutil.rmtree(cache_folder() / "placed", ignore_errors=True)
-    return list_a_cpu_and_a_gpu(device, monkeypatch)
-
-
-@pytest.fixture
-def timings(monkeypatch):
-    runs, real = [], Rounds.run
-    monkeypatch.setattr(Rounds, "run", lambda *given: runs.append(given) or real(*given))
-    return runs
 
 
 def test_fastest_times_each_size_once_and_remembers(db, both, timings):
@@ -123,23 +107,6 @@ def test_a_wrong_split_is_never_shared(db, both):
     assert smooth.share == 1
 
 
-def test_the_share_is_searched_and_stored(db, both, timings):
-    space, limits = smoothing(), {"memory": "use_host", "set": {"share": "0.25,0.5", "chunks": 1}}
-    result = tuner.search(space, device="cpu+gpu", size=N, trials=1, **limits)
-    assert sorted(trial.config["share"] for trial in result.trials) == [0, 0.25, 0.5, 1]
-    assert result.best.time_ms <= result.baseline.time_ms
-    assert [part.device for part in result.parts] == both
-    assert "device='cpu+dgpu'" in str(result)
-    assert len(sql(db, "SELECT * FROM shares")) == 3
-    sql(db, "UPDATE shares SET share = 0.75 WHERE arrays = 'new results'")
-    smooth, x = tuner.load(space, device="cpu+gpu"), numbers(N)
-    del timings[:]
-    np.testing.assert_array_equal(smooth(x), smoothed(x))
-    assert smooth.share == 0.75
-    smooth(x, out=x.copy())
-    assert smooth.share == result.best.config["share"] and not timings
-
-
 def test_requests_that_cannot_work(both, queue):
     for call, text in [
         (lambda: tuner.load("add", device="cpu+cpu"), "Both sides"),
@@ -153,14 +120,3 @@ def test_requests_that_cannot_work(both, queue):
     ]:
         with pytest.raises(tuner.RequestError, match=text):
             call()
-
-
-@pytest.mark.soak
-def test_a_search_on_all_devices_says_which_wins(cpu):
-    request = ["--space", "add", "--size", "height=64,width=64", "--trials", 1]
-    two = {"POCL_DEVICES": "pthread basic"}
-    lines = cltune("search", "--device", "all", *request, env=two).stdout.partition(
-        "Fastest device"
-    )
-    text = " ".join(lines[2].split())
-    assert "add: " in text and " wins from 64x64" in text and "tuned.empty()" in text

@@ -74,7 +74,7 @@ def test_none_is_left_is_said_only_when_proved():
 def entrant(name, kernel_ms, upload_ms):
     scales = 1 + 0.02 * np.random.default_rng(ord(name)).standard_normal((31, 2))
     samples = [Timing(upload_ms * a, kernel_ms * b, 0) for a, b in scales]
-    return trial.with_interval(Trial.timed({"name": name}, "ok", samples))
+    return trial.with_interval(Trial.timed({"name": name, "memory_in": "copy"}, "ok", samples))
 
 
 def test_a_baseline_with_a_shorter_time_wins_a_tie_unless_its_kernel_is_poor():

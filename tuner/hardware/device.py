@@ -128,6 +128,14 @@ def preferred(devices: Sequence[Device]) -> list[Device]:
     return sorted(devices, key=lambda device: (bool(device.fault), KINDS.index(device.kind)))
 
 
+def one_of_each_model(devices: Sequence[Device]) -> list[Device]:
+    """The preferred ones first."""
+    first: dict[tuple[str, str], Device] = {}
+    for device in preferred(devices):
+        first.setdefault(device.model, device)
+    return [*first.values()]
+
+
 def as_list(selectors: Selectors) -> list[Device | str | int]:
     if isinstance(selectors, Device | str | int):
         return [selectors]

@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -158,7 +158,11 @@ class PlanRequest(Request[T]):
         is_hidden = worker.is_discrete and 2 * call.kernel_ms < call.time_ms
         if not (self.plan.overlap or is_hidden):
             return call
-        kernel_ms = worker.resident.sample_ms(self.program(worker), self.plan)
+        sample = partial(worker.resident.sample_ms, self.program(worker), self.plan)
+        kernel_ms = sample()
+        if kernel_ms < _CHEAP_MS:
+            # The first run after a call is up to a fifth slower.
+            kernel_ms = statistics.median(sample() for _ in range(3))
         return replace(call, kernel_ms=kernel_ms).scaled_to(call.time_ms)
 
 

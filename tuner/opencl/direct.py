@@ -5,9 +5,11 @@ array's last `base` is a `_Lease`. So its views are recognised, and keep the mem
 """
 
 import math
+import sys
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,8 +56,9 @@ class _Lease:
         self.nbytes = array.nbytes
         return array
 
-    def __del__(self) -> None:
-        if self.pool:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At exit, the module's names may be gone already.
+        if self.pool and not is_finalizing():
             self.pool.take_back(_Returned(self.block, self.is_result, self.children))
 
 

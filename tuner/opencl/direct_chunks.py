@@ -19,7 +19,6 @@ from tuner.space.plan import Arrays, BufferPlan, Plan
 from tuner.trial import Timing
 
 _SETS_KEPT = 4
-PAIRS = 1
 
 
 class _Buffers(NamedTuple):
@@ -40,8 +39,7 @@ def can_run(plan: Plan, arrays: Arrays) -> bool:
 class DirectChunks:
     def __init__(self, queue: cl.CommandQueue) -> None:
         # Profiling would triple the time that it takes NVIDIA to enqueue a transfer.
-        self._ups = [cl.CommandQueue(queue.context, queue.device) for _ in range(2)]
-        self._downs = [cl.CommandQueue(queue.context, queue.device) for _ in range(2)]
+        self._up, self._down = (cl.CommandQueue(queue.context, queue.device) for _ in range(2))
         self._kernels = QueueRunner(sibling_queue(queue), 1)
         self._kept: dict[object, _Buffers] = {}
         self._last: tuple[Plan, _Buffers] | None = None
@@ -53,7 +51,7 @@ class DirectChunks:
 
         `part_of` gives a chunk's own array for an output that is not cut.
         """
-        overlap, queue = plan.overlap, self._kernels.queue
+        overlap, up, queue, down = plan.overlap, self._up, self._kernels.queue, self._down
         assert overlap
         objects, shared = self._buffers(plan)
         inputs = [b.name for b in plan.buffers if b.is_input and b.name in overlap.cut]
@@ -61,7 +59,6 @@ class DirectChunks:
         transfers, launched = [], []
         try:
             for number, (chunk, own) in enumerate(zip(overlap.chunks, objects, strict=True)):
-                up, down = self._ups[number % PAIRS], self._downs[number % PAIRS]
                 for name in inputs:
                     rows = arrays[name][chunk.rows.start : chunk.rows.stop]
                     transfers.append(send(up, own[name], rows))
@@ -89,8 +86,8 @@ class DirectChunks:
             del transfers[:-2]
             for memory in shared.values():
                 memory.disown()
-            for each in (*self._ups[:PAIRS], *self._downs[:PAIRS]):
-                each.finish()
+            up.finish()
+            down.finish()
 
     def kernels_only(self, events: list[cl.Event], span_ms: float) -> Timing:
         return Timing(0.0, self._kernels.split(events, span_ms)[1], 0.0)

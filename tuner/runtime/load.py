@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import RequestError
-from tuner.hardware.device import Device, Selector, is_fastest, pair_named, preferred
+from tuner.hardware.device import Device, Selector, is_fastest, one_of_each_model, pair_named
 from tuner.opencl import discovery
 from tuner.runtime.best import best
 from tuner.runtime.checks import CheckedLookup
@@ -81,8 +81,7 @@ def load(
 
 def _devices(name: str, selector: Selector, pair: tuple[str, str] | None, db: Path) -> list[Device]:
     if is_fastest(selector):
-        present = preferred(discovery.list_devices())
-        return [x for at, x in enumerate(present) if all(x.model != y.model for y in present[:at])]
+        return one_of_each_model(discovery.list_devices())
     with open_reader(db) as reader:
         return (
             distinct_pair(reader, name, pair) if pair else [present_device(reader, name, selector)]

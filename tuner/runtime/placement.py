@@ -46,9 +46,17 @@ _STEPS_PER_DOUBLING = 4
 _BRIEF_SECONDS = 0.15
 # Sharing must gain this much, or it is not worth a second device and the risk of noise.
 _WORTH_SHARING = 1.05
-# Waking a thread takes about a quarter of this.
-_LEAST_SHARED_MS = 0.2
+# The host takes this long to start and end the second part.
+_LEAST_SHARED_MS = 0.3
 _SHARE_STEPS = 64
+
+
+class Timed(NamedTuple):
+    placed: Placed
+    best: Trial
+    # The faster device's trial.
+    alone: Trial
+    trials: list[Trial]
 
 
 @dataclass(frozen=True)
@@ -189,7 +197,7 @@ class Placement:
         least, second = sorted(times)[:2]
         return times.index(least) if second >= _CLEARLY_APART * least else None
 
-    def decide(self, request: Request) -> "Timed":
+    def decide(self, request: Request) -> Timed:
         """Times the choices briefly, and remembers the best."""
         timed = self.timed(request)
         # Without a writable cache, the next process just times them again.
@@ -201,7 +209,7 @@ class Placement:
 
     def timed(
         self, request: Request, seconds: float | None = None, shares: Sequence[float] | None = None
-    ) -> "Timed":
+    ) -> Timed:
         """Times the choices on the request's arrays. With `seconds`, it tries many shares."""
         options = self._each_alone(request)
         rounds = Rounds(request, self.pool, seconds or _BRIEF_SECONDS)
@@ -227,10 +235,9 @@ class Placement:
     def _each_alone(self, request: Request) -> dict[float, Placed]:
         options, errors = {}, {}
         for number, executor in enumerate(request.queries):
+            choice = float(1 - number if self.shares else number)
             try:
-                options[float(1 - number if self.shares else number)] = self._alone(
-                    request, executor
-                )
+                options[choice] = self._alone(request, executor)
             except CltuneError as error:
                 errors[executor.device] = error
         if not options:
@@ -238,14 +245,6 @@ class Placement:
         for device, cause in errors.items():
             warnings.warn(f"{device} is left out. {cause}", RuntimeWarning, stacklevel=2)
         return options
-
-
-class Timed(NamedTuple):
-    placed: Placed
-    best: Trial
-    # The faster device's trial.
-    alone: Trial
-    trials: list[Trial]
 
 
 def checked_share(given: object) -> float:

@@ -10,11 +10,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 from time import perf_counter
 
-import numpy as np
-
 from tuner.errors import RequestError
-from tuner.opencl.queue_runner import Halves, QueueRunner, completed
-from tuner.opencl.runner import Pieces, Runner, Timer, summed
+from tuner.opencl.queue_runner import QueueRunner, completed
+from tuner.opencl.runner import Pieces, Timer, summed
 from tuner.opencl.transfers import is_moved_alone
 from tuner.runtime.checks import CallInputs
 from tuner.runtime.executor import Route
@@ -23,8 +21,9 @@ from tuner.space.geometry import ROUND_ROWS
 from tuner.space.plan import Arrays
 from tuner.trial import CHUNKS, Config
 
-# A call in this many chunks shows whether the space's `Split` is right.
-_CHECKED_CHUNKS = 4
+# A call in this many chunks shows whether the space's `Split` is right. A part has no more, because
+# the other device waits while they are enqueued.
+_CHUNKS = 4
 
 
 class SharedRoute:
@@ -43,26 +42,16 @@ class SharedRoute:
     def call(self, arrays: Arrays, scalars: Scalars | None) -> Timer:
         started, row, halo = perf_counter(), self._row, self._halo
         pieces = Pieces(self._buffers, self._split.cut, arrays, len(self._parts))
-        with ExitStack() as flying:
-
-            def start(route: Route, runner: Runner | QueueRunner, own: Arrays) -> Halves:
-                halves = flying.enter_context(closing(route.halves(runner, own, scalars)))
+        beside = self._beside_the_cut(arrays) if self._seam else {}
+        with ExitStack() as in_flight:
+            steps = []
+            for at in sorted(range(2), key=lambda at: self._turn(self._parts[at], arrays)):
+                route, own = self._parts[at], pieces.piece(at, self._rows[at], self._rows[at])
+                halves = route.halves(route.executor.runner, own, scalars)
+                steps.append(in_flight.enter_context(closing(halves)))
                 next(halves)
-                return halves
-
-            # Copies, because a part may wrap the same rows.
-            around = slice(row - 2 * halo, row + 2 * halo)
-            beside = {name: arrays[name][around].copy() for name in self._split.cut if halo}
-            # A GPU goes first if that keeps the host only briefly. Else it would delay the other.
-            order = sorted(range(2), key=lambda at: self._turn(self._parts[at], arrays))
-            steps = [
-                start(
-                    route, route.executor.runner, pieces.piece(at, self._rows[at], self._rows[at])
-                )
-                for at, route in ((at, self._parts[at]) for at in order)
-            ]
             if self._seam:
-                completed(start(self._seam, self._seam_runner, {**arrays, **beside}))
+                completed(self._seam.halves(self._seam_runner, beside, scalars))
             # Waiting for a GPU can keep a core busy, which the CPU's part may still need.
             timers = [completed(halves) for halves in steps[::-1]]
         for name in (b.name for b in self._buffers if b.is_output and b.name in beside):
@@ -70,12 +59,18 @@ class SharedRoute:
         pieces.combine(self._split.combine)
         return partial(summed, timers, (perf_counter() - started) * 1e3)
 
+    def _beside_the_cut(self, arrays: Arrays) -> Arrays:
+        """The seam's arrays. They are copies, because a part may wrap the same memory."""
+        around = slice(self._row - 2 * self._halo, self._row + 2 * self._halo)
+        return {n: (x[around] if n in self._split.cut else x).copy() for n, x in arrays.items()}
+
     @cached_property
     def _seam_runner(self) -> QueueRunner:
         assert self._seam
         return self._seam.executor.spare_runner()
 
     def _turn(self, route: Route, arrays: Arrays) -> int:
+        """A discrete GPU starts first, unless the host must copy its arrays."""
         if route.query.device.shares_host:
             return 1
         return 0 if all(is_moved_alone(arrays[name]) for name in self._split.cut) else 2
@@ -83,7 +78,7 @@ class SharedRoute:
 
 def can_share(route: Route, inputs: CallInputs) -> bool:
     """Whether the space can be split at this size, and gives the right result when it is."""
-    query, config = route.query, {**route.config, CHUNKS: _CHECKED_CHUNKS}
+    query, config = route.query, {**route.config, CHUNKS: _CHUNKS}
     split, problem = query.space.split, query.problem("call")
     if not (split and CHUNKS in problem.choices and split.when.holds(problem.context)):
         return False
@@ -107,7 +102,7 @@ def shared_route(
     if min(row, total - row) < max(2 * halo, 1):
         return None
 
-    def part(route: Route, rows: range, changes: Config) -> Route | None:
+    def part(route: Route, rows: range, most_chunks: int = _CHUNKS) -> Route | None:
         size = query.size.changed({split.axis: len(rows)})
 
         def own_inputs() -> Arrays:
@@ -116,12 +111,13 @@ def shared_route(
 
         if query.space.broken_limit(size):
             return None
+        changes: Config = {CHUNKS: min(int(route.config.get(CHUNKS, 1)), most_chunks)}
         return route.executor.varied(route, replace(route.query, size=size), changes, own_inputs)
 
-    first, second = part(routes[0], range(row), {}), part(routes[1], range(row, total), {})
+    first, second = part(routes[0], range(row)), part(routes[1], range(row, total))
     if not (first and second):
         return None
     # The seam is quickest where nothing crosses a bus.
-    nearest = routes[int(np.argmax([route.query.device.shares_host for route in routes]))]
-    seam = part(nearest, range(row - 2 * halo, row + 2 * halo), {CHUNKS: 1}) if halo else None
+    nearest = max(routes, key=lambda route: route.query.device.shares_host)
+    seam = part(nearest, range(row - 2 * halo, row + 2 * halo), 1) if halo else None
     return SharedRoute(routes[0], [first, second], seam, row, halo) if seam or not halo else None

@@ -26,13 +26,13 @@ from tuner.system.processes import one_interrupt
 from tuner.trial import Trial, Value
 from tuner.tuning.batch import BatchRunner, plan_batch, resolve_spaces, run_search
 from tuner.tuning.device_group import device_groups
+from tuner.tuning.progress import ProgressDisplay
 from tuner.tuning.request import InputLike, Options
 from tuner.tuning.result import Interrupted, Result, Results
 
 if TYPE_CHECKING:
-    from optuna.samplers import BaseSampler
-
     from tuner.tuning.dask_backend import Address
+    from tuner.tuning.request import BaseSampler
 
 
 @checked(space=catalog.SPACE, device=DEVICES, size=SIZE_OR_RANGE)
@@ -136,7 +136,9 @@ def search_many(
     with one_interrupt(), device_groups(as_list(devices) or [None], cluster) as groups:
         results = BatchRunner(groups, plan_batch(resolved, wanted, groups, options), options).run()
         try:
-            fastest = fastest_devices(results.searches, any(map(is_all, as_list(devices))))
+            with ProgressDisplay(options.progress).shown() as display:
+                is_every_device = any(map(is_all, as_list(devices)))
+                fastest = fastest_devices(results.searches, is_every_device, display.say)
         except KeyboardInterrupt:
             raise Interrupted(results) from None
     return replace(results, fastest=fastest)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from tuner.errors import CltuneError
@@ -21,7 +21,9 @@ _LEAST_LENGTH, _LEAST_ELEMENTS = 64, 64 * 64
 _CLEAR = 1.1
 
 
-def fastest_devices(searches: Sequence[Result], times_more_sizes: bool) -> list[str]:
+def fastest_devices(
+    searches: Sequence[Result], times_more_sizes: bool, say: Callable[[str], None]
+) -> list[str]:
     """A sentence for each space. `times_more_sizes` times whole calls at smaller sizes too."""
     by_space: dict[object, list[Result]] = defaultdict(list)
     for result in searches:
@@ -32,6 +34,7 @@ def fastest_devices(searches: Sequence[Result], times_more_sizes: bool) -> list[
         tables: dict[str, Times] = {"": _as_searched(own)}
         can_time = all(device.is_here for device in devices) and own[0].objective == "call"
         if times_more_sizes and len(devices) > 1 and can_time and space.any_size:
+            say(f"Timing {space.name} on each device at more sizes")
             # The searched sizes still give an answer.
             with suppress(CltuneError):
                 tables = _timed(own, devices) or tables
@@ -96,11 +99,13 @@ def _in_words(times: Times, names: Mapping[Device, str]) -> str:
             leader = stretches.pop()[0]
         stretches.append((leader, size))
     largest, row = [*times.items()][-1]
-    where = "at" if len(times) == 1 else "from"
     (first, start), *later = stretches[::-1]
-    leads = [f"{names[first]} wins {where} {start.short}"]
-    leads += [f"{names[device]} from {size.short}" for device, size in later]
+    if later:
+        others = ", and ".join(f"{names[device]} from {size.short}" for device, size in later)
+        leads = f"{names[first]} wins from {start.short}, and {others}."
+    else:
+        sizes = f"every size from {start.short} to " * (start != largest)
+        leads = f"{names[first]} wins at {sizes}{largest.short}."
     least, second, *_ = [*sorted(row.values()), math.nan]
-    lead = "That" if len(times) == 1 else f"At {largest.short} that"
-    margin = "" if math.isnan(second) else f" {lead} is {second / least:.2f}x as fast as the next."
-    return f"{', and '.join(leads)}.{margin}"
+    margin = f" At {largest.short} it is {second / least:.2f}x as fast as the next."
+    return leads + margin * (len(row) > 1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.errors import RequestError
-from tuner.hardware.device import Device
+from tuner.hardware.device import Device, one_of_each_model
 from tuner.measure.setup import Clock
 from tuner.opencl.discovery import open_queue
 from tuner.runtime.devices import distinct_pair
@@ -44,8 +44,7 @@ def search_pair(space: Space, selectors: tuple[str, str], size: Any, options: Op
         raise RequestError(
             f"Random values may not be valid inputs of {space.name}. Give inputs, or a fill."
         )
-    tuned = {d.model: d for d in reversed(devices)}
-    results = {model: run_search(space, tuned[model], size, own, None) for model in [*tuned][::-1]}
+    results = {d.model: run_search(space, d, size, own, None) for d in one_of_each_model(devices)}
     parts = [replace(results[device.model], device=device) for device in devices]
     faster = min(parts, key=lambda part: part.best.ms())
     rounds_seconds = max(_EACH_KIND * (seconds or clock.elapsed), _LEAST_SECONDS)

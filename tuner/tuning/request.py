@@ -28,7 +28,7 @@ from tuner.space.space import Space, checked_dtype
 from tuner.trial import Trial
 
 if TYPE_CHECKING:
-    from optuna.samplers import BaseSampler
+    from optuna.samplers import BaseSampler as BaseSampler
 
 InputLike = ArrayLike | os.PathLike[str]
 DEFAULT_SECONDS = 60.0

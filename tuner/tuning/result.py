@@ -154,7 +154,7 @@ def no_winner(trials: Sequence[Trial]) -> str:
 
 def summary(result: "Result") -> str:
     if result.parts:
-        names = " and ".join(str(part.device) for part in result.parts)
+        names = " and ".join(device_names(result.parts).values())
         title = f"{result.space.name}, {result.size}, shared between {names}"
         parts = {part.device.model: part for part in result.parts}.values()
         return "\n\n".join([*map(summary, parts), _block(title, _share_rows(result), result)])

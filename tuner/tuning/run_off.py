@@ -200,15 +200,16 @@ def decide(
     for trial in entrants:
         if trial.config == baseline and trial.ms() < winner.ms():
             winner = trial
-    winner = _with_a_good_kernel(winner, entrants)
+    if _memory(winner):
+        winner = _with_a_good_kernel(winner, entrants, winner.config == baseline)
     return winner, [t for t in entrants if t is not winner and not slower(t, winner)]
 
 
-def _with_a_good_kernel(winner: Trial, entrants: Sequence[Trial]) -> Trial:
+def _with_a_good_kernel(winner: Trial, entrants: Sequence[Trial], is_baseline: bool) -> Trial:
     """A poor kernel stays only if its whole call is clearly faster than each good kernel's."""
     fastest = min(entrants, key=lambda trial: trial.ms("kernel_ms"))
     good = [t for t in entrants if t.ms("kernel_ms") <= _GOOD_KERNEL * fastest.ms("kernel_ms")]
-    if winner in good or not slower(winner, fastest, "kernel_ms"):
+    if winner in good or (is_baseline and not slower(winner, fastest, "kernel_ms")):
         return winner
     level = (
         trial

@@ -1,0 +1,51 @@
+"""What a search does with several devices once each is tuned."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from several import numbers, smoothed, smoothing
+from support import cltune, sql
+
+import tuner
+from tuner.searching import crossover
+from tuner.space.size import Size
+
+N = 100_003
+
+
+def test_the_share_is_searched_and_stored(db, both, timings):
+    space, limits = smoothing(), {"memory": "use_host", "set": {"share": "0.25,0.5", "chunks": 1}}
+    result = tuner.search(space, device="cpu+gpu", size=N, trials=1, **limits)
+    assert sorted(trial.config["share"] for trial in result.trials) == [0, 0.25, 0.5, 1]
+    assert result.best.time_ms <= result.baseline.time_ms
+    assert [part.device for part in result.parts] == both
+    assert "device='cpu+dgpu'" in str(result)
+    assert len(sql(db, "SELECT * FROM shares")) == 3
+    sql(db, "UPDATE shares SET share = 0.75 WHERE arrays = 'new results'")
+    smooth, x = tuner.load(space, device="cpu+gpu"), numbers(N)
+    del timings[:]
+    np.testing.assert_array_equal(smooth(x), smoothed(x))
+    assert smooth.share == 0.75
+    smooth(x, out=x.copy())
+    assert smooth.share == result.best.config["share"] and not timings
+
+
+def test_a_lead_changes_hands_only_where_that_is_clear(device):
+    cpu, gpu = device, replace(device, index=9)
+    times = {64: (1, 3), 128: (2, 4), 256: (5, 5.2), 512: (20, 8), 1024: (80, 20)}
+    table = {Size({"n": n}, "f4"): dict(zip((cpu, gpu), x, strict=True)) for n, x in times.items()}
+    assert crossover._in_words(table, {cpu: "A", gpu: "B"}) == (
+        "A wins from 64, and B from 256. At 1024 it is 4.00x as fast as the next."
+    )
+
+
+@pytest.mark.soak
+def test_a_search_on_all_devices_says_which_wins(cpu):
+    request = ["--space", "add", "--size", "height=64,width=64", "--trials", 1]
+    two = {"POCL_DEVICES": "pthread basic"}
+    lines = cltune("search", "--device", "all", *request, env=two).stdout.partition(
+        "Fastest device"
+    )
+    text = " ".join(lines[2].split())
+    assert "add: " in text and "from 64x64" in text and "tuned.empty()" in text
