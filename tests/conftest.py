@@ -29,6 +29,14 @@ def pytest_addoption(parser):
     parser.addoption("--memory", help="the only strategies that those tests may use")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The files in compatibility/ are never edited, so its slowest programs are marked here."""
+    for item in items:
+        if item.name.endswith(("[use_commands]", "[use_cluster]", "[use_probe]")):
+            item.add_marker(pytest.mark.soak)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_locks(tmp_path_factory):
     """Searches take turns through files in TMPDIR, and a hanging one holds its turn."""

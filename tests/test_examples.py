@@ -13,6 +13,7 @@ import tuner
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("name", "last_words"),
     [

@@ -261,7 +261,8 @@ def test_with_optional_dimensions(tmp_path, monkeypatch):
     assert "default" in require_equal_choices(tmp_path, "reduction", LISTED, 20, options)
 
 
-@pytest.mark.parametrize("objective", soak_except([None, "kernel", "stream"], None))
+@pytest.mark.soak
+@pytest.mark.parametrize("objective", [None, "kernel", "stream"])
 def test_with_the_users_own_results(db, tmp_path, monkeypatch, objective):
     monkeypatch.delenv("CLTUNE_RESULTS")
     rng, space = np.random.default_rng(1), catalog.resolve("add")

@@ -35,6 +35,7 @@ def test_no_race_and_no_bad_access(tmp_path, name):
     assert log == ""
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("name", ["convolution", "separable", "elementwise", "reduce", "stencil"])
 def test_no_race_and_no_bad_access_with_random_options(tmp_path, name):
     script = ROOT / "tests" / ("filters.py" if name in SPACES else "one_line.py")

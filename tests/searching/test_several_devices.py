@@ -14,6 +14,7 @@ from tuner.space.size import Size
 N = 100_003
 
 
+@pytest.mark.soak
 def test_the_share_is_searched_and_stored(db, both, timings):
     space, limits = smoothing(), {"memory": "use_host", "set": {"share": "0.25,0.5", "chunks": 1}}
     result = tuner.search(space, device="cpu+gpu", size=N, trials=1, **limits)

@@ -121,7 +121,7 @@ class Pool:
 
     def holds(self, array: Array) -> bool:
         """Whether the array is direct for this device."""
-        lease = _lease_of(array)
+        lease = None if array.base is None else _lease_of(array)
         return lease is not None and (lease.block.is_locked or not self.locks)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], is_result: bool = False) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Generator, Sequence
 from time import perf_counter
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -22,8 +22,8 @@ Halves = Generator[Any, None, None]
 
 def completed(halves: Halves) -> Callable[[], Timing]:
     """Takes the steps that are left."""
-    *_, timer = halves
-    return cast(Callable[[], Timing], timer)
+    timer: Callable[[], Timing] = [*halves][-1]
+    return timer
 
 
 class QueueRunner:
@@ -41,35 +41,29 @@ class QueueRunner:
         self._used: list[Memory] = []
 
     def call(
-        self,
-        program: Program,
-        plan: Plan,
-        arrays: Arrays,
-        *,
-        keep: bool = True,
-        staged: Collection[str] = (),
-        skip: int = 0,
-        stepwise: bool = False,
+        self, program: Program, plan: Plan, arrays: Arrays, **options: Any
     ) -> Callable[[], Timing]:
-        """Runs the plan. Returns a function for the timing, because asking the driver takes time.
-
-        Outputs must not overlap inputs. The first `skip` rows of each output are left out. Arrays
-        named in `staged` are always copied. `stepwise` waits before and after the kernels, so that
-        the wall clock can time each phase.
-        """
-        return completed(self.halves(program, plan, arrays, keep, staged, skip, stepwise))
+        """Runs the plan. Returns a function for the timing, because asking the driver is slow."""
+        return completed(self.halves(program, plan, arrays, pauses=False, **options))
 
     def halves(
         self,
         program: Program,
         plan: Plan,
         arrays: Arrays,
+        *,
+        pauses: bool = True,
         keep: bool = True,
         staged: Collection[str] = (),
         skip: int = 0,
         stepwise: bool = False,
     ) -> Halves:
-        """`call` in two steps, between which the device works and the host is free."""
+        """`call` in two steps. If it `pauses` between them, the device works and the host is free.
+
+        Outputs must not overlap inputs. The first `skip` rows of each output are left out. Arrays
+        named in `staged` are always copied. `stepwise` waits before and after the kernels, so that
+        the wall clock can time each phase.
+        """
         # Time spent on outputs and on inputs. Each cost counts for the side that causes it.
         spent, mark = [0.0, 0.0], perf_counter()
         used = self._used if plan is self._last and keep else []
@@ -107,12 +101,14 @@ class QueueRunner:
                 steps, events = self.launch_alone(program, plan, used), []
             else:
                 events = self.launch(program, plan, used)
-            reads = events[-1:] if adopted else [x for memory in used for x in memory.transfers]
+            if pauses:
+                reads = events[-1:] if adopted else [x for each in used for x in each.transfers]
             for memory in alone:
                 if memory.buffer.is_output:
                     memory.download(arrays[memory.buffer.name], skip)
-            self.queue.flush()
-            yield reads
+            if pauses:
+                self.queue.flush()
+                yield reads
             for memory in used:
                 if memory.buffer.is_output and memory not in alone:
                     if memory in adopted:

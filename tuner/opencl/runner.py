@@ -144,7 +144,10 @@ class Runner:
     ) -> Timer:
         """Runs the plan on the caller's arrays. Returns a function for the timing."""
         if plan.overlap is None:
-            return self.unchunked.call(program, plan, arrays, keep=keep, stepwise=stepwise)
+            whole = self.unchunked.halves
+            return completed(
+                whole(program, plan, arrays, pauses=False, keep=keep, stepwise=stepwise)
+            )
         if keep:
             return completed(self._chunked.halves(program, plan, arrays, stepwise))
         started = perf_counter()

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tuner.errors import RequestError
 from tuner.opencl import discovery
-from tuner.opencl.arrays import Binding, DeviceArray
+from tuner.opencl.arrays import Binding, DeviceArray, DeviceQueue
 from tuner.runtime import pipeline
 from tuner.runtime.call import PreparedCall
 from tuner.runtime.executor import Executor, Route
@@ -53,7 +53,8 @@ class _Repeat(NamedTuple):
     """A call on device arrays that can be made again as it is."""
 
     size: Size
-    route: Route
+    found: Found
+    queue: DeviceQueue
     binding: Binding
     result: Callable[[], Any]
     # Weak references to its arrays, which remove it.
@@ -123,11 +124,10 @@ class Tuned:
         if machine.forks():
             discovery.require_working_driver(self.queue.device)
         with self._lock:
-            queue = repeat and repeat.route.executor.on_device
-            if not (repeat and queue and repeat.binding.releases == queue.runner.releases):
+            if repeat is None or repeat.binding.releases != repeat.queue.runner.releases:
                 return self._call(inputs, out, size, options, scalars, keywords, identity)
-            queue.run(repeat.binding, scalars)
-            self.found, self._timing = repeat.route.found, None
+            repeat.queue.run(repeat.binding, scalars)
+            self.found, self._timing = repeat.found, None
             if self._recorder:
                 self._recorder.count(repeat.size, is_new=False)
         return repeat.result()
@@ -167,8 +167,8 @@ class Tuned:
             self._recorder.count(prepared.size, is_new)
         is_own = any(result is x for x in (out, *inputs))
         if is_own and binding.releases >= 0 and size is None and type(out) not in _SEQUENCES:
-            repeat = _Repeat(prepared.size, route, binding, weakref.ref(result), [])
-            self._remember(identity, repeat, resident)
+            made = (route.found, route.executor.on_device, binding, weakref.ref(result))
+            self._remember(identity, _Repeat(prepared.size, *made, []), resident)
         return result
 
     def _prepared(
@@ -326,12 +326,8 @@ class Tuned:
 
     def _depth(self, depth: Any, options: dict[str, Any]) -> int | None:
         """A space's own input, scalar or choice of that name goes into `options`."""
-        space = self._space
-        if depth is not None and "depth" in (
-            *self._input_names,
-            *space.scalars,
-            *choices_of(space),
-        ):
+        own = (*self._input_names, *self._space.scalars, *choices_of(self._space))
+        if depth is not None and "depth" in own:
             options["depth"] = depth
             return None
         check("depth", depth)
