@@ -224,6 +224,8 @@ static inline void cltune_queue_all(const cltune_call *call)
         lane->error = error = error == CL_SUCCESS ? clFlush(lane->queue) : error;
     }
     for (int i = 0; i < call->lanes; i++) {
+        /* Rusticl 22 waits only for commands that have not been flushed. */
+        clEnqueueMarkerWithWaitList(lanes[i].queue, 0, NULL, NULL);
         const cl_int finished = clFinish(lanes[i].queue);
         lanes[i].error = lanes[i].error == CL_SUCCESS ? finished : lanes[i].error;
     }

@@ -77,4 +77,5 @@ def test_wrong_requests(tmp_path, db):
         tuner.report(db)
     with pytest.raises(tuner.RequestError, match="No search of 'gemm'"):
         tuner.report(tmp_path / "a.html", space="gemm")
-    assert list(tmp_path.iterdir()) == []
+    # Matplotlib makes that folder when it is first imported.
+    assert [path for path in tmp_path.iterdir() if path.name != "config"] == []

@@ -64,7 +64,7 @@ def test_an_empty_array_is_plain_and_outlives_everything_but_its_views(kind):
 
 def test_an_array_that_lives_until_the_exit_ends_quietly():
     code = "import sys, tuner; sys.kept = tuner.load('add', device='cpu').empty(9)"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 
 

@@ -12,7 +12,9 @@ from tuner.system.machine import cache_folder
 N = 100_003
 
 
-def test_fastest_times_each_size_once_and_remembers(db, both, timings):
+def test_fastest_times_each_size_once_and_remembers(db, device, both, timings):
+    if device.kind != "cpu":
+        pytest.skip("A GPU's transfers would hide the delay")
     cpu, gpu = both
     space, wanted = smoothing([0, 300]), {N: gpu, 3 * N: cpu}
     for n, winner in wanted.items():

@@ -102,7 +102,6 @@ class DeviceQueue:
             objects[buffer.name] = memory.argument
             if buffer.is_input:
                 has_copies = True
-                memory.disown()
                 memory.upload(arrays[buffer.name].copy())
         self.runner.trim(plan)
         every, events = self.runner.images.added_to(plan, objects), [x.events for _, x in given]

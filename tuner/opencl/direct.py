@@ -70,7 +70,7 @@ def _lease_of(array: Array) -> _Lease | None:
 
 
 def is_locked(array: Array) -> bool:
-    lease = _lease_of(array)
+    lease = None if array.base is None else _lease_of(array)
     return lease is not None and lease.block.is_locked
 
 

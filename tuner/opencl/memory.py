@@ -202,8 +202,8 @@ class Copy(Memory):
 
     name = "copy"
     lends_plain = True
-    # Whether an array is staged unless it is page-locked.
-    stages: ClassVar[bool] = False
+    # Whether the driver gets the caller's array, and not the staging copy.
+    _takes = staticmethod(can_move)
     _staged: cl.Event | None = None
     _prefetched: cl.Event | None = None
 
@@ -237,19 +237,16 @@ class Copy(Memory):
         yield self.staging
 
     def upload(self, array: Array) -> None:
-        if self._needs_staging(array):
-            super().upload(array)
+        if self._takes(array):
+            self.transfers = (send(self.queue, self.argument, array),)
         else:
-            self.transfers = [*self.transfers, send(self.queue, self.argument, array)]
+            super().upload(array)
 
     def download(self, array: Array, skip: int = 0) -> None:
-        if self._needs_staging(array):
-            super().download(array, skip)
+        if self._takes(array):
+            self.transfers = (*self.transfers, fetch(self.queue, self.argument, array, skip))
         else:
-            self.transfers = [*self.transfers, fetch(self.queue, self.argument, array, skip)]
-
-    def _needs_staging(self, array: Array) -> bool:
-        return not (is_moved_alone(array) if self.stages else can_move(array))
+            super().download(array, skip)
 
     def disown(self) -> None:
         self.transfers = ()
@@ -290,7 +287,7 @@ class Pinned(Copy):
     """A device buffer, staged through page-locked memory that stays mapped."""
 
     name = "pinned"
-    stages = True
+    _takes = staticmethod(is_moved_alone)
 
     @cached_property
     def staging(self) -> Array:

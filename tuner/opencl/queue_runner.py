@@ -87,7 +87,8 @@ class QueueRunner:
                     ):
                         adopted[memory] = array
                     else:
-                        if memory.moves_alone(array):
+                        # A direct array has a base. This is the quickest test for the others.
+                        if array.base is not None and memory.moves_alone(array):
                             alone.append(memory)
                         else:
                             memory.prepare()

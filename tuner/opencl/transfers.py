@@ -1,6 +1,6 @@
 """The driver's copies between a device buffer and a host array, which may be a crop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -11,6 +11,9 @@ from tuner.space.plan import Array
 
 # A driver pays for each row of a rectangle, so shorter ones are gathered on the host.
 _LEAST_ROW_BYTES = 256
+# What `enqueue_copy` ends in. Telling its many cases apart costs microseconds in each call.
+_write: Callable[..., cl.Event] = cl._enqueue_write_buffer  # type: ignore[attr-defined]
+_read: Callable[..., cl.Event] = cl._enqueue_read_buffer  # type: ignore[attr-defined]
 
 
 def can_move(array: Array) -> bool:
@@ -26,11 +29,15 @@ def is_moved_alone(array: Array) -> bool:
     return is_locked(array) and can_move(array)
 
 
-def send(queue: cl.CommandQueue, buffer: Any, array: Array) -> cl.Event:
-    """Does not wait. Keep the event: dropping it waits, and holds the interpreter's lock."""
+def send(queue: cl.CommandQueue, buffer: Any, array: Array, skip: int = 0) -> cl.Event:
+    """Leaves out the buffer's first `skip` rows, and does not wait.
+
+    Keep the event. Dropping it would wait, and hold the interpreter's lock meanwhile.
+    """
+    offset = skip and skip * array[0].nbytes
     if array.flags.c_contiguous:
-        return cl.enqueue_copy(queue, buffer, array, is_blocking=False)
-    span, rectangle = _as_rectangle(array, 0)
+        return _write(queue, buffer, array, offset, None, False)
+    span, rectangle = _as_rectangle(array, offset)
     return cl.enqueue_copy(queue, buffer, span, is_blocking=False, **rectangle)
 
 
@@ -43,11 +50,11 @@ def fetch(
 ) -> cl.Event:
     """Leaves out the buffer's first `skip` rows. It waits, unless the array is page-locked."""
     offset = skip and skip * array[0].nbytes
-    order: dict[str, Any] = {"wait_for": after, "is_blocking": not is_locked(array)}
+    waits = not is_locked(array)
     if array.flags.c_contiguous:
-        return cl.enqueue_copy(queue, array, buffer, src_offset=offset, **order)
+        return _read(queue, buffer, array, offset, after, waits)
     span, rectangle = _as_rectangle(array, offset)
-    return cl.enqueue_copy(queue, span, buffer, **rectangle, **order)
+    return cl.enqueue_copy(queue, span, buffer, wait_for=after, is_blocking=waits, **rectangle)
 
 
 def _as_rectangle(array: Array, offset: int) -> tuple[Array, dict[str, Any]]:
