@@ -18,6 +18,9 @@ import tuner
 from tuner import host
 from tuner.opencl import direct, direct_chunks
 from tuner.opencl.memory import Memory, UseHost
+from tuner.opencl.program import Program
+from tuner.opencl.runner import Runner
+from tuner.space.problem import Problem
 
 N = 1_200_007
 
@@ -111,6 +114,19 @@ def test_crops_images_and_sums_in_direct_chunks(device, monkeypatch):
     total = tuner.load("reduction", device=gpu, config={**config, "memory_out": "copy"})(image)
     assert total == pytest.approx(image.sum(dtype="f8"), 1e-5)
     assert len(chunks) == 12
+
+
+@pytest.mark.parametrize(("n", "halo", "chunks"), [(1001, 1, 8), (203, 40, 8), (37, 9, 32)])
+def test_direct_chunks_with_halos_of_any_length(device, queue, n, halo, chunks):
+    space = smoothing(split=tuner.Split("n", halo=halo))
+    problem = Problem(space, space.size(n), device, "call")
+    plan = problem.plan({**problem.baseline, "chunks": chunks})
+    program, runner = Program(queue, plan), Runner(queue, 1)
+    for seed in range(2):
+        x, y = (numbers(n, seed, direct.pool_of(queue, locks=True).empty) for _ in range(2))
+        assert direct_chunks.can_run(plan, {"x": x, "y": y})
+        runner.call(program, plan, {"x": x, "y": y})
+        np.testing.assert_array_equal(y, smoothed(x))
 
 
 def test_chunks_for_direct_arrays_are_checked_first(db, device):

@@ -59,7 +59,7 @@ class DirectChunks:
         transfers, launched = [], []
         try:
             for number, (chunk, own) in enumerate(zip(overlap.chunks, objects, strict=True)):
-                # The rows that the chunk before has too need not cross the bus again.
+                # Rows that the previous chunk has on the device need not cross the bus again.
                 known = overlap.chunks[number - 1].rows.stop - chunk.rows.start if number else 0
                 known = known if known < len(chunk.rows) else 0
                 for name in inputs:
@@ -70,12 +70,12 @@ class DirectChunks:
                     # Only now, so that the bus is already at work.
                     for buffer in (buffer for buffer in shared if buffer.is_input):
                         shared[buffer].upload(arrays[buffer.name])
+                if inputs:
+                    cl.enqueue_barrier(queue, wait_for=transfers[-1:])
                 for name in inputs if known else ():
                     source, nbytes = objects[number - 1][name], known * arrays[name][0].nbytes
                     place = {"byte_count": nbytes, "src_offset": source.size - nbytes}
                     cl.enqueue_copy(queue, own[name], source, **place)
-                if inputs:
-                    cl.enqueue_barrier(queue, wait_for=transfers[-1:])
                 launched.append(program.enqueue(queue, chunk.plan, own))
                 queue.flush()
                 for name in (name for name in outputs if name in overlap.cut):

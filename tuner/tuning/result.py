@@ -221,10 +221,11 @@ def _direct(result: "Result") -> str:
     if not (direct and gain):
         return "Arrays from tuned.empty() were not timed." if result.finalists else ""
     if gain == 1:
-        return f"Arrays from tuned.empty() gain nothing here ({milliseconds(direct.ms())})."
+        return "Arrays from tuned.empty() gain nothing here."
     return (
         f"Arrays from tuned.empty() make the call {gain:.2f}x as fast: "
-        f"{milliseconds(direct.ms())}, with {describe(host_part(direct.config))}"
+        f"{milliseconds(direct.ms())} against {milliseconds(direct.ms() * gain)} in the same "
+        f"rounds, with {describe(host_part(direct.config))}"
     )
 
 
