@@ -122,8 +122,9 @@ def test_direct_chunks_with_halos_of_any_length(device, queue, n, halo, chunks):
     problem = Problem(space, space.size(n), device, "call")
     plan = problem.plan({**problem.baseline, "chunks": chunks})
     program, runner = Program(queue, plan), Runner(queue, 1)
+    x, y = (direct.page_locked(queue, (n,), np.dtype("int32")) for _ in range(2))
     for seed in range(2):
-        x, y = (numbers(n, seed, direct.pool_of(queue, locks=True).empty) for _ in range(2))
+        x[...] = numbers(n, seed)
         assert direct_chunks.can_run(plan, {"x": x, "y": y})
         runner.call(program, plan, {"x": x, "y": y})
         np.testing.assert_array_equal(y, smoothed(x))

@@ -121,16 +121,17 @@ class CheckedLookup:
         """Checks a variant of a chosen config. The caller can do without it, so it only warns."""
         found = Found(config, "given", query.device, query.size, objective)
         plan, setup = query.plan(found), Setup.of(query.problem(objective))
-        is_unsafe = setup.may_need_valid_indices
-        may_be_unfit = setup.has_resampled_inputs or setup.random_inputs
         cause = "It needs the arrays of a call."
-        for data in [None] * (not is_unsafe) + [inputs] * bool(inputs and may_be_unfit):
+        # The call's arrays count only if the test data says nothing. They may be all zeros.
+        for data in [None] * (not setup.may_need_valid_indices) + [inputs] * bool(inputs):
             try:
-                cause = self._check(query, found, plan, data).error
-            except CltuneError as error:
-                cause = str(error)
-            if not cause:
+                error, weakness = self._check(query, found, plan, data)
+            except CltuneError as unusable:
+                error, weakness = "", str(unusable)
+            if not (cause := error or weakness):
                 return True
+            if error:
+                break
         note = f"{describe(config)} is not used at {query.size}. It failed its check: {cause}"
         warnings.warn(f"{query.space.name}: {note}", RuntimeWarning, stacklevel=2)
         return False
