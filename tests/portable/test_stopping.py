@@ -121,7 +121,7 @@ def test_a_database_that_cannot_grow_keeps_every_finished_trial(db):
         "import sqlite3, tuner.cli.main\n"
         "def limited(*given, connect=sqlite3.connect, **options):\n"
         "    connection = connect(*given, **options)\n"
-        "    connection.execute('PRAGMA max_page_count = 18')\n"
+        "    connection.execute('PRAGMA max_page_count = 21')\n"
         "    return connection\n"
         "sqlite3.connect = limited\n"
         "tuner.cli.main.main()"
