@@ -13,7 +13,10 @@ from support import ROOT
 
 # The arguments, and a part of what the benchmark must print.
 RUNS = {
-    "c_header": ("strategies clblast --size 300x400x3 --rounds 1 --only stack", "Geometric mean"),
+    "c_header": (
+        "strategies clblast --size 300x400x3 --memory copy --rounds 1 --only stack",
+        "Geometric mean",
+    ),
     "cluster": ("toy-A.csv --workers 1 --trials 8 --delay 0.01 --seeds 1", "trials a second"),
     "convolution": ("--size 64x64x3 --trials 2 --reloads 1", "loaded"),
     "false_alarms": ("--runs 1 --trials 1 --slowdowns", "false alarms in 1"),
@@ -36,6 +39,7 @@ RUNS = {
         "| add 8192",
     ),
 }
+LONGEST = {"false_alarms", "probe_beside_clpeak", "throughput", "trial_cost"}
 HELPERS = {"common", "kernel_tuner_replay"}
 
 
@@ -44,7 +48,9 @@ def test_every_benchmark_is_listed():
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.outside_ci] * (x in LONGEST)) for x in RUNS]
+)
 def test_a_benchmark_runs(name, tmp_path):
     if not (
         shutil.which("clpeak")
