@@ -108,7 +108,9 @@ class Pool:
 
     def __init__(self, queue: cl.CommandQueue, locks: bool) -> None:
         # Its own queue, so that mapping a block does not wait for an application's kernels.
-        self._context, self._queue = queue.context, cl.CommandQueue(queue.context, queue.device)
+        self._queue = cl.CommandQueue(queue.context, queue.device)
+        # Intel's CPU runtime frees a context even while a queue still uses it.
+        self._context = queue.context
         self.locks, self._forks = locks, machine.forks()
         # NVIDIA also takes as much device memory as it locks.
         room = min(queue.device.global_mem_size, machine.physical_memory())

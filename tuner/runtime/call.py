@@ -22,8 +22,8 @@ class PreparedCall:
     def __init__(self, space: Space, arranged: Arrangement, given: Sequence[Layout]) -> None:
         self.size = arranged.size
         shared = (buffer for buffer in space.buffers if buffer.role != "scratch")
-        self.buffers = [space.buffer_plan(buffer, self.size.context) for buffer in shared]
-        buffers = [buffer for buffer in self.buffers if buffer.is_input]
+        planned = [space.buffer_plan(buffer, self.size.context) for buffer in shared]
+        buffers = [buffer for buffer in planned if buffer.is_input]
         self._inputs = list(zip(buffers, arranged.inputs, strict=True))
         self._read = [
             (b.name, layout.position, _conversion(b, layout, given[layout.position]))
@@ -33,13 +33,13 @@ class PreparedCall:
         self._in_place = [(b, given[layout.position]) for b, layout in self._inputs if b.is_output]
         # The buffers of the role "out", each with the shape that the caller sees.
         self._results = [
-            (b, arranged.shapes.get(b.name, b.shape)) for b in self.buffers if b.role == "out"
+            (b, arranged.shapes.get(b.name, b.shape)) for b in planned if b.role == "out"
         ]
         self._reshaped = [(b, shape) for b, shape in self._results if shape != b.shape or not shape]
         self._reshaped += [(b, own.shape) for b, own in self._in_place if own.shape != b.shape]
         self._layouts = {b.name: Layout.in_c_order(shape, b.dtype) for b, shape in self._results}
         self._layouts |= {buffer.name: layout for buffer, layout in self._inputs}
-        self.outputs = [buffer.name for buffer in self.buffers if buffer.is_output]
+        self.outputs = [buffer.name for buffer in planned if buffer.is_output]
 
     def on_host(self, given: Sequence[Any], out: Any, pool: Pool) -> tuple[Arrays, Arrays]:
         """Returns the outputs as the caller sees them, and all arrays as the plan does."""

@@ -35,14 +35,16 @@ class Route:
     plan: Plan
 
     def call(self, arrays: Arrays, scalars: Scalars | None) -> Timer:
-        program = self.program.given(scalars) if scalars else self.program
-        return self.executor.runner.call(program, self.plan, arrays)
+        return self.executor.runner.call(self.given(scalars), self.plan, arrays)
 
     def halves(
         self, runner: Runner | QueueRunner, arrays: Arrays, scalars: Scalars | None
     ) -> Halves:
         """A `QueueRunner` runs the plan in one piece, even if it has chunks."""
-        return runner.halves(self.program.given(scalars or {}), self.plan, arrays)
+        return runner.halves(self.given(scalars), self.plan, arrays)
+
+    def given(self, scalars: Scalars | None) -> Program:
+        return self.program.given(scalars) if scalars else self.program
 
 
 class Executor:

@@ -13,7 +13,7 @@ from tuner.space.plan import Array, Arrays
 
 
 class Started:
-    """A call whose result is known. Subclasses stand for one that is still running."""
+    """A frame's call that needs no waiting. `Running` is one that is still in flight."""
 
     def __init__(self, result: Callable[[], Any]) -> None:
         self.result = result

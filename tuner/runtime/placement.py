@@ -178,12 +178,15 @@ class Placement:
 
     def _known(self, request: Request) -> float | None:
         key, most = self.key(request), 1 if self.shares else len(request.queries) - 1
-        with open_reader(self.db) as reader:
-            choice = reader.share(key) if self.shares else self._clearly_fastest(request)
+        choice = self._searched_share(key) if self.shares else self._clearly_fastest(request)
         with suppress(OSError, ValueError, TypeError):
             choice = float(_memo(key).read_text() if choice is None else choice)
             return choice if 0 <= choice <= most else None
         return None
+
+    def _searched_share(self, key: str) -> float | None:
+        with open_reader(self.db) as reader:
+            return reader.share(key)
 
     def _clearly_fastest(self, request: Request) -> int | None:
         """By the user's own searches of this size. The starter results had another host."""

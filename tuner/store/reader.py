@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
@@ -224,7 +224,7 @@ def read_searches(
             candidates=partial(read_candidates, db, key),
             read_trials=partial(_trials, db, key),
             run_offs=partial(_run_offs, db, key),
-            direct=partial(_direct_winner, db, key),
+            direct=cache(partial(_direct_winner, db, key)),
         )
         for key, space, fingerprint, device, driver, size, dtype, objective, flops, traffic in rows
     }
