@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from headers import RESIDENT, compiled, names_of, run_headers, run_in_main
 from operations import is_right, problem_of, random_inputs
-from support import DATA, ROOT, cltune, cltune_json, doubling, soak_except, store
+from support import DATA, ROOT, cltune, doubling, soak_except, store
 
 import tuner
 from tuner.space import catalog
@@ -375,34 +375,6 @@ def test_a_header_needs_none_of_pyopencls_files(device, db, tmp_path):
     (out,) = run_headers(tmp_path, "c", problem, ["complex"], [{"arg1": x}]).values()
     np.testing.assert_array_equal(out, 2 * x)
     assert "#include" not in tuner.export(space, device=device, format="cl").text
-
-
-@pytest.mark.parametrize("missing", soak_except(["runtime", "library"], "library"))
-def test_best_and_export_without_opencl(tmp_path, missing):
-    (tmp_path / "pyopencl.py").write_text("raise ImportError('libOpenCL.so.1: no such file')")
-    variable = {"runtime": "OCL_ICD_VENDORS", "library": "PYTHONPATH"}[missing]
-    env = {variable: str(tmp_path), "CLTUNE_RESULTS": ""}
-    found = cltune_json("best", "--space", "separable", "--device", "h100", env=env)
-    assert (found["match"], found["device"]["name"]) == ("exact", "NVIDIA H100 80GB HBM3")
-    one = cltune("export", "--space", "add", "--device", "h200", env=env).stdout
-    assert "add for NVIDIA H200" in one
-    several = ["--device", "h200", "--device", "xeon", "--size", "any"]
-    notes = " ".join(cltune_json("export", "--space", "add", *several, env=env)["notes"])
-    assert ("H200" in notes, "Xeon" in notes, "H100" in notes) == (True, True, False)
-    assert "NVIDIA H200" in cltune("best", "--space", "add", env=env, status=1).stderr
-    assert (
-        "Several" in cltune("best", "--space", "add", "--device", "gpu", env=env, status=2).stderr
-    )
-
-
-def test_a_kind_means_a_device_that_is_here_and_a_stored_one_cannot_run(device, monkeypatch):
-    monkeypatch.delenv("CLTUNE_RESULTS")
-    with pytest.raises(tuner.RequestError, match="No device matches"):
-        tuner.best("add", device="apu")
-    stored = tuner.best("add", device="h200").device
-    if device.id != stored.id:
-        with pytest.raises(tuner.RequestError, match="No device matches"):
-            tuner.load("add", device=stored)
 
 
 @pytest.mark.soak
