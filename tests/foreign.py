@@ -41,6 +41,41 @@ def t4(unit="miliseconds", scale=1):
     return json.dumps({"results": results, "metadata": {"timeunit": unit}}, indent=1)
 
 
+def ktt(kernels=("stencil",) * 6, statuses=("CompilationFailed", "ComputationFailed")):
+    words = dict(zip(WORDS, statuses, strict=True))
+    results = [
+        {
+            "ComputationResults": [{"Duration": 1.0, "Overhead": 5000.0}],
+            "Configuration": [{"Name": name, "Value": value} for name, value in config.items()],
+            "KernelName": kernel,
+            "Status": words.get(time, "Ok"),
+            "TotalDuration": 1.0 if time in WORDS else time * 1000,
+            "TotalOverhead": 5000.0,
+        }
+        for kernel, config, time in zip(kernels, CONFIGS, TIMES, strict=True)
+    ]
+    metadata = {"ComputeApi": "OpenCL", "Device": "GTX 1080", "TimeUnit": "Microseconds"}
+    return json.dumps({"Metadata": metadata, "Results": results}, indent=2)
+
+
+def tune_kernel_results():
+    """`json.dump` writes Kernel Tuner's errors as empty strings."""
+    return [
+        {
+            **config,
+            **({"__error__": ""} if time in WORDS else {"time": time, "times": [time] * 2}),
+            "compile_time": 812.25,
+            **({} if time in WORDS else {"registers": 32, "score": 7 / time}),
+            "timestamp": "2026-01-02 03:04:05+00:00",
+        }
+        for config, time in zip(CONFIGS, TIMES, strict=True)
+    ]
+
+
+def tune_kernel():
+    return json.dumps(tune_kernel_results())
+
+
 def clblast(kernels=("Fast",) * 6, **header):
     results = [
         {

@@ -11,7 +11,10 @@ from typing import Literal, Self, get_args
 Value = bool | int | float | str
 Config = dict[str, Value]
 Objective = Literal["call", "stream", "first-call", "kernel"]
-Status = Literal["ok", "slow", "wrong", "compile_error", "launch_error", "crash", "timeout"]
+# Only an imported trial can be "failed": its file gave no cause.
+Status = Literal[
+    "ok", "slow", "wrong", "compile_error", "launch_error", "crash", "timeout", "failed"
+]
 
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 MEMORY_IN = "memory_in"
@@ -77,7 +80,7 @@ class Trial:
 
     Attributes:
         config: The value of each parameter, and the memory strategies.
-        status: `ok`, `slow`, `wrong`, `compile_error`, `launch_error`, `crash` or `timeout`.
+        status: `ok`, `slow`, or the cause of a failure, such as `wrong` or `compile_error`.
         right: Whether the status is `ok` or `slow`.
         message: Why it failed.
         time_ms: The time under the search's objective.

@@ -16,8 +16,7 @@ from hypothesis import strategies as st
 from support import cltune, cltune_json, dump, sql, store
 
 import tuner
-from tuner.formats import json_formats as json_stream
-from tuner.formats import sources
+from tuner.formats import json_stream, sources
 
 NAMES = {"space": "stencil", "device_name": "GTX 1080"}
 FILES = {
@@ -29,6 +28,8 @@ FILES = {
     "cache from Notepad": codecs.BOM_UTF8 + foreign.kernel_tuner().replace("\n", "\r\n").encode(),
     "t4": foreign.t4(),
     "t4 in microseconds": foreign.t4("Microseconds", 1000),
+    "ktt": foreign.ktt(),
+    "list": foreign.tune_kernel(),
     "clblast": foreign.clblast(),
     "cltune": foreign.clblast(sample="stencil", device="GTX 1080", vendor="NVIDIA"),
     "csv": foreign.table(),
@@ -129,8 +130,8 @@ def test_a_bad_file_changes_nothing(tmp_path, db, content, message):
     assert dump(db) == before
 
 
-@pytest.mark.parametrize("name", ["cache", "t4", "clblast", "csv"])
-@settings(max_examples=60)
+@pytest.mark.parametrize("name", ["cache", "t4", "ktt", "list", "clblast", "csv"])
+@settings(max_examples=40)
 @given(data=st.data())
 def test_damage_gives_a_result_or_a_message(tmp_path, name, data):
     text = FILES[name]
@@ -145,7 +146,7 @@ def test_damage_gives_a_result_or_a_message(tmp_path, name, data):
         assert "damaged" in str(error)
 
 
-@pytest.mark.parametrize("name", ["cache", "t4"])
+@pytest.mark.parametrize("name", ["cache", "t4", "list"])
 def test_values_that_straddle_the_readers_buffer(tmp_path, db, monkeypatch, name):
     monkeypatch.setattr(json_stream, "_CHUNK", 67)
     tuner.import_(saved(tmp_path, "a.json", FILES[name]), **NAMES)
@@ -165,7 +166,7 @@ def test_a_table_of_kernel_tuners_results(tmp_path, db):
     text = ",block,time,times,compile_time,GFLOP/s\n0,16,2.5,[2.5],900,3\n1,32,1.5,[1.5],800,5\n"
     (done,) = tuner.import_(saved(tmp_path, "a.csv", text), **NAMES)
     assert sql(db, "SELECT config, time_ms FROM best") == [('{"block": 32}', 1.5)]
-    assert "times, compile_time, gflop/s" in done.notes[1]
+    assert "times, compile_time, gflop/s" in done.notes[0]
 
 
 def test_imported_results_are_never_served(device, tmp_path):

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from tuner.codegen import c_text, header, plan_text, portable
 from tuner.codegen.included import IncludedSizes, is_any
 from tuner.errors import NotTunedError, RequestError
-from tuner.formats import csv_table, json_formats
+from tuner.formats import csv_table, t4
 from tuner.formats.table import Header
 from tuner.hardware.device import Device, Selector, Selectors, as_list, is_all
 from tuner.runtime.best import best, size_for
@@ -229,6 +229,6 @@ def _trials_as_table(search: StoredSearch, format: str) -> str:
         search.objective,
     )
     if format == "t4":
-        return json_formats.render_t4(head, trials)
+        return t4.render(head, trials)
     names = dict.fromkeys(name for trial in trials for name in trial.config)
     return csv_table.render(head, list(names), trials)

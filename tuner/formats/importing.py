@@ -68,7 +68,7 @@ def import_(
 
     Args:
         files: cltune's databases and results files, other tuners' JSON files, or CSV tables.
-        space: A name for another tuner's results. In cltune's own files, it picks one space.
+        space: A name for other tuners' results. It picks one space of several, or of cltune's own.
         device_name: The name of the device, for files that name none.
         size: The size, for files that state none.
         dtype: The element type, for files that state none.
@@ -94,6 +94,8 @@ def import_(
             if source.native:
                 _select(source, space, bool(device_name or dims or element))
                 continue
+            if space and len({search.space for search in source.searches.values()}) > 1:
+                _select(source, space, renaming=False)
             for key, search in source.searches.items():
                 stated = Size(dims or search.size.dims, element or search.size.dtype)
                 name = device_name if renames else search.device.name or device_name
@@ -135,7 +137,7 @@ def _named(
 
 
 def _select(source: Source, space: str, renaming: bool) -> None:
-    """In cltune's own files `space` selects and does not rename, because lookups need the names."""
+    """`space` selects and does not rename: lookups need the names, and kernels must not mix."""
     if renaming:
         source.notes.append("It keeps its own device names and sizes.")
     if space:

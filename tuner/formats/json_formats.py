@@ -1,213 +1,117 @@
-"""The JSON of other tuners: reads Kernel Tuner's caches and CLBlast's results, and reads and
-writes T4, the Open Autotuning Results Schema.
-"""
+"""Tells the JSON of other tuners apart, and reads that of Kernel Tuner, KTT and CLBlast."""
 
 import io
 import json
-import re
-import statistics
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields
+from dataclasses import replace
 from itertools import chain
-from typing import Any, TextIO
+from typing import Any
 
-from tuner.errors import RequestError
-from tuner.formats.table import Header, Outcome, ResultTable, failed, free_size, in_ms, stated
+from tuner.formats import t4
+from tuner.formats.cells import in_ms
+from tuner.formats.columns import time_name
+from tuner.formats.json_stream import JsonStream
+from tuner.formats.metadata import Metadata, objective_note
+from tuner.formats.rows import RowReader, Rows
+from tuner.formats.table import Header, Outcome, ResultTable, failed, require_room, stated
 from tuner.hardware.identity import Facts, model_name
 from tuner.hardware.kinds import architecture
-from tuner.space.size import Size
-from tuner.store.records import TIMES, StoredSearch
-from tuner.trial import Status, Trial
+from tuner.store.records import StoredSearch
 
-_CHUNK = 2**20
-_LARGEST_VALUE = 16 * _CHUNK
-_NOT_BLANK = re.compile(r"\S")
-_decode = json.JSONDecoder().raw_decode
-
-
-class JsonStream:
-    """Reads JSON one member at a time, because results files can be gigabytes long.
-
-    Python's own decoder parses each member. Streaming parsers refuse the NaN and Infinity that
-    tuners write. Raises `EOFError` if the text ends in the middle of a value.
-    """
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream, self._text, self._at = stream, "", 0
-
-    def _read_more(self) -> bool:
-        more = self._stream.read(_CHUNK)
-        self._text, self._at = self._text[self._at :] + more, 0
-        return bool(more)
-
-    def peek(self) -> str:
-        """Returns the next character that is not blank, or "" at the end."""
-        while not (found := _NOT_BLANK.search(self._text, self._at)):
-            self._at = len(self._text)
-            if not self._read_more():
-                return ""
-        self._at = found.start()
-        return found[0]
-
-    def _take(self, allowed: str) -> str:
-        if not (mark := self.peek()):
-            raise EOFError
-        if mark not in allowed:
-            raise json.JSONDecodeError("", self._text, self._at)
-        self._at += 1
-        return mark
-
-    def value(self) -> Any:
-        self.peek()
-        # A number that is cut off at the end of the buffer would parse as a wrong number.
-        if len(self._text) - self._at < 64:
-            self._read_more()
-        while True:
-            try:
-                found, self._at = _decode(self._text, self._at)
-                return found
-            except json.JSONDecodeError:
-                if len(self._text) - self._at > _LARGEST_VALUE:
-                    raise
-                if not self._read_more():
-                    if "}" in self._text:
-                        raise
-                    raise EOFError from None
-
-    def _entries(self, opening: str, closing: str) -> Iterator[None]:
-        self._take(opening)
-        while self.peek() != closing:
-            yield
-            if self._take("," + closing) == closing:
-                return
-        self._take(closing)
-
-    def keys(self) -> Iterator[str]:
-        """Yields the keys of an object. The caller must read each key's value."""
-        for _ in self._entries("{", "}"):
-            key = self.value()
-            self._take(":")
-            yield key
-
-    def items(self) -> Iterator[Any]:
-        """Yields the items of an array."""
-        return (self.value() for _ in self._entries("[", "]"))
-
+Entry = Mapping[str, Any]
 
 # Kernel Tuner's cache files
 
-_KERNEL_TUNER = "Kernel Tuner cache"
+
+class _Cache:
+    def __init__(self, header: Entry) -> None:
+        self._table, self._names = ResultTable(), header["tune_params_keys"]
+        # A search for several objectives lists them.
+        objective = header.get("objective") or "time"
+        self._objective = str(objective[0] if isinstance(objective, list) else objective)
+        self._time = time_name(self._objective)
+
+    def read(self, stream: JsonStream) -> None:
+        for _ in stream.keys():  # noqa: SIM118
+            entry = stream.value()
+            self._table.add({name: entry[name] for name in self._names}, self._outcome(entry))
+
+    def _outcome(self, entry: Entry) -> Outcome:
+        # Older versions put the failure in the objective's place.
+        for error in (entry.get("__error__"), entry.get(self._objective)):
+            if isinstance(error, str):
+                return stated(error)
+        if self._time and self._objective in entry:
+            return stated(entry[self._objective], in_ms(self._time.unit or "ms"))
+        return stated(entry["time"])
+
+    def searches(self, header: Entry, notes: list[str]) -> list[StoredSearch]:
+        if not self._time:
+            notes.append(objective_note(self._objective))
+        return [self._table.search(Metadata(header).head)]
 
 
-def _read_cache(stream: JsonStream, header: Mapping[str, Any], table: ResultTable) -> None:
-    names = header["tune_params_keys"]
-    for _ in stream.keys():  # noqa: SIM118
-        entry = stream.value()
-        outcome = (
-            failed(str(entry["__error__"])) if entry.get("__error__") else stated(entry["time"])
-        )
-        table.add({name: entry[name] for name in names}, outcome)
+# Lists of results: what Kernel Tuner's `tune_kernel` returns, and what its `store_results` writes
+
+_NESTED = ("tunable_parameters", "parameters", "params", "config")
 
 
-def _cache_header(header: Mapping[str, Any]) -> Header:
-    try:
-        size = Size(free_size(header.get("problem_size")), "").text
-    except RequestError:
-        # Kernel Tuner may store the word "callable" here, or a formula of the parameters.
-        size = ""
-    return Header(header.get("kernel_name") or "", header.get("device_name") or "", size=size)
+class _List:
+    """Such a list is a table. Its entries differ in their keys, so the header is known last."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._names: dict[str, None] = {}
+        # As text, because that takes a third of the memory.
+        self._rows: list[str] = []
+        for entry in filter(None, entries):
+            require_room(len(self._rows))
+            nested = (entry[key] for key in _NESTED if isinstance(entry.get(key), dict))
+            flat = {**next(nested, {}), **entry}
+            cells = {name: _cell(name, x) for name, x in flat.items() if not isinstance(x, dict)}
+            self._names |= dict.fromkeys(cells)
+            self._rows.append(json.dumps([cells.get(name, "") for name in self._names]))
+
+    def searches(self, header: Entry, notes: list[str]) -> list[StoredSearch]:
+        def read() -> Iterator[tuple[int, list[str]]]:
+            return enumerate(chain([list(self._names)], map(json.loads, self._rows)))
+
+        metadata = Metadata(header)
+        return RowReader(Rows(read, None, metadata.head, metadata.unit), notes).searches()
 
 
-# T4
-
-_T4 = "T4 results"
-
-_FAILURES: dict[str, Status] = {
-    "compile": "compile_error",
-    "runtime": "launch_error",
-    "constraints": "launch_error",
-    "correctness": "wrong",
-    "timeout": "timeout",
-}
-_INVALIDITY = {status: word for word, status in reversed(_FAILURES.items())} | {"crash": "runtime"}
-_TIME_NAMES = ("time", "runtime", "duration", "kernelduration", "kernel_time")
-_PHASES = {phase: phase.removesuffix("_ms") for phase in TIMES[1:]}
+def _cell(name: str, value: Any) -> str:
+    if name == "times":
+        return ""
+    # `json.dump` writes each of Kernel Tuner's errors as an empty string.
+    if (name, value) == ("__error__", ""):
+        return "no cause given"
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
 
 
-class _T4Results:
-    """Goes by `invalidity`, because Kernel Tuner writes `correctness: 1` for failures too."""
+# KTT's own JSON
 
-    def __init__(self, entries: Iterable[Mapping[str, Any]]) -> None:
-        self._table = ResultTable()
-        # The rows whose time is in the file's overall unit. That unit may be stated after them.
-        self._unscaled: list[int] = []
+
+class _KttResults:
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._tables: dict[str, ResultTable] = {}
         for entry in entries:
-            self._table.add(entry["configuration"], self._outcome(entry))
+            config = {pair["Name"]: pair["Value"] for pair in entry["Configuration"]}
+            # A config with a wrong result has a time too.
+            status = entry["Status"]
+            outcome = stated(entry["TotalDuration"]) if status == "Ok" else failed(status)
+            self._tables.setdefault(entry["KernelName"], ResultTable()).add(config, outcome)
 
-    def _outcome(self, entry: Mapping[str, Any]) -> Outcome:
-        word = entry["invalidity"].lower()
-        if word != "correct":
-            if word not in _FAILURES:
-                raise ValueError(f"{word!r} is no invalidity of T4's")
-            return Outcome(_FAILURES[word], word)
-        measured = {each["name"].lower(): each for each in entry.get("measurements", ())}
-        time = next((measured[name] for name in _TIME_NAMES if name in measured), None)
-        time = time or {"value": entry["times"].get("runtimes")}
-        amount, unit = time["value"], time.get("unit")
-        if isinstance(amount, list):
-            amount = statistics.fmean(amount) if amount else None
-        if not unit:
-            self._unscaled.append(len(self._table.outcomes))
-            return stated(amount)
-        outcome = stated(amount, in_ms(unit))
-        if outcome.time_ms and measured.keys() >= {*_PHASES.values()}:
-            phases = {
-                key: float(measured[name]["value"]) * in_ms(unit) for key, name in _PHASES.items()
-            }
-            return Outcome("ok", "", outcome.time_ms, **phases)
-        return outcome
-
-    def search(self, header: Mapping[str, Any], notes: list[str]) -> StoredSearch:
-        metadata, outcomes = header.get("metadata", {}), self._table.outcomes
-        if self._unscaled and not metadata.get("timeunit"):
-            notes.append("It states no unit, so its times were taken for milliseconds.")
-        if (scale := in_ms(metadata.get("timeunit") or "ms")) != 1:
-            for row in self._unscaled:
-                if time := outcomes[row].time_ms:
-                    outcomes[row] = stated(time, scale)
-        own = metadata.get("cltune", {})
-        return self._table.search(
-            Header(**{f.name: str(own.get(f.name, "")) for f in fields(Header)})
-        )
-
-
-def render_t4(head: Header, trials: Iterable[Trial]) -> str:
-    metadata = json.dumps({"timeunit": "milliseconds", "cltune": vars(head)})
-    results = ",\n".join(json.dumps(_entry(trial)) for trial in trials)
-    return f'{{"schema_version": "1.0.0", "metadata": {metadata}, "results": [\n{results}\n]}}\n'
-
-
-def _entry(trial: Trial) -> dict[str, Any]:
-    runtimes = [sample.time_ms for sample in trial.samples] or [trial.ms()] * trial.right
-    names = {"time_ms": "time", **(_PHASES if trial.time_ms != trial.kernel_ms else {})}
-    failure = trial.message if trial.message in _FAILURES else _INVALIDITY.get(trial.status)
-    return {
-        "configuration": trial.config,
-        "times": {"runtimes": runtimes},
-        "invalidity": "correct" if trial.right else failure,
-        "correctness": int(trial.right),
-        "measurements": [
-            {"name": name, "value": trial.ms(phase), "unit": "ms"}
-            for phase, name in names.items()
-            if trial.right
-        ],
-        "objectives": ["time"],
-    }
+    def searches(self, header: Entry, notes: list[str]) -> list[StoredSearch]:
+        metadata = Metadata(header)
+        if not metadata.unit:
+            raise KeyError("TimeUnit")
+        for table in self._tables.values():
+            table.scale(range(len(table.outcomes)), in_ms(metadata.unit))
+        tables = self._tables.items()
+        return [table.search(replace(metadata.head, space=name)) for name, table in tables]
 
 
 # The JSON of CLBlast's tuners, and of the C++ library CLTune from which they derive
-
-_CLBLAST = "CLBlast or CLTune JSON"
 
 _DTYPES = {
     "16": "float16",
@@ -220,13 +124,13 @@ _FACTORS = ("arg_alpha", "arg_beta")
 
 
 class _ClblastResults:
-    def __init__(self, entries: Iterable[Mapping[str, Any]]) -> None:
+    def __init__(self, entries: Iterable[Entry]) -> None:
         self._table, self._kernels = ResultTable(), []
         for entry in entries:
             self._kernels.append(str(entry.get("kernel", "")))
             self._table.add(entry["parameters"], stated(entry["time"]))
 
-    def search(self, header: Mapping[str, Any]) -> StoredSearch:
+    def searches(self, header: Entry, notes: list[str]) -> list[StoredSearch]:
         table, said = self._table, {key: str(text) for key, text in header.items()}
         if len(set(self._kernels)) > 1:
             # Several kernels compete for one job, so the kernel is one more parameter.
@@ -247,47 +151,81 @@ class _ClblastResults:
             size=",".join(f"{name}={n}" for name, n in lengths.items() if n.isdecimal() and int(n)),
             dtype=_DTYPES.get(said.get("precision", ""), ""),
         )
-        return table.search(head)
+        return [table.search(head)]
 
 
 # Telling the formats apart
 
+_Body = _Cache | _List | _KttResults | _ClblastResults | t4.T4Results
+_NAMES = {
+    _Cache: "Kernel Tuner cache",
+    _List: "JSON list of results",
+    _KttResults: "KTT JSON",
+    _ClblastResults: "CLBlast or CLTune JSON",
+    t4.T4Results: t4.NAME,
+}
 
-def read_json(stream: JsonStream, notes: list[str]) -> tuple[str, StoredSearch]:
-    """Returns the name of the format and the search. Adds remarks for the user to `notes`."""
+
+def read_json(stream: JsonStream, notes: list[str]) -> tuple[str, list[StoredSearch]]:
+    """Returns the name of the format and its searches. Adds remarks for the user to `notes`."""
     header: dict[str, Any] = {}
-    body: ResultTable | _T4Results | _ClblastResults | None = None
-    ended = True
+    body = (
+        _read_object(stream, header, notes) if stream.peek() == "{" else _read_list(stream, header)
+    )
+    if body is None:
+        raise ValueError("it is JSON, but not of Kernel Tuner, KTT, T4, CLBlast or CLTune")
+    return _NAMES[type(body)], body.searches(header, notes)
+
+
+def _read_object(stream: JsonStream, header: dict[str, Any], notes: list[str]) -> _Body | None:
+    body: _Body | None = None
     try:
         for key in stream.keys():  # noqa: SIM118
             if key == "cache" and "tune_params_keys" in header:
-                _read_cache(stream, header, body := ResultTable())
-            elif key == "results":
-                entries = stream.items()
-                if (first := next(entries, None)) is None:
-                    raise ValueError("it has no configs")
-                reader = _T4Results if "configuration" in first else _ClblastResults
-                body = reader(chain([first], entries))
+                (body := _Cache(header)).read(stream)
+            elif key in ("results", "Results", "data") and stream.peek() == "[" and not body:
+                body = _read_entries(stream.items())
             else:
                 header[key] = stream.value()
     except EOFError:
-        if not isinstance(body, ResultTable):
+        if not isinstance(body, _Cache):
             raise
-        ended = False
         notes.append("The run that wrote it had not ended. Its whole entries were read.")
+        return body
     if body is None and "cache" in header:
         # The file was saved with sorted keys, so the entries came before the parameter names.
-        entries_again = JsonStream(io.StringIO(json.dumps(header["cache"])))
-        _read_cache(entries_again, header, body := ResultTable())
-    match body:
-        case ResultTable():
-            name, search = _KERNEL_TUNER, body.search(_cache_header(header))
-        case _T4Results():
-            name, search = _T4, body.search(header, notes)
-        case _ClblastResults():
-            name, search = _CLBLAST, body.search(header)
-        case None:
-            raise ValueError("it is JSON, but not Kernel Tuner's cache, T4, CLBlast's or CLTune's")
-    if ended and stream.peek():
+        (body := _Cache(header)).read(JsonStream(io.StringIO(json.dumps(header["cache"]))))
+    _require_end(stream)
+    return body
+
+
+def _read_list(stream: JsonStream, header: dict[str, Any]) -> _Body:
+    """`tune_kernel` returns a pair: the list of results, and a description of the machine."""
+    positions = stream.positions()
+    next(positions, None)
+    if stream.peek() == "[":
+        body = _read_entries(stream.items())
+        for _ in positions:
+            header["env"] = stream.value()
+    elif stream.peek() == "{":
+        body = _read_entries(stream.value() for _ in chain([None], positions))
+    else:
+        raise ValueError("it has no configs")
+    _require_end(stream)
+    return body
+
+
+def _read_entries(entries: Iterator[Entry]) -> _Body:
+    if (first := next(filter(None, entries), None)) is None:
+        raise ValueError("it has no configs")
+    entries = chain([first], entries)
+    if "configuration" in first:
+        return t4.T4Results(entries)
+    if "Configuration" in first:
+        return _KttResults(entries)
+    return _ClblastResults(entries) if first.keys() >= {"parameters", "time"} else _List(entries)
+
+
+def _require_end(stream: JsonStream) -> None:
+    if stream.peek():
         raise ValueError("more follows the end of its JSON. Keep one document in a file")
-    return name, search

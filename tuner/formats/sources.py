@@ -17,7 +17,8 @@ from typing import IO, Any, TextIO, cast
 
 from tuner.errors import CltuneError, RequestError
 from tuner.formats import csv_table
-from tuner.formats.json_formats import JsonStream, read_json
+from tuner.formats.json_formats import read_json
+from tuner.formats.json_stream import JsonStream
 from tuner.probing.figures import buffers, roofline, tables
 from tuner.store import results_file, writer
 from tuner.store.database import Database, reading
@@ -29,6 +30,7 @@ MAX_BYTES = 2 * 2**30
 # After unpacking this many bytes, the full size can be estimated.
 _FAIR_SAMPLE = 2**28
 _OURS = re.compile(rb'"format"\s*:\s*"%s"' % results_file.FORMAT.encode())
+_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\{|\[\s*[\[\]{])")
 
 
 @dataclass
@@ -65,12 +67,13 @@ def open_source(path: Path, remedy: str = "Fix it, or give another file.") -> It
             elif _OURS.search(start):
                 with _text(binary) as text:
                     _read_results(source, results_file.parse(text, nbytes, blaming))
-            elif start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+            elif _JSON.match(start):
                 with _text(binary) as text:
-                    source.format, source.searches[0] = read_json(JsonStream(text), source.notes)
+                    source.format, searches = read_json(JsonStream(text), source.notes)
+                source.searches = dict(enumerate(searches))
             else:
                 source.format = csv_table.NAME
-                searches = csv_table.CsvReader(partial(_text, binary)).searches(source.notes)
+                searches = csv_table.read(partial(_text, binary), source.notes)
                 source.searches = dict(enumerate(searches))
             for probe in source.probes:
                 _check_probe(probe.figures)

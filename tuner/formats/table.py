@@ -3,18 +3,21 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from tuner.errors import RequestError
+from tuner.formats.cells import cause_in
 from tuner.hardware import kinds
 from tuner.hardware.identity import Facts, tidy, vendor_name
 from tuner.space.plan import digest
 from tuner.space.size import Size, parse_dims
 from tuner.store.records import FOREIGN, ZERO_TIME, StoredDevice, StoredSearch, StoredTrial
 from tuner.text import printable
-from tuner.trial import OBJECTIVES, Status, Trial, Value
+from tuner.trial import OBJECTIVES, Status, Timing, Trial, Value
 
 MAX_TRIALS = 2_000_000
 # The value of a parameter in a row that does not have that parameter.
@@ -23,16 +26,10 @@ ABSENT = "-"
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?", re.I)
 # Some tuners record a failure as a huge time, such as 1e20.
 _NEVER_MS = 1e19
-_UNITS = {
-    r"ms|msecs?|mill?iseconds?": 1.0,
-    r"[uµμ]s|usecs?|microseconds?": 1e-3,
-    r"ns|nsecs?|nanoseconds?": 1e-6,
-    r"s|secs?|seconds?": 1e3,
-}
 
 
 class Outcome(NamedTuple):
-    """The fields of a `Trial` after its config."""
+    """What became of a config. It starts with the fields of a `Trial` after its config."""
 
     status: Status
     message: str = ""
@@ -40,37 +37,42 @@ class Outcome(NamedTuple):
     upload_ms: float | None = None
     kernel_ms: float | None = None
     download_ms: float | None = None
+    # The times of single runs, where a table lists repeats.
+    repeats: tuple[float, ...] = ()
 
 
-NO_TIME = Outcome("launch_error", "No time was recorded.")
+NO_TIME = Outcome("failed", "No time was recorded.")
 
 
 def timed(ms: float) -> Outcome:
     if 0 < ms < _NEVER_MS:
         return Outcome("ok", "", ms, 0.0, ms, 0.0)
-    return NO_TIME if ms else Outcome("launch_error", ZERO_TIME)
+    return NO_TIME if ms else Outcome("failed", ZERO_TIME)
 
 
 @lru_cache
-def failed(word: str) -> Outcome:
-    """Reads a word for a failure, such as Kernel Tuner's CompilationFailedConfig."""
-    return Outcome("compile_error" if "compil" in word.lower() else "launch_error", printable(word))
+def failed(message: str, cause: str | None = None) -> Outcome:
+    """A failure, with the cause that the words name, as CompilationFailedConfig does."""
+    return Outcome(cause_in(message if cause is None else cause) or "failed", printable(message))
+
+
+def repeated(runs: Sequence[Outcome]) -> Outcome:
+    """Combines the runs of one config. It fails if one of them did, but a run may lack its time."""
+    if len(runs) == 1:
+        return runs[0]
+    measured = [run for run in runs if run.message not in (NO_TIME.message, ZERO_TIME)] or runs
+    if failure := next((run for run in measured if not run.time_ms), None):
+        return failure
+    times = tuple(ms for run in measured for ms in run.repeats or [run.time_ms or 0.0])
+    return timed(statistics.median(times))._replace(repeats=times)
 
 
 def stated(time: Any, ms_per_unit: float = 1.0) -> Outcome:
     """Reads the JSON value of a time field: a number, a word for a failure, or null."""
     time = value(time) if isinstance(time, str) else time
-    if isinstance(time, str):
+    if time and isinstance(time, str):
         return failed(time)
-    return NO_TIME if time is None else timed(time * ms_per_unit)
-
-
-@lru_cache
-def in_ms(unit: str) -> float:
-    for spellings, ms in _UNITS.items():
-        if re.fullmatch(spellings, unit.strip(), re.I):
-            return ms
-    raise ValueError(f"{unit!r} is no unit of time. Use s, ms, us or ns")
+    return NO_TIME if time in (None, "") else timed(time * ms_per_unit)
 
 
 def value(given: Any) -> Value:
@@ -88,9 +90,19 @@ def value(given: Any) -> Value:
 
 def free_size(given: Any) -> dict[str, int]:
     """Parses a size when there is no space to name its dimensions. They become x, y and z."""
+    if isinstance(given, str) and re.fullmatch(r"[(\[][\d, ]+[)\]]", given):
+        given = [*map(int, re.findall(r"\d+", given))]
     names = re.findall(r"(\w+)\s*=", given) if isinstance(given, str) else []
     named = list(given) if isinstance(given, Mapping) else names
     return parse_dims(given or None, named or ["x", "y", "z"])
+
+
+def size_text(given: Any) -> str:
+    """Empty if it is no size. Kernel Tuner may store "callable", or a formula of the parameters."""
+    try:
+        return Size(free_size(given), "").text
+    except RequestError:
+        return ""
 
 
 def foreign_device(name: str, vendor: str = "", architecture: str = "") -> StoredDevice:
@@ -117,6 +129,11 @@ class Header:
     objective: str = ""
 
 
+def require_room(count: int) -> None:
+    if count >= MAX_TRIALS:
+        raise ValueError(f"it has over {MAX_TRIALS:,} trials, which is the limit. Split it")
+
+
 class ResultTable:
     def __init__(self, names: tuple[str, ...] = ()) -> None:
         self.names = names
@@ -130,23 +147,38 @@ class ResultTable:
         self.add_row(tuple([v if type(v) is int else value(v) for v in config.values()]), outcome)
 
     def add_row(self, values: tuple[Value, ...], outcome: Outcome) -> None:
-        if len(self.values) >= MAX_TRIALS:
-            raise ValueError(f"it has over {MAX_TRIALS:,} trials, which is the limit. Split it")
+        require_room(len(self.values))
         self.values.append(values)
         self.outcomes.append(outcome)
+
+    def scale(self, rows: Iterable[int], ms_per_unit: float) -> None:
+        """For a file that states its unit after its times."""
+        for row in rows if ms_per_unit != 1 else ():
+            if time := self.outcomes[row].time_ms:
+                self.outcomes[row] = timed(time * ms_per_unit)
+
+    def merge_repeats(self) -> None:
+        """Makes one row of all the rows with the same config."""
+        by_config: dict[tuple[Value, ...], list[Outcome]] = {}
+        for values, outcome in zip(self.values, self.outcomes, strict=True):
+            by_config.setdefault(values, []).append(outcome)
+        self.values, self.outcomes = list(by_config), [*map(repeated, by_config.values())]
 
     def search(self, head: Header) -> StoredSearch:
         """Returns the table as a search. Tables with the same parameter names share a template."""
         names = [printable(name) for name in self.names]
         if not (names and self.values):
             raise ValueError("it has no configs. It needs parameters, and a time for each config")
-        objective = next((o for o in OBJECTIVES if o == (head.objective or "kernel")), None)
+        stated = "kernel" if head.objective in ("", "time") else head.objective
+        objective = next((known for known in OBJECTIVES if known == stated), None)
         if objective is None:
             raise ValueError(f"its objective {head.objective!r} is not one of cltune's")
 
         def trial(row: int) -> Trial:
             values = self.values[row] + (ABSENT,) * (len(names) - len(self.values[row]))
-            return Trial(dict(zip(names, values, strict=True)), *self.outcomes[row])
+            outcome = self.outcomes[row]
+            samples = tuple([Timing(0.0, ms, 0.0) for ms in outcome.repeats])
+            return Trial(dict(zip(names, values, strict=True)), *outcome[:-1], samples=samples)
 
         def candidates() -> Iterator[StoredTrial]:
             times = ((o.time_ms, row) for row, o in enumerate(self.outcomes) if o.status == "ok")

@@ -332,7 +332,9 @@ def _with_earlier_names(db: Database, search: StoredSearch) -> Iterator[Trial]:
 
 def _identity(row: Mapping[str, Any]) -> int:
     """Compares only four digits of the time, because a results file keeps no more."""
-    return hash((row["config"], row["status"], f"{row['time_ms'] or 0:.4g}"))
+    # Release 0.1 imported a failure of unknown cause as a launch_error.
+    status = "failed" if row["status"] == "launch_error" else row["status"]
+    return hash((row["config"], status, f"{row['time_ms'] or 0:.4g}"))
 
 
 def _known(db: Database, table: str, search_id: int, condition: str = "") -> set[int]:

@@ -1,0 +1,217 @@
+"""Tells from a table's names and first rows what each column holds."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from tuner.formats import cells
+from tuner.store.records import TIMES
+
+# The columns that say which search a row belongs to, each with its field in `Header`.
+HEAD = {
+    "space": "space",
+    "device": "device",
+    "driver": "driver",
+    "problem_size": "size",
+    "dtype": "dtype",
+    "objective": "objective",
+}
+# A table with all of these is cltune's own. Each of its other columns is a parameter.
+OWN = (*HEAD, "status", *TIMES)
+
+_TIME_WORDS = {"time", "runtime", "duration", "elapsed", "latency", "timing"}
+_OF_A_KERNEL = {"kernel", "run", "exec", "execution", "computation", "compute", "median"}
+_REPEAT_WORDS = {"run", "trial", "rep", "repeat", "repetition", "sample", "iteration"}
+# Other words in the name of a time, the most telling first.
+_QUALIFIERS = (
+    {"mean", "avg", "average"},
+    {"gpu", "device", "per", "call"},
+    {"total", "wall", "real", "clock"},
+    {"min", "minimum", "best"},
+)
+_OVERHEAD = re.compile(
+    r"compil|build|jit|verif|validat|benchmark|framework|strategy|search|overhead|setup|init"
+    r"|load|transfer|copy|max|worst|std|sd$|dev$|deviation|sigma|var$|variance|err|timeout"
+)
+_MEASURED = re.compile(
+    r".*_time|times|timestamp|date|unnamed:_\d+|remarks?|comments?|notes?|#|id|index|row|rank"
+    r"|.*(?:/s|_per_s(?:ec(?:ond)?)?)[)\]]?|.*[(\[](?:[mk]?[jw]|%|[mg]hz|°?c)[)\]]"
+    r"|(?:.*_)?(?:[gt]?flops|gbps|energy|power|temperature|throughput|bandwidth|speed_?up"
+    r"|std|stdd?ev)(?:_[mk]?[jw])?"
+)
+# KTT writes its parameters between the sizes of the grid and these.
+_KTT_MEASURED = re.compile(
+    r".*(?:__|\.|utilization|occupancy|efficiency|throughput|transactions).*|(?:inst|flop)_.*"
+    r"|maximum_work-group_size|.*_memory_size|registers_count"
+)
+_KTT_GRID = re.compile(r"(?:global|local)_size(?:_\d+)?|threads")
+_KERNEL_TUNER_TIMES = {"compile_time", "benchmark_time", "verification_time"}
+_REPEAT = re.compile(rf"(?:{'|'.join(_REPEAT_WORDS)})(?:_?(?:id|no\.?|number|#))?")
+_FLAG = re.compile(r"(?:is_)?(?:valid|correct(?:ness)?|verified|passed|success|ok)")
+_ERROR = re.compile(r"__error__|errors?|failed|error_(?:message|code)|(?:exit|return)_?code")
+
+# A status is a word. A flag is true for a success, and an error is empty for one.
+Verdict = Literal["status", "flag", "error"]
+
+
+class TimeName(NamedTuple):
+    # Of several columns of times, that of the lowest rank counts. None is for an overhead.
+    rank: int | None
+    unit: str
+    # False if only its unit suggests a time, as in `sleep_ns`. That may be a parameter.
+    is_sure: bool = True
+
+
+_REPEATS, _UNKNOWN = 2, 4 + len(_QUALIFIERS)
+
+
+@lru_cache(1024)
+def time_name(name: str) -> TimeName | None:
+    """Reads a name such as `time`, `Run1 (ms)` or `TotalDuration`. None if it is no time's."""
+    words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower())
+    unit = next((word for word in reversed(words) if re.fullmatch(cells.UNIT, word)), "")
+    named = [word for word in words if word not in (unit, "in") and not word.isdecimal()]
+    is_numbered, has_brackets = any(map(str.isdecimal, words)), re.search(r"\s\(|\[", name)
+    rest = set(named) - _TIME_WORDS - _OF_A_KERNEL
+    is_time, is_known = not _TIME_WORDS.isdisjoint(named), rest <= set().union(*_QUALIFIERS)
+    is_repeat = is_numbered and bool(named) and rest <= {*_REPEAT_WORDS, "t", "iter"}
+    is_repeat = is_repeat and "kernel" not in named and bool(unit or is_time or "run" in named)
+    if cells.is_number(name) or (not unit and "(" in name):
+        return None
+    if not (unit or is_repeat or (is_time and (is_known or named[-1] in _TIME_WORDS))):
+        return None
+    # Neither GB/s nor tile_s is in seconds.
+    is_rate = bool(re.search(r"(?:/|per[ _])s", name, re.I))
+    is_sure = bool(is_time or is_repeat or has_brackets or (named and is_known))
+    if (is_rate and not is_time) or (unit == "s" and not is_sure):
+        return None
+    if any(map(_OVERHEAD.search, rest)):
+        return TimeName(None, unit)
+    if named == ["time"] and not is_numbered:
+        return TimeName(int(name.lower() != "time_ms"), unit)
+    if is_repeat:
+        return TimeName(_REPEATS, unit)
+    if not (is_known and named) or is_numbered:
+        return TimeName(_UNKNOWN + (not named), unit, is_sure)
+    places = (place for place, own in enumerate(_QUALIFIERS, 4) if rest & own)
+    return TimeName(max(places, default=3), unit)
+
+
+def is_header(names: Sequence[str]) -> bool:
+    times = [time_name(name) for name in names]
+    return sum(map(bool, names)) > 1 and any(time and time.rank is not None for time in times)
+
+
+def plain(name: str) -> str:
+    return "_".join(name.lower().split())
+
+
+class Columns:
+    """Each attribute gives columns by their positions."""
+
+    def __init__(self, header: Sequence[str], sample: Sequence[Sequence[str]]) -> None:
+        self._header, self._sample = header, sample
+        self._at = at = {plain(name): column for column, name in enumerate(header) if name}
+        if len(at) < sum(map(bool, header)):
+            raise ValueError("two columns have one name. Give each its own name")
+        self.is_own = at.keys() >= {*OWN}
+        self.is_ktt = "kernel_name" in at and any(map(_KTT_GRID.fullmatch, at))
+        self.is_kernel_tuner = not _KERNEL_TUNER_TIMES.isdisjoint(at)
+        # With the unit that each states. There are several if they are repeats.
+        self.times = self._times()
+        self.phases = [at[name] for name in TIMES[1:]] if at.keys() >= {*TIMES} else []
+        aliases = {"device_name": "device"} | ({"kernel_name": "space"} if self.is_ktt else {})
+        known = HEAD if self.is_own else {**aliases, **HEAD}
+        self.head = {field: at[name] for name, field in known.items() if name in at}
+        self.verdicts: dict[int, Verdict] = {}
+        self.unit: int | None = None
+        self.numbers_repeats = False
+        self.parameters: list[int] = []
+        self.ignored: list[str] = []
+        taken = {*self.times, *self.phases, *self.head.values()}
+        self._sort({name: column for name, column in at.items() if column not in taken})
+
+    def cells(self, column: int) -> list[str]:
+        """The column's values in the first rows."""
+        filled = (row[column] for row in self._sample if column < len(row))
+        return [cell for cell in filled if not cells.is_nothing(cell)]
+
+    def _times(self) -> dict[int, str]:
+        found = {column: time_name(self._header[column]) for column in self._at.values()}
+        ranks = {at: time.rank for at, time in found.items() if time and time.rank is not None}
+        if not ranks:
+            raise ValueError("it has no times beside its parameters. Name their column time_ms")
+        best = min(ranks.values())
+        chosen = {at: time.unit for at, time in found.items() if time and time.rank == best}
+        if len(chosen) > 1 and best != _REPEATS:
+            names = ", ".join(plain(self._header[column]) for column in chosen)
+            raise ValueError(
+                f"several columns hold times: {names}. Rename the right one to time_ms"
+            )
+        return chosen
+
+    def _sort(self, others: dict[str, int]) -> None:
+        end = self._end_of_parameters(others)
+        for name, column in others.items():
+            if verdict := self._verdict(name, column):
+                self.verdicts[column] = verdict
+            elif self.is_own:
+                self.parameters.append(column)
+            elif name in ("unit", "units", "time_unit") and self._holds_units(column):
+                self.unit = column
+            elif _REPEAT.fullmatch(name):
+                self.numbers_repeats = True
+            elif column >= end or self._is_measured(name, column):
+                self.ignored.append(name)
+            else:
+                self.parameters.append(column)
+
+    def _end_of_parameters(self, others: dict[str, int]) -> int:
+        """Two tuners write their parameters first. What follows can have any name."""
+        if self.is_ktt:
+            later = [column for name, column in others.items() if _KTT_MEASURED.fullmatch(name)]
+        elif self.is_kernel_tuner and [*self._header] != sorted(self._header):
+            later = [others[name] for name in _KERNEL_TUNER_TIMES & others.keys()]
+        else:
+            later = []
+        first = min(later, default=len(self._header))
+        has_parameters = any(c < first and not self._is_measured(n, c) for n, c in others.items())
+        return first if has_parameters else len(self._header)
+
+    def _holds_units(self, column: int) -> bool:
+        return all(re.fullmatch(cells.UNIT, cell, re.I) for cell in self.cells(column))
+
+    def _verdict(self, name: str, column: int) -> Verdict | None:
+        if name == "status" or self.is_own:
+            return "status" if name == "status" else None
+        own = self.cells(column)
+        if _ERROR.fullmatch(name):
+            # With fractions, it is the size of a rounding error.
+            return None if any(map(cells.has_fraction, own)) else "error"
+        worded = [cell for cell in own if cells.is_success(cell) or cells.cause_in(cell)]
+        if _FLAG.fullmatch(name) and all(c in worded or c in ("0", "1", "0.0", "1.0") for c in own):
+            return "flag"
+        is_status = name in ("state", "result", "outcome", "invalidity", "validity", "verification")
+        return "status" if is_status and worded else None
+
+    def _is_measured(self, name: str, column: int) -> bool:
+        time, has_fractions = time_name(self._header[column]), self._has_fractions(column)
+        if time and (time.is_sure or has_fractions):
+            return True
+        if _MEASURED.fullmatch(name) or (self.is_ktt and _KTT_GRID.fullmatch(name)):
+            return True
+        # Where the parameters come before the times, fractions after them are further results.
+        first = min(self.parameters, default=column)
+        is_result = first < min(self.times) < column or self.is_kernel_tuner
+        return (
+            has_fractions and bool(is_result or _ERROR.fullmatch(name)) and self._is_noisy(column)
+        )
+
+    def _has_fractions(self, column: int) -> bool:
+        return any(map(cells.has_fraction, self.cells(column)))
+
+    def _is_noisy(self, column: int) -> bool:
+        """A parameter repeats a few short values, such as 0.5 and 0.25. A measurement does not."""
+        own = self.cells(column)
+        return 2 * len(set(own)) > len(own) and any(len(cell) > len("0.25") for cell in own)
