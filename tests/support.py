@@ -83,11 +83,18 @@ def faulty(faults, n=1009, **options):
 
 
 def store(db, space, device, size, *timed, objective="call", dtype=None):
-    """Writes a search as if `device` had run it. `timed` pairs changes to the baseline with ms."""
+    """Writes a search as if `device` had run it. `timed` pairs changes to the baseline with ms.
+
+    That may be the ms of the three phases.
+    """
     space = catalog.resolve(space)
     problem = Problem(space, space.size(size, dtype), device, objective)
     trials = [
-        Trial.timed({**problem.baseline, **changes}, "ok", [Timing(0, ms, 0)])
+        Trial.timed(
+            {**problem.baseline, **changes},
+            "ok",
+            [Timing(*ms if isinstance(ms, tuple) else (0, ms, 0))],
+        )
         if ms
         else Trial({**problem.baseline, **changes}, "wrong")
         for changes, ms in timed

@@ -25,6 +25,7 @@ RUNS = {
     "latency": ("lookups calls launches first --scale 0.02", "In a later process"),
     "probe_beside_clpeak": ("--rounds 1 --quick", "clpeak"),
     "proposal_cost": ("--trials 12", "ask and tell"),
+    "report": ("--searches 3 --trials 20 --rounds 1", "opens in"),
     "search_quality": (". --seeds 2 --methods model genetic_algorithm complete", "toy-B"),
     "shapes": ("--rounds 1 -- stack add histogram", "Geometric mean over gemm"),
     "speed_table": ("add histogram --size 64x64 --trials 2", "| NumPy"),

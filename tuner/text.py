@@ -5,7 +5,7 @@ cltune's own text is ASCII, so that `print(result)` works under any encoding.
 
 import copy
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -24,6 +24,15 @@ def number(figure: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], last: str = "and") -> str:
+    *others, final = names
+    return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.095 or not share else f"{share:.1%}"
 
 
 def wall_clock_note(timer_fault: str) -> str:
@@ -53,8 +62,13 @@ def bullets(title: str, lines: Sequence[str]) -> str:
     return "\n".join([title, *(wrapped(line, "  - ", "    ") for line in lines)]) if lines else ""
 
 
-def table(title: str, rows: Sequence[Sequence[str]], labels: int = 1, legend: str = "") -> "Table":
-    """The first `labels` columns hold words and align left. The others hold figures."""
+def table(
+    title: str, rows: Sequence[Sequence[str | list[str]]], labels: int = 1, legend: str = ""
+) -> "Table":
+    """The first `labels` columns hold words and align left. The others hold figures.
+
+    A cell that is a list has several lines.
+    """
     # Imported here, because a lookup uses this module and Rich is slow to load.
     from rich.table import Table
     from rich.text import Text
@@ -62,9 +76,10 @@ def table(title: str, rows: Sequence[Sequence[str]], labels: int = 1, legend: st
     made = Table.grid(padding=(0, 2))
     made.title, made.caption = title, legend
     for column in range(len(rows[0]) if rows else 0):
-        made.add_column(justify="left" if column < labels else "right")
+        made.add_column(justify="left" if column < labels else "right", vertical="bottom")
     for row in rows:
-        made.add_row(*(Text(printable(cell)) for cell in row))
+        cells = ([cell] if isinstance(cell, str) else cell for cell in row)
+        made.add_row(*(Text("\n".join(map(printable, lines))) for lines in cells))
     return made
 
 

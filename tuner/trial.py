@@ -43,6 +43,11 @@ def config_key(config: Mapping[str, Value]) -> str:
     return json.dumps(config, sort_keys=True)
 
 
+def value_order(value: Value) -> tuple[bool, Value]:
+    """A key that sorts a parameter's values, with numbers before words."""
+    return isinstance(value, str), value
+
+
 def host_part(config: Mapping[str, Value]) -> Config:
     return {name: value for name, value in config.items() if name in PLAIN_HOST}
 

@@ -1,121 +1,169 @@
+## Each def renders the block of its name, from tuner/reporting/page/blocks.py.
 ## Every expression is escaped, unless it says `n`.
-<%def name="table(shown)">\
-<% labels = sum(column.justify == "left" for column in shown.columns) %>\
-<div class="card ${'wide' if labels > 2 else ''}">
-<h4>${plain(shown.title)}</h4>
-% if shown.rows:
+<%def name="blocks(given)">\
+% for block in given:
+<% getattr(self, type(block).__name__)(block) %>\
+% endfor
+</%def>\
+<%def name="caption(text)">\
+% if text:
+<p class="aside">${plain(text)}</p>
+% endif
+</%def>\
+<%def name="Text(block)"><p class="${block.style}">${plain(block.text)}</p>
+</%def>\
+<%def name="Items(block)"><ul>
+% for line in block.lines:
+<li>${plain(line)}</li>
+% endfor
+</ul>
+</%def>\
+<%def name="Terms(block)"><dl class="terms">
+% for term, meaning in block.meanings.items():
+<div><dt>${plain(term)}</dt> <dd>${plain(meaning)}</dd></div>
+% endfor
+</dl>
+</%def>\
+<%def name="Figures(block)"><div class="figures">
+% for figure in block.figures:
+<p><strong>${plain(figure.value)}</strong> ${plain(figure.label)}</p>
+% endfor
+</div>
+</%def>\
+<%def name="Settings(block)"><div><h3>${plain(block.title)}</h3><p class="settings">
+% for name, value in block.config.items():
+<code>${plain(name)}=<strong>${plain(str(value))}</strong></code>
+% endfor
+</p></div>
+</%def>\
+<%def name="Code(block)"><pre tabindex="0" class="${'wraps' * block.wraps}"><code>${block.text}</code></pre>
+</%def>\
+<%def name="Suggestion(block)"><p>${plain(block.text)} <code class="command">${plain(block.command)}</code></p>
+</%def>\
+<%def name="HeatMap(block)"><% Table(block.table, True) %></%def>\
+<%def name="Table(block, is_shaded=False)">\
+<% labels = sum(column.justify == "left" for column in block.columns) %>\
+<div class="grid">
+% if block.title:
+<h3>${plain(block.title)}</h3>
+% endif
+% if block.rows:
 <div class="scroll" tabindex="0"><table>
-% for row in zip(*(column.cells for column in shown.columns)):
+% for row in zip(*(column.cells for column in block.columns)):
 <tr>\
 % for column, cell in enumerate(map(str, row)):
 <%
-    tag = "th" if loop.parent.first or not column else "td"
-    kind = "words" if column < labels else "changed" if cell.startswith("*") else "figure"
+    is_head = loop.parent.first or not column
+    tag = "th" if is_head else "td"
+    kind = "words" if column < labels else "changed" if cell.startswith("*") and not is_head else ""
+    share = min(float(cell[:-1]), 100) if is_shaded and not is_head and cell.endswith("%") else None
 %>\
-<${tag} class="${kind}">${plain(cell)}</${tag}>\
+<${tag}\
+% if kind:
+ class="${kind}"\
+% endif
+% if share is not None:
+ style="--share:${share}%"\
+% endif
+>${cell}</${tag}>\
 % endfor
 </tr>
 % endfor
 </table></div>
 % endif
-% if shown.caption:
-<p class="aside">${plain(shown.caption)}</p>
-% endif
+<% caption(block.caption) %>\
 </div>
 </%def>\
-<%def name="picture(shown)">\
-<figure class="card">
-<h4>${plain(shown.title)}</h4>
-<div class="scroll ${'fits' if shown.fits else ''}" role="img" aria-label="${plain(shown.title)}">${shown.svg | n}</div>
-% if shown.caption:
-<figcaption class="aside">${plain(shown.caption)}</figcaption>
-% endif
-</figure>
-</%def>\
-<%def name="listing(title, lines)">\
-% if lines:
-<h3>${title}</h3>
-<ul>
-% for line in lines:
-<li>${plain(line)}</li>
+<%def name="Bars(block)">\
+<% longest = block.longest %>\
+<div><h3>${plain(block.title)}</h3>
+% if block.legend:
+<p class="legend">\
+% for name in block.legend:
+<span><span class="key part${loop.index}"></span>${name}</span>\
 % endfor
-</ul>
+</p>
 % endif
+<div class="bars">
+% for bar in block.bars:
+<div class="bar"><span class="label">${plain(bar.label)}\
+% if bar.tag:
+ <span class="tag">${plain(bar.tag)}</span>\
+% endif
+</span> <span class="track">\
+% for name, length in bar.parts.items():
+<span class="part${block.legend.index(name) if block.legend else 0}" style="width:${round(100 * length / longest, 2)}%"></span>\
+% endfor
+</span> <span class="value">${bar.text}</span></div>
+% endfor
+</div>
+<% caption(block.caption) %>\
+</div>
+</%def>\
+<%def name="Plot(block)"><div><h3>${plain(block.title)}</h3>
+<div data-draw="plot"><script type="application/json">${as_json(block) | n}</script></div>
+<% caption(block.caption) %>\
+</div>
+</%def>\
+<%def name="Data(block)"><div data-draw="table" id="${block.anchor}"><script type="application/json">${as_json(block) | n}</script></div>
+</%def>\
+<%def name="ColumnPlots(block)"><div data-draw="columns" data-of="${block.anchor}"></div>
+</%def>\
+<%def name="Row(block)"><div class="row">
+<% blocks(block.blocks) %>\
+</div>
+</%def>\
+<%def name="Fold(block)"><details\
+% if block.anchor:
+ id="${block.anchor}" class="card"\
+% endif
+${" open" * block.is_open}><summary>\
+% if block.badge:
+<span class="badge ${block.badge.split()[0]}">${block.badge}</span> \
+% endif
+<span class="title">${plain(block.title)}</span> <span class="gist">${plain(block.gist)}</span></summary>
+<% blocks(block.blocks) %>\
+% if block.badge:
+<p class="aside"><a href="#${block.anchor}">Link to this</a></p>
+% endif
+</details>
 </%def>\
 <!DOCTYPE html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-${script_hash | n}'">
 <link rel="icon" href="data:,">
 <title>cltune report</title>
 <style>
-body { margin: 0 auto; max-width: 78rem; padding: 0 .75rem 3rem; font: 1rem/1.45 system-ui, sans-serif; color: #1a1a1a; background: #fff; overflow-wrap: anywhere; }
-nav { display: flex; flex-wrap: wrap; gap: .5rem; }
-nav a { padding: .45rem .8rem; border: 1px solid #bbb; border-radius: .3rem; color: #00598c; text-decoration: none; }
-h2 { margin: 2.5rem 0 0; padding-top: 1rem; border-top: 3px solid #1a1a1a; }
-h3 { margin: 1.8rem 0 .3rem; border-bottom: 1px solid #ccc; }
-h4 { margin: .6rem 0 .3rem; font-size: .95rem; }
-.cards { display: flex; flex-wrap: wrap; gap: .5rem 2rem; }
-.card { margin: 0; min-width: min(100%, 23.5rem); max-width: 100%; width: min-content; }
-.card.wide { width: auto; }
-.scroll { overflow-x: auto; }
-.scroll svg { display: block; height: auto; }
-table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; overflow-wrap: normal; }
-th, td { padding: .2rem .5rem; border-bottom: 1px solid #e2e2e2; text-align: right; }
-tr:first-child th { border-bottom-color: #888; }
-th:first-child { position: sticky; left: 0; padding-left: 0; background: #fff; font-weight: 500; white-space: nowrap; }
-.words { text-align: left; }
-.figure { white-space: nowrap; }
-.changed { font-weight: 700; background: #fff1c2; white-space: nowrap; }
-.aside, li { color: #4a4a4a; font-size: .875rem; margin: .3rem 0; }
-summary { padding: .4rem 0; cursor: pointer; }
-pre { overflow-x: auto; padding: .7rem; background: #f5f5f5; font-size: .8rem; overflow-wrap: normal; }
-@media (max-width: 26rem) {
-  .fits svg { width: 100%; }
-  table { font-size: .8rem; }
-  th, td { padding: .2rem .25rem; }
-}
-</style>
+${style | n}</style>
 </head>
 <body>
-<h1>cltune report</h1>
-<nav>
-% for section in sections:
-<a href="#section-${loop.index}">${plain(section.title)}</a>
+<nav><div><h1><a href="#">cltune<span> report</span></a></h1>
+% for question in questions:
+<a href="#${question.anchor}">${question.word}</a>
 % endfor
-</nav>
-% for section in sections:
-<section id="section-${loop.index}">
-<h2>${plain(section.title)}</h2>
-<p class="aside">${plain(section.subtitle)}</p>
-% for heading, row in section.parts.items():
-% if heading:
-<h3>${heading}</h3>
+<button id="theme" type="button" aria-label="Switch between the light and the dark theme" hidden>◐</button>
+</div></nav>
+<main>
+<noscript><p class="warning">The plots and the tables of trials need JavaScript.</p></noscript>
+% if warning:
+<p class="warning">${plain(warning)}</p>
 % endif
-<div class="cards">
-% for shown in row:
-${picture(shown) if hasattr(shown, "svg") else table(shown)}\
-% endfor
-</div>
-% endfor
-% if section.sources:
-<h3>Winning source</h3>
-% endif
-% for title, source in section.sources.items():
-% if source:
-<details><summary>${plain(title)}</summary><pre><code>${source}</code></pre></details>
-% else:
-<p class="aside">${plain(title)}: the database holds no code. To see it, give --space the FILE.py as it was searched.</p>
-% endif
-% endfor
-% for title, lines in section.notes.items():
-${listing(title, lines)}\
-% endfor
+% for question in questions:
+<section id="${question.anchor}">
+<h2>${question.title}</h2>
+<% blocks(question.blocks) %>\
 </section>
 % endfor
-${listing("Spaces that were left out", omitted)}\
-<footer class="aside"><p>Written by cltune ${version}.</p></footer>
+<footer class="aside">
+% for line in left_out:
+<p>Left out: ${plain(line)}</p>
+% endfor
+<p>Written by cltune ${version}.</p>
+</footer>
+</main>
+<script>${script | n}</script>
 </body>
 </html>

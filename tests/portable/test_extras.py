@@ -1,4 +1,4 @@
-"""The commands that need Dask or Matplotlib, on the targets that have those."""
+"""A cluster, imports and the report, on the targets that differ most."""
 
 from contextlib import closing
 
@@ -33,4 +33,4 @@ def test_import_replay_and_report(tmp_path):
     assert cltune_json("import", table, *names)["new_trials"] == 2
     assert min(cltune_json("replay", table, "--trials", 2)["times_ms"]) == 0.75
     cltune("report", "--space", "blocks", "--out", page)
-    assert all(part in page.read_text("utf-8") for part in ("显卡", "<svg"))
+    assert all(part in page.read_text("utf-8") for part in ("显卡", "0.750 ms"))

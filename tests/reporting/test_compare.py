@@ -8,7 +8,7 @@ from foreign import saved, table
 from support import cltune, cltune_json, doubling, sql, store
 
 import tuner
-from tuner.reporting.building import importance
+from tuner.reporting.importance import Fit
 from tuner.trial import Trial
 
 
@@ -51,7 +51,7 @@ def test_a_cell_is_never_guessed(tmp_path):
         [0.25, "not measured", 1],
     ]
     assert [each.changed for each in comparison.devices] == [[], ["tile"], ["block", "tile"]]
-    assert "A on B: compile_error" in " ".join(str(comparison).split())
+    assert "a on b: compile_error" in " ".join(str(comparison).split())
 
 
 def test_what_a_device_cannot_run_is_infeasible(device, db):
@@ -110,11 +110,11 @@ def test_importance_finds_the_parameters_that_matter():
         config["follower"] = config["big"] if rng.random() < 0.8 else 1
         ms = config["big"] ** 2 * config["small"] * math.exp(rng.gauss(0, 0.05))
         trials.append(Trial(config, "ok", time_ms=ms))
-    found = importance([*trials, Trial(config, "wrong")], list(config))
+    found = Fit([*trials, Trial(config, "wrong")], list(config)).importance
     assert found.trials == 400
     assert found.shares["big"] > found.shares["small"] > 0.15
     assert max(found.shares["idle"], found.shares["follower"]) < 0.01
-    assert importance(trials[:12], list(config)).shares == {}
+    assert Fit(trials[:12], list(config)).importance.shares == {}
 
 
 def test_strategies_that_only_change_together_still_matter():
@@ -123,7 +123,7 @@ def test_strategies_that_only_change_together_still_matter():
         for vec in range(1, 17)
         for way, ms in (("copy", 9), ("use_host", 1))
     ]
-    found = importance(trials, ["vec", "memory_in", "memory_out"]).shares
+    found = Fit(trials, ["vec", "memory_in", "memory_out"]).importance.shares
     assert found["memory_in"] == pytest.approx(found["memory_out"])
     assert found["memory_in"] > 0.4
 
@@ -151,6 +151,7 @@ def test_a_fresh_install_shows_the_shipped_devices_with_no_opencl(tmp_path, db, 
     monkeypatch.delenv("CLTUNE_RESULTS")
     monkeypatch.setenv("OCL_ICD_VENDORS", f"{tmp_path}/")
     text = cltune("compare", "--space", "convolution", "--probe").stdout
+    text = text[text.index("Devices") :]
     assert text.index("EPYC") < text.index("Xeon") < text.index("H100") < text.index("H200")
     assert all(word in text for word in ("memory_in", "of the roofline", "Left out", "Zero-copy"))
     document = cltune_json("compare", "--space", "gemm", "--device", "gpu", "--probe")
@@ -176,3 +177,119 @@ def test_results_with_no_stated_size_can_be_selected(tmp_path):
         "Another size and dtype, on a: --size '' --dtype ''"
     ]
     assert tuner.compare("stencil", size="", dtype="").devices[0].name == "a"
+
+
+def test_the_summary_names_what_differs_and_matters_and_what_carrying_over_costs(tmp_path):
+    def timed(best_block, best_idle):
+        rows = (
+            f"{block},{idle},{(1 + (block != best_block)) * (1 + (idle != best_idle) / 100)}"
+            for block, idle in itertools.product((16, 32), (0, 1))
+        )
+        return "\n".join(["block,idle,time_ms", *rows])
+
+    imported(tmp_path, P100=timed(16, 0), V100=timed(32, 1))
+    assert tuner.compare("stencil").summary == (
+        "From P100 to V100, the winners differ in 2 parameters, above all: block from 16 to 32, "
+        "worth 50% on V100. The winner of P100 loses 50% of the speed on V100, and that of V100 "
+        "loses 50% of the speed on P100. The best kernels are level."
+    )
+    imported(tmp_path, A100=timed(32, 0))
+    comparison = tuner.compare("stencil")
+    assert (
+        "Over 3 devices, the winners differ in 2 parameters, above all in block."
+        in comparison.summary
+    )
+    assert "differ in idle, but no one change is known to be worth 5%" in comparison.steps[1]
+
+
+def test_a_change_is_judged_by_its_two_values_and_not_by_the_worst_one():
+    rng = random.Random(0)
+    trials = [
+        Trial({"group": group, "twin": vec, "vec": vec}, "ok", time_ms=ms * rng.gauss(1, 0.03))
+        for group, ms in ((1, 9), (16, 1), (64, 1), (256, 1.25))
+        for vec in [1, 2] * 10
+    ]
+    fit = Fit(trials, ["group", "twin", "vec"])
+    assert fit.importance.shares["group"] > 0.9
+    assert fit.cost("group", 16, 64) == 0
+    assert fit.cost("group", 16, 256) == pytest.approx(0.2, abs=0.02)
+    assert fit.cost("group", 16, 8) is fit.cost("vec", 1, 2) is None
+
+
+def test_kernel_figures_never_come_from_chunks(device, db):
+    size, chunked = "2048x2048", {"vec": 4, "chunks": 4}
+    store(db, "add", device, size, (chunked, (0.2, 0.6, 0.2)))
+    assert (tuner.compare("add").devices[0].gbs, "their sum" in str(tuner.compare("add"))) == (
+        None,
+        True,
+    )
+    for trial, objective, expected in [
+        (({"vec": 8}, (2, 0.3, 2)), "call", (8, 0.3, "other kernel")),
+        (({"vec": 4}, (2, 0.2, 2)), "call", (4, 0.2, "one piece")),
+        (({"vec": 2}, 0.1), "kernel", (2, 0.1, "kernel search")),
+    ]:
+        store(
+            db,
+            "add",
+            device,
+            size,
+            *[(chunked, (0.2, 0.6, 0.2))] * (objective == "call"),
+            trial,
+            objective=objective,
+        )
+        (optimum,) = tuner.compare("add", objective="call").devices
+        assert (optimum.kernel_config["vec"], optimum.kernel_ms, optimum.kernel_source) == expected
+        assert optimum.gbs == pytest.approx(3 * 4 * 2048**2 / expected[1] / 1e6)
+        assert (optimum.config["vec"], optimum.time_ms) == (4, 1)
+
+
+def test_the_shipped_gpus_compare_by_their_kernels_and_the_hosts_are_named(monkeypatch):
+    monkeypatch.delenv("CLTUNE_RESULTS")
+    calls, kernels = (
+        tuner.compare("convolution", device="gpu", size="2048x2048x7", objective=objective)
+        for objective in ("call", "kernel")
+    )
+    for call, kernel in zip(calls.devices, kernels.devices, strict=True):
+        assert (call.kernel_config, call.roofline_share) == (kernel.config, kernel.roofline_share)
+    h100, text = calls.devices[0], " ".join(str(calls).split())
+    assert (
+        f"H100 took {h100.time_ms:.3g} ms in its search and {h100.retimed_ms:#.3g} ms later" in text
+    )
+    assert "the hosts may have differed" in text
+    assert "The best kernels are level" in calls.summary
+
+
+def test_a_device_with_too_few_trials_gets_words_and_no_empty_column(tmp_path):
+    many = "".join(f"{n % 3},{n // 3},{1 + n % 3 + n / 99}\n" for n in range(30))
+    imported(tmp_path, Many="block,tile,time_ms\n" + many, Few=table())
+    _, matters = str(tuner.compare("stencil")).split("What matters")
+    assert "Too few trials to tell: Few has 4." in matters
+    assert matters.count("Few") == 1
+
+
+def test_a_kind_selects_imported_devices_by_their_names(device, db, tmp_path):
+    kinds = {"A100": "dgpu", "RTX_3090": "dgpu", "MI250X": "dgpu", "Radeon 780M": "apu"}
+    kinds |= {"Xeon Gold 6130": "cpu", "Mystery": ""}
+    imported(tmp_path, **dict.fromkeys(kinds, table()))
+    assert {each.name: each.kind for each in tuner.compare("stencil").devices} == kinds
+    gpus = tuner.compare("stencil", device="gpu")
+    assert {each.name for each in gpus.devices} == {*list(kinds)[:4]}
+    assert gpus.left_out == ["Mystery, whose name does not tell its kind: --device Mystery"]
+    store(db, "add", device, "64x64", ({}, 1))
+    tuner.import_(saved(tmp_path, "a.csv", table()), space="add", device_name="Xeon")
+    assert tuner.replay(space="add", device="cpu").times_ms == [1]
+
+
+def test_short_names_are_short_and_distinct(tmp_path):
+    names = {
+        "AMD Ryzen 9 7950X 16-Core Processor": "Ryzen 9 7950X",
+        "Intel(R) Core(TM) i7-8700K CPU @ 3.70GHz": "Core i7-8700K",
+        "NVIDIA GeForce RTX 3060 Laptop GPU": "RTX 3060 Laptop",
+        "Tesla V100-SXM2-16GB": "V100",
+        "NVIDIA A100-PCIE-40GB": "A100 (NVIDIA A100-PCIE-40GB)",
+        "NVIDIA A100-SXM4-80GB": "A100 (NVIDIA A100-SXM4-80GB)",
+        "AMD": "AMD",
+    }
+    for name in names:
+        tuner.import_(saved(tmp_path, "a.csv", table()), space="stencil", device_name=name)
+    assert {each.name: each.short_name for each in tuner.compare("stencil").devices} == names

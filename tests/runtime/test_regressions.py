@@ -99,5 +99,5 @@ def test_a_results_file_and_a_rule(device, db, tmp_path):
 
 
 def test_nothing_to_check_is_an_error():
-    with pytest.raises(tuner.RequestError, match="Run `cltune search` first"):
+    with pytest.raises(tuner.RequestError, match="Search that space first"):
         tuner.check("add")

@@ -174,7 +174,7 @@ def test_what_cannot_be_used_is_refused_by_name(written, changes, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"results": []}', "use `cltune import`"), ("[]", "no T1 file"), ("{,}", "line 1 column 2")],
+    [('{"results": []}', "use `cltune import"), ("[]", "no T1 file"), ("{,}", "line 1 column 2")],
 )
 def test_other_json_is_refused(tmp_path, text, message):
     (tmp_path / "other.json").write_text(text)

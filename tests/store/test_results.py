@@ -9,6 +9,7 @@ from operations import SPACES, is_right
 from support import DOUBLE, ROOT, store
 
 import tuner
+from tuner.runtime.relevance import has_like_vectors
 from tuner.space import catalog
 from tuner.space.problem import Problem
 from tuner.store import results_file
@@ -107,12 +108,15 @@ def test_a_new_user_gets_a_tuned_kernel_and_history(device, db, monkeypatch, nam
     inputs = rng.random((90, 7), np.float32), rng.random((7, 7), np.float32)
     tuned = tuner.load(name, device=device)
     assert is_right(name, tuned(*inputs), *inputs)
-    # For this class of shape, only a rule or the default has a kernel.
-    assert tuned.found.starter or (name == "gemm" and tuned.found.config["family"] == "small")
     assert not db.exists()
     space = catalog.resolve(name)
     with open_reader(db) as reader:
         assert reader.history(Problem(space, space.size(), device, "call"))
+        current = [each for each in reader.rules(name) if each.fingerprint == space.fingerprint]
+    # For this class of shape, only a rule or the default has a kernel. A CPU needs a rule of its
+    # own vector width, and the starter results lack some.
+    has_rule = any(has_like_vectors(each, device) for each in current if each.device.kind == "cpu")
+    assert tuned.found.starter if has_rule else tuned.found.match == "default"
 
 
 @pytest.fixture

@@ -292,7 +292,7 @@ def _many_json(results: Results) -> dict[str, Any]:
 @shared.dtype_option()
 @_input_option("An array that you tuned with.")
 @shared.results_option
-@shared.db_option
+@shared.stored_db_option
 @shared.json_option
 def check(as_json: bool, inputs: tuple[str, ...], **options: Any) -> None:
     """Verify and time the stored winners again.

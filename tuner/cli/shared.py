@@ -64,6 +64,15 @@ def _complete_strategies(
     return _starting((before + comma + name for name in STRATEGIES), typed)
 
 
+def _stored_db(context: click.Context, option: click.Parameter, db: str | None) -> str | None:
+    """Only warns, because a program may name its database before its first search."""
+    from tuner.store.database import missing_note
+
+    if not context.resilient_parsing and (note := missing_note(db)):
+        click.echo(f"Warning: {note}", err=True)
+    return db
+
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 # This type only enables shell completion. The library checks paths, with better messages.
@@ -96,9 +105,10 @@ def dtype_option(help: str = "Such as float32 or float64.") -> Decorator:
 
 size_help = "As 1080x1920, or as height=1080,width=1920,filter=5."
 size_option = click.option("--size", metavar="SIZE", help=size_help)
-db_option = click.option(
-    "--db", type=file, help="The database. Default: $CLTUNE_DB, else in your data folder."
-)
+_db_help = "The database. Default: $CLTUNE_DB, else in your data folder."
+db_option = click.option("--db", type=file, help=_db_help)
+# For the commands that read the database and do not create it.
+stored_db_option = click.option("--db", type=file, help=_db_help, callback=_stored_db)
 results_option = click.option(
     "--results",
     multiple=True,
@@ -174,7 +184,7 @@ def found_rows(found: "Found") -> list[tuple[str, str]]:
     if found.rule:
         return [*rows, ("tuned for", f"the range {found.rule}"), tuned_on]
     if found.time_ms is None or found.kernel_ms is None:
-        return [*rows, ("tuned for", "nothing yet. Run `cltune search` for a faster config.")]
+        return [*rows, ("tuned for", "nothing yet. A search will find a faster config.")]
     if found.direct_ms:
         rows.append(("with empty()", f"{describe(found.direct)}, {milliseconds(found.direct_ms)}"))
     return [

@@ -19,7 +19,7 @@ from tuner.trial import Trial, describe
 @shared.tuned_objective_option
 @shared.exact_option
 @shared.results_option
-@shared.db_option
+@shared.stored_db_option
 @shared.json_option
 def best(as_json: bool, **options: Any) -> None:
     """Show the best known config, and where it comes from.
@@ -67,7 +67,7 @@ def best(as_json: bool, **options: Any) -> None:
 @click.option("--name", metavar="PREFIX", help="Starts the header's names. Default: the space's.")
 @click.option("--out", type=shared.file, help="The file to write. Default: standard output.")
 @shared.results_option
-@shared.db_option
+@shared.stored_db_option
 @shared.json_option
 def export(
     as_json: bool,
@@ -124,7 +124,7 @@ _template_option = click.option(
 @click.option("--probe", is_flag=True, help="Show the probes' memory tables side by side.")
 @click.option("--measure", is_flag=True, help="First time the others' winners on the devices here.")
 @shared.memory_option("The only strategies that --measure may run.")
-@shared.db_option
+@shared.stored_db_option
 @shared.json_option
 def compare(as_json: bool, **options: Any) -> None:
     """Put devices' optima side by side, with their portability.
@@ -154,10 +154,10 @@ def compare(as_json: bool, **options: Any) -> None:
 @shared.dtype_option()
 @_objective_option
 @_template_option
-@shared.db_option
+@shared.stored_db_option
 @shared.json_option
 def report(as_json: bool, **options: Any) -> None:
-    """Write comparisons and plots as one offline HTML page.
+    """Write one offline HTML page: your searches, memory, and what differs between devices.
 
     \b
     cltune report --out report.html
@@ -184,8 +184,8 @@ def report(as_json: bool, **options: Any) -> None:
 def import_(as_json: bool, **options: Any) -> None:
     """Merge results from elsewhere into the database.
 
-    A FILE is a cltune database or results file, a Kernel Tuner cache, T4 results, CLBlast's or
-    CLTune's JSON, or a CSV table of parameters and times. It may be gzipped.
+    A FILE is a cltune database or results file, T4 results, the JSON of Kernel Tuner, KTT,
+    CLBlast or CLTune, or a CSV table of parameters and times. It may be gzipped.
 
     \b
     cltune import laptop.db cache.json.gz
@@ -237,12 +237,12 @@ def import_(as_json: bool, **options: Any) -> None:
     type=shared.file,
     help="Results of the same space from another device.",
 )
-@shared.db_option
+@shared.stored_db_option
 @shared.json_option
 def replay(as_json: bool, **options: Any) -> None:
     """Run the search against recorded results, with no device.
 
-    FILE is anything that `cltune import` reads. Without it, the database is replayed.
+    FILE is anything that the import command reads. Without it, the database is replayed.
 
     \b
     cltune replay a100.csv --trials 50 --seed 1 --history a4000.csv

@@ -26,11 +26,12 @@ from tuner.space.problem import checked_objective
 from tuner.space.size import SizeLike
 from tuner.space.space import Space
 from tuner.store import results_file
-from tuner.store.database import PathLike, database_path, output_path, write_output
+from tuner.store.database import PathLike, database_path
+from tuner.store.outputs import output_path, write_output
 from tuner.store.reader import Reader, open_reader
 from tuner.store.records import StoredDevice, StoredSearch
 from tuner.store.selection import SearchFilter, only_one, title
-from tuner.store.starter import Paths, added_paths
+from tuner.store.starter import Paths, added_paths, all_files
 from tuner.trial import Objective, Value
 
 _TABLE_FORMATS = ("t4", "csv")
@@ -109,7 +110,11 @@ def export(
         )
     if space is None and format != "results":
         raise RequestError(f"The format {format} needs a space. Give one, such as convolution.")
-    target, selector = None if out is None else output_path(out, path), next(iter(devices), None)
+    target, selector = None, next(iter(devices), None)
+    if out is not None:
+        # A results file is written from the database alone, often into a folder of such files.
+        read = added if format == "results" else all_files(added)
+        target = output_path(out, path, [None if space is None else catalog.find(space)], read)
     goal = None if objective is None else checked_objective(objective)
     query = None
     with open_reader(path, added) as reader:

@@ -159,7 +159,7 @@ def _summary(
     )
     yield from (f"Tuned on {label}." for label in used)
     if not used:
-        yield "Not tuned. Run `cltune search` for faster configs."
+        yield "Not tuned. A search will find faster configs."
 
 
 @cache

@@ -150,6 +150,19 @@ _GENERATIONS = {
 }
 
 
+_CPU_NAMES = re.compile(r"\b(?:znver\d|cpu|xeon|epyc|ryzen \d|\d+-core)\b|core\(tm\)", re.I)
+_GPU_NAMES = re.compile(r"\b(?:nvidia|geforce|tesla|quadro|[gr]tx|radeon|instinct|arc|gpu)\b", re.I)
+
+
+def kind_by_name(names: str) -> Kind | None:
+    """For a device of which another tuner kept only the name. None if that does not tell."""
+    words = names.replace("_", " ")
+    if _CPU_NAMES.search(words) or POCL_TARGET.match(names):
+        return "cpu"
+    kind, _ = classify(Facts(words))
+    return kind if kind == "apu" or generation_of(words) or _GPU_NAMES.search(words) else None
+
+
 @cache
 def generation_of(names: str) -> Generation | None:
     words = names.lower().replace("_", " ")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tuner import text
 from tuner.hardware.device import Device
-from tuner.text import bullets, table, table_text
+from tuner.text import bullets, listed, table, table_text
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -188,29 +188,25 @@ def advice(figures: Figures) -> list[str]:
     return [sentence for part in (*parts, _units(figures), _pointers(figures)) for sentence in part]
 
 
-def _listed(names: Iterable[str], last: str = "and") -> str:
-    *others, final = names
-    return f"{', '.join(others)} {last} {final}" if others else final
-
-
 def _copies(memory: Figures) -> Iterator[str]:
     verdicts = {name: own["zero_copy"]["verdict"] for name, own in memory.items()}
     if free := [name for name, verdict in verdicts.items() if verdict == "yes"]:
         yield (
-            f"{_listed(free)} {'are' if free[1:] else 'is'} zero-copy here: write inputs and read "
+            f"{listed(free)} {'are' if free[1:] else 'is'} zero-copy here: write inputs and read "
             "outputs in that memory itself, as a stream does."
         )
     elif set(verdicts.values()) == {"no"}:
-        fastest = _cheapest({name: _per_byte(own, "zero_copy") for name, own in memory.items()})
+        fastest = cheapest({name: _per_byte(own, "zero_copy") for name, own in memory.items()})
         yield (
             "None of the measured strategies is zero-copy here, so keep data on the device between "
-            f"kernels. For frames that the host writes in place, use {_listed(fastest, 'or')}."
+            f"kernels. For frames that the host writes in place, use {listed(fastest, 'or')}."
         )
     if unclear := [name for name, verdict in verdicts.items() if verdict == "unclear"]:
-        yield f"The cost of {_listed(unclear)} grows with the size, but by less than a copy would."
+        yield f"The cost of {listed(unclear)} grows with the size, but by less than a copy would."
 
 
-def _cheapest(costs: Mapping[str, float]) -> list[str]:
+def cheapest(costs: Mapping[str, float]) -> list[str]:
+    """The names whose costs cannot be told from the least."""
     return [name for name, cost in costs.items() if _NEAR * cost <= min(costs.values())]
 
 
@@ -229,7 +225,7 @@ def _calls(memory: Figures) -> Iterator[str]:
         yield f"For arrays of your own, {best} moves nothing at all."
     else:
         gain = costs["copy"] / costs[best]
-        names = _listed(_cheapest(costs), "or")
+        names = listed(cheapest(costs), "or")
         yield f"For large arrays of your own, use {names}: up to {gain:.1f}x as fast as copy."
 
 
@@ -257,7 +253,7 @@ def _traps(memory: Figures) -> Iterator[str]:
     ):
         fastest = max((own[key] for own in memory.values()), default=0)
         if slow := [name for name, own in memory.items() if _FAR * own[key] < fastest]:
-            yield warning.format(_listed(slow))
+            yield warning.format(listed(slow))
 
 
 def _shapes(figures: Figures) -> Iterator[str]:
@@ -269,7 +265,7 @@ def _shapes(figures: Figures) -> Iterator[str]:
     enough = _NEAR * rates[group, width]
     scalar = [size for (size, lanes), rate in rates.items() if lanes == "1" and rate >= enough]
     others = (
-        f"Scalar code comes near that with groups of {_listed(scalar, 'or')}."
+        f"Scalar code comes near that with groups of {listed(scalar, 'or')}."
         if scalar
         else "Scalar code stays behind at every group size."
     )
@@ -283,7 +279,7 @@ def _units(figures: Figures) -> Iterator[str]:
         yield f"A float32 kernel with under {number(ridge)} operations a byte is bound by memory."
         ratios = {n: r["native"] / r["full"] for n, r in single.items() if isinstance(r, Mapping)}
         if faster := [f"native_{n} ({ratio:.1f}x)" for n, ratio in ratios.items() if ratio > 1.5]:
-            yield f"Where accuracy allows, {_listed(faster)} will pay."
+            yield f"Where accuracy allows, {listed(faster)} will pay."
     if bandwidth and local:
         yield (
             f"Local memory is read at {number(local['read_gbs'] / bandwidth)}x the rate of global "
@@ -294,6 +290,6 @@ def _units(figures: Figures) -> Iterator[str]:
 def _pointers(figures: Figures) -> Iterator[str]:
     hops = {name: ns for name, ns in figures.get("hop_ns", {}).items() if name != "indices"}
     if working := [name for name, ns in hops.items() if ns]:
-        yield f"Kernels can follow the host's pointers in {_listed(working)} memory."
+        yield f"Kernels can follow the host's pointers in {listed(working)} memory."
     elif len(hops) == 3:
         yield "The device has no shared virtual memory: link structures by indices."

@@ -1,22 +1,26 @@
 """`compare` and `report`."""
 
-import importlib.util
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from numpy.typing import DTypeLike
 
-from tuner.errors import CltuneError, RequestError
+from tuner.errors import RequestError
 from tuner.hardware.device import Selectors, is_all
 from tuner.reporting import building, grouping
+from tuner.reporting.commands import Commands
 from tuner.reporting.comparison import Comparison
+from tuner.reporting.page.contents import Contents
+from tuner.reporting.page.rendering import render
 from tuner.space.argument_types import DEVICES, checked, documented_like
 from tuner.space.catalog import SPACE, SPACES, SpaceLike, as_spaces
 from tuner.space.size import SizeLike
-from tuner.store.database import database_path, output_path, write_output
+from tuner.store.database import database_path, missing_note
+from tuner.store.outputs import output_path, write_output
 from tuner.store.reader import open_reader
 from tuner.store.selection import SearchFilter
+from tuner.store.starter import all_files
 
 
 @checked(space=SPACE, device=DEVICES)
@@ -56,14 +60,14 @@ def compare(
         raise RequestError("--memory limits what --measure runs. Give both, or neither.")
     path, wanted = database_path(db), SearchFilter(size, dtype, objective, template)
     request = grouping.Request.of(space, device, wanted)
-    notes = []
+    notes = [*filter(None, [missing_note(db)])]
     if measure:
         from tuner.opencl.discovery import list_devices
         from tuner.reporting.portability import measure_cells
 
-        notes = measure_cells(path, request, memory, list_devices())
+        notes += measure_cells(path, request, memory, list_devices())
     with open_reader(path) as reader:
-        return building.build_comparison(reader, request, probe, notes)
+        return building.build_comparison(reader, request, probe, notes, Commands(db))
 
 
 @documented_like(compare)
@@ -79,7 +83,7 @@ def report(
     template: str | None = None,
     db: str | os.PathLike[str] | None = None,
 ) -> Path:
-    """Writes comparisons and plots as one HTML page, and returns its path. It needs Matplotlib.
+    """Writes an HTML page on your searches, on memory and on devices, and returns its path.
 
     Args:
         out: The file to write.
@@ -88,16 +92,12 @@ def report(
     Example:
         tuner.report("add.html", space="add", device="h100")
     """
-    if importlib.util.find_spec("matplotlib") is None:
-        raise CltuneError(
-            'A report needs Matplotlib. In cltune\'s folder, run: pip install ".[plot]"'
-        )
-    from tuner.reporting import page
-
-    path = database_path(db)
-    target = output_path(out, path)
-    spaces = [] if space is None or any(map(is_all, as_spaces(space))) else as_spaces(space)
+    path, commands = database_path(db), Commands(db)
+    given = [] if space is None or any(map(is_all, as_spaces(space))) else as_spaces(space)
+    requests = [grouping.Request.of(each, None, SearchFilter()) for each in given]
+    target = output_path(out, path, [request.space for request in requests], all_files())
+    request = grouping.Request.of(None, device, SearchFilter(size, dtype, objective, template))
     with open_reader(path) as reader:
-        text = page.render(reader, spaces, device, SearchFilter(size, dtype, objective, template))
+        text = render(Contents.of(reader, requests, request, commands), missing_note(db))
     write_output(target, text)
     return target

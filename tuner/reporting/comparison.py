@@ -1,20 +1,33 @@
 """What `compare` returns, and its tables for the terminal and the report."""
 
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from rich.table import Table
 
 from tuner.probing.figures import buffers
+from tuner.reporting.commands import Suggestion
+from tuner.reporting.importance import Importance
+from tuner.reporting.record import Cell, KernelSource
 from tuner.space.size import Size
 from tuner.store import selection
-from tuner.text import bullets, number, table, table_text, wrapped
-from tuner.trial import Config, Objective, describe
+from tuner.text import bullets, listed, number, percent, printable, table, table_text, wrapped
+from tuner.trial import PLAIN_HOST, Config, Objective, describe, host_part
 
 _NOTABLE = 0.01
-MINOR = "The other parameters explain under 1% each, or did not vary."
-_ORIGINS = {"own": "", "starter": "starter results", "imported": "another tuner"}
+# A winner that took this many times as long, or as short, when it was timed again gets a warning.
+_UNSTEADY = 1.25
+_HEAD_LINES = textwrap.TextWrapper(10, break_long_words=False, break_on_hyphens=False)
+_MOST_CAUSES = 6
+_ORIGINS = {"own": "yours", "starter": "starter results", "imported": "another tuner"}
+_KERNEL_SOURCES: dict[KernelSource, str] = {
+    "kernel search": "a search under the objective kernel",
+    "one piece": "trials of the winner's kernel in one piece",
+    "other kernel": "the fastest trial in one piece, as the winner ran only in chunks",
+    "chunks": "calls in chunks, so the time may be their sum",
+}
 _MEMORY = {
     "Zero-copy": ("zero_copy", "verdict"),
     "A kernel reads, GB/s": ("device_read_gbs",),
@@ -27,30 +40,14 @@ _MEMORY = {
     "Download latency, us": ("download", "latency_us"),
 }
 
-
-@dataclass(frozen=True)
-class Cell:
-    """How a config does on one device. `share` is its speed relative to that device's best."""
-
-    state: Literal["measured", "not measured", "infeasible"]
-    share: float | None = None
-    time_ms: float | None = None
-    cause: str = ""
-
-
-@dataclass(frozen=True)
-class Importance:
-    """Each parameter's share of the variance of log time. Empty if there are too few trials."""
-
-    shares: dict[str, float]
-    explained: float | None
-    trials: int
+Row = list[str | list[str]]
 
 
 @dataclass(frozen=True)
 class Named:
     letter: str
     name: str
+    short_name: str
     driver: str
     vendor: str
     kind: str
@@ -65,12 +62,18 @@ class Optimum(Named):
     # The parameters that differ from the previous device's.
     changed: list[str]
     time_ms: float
+    # The winner's time in a later run-off.
+    retimed_ms: float | None
+    # The best kernel that is known, to which the next five belong.
+    kernel_config: Config
+    kernel_source: KernelSource
     kernel_ms: float
     gflops: float | None
     gbs: float | None
     roofline_share: float | None
     trials: int
     importance: Importance
+    kernel_importance: Importance
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,9 @@ class Comparison:
         probes: With `probe`, each device's names and `figures`.
         left_out: The stored searches that were not compared, with the options that select them.
         notes: Remarks, as a list of sentences.
+        summary: Which parameters differ and matter, and what carrying a winner over costs.
+        steps: With three devices or more, the same for the step from each device to the next.
+        suggestions: What would fill the gaps: each has a `text` and a `command`.
     """
 
     space: str | None = None
@@ -113,113 +119,157 @@ class Comparison:
     probes: list[Probed] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    summary: str = ""
+    steps: list[str] = field(default_factory=list)
+    suggestions: list[Suggestion] = field(default_factory=list)
 
     def __repr__(self) -> str:
-
         return as_text(self)
 
 
 def as_text(comparison: Comparison) -> str:
     blocks: list[str | Table] = []
     if comparison.devices:
-        blocks += [
-            wrapped(f"{comparison.space}: {conditions(comparison)}"),
-            devices_table(comparison.devices),
-        ]
-        blocks += [optima_table(comparison), speed_table(comparison)]
-        blocks += [portability_table(comparison), compromise_table(comparison)] * (
-            len(comparison.devices) > 1
+        assert comparison.size and comparison.objective
+        conditions = selection.conditions(
+            comparison.size, comparison.objective, comparison.template
         )
-        blocks.append(importance_table(comparison))
-    if comparison.probes:
-        blocks += [
-            devices_table(comparison.probes, "Probed devices"),
-            *memory_tables(comparison.probes),
-        ]
+        blocks += [wrapped(f"{comparison.space}: {conditions}"), wrapped(comparison.summary)]
+        blocks += [devices_table(comparison.devices), optima_table(comparison)]
+        blocks.append(speed_table(comparison))
+        if len(comparison.devices) > 1:
+            blocks += [portability_table(comparison), compromise_table(comparison)]
+        blocks += [*importance_tables(comparison), bullets("Step by step", comparison.steps)]
+    if probes := comparison.probes:
+        blocks += [devices_table(probes, "Probed devices"), *memory_tables(probes)]
     blocks += [bullets("Left out", comparison.left_out), bullets("Notes", comparison.notes)]
+    # A command stays on one line, so that it can be copied.
+    blocks += [f"{wrapped(x.text)}\n  {printable(x.command)}" for x in comparison.suggestions]
     return "\n\n".join(b if isinstance(b, str) else table_text(b) for b in blocks if b)
 
 
-def conditions(comparison: Comparison) -> str:
-    assert comparison.size and comparison.objective
-    return selection.conditions(comparison.size, comparison.objective, comparison.template)
-
-
-def percent(share: float | None) -> str:
-    return (
-        "" if share is None else f"{share:.0%}" if share >= 0.095 or not share else f"{share:.1%}"
-    )
-
-
 def devices_table(named: Sequence[Named], title: str = "Devices") -> Table:
-    rows = [[n.letter, n.name, n.kind, n.generation, n.driver, _ORIGINS[n.origin]] for n in named]
+    rows = [
+        [n.short_name, n.name, n.kind, n.generation, n.driver, _ORIGINS[n.origin]] for n in named
+    ]
     columns = zip(["", "device", "kind", "generation", "driver", "from"], *rows, strict=True)
     filled = [column for column in columns if any(column[1:])]
     return table(title, list(zip(*filled, strict=True)), labels=len(filled))
 
 
+def _head(corner: str, named: Sequence[Named], before: str = "") -> Row:
+    def lines(name: str) -> list[str]:
+        product, bracket, details = name.partition(" (")
+        parts = [before + product, bracket.strip() + details]
+        return [line for part in parts for line in _HEAD_LINES.wrap(part)]
+
+    return [corner, *(lines(printable(each.short_name)) for each in named)]
+
+
 def _by_device(
-    comparison: Comparison, rows: Mapping[str, Callable[[Optimum], str]]
-) -> list[list[str]]:
+    devices: Sequence[Optimum], rows: Mapping[str, Callable[[Optimum], str]]
+) -> list[Row]:
     """Makes a column for each device. Rows that are empty for all devices are left out."""
-    cells = {label: [*map(cell, comparison.devices)] for label, cell in rows.items()}
-    head = ["", *(optimum.letter for optimum in comparison.devices)]
-    return [head, *([label, *row] for label, row in cells.items() if any(row))]
+    cells = {label: [*map(cell, devices)] for label, cell in rows.items()}
+    filled = ((label, row) for label, row in cells.items() if any(row))
+    body: list[Row] = [[label, *(cell or "-" for cell in row)] for label, row in filled]
+    return [_head("", devices), *body]
+
+
+def kernel_note(source: KernelSource, on: str = "") -> str:
+    if source not in _KERNEL_SOURCES:
+        return ""
+    return (
+        f"{f'On {on}, the' if on else 'The'} kernel's figures come from {_KERNEL_SOURCES[source]}."
+    )
+
+
+def _names(devices: Sequence[Optimum], source: KernelSource) -> str:
+    names = [each.short_name for each in devices if each.kernel_source == source]
+    return listed(names) if names else ""
 
 
 def optima_table(comparison: Comparison) -> Table:
-    def value(name: str) -> Callable[[Optimum], str]:
-        return lambda each: "*" * (name in each.changed) + str(each.config.get(name, ""))
-
-    rows = {name: value(name) for each in comparison.devices for name in each.config}
-    legend = "* differs from the device before." * any(d.changed for d in comparison.devices)
-    return table("Optima", _by_device(comparison, rows), legend=legend)
+    devices = comparison.devices
+    configs = [{**each.kernel_config, **host_part(each.config)} for each in devices]
+    rows: list[Row] = [_head("", devices)]
+    for name in dict.fromkeys(name for config in configs for name in config):
+        values = [str(config.get(name, "-")) for config in configs]
+        pairs = zip([values[0], *values], values, strict=False)
+        rows.append([name, *("*" * (before != value) + value for before, value in pairs)])
+    legend = ["* differs from the device before."] * any(x != configs[0] for x in configs)
+    others = [each for each in devices if not each.kernel_config.items() <= each.config.items()]
+    if others:
+        legend.append(
+            f"On {listed(each.short_name for each in others)}, these are the parameters of the "
+            "fastest kernel, and not those in the winning call, whose transfers hide the kernel."
+        )
+    return table("Optima", rows, legend=" ".join(legend))
 
 
 def speed_table(comparison: Comparison) -> Table:
+    devices, is_call = comparison.devices, comparison.objective != "kernel"
+
+    def optional(figure: float | None, text: Callable[[float], str] = number) -> str:
+        return text(figure) if figure else ""
+
     rows: dict[str, Callable[[Optimum], str]] = {
-        "time, ms": lambda each: number(each.time_ms),
-        "kernel, ms": lambda each: number(each.kernel_ms) * (comparison.objective != "kernel"),
-        "kernel, GFLOP/s": lambda each: number(each.gflops) if each.gflops else "",
-        "kernel, GB/s": lambda each: number(each.gbs) if each.gbs else "",
-        "of the roofline": lambda each: percent(each.roofline_share),
+        "kernel, ms": lambda each: number(each.kernel_ms),
+        "kernel, GFLOP/s": lambda each: optional(each.gflops),
+        "kernel, GB/s": lambda each: optional(each.gbs),
+        "of the roofline": lambda each: optional(each.roofline_share, percent),
+        f"{comparison.objective} on its host, ms": lambda each: number(each.time_ms) * is_call,
+        "timed again, ms": lambda each: optional(each.retimed_ms),
         "trials": lambda each: f"{each.trials:,}",
     }
-    shares = [each.roofline_share for each in comparison.devices]
-    legend = ""
-    if any(share and share > 1 for share in shares):
-        legend = "The roofline is the probe's. Caches and streaming stores can exceed it."
-    elif None in shares and any(each.gbs for each in comparison.devices):
-        legend = "A share of the roofline needs `cltune probe` on that device."
-    return table("Speed", _by_device(comparison, rows), legend=legend)
+    legend = [*_host_notes(devices, is_call)]
+    legend += [kernel_note(x, on) for x in _KERNEL_SOURCES if (on := _names(devices, x))]
+    if any((each.roofline_share or 0) > 1 for each in devices):
+        legend.append("The roofline is the probe's. Caches and streaming stores can exceed it.")
+    return table("Speed", _by_device(devices, rows), legend=" ".join(legend))
 
 
-def cell_text(cell: Cell) -> str:
-    return {"measured": percent(cell.share), "not measured": "?", "infeasible": "x"}[cell.state]
+def _host_notes(devices: Sequence[Optimum], is_call: bool) -> Iterator[str]:
+    if is_call and len(devices) > 1:
+        yield (
+            "Compare devices by their kernels. A whole call also times the memory and the bus of "
+            "its host, and the hosts may have differed."
+        )
+    notes = (retiming_note(each.time_ms, each.retimed_ms, each.short_name) for each in devices)
+    yield from filter(None, notes)
+
+
+def retiming_note(time_ms: float, retimed_ms: float | None, of: str = "") -> str:
+    if not retimed_ms or 1 / _UNSTEADY < retimed_ms / time_ms < _UNSTEADY:
+        return ""
+    return (
+        f"The winner{f' of {of}' * bool(of)} took {number(time_ms)} ms in its search and "
+        f"{number(retimed_ms)} ms later, so its host or that host's load differed."
+    )
 
 
 def portability_table(comparison: Comparison) -> Table:
-    letters = [each.letter for each in comparison.devices]
-    rows = [["winner of", *(f"on {letter}" for letter in letters)]]
-    rows += [
-        [a, *map(cell_text, row)] for a, row in zip(letters, comparison.portability, strict=True)
-    ]
+    def text(cell: Cell) -> str:
+        return percent(cell.share) if cell.share else "x" if cell.state == "infeasible" else "?"
+
+    rows = [_head("winner of", comparison.devices, "on ")]
+    pairs = zip(comparison.devices, comparison.portability, strict=True)
+    rows += [[each.short_name, *map(text, row)] for each, row in pairs]
     title = "Portability: the share of a device's best speed that each winner reaches there"
-    return table(title, rows, legend=cell_legend(comparison))
+    return table(title, rows, legend=_cell_legend(comparison))
 
 
-def cell_legend(comparison: Comparison) -> str:
-    letters, causes = [each.letter for each in comparison.devices], []
-    for a, row in zip(letters, comparison.portability, strict=True):
+def _cell_legend(comparison: Comparison) -> str:
+    names, causes = [each.short_name for each in comparison.devices], []
+    for a, row in zip(names, comparison.portability, strict=True):
         for cause in dict.fromkeys(cell.cause for cell in row if cell.cause):
-            places = (b for b, cell in zip(letters, row, strict=True) if cell.cause == cause)
-            causes.append(f"{a} on {', '.join(places)}: {cause}.")
+            places = (b for b, cell in zip(names, row, strict=True) if cell.cause == cause)
+            causes.append(f"{a} on {listed(places)}: {cause}.")
+    if len(causes) > _MOST_CAUSES:
+        causes[_MOST_CAUSES:] = ["The JSON of a comparison has the other causes."]
     cells = [cell for row in comparison.portability for cell in row]
-    runnable = comparison.devices[0].origin != "imported"
     legend = {
-        "? is not measured." + " Run `cltune compare --measure` on that device." * runnable: any(
-            cell.state == "not measured" for cell in cells
-        ),
+        "? is not measured.": any(cell.state == "not measured" for cell in cells),
         "x is infeasible.": any(cell.state == "infeasible" for cell in cells),
         "Over 100% is noise, or a config that the device's own search missed.": any(
             (cell.share or 0) >= 1.005 for cell in cells
@@ -232,42 +282,54 @@ def compromise_table(comparison: Comparison) -> Table:
     if not (best := comparison.compromise):
         return table("One config for all: none has been measured on every device.", [])
     title = f"One config for all: the best of {best.candidates:,} that ran on every device"
-    rows = [
-        ["", *(each.letter for each in comparison.devices)],
-        ["reaches", *map(percent, best.shares)],
-        ["loses", *(percent(max(1 - share, 0)) for share in best.shares)],
-    ]
+    rows: list[Row] = [_head("", comparison.devices), ["reaches", *map(percent, best.shares)]]
     return table(title, rows, legend=describe(best.config))
 
 
-def by_importance(comparison: Comparison) -> list[str]:
-    """Returns the parameters that matter on any device, the most important first."""
-    shares = [each.importance.shares for each in comparison.devices]
-    names = dict.fromkeys(name for own in shares for name in own if own[name] >= _NOTABLE)
-    return sorted(names, key=lambda name: -sum(own.get(name, 0) for own in shares))
+def importance_tables(comparison: Comparison) -> Iterator[Table]:
+    devices, variance = comparison.devices, "each parameter's share of the variance in log time"
+    if any(each.kernel_config for each in devices):
+        title = f"What matters to the kernel: {variance}"
+        yield _importance_table(title, devices, lambda each: each.kernel_importance)
+    if any(host_part(each.config) for each in devices):
+        yield _importance_table(
+            f"What matters to the whole call: {variance}", devices, _of_the_call
+        )
 
 
-def importance_table(comparison: Comparison) -> Table:
-    def whole(share: float | None) -> str:
-        return "" if share is None else f"{share:.0%}"
+def _of_the_call(optimum: Optimum) -> Importance:
+    fit = optimum.importance
+    shares = {name: share for name, share in fit.shares.items() if name in PLAIN_HOST}
+    kernel = {"the kernel": sum(fit.shares.values()) - sum(shares.values())} if fit.shares else {}
+    return Importance({**shares, **kernel}, fit.explained, fit.trials)
 
+
+def _importance_table(
+    title: str, devices: Sequence[Optimum], fit: Callable[[Optimum], Importance]
+) -> Table:
     def share_of(name: str) -> Callable[[Optimum], str]:
-        return lambda each: whole(each.importance.shares.get(name))
+        return lambda each: f"{fit(each).shares[name]:.0%}" if name in fit(each).shares else ""
 
-    rows = {name: share_of(name) for name in by_importance(comparison)}
-    rows["all together"] = lambda each: whole(each.importance.explained) or "too few"
-    rows["from trials"] = lambda each: f"{each.importance.trials:,}"
-    title = "What matters: the share of the variance in log time that each parameter explains"
-    minor = any(name not in rows for each in comparison.devices for name in each.importance.shares)
-    return table(title, _by_device(comparison, rows), legend=MINOR * minor)
+    fitted = [each for each in devices if fit(each).explained is not None]
+    shares = [fit(each).shares for each in fitted]
+    notable = dict.fromkeys(name for own in shares for name in own if own[name] >= _NOTABLE)
+    names = sorted(notable, key=lambda name: -sum(own.get(name, 0) for own in shares))
+    rows = {name: share_of(name) for name in names}
+    rows["all together"] = lambda each: f"{fit(each).explained:.0%}"
+    rows["from trials"] = lambda each: f"{fit(each).trials:,}"
+    few = [f"{x.short_name} has {fit(x).trials:,}" for x in devices if x not in fitted]
+    legend = [f"Too few trials to tell: {listed(few)}."] if few else []
+    legend += ["- did not vary."] * any(name not in own for own in shares for name in names)
+    if any(name not in notable for own in shares for name in own):
+        legend.append("The others explain under 1% each.")
+    return table(title, _by_device(fitted, rows) if fitted else [], legend=" ".join(legend))
 
 
 def memory_tables(probes: Sequence[Probed]) -> Iterator[Table]:
     """A strategy that no device measured is left out."""
     sections = [probe.figures.get("memory", {}) for probe in probes]
     names = dict.fromkeys(name for own in sections for name, figures in own.items() if figures)
-    head = ["", *(probe.letter for probe in probes)]
-    sizes = [buffers(probe.figures) for probe in probes]
+    head, sizes = _head("", probes), [buffers(probe.figures) for probe in probes]
     legend = "Below, - is not offered, and ? is not measured."
     yield table("Probes", [head, ["buffers of", *sizes]], legend=legend)
     for title, keys in _MEMORY.items():

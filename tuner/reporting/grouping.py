@@ -6,12 +6,20 @@ from dataclasses import dataclass
 from typing import Self
 
 from tuner.errors import RequestError
-from tuner.hardware.device import Device, Selectors, as_list
+from tuner.hardware.device import Device, Selectors, as_list, kinds_named
 from tuner.runtime.devices import as_stored
 from tuner.space import catalog
 from tuner.space.space import Space
 from tuner.store.records import StoredSearch
-from tuner.store.selection import SearchFilter, Stored, in_order, label, require_device
+from tuner.store.selection import (
+    SearchFilter,
+    Stored,
+    in_order,
+    kind,
+    label,
+    of_device,
+    require_device,
+)
 from tuner.system import shell
 from tuner.trial import OBJECTIVES
 
@@ -38,25 +46,31 @@ class Request:
         parts = (require_device(selector, stored, what) for selector in self.devices or ["all"])
         return list(dict.fromkeys(each for part in parts for each in in_order(part)))
 
+    def of_unknown_kind(self, stored: Sequence[Stored]) -> list[str]:
+        """Names the devices that a request for a kind leaves out, though they may be of it."""
+        if not any(kinds_named(str(selector).strip().casefold()) for selector in self.devices):
+            return []
+        named = [each for selector in self.devices for each in of_device(selector, stored)]
+        names = (x.device.name for x in stored if x not in named and not kind(x.device))
+        return [
+            f"{name}, whose name does not tell its kind: --device {shell.quote(name)}"
+            for name in dict.fromkeys(names)
+        ]
+
 
 def _conditions(search: StoredSearch) -> tuple[object, ...]:
     return search.size, search.objective, search.fingerprint
 
 
-def place(search: StoredSearch) -> tuple[object, ...]:
+def _place(search: StoredSearch) -> tuple[object, ...]:
     return search.model, *_conditions(search)
 
 
-def alike(
-    searches: Sequence[StoredSearch], wanted: SearchFilter, space: Space | None
-) -> tuple[list[StoredSearch], list[str]]:
-    """Returns one comparable search for each device and driver, and a description of the rest."""
-    won = [search for search in searches if next(search.candidates(), None)]
-    if not won:
-        raise RequestError(f"No config of {searches[0].space} has worked yet. Search again.")
+def comparable(searches: Sequence[StoredSearch], space: Space | None) -> list[list[StoredSearch]]:
+    """Groups the searches that have winners, one for each device and driver. The best is first."""
     first: dict[tuple[object, ...], StoredSearch] = {}
-    for search in won:
-        first.setdefault(place(search), search)
+    for search in (search for search in searches if next(search.candidates(), None)):
+        first.setdefault(_place(search), search)
     groups: dict[tuple[object, ...], list[StoredSearch]] = defaultdict(list)
     for search in first.values():
         groups[_conditions(search)].append(search)
@@ -71,8 +85,18 @@ def alike(
             -OBJECTIVES.index(group[0].objective),
         )
 
-    chosen = max((groups[_conditions(search)] for search in wanted.among(won)), key=merit)
-    others = sorted((g for g in groups.values() if g is not chosen), key=merit, reverse=True)
+    return sorted(groups.values(), key=merit, reverse=True)
+
+
+def alike(
+    searches: Sequence[StoredSearch], wanted: SearchFilter, space: Space | None
+) -> tuple[list[StoredSearch], list[str]]:
+    """Returns one comparable search for each device and driver, and a description of the rest."""
+    if not (groups := comparable(searches, space)):
+        raise RequestError(f"No config of {searches[0].space} has worked yet. Search again.")
+    admitted = wanted.among([group[0] for group in groups])[0]
+    chosen = next(group for group in groups if group[0] is admitted)
+    others = [group for group in groups if group is not chosen]
     # First list the groups with a device that is missing from the comparison.
     shown = {search.device.id for search in chosen}
     others.sort(key=lambda group: all(search.device.id in shown for search in group))
@@ -85,7 +109,7 @@ def alike(
         f"{label(search)}: no config worked"
         for search in searches
         if _conditions(search) == _conditions(chosen[0])
-        and place(search) not in first
+        and all(search.model != other.model for other in chosen)
         and search.trials(1)
     ]
     return chosen, lines

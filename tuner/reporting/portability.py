@@ -27,6 +27,8 @@ def measure_cells(
     """Stores the new timings as a run-off without a winner. Returns notes for the user."""
     with open_reader(path) as reader:
         records, _ = building.records(reader, request)
+        winners = [record.winner.config for record in records]
+        gaps = [[c for c in winners if r.cell(c).state == "not measured"] for r in records]
     space, search = request.space, records[0].search
     if search.foreign:
         raise RequestError("These results are another tuner's, with no kernel that cltune can run.")
@@ -37,15 +39,14 @@ def measure_cells(
         )
     present = {device.model: device for device in reversed(here)}
     notes = []
-    for record in records:
+    for record, unmeasured in zip(records, gaps, strict=True):
         device = present.get(record.search.model)
         if device is None:
             continue
         size = space.size(search.size.dims, search.size.dtype)
         problem = Problem(space, size, device, search.objective)
         domain, incumbent = problem.narrowed({}, memory), problem.from_stored(record.winner.config)
-        winners = (other.winner.config for other in records)
-        wanted = (problem.from_stored(c) for c in winners if record.cell(c).state == "not measured")
+        wanted = map(problem.from_stored, unmeasured)
         visitors = {config_key(config): config for config in wanted if config and config in domain}
         if incumbent is None or incumbent not in domain:
             notes.append(f"{device} was not measured, since its own winner is ruled out here.")
@@ -54,7 +55,7 @@ def measure_cells(
             notes.append(f"Measured {counted(len(visitors), 'other winner')} on {device}.")
         else:
             notes.append(f"Nothing was left to measure on {device}.")
-    return notes or ["None of these devices is here, with that driver. Run `cltune search` first."]
+    return notes or ["None of these devices is here, with that driver. Search on this one first."]
 
 
 def _time_in_turn(

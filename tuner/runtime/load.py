@@ -17,7 +17,8 @@ from tuner.runtime.tuned import Tuned
 from tuner.space import catalog
 from tuner.space.argument_types import checked, documented_like
 from tuner.space.problem import checked_objective
-from tuner.store.database import PathLike, database_path, output_path
+from tuner.store.database import PathLike, database_path
+from tuner.store.outputs import output_path
 from tuner.store.reader import open_reader
 from tuner.store.starter import Paths, added_paths, added_results
 from tuner.trial import SHARE, Value
@@ -71,7 +72,7 @@ def load(
     else:
         queues = [discovery.adopt(context, queue, device, profiling)]
     share, config = _stated_share(config) if pair else (None, config)
-    sizes = None if record is None else output_path(record, path)
+    sizes = None if record is None else output_path(record, path, [resolved], added)
     lookup = partial(CheckedLookup, exact=exact, tune=tune, config=config, results=added)
     placement = Placement.of(
         resolved, queues, path, objective=goal, lookup=lookup, shares=bool(pair), stated=share

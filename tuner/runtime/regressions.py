@@ -145,7 +145,7 @@ def check(
     if not winners:
         raise RequestError(
             f"No stored winner of {resolved.name} fits {' or '.join(map(str, devices))} and this "
-            "request. Run `cltune search` first, or give a results file with --results."
+            "request. Search that space first, or give a results file with --results."
         )
     return Checked(resolved.name, winners)
 

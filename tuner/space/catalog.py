@@ -7,7 +7,7 @@ import runpy
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -128,13 +128,19 @@ class _Loaded(NamedTuple):
 _loaded: dict[Path, _Loaded] = {}
 
 
+def files_of(space: Space) -> list[Path]:
+    """The files that the space is made from."""
+    kernels = [space, *([space.reference] if isinstance(space.reference, Space) else [])]
+    loaded = (path for kept in _loaded.values() if kept.space is space for path in kept.stamps)
+    return [*loaded, *(file for each in kernels for file in each.source.files)]
+
+
 def _load_file(path: Path, anew: bool) -> Space:
     key = path.absolute()
     kept = _loaded.get(key)
     if anew or kept is None or kept.stamps != _stamps(kept.stamps):
         space, files = _read(path)
-        kernels = [space, *([space.reference] if isinstance(space.reference, Space) else [])]
-        files += [file for each in kernels for file in each.source.files]
+        files += files_of(space)
         kept = _loaded[key] = _Loaded(space, _stamps([key, *(file.absolute() for file in files)]))
     return kept.space
 
@@ -168,11 +174,24 @@ def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
 
 
 def _named_in(path: Path) -> list[Path]:
-    """Returns the files whose names appear in the file, as in `Path("kernel.cl").read_text()`."""
-    nodes = ast.walk(ast.parse(path.read_bytes()))
-    constants = {node.value for node in nodes if isinstance(node, ast.Constant)}
-    names = [text for text in constants if isinstance(text, str) and Path(text).suffix]
+    """Returns the files that the file names, as in `Path("kernel.cl").read_text()`, or imports."""
+    names = {*_file_names(ast.parse(path.read_bytes()))}
     return [folder / name for folder in {path.resolve().parent, Path.cwd()} for name in names]
+
+
+def _file_names(node: ast.AST) -> Iterator[str]:
+    match node:
+        # Skip the files that it writes, and the part that runs only as a script.
+        case ast.keyword(arg="out" | "record"):
+            return
+        case ast.If(test=ast.Compare(left=ast.Name(id="__name__"), ops=[ast.Eq()])):
+            return
+        case ast.Constant(value=str(text)) if Path(text).suffix:
+            yield text
+        case ast.alias(name=module) | ast.ImportFrom(module=str(module)):
+            yield f"{module.replace('.', '/')}.py"
+    for child in ast.iter_child_nodes(node):
+        yield from _file_names(child)
 
 
 def _run_file(path: Path) -> Space:

@@ -95,7 +95,7 @@ def read_t1(path: Path) -> tuple[Space, list[Path]]:
         and document.keys() & {"ConfigurationSpace", "KernelSpecification"}
     ):
         raise RequestError(
-            "It is no T1 file: it has no ConfigurationSpace. For results, use `cltune import`."
+            "It is no T1 file: it has no ConfigurationSpace. For results, use `cltune import FILE`."
         )
     reader = _Reader(Table("", document, _TOP), path)
     return reader.space(), reader.files

@@ -57,6 +57,14 @@ def _resolved(chosen: str | None, data_home: str | None) -> Path:
     return platformdirs.user_data_path("cltune", appauthor=False) / "cltune.db"
 
 
+def missing_note(given: PathLike) -> str:
+    """Empty unless the user has named a database that does not exist."""
+    # `Path.exists` raises for a folder that may not be read.
+    if not given or os.path.exists(path := database_path(given)):  # noqa: PTH110
+        return ""
+    return f"The database {path} does not exist, so none of your own results are used."
+
+
 def stamp(path: Path) -> tuple[object, ...]:
     """Returns a value that changes whenever the database does."""
     marks = []
@@ -223,17 +231,3 @@ def _update_device_ids(db: Database) -> None:
             for table in ("searches", "probes", "rules"):
                 move = f"UPDATE OR IGNORE {table} SET device_id = ? WHERE device_id = ?"
                 db.execute(move, [device.id, stored_id])
-
-
-def output_path(out: str | os.PathLike[str], database: Path) -> Path:
-    target = Path(out).expanduser()
-    if target.resolve() == database.resolve():
-        raise RequestError(f"{target} is the database. Choose another output file.")
-    return target
-
-
-def write_output(target: Path, text: str) -> None:
-    try:
-        target.write_text(text, encoding="utf-8", newline="")
-    except OSError as error:
-        raise RequestError(f"Cannot write {target}: {error.strerror}. Check the path.") from None

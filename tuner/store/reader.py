@@ -138,7 +138,7 @@ class Reader:
             return searches
         raise RequestError(
             f"No search of {space!r} is stored. {suggestion(space, self.space_names())} "
-            "Run `cltune search` or `cltune import` first."
+            "Search it, or import its results, first."
         )
 
     def space_names(self) -> list[str]:
@@ -268,7 +268,7 @@ def with_samples(config: Mapping[str, Any], row: Mapping[str, Any]) -> Trial:
 def _run_offs(db: Database, search_id: int) -> list[list[Trial]]:
     rows = db.table("finalists").rows_where("search_id = ?", [search_id], "run_id, id")
     return [
-        [as_trial(json.loads(row["config"]), row) for row in entrants]
+        [with_samples(json.loads(row["config"]), row) for row in entrants]
         for _, entrants in groupby(rows, lambda row: row["run_id"])
     ]
 

@@ -180,7 +180,7 @@ def _trial(names: Sequence[str], row: Sequence[Any]) -> Trial:
 
 
 def blaming(path: Path) -> AbstractContextManager[None]:
-    remedy = "Write it again with `cltune export --format results`, or move it away."
+    remedy = "Write it again with `cltune export --format results --out FILE`, or move it away."
     return naming_the_file(f"the results file {path}", remedy)
 
 

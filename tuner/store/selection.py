@@ -31,6 +31,11 @@ def generation(device: StoredDevice) -> kinds.Generation | None:
     return found if found and found.vendor == device.vendor else None
 
 
+def kind(device: StoredDevice) -> str:
+    """Another tuner's device has the kind that its name suggests, or none."""
+    return device.kind or kinds.kind_by_name(f"{device.name} {device.architecture}") or ""
+
+
 def in_order(stored: Sequence[Stored]) -> list[Stored]:
     """Sorts by vendor and generation, and then by the numbers in names and drivers."""
 
@@ -40,7 +45,7 @@ def in_order(stored: Sequence[Stored]) -> list[Stored]:
     def key(each: Stored) -> tuple[object, ...]:
         device, known = each.device, generation(each.device)
         return (
-            (not device.vendor, device.vendor.casefold(), device.kind != "cpu"),
+            (not device.vendor, device.vendor.casefold(), kind(device) != "cpu"),
             (known.year, known.name) if known else (9999, ""),
             natural(device.name),
             natural(each.driver),
@@ -56,7 +61,7 @@ def of_device(selector: Device | str | int, stored: Sequence[Stored]) -> list[St
     if is_all(selector):
         return list(stored)
     text = str(selector).strip().casefold()
-    if found := [s for s in stored if s.device.kind in kinds_named(text)]:
+    if kinds_named(text) and (found := [s for s in stored if kind(s.device) in kinds_named(text)]):
         return found
     renamed = {former.id: s.device.id for s in stored for former in s.device.former}
     wanted = renamed.get(text, text)
@@ -104,23 +109,24 @@ class SearchFilter:
     objective: str | None = None
     template: str | None = None
 
-    def among(self, searches: Sequence[StoredSearch]) -> list[StoredSearch]:
+    def admits(self, stored: StoredSearch | StoredRule) -> bool:
+        """A rule has no size, so it passes only if no size is asked for."""
         dtype = (
             self.dtype if self.dtype is None or self.dtype == "" else checked_dtype(self.dtype).name
         )
         objective = None if self.objective is None else checked_objective(self.objective)
-        found = [
-            search
-            for search in searches
-            if dtype in (None, search.size.dtype)
-            and objective in (None, search.objective)
-            and search.fingerprint.startswith(self.template or "")
-            and self._has_size(search)
-        ]
-        if not found:
-            held = dict.fromkeys(conditions(s.size, s.objective, s.fingerprint) for s in searches)
-            raise RequestError("\n  ".join(["No stored search fits. Ask for one of:", *held]))
-        return found
+        if isinstance(stored, StoredRule):
+            fits = self.size is None and dtype in (None, stored.dtype)
+        else:
+            fits = dtype in (None, stored.size.dtype) and self._has_size(stored)
+        is_of_template = stored.fingerprint.startswith(self.template or "")
+        return fits and is_of_template and objective in (None, stored.objective)
+
+    def among(self, searches: Sequence[StoredSearch]) -> list[StoredSearch]:
+        if found := [search for search in searches if self.admits(search)]:
+            return found
+        held = dict.fromkeys(conditions(s.size, s.objective, s.fingerprint) for s in searches)
+        raise RequestError("\n  ".join(["No stored search fits. Ask for one of:", *held]))
 
     def _has_size(self, search: StoredSearch) -> bool:
         dims = search.size.dims
@@ -139,6 +145,9 @@ def only_one(
     if len(spaces := sorted({search.space for search in searches})) > 1:
         raise RequestError(f"There are several spaces. Give --space one of {', '.join(spaces)}.")
     found = wanted.among(searches if device is None else require_device(device, searches, "search"))
+    if kinds_named(str(device).strip().casefold()):
+        # A kind that was guessed from a name must not displace one that a driver gave.
+        found = [search for search in found if search.device.kind] or found
     found = [search for search in found if not search.starter] or found
     if len({search.model for search in found}) > 1:
         raise RequestError(

@@ -35,16 +35,29 @@ def is_replaced() -> bool:
 
 
 def added_results(added: Sequence[Path]) -> list[DeviceResults]:
-    """The `added` files, and then those that `CLTUNE_RESULTS` lists."""
-    setting = "" if is_replaced() else os.environ.get("CLTUNE_RESULTS", "")
-    listed = added_paths(filter(None, setting.split(os.pathsep)))
-    ahead = [*stamps(added), *(_stamp(f) for x in listed for f in _files(x, "CLTUNE_RESULTS"))]
-    return [_read(stamp, True) for stamp in dict.fromkeys(ahead)]
+    return [_read(_stamp(file), True) for file in _added_files(added)]
 
 
 def starter_results() -> list[DeviceResults]:
+    return [_read(_stamp(file), False) for file in _starter_files()]
+
+
+def all_files(added: Sequence[Path] = ()) -> list[Path]:
+    return [*_added_files(added), *_starter_files()]
+
+
+def _added_files(added: Sequence[Path]) -> list[Path]:
+    """The `added` files, and then those that `CLTUNE_RESULTS` lists."""
+    setting = "" if is_replaced() else os.environ.get("CLTUNE_RESULTS", "")
+    listed = added_paths(filter(None, setting.split(os.pathsep)))
+    files = [file for path in added for file in _files(path, "results")]
+    files += [file for path in listed for file in _files(path, "CLTUNE_RESULTS")]
+    return list(dict.fromkeys(files))
+
+
+def _starter_files() -> list[Path]:
     folder = added_paths(os.environ["CLTUNE_RESULTS"])[0] if is_replaced() else folders.RESULTS
-    return [_read(_stamp(file), False) for file in _files(folder, "CLTUNE_RESULTS")]
+    return _files(folder, "CLTUNE_RESULTS")
 
 
 def _files(path: Path, named_by: str) -> list[Path]:

@@ -20,7 +20,7 @@ from tuner.store import reader
 from tuner.store.database import PathLike, database_path
 from tuner.store.records import StoredSearch, fastest
 from tuner.store.selection import SearchFilter, only_one, title
-from tuner.trial import PLAIN_HOST, Trial, Value
+from tuner.trial import PLAIN_HOST, Trial, Value, value_order
 from tuner.tuning.optimizer import Optimizer
 
 File = str | os.PathLike[str]
@@ -70,7 +70,7 @@ class RecordedSpace:
         names = sorted(distinct[0].config if distinct else (), key=PLAIN_HOST.__contains__)
         distinct = [trial for trial in distinct if trial.config.keys() == {*names}]
         values = {name: {trial.config[name] for trial in distinct} for name in names}
-        ordered = {n: sorted(vs, key=lambda v: (isinstance(v, str), v)) for n, vs in values.items()}
+        ordered = {n: sorted(vs, key=value_order) for n, vs in values.items()}
         return cls({name: tuple(vs) for name, vs in ordered.items()}, distinct)
 
 

@@ -1,0 +1,70 @@
+"""What a report covers, and how it refuses."""
+
+import re
+from dataclasses import replace
+
+import pytest
+from foreign import saved, table
+from support import cltune, store
+
+import tuner
+from tuner.reporting.page import searches
+
+
+def titles(tmp_path, **options):
+    text = tuner.report(tmp_path / "report.html", **options).read_text()
+    anchors = re.findall(r' id="([^"]+)"', text)
+    assert len(anchors) == len({*anchors})
+    return re.findall(r'id="search-[^>]*><summary>.*?class="title">(.*?)<', text)
+
+
+def test_options_choose_the_searches_and_a_repeat_changes_nothing(device, db, tmp_path):
+    one, two = (replace(device, id=name, name=name) for name in ("one", "two"))
+    store(db, "add", one, "8x8", ({}, 1))
+    store(db, "transpose", two, "8x8", ({}, 1))
+    store(db, "add", two, "4x4", ({}, 1), objective="kernel")
+    every = ["add 4×4 float32 on two", "transpose 8×8 float32 on two", "add 8×8 float32 on one"]
+    assert titles(tmp_path) == titles(tmp_path, space=["add", "transpose", "add"]) == every
+    assert titles(tmp_path, device=["two", "two"]) == every[:2]
+    assert titles(tmp_path, size="8x8") == every[1:]
+    assert titles(tmp_path, objective="kernel") == every[:1]
+    for options, message in [
+        ({"device": ["one", "tow"]}, "no result on a device like tow"),
+        ({"space": "transpose", "device": "one"}, "no result on a device like one"),
+        ({"space": ["add", "transpose"], "device": "one"}, "no search of transpose on a device"),
+        ({"size": "9x9"}, "No stored search fits"),
+        ({"space": "gemm"}, "No search of 'gemm'"),
+    ]:
+        with pytest.raises(tuner.RequestError, match=message):
+            tuner.report(tmp_path / "other.html", **options)
+    assert not (tmp_path / "other.html").exists()
+
+
+def test_a_database_that_does_not_exist_is_named(tmp_path, monkeypatch):
+    with pytest.raises(tuner.RequestError, match="nothing to report"):
+        tuner.report(tmp_path / "a.html", space="all")
+    monkeypatch.delenv("CLTUNE_RESULTS")
+    missing, out = tmp_path / "tpyo.db", tmp_path / "a.html"
+    warning = f"The database {missing} does not exist"
+    assert warning in cltune("report", "--space", "add", "--db", missing, "--out", out).stderr
+    assert warning in out.read_text()
+    assert warning in cltune("best", "--space", "add", "--db", missing).stderr
+    assert warning in tuner.compare("add", db=missing).notes[0]
+    assert not missing.exists()
+
+
+def test_a_stored_name_is_never_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved(tmp_path, "trap.py", "open('sprung', 'w')")
+    tuner.import_(saved(tmp_path, "a.csv", table()), space="trap.py", device_name="A")
+    assert "trap.py" in tuner.report().read_text()
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_long_table_is_thinned_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(searches, "_MOST_TRIALS", 100)
+    rows = "".join(f"{n},{1 + (n - 777) ** 2}\n" for n in range(1000))
+    tuner.import_(saved(tmp_path, "a.csv", "n,time_ms\n" + rows), space="long", device_name="A")
+    text = tuner.report(tmp_path / "a.html").read_text()
+    assert "This shows 100 of 1,000 trials" in text
+    assert all(f'"{n}"' in text for n in (0, *range(760, 795), 999))

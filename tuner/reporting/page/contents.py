@@ -1,0 +1,105 @@
+"""Selects what a report covers: searches, rules and probes, of the spaces and devices asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from tuner.errors import RequestError
+from tuner.reporting.commands import Commands
+from tuner.reporting.grouping import Request
+from tuner.reporting.names import Model, Stored, short_names
+from tuner.reporting.record import Record, Records
+from tuner.space import catalog
+from tuner.space.space import Space
+from tuner.store.reader import Reader
+from tuner.store.records import StoredProbe, StoredRule, StoredSearch
+from tuner.store.selection import in_order, require_device
+
+
+@dataclass(frozen=True)
+class Contents:
+    # None for a space of which only the name is known. The user's own come first.
+    spaces: Mapping[str, Space | None]
+    # The user's own come first, from the latest back.
+    records: Sequence[Record]
+    rules: Sequence[StoredRule]
+    probes: Sequence[StoredProbe]
+    # In the order in which devices are compared.
+    names: Mapping[Model, str]
+    commands: Commands
+    left_out: Sequence[str]
+
+    @classmethod
+    def of(
+        cls, reader: Reader, named: Sequence[Request], request: Request, commands: Commands
+    ) -> Self:
+        """`named` are the spaces that were asked for, and `request` holds the other options."""
+        spaces = _spaces(reader, named)
+        searches = {name: reader.searches(name) for name in spaces}
+        rules = [rule for name in spaces for rule in reader.rules(name)]
+        probes = reader.probes()
+        stored: list[Stored] = [*(s for own in searches.values() for s in own), *rules, *probes]
+        if not stored:
+            first = commands.line("search", "--space", "add")
+            raise RequestError(f"There is nothing to report. Start with: {first}")
+        models = dict.fromkeys(each.model for each in request.named(stored, "result"))
+        chosen = _chosen(searches, models, request, is_each_needed=bool(named))
+        figures = {probe.model: probe.figures for probe in probes}
+        made = {name: Records(searches[name], spaces[name], figures) for name in spaces}
+        latest = {_key(search): place for place, search in enumerate(reader.own())}
+        chosen.sort(key=lambda s: (s.layer, s.foreign, 0 if s.starter else latest.get(_key(s), 0)))
+        rules = [rule for rule in rules if rule.model in models and request.wanted.admits(rule)]
+        probes = [probe for probe in probes if probe.model in models]
+        names = short_names(in_order([*chosen, *rules, *probes]))
+        return cls(
+            spaces,
+            [made[search.space].of(search) for search in chosen],
+            rules,
+            probes,
+            {model: names[model] for model in models if model in names},
+            commands,
+            request.of_unknown_kind(stored),
+        )
+
+
+def _spaces(reader: Reader, named: Sequence[Request]) -> dict[str, Space | None]:
+    if not named:
+        latest = [search.space for search in reader.own()]
+        latest += [rule.space for rule in reader.own_rules()]
+        return {name: catalog.by_name(name) for name in [*latest, *reader.space_names()]}
+    spaces: dict[str, Space | None] = {}
+    for request in named:
+        assert request.name is not None
+        if not reader.rules(request.name):
+            reader.require(request.name)
+        # A space may be named twice, and then its file tells more than its name.
+        spaces[request.name] = spaces.get(request.name) or request.space
+    return spaces
+
+
+def _chosen(
+    searches: Mapping[str, Sequence[StoredSearch]],
+    models: Mapping[Model, None],
+    request: Request,
+    is_each_needed: bool,
+) -> list[StoredSearch]:
+    """Raises if the options fit no search, or none of a space that was asked for by name."""
+    chosen: list[StoredSearch] = []
+    every = [search for own in searches.values() for search in own]
+    for group in searches.values() if is_each_needed else [every]:
+        here = [search for search in group if search.model in models]
+        chosen += request.wanted.among(here) if here else []
+        if group and not here and is_each_needed:
+            require_device(request.devices[0], group, f"search of {group[0].space}")
+    return chosen
+
+
+def _key(search: StoredSearch) -> tuple[object, ...]:
+    return search.space, search.fingerprint, search.model, search.size, search.objective
+
+
+def origin(stored: Stored) -> str:
+    """Says whose result it is."""
+    if stored.starter:
+        return "results file" if getattr(stored, "added", False) else "starter"
+    return "yours" if stored.device.kind else "imported"

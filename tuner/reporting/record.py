@@ -1,0 +1,281 @@
+"""What can be said of one stored search: its winner, its kernel, and how other configs did."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from tuner.errors import RequestError
+from tuner.probing.figures import Roofline, roofline
+from tuner.reporting.importance import Fit
+from tuner.space.catalog import built_in_names
+from tuner.space.problem import Problem
+from tuner.space.space import Space
+from tuner.store.records import (
+    ZERO_TIME,
+    ConfigId,
+    StoredSearch,
+    StoredTrial,
+    config_id,
+    fastest,
+    split_key,
+)
+from tuner.trial import CHUNKS, HOST_PHASES, Config, Trial, kernel_part
+
+# Where a kernel's figures come from. If a call has chunks, its kernel time may be their sum.
+KernelSource = Literal["winner", "kernel search", "one piece", "other kernel", "chunks"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """How a config does on one device. `share` is its speed relative to that device's best."""
+
+    state: Literal["measured", "not measured", "infeasible"]
+    share: float | None = None
+    time_ms: float | None = None
+    cause: str = ""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    config: Config
+    ms: float
+    source: KernelSource
+    gflops: float | None = None
+    gbs: float | None = None
+    roof: Roofline | None = None
+
+    @property
+    def roofline_share(self) -> float | None:
+        return self.roof.least_ms / self.ms if self.roof else None
+
+
+def is_one_piece(trial: Trial) -> bool:
+    return trial.right and trial.config.get(CHUNKS, 1) == 1
+
+
+def has_transfers(trial: Trial) -> bool:
+    """A very slow kernel is timed without its transfers."""
+    return trial.right and trial.time_ms != trial.kernel_ms
+
+
+class Record:
+    def __init__(
+        self,
+        search: StoredSearch,
+        space: Space | None,
+        probe: Mapping[str, Any],
+        twins: Sequence[StoredSearch],
+        kernel_search: "Record | None",
+    ) -> None:
+        """`twins` are other copies of this search, and `kernel_search` is it under `kernel`."""
+        self.search, self.space, self.probe = search, space, probe
+        self._twins, self._kernel_search = twins, kernel_search
+        # None if no config worked.
+        self.best = next(search.candidates(), None)
+
+    @property
+    def winner(self) -> StoredTrial:
+        assert self.best
+        return self.best
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        return self.search.trials()
+
+    @cached_property
+    def run_offs(self) -> list[list[Trial]]:
+        return self.search.run_offs()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the space is at hand, in the version that was searched."""
+        return bool(self.space and self.space.fingerprint == self.search.fingerprint)
+
+    @cached_property
+    def problem(self) -> Problem | None:
+        """None unless the space is current and the device's limits are stored."""
+        search, space = self.search, self.space
+        if space and self.is_current and (device := search.device.as_device(search.driver)):
+            with suppress(RequestError):
+                size = space.size(search.size.dims, search.size.dtype)
+                return Problem(space, size, device, search.objective)
+        return None
+
+    @property
+    def title(self) -> str:
+        """As in "add 256×256 float32"."""
+        size = self.problem.size if self.problem else self.search.size
+        # The dimensions of a user's own space may be the lengths of separate arrays.
+        is_shape = not size.optional and (
+            self.search.foreign or self.search.space in built_in_names()
+        )
+        lengths = (
+            "×".join(map(str, size.dims.values())) if is_shape else size.spelt.replace(",", ", ")
+        )
+        return " ".join(filter(None, [self.search.space, lengths, size.dtype]))
+
+    def source(self, trial: Trial) -> str | None:
+        """Returns a trial's source, if the space still generates what was measured."""
+        if self.problem and (config := self.problem.from_stored(trial.config)):
+            plan = self.problem.plan(config)
+            key = trial.plan_key if isinstance(trial, StoredTrial) else ""
+            if split_key(key)[0] in ("", plan.key):
+                return plan.source
+        return None
+
+    def against_baseline(self) -> tuple[Trial, Trial] | None:
+        """Returns the winner and the baseline, as timed in turn if they ever were."""
+        if self.search.foreign or not self.trials:
+            return None
+        # A search starts with its baseline, so that is known even without the space.
+        config = self.problem.baseline if self.problem else self.trials[0].config
+        for entrants in reversed(self.run_offs):
+            winner, baseline = (_entrant(entrants, each) for each in (self.winner.config, config))
+            if winner and winner.right and baseline:
+                return winner, baseline
+        baseline = _entrant(self.trials[::-1], config)
+        return (self.winner, baseline) if baseline else None
+
+    @property
+    def retimed_ms(self) -> float | None:
+        """The winner's time in a later run-off, which may have had another host or load."""
+        later = (_entrant(entrants, self.winner.config) for entrants in reversed(self.run_offs))
+        ms = next((trial.time_ms for trial in later if trial and trial.right), None)
+        return None if ms == self.winner.time_ms else ms
+
+    # The kernel
+
+    @cached_property
+    def own_kernel(self) -> Kernel:
+        """The winner's kernel in one piece, or else the fastest kernel that ran so."""
+        winner, config = self.winner, kernel_part(self.winner.config)
+        if is_one_piece(winner):
+            return self._rated(Kernel(config, winner.ms("kernel_ms"), "winner"))
+        whole = [trial for trial in self.trials if is_one_piece(trial)]
+        if same := [t.ms("kernel_ms") for t in whole if kernel_part(t.config) == config]:
+            return self._rated(Kernel(config, statistics.median(same), "one piece"))
+        if other := min(whole, key=lambda trial: trial.ms("kernel_ms"), default=None):
+            kernel = Kernel(kernel_part(other.config), other.ms("kernel_ms"), "other kernel")
+            return self._rated(kernel)
+        return Kernel(config, winner.ms("kernel_ms"), "chunks")
+
+    @property
+    def kernel(self) -> Kernel:
+        """The best kernel that is known. Where transfers take most of a call, they hide it."""
+        if self._kernel_search:
+            return replace(self._kernel_search.own_kernel, source="kernel search")
+        return self.own_kernel
+
+    def _rated(self, kernel: Kernel) -> Kernel:
+        flops, traffic = self.search.flops, self.search.traffic
+        roof = roofline(self.probe, self.search.size.dtype, flops, traffic or 0)
+        return replace(
+            kernel,
+            gflops=flops / kernel.ms / 1e6 if flops else None,
+            gbs=traffic / kernel.ms / 1e6 if traffic else None,
+            roof=roof if roof and roof.least_ms else None,
+        )
+
+    @cached_property
+    def kernel_trials(self) -> list[Trial]:
+        """The trials that ran in one piece, with only their kernels' parameters and times."""
+        if self._kernel_search:
+            return self._kernel_search.trials
+        if self.search.objective == "kernel":
+            return self.trials
+        whole = (trial for trial in self.trials if is_one_piece(trial))
+        return [Trial(kernel_part(t.config), t.status, time_ms=t.kernel_ms) for t in whole]
+
+    @cached_property
+    def kernel_times(self) -> dict[ConfigId, float]:
+        return {key: t.ms() for key, t in fastest(self.kernel_trials).items() if t.right}
+
+    @cached_property
+    def fit(self) -> Fit:
+        return Fit(self.trials, list(self.winner.config))
+
+    @cached_property
+    def kernel_fit(self) -> Fit:
+        if self.search.objective == "kernel":
+            return self.fit
+        return Fit(self.kernel_trials, list(self.kernel.config))
+
+    # Other configs
+
+    @cached_property
+    def cells(self) -> dict[ConfigId, Cell]:
+        best = self.winner
+        cells = {key: _cell(trial, best) for key, trial in fastest(self.trials).items()}
+        # Run-offs override single trials, because configs that were timed in turn compare better.
+        others = [entrants for twin in self._twins for entrants in twin.run_offs()]
+        for number, entrants in enumerate([*others, *self.run_offs]):
+            beside = next((t for t in entrants if t.config == best.config and t.right), None)
+            if beside or number >= len(others):
+                cells |= {config_id(t.config): _cell(t, beside or best) for t in entrants}
+        return cells | {config_id(best.config): _cell(best, best)}
+
+    def cell(self, config: Config) -> Cell:
+        if known := self.cells.get(config_id(config)):
+            return known
+        if self.problem is None or self.problem.from_stored(config):
+            return Cell("not measured")
+        return Cell("infeasible", cause=_obstacle(self.problem, config))
+
+
+def _entrant(trials: Sequence[Trial], config: Config) -> Trial | None:
+    return next((trial for trial in trials if trial.config == config), None)
+
+
+def _cell(trial: Trial, best: Trial) -> Cell:
+    if trial.right:
+        return Cell("measured", best.ms() / trial.ms(), trial.time_ms)
+    if trial.status == "timeout" or trial.message == ZERO_TIME:
+        return Cell(
+            "not measured", cause="timeout" if trial.status == "timeout" else "a time of zero"
+        )
+    return Cell("infeasible", cause=trial.status)
+
+
+def _obstacle(problem: Problem, config: Config) -> str:
+    for side in HOST_PHASES.keys() & problem.choices.keys():
+        if config.get(side) not in problem.choices[side]:
+            return f"the device lacks {config.get(side)}"
+    return "the space's constraints rule it out"
+
+
+class Records:
+    """Makes the record of each search of a space, once."""
+
+    def __init__(
+        self,
+        searches: Sequence[StoredSearch],
+        space: Space | None,
+        probes: Mapping[tuple[str, str], Mapping[str, Any]],
+    ) -> None:
+        self._space, self._probes = space, probes
+        self._made: dict[StoredSearch, Record] = {}
+        self._alike: dict[tuple[object, ...], list[StoredSearch]] = {}
+        for search in searches:
+            self._alike.setdefault(_but_objective(search), []).append(search)
+
+    def of(self, search: StoredSearch) -> Record:
+        if search not in self._made:
+            others = [each for each in self._alike[_but_objective(search)] if each is not search]
+            twins = [each for each in others if each.objective == search.objective]
+            # A user's search is not completed from the starter results.
+            kernels = (
+                self.of(each)
+                for each in others
+                if each.objective == "kernel" != search.objective and each.layer == search.layer
+            )
+            kernel = next((record for record in kernels if record.best), None)
+            probe = self._probes.get(search.model, {})
+            self._made[search] = Record(search, self._space, probe, twins, kernel)
+        return self._made[search]
+
+
+def _but_objective(search: StoredSearch) -> tuple[object, ...]:
+    return search.model, search.size, search.fingerprint
