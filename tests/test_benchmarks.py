@@ -40,7 +40,7 @@ RUNS = {
         "| add 8192",
     ),
 }
-LONGEST = {"false_alarms", "probe_beside_clpeak", "throughput", "trial_cost"}
+LONGEST = {"c_header", "false_alarms", "latency", "probe_beside_clpeak", "throughput", "trial_cost"}
 HELPERS = {"common", "kernel_tuner_replay"}
 
 

@@ -91,6 +91,7 @@ def test_the_sql_runs(db):
         "README.md",
         "compare.md",
         "import.md",
+        pytest.param("report.md", marks=pytest.mark.soak),
         pytest.param("many-devices.md", marks=pytest.mark.soak),
     ],
 )

@@ -87,9 +87,10 @@ ENV = {"device_name": "AMD EPYC", "problem_size": [512, 256], "iterations": 7}
     [
         [foreign.tune_kernel_results(), ENV],
         {"results": foreign.tune_kernel_results()[::-1], "env": ENV},
+        [[dict(sorted(each.items())) for each in foreign.tune_kernel_results()], ENV],
         [[{}, *foreign.tune_kernel_results()], ENV],
     ],
-    ids=["the pair", "an object", "an empty result"],
+    ids=["the pair", "an object", "sorted keys", "an empty result"],
 )
 def test_what_tune_kernel_returns(tmp_path, db, document):
     (done,) = tuner.import_(saved(tmp_path, "a.json", json.dumps(document)), space="stencil")

@@ -37,6 +37,7 @@ def read(tmp_path, db):
         "bx,time,unit\n16,1.2505,ms\n32,980,us\n",
         "bx,time\n,[us]\n16,1250.5\n32,980\n",
         "All times in microseconds, lower is better\nGPU: A100\nbx,time\n16,1250.5\n32,980\n",
+        "bx,time_ms\n--,-----\n16,1.2505\n32,0.98\n",
         "# bx,time_ms\n16,1.2505\n32,0.98\n",
         "bx,time_ms\n# warm, time in s\n16,1.2505\n#8,0.5\n32,0.98\n// 4,0.1\n",
         'bx,time_ms\n16,1.2505\n"# 8",0.5\n32,0.98\n',
@@ -91,7 +92,7 @@ def test_what_only_looks_like_a_total_or_a_time_is_a_config(read, text, expected
 @pytest.mark.parametrize(
     ("column", "good", "bad", "status"),
     [
-        ("status", "pass", "FAIL", "failed"),
+        ("status", "Pass.", "FAIL", "failed"),
         ("status", "done", "timed out", "timeout"),
         ("Status", "0", "-54", "failed"),
         ("status", "0", "139", "failed"),

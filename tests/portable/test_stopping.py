@@ -66,7 +66,10 @@ def hanging_workers(search, db):
     return workers
 
 
-@pytest.mark.parametrize("kills", soak_except([6] if TARGET else [20], 6))
+MANY_KILLS = pytest.param(20, marks=[pytest.mark.soak, pytest.mark.outside_ci])
+
+
+@pytest.mark.parametrize("kills", [6] if TARGET else [*soak_except([6]), MANY_KILLS])
 def test_no_finished_trial_is_lost_to_kills(kills, db):
     script = (
         "import json, sys, tuner\n"

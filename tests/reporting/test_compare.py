@@ -243,6 +243,11 @@ def test_kernel_figures_never_come_from_chunks(device, db):
         assert (optimum.config["vec"], optimum.time_ms) == (4, 1)
 
 
+def test_another_tuners_parameter_may_be_called_chunks(tmp_path):
+    imported(tmp_path, a="chunks,time_ms\n1,2\n4,1\n")
+    assert tuner.compare("stencil").devices[0].kernel_ms == 1
+
+
 def test_the_shipped_gpus_compare_by_their_kernels_and_the_hosts_are_named(monkeypatch):
     monkeypatch.delenv("CLTUNE_RESULTS")
     calls, kernels = (

@@ -181,9 +181,9 @@ def test_each_phase_bar_is_a_call_that_ran_and_the_rest_is_named(device, db, vis
     page = visit(DESKTOP)
     phases = fold(unfold(page.locator("#searches")), "Time by phase for each memory strategy")
     assert [" ".join(text.split()) for text in phases.locator(".bar").all_text_contents()] == [
-        "use_host → use_host 4 chunks 5.00 ms",
+        "use_host 4 chunks 5.00 ms",
         "map → copy 6.00 ms",
-        "copy → copy 9.00 ms",
+        "copy 9.00 ms",
     ]
     assert "no time for a whole call: pinned." in phases.inner_text()
     assert re.search("Not tried: alloc_host.*map for outputs", phases.inner_text())
@@ -277,6 +277,7 @@ def test_names_stay_text(tmp_path, visit):
     assert all(name in shown for name in [*HOSTILE, "<i>x", "<b>tile</b>", "</script><i>"])
 
 
+@pytest.mark.soak
 def test_every_command_on_the_page_and_in_a_comparison_runs(device, tmp_path, monkeypatch, visit):
     monkeypatch.chdir(tmp_path)
     shutil.copy(DATA / "many.py", "my space.py")
@@ -289,6 +290,7 @@ def test_every_command_on_the_page_and_in_a_comparison_runs(device, tmp_path, mo
     assert {each.command for each in tuner.compare("my space.py", db=db).suggestions} & commands
     shorter = {"search": ["--trials", 1], "probe": ["--quick", "--memory", "copy"], "compare": []}
     assert {command.split()[1] for command in commands} == {*shorter}
-    for _, *words in sorted(map(shlex.split, commands)):
+    # One is to be run on the other device.
+    for _, *words in sorted(shlex.split(each) for each in commands if "--device other" not in each):
         cltune(*words, *shorter[words[0]])
     assert tuner.compare(space, db=db, device=[device, "other"]).portability[1][0].share

@@ -1,5 +1,6 @@
 """What a report covers, and how it refuses."""
 
+import os
 import re
 from dataclasses import replace
 
@@ -51,6 +52,20 @@ def test_a_database_that_does_not_exist_is_named(tmp_path, monkeypatch):
     assert warning in cltune("best", "--space", "add", "--db", missing).stderr
     assert warning in tuner.compare("add", db=missing).notes[0]
     assert not missing.exists()
+
+
+def test_a_search_that_two_files_hold_is_shown_once(device, db, tmp_path, monkeypatch):
+    store(db, "add", device, "8x8", ({}, 1))
+    files = [tmp_path / name for name in ("a.jsonl", "b.jsonl")]
+    for file in files:
+        tuner.export(format="results", device=device, out=file)
+    monkeypatch.setenv("CLTUNE_RESULTS", os.pathsep.join(map(str, files)))
+    assert sum("8×8" in title for title in titles(tmp_path, space="add")) == 2
+
+
+def test_one_strategy_alone_is_not_called_the_fastest(device, db, tmp_path):
+    store(db, "add", device, "8x8", ({}, (1, 1, 1)), ({"vec": 2}, (2, 1, 2)))
+    assert "too few strategies have been timed" in tuner.report(tmp_path / "a.html").read_text()
 
 
 def test_a_stored_name_is_never_run(tmp_path, monkeypatch):

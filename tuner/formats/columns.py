@@ -171,13 +171,18 @@ class Columns:
         """Two tuners write their parameters first. What follows can have any name."""
         if self.is_ktt:
             later = [column for name, column in others.items() if _KTT_MEASURED.fullmatch(name)]
-        elif self.is_kernel_tuner and [*self._header] != sorted(self._header):
+        elif self.is_kernel_tuner and not self._has_sorted_keys():
             later = [others[name] for name in _KERNEL_TUNER_TIMES & others.keys()]
         else:
             later = []
         first = min(later, default=len(self._header))
         has_parameters = any(c < first and not self._is_measured(n, c) for n, c in others.items())
         return first if has_parameters else len(self._header)
+
+    def _has_sorted_keys(self) -> bool:
+        first = next(iter(self._sample), ())
+        names = [name for name, cell in zip(self._header, first, strict=False) if cell]
+        return names == sorted(names)
 
     def _holds_units(self, column: int) -> bool:
         return all(re.fullmatch(cells.UNIT, cell, re.I) for cell in self.cells(column))
@@ -201,12 +206,18 @@ class Columns:
             return True
         if _MEASURED.fullmatch(name) or (self.is_ktt and _KTT_GRID.fullmatch(name)):
             return True
+        # Kernel Tuner computes a user's metrics only for the configs that worked.
+        if self.is_kernel_tuner and self._gaps(column) == self._gaps(min(self.times)) != set():
+            return True
         # Where the parameters come before the times, fractions after them are further results.
         first = min(self.parameters, default=column)
         is_result = first < min(self.times) < column or self.is_kernel_tuner
         return (
             has_fractions and bool(is_result or _ERROR.fullmatch(name)) and self._is_noisy(column)
         )
+
+    def _gaps(self, column: int) -> set[int]:
+        return {at for at, row in enumerate(self._sample) if not any(row[column : column + 1])}
 
     def _has_fractions(self, column: int) -> bool:
         return any(map(cells.has_fraction, self.cells(column)))

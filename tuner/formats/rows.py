@@ -170,13 +170,15 @@ class RowReader:
         return row
 
     def _is_remark(self, row: Sequence[str]) -> bool:
-        """Whether the row is a footnote, a total, or a line of units under the header."""
+        """Whether the row is a footnote, a total, or a line of dashes or of units."""
         parameters = self._columns.parameters
         texts = [row[at] if at < len(row) else "" for at in parameters]
         labels = [at for at in (0, *parameters) if at < len(row) and _is_summary(row[at])]
         time = next((row[at] for at in self._units if at < len(row)), "")
         if time[-1:] in "sS)]" and (unit := _UNIT.fullmatch(time)):
             self._units = dict.fromkeys(self._units, unit[1])
+            return True
+        if not "".join(row).strip("-"):
             return True
         if labels and ("" in texts or any(map(self._is_numeric, labels))):
             return True

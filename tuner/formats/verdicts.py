@@ -1,6 +1,7 @@
 """Reads a column that says whether each config worked, in its author's own words or codes."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from typing import get_args
@@ -16,7 +17,7 @@ _ERROR_CODE = re.compile(r"-\d+|[2-9]|\d\d+")
 
 
 def _word(cell: str) -> str:
-    return cell.lower().removesuffix(".0")
+    return unicodedata.normalize("NFKC", cell).lower().removesuffix(".0").rstrip(".!")
 
 
 def _is_success(word: str) -> bool:

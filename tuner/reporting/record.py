@@ -53,7 +53,8 @@ class Kernel:
 
 
 def is_one_piece(trial: Trial) -> bool:
-    return trial.right and trial.config.get(CHUNKS, 1) == 1
+    """A kernel that is timed alone runs in one piece, whatever its parameters are called."""
+    return trial.right and (trial.config.get(CHUNKS, 1) == 1 or not has_transfers(trial))
 
 
 def has_transfers(trial: Trial) -> bool:
@@ -128,9 +129,11 @@ class Record:
 
     def against_baseline(self) -> tuple[Trial, Trial] | None:
         """Returns the winner and the baseline, as timed in turn if they ever were."""
-        if self.search.foreign or not self.trials:
+        # A search starts with its baseline, so that is known even without the space. But the sizes
+        # of a range search do not, and they have no run-off.
+        is_known = self.problem or self.run_offs or self.search.starter
+        if self.search.foreign or not (self.trials and is_known):
             return None
-        # A search starts with its baseline, so that is known even without the space.
         config = self.problem.baseline if self.problem else self.trials[0].config
         for entrants in reversed(self.run_offs):
             winner, baseline = (_entrant(entrants, each) for each in (self.winner.config, config))

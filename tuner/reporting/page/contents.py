@@ -46,8 +46,10 @@ class Contents:
         chosen = _chosen(searches, models, request, is_each_needed=bool(named))
         figures = {probe.model: probe.figures for probe in probes}
         made = {name: Records(searches[name], spaces[name], figures) for name in spaces}
-        latest = {_key(search): place for place, search in enumerate(reader.own())}
-        chosen.sort(key=lambda s: (s.layer, s.foreign, 0 if s.starter else latest.get(_key(s), 0)))
+        latest = {identity(search): place for place, search in enumerate(reader.own())}
+        # Two results files may hold the same search.
+        chosen = [*{identity(search): search for search in chosen[::-1]}.values()][::-1]
+        chosen.sort(key=lambda s: (s.layer, s.foreign, latest.get(identity(s), 0)))
         rules = [rule for rule in rules if rule.model in models and request.wanted.admits(rule)]
         probes = [probe for probe in probes if probe.model in models]
         names = short_names(in_order([*chosen, *rules, *probes]))
@@ -94,8 +96,9 @@ def _chosen(
     return chosen
 
 
-def _key(search: StoredSearch) -> tuple[object, ...]:
-    return search.space, search.fingerprint, search.model, search.size, search.objective
+def identity(search: StoredSearch) -> tuple[object, ...]:
+    conditions = (search.fingerprint, search.size, search.objective)
+    return search.space, *search.model, *conditions, origin(search)
 
 
 def origin(stored: Stored) -> str:

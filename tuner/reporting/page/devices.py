@@ -84,9 +84,7 @@ def _how_to_compare(contents: Contents, has_said_why: bool) -> Iterator[Block]:
     if own and not has_said_why:
         yield Text(f"None of your searches can be compared yet. That needs {_NEEDS}.")
     if own and own.space and own.space.origin and own.is_current:
-        text = (
-            "Run this on another machine, and import its database. Or add a --device of this one."
-        )
+        text = "Run this on another machine and import its database, or here with another --device:"
         yield Suggestion(text, contents.commands.search(own.space, own.search))
 
 

@@ -3,13 +3,14 @@
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tuner.probing.figures import advice, byte_size, cheapest
 from tuner.reporting.building import probed
 from tuner.reporting.commands import Suggestion
 from tuner.reporting.comparison import memory_tables
-from tuner.reporting.names import Stored
+from tuner.reporting.names import Model, Stored
 from tuner.reporting.page.blocks import (
     Axis,
     Bar,
@@ -78,38 +79,17 @@ def _choice(config: Mapping[str, Value]) -> str:
 
 def question(contents: Contents) -> Question:
     probes = {probe.model: probe for probe in contents.probes}
-    searched: dict[tuple[str, str], list[Record]] = {}
-    for record in (r for r in contents.records if r.best and origin(r.search) == "yours"):
+    searched: dict[Model, list[Record]] = {}
+    for record in (r for r in contents.records if origin(r.search) == "yours"):
         searched.setdefault(record.search.model, []).append(record)
     own = [*searched, *(model for model, probe in probes.items() if not probe.starter)]
-    folds: list[Block] = []
-    answer = "No device in this report has a probe, or a search of whole calls."
-    for model in dict.fromkeys([*own, *(model for model in contents.names if model in probes)]):
-        probe, records, name = probes.get(model), searched.get(model, []), contents.names[model]
-        if not (found := (probe and _from_probe(probe)) or _from_searches(records)):
-            continue
-        sentence = f"On {name}, the fastest is {found.choice}{found.ties}. {found.zero_copy}"
-        answer = answer if folds else sentence
-        blocks: list[Block] = [Text(sentence, "answer")] * bool(folds)
-        stored: Stored = probe or records[0].search
-        blocks += [*_winners(records), *found.evidence]
-        if model in own and not (probe and not probe.starter):
-            text = "That probe ran on another machine with this device. Measure yours:"
-            text = text if probe else "A probe times each strategy, and tells which are zero-copy:"
-            blocks.append(Suggestion(text, contents.commands.probe(stored.device)))
-        badge = "yours" if model in own else origin(stored)
-        folds.append(
-            Fold(
-                name,
-                blocks,
-                found.choice,
-                anchor("memory", stored.device.name, *model),
-                badge,
-                not folds,
-            )
-        )
-    top: list[Block] = [Text(answer, "answer")]
-    if not (own and folds):
+    models = dict.fromkeys([*own, *(model for model in contents.names if model in probes)])
+    found = [_of_a_device(probes.get(x), searched.get(x, []), contents) for x in models]
+    # The first device's answer stands above all folds.
+    top: list[Block] = [found[0][0] if found else Text("No device here has a probe.", "answer")]
+    folds: list[Block] = [replace(fold, is_open=True) for _, fold in found[:1]]
+    folds += [replace(fold, blocks=[answer, *fold.blocks]) for answer, fold in found[1:]]
+    if not own:
         top.append(Suggestion("To learn it for your own device:", contents.commands.line("probe")))
     if len(others := folds[_MOST_LISTED:]) > 1:
         folds[_MOST_LISTED:] = [Fold("More devices", others, f"{len(others):,} more")]
@@ -119,6 +99,27 @@ def question(contents: Contents) -> Question:
             Fold("All probes side by side", [*memory_tables(side_by_side)], anchor="probes")
         )
     return Question("memory", "Memory", "Which memory should I use on this device?", top + folds)
+
+
+def _of_a_device(
+    probe: StoredProbe | None, records: Sequence[Record], contents: Contents
+) -> tuple[Text, Fold]:
+    stored: Stored = probe or records[0].search
+    name, won = contents.names[stored.model], [record for record in records if record.best]
+    blocks: list[Block] = [*_winners(won)]
+    sentence, gist = f"On {name}, too few strategies have been timed to tell.", "not known"
+    if found := (probe and _from_probe(probe)) or _from_searches(won):
+        sentence = f"On {name}, the fastest is {found.choice}{found.ties}. {found.zero_copy}"
+        gist = found.choice
+        blocks += found.evidence
+    if records and not (found and probe and not probe.starter):
+        text = "A probe times each strategy, and tells which are zero-copy:"
+        if probe and probe.starter:
+            text = "That probe ran on another machine with this device. Measure yours:"
+        blocks.append(Suggestion(text, contents.commands.probe(stored.device)))
+    badge = "yours" if records else origin(stored)
+    fold = Fold(name, blocks, gist, anchor("memory", stored.device.name, *stored.model), badge)
+    return Text(sentence, "answer"), fold
 
 
 def _from_probe(probe: StoredProbe) -> _Advice | None:
@@ -199,8 +200,9 @@ def _from_searches(records: Sequence[Record]) -> _Advice | None:
     """Without a probe, the search that tried the most strategies tells."""
     tables = {record: _median_transfers(record) for record in records}
     record = max(tables, key=lambda each: sum(map(len, tables[each].values())), default=None)
-    if record is None or not (costs := {side: own for side, own in tables[record].items() if own}):
+    if record is None or max(map(len, tables[record].values())) < 2:
         return None
+    costs = {side: own for side, own in tables[record].items() if own}
     bars: list[Block] = [
         _bars(f"{_SIDES[side]}: median {HOST_PHASES[side].removesuffix('_ms')}", own, {}, {})
         for side, own in costs.items()

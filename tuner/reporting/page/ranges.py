@@ -11,7 +11,6 @@ from tuner.reporting.page import trials
 from tuner.reporting.page.blocks import (
     Axis,
     Block,
-    Code,
     Column,
     Data,
     Fold,
@@ -45,15 +44,6 @@ class _Served(NamedTuple):
     trial: Trial | None
 
 
-def source(title: str, record: Record, trial: Trial) -> Fold:
-    if text := record.source(trial):
-        return Fold(title, [Code(text)])
-    reason = "The space has changed since this search."
-    if record.space is None:
-        reason = "The database holds no code. To see it, name the space's file with --space."
-    return Fold(title, [Text(reason)], "not at hand")
-
-
 class Range:
     def __init__(self, stored: StoredRule, contents: Contents) -> None:
         self.stored, self._rule = stored, stored.rule
@@ -61,6 +51,7 @@ class Range:
         self._dims = [name for name, (low, high) in self._bounds.items() if low < high]
         # The searches of its single sizes. One with a run-off is a search of its own.
         self.records = [r for r in contents.records if self._holds(r) and not r.run_offs]
+        self.trials = [trial for record in self.records for trial in record.trials]
 
     def _holds(self, record: Record) -> bool:
         search, stored = record.search, self.stored
@@ -98,15 +89,17 @@ class Range:
         if len(leaves) > _MOST_LEAVES_SHOWN:
             where = Fold("Which config serves where", [where], counted(len(leaves), "case"))
         blocks: list[Block] = [Row([*self._plots()]), where, self._configs()]
-        tried = [trial for record in self.records for trial in record.trials]
-        blocks += trials.failures(tried)
+        blocks += trials.failures(self.trials)
         if self._served:
             blocks.append(Fold("Sizes", [self._sizes(own)], counted(len(self._served), "size")))
-            blocks.append(Fold("Trials", self._trials(own, most), counted(len(tried), "trial")))
+            blocks.append(
+                Fold("Trials", self._table(own, most), counted(len(self.trials), "trial"))
+            )
         timed = {each.name: each for each in self._served if each.trial}
         for name, (record, _, trial) in sorted(timed.items()):
             assert trial
-            blocks.append(source(f"Source of {name} at {record.search.size.text}", record, trial))
+            title = f"Source of {name} at {record.search.size.text}"
+            blocks.append(trials.source(title, record, trial))
         stated = f"objective {stored.objective}, template {stored.fingerprint}"
         blocks.append(Text(f"{label(stored)}. {rule.sizes} {stored.dtype}, {stated}.", "aside"))
         share = f", {percent(rule.share)} of each size's best" if rule.share else ""
@@ -210,7 +203,7 @@ class Range:
             )
         return Data(f"{own}-sizes", columns, rows)
 
-    def _trials(self, own: str, most: int) -> list[Block]:
+    def _table(self, own: str, most: int) -> list[Block]:
         """The dimensions count as parameters, so that the table can be filtered by them."""
         tried = []
         for record in self.records:
@@ -221,11 +214,8 @@ class Range:
 
 
 def _name(leaf: Tree) -> str:
-    return (
-        _DEFAULT
-        if leaf.get("default") or not leaf["configs"]
-        else f"config {leaf['configs'][0] + 1}"
-    )
+    is_default = leaf.get("default") or not leaf["configs"]
+    return _DEFAULT if is_default else f"config {leaf['configs'][0] + 1}"
 
 
 def _interval(product: str, over: float, at_most: float) -> str:

@@ -19,7 +19,7 @@ from tuner.reporting.page.blocks import (
     Text,
     anchor,
 )
-from tuner.reporting.page.contents import Contents, origin
+from tuner.reporting.page.contents import Contents, identity, origin
 from tuner.reporting.record import Record
 from tuner.store.selection import conditions, label
 from tuner.text import counted, milliseconds, number, percent
@@ -52,12 +52,17 @@ def question(contents: Contents) -> Question:
     for card in _cards(contents):
         by_origin.setdefault(card.fold.badge, []).append(card)
     own = by_origin.get("yours", [])
-    blocks = [*_answer(own, by_origin.get("imported", []), contents), *_listed(own, True)]
+    blocks = [
+        *_answer(own, by_origin.get("imported", []), contents),
+        *_listed(own, opens_first=True),
+    ]
     for whose, title in _OTHERS.items():
         if cards := by_origin.get(whose):
             is_main = whose == "imported" and not own
-            inner = _listed(cards, is_main) if whose == "imported" else _by_space(cards)
-            inner = [Text(_HOSTS, "aside"), *inner] if whose != "imported" else inner
+            if whose == "imported":
+                inner = _listed(cards, is_main)
+            else:
+                inner = [Text(_HOSTS, "aside"), *_by_space(cards)]
             count = _searches(len(cards))
             blocks.append(Fold(title, inner, count, whose.replace(" ", "-"), is_open=is_main))
     return Question("searches", "Searches", "What did my searches find?", blocks)
@@ -108,7 +113,7 @@ def _cards(contents: Contents) -> Iterator[_Card]:
         range_of.get(record, record) for record in contents.records if record.trials or record.best
     )
     shown = [*dict.fromkeys([*searched, *found])]
-    most = min(max(_PAGE_TRIALS // max(len(shown), 1), _LEAST_TRIALS), _MOST_TRIALS)
+    most = _trials_of_each([len(each.trials) for each in shown])
     for each in shown:
         if isinstance(each, Record):
             yield _card(each, contents.names[each.search.model], most)
@@ -116,17 +121,17 @@ def _cards(contents: Contents) -> Iterator[_Card]:
             yield _Card(each.stored.space, each.fold(most), each.answer)
 
 
+def _trials_of_each(counts: Sequence[int]) -> int:
+    """The most trials that one search may show, so that all fit on the page."""
+    most = _MOST_TRIALS
+    while most > _LEAST_TRIALS and sum(min(count, most) for count in counts) > _PAGE_TRIALS:
+        most -= _LEAST_TRIALS
+    return most
+
+
 def _card(record: Record, device: str, most: int) -> _Card:
     search, best = record.search, record.best
-    own = anchor(
-        "search",
-        search.space,
-        *search.model,
-        search.fingerprint,
-        search.size,
-        search.objective,
-        origin(search),
-    )
+    own = anchor("search", search.space, *identity(search))
     title = f"{record.title} on {device}"
     names = parameter_order(record, [trial.config for trial in [*record.trials[:1], best] if trial])
     blocks: list[Block] = []
@@ -135,10 +140,8 @@ def _card(record: Record, device: str, most: int) -> _Card:
         gist, answer = _outcome(record, pair)
         blocks += _winner(record, pair, names)
     else:
-        gist, answer = (
-            "no config worked",
-            f"found no config that works: {trials.causes(record.trials)}.",
-        )
+        gist = "no config worked"
+        answer = f"found no config that works: {trials.causes(record.trials)}."
     blocks += trials.failures(record.trials, is_open=not best)
     if best:
         blocks += trials.phases(record)
@@ -149,7 +152,7 @@ def _card(record: Record, device: str, most: int) -> _Card:
         blocks.append(Fold("Trials", list(table), counted(len(record.trials), "trial")))
     if not search.foreign and (shown := best or next(iter(record.trials), None)):
         title_of_source = "Source of the winner" if best else "Source of the first trial"
-        blocks.append(ranges.source(title_of_source, record, shown))
+        blocks.append(trials.source(title_of_source, record, shown))
     stated = conditions(
         search.size, search.objective, None if search.foreign else search.fingerprint
     )
@@ -161,7 +164,7 @@ def _card(record: Record, device: str, most: int) -> _Card:
 def _outcome(record: Record, pair: tuple[Trial, Trial] | None) -> tuple[str, str]:
     """Returns a few words on the winner, and the end of a sentence."""
     time = milliseconds(record.winner.ms())
-    what = "kernel" if record.search.objective == "kernel" else "call"
+    what = {"kernel": "kernel", "stream": "frame"}.get(record.search.objective, "call")
     found = f"found a {what} of {time}"
     if pair is None:
         return time, f"{found} as the best of {counted(len(record.trials), 'trial')}."
@@ -205,10 +208,8 @@ def _winner(
 
 def _figures(record: Record, pair: tuple[Trial, Trial] | None) -> Iterator[Figure]:
     best, kernel, objective = record.winner, record.own_kernel, record.search.objective
-    interval = (
-        ", 95% within {} to {}".format(*map(number, best.interval_ms)) if best.interval_ms else ""
-    )
-    yield Figure(milliseconds(best.ms()), f"objective {objective}{interval}")
+    interval = " to ".join(map(number, best.interval_ms or ()))
+    yield Figure(milliseconds(best.ms()), objective + f", 95% interval {interval}" * bool(interval))
     if pair and pair[1].right:
         winner, baseline = pair
         gain = f"{baseline.ms() / winner.ms():.2f}×" if beats(winner, baseline) else "No gain"

@@ -1,4 +1,4 @@
-"""The evidence in a search's trials: progress, failures, phases and the table of all of them."""
+"""The evidence in a search's trials: progress, failures, phases, source and a table of them."""
 
 import re
 from collections import Counter
@@ -87,14 +87,15 @@ def _messages(status: Status, trials: Sequence[Trial]) -> Iterator[Block]:
 
 def phases(record: Record) -> Iterator[Fold]:
     """Each bar is a call that really ran: the fastest one with some strategy."""
-    calls = sorted(filter(has_transfers, record.trials), key=Trial.ms)
     sides = [side for side in HOST_PHASES if side in record.winner.config]
+    alike = [trial for trial in record.trials if trial.config.keys() >= {*sides}]
+    calls = sorted(filter(has_transfers, alike), key=Trial.ms)
     # Going backwards leaves the fastest call of each strategy.
     fastest = {(side, str(trial.config[side])): trial for trial in calls[::-1] for side in sides}
     if not fastest:
         return
     shown = sorted({id(trial): trial for trial in fastest.values()}.values(), key=Trial.ms)
-    tried = {(side, str(trial.config[side])) for trial in record.trials for side in sides}
+    tried = {(side, str(trial.config[side])) for trial in alike for side in sides}
     device = record.search.device.as_device(record.search.driver)
     offered = {(side, name) for side in sides for name in (device.memory if device else ())}
     gaps = {
@@ -106,7 +107,12 @@ def phases(record: Record) -> Iterator[Fold]:
         ["For each strategy, the fastest trial that used it. Their kernels may differ.", *notes]
     )
     legend = [*_PHASES, *[_OVERLAPPED] * any(not is_one_piece(trial) for trial in shown)]
-    bars = Bars("Inputs → outputs", [_call(trial, sides) for trial in shown], caption, legend)
+    bars = Bars(
+        "One strategy for both, or inputs → outputs",
+        [_call(trial, sides) for trial in shown],
+        caption,
+        legend,
+    )
     yield Fold("Time by phase for each memory strategy", [bars])
 
 
@@ -117,7 +123,7 @@ def _sides(strategies: set[tuple[str, str]]) -> str:
 
 
 def _call(trial: Trial, sides: Sequence[str]) -> Bar:
-    label = " → ".join(str(trial.config.get(side)) for side in sides)
+    label = " → ".join(dict.fromkeys(str(trial.config[side]) for side in sides))
     if not is_one_piece(trial):
         chunks = f"{trial.config[CHUNKS]} chunks"
         return Bar(label, {_OVERLAPPED: trial.ms()}, milliseconds(trial.ms()), chunks)
@@ -127,7 +133,16 @@ def _call(trial: Trial, sides: Sequence[str]) -> Bar:
     return Bar(label, {phase: ms * scale for phase, ms in times.items()}, milliseconds(trial.ms()))
 
 
-def thinned(trials: Sequence[Trial], most: int) -> list[int]:
+def source(title: str, record: Record, trial: Trial) -> Fold:
+    if text := record.source(trial):
+        return Fold(title, [Code(text)])
+    reason = "The space has changed since this search."
+    if record.space is None:
+        reason = "The database holds no code. To see it, name the space's file with --space."
+    return Fold(title, [Text(reason)], "not at hand")
+
+
+def _thinned(trials: Sequence[Trial], most: int) -> list[int]:
     """The indices of at most so many trials: the fastest, and the others evenly spread."""
     if len(trials) <= most:
         return [*range(len(trials))]
@@ -140,7 +155,7 @@ def thinned(trials: Sequence[Trial], most: int) -> list[int]:
 def table(
     anchor: str, trials: Sequence[Trial], names: Sequence[str], winner: Trial | None, most: int
 ) -> Iterator[Block]:
-    kept = thinned(trials, most)
+    kept = _thinned(trials, most)
     shown = [trials[at] for at in kept]
     has_phases = any(map(has_transfers, shown))
     statuses = sorted({trial.status for trial in shown})
