@@ -64,7 +64,7 @@ def tune_kernel_results():
         {
             **config,
             **({"__error__": ""} if time in WORDS else {"time": time, "times": [time] * 2}),
-            "compile_time": 812.25,
+            **{"compile_time": 812.25, "verification_time": 0, "benchmark_time": 9.5},
             **({} if time in WORDS else {"registers": 32, "score": 7 / time}),
             "timestamp": "2026-01-02 03:04:05+00:00",
         }

@@ -166,7 +166,7 @@ def test_a_table_of_kernel_tuners_results(tmp_path, db):
     text = ",block,time,times,compile_time,GFLOP/s\n0,16,2.5,[2.5],900,3\n1,32,1.5,[1.5],800,5\n"
     (done,) = tuner.import_(saved(tmp_path, "a.csv", text), **NAMES)
     assert sql(db, "SELECT config, time_ms FROM best") == [('{"block": 32}', 1.5)]
-    assert "times, compile_time, gflop/s" in done.notes[0]
+    assert "times, compile_time, gflop/s" in done.notes[1]
 
 
 def test_imported_results_are_never_served(device, tmp_path):

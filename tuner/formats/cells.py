@@ -26,21 +26,26 @@ _NUMBERS = {
 }
 _WITH_UNIT = re.compile(rf"(.*[\d.])\s*({UNIT})", re.I)
 
-# The first pattern that fits counts. A failure that fits only the last has no known cause.
+_FAILURE = re.compile(
+    r"fail|\berr|error|invalid|except|abort|skip|prun|cancel|constraint|exceed|out.of|\boom\b"
+    r"|timed?[ _-]?out|wrong|incorrect|mismatch|differ|crash|segfault|segv|segmentation|\bnot\b"
+    r"|^(?:bad|false|no|nok|compile|runtime|correctness|\w+config|cl_\w+|-\d+)$",
+    re.I,
+)
+# The first that fits a failure's words is its cause.
 _CAUSES: dict[Status, str] = {
     "timeout": r"timed?[ _-]?out",
     "compile_error": r"compil|build",
-    "wrong": r"wrong|incorrect|mismatch|differ|correctness|\bvalidation|verif",
+    "wrong": r"wrong|incorrect|mismatch|differ|correct|\bvalidation|verif",
     "crash": r"crash|segfault|segv|segmentation",
     "launch_error": r"run_?time|launch|computationfailed|devicelimits|out.of.resources|work.group",
-    "failed": r"fail|err|invalid|except|abort|skip|prun|cancel|constraint|exceed|out.of|\boom\b"
-    r"|^(?:bad|false|no|nok|not\b.*|\w+config|cl_\w+|-\d+)$",
 }
 _SUCCESS = re.compile(
-    r"ok(?:ay)?|(?:cl_)?success(?:ful)?|succeeded|correct|valid(?:ated)?|verified|pass(?:ed)?|done"
-    r"|completed?|finished|good|true|yes|none|no[ _]errors?|results[ _]match",
+    r"\b(?:ok(?:ay)?|success(?:ful)?|succeeded|correct|valid(?:ated)?|verified|pass(?:ed)?|done"
+    r"|completed?|finished|good|true|yes|match)\b",
     re.I,
 )
+_NO_ERROR = re.compile(r"cl_success|no[ _]errors?", re.I)
 _NOTHING = re.compile(r"|nan|\+?inf(?:inity)?|n/?a|#n/a|#\w+(?:/0)?[!?]|null|none|[-–—]+", re.I)
 
 
@@ -90,12 +95,14 @@ def is_nothing(cell: str) -> bool:
     return bool(_NOTHING.fullmatch(cell))
 
 
-def is_success(word: str) -> bool:
-    return bool(_SUCCESS.fullmatch(word))
+def is_success(text: str) -> bool:
+    return bool(_NO_ERROR.fullmatch(text) or (_SUCCESS.search(text) and not cause_in(text)))
 
 
 @lru_cache(1024)
 def cause_in(text: str) -> Status | None:
-    """The failure that the text names, or None if it names none."""
-    found = (status for status, words in _CAUSES.items() if re.search(words, text, re.I))
-    return None if is_success(text) else next(found, None)
+    """The failure that the text names: "failed" if it gives no cause, and None if it is none."""
+    if not _FAILURE.search(text) or _NO_ERROR.fullmatch(text):
+        return None
+    causes = (status for status, words in _CAUSES.items() if re.search(words, text, re.I))
+    return next(causes, "failed")

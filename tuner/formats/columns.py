@@ -47,6 +47,7 @@ _KTT_MEASURED = re.compile(
 )
 _KTT_GRID = re.compile(r"(?:global|local)_size(?:_\d+)?|threads")
 _KERNEL_TUNER_TIMES = {"compile_time", "benchmark_time", "verification_time"}
+_SINCE_1970 = re.compile(r"[12]\d{9}(?:\d{3})?(?:\.\d*)?")
 _REPEAT = re.compile(rf"(?:{'|'.join(_REPEAT_WORDS)})(?:_?(?:id|no\.?|number|#))?")
 _FLAG = re.compile(r"(?:is_)?(?:valid|correct(?:ness)?|verified|passed|success|ok)")
 _ERROR = re.compile(r"__error__|errors?|failed|error_(?:message|code)|(?:exit|return)_?code")
@@ -117,7 +118,7 @@ class Columns:
             raise ValueError("two columns have one name. Give each its own name")
         self.is_own = at.keys() >= {*OWN}
         self.is_ktt = "kernel_name" in at and any(map(_KTT_GRID.fullmatch, at))
-        self.is_kernel_tuner = not _KERNEL_TUNER_TIMES.isdisjoint(at)
+        self.is_kernel_tuner = at.keys() >= _KERNEL_TUNER_TIMES
         # With the unit that each states. There are several if they are repeats.
         self.times = self._times()
         self.phases = [at[name] for name in TIMES[1:]] if at.keys() >= {*TIMES} else []
@@ -140,16 +141,25 @@ class Columns:
     def _times(self) -> dict[int, str]:
         found = {column: time_name(self._header[column]) for column in self._at.values()}
         ranks = {at: time.rank for at, time in found.items() if time and time.rank is not None}
+        # A column "time" may hold the time of day, and "runtime" the name of a driver.
+        ranks = {at: rank for at, rank in ranks.items() if not self._is_no_duration(at)} or ranks
         if not ranks:
             raise ValueError("it has no times beside its parameters. Name their column time_ms")
         best = min(ranks.values())
-        chosen = {at: time.unit for at, time in found.items() if time and time.rank == best}
+        chosen = {at: time.unit for at, time in found.items() if time and ranks.get(at) == best}
         if len(chosen) > 1 and best != _REPEATS:
             names = ", ".join(plain(self._header[column]) for column in chosen)
             raise ValueError(
                 f"several columns hold times: {names}. Rename the right one to time_ms"
             )
         return chosen
+
+    def _is_no_duration(self, column: int) -> bool:
+        own, time = self.cells(column), time_name(self._header[column])
+        if not own or (time and time.unit):
+            return False
+        is_text = not any(cells.is_number(cell) or cells.cause_in(cell) for cell in own)
+        return is_text or all(map(_SINCE_1970.fullmatch, own))
 
     def _sort(self, others: dict[str, int]) -> None:
         end = self._end_of_parameters(others)
@@ -203,7 +213,7 @@ class Columns:
     def _is_measured(self, name: str, column: int) -> bool:
         time, has_fractions = time_name(self._header[column]), self._has_fractions(column)
         if time and (time.is_sure or has_fractions):
-            return True
+            return not (name == "runtime" and self._is_no_duration(column))
         if _MEASURED.fullmatch(name) or (self.is_ktt and _KTT_GRID.fullmatch(name)):
             return True
         # Kernel Tuner computes a user's metrics only for the configs that worked.
