@@ -45,6 +45,13 @@ def soak_except(values, *everyday):
     return [x if x in everyday else pytest.param(x, marks=pytest.mark.soak) for x in values]
 
 
+def outside_ci(*values):
+    """Parameters of a sweep that only `scripts/test -m soak` runs."""
+    import pytest
+
+    return [pytest.param(x, marks=[pytest.mark.soak, pytest.mark.outside_ci]) for x in values]
+
+
 def doubling(n=1000, **changes):
     """The arguments of `define` for a kernel that doubles an array."""
     x = np.random.default_rng(1).random(n, np.float32) + 1

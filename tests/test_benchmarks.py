@@ -40,7 +40,8 @@ RUNS = {
         "| add 8192",
     ),
 }
-LONGEST = {"c_header", "false_alarms", "latency", "probe_beside_clpeak", "throughput", "trial_cost"}
+LONGEST = {"c_header", "false_alarms", "filters_and_lines", "latency", "probe_beside_clpeak"}
+LONGEST |= {"throughput", "trial_cost", "whole_call"}
 HELPERS = {"common", "kernel_tuner_replay"}
 
 

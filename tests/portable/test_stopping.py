@@ -15,6 +15,7 @@ from support import (
     HANGING,
     MANY,
     TARGET,
+    outside_ci,
     repeats,
     soak_except,
     sql,
@@ -66,10 +67,7 @@ def hanging_workers(search, db):
     return workers
 
 
-MANY_KILLS = pytest.param(20, marks=[pytest.mark.soak, pytest.mark.outside_ci])
-
-
-@pytest.mark.parametrize("kills", [6] if TARGET else [*soak_except([6]), MANY_KILLS])
+@pytest.mark.parametrize("kills", [6] if TARGET else [*soak_except([6]), *outside_ci(20)])
 def test_no_finished_trial_is_lost_to_kills(kills, db):
     script = (
         "import json, sys, tuner\n"
