@@ -61,7 +61,7 @@ class _List:
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._names: dict[str, None] = {}
-        # As text, because that takes a third of the memory.
+        # As text, which takes less memory than a list of cells.
         self._rows: list[str] = []
         for entry in filter(None, entries):
             require_room(len(self._rows))

@@ -76,8 +76,7 @@ class T4Results:
             self._other_objectives.add(objectives[0])
         if not times:
             return entry["times"].get("runtimes"), ""
-        ranks = {name: rank for name, (rank, _) in times.items()}
-        name = min(ranks, key=ranks.__getitem__)
+        name = min(times, key=lambda name: times[name][0])
         return measured[name]["value"], times[name][1]
 
     def searches(self, header: Mapping[str, Any], notes: list[str]) -> list[StoredSearch]:

@@ -154,6 +154,7 @@ _CPU_NAMES = re.compile(r"\b(?:znver\d|cpu|xeon|epyc|ryzen \d|\d+-core)\b|core\(
 _GPU_NAMES = re.compile(r"\b(?:nvidia|geforce|tesla|quadro|[gr]tx|radeon|instinct|arc|gpu)\b", re.I)
 
 
+@cache
 def kind_by_name(names: str) -> Kind | None:
     """For a device of which another tuner kept only the name. None if that does not tell."""
     words = names.replace("_", " ")

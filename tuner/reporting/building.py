@@ -8,7 +8,7 @@ from tuner.reporting import changes, grouping
 from tuner.reporting.commands import Commands, Suggestion
 from tuner.reporting.comparison import Comparison, Compromise, Named, Optimum, Probed
 from tuner.reporting.grouping import Request
-from tuner.reporting.names import Model, Stored, short_names
+from tuner.reporting.names import AnyStored, DeviceKey, short_names
 from tuner.reporting.record import Record, Records
 from tuner.store.reader import Reader
 from tuner.store.records import StoredProbe
@@ -44,15 +44,15 @@ def build_comparison(
     )
 
 
-def probed(stored: Sequence[StoredProbe], names: Mapping[Model, str]) -> list[Probed]:
+def probed(stored: Sequence[StoredProbe], names: Mapping[DeviceKey, str]) -> list[Probed]:
     return [
-        Probed(**vars(named(position, probe, names)), figures=dict(probe.figures))
+        Probed(**vars(_named(position, probe, names)), figures=dict(probe.figures))
         for position, probe in enumerate(stored)
     ]
 
 
 def of_records(
-    found: Sequence[Record], names: Mapping[Model, str], commands: Commands
+    found: Sequence[Record], names: Mapping[DeviceKey, str], commands: Commands
 ) -> Comparison:
     first, winners = found[0], [record.winner.config for record in found]
     search, parameters = first.search, parameter_order(first, winners)
@@ -61,18 +61,21 @@ def of_records(
         notes.append(f"These searches ran another version of {search.space} than today's.")
     if len(found) == 1:
         notes.append("There is one device only. Search or import another to compare it with.")
+    portability = [[record.cell(winner) for record in found] for winner in winners]
+    has_gaps = any(cell.state == "not measured" for row in portability for cell in row)
+    summary, steps = changes.in_words(found, names)
     return Comparison(
         space=search.space,
         size=search.size,
         objective=search.objective,
         template=search.fingerprint,
         devices=[_optimum(found, at, parameters, names) for at in range(len(found))],
-        portability=[[record.cell(winner) for record in found] for winner in winners],
+        portability=portability,
         compromise=_compromise(found, parameters),
         notes=notes,
-        summary=changes.summary(found, names),
-        steps=changes.steps(found, names) if len(found) > 2 else [],
-        suggestions=list(_suggestions(found, names, commands)),
+        summary=summary,
+        steps=steps,
+        suggestions=list(_suggestions(found, has_gaps, names, commands)),
     )
 
 
@@ -86,10 +89,9 @@ def parameter_order(record: Record, configs: Sequence[Config]) -> list[str]:
 
 
 def _suggestions(
-    found: Sequence[Record], names: Mapping[Model, str], commands: Commands
+    found: Sequence[Record], has_gaps: bool, names: Mapping[DeviceKey, str], commands: Commands
 ) -> Iterator[Suggestion]:
-    first, winners = found[0], [record.winner.config for record in found]
-    has_gaps = any(r.cell(config).state == "not measured" for r in found for config in winners)
+    first = found[0]
     if has_gaps and first.space and first.is_current and first.space.origin:
         text = "To fill a device's ? cells, run this on that device:"
         yield Suggestion(text, commands.measure(first.space, first.search))
@@ -104,7 +106,7 @@ def _letters(position: int) -> str:
     return (_letters(position // 26 - 1) if position >= 26 else "") + chr(ord("A") + position % 26)
 
 
-def named(position: int, stored: Stored, names: Mapping[Model, str]) -> Named:
+def _named(position: int, stored: AnyStored, names: Mapping[DeviceKey, str]) -> Named:
     device, known = stored.device, generation(stored.device)
     return Named(
         letter=_letters(position),
@@ -119,12 +121,15 @@ def named(position: int, stored: Stored, names: Mapping[Model, str]) -> Named:
 
 
 def _optimum(
-    found: Sequence[Record], position: int, parameters: Sequence[str], names: Mapping[Model, str]
+    found: Sequence[Record],
+    position: int,
+    parameters: Sequence[str],
+    names: Mapping[DeviceKey, str],
 ) -> Optimum:
     record, before = found[position], found[max(position - 1, 0)].winner.config
     best, kernel = record.winner, record.kernel
     return Optimum(
-        **vars(named(position, record.search, names)),
+        **vars(_named(position, record.search, names)),
         config={name: best.config[name] for name in parameters if name in best.config},
         changed=[name for name in parameters if best.config.get(name) != before.get(name)],
         time_ms=best.ms(),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, permutations
 from typing import NamedTuple
 
-from tuner.reporting.names import Model
+from tuner.reporting.names import DeviceKey
 from tuner.reporting.record import Record
 from tuner.store.records import config_id
 from tuner.text import counted, listed, number, percent
@@ -67,13 +67,19 @@ def _changes(first: Record, second: Record) -> list[_Change]:
     return sorted(changes, key=lambda change: -change.weight)
 
 
-def steps(records: Sequence[Record], names: Mapping[Model, str]) -> list[str]:
-    """Describes the step from each device to the next."""
-    return [" ".join(_step(first, second, names)) for first, second in pairwise(records)]
+def in_words(records: Sequence[Record], names: Mapping[DeviceKey, str]) -> tuple[str, list[str]]:
+    """Returns a summary, and with three devices or more the step from each to the next."""
+    changes = {pair: _changes(*pair) for pair in pairwise(records)}
+    steps = [" ".join(_step(*pair, own, names)) for pair, own in changes.items()]
+    if len(records) < 3:
+        return "".join(steps), []
+    return _summary(records, [change for own in changes.values() for change in own], names), steps
 
 
-def _step(first: Record, second: Record, names: Mapping[Model, str]) -> Iterator[str]:
-    a, b, changes = names[first.search.model], names[second.search.model], _changes(first, second)
+def _step(
+    first: Record, second: Record, changes: Sequence[_Change], names: Mapping[DeviceKey, str]
+) -> Iterator[str]:
+    a, b = names[first.search.model], names[second.search.model]
     named = [
         f"{name} from {before} to {after}, worth {'about ' * (not cost.is_measured)}"
         f"{percent(cost.share)} on {names[cost.on.search.model]}"
@@ -118,10 +124,9 @@ def _loses(share: float) -> str:
     return "loses nothing" if share >= 0.995 else f"loses {percent(1 - share)} of the speed"
 
 
-def summary(records: Sequence[Record], names: Mapping[Model, str]) -> str:
-    if len(records) < 3:
-        return "".join(steps(records, names))
-    changes = [change for pair in pairwise(records) for change in _changes(*pair)]
+def _summary(
+    records: Sequence[Record], changes: Sequence[_Change], names: Mapping[DeviceKey, str]
+) -> str:
     weights: dict[str, float] = {}
     for change in changes:
         weights[change.name] = weights.get(change.name, 0) + change.weight
@@ -132,7 +137,7 @@ def summary(records: Sequence[Record], names: Mapping[Model, str]) -> str:
     return f"Over {len(records)} devices, {differ}. {_carrying(records, names)}"
 
 
-def _carrying(records: Sequence[Record], names: Mapping[Model, str]) -> str:
+def _carrying(records: Sequence[Record], names: Mapping[DeviceKey, str]) -> str:
     cells = {(a, b): b.cell(a.winner.config) for a, b in permutations(records, 2)}
     shares = {pair: cell.share for pair, cell in cells.items() if cell.share}
     failing = sum(cell.state == "infeasible" for cell in cells.values())

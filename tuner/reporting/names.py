@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from tuner.hardware.identity import Facts, model_name
 from tuner.store.records import StoredDevice, StoredProbe, StoredRule, StoredSearch
 
-Model = tuple[str, str]
-Stored = StoredSearch | StoredRule | StoredProbe
+# A device's id and its driver.
+DeviceKey = tuple[str, str]
+AnyStored = StoredSearch | StoredRule | StoredProbe
 
 _LONGEST = 28
 _FILLER = re.compile(
@@ -26,7 +27,7 @@ def _product(device: StoredDevice) -> str:
     return short if len(short) <= _LONGEST else f"{short[: _LONGEST - 3]}..."
 
 
-def _driver(stored: Stored) -> str:
+def _driver(stored: AnyStored) -> str:
     driver = stored.driver
     for words, short in _DRIVERS.items():
         driver = driver.replace(words, short)
@@ -34,7 +35,7 @@ def _driver(stored: Stored) -> str:
 
 
 # What is added to tell devices of one name apart, in this order.
-_DETAILS: tuple[Callable[[Stored], str], ...] = (
+_DETAILS: tuple[Callable[[AnyStored], str], ...] = (
     lambda stored: "" if stored.device.kind else "imported",
     _driver,
     lambda stored: stored.device.architecture,
@@ -44,12 +45,12 @@ _DETAILS: tuple[Callable[[Stored], str], ...] = (
 )
 
 
-def short_names(stored: Iterable[Stored]) -> dict[Model, str]:
+def short_names(stored: Iterable[AnyStored]) -> dict[DeviceKey, str]:
     """Gives each device and driver a name that none of the others has."""
     models = {each.model: each for each in stored}
     parts = {model: [_product(each.device)] for model, each in models.items()}
     for detail in _DETAILS:
-        namesakes: dict[tuple[str, ...], list[Model]] = defaultdict(list)
+        namesakes: dict[tuple[str, ...], list[DeviceKey]] = defaultdict(list)
         for model, own in parts.items():
             namesakes[tuple(own)].append(model)
         for group in namesakes.values():

@@ -7,7 +7,7 @@ from typing import Self
 from tuner.errors import RequestError
 from tuner.reporting.commands import Commands
 from tuner.reporting.grouping import Request
-from tuner.reporting.names import Model, Stored, short_names
+from tuner.reporting.names import AnyStored, DeviceKey, short_names
 from tuner.reporting.record import Record, Records
 from tuner.space import catalog
 from tuner.space.space import Space
@@ -25,7 +25,7 @@ class Contents:
     rules: Sequence[StoredRule]
     probes: Sequence[StoredProbe]
     # In the order in which devices are compared.
-    names: Mapping[Model, str]
+    names: Mapping[DeviceKey, str]
     commands: Commands
     left_out: Sequence[str]
 
@@ -38,7 +38,7 @@ class Contents:
         searches = {name: reader.searches(name) for name in spaces}
         rules = [rule for name in spaces for rule in reader.rules(name)]
         probes = reader.probes()
-        stored: list[Stored] = [*(s for own in searches.values() for s in own), *rules, *probes]
+        stored: list[AnyStored] = [*(s for own in searches.values() for s in own), *rules, *probes]
         if not stored:
             first = commands.line("search", "--space", "add")
             raise RequestError(f"There is nothing to report. Start with: {first}")
@@ -81,7 +81,7 @@ def _spaces(reader: Reader, named: Sequence[Request]) -> dict[str, Space | None]
 
 def _chosen(
     searches: Mapping[str, Sequence[StoredSearch]],
-    models: Mapping[Model, None],
+    models: Mapping[DeviceKey, None],
     request: Request,
     is_each_needed: bool,
 ) -> list[StoredSearch]:
@@ -101,7 +101,7 @@ def identity(search: StoredSearch) -> tuple[object, ...]:
     return search.space, *search.model, *conditions, origin(search)
 
 
-def origin(stored: Stored) -> str:
+def origin(stored: AnyStored) -> str:
     """Says whose result it is."""
     if stored.starter:
         return "results file" if getattr(stored, "added", False) else "starter"

@@ -10,7 +10,7 @@ from tuner.probing.figures import advice, byte_size, cheapest
 from tuner.reporting.building import probed
 from tuner.reporting.commands import Suggestion
 from tuner.reporting.comparison import memory_tables
-from tuner.reporting.names import Model, Stored
+from tuner.reporting.names import AnyStored, DeviceKey
 from tuner.reporting.page.blocks import (
     Axis,
     Bar,
@@ -79,7 +79,7 @@ def _choice(config: Mapping[str, Value]) -> str:
 
 def question(contents: Contents) -> Question:
     probes = {probe.model: probe for probe in contents.probes}
-    searched: dict[Model, list[Record]] = {}
+    searched: dict[DeviceKey, list[Record]] = {}
     for record in (r for r in contents.records if origin(r.search) == "yours"):
         searched.setdefault(record.search.model, []).append(record)
     own = [*searched, *(model for model, probe in probes.items() if not probe.starter)]
@@ -104,7 +104,7 @@ def question(contents: Contents) -> Question:
 def _of_a_device(
     probe: StoredProbe | None, records: Sequence[Record], contents: Contents
 ) -> tuple[Text, Fold]:
-    stored: Stored = probe or records[0].search
+    stored: AnyStored = probe or records[0].search
     name, won = contents.names[stored.model], [record for record in records if record.best]
     blocks: list[Block] = [*_winners(won)]
     sentence, gist = f"On {name}, too few strategies have been timed to tell.", "not known"
