@@ -228,6 +228,14 @@ def import_(as_json: bool, **options: Any) -> None:
     metavar="N",
     help="How many configs to try.",
 )
+@click.option(
+    "--workers",
+    type=int,
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="How many trials are in flight at once.",
+)
 @shared.seed_option
 @shared.sampler_option
 @click.option(

@@ -74,6 +74,8 @@ class Device:
     machine: str = ""
     host: str = ""
     workers: tuple[str, ...] = ()
+    # The work-items that run in step: a warp or a wavefront.
+    group_multiple: int = field(default=1, compare=False)
 
     @property
     def model(self) -> tuple[str, str]:

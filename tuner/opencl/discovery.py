@@ -19,6 +19,8 @@ from tuner.opencl.memory import POCL, STRATEGIES
 from tuner.system import machine
 
 _PATIENCE_SECONDS = 2.0
+# Before OpenCL 3.0, only the vendors' own queries give it without a kernel.
+_GROUP_MULTIPLES = ("warp_size_nv", "wavefront_width_amd", "preferred_work_group_size_multiple")
 # Whether the driver works, by the number of forks that lead to this process.
 _works: dict[int, bool] = {}
 
@@ -200,6 +202,7 @@ def _describe(
         memory={name: capacity for name, capacity in capacities.items() if capacity},
         position=position,
         slot=_pci_address(handle) or f"{device_id}-{position[1]}",
+        group_multiple=next(filter(None, (_optional(handle, x) for x in _GROUP_MULTIPLES)), 1),
     )
 
 

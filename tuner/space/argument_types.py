@@ -189,7 +189,10 @@ _BY_NAME: dict[str, ArgumentType] = {
         WHOLE | ArgumentType("", lambda x: _ordered(_NAME).fits(x) and len(x)),
     ),
     "extended_shape": EXPRESSION,
-    "trials": ArgumentType("a whole number from 1 up", lambda x: _is_whole(x) and x >= 1),
+    **dict.fromkeys(
+        ("trials", "workers"),
+        ArgumentType("a whole number from 1 up", lambda x: _is_whole(x) and x >= 1),
+    ),
     "depth": ArgumentType(
         f"a whole number from 1 to {MOST_DEPTH}", lambda x: _is_whole(x) and 1 <= x <= MOST_DEPTH
     ),

@@ -1,6 +1,5 @@
-"""A Gaussian process over configs, with a Matérn 3/2 kernel and a length scale for each feature."""
+"""A Gaussian process over configs, with a Matérn 5/2 kernel and a length scale for each feature."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,58 +8,21 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 from scipy.special import ndtr
 
-from tuner.space.domain import Rows
-from tuner.trial import Value
-
 Floats = NDArray[np.float64]
 
-_MOST_CATEGORIES = 32
 # Priors on the logarithms of the inverse length scales, the signal's variance and the noise's.
 _PRIOR_MEANS = (-0.3, 0.0, -5.0)
-_PRIOR_SPREADS = (1.0, 1.0, 1.5)
+_PRIOR_SPREADS = (0.6, 1.0, 1.5)
 _JITTER = 1e-5
 
 
-def _unit(column: Floats) -> Floats:
-    return np.asarray((column - column.min()) / (np.ptp(column) or 1))
-
-
-def _encode(values: tuple[Value, ...]) -> list[Floats]:
-    """Returns the features of one parameter. Each has a number from 0 to 1 for every value."""
-    if len(values) <= 2:
-        return [np.arange(2.0)] if len(values) == 2 else []
-    if any(isinstance(value, str) for value in values):
-        return list(np.eye(len(values))[:_MOST_CATEGORIES] * 0.5**0.5)
-    numbers = np.array(values, dtype=float)
-    if numbers.min() < 0:
-        return [_unit(numbers)]
-    magnitude = np.log2(np.maximum(numbers, numbers[numbers > 0].min() / 2))
-    # Hardware favours powers of two, so that is a feature of its own.
-    round_number = (magnitude % 1 == 0).astype(float)
-    return [_unit(magnitude)] + ([round_number] if np.ptp(round_number) else [])
-
-
-class Features:
-    """Turns rows into points. It uses only the parameters' values, and never their names."""
-
-    def __init__(self, choices: Sequence[tuple[Value, ...]]) -> None:
-        self._tables = [
-            (column, table) for column, values in enumerate(choices) for table in _encode(values)
-        ]
-
-    def __call__(self, rows: Rows) -> Floats:
-        points = np.empty((len(rows), len(self._tables)))
-        for i, (column, table) in enumerate(self._tables):
-            points[:, i] = table[rows[:, column]]
-        return points
-
-
 def _matern(a: NDArray[Any], b: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Returns the correlations, and the exponential factor that their gradient needs."""
+    """Returns the correlations, and the factor that their gradient needs."""
     squared = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T
-    distance = np.sqrt(3 * np.maximum(squared, 0))
+    distance = np.sqrt(5 * np.maximum(squared, 0))
     decay = np.exp(-distance)
-    return (1 + distance) * decay, decay
+    factor = (1 + distance) * decay
+    return factor + distance * distance / 3 * decay, factor
 
 
 def _whitener(covariance: Floats) -> Floats:
@@ -101,13 +63,13 @@ class GaussianProcess:
         """The negative log posterior of the settings, and its gradient."""
         scaled = self._points * np.exp(settings[:-2])
         signal, noise = np.exp(settings[-2:])
-        correlation, decay = _matern(scaled, scaled)
+        correlation, factor = _matern(scaled, scaled)
         fixed = self._trend @ self._trend.T + (noise + _JITTER) * np.eye(len(scaled))
         whitener = _whitener(signal * correlation + fixed)
         inverse = whitener.T @ whitener
         weights = inverse @ self._targets
         slope = inverse - np.outer(weights, weights)
-        pull = -3 * signal * slope * decay
+        pull = -5 / 3 * signal * slope * factor
         gradient = np.r_[
             pull.sum(axis=1) @ scaled**2 - (pull @ scaled * scaled).sum(axis=0),
             signal * (slope * correlation).sum() / 2,

@@ -7,14 +7,15 @@ from numpy.typing import NDArray
 
 from tuner.space.domain import Domain, Rows, among, distinct, row_keys
 from tuner.trial import Trial
-from tuner.tuning.gaussian import Features, Floats, GaussianProcess
+from tuner.tuning.features import Features, LaunchFeatures
+from tuner.tuning.gaussian import Floats, GaussianProcess
 from tuner.tuning.state import Row, SearchState
 
 _FITTED_TRIALS = 150
 _FAVOURITES = 40
 # With fewer trials, a pattern cannot be told from noise.
 _JUDGED_FROM = 20
-_OPENING_TRIALS = 6
+_OPENING_TRIALS = 5
 # These two limit the cost of a proposal, however long the search runs.
 _MODELLED_TRIALS = 224
 _DRAWS = 1500
@@ -102,10 +103,14 @@ class KernelModel:
     """Models speed, with 0 for a failure. Picks by expected improvement per compile time."""
 
     def __init__(
-        self, state: SearchState, rng: np.random.Generator, history: Sequence[Sequence[Trial]]
+        self,
+        state: SearchState,
+        rng: np.random.Generator,
+        history: Sequence[Sequence[Trial]],
+        launch: LaunchFeatures,
     ) -> None:
         self._state, self._domain, self._rng = state, state.domain, rng
-        self._width = state.kernel_width
+        self._width, self._launch = state.kernel_width, launch
         self._features = Features(list(self._domain.choices.values()))
         kernels = Domain(dict(list(self._domain.choices.items())[: self._width]))
         self._history = History(kernels, history)
@@ -122,8 +127,14 @@ class KernelModel:
             if len(rows) < _COVERING:
                 return self._cover_sources(candidates, count)
         elif len(rows) < _OPENING_TRIALS:
-            return self._state.open(self._with_host(self._domain.draw(self._rng, 64), host))[:count]
+            return self._at_random(count, host)
         return self._improve(rows, speeds, candidates, count)
+
+    def _at_random(self, count: int, host: Row) -> Rows:
+        """Draws rows, and strongly prefers those with good odds."""
+        rows = self._state.open(self._with_host(self._domain.draw(self._rng, _DRAWS), host))
+        odds = self._features.odds(rows) * self._launch(rows)[1]
+        return rows[np.argsort(self._rng.exponential(size=len(rows)) / odds**2)[:count]]
 
     def _observations(self) -> tuple[Rows, Floats]:
         """Returns rows and speeds, fastest first. Past the limit: the best, and a sample."""
@@ -177,7 +188,8 @@ class KernelModel:
         spread = max(float((speeds - guess[seen]).std()), 0.05 if credits.any() else 1e-3)
         doubt = _TRUST_SPREAD * np.maximum(credits, 0.2) / np.sqrt(max(credits.sum(), 1))
         trend = np.column_stack([np.ones(len(every)), shares * doubt / spread])
-        points = np.hstack([self._features(every), shares * credits])
+        of_launch, launch_odds = self._launch(every)
+        points = np.hstack([self._features(every), of_launch, shares * credits])
 
         refit = len(self._state.finished) >= self._refit_at
         if refit:
@@ -192,13 +204,14 @@ class KernelModel:
         boldness = 1.0 if credits.any() and len(rows) < _GUIDED else _BOLDNESS
         # Take the root, because compiling is only part of a trial's cost.
         cost = np.sqrt(self._compile_seconds(every[rest]))
+        worth = self._features.odds(every[rest]) * launch_odds[rest] / cost
         taken = list(range(len(pending)))
         for index in taken:
             posterior.assume_measured(index)
         beside_a_leader = ((every[rest][:, None] != rows[:3]).sum(axis=2) == 1).any(axis=1)
         for _ in range(min(count, len(candidates))):
             hoped = (posterior.mean + offset)[taken].max(initial=record)
-            gain = posterior.expected_improvement(hoped - offset, boldness) / cost
+            gain = posterior.expected_improvement(hoped - offset, boldness) * worth
             turn = len(self._state.finished) + len(taken)
             neglected = self._neglected(every[rest], every[rest][taken])
             if turn % 2 and neglected.any():

@@ -1,10 +1,7 @@
 """Proposes configs through an Optuna study. It proposes only feasible ones, and none twice."""
 
-import itertools
 import math
 import threading
-from abc import abstractmethod
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -12,27 +9,27 @@ from typing import Any
 
 import numpy as np
 import optuna
-from numpy.typing import NDArray
-from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler, TPESampler
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 from threadpoolctl import ThreadpoolController
 
-from tuner.errors import CltuneError, RequestError
-from tuner.space.domain import LIST_LIMIT, Domain, Rows
-from tuner.trial import CHUNKS, Config, Trial
-from tuner.tuning.model import KernelModel
-from tuner.tuning.state import Row, SearchState, Transfer, TransferCosts, transfers_of
+from tuner.errors import RequestError
+from tuner.space.domain import Domain
+from tuner.space.launch_facts import LaunchFacts
+from tuner.trial import Config, Trial
+from tuner.tuning.samplers import (
+    ExhaustiveSampler,
+    FeasibleSampler,
+    ModelSampler,
+    RandomSampler,
+    distributions,
+)
+from tuner.tuning.state import Row, SearchState
 
 # After this many infeasible or repeated proposals, the nearest untried config is taken.
 _ASKS = 4
 # The settings below are global, so searches in several threads must take turns.
 _global_settings = threading.RLock()
-# Chunks are not tried if transfers take less than this share of the kernel's time.
-_WORTH_OVERLAPPING = 0.15
-_CLEAR_GAIN = 0.85
-# History can hold a local optimum. After this many kernels, it guides only every other batch.
-_KERNELS_BY_HISTORY = 10
 
 
 @cache
@@ -59,7 +56,9 @@ class Optimizer:
         sampler: str | BaseSampler,
         seed: int | None,
         history: Sequence[Sequence[Trial]] = (),
+        launches: LaunchFacts | None = None,
     ) -> None:
+        self._launches = launches
         self._domain, self._state = domain, SearchState(domain)
         self._rng = np.random.default_rng(seed)
         self._distributions = distributions(domain)
@@ -73,7 +72,7 @@ class Optimizer:
     ) -> BaseSampler:
         match sampler:
             case "model":
-                return ModelSampler(self._state, self._rng, history)
+                return ModelSampler(self._state, self._rng, history, self._launches)
             case "tpe":
                 return TPESampler(seed=seed)
             case "random":
@@ -183,168 +182,3 @@ class Optimizer:
                 asked = self._optuna_trials.popitem()[1]
                 asked.set_user_attr("status", "not run")
                 self._finish(asked, None)
-
-
-def distributions(domain: Domain) -> dict[str, BaseDistribution]:
-    return {name: CategoricalDistribution(values) for name, values in domain.choices.items()}
-
-
-class FeasibleSampler(optuna.samplers.BaseSampler):
-    def __init__(self, state: SearchState, rng: np.random.Generator) -> None:
-        self._state, self._rng = state, rng
-        self._distributions = distributions(state.domain)
-        self._batch: deque[Row] = deque()
-
-    def plan_batch(self, count: int) -> int:
-        """Chooses the next `count` configs together. Returns how many it found."""
-        if len(self._batch) < count:
-            self._choose(count - len(self._batch))
-        if len(self._batch) < count:
-            self._take(self._state.anywhere(self._rng, count - len(self._batch)))
-        return min(count, len(self._batch))
-
-    @abstractmethod
-    def _choose(self, count: int) -> None:
-        """Adds up to `count` rows to the batch. Random rows make up the rest."""
-
-    def _take(self, rows: Rows) -> None:
-        for row in map(tuple, rows.tolist()):
-            self._state.propose(row)
-            self._batch.append(row)
-
-    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
-        """Takes the row here, because Optuna asks for no sample if no parameter can vary."""
-        if not self.plan_batch(1):
-            raise CltuneError("Every feasible config has been tried.")
-        self._next = self._batch.popleft()
-
-    def infer_relative_search_space(
-        self, study: optuna.Study, trial: FrozenTrial
-    ) -> dict[str, BaseDistribution]:
-        return self._distributions
-
-    def sample_relative(
-        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
-    ) -> dict[str, Any]:
-        return self._state.domain.config(self._next)
-
-    def sample_independent(
-        self,
-        study: optuna.Study,
-        trial: FrozenTrial,
-        param_name: str,
-        param_distribution: BaseDistribution,
-    ) -> Any:
-        raise RequestError(f"{param_name} is no parameter of the space.")
-
-
-class RandomSampler(FeasibleSampler):
-    def _choose(self, count: int) -> None:
-        self._take(self._state.anywhere(self._rng, count))
-
-
-class ExhaustiveSampler(FeasibleSampler):
-    def __init__(self, state: SearchState, rng: np.random.Generator) -> None:
-        super().__init__(state, rng)
-        if state.domain.listed is None:
-            raise RequestError(
-                f"The space may have over {LIST_LIMIT:,} configs, too many to try them all. "
-                "Narrow it with --set and --memory, or use another sampler."
-            )
-        self._rows = state.domain.listed[np.lexsort(state.domain.listed.T[::-1])]
-
-    def _choose(self, count: int) -> None:
-        self._take(self._state.open(self._rows)[:count])
-
-
-class ModelSampler(FeasibleSampler):
-    """Learns about kernels from kernel times, and about memory strategies from transfer times.
-
-    New kernels run with the best strategies so far. In between, the best kernel runs with other
-    strategies. That needs no compiling, and also shows how they affect the kernel.
-    """
-
-    def __init__(
-        self, state: SearchState, rng: np.random.Generator, history: Sequence[Sequence[Trial]] = ()
-    ) -> None:
-        super().__init__(state, rng)
-        self._guided = KernelModel(state, rng, history)
-        unguided = KernelModel(state, rng, ()) if history else self._guided
-        self._in_turn = itertools.cycle([unguided, self._guided])
-        self._width = state.kernel_width
-        self._hosts = list(itertools.product(*map(range, state.domain.sizes[self._width :])))
-        self._turns = itertools.count()
-
-    def _choose(self, count: int) -> None:
-        state = self._state
-        right = [row for row, trial in state.finished.items() if trial.right] if state.host else []
-        if not right:
-            self._take(self._new_kernels(count, self._hosts[0]))
-            return
-        transfers = TransferCosts(state.finished.values())
-        leader = min(right, key=lambda row: transfers.steady_ms(state.finished[row]))
-        for _ in range(count):
-            if next(self._turns) % 2:
-                probe = self._probe(leader, transfers)
-                self._take(probe)
-                count -= len(probe)
-        if count:
-            kernels = self._new_kernels(count, leader[self._width :])
-            self._take(kernels if len(kernels) else self._probe(leader, transfers, doubtful=True))
-
-    def _new_kernels(self, count: int, host: Row) -> Rows:
-        early = self._state.kernels_tried < _KERNELS_BY_HISTORY
-        return (self._guided if early else next(self._in_turn)).propose(count, host)
-
-    def _probe(self, leader: Row, transfers: TransferCosts, doubtful: bool = False) -> Rows:
-        """Returns the best kernel with strategies that are untried, or that might beat its own."""
-        state = self._state
-        rows = state.rows([leader[: self._width] + host for host in self._hosts])
-        rows = state.open(state.domain.keep_feasible(rows))
-        if CHUNKS in state.host and not doubtful:
-            # Judge by the cheapest strategies. The leader's may be in front only through noise.
-            whole = [t for t in state.finished.values() if t.right and t.config[CHUNKS] == 1]
-            least_ms = min((transfers.typical_ms(t.config) for t in whole), default=np.inf)
-            if least_ms < _WORTH_OVERLAPPING * state.finished[leader].calm_kernel_ms:
-                rows = rows[rows[:, list(state.domain.choices).index(CHUNKS)] == 0]
-        if not len(rows):
-            return rows
-        if len(gain := self._clear_gain(leader, rows, transfers)):
-            return gain
-        untried = self._untried(rows)
-        if untried.any():
-            return rows[[untried.argmax()]]
-        hopes = np.array([transfers.hopeful_ms(state.domain.config(row)) for row in rows])
-        fastest = min(trial.calm_kernel_ms for trial in state.finished.values())
-        promising = fastest + hopes.min() < transfers.steady_ms(state.finished[leader])
-        return rows[[hopes.argmin()]] if promising or doubtful else rows[:0]
-
-    def _clear_gain(self, leader: Row, rows: Rows, transfers: TransferCosts) -> Rows:
-        """Returns strategies that are known to be much cheaper, so a short search finds them."""
-        state, held = self._state, self._state.finished[leader]
-        flying = [row for row in state.pending if row[: self._width] == leader[: self._width]]
-        costs = [transfers.typical_ms(state.domain.config(row)) for row in [*flying, *rows]]
-        cheapest = int(np.argmin(costs)) - len(flying)
-        clear = held.calm_kernel_ms + min(costs) < _CLEAR_GAIN * transfers.steady_ms(held)
-        return rows[[cheapest]] if clear and cheapest >= 0 else rows[:0]
-
-    def _untried(self, rows: Rows) -> NDArray[np.int_]:
-        """For each row, counts the strategies about which its trial would show something new."""
-        state = self._state
-        right = [row for row, trial in state.finished.items() if trial.right]
-        seen = {row[self._width :]: row for row in [*right, *state.pending]}
-        known = {way for row in seen.values() for way in transfers_of(state.domain.config(row))}
-
-        def unknown(row: Sequence[int]) -> set[Transfer]:
-            return set(transfers_of(state.domain.config(row))) - known
-
-        # If two new strategies fail together, each is tried once more with one that works.
-        failures = [unknown(row) for row in state.finished if state.host_failed(row)]
-        suspects = set().union(*failures)
-        news = [unknown(row) for row in rows.tolist()]
-        return np.array(
-            [
-                0 if new in failures or (len(new) > 1 and new & suspects) else len(new)
-                for new in news
-            ]
-        )

@@ -16,6 +16,7 @@ from statistics import geometric_mean, mean
 
 from tuner.errors import CltuneError
 from tuner.measure.setup import Clock
+from tuner.space.launch_facts import LaunchFacts
 from tuner.space.rule import Rule
 from tuner.space.size import Size
 from tuner.space.size_range import as_text
@@ -119,7 +120,9 @@ class RangeSearch:
         history = [[*self._state.sizes[other].trials.values()] for other in nearest[:_HISTORY]]
         if not (history or options.fresh):
             history = Reader(self._db).history(problem)
-        self._optimizer = optimizer = Optimizer(domain, options.sampler, options.seed, history)
+        launches = LaunchFacts(problem, domain.choices)
+        optimizer = Optimizer(domain, options.sampler, options.seed, history, launches)
+        self._optimizer = optimizer
         for trial in known.trials.values():
             optimizer.tell(trial)
         first = [trial.config for trial in map(self._state.best, nearest[:_NEIGHBOURS]) if trial]

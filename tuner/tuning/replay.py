@@ -20,7 +20,7 @@ from tuner.store import reader
 from tuner.store.database import PathLike, database_path
 from tuner.store.records import StoredSearch, fastest
 from tuner.store.selection import SearchFilter, only_one, title
-from tuner.trial import PLAIN_HOST, Trial, Value, value_order
+from tuner.trial import PLAIN_HOST, Config, Trial, Value, value_order
 from tuner.tuning.optimizer import Optimizer
 
 File = str | os.PathLike[str]
@@ -88,11 +88,18 @@ class Recording:
         seed: int | None,
         sampler: str | BaseSampler = "model",
         history: Sequence[Sequence[Trial]] = (),
+        workers: int = 1,
     ) -> Replay:
+        """Trials end in the order in which they started, and a new one starts as each ends."""
         optimizer = Optimizer(self._domain, sampler, seed, history)
         tried: list[Trial] = []
-        while len(tried) < trials and (configs := optimizer.ask(1)):
-            tried.append(self._trials[self._domain.row(configs[0])])
+        in_flight: list[Config] = []
+        while True:
+            if room := min(workers, trials - len(tried)) - len(in_flight):
+                in_flight += optimizer.ask(room, in_flight)
+            if not in_flight:
+                break
+            tried.append(self._trials[self._domain.row(in_flight.pop(0))])
             optimizer.tell(tried[-1])
         return Replay(tried, self._optimum, optimizer.study, self._source)
 
@@ -109,6 +116,7 @@ def replay(
     file: File | None = None,
     *,
     trials: int = 100,
+    workers: int = 1,
     seed: int | None = None,
     sampler: str | BaseSampler = "model",
     history: File | Sequence[File] = (),
@@ -124,6 +132,7 @@ def replay(
     Args:
         file: Any file that `import_` reads. Without it, a stored search is replayed.
         trials: How many configs to try.
+        workers: How many trials are in flight at once. The sampler learns only from ended ones.
         seed: Seeds the sampler.
         sampler: `"model"`, `"tpe"`, `"random"`, `"exhaustive"`, or an Optuna sampler object.
         history: Files with results of the same space from other devices.
@@ -146,7 +155,7 @@ def replay(
     for path in [history] if isinstance(history, str | os.PathLike) else history:
         others += _history(Path(path), table)
     source = title(search) if search.space and search.device.name else str(file)
-    return Recording(table, source).search(trials, seed, sampler, others)
+    return Recording(table, source).search(trials, seed, sampler, others, workers)
 
 
 @contextmanager

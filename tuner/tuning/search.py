@@ -9,6 +9,7 @@ from pathlib import Path
 from tuner.errors import CltuneError
 from tuner.measure.setup import Clock
 from tuner.probing.figures import roofline
+from tuner.space.launch_facts import LaunchFacts
 from tuner.store.database import database_path, writing
 from tuner.store.reader import Reader
 from tuner.store.writer import SearchWriter
@@ -83,7 +84,10 @@ class Search:
                 history = [writer.stale] * bool(writer.stale)
                 history += [] if options.fresh else Reader(db).history(problem)
                 self._probed = Reader(db).own_probe(problem.device)
-                self._optimizer = Optimizer(self._domain, options.sampler, options.seed, history)
+                launches = LaunchFacts(problem, self._domain.choices)
+                self._optimizer = Optimizer(
+                    self._domain, options.sampler, options.seed, history, launches
+                )
                 self._prepare(writer, status)
                 is_hosted = problem.objective != "kernel" and not options.fresh
                 self._known_kernel = Reader(db).best_kernel(problem) if is_hosted else None
