@@ -5,13 +5,22 @@ cltune's own text is ASCII, so that `print(result)` works under any encoding.
 
 import copy
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.table import Table
 
 WIDTH = 100
+
+
+def joules(value: float) -> str:
+    factor, unit = (1, "J") if value >= 1 else (1e3, "mJ") if value >= 1e-3 else (1e6, "uJ")
+    return f"{number(value * factor)} {unit}"
+
+
+def figures(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{printable(name)}={value:.5g}" for name, value in metrics.items())
 
 
 def milliseconds(value: float) -> str:

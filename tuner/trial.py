@@ -1,22 +1,20 @@
-"""The types that every layer shares: config, objective, timing and trial."""
+"""The types that every layer shares: config, timing and trial."""
 
 import json
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Literal, Self, get_args
+from typing import Literal, Self
 
 Value = bool | int | float | str
 Config = dict[str, Value]
-Objective = Literal["call", "stream", "first-call", "kernel"]
 # Only an imported trial can be "failed": its file gave no cause.
 Status = Literal[
     "ok", "slow", "wrong", "compile_error", "launch_error", "crash", "timeout", "failed"
 ]
 
-OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 MEMORY_IN = "memory_in"
 MEMORY_OUT = "memory_out"
 CHUNKS = "chunks"
@@ -30,6 +28,8 @@ STRATEGY_NAMES = (
 )
 # The phase of a call that each strategy decides.
 HOST_PHASES = {MEMORY_IN: "upload_ms", MEMORY_OUT: "download_ms"}
+# The metrics that a measurement of energy adds to a trial.
+ENERGY_J, WATTS = "energy_j", "watts"
 # The message of a right trial on a device whose event timer is wrong.
 BY_WALL_CLOCK = "Timed by the wall clock."
 # The prefix of a trial's message if the machine was at fault. Such a trial is never stored.
@@ -95,6 +95,9 @@ class Trial:
         interval_ms: The 95% interval of `time_ms`. Only a trial from a run-off has one.
         compile_s: Seconds of compiling, or `None` if an earlier trial had built the same source.
         samples: The phases of each single run.
+        metrics: The value of each of your metrics. With energy, also `energy_j` and `watts`.
+        energy_j: The joules of one call, or `None` if they were not measured.
+        bursts_j: The same from each single burst. Only a trial from a run-off has them.
     """
 
     config: Config
@@ -107,6 +110,8 @@ class Trial:
     interval_ms: tuple[float, float] | None = None
     compile_s: float | None = None
     samples: tuple[Timing, ...] = field(default=(), repr=False)
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    bursts_j: tuple[float, ...] = field(default=(), repr=False)
 
     @classmethod
     def timed(
@@ -134,6 +139,10 @@ class Trial:
         return self.status in ("ok", "slow")
 
     @property
+    def energy_j(self) -> float | None:
+        return self.metrics.get(ENERGY_J)
+
+    @property
     def calm_kernel_ms(self) -> float:
         """The shortest kernel time. Noise only adds time, so this ranks short trials best."""
         return min((sample.kernel_ms for sample in self.samples), default=self.ms("kernel_ms"))
@@ -142,6 +151,17 @@ class Trial:
         """Returns a time that can be sorted. It is infinite for a failure."""
         value: float | None = getattr(self, phase)
         return float("inf") if value is None else value
+
+
+def energy_front(trials: Iterable[Trial], slack: float = 1.0) -> list[Trial]:
+    """The trials that no faster one beats in energy by more than `slack`, the fastest first."""
+    front: list[Trial] = []
+    least = math.inf
+    for trial in sorted(trials, key=Trial.ms):
+        if trial.right and trial.energy_j and trial.energy_j < slack * least:
+            front.append(trial)
+            least = min(least, trial.energy_j)
+    return front
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float]:
@@ -162,6 +182,14 @@ def slower(trial: Trial, other: Trial, phase: str = "time_ms") -> bool:
     pairs = zip(trial.samples, other.samples, strict=False)
     ratios = [getattr(a, phase) / getattr(b, phase) for a, b in pairs]
     return median_interval(ratios)[0] > _NEGLIGIBLE or statistics.median(ratios) > 1.5
+
+
+def is_settled(trial: Trial, other: Trial, phase: str = "time_ms") -> bool:
+    """Whether further rounds are unlikely to change how the two compare."""
+    pairs = zip(trial.samples, other.samples, strict=False)
+    low, high = median_interval([getattr(a, phase) / getattr(b, phase) for a, b in pairs])
+    is_level = low >= 1 / _NEGLIGIBLE and high <= _NEGLIGIBLE
+    return is_level or low > _NEGLIGIBLE or high < 1 / _NEGLIGIBLE
 
 
 def beats(winner: Trial, baseline: Trial) -> bool:

@@ -4,7 +4,8 @@
     from tuner.codegen import included, variables
     from tuner.runtime import lookup, relevance
     from tuner.space import geometry, problem, size
-    from tuner.trial import OBJECTIVES, STRATEGY_NAMES
+    from tuner.objective import KINDS as OBJECTIVES
+    from tuner.trial import STRATEGY_NAMES
 %>\
 #define CLTUNE_TRY(call) do { const cl_int cltune_failure = (call); if (cltune_failure != CL_SUCCESS) return cltune_failure; } while (0)
 

@@ -99,7 +99,7 @@ static inline int cltune_try(cltune_lookup *lookup, int config, cltune_host host
     if (source < 0)
         return 0;
     cltune_plan plan = {config, source, CLTUNE_copy, CLTUNE_copy, 1, 1, 0, 0, cltune_config(lookup, config), match, tuned_on};
-    if (lookup->call == CLTUNE_RUN && cltune_objective(lookup, objective) != CLTUNE_OBJECTIVE_kernel) {
+    if (lookup->call == CLTUNE_RUN && !cltune_is_resident(cltune_objective(lookup, objective))) {
         plan.memory_in = cltune_strategy_for(lookup, host.memory_in, cltune_bytes(state, CLTUNE_IN, 0));
         plan.memory_out = cltune_strategy_for(lookup, host.memory_out, cltune_bytes(state, CLTUNE_OUT, CLTUNE_IN));
         plan.chunks_asked = cltune_plan_chunks(lookup, &plan, host.chunks);
@@ -129,7 +129,7 @@ static inline int cltune_try_rule(cltune_lookup *lookup, const cltune_result *ru
             product *= (double)lookup->state->size[*at - '0'];
         node = &stored->nodes[product <= node->at_most ? node->then_node : node->else_node];
     }
-    const int has_memory = rule->objective != CLTUNE_OBJECTIVE_kernel && tuned->kind == lookup->device.kind;
+    const int has_memory = !cltune_is_resident(rule->objective) && tuned->kind == lookup->device.kind;
     for (int i = -node->default_first; i < node->count; i++) {
         const cltune_host host = i < 0 ? lookup->default_memory : stored->entries[node->first + i].host;
         if (cltune_try(lookup, i < 0 ? lookup->default_config : stored->entries[node->first + i].config,

@@ -102,6 +102,11 @@ static inline int cltune_is_same_size(const cltune_lookup *lookup, const cltune_
            && !memcmp(lookup->state->size, cltune_stored_size(lookup, result->low), bytes);
 }
 
+static inline int cltune_is_resident(int objective)
+{
+    return objective == CLTUNE_OBJECTIVE_kernel || objective == CLTUNE_OBJECTIVE_kernel_figure;
+}
+
 /* The objective that was asked for, or else the one that a config was tuned for, or else the call's. */
 static inline int cltune_objective(const cltune_lookup *lookup, int tuned_for)
 {

@@ -11,10 +11,10 @@
     from tuner.space import symbols, tracing
     from tuner.space.catalog import is_built_in
     from tuner.store.records import StoredRule
-    from tuner.trial import OBJECTIVES
+    from tuner.objective import KINDS, is_other, objective_rank
 
     def objective(name):
-        return f"CLTUNE_OBJECTIVE_{name.replace('-', '_')}" if name else -1
+        return f"CLTUNE_OBJECTIVE_{KINDS[objective_rank(name)].replace('-', '_')}" if name else -1
 
     def included(section):
         """The condition that a size has only included values. It trusts no variable's list."""
@@ -77,7 +77,7 @@ static const cltune_result ${p}_results[] = {
     source = row.source
     is_rule = isinstance(source, StoredRule)
     dtype = source.dtype if is_rule else source.size.dtype
-    facts = [source.layer, source.fingerprint != space.fingerprint, section.objective not in (None, source.objective), is_rule]
+    facts = [source.layer, source.fingerprint != space.fingerprint, is_other(source.objective, section.objective), is_rule]
     places = [row.low, row.high, row.node, source.rule.width if is_rule else 0, float(row.nbytes)]
 %>\
     /* ${c.comment(f"{source.device.name}: {f'{source.rule.sizes} {dtype}' if is_rule else source.size}")} */

@@ -16,7 +16,7 @@ from tuner.system import shell
 from tuner.text import wall_clock_note
 from tuner.tuning.result import Failure, Result, Results
 
-_INTERNAL = ("position", "slot", "machine", "former_id")
+_INTERNAL = ("position", "slot", "machine", "former_id", "group_multiple")
 
 
 def _input_option(help: str) -> shared.Decorator:
@@ -150,15 +150,20 @@ def init(as_json: bool, **options: Any) -> None:
 )
 @shared.dtype_option()
 @_input_option("Tune on your own array.")
+@shared.objective_option("Or kernel:energy, and the like.", default="call", show_default=True)
 @click.option(
-    "--objective", type=shared.objectives, default="call", show_default=True, help="What is timed."
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME=EXPRESSION",
+    help="A figure of your own, as in gflops=flops/kernel_ms/1e6.",
 )
 @click.option("--trials", type=int, metavar="N", help="End each search after this many new trials.")
 @click.option(
     "--time",
     type=float,
     metavar="SECONDS",
-    help="End each search after this long. Default: 60, without --trials.",
+    help="End each search after this long. Default: up to 60, without --trials.",
 )
 @shared.memory_option("Try only these strategies, as in copy,pinned.")
 @click.option(
@@ -200,12 +205,14 @@ def search(
     cltune search --device cpu --space convolution --size 1080x1920
     cltune search --space gemm --size m=1..4096,n=1..4096,k=64..65536 --time 300
     cltune search --space my_space.py --objective kernel --trials 200
+    cltune search --space gemm --objective energy
     cltune search --device all --space all --time 30
     cltune search --device cpu+gpu --space convolution
     cltune search --cluster tcp://head:8786 --space gemm --size m=512 --size m=4096
     """
     options["inputs"] = shared.assignments("--input", inputs)
     options["set"] = shared.assignments("--set", values)
+    options["metrics"] = shared.assignments("--metric", options["metrics"])
     lists = (space, device, size)
     many = any(len(given) > 1 or any(map(is_all, given)) for given in lists)
     result: Result | Results
@@ -254,6 +261,7 @@ def _one_json(result: Result) -> dict[str, Any]:
         "best": shared.trial_json(result.best),
         "baseline": shared.trial_json(result.baseline),
         "ties": [shared.trial_json(trial) for trial in result.ties],
+        **({"front": [*map(shared.trial_json, result.front)]} if result.front else {}),
         "trials": result.counts,
         "direct": result.direct
         and {**shared.trial_json(result.direct), "gain": result.direct_gain},

@@ -10,9 +10,10 @@ from click.shell_completion import CompletionItem
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import KINDS, Device
+from tuner.objective import ENERGY, TIMED
 from tuner.space import catalog
-from tuner.text import milliseconds, printable, wrapped
-from tuner.trial import OBJECTIVES, Trial, describe
+from tuner.text import figures, milliseconds, printable, wrapped
+from tuner.trial import Trial, describe
 
 if TYPE_CHECKING:
     from tuner.runtime.query import Found
@@ -95,6 +96,16 @@ def space_option(**changes: Any) -> Decorator:
     return click.option("--space", shell_complete=_complete_spaces, **settings | changes)
 
 
+def objective_option(help: str, **settings: Any) -> Decorator:
+    return click.option(
+        "--objective",
+        metavar="NAME",
+        shell_complete=lambda context, option, typed: _starting([*TIMED, ENERGY], typed),
+        help=f"{', '.join(TIMED)}, {ENERGY}, or a metric. {help}",
+        **settings,
+    )
+
+
 def memory_option(help: str) -> Decorator:
     return click.option("--memory", metavar="LIST", shell_complete=_complete_strategies, help=help)
 
@@ -131,10 +142,7 @@ sampler_option = click.option(
     show_default=True,
     help="How the next config is chosen.",
 )
-objectives = click.Choice(OBJECTIVES)
-tuned_objective_option = click.option(
-    "--objective", type=objectives, help="Default: the first of these that is tuned."
-)
+tuned_objective_option = objective_option("Default: the first of these that is tuned.")
 stored_device_help = "By kind, id or name, or as NAME@DRIVER."
 exact_option = click.option(
     "--exact", is_flag=True, help="Fail unless it is tuned for this device, size and source."
@@ -192,9 +200,11 @@ def found_rows(found: "Found") -> list[tuple[str, str]]:
         ("tuned for", f"{found.size}, objective {found.objective}"),
         tuned_on,
         ("time there", f"{milliseconds(found.time_ms)}, kernel {milliseconds(found.kernel_ms)}"),
+        *([("metrics", figures(found.metrics))] if found.metrics else []),
     ]
 
 
 def trial_json(trial: Trial) -> dict[str, Any]:
     fields = ("config", "status", "time_ms", "interval_ms", "upload_ms", "kernel_ms", "download_ms")
-    return {name: getattr(trial, name) for name in fields}
+    metrics = {"metrics": trial.metrics} if trial.metrics else {}
+    return {**{name: getattr(trial, name) for name in fields}, **metrics}

@@ -106,9 +106,7 @@ _devices_option = shared.device_option(
     metavar="NAME",
     help=f"Only this device. {shared.stored_device_help} Repeat it to set the order.",
 )
-_objective_option = click.option(
-    "--objective", type=shared.objectives, help="Default: the one that most devices have."
-)
+_objective_option = shared.objective_option("Default: the one that most devices have.")
 _template_option = click.option(
     "--template", metavar="ID", help="Another version of the source, as listed under Left out."
 )

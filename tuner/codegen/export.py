@@ -15,6 +15,7 @@ from tuner.errors import NotTunedError, RequestError
 from tuner.formats import csv_table, t4
 from tuner.formats.table import Header
 from tuner.hardware.device import Device, Selector, Selectors, as_list, is_all
+from tuner.objective import Objective
 from tuner.runtime.best import best, size_for
 from tuner.runtime.devices import as_stored, device_for
 from tuner.runtime.lookup import answers
@@ -22,17 +23,16 @@ from tuner.runtime.query import Found, Query, not_tuned
 from tuner.space import catalog
 from tuner.space.argument_types import DEVICES, DTYPE, checked, documented_like, list_of
 from tuner.space.plan import Plan
-from tuner.space.problem import checked_objective
 from tuner.space.size import SizeLike
 from tuner.space.space import Space
 from tuner.store import results_file
 from tuner.store.database import PathLike, database_path
 from tuner.store.outputs import output_path, write_output
-from tuner.store.reader import Reader, open_reader
+from tuner.store.reader import Reader, open_reader, stored_objective
 from tuner.store.records import StoredDevice, StoredSearch
 from tuner.store.selection import SearchFilter, only_one, title
 from tuner.store.starter import Paths, added_paths, all_files
-from tuner.trial import Objective, Value
+from tuner.trial import Value
 
 _TABLE_FORMATS = ("t4", "csv")
 FORMATS = ("c", "cl", "json", "results", *_TABLE_FORMATS)
@@ -115,16 +115,14 @@ def export(
         # A results file is written from the database alone, often into a folder of such files.
         read = added if format == "results" else all_files(added)
         target = output_path(out, path, [None if space is None else catalog.find(space)], read)
-    goal = None if objective is None else checked_objective(objective)
+    goal = stored_objective(objective, path, added)
     query = None
     with open_reader(path, added) as reader:
         if space is None or format == "results":
             exported = Exported(_results(reader, space, selector, path), None)
         elif format in _TABLE_FORMATS:
             searches = reader.require(catalog.name_of(space))
-            search = only_one(
-                searches, as_stored(selector), SearchFilter(size, dtypes[0], objective)
-            )
+            search = only_one(searches, as_stored(selector), SearchFilter(size, dtypes[0], goal))
             exported = Exported(_trials_as_table(search, format), None, title(search))
         elif has_several:
             resolved = catalog.resolve(space)

@@ -15,6 +15,7 @@ from tuner.codegen.stored_tables import StoredTables
 from tuner.codegen.traced_space import TracedSpace
 from tuner.errors import RequestError
 from tuner.hardware.device import Kind
+from tuner.objective import Objective
 from tuner.runtime.query import Found, Query
 from tuner.runtime.relevance import Source
 from tuner.space.catalog import is_built_in
@@ -25,7 +26,7 @@ from tuner.space.space import Space
 from tuner.space.symbols import Variable
 from tuner.store.reader import Reader
 from tuner.text import counted
-from tuner.trial import CHUNKS, STRATEGY_NAMES, Config, Objective
+from tuner.trial import CHUNKS, STRATEGY_NAMES, Config
 
 _FOLDER = folders.TEMPLATES / "host"
 # The parts of the C code that all headers share, in their order.

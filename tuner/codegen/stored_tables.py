@@ -16,6 +16,7 @@ from tuner.codegen.traced_space import TracedSpace
 from tuner.errors import RequestError
 from tuner.hardware import identity
 from tuner.hardware.device import KINDS, Kind
+from tuner.objective import Objective, is_resident
 from tuner.runtime import lookup
 from tuner.runtime.relevance import Source, first_winner, host_bytes, kinds_served, latest_winner
 from tuner.space import symbols
@@ -25,7 +26,7 @@ from tuner.space.size_range import from_text
 from tuner.store import starter
 from tuner.store.reader import Reader
 from tuner.store.records import StoredDevice, StoredRule, StoredSearch
-from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT, STRATEGY_NAMES, Config, Objective
+from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT, STRATEGY_NAMES, Config
 
 # The devices and sizes on which a search's configs are tried.
 _SAMPLES = 4000
@@ -248,7 +249,7 @@ class StoredTables:
             node = self._branch(source, source.rule.tree) if serves else self._leaf([])
             return ResultRow(source, device, low, high, node, 0, Host.of({}))
         row, node = self._size_row(source.size.dims), self._leaf(self._candidates(source))
-        nbytes = 0 if source.objective == "kernel" else host_bytes(self._space, source)
+        nbytes = 0 if is_resident(source.objective) else host_bytes(self._space, source)
         return ResultRow(source, device, row, row, node, nbytes, Host.of(first_winner([source])))
 
     def _is_only_exact(self, source: Source) -> bool:

@@ -17,8 +17,9 @@ HEAD = {
     "dtype": "dtype",
     "objective": "objective",
 }
-# A table with all of these is cltune's own. Each of its other columns is a parameter.
+# A table with all of these is cltune's own. Each of its other columns is a parameter or a metric.
 OWN = (*HEAD, "status", *TIMES)
+METRIC = "metric:"
 
 _TIME_WORDS = {"time", "runtime", "duration", "elapsed", "latency", "timing"}
 _OF_A_KERNEL = {"kernel", "run", "exec", "execution", "computation", "compute", "median"}
@@ -166,6 +167,8 @@ class Columns:
         for name, column in others.items():
             if verdict := self._verdict(name, column):
                 self.verdicts[column] = verdict
+            elif name.startswith(METRIC):
+                self.ignored.append(name)
             elif self.is_own:
                 self.parameters.append(column)
             elif name in ("unit", "units", "time_unit") and self._holds_units(column):

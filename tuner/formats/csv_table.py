@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
@@ -11,7 +11,7 @@ from typing import TextIO
 
 from tuner.errors import RequestError
 from tuner.formats import cells
-from tuner.formats.columns import HEAD, OWN, is_header
+from tuner.formats.columns import HEAD, METRIC, OWN, is_header
 from tuner.formats.rows import RowReader, Rows, guarded
 from tuner.formats.table import Header
 from tuner.store.records import TIMES, StoredSearch
@@ -109,16 +109,16 @@ def _find_header(lines: Sequence[str]) -> int:
     return found
 
 
-def render(head: Header, names: Sequence[str], trials: Iterable[Trial]) -> str:
+def render(head: Header, names: Sequence[str], trials: Sequence[Trial]) -> str:
     if taken := [name for name in names if name.lower() in OWN]:
         raise RequestError(f"A table has its own column {taken[0]}. Use the format t4 instead.")
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     whose = [getattr(head, field) for field in HEAD.values()]
-    rows = (
-        [*whose, *map(trial.config.get, names), trial.status, *(getattr(trial, t) for t in TIMES)]
-        for trial in trials
-    )
-    writer.writerow(map(guarded, [*HEAD, *names, "status", *TIMES]))
-    writer.writerows(map(guarded, row) for row in rows)
+    metrics = [*dict.fromkeys(name for trial in trials for name in trial.metrics)]
+    writer.writerow(map(guarded, [*HEAD, *names, "status", *TIMES, *(METRIC + x for x in metrics)]))
+    for trial in trials:
+        figures = [*(getattr(trial, name) for name in TIMES), *map(trial.metrics.get, metrics)]
+        row = [*whose, *map(trial.config.get, names), trial.status, *figures]
+        writer.writerow(map(guarded, row))
     return text.getvalue()

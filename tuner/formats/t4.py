@@ -10,8 +10,9 @@ from tuner.formats.cells import in_ms
 from tuner.formats.columns import time_name
 from tuner.formats.metadata import Metadata, objective_note
 from tuner.formats.table import Header, Outcome, ResultTable, stated
+from tuner.objective import ENERGY, figure
 from tuner.store.records import TIMES, StoredSearch
-from tuner.trial import Status, Trial
+from tuner.trial import ENERGY_J, WATTS, Status, Trial
 
 NAME = "T4 results"
 
@@ -25,6 +26,7 @@ _FAILURES: dict[str, Status] = {
 # T4 has no word for these, so cltune writes its own beside "runtime".
 _OWN_FAILURES: dict[str, Status] = {"crash": "crash", "failed": "failed"}
 _INVALIDITY = {status: word for word, status in _FAILURES.items() if status not in _OWN_FAILURES}
+_UNITS = {ENERGY_J: "J", WATTS: "W"}
 _PHASES = {phase: phase.removesuffix("_ms") for phase in TIMES[1:]}
 
 
@@ -101,7 +103,9 @@ class T4Results:
 
 def render(head: Header, trials: Iterable[Trial]) -> str:
     metadata = json.dumps({"timeunit": "milliseconds", "cltune": vars(head)})
-    results = ",\n".join(json.dumps(_entry(trial)) for trial in trials)
+    goal = figure(head.objective)
+    objectives = [*filter(None, [ENERGY_J if goal == ENERGY else goal]), "time"]
+    results = ",\n".join(json.dumps({**_entry(x), "objectives": objectives}) for x in trials)
     return f'{{"schema_version": "1.0.0", "metadata": {metadata}, "results": [\n{results}\n]}}\n'
 
 
@@ -120,6 +124,6 @@ def _entry(trial: Trial) -> dict[str, Any]:
             {"name": name, "value": trial.ms(phase), "unit": "ms"}
             for phase, name in names.items()
             if trial.right
-        ],
-        "objectives": ["time"],
+        ]
+        + [{"name": n, "value": x, "unit": _UNITS.get(n, "")} for n, x in trial.metrics.items()],
     }

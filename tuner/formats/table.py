@@ -13,11 +13,13 @@ from tuner.errors import RequestError
 from tuner.formats.cells import cause_in
 from tuner.hardware import kinds
 from tuner.hardware.identity import Facts, tidy, vendor_name
+from tuner.objective import is_objective
+from tuner.objective import timed as timed_part
 from tuner.space.plan import digest
 from tuner.space.size import Size, parse_dims
 from tuner.store.records import FOREIGN, ZERO_TIME, StoredDevice, StoredSearch, StoredTrial
 from tuner.text import printable
-from tuner.trial import OBJECTIVES, Status, Timing, Trial, Value
+from tuner.trial import Status, Timing, Trial, Value
 
 MAX_TRIALS = 2_000_000
 # The value of a parameter in a row that does not have that parameter.
@@ -170,8 +172,7 @@ class ResultTable:
         if not (names and self.values):
             raise ValueError("it has no configs. It needs parameters, and a time for each config")
         stated = "kernel" if head.objective in ("", "time") else head.objective
-        objective = next((known for known in OBJECTIVES if known == stated), None)
-        if objective is None:
+        if not is_objective(stated):
             raise ValueError(f"its objective {head.objective!r} is not one of cltune's")
 
         def trial(row: int) -> Trial:
@@ -190,7 +191,8 @@ class ResultTable:
             foreign_device(head.device, head.vendor, head.architecture),
             printable(tidy(head.driver)),
             Size(free_size(head.size), printable(head.dtype)),
-            objective,
+            # A table's winner is its fastest config, whatever it was tuned for.
+            timed_part(stated),
             flops=None,
             traffic=None,
             starter=False,

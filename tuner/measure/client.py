@@ -3,6 +3,7 @@
 import re
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -15,9 +16,10 @@ from tuner.errors import CltuneError, MachineError, VariantError
 from tuner.hardware.device import Device
 from tuner.measure import worker
 from tuner.measure.data import Dataset
-from tuner.measure.locks import TimingLocks
+from tuner.measure.locks import TimingLocks, host_lock
 from tuner.measure.setup import PROGRAMS_PER_WORKER, Clock, Setup
 from tuner.measure.worker import PlanRequest, Request
+from tuner.objective import timed
 from tuner.space.criterion import Verifier
 from tuner.space.plan import Arrays, Plan
 from tuner.system import machine
@@ -135,8 +137,6 @@ class SharedState:
     setup: Setup
     locks: TimingLocks
     clock: Clock
-    # The file descriptors of the shared memory. Each worker process inherits them.
-    descriptors: tuple[int, ...]
     dataset: Dataset | None = None
     best_ms: float = float("inf")
     timer_fault: str = ""
@@ -151,25 +151,44 @@ class SharedState:
 class WorkerThread:
     """Takes plans through one worker, and replaces the worker when it may be damaged.
 
-    Other threads call only `submit`, `stop` and `join`. The rest runs in this thread.
+    Other threads call only `assign`, `submit`, `stop` and `join`. The rest runs in this thread.
     """
 
-    def __init__(self, shared: SharedState) -> None:
-        self._shared = shared
+    _shared: SharedState
+
+    def __init__(self, descriptors: Sequence[int]) -> None:
+        """The worker inherits the file descriptors of the shared memory."""
+        self._descriptors = descriptors
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cltune-worker")
         self._client: WorkerClient | None = None
         self._loaded: Dataset | None = None
-        self.stopped = False
+        self._is_open = False
+        self._stopping = threading.Event()
+        self._last_work: Future[Any] | None = None
         # The keys of the programs that the present worker has built.
         self.programs: set[str] = set()
         self.last_trial: Future[Trial] | None = None
 
+    @property
+    def stopped(self) -> bool:
+        return self._stopping.is_set()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._last_work or self._last_work.done()
+
+    def assign(self, shared: SharedState) -> None:
+        """Opens the device for a search. A GPU's context is slow to create, so that starts now."""
+        self._shared = shared
+        self.submit(self.start)
+
     def submit(self, work: Callable[..., T], *arguments: Any) -> Future[T]:
-        return self._thread.submit(work, *arguments)
+        self._last_work = future = self._thread.submit(work, *arguments)
+        return future
 
     def stop(self) -> None:
         if not self.stopped:
-            self.stopped = True
+            self._stopping.set()
             if client := self._client:
                 client.kill()
             self._thread.submit(self._discard)
@@ -238,7 +257,7 @@ class WorkerThread:
         dataset, shared = other or self._shared.dataset, self._shared
         if dataset and self._loaded is not dataset:
             plain, has_verifier = replace(dataset, verifier=None), bool(dataset.verifier)
-            objective, timer_fault = shared.setup.objective, shared.timer_fault
+            objective, timer_fault = timed(shared.setup.objective), shared.timer_fault
             self._on_device(worker.Load(plain, objective, timer_fault, has_verifier))
             self._loaded = dataset
 
@@ -251,11 +270,35 @@ class WorkerThread:
             return self._set_up(request)
 
     def start(self) -> None:
-        if self._client is None and not self.stopped:
+        if not (self._is_open or self.stopped):
             with self._shared.locks.for_host_work():
-                self._client = WorkerClient(self._shared.descriptors)
+                self._client = self._client or WorkerClient(self._descriptors)
                 self._set_up(worker.Open(self._shared.setup.device))
                 self._set_up(worker.BuildChecks(self._shared.setup.buffers))
+                self._is_open = True
+
+    def start_early(self) -> None:
+        with host_lock(self._stopping).shared():
+            self._client = WorkerClient(self._descriptors)
+            self._between_searches(worker.LoadDrivers())
+
+    def builds_on(self, device: Device) -> bool:
+        """If so, the worker keeps that device."""
+        self._between_searches(worker.Open(device))
+        self._between_searches(worker.BuildTrivialKernel())
+        return self._client is not None
+
+    def release(self) -> None:
+        self._is_open, self._loaded = False, None
+        self._between_searches(worker.Release())
+
+    def _between_searches(self, request: Request[None]) -> None:
+        """After a failure, the next search starts a new worker, and reports what goes wrong."""
+        try:
+            if self._client and not self.stopped:
+                self._client.ask(request, _SETUP_TIMEOUT)
+        except CltuneError:
+            self._discard()
 
     def _set_up(self, request: Request[T]) -> T:
         """For requests that run no variant. In a new worker, their failure ends the search."""
@@ -291,3 +334,4 @@ class WorkerThread:
         if self._client:
             self._client.close()
         self._client, self._loaded, self.programs = None, None, set()
+        self._is_open = False

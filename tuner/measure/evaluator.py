@@ -21,13 +21,14 @@ from tuner.errors import (
 from tuner.measure.checker import Checker
 from tuner.measure.client import SharedState, WorkerThread
 from tuner.measure.data import Dataset
+from tuner.measure.energy import open_meter
 from tuner.measure.locks import TimingLocks
+from tuner.measure.pool import WorkerPool
 from tuner.measure.rounds import RunOffRounds, with_scalars
 from tuner.measure.setup import Clock, Job, Setup, Sizing, worker_count
 from tuner.space.plan import Arrays, Plan
 from tuner.space.scalars import sets_to_test
 from tuner.system.processes import result_of
-from tuner.system.shared_memory import SharedMemory
 from tuner.trial import MACHINE_FAULT, Config, Trial, describe
 
 T = TypeVar("T")
@@ -60,16 +61,17 @@ class Evaluator:
     NVIDIA's are compiled again by the receiver, and PoCL's differ from what an application builds.
     """
 
-    def __init__(self, setup: Setup, clock: Clock) -> None:
-        self._memory = SharedMemory()
+    def __init__(self, setup: Setup, clock: Clock, pool: WorkerPool | None = None) -> None:
+        """A given pool gets its workers back. Without one, the evaluator has its own."""
+        self._meter = open_meter(setup.device) if setup.energy_seconds else None
+        self._pool = pool or WorkerPool()
+        self._end = self._pool.take_back if pool else self._pool.close
+        self._memory = self._pool.memory
         locks = TimingLocks(setup.device, folder=setup.private_locks)
-        self._shared = SharedState(setup, locks, clock, self._memory.descriptors)
+        self._shared = SharedState(setup, locks, clock)
         self._checker = Checker(self._shared, self._memory, self._capture)
-        self._workers = [WorkerThread(self._shared) for _ in range(worker_count(setup))]
+        self._workers = self._pool.lend(self._shared, worker_count(setup))
         self._ended: SimpleQueue[_Ended] = SimpleQueue()
-        # A GPU's contexts take seconds to create, so the workers start first.
-        for worker in self._workers:
-            worker.submit(worker.start)
 
     def run(self, request: "Callable[[Evaluator], T]") -> T:
         """The scheduler calls evaluators through this, so that a remote one can take its place."""
@@ -88,10 +90,8 @@ class Evaluator:
             worker.stop()
 
     def close(self) -> None:
-        self.cancel()
-        for worker in self._workers:
-            worker.join()
-        self._memory.close()
+        self._shared.locks.closed.set()
+        self._end()
 
     def resize(self, sizing: Sizing) -> None:
         """Drops the test data, for another size. No trial may be in flight."""
@@ -211,14 +211,17 @@ class Evaluator:
         worker.last_trial.add_done_callback(lambda done: ended.put((done, number, job, dataset)))
 
     def _keep_one_worker(self) -> WorkerThread:
-        """Keeps the idle worker that has built the most programs, and stops the others."""
-        running = (worker for worker in self._workers if not worker.stopped)
-        idle = [worker for worker in running if not worker.last_trial or worker.last_trial.done()]
-        kept = max(idle, key=lambda w: len(w.programs)) if idle else WorkerThread(self._shared)
-        others = [worker for worker in self._workers if worker is not kept]
-        self._workers = [kept, *others]
-        for worker in others:
-            worker.stop()
+        """Puts the worker that has built the most programs first, and stops those in a trial.
+
+        The idle ones disturb nothing, and may serve the next search.
+        """
+        for worker in self._workers:
+            if worker.last_trial and not worker.last_trial.done():
+                worker.stop()
+        running = [worker for worker in self._workers if not worker.stopped]
+        running = running or self._pool.lend(self._shared, 1)
+        kept = max(running, key=lambda worker: len(worker.programs))
+        self._workers = [kept, *(worker for worker in self._workers if worker is not kept)]
         return kept
 
     def run_off(
@@ -226,15 +229,18 @@ class Evaluator:
     ) -> list[Trial]:
         """Verifies the configs on new data, and times them in turn in one worker."""
         checker, worker = self._checker, self._keep_one_worker()
-        checker.reference_job, rounds = reference_job, RunOffRounds(worker, self._shared, jobs)
+        checker.reference_job = reference_job
+        rounds = RunOffRounds(worker, self._shared, jobs, meter=self._meter)
         result_of(worker.submit(worker.check_timer))
         worker.submit(rounds.compile_ahead)
         try:
             self._try_other_scalars(worker, rounds)
             checker.load(fresh)
-            # Wait for the other workers to exit, or their teardown would disturb the timings.
+            # A worker that is exiting, or still starting, would disturb the timings.
             for other in self._workers[1:]:
-                other.join()
+                if other.stopped or not other.is_idle:
+                    other.stop()
+                    other.join()
             while True:
                 with suppress(MismatchError):
                     return result_of(worker.submit(rounds.run, seconds, False))
@@ -280,7 +286,8 @@ class Evaluator:
         self._keep_one_worker()
         checker, plans = self._checker, [plan for _, plan in jobs]
         about = checker.weakness(plans) if right else checker.agreement(plans)
-        return [*dict.fromkeys(checker.notes), *filter(None, [about])]
+        counter = f"The energy is from {self._meter.source}." if right and self._meter else ""
+        return [*dict.fromkeys(checker.notes), *filter(None, [about, counter])]
 
 
 def _failure(config: Config, error: VariantError, context: SearchContext) -> Trial:

@@ -8,6 +8,7 @@ from functools import partial
 from tuner.errors import CltuneError, VariantError
 from tuner.hardware.device import Device, NoSuchDeviceError, Selector, matching
 from tuner.measure.client import WorkerClient, timer_fault
+from tuner.measure.pool import WorkerPool
 from tuner.measure.worker import BuildTrivialKernel, Open
 from tuner.opencl.discovery import absent_devices, list_devices
 
@@ -34,8 +35,8 @@ def devices() -> list[Device]:
         return list(pool.map(partial(_checked, with_timer=True), list_devices()))
 
 
-def choose(selector: Selector) -> Device:
-    """Returns the preferred working device that matches `selector`."""
+def choose(selector: Selector, pool: WorkerPool | None = None) -> Device:
+    """Returns the preferred working device that matches `selector`. `pool` must then serve it."""
     try:
         candidates = matching(selector, list_devices())
     except NoSuchDeviceError as error:
@@ -44,6 +45,8 @@ def choose(selector: Selector) -> Device:
         raise NoSuchDeviceError(cause, devices()) from None
     if len(candidates) == 1:
         # With only one candidate, skip the check. The search's own workers will find any fault.
+        return candidates[0]
+    if pool and pool.builds_on(candidates[0]):
         return candidates[0]
     faults = []
     for device in map(_checked, candidates):

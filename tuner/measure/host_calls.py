@@ -11,6 +11,7 @@ import numpy as np
 
 from tuner import host
 from tuner.errors import MismatchError
+from tuner.objective import Objective
 from tuner.opencl.memory import STRATEGIES
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
@@ -18,7 +19,7 @@ from tuner.space.criterion import Criterion
 from tuner.space.fields import has_floats, scale_floats
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.source import NUMPY_ALIGNMENT
-from tuner.trial import Objective, Timing
+from tuner.trial import Timing
 
 _PLAIN_RUNS = 5
 
@@ -49,6 +50,12 @@ class HostCalls:
         """Times one call. The inputs differ from the previous call's, so no cache can be reused."""
         self._write_inputs(halved=not self._halved)
         return self._call(program, plan, keep_outputs=False, stepwise=stepwise)
+
+    def steady_ms(self, program: Program, plan: Plan) -> float:
+        """Times one call. Where it can, it leaves the inputs, so that the device hardly rests."""
+        if any(buffer.role == "inout" for buffer in plan.buffers):
+            return self.run(program, plan).time_ms
+        return self._call(program, plan, keep_outputs=False).time_ms
 
     def verify(self, program: Program, plan: Plan) -> Timing:
         """Checks one call. A call on other data goes first, so a stale buffer cannot be right."""

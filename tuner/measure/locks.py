@@ -8,6 +8,10 @@ from tuner.hardware.device import Device
 from tuner.system.locks import ReadWriteLock
 
 
+def host_lock(closed: threading.Event, folder: str | None = None) -> ReadWriteLock:
+    return ReadWriteLock("host", closed, folder)
+
+
 class TimingLocks:
     """One lock for the host, and one for each discrete GPU. The host's is always taken first.
 
@@ -18,7 +22,7 @@ class TimingLocks:
         self, device: Device, closed: threading.Event | None = None, folder: str | None = None
     ) -> None:
         self.closed = closed or threading.Event()
-        self._host = self._device = ReadWriteLock("host", self.closed, folder)
+        self._host = self._device = host_lock(self.closed, folder)
         if not device.shares_host:
             self._device = ReadWriteLock(device.slot, self.closed, folder)
 

@@ -6,21 +6,27 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tuner.errors import MachineError, MismatchError, VariantError
 from tuner.measure.client import SharedState, WorkerThread
+from tuner.measure.energy import Meter
 from tuner.measure.setup import SLOW_FACTOR, Job, too_slow_to_repeat
-from tuner.measure.worker import Sample
+from tuner.measure.worker import Sample, Sustain
+from tuner.objective import figure
 from tuner.space.fingerprint import fingerprint
 from tuner.space.formula import Scalars
 from tuner.space.plan import Plan
-from tuner.trial import Config, Timing, Trial
+from tuner.trial import ENERGY_J, WATTS, Config, Timing, Trial, energy_front, is_settled, slower
 
 # With six samples, the least and the largest enclose the median with 95% confidence.
 LEAST_ROUNDS = 6
 _MOST_ROUNDS = 101
+# From this round on, a run-off ends once it is decided. Fewer would too often seem so by chance.
+_DECIDING_ROUNDS = 12
+# After its first bursts, an entrant goes on only if no faster one needs this much less energy.
+_NEAR_THE_FRONT = (1.15, 1.04)
 # A shorter run is affected by whatever ran before it, so it gets a warm-up run.
 _WARM_UP_BELOW_MS = 20
 
@@ -36,6 +42,8 @@ class _Entrant:
     plan: Plan
     direct: bool = False
     samples: list[Timing] = field(default_factory=list)
+    # The joules of a call and the watts, in each burst.
+    bursts: list[tuple[float, float]] = field(default_factory=list)
     failure: VariantError | None = None
     crashes: int = 0
 
@@ -57,9 +65,12 @@ class RunOffRounds:
         shared: SharedState,
         jobs: Sequence[Job],
         direct_jobs: Sequence[Job] = (),
+        meter: Meter | None = None,
     ) -> None:
         """`direct_jobs` run on direct arrays. Their kernel must have passed a run-off."""
-        self._worker, self._shared = worker, shared
+        self._worker, self._shared, self._meter = worker, shared, meter
+        # Only if the time decides can a slow entrant be left out.
+        self._by_time = not figure(shared.setup.objective)
         self._entrants = [_Entrant(*job) for job in jobs]
         self._entrants += [_Entrant(*job, direct=True) for job in direct_jobs]
         self._checks_reuse = not direct_jobs
@@ -93,15 +104,22 @@ class RunOffRounds:
                 self._sample(time.monotonic() + seconds)
                 if self._checks_reuse:
                     self._verify_reuse()
+                if self._meter:
+                    self._measure_energy(self._meter)
                 break
             except _WorkerLostError as lost:
                 self._examine(lost.args[0])
-        return [
-            Trial(each.config, each.failure.status, each.failure.message)
-            if each.failure
-            else self._shared.timed(each.config, "ok", each.samples)
-            for each in self._entrants
-        ]
+        return [*map(self._trial, self._entrants)]
+
+    def _trial(self, entrant: _Entrant) -> Trial:
+        if entrant.failure:
+            return Trial(entrant.config, entrant.failure.status, entrant.failure.message)
+        trial = self._shared.timed(entrant.config, "ok", entrant.samples)
+        if not entrant.bursts:
+            return trial
+        joules, watts = zip(*entrant.bursts, strict=True)
+        measured = {ENERGY_J: statistics.median(joules), WATTS: statistics.median(watts)}
+        return replace(trial, metrics=measured, bursts_j=joules)
 
     def _examine(self, suspect: _Entrant) -> None:
         """Runs a crashed entrant alone, because another entrant may have caused the crash."""
@@ -132,7 +150,8 @@ class RunOffRounds:
         for entrant in sorted(self._unfailed(), key=lambda each: each.median_ms):
             # Plans that differ only in memory strategy have the same key, and need only one check.
             key = fingerprint(entrant.plan.key, entrant.plan.launches)
-            if entrant.median_ms <= SLOW_FACTOR * lead and key not in passed:
+            could_win = entrant.median_ms <= SLOW_FACTOR * lead or not self._by_time
+            if could_win and key not in passed:
                 self._attempt(entrant, partial(self._worker.verify_reuse, entrant.plan))
                 if not entrant.failure:
                     lead = min(lead, entrant.median_ms)
@@ -154,9 +173,42 @@ class RunOffRounds:
                     for e in running
                     if len(e.samples) == number and e.median_ms <= SLOW_FACTOR * lead
                 ]
+                # The test takes longer than a round of short kernels, so not every round has it.
+                if number >= _DECIDING_ROUNDS and number % 4 == 0 and self._is_decided(running):
+                    break
             with self._shared.locks.for_whole_machine():
                 for entrant in shuffler.sample(running, len(running)):
                     self._attempt(entrant, partial(self._take_sample, entrant))
+
+    def _is_decided(self, running: Sequence[_Entrant]) -> bool:
+        """Each entrant is clearly behind the leader, or level with it. A tie goes by the kernel."""
+        trials = sorted(map(self._trial, running), key=Trial.ms)
+        return all(
+            slower(trial, trials[0])
+            or (is_settled(trial, trials[0]) and is_settled(trial, trials[0], "kernel_ms"))
+            for trial in trials[1:]
+        )
+
+    def _measure_energy(self, meter: Meter) -> None:
+        """Every entrant gets a burst. Those near the front get more, as the time allows."""
+        deadline = time.monotonic() + self._shared.setup.energy_seconds
+        running, shuffler = self._unfailed(), random.Random(0)
+        for entrant in running:
+            entrant.bursts.clear()
+        for number in range(LEAST_ROUNDS):
+            with self._shared.locks.for_whole_machine():
+                for entrant in shuffler.sample(running, len(running)):
+                    self._attempt(entrant, partial(self._take_burst, entrant, meter))
+            near = energy_front(map(self._trial, running), _NEAR_THE_FRONT[number > 0])
+            running = [each for each in running if any(x.config == each.config for x in near)]
+            if time.monotonic() + len(running) * meter.burst_seconds > deadline:
+                break
+
+    def _take_burst(self, entrant: _Entrant, meter: Meter) -> None:
+        # The power may vary within a call, so a burst holds several.
+        request = Sustain(entrant.plan, max(meter.burst_seconds, 3e-3 * entrant.median_ms))
+        watts, call_ms = meter.watts_during(partial(self._worker.ask, request))
+        entrant.bursts.append((watts * call_ms / 1e3, watts))
 
     def _take_sample(self, entrant: _Entrant) -> None:
         # A chunked plan gets a warm-up too, because it may have to allocate its buffers again.

@@ -14,6 +14,7 @@ import numpy as np
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
+from tuner.objective import Objective, is_resident
 from tuner.space.criterion import Allowance
 from tuner.space.fields import may_hold_indices
 from tuner.space.formula import Scalars
@@ -24,7 +25,7 @@ from tuner.space.scalars import Scalar
 from tuner.space.size import Size
 from tuner.space.space import Tolerance
 from tuner.system import machine
-from tuner.trial import Config, Objective
+from tuner.trial import Config
 
 DEFAULT_TIMEOUT = 30.0
 
@@ -83,6 +84,8 @@ class Setup:
     neighbours: int = 1
     # A folder for locks that are not shared with other searches.
     private_locks: str | None = None
+    # How long a run-off may spend on measuring energy. With zero, it measures none.
+    energy_seconds: float = 0
 
     @property
     def random_inputs(self) -> list[BufferPlan]:
@@ -219,7 +222,7 @@ def _sizes(setup: Setup) -> tuple[int, int]:
 def _per_worker(setup: Setup) -> tuple[int, int]:
     """Returns bytes on the device and on the host. An input has a backup, an output two bounds."""
     inputs, outputs = _sizes(setup)
-    transfers = 0 if setup.objective == "kernel" else PLANS_KEPT * (inputs + outputs)
+    transfers = 0 if is_resident(setup.objective) else PLANS_KEPT * (inputs + outputs)
     on_device = 2 * inputs + 3 * outputs + transfers
     return on_device, transfers + (on_device if setup.device.shares_host else 0)
 
@@ -240,14 +243,18 @@ def require_fit(setup: Setup) -> None:
             )
 
 
+def usable_cores(neighbours: int = 1) -> int:
+    """The cores for one device's workers, if so many devices are searched at once."""
+    cores = machine.cores()
+    return min((cores if cores <= 4 else cores - 1) // neighbours, _MOST_WORKERS)
+
+
 def worker_count(setup: Setup) -> int:
     """One worker for each core, as far as they fit in a third of the device's and host's memory."""
-    cores = machine.cores()
     on_device, on_host = _per_worker(setup)
     most = min(
-        _MOST_WORKERS,
         setup.most_workers,
-        (cores if cores <= 4 else cores - 1) // setup.neighbours,
+        usable_cores(setup.neighbours),
         setup.device.global_memory // 3 // (on_device + _PROCESS_BYTES),
         machine.physical_memory() // 3 // setup.neighbours // (on_host + _PROCESS_BYTES),
     )

@@ -4,6 +4,7 @@ A worker compiles, verifies and times plans on one device. It runs in a process 
 a kernel or a driver can crash or hang. client.py is the parent's side.
 """
 
+import gc
 import pickle
 import statistics
 import time
@@ -21,16 +22,17 @@ from tuner.hardware.device import Device
 from tuner.measure.data import Dataset
 from tuner.measure.host_calls import HostCalls, as_numpy_aligns
 from tuner.measure.setup import PLANS_KEPT, SLOW_FACTOR, too_slow_to_repeat
+from tuner.objective import Objective, is_resident
 from tuner.opencl import timer
 from tuner.opencl.direct import pool_of
-from tuner.opencl.discovery import open_queue
+from tuner.opencl.discovery import load_drivers, open_queue
 from tuner.opencl.program import Program, build, failing_as
 from tuner.opencl.resident import ResidentData, check_kernels
 from tuner.opencl.runner import Runner
 from tuner.space.criterion import Verifier
 from tuner.space.formula import Scalars
 from tuner.space.plan import Arrays, BufferPlan, Plan
-from tuner.trial import Objective, Timing
+from tuner.trial import Timing
 
 T = TypeVar("T")
 
@@ -42,7 +44,7 @@ _CHEAP_MS = 1
 class Worker:
     """What the process keeps between requests. `Open`, `BuildChecks` and `Load` fill it in."""
 
-    queue: Any
+    queue: Any = None
     is_discrete: bool
     runner: Runner
     check_kernels: dict[str, Any]
@@ -78,13 +80,30 @@ class Request(ABC, Generic[T]):
     def run(self, worker: Worker) -> T: ...
 
 
+class LoadDrivers(Request[None]):
+    def run(self, worker: Worker) -> None:
+        load_drivers()
+
+
 @dataclass
 class Open(Request[None]):
+    """A worker keeps its first device, with the programs that it has built."""
+
     device: Device
 
     def run(self, worker: Worker) -> None:
-        worker.queue, worker.is_discrete = open_queue(self.device), not self.device.shares_host
+        worker.queue = worker.queue or open_queue(self.device)
+        worker.is_discrete = not self.device.shares_host
         worker.runner = Runner(worker.queue, PLANS_KEPT)
+
+
+class Release(Request[None]):
+    """Frees what belongs to one search."""
+
+    def run(self, worker: Worker) -> None:
+        vars(worker).update(resident=None, host_calls=None, runner=None, scalable_inputs={})
+        worker.repeated, worker.structs = set(), set()
+        gc.collect()
 
 
 class BuildTrivialKernel(Request[None]):
@@ -131,7 +150,7 @@ class Load(Request[None]):
             empty = pool_of(worker.queue, worker.is_discrete).empty if direct else as_numpy_aligns
             return HostCalls(worker.runner, self.objective, *data, worker.heartbeat, empty)
 
-        if self.objective != "kernel":
+        if not is_resident(self.objective):
             worker.host_calls = host_calls
             # A lack of memory must show here, where no config is blamed for it.
             host_calls(False)
@@ -236,6 +255,24 @@ class Sample(PlanRequest[Timing]):
         # Waiting after each step slows a short call. So the steps give only the phases' shares.
         kernel_ms = min(steps.kernel_ms, worker.resident.burst_ms(program, plan))
         return replace(steps, kernel_ms=kernel_ms).scaled_to(calls.run(program, plan).time_ms)
+
+
+@dataclass
+class Sustain(PlanRequest[float]):
+    """Repeats the call without a pause, while its energy is read. Returns the mean ms of one."""
+
+    seconds: float
+    activity = "timing"
+
+    def run(self, worker: Worker) -> float:
+        plan, program, calls = self.plan, self.program(worker), self.calls(worker)
+        step = partial((calls or worker.resident).steady_ms, program, plan)
+        times, deadline = [step()], time.monotonic() + self.seconds
+        while time.monotonic() < deadline:
+            worker.heartbeat()
+            times.append(step())
+        # The first may have allocated buffers.
+        return statistics.fmean(times[1:] or times)
 
 
 @dataclass

@@ -53,6 +53,10 @@ def _platforms() -> list[list[cl.Device]]:
         return []
 
 
+def load_drivers() -> None:
+    _platforms()
+
+
 def list_devices() -> list[Device]:
     """Lists each device once. It builds no kernel, so it sets no `fault`."""
     overrides = kinds.overrides()

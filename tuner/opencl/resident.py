@@ -230,6 +230,13 @@ class ResidentData:
         self.run(program, plan)
         return ms
 
+    def steady_ms(self, program: Program, plan: Plan) -> float:
+        """Keeps the device busy for a moment, and returns the wall time of one run."""
+        if any(buffer.role == "inout" for buffer in plan.buffers):
+            self.run(program, plan)
+            return program.wall_ms
+        return self.burst_ms(program, plan)
+
     def _objects(self, plan: Plan) -> Objects:
         self._use_scratch(plan, poison=False)
         memory = {

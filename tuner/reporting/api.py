@@ -18,7 +18,7 @@ from tuner.space.catalog import SPACE, SPACES, SpaceLike, as_spaces
 from tuner.space.size import SizeLike
 from tuner.store.database import database_path, missing_note
 from tuner.store.outputs import output_path, write_output
-from tuner.store.reader import open_reader
+from tuner.store.reader import open_reader, stored_objective
 from tuner.store.selection import SearchFilter
 from tuner.store.starter import all_files
 
@@ -58,7 +58,8 @@ def compare(
         raise RequestError("Give a --space to compare its optima, or --probe for memory tables.")
     if memory is not None and not measure:
         raise RequestError("--memory limits what --measure runs. Give both, or neither.")
-    path, wanted = database_path(db), SearchFilter(size, dtype, objective, template)
+    path = database_path(db)
+    wanted = SearchFilter(size, dtype, stored_objective(objective, path), template)
     request = grouping.Request.of(space, device, wanted)
     notes = [*filter(None, [missing_note(db)])]
     if measure:
@@ -96,7 +97,8 @@ def report(
     given = [] if space is None or any(map(is_all, as_spaces(space))) else as_spaces(space)
     requests = [grouping.Request.of(each, None, SearchFilter()) for each in given]
     target = output_path(out, path, [request.space for request in requests], all_files())
-    request = grouping.Request.of(None, device, SearchFilter(size, dtype, objective, template))
+    wanted = SearchFilter(size, dtype, stored_objective(objective, path), template)
+    request = grouping.Request.of(None, device, wanted)
     with open_reader(path) as reader:
         text = render(Contents.of(reader, requests, request, commands), missing_note(db))
     write_output(target, text)

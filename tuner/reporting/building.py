@@ -143,6 +143,7 @@ def _optimum(
         trials=len(record.trials),
         importance=record.fit.importance,
         kernel_importance=record.kernel_fit.importance,
+        metrics=best.metrics,
     )
 
 

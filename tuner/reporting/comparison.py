@@ -3,10 +3,12 @@
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from rich.table import Table
 
+from tuner.objective import Objective, is_resident, timed
 from tuner.probing.figures import buffers
 from tuner.reporting.commands import Suggestion
 from tuner.reporting.importance import Importance
@@ -14,7 +16,7 @@ from tuner.reporting.record import Cell, KernelSource
 from tuner.space.size import Size
 from tuner.store import selection
 from tuner.text import bullets, listed, number, percent, printable, table, table_text, wrapped
-from tuner.trial import PLAIN_HOST, Config, Objective, describe, host_part
+from tuner.trial import PLAIN_HOST, Config, describe, host_part
 
 _NOTABLE = 0.01
 # A winner that took this many times as long, or as short, when it was timed again gets a warning.
@@ -74,6 +76,8 @@ class Optimum(Named):
     trials: int
     importance: Importance
     kernel_importance: Importance
+    # The winner's, with `energy_j` and `watts` where those were measured.
+    metrics: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -208,7 +212,7 @@ def optima_table(comparison: Comparison) -> Table:
 
 
 def speed_table(comparison: Comparison) -> Table:
-    devices, is_call = comparison.devices, comparison.objective != "kernel"
+    devices, is_call = comparison.devices, not is_resident(comparison.objective or "call")
 
     def optional(figure: float | None, text: Callable[[float], str] = number) -> str:
         return text(figure) if figure else ""
@@ -218,8 +222,11 @@ def speed_table(comparison: Comparison) -> Table:
         "kernel, GFLOP/s": lambda each: optional(each.gflops),
         "kernel, GB/s": lambda each: optional(each.gbs),
         "of the roofline": lambda each: optional(each.roofline_share, percent),
-        f"{comparison.objective} on its host, ms": lambda each: number(each.time_ms) * is_call,
+        f"{timed(comparison.objective or '')} on its host, ms": lambda each: (
+            number(each.time_ms) * is_call
+        ),
         "timed again, ms": lambda each: optional(each.retimed_ms),
+        **{printable(name): partial(_metric, name) for each in devices for name in each.metrics},
         "trials": lambda each: f"{each.trials:,}",
     }
     legend = [*_host_notes(devices, is_call)]
@@ -227,6 +234,10 @@ def speed_table(comparison: Comparison) -> Table:
     if any((each.roofline_share or 0) > 1 for each in devices):
         legend.append("The roofline is the probe's. Caches and streaming stores can exceed it.")
     return table("Speed", _by_device(devices, rows), legend=" ".join(legend))
+
+
+def _metric(name: str, optimum: Optimum) -> str:
+    return f"{optimum.metrics[name]:.4g}" if name in optimum.metrics else ""
 
 
 def _host_notes(devices: Sequence[Optimum], is_call: bool) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Self
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device, Selectors, as_list, kinds_named
+from tuner.objective import objective_rank
 from tuner.runtime.devices import as_stored
 from tuner.space import catalog
 from tuner.space.space import Space
@@ -21,7 +22,6 @@ from tuner.store.selection import (
     require_device,
 )
 from tuner.system import shell
-from tuner.trial import OBJECTIVES
 
 _MOST_LINES = 8
 
@@ -82,7 +82,7 @@ def comparable(searches: Sequence[StoredSearch], space: Space | None) -> list[li
             len(group),
             bool(space and group[0].fingerprint == space.fingerprint),
             bool(space and group[0].size.dims == space.dims),
-            -OBJECTIVES.index(group[0].objective),
+            -objective_rank(group[0].objective),
         )
 
     return sorted(groups.values(), key=merit, reverse=True)

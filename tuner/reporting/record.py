@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from tuner.errors import RequestError
+from tuner.objective import is_resident
 from tuner.probing.figures import Roofline, roofline
 from tuner.reporting.importance import Fit
 from tuner.space.catalog import built_in_names
@@ -187,7 +188,7 @@ class Record:
         """The trials that ran in one piece, with only their kernels' parameters and times."""
         if self._kernel_search:
             return self._kernel_search.trials
-        if self.search.objective == "kernel":
+        if is_resident(self.search.objective):
             return self.trials
         whole = (trial for trial in self.trials if is_one_piece(trial))
         return [Trial(kernel_part(t.config), t.status, time_ms=t.kernel_ms) for t in whole]
@@ -202,7 +203,7 @@ class Record:
 
     @cached_property
     def kernel_fit(self) -> Fit:
-        if self.search.objective == "kernel":
+        if is_resident(self.search.objective):
             return self.fit
         return Fit(self.kernel_trials, list(self.kernel.config))
 

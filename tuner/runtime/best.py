@@ -13,18 +13,17 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import NotTunedError, RequestError
 from tuner.hardware.device import Device, Selector, is_fastest, one_of_each_model
+from tuner.objective import objective_rank
 from tuner.runtime.devices import device_for, present_devices
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, found_in, not_tuned
 from tuner.space import catalog
 from tuner.space.argument_types import checked
-from tuner.space.problem import checked_objective
 from tuner.space.size import Size, SizeLike, hashable, parse_stored
 from tuner.space.space import Space, checked_dtype
 from tuner.store.database import PathLike, database_path, stamp
-from tuner.store.reader import Reader, open_reader
+from tuner.store.reader import Reader, open_reader, stored_objective
 from tuner.store.starter import Paths, added_paths, stamps
-from tuner.trial import OBJECTIVES
 
 _ANSWERS_KEPT = 1024
 
@@ -66,7 +65,8 @@ def best(
     subject = weakref.ref(known) if known else str(space)
     element: Any = dtype if dtype is None else checked_dtype(dtype)
     found = _look_up(subject, device, hashable(size), element, objective, exact, path, added, state)
-    return Found(**{**vars(found), "config": dict(found.config), "direct": dict(found.direct)})
+    copies = {name: dict(getattr(found, name)) for name in ("config", "direct", "metrics")}
+    return Found(**{**vars(found), **copies})
 
 
 @lru_cache(_ANSWERS_KEPT)
@@ -81,7 +81,7 @@ def _look_up(
     added: tuple[Path, ...],
     state: object,
 ) -> Found:
-    goal = None if objective is None else checked_objective(objective)
+    goal = stored_objective(objective, path, added)
     space = subject if isinstance(subject, str) else subject()
     assert space is not None
     if is_fastest(selector):
@@ -175,7 +175,7 @@ def _by_name(
         and parse_stored(size, search.size.dims).items() <= search.size.dims.items()
         and (search.driver == device.driver or not exact)
     ]
-    fitting.sort(key=lambda s: (s.driver != device.driver, OBJECTIVES.index(s.objective)))
+    fitting.sort(key=lambda s: (s.driver != device.driver, objective_rank(s.objective)))
     for search in fitting:
         for candidate in search.candidates():
             same = search.driver == device.driver

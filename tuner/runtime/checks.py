@@ -26,6 +26,7 @@ from tuner.errors import (
 )
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.setup import Clock, Setup, Sizing
+from tuner.objective import Objective
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, not_tuned
 from tuner.space.criterion import Allowance
@@ -35,7 +36,7 @@ from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.store.reader import open_reader
 from tuner.system import machine
-from tuner.trial import Config, Objective, config_key, describe
+from tuner.trial import Config, config_key, describe
 from tuner.tuning.batch import run_search
 from tuner.tuning.request import Options
 

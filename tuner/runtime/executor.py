@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tuner.hardware.device import Device
+from tuner.objective import Objective, is_resident
 from tuner.opencl.arrays import DeviceQueue
 from tuner.opencl.discovery import sibling_queue
 from tuner.opencl.program import Program
@@ -17,7 +18,7 @@ from tuner.space.formula import Scalars
 from tuner.space.plan import Arrays, Plan
 from tuner.space.size import Size
 from tuner.space.space import Space
-from tuner.trial import CHUNKS, HOST_PHASES, MEMORY_IN, Config, Objective
+from tuner.trial import CHUNKS, HOST_PHASES, MEMORY_IN, Config
 
 _BUFFER_SETS_KEPT = 4
 
@@ -100,7 +101,7 @@ class Executor:
         needs_check: bool = True,
     ) -> Route | None:
         """The same kernel at the query's size, with other host parameters. None if it is wrong."""
-        objective = "call" if route.found.objective == "kernel" else route.found.objective
+        objective = "call" if is_resident(route.found.objective) else route.found.objective
         problem = query.problem(objective)
         if (config := problem.adapted({**route.config, **changes})) is None:
             return None

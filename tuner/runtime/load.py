@@ -16,10 +16,9 @@ from tuner.runtime.placement import Placement, checked_share
 from tuner.runtime.tuned import Tuned
 from tuner.space import catalog
 from tuner.space.argument_types import checked, documented_like
-from tuner.space.problem import checked_objective
 from tuner.store.database import PathLike, database_path
 from tuner.store.outputs import output_path
-from tuner.store.reader import open_reader
+from tuner.store.reader import open_reader, stored_objective
 from tuner.store.starter import Paths, added_paths, added_results
 from tuner.trial import SHARE, Value
 
@@ -58,8 +57,8 @@ def load(
         total = add(np.ones((30, 40), np.float32), np.ones((30, 40), np.float32))
     """
     resolved, path = catalog.resolve(space), database_path(db)
-    goal = None if objective is None else checked_objective(objective)
     added = added_paths(results)
+    goal = stored_objective(objective, path, added)
     # A wrong file should show now, and not at the first call.
     if added:
         added_results(added)

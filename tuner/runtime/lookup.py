@@ -8,12 +8,13 @@ from functools import cache, partial
 from itertools import chain, groupby, islice, takewhile
 from typing import get_args
 
+from tuner.objective import Objective, is_other, is_resident, objective_rank
 from tuner.runtime.query import Found, Match, Query, found_in
 from tuner.runtime.relevance import Source, has_like_vectors, is_relevant, own_memory, relation
 from tuner.space.fingerprint import verdict_key
 from tuner.store.reader import Reader
 from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch, StoredTrial, split_key
-from tuner.trial import CHUNKS, OBJECTIVES, Config, Trial, host_part
+from tuner.trial import CHUNKS, Config, Trial, host_part
 
 _STEPS: tuple[Match, ...] = get_args(Match)
 # How many of a search's best configs are tried, until one is feasible here.
@@ -41,14 +42,14 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Fo
         dtype=size.dtype,
     )
     for search in _by_nearness(own, query):
-        if query.objective in (None, search.objective):
+        if not is_other(search.objective, query.objective):
             slow = (t for t in search.read_trials(RECENT_TRIALS) if t.status == "slow")
             rest = map(StoredTrial.of, sorted(slow, key=Trial.ms)) if slow_too else ()
             found = _of_one_device(search, query, "nearest_size", rest)
             yield from (each for each in found if not each.outdated)
 
     def rank(source: Source) -> tuple[bool, bool, int, bool]:
-        other_objective = query.objective not in (None, source.objective)
+        other_objective = is_other(source.objective, query.objective)
         step = _STEPS.index(relation(source, device))
         outdated = source.fingerprint != space.fingerprint
         return other_objective, not has_like_vectors(source, device), step, outdated
@@ -86,15 +87,19 @@ def _of_a_built_in(reader: Reader, query: Query) -> Iterator[Found]:
             yield Found(config, "built_in", *facts, tuned_on=found.tuned_on, starter=found.starter)
 
 
+def _preference(objective: Objective, query: Query) -> int:
+    return -1 if objective == query.preferred else objective_rank(objective)
+
+
 def _by_nearness(searches: Sequence[StoredSearch], query: Query) -> list[StoredSearch]:
-    size, objectives = query.size, (query.preferred, *OBJECTIVES)
+    size = query.size
     return sorted(
         searches,
         key=lambda search: (
             search.size != size,
             search.size.dtype != size.dtype,
             search.layer,
-            objectives.index(search.objective),
+            _preference(search.objective, query),
             size.distance(search.size.dims),
         ),
     )
@@ -102,7 +107,7 @@ def _by_nearness(searches: Sequence[StoredSearch], query: Query) -> list[StoredS
 
 def _by_range(rules: Sequence[StoredRule], query: Query) -> list[StoredRule]:
     """The user's own first. Then the nearest, and of those the one with the narrowest range."""
-    size, objectives = query.size, (query.preferred, *OBJECTIVES)
+    size = query.size
 
     def key(stored: StoredRule) -> tuple[object, ...]:
         distance = size.distance((stored.rule.nearest(size) or size).dims)
@@ -111,7 +116,7 @@ def _by_range(rules: Sequence[StoredRule], query: Query) -> list[StoredRule]:
             stored.layer,
             other_dtype,
             distance,
-            objectives.index(stored.objective),
+            _preference(stored.objective, query),
             stored.rule.width,
         )
 
@@ -122,7 +127,7 @@ def _of_a_rule(
     stored: StoredRule, query: Query, match: Match, memory: Callable[[], Config]
 ) -> Iterator[Found]:
     problem = query.problem(query.preferred)
-    has_memory = stored.objective != "kernel" and stored.device.kind == query.device.kind
+    has_memory = not is_resident(stored.objective) and stored.device.kind == query.device.kind
     for chosen in stored.rule.choices(query.size, problem.default):
         if config := problem.adapted(chosen if has_memory else {**chosen, **memory()}):
             yield Found(
@@ -154,7 +159,8 @@ def _of_devices(searches: Sequence[StoredSearch], query: Query, match: Match) ->
     for search in searches:
         by_device[search.model].append(search)
     # Times can be compared only under one objective.
-    nearest = [own[0] for own in by_device.values() if own[0].objective == searches[0].objective]
+    kind = objective_rank(searches[0].objective)
+    nearest = [own[0] for own in by_device.values() if objective_rank(own[0].objective) == kind]
     if len(nearest) > 1:
         for search, candidate in _ranked_across_devices(nearest):
             if found := _adapted(search, candidate, query, match):

@@ -20,6 +20,7 @@ from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import KINDS, Device
 from tuner.measure.data import DataGenerator
 from tuner.measure.setup import Setup
+from tuner.objective import Objective
 from tuner.opencl.direct import Pool, pool_of
 from tuner.runtime.call import direct_parameters
 from tuner.runtime.checks import CheckedLookup
@@ -34,7 +35,7 @@ from tuner.space.space import Space
 from tuner.store.reader import open_reader
 from tuner.system import machine
 from tuner.system.shared_memory import SharedMemory
-from tuner.trial import HOST_PHASES, SHARE, Objective, Trial, slower
+from tuner.trial import HOST_PHASES, SHARE, Trial, slower
 
 # A call with `out=`, a call without it, and a call on arrays from `Tuned.empty`.
 ARRAY_KINDS = ("ordinary", "new results", "direct")

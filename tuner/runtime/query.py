@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from tuner.errors import NotTunedError
 from tuner.hardware.device import Device
+from tuner.objective import Objective
 from tuner.space.fingerprint import check_key
 from tuner.space.plan import Plan
 from tuner.space.problem import Problem
@@ -14,7 +15,7 @@ from tuner.space.size import Size
 from tuner.space.space import Space
 from tuner.store.records import StoredSearch
 from tuner.system import shell
-from tuner.trial import Config, Objective, Trial, host_part
+from tuner.trial import Config, Trial, host_part
 
 # The steps of a lookup, in the order in which they are tried.
 Match = Literal[
@@ -52,6 +53,7 @@ class Found:
         rule: The range of the rule that chose it, or `None` if it won at a single size.
         direct: The strategies and chunks that replace the config's for arrays from `Tuned.empty`.
         direct_ms: The time of a call on such arrays, if a search has measured it at this size.
+        metrics: Its metrics in that search. With energy, they include `energy_j` and `watts`.
     """
 
     config: Config
@@ -67,6 +69,7 @@ class Found:
     rule: str | None = None
     direct: Config = field(default_factory=dict, compare=False)
     direct_ms: float | None = field(default=None, compare=False)
+    metrics: Mapping[str, float] = field(default_factory=dict, compare=False)
     # Whether a search has verified the strategies in `direct` on this device.
     _direct_ran: bool = field(default=False, repr=False, compare=False)
     # The plan's key, if this config won a run-off of this very problem in the user's database.
@@ -82,7 +85,7 @@ class Found:
 def found_in(search: StoredSearch, trial: Trial, match: Match, device: Device) -> Found:
     tuned_on = f"{search.device.name}, {search.driver}"
     facts = (search.size, search.objective, trial.time_ms, trial.kernel_ms, tuned_on)
-    return Found(trial.config, match, device, *facts, starter=search.starter)
+    return Found(trial.config, match, device, *facts, starter=search.starter, metrics=trial.metrics)
 
 
 @dataclass(frozen=True)

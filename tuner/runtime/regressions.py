@@ -12,6 +12,7 @@ from tuner.errors import RequestError
 from tuner.hardware.device import Device, Selector, is_all, matching
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.setup import Clock
+from tuner.objective import Objective, timed
 from tuner.opencl.discovery import list_devices
 from tuner.runtime.best import best
 from tuner.runtime.checks import verify_anew
@@ -28,7 +29,7 @@ from tuner.store.reader import open_reader
 from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch
 from tuner.store.starter import Paths
 from tuner.text import counted, milliseconds, wrapped
-from tuner.trial import Config, Objective, Trial, describe
+from tuner.trial import Config, Trial, describe
 from tuner.tuning.changes import Stored
 from tuner.tuning.request import InputLike, Options, Task, read_inputs
 
@@ -214,12 +215,12 @@ def _task(space: Space, search: StoredSearch, device: Device, options: Options) 
         return None
     if options.inputs and replace(options, dtype=size.dtype).size(space, None) != size:
         return None
-    return replace(options, objective=search.objective).task(space, size, device)
+    return replace(options, objective=timed(search.objective)).task(space, size, device)
 
 
 def _check_winner(task: Task, stored: Stored, first: Config, tolerance: float) -> Winner:
     problem, (search, old) = task.problem, stored
-    facts = (problem.device, problem.size, problem.objective, old.config)
+    facts = (problem.device, problem.size, search.objective, old.config)
     winner = Winner(*facts, "wrong", stored.source_changed(problem), search.driver, old.ms())
     if (config := problem.adapted(old.config)) is None:
         return replace(winner, message="The space no longer allows this config. Search again.")

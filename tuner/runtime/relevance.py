@@ -7,6 +7,7 @@ from dataclasses import replace
 from tuner.errors import RequestError
 from tuner.hardware import identity
 from tuner.hardware.device import KINDS, Device, Kind
+from tuner.objective import is_resident
 from tuner.runtime.query import Match, Query
 from tuner.space.size import Size
 from tuner.space.space import Space
@@ -84,7 +85,7 @@ def has_like_vectors(source: Source, device: Device) -> bool:
 def own_memory(reader: Reader, searches: Sequence[StoredSearch], query: Query) -> Config:
     """Strategies for a kernel that has none, or has those of another kind of device."""
     problem = query.problem(query.preferred)
-    if problem.objective == "kernel":
+    if is_resident(problem.objective):
         return {}
     device, nbytes = problem.device, sum(buffer.nbytes for buffer in problem.buffers)
 
@@ -95,7 +96,7 @@ def own_memory(reader: Reader, searches: Sequence[StoredSearch], query: Query) -
     if device.shares_host:
         winner = latest_winner(reader, device.model, problem.objective)
     else:
-        here = (s for s in searches if s.device.id == device.id and s.objective != "kernel")
+        here = (s for s in searches if s.device.id == device.id and not is_resident(s.objective))
         winner = first_winner(sorted((s for s in here if apart(s) <= ALIKE * ALIKE), key=apart))
     names = [name for name in PLAIN_HOST if name != CHUNKS or not device.shares_host]
     return {**problem.default_memory, **{name: winner[name] for name in names if name in winner}}

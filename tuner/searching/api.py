@@ -11,9 +11,8 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Selector, Selectors, as_list, is_all, pair_named
-from tuner.measure.setup import DEFAULT_TIMEOUT
-from tuner.runtime.devices import present_devices
-from tuner.searching.crossover import fastest_devices
+from tuner.measure.pool import WorkerPool
+from tuner.measure.setup import DEFAULT_TIMEOUT, usable_cores
 from tuner.space import catalog
 from tuner.space.argument_types import DEVICES, SIZE_OR_RANGE, checked, documented_like
 from tuner.space.declarations import ExpressionLike, Extent
@@ -24,9 +23,6 @@ from tuner.space.size_range import RangeLike
 from tuner.space.space import Tolerance
 from tuner.system.processes import one_interrupt
 from tuner.trial import Trial, Value
-from tuner.tuning.batch import BatchRunner, plan_batch, resolve_spaces, run_search
-from tuner.tuning.device_group import device_groups
-from tuner.tuning.progress import ProgressDisplay
 from tuner.tuning.request import InputLike, Options
 from tuner.tuning.result import Interrupted, Result, Results
 
@@ -44,6 +40,7 @@ def search(
     dtype: DTypeLike | None = None,
     inputs: Mapping[str, InputLike] | None = None,
     objective: str = "call",
+    metrics: Mapping[str, ExpressionLike] | None = None,
     trials: int | None = None,
     time: float | None = None,
     memory: str | Sequence[str] | None = None,
@@ -65,9 +62,10 @@ def search(
         size: Such as `(1080, 1920)` or `{"height": 1080}`. Or a range: `"m=1..4096"`, `"@s.csv"`.
         dtype: One of the space's element types. The default is its first.
         inputs: Your own test data: arrays or `.npy` files, by input name. They also set the size.
-        objective: What is timed: `"call"`, `"stream"`, `"first-call"` or `"kernel"`.
+        objective: `"call"`, `"stream"`, `"first-call"`, `"kernel"`, `"energy"`, or a metric's name.
+        metrics: Your own figures, such as `{"gflops": "flops / kernel_ms / 1e6"}`.
         trials: The number of new trials.
-        time: Seconds for the whole search. With neither `trials` nor `time`, it takes 60.
+        time: Seconds for the whole search. With neither `trials` nor `time`, it takes up to 60.
         memory: The only memory strategies to try, such as `["copy", "pinned"]`.
         set: The only values to try for some parameters, such as `{"vec": [4, 8]}`.
         sampler: `"model"`, `"tpe"`, `"random"`, `"exhaustive"`, or an Optuna sampler object.
@@ -87,13 +85,21 @@ def search(
     if any(map(is_all, (space, size, device))) or isinstance(device, list | tuple):
         raise RequestError("search tunes one space on one device. Use tuner.search_many.")
     resolved = catalog.resolve(space, anew=True)
-    if cluster is None and (pair := pair_named(device, present_devices)):
-        # Imported here, because the client of a cluster may have no OpenCL.
-        from tuner.searching.pair import search_pair
+    with one_interrupt(), _early_workers(options, cluster) as started:
+        from tuner.runtime.devices import present_devices
+        from tuner.tuning.batch import run_search
 
-        with one_interrupt():
-            return search_pair(resolved, pair, size, options)
-    return run_search(resolved, device, size, options, cluster)
+        if cluster is None and (pair := pair_named(device, present_devices)):
+            # Imported here, because the client of a cluster may have no OpenCL.
+            from tuner.searching.pair import search_pair
+
+            return search_pair(resolved, pair, size, options, started)
+        return run_search(resolved, device, size, options, cluster, started=started)
+
+
+def _early_workers(options: Options, cluster: "Address | None") -> WorkerPool:
+    """Starts the workers. The rest of cltune is imported only then, so that both take no longer."""
+    return WorkerPool(min(options.most_workers, usable_cores()) if cluster is None else 0)
 
 
 @documented_like(search)
@@ -106,6 +112,7 @@ def search_many(
     dtype: DTypeLike | None = None,
     inputs: Mapping[str, InputLike] | None = None,
     objective: str = "call",
+    metrics: Mapping[str, ExpressionLike] | None = None,
     trials: int | None = None,
     time: float | None = None,
     memory: str | Sequence[str] | None = None,
@@ -130,11 +137,18 @@ def search_many(
         print(tuner.search_many(["add", "transpose"], sizes=["64x64"], trials=2))
     """
     options = Options.from_arguments(locals())
-    if not (resolved := resolve_spaces(catalog.as_spaces(spaces))):
-        raise RequestError("There is nothing to search. Give at least one space.")
     wanted: Sequence[SizeLike | RangeLike] = [sizes] if isinstance(sizes, str) else sizes or [None]
-    with one_interrupt(), device_groups(as_list(devices) or [None], cluster) as groups:
-        results = BatchRunner(groups, plan_batch(resolved, wanted, groups, options), options).run()
+    with one_interrupt(), _early_workers(options, cluster) as started:
+        from tuner.searching.crossover import fastest_devices
+        from tuner.tuning.batch import BatchRunner, plan_batch, resolve_spaces
+        from tuner.tuning.device_group import device_groups
+        from tuner.tuning.progress import ProgressDisplay
+
+        if not (resolved := resolve_spaces(catalog.as_spaces(spaces))):
+            raise RequestError("There is nothing to search. Give at least one space.")
+        with device_groups(as_list(devices) or [None], cluster, started) as groups:
+            batch = plan_batch(resolved, wanted, groups, options)
+            results = BatchRunner(groups, batch, options).run()
         try:
             with ProgressDisplay(options.progress).shown() as display:
                 is_every_device = any(map(is_all, as_list(devices)))
@@ -179,6 +193,7 @@ def tune(
     dtype: DTypeLike | None = None,
     inputs: Mapping[str, InputLike] | None = None,
     objective: str = "call",
+    metrics: Mapping[str, ExpressionLike] | None = None,
     trials: int | None = None,
     time: float | None = None,
     memory: str | Sequence[str] | None = None,

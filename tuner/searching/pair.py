@@ -6,6 +6,7 @@ from typing import Any
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device, one_of_each_model
+from tuner.measure.pool import WorkerPool
 from tuner.measure.setup import Clock
 from tuner.opencl.discovery import open_queue
 from tuner.runtime.devices import distinct_pair
@@ -25,7 +26,9 @@ from tuner.tuning.result import Interrupted, Result
 _EACH_DEVICE, _EACH_KIND, _LEAST_SECONDS = 0.4, 0.02, 0.2
 
 
-def search_pair(space: Space, selectors: tuple[str, str], size: Any, options: Options) -> Result:
+def search_pair(
+    space: Space, selectors: tuple[str, str], size: Any, options: Options, started: WorkerPool
+) -> Result:
     clock, sized, path = Clock(), options.size(space, size), database_path(options.db)
     if options.objective != "call" or not isinstance(sized, Size):
         raise RequestError(
@@ -44,7 +47,9 @@ def search_pair(space: Space, selectors: tuple[str, str], size: Any, options: Op
         raise RequestError(
             f"Random values may not be valid inputs of {space.name}. Give inputs, or a fill."
         )
-    results = {d.model: run_search(space, d, size, own, None) for d in one_of_each_model(devices)}
+    first, *others = one_of_each_model(devices)
+    results = {first.model: run_search(space, first, size, own, None, started=started)}
+    results |= {other.model: run_search(space, other, size, own, None) for other in others}
     parts = [replace(results[device.model], device=device) for device in devices]
     faster = min(parts, key=lambda part: part.best.ms())
     rounds_seconds = max(_EACH_KIND * (seconds or clock.elapsed), _LEAST_SECONDS)

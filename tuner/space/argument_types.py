@@ -199,6 +199,7 @@ _BY_NAME: dict[str, ArgumentType] = {
     "seed": ArgumentType(
         f"a whole number from 0 to {2**32 - 1}", lambda x: _is_whole(x) and 0 <= x < 2**32
     ),
+    "metrics": dict_of("a dict of expressions, such as {'gbs': 'bytes / time_ms'}", EXPRESSION),
     "inputs": dict_of("a dict from an input's name to an array or a file", ANYTHING),
     "set": dict_of("a dict of values, such as {'WG': [32, 64]}", _VALUE | instance("", Iterable)),
     "include": dict_of(

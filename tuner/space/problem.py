@@ -8,6 +8,7 @@ from typing import Any
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
+from tuner.objective import Objective, is_resident
 from tuner.space import declarations
 from tuner.space.argument_types import AMOUNT, ANYTHING, dict_of, optional
 from tuner.space.declarations import Buffer
@@ -17,30 +18,13 @@ from tuner.space.geometry import CHUNK_COUNTS, LEAST_CHUNK_BYTES
 from tuner.space.plan import BufferPlan, Chunk, LaunchPlan, Overlap, Plan, buffer_name, launch_key
 from tuner.space.size import Size
 from tuner.space.space import Space
-from tuner.trial import (
-    CHUNKS,
-    MEMORY_IN,
-    MEMORY_OUT,
-    OBJECTIVES,
-    PLAIN_HOST,
-    Config,
-    Objective,
-    config_key,
-    describe,
-)
+from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT, PLAIN_HOST, Config, config_key, describe
 
 _PLANS_KEPT = 32
 _MOST_LISTED_VERDICTS = 200_000
 WORTH_PINNING_BYTES = 2**24
 # On an H100, a chunk takes 70 µs to enqueue, and these bytes take as long to cross the bus.
 DIRECT_CHUNK_BYTES, MOST_DIRECT_CHUNKS = 2**21, 8
-
-
-def checked_objective(objective: str) -> Objective:
-    for known in OBJECTIVES:
-        if objective == known:
-            return known
-    raise RequestError(f"Unknown objective {objective!r}. Choose from {', '.join(OBJECTIVES)}.")
 
 
 class Problem:
@@ -87,7 +71,7 @@ class Problem:
 
     def _chunk_choices(self) -> declarations.Choices:
         split = self.space.split
-        if split is None or self.objective == "kernel":
+        if split is None or is_resident(self.objective):
             return {}
         if not split.when.holds(self.context):
             return {CHUNKS: (1,)}
@@ -108,7 +92,7 @@ class Problem:
                 if nbytes <= most or name == "copy"
             )
             for side, nbytes in sides.items()
-            if nbytes and self.objective != "kernel"
+            if nbytes and not is_resident(self.objective)
         }
 
     def _scratch_limit(self, buffer: Buffer) -> Expression:

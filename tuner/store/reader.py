@@ -14,6 +14,7 @@ from sqlite_utils import Database
 
 from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Device
+from tuner.objective import Objective, checked_objective
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.space.space import Space
@@ -21,7 +22,6 @@ from tuner.store import database, results_file
 from tuner.store.database import reading
 from tuner.store.records import (
     RECENT_TRIALS,
-    TIMES,
     StoredProbe,
     StoredRule,
     StoredSearch,
@@ -197,6 +197,17 @@ def open_reader(path: Path, added: Sequence[Path] = ()) -> Iterator[Reader]:
         yield Reader(db, added)
 
 
+def stored_objective(text: str | None, path: Path, added: Sequence[Path] = ()) -> Objective | None:
+    """Checks an objective. A metric's name alone means the latest search for that metric."""
+
+    def known() -> list[Objective]:
+        with open_reader(path, added) as reader:
+            shipped = (search for file in added_results(added) for search in file.searches)
+            return [search.objective for search in (*reader.own(), *shipped)]
+
+    return None if text is None else checked_objective(text, known)
+
+
 def read_searches(
     db: Database, most: int, allowed: Mapping[str, Sequence[str]]
 ) -> dict[int, StoredSearch]:
@@ -242,8 +253,8 @@ def read_candidates(db: Database, search_id: int) -> Iterator[StoredTrial]:
 
 def _trials(db: Database, search_id: int, most: int | None) -> Iterator[Trial]:
     """A trial that later failed a run-off gets that status. With `most`, samples are not read."""
-    query = f"""
-        SELECT config, status, message, samples, {", ".join(TIMES)}, (
+    query = """
+        SELECT *, (
             SELECT status FROM finalists AS f WHERE f.search_id = t.search_id
             AND f.config = t.config AND f.status != 'ok' AND f.run_id >= t.run_id
         ) AS overruled FROM trials AS t WHERE id IN (

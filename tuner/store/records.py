@@ -11,9 +11,10 @@ from typing import Any, Self, get_args
 
 from tuner.hardware.device import ABSENT, KINDS, Device
 from tuner.hardware.identity import Facts, Model, as_reported, canonical
+from tuner.objective import Objective, is_objective
 from tuner.space.rule import Rule
 from tuner.space.size import Size
-from tuner.trial import OBJECTIVES, Config, Objective, Status, Trial, Value
+from tuner.trial import Config, Status, Trial, Value
 
 ConfigId = tuple[Value, ...]
 
@@ -201,7 +202,7 @@ class StoredRule(_Layered):
         names = [row[name] for name in ("space", "fingerprint", "dtype")]
         rule = Rule(row["sizes"], row["configs"], row["tree"], row["share"])
         rule.check()
-        if row["objective"] not in OBJECTIVES or not all(x.isprintable() for x in [*names, driver]):
+        if not is_objective(row["objective"]) or not all(x.isprintable() for x in [*names, driver]):
             raise ValueError(f"the rule of {names[0]!r} has a wrong objective or name")
         return cls(names[0], names[1], device, driver, names[2], row["objective"], rule, starter)
 
@@ -230,7 +231,9 @@ def as_trial(config: Mapping[str, Any], row: Mapping[str, Any]) -> Trial:
     interval = None if row.get("low_ms") is None else (row["low_ms"], row["high_ms"])
     times = {name: row[name] for name in TIMES}
     status, message = row.get("status", "ok"), row.get("message", "")
-    return Trial(dict(config), status, message, interval_ms=interval, **times)
+    # A database of format 1 has no such column.
+    metrics = {} if (stored := row.get("metrics", "{}")) == "{}" else json.loads(stored)
+    return Trial(dict(config), status, message, interval_ms=interval, metrics=metrics, **times)
 
 
 def fastest(trials: Iterable[Trial]) -> dict[ConfigId, Trial]:
@@ -257,6 +260,8 @@ def checked_trial(trial: Trial) -> Trial:
         sound = trial.status in _STATUSES and trial.time_ms is None
     if not sound:
         raise ValueError(f"the trial of {json.dumps(trial.config)} has a wrong status or time")
+    if not all(name.isprintable() and math.isfinite(x) for name, x in trial.metrics.items()):
+        raise ValueError(f"the trial of {json.dumps(trial.config)} has a wrong metric")
     if any(isinstance(value, list | dict) for value in trial.config.values()):
         raise ValueError(f"the config {json.dumps(trial.config)} holds more than plain values")
     return trial
@@ -270,7 +275,7 @@ def checked_search(search: StoredSearch) -> StoredSearch:
         raise ValueError(f"a name in the search of {search.space!r} is not plain text")
     amounts = (search.flops, search.traffic)
     if (
-        search.objective not in OBJECTIVES
+        not is_objective(search.objective)
         or min(size.dims.values(), default=1) < 0
         or not all(amount is None or 0 <= amount < math.inf for amount in amounts)
     ):

@@ -10,7 +10,7 @@ import sqlite3
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
@@ -75,7 +75,8 @@ def _search_lines(search: StoredSearch, winner: StoredTrial) -> Iterator[Any]:
     def row(trial: Trial) -> list[Any]:
         times = [getattr(trial, name) for name in TIMES]
         rounded = [None if ms is None else float(f"{ms:.4g}") for ms in times]
-        return [*(trial.config.get(name) for name in names), trial.status, *rounded]
+        metrics = [trial.metrics] if trial.metrics else []
+        return [*(trial.config.get(name) for name in names), trial.status, *rounded, *metrics]
 
     yield {
         "space": search.space,
@@ -170,13 +171,14 @@ def _search(
 
 
 def _trial(names: Sequence[str], row: Sequence[Any]) -> Trial:
+    metrics = row[-1] if isinstance(row[-1], dict) else None
+    row = row if metrics is None else row[:-1]
     if len(row) != len(names) + 1 + len(TIMES):
         raise ValueError(f"the trial {json.dumps(row)} does not fit its search's columns")
     values, status, times = row[: len(names)], row[len(names)], row[len(names) + 1 :]
     timed = dict(zip(TIMES, times, strict=True))
-    return checked_trial(
-        as_trial(dict(zip(names, values, strict=True)), {"status": status, **timed})
-    )
+    trial = as_trial(dict(zip(names, values, strict=True)), {"status": status, **timed})
+    return checked_trial(replace(trial, metrics=metrics) if metrics else trial)
 
 
 def blaming(path: Path) -> AbstractContextManager[None]:

@@ -35,3 +35,54 @@ CREATE TABLE shares (
     share REAL NOT NULL,          -- the first device's part of the rows, from 0 to 1
     time_ms REAL NOT NULL
 );
+
+-- JSON: the user's own figures by name. Where energy was measured, also energy_j and watts.
+ALTER TABLE trials ADD COLUMN metrics TEXT NOT NULL DEFAULT '{}';
+ALTER TABLE finalists ADD COLUMN metrics TEXT NOT NULL DEFAULT '{}';
+
+-- The views of format 1, each with the metrics as its last column.
+DROP VIEW best;
+DROP VIEW runners_up;
+DROP VIEW winners;
+
+-- What may be served, the best first by rank: run-off winners from the newest back, and then the
+-- fastest trials. A config that failed a run-off is out, until a later run finds it right.
+CREATE VIEW winners AS
+SELECT search_id, config, plan_key, time_ms, upload_ms, kernel_ms, download_ms, low_ms, high_ms,
+       -id AS rank, metrics
+FROM finalists AS own
+WHERE won AND NOT EXISTS (
+    SELECT 1 FROM finalists AS failed
+    WHERE failed.search_id = own.search_id AND failed.config = own.config
+      AND failed.status != 'ok' AND failed.run_id >= own.run_id
+);
+
+CREATE VIEW runners_up AS
+SELECT id, search_id, config, plan_key, time_ms, upload_ms, kernel_ms, download_ms, time_ms AS rank,
+       metrics
+FROM trials AS own
+WHERE status = 'ok' AND NOT EXISTS (
+    SELECT 1 FROM finalists AS failed
+    WHERE failed.search_id = own.search_id AND failed.config = own.config
+      AND failed.status != 'ok' AND failed.run_id >= own.run_id
+);
+
+-- One row for each search. `confirmed` is 0 where no run-off has ended yet.
+CREATE VIEW best AS
+SELECT searches.space, devices.name AS device, devices.kind, searches.driver, searches.size,
+       searches.dtype, searches.objective,
+       ifnull(winner.config, trial.config) AS config,
+       ifnull(winner.time_ms, trial.time_ms) AS time_ms, winner.low_ms, winner.high_ms,
+       ifnull(winner.upload_ms, trial.upload_ms) AS upload_ms,
+       ifnull(winner.kernel_ms, trial.kernel_ms) AS kernel_ms,
+       ifnull(winner.download_ms, trial.download_ms) AS download_ms,
+       winner.id IS NOT NULL AS confirmed,
+       searches.fingerprint, searches.device_id, searches.id AS search_id,
+       ifnull(winner.metrics, trial.metrics) AS metrics
+FROM searches
+JOIN devices ON devices.id = searches.device_id
+LEFT JOIN finalists AS winner
+    ON winner.id = (SELECT -min(rank) FROM winners WHERE search_id = searches.id)
+LEFT JOIN trials AS trial
+    ON trial.id = (SELECT id FROM runners_up WHERE search_id = searches.id ORDER BY rank LIMIT 1)
+WHERE winner.id IS NOT NULL OR trial.id IS NOT NULL;

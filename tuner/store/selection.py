@@ -10,13 +10,12 @@ from numpy.typing import DTypeLike
 from tuner.errors import RequestError
 from tuner.hardware import kinds
 from tuner.hardware.device import Device, is_all, kinds_named
-from tuner.space.problem import checked_objective
+from tuner.objective import objective_rank
 from tuner.space.size import Size, SizeLike, parse_stored
 from tuner.space.space import checked_dtype
 from tuner.store.records import StoredDevice, StoredProbe, StoredRule, StoredSearch
 from tuner.system import shell
 from tuner.text import printable
-from tuner.trial import OBJECTIVES
 
 Stored = TypeVar("Stored", bound=StoredSearch | StoredRule | StoredProbe)
 
@@ -114,13 +113,12 @@ class SearchFilter:
         dtype = (
             self.dtype if self.dtype is None or self.dtype == "" else checked_dtype(self.dtype).name
         )
-        objective = None if self.objective is None else checked_objective(self.objective)
         if isinstance(stored, StoredRule):
             fits = self.size is None and dtype in (None, stored.dtype)
         else:
             fits = dtype in (None, stored.size.dtype) and self._has_size(stored)
         is_of_template = stored.fingerprint.startswith(self.template or "")
-        return fits and is_of_template and objective in (None, stored.objective)
+        return fits and is_of_template and self.objective in (None, stored.objective)
 
     def among(self, searches: Sequence[StoredSearch]) -> list[StoredSearch]:
         if found := [search for search in searches if self.admits(search)]:
@@ -153,4 +151,4 @@ def only_one(
         raise RequestError(
             f"Several devices fit. Give --device one of these, or NAME@DRIVER:{labels(found)}"
         )
-    return min(found, key=lambda search: OBJECTIVES.index(search.objective))
+    return min(found, key=lambda search: objective_rank(search.objective))

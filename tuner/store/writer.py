@@ -11,6 +11,7 @@ from typing import Any
 from sqlite_utils import Database
 
 from tuner.hardware.device import Device
+from tuner.objective import figure
 from tuner.space.fingerprint import check_key, fingerprint, verdict_key
 from tuner.space.plan import Arrays
 from tuner.space.problem import Problem
@@ -29,7 +30,7 @@ from tuner.store.records import (
 from tuner.trial import Config, Trial, config_key
 
 Row = dict[str, Any]
-_TRIAL_COLUMNS = ("config", "plan_key", "status", "message", *TIMES, "samples")
+_TRIAL_COLUMNS = ("config", "plan_key", "status", "message", *TIMES, "samples", "metrics")
 COLUMNS = {"trials": _TRIAL_COLUMNS, "finalists": (*_TRIAL_COLUMNS, "low_ms", "high_ms", "won")}
 
 
@@ -89,7 +90,9 @@ class SearchWriter:
     def resumed(self) -> list[Trial]:
         """Returns the stored trials that still hold. A failure in a run-off overrides a trial."""
         trials: dict[str, Trial] = {}
-        columns = "t.id, run_id, config, plan_key, status, message, samples, " + ", ".join(TIMES)
+        columns = "t.id, run_id, config, plan_key, status, message, samples, metrics, " + ", ".join(
+            TIMES
+        )
         stored = self._db.query(
             f"""
             SELECT t.*, runs.timeout_s, runs.check_key FROM (
@@ -150,6 +153,10 @@ class SearchWriter:
             finalist_row(t, self._plan_key(t, keys[t.right]), t.config == winner) for t in entrants
         ]
         self._insert("finalists", new)
+        # Only a run-off measures energy. Exports and reports read it from the trials.
+        update = "UPDATE trials SET metrics = ? WHERE search_id = ? AND config = ? AND time_ms"
+        for row in (row for row, trial in zip(new, entrants, strict=True) if trial.energy_j):
+            self._db.execute(update, [row["metrics"], self.search_id, row["config"]])
 
     def set_direct(self, winner: Trial) -> None:
         with transaction(self._db.conn):
@@ -215,6 +222,7 @@ def trial_row(trial: Trial, plan_key: str) -> dict[str, Any]:
         "message": trial.message,
         **{name: getattr(trial, name) for name in TIMES},
         "samples": json.dumps(samples) if samples else "[]",
+        "metrics": json.dumps(trial.metrics) if trial.metrics else "{}",
     }
 
 
@@ -279,13 +287,12 @@ def copy_search(db: Database, source: Database, source_id: int, search: StoredSe
                 own = {name: run[name] for name in ("started", "timeout_s", "check_key")}
                 fresh = keeps_fresh and run["fresh"]
                 run_id = _add_run(db, search_id, {**own, "fresh": fresh})
-            for table, columns in COLUMNS.items():
+            for table in COLUMNS:
                 known = _known(db, table, search_id, f"AND run_id = {run_id}")
-                wanted = source.query(
-                    f"SELECT {', '.join(columns)} FROM {table} "
-                    "WHERE search_id = ? AND run_id = ? ORDER BY id",
-                    [source_id, run["id"]],
-                )
+                own_rows = f"SELECT * FROM {table} WHERE search_id = ? AND run_id = ? ORDER BY id"
+                rows = source.query(own_rows, [source_id, run["id"]])
+                # A database of format 1 has no metrics.
+                wanted = ({"metrics": "{}", **row} for row in rows)
                 count = _add(db, table, search_id, run_id, _new(wanted, known))
                 added += count * (table == "trials")
         return added
@@ -297,7 +304,10 @@ def _run_key(run: Row) -> tuple[Any, ...]:
 
 @contextmanager
 def _merging(db: Database, search: StoredSearch) -> Iterator[int]:
-    """Yields the search's id here. If both sides have a winner, the faster one is kept."""
+    """Yields the search's id here. If both sides have a winner, the faster one is kept.
+
+    If another figure than the time decides, this database's own winner is kept.
+    """
     database.add_device(db, search.device)
     names = (search.space, search.fingerprint, search.device.id, search.driver)
     search_id = _search_id(
@@ -310,7 +320,7 @@ def _merging(db: Database, search: StoredSearch) -> Iterator[int]:
     if direct := search.direct():
         db.table("direct_winners").insert(_direct_row(search_id, direct), ignore=True)
     after = db.execute(query, [search_id]).fetchone()
-    if before and after and before[0] < after[0]:
+    if before and after and (before[0] < after[0] or figure(search.objective)):
         db.execute("UPDATE finalists SET won = 0 WHERE id > ?", [last])
 
 

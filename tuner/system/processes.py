@@ -1,5 +1,6 @@
 """Child interpreters that may crash or hang, and waits that Ctrl-C can end."""
 
+import gc
 import importlib
 import multiprocessing
 import os
@@ -118,4 +119,9 @@ def result_of(future: Future[T]) -> T:
 if __name__ == "__main__":
     # Connect first: importing the module loads a driver, which can crash.
     to_parent = native.become_child(int(sys.argv[2]))
-    importlib.import_module(sys.argv[1]).serve(to_parent)
+    # Modules are never garbage, and looking for it among them takes a tenth of the start.
+    gc.disable()
+    module = importlib.import_module(sys.argv[1])
+    gc.freeze()
+    gc.enable()
+    module.serve(to_parent)

@@ -73,7 +73,9 @@ class _NamelessFile:
         os.ftruncate(self._file, 0)
 
     def close(self) -> None:
-        os.close(self._file)
+        if self.descriptors:
+            self.descriptors = ()
+            os.close(self._file)
 
 
 class SharedMemory:

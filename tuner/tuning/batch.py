@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Device, Selector, is_all
+from tuner.measure.pool import WorkerPool
 from tuner.measure.setup import Clock
+from tuner.objective import is_resident
 from tuner.space import catalog, declarations
 from tuner.space.size import SizeLike
 from tuner.space.size_range import RangeLike, as_text
@@ -47,9 +49,10 @@ def run_search(
     options: Options,
     cluster: "Address | None",
     private_locks: str | None = None,
+    started: WorkerPool | None = None,
 ) -> Result:
     clock, sized = Clock(), options.size(space, size)
-    with one_interrupt(), device_groups([device], cluster) as (group, *_):
+    with one_interrupt(), device_groups([device], cluster, started) as (group, *_):
         task = options.task(space, sized, group.device)
         task = replace(task, setup=replace(task.setup, private_locks=private_locks))
         one_search = search_for(task)(task, group, options, clock)
@@ -132,7 +135,7 @@ def _check_names(spaces: Sequence[Space], groups: Sequence[DeviceGroup], options
 
 def _fitted(options: Options, space: Space, group: DeviceGroup) -> Options:
     """Keeps only the entries of `set` and `memory` that this space and this device have."""
-    names = {*space.params, *(PLAIN_HOST if options.objective != "kernel" else ())}
+    names = {*space.params, *(PLAIN_HOST if not is_resident(options.objective) else ())}
     names -= set() if space.split else {CHUNKS}
     values = {name: wanted for name, wanted in (options.set or {}).items() if name in names}
     if options.memory is None:
@@ -208,7 +211,8 @@ class BatchRunner:
                 )
                 self._display.say(f"Failed: {label}")
             if self._stop.is_set():
-                return
+                break
+        group.backend.release(group.members())
 
     def _results(self) -> Results:
         ordered = [self._outcomes.get(task) for tasks in self._batch.tasks for task in tasks]

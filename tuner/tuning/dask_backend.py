@@ -16,7 +16,7 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -192,6 +192,9 @@ class DaskBackend:
                     merged[key] = replace(first, workers=(*first.workers, worker))
         ordered = sorted(merged.values(), key=lambda d: (d.host, d.machine, d.index, d.slot))
         return [replace(d, index=index, selector=d.id) for index, d in enumerate(ordered)]
+
+    def release(self, devices: Sequence[Device]) -> None:
+        """No workers are kept, because other users may want the devices."""
 
     def open(self, setup: Setup, clock: Clock) -> RemoteEvaluator:
         worker = setup.device.workers[0]

@@ -1,6 +1,7 @@
 """Turns `--device` and `--cluster` into groups of identical devices. Each group shares a search."""
 
 import logging
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from tuner.errors import CltuneError
 from tuner.hardware.device import Device, Selector, is_all, is_index, matching, preferred
 from tuner.measure import health
 from tuner.measure.evaluator import Evaluator
+from tuner.measure.pool import WorkerPool
 from tuner.measure.setup import Clock, Setup
 from tuner.space.argument_types import checked
 
@@ -37,19 +39,34 @@ class Backend(Protocol):
 
     def open(self, setup: Setup, clock: Clock) -> AnyEvaluator: ...
 
+    def release(self, devices: Sequence[Device]) -> None:
+        """Ends the workers that were kept for the next search on these devices."""
+
 
 class LocalBackend:
-    """Devices of this machine."""
+    """Devices of this machine. Each keeps its workers from one search to the next."""
 
-    def __init__(self, devices: Sequence[Device]) -> None:
+    def __init__(self, devices: Sequence[Device], started: WorkerPool | None = None) -> None:
+        """The first device that is opened gets the `started` workers."""
         self._devices = list(dict.fromkeys(devices))
+        self._spare = [started] if started else []
+        self._pools: dict[Device, WorkerPool] = {}
+        self._lock = threading.Lock()
         self.notes: list[str] = []
 
     def present(self) -> list[Device]:
         return self._devices
 
     def open(self, setup: Setup, clock: Clock) -> AnyEvaluator:
-        return Evaluator(setup, clock)
+        with self._lock:
+            if setup.device not in self._pools:
+                self._pools[setup.device] = self._spare.pop() if self._spare else WorkerPool()
+        return Evaluator(setup, clock, self._pools[setup.device])
+
+    def release(self, devices: Sequence[Device]) -> None:
+        for device in devices:
+            if pool := self._pools.pop(device, None):
+                pool.close()
 
 
 @dataclass(frozen=True)
@@ -112,13 +129,18 @@ def devices(cluster: "Address | None" = None) -> list[Device]:
 
 @contextmanager
 def device_groups(
-    selectors: Sequence[Selector], cluster: "Address | None"
+    selectors: Sequence[Selector], cluster: "Address | None", started: WorkerPool | None = None
 ) -> Iterator[list[DeviceGroup]]:
     """Yields a group for each model, the preferred first. In a cluster, all matches are used."""
     if cluster is None:
         every = health.devices() if any(map(is_all, selectors)) else []
-        chosen = [*every, *(health.choose(each) for each in selectors if not is_all(each))]
-        yield _by_model(LocalBackend(chosen), chosen, fixed=chosen)
+        pool = started if len(selectors) == 1 else None
+        chosen = [*every, *(health.choose(each, pool) for each in selectors if not is_all(each))]
+        local = LocalBackend(chosen, started)
+        try:
+            yield _by_model(local, chosen, fixed=chosen)
+        finally:
+            local.release(chosen)
         return
     with connected(cluster) as backend:
         present = backend.present()

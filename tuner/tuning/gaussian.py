@@ -18,11 +18,18 @@ _JITTER = 1e-5
 
 def _matern(a: NDArray[Any], b: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Returns the correlations, and the factor that their gradient needs."""
-    squared = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T
-    distance = np.sqrt(5 * np.maximum(squared, 0))
-    decay = np.exp(-distance)
-    factor = (1 + distance) * decay
-    return factor + distance * distance / 3 * decay, factor
+    # In place, because new arrays of this size cost more than the arithmetic.
+    squared = -10 * a @ b.T
+    squared += 5 * (a * a).sum(axis=1)[:, None]
+    squared += 5 * (b * b).sum(axis=1)
+    factor = np.sqrt(np.maximum(squared, 0, out=squared))
+    decay = np.negative(factor)
+    np.exp(decay, out=decay)
+    factor += 1
+    factor *= decay
+    squared *= decay
+    squared /= 3
+    return np.add(squared, factor, out=squared), factor
 
 
 def _whitener(covariance: Floats) -> Floats:

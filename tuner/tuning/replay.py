@@ -13,6 +13,7 @@ from optuna.samplers import BaseSampler
 
 from tuner.errors import RequestError
 from tuner.formats import sources
+from tuner.objective import checked_objective
 from tuner.space.argument_types import TEXT, checked
 from tuner.space.domain import TableDomain
 from tuner.space.size import SizeLike
@@ -147,7 +148,8 @@ def replay(
         print(tuner.replay(space="add", device="h100", trials=10).share())
     """
     with _searches(file, space, db) as searches:
-        search = only_one(searches, device, SearchFilter(size, dtype, objective))
+        goal = objective and checked_objective(objective, lambda: (s.objective for s in searches))
+        search = only_one(searches, device, SearchFilter(size, dtype, goal))
         table = RecordedSpace.of(search.read_trials(None))
     if not any(trial.right for trial in table.trials):
         raise RequestError(f"Every config in {file or space} failed, so there is nothing to find.")

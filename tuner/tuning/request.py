@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,18 +15,22 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
+from tuner.measure.energy import open_meter
 from tuner.measure.setup import DEFAULT_TIMEOUT, Clock, Setup, require_fit
+from tuner.objective import checked_objective, figure
 from tuner.space.argument_types import as_array
+from tuner.space.declarations import ExpressionLike
 from tuner.space.domain import Domain
 from tuner.space.file_data import read_npy
 from tuner.space.layout import Arrangement, Layout, arrange, as_planned
 from tuner.space.plan import Array, Arrays, BufferPlan
-from tuner.space.problem import Problem, checked_objective
+from tuner.space.problem import Problem
 from tuner.space.reference import Answer
 from tuner.space.size import Size
 from tuner.space.size_range import SizeRange, is_range, parse_range
 from tuner.space.space import Space, checked_dtype
 from tuner.trial import Trial
+from tuner.tuning.metrics import Metrics
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler as BaseSampler
@@ -33,6 +38,8 @@ if TYPE_CHECKING:
 InputLike = ArrayLike | os.PathLike[str]
 DEFAULT_SECONDS = 60.0
 FINALISTS = 5
+_SHARE_OF_ENERGY = 0.4
+_LEAST_WORKERS, _TRIALS_OF_A_WORKER = 4, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +47,7 @@ class Task:
     problem: Problem
     domain: Domain
     setup: Setup
+    metrics: Metrics
     # For a range search: its sizes. `problem` is then the largest of them.
     range: SizeRange | None = None
     sizes: Sequence[Size] = ()
@@ -52,6 +60,7 @@ class Options:
     dtype: DTypeLike | None = None
     inputs: Arrays = field(default_factory=dict)
     objective: str = "call"
+    metrics: Mapping[str, ExpressionLike] = field(default_factory=dict)
     trials: int | None = None
     time: float | None = None
     memory: str | Sequence[str] | None = None
@@ -66,10 +75,19 @@ class Options:
 
     @classmethod
     def from_arguments(cls, given: Mapping[str, Any]) -> Self:
-        checked_objective(given["objective"])
         values = {each.name: given[each.name] for each in fields(cls)}
+        values["metrics"] = metrics = given["metrics"] or {}
+        of_metrics = [f"call:{name}" for name in metrics]
+        values["objective"] = checked_objective(given["objective"], lambda: of_metrics)
         values["inputs"] = read_inputs(given["inputs"] or {})
         return cls(**values)
+
+    @property
+    def most_workers(self) -> int:
+        """The model learns nothing from trials in flight, so a short search has fewer workers."""
+        trials = self.trials or sys.maxsize
+        by_model = max(_LEAST_WORKERS, trials // _TRIALS_OF_A_WORKER)
+        return min(trials, by_model) if self.sampler == "model" else trials
 
     def with_budget_of(self, task: Task) -> Self:
         """A file's own budget counts if the user gave none."""
@@ -122,6 +140,10 @@ class Options:
     def task(self, space: Space, size: Size | SizeRange, device: Device) -> Task:
         objective = checked_objective(self.objective)
         if isinstance(size, SizeRange):
+            if figure(objective) or self.metrics:
+                raise RequestError(
+                    "A range is tuned for time alone. For energy or metrics, give single sizes."
+                )
             sizes = size.sample(space, device)
             problems = (Problem(space, each, device, objective) for each in sizes)
             largest = max(problems, key=lambda each: sum(b.nbytes for b in each.buffers))
@@ -140,10 +162,13 @@ class Options:
             arrays = {b.name: as_planned(b, x.view(inputs[x.position])) for b, x in views}
         domain = problem.narrowed(self.set or {}, self.memory)
         setup = Setup.of(problem, arrays, self.timeout, self.seed)
-        # On a cluster, the worker checks this, because only it knows its host's memory.
+        metrics = Metrics(problem, self.metrics)
+        # On a cluster, the worker checks these, because only it knows its host.
         if not device.workers:
             require_fit(setup)
-        return Task(problem, domain, setup)
+            if metrics.needs_energy:
+                open_meter(device)
+        return Task(problem, domain, setup, metrics)
 
 
 def read_inputs(given: Mapping[str, InputLike]) -> Arrays:
@@ -168,10 +193,13 @@ def converted(buffer: BufferPlan, array: Array) -> Array:
 class Budget:
     """The limits on trials and time. `seconds` includes the run-off, so time is reserved for it."""
 
-    def __init__(self, trials: int | None, seconds: float | None, clock: Clock) -> None:
+    def __init__(
+        self, trials: int | None, seconds: float | None, clock: Clock, needs_energy: bool = False
+    ) -> None:
         self.stated = trials is not None or seconds is not None
         self.trials = trials
         self.seconds = seconds if self.stated else DEFAULT_SECONDS
+        self.energy_seconds = (self.seconds or DEFAULT_SECONDS) * _SHARE_OF_ENERGY * needs_energy
         self._clock = clock
 
     @property
@@ -195,8 +223,8 @@ class Budget:
             counts["data"], 1
         )
         set_aside = max(reference, (FINALISTS + 1) * each) + self.run_off_seconds
-        left = self.seconds - min(set_aside, 0.4 * self.seconds) - self._clock.elapsed
-        return time.monotonic() + left
+        set_aside = min(set_aside, 0.4 * self.seconds) + self.energy_seconds
+        return time.monotonic() + self.seconds - set_aside - self._clock.elapsed
 
     def seconds_left(self, done: int) -> float | None:
         """Estimates the time left, by whichever limit will be reached first."""

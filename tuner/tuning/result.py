@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.hardware.device import Device
+from tuner.objective import Objective, figure, is_resident
 from tuner.probing.figures import Roofline
 from tuner.space.rule import Rule
 from tuner.space.size import Named, Size
 from tuner.space.space import Space
-from tuner.text import bullets, milliseconds, table, table_text, wrapped
-from tuner.trial import SHARE, Objective, Status, Trial, beats, describe, host_part
+from tuner.text import bullets, figures, milliseconds, table, table_text, wrapped
+from tuner.trial import SHARE, Status, Trial, beats, describe, energy_front, host_part
+from tuner.tuning.energy_summary import figure_rows
 
 if TYPE_CHECKING:
     import optuna
@@ -33,11 +35,12 @@ class Result:
         space: The `Space` that was searched.
         device: The `Device` that it ran on.
         size: The size, with `dims` and `dtype`.
-        objective: What was timed.
+        objective: Such as `"call"`, `"energy"`, or `"call:NAME"` for a metric.
         best: The winner's `Trial` from the run-off.
         baseline: The baseline's `Trial` from the run-off.
         ties: The run-off's trials that cannot be told apart from `best`.
         finalists: All of the run-off's trials.
+        front: With energy: the finalists that no other beats in both time and energy.
         trials: The trials that this run added.
         counts: The number of those trials, by status.
         resumed: The number of stored trials that this run went on from.
@@ -85,6 +88,10 @@ class Result:
     @property
     def counts(self) -> dict[Status, int]:
         return dict(Counter(trial.status for trial in self.trials).most_common())
+
+    @property
+    def front(self) -> list[Trial]:
+        return energy_front(self.finalists)
 
     def __repr__(self) -> str:
         return summary(self)
@@ -207,8 +214,9 @@ def _winner_rows(result: "Result") -> list[tuple[str, str]]:
     best = result.best
     return [
         ("Winner", describe(best.config)),
-        ("Time", _time(best) + _speed_up(best, result.baseline, result.ties)),
-        ("Phases", _phases(best) if result.objective != "kernel" else ""),
+        *figure_rows(best, result.baseline, result.finalists),
+        ("Time", _time(best) + _speed_up(result)),
+        ("Phases", _phases(best) if not is_resident(result.objective) else ""),
         ("Kernel", _rates(result)),
         ("Roofline", _roofline(result)),
         ("Run-off", _ties(result)),
@@ -281,11 +289,12 @@ def winners(results: "Results") -> str:
     if rows:
         title = f"Winners, objective {results.searches[0].objective}"
         top = table_text(table(title, [head, *rows], labels=4)).split("\n")
-        configs = (wrapped(describe(r.best.config), " " * 6, " " * 6) for r in plain)
+        about_winners = (f"{describe(r.best.config)}  {figures(r.best.metrics)}" for r in plain)
+        configs = (wrapped(text.rstrip(), " " * 6, " " * 6) for text in about_winners)
         blocks.append("\n".join([*top[:2], *map("\n".join, zip(top[2:], configs, strict=True))]))
     blocks += [summary(result) for result in results.searches if result.rule]
     notes = [f"{about(r)}: {note}" for r in plain for note in r.notes]
-    tied = [r for r in plain if _gain(r.best, r.baseline) == "none"]
+    tied = [r for r in plain if _gain(r.best, r.baseline) == "none" and not figure(r.objective)]
     notes += [f"{about(result)}: Nothing beat the baseline." for result in tied]
     blocks += [
         bullets("Failed", [f"{about(f)}: {' '.join(f.message.split())}" for f in results.failures]),
@@ -307,17 +316,21 @@ def _time(trial: Trial) -> str:
     return f"{milliseconds(trial.ms())} (95% interval {low.removesuffix(' ms')} to {high})"
 
 
-def _speed_up(best: Trial, baseline: Trial, ties: Sequence[Trial]) -> str:
+def _speed_up(result: "Result") -> str:
+    best, baseline, ties = result.best, result.baseline, result.ties
     if not baseline.right:
         return f". The baseline failed ({baseline.status})."
+    ratio = baseline.ms() / best.ms()
+    gain = f", {ratio:.2f}x the speed of the baseline ({milliseconds(baseline.ms())})"
+    if figure(result.objective):
+        return gain
     if best.ms() > baseline.ms() and baseline not in ties:
         return (
             f". Nothing beat the baseline ({milliseconds(baseline.ms())}), which this run left out."
         )
     if not beats(best, baseline):
         return ", the speed of the baseline: nothing beat it"
-    ratio = baseline.ms() / best.ms()
-    return f", {ratio:.2f}x the speed of the baseline ({milliseconds(baseline.ms())})"
+    return gain
 
 
 def _gain(best: Trial, baseline: Trial) -> str:
@@ -353,12 +366,12 @@ def _ties(result: "Result") -> str:
     if not result.finalists:
         return ""
     others, rounds = len(result.finalists) - 1, len(result.best.samples)
+    if figure(result.objective):
+        rounds = len(result.best.bursts_j) or rounds
     if not result.ties:
-        return (
-            f"clearly the fastest of {others + 1} entrants in {rounds} rounds"
-            if others
-            else "the only entrant"
-        )
+        best = "best" if figure(result.objective) else "fastest"
+        clear = f"clearly the {best} of {others + 1} entrants in {rounds} rounds"
+        return clear if others else "the only entrant"
     tied, field = len(result.ties) + 1, others + 1
     return f"the best {tied} of {field} entrants cannot be told apart in {rounds} rounds"
 

@@ -13,23 +13,21 @@ from tuner.trial import (
     config_key,
     describe,
     host_part,
-    kernel_part,
     slower,
     with_interval,
 )
-from tuner.tuning.request import FINALISTS
+from tuner.tuning.finalists import finalists, with_best_kernels
+from tuner.tuning.metrics import Metrics
 from tuner.tuning.scheduler import Scheduler
-from tuner.tuning.state import TransferCosts
 
 # If this many sets of finalists all fail on rescaled data, the data is probably at fault.
 _MOST_RUN_OFFS_ON_RESCALED_DATA = 3
 # A faster kernel with other memory strategies wins a tie if its total is within this ratio.
 _TIE_BREAK_RANGE = 1.03
-# Other memory strategies get a place if their total is within this ratio.
-_CLOSE = 1.25
-# A winner's kernel is within the first ratio of the best. Trials are held to a closer one, because
-# the run-off measures anew.
-_GOOD_KERNEL, _NEARLY_BEST = 1.1, 1.05
+# A winner's kernel is within this ratio of the best.
+_GOOD_KERNEL = 1.1
+# Figures from different run-offs differ by up to this ratio.
+_CLEARLY = 1.05
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,7 @@ def hold_run_off(
     scheduler: Scheduler,
     writer: SearchWriter,
     domain: Domain,
+    metrics: Metrics,
     trials: Sequence[Trial],
     baseline: Trial | None,
     seconds: float,
@@ -59,11 +58,14 @@ def hold_run_off(
         extras.append(incumbent.config)
     eligible = [trial for trial in trials if trial.config in domain]
     notes: list[str] = []
-    favoured = _with_best_kernels(eligible, extras, known_kernel, domain)
+    if metrics.goal:
+        favoured = finalists(eligible, metrics)
+    else:
+        favoured = with_best_kernels(eligible, extras, known_kernel, domain)
 
     given_data = scheduler.uses_given_data
     most = _MOST_RUN_OFFS_ON_RESCALED_DATA if given_data else len(eligible) + 1
-    run_offs = partial(_until_one_passes, scheduler, eligible, favoured, extras, seconds)
+    run_offs = partial(_until_one_passes, scheduler, metrics, eligible, favoured, extras, seconds)
     entrants = run_offs(most, fresh=True)
     if given_data and entrants and not any(trial.right for trial in entrants):
         entrants = run_offs(len(eligible) + 1, fresh=False)
@@ -79,21 +81,35 @@ def hold_run_off(
         return Outcome(None, [], entrants, notes)
     held = incumbent.config if incumbent else None
     plain = baseline.config if baseline else None
-    best, ties = decide([t for t in right if t.config in domain] or right, held, plain)
-    stored: Config | None = decide(right, held, plain)[0].config
+
+    def decided(among: Sequence[Trial]) -> tuple[Trial, list[Trial]]:
+        # Of entrants with the same figure, the fastest wins.
+        among = sorted(among, key=Trial.ms) if metrics.goal else among
+        winner, level = decide([*map(metrics.for_run_off, among)], held, plain)
+        own = {config_key(trial.config): trial for trial in among}
+        return own[config_key(winner.config)], [own[config_key(trial.config)] for trial in level]
+
+    best, ties = decided([t for t in right if t.config in domain] or right)
+    stored: Config | None = decided(right)[0].config
     if incumbent and all(trial.config != held for trial in entrants):
-        # The stored winner did not run. Replace it only if the new one is clearly faster.
-        old_low = incumbent.interval_ms[0] if incumbent.interval_ms else incumbent.ms()
-        if not (best.interval_ms and best.interval_ms[1] < old_low):
-            stored = None
+        # The stored winner did not run. Replace it only if the new one is clearly better.
+        stored = stored if _is_clearly_better(best, incumbent, metrics) else None
     writer.add_run_off(entrants, stored)
     if (kept := stored or held) and kept != best.config:
         notes.append(f"The database serves a config outside this run's limits: {describe(kept)}")
     return Outcome(best, ties, entrants, notes)
 
 
+def _is_clearly_better(new: Trial, old: Trial, metrics: Metrics) -> bool:
+    if metrics.goal:
+        return _CLEARLY * metrics.cost(new.metrics) < metrics.cost(metrics.added(old).metrics)
+    old_low = old.interval_ms[0] if old.interval_ms else old.ms()
+    return bool(new.interval_ms and new.interval_ms[1] < old_low)
+
+
 def _until_one_passes(
     scheduler: Scheduler,
+    metrics: Metrics,
     eligible: Sequence[Trial],
     first: Sequence[Config],
     extras: Sequence[Config],
@@ -110,7 +126,7 @@ def _until_one_passes(
         if number >= most_without_a_pass and not passed:
             break
         left = [trial for trial in eligible if config_key(trial.config) not in called]
-        chosen = finalists(left) if number else first
+        chosen = finalists(left, metrics) if number else first
         still_in = [extra for extra in extras if all(extra != trial.config for trial in failed)]
         if not chosen and (called or not still_in):
             break
@@ -118,7 +134,7 @@ def _until_one_passes(
         called |= set(configs)
         entrants = scheduler.run_off(list(configs.values()), seconds, fresh)
         failed += [trial for trial in entrants if not trial.right]
-        passed = [with_interval(trial) for trial in entrants if trial.right]
+        passed = [metrics.added(with_interval(trial)) for trial in entrants if trial.right]
         if any(trial.config in chosen and trial.config not in extras[:1] for trial in passed):
             break
     return passed + failed
@@ -126,52 +142,6 @@ def _until_one_passes(
 
 def _memory(trial: Trial) -> Config:
     return host_part(trial.config)
-
-
-def finalists(trials: Sequence[Trial]) -> list[Config]:
-    """Returns the best few configs. Two places go to other memory strategies, if they are close."""
-    steady_ms = TransferCosts(trials).steady_ms
-    ranked = sorted((trial for trial in trials if trial.right), key=steady_ms)
-    ranked = [trial for trial in ranked if steady_ms(trial) <= 2 * steady_ms(ranked[0])]
-    chosen = ranked[: FINALISTS - 2]
-    for trial in ranked:
-        close = steady_ms(trial) <= _CLOSE * steady_ms(ranked[0])
-        if close and all(_memory(trial) != _memory(other) for other in chosen):
-            chosen.append(trial)
-    chosen += [trial for trial in ranked[:FINALISTS] if trial not in chosen]
-    return [trial.config for trial in chosen[:FINALISTS]]
-
-
-def _with_best_kernels(
-    trials: Sequence[Trial], extras: Sequence[Config], known: Config | None, domain: Domain
-) -> list[Config]:
-    """The finalists, such that each host setting that could win also runs the best kernel.
-
-    Noisy transfers hide a short kernel, so the trials alone may never have paired the two.
-    """
-    chosen, right = finalists(trials), {config_key(t.config): t for t in trials if t.right}
-    if not (chosen and host_part(chosen[0])):
-        return chosen
-    steady_ms, leader = TransferCosts(trials).steady_ms, right[config_key(chosen[0])]
-    fastest = min(right.values(), key=lambda trial: trial.calm_kernel_ms)
-
-    def is_good(config: Config) -> bool:
-        trial = right.get(config_key(config))
-        return bool(trial and trial.calm_kernel_ms <= _NEARLY_BEST * fastest.calm_kernel_ms)
-
-    def could_win(config: Config) -> bool:
-        trial = right.get(config_key(config))
-        return not trial or steady_ms(trial) <= _CLOSE * steady_ms(leader)
-
-    good = [*filter(is_good, chosen)]
-    lacking = (x for x in [*chosen, *extras] if all(host_part(x) != host_part(y) for y in good))
-    pairs = [{**fastest.config, **host_part(config)} for config in lacking if could_win(config)]
-    if known and all(kernel_part(known) != kernel_part(trial.config) for trial in trials):
-        pairs.insert(0, {**known, **host_part(leader.config)})
-    failed = [trial.config for trial in trials if not trial.right]
-    pairs = [config for config in pairs if config in domain and config not in failed]
-    ranked = {config_key(x): x for x in [chosen[0], *pairs, *good, *chosen]}
-    return [*ranked.values()][:FINALISTS]
 
 
 def decide(

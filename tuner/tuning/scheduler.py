@@ -57,7 +57,6 @@ class _Member:
             self.answer.set_result(self.evaluator.run(request))
 
     def close(self) -> None:
-        self.evaluator.cancel()
         if self._thread:
             self._thread.shutdown()
         self.evaluator.close()
@@ -143,7 +142,7 @@ class Scheduler:
 
     def _dismiss(self, members: Sequence[_Member]) -> None:
         self._members = [member for member in self._members if member not in members]
-        for member in members:
+        for member in (member for member in members if member.answer):
             member.evaluator.cancel()
         for member in members:
             member.close()

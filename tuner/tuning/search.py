@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tuner.errors import CltuneError
 from tuner.measure.setup import Clock
+from tuner.objective import is_resident, timed
 from tuner.probing.figures import roofline
 from tuner.space.launch_facts import LaunchFacts
 from tuner.store.database import database_path, writing
@@ -18,17 +19,16 @@ from tuner.trial import CHUNKS, Config, Trial, config_key, describe, kernel_part
 from tuner.tuning import changes, run_off
 from tuner.tuning.device_group import DeviceGroup
 from tuner.tuning.direct_run_off import SHARE_OF_RUN_OFF, DirectWinner, hold_direct_run_off
+from tuner.tuning.finalists import finalists
 from tuner.tuning.progress import ProgressDisplay, SearchProgress
 from tuner.tuning.request import Budget, Options, Task
 from tuner.tuning.result import Interrupted, Result, no_winner
 from tuner.tuning.scheduler import Scheduler
+from tuner.tuning.stopping import Plateau
 from tuner.tuning.trial_log import TrialLog
 
 # With the default budget, the search stops if its first trials all have one compile error.
 _SAME_ERRORS = 12
-# The model learns nothing from trials in flight. So a short search uses fewer workers: one for each
-# 20 trials, and at least four.
-_GENERATIONS = 20
 # If no config is right, up to this many wrong ones are compared with each other.
 _COMPARED = 8
 
@@ -38,22 +38,25 @@ class Search:
         problem, domain = self._problem, self._domain = task.problem, task.domain
         options = options.with_budget_of(task)
         self._group, self._options, self._clock = group, options, clock
-        self._budget = Budget(options.trials, options.time, clock)
+        self._metrics = task.metrics
+        self._budget = Budget(options.trials, options.time, clock, task.metrics.needs_energy)
+        self._plateau = Plateau()
         # Make a few plans now, so that mistakes in the space show before anything starts.
         problem.plan(problem.baseline)
         problem.plan(domain.closest(problem.baseline))
         if CHUNKS in domain.choices:
             problem.plan({**problem.baseline, CHUNKS: max(domain.choices[CHUNKS])})
-        configs = len(domain.listed) + 1 if domain.listed is not None else None
-        useful = options.trials
-        if useful and options.sampler == "model":
-            useful = min(useful, max(4, useful // _GENERATIONS))
-        self._setup = replace(task.setup, most_workers=min(filter(None, [useful, configs, 2**20])))
+        configs = len(domain.listed) + 1 if domain.listed is not None else options.most_workers
+        self._setup = replace(
+            task.setup,
+            most_workers=min(options.most_workers, configs),
+            energy_seconds=self._budget.energy_seconds,
+        )
         self._stored: list[Trial] = []
         self._log = TrialLog(problem.space.source, options.on_trial)
         self._asked = 0
         self._direct: DirectWinner | None = None
-        self._notes = [*problem.space.notes]
+        self._notes = [*problem.space.notes, *task.metrics.notes]
 
     def run(
         self, display: ProgressDisplay, label: str = "", stop: threading.Event | None = None
@@ -89,7 +92,7 @@ class Search:
                     self._domain, options.sampler, options.seed, history, launches
                 )
                 self._prepare(writer, status)
-                is_hosted = problem.objective != "kernel" and not options.fresh
+                is_hosted = not is_resident(problem.objective) and not options.fresh
                 self._known_kernel = Reader(db).best_kernel(problem) if is_hosted else None
                 self._opening = self._promising(Reader(db))
                 self._clock.seconds["preparing"] = self._clock.elapsed
@@ -122,7 +125,7 @@ class Search:
         seconds = self._budget.run_off_seconds
         direct_seconds = seconds * SHARE_OF_RUN_OFF * (problem.objective == "call")
         entered = (self._all, self._baseline(), seconds - direct_seconds, self._known_kernel)
-        outcome = run_off.hold_run_off(scheduler, writer, domain, *entered)
+        outcome = run_off.hold_run_off(scheduler, writer, domain, self._metrics, *entered)
         if (best := outcome.best) and direct_seconds:
             self._direct = hold_direct_run_off(scheduler, problem, domain, best, direct_seconds)
             stored = writer.winner()
@@ -147,7 +150,7 @@ class Search:
         self._scheduler.start(next((trial.config for trial in self._stored if trial.right), None))
         self._stored = self._log.trusted(self._stored, self._scheduler.timer_fault)
         for trial in self._stored:
-            self._optimizer.tell(trial)
+            self._tell(trial, is_new=False)
         right = (trial for trial in self._stored if trial.right and trial.config in self._domain)
         status.best = min(right, key=Trial.ms, default=None)
         if status.best:
@@ -160,7 +163,7 @@ class Search:
             return []
         known = [] if options.fresh else reader.suggestions(problem)
         configs = [self._known_kernel, problem.default, *known]
-        if problem.objective == "stream" and not problem.device.shares_host:
+        if timed(problem.objective) == "stream" and not problem.device.shares_host:
             configs = [config and {**config, **problem.default_direct} for config in configs]
         tried = [problem.baseline, *(trial.config for trial in self._stored)]
         new = (c for c in configs if c and c in self._domain and c not in tried)
@@ -169,13 +172,28 @@ class Search:
     def _explore(self, writer: SearchWriter, status: SearchProgress) -> None:
         status.stage = "searching"
         trials = self._scheduler.trials(self._propose, self._budget.deadline)
-        for trial in self._log.storing(trials, writer, self._optimizer.tell):
+        for trial in self._log.storing(map(self._metrics.added, trials), writer, self._tell):
             status.add(trial)
+
+    def _tell(self, trial: Trial, is_new: bool = True) -> None:
+        ranked = self._metrics.for_sampler(trial)
+        self._optimizer.tell(ranked)
+        self._plateau.add(ranked, is_new)
 
     def _propose(self, count: int, in_flight: Sequence[Config]) -> list[Config]:
         if self._budget.trials is not None:
             count = min(count, self._budget.trials - self._asked)
         if not count or self._never_compiles():
+            return []
+        if (
+            not self._budget.stated
+            and self._options.sampler == "model"
+            and self._plateau.is_reached
+        ):
+            self._notes.append(
+                f"It ended early, because the last {self._plateau.trials_since_gain} trials gained "
+                "under 1%, and more are unlikely to. Give --trials or --time to go on."
+            )
             return []
         if not self._asked and self._baseline() is None:
             configs = [self._problem.baseline]
@@ -210,13 +228,17 @@ class Search:
         }
 
     def _so_far(self) -> Result | None:
-        leaders = run_off.finalists([t for t in self._all if t.config in self._domain] or self._all)
+        eligible = [trial for trial in self._all if trial.config in self._domain]
+        leaders = finalists(eligible or self._all, self._metrics)
         if not leaders:
             return None
         note = "Interrupted, so no run-off has confirmed this. Run the same search again to go on."
         plain = self._problem.baseline
         allowed = [leaders[0], *[plain] * (plain in self._domain)]
-        best = min((trial for trial in self._all if trial.config in allowed), key=Trial.ms)
+        best = min(
+            (trial for trial in self._all if trial.config in allowed),
+            key=lambda trial: self._metrics.for_sampler(trial).ms(),
+        )
         return self._result(best, run_off.Outcome(best, [], [], [note]))
 
     def _result(self, best: Trial, outcome: run_off.Outcome) -> Result:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from tuner.objective import ENERGY, figure, is_resident, timed
 from tuner.reporting.building import parameter_order
 from tuner.reporting.commands import Suggestion
 from tuner.reporting.comparison import kernel_note, retiming_note
@@ -22,8 +23,8 @@ from tuner.reporting.page.blocks import (
 from tuner.reporting.page.contents import Contents, identity, origin
 from tuner.reporting.record import Record
 from tuner.store.selection import conditions, label
-from tuner.text import counted, milliseconds, number, percent
-from tuner.trial import Trial, beats, describe, host_part
+from tuner.text import counted, figures, joules, milliseconds, number, percent
+from tuner.trial import ENERGY_J, WATTS, Trial, beats, describe, host_part
 
 # So many trials are on a page in all, and so many of one search.
 _PAGE_TRIALS, _MOST_TRIALS, _LEAST_TRIALS = 100_000, 5_000, 50
@@ -164,8 +165,14 @@ def _card(record: Record, device: str, most: int) -> _Card:
 def _outcome(record: Record, pair: tuple[Trial, Trial] | None) -> tuple[str, str]:
     """Returns a few words on the winner, and the end of a sentence."""
     time = milliseconds(record.winner.ms())
-    what = {"kernel": "kernel", "stream": "frame"}.get(record.search.objective, "call")
+    what = {"kernel": "kernel", "stream": "frame"}.get(timed(record.search.objective), "call")
     found = f"found a {what} of {time}"
+    if (goal := figure(record.search.objective)) and (metrics := record.winner.metrics):
+        energy = metrics.get(ENERGY_J) if goal == ENERGY else None
+        own = (
+            joules(energy) if energy else figures({goal: metrics[goal]} if goal in metrics else {})
+        )
+        return f"{own}, {time}", f"{found} with {own}."
     if pair is None:
         return time, f"{found} as the best of {counted(len(record.trials), 'trial')}."
     winner, baseline = pair
@@ -201,6 +208,7 @@ def _winner(
     # Another tuner's file may hold all configs in order, which is no search.
     if len(record.trials) > 1 and not search.foreign and any(t.right for t in record.trials):
         row.append(trials.progress(record))
+    row += trials.time_against_energy(record)
     if any(notes):
         yield Text(" ".join(filter(None, notes)), "aside")
     yield Row(row)
@@ -209,14 +217,19 @@ def _winner(
 def _figures(record: Record, pair: tuple[Trial, Trial] | None) -> Iterator[Figure]:
     best, kernel, objective = record.winner, record.own_kernel, record.search.objective
     interval = " to ".join(map(number, best.interval_ms or ()))
-    yield Figure(milliseconds(best.ms()), objective + f", 95% interval {interval}" * bool(interval))
+    if best.energy_j:
+        yield Figure(joules(best.energy_j), f"a call, at {number(best.metrics.get(WATTS, 0))} W")
+    for name in (name for name in best.metrics if name not in (ENERGY_J, WATTS)):
+        yield Figure(f"{best.metrics[name]:.4g}", name)
+    what = timed(objective) + f", 95% interval {interval}" * bool(interval)
+    yield Figure(milliseconds(best.ms()), what)
     if pair and pair[1].right:
         winner, baseline = pair
         gain = f"{baseline.ms() / winner.ms():.2f}×" if beats(winner, baseline) else "No gain"
         yield Figure(gain, f"over the baseline's {milliseconds(baseline.ms())}")
     rates = [(kernel.gflops, "GFLOP/s"), (kernel.gbs, "GB/s")]
     speeds = ", ".join(f"{number(rate)} {unit}" for rate, unit in rates if rate)
-    if objective != "kernel" or speeds:
+    if not is_resident(objective) or speeds:
         yield Figure(milliseconds(kernel.ms), ": ".join(filter(None, ["kernel", speeds])))
     if kernel.roof and kernel.roofline_share:
         yield Figure(percent(kernel.roofline_share), f"of the roofline, set by {kernel.roof.limit}")

@@ -22,7 +22,17 @@ from tuner.reporting.page.blocks import (
 )
 from tuner.reporting.record import Record, has_transfers, is_one_piece
 from tuner.text import counted, listed, milliseconds
-from tuner.trial import CHUNKS, HOST_PHASES, PLAIN_HOST, Status, Trial, describe, value_order
+from tuner.trial import (
+    CHUNKS,
+    ENERGY_J,
+    HOST_PHASES,
+    PLAIN_HOST,
+    Status,
+    Trial,
+    describe,
+    energy_front,
+    value_order,
+)
 
 _MOST_MESSAGES = 5
 _LONGEST_MESSAGE = 2000
@@ -46,6 +56,24 @@ def progress(record: Record) -> Plot:
     x, y = Axis("trials", log=False), Axis("best time so far, ms")
     series = [Series("", points, "steps")]
     return Plot("Search progress", x, y, series, caption * bool(record.run_offs))
+
+
+def time_against_energy(record: Record) -> Iterator[Plot]:
+    """From the latest run-off that measured energy."""
+    measured = ([trial for trial in own if trial.energy_j] for own in reversed(record.run_offs))
+    if len(entrants := next(filter(None, measured), [])) < 2:
+        return
+    front = energy_front(entrants)
+    # A slow baseline would push all others into a corner.
+    others = [t for t in entrants if t not in front and t.ms() < 2 * front[-1].ms()]
+
+    def points(own: Sequence[Trial]) -> list[list[float | str]]:
+        return [[t.ms(), 1e3 * t.metrics[ENERGY_J], describe(t.config)] for t in own]
+
+    series = [Series("the front", points(front)), Series("others", points(others), "rings")]
+    caption = "On the front, no other config is both faster and more frugal."
+    x, y = Axis("time, ms", log=False), Axis("energy of a call, mJ", log=False)
+    yield Plot("Time against energy", x, y, [each for each in series if each.points], caption)
 
 
 def causes(trials: Sequence[Trial]) -> str:

@@ -1,0 +1,224 @@
+"""Reads a device's energy: from NVML, or from Linux's powercap and hwmon files."""
+
+import os
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import TypeVar
+
+from tuner.errors import CltuneError, RequestError
+from tuner.hardware.device import Device
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.004
+# A counter that stands still for this long is taken to be dead, as in many virtual machines.
+_PATIENCE_SECONDS = 1.5
+# The start of a burst does not count, because clocks and sensors still follow the load before it.
+_SETTLING = 0.35
+_CPU_DRIVERS = ("amd_energy", "zenergy")
+_GPU_DRIVERS = {"AMD": ("amdgpu",), "INTEL": ("i915", "xe")}
+
+
+class _UnavailableError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Counter:
+    # Returns joules since any start, or watts if it is not `cumulative`.
+    read: Callable[[], float]
+    cumulative: bool = True
+    # The joules at which it starts again from zero.
+    wraps_at: float = float("inf")
+
+    def watts(self, readings: Sequence[tuple[float, float]]) -> float:
+        """The mean power, from times and values. A slow counter is exact only when it moves."""
+        if not self.cumulative:
+            return statistics.fmean(value for _, value in readings)
+        moves = [after for before, after in pairwise(readings) if after[1] != before[1]]
+        joules = sum((after[1] - before[1]) % self.wraps_at for before, after in pairwise(moves))
+        return joules / (moves[-1][0] - moves[0][0]) if joules else 0
+
+
+@dataclass(frozen=True)
+class Meter:
+    """Counters whose sum is the device's energy."""
+
+    # Says where the figures come from, and what they cover.
+    source: str
+    counters: Sequence[Counter]
+    # A load must last this long to be measured.
+    burst_seconds: float
+
+    def watts_during(self, load: Callable[[], T]) -> tuple[float, T]:
+        """Runs a steady load of at least `burst_seconds`. Returns its mean power and result."""
+        readings: list[list[tuple[float, float]]] = [[] for _ in self.counters]
+        ended = threading.Event()
+
+        def watch() -> None:
+            ended.wait(_SETTLING * self.burst_seconds)
+            with suppress(_UnavailableError):
+                while not ended.wait(_POLL_SECONDS):
+                    for own, counter in zip(readings, self.counters, strict=True):
+                        value = counter.read()
+                        own.append((time.perf_counter(), value))
+
+        watcher = threading.Thread(target=watch, name="cltune-energy")
+        watcher.start()
+        try:
+            result = load()
+        finally:
+            ended.set()
+            watcher.join()
+        parts = [c.watts(own) if own else 0 for c, own in zip(self.counters, readings, strict=True)]
+        if not 0 < sum(parts) < float("inf"):
+            raise CltuneError(
+                f"The energy counter ({self.source}) stopped or could not be read. "
+                "Trials stored so far are kept. Run the search again."
+            )
+        return sum(parts), result
+
+
+def open_meter(device: Device) -> Meter:
+    """Raises if the device has no readable counter, with the reason for each that was tried."""
+    sources: dict[str, Callable[[], Meter]] = {}
+    if device.vendor.upper() == "NVIDIA":
+        sources["NVML"] = partial(_nvml, device)
+    else:
+        sources |= {"powercap": _powercap} if device.shares_host else {}
+        sources["hwmon"] = partial(_hwmon, device)
+    reasons = []
+    for name, source in sources.items():
+        try:
+            return _if_alive(source())
+        except _UnavailableError as error:
+            reasons.append(f"\n  {name}: {error}")
+    raise RequestError(
+        f"The energy of {device} cannot be read. Choose another objective, or fix one of these:"
+        + "".join(reasons)
+    )
+
+
+def _if_alive(meter: Meter) -> Meter:
+    first, deadline = [c.read() for c in meter.counters], time.monotonic() + _PATIENCE_SECONDS
+    pairs = [*zip(meter.counters, first, strict=True)]
+    while not any(c.read() != value if c.cumulative else c.read() > 0 for c, value in pairs):
+        if time.monotonic() > deadline:
+            raise _UnavailableError("Its counter stands still, as it may in a virtual machine.")
+        time.sleep(_POLL_SECONDS)
+    return meter
+
+
+def _nvml(device: Device) -> Meter:
+    try:
+        import pynvml
+    except ModuleNotFoundError:
+        raise _UnavailableError(
+            'It needs nvidia-ml-py. In cltune\'s folder, run: pip install ".[energy]"'
+        ) from None
+
+    @contextmanager
+    def explained() -> Iterator[None]:
+        try:
+            yield
+        except pynvml.NVMLError as error:
+            raise _UnavailableError(f"{error}. Check that nvidia-smi shows the power.") from None
+
+    @explained()
+    def read(query: Callable[[object], int]) -> float:
+        return query(handle) / 1e3
+
+    if not (address := device.pci_address):
+        raise _UnavailableError("The driver does not tell which GPU this is.")
+    with explained():
+        pynvml.nvmlInit()
+        handle = pynvml.nvmlDeviceGetHandleByPciBusId(address)
+    joules = Counter(partial(read, pynvml.nvmlDeviceGetTotalEnergyConsumption))
+    try:
+        joules.read()
+    except _UnavailableError:
+        # GPUs before Volta count no energy.
+        watts = Counter(partial(read, pynvml.nvmlDeviceGetPowerUsage), cumulative=False)
+        return Meter("NVML's power, of the GPU's board without the host", [watts], 2.0)
+    # It moves about ten times a second.
+    return Meter("NVML, of the GPU's board without the host", [joules], 0.8)
+
+
+def _folders(kind: str) -> list[Path]:
+    root = Path(os.environ.get("CLTUNE_SYSFS", "/sys"), "class", kind)
+    if not (found := sorted(path.parent for path in root.glob("*/name"))):
+        raise _UnavailableError(
+            f"{root} is empty or missing. Only Linux has it, and seldom in a virtual machine."
+        )
+    return found
+
+
+def _text(file: Path) -> str:
+    try:
+        return file.read_text().strip()
+    except PermissionError:
+        raise _UnavailableError(
+            f"You may not read {file}. An administrator can allow it with chmod a+r."
+        ) from None
+    except OSError as error:
+        raise _UnavailableError(f"Cannot read {file}: {error.strerror}.") from None
+
+
+def _millionths(file: Path) -> float:
+    if not (text := _text(file)).isdecimal():
+        raise _UnavailableError(f"{file} holds no number.")
+    return int(text) / 1e6
+
+
+def _powercap() -> Meter:
+    """The other zones are parts of a package, or count it a second time."""
+    zones = {zone: _text(zone / "name") for zone in _folders("powercap") if "mmio" not in zone.name}
+    packages = [zone for zone, name in zones.items() if name.startswith("package")]
+    memory = [zone for zone, name in zones.items() if name == "dram"]
+    if not packages:
+        raise _UnavailableError("It has no zone for a processor's package.")
+    counters = [
+        Counter(
+            partial(_millionths, zone / "energy_uj"),
+            wraps_at=_millionths(zone / "max_energy_range_uj"),
+        )
+        for zone in packages + memory
+    ]
+    return Meter(
+        "powercap, of the whole processor" + " and its memory" * bool(memory), counters, 0.3
+    )
+
+
+def _hwmon(device: Device) -> Meter:
+    is_cpu = device.kind == "cpu"
+    drivers = _CPU_DRIVERS if is_cpu else _GPU_DRIVERS.get(device.vendor.upper(), ())
+    chips = [chip for chip in _folders("hwmon") if _text(chip / "name") in drivers]
+    if device.pci_address:
+        # AMD's driver gives no PCI domain.
+        address = device.pci_address.partition(":")[2]
+        chips = [chip for chip in chips if (chip / "device").resolve().name.endswith(address)]
+    if not chips:
+        raise _UnavailableError(f"It has no sensor of {' or '.join(drivers) or 'this vendor'}.")
+    if is_cpu:
+        labels = (label for chip in chips for label in sorted(chip.glob("energy*_label")))
+        sockets = (label for label in labels if _text(label).startswith("Esocket"))
+        files = [label.with_name(label.name.replace("label", "input")) for label in sockets]
+    elif len(chips) > 1:
+        raise _UnavailableError("Several GPUs fit, and the driver does not tell which this is.")
+    else:
+        names = ("energy1_input", "power1_input", "power1_average")
+        files = [file for file in (chips[0] / name for name in names) if file.exists()][:1]
+    if not files:
+        raise _UnavailableError(f"{chips[0]} has no file of energy or power.")
+    counts = files[0].name.startswith("energy")
+    counters = [Counter(partial(_millionths, file), counts) for file in files]
+    covered = "the whole processor" if device.shares_host else "the GPU without the host"
+    # A driver averages the power, for up to a second.
+    return Meter(f"hwmon, of {covered}", counters, 0.5 if counts else 3.0)

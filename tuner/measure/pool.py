@@ -1,0 +1,66 @@
+"""Worker processes that start before their device is known, and serve several searches."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from tuner.hardware.device import Device
+from tuner.measure.client import SharedState, WorkerThread
+from tuner.system.processes import result_of
+from tuner.system.shared_memory import SharedMemory
+
+
+class WorkerPool:
+    """The workers of one device, and the memory that they share. One evaluator borrows them."""
+
+    def __init__(self, started: int = 0) -> None:
+        """That many processes start at once. They load Python and the drivers, and then wait."""
+        self.memory = SharedMemory()
+        self._workers: list[WorkerThread] = []
+        for _ in range(started):
+            worker = self._new()
+            worker.submit(worker.start_early)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _new(self) -> WorkerThread:
+        self._workers.append(WorkerThread(self.memory.descriptors))
+        return self._workers[-1]
+
+    def builds_on(self, device: Device) -> bool:
+        """Asks a worker that has started already. If it succeeds, the pool is that device's."""
+        first = next(iter(self._workers), None)
+        return bool(first and result_of(first.submit(first.builds_on, device)))
+
+    def lend(self, shared: SharedState, count: int) -> list[WorkerThread]:
+        """Stops any further workers, because the memory may have no room for them."""
+        running = [worker for worker in self._workers if not worker.stopped]
+        self._end(running[count:])
+        lent = running[:count] + [self._new() for _ in range(count - len(running))]
+        for worker in lent:
+            worker.assign(shared)
+        return lent
+
+    def take_back(self) -> None:
+        """Keeps the idle workers, without their data. A busy one could be hanging."""
+        for worker in self._workers:
+            if not worker.is_idle:
+                worker.stop()
+        self._end([worker for worker in self._workers if worker.stopped])
+        for worker in self._workers:
+            worker.submit(worker.release)
+        self.memory.clear()
+
+    def close(self) -> None:
+        self._end(self._workers)
+        self.memory.close()
+
+    def _end(self, workers: Sequence[WorkerThread]) -> None:
+        self._workers = [worker for worker in self._workers if worker not in workers]
+        for worker in workers:
+            worker.stop()
+        for worker in workers:
+            worker.join()

@@ -1,0 +1,134 @@
+"""A user's own figures of a trial, and the cost by which a search ranks trials."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import astuple, replace
+
+from tuner.errors import RequestError, suggestion
+from tuner.objective import ENERGY, TIMED, figure
+from tuner.space.declarations import ExpressionLike
+from tuner.space.expression import Scope
+from tuner.space.problem import Problem
+from tuner.trial import ENERGY_J, WATTS, Config, Timing, Trial
+
+_TIMES = ("time_ms", "upload_ms", "kernel_ms", "download_ms")
+_MOST_METRICS, _LONGEST_NAME = 32, 64
+# The exports use these for their own figures.
+_TAKEN = (*TIMED, ENERGY, "time", "upload", "download")
+# A figure's cost is proportional to it, or to its inverse, if it is this far from zero or more.
+_TINY = 1e-30
+
+
+class Metrics:
+    def __init__(self, problem: Problem, given: Mapping[str, ExpressionLike]) -> None:
+        goal = figure(problem.objective)
+        # The key in a trial's metrics that decides. Empty if the time does.
+        self.goal = ENERGY_J if goal == ENERGY else goal
+        self._expressions, self._fixed = {}, {**problem.context}
+        if given:
+            self._fixed = {"flops": problem.flops, "bytes": problem.traffic, **self._fixed}
+        names = [*problem.choices, *self._fixed, *_TIMES, ENERGY_J, WATTS]
+        self._of_energy = {ENERGY_J, WATTS}
+        if len(given) > _MOST_METRICS:
+            raise RequestError(f"There are {len(given)} metrics. Give at most {_MOST_METRICS}.")
+        for name, stated in given.items():
+            _check_name(name, names)
+            own = self._expressions[name] = Scope(names).expression(f"The metric {name}", stated)
+            if "flops" in own.needs and self._fixed["flops"] is None:
+                raise RequestError(
+                    f"{own.label} uses flops, which {problem.space.name} does not state. "
+                    "Give the space flops=, or write the number into the metric."
+                )
+            self._of_energy |= set() if self._of_energy.isdisjoint(own.needs) else {name}
+            names = [*names, name]
+        if self.goal not in ("", ENERGY_J, *given):
+            raise RequestError(
+                f"The objective is the metric {goal!r}, which is not given. "
+                f"{suggestion(goal, [ENERGY, *given])} Define it with metrics= (--metric)."
+            )
+        self.is_by_energy = self.goal in self._of_energy
+        self.needs_energy = self.is_by_energy or not self._of_energy.isdisjoint(given)
+        self.is_maximised = self._falls_with_waste(problem.baseline)
+
+    def _falls_with_waste(self, config: Config) -> bool:
+        """Nobody wants more time or energy. So a figure that falls with them is to be high."""
+        joules, timing = 0.37, Timing(0.7, 1.3, 0.9)
+        plain = self._values(config, timing, joules)
+        if self.is_by_energy:
+            wasteful = self._values(config, timing, 2 * joules)
+        else:
+            wasteful = self._values(config, Timing(*(2 * ms for ms in astuple(timing))), joules)
+        return wasteful.get(self.goal, math.nan) < plain.get(self.goal, math.nan)
+
+    def _values(
+        self, config: Config, timing: Timing | Trial, joules: float | None
+    ) -> dict[str, float]:
+        """Leaves out a metric that needs a missing one, divides by zero or is not finite."""
+        measured = {name: getattr(timing, name) for name in _TIMES}
+        found = (
+            {} if joules is None else {ENERGY_J: joules, WATTS: joules / measured["time_ms"] * 1e3}
+        )
+        if isinstance(timing, Trial) and joules == timing.energy_j:
+            found = {name: timing.metrics[name] for name in found}
+        for name, expression in self._expressions.items():
+            known = {**self._fixed, **config, **measured, **found}
+            if known.keys() >= {*expression.needs}:
+                try:
+                    value = expression(known)
+                except RequestError as error:
+                    if isinstance(error.__cause__, ArithmeticError):
+                        continue
+                    raise
+                if not isinstance(value, numbers.Real):
+                    raise RequestError(f"{expression.label} gives {value!r}. Let it give a number.")
+                found |= {name: float(value)} if math.isfinite(value) else {}
+        return found
+
+    def added(self, trial: Trial) -> Trial:
+        if not (trial.right and self._expressions):
+            return trial
+        return replace(trial, metrics=self._values(trial.config, trial, trial.energy_j))
+
+    def cost(self, metrics: Mapping[str, float]) -> float:
+        """A positive number that is lower for a better figure of any sign. Infinite without one."""
+        if self.goal not in metrics:
+            return math.inf
+        scaled = metrics[self.goal] * (-1 if self.is_maximised else 1) / _TINY
+        return math.exp(math.asinh(scaled)) * (2 / _TINY if self.is_maximised else _TINY / 2)
+
+    def for_sampler(self, trial: Trial) -> Trial:
+        """The trial with its times scaled to its cost. Energy is not known yet, so time serves."""
+        if not (trial.right and self.goal) or self.is_by_energy:
+            return trial
+        if (factor := self.cost(self.added(trial).metrics) / trial.ms()) == math.inf:
+            return Trial(trial.config, "failed", f"It has no value of {self.goal}.")
+        times = {name: factor * trial.ms(name) for name in _TIMES}
+        return replace(trial, samples=(), **times)  # type: ignore[arg-type]
+
+    def for_run_off(self, entrant: Trial) -> Trial:
+        """The entrant with the cost of each round in place of its time."""
+        if not self.goal:
+            return entrant
+        if self.is_by_energy:
+            rounds = [self._values(entrant.config, entrant, joules) for joules in entrant.bursts_j]
+        else:
+            rounds = [self._values(entrant.config, sample, None) for sample in entrant.samples]
+        costs = [Timing(0, min(self.cost(each), 1 / _TINY**3), 0) for each in rounds]
+        return Trial.timed(entrant.config, "ok", costs)
+
+    @property
+    def notes(self) -> list[str]:
+        if self.goal in ("", ENERGY_J):
+            return []
+        return [f"The winner has the {'highest' if self.is_maximised else 'lowest'} {self.goal}."]
+
+
+def _check_name(name: str, taken: list[str]) -> None:
+    if not (name.isprintable() and 0 < len(name) <= _LONGEST_NAME) or ":" in name:
+        raise RequestError(
+            f"A metric cannot be called {name!r}. Give it up to {_LONGEST_NAME} plain characters, "
+            "with no colon."
+        )
+    if name in (*taken, *_TAKEN):
+        raise RequestError(f"The name {name} is taken. Give the metric another.")
