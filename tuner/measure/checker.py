@@ -1,5 +1,7 @@
 """Keeps the test data and what is expected of it up to date, as a search goes on."""
 
+import operator
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -8,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import VariantError
+from tuner.measure import reference_cache
 from tuner.measure.client import SharedState
 from tuner.measure.data import DataGenerator, Dataset
-from tuner.measure.expected import ByBounds, ByVerify, Expected, comparable_outputs
+from tuner.measure.expected import ByBounds, ByVerify, Expected, ResultsOf, comparable_outputs
 from tuner.measure.reference import Capture, FunctionReference, KernelReference, Reference
 from tuner.measure.setup import Job
 from tuner.measure.weakness import untested_scalars, weakness
 from tuner.space.formula import Scalars
-from tuner.space.plan import Plan
+from tuner.space.plan import Arrays, Plan
 from tuner.space.reference import ReferencePlan
 from tuner.system.shared_memory import SharedMemory
 
@@ -32,13 +35,35 @@ class Checker:
         self.expected: Expected | None = None
         # Without a reference, this config's outputs serve as one.
         self.reference_job: Job | None = None
+        # The key under which the present reference was found in the cache, if it was.
+        self._kept_under = ""
         self.notes = [*untested_scalars(setup)]
 
-    def load(self, fresh: bool) -> None:
-        """Makes new test data, with each scalar at its default."""
+    def load(self, fresh: bool, key: str = "") -> None:
+        """Makes new test data, with each scalar at its default.
+
+        With a `key`, a slow reference is kept under it, or taken from there with its data.
+        """
+        key = key if callable(self._setup.reference) and not self._setup.verify else ""
         with self._shared.locks.for_host_work(), self._shared.clock.spend("data"):
+            # Made in any case, or a seed would give the run-off the data that was kept.
             dataset = self._generator.dataset(fresh)
-        self._use(dataset)
+            kept = reference_cache.load(key) if key else None
+            for name, array in kept[0].items() if kept else ():
+                dataset.inputs[name].open(writable=True)[...] = array
+
+        def results_of(compute: Callable[[], Arrays]) -> Arrays:
+            started, results = time.monotonic(), kept[1] if kept else compute()
+            if key and time.monotonic() > started + reference_cache.LEAST_SECONDS:
+                made = {
+                    n: x for n, x in dataset.open_inputs().items() if n not in self._setup.given
+                }
+                reference_cache.save(key, made, results)
+            return results
+
+        self._use(dataset, results_of)
+        if kept and self.expected:
+            self._kept_under, self.expected.is_worth_widening = key, False
 
     def set_scalars(self, scalars: Scalars) -> None:
         """Keeps the inputs. The scalars that are not given get their defaults."""
@@ -53,12 +78,13 @@ class Checker:
             self._shared.dataset, bounds={}, verifier=None, needs_all_values=needs_all_values
         )
 
-    def _use(self, dataset: Dataset) -> None:
+    def _use(self, dataset: Dataset, results_of: ResultsOf = operator.call) -> None:
+        self._kept_under = ""
         was_widened, self.expected = bool(self.expected and self.expected.widened), None
         self._shared.dataset, stated = dataset, self._setup.reference
         if stated is not None:
             with self._running_the_reference("reference"):
-                self._expect(self._expected_of(stated))
+                self._expect(self._expected_of(stated, results_of))
         elif self.reference_job:
             self.take_reference_from(self.reference_job)
         if was_widened:
@@ -67,7 +93,9 @@ class Checker:
     def _expect(self, expected: Expected) -> None:
         self.expected, self._shared.dataset = expected, expected.dataset
 
-    def _expected_of(self, stated: Callable[..., Any] | ReferencePlan) -> Expected:
+    def _expected_of(
+        self, stated: Callable[..., Any] | ReferencePlan, results_of: ResultsOf = operator.call
+    ) -> Expected:
         setup, dataset = self._setup, self._plain_dataset()
         reference: Reference = (
             KernelReference(stated, dataset, self._generator, self._capture)
@@ -76,7 +104,7 @@ class Checker:
         )
         if setup.verify:
             return ByVerify(setup, dataset, reference)
-        return ByBounds(setup, self._memory, dataset, reference)
+        return ByBounds(setup, self._memory, dataset, reference, results_of)
 
     def take_reference_from(self, job: Job) -> None:
         self._expect(self._expected_of_a_config(job[1]))
@@ -105,6 +133,11 @@ class Checker:
     def widen(self) -> bool:
         """Measures the full tolerance. Returns False if that is done, or the user stated one."""
         assert self.expected
+        if self._kept_under:
+            # The reference may depend on something that its key misses, such as a file.
+            reference_cache.forget(self._kept_under)
+            self._use(self._plain_dataset())
+            return True
         with self._running_the_reference("tolerance"):
             widened = self.expected.widen()
         self._expect(self.expected)

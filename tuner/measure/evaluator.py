@@ -45,6 +45,8 @@ class SearchContext:
     reference_job: Job | None = None
     # Whether any variant has accepted the arguments. Until then, a mismatch is the user's mistake.
     signature_seen: bool = False
+    # Under this key a slow reference is kept for the search's next run.
+    reference_key: str = ""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class Evaluator:
         if self._shared.dataset or sizing.size != self._shared.setup.size:
             self.resize(sizing)
         checker, checked = self._checker, self._workers[0].submit(self._workers[0].check_timer)
-        checker.load(fresh=False)
+        checker.load(fresh=False, key=context.reference_key)
         # The workers are still starting, so measuring the tolerance now costs no time.
         if checker.expected and checker.expected.is_worth_widening and not checked.done():
             checker.widen()

@@ -1,8 +1,9 @@
 """What counts as right for one set of test data: bounds, or the user's own `verify`."""
 
+import operator
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,9 @@ from tuner.space.bounds import Bounds
 from tuner.space.fields import as_numbers, column_plans, columns, comparable, has_floats
 from tuner.space.plan import Arrays, BufferPlan
 from tuner.system.shared_memory import SharedMemory
+
+# Gets a function that computes the reference's results. It may keep those, or supply its own.
+ResultsOf = Callable[[Callable[[], Arrays]], Arrays]
 
 _QUICK_SECONDS = 0.1
 # Up to this share of wrong values, `mismatches` is suggested.
@@ -130,14 +134,19 @@ class ByBounds(Expected):
     """
 
     def __init__(
-        self, setup: Setup, memory: SharedMemory, dataset: Dataset, reference: Reference
+        self,
+        setup: Setup,
+        memory: SharedMemory,
+        dataset: Dataset,
+        reference: Reference,
+        results_of: ResultsOf = operator.call,
     ) -> None:
         super().__init__(dataset)
         self._memory, self._buffers = memory, column_plans(setup.buffers)
         arrays = dataset.open_inputs()
         inputs, started = columns(arrays), time.monotonic()
         with _naming_random_inputs(setup):
-            results = reference(reference.arguments(inputs))
+            results = results_of(lambda: reference(reference.arguments(inputs)))
         seconds = time.monotonic() - started
         outputs = [buffer for buffer in comparable_outputs(setup) if buffer.name in results]
         atol = setup.atol

@@ -75,7 +75,8 @@ class SearchWriter:
         """Starts a new run of the problem's search. `inputs` is the user's own test data."""
         self._db, self._problem, self._timeout = db, problem, timeout
         self._check_key = check_key(problem.space)
-        self._run_key = fingerprint(self._check_key, inputs or {})
+        # Of all that decides whether a trial is right.
+        self.run_key = fingerprint(self._check_key, inputs or {})
         # Right trials that were checked against another reference or tolerance. `resumed` fills it.
         self.stale: list[Trial] = []
         space, device = problem.space, problem.device
@@ -84,7 +85,7 @@ class SearchWriter:
             database.add_device(db, StoredDevice.of(device), update=True)
             work = (problem.flops, problem.traffic)
             self.search_id = _search_id(db, *key, problem.size, problem.objective, work)
-            run = {"fresh": fresh, "timeout_s": timeout, "check_key": self._run_key}
+            run = {"fresh": fresh, "timeout_s": timeout, "check_key": self.run_key}
             self._run_id = _add_run(db, self.search_id, run)
 
     def resumed(self) -> list[Trial]:
@@ -129,7 +130,7 @@ class SearchWriter:
             return False
         if trial.status == "timeout":
             return bool(row["timeout_s"] >= self._timeout)
-        return trial.right or row["check_key"] == self._run_key
+        return trial.right or row["check_key"] == self.run_key
 
     def winner(self) -> Trial | None:
         for candidate in reader.read_candidates(self._db, self.search_id):

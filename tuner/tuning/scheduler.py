@@ -147,10 +147,10 @@ class Scheduler:
         for member in members:
             member.close()
 
-    def start(self, config: Config | None) -> None:
+    def start(self, config: Config | None, reference_key: str = "") -> None:
         """Waits for the first evaluator. The given config is used only if there is no reference."""
         job = (config, self._plan(config)) if config and self._setup.reference is None else None
-        self._context = SearchContext(math.inf, job, self._context.signature_seen)
+        self._context = SearchContext(math.inf, job, self._context.signature_seen, reference_key)
         self._until_ready(None)
 
     def resize(self, problem: Problem, config: Config | None) -> None:
@@ -256,6 +256,7 @@ class Scheduler:
             min([known.best_ms, *map(Trial.ms, ended)]),
             known.reference_job or reference_job,
             known.signature_seen or any(trial.status != "compile_error" for trial in ended),
+            known.reference_key,
         )
 
     def _answers(self) -> list[tuple[_Member, Any]]:

@@ -11,6 +11,7 @@ from tuner.measure.setup import Clock
 from tuner.objective import is_resident, timed
 from tuner.probing.figures import roofline
 from tuner.space.launch_facts import LaunchFacts
+from tuner.space.plan import digest
 from tuner.store.database import database_path, writing
 from tuner.store.reader import Reader
 from tuner.store.writer import SearchWriter
@@ -147,7 +148,10 @@ class Search:
                 f"Not resumed: {counted(len(stale), 'stored trial')} from before the reference, "
                 "the tolerance or a scalar changed."
             )
-        self._scheduler.start(next((trial.config for trial in self._stored if trial.right), None))
+        options, size = self._options, self._problem.size
+        key = digest(writer.run_key, str(size), options.seed, str(database_path(options.db)))
+        first = next((trial.config for trial in self._stored if trial.right), None)
+        self._scheduler.start(first, "" if options.fresh else key)
         self._stored = self._log.trusted(self._stored, self._scheduler.timer_fault)
         for trial in self._stored:
             self._tell(trial, is_new=False)
