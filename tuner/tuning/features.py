@@ -13,6 +13,8 @@ from tuner.tuning.gaussian import Floats
 _MOST_CATEGORIES = 32
 # A number that is no power of two is taken to be at least this likely to win as one that is.
 _LEAST_ODDS = 1 / 8
+# A parameter that goes no higher, such as a tile's size, often wins with 3, 5 or 6.
+_SMALL_COUNT = 16
 _SAMPLED_ROWS = 128
 
 
@@ -44,7 +46,9 @@ def _encode(values: tuple[Value, ...]) -> list[Floats]:
 def _odds(values: tuple[Value, ...]) -> Floats:
     """The fewer powers of two a parameter has, the more likely each of them is to win."""
     magnitude = _magnitudes(values)
-    if magnitude is None or not (is_round := magnitude % 1 == 0).any():
+    if magnitude is None or 2 ** magnitude.max() <= _SMALL_COUNT:
+        return np.ones(len(values))
+    if not (is_round := magnitude % 1 == 0).any():
         return np.ones(len(values))
     return np.where(is_round, 1, max(is_round.mean(), _LEAST_ODDS))
 

@@ -1,4 +1,4 @@
-"""A Gaussian process over configs, with a Matérn 5/2 kernel and a length scale for each feature."""
+"""A Gaussian process over configs, with a Matérn 3/2 kernel and a length scale for each feature."""
 
 from typing import Any
 
@@ -13,23 +13,22 @@ Floats = NDArray[np.float64]
 # Priors on the logarithms of the inverse length scales, the signal's variance and the noise's.
 _PRIOR_MEANS = (-0.3, 0.0, -5.0)
 _PRIOR_SPREADS = (0.6, 1.0, 1.5)
+# Where earlier searches supply features, some are of no use, so the scales must be free to differ.
+_LOOSE_SPREADS = (1.0, 1.0, 1.5)
 _JITTER = 1e-5
 
 
 def _matern(a: NDArray[Any], b: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Returns the correlations, and the factor that their gradient needs."""
+    """Returns the correlations, and the exponential factor that their gradient needs."""
     # In place, because new arrays of this size cost more than the arithmetic.
-    squared = -10 * a @ b.T
-    squared += 5 * (a * a).sum(axis=1)[:, None]
-    squared += 5 * (b * b).sum(axis=1)
-    factor = np.sqrt(np.maximum(squared, 0, out=squared))
-    decay = np.negative(factor)
+    distance = -6 * a @ b.T
+    distance += 3 * (a * a).sum(axis=1)[:, None]
+    distance += 3 * (b * b).sum(axis=1)
+    np.sqrt(np.maximum(distance, 0, out=distance), out=distance)
+    decay = np.negative(distance)
     np.exp(decay, out=decay)
-    factor += 1
-    factor *= decay
-    squared *= decay
-    squared /= 3
-    return np.add(squared, factor, out=squared), factor
+    distance += 1
+    return np.multiply(distance, decay, out=distance), decay
 
 
 def _whitener(covariance: Floats) -> Floats:
@@ -44,11 +43,18 @@ class GaussianProcess:
     """
 
     def __init__(
-        self, points: Floats, trend: Floats, targets: Floats, settings: Floats | None, refit: bool
+        self,
+        points: Floats,
+        trend: Floats,
+        targets: Floats,
+        settings: Floats | None,
+        refit: bool,
+        loose: bool = False,
     ) -> None:
         self._points, self._trend, self._targets = points, trend, targets
         counts = (points.shape[1], 1, 1)
-        self._prior = np.repeat(_PRIOR_MEANS, counts), np.repeat(_PRIOR_SPREADS, counts)
+        spreads = _LOOSE_SPREADS if loose else _PRIOR_SPREADS
+        self._prior = np.repeat(_PRIOR_MEANS, counts), np.repeat(spreads, counts)
         self.settings: Floats = self._prior[0] if settings is None else settings
         if refit:
             limits = [(-5.0, 3.0)] * (points.shape[1] + 1) + [(-10.0, 1.0)]
@@ -70,13 +76,13 @@ class GaussianProcess:
         """The negative log posterior of the settings, and its gradient."""
         scaled = self._points * np.exp(settings[:-2])
         signal, noise = np.exp(settings[-2:])
-        correlation, factor = _matern(scaled, scaled)
+        correlation, decay = _matern(scaled, scaled)
         fixed = self._trend @ self._trend.T + (noise + _JITTER) * np.eye(len(scaled))
         whitener = _whitener(signal * correlation + fixed)
         inverse = whitener.T @ whitener
         weights = inverse @ self._targets
         slope = inverse - np.outer(weights, weights)
-        pull = -5 / 3 * signal * slope * factor
+        pull = -3 * signal * slope * decay
         gradient = np.r_[
             pull.sum(axis=1) @ scaled**2 - (pull @ scaled * scaled).sum(axis=0),
             signal * (slope * correlation).sum() / 2,

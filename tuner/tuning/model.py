@@ -195,7 +195,9 @@ class KernelModel:
         if refit:
             self._refit_at = len(self._state.finished) + max(4, len(self._state.finished) // 12)
         targets = (speeds - level - guess[seen]) / spread
-        process = GaussianProcess(points[seen], trend[seen], targets, self._settings, refit)
+        process = GaussianProcess(
+            points[seen], trend[seen], targets, self._settings, refit, loose=bool(len(credits))
+        )
         self._settings = process.settings
         posterior = process.posterior(points[rest], trend[rest])
 
