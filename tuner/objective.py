@@ -12,7 +12,7 @@ Objective = str
 TIMED = ("call", "stream", "first-call", "kernel")
 ENERGY = "energy"
 # The kinds of objective, in the order in which a lookup prefers them.
-KINDS = (*TIMED, "call-figure", "kernel-figure")
+OBJECTIVE_KINDS = (*TIMED, "call-figure", "kernel-figure")
 
 
 def timed(objective: Objective) -> str:
@@ -31,7 +31,7 @@ def is_resident(objective: Objective) -> bool:
 
 
 def objective_rank(objective: Objective) -> int:
-    """Its position in `KINDS`."""
+    """Its position in `OBJECTIVE_KINDS`."""
     return len(TIMED) + is_resident(objective) if figure(objective) else TIMED.index(objective)
 
 

@@ -2,15 +2,15 @@
 <%!
     from tuner import host
     from tuner.codegen import included, variables
+    from tuner.objective import OBJECTIVE_KINDS
     from tuner.runtime import lookup, relevance
     from tuner.space import geometry, problem, size
-    from tuner.objective import KINDS as OBJECTIVES
     from tuner.trial import STRATEGY_NAMES
 %>\
 #define CLTUNE_TRY(call) do { const cl_int cltune_failure = (call); if (cltune_failure != CL_SUCCESS) return cltune_failure; } while (0)
 
 enum { ${", ".join(f"CLTUNE_{name}" for name in STRATEGY_NAMES)}, CLTUNE_STRATEGIES };
-enum { ${", ".join(f"CLTUNE_OBJECTIVE_{name.replace('-', '_')}" for name in OBJECTIVES)} };
+enum { ${", ".join(f"CLTUNE_OBJECTIVE_{name.replace('-', '_')}" for name in OBJECTIVE_KINDS)} };
 #define CLTUNE_STRATEGY_NAMES ${", ".join(f'"{name}"' for name in STRATEGY_NAMES)}
 
 #define CLTUNE_PAGE 4096

@@ -7,14 +7,14 @@
     from tuner.codegen import variables
     from tuner.codegen.c_expressions import function_body
     from tuner.hardware.device import KINDS
+    from tuner.objective import OBJECTIVE_KINDS, is_other, objective_rank
     from tuner.runtime.relevance import class_dimensions
     from tuner.space import symbols, tracing
     from tuner.space.catalog import is_built_in
     from tuner.store.records import StoredRule
-    from tuner.objective import KINDS, is_other, objective_rank
 
     def objective(name):
-        return f"CLTUNE_OBJECTIVE_{KINDS[objective_rank(name)].replace('-', '_')}" if name else -1
+        return f"CLTUNE_OBJECTIVE_{OBJECTIVE_KINDS[objective_rank(name)].replace('-', '_')}" if name else -1
 
     def included(section):
         """The condition that a size has only included values. It trusts no variable's list."""

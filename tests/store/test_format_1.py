@@ -38,6 +38,8 @@ def test_a_results_file_holds_what_its_database_did(old):
 def test_a_writer_migrates_to_format_2_and_a_reader_needs_no_migration(old, device):
     tables = [name for (name,) in sql(old, "SELECT name FROM sqlite_master WHERE type = 'table'")]
     before = {name: sql(old, f"SELECT * FROM {name}") for name in tables}
+    for name in ("trials", "finalists"):
+        before[name] = [(*row, "{}") for row in before[name]]
     assert tuner.best("add", device=device, db=old).match == "default"
     assert sql(old, "PRAGMA user_version") == [(1,)]
     with writing(old):

@@ -105,7 +105,8 @@ def test_a_shipped_result_outlives_a_new_source_parameter_and_dimension(
 def test_a_new_user_gets_a_tuned_kernel_and_history(device, db, monkeypatch, name):
     monkeypatch.delenv("CLTUNE_RESULTS")
     rng = np.random.default_rng(0)
-    inputs = rng.random((90, 7), np.float32), rng.random((7, 7), np.float32)
+    shapes = [(90, 70), (70, 1)] if name == "gemm" else [(90, 7), (7, 7)]
+    inputs = [rng.random(shape, np.float32) for shape in shapes]
     tuned = tuner.load(name, device=device)
     assert is_right(name, tuned(*inputs), *inputs)
     assert not db.exists()

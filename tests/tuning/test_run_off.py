@@ -7,7 +7,7 @@ from support import DOUBLE, sql, tune
 import tuner
 from tuner.space.domain import Domain
 from tuner.trial import Timing, Trial, median_interval
-from tuner.tuning import run_off
+from tuner.tuning import finalists, run_off
 
 DELAYED = DOUBLE.replace("if (i < n)", "for (volatile int k = 0; k < DELAY; k++); if (i < n)")
 
@@ -41,7 +41,7 @@ def test_kernel_time_breaks_a_tie_that_transfers_hide():
 
 def test_finalists_go_by_kernel_time_and_not_by_lucky_transfers():
     trials = [entrant(chr(97 + i), 0.2 + i / 100, 30 - i / 4) for i in range(12)]
-    assert [config["name"] for config in run_off.finalists(trials)] == list("abcde")
+    assert [config["name"] for config in finalists.fastest_configs(trials)] == list("abcde")
 
 
 def test_a_short_search_leaves_the_stored_winner(db):
@@ -115,7 +115,7 @@ def test_each_close_strategy_enters_with_the_best_kernel():
     trials = [tried(number, 0.3, "pinned", 5) for number in range(5)]
     trials += [tried(0, 0.3, "map", 5.5), tried(7, 0.1, "copy", 20)]
     domain = Domain({"K": tuple(range(9)), "memory_in": ("copy", "map", "pinned")})
-    chosen = run_off._with_best_kernels(trials, [], {"K": 8, "memory_in": "copy"}, domain)
+    chosen = finalists.with_best_kernels(trials, [], {"K": 8, "memory_in": "copy"}, domain)
     pairs = [tuple(config.values()) for config in chosen]
     assert pairs[:4] == [(0, "pinned"), (8, "pinned"), (7, "pinned"), (7, "map")]
 

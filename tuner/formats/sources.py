@@ -130,8 +130,8 @@ def _read_database(source: Source, path: Path, held: ExitStack) -> None:
         checked_search(search)
     # Read the table now, so that damage is found before the merge starts.
     db.execute("SELECT search_id, started, fresh, timeout_s, check_key FROM runs").fetchall()
-    for table, columns in writer.COLUMNS.items():
-        for row in db.query(f"SELECT {', '.join(columns)} FROM {table}"):
+    for table in writer.COLUMNS:
+        for row in db.query(writer.select_all(db, table)):
             checked_trial(with_samples(json.loads(row["config"]), row))
 
 

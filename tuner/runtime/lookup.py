@@ -159,10 +159,8 @@ def _of_devices(searches: Sequence[StoredSearch], query: Query, match: Match) ->
     for search in searches:
         by_device[search.model].append(search)
     # Times can be compared only under one objective.
-    nearest = [own[0] for own in by_device.values()]
-    nearest = [
-        x for x in nearest if objective_rank(x.objective) == objective_rank(searches[0].objective)
-    ]
+    kind = searches and objective_rank(searches[0].objective)
+    nearest = [own[0] for own in by_device.values() if objective_rank(own[0].objective) == kind]
     if len(nearest) > 1:
         for search, candidate in _ranked_across_devices(nearest):
             if found := _adapted(search, candidate, query, match):

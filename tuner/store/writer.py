@@ -290,13 +290,17 @@ def copy_search(db: Database, source: Database, source_id: int, search: StoredSe
                 run_id = _add_run(db, search_id, {**own, "fresh": fresh})
             for table in COLUMNS:
                 known = _known(db, table, search_id, f"AND run_id = {run_id}")
-                own_rows = f"SELECT * FROM {table} WHERE search_id = ? AND run_id = ? ORDER BY id"
-                rows = source.query(own_rows, [source_id, run["id"]])
-                # A database of format 1 has no metrics.
-                wanted = ({"metrics": "{}", **row} for row in rows)
+                own_rows = f"{select_all(source, table)} WHERE search_id = ? AND run_id = ?"
+                wanted = source.query(f"{own_rows} ORDER BY id", [source_id, run["id"]])
                 count = _add(db, table, search_id, run_id, _new(wanted, known))
                 added += count * (table == "trials")
         return added
+
+
+def select_all(db: Database, table: str) -> str:
+    """The query for a table's `COLUMNS`. A database of format 1 has no metrics."""
+    missing = {} if "metrics" in db.table(table).columns_dict else {"metrics": "'{}' AS metrics"}
+    return f"SELECT {', '.join(missing.get(name, name) for name in COLUMNS[table])} FROM {table}"
 
 
 def _run_key(run: Row) -> tuple[Any, ...]:

@@ -24,7 +24,7 @@ def finalists(trials: Sequence[Trial], metrics: Metrics) -> list[Config]:
     if metrics.goal:
         ranked = sorted(map(metrics.for_sampler, trials), key=Trial.ms)
         return [trial.config for trial in ranked if trial.right][:FINALISTS]
-    return _fastest(trials)
+    return fastest_configs(trials)
 
 
 def _fast_and_varied(trials: Sequence[Trial]) -> list[Config]:
@@ -32,7 +32,7 @@ def _fast_and_varied(trials: Sequence[Trial]) -> list[Config]:
     steady_ms = TransferCosts(trials).steady_ms
     ranked = sorted((trial for trial in trials if trial.right), key=steady_ms)
     near = [t.config for t in ranked if steady_ms(t) <= _MAY_SAVE_ENERGY * steady_ms(ranked[0])]
-    chosen = _fastest(trials)[: FINALISTS - 1]
+    chosen = fastest_configs(trials)[: FINALISTS - 1]
 
     def distance(config: Config) -> int:
         return min(sum(config[name] != other[name] for name in config) for other in chosen)
@@ -42,7 +42,7 @@ def _fast_and_varied(trials: Sequence[Trial]) -> list[Config]:
     return chosen
 
 
-def _fastest(trials: Sequence[Trial]) -> list[Config]:
+def fastest_configs(trials: Sequence[Trial]) -> list[Config]:
     """Returns the best few configs. Two places go to other memory strategies, if they are close."""
     steady_ms = TransferCosts(trials).steady_ms
     ranked = sorted((trial for trial in trials if trial.right), key=steady_ms)
@@ -63,7 +63,7 @@ def with_best_kernels(
 
     Noisy transfers hide a short kernel, so the trials alone may never have paired the two.
     """
-    chosen, right = _fastest(trials), {config_key(t.config): t for t in trials if t.right}
+    chosen, right = fastest_configs(trials), {config_key(t.config): t for t in trials if t.right}
     if not (chosen and host_part(chosen[0])):
         return chosen
     steady_ms, leader = TransferCosts(trials).steady_ms, right[config_key(chosen[0])]
