@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,10 +49,16 @@ def cold_search(options: argparse.Namespace, space: str = "convolution", **chang
     return result
 
 
-def retime(result: Result, configs: Sequence[Config], seconds: float = 3) -> list[Trial]:
+def retime(
+    result: Result | Problem,
+    configs: Sequence[Config],
+    seconds: float = 3,
+    energy_seconds: float = 0,
+) -> list[Trial]:
     """Verifies the configs and times them in turn, in a new process."""
     problem = Problem(result.space, result.size, result.device, result.objective)
-    with Evaluator(Setup.of(problem, timeout=60), Clock()) as evaluator:
+    setup = replace(Setup.of(problem, timeout=60), energy_seconds=energy_seconds)
+    with Evaluator(setup, Clock()) as evaluator:
         return evaluator.run_off(
             [(config, problem.plan(config)) for config in configs], seconds, True
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from tuner.measure.health import choose
 from tuner.space import catalog
+from tuner.space.launch_facts import LaunchFacts
 from tuner.space.problem import Problem
 from tuner.trial import Config, Timing, Trial
 from tuner.tuning.optimizer import Optimizer
@@ -24,14 +25,16 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=1100, help="the last 200 are reported")
     count = parser.parse_args().trials
     space = catalog.resolve("convolution")
-    domain = Problem(space, space.size(), choose(None), "call").domain
+    problem = Problem(space, space.size(), choose(None), "call")
+    domain = problem.domain
     rng = np.random.default_rng(0)
     for sources in (0, 8):
         history = [
             [made_up(domain.config(row), n) for row in domain.draw(rng, 100)]
             for n in range(sources)
         ]
-        optimizer, costs = Optimizer(domain, "model", 0, history), []
+        launches = LaunchFacts(problem, domain.choices)
+        optimizer, costs = Optimizer(domain, "model", 0, history, launches), []
         for _ in range(count):
             started = time.perf_counter()
             optimizer.tell(made_up(optimizer.ask(1)[0], 0))

@@ -1,7 +1,8 @@
 """The share of the optimum that each method reaches on recorded spaces.
 
 FOLDER holds tables named KERNEL-DEVICE.csv. A table's history is the others of its kernel,
-or for `stuck` the worst of its own searches with the other seeds.
+or for `stuck` the worst of its own searches with the other seeds. `eight` is the model with eight
+trials in flight.
 """
 
 import argparse
@@ -29,8 +30,19 @@ HEADLINE = (
     "gemm-RTX_2080_Ti",
     "gemm-RTX_3090",
 )
+# The sampler's constants were chosen on these. The others are held out.
+TRAINING = (
+    "convolution_milo-A100",
+    "convolution_milo-A6000",
+    "convolution_milo-W6600",
+    "dedispersion_milo-A100",
+    "dedispersion_milo-MI250X",
+    "dedispersion_milo-W6600",
+    "gemm-RTX_2080_Ti",
+    "gemm-RTX_3060_laptop",
+)
 PEERS = ("genetic_algorithm", "hybrid_vndx", "adaptive_tabu_greywolf")
-METHODS = ("random", "tpe", *PEERS, "model", "complete", "sparse", "shuffled", "stuck")
+METHODS = ("random", "tpe", *PEERS, "model", "eight", "complete", "sparse", "shuffled", "stuck")
 
 
 def shuffled(trials: list[Trial], seed: int) -> list[Trial]:
@@ -51,6 +63,8 @@ def one_kernel(
         match method:
             case "model":
                 return cold(name, seed).times_ms
+            case "eight":
+                return recordings[name].search(100, seed, workers=8).times_ms
             case "random" | "tpe":
                 return recordings[name].search(100, seed, method).times_ms
             case "complete":
@@ -91,8 +105,13 @@ def main() -> None:
             shares |= part
 
     names = list(dict.fromkeys(name for name, _ in shares))
-    for title, headline in (("Headline spaces", True), ("Other spaces", False)):
-        group = [name for name in names if (name in HEADLINE) == headline]
+    groups = {
+        "Headline spaces": [name for name in names if name in HEADLINE],
+        "Other spaces": [name for name in names if name not in HEADLINE],
+        "Training half": [name for name in names if name in TRAINING],
+        "Held-out half": [name for name in names if name not in TRAINING],
+    }
+    for title, group in groups.items():
         print(f"\n{title} ({len(group)}), after {MARKS} trials, ± the standard error over seeds")
         for method in options.methods if group else ():
             by_seed = np.mean([shares[name, method] for name in group], axis=0)

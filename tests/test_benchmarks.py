@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import pytest
+from counters import counting, zone
 from support import ROOT
 
 # The arguments, and a part of what the benchmark must print.
@@ -19,6 +20,8 @@ RUNS = {
     ),
     "cluster": ("toy-A.csv --workers 1 --trials 8 --delay 0.01 --seeds 1", "trials a second"),
     "convolution": ("--size 64x64x3 --trials 2 --reloads 1", "loaded"),
+    "early_stop": ("toy-A.csv --trials 20 --seeds 1", "of the speed"),
+    "energy": ("--size 64x64x3 --time 3 --repeats 1 --seconds 0.1", "In a new process"),
     "false_alarms": ("--runs 1 --trials 1 --slowdowns", "false alarms in 1"),
     "filters_and_lines": ("--scale 0.02 --trials 1 --rounds 1", "| stencil |"),
     "importing": ("100", "imported"),
@@ -26,8 +29,9 @@ RUNS = {
     "probe_beside_clpeak": ("--rounds 1 --quick", "clpeak"),
     "proposal_cost": ("--trials 12", "ask and tell"),
     "report": ("--searches 3 --trials 20 --rounds 1", "opens in"),
-    "search_quality": (". --seeds 2 --methods model genetic_algorithm complete", "toy-B"),
+    "search_quality": (". --seeds 2 --methods model eight genetic_algorithm complete", "toy-B"),
     "shapes": ("--rounds 1 -- stack add histogram", "Geometric mean over gemm"),
+    "short_search": ("--size 64 64 --trials 2 --rounds 1", "| 2 trials |"),
     "speed_table": ("add histogram --size 64x64 --trials 2", "| NumPy"),
     "throughput": ("--size 64x64x3 --trials 4 --seed 1", "Kernel Tuner:"),
     "together": ("--size 64x64x3 --trials 2", "Over their median"),
@@ -41,7 +45,7 @@ RUNS = {
     ),
 }
 LONGEST = {"c_header", "false_alarms", "filters_and_lines", "latency", "probe_beside_clpeak"}
-LONGEST |= {"throughput", "trial_cost", "whole_call"}
+LONGEST |= {"energy", "short_search", "throughput", "trial_cost", "whole_call"}
 HELPERS = {"common", "kernel_tuner_replay"}
 
 
@@ -68,8 +72,10 @@ def test_a_benchmark_runs(name, tmp_path):
     arguments, expected = RUNS[name]
     command = [sys.executable, ROOT / "benchmarks" / f"{name}.py", *arguments.split()]
     env = {**os.environ, **({"POCL_DEVICES": "pthread basic"} if name == "whole_call" else {})}
-    done = subprocess.run(
-        command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600
-    )
+    env["CLTUNE_SYSFS"] = str(tmp_path)
+    with counting({zone(tmp_path, "intel-rapl:0", "package-0"): 40} if name == "energy" else {}):
+        done = subprocess.run(
+            command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600
+        )
     assert done.returncode == 0, done.stderr
     assert expected in done.stdout
