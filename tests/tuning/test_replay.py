@@ -70,3 +70,18 @@ def test_history_from_another_space_is_refused(tmp_path):
     other = saved(tmp_path, "tile,time_ms\n1,2\n", "other.csv")
     with pytest.raises(tuner.RequestError, match="has no column block"):
         tuner.replay(saved(tmp_path, CLEAN), history=[other])
+
+
+def test_trials_in_flight_teach_the_sampler_nothing(tmp_path):
+    def replayed(best, workers):
+        rows = (f"{x},{y},{1 + abs(x - best) + y}\n" for x in range(12) for y in range(12))
+        path = saved(tmp_path, "".join(["x,y,time_ms\n", *rows]))
+        trials = tuner.replay(path, trials=30, seed=0, workers=workers).trials
+        return [(trial.config["x"], trial.config["y"]) for trial in trials]
+
+    left, right = replayed(1, 12), replayed(10, 12)
+    assert left[:16] == right[:16] and left != right
+    assert len(set(left)) == 30
+    assert replayed(1, 1)[:12] != replayed(10, 1)[:12]
+    times = cltune_json("replay", saved(tmp_path, CLEAN), "--workers", 8)["times_ms"]
+    assert len(times) == 5

@@ -1,14 +1,20 @@
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import optuna
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import doubling
 
+import tuner
+from tuner.space import catalog
 from tuner.space.domain import Domain
 from tuner.space.expression import Scope
+from tuner.space.launch_facts import LaunchFacts
+from tuner.space.problem import Problem
 from tuner.trial import Timing, Trial, config_key
 from tuner.tuning.gaussian import GaussianProcess
 from tuner.tuning.optimizer import Optimizer
@@ -236,3 +242,45 @@ def test_a_measured_winner_of_another_search_goes_before_a_guess():
         optimizer = Optimizer(domain, "model", 0, [history])
         optimizer.tell(history[0])
         assert optimizer.ask(1)[0]["A"] == 13
+
+
+def test_history_puts_cheap_strategies_first_and_costly_ones_last():
+    costs = {"copy": 4.0, "map": 9.0, "pinned": 9.0, "alloc_host": 9.0, "use_host": 1.0}
+    domain = domain_of({**CHOICES, **dict.fromkeys(["memory_in", "memory_out"], tuple(costs))})
+
+    def measure(config):
+        moved = (costs[config[side]] for side in ("memory_in", "memory_out"))
+        return timed(config, 1 + abs(config["c"] - 5), *moved)
+
+    def strategies(history):
+        tried = run(Optimizer(domain, "model", 0, history), measure, 20)
+        return [*dict.fromkeys((t.config["memory_in"], t.config["memory_out"]) for t in tried)]
+
+    earlier = run(Optimizer(domain, "model", 1), measure, 30)
+    assert strategies([earlier])[:2] == [("copy", "copy"), ("use_host", "use_host")]
+    assert {*itertools.chain(*strategies([earlier]))} == {"copy", "use_host"}
+    assert {*itertools.chain(*strategies([]))} == set(costs)
+
+
+@pytest.mark.parametrize("name", ["convolution", "gemm", "reduction"])
+def test_launch_facts_are_those_of_the_plans_largest_launch(device, name):
+    space = catalog.resolve(name)
+    problem = Problem(space, space.size(), device, "kernel")
+    domain = problem.domain
+    rows = domain.draw(np.random.default_rng(0), 6)
+    groups, items, _ = LaunchFacts(problem, domain.choices)(rows)
+    for row, group, count in zip(rows, groups, items, strict=True):
+        launches = problem.plan(domain.config(row)).launches
+        main = next((x for x in launches if x.kernel == "gemm"), launches[0])
+        assert group == math.prod(main.local_size)
+        # The grid of gemm depends on too many parameters.
+        assert name == "gemm" or count == max(math.prod(x.global_size) for x in launches)
+
+
+def test_a_gpu_starts_with_groups_that_fill_its_lanes(device):
+    space = tuner.define(**doubling(2**20, params={"WG": [3, 5, 7, 9, 11, 96, 160, 224]}))
+    gpu = replace(device, kind="dgpu", vendor="NVIDIA", group_multiple=32)
+    problem = Problem(space, space.size(), gpu, "kernel")
+    facts = LaunchFacts(problem, problem.domain.choices)
+    firsts = [Optimizer(problem.domain, "model", n, (), facts).ask(1)[0]["WG"] for n in range(40)]
+    assert sum(group % 32 == 0 for group in firsts) > 24

@@ -20,6 +20,7 @@ from tuner.space.expression import Expression
 from tuner.trial import Config, Value
 
 Rows = NDArray[np.int32]
+Floats = NDArray[np.float64]
 # What a constraint has answered so far, by the values that it is given. -1 means not asked.
 Verdicts = dict[object, NDArray[np.int8]]
 

@@ -5,16 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tuner.errors import RequestError
-from tuner.space.domain import Rows
+from tuner.space.domain import Floats, Rows
 from tuner.space.expression import Expression
 from tuner.space.geometry import whole_numbers
 from tuner.space.problem import Problem
 from tuner.trial import Value
-
-Floats = NDArray[np.float64]
 
 # An expression with more combinations of values would slow the proposals, so it counts as unknown.
 _MOST_COMBINATIONS = 50_000
@@ -69,7 +66,7 @@ class LaunchFacts:
         self.device = problem.device
         self._launches = [
             [
-                table(launch.when, bool, 1),
+                table(launch.when, bool, 0),
                 table(launch.local_size, _count, 1),
                 table(launch.global_size, _count, 2**40),
                 *(table(part, float, 0) for part in launch.local_bytes),
@@ -83,5 +80,6 @@ class LaunchFacts:
         for tables in self._launches:
             runs, group, items, *parts = (table(rows) for table in tables)
             own = [group, np.maximum(items, group), np.maximum(sum(parts), 0)]
-            most = np.where(runs * own[1] > most[1], own, most)
+            # Of equals the last counts, because those before it usually just prepare its data.
+            most = np.where(runs * own[1] >= np.maximum(most[1], 1), own, most)
         return np.maximum(most[0], 1), np.maximum(most[1], 1), most[2]

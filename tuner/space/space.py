@@ -308,6 +308,10 @@ class Space:
             )
 
     @property
+    def constants(self) -> Mapping[str, Value]:
+        return self._sized.constants
+
+    @property
     def has_fixed_size(self) -> bool:
         return any(limit.label == _FIXED_SIZE for limit in self.size_limits)
 

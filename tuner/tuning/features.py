@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tuner.space.domain import Domain, Rows
+from tuner.space.domain import Domain, Floats, Rows
 from tuner.space.launch_facts import LaunchFacts
 from tuner.trial import Value
-from tuner.tuning.gaussian import Floats
 
 _MOST_CATEGORIES = 32
 # A number that is no power of two is taken to be at least this likely to win as one that is.
@@ -16,6 +15,8 @@ _LEAST_ODDS = 1 / 8
 # A parameter that goes no higher, such as a tile's size, often wins with 3, 5 or 6.
 _SMALL_COUNT = 16
 _SAMPLED_ROWS = 128
+# A feature that varies less would only add noise.
+_LEAST_RANGE = 1e-3
 
 
 def _unit(column: Floats) -> Floats:
@@ -85,7 +86,7 @@ class LaunchFeatures:
     def __call__(self, rows: Rows) -> tuple[Floats, Floats]:
         """Returns the features, and a factor from 0 to 1 for each row's odds."""
         points, odds = self._all(rows)
-        varies = self._range > 0
+        varies = self._range > _LEAST_RANGE
         return (points - self._least)[:, varies] / self._range[varies], odds
 
     def _all(self, rows: Rows) -> tuple[Floats, Floats]:

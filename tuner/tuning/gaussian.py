@@ -8,7 +8,7 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 from scipy.special import ndtr
 
-Floats = NDArray[np.float64]
+from tuner.space.domain import Floats
 
 # Priors on the logarithms of the inverse length scales, the signal's variance and the noise's.
 _PRIOR_MEANS = (-0.3, 0.0, -5.0)

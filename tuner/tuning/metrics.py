@@ -10,9 +10,9 @@ from tuner.objective import ENERGY, TIMED, figure
 from tuner.space.declarations import ExpressionLike
 from tuner.space.expression import Scope
 from tuner.space.problem import Problem
+from tuner.store.records import TIMES
 from tuner.trial import ENERGY_J, WATTS, Config, Timing, Trial
 
-_TIMES = ("time_ms", "upload_ms", "kernel_ms", "download_ms")
 _MOST_METRICS, _LONGEST_NAME = 32, 64
 # The exports use these for their own figures.
 _TAKEN = (*TIMED, ENERGY, "time", "upload", "download")
@@ -28,13 +28,14 @@ class Metrics:
         self._expressions, self._fixed = {}, {**problem.context}
         if given:
             self._fixed = {"flops": problem.flops, "bytes": problem.traffic, **self._fixed}
-        names = [*problem.choices, *self._fixed, *_TIMES, ENERGY_J, WATTS]
+        names = [*problem.choices, *self._fixed, *TIMES, ENERGY_J, WATTS]
         self._of_energy = {ENERGY_J, WATTS}
         if len(given) > _MOST_METRICS:
             raise RequestError(f"There are {len(given)} metrics. Give at most {_MOST_METRICS}.")
         for name, stated in given.items():
-            _check_name(name, names)
-            own = self._expressions[name] = Scope(names).expression(f"The metric {name}", stated)
+            scope = Scope(names, problem.space.constants)
+            _check_name(name, [*names, *scope.constants])
+            own = self._expressions[name] = scope.expression(f"The metric {name}", stated)
             if "flops" in own.needs and self._fixed["flops"] is None:
                 raise RequestError(
                     f"{own.label} uses flops, which {problem.space.name} does not state. "
@@ -65,7 +66,7 @@ class Metrics:
         self, config: Config, timing: Timing | Trial, joules: float | None
     ) -> dict[str, float]:
         """Leaves out a metric that needs a missing one, divides by zero or is not finite."""
-        measured = {name: getattr(timing, name) for name in _TIMES}
+        measured = {name: getattr(timing, name) for name in TIMES}
         found = (
             {} if joules is None else {ENERGY_J: joules, WATTS: joules / measured["time_ms"] * 1e3}
         )
@@ -103,7 +104,7 @@ class Metrics:
             return trial
         if (factor := self.cost(self.added(trial).metrics) / trial.ms()) == math.inf:
             return Trial(trial.config, "failed", f"It has no value of {self.goal}.")
-        times = {name: factor * trial.ms(name) for name in _TIMES}
+        times = {name: factor * trial.ms(name) for name in TIMES}
         return replace(trial, samples=(), **times)  # type: ignore[arg-type]
 
     def for_run_off(self, entrant: Trial) -> Trial:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.space.domain import Domain, Rows, among, distinct, row_keys
+from tuner.space.domain import Domain, Floats, Rows, among, distinct, row_keys
 from tuner.trial import Trial
 from tuner.tuning.features import Features, LaunchFeatures
-from tuner.tuning.gaussian import Floats, GaussianProcess
+from tuner.tuning.gaussian import GaussianProcess
 from tuner.tuning.state import Row, SearchState
 
 _FITTED_TRIALS = 150

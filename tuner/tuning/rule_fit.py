@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.space.domain import Floats
 from tuner.space.rule import Rule, Tree
 from tuner.space.size import Size
 from tuner.trial import Config
 
-Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 _MOST_CONFIGS = 20

@@ -1,0 +1,128 @@
+"""The readers of energy counters, on folders that stand in for /sys."""
+
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pynvml
+import pytest
+from counters import counting, folder, zone
+
+import tuner
+from tuner.measure import energy
+from tuner.measure.energy import Counter, open_meter
+
+
+@pytest.fixture(autouse=True)
+def sysfs(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLTUNE_SYSFS", str(tmp_path))
+    monkeypatch.setattr(energy, "_PATIENCE_SECONDS", 0.3)
+
+
+def watts(device):
+    meter = replace(open_meter(device), burst_seconds=0.3)
+    return meter.watts_during(lambda: time.sleep(0.4))[0]
+
+
+def refusal(device):
+    with pytest.raises(tuner.RequestError, match="cannot be read") as caught:
+        open_meter(device)
+    return str(caught.value)
+
+
+def gpu(device, vendor, bus=None):
+    return replace(device, kind="dgpu", vendor=vendor, slot=f"pci-0-{bus}-0" if bus else "")
+
+
+def test_a_slow_counter_is_read_from_its_first_move_to_its_last():
+    readings = [(ms / 1e3, (ms + 30) // 100 * 25.0) for ms in range(0, 440, 10)]
+    assert Counter(float).watts(readings) == pytest.approx(250)
+    wrapped = [(at, joules % 60) for at, joules in readings]
+    assert Counter(float, wraps_at=60).watts(wrapped) == pytest.approx(250)
+    assert Counter(float).watts(readings[:10]) == 0
+
+
+def test_powercap_counts_packages_and_memory_once(tmp_path, device):
+    rates = {
+        zone(tmp_path, "intel-rapl:0", "package-0", 5_000_000): 30,
+        zone(tmp_path, "intel-rapl:0:1", "dram", 5_000_000): 5,
+        zone(tmp_path, "intel-rapl:1", "package-1", 5_000_000): 25,
+        zone(tmp_path, "intel-rapl:0:0", "core"): 20,
+        zone(tmp_path, "intel-rapl:2", "psys"): 90,
+        zone(tmp_path, "intel-rapl-mmio:0", "package-0"): 30,
+    }
+    with counting(rates, 5_000_000):
+        assert watts(device) == pytest.approx(60, rel=0.2)
+        assert "and its memory" in open_meter(device).source
+
+
+def test_hwmon_gives_a_cpus_sockets(tmp_path, device):
+    labels = {"energy1_label": "Ecore000", "energy2_label": "Esocket0"}
+    chip = folder(tmp_path, "hwmon", "hwmon3", name="zenergy", energy2_input=0, **labels)
+    folder(tmp_path, "hwmon", "hwmon0", name="nvme", power1_input=7_000_000)
+    with counting({chip / "energy1_input": 5, chip / "energy2_input": 50}):
+        assert watts(device) == pytest.approx(50, rel=0.2)
+
+
+def test_hwmon_tells_two_gpus_apart(tmp_path, device):
+    for bus, power in (("03", 120), ("0a", 200)):
+        chip = folder(tmp_path, "hwmon", f"hwmon{bus}", name="amdgpu", power1_average=power * 10**6)
+        (tmp_path / f"0000:{bus}:00.0").mkdir()
+        (chip / "device").symlink_to(tmp_path / f"0000:{bus}:00.0")
+    assert watts(gpu(device, "AMD", "a")) == 200
+    assert "Several GPUs fit" in refusal(gpu(device, "AMD"))
+    assert "no sensor of i915 or xe" in refusal(gpu(device, "Intel"))
+
+
+def test_an_apu_takes_hwmon_if_powercap_is_forbidden(tmp_path, device, monkeypatch):
+    counter, read = zone(tmp_path, "intel-rapl:0", "package-0"), Path.read_text
+
+    def as_a_user(path, *arguments, **options):
+        if path == counter:
+            raise PermissionError(13, "Permission denied")
+        return read(path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "read_text", as_a_user)
+    apu = replace(device, kind="apu", vendor="AMD", slot="")
+    assert f"powercap: You may not read {counter}" in refusal(apu)
+    folder(tmp_path, "hwmon", "hwmon1", name="amdgpu", power1_input=15_000_000)
+    assert watts(apu) == 15
+
+
+def test_each_missing_or_dead_counter_is_named(tmp_path, device, db):
+    with pytest.raises(tuner.RequestError, match=r"(?s)powercap: .*missing.*hwmon: .*missing"):
+        tuner.search("add", device=device, objective="energy")
+    assert not db.exists()
+    counter = zone(tmp_path, "intel-rapl:0", "package-0")
+    assert "powercap: Its counter stands still" in refusal(device)
+    counter.write_text("")
+    assert "holds no number" in refusal(device)
+
+
+def test_a_counter_that_stops_gives_no_figure(tmp_path, device):
+    with counting({zone(tmp_path, "intel-rapl:0", "package-0"): 30}):
+        meter = open_meter(device)
+    with pytest.raises(tuner.CltuneError, match="stopped"):
+        meter.watts_during(lambda: time.sleep(0.2))
+
+
+def test_nvml_gives_energy_or_else_power(device, monkeypatch):
+    def millijoules(handle):
+        if handle == "0000:02:00.0":
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        return int(time.perf_counter() * 50) * 6000
+
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByPciBusId", str)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetTotalEnergyConsumption", millijoules)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetPowerUsage", lambda _: 75_000)
+    assert watts(gpu(device, "NVIDIA", "1")) == pytest.approx(300, rel=0.2)
+    assert watts(gpu(device, "NVIDIA", "2")) == 75
+
+
+def test_nvml_says_what_it_lacks(device, monkeypatch):
+    absent = gpu(device, "NVIDIA", "ff")
+    assert "Check that nvidia-smi" in refusal(absent)
+    monkeypatch.setitem(sys.modules, "pynvml", None)
+    assert 'pip install ".[energy]"' in refusal(absent)

@@ -1,0 +1,84 @@
+"""What keeps a search short: shared workers, a kept reference, and the two early ends."""
+
+import time
+
+import numpy as np
+import pytest
+from support import DATA, DOUBLE, doubling, tune
+
+import tuner
+from tuner.measure import client, reference_cache
+from tuner.system.machine import cache_folder
+from tuner.trial import Timing, Trial
+from tuner.tuning import stopping
+from tuner.tuning.stopping import Plateau
+
+
+def test_the_searches_of_a_command_share_their_workers(monkeypatch):
+    started, start = [], client.WorkerClient.__init__
+    monkeypatch.setattr(
+        client.WorkerClient, "__init__", lambda *given: started.append(1) or start(*given)
+    )
+    results = tuner.search_many(
+        ["add", DATA / "many.py"], devices="cpu", objective="kernel", trials=1, sizes=None
+    )
+    assert [result.best.right for result in results.searches] == [True, True]
+    assert len(started) == 1
+
+
+def test_a_resumed_search_computes_a_slow_reference_only_for_its_run_off(monkeypatch, tmp_path):
+    monkeypatch.setattr(reference_cache, "LEAST_SECONDS", 0.1)
+    log, factor = tmp_path / "calls", tmp_path / "factor"
+
+    def reference(x):
+        time.sleep(0.11)
+        with log.open("a") as file:
+            file.write(".")
+        return float(factor.read_text()) * x
+
+    def calls(**changes):
+        log.write_text("")
+        result = tune(reference=reference, params={"WG": [8, 16, 32, 64]}, trials=1, **changes)
+        assert result.trials[0].right
+        return len(log.read_text())
+
+    factor.write_text("2")
+    assert (calls(), calls()) == (2, 1)
+    for file in (cache_folder() / "references").iterdir():
+        file.write_bytes(file.read_bytes()[:100])
+    assert calls() == 2
+    # No key can tell that the file has changed. The kept reference must not hide that.
+    factor.write_text("3")
+    with pytest.raises(tuner.CltuneError, match="No config worked"):
+        calls()
+
+
+def test_a_plateau_needs_as_many_trials_as_its_last_gain_did():
+    def stop_after(times):
+        plateau = Plateau()
+        for count, ms in enumerate(times, 1):
+            plateau.add(Trial.timed({}, "ok", [Timing(0, ms, 0)]) if ms else Trial({}, "wrong"))
+            if plateau.is_reached:
+                return count
+        return None
+
+    assert stop_after([2, *[1.99] * 500]) == 101
+    assert stop_after([*[3] * 90, *[2] * 60, *[1] * 500]) == 302
+    assert stop_after(2 * 0.999 ** np.arange(500)) is None
+    assert stop_after([None] * 500) is None
+
+
+def test_only_a_search_without_a_budget_ends_early(monkeypatch):
+    monkeypatch.setattr(stopping, "_LEAST_PATIENCE", 3)
+    monkeypatch.setattr(stopping, "_GAIN", 1000)
+    many = {"params": {"WG": range(1, 11)}, "local_size": None, "source": DOUBLE}
+    early = tune(**many, trials=None)
+    assert 4 <= len(early.trials) < 10
+    assert "It ended early" in str(early)
+    assert len(tune(**many, trials=9, fresh=True).trials) == 9
+
+
+def test_a_run_off_ends_once_it_is_decided():
+    source = DOUBLE.replace("if (i < n)", "for (volatile int k = 0; k < DELAY; k++); if (i < n)")
+    space = tuner.define(**doubling(source=source, params={"DELAY": [3000]}, local_size=50))
+    assert len(tuner.search(space, device="cpu", objective="kernel").best.samples) == 12
