@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tuner.space.domain import Floats
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.trial import Config, Trial, config_key
 from tuner.tuning.request import Options
-from tuner.tuning.rule_fit import Floats, SpeedTable
+from tuner.tuning.rule_fit import SpeedTable
 
 # These show a wrong kernel. Other failures only show that a config does not suit one size.
 _FAULTY = ("wrong", "crash")
