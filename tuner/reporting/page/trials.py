@@ -71,8 +71,8 @@ def time_against_energy(record: Record) -> Iterator[Plot]:
         return [[t.ms(), 1e3 * t.metrics[ENERGY_J], describe(t.config)] for t in own]
 
     series = [Series("the front", points(front)), Series("others", points(others), "rings")]
-    caption = "On the front, no other config is both faster and more frugal."
-    x, y = Axis("time, ms", log=False), Axis("energy of a call, mJ", log=False)
+    caption = "A config is on the front if no other is both faster and needs less energy."
+    x, y = Axis("time, ms"), Axis("energy of a call, mJ")
     yield Plot("Time against energy", x, y, [each for each in series if each.points], caption)
 
 
