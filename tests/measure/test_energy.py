@@ -43,6 +43,12 @@ def test_a_slow_counter_is_read_from_its_first_move_to_its_last():
     assert Counter(float).watts(readings[:10]) == 0
 
 
+@pytest.mark.parametrize("late", range(6))
+def test_one_late_reading_does_not_change_the_power(late):
+    readings = [(n / 10 + 0.05 * (n == late), 60.0 * n) for n in range(6)]
+    assert Counter(float).watts([(-1, -60), *readings]) == pytest.approx(600)
+
+
 def test_powercap_counts_packages_and_memory_once(tmp_path, device):
     rates = {
         zone(tmp_path, "intel-rapl:0", "package-0", 5_000_000): 30,
@@ -109,20 +115,40 @@ def test_a_counter_that_stops_gives_no_figure(tmp_path, device):
 
 def test_nvml_gives_energy_or_else_power(device, monkeypatch):
     def millijoules(handle):
-        if handle == "0000:02:00.0":
+        if handle == 0:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
         return int(time.perf_counter() * 50) * 6000
 
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByPciBusId", str)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: 2)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", int)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetPciInfo", lambda at: pynvml.nvmlPciInfo_t(bus=2 - at))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetTotalEnergyConsumption", millijoules)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetPowerUsage", lambda _: 75_000)
     assert watts(gpu(device, "NVIDIA", "1")) == pytest.approx(300, rel=0.2)
     assert watts(gpu(device, "NVIDIA", "2")) == 75
+    assert "lists 2 GPUs, and cannot tell" in refusal(gpu(device, "NVIDIA"))
+
+
+@pytest.mark.parametrize(
+    ("slot", "addresses"),
+    [
+        ("pci-0-0-6", [(0, 0, 5), (0, 0, 6)]),
+        ("pci-0-0-30", [(0, 0, 5), (0, 0, 6)]),
+        ("pci-2-0-0", [(1, 0, 0), (2, 0, 0)]),
+        ("pci-0-9b-0", [(0, 0x1B, 0), (1, 0x9B, 0)]),
+    ],
+)
+def test_a_gpu_is_found_among_others_as_virtual_machines_list_them(device, slot, addresses):
+    assert energy._position(replace(device, slot=slot), addresses) == 1
 
 
 def test_nvml_says_what_it_lacks(device, monkeypatch):
+    def no_driver():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+
     absent = gpu(device, "NVIDIA", "ff")
+    monkeypatch.setattr(pynvml, "nvmlInit", no_driver)
     assert "Check that nvidia-smi" in refusal(absent)
     monkeypatch.setitem(sys.modules, "pynvml", None)
     assert 'pip install ".[energy]"' in refusal(absent)

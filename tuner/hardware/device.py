@@ -93,14 +93,10 @@ class Device:
         return self.machine, "host" if self.shares_host else self.slot
 
     @property
-    def pci_address(self) -> str:
-        """As Linux spells it, such as 0000:04:00.0. Empty if the driver gives none."""
-        if not self.slot.startswith("pci-"):
-            return ""
-        first, bus, last = (int(part, 16) for part in self.slot.split("-")[1:])
-        if self.vendor.upper() == "NVIDIA":
-            return f"{first:04x}:{bus:02x}:{last >> 3:02x}.{last & 7}"
-        return f"0000:{bus & 0xFF:02x}:{last:02x}.{first}"
+    def pci_numbers(self) -> tuple[int, ...]:
+        """NVIDIA's domain, bus and slot, or AMD's function, bus and device. Otherwise none."""
+        parts = self.slot.split("-")
+        return tuple(int(part, 16) for part in parts[1:]) if parts[0] == "pci" else ()
 
     @property
     def shares_host(self) -> bool:

@@ -34,6 +34,8 @@ _ENVIRONMENT = {
     "PYOPENCL_NO_CACHE": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
+# NVIDIA's driver sets up eight hardware queues for each context, and one process at a time.
+_ONE_QUEUE = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 # A compile needs a few MiB. A failing driver deletes its files, so the disk is not quite full.
 _LEAST_FREE_BYTES = 16 * 2**20
 _NO_ROOM = re.compile(r"No space left on device|Disk quota exceeded|File (size limit|too large)")
@@ -54,8 +56,10 @@ class WorkerClient(Child):
     none of the user's code, so scripts need no `__main__` guard.
     """
 
-    def __init__(self, descriptors: Sequence[int] = ()) -> None:
-        super().__init__(worker.__name__, _ENVIRONMENT, descriptors)
+    def __init__(self, descriptors: Sequence[int] = (), one_queue: bool = False) -> None:
+        """With `one_queue`, it starts and ends sooner, but transfers might not overlap."""
+        environment = _ENVIRONMENT | (_ONE_QUEUE if one_queue else {})
+        super().__init__(worker.__name__, environment, descriptors)
         # Answers the worker's questions about the data that it has loaded.
         self.verifier: Verifier | None = None
 
@@ -156,13 +160,12 @@ class WorkerThread:
 
     _shared: SharedState
 
-    def __init__(self, descriptors: Sequence[int]) -> None:
-        """The worker inherits the file descriptors of the shared memory."""
-        self._descriptors = descriptors
+    def __init__(self, new_client: Callable[[], WorkerClient]) -> None:
+        self._new_client = new_client
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cltune-worker")
         self._client: WorkerClient | None = None
         self._loaded: Dataset | None = None
-        self._is_open = False
+        self._is_open = self._has_checks = False
         self._stopping = threading.Event()
         self._last_work: Future[Any] | None = None
         # The keys of the programs that the present worker has built.
@@ -180,7 +183,7 @@ class WorkerThread:
     def assign(self, shared: SharedState) -> None:
         """Opens the device for a search. A GPU's context is slow to create, so that starts now."""
         self._shared = shared
-        self.submit(self.start)
+        self.submit(self._open)
 
     def submit(self, work: Callable[..., T], *arguments: Any) -> Future[T]:
         self._last_work = future = self._thread.submit(work, *arguments)
@@ -258,6 +261,7 @@ class WorkerThread:
         if dataset and self._loaded is not dataset:
             plain, has_verifier = replace(dataset, verifier=None), bool(dataset.verifier)
             objective, timer_fault = timed(shared.setup.objective), shared.timer_fault
+            self.start()
             self._on_device(worker.Load(plain, objective, timer_fault, has_verifier))
             self._loaded = dataset
 
@@ -265,21 +269,27 @@ class WorkerThread:
         self._shared.timer_fault = timer_fault(self._shared.setup.device, self._on_device)
 
     def _on_device(self, request: Request[T]) -> T:
-        self.start()
+        self._open()
         with self._shared.locks.for_device_setup():
             return self._set_up(request)
 
-    def start(self) -> None:
+    def _open(self) -> None:
         if not (self._is_open or self.stopped):
             with self._shared.locks.for_host_work():
-                self._client = self._client or WorkerClient(self._descriptors)
+                self._client = self._client or self._new_client()
                 self._set_up(worker.Open(self._shared.setup.device))
-                self._set_up(worker.BuildChecks(self._shared.setup.buffers))
                 self._is_open = True
+
+    def start(self) -> None:
+        self._open()
+        if not (self._has_checks or self.stopped):
+            with self._shared.locks.for_host_work():
+                self._set_up(worker.BuildChecks(self._shared.setup.buffers))
+                self._has_checks = True
 
     def start_early(self) -> None:
         with host_lock(self._stopping).shared():
-            self._client = WorkerClient(self._descriptors)
+            self._client = self._new_client()
             self._between_searches(worker.LoadDrivers())
 
     def builds_on(self, device: Device) -> bool:
@@ -289,7 +299,7 @@ class WorkerThread:
         return self._client is not None
 
     def release(self) -> None:
-        self._is_open, self._loaded = False, None
+        self._is_open, self._has_checks, self._loaded = False, False, None
         self._between_searches(worker.Release())
 
     def _between_searches(self, request: Request[None]) -> None:
@@ -334,4 +344,4 @@ class WorkerThread:
         if self._client:
             self._client.close()
         self._client, self._loaded, self.programs = None, None, set()
-        self._is_open = False
+        self._is_open = self._has_checks = False

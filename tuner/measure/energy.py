@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +22,7 @@ _POLL_SECONDS = 0.004
 _PATIENCE_SECONDS = 1.5
 # The start of a burst does not count, because clocks and sensors still follow the load before it.
 _SETTLING = 0.35
+_ENDS = 3
 _CPU_DRIVERS = ("amd_energy", "zenergy")
 _GPU_DRIVERS = {"AMD": ("amdgpu",), "INTEL": ("i915", "xe")}
 
@@ -43,8 +44,11 @@ class Counter:
         if not self.cumulative:
             return statistics.fmean(value for _, value in readings)
         moves = [after for before, after in pairwise(readings) if after[1] != before[1]]
-        joules = sum((after[1] - before[1]) % self.wraps_at for before, after in pairwise(moves))
-        return joules / (moves[-1][0] - moves[0][0]) if joules else 0
+        steps = ((after[1] - before[1]) % self.wraps_at for before, after in pairwise(moves))
+        totals = [*zip((at for at, _ in moves), accumulate(steps, initial=0), strict=False)]
+        # One reading can take 60 ms, so no single one may decide when the counter moved.
+        spans = [(a, b) for a in totals[:_ENDS] for b in totals[-_ENDS:] if a < b]
+        return statistics.median([(b[1] - a[1]) / (b[0] - a[0]) for a, b in spans] or [0])
 
 
 @dataclass(frozen=True)
@@ -135,11 +139,11 @@ def _nvml(device: Device) -> Meter:
     def read(query: Callable[[object], int]) -> float:
         return query(handle) / 1e3
 
-    if not (address := device.pci_address):
-        raise _UnavailableError("The driver does not tell which GPU this is.")
     with explained():
         pynvml.nvmlInit()
-        handle = pynvml.nvmlDeviceGetHandleByPciBusId(address)
+        handles = [*map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))]
+        places = [*map(pynvml.nvmlDeviceGetPciInfo, handles)]
+    handle = handles[_position(device, [(x.domain, x.bus, x.device) for x in places])]
     joules = Counter(partial(read, pynvml.nvmlDeviceGetTotalEnergyConsumption))
     try:
         joules.read()
@@ -149,6 +153,19 @@ def _nvml(device: Device) -> Meter:
         return Meter("NVML's power, of the GPU's board without the host", [watts], 2.0)
     # It moves about ten times a second.
     return Meter("NVML, of the GPU's board without the host", [joules], 0.8)
+
+
+def _position(device: Device, addresses: Sequence[tuple[int, int, int]]) -> int:
+    """Finds an NVIDIA GPU among domains, buses and devices. OpenCL may order them differently."""
+    fitting = list(range(len(addresses)))
+    if device.pci_numbers:
+        domain, bus, slot = device.pci_numbers
+        # An old driver gives no domain. A slot is the device's number, with or without a function.
+        for part, wanted in ((1, bus), (0, domain), (2, slot), (2, slot >> 3)):
+            fitting = [at for at in fitting if addresses[at][part] == wanted] or fitting
+    if len(fitting) != 1:
+        raise _UnavailableError(f"It lists {len(addresses)} GPUs, and cannot tell which this is.")
+    return fitting[0]
 
 
 def _folders(kind: str) -> list[Path]:
@@ -200,9 +217,10 @@ def _hwmon(device: Device) -> Meter:
     is_cpu = device.kind == "cpu"
     drivers = _CPU_DRIVERS if is_cpu else _GPU_DRIVERS.get(device.vendor.upper(), ())
     chips = [chip for chip in _folders("hwmon") if _text(chip / "name") in drivers]
-    if device.pci_address:
-        # AMD's driver gives no PCI domain.
-        address = device.pci_address.partition(":")[2]
+    if device.pci_numbers:
+        function, bus, number = device.pci_numbers
+        # AMD's driver gives no domain, and its bus is a signed byte.
+        address = f":{bus & 0xFF:02x}:{number:02x}.{function}"
         chips = [chip for chip in chips if (chip / "device").resolve().name.endswith(address)]
     if not chips:
         raise _UnavailableError(f"It has no sensor of {' or '.join(drivers) or 'this vendor'}.")

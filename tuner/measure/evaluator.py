@@ -66,7 +66,7 @@ class Evaluator:
     def __init__(self, setup: Setup, clock: Clock, pool: WorkerPool | None = None) -> None:
         """A given pool gets its workers back. Without one, the evaluator has its own."""
         self._meter = open_meter(setup.device) if setup.energy_seconds else None
-        self._pool = pool or WorkerPool()
+        self._pool = pool or WorkerPool(setup.objective)
         self._end = self._pool.take_back if pool else self._pool.close
         self._memory = self._pool.memory
         locks = TimingLocks(setup.device, folder=setup.private_locks)
@@ -113,7 +113,10 @@ class Evaluator:
         """
         if self._shared.dataset or sizing.size != self._shared.setup.size:
             self.resize(sizing)
-        checker, checked = self._checker, self._workers[0].submit(self._workers[0].check_timer)
+        # The first worker gets the first trial, so it must not be held up.
+        checker, checked = self._checker, self._workers[-1].submit(self._workers[-1].check_timer)
+        for worker in self._workers:
+            worker.submit(worker.start)
         checker.load(fresh=False, key=context.reference_key)
         # The workers are still starting, so measuring the tolerance now costs no time.
         if checker.expected and checker.expected.is_worth_widening and not checked.done():
@@ -212,25 +215,28 @@ class Evaluator:
         worker.last_trial = worker.submit(worker.measure, *job)
         worker.last_trial.add_done_callback(lambda done: ended.put((done, number, job, dataset)))
 
-    def _keep_one_worker(self) -> WorkerThread:
-        """Puts the worker that has built the most programs first, and stops those in a trial.
+    def _keep_one_worker(self, jobs: Sequence[Job]) -> WorkerThread:
+        """Puts the worker that has built most of the jobs first, and stops the others.
 
-        The idle ones disturb nothing, and may serve the next search.
+        The idle ones disturb nothing, so they stay if another search follows.
         """
         for worker in self._workers:
             if worker.last_trial and not worker.last_trial.done():
                 worker.stop()
         running = [worker for worker in self._workers if not worker.stopped]
         running = running or self._pool.lend(self._shared, 1)
-        kept = max(running, key=lambda worker: len(worker.programs))
+        wanted = {plan.program_key for _, plan in jobs}
+        kept = max(running, key=lambda worker: len(worker.programs & wanted))
         self._workers = [kept, *(worker for worker in self._workers if worker is not kept)]
+        for worker in self._workers[1:] if not self._shared.setup.keeps_workers else ():
+            worker.stop()
         return kept
 
     def run_off(
         self, jobs: Sequence[Job], seconds: float, fresh: bool, reference_job: Job | None = None
     ) -> list[Trial]:
         """Verifies the configs on new data, and times them in turn in one worker."""
-        checker, worker = self._checker, self._keep_one_worker()
+        checker, worker = self._checker, self._keep_one_worker(jobs)
         checker.reference_job = reference_job
         rounds = RunOffRounds(worker, self._shared, jobs, meter=self._meter)
         result_of(worker.submit(worker.check_timer))
@@ -265,7 +271,7 @@ class Evaluator:
 
         It uses the data of the last run-off. Returns nothing if the machine cannot do it.
         """
-        worker = self._keep_one_worker()
+        worker = self._keep_one_worker(jobs)
         rounds = RunOffRounds(worker, self._shared, [winner], jobs)
         with suppress(VariantError):
             return result_of(worker.submit(rounds.run, seconds, True))
@@ -285,7 +291,7 @@ class Evaluator:
 
     def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]:
         """Returns notes on the check of these configs. `right` tells whether they passed it."""
-        self._keep_one_worker()
+        self._keep_one_worker(jobs)
         checker, plans = self._checker, [plan for _, plan in jobs]
         about = checker.weakness(plans) if right else checker.agreement(plans)
         counter = f"The energy is from {self._meter.source}." if right and self._meter else ""

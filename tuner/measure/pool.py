@@ -1,10 +1,12 @@
 """Worker processes that start before their device is known, and serve several searches."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Self
 
 from tuner.hardware.device import Device
-from tuner.measure.client import SharedState, WorkerThread
+from tuner.measure.client import SharedState, WorkerClient, WorkerThread
+from tuner.objective import Objective, is_resident
 from tuner.system.processes import result_of
 from tuner.system.shared_memory import SharedMemory
 
@@ -12,9 +14,10 @@ from tuner.system.shared_memory import SharedMemory
 class WorkerPool:
     """The workers of one device, and the memory that they share. One evaluator borrows them."""
 
-    def __init__(self, started: int = 0) -> None:
+    def __init__(self, objective: Objective, started: int = 0) -> None:
         """That many processes start at once. They load Python and the drivers, and then wait."""
         self.memory = SharedMemory()
+        self._new_client = partial(WorkerClient, self.memory.descriptors, is_resident(objective))
         self._workers: list[WorkerThread] = []
         for _ in range(started):
             worker = self._new()
@@ -27,7 +30,7 @@ class WorkerPool:
         self.close()
 
     def _new(self) -> WorkerThread:
-        self._workers.append(WorkerThread(self.memory.descriptors))
+        self._workers.append(WorkerThread(self._new_client))
         return self._workers[-1]
 
     def builds_on(self, device: Device) -> bool:

@@ -80,6 +80,8 @@ class Setup:
     timeout: float
     seed: int | None
     most_workers: int = 1
+    # Whether another search follows, which can use the same workers.
+    keeps_workers: bool = False
     # How many devices of this machine are searched at once.
     neighbours: int = 1
     # A folder for locks that are not shared with other searches.

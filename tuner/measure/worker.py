@@ -39,6 +39,7 @@ T = TypeVar("T")
 _HEARTBEAT_SECONDS = 0.05
 # One more run of a kernel this short costs nothing compared with compiling it.
 _CHEAP_MS = 1
+_SPREAD_FOR_EACH_RUN = 0.005
 
 
 class Worker:
@@ -311,6 +312,9 @@ def _enough(times: list[float], best_ms: float) -> bool:
     if min(times) > SLOW_FACTOR * best_ms:
         # A second run shows that the first was not just disturbed. Skip it if it is costly.
         return len(times) >= 2 or min(times) > max(50, 10 * best_ms)
+    # A GPU's runs often agree so well that more would show nothing. The run-off times again.
+    if len(times) >= 3 and max(times) < (1 + _SPREAD_FOR_EACH_RUN * len(times)) * min(times):
+        return True
     if statistics.median(times) < 1.2 * best_ms:
         return len(times) >= 15 or (len(times) >= 5 and sum(times) > 60) or sum(times) > 2000
     return len(times) >= 5 or (len(times) >= 3 and sum(times) > 30) or sum(times) > 1000

@@ -99,7 +99,8 @@ def search(
 
 def _early_workers(options: Options, cluster: "Address | None") -> WorkerPool:
     """Starts the workers. The rest of cltune is imported only then, so that both take no longer."""
-    return WorkerPool(min(options.most_workers, usable_cores()) if cluster is None else 0)
+    count = min(options.most_workers, usable_cores()) if cluster is None else 0
+    return WorkerPool(options.objective, count)
 
 
 @documented_like(search)

@@ -197,7 +197,8 @@ class BatchRunner:
             problem = task.problem
             label = about(problem, as_text(task.range.bounds) if task.range else None)
             try:
-                search = search_for(task)(task, group, self._options, Clock())
+                own = replace(task, setup=replace(task.setup, keeps_workers=task is not tasks[-1]))
+                search = search_for(task)(own, group, self._options, Clock())
                 self._outcomes[task] = result = search.run(self._display, label, self._stop)
                 took = "" if result.rule else f": {milliseconds(result.best.ms())}"
                 self._display.say(f"Tuned {label}{took}")

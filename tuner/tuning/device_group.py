@@ -60,7 +60,8 @@ class LocalBackend:
     def open(self, setup: Setup, clock: Clock) -> AnyEvaluator:
         with self._lock:
             if setup.device not in self._pools:
-                self._pools[setup.device] = self._spare.pop() if self._spare else WorkerPool()
+                pool = self._spare.pop() if self._spare else WorkerPool(setup.objective)
+                self._pools[setup.device] = pool
         return Evaluator(setup, clock, self._pools[setup.device])
 
     def release(self, devices: Sequence[Device]) -> None:
