@@ -21,7 +21,7 @@ def sysfs(tmp_path, monkeypatch):
 
 
 def watts(device):
-    meter = replace(open_meter(device), burst_seconds=0.3)
+    meter = replace(open_meter(device), settling_seconds=0.1)
     return meter.watts_during(lambda: time.sleep(0.4))[0]
 
 

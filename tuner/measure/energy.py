@@ -20,8 +20,11 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.004
 # A counter that stands still for this long is taken to be dead, as in many virtual machines.
 _PATIENCE_SECONDS = 1.5
-# The start of a burst does not count, because clocks and sensors still follow the load before it.
-_SETTLING = 0.35
+# At its power limit, a GPU swings by a fifth about once a second. So a burst spans two swings.
+_GPU_SECONDS = (2.0, 0.3)
+_CPU_SECONDS = (0.3, 0.1)
+# A driver averages the power, for up to a second.
+_AVERAGED_SECONDS = (3.0, 1.0)
 _ENDS = 3
 _CPU_DRIVERS = ("amd_energy", "zenergy")
 _GPU_DRIVERS = {"AMD": ("amdgpu",), "INTEL": ("i915", "xe")}
@@ -60,6 +63,8 @@ class Meter:
     counters: Sequence[Counter]
     # A load must last this long to be measured.
     burst_seconds: float
+    # Its start does not count, because clocks and sensors still follow the load before it.
+    settling_seconds: float
 
     def watts_during(self, load: Callable[[], T]) -> tuple[float, T]:
         """Runs a steady load of at least `burst_seconds`. Returns its mean power and result."""
@@ -67,7 +72,7 @@ class Meter:
         ended = threading.Event()
 
         def watch() -> None:
-            ended.wait(_SETTLING * self.burst_seconds)
+            ended.wait(self.settling_seconds)
             with suppress(_UnavailableError):
                 while not ended.wait(_POLL_SECONDS):
                     for own, counter in zip(readings, self.counters, strict=True):
@@ -150,9 +155,10 @@ def _nvml(device: Device) -> Meter:
     except _UnavailableError:
         # GPUs before Volta count no energy.
         watts = Counter(partial(read, pynvml.nvmlDeviceGetPowerUsage), cumulative=False)
-        return Meter("NVML's power, of the GPU's board without the host", [watts], 2.0)
-    # It moves about ten times a second.
-    return Meter("NVML, of the GPU's board without the host", [joules], 0.8)
+        return Meter(
+            "NVML's power, of the GPU's board without the host", [watts], *_AVERAGED_SECONDS
+        )
+    return Meter("NVML, of the GPU's board without the host", [joules], *_GPU_SECONDS)
 
 
 def _position(device: Device, addresses: Sequence[tuple[int, int, int]]) -> int:
@@ -209,7 +215,9 @@ def _powercap() -> Meter:
         for zone in packages + memory
     ]
     return Meter(
-        "powercap, of the whole processor" + " and its memory" * bool(memory), counters, 0.3
+        "powercap, of the whole processor" + " and its memory" * bool(memory),
+        counters,
+        *_CPU_SECONDS,
     )
 
 
@@ -238,5 +246,5 @@ def _hwmon(device: Device) -> Meter:
     counts = files[0].name.startswith("energy")
     counters = [Counter(partial(_millionths, file), counts) for file in files]
     covered = "the whole processor" if device.shares_host else "the GPU without the host"
-    # A driver averages the power, for up to a second.
-    return Meter(f"hwmon, of {covered}", counters, 0.5 if counts else 3.0)
+    seconds = _CPU_SECONDS if is_cpu else _GPU_SECONDS if counts else _AVERAGED_SECONDS
+    return Meter(f"hwmon, of {covered}", counters, *seconds)

@@ -18,15 +18,25 @@ from tuner.objective import figure
 from tuner.space.fingerprint import fingerprint
 from tuner.space.formula import Scalars
 from tuner.space.plan import Plan
-from tuner.trial import ENERGY_J, WATTS, Config, Timing, Trial, energy_front, is_settled, slower
+from tuner.trial import (
+    ENERGY_J,
+    WATTS,
+    Config,
+    Timing,
+    Trial,
+    config_key,
+    energy_front,
+    is_settled,
+    slower,
+)
 
 # With six samples, the least and the largest enclose the median with 95% confidence.
 LEAST_ROUNDS = 6
 _MOST_ROUNDS = 101
 # From this round on, a run-off ends once it is decided. Fewer would too often seem so by chance.
 _DECIDING_ROUNDS = 12
-# After its first bursts, an entrant goes on only if no faster one needs this much less energy.
-_NEAR_THE_FRONT = (1.15, 1.04)
+# An entrant gets another burst only if no faster one needs this much less energy.
+_NEAR_THE_FRONT = 1.06
 # A shorter run is affected by whatever ran before it, so it gets a warm-up run.
 _WARM_UP_BELOW_MS = 20
 
@@ -195,14 +205,15 @@ class RunOffRounds:
         running, shuffler = self._unfailed(), random.Random(0)
         for entrant in running:
             entrant.bursts.clear()
-        for number in range(LEAST_ROUNDS):
+        for _ in range(LEAST_ROUNDS):
             with self._shared.locks.for_whole_machine():
                 for entrant in shuffler.sample(running, len(running)):
                     self._attempt(entrant, partial(self._take_burst, entrant, meter))
-            near = energy_front(map(self._trial, running), _NEAR_THE_FRONT[number > 0])
-            running = [each for each in running if any(x.config == each.config for x in near)]
-            if time.monotonic() + len(running) * meter.burst_seconds > deadline:
-                break
+            entrants = {config_key(each.config): each for each in self._unfailed()}
+            near = energy_front(map(self._trial, entrants.values()), _NEAR_THE_FRONT)
+            near.sort(key=lambda trial: trial.metrics[ENERGY_J])
+            room = max(int((deadline - time.monotonic()) / meter.burst_seconds), 0)
+            running = [entrants[config_key(trial.config)] for trial in near[:room]]
 
     def _take_burst(self, entrant: _Entrant, meter: Meter) -> None:
         # The power may vary within a call, so a burst holds several.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from tuner.text import counted, figures, joules, milliseconds, number
+from tuner.text import figures, joules, milliseconds, number
 from tuner.trial import ENERGY_J, WATTS, Trial, describe, energy_front
 
 
@@ -13,7 +13,7 @@ def figure_rows(
     if not (best.energy_j and best.bursts_j):
         return
     spread = f"{joules(min(best.bursts_j))} to {joules(max(best.bursts_j))}"
-    bursts = f"{spread} in {counted(len(best.bursts_j), 'burst')}"
+    bursts = f"{spread} in {len(best.bursts_j)} bursts" if best.bursts_j[1:] else "one burst"
     plain = f". The baseline takes {joules(baseline.energy_j)}." if baseline.energy_j else ""
     yield "Energy", f"{joules(best.energy_j)} a call at {_watts(best)} ({bursts}){plain}"
     front = energy_front(entrants)

@@ -14,30 +14,35 @@ _CLOSE = 1.25
 _NEARLY_BEST = 1.05
 # A config that takes this many times as long as the fastest seldom saves that much power.
 _MAY_SAVE_ENERGY = 1.3
-_ENERGY_FINALISTS = 10
+# A GPU needs about this long for each finalist's bursts.
+_ENERGY_SECONDS = 4
+_ENERGY_FINALISTS = (3, 10)
 
 
-def finalists(trials: Sequence[Trial], metrics: Metrics) -> list[Config]:
+def finalists(trials: Sequence[Trial], metrics: Metrics, energy_seconds: float = 0) -> list[Config]:
     """The most promising first."""
     if metrics.is_by_energy:
-        return _fast_and_varied(trials)
+        least, most = _ENERGY_FINALISTS
+        return _fast_and_varied(
+            trials, min(max(int(energy_seconds / _ENERGY_SECONDS), least), most)
+        )
     if metrics.goal:
         ranked = sorted(map(metrics.for_sampler, trials), key=Trial.ms)
         return [trial.config for trial in ranked if trial.right][:FINALISTS]
     return fastest_configs(trials)
 
 
-def _fast_and_varied(trials: Sequence[Trial]) -> list[Config]:
+def _fast_and_varied(trials: Sequence[Trial], count: int) -> list[Config]:
     """The fastest few, and the nearly fast ones that differ most, as their power may too."""
     steady_ms = TransferCosts(trials).steady_ms
     ranked = sorted((trial for trial in trials if trial.right), key=steady_ms)
     near = [t.config for t in ranked if steady_ms(t) <= _MAY_SAVE_ENERGY * steady_ms(ranked[0])]
-    chosen = fastest_configs(trials)[: FINALISTS - 1]
+    chosen = fastest_configs(trials)[: (count + 1) // 2]
 
     def distance(config: Config) -> int:
         return min(sum(config[name] != other[name] for name in config) for other in chosen)
 
-    while len(chosen) < _ENERGY_FINALISTS and (left := [x for x in near if x not in chosen]):
+    while len(chosen) < count and (left := [x for x in near if x not in chosen]):
         chosen.append(max(left, key=distance))
     return chosen
 

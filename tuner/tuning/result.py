@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.hardware.device import Device
+from tuner.measure.rounds import LEAST_ROUNDS
 from tuner.objective import Objective, figure, is_resident
 from tuner.probing.figures import Roofline
 from tuner.space.rule import Rule
 from tuner.space.size import Named, Size
 from tuner.space.space import Space
-from tuner.text import bullets, figures, milliseconds, table, table_text, wrapped
+from tuner.text import bullets, counted, figures, milliseconds, table, table_text, wrapped
 from tuner.trial import SHARE, Status, Trial, beats, describe, energy_front, host_part
 from tuner.tuning.energy_summary import figure_rows
 
@@ -368,12 +369,16 @@ def _ties(result: "Result") -> str:
     others, rounds = len(result.finalists) - 1, len(result.best.samples)
     if figure(result.objective):
         rounds = len(result.best.bursts_j) or rounds
-    if not result.ties:
-        best = "best" if figure(result.objective) else "fastest"
-        clear = f"clearly the {best} of {others + 1} entrants in {rounds} rounds"
-        return clear if others else "the only entrant"
-    tied, field = len(result.ties) + 1, others + 1
-    return f"the best {tied} of {field} entrants cannot be told apart in {rounds} rounds"
+    field = f"{others + 1} entrants"
+    if not others:
+        return "the only entrant"
+    if result.ties:
+        tied = len(result.ties) + 1
+        return f"the best {tied} of {field} cannot be told apart in {counted(rounds, 'round')}"
+    best = "best" if figure(result.objective) else "fastest"
+    if rounds < LEAST_ROUNDS and figure(result.objective):
+        return f"the best of {field} in {counted(rounds, 'round')}, which is too few to be sure"
+    return f"clearly the {best} of {field} in {counted(rounds, 'round')}"
 
 
 def _trials(result: "Result") -> str:

@@ -59,7 +59,7 @@ def hold_run_off(
     eligible = [trial for trial in trials if trial.config in domain]
     notes: list[str] = []
     if metrics.goal:
-        favoured = finalists(eligible, metrics)
+        favoured = finalists(eligible, metrics, scheduler.energy_seconds)
     else:
         favoured = with_best_kernels(eligible, extras, known_kernel, domain)
 
@@ -126,7 +126,7 @@ def _until_one_passes(
         if number >= most_without_a_pass and not passed:
             break
         left = [trial for trial in eligible if config_key(trial.config) not in called]
-        chosen = finalists(left, metrics) if number else first
+        chosen = finalists(left, metrics, scheduler.energy_seconds) if number else first
         still_in = [extra for extra in extras if all(extra != trial.config for trial in failed)]
         if not chosen and (called or not still_in):
             break

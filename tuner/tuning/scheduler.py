@@ -119,6 +119,10 @@ class Scheduler:
         return self._context.reference_job[0] if self._context.reference_job else None
 
     @property
+    def energy_seconds(self) -> float:
+        return self._setup.energy_seconds
+
+    @property
     def uses_given_data(self) -> bool:
         return bool(self._setup.given) and not isinstance(self._setup.reference, Answer)
 
