@@ -40,7 +40,6 @@ PARAMS = {
     "tile_y": [1, 2, 4, 8],
 }
 LIMIT = "block_size_x * block_size_y <= 1024"
-STAGES = ("preparing", "trials", "proposing", "run-off")
 NO_CACHES = {"POCL_KERNEL_CACHE": "0", "CUDA_CACHE_DISABLE": "1", "PYOPENCL_NO_CACHE": "1"}
 
 
@@ -71,7 +70,7 @@ def with_cltune(u: np.ndarray, options: argparse.Namespace) -> dict[str, object]
             db=Path(folder) / "cltune.db",
         )
     right = sum(trial.right for trial in result.trials)
-    stages = {name: round(result.seconds.get(name, 0), 2) for name in STAGES}
+    stages = {name: round(result.seconds[name], 2) for name in ("preparing", "trials", "run-off")}
     return {"right": right, "best_ms": result.best.ms(), "position": result.device.position} | {
         "stages": stages
     }

@@ -1,11 +1,10 @@
 """What keeps a search short: shared workers, a kept reference, and the two early ends."""
 
 import time
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import DATA, DOUBLE, doubling, tune, wait_until
+from support import DATA, DOUBLE, doubling, tune
 
 import tuner
 from tuner.measure import client, reference_cache
@@ -83,26 +82,3 @@ def test_a_run_off_ends_once_it_is_decided():
     source = DOUBLE.replace("if (i < n)", "for (volatile int k = 0; k < DELAY; k++); if (i < n)")
     space = tuner.define(**doubling(source=source, params={"DELAY": [3000]}, local_size=50))
     assert len(tuner.search(space, device="cpu", objective="kernel").best.samples) == 12
-
-
-def test_a_gpus_run_off_gets_new_data_that_was_made_while_the_workers_started(device, monkeypatch):
-    events, check_timer = [], client.WorkerThread.check_timer
-
-    def slow_start(worker):
-        wait_until(lambda: len(events) >= 2)
-        check_timer(worker)
-
-    monkeypatch.setattr(client.WorkerThread, "check_timer", slow_start)
-    # It is right only on the trials' data, where the first value is above 1.
-    source = DOUBLE.replace("2 * x[i]", "(WG == 16 && x[0] < 1 ? 3 : 2) * x[i]")
-    x = np.full(1000, 1.05, np.float32)
-    result = tune(
-        source=source,
-        args=[tuner.Out(x), tuner.In(x), np.int32(1000)],
-        reference=lambda x: events.append("reference") or 2 * x,
-        on_trial=lambda _: events.append("trial"),
-        device=replace(device, kind="dgpu"),
-    )
-    assert events[:4] == ["reference", "reference", "trial", "trial"]
-    assert all(trial.right for trial in result.trials)
-    assert {t.config["WG"]: t.status for t in result.finalists} == {16: "wrong", 64: "ok"}

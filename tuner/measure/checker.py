@@ -3,13 +3,13 @@
 import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tuner.errors import UsersCodeError, VariantError
+from tuner.errors import VariantError
 from tuner.measure import reference_cache
 from tuner.measure.client import SharedState
 from tuner.measure.data import DataGenerator, Dataset
@@ -37,8 +37,6 @@ class Checker:
         self.reference_job: Job | None = None
         # The key under which the present reference was found in the cache, if it was.
         self._kept_under = ""
-        # New data for the run-off, if there was time to make it early.
-        self._ahead: Expected | None = None
         self.notes = [*untested_scalars(setup)]
 
     def load(self, fresh: bool, key: str = "") -> None:
@@ -46,13 +44,6 @@ class Checker:
 
         With a `key`, a slow reference is kept under it, or taken from there with its data.
         """
-        if fresh and self._ahead:
-            was_widened, self._kept_under = bool(self.expected and self.expected.widened), ""
-            self._expect(self._ahead)
-            self._ahead = None
-            if was_widened:
-                self.widen()
-            return
         key = key if callable(self._setup.reference) and not self._setup.verify else ""
         with self._shared.locks.for_host_work(), self._shared.clock.spend("data"):
             # Made in any case, or a seed would give the run-off the data that was kept.
@@ -74,31 +65,18 @@ class Checker:
         if kept and self.expected:
             self._kept_under, self.expected.is_worth_widening = key, False
 
-    def make_ahead(self) -> None:
-        """Makes the data for the next `load(fresh=True)` now, unless the reference is slow."""
-        setup, seconds = self._setup, self._shared.clock.seconds.get("reference", 0)
-        # With scalars, other data comes first, and a seed must always give the same.
-        if not callable(setup.reference) or setup.scalars:
-            return
-        if self._kept_under or seconds > reference_cache.LEAST_SECONDS:
-            return
-        # The run-off meets a failure again, and knows what to do about it.
-        with suppress(UsersCodeError):
-            with self._shared.locks.for_host_work(), self._shared.clock.spend("data"):
-                dataset = self._generator.dataset(fresh=True)
-            with self._running_the_reference("reference"):
-                self._ahead = self._expected_of(setup.reference, inputs=dataset)
-
     def set_scalars(self, scalars: Scalars) -> None:
         """Keeps the inputs. The scalars that are not given get their defaults."""
         self._use(
             replace(self._plain_dataset(), scalars={**self._setup.scalar_defaults, **scalars})
         )
 
-    def _plain_dataset(self, other: Dataset | None = None) -> Dataset:
-        dataset = other or self._shared.dataset
-        assert dataset
-        return replace(dataset, bounds={}, verifier=None, needs_all_values=not self._setup.verify)
+    def _plain_dataset(self) -> Dataset:
+        assert self._shared.dataset
+        needs_all_values = not self._setup.verify
+        return replace(
+            self._shared.dataset, bounds={}, verifier=None, needs_all_values=needs_all_values
+        )
 
     def _use(self, dataset: Dataset, results_of: ResultsOf = operator.call) -> None:
         self._kept_under = ""
@@ -116,12 +94,9 @@ class Checker:
         self.expected, self._shared.dataset = expected, expected.dataset
 
     def _expected_of(
-        self,
-        stated: Callable[..., Any] | ReferencePlan,
-        results_of: ResultsOf = operator.call,
-        inputs: Dataset | None = None,
+        self, stated: Callable[..., Any] | ReferencePlan, results_of: ResultsOf = operator.call
     ) -> Expected:
-        setup, dataset = self._setup, self._plain_dataset(inputs)
+        setup, dataset = self._setup, self._plain_dataset()
         reference: Reference = (
             KernelReference(stated, dataset, self._generator, self._capture)
             if isinstance(stated, ReferencePlan)

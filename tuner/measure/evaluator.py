@@ -121,9 +121,6 @@ class Evaluator:
         # The workers are still starting, so measuring the tolerance now costs no time.
         if checker.expected and checker.expected.is_worth_widening and not checked.done():
             checker.widen()
-        # On a CPU or an APU, this would take a core from the workers.
-        if not (checked.done() or self._shared.setup.device.shares_host):
-            checker.make_ahead()
         result_of(checked)
         self._adopt(context)
         for worker in self._workers if checker.expected else ():
