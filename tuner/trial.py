@@ -28,6 +28,8 @@ STRATEGY_NAMES = (
 )
 # The phase of a call that each strategy decides.
 HOST_PHASES = {MEMORY_IN: "upload_ms", MEMORY_OUT: "download_ms"}
+# With six samples, the least and the largest enclose the median with 95% confidence.
+LEAST_ROUNDS = 6
 # The metrics that a measurement of energy adds to a trial.
 ENERGY_J, WATTS = "energy_j", "watts"
 # The message of a right trial on a device whose event timer is wrong.

@@ -20,6 +20,7 @@ from tuner.space.formula import Scalars
 from tuner.space.plan import Plan
 from tuner.trial import (
     ENERGY_J,
+    LEAST_ROUNDS,
     WATTS,
     Config,
     Timing,
@@ -30,8 +31,6 @@ from tuner.trial import (
     slower,
 )
 
-# With six samples, the least and the largest enclose the median with 95% confidence.
-LEAST_ROUNDS = 6
 _MOST_ROUNDS = 101
 # From this round on, a run-off ends once it is decided. Fewer would too often seem so by chance.
 _DECIDING_ROUNDS = 12

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.hardware.device import Device
-from tuner.measure.rounds import LEAST_ROUNDS
 from tuner.objective import Objective, figure, is_resident
 from tuner.probing.figures import Roofline
 from tuner.space.rule import Rule
 from tuner.space.size import Named, Size
 from tuner.space.space import Space
 from tuner.text import bullets, counted, figures, milliseconds, table, table_text, wrapped
-from tuner.trial import SHARE, Status, Trial, beats, describe, energy_front, host_part
+from tuner.trial import LEAST_ROUNDS, SHARE, Status, Trial, beats, describe, energy_front, host_part
 from tuner.tuning.energy_summary import figure_rows
 
 if TYPE_CHECKING:
