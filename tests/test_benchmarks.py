@@ -46,6 +46,7 @@ RUNS = {
 }
 LONGEST = {"c_header", "false_alarms", "filters_and_lines", "latency", "probe_beside_clpeak"}
 LONGEST |= {"energy", "short_search", "throughput", "trial_cost", "whole_call"}
+LONGEST |= {"convolution", "shapes", "speed_table", "together", "untuned"}
 HELPERS = {"common", "kernel_tuner_replay"}
 
 

@@ -9,7 +9,7 @@ import pyopencl as cl
 import pytest
 from hardware.test_identity import DEVICES as SPELLINGS
 from headers import compiled
-from support import DATA, soak_except, store
+from support import DATA, outside_ci, soak_except, store
 
 import tuner
 from tuner.codegen import c_text
@@ -245,7 +245,10 @@ def require_equal_choices(folder, name, listed, count, options=(), objective=Non
     return {line.split(";")[4] for line in in_c if ";" in line}
 
 
-@pytest.mark.parametrize("name", soak_except(catalog.built_in_names(), "transpose"))
+IN_CI = [name for name in catalog.built_in_names() if name != "separable"]
+
+
+@pytest.mark.parametrize("name", [*soak_except(IN_CI, "transpose"), *outside_ci("separable")])
 def test_with_the_starter_results(name, tmp_path, monkeypatch, request):
     monkeypatch.delenv("CLTUNE_RESULTS")
     matches = require_equal_choices(
