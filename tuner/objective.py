@@ -6,6 +6,7 @@ It is stored as text: `kernel`, `kernel:energy` or `call:gflops`. `call:energy` 
 from collections.abc import Callable, Iterable
 
 from tuner.errors import RequestError
+from tuner.trial import ENERGY_J
 
 Objective = str
 
@@ -23,6 +24,11 @@ def timed(objective: Objective) -> str:
 def figure(objective: Objective) -> str:
     """`energy` or the name of a metric. It is empty if the time decides."""
     return ENERGY if objective == ENERGY else objective.partition(":")[2]
+
+
+def deciding_metric(objective: Objective) -> str:
+    """The figure's key in a trial's `metrics`. It is empty if the time decides."""
+    return ENERGY_J if figure(objective) == ENERGY else figure(objective)
 
 
 def is_resident(objective: Objective) -> bool:

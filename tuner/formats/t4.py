@@ -10,7 +10,7 @@ from tuner.formats.cells import in_ms
 from tuner.formats.columns import time_name
 from tuner.formats.metadata import Metadata, objective_note
 from tuner.formats.table import Header, Outcome, ResultTable, stated
-from tuner.objective import ENERGY, figure
+from tuner.objective import deciding_metric
 from tuner.store.records import TIMES, StoredSearch
 from tuner.trial import ENERGY_J, WATTS, Status, Trial
 
@@ -103,8 +103,8 @@ class T4Results:
 
 def render(head: Header, trials: Iterable[Trial]) -> str:
     metadata = json.dumps({"timeunit": "milliseconds", "cltune": vars(head)})
-    goal = figure(head.objective)
-    objectives = [*filter(None, [ENERGY_J if goal == ENERGY else goal]), "time"]
+    goal = deciding_metric(head.objective)
+    objectives = [goal, "time"] if goal else ["time"]
     results = ",\n".join(json.dumps({**_entry(x), "objectives": objectives}) for x in trials)
     return f'{{"schema_version": "1.0.0", "metadata": {metadata}, "results": [\n{results}\n]}}\n'
 

@@ -25,6 +25,7 @@ _GPU_SECONDS = (2.0, 0.3)
 _CPU_SECONDS = (0.3, 0.1)
 # A driver averages the power, for up to a second.
 _AVERAGED_SECONDS = (3.0, 1.0)
+# The power is the median over the spans between so many first and last moves of a counter.
 _ENDS = 3
 _CPU_DRIVERS = ("amd_energy", "zenergy")
 _GPU_DRIVERS = {"AMD": ("amdgpu",), "INTEL": ("i915", "xe")}

@@ -67,7 +67,7 @@ class Evaluator:
         """A given pool gets its workers back. Without one, the evaluator has its own."""
         self._meter = open_meter(setup.device) if setup.energy_seconds else None
         self._pool = pool or WorkerPool(setup.objective)
-        self._end = self._pool.take_back if pool else self._pool.close
+        self._release_workers = self._pool.take_back if pool else self._pool.close
         self._memory = self._pool.memory
         locks = TimingLocks(setup.device, folder=setup.private_locks)
         self._shared = SharedState(setup, locks, clock)
@@ -93,7 +93,7 @@ class Evaluator:
 
     def close(self) -> None:
         self._shared.locks.closed.set()
-        self._end()
+        self._release_workers()
 
     def resize(self, sizing: Sizing) -> None:
         """Drops the test data, for another size. No trial may be in flight."""
@@ -228,8 +228,9 @@ class Evaluator:
         wanted = {plan.program_key for _, plan in jobs}
         kept = max(running, key=lambda worker: len(worker.programs & wanted))
         self._workers = [kept, *(worker for worker in self._workers if worker is not kept)]
-        for worker in self._workers[1:] if not self._shared.setup.keeps_workers else ():
-            worker.stop()
+        if not self._shared.setup.keeps_workers:
+            for worker in self._workers[1:]:
+                worker.stop()
         return kept
 
     def run_off(

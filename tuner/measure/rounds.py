@@ -213,10 +213,12 @@ class RunOffRounds:
             near.sort(key=lambda trial: trial.metrics[ENERGY_J])
             room = max(int((deadline - time.monotonic()) / meter.burst_seconds), 0)
             running = [entrants[config_key(trial.config)] for trial in near[:room]]
+            if not running:
+                break
 
     def _take_burst(self, entrant: _Entrant, meter: Meter) -> None:
-        # The power may vary within a call, so a burst holds several.
-        request = Sustain(entrant.plan, max(meter.burst_seconds, 3e-3 * entrant.median_ms))
+        # The power may vary within a call, so a burst holds at least three.
+        request = Sustain(entrant.plan, max(meter.burst_seconds, 3 * entrant.median_ms / 1e3))
         watts, call_ms = meter.watts_during(partial(self._worker.ask, request))
         entrant.bursts.append((watts * call_ms / 1e3, watts))
 

@@ -39,6 +39,7 @@ T = TypeVar("T")
 _HEARTBEAT_SECONDS = 0.05
 # One more run of a kernel this short costs nothing compared with compiling it.
 _CHEAP_MS = 1
+# Runs agree if their range, relative to the shortest, is under this times their number.
 _SPREAD_FOR_EACH_RUN = 0.005
 
 

@@ -91,9 +91,7 @@ class SearchWriter:
     def resumed(self) -> list[Trial]:
         """Returns the stored trials that still hold. A failure in a run-off overrides a trial."""
         trials: dict[str, Trial] = {}
-        columns = "t.id, run_id, config, plan_key, status, message, samples, metrics, " + ", ".join(
-            TIMES
-        )
+        columns = ", ".join(["t.id", "run_id", *_TRIAL_COLUMNS])
         stored = self._db.query(
             f"""
             SELECT t.*, runs.timeout_s, runs.check_key FROM (

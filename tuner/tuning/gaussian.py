@@ -16,7 +16,7 @@ _PRIOR_SPREADS = (0.6, 1.0, 1.5)
 # Where earlier searches supply features, some are of no use, so the scales must be free to differ.
 _LOOSE_SPREADS = (1.0, 1.0, 1.5)
 _JITTER = 1e-5
-_LARGE = 100
+_LARGE_MODEL_TRIALS = 100
 
 
 def _matern(a: NDArray[Any], b: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -59,7 +59,7 @@ class GaussianProcess:
         self.settings: Floats = self._prior[0] if settings is None else settings
         if refit:
             # A few more trials move the settings of a large model little, and its steps are costly.
-            is_settled = settings is not None and len(points) > _LARGE
+            is_settled = settings is not None and len(points) > _LARGE_MODEL_TRIALS
             limits = [(-5.0, 3.0)] * (points.shape[1] + 1) + [(-10.0, 1.0)]
             self.settings = minimize(
                 self._loss,

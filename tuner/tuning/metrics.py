@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import astuple, replace
 
 from tuner.errors import RequestError, suggestion
-from tuner.objective import ENERGY, TIMED, figure
+from tuner.objective import ENERGY, TIMED, deciding_metric
 from tuner.space.declarations import ExpressionLike
 from tuner.space.expression import Scope
 from tuner.space.problem import Problem
@@ -22,9 +22,7 @@ _TINY = 1e-30
 
 class Metrics:
     def __init__(self, problem: Problem, given: Mapping[str, ExpressionLike]) -> None:
-        goal = figure(problem.objective)
-        # The key in a trial's metrics that decides. Empty if the time does.
-        self.goal = ENERGY_J if goal == ENERGY else goal
+        self.goal = goal = deciding_metric(problem.objective)
         self._expressions, self._fixed = {}, {**problem.context}
         if given:
             self._fixed = {"flops": problem.flops, "bytes": problem.traffic, **self._fixed}

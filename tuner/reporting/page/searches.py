@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tuner.objective import ENERGY, figure, is_resident, timed
+from tuner.objective import deciding_metric, is_resident, timed
 from tuner.reporting.building import parameter_order
 from tuner.reporting.commands import Suggestion
 from tuner.reporting.comparison import kernel_note, retiming_note
@@ -167,11 +167,9 @@ def _outcome(record: Record, pair: tuple[Trial, Trial] | None) -> tuple[str, str
     time = milliseconds(record.winner.ms())
     what = {"kernel": "kernel", "stream": "frame"}.get(timed(record.search.objective), "call")
     found = f"found a {what} of {time}"
-    if (goal := figure(record.search.objective)) and (metrics := record.winner.metrics):
-        energy = metrics.get(ENERGY_J) if goal == ENERGY else None
-        own = (
-            joules(energy) if energy else figures({goal: metrics[goal]} if goal in metrics else {})
-        )
+    goal, metrics = deciding_metric(record.search.objective), record.winner.metrics
+    if goal in metrics:
+        own = joules(metrics[goal]) if goal == ENERGY_J else figures({goal: metrics[goal]})
         return f"{own}, {time}", f"{found} with {own}."
     if pair is None:
         return time, f"{found} as the best of {counted(len(record.trials), 'trial')}."
