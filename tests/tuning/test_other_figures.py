@@ -100,9 +100,15 @@ def test_a_metric_decides_in_the_direction_that_saves_time(expression, delay, di
     figure = {"metrics": {"mine": expression}, "constants": {"n_items": 1000}}
     result = tune(**TWO_SPEEDS, **figure, objective="kernel:mine")
     assert result.best.config == {"DELAY": delay}
-    assert f"The winner has the {direction} mine." in result.notes
+    assert f"The aim is the {direction} mine." in result.notes
     assert all("mine" in trial.metrics for trial in result.trials)
     assert tuner.best(result.space, device="cpu", objective="mine").config == {"DELAY": delay}
+
+
+def test_the_fastest_trial_does_not_win_a_tie_as_a_stored_winner_would():
+    request = {**TWO_SPEEDS, "params": {"DELAY": [100, 1000]}, "objective": "kernel:mine"}
+    result = tune(**request, metrics={"mine": "200_000 - DELAY"})
+    assert (result.best.config, len(result.ties)) == ({"DELAY": 1000}, 1)
 
 
 def test_a_metric_that_cannot_be_computed_is_left_out_and_cannot_win():

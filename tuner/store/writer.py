@@ -25,6 +25,7 @@ from tuner.store.records import (
     StoredProbe,
     StoredRule,
     StoredSearch,
+    StoredTrial,
     split_key,
 )
 from tuner.trial import Config, Trial, config_key
@@ -130,7 +131,8 @@ class SearchWriter:
             return bool(row["timeout_s"] >= self._timeout)
         return trial.right or row["check_key"] == self.run_key
 
-    def winner(self) -> Trial | None:
+    def winner(self) -> StoredTrial | None:
+        """What a lookup would serve. Before the first run-off, that is the fastest trial."""
         for candidate in reader.read_candidates(self._db, self.search_id):
             if config := self._current(candidate.config, candidate.plan_key):
                 return replace(candidate, config=config)

@@ -120,7 +120,7 @@ class Metrics:
     def notes(self) -> list[str]:
         if self.goal in ("", ENERGY_J):
             return []
-        return [f"The winner has the {'highest' if self.is_maximised else 'lowest'} {self.goal}."]
+        return [f"The aim is the {'highest' if self.is_maximised else 'lowest'} {self.goal}."]
 
 
 def _check_name(name: str, taken: list[str]) -> None:

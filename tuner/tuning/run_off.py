@@ -80,12 +80,13 @@ def hold_run_off(
         writer.add_run_off(entrants, None)
         return Outcome(None, [], entrants, notes)
     held = incumbent.config if incumbent else None
+    wins_ties = held if incumbent and incumbent.won_run_off else None
     plain = baseline.config if baseline else None
 
     def decided(among: Sequence[Trial]) -> tuple[Trial, list[Trial]]:
         # Of entrants with the same figure, the fastest wins.
         among = sorted(among, key=Trial.ms) if metrics.goal else among
-        winner, level = decide([*map(metrics.for_run_off, among)], held, plain)
+        winner, level = decide([*map(metrics.for_run_off, among)], wins_ties, plain)
         own = {config_key(trial.config): trial for trial in among}
         return own[config_key(winner.config)], [own[config_key(trial.config)] for trial in level]
 
