@@ -1,13 +1,18 @@
 """What keeps a search short: shared workers, a kept reference, and the two early ends."""
 
+import subprocess
+import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from several import as_kind
 from support import DATA, DOUBLE, doubling, tune
 
 import tuner
-from tuner.measure import client, reference_cache
+from tuner.measure import client, health, reference_cache
+from tuner.measure.pool import WorkerPool
 from tuner.system.machine import cache_folder
 from tuner.trial import Timing, Trial
 from tuner.tuning import stopping
@@ -24,6 +29,24 @@ def test_the_searches_of_a_command_share_their_workers(monkeypatch):
     )
     assert [result.best.right for result in results.searches] == [True, True]
     assert len(started) == 1
+
+
+def test_workers_that_opened_a_broken_device_do_not_serve_the_next(device, monkeypatch):
+    broken = replace(as_kind(device, "dgpu"), position=(0, 99))
+    monkeypatch.setattr(health, "list_devices", lambda: [broken, device])
+    result = tune(device=None)
+    assert (result.device, result.best.right) == (device, True)
+
+
+def test_a_pool_replaces_workers_that_have_another_device(device):
+    with WorkerPool("kernel", 1) as pool:
+        assert pool.builds_on(device)
+        assert not pool.builds_on(replace(device, position=(0, 99)))
+
+
+def test_a_worker_starts_without_mako():
+    program = "import sys, tuner.measure.worker; print(*sys.modules)"
+    assert "mako" not in subprocess.check_output([sys.executable, "-c", program], text=True).split()
 
 
 def test_a_resumed_search_computes_a_slow_reference_only_for_its_run_off(monkeypatch, tmp_path):

@@ -5,9 +5,9 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -141,6 +141,7 @@ class SharedState:
     setup: Setup
     locks: TimingLocks
     clock: Clock
+    check_source: str = ""
     dataset: Dataset | None = None
     best_ms: float = float("inf")
     timer_fault: str = ""
@@ -205,11 +206,16 @@ class WorkerThread:
 
         def attempt() -> Trial:
             is_new = plan.program_key not in self.programs
-            build_s, launch_s = self.compile_and_ask(worker.Verify(plan))
+            with ExitStack() as turn:
+                build_s = turn.enter_context(self._ready_to_run(plan))
+                launch_s = self.ask(worker.Verify(plan))
+                # On a GPU the worker is alone already, and a change of turns takes a millisecond.
+                if self._shared.setup.device.shares_host:
+                    turn.close()
+                    turn.enter_context(self._shared.locks.for_timing())
+                samples, slow = self.ask(worker.Time(plan, self._shared.best_ms))
             self._shared.clock.move(launch_s, "verifying", "compiling")
             compile_s = build_s + launch_s if is_new else None
-            with self._shared.locks.for_timing():
-                samples, slow = self.ask(worker.Time(plan, self._shared.best_ms))
             return self._shared.timed(config, "slow" if slow else "ok", samples, compile_s)
 
         return self.retrying_crashes(attempt)
@@ -223,7 +229,7 @@ class WorkerThread:
         self.compile_and_ask(worker.VerifyReuse(plan))
 
     def capture(self, plan: Plan, dataset: Dataset) -> Arrays:
-        return self.retrying_crashes(lambda: self.compile_and_ask(worker.Capture(plan), dataset)[1])
+        return self.retrying_crashes(lambda: self.compile_and_ask(worker.Capture(plan), dataset))
 
     def retrying_crashes(self, attempt: Callable[[], T]) -> T:
         """An earlier kernel may have caused a crash. So only a crash in a new worker counts."""
@@ -237,16 +243,19 @@ class WorkerThread:
                 if is_new or error.status != "crash":
                     raise
 
-    def compile_and_ask(
-        self, request: PlanRequest[T], dataset: Dataset | None = None
-    ) -> tuple[float, T]:
-        """Returns the seconds that compiling took, and the answer to the request."""
+    def compile_and_ask(self, request: PlanRequest[T], dataset: Dataset | None = None) -> T:
+        with self._ready_to_run(request.plan, dataset):
+            return self.ask(request)
+
+    @contextmanager
+    def _ready_to_run(self, plan: Plan, dataset: Dataset | None = None) -> Iterator[float]:
+        """Compiles, loads the data, and takes the locks of an untimed run. Yields compile time."""
         # The host's lock is held to the end, because PoCL compiles again at the first launch.
         with self._shared.locks.for_host_work():
-            seconds = self.compile(request.plan)
+            seconds = self.compile(plan)
             self.load(dataset)
             with self._shared.locks.for_untimed_run():
-                return seconds, self.ask(request)
+                yield seconds
 
     def compile(self, plan: Plan) -> float:
         with self._shared.locks.for_host_work():
@@ -284,7 +293,7 @@ class WorkerThread:
         self._open()
         if not (self._has_checks or self.stopped):
             with self._shared.locks.for_host_work():
-                self._set_up(worker.BuildChecks(self._shared.setup.buffers))
+                self._set_up(worker.BuildChecks(self._shared.check_source))
                 self._has_checks = True
 
     def start_early(self) -> None:
@@ -292,9 +301,11 @@ class WorkerThread:
             self._client = self._new_client()
             self._between_searches(worker.LoadDrivers())
 
-    def builds_on(self, device: Device) -> bool:
-        """If so, the worker keeps that device."""
-        self._between_searches(worker.Open(device))
+    def open_early(self, device: Device) -> None:
+        with host_lock(self._stopping).shared():
+            self._between_searches(worker.Open(device))
+
+    def can_build(self) -> bool:
         self._between_searches(worker.BuildTrivialKernel())
         return self._client is not None
 

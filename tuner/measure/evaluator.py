@@ -26,6 +26,7 @@ from tuner.measure.locks import TimingLocks
 from tuner.measure.pool import WorkerPool
 from tuner.measure.rounds import RunOffRounds, with_scalars
 from tuner.measure.setup import Clock, Job, Setup, Sizing, worker_count
+from tuner.opencl.resident import check_source
 from tuner.space.plan import Arrays, Plan
 from tuner.space.scalars import sets_to_test
 from tuner.system.processes import result_of
@@ -67,11 +68,13 @@ class Evaluator:
         """A given pool gets its workers back. Without one, the evaluator has its own."""
         self._meter = open_meter(setup.device) if setup.energy_seconds else None
         self._pool = pool or WorkerPool(setup.objective)
-        self._release_workers = self._pool.take_back if pool else self._pool.close
+        give_back = partial(self._pool.take_back, setup.keeps_workers)
+        self._release_workers = give_back if pool else self._pool.close
         self._memory = self._pool.memory
         locks = TimingLocks(setup.device, folder=setup.private_locks)
         self._shared = SharedState(setup, locks, clock)
         self._checker = Checker(self._shared, self._memory, self._capture)
+        self._shared.check_source = check_source(setup.buffers)
         self._workers = self._pool.lend(self._shared, worker_count(setup))
         self._ended: SimpleQueue[_Ended] = SimpleQueue()
 

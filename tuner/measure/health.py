@@ -1,7 +1,7 @@
 """Finds out which devices can build a kernel. A worker tries, in case the driver crashes."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -35,8 +35,14 @@ def devices() -> list[Device]:
         return list(pool.map(partial(_checked, with_timer=True), list_devices()))
 
 
+def open_preferred(selector: Selector, pool: WorkerPool) -> None:
+    """Starts `pool` on the device that `choose` will probably return. `choose` reports errors."""
+    with suppress(CltuneError):
+        pool.open(matching(selector, list_devices())[0])
+
+
 def choose(selector: Selector, pool: WorkerPool | None = None) -> Device:
-    """Returns the preferred working device that matches `selector`. `pool` must then serve it."""
+    """Returns the preferred working device that matches `selector`. `pool` may test it."""
     try:
         candidates = matching(selector, list_devices())
     except NoSuchDeviceError as error:

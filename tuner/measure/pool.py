@@ -19,6 +19,7 @@ class WorkerPool:
         self.memory = SharedMemory()
         self._new_client = partial(WorkerClient, self.memory.descriptors, is_resident(objective))
         self._workers: list[WorkerThread] = []
+        self._device: Device | None = None
         for _ in range(started):
             worker = self._new()
             worker.submit(worker.start_early)
@@ -33,13 +34,24 @@ class WorkerPool:
         self._workers.append(WorkerThread(self._new_client))
         return self._workers[-1]
 
+    def open(self, device: Device) -> None:
+        """Has the workers create their contexts, without waiting. A worker serves one device."""
+        if self._device is None:
+            for worker in self._workers:
+                worker.submit(worker.open_early, device)
+        elif self._device.position != device.position:
+            self._end(self._workers)
+        self._device = device
+
     def builds_on(self, device: Device) -> bool:
-        """Asks a worker that has started already. If it succeeds, the pool is that device's."""
+        """Asks a worker that has started already. False if there is none."""
+        self.open(device)
         first = next(iter(self._workers), None)
-        return bool(first and result_of(first.submit(first.builds_on, device)))
+        return bool(first and result_of(first.submit(first.can_build)))
 
     def lend(self, shared: SharedState, count: int) -> list[WorkerThread]:
         """Stops any further workers, because the memory may have no room for them."""
+        self.open(shared.setup.device)
         running = [worker for worker in self._workers if not worker.stopped]
         self._end(running[count:])
         lent = running[:count] + [self._new() for _ in range(count - len(running))]
@@ -47,10 +59,10 @@ class WorkerPool:
             worker.assign(shared)
         return lent
 
-    def take_back(self) -> None:
-        """Keeps the idle workers, without their data. A busy one could be hanging."""
+    def take_back(self, keep: bool) -> None:
+        """With `keep`, the idle workers stay, without their data. A busy one could be hanging."""
         for worker in self._workers:
-            if not worker.is_idle:
+            if not (keep and worker.is_idle):
                 worker.stop()
         self._end([worker for worker in self._workers if worker.stopped])
         for worker in self._workers:

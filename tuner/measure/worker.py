@@ -10,7 +10,7 @@ import statistics
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -27,11 +27,11 @@ from tuner.opencl import timer
 from tuner.opencl.direct import pool_of
 from tuner.opencl.discovery import load_drivers, open_queue
 from tuner.opencl.program import Program, build, failing_as
-from tuner.opencl.resident import ResidentData, check_kernels
+from tuner.opencl.resident import ResidentData
 from tuner.opencl.runner import Runner
 from tuner.space.criterion import Verifier
 from tuner.space.formula import Scalars
-from tuner.space.plan import Arrays, BufferPlan, Plan
+from tuner.space.plan import Arrays, Plan
 from tuner.trial import Timing
 
 T = TypeVar("T")
@@ -120,10 +120,11 @@ class CheckTimer(Request[str]):
 
 @dataclass
 class BuildChecks(Request[None]):
-    buffers: Sequence[BufferPlan]
+    source: str
 
     def run(self, worker: Worker) -> None:
-        worker.check_kernels = check_kernels(worker.queue.context, self.buffers)
+        kernels = build(worker.queue.context, self.source).all_kernels()
+        worker.check_kernels = {kernel.function_name: kernel for kernel in kernels}
 
 
 @dataclass

@@ -6,18 +6,16 @@ from functools import partial
 
 import numpy as np
 import pyopencl as cl
-from mako.template import Template
 
-from tuner import folders
 from tuner.errors import CltuneError, MismatchError, VariantError
 from tuner.opencl import images
 from tuner.opencl.images import Images, Objects
-from tuner.opencl.program import Program, build, device_ms
+from tuner.opencl.program import Program, device_ms
 from tuner.opencl.timer import Burst
 from tuner.space.criterion import Criterion
 from tuner.space.fields import columns, comparable, has_floats, is_uniform, leaves, scale_floats
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
-from tuner.space.source import read_source
+from tuner.space.source import render_helper
 
 # A multiple of every device's sub-buffer alignment.
 GUARD_BYTES = 16384
@@ -83,12 +81,11 @@ def _pattern(buffer: BufferPlan, number: int) -> Array:
     return np.asarray(infinity + (1 + number % 255)).view(np.uint8)
 
 
-def check_kernels(context: cl.Context, buffers: Sequence[BufferPlan]) -> dict[str, cl.Kernel]:
+def check_source(buffers: Sequence[BufferPlan]) -> str:
+    """The kernels with which `ResidentData` checks these buffers."""
     outputs = (buffer for buffer in buffers if buffer.is_output and is_uniform(buffer.dtype))
     dtypes = dict.fromkeys(comparable(buffer.dtype) for buffer in outputs)
-    text = read_source(folders.TEMPLATES / "checks" / "verify.cl.mako")
-    program = build(context, Template(text, strict_undefined=True).render(dtypes=dtypes))
-    return {kernel.function_name: kernel for kernel in program.all_kernels()}
+    return render_helper("checks/verify.cl.mako", dtypes=dtypes)
 
 
 class ResidentData:

@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from mako.template import Template
 
-from tuner import folders
 from tuner.opencl.program import build
 from tuner.space.layout import Layout
-from tuner.space.source import read_source
+from tuner.space.source import render_helper
 
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2"}
 _GROUP = 64
@@ -57,7 +55,6 @@ class Gatherer:
 
     def _kernel(self, word: int, rank: int) -> cl.Kernel:
         if (word, rank) not in self._kernels:
-            template = Template(read_source(folders.TEMPLATES / "runtime" / "gather.cl.mako"))
-            source = template.render(word=_WORDS[word], rank=rank)
+            source = render_helper("runtime/gather.cl.mako", word=_WORDS[word], rank=rank)
             (self._kernels[word, rank],) = build(self._queue.context, source).all_kernels()
         return self._kernels[word, rank]

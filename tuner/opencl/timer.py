@@ -8,7 +8,6 @@ from time import perf_counter
 
 import numpy as np
 import pyopencl as cl
-from mako.template import Template
 
 from tuner import folders
 from tuner.opencl.discovery import sibling_queue
@@ -40,7 +39,7 @@ def assume(queue: cl.CommandQueue, known_fault: str) -> None:
 
 
 def _check(queue: cl.CommandQueue) -> str:
-    source = Template(read_source(folders.TEMPLATES / "checks" / "spin.cl.mako")).render()
+    source = read_source(folders.TEMPLATES / "checks" / "spin.cl")
     (kernel,) = build(queue.context, source).all_kernels()
     result = cl.Buffer(queue.context, cl.mem_flags.WRITE_ONLY, 4)
     most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, queue.device)

@@ -2,7 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Selector, Selectors, as_list, is_all, pair_named
+from tuner.measure.health import open_preferred
 from tuner.measure.pool import WorkerPool
 from tuner.measure.setup import DEFAULT_TIMEOUT, usable_cores
 from tuner.space import catalog
@@ -85,7 +87,7 @@ def search(
     if any(map(is_all, (space, size, device))) or isinstance(device, list | tuple):
         raise RequestError("search tunes one space on one device. Use tuner.search_many.")
     resolved = catalog.resolve(space, anew=True)
-    with one_interrupt(), _early_workers(options, cluster) as started:
+    with one_interrupt(), _early_workers(options, [device], cluster) as started:
         from tuner.runtime.devices import present_devices
         from tuner.tuning.batch import run_search
 
@@ -97,10 +99,16 @@ def search(
         return run_search(resolved, device, size, options, cluster, started=started)
 
 
-def _early_workers(options: Options, cluster: "Address | None") -> WorkerPool:
+@contextmanager
+def _early_workers(
+    options: Options, selectors: Sequence[Selector], cluster: "Address | None"
+) -> Iterator[WorkerPool]:
     """Starts the workers. The rest of cltune is imported only then, so that both take no longer."""
     count = min(options.most_workers, usable_cores()) if cluster is None else 0
-    return WorkerPool(options.objective, count)
+    with WorkerPool(options.objective, count) as pool:
+        if count and len(selectors) == 1 and not is_all(selectors[0]):
+            open_preferred(selectors[0], pool)
+        yield pool
 
 
 @documented_like(search)
@@ -139,7 +147,8 @@ def search_many(
     """
     options = Options.from_arguments(locals())
     wanted: Sequence[SizeLike | RangeLike] = [sizes] if isinstance(sizes, str) else sizes or [None]
-    with one_interrupt(), _early_workers(options, cluster) as started:
+    selectors: Sequence[Selector] = as_list(devices) or [None]
+    with one_interrupt(), _early_workers(options, selectors, cluster) as started:
         from tuner.searching.crossover import fastest_devices
         from tuner.tuning.batch import BatchRunner, plan_batch, resolve_spaces
         from tuner.tuning.device_group import device_groups
@@ -147,12 +156,12 @@ def search_many(
 
         if not (resolved := resolve_spaces(catalog.as_spaces(spaces))):
             raise RequestError("There is nothing to search. Give at least one space.")
-        with device_groups(as_list(devices) or [None], cluster, started) as groups:
+        with device_groups(selectors, cluster, started) as groups:
             batch = plan_batch(resolved, wanted, groups, options)
             results = BatchRunner(groups, batch, options).run()
         try:
             with ProgressDisplay(options.progress).shown() as display:
-                is_every_device = any(map(is_all, as_list(devices)))
+                is_every_device = any(map(is_all, selectors))
                 fastest = fastest_devices(results.searches, is_every_device, display.say)
         except KeyboardInterrupt:
             raise Interrupted(results) from None

@@ -2,6 +2,8 @@
 
 Included files are copied into the source. A driver's cache then cannot serve an old version of
 them, and the compiler needs no `-I`.
+
+Mako is imported on first use. It takes a fifth of a worker's start, and workers render nothing.
 """
 
 import glob
@@ -12,10 +14,6 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-from mako.exceptions import MakoException, RichTraceback
-from mako.lookup import TemplateLookup
-from mako.template import Template
 
 from tuner import folders
 from tuner.errors import RequestError
@@ -58,6 +56,14 @@ def read_source(path: Path) -> str:
     if "\0" in text:
         raise RequestError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     return text
+
+
+def render_helper(name: str, **values: Any) -> str:
+    """Renders one of cltune's own helper kernels, by its path under `templates`."""
+    from mako.template import Template
+
+    template = Template(read_source(folders.TEMPLATES / name), strict_undefined=True)
+    return str(template.render(**values))
 
 
 def origin_mark(label: str, line: int) -> str:
@@ -189,6 +195,10 @@ class TemplateSource(Source):
     @cached_property
     def _template(self) -> Any:
         """Compiled on first use, because a lookup does not need it."""
+        from mako.exceptions import MakoException
+        from mako.lookup import TemplateLookup
+        from mako.template import Template
+
         directories = [str(directory) for directory in self._search_path()]
         settings = {"strict_undefined": True, "input_encoding": "utf-8"}
         modules = self._module_folder()
@@ -235,6 +245,8 @@ class TemplateSource(Source):
         return " or ".join(places[max(places)][:3]) + found[1] + found[2] if places else message
 
     def render(self, parameters: Mapping[str, Value], context: Mapping[str, Any]) -> str:
+        from mako.exceptions import RichTraceback
+
         try:
             text = self._template.render(**parameters, **context)
         except Exception as error:

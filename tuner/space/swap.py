@@ -10,14 +10,12 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from mako.template import Template
 
-from tuner import folders
 from tuner.errors import RequestError, suggestion
 from tuner.space.declarations import Buffer
 from tuner.space.formula import ITERATION, Formula
 from tuner.space.plan import Argument, BufferPlan, Choice, ImagePlan, LaunchPlan, buffer_name
-from tuner.space.source import origin_mark, read_source
+from tuner.space.source import origin_mark, render_helper
 from tuner.space.symbols import typed
 
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint"}
@@ -29,8 +27,8 @@ _ALWAYS, _NONE, _ODD, _EVEN = "1", "({}) == 0", "({}) % 2 == 1", "({}) % 2 == 0"
 @cache
 def copy_kernels() -> str:
     """A kernel copies between any two kinds of memory, which no one OpenCL command does."""
-    text = read_source(folders.TEMPLATES / "runtime" / "copy.cl.mako")
-    return f"\n{origin_mark('copy.cl', 1)}{Template(text).render(words=_WORDS.values())}"
+    kernels = render_helper("runtime/copy.cl.mako", words=_WORDS.values())
+    return f"\n{origin_mark('copy.cl', 1)}{kernels}"
 
 
 class SwapRule:

@@ -1,4 +1,4 @@
-## Takes a time that grows with the grid. Mesa's llvmpipe cuts long loops short, so the loop is not.
+// Takes a time that grows with the grid. Mesa's llvmpipe cuts long loops short, so the loop is not.
 __kernel void spin(__global uint *result, uint rounds)
 {
     uint value = get_global_id(0);
