@@ -44,6 +44,16 @@ def test_a_pool_replaces_workers_that_have_another_device(device):
         assert not pool.builds_on(replace(device, position=(0, 99)))
 
 
+def test_a_small_device_gets_no_more_contexts_than_it_has_room_for(device, monkeypatch):
+    opened, open_early = [], client.WorkerThread.open_early
+    monkeypatch.setattr(
+        client.WorkerThread, "open_early", lambda *given: opened.append(1) or open_early(*given)
+    )
+    with WorkerPool("kernel", 2) as pool:
+        assert pool.builds_on(replace(device, global_memory=2**31))
+    assert len(opened) == 1
+
+
 def test_a_worker_starts_without_mako():
     program = "import sys, tuner.measure.worker; print(*sys.modules)"
     assert "mako" not in subprocess.check_output([sys.executable, "-c", program], text=True).split()

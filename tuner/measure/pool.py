@@ -6,6 +6,7 @@ from typing import Self
 
 from tuner.hardware.device import Device
 from tuner.measure.client import SharedState, WorkerClient, WorkerThread
+from tuner.measure.setup import room_for_workers
 from tuner.objective import Objective, is_resident
 from tuner.system.processes import result_of
 from tuner.system.shared_memory import SharedMemory
@@ -37,7 +38,7 @@ class WorkerPool:
     def open(self, device: Device) -> None:
         """Has the workers create their contexts, without waiting. A worker serves one device."""
         if self._device is None:
-            for worker in self._workers:
+            for worker in self._workers[: room_for_workers(device)]:
                 worker.submit(worker.open_early, device)
         elif self._device.position != device.position:
             self._end(self._workers)

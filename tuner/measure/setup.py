@@ -251,13 +251,18 @@ def usable_cores(neighbours: int = 1) -> int:
     return min((cores if cores <= 4 else cores - 1) // neighbours, _MOST_WORKERS)
 
 
+def room_for_workers(device: Device, bytes_of_each: int = 0) -> int:
+    """How many workers fit in a third of the device's memory. Even an empty context takes some."""
+    return max(1, device.global_memory // 3 // (bytes_of_each + _PROCESS_BYTES))
+
+
 def worker_count(setup: Setup) -> int:
     """One worker for each core, as far as they fit in a third of the device's and host's memory."""
     on_device, on_host = _per_worker(setup)
     most = min(
         setup.most_workers,
         usable_cores(setup.neighbours),
-        setup.device.global_memory // 3 // (on_device + _PROCESS_BYTES),
+        room_for_workers(setup.device, on_device),
         machine.physical_memory() // 3 // setup.neighbours // (on_host + _PROCESS_BYTES),
     )
     return max(1, most)
