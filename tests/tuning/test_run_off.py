@@ -85,6 +85,12 @@ def test_the_reference_is_computed_once_and_once_more_on_fresh_data():
     assert not np.any(seen[0] == seen[1])
 
 
+def test_a_baseline_far_ahead_needs_only_one_run_off():
+    seen, space = [], {"source": DELAYED, "params": {"DELAY": [0, 20_000]}, "local_size": 64}
+    result = tune(**space, reference=lambda x: seen.append(x) or 2 * x)
+    assert (result.best.config, len(seen)) == ({"DELAY": 0}, 2)
+
+
 def test_a_slow_first_launch_is_not_taken_for_a_slow_kernel(monkeypatch):
     """PoCL compiles again at the first launch, here for far longer than the kernel runs."""
     monkeypatch.setenv("POCL_KERNEL_CACHE", "0")

@@ -136,7 +136,9 @@ def _until_one_passes(
         entrants = scheduler.run_off(list(configs.values()), seconds, fresh)
         failed += [trial for trial in entrants if not trial.right]
         passed = [metrics.added(with_interval(trial)) for trial in entrants if trial.right]
-        if any(trial.config in chosen and trial.config not in extras[:1] for trial in passed):
+        # The baseline alone settles it only if no other finalist has dropped out.
+        through = [trial.config for trial in passed if trial.config in chosen]
+        if len(through) == len(chosen) or any(config not in extras[:1] for config in through):
             break
     return passed + failed
 
