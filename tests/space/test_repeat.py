@@ -136,7 +136,10 @@ def fused(**changes):
 
 def test_steps_can_be_fused_and_the_run_off_tries_another_count(device, queue, tmp_path):
     space = fused()
-    result = tuner.search(space, device=device, objective="kernel", trials=4, set={"FUSE": 4})
+    # Alone, the inexact variant is a finalist however the timings fall.
+    request = {"device": device, "objective": "kernel", "trials": 4}
+    result = tuner.search(space, set={"FUSE": 4, "EXACT": 0}, **request)
+    assert tuner.search(space, set={"FUSE": 4}, **request).best.config == {"FUSE": 4, "EXACT": 1}
     (rejected,) = [trial for trial in result.finalists if not trial.right]
     assert rejected.config == {"FUSE": 4, "EXACT": 0}
     assert rejected.message.startswith("With steps=5: ")
