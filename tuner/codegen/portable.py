@@ -52,7 +52,8 @@ def checker(
     if not here:
         return lambda _: True
     # Imported here, because it loads OpenCL.
-    from tuner.runtime.checks import CheckedLookup, ragged_size
+    from tuner.runtime.check_sizes import ragged_size
+    from tuner.runtime.checks import CheckedLookup
 
     searched = (x.size for x in sources if isinstance(x, StoredSearch) and sizes.has(x.size))
     starts = [sizes.example, *(sizes.example.changed(size.dims) for size in searched)]

@@ -27,13 +27,19 @@ from tuner.errors import (
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.setup import Clock, Setup, Sizing
 from tuner.objective import Objective
+from tuner.runtime.check_sizes import (
+    REMAINDER,
+    holds_at_any_size,
+    kernel_names,
+    ragged_problem,
+    smallest_problem,
+)
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, not_tuned
 from tuner.space.criterion import Allowance
 from tuner.space.fingerprint import check_key, fingerprint, geometry_key, verdict_key
 from tuner.space.plan import Arrays, Plan
 from tuner.space.problem import Problem
-from tuner.space.size import Size
 from tuner.store.reader import open_reader
 from tuner.system import machine
 from tuner.trial import Config, config_key, describe
@@ -41,11 +47,6 @@ from tuner.tuning.batch import run_search
 from tuner.tuning.request import Options
 
 _TIMEOUT = 60.0
-# For a check, a long dimension is cut to 512 plus its remainder by 64. That keeps its alignment.
-_SHORT, _REMAINDER = 512, 64
-# A check for all sizes has dimensions near this one, which fills no tile or vector evenly.
-_RAGGED, _MOST_BYTES = 357, 2**24
-_MOST_OPTIONAL = 3
 # After this many configs have failed, only the default is tried.
 _MOST_FAILURES = 6
 # After two failures, the next config is chosen from among this many.
@@ -228,11 +229,11 @@ class CheckedLookup:
         if plan.key == found._verified_key:
             return _CheckResult()
         problem, config = query.problem(found.objective), found.config
-        kernels = sorted(_kernels(plan))
-        scope = (plan.program_key, *kernels) if _holds_at_any_size(problem) else plan.key
+        kernels = sorted(kernel_names(plan))
+        scope = (plan.program_key, *kernels) if holds_at_any_size(problem) else plan.key
         rest = (config_key(config), problem.size.dtype, inputs is None)
         # A call's data has only its own size. That says little about a less aligned one.
-        alignments = [math.gcd(length, _REMAINDER) for length in problem.size.values.values()]
+        alignments = [math.gcd(length, REMAINDER) for length in problem.size.values.values()]
         least = [*map(min, alignments, self._least_alignments.get((scope, *rest), alignments))]
         if inputs and least != self._least_alignments.get((scope, *rest)):
             self._results.pop((scope, *rest), None)
@@ -241,7 +242,7 @@ class CheckedLookup:
                 return self._results[key]
         passed = _PassedChecks(query, plan, config)
         # Launches and buffers follow from the space's expressions, which stand for all sizes.
-        is_general = _holds_at_any_size(problem) and not inputs
+        is_general = holds_at_any_size(problem) and not inputs
         geometry = geometry_key(query.space) if is_general else ""
 
         def everywhere(judged_by: str) -> str:
@@ -249,11 +250,9 @@ class CheckedLookup:
 
         result = _CheckResult()
         if not (is_general and passed.has(everywhere)):
-            checked = problem if inputs else _smallest_problem(problem, config)
+            checked = problem if inputs else smallest_problem(problem, config)
             ragged = (
-                _ragged_problem(checked, config, plan, [*problem.space.dims])
-                if is_general
-                else None
+                ragged_problem(checked, config, plan, [*problem.space.dims]) if is_general else None
             )
             is_general = False
             if not passed.has(here := partial(verdict_key, checked, config)):
@@ -335,67 +334,4 @@ def _verify(
 
 def verify_anew(problem: Problem, config: Config) -> str:
     """Returns why the config is wrong, or "". It trusts no earlier check."""
-    return _verify(_smallest_problem(problem, config), config, None, None)[0].error
-
-
-def ragged_size(problem: Problem, config: Config, names: Sequence[str]) -> Size | None:
-    """A size for a check, at which these dimensions are ragged. None without valid test data."""
-    start = _smallest_problem(problem, config) if len(names) == len(problem.space.dims) else problem
-    ragged = _ragged_problem(start, config, start.plan(config), names)
-    return ragged.size if ragged else None
-
-
-def _holds_at_any_size(problem: Problem) -> bool:
-    return problem.space.any_size and not problem.device.cuts_loops
-
-
-def _smallest_problem(problem: Problem, config: Config) -> Problem:
-    """A smaller problem on which a check is as good, or else the problem itself."""
-    size = problem.size
-    if problem.is_default_size and problem.space.examples:
-        return problem
-    if not _holds_at_any_size(problem):
-        return problem
-    lengths = {name: n for name, n in size.dims.items() if name not in size.optional}
-    dims = {name: min(n, _SHORT + n % _REMAINDER) for name, n in lengths.items()}
-    problem = _resized(problem, config, dims) or problem
-    for name in (name for name, n in size.optional.items() if n > _MOST_OPTIONAL):
-        # A count of frames may shrink. A choice that shapes the source, such as a border, may not.
-        other = _resized(problem, config, {name: _MOST_OPTIONAL})
-        if other and other.plan(config).program_key == problem.plan(config).program_key:
-            problem = other
-    return problem
-
-
-def _ragged_problem(
-    problem: Problem, config: Config, plan: Plan, names: Sequence[str]
-) -> Problem | None:
-    """A size at which a check speaks for all others. A tiny or a round one would say little.
-
-    Each named dimension becomes as ragged as it can without a change to the program.
-    """
-    for number, name in enumerate(names):
-        own, ragged = problem.size.dims[name], _RAGGED + number * _REMAINDER // 8
-        for length in (ragged - ragged % kept + own % kept for kept in (1, 4, 16, _REMAINDER)):
-            other = _resized(problem, config, {name: length})
-            is_small = other and sum(buffer.nbytes for buffer in other.buffers) <= _MOST_BYTES
-            if other and is_small and other.plan(config).program_key == plan.program_key:
-                problem = other
-                break
-    is_same_program = problem.plan(config).program_key == plan.program_key
-    return problem if is_same_program and not Setup.of(problem).may_need_valid_indices else None
-
-
-def _resized(problem: Problem, config: Config, dims: dict[str, int]) -> Problem | None:
-    size = problem.size.changed(dims)
-    if problem.space.broken_limit(size):
-        return None
-    other = problem.at(size)
-    if not other.allows(config):
-        return None
-    # A launch can depend on the size, as the second stage of a split sum does. It must be checked.
-    return other if _kernels(other.outline(config)) >= _kernels(problem.outline(config)) else None
-
-
-def _kernels(plan: Plan) -> set[str]:
-    return {launch.kernel for launch in plan.launches}
+    return _verify(smallest_problem(problem, config), config, None, None)[0].error
