@@ -8,16 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mako.template import Template
-
-from tuner import folders
 from tuner.codegen.kernel_text import Declaration, Kernel, KernelText, Macro, closing
 from tuner.errors import RequestError, suggestion
 from tuner.space.argument_types import checked
 from tuner.space.c_types import NUMBERS, built_in, stored_lanes
 from tuner.space.declarations import TAKEN_NAMES
 from tuner.space.scalars import RESERVED_NAMES
-from tuner.space.source import Source, read_source
+from tuner.space.source import Source, render_own_template
 
 _SIZE = re.compile(
     r"(?!.*(step|iter))([nmkwh]|n[xyzijk]|n[a-z]+s|(num|n_|size)\w+"
@@ -61,10 +58,8 @@ def init(
     if target.suffix.lower() != ".toml":
         raise RequestError(f"{target} must end in .toml, so that --space can tell its format.")
     guess = _Guess(text, _chosen(text.kernels(), kernel, path))
-    template = Template(
-        read_source(folders.TEMPLATES / "init" / "space.toml.mako"), strict_undefined=True
-    )
-    content = template.render(guess=guess, source=_relative(path, target.parent), toml=_toml)
+    source = _relative(path, target.parent)
+    content = render_own_template("init/space.toml.mako", guess=guess, source=source, toml=_toml)
     try:
         with target.open("x", encoding="utf-8") as written:
             written.write(content)

@@ -209,7 +209,7 @@ class WorkerThread:
             with ExitStack() as turn:
                 build_s = turn.enter_context(self._ready_to_run(plan))
                 launch_s = self.ask(worker.Verify(plan))
-                # On a GPU the worker is alone already, and would only lose time by queuing again.
+                # A CPU or an APU was shared until now. A discrete GPU is locked already.
                 if self._shared.setup.device.shares_host:
                     turn.close()
                     turn.enter_context(self._shared.locks.for_timing())

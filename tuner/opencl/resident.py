@@ -15,7 +15,7 @@ from tuner.opencl.timer import Burst
 from tuner.space.criterion import Criterion
 from tuner.space.fields import columns, comparable, has_floats, is_uniform, leaves, scale_floats
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
-from tuner.space.source import render_helper
+from tuner.space.source import render_own_template
 
 # A multiple of every device's sub-buffer alignment.
 GUARD_BYTES = 16384
@@ -85,7 +85,7 @@ def check_source(buffers: Sequence[BufferPlan]) -> str:
     """The kernels with which `ResidentData` checks these buffers."""
     outputs = (buffer for buffer in buffers if buffer.is_output and is_uniform(buffer.dtype))
     dtypes = dict.fromkeys(comparable(buffer.dtype) for buffer in outputs)
-    return render_helper("checks/verify.cl.mako", dtypes=dtypes)
+    return render_own_template("checks/verify.cl.mako", dtypes=dtypes)
 
 
 class ResidentData:

@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from tuner.opencl.program import build
 from tuner.space.layout import Layout
-from tuner.space.source import render_helper
+from tuner.space.source import render_own_template
 
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2"}
 _GROUP = 64
@@ -55,6 +55,6 @@ class Gatherer:
 
     def _kernel(self, word: int, rank: int) -> cl.Kernel:
         if (word, rank) not in self._kernels:
-            source = render_helper("runtime/gather.cl.mako", word=_WORDS[word], rank=rank)
+            source = render_own_template("runtime/gather.cl.mako", word=_WORDS[word], rank=rank)
             (self._kernels[word, rank],) = build(self._queue.context, source).all_kernels()
         return self._kernels[word, rank]

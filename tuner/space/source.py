@@ -58,8 +58,8 @@ def read_source(path: Path) -> str:
     return text
 
 
-def render_helper(name: str, **values: Any) -> str:
-    """Renders one of cltune's own helper kernels, by its path under `templates`."""
+def render_own_template(name: str, **values: Any) -> str:
+    """Renders one of cltune's own templates, by its path under `templates`."""
     from mako.template import Template
 
     template = Template(read_source(folders.TEMPLATES / name), strict_undefined=True)

@@ -15,7 +15,7 @@ from tuner.errors import RequestError, suggestion
 from tuner.space.declarations import Buffer
 from tuner.space.formula import ITERATION, Formula
 from tuner.space.plan import Argument, BufferPlan, Choice, ImagePlan, LaunchPlan, buffer_name
-from tuner.space.source import origin_mark, render_helper
+from tuner.space.source import origin_mark, render_own_template
 from tuner.space.symbols import typed
 
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint"}
@@ -27,7 +27,7 @@ _ALWAYS, _NONE, _ODD, _EVEN = "1", "({}) == 0", "({}) % 2 == 1", "({}) % 2 == 0"
 @cache
 def copy_kernels() -> str:
     """A kernel copies between any two kinds of memory, which no one OpenCL command does."""
-    kernels = render_helper("runtime/copy.cl.mako", words=_WORDS.values())
+    kernels = render_own_template("runtime/copy.cl.mako", words=_WORDS.values())
     return f"\n{origin_mark('copy.cl', 1)}{kernels}"
 
 

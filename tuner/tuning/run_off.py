@@ -136,9 +136,9 @@ def _until_one_passes(
         entrants = scheduler.run_off(list(configs.values()), seconds, fresh)
         failed += [trial for trial in entrants if not trial.right]
         passed = [metrics.added(with_interval(trial)) for trial in entrants if trial.right]
-        # The baseline alone settles it only if no other finalist has dropped out.
-        through = [trial.config for trial in passed if trial.config in chosen]
-        if len(through) == len(chosen) or any(config not in extras[:1] for config in through):
+        # Stop if all finalists passed, or if one that is not the baseline did.
+        survivors = [trial.config for trial in passed if trial.config in chosen]
+        if len(survivors) == len(chosen) or any(each not in extras[:1] for each in survivors):
             break
     return passed + failed
 
