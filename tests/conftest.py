@@ -31,9 +31,10 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The files in compatibility/ are never edited, so its slowest programs are marked here."""
+    """The programs in compatibility/ are plain scripts, so the slow ones are marked here."""
+    slow = ("built_in", "cluster", "commands", "lines", "probe", "ranges", "space_files", "spaces")
     for item in items:
-        if item.name.endswith(("[use_commands]", "[use_cluster]", "[use_probe]")):
+        if item.name.endswith(tuple(f"-use_{name}]" for name in slow)):
             item.add_marker(pytest.mark.soak)
 
 

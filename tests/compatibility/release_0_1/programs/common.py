@@ -1,8 +1,5 @@
 """What the programs share."""
 
-import json
-import subprocess
-import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -45,22 +42,3 @@ def has(thing, names):
     """Each name is a key of a JSON object, or an attribute of anything else."""
     for name in names.split():
         assert name in thing if isinstance(thing, dict) else hasattr(thing, name), name
-
-
-def raised(kind, function, *arguments, **keywords):
-    try:
-        function(*arguments, **keywords)
-    except kind as error:
-        return error
-    raise AssertionError(f"{function} did not raise {kind.__name__}")
-
-
-def cltune(words, *more, status=0):
-    command = [Path(sysconfig.get_path("scripts")) / "cltune", *words.split(), *more]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == status, (command, done.stderr)
-    return done.stdout
-
-
-def cltune_json(words, *more):
-    return json.loads(cltune(words, *more, "--json"))

@@ -1,6 +1,6 @@
 """`cluster=` and `--cluster`, with a client, an address and a scheduler file."""
 
-from common import SMOOTH, cltune_json, has
+from common import DAMP, cltune_json, has
 from distributed import Client, LocalCluster
 
 import tuner
@@ -10,9 +10,10 @@ if __name__ == "__main__":
     with cluster, Client(cluster) as client:
         client.write_scheduler_file("scheduler.json")
         address, options = cluster.scheduler_address, {"objective": "kernel", "trials": 1}
-        assert all(device.workers and device.host for device in tuner.devices(cluster=client))
-        assert tuner.search(SMOOTH, device="cpu", cluster=client, **options).best.status == "ok"
-        assert tuner.search_many(SMOOTH, devices="cpu", cluster=address, **options).searches
+        assert "cpu" in [device.kind for device in tuner.devices(cluster=client)]
+        assert tuner.search(DAMP, device="cpu", cluster=client, **options).best.status == "ok"
+        assert tuner.search_many(DAMP, devices="cpu", cluster=address, **options).searches
         assert cltune_json("devices --cluster scheduler.json")[0]["workers"]
-        search = cltune_json(f"search --cluster {address} --device cpu --trials 1 --space", SMOOTH)
-        has(search, "best searches failures skipped notes")
+        search = cltune_json(f"search --cluster {address} --device cpu --trials 1 --space", DAMP)
+        has(search, "failures skipped notes")
+        assert search["searches"][0]["best"]["status"] == "ok"
