@@ -21,10 +21,11 @@ from tuner.formats.json_formats import read_json
 from tuner.formats.json_stream import JsonStream
 from tuner.probing.figures import buffers, roofline, tables
 from tuner.store import results_file, writer
-from tuner.store.database import Database, reading
+from tuner.store.database import reading
 from tuner.store.reader import read_probes, read_rules, read_searches, with_samples
 from tuner.store.records import StoredProbe, StoredRule, StoredSearch, checked_search, checked_trial
 from tuner.store.results_file import naming_the_file
+from tuner.store.writer import Database
 
 MAX_BYTES = 2 * 2**30
 # After unpacking this many bytes, the full size can be estimated.
@@ -118,12 +119,13 @@ def _unpacked(binary: Callable[[], IO[bytes]], held: ExitStack) -> Path:
 def _read_database(source: Source, path: Path, held: ExitStack) -> None:
     source.format, source.native = "cltune database", True
     try:
-        source.db = db = held.enter_context(reading(path))
+        db = held.enter_context(reading(path))
     except CltuneError as error:
         cause = str(error).replace(str(path), str(source.path))
         raise RequestError(cause) from None
     if db is None:
         raise ValueError("it is an empty database")
+    source.db = Database(db, execute_plugins=False)
     source.searches, source.probes = read_searches(db, -1, {}), read_probes(db)
     source.rules = read_rules(db)
     for search in source.searches.values():
@@ -131,7 +133,7 @@ def _read_database(source: Source, path: Path, held: ExitStack) -> None:
     # Read the table now, so that damage is found before the merge starts.
     db.execute("SELECT search_id, started, fresh, timeout_s, check_key FROM runs").fetchall()
     for table in writer.COLUMNS:
-        for row in db.query(writer.select_all(db, table)):
+        for row in source.db.query(writer.select_all(source.db, table)):
             checked_trial(with_samples(json.loads(row["config"]), row))
 
 

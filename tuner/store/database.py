@@ -13,13 +13,16 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import platformdirs
-from sqlite_utils import Database as Database
 
 from tuner.errors import CltuneError, RequestError
 from tuner.store.records import DEVICE_COLUMNS, StoredDevice
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
 
 PathLike = str | os.PathLike[str] | None
 
@@ -122,7 +125,10 @@ def _connect(path: Path, mode: str = "mode=rwc") -> sqlite3.Connection:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Database]:
+def writing(path: Path) -> Iterator["Database"]:
+    # Importing it takes a third of a first lookup, which only reads.
+    from sqlite_utils import Database
+
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -140,14 +146,14 @@ def writing(path: Path) -> Iterator[Database]:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[Database | None]:
+def reading(path: Path) -> Iterator[sqlite3.Connection | None]:
     """Opens the database without changing or creating anything. Yields None if it is empty."""
     # `Path.exists` raises for a home folder that may not be read.
     if not os.path.exists(path):  # noqa: PTH110
         yield None
         return
     with _explained(path), closing(_reader(path)) as connection:
-        yield Database(connection, execute_plugins=False) if _version(connection, path) else None
+        yield connection if _version(connection, path) else None
 
 
 def _reader(path: Path) -> sqlite3.Connection:
@@ -180,7 +186,7 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
-def _migrate(db: Database, path: Path) -> None:
+def _migrate(db: "Database", path: Path) -> None:
     connection = db.conn
     with transaction(connection):
         # Read the version again under the lock, because another search may have migrated already.
@@ -205,7 +211,7 @@ def _enable_wal(connection: sqlite3.Connection) -> None:
     connection.execute("PRAGMA synchronous = NORMAL")
 
 
-def read_devices(db: Database) -> dict[str, StoredDevice]:
+def read_devices(db: sqlite3.Connection) -> dict[str, StoredDevice]:
     """Returns the devices by their stored ids, which may be those of release 0.1."""
     stored = db.execute(f"SELECT {', '.join(DEVICE_COLUMNS)}, limits FROM devices")
     found = {row[0]: StoredDevice(*row).current() for row in stored}
@@ -217,15 +223,15 @@ def read_devices(db: Database) -> dict[str, StoredDevice]:
     }
 
 
-def add_device(db: Database, device: StoredDevice, update: bool = False) -> None:
+def add_device(db: "Database", device: StoredDevice, update: bool = False) -> None:
     db.table("devices").insert(device.row(), replace=update, ignore=not update)
     for former in device.former:
         db.table("devices").insert(former.row(), ignore=True)
 
 
-def _update_device_ids(db: Database) -> None:
+def _update_device_ids(db: "Database") -> None:
     """Moves results to the current ids. A search that exists under both keeps its old id."""
-    for stored_id, device in read_devices(db).items():
+    for stored_id, device in read_devices(db.conn).items():
         if stored_id != device.id:
             add_device(db, device)
             for table in ("searches", "probes", "rules"):

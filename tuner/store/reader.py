@@ -8,9 +8,8 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain, groupby, islice
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Any
-
-from sqlite_utils import Database
 
 from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Device
@@ -37,7 +36,7 @@ _SUGGESTIONS = 2
 
 
 class Reader:
-    def __init__(self, db: Database | None, added: Sequence[Path] = ()) -> None:
+    def __init__(self, db: Connection | None, added: Sequence[Path] = ()) -> None:
         self._db, self._added = db, added
 
     @cached_property
@@ -209,7 +208,7 @@ def stored_objective(text: str | None, path: Path, added: Sequence[Path] = ()) -
 
 
 def read_searches(
-    db: Database, most: int, allowed: Mapping[str, Sequence[str]]
+    db: Connection, most: int, allowed: Mapping[str, Sequence[str]]
 ) -> dict[int, StoredSearch]:
     """Returns the searches whose columns have an allowed value, by id, the latest first."""
     terms = (f"{column} IN ({', '.join('?' * len(values))})" for column, values in allowed.items())
@@ -241,17 +240,23 @@ def read_searches(
     }
 
 
-def read_candidates(db: Database, search_id: int) -> Iterator[StoredTrial]:
+def _query(db: Connection, query: str, values: Sequence[object]) -> Iterator[dict[str, Any]]:
+    cursor = db.execute(query, values)
+    names = [column[0] for column in cursor.description]
+    return (dict(zip(names, row, strict=True)) for row in cursor)
+
+
+def read_candidates(db: Connection, search_id: int) -> Iterator[StoredTrial]:
     # Two queries, so that each can follow an index and stop early.
     for half in ("winners", "runners_up"):
         query = f"SELECT * FROM {half} WHERE search_id = ? ORDER BY rank"
-        for row in db.query(query, [search_id]):
+        for row in _query(db, query, [search_id]):
             yield StoredTrial.of(
                 as_trial(json.loads(row["config"]), row), row["plan_key"], half == "winners"
             )
 
 
-def _trials(db: Database, search_id: int, most: int | None) -> Iterator[Trial]:
+def _trials(db: Connection, search_id: int, most: int | None) -> Iterator[Trial]:
     """A trial that later failed a run-off gets that status. With `most`, samples are not read."""
     query = """
         SELECT *, (
@@ -261,7 +266,7 @@ def _trials(db: Database, search_id: int, most: int | None) -> Iterator[Trial]:
             SELECT id FROM trials WHERE search_id = ? ORDER BY id DESC LIMIT ?
         ) ORDER BY id
         """
-    for row in db.query(query, [search_id, most or -1]):
+    for row in _query(db, query, [search_id, most or -1]):
         config = json.loads(row["config"])
         if row["overruled"]:
             yield Trial(config, row["overruled"])
@@ -276,26 +281,28 @@ def with_samples(config: Mapping[str, Any], row: Mapping[str, Any]) -> Trial:
     return replace(trial, samples=tuple(Timing(*sample) for sample in json.loads(row["samples"])))
 
 
-def _run_offs(db: Database, search_id: int) -> list[list[Trial]]:
-    rows = db.table("finalists").rows_where("search_id = ?", [search_id], "run_id, id")
+def _run_offs(db: Connection, search_id: int) -> list[list[Trial]]:
+    rows = _query(
+        db, "SELECT * FROM finalists WHERE search_id = ? ORDER BY run_id, id", [search_id]
+    )
     return [
         [with_samples(json.loads(row["config"]), row) for row in entrants]
         for _, entrants in groupby(rows, lambda row: row["run_id"])
     ]
 
 
-def _rows_of_format_2(db: Database, query: str, value: object) -> list[dict[str, Any]]:
+def _rows_of_format_2(db: Connection, query: str, value: object) -> list[dict[str, Any]]:
     """A reader does not migrate, so a database of format 1 lacks the table."""
     has_table = db.execute("PRAGMA user_version").fetchone()[0] >= 2
-    return list(db.query(query, [value])) if has_table else []
+    return list(_query(db, query, [value])) if has_table else []
 
 
-def _direct_winner(db: Database, search_id: int) -> Trial | None:
+def _direct_winner(db: Connection, search_id: int) -> Trial | None:
     rows = _rows_of_format_2(db, "SELECT * FROM direct_winners WHERE search_id = ?", search_id)
     return next((as_trial(json.loads(row["config"]), row) for row in rows), None)
 
 
-def read_rules(db: Database, space: str | None = None) -> list[StoredRule]:
+def read_rules(db: Connection, space: str | None = None) -> list[StoredRule]:
     """Returns the rules, the latest first."""
     query = "SELECT * FROM rules WHERE space = ifnull(?, space) ORDER BY id DESC"
     rows = _rows_of_format_2(db, query, space)
@@ -306,7 +313,7 @@ def read_rules(db: Database, space: str | None = None) -> list[StoredRule]:
         return [StoredRule.of(row, known[row["device_id"]], row["driver"], False) for row in parsed]
 
 
-def read_probes(db: Database) -> list[StoredProbe]:
+def read_probes(db: Connection) -> list[StoredProbe]:
     """Returns the probes, the latest first."""
     rows = db.execute(
         "SELECT device_id, driver, figures FROM probes ORDER BY started DESC, id DESC"

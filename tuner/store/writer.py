@@ -8,7 +8,7 @@ from dataclasses import astuple, replace
 from itertools import chain
 from typing import Any
 
-from sqlite_utils import Database
+from sqlite_utils import Database as Database
 
 from tuner.hardware.device import Device
 from tuner.objective import figure
@@ -133,7 +133,7 @@ class SearchWriter:
 
     def winner(self) -> StoredTrial | None:
         """What a lookup would serve. Before the first run-off, that is the fastest trial."""
-        for candidate in reader.read_candidates(self._db, self.search_id):
+        for candidate in reader.read_candidates(self._db.conn, self.search_id):
             if config := self._current(candidate.config, candidate.plan_key):
                 return replace(candidate, config=config)
         return None
@@ -244,7 +244,7 @@ def merge_probe(db: Database, probe: StoredProbe, started: str | None = None) ->
 
 def copy_probes(db: Database, source: Database) -> int:
     dates = source.execute("SELECT started FROM probes ORDER BY started DESC, id DESC").fetchall()
-    pairs = [*zip(reader.read_probes(source), dates, strict=True)]
+    pairs = [*zip(reader.read_probes(source.conn), dates, strict=True)]
     return sum(merge_probe(db, probe, started) for probe, (started,) in reversed(pairs))
 
 

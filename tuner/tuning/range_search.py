@@ -119,7 +119,7 @@ class RangeSearch:
         nearest = sorted(self._searched, key=lambda other: size.distance(other.dims))
         history = [[*self._state.sizes[other].trials.values()] for other in nearest[:_HISTORY]]
         if not (history or options.fresh):
-            history = Reader(self._db).history(problem)
+            history = Reader(self._db.conn).history(problem)
         launches = LaunchFacts(problem, domain.choices)
         optimizer = Optimizer(domain, options.sampler, options.seed, history, launches)
         self._optimizer = optimizer
@@ -127,7 +127,7 @@ class RangeSearch:
             optimizer.tell(trial)
         first = [trial.config for trial in map(self._state.best, nearest[:_NEIGHBOURS]) if trial]
         first.append(domain.closest(problem.default or problem.baseline))
-        first += [] if options.fresh else Reader(self._db).suggestions(problem)
+        first += [] if options.fresh else Reader(self._db.conn).suggestions(problem)
         waiting, last = self._state.untried(size, first), self._explored + trials
 
         def propose(count: int, in_flight: Sequence[Config]) -> list[Config]:
@@ -207,7 +207,7 @@ class RangeSearch:
         key = {"space": problem.space.name, "fingerprint": problem.space.fingerprint}
         key |= {"device_id": problem.device.id, "driver": problem.device.driver}
         key |= {"size": size.text, "dtype": size.dtype, "objective": problem.objective}
-        for search in [] if self._options.fresh else Reader(self._db).own(**key):
+        for search in [] if self._options.fresh else Reader(self._db.conn).own(**key):
             self._state.add(size, self._log.trusted(search.trials(), self._scheduler.timer_fault))
 
     def _open(self, size: Size) -> tuple[Measured, SearchWriter]:

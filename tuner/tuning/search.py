@@ -73,7 +73,7 @@ class Search:
                 display.tracking(self._budget, label) as status,
                 scheduler,
             ):
-                self._before = changes.latest(Reader(db), problem)
+                self._before = changes.latest(Reader(db.conn), problem)
                 writer = SearchWriter(
                     db,
                     problem,
@@ -86,16 +86,16 @@ class Search:
                 from tuner.tuning.optimizer import Optimizer
 
                 history = [writer.stale] * bool(writer.stale)
-                history += [] if options.fresh else Reader(db).history(problem)
-                self._probed = Reader(db).own_probe(problem.device)
+                history += [] if options.fresh else Reader(db.conn).history(problem)
+                self._probed = Reader(db.conn).own_probe(problem.device)
                 launches = LaunchFacts(problem, self._domain.choices)
                 self._optimizer = Optimizer(
                     self._domain, options.sampler, options.seed, history, launches
                 )
                 self._prepare(writer, status)
                 is_hosted = not is_resident(problem.objective) and not options.fresh
-                self._known_kernel = Reader(db).best_kernel(problem) if is_hosted else None
-                self._opening = self._promising(Reader(db))
+                self._known_kernel = Reader(db.conn).best_kernel(problem) if is_hosted else None
+                self._opening = self._promising(Reader(db.conn))
                 self._clock.seconds["preparing"] = self._clock.elapsed
                 with self._clock.spend("trials"):
                     self._explore(writer, status)
