@@ -67,7 +67,7 @@ def test_the_tests_mirror_the_packages():
     packages = {part for part in PARTS if (ROOT / "tuner" / part).is_dir()}
     folders = {path.parent.name for path in (ROOT / "tests").glob("*/test_*.py")}
     # What differs between systems is tested on each of them.
-    assert folders - {"portable", "search_spaces"} == packages - {"system"}
+    assert folders - {"compatibility", "portable", "search_spaces"} == packages - {"system"}
 
 
 def test_the_files_that_the_page_names_exist():

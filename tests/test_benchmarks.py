@@ -28,6 +28,7 @@ RUNS = {
     "latency": ("lookups calls launches first --scale 0.02", "In a later process"),
     "probe_beside_clpeak": ("--rounds 1 --quick", "clpeak"),
     "proposal_cost": ("--trials 12", "ask and tell"),
+    "reader": (".", "'kernels read': 1"),
     "report": ("--searches 3 --trials 20 --rounds 1", "opens in"),
     "search_quality": (". --seeds 2 --methods model eight genetic_algorithm complete", "toy-B"),
     "shapes": ("--rounds 1 -- stack add histogram", "Geometric mean over gemm"),
@@ -70,6 +71,8 @@ def test_a_benchmark_runs(name, tmp_path):
         rows = itertools.product(range(5), range(5))
         lines = (f"{x},{y},{1 + abs(x - best) + y}\n" for x, y in rows)
         (tmp_path / f"toy-{device}.csv").write_text("".join(["x,y,time_ms\n", *lines]))
+    (kernels := tmp_path / "usr/share/darktable/kernels").mkdir(parents=True)
+    (kernels / "one.cl").write_text("kernel void one(global int *x) { *x = 1; }")
     arguments, expected = RUNS[name]
     command = [sys.executable, ROOT / "benchmarks" / f"{name}.py", *arguments.split()]
     env = {**os.environ, **({"POCL_DEVICES": "pthread basic"} if name == "whole_call" else {})}

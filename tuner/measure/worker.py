@@ -10,7 +10,7 @@ import statistics
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -26,12 +26,12 @@ from tuner.objective import Objective, is_resident
 from tuner.opencl import timer
 from tuner.opencl.direct import pool_of
 from tuner.opencl.discovery import load_drivers, open_queue
-from tuner.opencl.program import Program, build, failing_as
+from tuner.opencl.program import Program, build, failing_as, run_once
 from tuner.opencl.resident import ResidentData
 from tuner.opencl.runner import Runner
 from tuner.space.criterion import Verifier
 from tuner.space.formula import Scalars
-from tuner.space.plan import Arrays, Plan
+from tuner.space.plan import Array, Arrays, Plan
 from tuner.trial import Timing
 
 T = TypeVar("T")
@@ -65,6 +65,8 @@ class Worker:
         # Called after each run, so that the parent's deadline counts one run and not a request.
         self.heartbeat = heartbeat
         self.programs: dict[str, Program] = {}
+        # Those of `RunKernel`, by their source.
+        self.kernels: dict[str, Any] = {}
         # The programs that were also right when their outputs already held the answer.
         self.repeated: set[str] = set()
         # The name and size of each struct that the compiler lays out as the dtype does.
@@ -111,6 +113,20 @@ class Release(Request[None]):
 class BuildTrivialKernel(Request[None]):
     def run(self, worker: Worker) -> None:
         build(worker.queue.context, "__kernel void one(__global int *x) { *x = 1; }")
+
+
+@dataclass
+class RunKernel(Request[Array]):
+    """Runs a source's one kernel on the arrays, and returns the last of them."""
+
+    source: str
+    arrays: Sequence[Array]
+    items: int
+
+    def run(self, worker: Worker) -> Array:
+        if self.source not in worker.kernels:
+            (worker.kernels[self.source],) = build(worker.queue.context, self.source).all_kernels()
+        return run_once(worker.queue, worker.kernels[self.source], self.arrays, self.items)
 
 
 class CheckTimer(Request[str]):

@@ -15,7 +15,7 @@ from tuner.errors import CltuneError, SignatureError, VariantError
 from tuner.opencl import images, signature
 from tuner.opencl.images import Objects
 from tuner.space.formula import Scalars
-from tuner.space.plan import Choice, ImagePlan, LaunchPlan, LocalBytes, Plan, SamplerPlan
+from tuner.space.plan import Array, Choice, ImagePlan, LaunchPlan, LocalBytes, Plan, SamplerPlan
 from tuner.space.source import locate
 from tuner.trial import Status
 
@@ -58,6 +58,20 @@ def build(context: cl.Context, source: str, options: Sequence[str] = ()) -> cl.P
             return program
     except cl.Error as error:
         raise VariantError("compile_error", first_message(str(error), source)) from None
+
+
+def run_once(
+    queue: cl.CommandQueue, kernel: cl.Kernel, arrays: Sequence[Array], items: int
+) -> Array:
+    """Runs a kernel on copies of the arrays, in groups of one. Returns what the last then holds."""
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    buffers = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays]
+    for position, buffer in enumerate(buffers):
+        kernel.set_arg(position, buffer)
+    cl.enqueue_nd_range_kernel(queue, kernel, (items,), (1,))
+    result = np.empty_like(arrays[-1])
+    cl.enqueue_copy(queue, result, buffers[-1])
+    return result
 
 
 def kernel_time(event_ms: float, wall_ms: float, resident: bool) -> float:

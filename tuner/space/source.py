@@ -11,7 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -58,12 +58,16 @@ def read_source(path: Path) -> str:
     return text
 
 
-def render_own_template(name: str, **values: Any) -> str:
+def render_own_template(path: str, /, **values: Any) -> str:
     """Renders one of cltune's own templates, by its path under `templates`."""
+    return str(_own_template(path).render(**values))
+
+
+@cache
+def _own_template(path: str) -> Any:
     from mako.template import Template
 
-    template = Template(read_source(folders.TEMPLATES / name), strict_undefined=True)
-    return str(template.render(**values))
+    return Template(read_source(folders.TEMPLATES / path), strict_undefined=True)
 
 
 def origin_mark(label: str, line: int) -> str:
@@ -143,7 +147,7 @@ class Source:
             raise RequestError(f"{given!r} looks like a file name. Pass Path({given!r}).")
         self.label = given.name if isinstance(given, Path) else "source"
         self.text = read_source(given) if isinstance(given, Path) else given.lstrip("\ufeff")
-        self.options, from_options = _split_options(options)
+        self.options, from_options = split_options(options)
         listed = [include_dirs] if isinstance(include_dirs, str | Path) else include_dirs
         home = given.parent if isinstance(given, Path) else Path()
         self.directories = [Path(d).resolve() for d in (home, *listed, *from_options)]
@@ -254,7 +258,7 @@ class TemplateSource(Source):
                 # The cache may be unwritable, full or damaged. That must only cost time.
                 self._caches = False
                 vars(self).pop("_template", None)
-                return self.render(parameters, context)
+                return TemplateSource.render(self, parameters, context)
             if "_template" not in vars(self):
                 raise
             raise RequestError(
@@ -265,7 +269,7 @@ class TemplateSource(Source):
         return self._includes.expand(text.lstrip("\n"), GENERATED)
 
 
-def _split_options(options: str | Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
+def split_options(options: str | Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
     """Returns the compiler options without `-I`, and the `-I` directories."""
     try:
         words = iter(shell.split(options) if isinstance(options, str) else options)

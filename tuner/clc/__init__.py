@@ -1,0 +1,1 @@
+"""Reads OpenCL C: preprocesses it, parses it, infers its types and prints it."""
