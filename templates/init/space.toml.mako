@@ -10,11 +10,17 @@ ${key} = ${toml(value)}
   % endfor
 % endfor
 </%def>\
-# A space for the kernel ${guess.kernel.name}. Its sizes, shapes and values are guesses, so check them.
+# A space for the kernel ${guess.kernel_name}. Its sizes, shapes and values are guesses, so check them.
 # Then tune it with `cltune search --space FILE.toml`. docs/space-files.md lists all keys.
 
 source = ${toml(source)}
-kernel = ${toml(guess.kernel.name)}
+kernel = ${toml(guess.kernel_name)}
+% if options:
+options = ${toml([*options])}
+% endif
+% if include_dirs:
+include_dirs = ${toml(include_dirs)}
+% endif
 
 # The kernel's arguments in order. A name is a buffer, a dimension or a scalar from below.
 args = ${toml(guess.args)}

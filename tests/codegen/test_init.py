@@ -111,11 +111,51 @@ def test_images_and_a_file_in_another_folder(device, tmp_path):
         (PICTURE, [], "has the kernels other, invert. Choose one with --kernel."),
         (PICTURE, ["--kernel", "inverse"], "Did you mean 'invert'?"),
         ("__global__ void cuda(float *x) {}", [], "has no `__kernel void NAME(...)`"),
+        ("// A kernel is to come.", [], "has no `__kernel void NAME(...)`"),
         (TILED, [], "k.toml exists already"),
     ],
 )
 def test_a_wrong_request_is_named_and_no_file_is_lost(tmp_path, source, options, message):
     (tmp_path / "k.cl").write_text(source)
+    (tmp_path / "types.h").write_text(TYPES)
     (tmp_path / "k.toml").write_text("mine")
     assert message in cltune("init", tmp_path / "k.cl", *options, status=2).stderr
     assert (tmp_path / "k.toml").read_text() == "mine"
+
+
+HIDDEN = """
+#define KERNEL(name) __kernel void name##_all
+#if defined(cl_khr_fp64) && !defined(SINGLE)
+typedef double real;
+#else
+typedef float real;
+#endif
+#if 0
+__kernel void old(__global int *a) { a[0] = OLD; }
+#endif
+#ifndef SPARE
+#error Define SPARE.
+#endif
+typedef __global const real *input;
+typedef __global real *output;
+#if METHOD == 2
+#define SCALE(v) v * SECOND
+#elif METHOD == 3
+#define SCALE(v) v * THIRD
+#endif
+KERNEL(scale)(input a, output b, int width, int height)
+{
+    int x = get_global_id(0), y = get_global_id(1);
+    if (x < width && y < height)
+        *(b + y * width + x) = SCALE(a[y * width + x]) + 0 * SPARE;
+}
+"""
+
+
+@pytest.mark.parametrize(("options", "dtype"), [("", "float64"), ("-DSINGLE", "float32")])
+def test_the_source_is_read_as_the_compiler_reads_it(device, tmp_path, options, dtype):
+    guess = started(tmp_path, HIDDEN, device, options=options)
+    assert guess["kernel"] == "scale_all" and guess.get("options", []) == options.split()
+    assert guess["params"].keys() == {"WG_X", "WG_Y", "SPARE", "METHOD", "SECOND", "THIRD"}
+    roles = {name: (table["role"], table["dtype"]) for name, table in guess["buffers"].items()}
+    assert roles == {"a": ("in", dtype), "b": ("out", dtype)}

@@ -116,6 +116,8 @@ def spaces(as_json: bool) -> None:
 @click.argument("file", type=shared.file)
 @click.option("--kernel", metavar="NAME", help="Which kernel, if the file has several.")
 @click.option("--out", type=shared.file, help="The file to write. Default: FILE with .toml.")
+@shared.device_option(help="The device whose predefined macros decide each #if.")
+@click.option("--options", default="", metavar="TEXT", help="Compiler options, such as -DN=4.")
 @shared.unused_db_option
 @shared.json_option
 def init(as_json: bool, **options: Any) -> None:

@@ -4,14 +4,32 @@ import json
 import keyword
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tuner.codegen.kernel_text import Declaration, Kernel, KernelText, Macro, closing
-from tuner.errors import RequestError, suggestion
+from pycparser import c_ast
+
+from tuner.clc.printing import printed
+from tuner.clc.reading import ANY_DEVICE
+from tuner.clc.tree import (
+    Node,
+    arguments_of,
+    called_name,
+    changed_by,
+    deep_trees,
+    find,
+    parameters_of,
+    walk,
+)
+from tuner.clc.types import BOOL, Array, Number, Opaque, Pointer, Struct, Type, scalar_dtype
+from tuner.codegen.kernel_file import KernelFile, Macro, default_first, kernels_of, required_group
+from tuner.errors import CltuneError, RequestError, suggestion
+from tuner.hardware.device import Selector, matching
+from tuner.measure.compiler_macros import compiler_macros
+from tuner.runtime.devices import listed_devices
 from tuner.space.argument_types import checked
-from tuner.space.c_types import NUMBERS, built_in, stored_lanes
+from tuner.space.c_types import stored_lanes
 from tuner.space.declarations import TAKEN_NAMES
 from tuner.space.scalars import RESERVED_NAMES
 from tuner.space.source import Source, render_own_template
@@ -33,11 +51,14 @@ _PIXEL_TYPES = {"f": "float32", "ui": "uint8", "i": "int32"}
 
 
 @checked()
+@deep_trees()
 def init(
     file: str | os.PathLike[str],
     *,
     kernel: str | None = None,
     out: str | os.PathLike[str] | None = None,
+    device: Selector = None,
+    options: str | Sequence[str] = (),
 ) -> Path:
     """Writes a commented TOML space for a kernel, from its signature and its undefined macros.
 
@@ -45,6 +66,8 @@ def init(
         file: The kernel's source.
         kernel: Which kernel, if the file has several.
         out: The file to write, which must be new. The default is `file` with the suffix `.toml`.
+        device: The device whose predefined macros decide each `#if`. Default: the preferred one.
+        options: Compiler options for the space, such as `-D` for a macro that is not to be tuned.
 
     Example:
         with open("ones.cl", "w") as file:
@@ -53,13 +76,22 @@ def init(
         print(tuner.init("ones.cl").read_text())
     """
     path = Path(file).expanduser()
-    text = KernelText(Source(path, (), ()).render({}, {}))
+    given = Source(path, (), options)
     target = path.with_suffix(".toml") if out is None else Path(out).expanduser()
     if target.suffix.lower() != ".toml":
         raise RequestError(f"{target} must end in .toml, so that --space can tell its format.")
-    guess = _Guess(text, _chosen(text.kernels(), kernel, path))
-    source = _relative(path, target.parent)
-    content = render_own_template("init/space.toml.mako", guess=guess, source=source, toml=_toml)
+    text = given.render({}, {})
+    if "kernel" not in " ".join([text, *given.options]):
+        raise _no_kernel(path)
+    read = KernelFile(text, given.options, _macros_of(device, text))
+    content = render_own_template(
+        "init/space.toml.mako",
+        guess=_Guess(read, _chosen(kernels_of(read.tree), kernel, path)),
+        source=_relative(path, target.parent),
+        options=given.options,
+        include_dirs=[_relative(folder, target.parent) for folder in given.directories[1:]],
+        toml=_toml,
+    )
     try:
         with target.open("x", encoding="utf-8") as written:
             written.write(content)
@@ -72,9 +104,27 @@ def init(
     return target
 
 
-def _chosen(kernels: dict[str, Kernel], name: str | None, path: Path) -> Kernel:
+def _macros_of(device: Selector, source: str) -> Sequence[str]:
+    """A machine without OpenCL can prepare a file too."""
+    try:
+        chosen = matching(device, listed_devices())[0]
+    except CltuneError:
+        if device is None:
+            return ANY_DEVICE
+        raise
+    return compiler_macros(chosen, source)
+
+
+def _no_kernel(path: Path) -> RequestError:
+    return RequestError(
+        f"{path} has no `__kernel void NAME(...)`. Give a file of OpenCL C. If an #if hides the "
+        "kernel, define its macro, as with --options=-DNAME."
+    )
+
+
+def _chosen(kernels: dict[str, Node], name: str | None, path: Path) -> Node:
     if not kernels:
-        raise RequestError(f"{path} has no `__kernel void NAME(...)`. Give a file of OpenCL C.")
+        raise _no_kernel(path)
     if name is None and len(kernels) > 1:
         raise RequestError(
             f"{path} has the kernels {', '.join(kernels)}. Choose one with --kernel."
@@ -106,12 +156,14 @@ class _Entry(NamedTuple):
 
 
 class _Guess:
-    def __init__(self, text: KernelText, kernel: Kernel) -> None:
-        self._text, self.kernel, self._macros = text, kernel, text.macros()
-        axes = re.findall(r"get_(?:global_id|group_id|local_id)\s*\(\s*([012])", kernel.body)
-        self._rank = 1 + int(max(axes, default=0))
-        self._taken = {*text.words, *TAKEN_NAMES}
-        sizes = [x.name for x in kernel.parameters if _is_whole(x) and _SIZE.fullmatch(x.name)]
+    def __init__(self, file: KernelFile, kernel: Node) -> None:
+        self._file, self._types, self._macros = file, file.types, file.macros
+        self._kernel, self.kernel_name = kernel, kernel.decl.name
+        parameters = parameters_of(kernel)
+        self._rank = 1 + max((self._axis_of(x) or 0 for x in walk(kernel.body)), default=0)
+        self._taken = {*file.words, *TAKEN_NAMES}
+        whole = [x.name for x in parameters if _is_whole(self._types.of(x))]
+        sizes = [name for name in whole if _SIZE.fullmatch(name)]
         self._sizes = {name: self._usable(name) for name in sizes}
         self._grid = self._grid_dims()
         self.dims = dict.fromkeys([*self._grid[::-1], *self._sizes.values()], _LENGTHS[self._rank])
@@ -126,7 +178,8 @@ class _Guess:
         self.buffers: dict[str, _Entry] = {}
         self.scalars: dict[str, _Entry] = {}
         self.structs: dict[str, dict[str, str]] = {}
-        self.args = [self._argument(parameter) for parameter in kernel.parameters]
+        self._struct_names: dict[Struct, str] = {}
+        self.args = [self._argument(parameter) for parameter in parameters]
 
     def _new(self, name: str) -> str:
         """A parameter becomes a macro, so its name must be none of the source's."""
@@ -139,15 +192,27 @@ class _Guess:
         is_free = name not in (*TAKEN_NAMES, *reserved)
         return name if is_free and not keyword.iskeyword(name) else self._new(name)
 
+    def _axis_of(self, node: Node) -> int | None:
+        """For a call such as `get_global_id(1)`."""
+        if called_name(node) not in ("get_global_id", "get_group_id", "get_local_id"):
+            return None
+        axes = map(self._types.value, arguments_of(node))
+        return next((axis for axis in axes if axis in (0, 1, 2)), None)
+
+    def _is_an_index(self, node: Node, axis: int) -> bool:
+        """Whether it is a work-item's place in the grid, or a variable that is made from that."""
+        while isinstance(node, c_ast.Cast):
+            node = node.expr
+        value = getattr(self._types.declaration.get(node), "init", None) or node
+        calls = (x for x in walk(value) if called_name(x) != "get_local_id")
+        return any(self._axis_of(call) == axis for call in calls)
+
     def _grid_dims(self) -> list[str]:
         """For each axis, the size that its index is compared with, or one with a fitting name."""
         found: list[str | None] = []
+        tests = [x for x in find(self._kernel.body, c_ast.BinaryOp) if x.op in ("<", ">=")]
         for axis in range(self._rank):
-            indices = re.findall(
-                rf"(\w+)\s*=[^;,=]*get_(?:global|group)_id\s*\(\s*{axis}", self.kernel.body
-            )
-            index = "|".join([rf"get_global_id\s*\(\s*{axis}\s*\)", *indices])
-            bounds = re.findall(rf"\b(?:{index})\s*(?:<|>=)\s*(\w+)", self.kernel.body)
+            bounds = [_first_name(x.right) for x in tests if self._is_an_index(x.left, axis)]
             named = [
                 name
                 for name in self._sizes
@@ -157,7 +222,11 @@ class _Guess:
                 next((self._sizes[x] for x in (*bounds, *named) if x in self._sizes), None)
             )
         # The end of a loop from 0 is a length that each work-item walks, and no axis of the grid.
-        walked = re.findall(r"=\s*0\s*;\s*\w+\s*<\s*(\w+)", self.kernel.body)
+        walked = [
+            _first_name(loop.cond.right)
+            for loop in find(self._kernel.body, c_ast.For)
+            if loop.cond in tests and loop.init and printed(loop.init).endswith("= 0")
+        ]
         spare = (
             ours for name, ours in self._sizes.items() if ours not in found and name not in walked
         )
@@ -167,7 +236,8 @@ class _Guess:
         ]
 
     def _group(self) -> list[str]:
-        sides = self.kernel.required_group[: self._rank]
+        required = [*map(self._length, required_group(self._file.tree, self._kernel))]
+        sides = required[: self._rank]
         named = [
             name for name, macro in self._macros.items() if macro.is_in_code and _GROUP.search(name)
         ]
@@ -175,138 +245,170 @@ class _Guess:
             own = [name for name in named if name.lower().endswith(axis)]
             shared = [name for name in named if name[-1].lower() not in "xyz"]
             new = "WG" if self._rank == 1 else f"WG_{axis.upper()}"
-            sides.append([*own, *shared, ""][0] or self._new(new))
+            sides.append((own + shared)[0] if own or shared else self._new(new))
         for name in sides:
-            if name in self._macros or name not in self._text.words | set(
-                self.kernel.required_group
-            ):
-                default = self._macros.get(name, Macro()).default
-                self.params[name] = _Entry(
-                    _default_first(default, _SIDES[self._rank]), "A side of the work-group"
-                )
-        return [self._text.value_of(side).replace("/", "//") for side in sides]
+            if name in self._macros or name not in (*self._file.words, *required):
+                values = default_first(self._macros.get(name, Macro()).default, _SIDES[self._rank])
+                self.params[name] = _Entry(values, "A side of the work-group")
+        return sides
+
+    def _length(self, node: Node) -> str:
+        """An expression of C as one of Python."""
+        value = self._types.value(node)
+        return printed(node).replace("/", "//") if value is None else str(value)
 
     def _values(self, name: str, macro: Macro) -> _Entry:
         if macro.is_a_type:
             return _Entry(["float"], "A type. It must fit the buffers' dtype.")
         if _SIZE.fullmatch(name) and not re.search("tile|vec|unroll|block|group", name, re.I):
             return _Entry(
-                [int(macro.default or _LENGTHS[self._rank])],
+                [macro.default or _LENGTHS[self._rank]],
                 "A size? Then keep it equal to the buffers'.",
             )
         if not macro.is_in_code:
-            values = macro.compared_with if max(macro.compared_with, default=0) > 1 else (0, 1)
-            return _Entry(_default_first(macro.default, sorted(values)), "Only #if uses it.")
-        return _Entry(_default_first(macro.default, [1, 2, 4, 8]))
+            return _Entry(macro.switch_values, "Only #if uses it.")
+        return _Entry(default_first(macro.default, [1, 2, 4, 8]))
 
     def _items_along(self, axis: int) -> str:
         """A macro that multiplies the index is the number of elements for each work-item."""
-        index = rf"get_global_id\s*\(\s*{axis}\s*\)"
-        factors = re.findall(rf"{index}\s*\*\s*(\w+)|(\w+)\s*\*\s*{index}", self.kernel.body)
-        share = next((name for pair in factors for name in pair if name in self.params), None)
+        factors = [
+            printed(factor)
+            for product in find(self._kernel.body, c_ast.BinaryOp)
+            for index, factor in ((product.left, product.right), (product.right, product.left))
+            if product.op == "*" and called_name(index) == "get_global_id"
+            if self._axis_of(index) == axis
+        ]
+        share = next((name for name in factors if name in self.params), None)
         return f"ceil_div({self._grid[axis]}, {share})" if share else self._grid[axis]
 
-    def _argument(self, parameter: Declaration) -> Any:
-        c_type, name = parameter.c_type, self._usable(parameter.name)
-        if c_type == "sampler_t":
+    def _argument(self, parameter: Node) -> Any:
+        own, name = self._types.of(parameter), self._usable(parameter.name)
+        if own == Opaque("sampler_t"):
             return {"sampler": "clamp_to_edge", "filter": "nearest"}
         if parameter.name in self._sizes:
-            name, number = self._sizes[parameter.name], NUMBERS[c_type]
+            name, number = self._sizes[parameter.name], self._dtype(own)[0]
             return name if number in ("int32", "uint32") else f"{number}({name})"
-        if c_type.startswith("image"):
-            return self._image(name, parameter)
-        dtype, comment = self._dtype(c_type)
-        if "local" in parameter.qualifiers:
-            known = built_in(c_type)
-            nbytes = known[0].itemsize * stored_lanes(known[1]) if known else _UNKNOWN_BYTES
+        if isinstance(own, Opaque) and own.name.startswith("image"):
+            return self._image(name, parameter, 3 if "3d" in own.name else 2)
+        if isinstance(own, Pointer | Array):
+            return self._pointer(name, parameter, own)
+        name, (dtype, comment) = self._usable(name, *RESERVED_NAMES), self._dtype(own)
+        self.scalars[name] = _Entry({"dtype": dtype, "default": _default(own)}, comment)
+        return name
+
+    def _pointer(self, name: str, parameter: Node, pointer: Pointer | Array) -> Any:
+        element = pointer.to
+        while isinstance(element, Array):
+            element = element.to
+        if "local" in pointer.qualifiers:
+            nbytes = _UNKNOWN_BYTES
+            if isinstance(element, Number):
+                nbytes = element.dtype.itemsize * stored_lanes(element.lanes)
             return {"local": " * ".join([str(nbytes), *self.local_size])}
-        if not (parameter.is_pointer or parameter.lengths):
-            name = self._usable(name, *RESERVED_NAMES)
-            self.scalars[name] = _Entry({"dtype": dtype, "default": self._default(c_type)}, comment)
-            return name
         shape: list[Any] = self._grid[::-1]
-        if (known := built_in(c_type)) and known[1] not in (1, 3):
-            dtype, shape = known[0].name, [*shape, known[1]]
-        role = self._role(parameter)
-        if (
-            role != "out"
-            and _is_whole(parameter._replace(is_pointer=False, lengths=""))
-            and "char" not in c_type
-        ):
+        dtype, comment = self._dtype(element)
+        if isinstance(element, Number) and element.lanes not in (1, 3):
+            dtype, shape = element.dtype.name, [*shape, element.lanes]
+        role = "in" if pointer.qualifiers & {"const", "constant"} else self._role(parameter)
+        if role != "out" and _is_whole(element) and not dtype.endswith("int8"):
             comment = 'If these are indices, add fill = { high = "..." } or data = "FILE.npy".'
         self.buffers[name] = _Entry({"role": role, "dtype": dtype, "shape": shape}, comment)
         return name
 
-    def _image(self, name: str, parameter: Declaration) -> dict[str, str]:
-        found = re.search(rf"_image(f|ui|i)\s*\(\s*{parameter.name}\b", self.kernel.body)
-        rank = 3 if "3d" in parameter.c_type else 2
+    def _image(self, name: str, parameter: Node, rank: int) -> dict[str, str]:
+        pixels = [
+            _PIXEL_TYPES.get(called_name(call).partition("_image")[2])
+            for call in find(self._kernel.body, c_ast.FuncCall)
+            if parameter in map(self._types.declaration.get, arguments_of(call))
+        ]
+        qualifiers = self._types.qualifiers(parameter.type)
         shape = [*[_LENGTHS[3]] * rank, *self._grid[::-1]][-rank:]
         role, access = "in", "read"
-        if "write_only" in parameter.qualifiers:
+        if "write_only" in qualifiers:
             role, access = "out", "write"
-        elif "read_write" in parameter.qualifiers:
+        elif "read_write" in qualifiers:
             role, access = "inout", "read_write"
         table = {
             "role": role,
-            "dtype": _PIXEL_TYPES[found[1] if found else "f"],
+            "dtype": next(filter(None, pixels), "float32"),
             "shape": [*shape, 4],
         }
         self.buffers[name] = _Entry(table, "The last axis has the channels: 1, 2 or 4.")
         return {"image": name, "access": access}
 
-    def _role(self, parameter: Declaration) -> str:
-        if parameter.qualifiers & {"const", "constant"}:
-            return "in"
-        uses = set(self._uses(parameter.name))
+    def _role(self, parameter: Node) -> str:
+        uses = set(self._uses(parameter))
         return "in" if uses == {"read"} else "out" if uses == {"write"} else "inout"
 
-    def _uses(self, name: str) -> Iterator[str]:
+    def _uses(self, parameter: Node) -> Iterator[str]:
         """How the body uses a pointer. Anything but a plain read or write could be both."""
-        body = self.kernel.body
-        for found in re.finditer(rf"(?<![\w.]){name}\b\s*", body):
-            before = body[: found.start()].rstrip()
-            after = (
-                body[closing(body, found.end()) + 1 :].lstrip()
-                if body[found.end() :].startswith("[")
-                else None
-            )
-            call = re.search(r"\b(vload|vstore)\w*\s*\([^;]*,$", before)
-            if after is None:
-                yield {"vload": "read", "vstore": "write"}[call[1]] if call else "both"
-            elif re.match(r"=[^=]", after):
-                yield "write"
+        parents = {child: node for node in walk(self._kernel.body) for child in node}
+        for node in (x for x in parents if self._types.declaration.get(x) is parameter):
+            user = parents[node]
+            while isinstance(self._types.of(user), Pointer) and isinstance(user, c_ast.BinaryOp):
+                user = parents[user]
+            if isinstance(user, c_ast.ExprList):
+                called = called_name(parents[user])
+                yield "read" if "vload" in called else "write" if "vstore" in called else "both"
+            elif isinstance(user, c_ast.ArrayRef) or getattr(user, "op", "") == "*":
+                yield _use_of_an_element(user, parents)
             else:
-                changes = re.match(r"[\w.\s]*(\+\+|--|([-+*/%&|^]|<<|>>)?=(?!=))", after)
-                yield "both" if changes or re.search(r"(?<!&)&$|\+\+$|--$", before) else "read"
+                yield "both"
 
-    def _dtype(self, c_type: str) -> tuple[str, str]:
+    def _dtype(self, own: Type) -> tuple[str, str]:
         """The name of the type in the file, and a comment if that is only a guess."""
-        if known := built_in(c_type):
-            return known[0].name + f"x{known[1]}" * (known[1] > 1), ""
-        if c_type not in self._text.structs:
-            return "float32", f"The kernel's type is {c_type}. Check this one."
-        if c_type not in self.structs:
-            fields = {x.name: self._dtype(x.c_type)[0] + x.lengths for x in self._fields(c_type)}
-            self.structs[c_type] = fields
-        return c_type, ""
-
-    def _fields(self, struct: str) -> list[Declaration]:
-        """A pointer or the struct itself can be no field of a kernel's argument."""
-        return [x for x in self._text.structs[struct] if not x.is_pointer and x.c_type != struct]
-
-    def _default(self, c_type: str) -> Any:
-        if c_type in self._text.structs:
-            return {x.name: self._default(x.c_type) for x in self._fields(c_type) if not x.lengths}
-        number, lanes = built_in(c_type) or (None, 1)
-        # A factor of 1 would hide a variant that leaves it out.
-        value = 1 if number is not None and number.kind in "iu" else 0.5
-        return [value] * lanes if lanes > 1 else value
+        if isinstance(own, Number):
+            name = "uint8" if own.dtype == BOOL else own.dtype.name
+            return name + f"x{own.lanes}" * (own.lanes > 1), ""
+        if isinstance(own, Array):
+            element, bracket, lengths = self._dtype(own.to)[0].partition("[")
+            return f"{element}[{own.length or 1}]{bracket}{lengths}", ""
+        if not isinstance(own, Struct) or own.is_union or not _fields(own):
+            return (
+                "float32",
+                f"The kernel's type is {getattr(own, 'name', 'a pointer')}. Check this one.",
+            )
+        if own not in self._struct_names:
+            fields = {name: self._dtype(field)[0] for name, field in _fields(own).items()}
+            self._struct_names[own] = own.name or self._new("Struct")
+            self.structs[self._struct_names[own]] = fields
+        return self._struct_names[own], ""
 
 
-def _is_whole(parameter: Declaration) -> bool:
-    is_plain = not (parameter.is_pointer or parameter.lengths)
-    return is_plain and "int" in NUMBERS.get(parameter.c_type, "")
+def _use_of_an_element(element: Node, parents: dict[Node, Node]) -> str:
+    whole = element
+    while (
+        isinstance(parents[whole], c_ast.StructRef | c_ast.ArrayRef)
+        and parents[whole].name is whole
+    ):
+        whole = parents[whole]
+    user = parents[whole]
+    if changed_by(user) is not whole:
+        return "read"
+    return "write" if whole is element and user.op == "=" else "both"
 
 
-def _default_first(default: str, values: list[int]) -> list[int]:
-    return list(dict.fromkeys([*[int(default or 0)] * bool(default), *values]))
+def _first_name(node: Node) -> str:
+    return next((each.name for each in find(node, c_ast.ID)), "")
+
+
+def _fields(struct: Struct) -> dict[str, Type]:
+    """A pointer can be no field of a kernel's argument, and the struct itself of nothing."""
+    return {
+        n: x for n, x in struct.fields.items() if not isinstance(x, Pointer) and x is not struct
+    }
+
+
+def _default(own: Type) -> Any:
+    if isinstance(own, Struct) and not own.is_union:
+        return {n: _default(x) for n, x in _fields(own).items() if not isinstance(x, Array)}
+    if not isinstance(own, Number):
+        return 0.5
+    # A factor of 1 would hide a variant that leaves it out.
+    value = 0.5 if own.dtype.kind == "f" else 1
+    return [value] * own.lanes if own.lanes > 1 else value
+
+
+def _is_whole(own: Type) -> bool:
+    dtype = scalar_dtype(own)
+    return dtype is not None and dtype.kind in "iu"

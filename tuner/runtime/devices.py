@@ -25,8 +25,10 @@ def present_device(
 
     It is never `other`.
     """
-    if not (devices := [each for each in matching(selector, _listed()) if each != other]):
-        raise NoSuchDeviceError(f"Both sides of the + name {other}. Give two devices.", _listed())
+    if not (devices := [each for each in matching(selector, listed_devices()) if each != other]):
+        raise NoSuchDeviceError(
+            f"Both sides of the + name {other}. Give two devices.", listed_devices()
+        )
     if len(devices) == 1:
         return devices[0]
     # Prefer the driver that was tuned with, because one device can be listed under two.
@@ -38,13 +40,13 @@ def present_device(
 def distinct_pair(reader: Reader, name: str, selectors: tuple[str, str]) -> list[Device]:
     """The side with fewer matches chooses first, so that "cpu+0" finds another CPU."""
     first, second = selectors
-    if len(matching(second, _listed())) < len(matching(first, _listed())):
+    if len(matching(second, listed_devices())) < len(matching(first, listed_devices())):
         return distinct_pair(reader, name, (second, first))[::-1]
     device = present_device(reader, name, first)
     return [device, present_device(reader, name, second, device)]
 
 
-def _listed() -> list[Device]:
+def listed_devices() -> list[Device]:
     try:
         # Imported here, because pyopencl needs an OpenCL library, which a build server may lack.
         from tuner.opencl.discovery import list_devices
@@ -55,13 +57,13 @@ def _listed() -> list[Device]:
 
 def as_stored(selector: Selector) -> Selector:
     """Replaces an index by its device, because stored results know no indices."""
-    return matching(selector, _listed())[0] if is_index(selector) else selector
+    return matching(selector, listed_devices())[0] if is_index(selector) else selector
 
 
 def present_devices() -> list[Device]:
     """Empty if there is no OpenCL."""
     try:
-        return _listed()
+        return listed_devices()
     except RequestError:
         raise
     except CltuneError:
