@@ -22,12 +22,12 @@
     dims = ", ".join(["depth", "height", "width"][-rank:])
     dim_parameters = ", ".join(f"int {name}" for name in dims.split(", "))
 
-    def or_cval(name, indices, value, lanes=1):
+    def or_cval(name, indices, value, lanes=1, cval=None):
         outside = " || ".join(f"{index} < 0" for index in indices)
-        return f"{outside} ? ({type_of(name, lanes)})(({type_of(name)})cval) : {value}" if has_cval else value
+        return f"{outside} ? ({type_of(name, lanes)})(({type_of(name)}){cval or name + '_cval'}) : {value}" if has_cval else value
 
     def element(name, z, y, x):
-        return f"{type_of(name)}_at({name}_array, {z}, {y}, {x}, {dims}, cval)"
+        return f"{type_of(name)}_at({name}_array, {z}, {y}, {x}, {dims}, {name}_cval)"
 
     def vector(tap, ty):
         name, (dz, dy, dx) = tap.array, offsets[tap]
@@ -51,7 +51,6 @@
 ${lines.functions(vec)}
 #define BLOCK_W ${group_x * vec}
 #define BLOCK_H ${group_y * tile_y}
-typedef ${"double" if dtype.name == "float64" else "float"} cval_t;
 
 ${edges.resolver(borders[border])}
 
@@ -69,11 +68,11 @@ long row_start(int z, int y, ${dim_parameters})
 }
 
 % for kind, name in {type_of(name): name for name in line.inputs}.items():
-${kind} ${kind}_at(__global const ${kind} *array, int z, int y, int x, ${dim_parameters}, cval_t cval)
+${kind} ${kind}_at(__global const ${kind} *array, int z, int y, int x, ${dim_parameters}, ${kind} cval)
 {
     const long start = row_start(z, y, ${dims});
     const int column = resolve(x, width);
-    return ${or_cval(name, ["start", "column"], "array[start + column]")};
+    return ${or_cval(name, ["start", "column"], "array[start + column]", cval="cval")};
 }
 
 % endfor
@@ -81,7 +80,7 @@ ${lines.readers(line.inputs, vec, aligned)}\
 ${lines.writers(vec, aligned, streaming)}\
 __kernel __attribute__((reqd_work_group_size(${group_x}, ${group_y}, 1)))
 void stencil(${lines.parameters(line.arrays)},
-             cval_t cval, ${dim_parameters})
+             ${"".join(f"{'int' if line.types[name].itemsize < 4 else type_of(name)} {name}_cval, " for name in line.inputs)}${dim_parameters})
 {
 % if rank == 1:
     const int height = 1, z = 0, block_y = 0, block_x = get_group_id(0) * BLOCK_W;

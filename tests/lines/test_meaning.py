@@ -109,7 +109,7 @@ LOOP = "float power = 1; for (int i = 0; i < 3; i++) power *= x; out = power;"
             "out = y ? x / y : 9",
             [X % 3, X],
             np.where(X % 3, X // np.maximum(X % 3, 1), 9).astype("u1"),
-            False,
+            True,
         ),
         (LOOP, [F], F * F * F, False),
     ],

@@ -133,6 +133,7 @@ def test_chunks_give_the_same_result_and_never_cut_a_wrapped_border(device):
     ("space", "inputs", "expected"),
     [
         (ramp(), {"x": X, "y": Y, "a": -2}, np.maximum(Y - 2 * X, 0)),
+        (tuner.reduce("x", types={"out": "int16"}), {"x": X}, np.int16(X.sum())),
         (tuner.reduce("x > 0.5", axis=0), {"x": X}, (X > 0.5).sum(0)),
         (
             tuner.stencil(FIVE, steps=2),
@@ -142,7 +143,7 @@ def test_chunks_give_the_same_result_and_never_cut_a_wrapped_border(device):
             ),
         ),
     ],
-    ids=["elementwise", "reduce", "stencil"],
+    ids=["elementwise", "converted", "reduce", "stencil"],
 )
 @pytest.mark.skipif(sys.platform != "linux", reason="tests/portable builds headers elsewhere")
 def test_a_header_for_any_size(device, tmp_path, space, inputs, expected):
@@ -150,6 +151,20 @@ def test_a_header_for_any_size(device, tmp_path, space, inputs, expected):
     problem = Problem(space, space.size(X.shape), device, "call")
     (got,) = run_headers(tmp_path, "c", problem, ["own"], [inputs], any_size=True).values()
     np.testing.assert_allclose(got, expected, atol=1e-6)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.skipif(sys.platform != "linux", reason="tests/portable builds headers elsewhere")
+def test_a_header_has_the_exact_border_value(device, tmp_path, dtype):
+    space, u = tuner.stencil("out = u[0,-1]", dtypes=[dtype]), np.zeros((3, 5), dtype)
+    tuner.export(space, device="all", size="any", name="own", out=tmp_path / "own.h")
+    problem, inputs = (
+        Problem(space, space.size(u.shape), device, "call"),
+        {"u": u, "cval": 2**31 - 1},
+    )
+    (got,) = run_headers(tmp_path, "c", problem, ["own"], [inputs], any_size=True).values()
+    assert np.ravel(got)[:2].tolist() == [2**31 - 1, 0]
 
 
 def test_a_passed_check_is_found_again_by_the_same_line(device):

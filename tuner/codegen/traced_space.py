@@ -229,7 +229,11 @@ class TracedSpace:
             return value if isinstance(value, Typed) else rule.planned(argument, value)
 
         tree = self.tree(argument, planned)
-        if not is_deferred(argument):
+        if isinstance(tree, Formula):
+            # A function gave a formula of the scalars, as a line's does for the types in use.
+            if (tree := self.tree(tree.expression, planned)) is FAILED:
+                raise untraceable(argument.label, UntraceableError())
+        elif not is_deferred(argument):
             needs.append(tracing.merged(tracing.mapped(tree, _is_in_range, False)))
         elif tree is FAILED:
             raise untraceable(argument.label, UntraceableError())

@@ -1,22 +1,42 @@
 """Reads a user's line: which arrays it reads, at which offsets, and which it writes."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from pycparser import c_ast
+
+from tuner.clc import built_ins
+from tuner.clc.inference import Types
+from tuner.clc.reading import ANY_DEVICE, option_macros, read, without_comments
+from tuner.clc.tree import (
+    Node,
+    SourceError,
+    called_name,
+    deep_trees,
+    find,
+    line_number,
+    replaced,
+    rewritten,
+    walk,
+)
+from tuner.clc.types import Array, Pointer
 from tuner.errors import RequestError
-from tuner.lines import tokens
-from tuner.lines.tokens import ASSIGNMENTS, CLOSERS, OPENERS, Token, is_name, is_type
+from tuner.lines.uses import Uses, functions_used, is_safe_for_all_values
+from tuner.space.source import AS_WRITTEN, Includes, origin_mark, split_options
 
 MOST_CHARACTERS, MOST_ARRAYS, MOST_OFFSET, MOST_TAPS = 20_000, 12, 31, 512
-# OpenCL's own constants, such as M_PI_F and UCHAR_MAX.
-_CONSTANT = re.compile(
-    r"(M|FLT|DBL|HALF|CLK|FP|HUGE|U?(CHAR|SHRT|INT|LONG))_\w+|NAN|INFINITY|MAXFLOAT"
+# The function that holds the line's statements, at the end of its tree.
+FUNCTION = "cltune_line"
+_CODE = "your code"
+_PYTHON = "This is OpenCL C, and not Python. Write &&, ||, ! and pow(x, y)."
+_EXPRESSIONS = (
+    *(c_ast.ID, c_ast.Constant, c_ast.UnaryOp, c_ast.BinaryOp, c_ast.TernaryOp, c_ast.Cast),
+    *(c_ast.FuncCall, c_ast.ArrayRef, c_ast.StructRef, c_ast.ExprList),
 )
-_OFFSETS = re.compile(r"[-+]?\d{1,9}(,[-+]?\d{1,9}){0,2}")
-_DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|.)*", re.M)
 
 
 class Tap(NamedTuple):
@@ -33,21 +53,47 @@ class Tap(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Line:
-    # As the user wrote them, without comments.
-    text: str
+class LineText:
+    """A line as the user gave it."""
+
+    statements: str
     preamble: str
-    # The statements, with a tap's name in place of each `u[-1,0]`.
-    tokens: tuple[Token, ...]
+    options: str | Sequence[str]
+    scalars: Collection[str]
+    has_offsets: bool = False
+    # If the last statement is a bare expression, it is assigned to this name.
+    result: str = ""
+
+    @cached_property
+    def source(self) -> str:
+        """The preamble, and then the statements as a function, with marks for error messages."""
+        folders = [Path(), *map(Path, split_options(self.options)[1])]
+        label, lines = "your preamble", self.statements.split("\n")
+        preamble = origin_mark(label, 1) + Includes(folders).expand(self.preamble, label)
+        # An error at the function's own braces shows the first or the last line.
+        return (
+            f"{preamble}\n"
+            f"{origin_mark(_CODE, 1)}void {FUNCTION}(void) {{{AS_WRITTEN}{lines[0]} \n"
+            f"{origin_mark(_CODE, 1)}{self.statements}\n"
+            f"{origin_mark(_CODE, len(lines))};}}{AS_WRITTEN}{lines[-1]} \n"
+        )
+
+
+@dataclass(frozen=True)
+class Line:
+    given: LineText
+    # The preamble and the function, with a tap's name in place of each `u[-1,0]`.
+    tree: Node
     # Each in the order of first use. An array that changes in place is in both.
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     taps: tuple[Tap, ...]
     # The number of offsets in a tap.
     rank: int
-    # What the preamble defines.
+    # What the preamble declares.
     own_names: tuple[str, ...]
-    macros: tuple[str, ...]
+    # False if some values could make it hang or crash.
+    is_safe_for_all_values: bool
 
     @property
     def fresh_outputs(self) -> list[str]:
@@ -59,212 +105,187 @@ class Line:
 
     @property
     def summary(self) -> str:
-        return " ".join(self.text.split())
+        return " ".join(without_comments(self.given.statements).split())
+
+    @property
+    def is_a_bare_array(self) -> bool:
+        """As in `reduce("x")`."""
+        first, *rest = self.tree.ext[-1].body.block_items
+        return not rest and isinstance(getattr(first, "rvalue", None), c_ast.ID)
+
+    @property
+    def macros(self) -> list[str]:
+        """Those from the options. The compiler defines them too, also for the generated code."""
+        names = option_macros(split_options(self.given.options)[0])
+        return [name.partition("(")[0] for name in names]
 
     def reach(self, axis: int) -> int:
         return max(abs(tap.offset[axis]) for tap in self.taps)
 
 
-def read_line(
-    text: str, preamble: str, scalars: Collection[str], has_offsets: bool = False, result: str = ""
-) -> Line:
-    """With `result`, the last statement may be a bare expression, which is assigned to that."""
-    if len(text) + len(preamble) > MOST_CHARACTERS:
+@deep_trees()
+def read_line(given: LineText, device_macros: Sequence[str] = ANY_DEVICE) -> Line:
+    if len(given.statements) + len(given.preamble) > MOST_CHARACTERS:
         raise RequestError(
             f"The line and its preamble have over {MOST_CHARACTERS:,} characters. "
             "For a longer kernel, use tuner.define."
         )
-    text, preamble = (
-        tokens.without_comments(x.lstrip("\ufeff").replace("\r\n", "\n")) for x in (text, preamble)
+    statements, preamble = (
+        text.lstrip("\ufeff").replace("\r\n", "\n") for text in (given.statements, given.preamble)
     )
-    macros = tuple(dict.fromkeys(re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", preamble, re.M)))
-    own_names = tuple(name for name in dict.fromkeys(_defined_in(preamble)) if name not in macros)
-    reader = _Reader(text, result, has_offsets)
-    reader.read({*macros, *own_names}, scalars)
-    inputs = tuple(name for name in reader.order if name in reader.read_first)
-    rank = reader.rank or 0
-    taps = (Tap(name, offset or (0,) * rank) for name, offset in reader.taps if name in inputs)
-    line = Line(
-        *(text, preamble, tuple(reader.rewritten), inputs, tuple(reader.written)),
-        *(tuple(dict.fromkeys(taps)), rank, own_names, macros),
-    )
-    if cause := _fault_of(line, has_offsets, [x for x in scalars if x not in reader.words]):
+    given = replace(given, statements=statements, preamble=preamble)
+    try:
+        tree = read(given.source, split_options(given.options)[0], device_macros)
+    except SourceError as error:
+        if re.search(r"\b(and|or|not)\b|\bif\b[^(]+\belse\b", without_comments(error.text)):
+            error.cause = _PYTHON
+        raise
+    line = _Reader(given, tree).line()
+    if cause := _fault_of(line):
         raise RequestError(f"The line {cause}\n    {line.summary}")
     return line
 
 
-def _fault_of(line: Line, has_offsets: bool, unused: Sequence[str]) -> str:
+def _fault_of(line: Line) -> str:
     if not line.outputs:
         return "assigns to no array. Write it as in: out = 2 * x"
     if not line.inputs:
         return "reads no array, so nothing tells its size. Write it as in: out = 2 * x"
-    if has_offsets and not line.rank:
+    if line.given.has_offsets and not line.rank:
         return "has no offset, so nothing tells its dimensions. Write one as in u[-1,0]."
     if len(line.arrays) > MOST_ARRAYS or len(line.taps) > MOST_TAPS:
         return f"may have at most {MOST_ARRAYS} arrays and read {MOST_TAPS} values. Split it."
-    for name in (x for x in unused if not re.search(rf"\b{re.escape(x)}\b", line.preamble)):
-        return f"does not use the scalar {name!r}. Check its spelling, or leave it out."
+    # A scalar may be used only in a macro, or only on some devices.
+    words = re.findall(r"\w+", f"{without_comments(line.given.source)} {line.given.options}")
+    if unused := [name for name in line.given.scalars if name not in words]:
+        return f"does not use the scalar {unused[0]!r}. Check its spelling, or leave it out."
     return ""
 
 
-def _defined_in(preamble: str) -> Iterator[str]:
-    """The functions, types, variables and enum values that it defines outside functions."""
-    words = [token.text for token in tokens.tokenize(_DIRECTIVE.sub("", preamble))]
-    opened: list[bool] = []
-    for at, (word, following) in enumerate(pairwise(words)):
-        if word in OPENERS:
-            opened.append(word == "{" and "enum" in words[max(at - 2, 0) : at])
-        elif word in CLOSERS:
-            opened = opened[:-1]
-        elif all(opened) and is_name(word) and following in ("(", "[", "=", ",", ";", "}"):
-            is_declared = at and (
-                words[at - 1].isidentifier() or words[at - 1] in ("*", ",", "{", "}")
-            )
-            if is_declared and not word.startswith("__"):
-                yield word
-
-
 class _Reader:
-    """Needs no grammar, so that a line may have any statement of OpenCL C."""
+    def __init__(self, given: LineText, tree: Node) -> None:
+        self._given, self._tree = given, tree
+        self._rank: int | None = None
+        # The offsets of each name that stands for an element of an array.
+        self._taps: dict[Node, Tap] = {}
 
-    def __init__(self, text: str, result: str, has_offsets: bool) -> None:
-        self._text, self._has_offsets = text, has_offsets
-        self._tokens = tokens.tokenize(_DIRECTIVE.sub("", text))
-        self.words = [token.text for token in self._tokens]
-        self._check_tokens()
-        if self.words[-1:] not in ([";"], ["}"]):
-            self._insert(len(self.words), Token(";"))
-        if result:
-            self._assign_last_expression(result)
-        self.rewritten: list[Token] = []
-        self.order: dict[str, None] = {}
-        self.written: dict[str, None] = {}
-        self.read_first: set[str] = set()
-        self.taps: list[tuple[str, tuple[int, ...]]] = []
-        self.rank: int | None = None
-        # Where the first assignment to each array has ended.
-        self._assigned_from: dict[str, int] = {}
+    def _refuse(self, node: Node, cause: str) -> NoReturn:
+        raise SourceError(cause, self._given.source, line_number(node))
 
-    def _assign_last_expression(self, result: str) -> None:
-        words = self.words
-        last = max((at + 1 for at, word in enumerate(words[:-1]) if word in (";", "}")), default=0)
-        if (
-            words[last:-1]
-            and words[last] not in ("if", "else")
-            and words[last + 1] not in ASSIGNMENTS
-        ):
-            first = self._tokens[last]
-            self._tokens[last] = Token(first.text, " ")
-            self._insert(last, Token(result, first.space), Token("=", " "))
+    def line(self) -> Line:
+        *preamble, function = self._tree.ext
+        if not (isinstance(function, c_ast.FuncDef) and function.decl.name == FUNCTION):
+            self._refuse(function, "A } closes nothing. Check its brackets.")
+        function = self._with_result(function)
+        self._types = Types(c_ast.FileAST([*preamble, function]))
+        self._check(function)
+        function = rewritten(function, self._with_taps)
+        tree = c_ast.FileAST([*preamble, function])
+        types = Types(tree)
 
-    def _insert(self, at: int, *new: Token) -> None:
-        self._tokens[at:at], self.words[at:at] = new, [token.text for token in new]
+        def name_of(node: Node) -> str:
+            if node in self._taps:
+                return self._taps[node].array
+            return node.name if node in self._free and node.name in self._given.scalars else ""
 
-    def _refuse(self, at: int, cause: str) -> NoReturn:
-        number = tokens.joined(self._tokens[: at + 1]).count("\n")
-        shown = self._text.split("\n")[number].strip()
-        raise RequestError(f"The line {cause}\n    {shown}")
+        uses = Uses(function.body, name_of, types)
+        self._check_targets(uses.written)
+        elements = sorted((node for node in walk(function) if node in self._taps), key=_place)
+        taps = [self._taps[node] for node in elements]
+        centre = (0,) * (self._rank or 0)
+        taps = [Tap(name, offset or centre) for name, offset in taps if name in uses.read_first]
+        scalars = self._given.scalars
+        return Line(
+            given=self._given,
+            tree=tree,
+            inputs=tuple(dict.fromkeys(tap.array for tap in taps)),
+            outputs=tuple(sorted(uses.written, key=lambda name: _place(uses.written[name]))),
+            taps=tuple(dict.fromkeys(taps)),
+            rank=len(centre),
+            own_names=tuple(x for x in types.at_file_scope if x.isidentifier() and x != FUNCTION),
+            is_safe_for_all_values=all(
+                is_safe_for_all_values(each, types, scalars)
+                for each in functions_used(function, types)
+            ),
+        )
 
-    def _check_tokens(self) -> None:
-        opened: list[int] = []
-        for at, word in enumerate(self.words):
-            if not word.isascii() or word in ("\\", "#", "@", "`", "$", "'", '"'):
-                self._refuse(at, f"has {word!r}, which is not OpenCL C. Type it again.")
-            if word in ("return", "goto"):
-                self._refuse(at, f"has a {word}. Assign the result instead, as in: out = 2 * x")
-            if word in ("and", "or", "not") or self.words[at : at + 2] == ["*", "*"]:
-                self._refuse(at, "is OpenCL C, and not Python. Write &&, ||, ! and pow(x, y).")
-            if word in OPENERS:
-                opened.append(at)
-            elif word in CLOSERS and not (
-                opened and self.words[opened.pop()] == OPENERS[CLOSERS.index(word)]
-            ):
-                self._refuse(at, f"has a {word} that closes nothing. Check its brackets.")
-        for at in opened:
-            self._refuse(at, f"has a {self.words[at]} that is never closed. Check its brackets.")
-        if "#" in self._text and re.search(r"^[ \t]*#(?![ \t]*pragma)", self._text, re.M):
-            raise RequestError("The line has a # directive. Move it to preamble=.")
+    def _with_result(self, function: Node) -> Node:
+        body = [x for x in function.body.block_items if not isinstance(x, c_ast.EmptyStatement)]
+        if self._given.result and body and isinstance(body[-1], _EXPRESSIONS):
+            place = next(each.coord for each in walk(body[-1]) if each.coord)
+            body[-1] = c_ast.Assignment("=", c_ast.ID(self._given.result, place), body[-1], place)
+        return replaced(function, body=replaced(function.body, block_items=body))
 
-    def read(self, defined: set[str], scalars: Collection[str]) -> None:
-        words, at = self.words, 0
-        known = {*defined, *self._variables(defined)}
-        while at < len(words):
-            word, end = words[at], at + 1
-            is_other = word in known or _CONSTANT.fullmatch(word) or words[at - 1] in (".", "->")
-            if not is_name(word) or is_other or words[end] == "(":
-                self.rewritten.append(self._tokens[at])
-            elif word in scalars:
-                if words[end] in ASSIGNMENTS:
-                    self._refuse(at, f"assigns to the scalar {word}. Assign to another name.")
-                self.rewritten.append(self._tokens[at])
-            else:
-                offset, end = self._offset(at)
-                self._use(at, end, offset)
-                self.rewritten.append(Token(Tap(word, offset).name, self._tokens[at].space))
-            at = end
-        for name, _ in (tap for tap in self.taps if any(tap[1]) and tap[0] in self.written):
-            self._refuse(
-                words.index(name),
-                f"writes {name} while its neighbours are read. Write to another array.",
+    def _check(self, function: Node) -> None:
+        for node in find(function, c_ast.Return, c_ast.Goto):
+            word = type(node).__name__.lower()
+            self._refuse(node, f"The line has a {word}. Assign the result, as in: out = 2 * x")
+        for node in find(function, c_ast.BinaryOp):
+            right = node.right
+            is_a_power = node.op == "*" and isinstance(right, c_ast.UnaryOp) and right.op == "*"
+            if is_a_power and not isinstance(self._types.of(right.expr), Pointer | Array):
+                self._refuse(node, _PYTHON)
+        for each in functions_used(function, self._types):
+            for call in find(each, c_ast.FuncCall):
+                name = called_name(call)
+                if built_ins.OF_WORK_ITEMS.fullmatch(name) and name not in self._types.functions:
+                    self._refuse(
+                        call,
+                        f"A line cannot call {name}, because each variant spreads the elements "
+                        "over work-items in its own way. For an index, add np.arange(n) as input.",
+                    )
+
+    @cached_property
+    def _free(self) -> set[Node]:
+        """The names that nothing declares: the arrays and the scalars."""
+        names = (node for node in self._types.undeclared if isinstance(node, c_ast.ID))
+        return {node for node in names if not built_ins.constant(node.name)}
+
+    def _with_taps(self, node: Node) -> Node:
+        if node in self._free and node.name not in self._given.scalars:
+            self._taps[node] = Tap(node.name, ())
+        if not (isinstance(node, c_ast.ArrayRef) and node.name in self._taps):
+            return node
+        tap = Tap(self._taps[node.name].array, self._offset(node))
+        name = c_ast.ID(tap.name, node.coord)
+        self._taps[name] = tap
+        return name
+
+    def _offset(self, node: Node) -> tuple[int, ...]:
+        name, earlier = self._taps[node.name]
+        if not self._given.has_offsets:
+            cause = (
+                f"The line indexes {name}. Write {name} alone. For neighbours, use tuner.stencil."
             )
-
-    def _variables(self, types: Collection[str]) -> Iterator[str]:
-        """The names that the line declares, as in `float a = 1, b[2];`."""
-        words = self.words
-        for start, word in enumerate(words[:-1]):
-            if not (
-                is_type(word) or (is_name(word) and (word in types or words[start - 1] == "struct"))
-            ):
-                continue
-            at = start + 1
-            while True:
-                while words[at] == "const" or (words[at] == "*" and is_type(word)):
-                    at += 1
-                if not is_name(words[at]):
-                    break
-                yield words[at]
-                if words[at := tokens.end_of_expression(words, at)] != ",":
-                    break
-                at += 1
-
-    def _offset(self, at: int) -> tuple[tuple[int, ...], int]:
-        """Returns the offsets after an array's name, and where they end."""
-        name, end = self.words[at], at + 1
-        if self.words[end] != "[":
-            return (), end
-        if not self._has_offsets:
-            self._refuse(
-                at, f"indexes {name}. Write {name} alone. For neighbours, use tuner.stencil."
-            )
-        end = self.words.index("]", at) + 1
-        stated = "".join(self.words[at + 2 : end - 1])
-        if not _OFFSETS.fullmatch(stated) or self.words[end] == "[":
-            self._refuse(
-                at, f"needs 1 to 3 whole numbers as offsets of {name}, as in {name}[-1,0]."
-            )
-        offset = tuple(map(int, stated.split(",")))
+            self._refuse(node, cause)
+        is_a_list = isinstance(node.subscript, c_ast.ExprList)
+        stated = node.subscript.exprs if is_a_list else [node.subscript]
+        offset = tuple(n for n in map(self._types.value, stated) if n is not None)
+        if earlier or len(offset) < len(stated) or len(offset) > 3:
+            self._refuse(node, f"Give 1 to 3 whole numbers as offsets, as in {name}[-1,0].")
         if max(map(abs, offset)) > MOST_OFFSET:
-            self._refuse(at, f"reaches too far. Use offsets from -{MOST_OFFSET} to {MOST_OFFSET}.")
-        if self.rank not in (None, len(offset)):
-            self._refuse(
-                at,
-                f"mixes {self.rank} and {len(offset)} offsets. Give as many everywhere.",
+            cause = f"The line reaches too far. Use offsets from -{MOST_OFFSET} to {MOST_OFFSET}."
+            self._refuse(node, cause)
+        if self._rank not in (None, len(offset)):
+            cause = (
+                f"The line mixes {self._rank} and {len(offset)} offsets. Give as many everywhere."
             )
-        self.rank = len(offset)
-        return offset, end
+            self._refuse(node, cause)
+        self._rank = len(offset)
+        return offset
 
-    def _use(self, at: int, end: int, offset: tuple[int, ...]) -> None:
-        words, name = self.words, self.words[at]
-        self.order[name] = None
-        # A function such as sincos writes through a pointer.
-        is_set = words[end] == "=" or (words[at - 1] == "&" and words[at - 2] in ("(", ","))
-        if is_set or words[end] in (*ASSIGNMENTS, "++", "--") or words[at - 1] in ("++", "--"):
-            if any(offset):
-                self._refuse(at, f"writes a neighbour. Assign to {name} with no offset.")
-            self.written[name] = None
-        if is_set:
-            self._assigned_from.setdefault(name, tokens.end_of_expression(words, end))
-            return
-        self.taps.append((name, offset))
-        if at < self._assigned_from.get(name, len(words)):
-            self.read_first.add(name)
+    def _check_targets(self, written: dict[str, Node]) -> None:
+        for name, node in written.items():
+            if name in self._given.scalars:
+                self._refuse(node, f"The line assigns to the scalar {name}. Use another name.")
+            if any(self._taps[node].offset):
+                self._refuse(node, f"The line writes a neighbour. Assign to {name} with no offset.")
+            if any(tap.array == name and any(tap.offset) for tap in self._taps.values()):
+                cause = (
+                    f"The line writes {name} while its neighbours are read. Write to another array."
+                )
+                self._refuse(node, cause)
+
+
+def _place(name: Node) -> tuple[int, int]:
+    return name.coord.line, name.coord.column

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tuner.clc.reading import ANY_DEVICE, without_comments
 from tuner.errors import RequestError, suggestion
-from tuner.lines.line import Line, read_line
-from tuner.lines.typed_line import TypedLine
-from tuner.lines.vectors import Dtype
-from tuner.space.built_in_geometry import real_argument
+from tuner.lines.line import Line, LineText, read_line
+from tuner.lines.typed_line import TypedLine, with_a_python_int, with_types
 from tuner.space.declarations import Buffer
+from tuner.space.formula import BoundedFormula, Formula
 from tuner.space.plan import digest
 from tuner.space.scalars import Scalar
 from tuner.space.space import checked_dtype
@@ -22,15 +22,6 @@ DTYPES = (
     *("float32", "float64", "uint8", "int8", "uint16", "int16"),
     *("uint32", "int32", "uint64", "int64", "bool"),
 )
-# Gives the type of an output from the typed inputs, and from whether it gets a float.
-OutputRule = Callable[[TypedLine, bool], Dtype]
-
-
-def like_the_inputs(line: TypedLine, gets_a_float: bool) -> Dtype:
-    inputs = [line.types[name] for name in line.inputs]
-    if floats := [dtype for dtype in inputs if dtype.kind == "f"]:
-        return np.result_type(*floats)
-    return line.float_type if gets_a_float else np.result_type(*inputs)
 
 
 def _named(function: Callable[..., Any], names: Iterable[str]) -> Callable[..., Any]:
@@ -42,14 +33,15 @@ def _named(function: Callable[..., Any], names: Iterable[str]) -> Callable[..., 
     return function
 
 
-def _scalar(name: str, given: Any) -> Scalar:
+def _scalar(name: str, given: Any, may_vary: bool) -> Scalar:
     if isinstance(given, Scalar):
         scalar = Scalar(name, given.default, test_values=given.test_values)
     else:
         scalar = Scalar(name, np.float64(given) if type(given) is float else given)
     if scalar.value.dtype.name not in DTYPES:
         raise RequestError(f"The scalar {name} must be a plain number, such as np.float32(1).")
-    if scalar.test_values or scalar.value.dtype.kind != "f" or scalar.value not in (0, 1):
+    is_neutral = scalar.value.dtype.kind == "f" and scalar.value in (0, 1)
+    if scalar.test_values or not (is_neutral and may_vary):
         return scalar
     # A kernel that ignored it would pass at 0 or 1.
     return Scalar(name, scalar.value, test_values=[0.625])
@@ -62,22 +54,32 @@ class LineArrays:
     optional dimension `NAME_dtype`, which a call sets if the array's type is not the usual one.
     """
 
-    def __init__(
-        self, given: Mapping[str, Any], output_rule: OutputRule = like_the_inputs, **reading: Any
-    ) -> None:
+    def __init__(self, given: Mapping[str, Any], has_offsets: bool = False, op: str = "") -> None:
+        """`given` has the public function's arguments, and `op` is that of a reduction."""
         stated = given["scalars"] or {}
-        self.scalars = [_scalar(name, default) for name, default in stated.items()]
-        # As in NumPy, a Python float takes on the precision of the arrays.
-        self._weak = [name for name, default in stated.items() if type(default) is float]
-        self.line: Line = read_line(given["line"], given["preamble"], stated, **reading)
-        self._rule, self._stated = output_rule, dict(self._checked(given["types"] or {}))
+        text = LineText(
+            statements=given["line"],
+            preamble=given["preamble"],
+            options=given["options"],
+            scalars=tuple(stated),
+            has_offsets=has_offsets,
+            result="out" if op else "",
+        )
+        self.line: Line = read_line(text)
+        self.scalars = [
+            _scalar(name, stated[name], self.line.is_safe_for_all_values) for name in stated
+        ]
+        # As in NumPy, a Python number takes on the type of the arrays.
+        self._weak = [name for name, default in stated.items() if type(default) in (int, float)]
+        self._weak_floats = [name for name in self._weak if type(stated[name]) is float]
+        self._op, self._stated = op, dict(self._checked(given["types"] or {}))
         free = [name for name in self.line.arrays if name not in self._stated]
         self._lead = next((name for name in free if name in self.line.inputs), None)
         self.dtypes = [checked_dtype(each).name for each in given["dtypes"] or DTYPES]
         if self._lead is None:
             self.dtypes = [self._stated[self.line.inputs[0]]]
-        for name in (name for name in self.dtypes if name not in DTYPES):
-            raise RequestError(f"A line cannot take {name}. Choose from {', '.join(DTYPES)}.")
+        if unknown := [name for name in self.dtypes if name not in DTYPES]:
+            raise RequestError(f"A line cannot take {unknown[0]}. Choose from {', '.join(DTYPES)}.")
         self.type_dims = {f"{x}_dtype": ["usual", *DTYPES] for x in free if x != self._lead}
 
     def _checked(self, types: Mapping[str, DTypeLike]) -> Iterable[tuple[str, str]]:
@@ -97,28 +99,50 @@ class LineArrays:
     @property
     def key(self) -> str:
         """Changes when the same config would give another kernel."""
-        scalars = [(x.name, x.value.dtype.name, x.name in self._weak) for x in self.scalars]
-        return digest(self.line.summary, self.line.preamble.split(), self._stated, scalars)
+        scalars = [(x.name, x.value.dtype.name, x.name in self._weak_floats) for x in self.scalars]
+        preamble = without_comments(self.line.given.preamble).split()
+        return digest(self.line.summary, preamble, self._stated, scalars)
 
-    def typed(self, values: Mapping[str, Any]) -> TypedLine:
-        chosen = ((dim.removesuffix("_dtype"), int(values[dim])) for dim in self.type_dims)
-        return _typed(self, values["dtype"].name, tuple((x, DTYPES[n - 1]) for x, n in chosen if n))
+    def typed(
+        self, values: Mapping[str, Any], device_macros: tuple[str, ...] = ANY_DEVICE
+    ) -> TypedLine:
+        numbers = {dim.removesuffix("_dtype"): int(values[dim]) for dim in self.type_dims}
+        chosen = tuple((name, DTYPES[n - 1]) for name, n in numbers.items() if n)
+        typed = _typed(self, values["dtype"].name, chosen, ANY_DEVICE)
+        if device_macros == ANY_DEVICE:
+            return typed
+        # An `#if` may take another branch on this device.
+        own = _typed(self, values["dtype"].name, chosen, device_macros)
+        if (own.types, own.array_dtype(own.outputs[0])) != (
+            typed.types,
+            typed.array_dtype(own.outputs[0]),
+        ):
+            raise RequestError(
+                "An #if gives the line other types on this device than on others. State the type "
+                f"of each output with types=, and give NumPy numbers as scalars.\n    {own.summary}"
+            )
+        return own
 
-    def with_types(self, dtype: str, chosen: Mapping[str, str]) -> TypedLine:
-        line, names = self.line, [scalar.name for scalar in self.scalars]
+    def with_types(
+        self, dtype: str, chosen: Mapping[str, str], device_macros: Sequence[str]
+    ) -> TypedLine:
+        line = (
+            self.line if device_macros == ANY_DEVICE else read_line(self.line.given, device_macros)
+        )
+        if (line.taps, line.outputs) != (self.line.taps, self.line.outputs):
+            raise RequestError(
+                "An #if gives the line other arrays or offsets on this device than on others. Use "
+                f"the same in each branch.\n    {line.summary}"
+            )
         known = {**dict.fromkeys(line.inputs, dtype), **chosen}
         known |= {name: known.get(x, x) for name, x in self._stated.items()}
         known |= {scalar.name: scalar.value.dtype.name for scalar in self.scalars}
-        known |= dict.fromkeys(self._weak, "float64" if dtype == "float64" else "float32")
         types = {name: np.dtype(each) for name, each in known.items()}
-        inputs, floats = TypedLine(line, types, names), set[str]()
-        # An output that gets a float can pass it on to another.
-        while True:
-            usual = {x: self._rule(inputs, x in floats) for x in line.outputs if x not in types}
-            typed = TypedLine(line, {**types, **usual}, names)
-            if (found := typed.float_outputs()) <= floats:
-                return typed
-            floats |= found
+        typed = with_types(line, types, self._weak, self._op)
+        for scalar in self.scalars:
+            if scalar.name in self._weak and scalar.name not in self._weak_floats:
+                typed = with_a_python_int(typed, scalar, types, self._op)
+        return typed
 
     def given_the_line(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Makes an expression of a function that also takes the size's `TypedLine`, as `line`."""
@@ -130,20 +154,34 @@ class LineArrays:
         return _named(expression, [*names, "dtype", *self.type_dims])
 
     def dtype_of(self, name: str) -> Any:
-        return None if name == self._lead else self.given_the_line(lambda line: line.types[name])
+        if name == self._lead:
+            return None
+        return self.given_the_line(lambda line: line.array_dtype(name))
 
     def buffer(self, name: str, shape: Sequence[str], extended_shape: str | None = None) -> Buffer:
         is_read, is_written = name in self.line.inputs, name in self.line.outputs
         role: Any = "in" * is_read + "out" * is_written
         return Buffer(name, role, shape, dtype=self.dtype_of(name), extended_shape=extended_shape)
 
-    def arguments(self, arrays: Sequence[str]) -> list[str]:
+    def arguments(self, arrays: Sequence[str]) -> list[Any]:
         """The arguments of a launch that `parameters` in lines.mako declares."""
         names = (scalar.name for scalar in self.scalars)
-        return [*arrays, *(real_argument(x) if x in self._weak else x for x in names)]
+        return [*arrays, *(self._weak_argument(x) if x in self._weak else x for x in names)]
+
+    def _weak_argument(self, name: str) -> Callable[..., Formula]:
+        def formula(line: TypedLine) -> Formula:
+            text = f"{line.types[name].name}({name})"
+            if name not in line.scalar_limits:
+                return Formula(text, (name,))
+            advice = "For other values, make its default an np.int32."
+            return BoundedFormula(text, (name,), *line.scalar_limits[name], advice)
+
+        return self.given_the_line(formula)
 
 
 # Not kept in the object, because fingerprints read that, and must not change as it is used.
 @lru_cache(256)
-def _typed(arrays: LineArrays, dtype: str, chosen: tuple[tuple[str, str], ...]) -> TypedLine:
-    return arrays.with_types(dtype, dict(chosen))
+def _typed(
+    arrays: LineArrays, dtype: str, chosen: tuple[tuple[str, str], ...], macros: tuple[str, ...]
+) -> TypedLine:
+    return arrays.with_types(dtype, dict(chosen), macros)

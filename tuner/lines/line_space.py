@@ -1,6 +1,7 @@
 """What `elementwise`, `reduce` and `stencil` share: a line as a space."""
 
 import inspect
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -10,11 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tuner.clc.reading import ANY_DEVICE
 from tuner.errors import RequestError
+from tuner.hardware.device import Device
 from tuner.lines.line_arrays import LineArrays
 from tuner.lines.typed_line import TypedLine
+from tuner.measure.compiler_macros import compiler_macros
 from tuner.space import catalog
 from tuner.space.argument_types import ANYTHING, ArgumentType, dict_of
+from tuner.space.built_in_geometry import IMAGE
 from tuner.space.layout import Layout, Shape, folded
 from tuner.space.plan import Array, digest
 from tuner.space.size import Size, SizeLike, lengths_in
@@ -30,6 +35,13 @@ ARGUMENT_TYPES = {
 }
 # The arguments of `Space` that the three functions pass on.
 PASSED_ON = ("description", "reference", "fill", "rtol", "atol", "mismatches", "flops", "options")
+# With one of these options, the compiler may assume that there are no special values.
+_FAST_MATH = {
+    *("-cl-fast-relaxed-math", "-cl-finite-math-only", "-cl-unsafe-math-optimizations"),
+    *("-cl-no-signed-zeros", "-cl-mad-enable"),
+}
+# Every device allows a buffer of this size.
+_SURE_BYTES = 2**27
 
 
 def common_shape(layouts: Sequence[Layout]) -> Shape:
@@ -51,8 +63,14 @@ class _LineSource(TemplateSource):
         self.fingerprint = digest(self.fingerprint, arrays.key, names)
 
     def render(self, parameters: Mapping[str, Value], context: Mapping[str, Any]) -> str:
-        line = self._arrays.typed(context)
-        return super().render(parameters, {**context, **self._names, "line": line})
+        # Imported here, because a lookup renders nothing.
+        from tuner.lines.line_code import code_of
+
+        device = context["device"]
+        source = self._arrays.line.given.source
+        macros = compiler_macros(device, source) if isinstance(device, Device) else ANY_DEVICE
+        line = code_of(self._arrays.typed(context, macros), device)
+        return super().render(parameters, {**context, **self._names, "line": line}) + line.ending
 
 
 class LineSpace(Space):
@@ -82,6 +100,10 @@ class LineSpace(Space):
         # `add` and `reduction` are what the others start from.
         self._is_built_in = name in catalog.built_in_names()
         super().__init__(name, dtypes=arrays.dtypes, alignment=16, any_size=True, **parts, **own)
+        if not arrays.line.is_safe_for_all_values:
+            self.valid_values = "unknown"
+        elif not (self.fill or _FAST_MATH.intersection(self.source.options)):
+            self.valid_values = "any"
         if self.reference is None:
             self.reference = plain = copy(self)
             plain.name = "kernel, which runs the line as written,"
@@ -152,6 +174,12 @@ def built_in(name: str, dims: Mapping[str, int], line: TypedLine) -> tuple[Space
     """A built-in space, at the size of it whose elements are most like the line's."""
     space = catalog.resolve(name)
     dtype = "float64" if line.types[line.inputs[0]].name == "float64" else "float32"
+    # Its floats may be wider than the line's elements, and its arrays must fit the device too.
+    dims, axes = dict(dims), [axis for axis in ("batch", *IMAGE) if axis in dims]
+    narrowest = min(line.types[array].itemsize for array in line.arrays)
+    most = max(math.prod(dims[axis] for axis in axes) * narrowest, _SURE_BYTES)
+    while math.prod(dims[axis] for axis in axes) * np.dtype(dtype).itemsize > most:
+        dims[max(axes, key=dims.__getitem__)] //= 2
     return space, space.size(dims, dtype)
 
 

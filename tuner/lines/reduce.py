@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.lines.elementwise import elementwise
-from tuner.lines.line_arrays import LineArrays, like_the_inputs
+from tuner.lines.line_arrays import LineArrays
 from tuner.lines.line_space import ARGUMENT_TYPES, LineSpace, built_in
 from tuner.lines.reduce_axis import (
     WHOLE,
@@ -17,25 +17,15 @@ from tuner.lines.reduce_axis import (
     axis_launches,
     axis_scratch,
     default_along_an_axis,
+    sum_count,
 )
 from tuner.lines.typed_line import TypedLine
-from tuner.lines.vectors import Dtype
 from tuner.space.argument_types import WHOLE as WHOLE_NUMBER
 from tuner.space.argument_types import checked, documented_like, list_of, one_of
 from tuner.space.built_in_geometry import IMAGE, element_count, grid_size, group_count, template
 from tuner.space.declarations import Buffer, Launch, Split
 from tuner.space.size import Size
 from tuner.space.space import Number, Space, StartingPoint, Tolerance
-
-
-def _result_type(op: str, line: TypedLine, gets_a_float: bool) -> Dtype:
-    """Whole numbers are counted in 64 bits. Their extremes have the type that C computes in."""
-    usual = like_the_inputs(line, gets_a_float)
-    if gets_a_float or (op != "sum" and line.summary.rstrip("; ") in line.inputs):
-        return usual
-    if usual.kind == "f" or op == "sum":
-        return usual if usual == np.uint64 else np.dtype("int64")
-    return usual if usual.itemsize >= 4 else np.dtype("int32")
 
 
 def _suits_the_axis(
@@ -81,7 +71,7 @@ def _second_group(second_stage: str, group: int) -> int:
     return group if second_stage == "tree" else 1
 
 
-def _whole_launches(arrays: LineArrays) -> list[Launch]:
+def _whole_launches(arrays: LineArrays, totals: Any) -> list[Launch]:
     (result,) = arrays.line.outputs
     local_bytes = arrays.given_the_line(
         lambda group, line: (group + 4) * line.types[result].itemsize
@@ -92,7 +82,7 @@ def _whole_launches(arrays: LineArrays) -> list[Launch]:
         args=[
             *arrays.arguments(arrays.line.inputs),
             lambda second_stage: "board" if second_stage == "last_group" else "parts",
-            *(result, element_count),
+            *(totals, element_count),
         ],
         global_size=grid_size,
         local_size=lambda group: group,
@@ -100,13 +90,34 @@ def _whole_launches(arrays: LineArrays) -> list[Launch]:
     )
     second = Launch(
         "sum_parts",
-        args=["parts", result, _part_count],
+        args=["parts", totals, _part_count],
         when=lambda axis, second_stage: axis == WHOLE and second_stage != "last_group",
         global_size=_second_group,
         local_size=_second_group,
         local_bytes=local_bytes,
     )
     return [first, second]
+
+
+def _converts(line: TypedLine) -> bool:
+    return line.converts_to is not None
+
+
+def _result_count(height: int, width: int, axis: int, batch: int) -> int:
+    return 1 if axis == WHOLE else sum_count(height, width, axis, batch)
+
+
+def _conversion(arrays: LineArrays) -> Launch:
+    """The last launch, if the result has another type than it is computed in."""
+    return Launch(
+        "convert_result",
+        when=arrays.given_the_line(_converts),
+        args=[
+            *("cltune_totals", arrays.line.outputs[0]),
+            lambda height, width, axis, batch: np.int64(_result_count(height, width, axis, batch)),
+        ],
+        global_size=_result_count,
+    )
 
 
 def _start(line: TypedLine, size: Size) -> StartingPoint:
@@ -155,7 +166,7 @@ def reduce(
         tuner.load(tuner.reduce("x * y", op="sum"))(x, x, axis=0)
     """
     given = locals()
-    arrays = LineArrays(given, partial(_result_type, op), result="out")
+    arrays = LineArrays(given, op=op)
     read = arrays.line
     if len(read.outputs) > 1 or read.outputs != tuple(read.fresh_outputs):
         raise RequestError(
@@ -164,6 +175,22 @@ def reduce(
             f"\n    {read.summary}"
         )
     (result,) = read.outputs
+    computed_dtype = arrays.given_the_line(lambda line: line.types[result])
+    scratch = [
+        Buffer("parts", "scratch", _parts, dtype=computed_dtype),
+        Buffer("board", "scratch", _board_words, dtype=np.uint32, zeroed=True),
+    ]
+    # As in the built-in `reduction`, a float array that is reduced to its own type needs none.
+    stated = (types or {}).get(result)
+    is_bare = read.is_a_bare_array and isinstance(stated, str) and stated in read.inputs
+    may_convert = not (is_bare and all(np.dtype(each).kind == "f" for each in arrays.dtypes))
+    totals = arrays.given_the_line(lambda line: "cltune_totals" if _converts(line) else result)
+    launches = [*_whole_launches(arrays, totals), *axis_launches(arrays, totals)]
+    if may_convert:
+        scratch.append(Buffer("cltune_totals", "scratch", _result_count, dtype=computed_dtype))
+        launches.append(_conversion(arrays))
+    # Chunks would each be converted.
+    splits = arrays.given_the_line(lambda axis, line: axis == WHOLE and not _converts(line))
     stacked = "(batch, height, width) if batch > 1 else (height, width)"
     return LineSpace(
         *("reduce", arrays, given, {"op": op}, _start, _axis_of_the_buffers),
@@ -174,7 +201,7 @@ def reduce(
             "axis must be 0 or 1": lambda axis: axis <= 1,
             "a batch needs axis=0": lambda axis, batch: batch == 1 or axis == 0,
             "a sum cannot be a bool": arrays.given_the_line(
-                lambda line: op != "sum" or line.types[result].kind != "b"
+                lambda line: op != "sum" or line.array_dtype(result).kind != "b"
             ),
         },
         params={
@@ -198,14 +225,13 @@ def reduce(
         ],
         buffers=[
             *(arrays.buffer(each, IMAGE, stacked) for each in read.inputs),
-            Buffer("parts", "scratch", _parts, dtype=arrays.dtype_of(result)),
-            Buffer("board", "scratch", _board_words, dtype=np.uint32, zeroed=True),
+            *scratch,
             arrays.buffer(
                 result, (), "(height,) if axis else (batch, width) if batch > 1 else (width,)"
             ),
         ],
-        launches=[*_whole_launches(arrays), *axis_launches(arrays)],
+        launches=launches,
         any_shape=True,
         arrange=partial(arrange, axis=axis),
-        split=Split("height", combine=op, when="axis < 0"),  # type: ignore[arg-type]
+        split=Split("height", combine=op, when=splits),  # type: ignore[arg-type]
     )

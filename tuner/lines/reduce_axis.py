@@ -121,20 +121,21 @@ def default_along_an_axis(
     }
 
 
-def axis_launches(arrays: LineArrays) -> list[Launch]:
+def axis_launches(arrays: LineArrays, totals: Any) -> list[Launch]:
+    """`totals` is the argument for the buffer that gets the results."""
+
     def local_bytes(
         axis: int, group: int, lanes: int, vec: int, accumulators: int, line: Any
     ) -> int:
         sums = 1 if axis else vec * accumulators * (group > lanes)
         return int(group * line.types[line.outputs[0]].itemsize * sums + 16)
 
-    (result,) = arrays.line.outputs
     first = Launch(
         "sum_axis",
         when=lambda axis: axis != WHOLE,
         args=[
             *arrays.arguments(arrays.line.inputs),
-            *(result, "parts", *IMAGE, "batch"),
+            *(totals, "parts", *IMAGE, "batch"),
             lambda **values: np.int32(span(values)),
         ],
         global_size=lambda **values: axis_groups(values) * axis_parts(values) * values["group"],
@@ -145,7 +146,7 @@ def axis_launches(arrays: LineArrays) -> list[Launch]:
         "add_parts",
         when=is_split,
         args=[
-            *("parts", result),
+            *("parts", totals),
             lambda height, width, axis, batch: np.int64(sum_count(height, width, axis, batch)),
             lambda **values: np.int32(axis_parts(values)),
             lambda height, width, axis, batch, device: np.int32(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tuner.clc.types import promoted
 from tuner.errors import RequestError, suggestion
 from tuner.lines.elementwise import elementwise
 from tuner.lines.line import Line
@@ -24,8 +25,9 @@ from tuner.space.argument_types import (
     documented_like,
     one_of,
 )
-from tuner.space.built_in_geometry import BORDERS, real_argument, template
+from tuner.space.built_in_geometry import BORDERS, template
 from tuner.space.declarations import Launch, Split
+from tuner.space.formula import Formula, SaturatedFormula
 from tuner.space.layout import Layout, Shape
 from tuner.space.scalars import Scalar
 from tuner.space.size import MAX_DIMENSION, Size
@@ -38,6 +40,40 @@ _DIMS = {
     3: {"depth": 256, "height": 256, "width": 256},
 }
 _STEPS = ArgumentType("a whole number from 1 up", lambda x: WHOLE.fits(x) and x >= 1)
+
+
+class _BorderValue(Scalar):
+    """A double, or a 64-bit integer where a double would round it."""
+
+    def converted(self, given: Any) -> np.generic:
+        if isinstance(given, int | np.integer) and abs(int(given)) > 2**53:
+            for kind in (np.int64, np.uint64):
+                if np.iinfo(kind).min <= int(given) <= np.iinfo(kind).max:
+                    return kind(given)
+        return _DOUBLE.converted(given)
+
+
+_DOUBLE = Scalar("cval", np.float64(0))
+
+
+def _border_value(name: str, line: TypedLine) -> Formula:
+    """`cval` in the type of one array. An integer cuts off a fraction, and saturates."""
+    dtype = line.types[name]
+    if dtype.kind == "f":
+        return Formula(f"{dtype.name}(cval)", ("cval",))
+    if dtype.kind == "b":
+        return Formula("int32(1 if cval != 0 else 0)", ("cval",))
+    if dtype.itemsize == 8:
+        # A header can turn a double into an integer only below 9e18.
+        most = 8.9e18
+        clamped = f"min(max(cval, {-most if dtype.kind == 'i' else 0.0}), {most})"
+        return SaturatedFormula(f"{dtype.name}(int({clamped}) if cval == cval else 0)", ("cval",))
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    nearest = (
+        f"{high} if cval >= {high} else int(cval) if cval > {low} else {low} if cval < 0 else 0"
+    )
+    # As an argument, a byte is 5% slower than an int on NVIDIA's GPUs.
+    return Formula(f"{promoted(dtype).name}({nearest})", ("cval",))
 
 
 def _arrange(
@@ -170,14 +206,15 @@ def stencil(
     arrays = LineArrays(given, has_offsets=True)
     read, dims = arrays.line, _DIMS[arrays.line.rank]
     pairs, borders = _pairs(read, swap), [border, *(x for x in BORDERS if x != border)]
-    outside = Scalar("cval", np.float64(0)).converted(cval)
+    outside = _BorderValue("cval", 0).converted(cval)
     # A user's reference may know only its own value.
     tests = [3] if reference is None and border == "constant" else []
     blocks = ["ceil_div(width, group_x * vec)", "ceil_div(height, group_y * tile_y)", "depth"]
+    border_values = [arrays.given_the_line(partial(_border_value, name)) for name in read.inputs]
     launch = partial(
         Launch,
         "stencil",
-        args=[*arrays.arguments(read.arrays), real_argument("cval"), *dims],
+        args=[*arrays.arguments(read.arrays), *border_values, *dims],
         global_size=[" * ".join([*blocks[: read.rank], "group_x"]), "group_y"],
         local_size=["group_x", "group_y"],
         local_bytes=arrays.given_the_line(_tile_bytes),
@@ -204,9 +241,10 @@ def stencil(
         template=template("stencil"),
         dims=dims,
         optional_dims={"border": borders, "steps": steps},
-        scalars=[Scalar("cval", outside, test_values=tests, optional=True)],
+        scalars=[_BorderValue("cval", outside, test_values=tests, optional=True)],
         size_limits={
-            "for several steps, an output must have the type of the input that it replaces": (
+            "for several steps, an output must have the type of the input that it replaces, as "
+            'with types={"out": "u"}': (
                 arrays.given_the_line(
                     lambda steps, line: (
                         steps == 1 or all(line.types[x] == line.types[y] for x, y in pairs)

@@ -1,140 +1,191 @@
-"""A line with a type for each array, and its text for numbers and for vectors."""
+"""A line with a type for each array."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from pycparser import c_ast
 
-from tuner.lines import tokens
+from tuner.clc.printing import printed
+from tuner.clc.tree import Node, SourceError, called_name, deep_trees, find, line_number, walk
+from tuner.clc.types import DOUBLE, FLOAT, INT, LONG, ULONG, Dtype, limits, usual_dtype
+from tuner.errors import RequestError
 from tuner.lines.line import Line
-from tuner.lines.tokens import ASSIGNMENTS, Token
-from tuner.lines.vectors import TYPES, Dtype, Translator, UntranslatableError, converted_through
-from tuner.space.c_types import c_number
-from tuner.space.source import AS_WRITTEN, GENERATED, origin_mark
-
-# Clang refuses brackets that are nested over 256 deep.
-_MOST_NESTING = 200
-_DOUBLE = re.compile(r"\b(convert_|as_)?double(\d*|_rt[ezpn])\b")
-_DOUBLE_CONSTANT = re.compile(
-    r"M_(E|LOG2E|LOG10E|LN2|LN10|PI(_[24])?|[12]_PI|2_SQRTPI|SQRT(2|1_2))"
-)
+from tuner.lines.lowering import Lowering
+from tuner.lines.values import Value, holding_dtype
+from tuner.space.scalars import Scalar
 
 
-class VectorText(NamedTuple):
-    helpers: str
-    statements: str
-
-
+@dataclass(frozen=True, eq=False)
 class TypedLine:
-    """It also has the attributes of its `Line`. `types` has the arrays and the scalars."""
+    """It also has the attributes of its `Line`."""
 
-    def __init__(self, line: Line, types: Mapping[str, Dtype], scalars: Sequence[str]) -> None:
-        self._line, self.types, self.scalars = line, types, scalars
-        names_doubles = bool(_DOUBLE.search(f"{line.text} {line.preamble}"))
-        self.has_doubles = names_doubles or any(x.name == "float64" for x in types.values())
+    line: Line
+    # Of the arrays and the scalars, as the kernel has them.
+    types: Mapping[str, Dtype]
+    # The outputs whose type the user chose.
+    chosen: Collection[str]
+    # The scalars that were given as Python numbers.
+    weak: Collection[str]
+    has_doubles: bool
+    # For a reduction: the type of its result, where that is not the type that it is computed in.
+    converts_to: Dtype | None = None
+    # The values that a call may give a scalar, where others would be lost.
+    scalar_limits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._line, name)
+        return getattr(self.line, name)
+
+    @cached_property
+    def lowering(self) -> Lowering:
+        return Lowering(self.line, self.types, self.chosen, self.weak, self.has_doubles)
+
+    def array_dtype(self, name: str) -> Dtype:
+        """The type of the caller's array."""
+        is_converted = self.converts_to is not None and name in self.line.outputs
+        return np.dtype(self.converts_to) if is_converted else self.types[name]
 
     @property
     def itemsize(self) -> int:
         """Of the widest array."""
-        return max(self.types[name].itemsize for name in self._line.arrays)
+        return max(self.types[name].itemsize for name in self.line.arrays)
 
     def piece(self, lanes: int) -> int:
         """The most elements in one aligned access, which has up to 16 bytes."""
-        return min(lanes, 16 // min(self.types[name].itemsize for name in self._line.arrays))
+        return min(lanes, 16 // min(self.types[name].itemsize for name in self.line.arrays))
 
-    def _in_precision(self, given: Sequence[Token]) -> list[Token]:
-        """Without doubles, 0.5 is a float. So a line means the same on a device that has none."""
 
-        def spelt(word: str) -> str:
-            if tokens.is_float(word) and word[-1] in ".0123456789":
-                return f"{word}f"
-            return f"{word}_F" if _DOUBLE_CONSTANT.fullmatch(word) else word
+@deep_trees()
+def with_types(line: Line, known: Mapping[str, Dtype], weak: Collection[str], op: str) -> TypedLine:
+    """Finds the types that are not `known`. `op` is that of a reduction, or ""."""
+    floats = [name for name in weak if known[name].kind == "f"]
+    has_doubles = _names_doubles(line.tree) or any(
+        known[x] == DOUBLE for x in known if x not in floats
+    )
+    chosen = [name for name in line.outputs if name in known]
+    free = [name for name in line.outputs if name not in known]
+    values: dict[str, list[Value]] = {name: [] for name in free}
+    types = {**known, **{name: _output_dtype(line, known, [], op) for name in free}}
+    # An output can pass its type on to another, and a double changes the literals.
+    while True:
+        types |= dict.fromkeys(floats, DOUBLE if has_doubles else FLOAT)
+        typed = TypedLine(line, dict(types), chosen, weak, has_doubles)
+        lowering = typed.lowering
+        types |= {name: dtype for name, dtype in lowering.pointed_to.items() if name in free}
+        for name, value in lowering.assigned:
+            # What follows a change of type was worked out with the old type.
+            if name in free and name not in lowering.pointed_to and types == typed.types:
+                values[name].append(value)
+                types[name] = _output_dtype(line, types, values[name], op)
+        if types != typed.types:
+            continue
+        if has_doubles or not (
+            any(types[x] == DOUBLE for x in free) or _names_doubles(lowering.tree)
+        ):
+            break
+        has_doubles = True
+    for name in free:
+        _require_a_number(line, lowering, name)
+    _check_pointers(typed)
+    return _converted_once(typed, op) if op and chosen else typed
 
-        return [x if self.has_doubles else Token(spelt(x.text), x.space) for x in given]
 
-    @cached_property
-    def preamble(self) -> str:
-        text = tokens.joined(self._in_precision(tokens.tokenize(self._line.preamble)))
-        return text and f"{origin_mark('your preamble', 1)}{text}\n{origin_mark(GENERATED, 1)}\n"
+@deep_trees()
+def with_a_python_int(
+    typed: TypedLine, scalar: Scalar, known: Mapping[str, Dtype], op: str
+) -> TypedLine:
+    """As in NumPy, such a scalar takes on the integer type of the arrays, and must then fit it.
 
-    @cached_property
-    def statements(self) -> str:
-        own = tokens.joined(self._wrapping(self._in_precision(self._line.tokens))).split("\n")
-        lines = (
-            new
-            if new.strip().rstrip(";") == old.strip().rstrip(";")
-            else new + AS_WRITTEN + old.strip()
-            for new, old in zip(own, self._line.text.split("\n"), strict=False)
-        )
-        body = "".join(f"    {line.strip()}\n" for line in lines)
-        return f"{origin_mark('your code', 1)}{body}{origin_mark(GENERATED, 1)}"
+    If its default does not fit, it is an int32. A limit is set only where the result would differ.
+    """
+    integers = [known[name] for name in typed.inputs if known[name].kind in "iu"]
+    if not integers or (common := np.result_type(*integers)).kind in "f" or common in (INT, LONG):
+        return typed
+    low, high = limits(common)
+    weak = [name for name in typed.weak if name != scalar.name]
+    fits = all(low <= int(value) <= high for value in (scalar.value, *scalar.tests))
+    limited = replace(typed, scalar_limits={**typed.scalar_limits, scalar.name: (low, high)})
+    try:
+        as_int32 = with_types(typed.line, known, weak, op)
+    except RequestError:
+        # It meets a uint64, which has no common type with a negative number.
+        if fits:
+            return limited
+        raise
+    loses_its_sign = common.itemsize >= 4 and printed(as_int32.lowering.tree) != printed(
+        typed.lowering.tree
+    )
+    if as_int32.types == typed.types and not loses_its_sign:
+        return typed
+    return limited if fits else replace(as_int32, scalar_limits=typed.scalar_limits)
 
-    def _wrapping(self, given: Sequence[Token]) -> Iterator[Token]:
-        """Adds the casts of `converted_through` to each cast and assignment that may need one."""
-        words, ends = [token.text for token in given], list[int]()
-        targets = {name: self.types[name] for name in self._line.outputs}
-        for at, token in enumerate(given):
-            while at in ends:
-                ends.remove(at)
-                yield Token(")")
-            through = (
-                converted_through(targets[words[at - 1]]) if words[at - 1] in targets else None
+
+def _check_pointers(typed: TypedLine) -> None:
+    """Compilers only warn of a pointer to another type, and the result would be nonsense."""
+    for name, wanted in typed.lowering.pointed_to.items():
+        if (own := typed.types.get(name, wanted)) != wanted:
+            raise RequestError(
+                f"The line passes &{name} as a pointer to {wanted}, and {name} is {own}. "
+                f"Pass the address of a variable instead.\n    {typed.summary}"
             )
-            if through and token.text in ASSIGNMENTS[:5]:
-                old = "" if token.text == "=" else f"{words[at - 1]} {token.text[0]} ("
-                yield Token(f"= ({c_number(through)})({old}", token.space)
-                ends += [tokens.end_of_expression(words, at)] * (1 + bool(old))
-                continue
-            yield token
-            before = words[max(at - 2, 0) : at]
-            if len(before) == 2 and token.text == ")" and before[0] == "(" and before[1] in TYPES:
-                through = converted_through(TYPES[before[1]])
-                if through and words[at - 3] != "sizeof":
-                    yield Token(f"({c_number(through)})")
-            elif token.text in TYPES and words[at + 1] != ")":
-                targets[words[at + 1]] = TYPES[token.text]
 
-    def _translated(self, lanes: int) -> Translator | None:
-        line = self._line
-        variables = {x.name: self.types[x.array] for x in line.taps}
-        variables |= {name: self.types[name] for name in line.outputs}
-        words, preamble = (
-            [token.text for token in self._in_precision(each)]
-            for each in (line.tokens, tokens.tokenize(line.preamble))
+
+def _require_a_number(line: Line, lowering: Lowering, output: str) -> None:
+    if node := lowering.untyped.get(output):
+        unknown = [called_name(x) for x in walk(node) if called_name(x) and not lowering.knows(x)]
+        cause = (
+            f"{unknown[-1]} is no function of OpenCL's or of the preamble. Check its spelling. If "
+            "your driver has it, cast its result"
+            if unknown
+            else f"{printed(node)[:60]} is not one number. Check it"
         )
-        scalars = {name: self.types[name] for name in self.scalars}
-        try:
-            return Translator(words, variables, scalars, lanes, preamble).translate()
-        except (UntranslatableError, RecursionError):
-            return None
-
-    def for_vectors(self, lanes: int) -> VectorText | None:
-        """None if the line must run lane by lane."""
-        done = self._translated(lanes)
-        if done is None or done.may_divide_by_zero:
-            return None
-        helpers = "".join(text for text, *_ in done.helpers.values())
-        text = VectorText(helpers, "".join(f"{line}\n" for line in done.lines))
-        depths = accumulate((each == "(") - (each == ")") for each in "".join(text))
-        return text if max(depths, default=0) <= _MOST_NESTING else None
-
-    def float_outputs(self) -> set[str]:
-        """The outputs that get a float. If that is not known, all of them, where a float occurs."""
-        if done := self._translated(2):
-            return done.assigned_floats
-        words = [x.text for x in tokens.tokenize(f"{self._line.text}\n{self._line.preamble}")]
-        is_named = any(tokens.is_float(x) or re.search("float|double|^M_", x) for x in words)
-        has_floats = is_named or any(dtype.kind == "f" for dtype in self.types.values())
-        return set(self._line.outputs) if has_floats else set()
-
-    @property
-    def float_type(self) -> Dtype:
-        return np.dtype(
-            "float64" if any(x.name == "float64" for x in self.types.values()) else "float32"
+        raise SourceError(
+            f"{cause}, or give {output} a type with types=.", line.given.source, line_number(node)
         )
+
+
+def _output_dtype(line: Line, types: Mapping[str, Dtype], values: list[Value], op: str) -> Dtype:
+    """An output is like the inputs, unless that would lose one of its values."""
+    inputs = [types[name] for name in line.inputs]
+    floats = [dtype for dtype in inputs if dtype.kind == "f"]
+    gets_a_float = any(value.is_float for value in values)
+    if gets_a_float and not floats:
+        floats = [FLOAT, *(types[name] for name in line.given.scalars if types[name].kind == "f")]
+    usual = np.result_type(*(floats or inputs))
+    if op and not gets_a_float:
+        # Whole numbers are counted in 64 bits. Their extremes have the type that C computes in.
+        if op == "sum" or usual.kind == "f":
+            usual = usual if usual == ULONG else LONG
+        elif usual.itemsize < 4 and not line.is_a_bare_array:
+            usual = INT
+    return holding_dtype(usual, values, may_wrap=not op)
+
+
+def _converted_once(typed: TypedLine, op: str) -> TypedLine:
+    """A reduction is computed in a type that holds its terms. Only its result gets the user's."""
+    (result,), line = typed.line.outputs, typed.line
+    stated, terms = typed.types[result], [value for _, value in typed.lowering.assigned]
+    own = _output_dtype(line, typed.types, terms, op)
+    if own.kind == "f" and stated.kind == "f":
+        own = max(
+            usual_dtype(*(term.numpy_dtype for term in terms)), stated, key=lambda x: x.itemsize
+        )
+    elif own.kind == "f" and op == "sum":
+        # The rounding errors of floats would move the whole number.
+        own = DOUBLE
+    if own == stated or not terms:
+        return typed
+    known = {**typed.types, result: own}
+    computed = with_types(line, known, typed.weak, "")
+    return replace(
+        computed, converts_to=stated, has_doubles=computed.has_doubles or stated == DOUBLE
+    )
+
+
+def _names_doubles(tree: Node) -> bool:
+    names = [node.names[-1] for node in find(tree, c_ast.IdentifierType)]
+    names += map(called_name, find(tree, c_ast.FuncCall))
+    return any(re.fullmatch(r"(convert_|as_)?double\d*(_rt[ezpn])?", name) for name in names)

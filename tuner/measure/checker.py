@@ -16,10 +16,11 @@ from tuner.measure.data import DataGenerator, Dataset
 from tuner.measure.expected import ByBounds, ByVerify, Expected, ResultsOf, comparable_outputs
 from tuner.measure.reference import Capture, FunctionReference, KernelReference, Reference
 from tuner.measure.setup import Job
+from tuner.measure.special_values import ByPlainKernel, add_special_values
 from tuner.measure.weakness import untested_scalars, weakness
-from tuner.space.formula import Scalars
 from tuner.space.plan import Arrays, Plan
 from tuner.space.reference import ReferencePlan
+from tuner.space.scalars import sets_to_test
 from tuner.system.shared_memory import SharedMemory
 
 
@@ -65,11 +66,32 @@ class Checker:
         if kept and self.expected:
             self._kept_under, self.expected.is_worth_widening = key, False
 
-    def set_scalars(self, scalars: Scalars) -> None:
-        """Keeps the inputs. The scalars that are not given get their defaults."""
-        self._use(
-            replace(self._plain_dataset(), scalars={**self._setup.scalar_defaults, **scalars})
-        )
+    def other_cases(self) -> Iterator[str]:
+        """Sets up each further test of a winner, and yields its name. It spoils the test data."""
+        setup = self._setup
+        for scalars in sets_to_test(setup.scalars.values()):
+            self._use(replace(self._plain_dataset(), scalars={**setup.scalar_defaults, **scalars}))
+            yield ", ".join(f"{name}={value!s}" for name, value in scalars.items())
+        if setup.plain_plan is None:
+            return
+        outputs = [buffer for buffer in setup.buffers if buffer.is_output]
+        # One NaN would hide all else in a sum.
+        if min(b.count for b in outputs) < max(b.count for b in setup.buffers):
+            self._use_special_values(setup.plain_plan, only_finite=True)
+            yield "zeros and huge and tiny values among the inputs"
+        self._use_special_values(setup.plain_plan, only_finite=False)
+        yield "special values such as NaN and 0 among the inputs"
+
+    def _use_special_values(self, plain: Plan, only_finite: bool) -> None:
+        dataset = replace(self._plain_dataset(), scalars=self._setup.scalar_defaults)
+        with self._shared.clock.spend("reference"):
+            add_special_values(dataset, np.random.default_rng(self._setup.seed), only_finite)
+            kernel = ReferencePlan.of_a_config(plain)
+            reference = KernelReference(kernel, dataset, self._generator, self._capture)
+            self._expect(
+                ByPlainKernel(self._memory, replace(dataset, needs_all_values=True), reference)
+            )
+        self._kept_under = ""
 
     def _plain_dataset(self) -> Dataset:
         assert self._shared.dataset

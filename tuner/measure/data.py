@@ -71,7 +71,8 @@ class DataGenerator:
                 for view in column_views(buffer.name, array).values():
                     self._randomise(view)
         # The user's integers may be indices or offsets, so it is not safe to change them.
-        scalable = (b.name for b in self._inputs if has_floats(b) or b in setup.random_inputs)
+        own = [] if setup.valid_values == "unknown" else setup.random_inputs
+        scalable = (b.name for b in self._inputs if has_floats(b) or b in own)
         scalars = setup.scalar_defaults
         return Dataset(
             setup.buffers, inputs, frozenset(scalable), scalars, allowance=setup.allowance
@@ -109,13 +110,16 @@ class DataGenerator:
     def _randomise(self, column: Array) -> None:
         whole = column if column.flags.c_contiguous else np.empty(column.shape, column.dtype)
         numbers = as_numbers(whole)
+        # A loop such as `while (v < 1) v *= 2` would never end at zero or below.
+        is_positive = self._setup.valid_values == "unknown"
         if numbers.dtype.kind == "f":
             # The values have both signs, but their mean is not zero, so a sum does not cancel.
             numbers[:] = self._rng.random(numbers.size, "f8" if numbers.itemsize == 8 else "f4")
-            numbers -= 0.25
+            numbers += 0.125 if is_positive else -0.25
         else:
             most = 1 if column.dtype.kind == "b" else min(np.iinfo(numbers.dtype).max, 255)
-            numbers[:] = self._rng.integers(most, size=numbers.size, dtype=np.uint8, endpoint=True)
+            least = int(is_positive and most > 1)
+            numbers[:] = self._rng.integers(least, most, numbers.size, np.uint8, endpoint=True)
         if whole is not column:
             column[...] = whole
 

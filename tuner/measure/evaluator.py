@@ -24,7 +24,7 @@ from tuner.measure.data import Dataset
 from tuner.measure.energy import open_meter
 from tuner.measure.locks import TimingLocks
 from tuner.measure.pool import WorkerPool
-from tuner.measure.rounds import RunOffRounds, with_scalars
+from tuner.measure.rounds import RunOffRounds, in_case
 from tuner.measure.setup import Clock, Job, Setup, Sizing, worker_count
 from tuner.opencl.resident import check_source
 from tuner.space.plan import Arrays, Plan
@@ -160,12 +160,11 @@ class Evaluator:
                     checker.take_reference_from(reference_job)
         self._until_final(plan, worker.verify, worker.verify_reuse)
         weakness = checker.weakness([plan])
-        for scalars in sets_to_test(self._shared.setup.scalars.values()):
-            checker.set_scalars(scalars)
+        for case in checker.other_cases():
             try:
                 self._until_final(plan, worker.verify)
             except VariantError as error:
-                raise with_scalars(error, scalars) from None
+                raise in_case(error, case) from None
         return weakness
 
     def _until_final(self, plan: Plan, *checks: Callable[[Plan], None]) -> None:
@@ -246,7 +245,7 @@ class Evaluator:
         result_of(worker.submit(worker.check_timer))
         worker.submit(rounds.compile_ahead)
         try:
-            self._try_other_scalars(worker, rounds)
+            self._try_other_cases(worker, rounds)
             checker.load(fresh)
             # A worker that is exiting, or still starting, would disturb the timings.
             for other in self._workers[1:]:
@@ -281,17 +280,17 @@ class Evaluator:
             return result_of(worker.submit(rounds.run, seconds, True))
         return []
 
-    def _try_other_scalars(self, worker: WorkerThread, rounds: RunOffRounds) -> None:
-        checker, sets = self._checker, sets_to_test(self._shared.setup.scalars.values())
-        if sets:
+    def _try_other_cases(self, worker: WorkerThread, rounds: RunOffRounds) -> None:
+        checker = self._checker
+        setup = self._shared.setup
+        if sets_to_test(setup.scalars.values()) or (setup.plain_plan and not self._shared.dataset):
             checker.load(fresh=False)
-        for scalars in sets:
-            checker.set_scalars(scalars)
+        for case in checker.other_cases():
             try:
-                result_of(worker.submit(rounds.verify, scalars, False))
+                result_of(worker.submit(rounds.verify, case, False))
             except MismatchError:
                 checker.widen()
-                result_of(worker.submit(rounds.verify, scalars, True))
+                result_of(worker.submit(rounds.verify, case, True))
 
     def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]:
         """Returns notes on the check of these configs. `right` tells whether they passed it."""

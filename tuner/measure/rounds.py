@@ -16,7 +16,6 @@ from tuner.measure.setup import SLOW_FACTOR, Job, too_slow_to_repeat
 from tuner.measure.worker import Sample, Sustain
 from tuner.objective import figure
 from tuner.space.fingerprint import fingerprint
-from tuner.space.formula import Scalars
 from tuner.space.plan import Plan
 from tuner.trial import (
     ENERGY_J,
@@ -40,9 +39,8 @@ _NEAR_THE_FRONT = 1.06
 _WARM_UP_BELOW_MS = 20
 
 
-def with_scalars(error: VariantError, scalars: Scalars) -> VariantError:
-    values = ", ".join(f"{name}={value!s}" for name, value in scalars.items())
-    return type(error)(error.status, f"With {values}: {error.message}", error.tainted)
+def in_case(error: VariantError, case: str) -> VariantError:
+    return type(error)(error.status, f"With {case}: {error.message}", error.tainted)
 
 
 @dataclass(eq=False)
@@ -90,14 +88,14 @@ class RunOffRounds:
             for entrant in self._entrants:
                 self._worker.compile(entrant.plan)
 
-    def verify(self, scalars: Scalars, final: bool) -> None:
-        """Checks the entrants on data that has these scalars, without timing them."""
+    def verify(self, case: str, final: bool) -> None:
+        """Checks the entrants on the data of one of `Checker.other_cases`, without timing them."""
         self._final = final
         for entrant in self._unfailed():
             try:
                 self._worker.retrying_crashes(partial(self._worker.verify, entrant.plan))
             except VariantError as error:
-                self._blame(entrant, with_scalars(error, scalars))
+                self._blame(entrant, in_case(error, case))
 
     def run(self, seconds: float, final: bool) -> list[Trial]:
         """Sample `i` of every trial comes from round `i`.

@@ -23,7 +23,7 @@ from tuner.space.problem import Problem
 from tuner.space.reference import Answer, AnyReference, ReferencePlan, reference_of
 from tuner.space.scalars import Scalar
 from tuner.space.size import Size
-from tuner.space.space import Tolerance
+from tuner.space.space import Tolerance, ValidValues
 from tuner.system import machine
 from tuner.trial import Config
 
@@ -51,12 +51,20 @@ class Sizing:
     size: Size
     buffers: tuple[BufferPlan, ...]
     reference_plan: ReferencePlan | None
+    plain_plan: Plan | None
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
         reference = reference_of(problem)
         plan = reference if isinstance(reference, ReferencePlan) else None
-        return cls(problem.size, problem.buffers, plan)
+        return cls(problem.size, problem.buffers, plan, _plain_plan(problem))
+
+
+def _plain_plan(problem: Problem) -> Plan | None:
+    if problem.space.valid_values != "any":
+        return None
+    resident = Problem(problem.space, problem.size, problem.device, "kernel")
+    return resident.plan(resident.baseline)
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,9 @@ class Setup:
     has_float_dtype: bool
     timeout: float
     seed: int | None
+    valid_values: ValidValues
+    # If any values are valid: the baseline, which tells what is right for special ones.
+    plain_plan: Plan | None
     most_workers: int = 1
     # Whether another search follows, which can use the same workers.
     keeps_workers: bool = False
@@ -102,9 +113,11 @@ class Setup:
         return any(getattr(fill, "func", None) is _resampled for fill in fills)
 
     @property
-    def may_need_valid_indices(self) -> bool:
-        """Random integers are seldom valid indices, offsets or counts."""
-        return any(map(may_hold_indices, self.random_inputs))
+    def may_need_real_inputs(self) -> bool:
+        """Random integers are seldom valid indices, and a loop may never end on random values."""
+        if self.valid_values == "unknown":
+            return bool(self.random_inputs)
+        return self.valid_values == "usual" and any(map(may_hold_indices, self.random_inputs))
 
     @property
     def scalar_defaults(self) -> Scalars:
@@ -113,7 +126,7 @@ class Setup:
     @property
     def sizing(self) -> Sizing:
         plan = self.reference if isinstance(self.reference, ReferencePlan) else None
-        return Sizing(self.size, self.buffers, plan)
+        return Sizing(self.size, self.buffers, plan, self.plain_plan)
 
     def resized(self, sizing: Sizing) -> Self:
         if sizing.size == self.size:
@@ -121,7 +134,12 @@ class Setup:
         same = None if isinstance(self.reference, Answer) else self.reference
         reference = sizing.reference_plan or same
         return replace(
-            self, size=sizing.size, buffers=sizing.buffers, given={}, reference=reference
+            self,
+            size=sizing.size,
+            buffers=sizing.buffers,
+            given={},
+            reference=reference,
+            plain_plan=sizing.plain_plan,
         )
 
     def with_dims(self, fill: Callable[..., Any], positional: int) -> Callable[..., Any]:
@@ -183,6 +201,8 @@ class Setup:
             len(space.dtypes) > 1 and any(np.dtype(each).kind in "fc" for each in space.dtypes),
             timeout,
             seed,
+            space.valid_values,
+            _plain_plan(problem),
         )
 
 

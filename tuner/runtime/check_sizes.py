@@ -60,7 +60,7 @@ def ragged_problem(
                 problem = other
                 break
     is_same_program = problem.plan(config).program_key == plan.program_key
-    return problem if is_same_program and not Setup.of(problem).may_need_valid_indices else None
+    return problem if is_same_program and not Setup.of(problem).may_need_real_inputs else None
 
 
 def _resized(problem: Problem, config: Config, dims: dict[str, int]) -> Problem | None:

@@ -125,7 +125,10 @@ class CheckedLookup:
         plan, setup = query.plan(found), Setup.of(query.problem(objective))
         cause = "It needs the arrays of a call."
         # The call's arrays count only if the test data says nothing. They may be all zeros.
-        for data in [None] * (not setup.may_need_valid_indices) + [inputs] * bool(inputs):
+        datasets: list[CallInputs | None] = [] if setup.may_need_real_inputs else [None]
+        if inputs:
+            datasets.append(inputs)
+        for data in datasets:
             try:
                 error, weakness = self._check(query, found, plan, data)
             except CltuneError as unusable:
@@ -141,7 +144,7 @@ class CheckedLookup:
     def _choose(self, query: Query, inputs: CallInputs | None) -> tuple[Found, Plan]:
         first = self._next(query, [])
         setup = Setup.of(query.problem(first.objective))
-        needs_inputs = setup.may_need_valid_indices
+        needs_inputs = setup.may_need_real_inputs
         if self._tune is not None and not first.is_exact:
             self._search(query, inputs, needs_inputs or setup.has_resampled_inputs)
             first = self._next(query, [])
@@ -168,7 +171,7 @@ class CheckedLookup:
             found, plan, weakness = self._first_right(query, first, notes, None)
             return None if weakness and has_inputs else (found, plan)
         except (UsersCodeError, NotTunedError) as error:
-            unusable = isinstance(error, UsersCodeError) or setup.may_need_valid_indices
+            unusable = isinstance(error, UsersCodeError) or setup.may_need_real_inputs
             # The user's own search found it right, perhaps on special data such as sorted values.
             was_right = first.match != "default" and not first.starter
             may_be_unfit = setup.has_resampled_inputs or (was_right and setup.random_inputs)

@@ -119,7 +119,7 @@ class Placement:
         queries = self.queries(size, "call")
         problem = next(iter(queries.values())).problem("call")
         setup, arrays = Setup.of(problem, given, seed=0), {}
-        if setup.may_need_valid_indices:
+        if setup.may_need_real_inputs:
             raise RequestError(f"Random values may not be valid inputs of {problem.space.name}.")
         for buffer in problem.buffers:
             is_result = kind == "new results" and buffer.role == "out"
@@ -145,7 +145,7 @@ class Placement:
     def fastest_for_stream(self, size: Size) -> Executor:
         """A stream has one device, and no data yet. So the devices are timed on test data."""
         first, *others = queries = self.queries(size, "call")
-        if not others or Setup.of(queries[first].problem("call")).may_need_valid_indices:
+        if not others or Setup.of(queries[first].problem("call")).may_need_real_inputs:
             return first
         alone = replace(self, shares=False, stated=None)
         route = alone.place(self.sample_request(size, "direct")).route

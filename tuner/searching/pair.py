@@ -43,7 +43,7 @@ def search_pair(
         devices = distinct_pair(reader, space.name, selectors)
     # A mistake for the second device must show before the first is searched.
     setup, _ = (own.task(space, sized, device).setup for device in devices)
-    if setup.may_need_valid_indices:
+    if setup.may_need_real_inputs:
         raise RequestError(
             f"Random values may not be valid inputs of {space.name}. Give inputs, or a fill."
         )

@@ -1,6 +1,7 @@
 """Expressions whose values are known only during a call, because they use its named scalars."""
 
 import ast
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -45,6 +46,31 @@ class Formula:
 
     def numbers(self, scalars: Scalars) -> dict[str, Any]:
         return {name: 0 if name == ITERATION else scalars[name].item() for name in self.names}
+
+
+@dataclass(frozen=True)
+class BoundedFormula(Formula):
+    """A formula of one scalar, which a call must keep within limits."""
+
+    low: int
+    high: int
+    advice: str
+
+    def __call__(self, scalars: Scalars) -> Any:
+        (name,) = self.names
+        if not self.low <= int(scalars[name]) <= self.high:
+            limits = f"from {self.low} to {self.high}"
+            raise RequestError(f"{name} is {scalars[name]}, and must be {limits}. {self.advice}")
+        return super().__call__(scalars)
+
+
+class SaturatedFormula(Formula):
+    """One scalar as a 64-bit integer, clamped exactly. Its text, for a header, only comes close."""
+
+    def __call__(self, scalars: Scalars) -> Any:
+        dtype, value = np.dtype(self.text.partition("(")[0]), scalars[self.names[0]].item()
+        limits = np.iinfo(dtype)
+        return dtype.type(0 if math.isnan(value) else min(max(value, limits.min), limits.max))
 
 
 @lru_cache(1024)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,6 +26,8 @@ from tuner.trial import Config, Value
 Number = float | ExpressionLike
 # One number for all outputs, or one for each output by name.
 Tolerance = float | Mapping[str, float]
+# The inputs on which a kernel is defined: all, those like random test data, or nobody knows.
+ValidValues = Literal["any", "usual", "unknown"]
 ARGUMENT_TYPES = {
     "template": SOURCE,
     "scalars": list_of("a list of tuner.Scalar", instance("", Scalar)),
@@ -102,6 +104,8 @@ class Space:
             launches=[tuner.Launch("ones", args=["y", "n"], global_size="n", local_size="WG")],
         )
     """
+
+    valid_values: ValidValues = "usual"
 
     @checked(
         **ARGUMENT_TYPES,

@@ -1,0 +1,113 @@
+"""The OpenCL C of a typed line on one device, for numbers and for vectors."""
+
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from pycparser import c_ast
+
+from tuner.clc.printing import printed, printed_with_origins
+from tuner.clc.reading import parse, without_comments
+from tuner.clc.tree import Node, called_name, deep_trees, walk
+from tuner.errors import RequestError
+from tuner.hardware.device import Device
+from tuner.lines.arithmetic import converted
+from tuner.lines.line import FUNCTION
+from tuner.lines.trusted_functions import trusted_functions
+from tuner.lines.typed_line import TypedLine
+from tuner.lines.values import any_value
+from tuner.lines.vectors import Translator, UntranslatableError
+from tuner.space.c_types import c_number
+from tuner.space.source import GENERATED, origin_mark, render_own_template
+
+# Clang refuses brackets that are nested over 256 deep.
+_MOST_NESTING = 200
+
+
+class VectorText(NamedTuple):
+    helpers: str
+    statements: str
+
+
+def code_of(typed: TypedLine, device: Any) -> "LineCode":
+    """For a header that serves many devices, `device` is a stand-in with only a few facts."""
+    if not isinstance(device, Device):
+        return _code(typed, None, bool(device.kind == "cpu"))
+    if typed.has_doubles and not device.float64:
+        raise RequestError(
+            f"{device} has no float64, which the line needs to keep its values. To compute in "
+            'float32, pass types={"out": "float32"}, and cast integers as in (float)x.'
+            f"\n    {typed.summary}"
+        )
+    return _code(typed, device, device.kind == "cpu")
+
+
+class LineCode:
+    """What the templates call `line`. It also has the attributes of its `TypedLine`."""
+
+    @deep_trees()
+    def __init__(self, typed: TypedLine, device: Device | None, is_cpu: bool) -> None:
+        given = typed.line.given
+        self._typed, self._device = typed, device
+        self._vectors: dict[int, VectorText | None] = {}
+        self.scalars = [*given.scalars]
+
+        *declarations, function = typed.lowering.tree.ext
+        result = typed.line.outputs[0]
+        total = any_value(c_ast.ID("total"), typed.types[result])
+        conversion = converted(total, typed.array_dtype(result)).node
+        generated = origin_mark(GENERATED, 1)
+        own = printed_with_origins(c_ast.FileAST(declarations), given.source)
+        helpers = _helpers([typed.lowering.tree, conversion], is_cpu)
+        self.preamble = helpers + (own and f"{own}{generated}\n")
+        _, *body, _ = printed_with_origins(function.body, given.source).splitlines(keepends=True)
+        self.statements = "".join(body) + generated
+        # What follows the template's kernels.
+        self.ending = ""
+        if typed.converts_to is not None:
+            self.ending = render_own_template(
+                "kernels/reduce_result.mako",
+                result_type=c_number(typed.converts_to),
+                conversion=printed(conversion),
+            )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._typed, name)
+
+    def for_vectors(self, lanes: int) -> VectorText | None:
+        """None if the line must run lane by lane."""
+        if lanes not in self._vectors:
+            try:
+                self._vectors[lanes] = self._translated(lanes)
+            except UntranslatableError:
+                self._vectors[lanes] = None
+        return self._vectors[lanes]
+
+    def _translated(self, lanes: int) -> VectorText:
+        # It is read again, so that the translator sees just what the compiler sees.
+        text = f"{self.preamble}void {FUNCTION}(void)\n{{\n{self.statements}}}"
+        tree = parse(without_comments(text), text)
+        arrays = {tap.name: self.types[tap.array] for tap in self.taps}
+        arrays |= {name: self.types[name] for name in self.outputs}
+        scalars = {name: self.types[name] for name in self.scalars}
+        done = Translator(tree, arrays, scalars, lanes, trusted=())
+        if self._device and (trusted := trusted_functions(self._device, done.wanted, lanes)):
+            done = Translator(tree, arrays, scalars, lanes, trusted)
+        statements = "".join(f"{line}\n" for line in done.statements)
+        result = VectorText("".join(done.functions.values()), statements)
+        depths = accumulate((each == "(") - (each == ")") for each in "".join(result))
+        if max(depths, default=0) > _MOST_NESTING:
+            raise UntranslatableError
+        return result
+
+
+def _helpers(trees: list[Node], is_cpu: bool) -> str:
+    """The functions of line_helpers.mako that the trees call."""
+    called = {called_name(node) for tree in trees for node in walk(tree)}
+    helpers = [name.split("_") for name in sorted(called) if name.startswith("cltune_")]
+    if not helpers:
+        return ""
+    return render_own_template("kernels/line_helpers.mako", helpers=helpers, is_cpu=is_cpu)
+
+
+_code = lru_cache(256)(LineCode)
