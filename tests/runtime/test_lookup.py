@@ -161,6 +161,6 @@ def test_a_lookup_needs_no_right_to_write_and_leaves_no_trace(device, tmp_path):
     command = [*plain, sys.executable, "-Pc", script, folder / "x.db"]
     printed = subprocess.check_output(command, text=True, env={**os.environ, "CLTUNE_RESULTS": ""})
     folder.chmod(0o755)
-    assert printed.splitlines() == ["[]", "exact True", "['pyopencl', 'sqlite_utils']"]
+    assert printed.splitlines() == ["[]", "exact True", "['pyopencl']"]
     after = [(path, path.read_bytes()) for path in folder.iterdir()], folder.stat().st_mtime_ns
     assert after == before
