@@ -164,7 +164,11 @@ class Translator:
             code = f"({value.code} != ({self._vector(value.dtype)})(0))"
             value = _Vector(code, signed(value.dtype))
         wanted = value.dtype if like is None else signed(like)
-        return self._converted(wanted, value._replace(is_mask=False))._replace(is_mask=True)
+        mask = self._converted(wanted, value._replace(is_mask=False))
+        if wanted.itemsize == 8 and value.dtype != wanted:
+            # Rusticl 22 loses the upper half of a mask that is widened to 64 bits.
+            return self._mask(mask)
+        return mask._replace(is_mask=True)
 
     def _choice(self, test: _Vector, yes: _Vector, no: _Vector) -> _Vector:
         return _Vector(f"({self._mask(test, yes.dtype).code} ? {yes.code} : {no.code})", yes.dtype)
