@@ -33,6 +33,7 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     """The programs in compatibility/ are plain scripts, so the slow ones are marked here."""
     slow = ("built_in", "cluster", "commands", "lines", "probe", "ranges", "space_files", "spaces")
+    slow += ("header", "calls")
     for item in items:
         if item.name.endswith(tuple(f"-use_{name}]" for name in slow)):
             item.add_marker(pytest.mark.soak)

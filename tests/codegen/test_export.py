@@ -33,6 +33,7 @@ def check_headers(folder, language, name, problem, prefixes):
 
 
 @pytest.mark.parametrize("name", soak_except(SPACES, "reduction", "gemm"))
+@pytest.mark.soak
 def test_each_space_with_each_strategy(device, strategies, tmp_path, name):
     size, dtype, config = CASES[name]
     problem = problem_of(name, device, size, dtype)

@@ -146,6 +146,7 @@ def test_chunks_give_the_same_result_and_never_cut_a_wrapped_border(device):
     ids=["elementwise", "converted", "reduce", "stencil"],
 )
 @pytest.mark.skipif(sys.platform != "linux", reason="tests/portable builds headers elsewhere")
+@pytest.mark.soak
 def test_a_header_for_any_size(device, tmp_path, space, inputs, expected):
     tuner.export(space, device="all", size="any", name="own", out=tmp_path / "own.h")
     problem = Problem(space, space.size(X.shape), device, "call")

@@ -230,6 +230,7 @@ def test_a_reduction_is_exact_and_converted_once(run, line, op, options, inputs,
     same(run(tuner.reduce(line, op, **options), *inputs), expected)
 
 
+@pytest.mark.soak
 def test_sums_along_an_axis_are_converted_once(device):
     x, out = np.full((700, 9), 0.5, "f4"), np.zeros(9, "i4")
     total = tuner.load(tuner.reduce("x"), device=device)

@@ -14,6 +14,7 @@ from tuner.opencl.program import kernel_time
 
 
 @pytest.mark.parametrize("kind", ["cpu", "dgpu"])
+@pytest.mark.soak
 def test_damage_is_not_blamed_on_the_next_variant(kind):
     """As a `dgpu` the CPU takes the path on which compiling and timing overlap."""
     kinds.override(choose("cpu").id, kind)
@@ -120,6 +121,7 @@ def test_an_unbelievable_event_time_gives_way_to_the_wall_clock():
     assert kernel_time(0.25, 0.3, resident=True) == 0.25
 
 
+@pytest.mark.soak
 def test_a_changed_include_or_driver_outdates_the_timings(tmp_path):
     header = tmp_path / "factor.h"
     header.write_text("#define FACTOR 2\n")

@@ -10,6 +10,7 @@ LEAST_MS = 0.02
 
 
 @pytest.mark.parametrize(("tick_ns", "is_wrong"), [(1, False), (125 / 3, True), (0.2, True)])
+@pytest.mark.soak
 def test_the_listing_names_a_wrong_timer(tick_ns, is_wrong):
     listed = cltune_json("devices", env=pretending(tick_ns=tick_ns))
     assert {bool(d["timer_fault"]) for d in listed if d["kind"] == "cpu"} == {is_wrong}

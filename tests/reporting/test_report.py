@@ -77,6 +77,7 @@ def fits(page):
     return page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
 
 
+@pytest.mark.soak
 def test_a_search_at_a_size_that_no_other_device_has_comes_first(device, monkeypatch, visit):
     monkeypatch.delenv("CLTUNE_RESULTS")
     result = tuner.search("add", device=device, size="251x67", trials=6)

@@ -167,6 +167,7 @@ print(len(started))
 """
 
 
+@pytest.mark.soak
 def test_a_check_holds_for_later_processes_at_other_sizes(cpu, tmp_path, monkeypatch):
     def workers(space, n):
         command = [sys.executable, "-Pc", COUNT_WORKERS, space, str(n)]

@@ -202,6 +202,7 @@ def test_the_pool_of_results_is_bounded_and_reused(db, kind):
     assert smooth._pool.holds(smooth(x)) and len(smooth._pool._idle) <= 16
 
 
+@pytest.mark.soak
 def test_memory_stays_level_over_10_000_calls(db, kind):
     smooth, levels = stored_smoothing(db, kind, 66_000), []
     inputs = [numbers(66_000), numbers(66_000, empty=smooth.empty)]

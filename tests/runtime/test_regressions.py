@@ -86,6 +86,7 @@ def test_a_newer_search_replaces_the_old_winner(device, db):
     assert (winner.status, winner.source_changed) == ("ok", False)
 
 
+@pytest.mark.soak
 def test_a_results_file_and_a_rule(device, db, tmp_path):
     tuner.search(
         "add", device=device, size="height=8..64,width=8..64", objective="kernel", trials=6

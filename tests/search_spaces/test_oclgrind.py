@@ -50,6 +50,7 @@ def test_a_race_would_be_reported(tmp_path):
 
 @pytest.mark.parametrize("seed", soak_except([1, 2, 3], 1))
 @pytest.mark.parametrize(("name", "count"), [("gemm", 24), ("reduction", 8), ("transpose", 6)])
+@pytest.mark.soak
 def test_no_race_and_no_bad_access_at_random_shapes(tmp_path, name, count, seed):
     script = ROOT / "tests" / "operations.py"
     printed, log = under_oclgrind(tmp_path, script, name, *map(str, (seed, count, 20)))

@@ -26,6 +26,7 @@ def test_random_configs_and_options_equal_scipy(device, queue, name, seed):
     check_random_filters(name, device, queue, seed, 6, 132)
 
 
+@pytest.mark.soak
 def test_search_on_a_photograph_then_blur_it(device):
     request = {"size": "filter=5,border=mirror", "objective": "kernel", "trials": 3}
     result = tuner.search("separable", device=device, inputs={"image": PHOTO}, **request)

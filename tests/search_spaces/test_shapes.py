@@ -126,6 +126,7 @@ def test_a_product_that_does_not_exist_is_explained(device, a, b, message):
         tuner.load("gemm", device=device)(np.ones(a, "f4"), np.ones(b, "f4"))
 
 
+@pytest.mark.soak
 def test_sums_along_any_axes_on_the_host_and_the_device(device):
     total, block = tuner.load("reduction", device=device), RNG.integers(9, size=(3, 1, 20, 17))
     stored = block.astype("f4")

@@ -21,6 +21,7 @@ LENGTHS = st.sampled_from([1, 2, 3, 7, 16, 31, 64, 97, 132, 257, 500])
 
 
 @pytest.mark.parametrize("name", soak_except(SPACES, "add", "transpose", "reduction"))
+@pytest.mark.soak
 def test_random_configs_with_every_strategy(device, queue, strategies, name):
     space = catalog.resolve(name)
     taps = st.sampled_from([1, 3, 4, 5, 7, 9, 15])
@@ -151,6 +152,7 @@ def test_search_then_call(device, name):
 
 
 @pytest.mark.parametrize("objective", ["call", "stream", "first-call", "kernel"])
+@pytest.mark.soak
 def test_search_then_filter_a_photograph(device, strategies, objective):
     dtype = "uint8" if objective == "stream" else "float32"
     result = tuner.search(

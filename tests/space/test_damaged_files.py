@@ -65,6 +65,7 @@ def places(node, path=()):
 
 
 @pytest.mark.parametrize("name", DOCUMENTS)
+@pytest.mark.soak
 def test_no_value_gives_a_traceback(device, tmp_path, name):
     shutil.copy(DATA / "shift.cl", tmp_path)
     (tmp_path / "add.cl").write_text(test_t1.SOURCE)

@@ -212,6 +212,7 @@ def test_a_callable_that_cannot_be_traced_still_evaluates(function, expected):
 
 
 @pytest.mark.parametrize("space", tuner.spaces(), ids=lambda space: space.name)
+@pytest.mark.soak
 def test_the_built_in_geometry_means_the_same_in_c(space, device, tmp_path):
     rng, cases = np.random.default_rng(0), []
     expressions = [*space.constraints, *space.size_limits, *space.shapes.values()]

@@ -69,6 +69,7 @@ def test_a_swap_equals_the_loop_on_a_host_for_any_count(queue, device, strategie
 
 @pytest.mark.parametrize("roles", soak_except(ROLES, ROLES[0], ROLES[2]), ids="-".join)
 @pytest.mark.parametrize(("repeat", "steps"), [(0, 0), (1, 1), ("n", N), (lambda n: n + 1, N + 1)])
+@pytest.mark.soak
 def test_a_count_from_a_dimension(queue, device, tmp_path, roles, repeat, steps):
     rounds = [{"a": A, **({"b": B} if roles[1] == "inout" else {})}]
     for _, _, got in everywhere(leapfrog(roles, repeat), queue, device, ["copy"], rounds, tmp_path):

@@ -34,6 +34,7 @@ def factors(product):
 
 
 @pytest.mark.parametrize("sampler", ["model", "exhaustive"])
+@pytest.mark.soak
 def test_each_config_of_a_tight_space_is_reached(sampler):
     found = reached(lambda A, B: A * B == 256, lambda C, D: C * D == 512, sampler=sampler)
     assert sorted(found) == [(*x, *y) for x, y in itertools.product(factors(256), factors(512))]

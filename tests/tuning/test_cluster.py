@@ -43,6 +43,7 @@ def shared_cluster(tmp_path_factory):
 @pytest.mark.parametrize(
     "name", soak_except(["compact", "heat", "csr", "nbody", "sharpen"], "compact")
 )
+@pytest.mark.soak
 def test_the_examples_travel_with_their_scalars_fills_and_verify(shared_cluster, name):
     result = tuner.search(
         ROOT / "examples" / f"{name}.py", cluster=shared_cluster.address, trials=2

@@ -33,6 +33,7 @@ def power(tmp_path, monkeypatch):
         yield
 
 
+@pytest.mark.soak
 def test_a_slow_config_wins_by_its_energy_and_is_served_only_on_request(power, db, tmp_path):
     space = tuner.define(**doubling(**TWO_SPEEDS, name="slowly"))
     per_joule = {"per_joule": "1000 / energy_j"}

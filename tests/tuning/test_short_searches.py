@@ -19,6 +19,7 @@ from tuner.tuning import stopping
 from tuner.tuning.stopping import Plateau
 
 
+@pytest.mark.soak
 def test_the_searches_of_a_command_share_their_workers(monkeypatch):
     started, start = [], client.WorkerClient.__init__
     monkeypatch.setattr(
@@ -59,6 +60,7 @@ def test_a_worker_starts_without_mako():
     assert "mako" not in subprocess.check_output([sys.executable, "-c", program], text=True).split()
 
 
+@pytest.mark.soak
 def test_a_resumed_search_computes_a_slow_reference_only_for_its_run_off(monkeypatch, tmp_path):
     monkeypatch.setattr(reference_cache, "LEAST_SECONDS", 0.1)
     log, factor = tmp_path / "calls", tmp_path / "factor"
