@@ -246,7 +246,9 @@ class Types(Names):
 def _spelt_type(words: Sequence[str]) -> Type:
     """For the words of a type such as `unsigned long int`."""
     plain = [word for word in words if word not in ("signed", "unsigned", "int")] or ["int"]
-    name = "bool" if plain[-1] == "_Bool" else "u" * ("unsigned" in words) + plain[-1]
+    name = "bool" if plain[-1] == "_Bool" else plain[-1]
+    if "unsigned" in words:
+        name = f"u{name}"
     return named_type(name) or Opaque(name)
 
 

@@ -359,7 +359,7 @@ class _Guess:
         """The name of the type in the file, and a comment if that is only a guess."""
         if isinstance(own, Number):
             name = "uint8" if own.dtype == BOOL else own.dtype.name
-            return name + f"x{own.lanes}" * (own.lanes > 1), ""
+            return (f"{name}x{own.lanes}" if own.lanes > 1 else name), ""
         if isinstance(own, Array):
             element, bracket, lengths = self._dtype(own.to)[0].partition("[")
             return f"{element}[{own.length or 1}]{bracket}{lengths}", ""
