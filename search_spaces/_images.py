@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tuner
-from tuner.space.built_in_geometry import BORDERS, IMAGE, real_argument, steps
+from tuner.space.built_in_geometry import BORDERS, IMAGE, steps
 
 Array = NDArray[Any]
 Dtype = np.dtype[Any]
@@ -152,7 +152,7 @@ def out_pitch(channels: int, device: Any) -> Any:
 INPUT = tuner.Buffer("image", "in", IMAGE, fill=_pixels, extended_shape=_SHAPE)
 OUTPUT = tuner.Buffer("out", "out", IMAGE, dtype=type_of_out, extended_shape=_SHAPE)
 CVAL = tuner.Scalar("cval", np.float64(0), test_values=[7.25], optional=True)
-CVAL_ARGUMENT = real_argument("cval")
+CVAL_ARGUMENT = "float64(cval) if dtype.name == 'float64' else float32(cval)"
 # A chunk's first row would wrap to the chunk's own last one.
 SPLIT = tuner.Split(
     "height", halo="filter // 2", when=f"batch == 1 and border != {BORDERS.index('wrap')}"

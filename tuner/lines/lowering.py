@@ -16,6 +16,7 @@ from tuner.clc.inference import Types
 from tuner.clc.tree import (
     COMPARISONS,
     INCREMENTS,
+    LOOPS,
     MIRRORED,
     Node,
     arguments_of,
@@ -53,6 +54,7 @@ T = TypeVar("T")
 # A variable is known by its declaration, and an array by its name.
 Variable = Node | str
 _OPPOSITES = {"<": ">=", ">": "<=", "<=": ">", ">=": "<", "==": "!=", "!=": "=="}
+_HOLDING_STATEMENTS = (c_ast.Compound, c_ast.DeclList, c_ast.Switch, c_ast.Default, *LOOPS)
 _ZERO = c_ast.Constant("int", "0")
 
 
@@ -136,9 +138,7 @@ class Lowering:
                 return self._return(node)
             case c_ast.Case():
                 return replaced(node, stmts=[self._statement(each) for each in node.stmts])
-            case c_ast.Compound() | c_ast.DeclList() | c_ast.Switch() | c_ast.Default():
-                return with_children(node, self._statement)
-            case c_ast.For() | c_ast.While() | c_ast.DoWhile():
+            case _ if isinstance(node, _HOLDING_STATEMENTS):
                 return with_children(node, self._statement)
             case c_ast.Label() | c_ast.AttributedStatement():
                 return replaced(node, stmt=self._statement(node.stmt))

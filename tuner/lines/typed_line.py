@@ -82,9 +82,8 @@ def with_types(line: Line, known: Mapping[str, Dtype], weak: Collection[str], op
                 types[name] = _output_dtype(line, types, values[name], op)
         if types != typed.types:
             continue
-        if has_doubles or not (
-            any(types[x] == DOUBLE for x in free) or _names_doubles(lowering.tree)
-        ):
+        needs_doubles = any(types[x] == DOUBLE for x in free) or _names_doubles(lowering.tree)
+        if has_doubles or not needs_doubles:
             break
         has_doubles = True
     for name in free:
@@ -102,7 +101,7 @@ def with_a_python_int(
     If its default does not fit, it is an int32. A limit is set only where the result would differ.
     """
     integers = [known[name] for name in typed.inputs if known[name].kind in "iu"]
-    if not integers or (common := np.result_type(*integers)).kind in "f" or common in (INT, LONG):
+    if not integers or (common := np.result_type(*integers)).kind == "f" or common in (INT, LONG):
         return typed
     low, high = limits(common)
     weak = [name for name in typed.weak if name != scalar.name]

@@ -88,9 +88,7 @@ class Checker:
             add_special_values(dataset, np.random.default_rng(self._setup.seed), only_finite)
             kernel = ReferencePlan.of_a_config(plain)
             reference = KernelReference(kernel, dataset, self._generator, self._capture)
-            self._expect(
-                ByPlainKernel(self._memory, replace(dataset, needs_all_values=True), reference)
-            )
+            self._expect(ByPlainKernel(self._memory, dataset, reference))
         self._kept_under = ""
 
     def _plain_dataset(self) -> Dataset:

@@ -26,7 +26,8 @@ def compiler_macros(device: Device, source: str) -> tuple[str, ...]:
     assumed = [each for each in ANY_DEVICE if each.partition("=")[0] not in (*names, _DOUBLES)]
     if device.float64:
         assumed.append(_DOUBLES)
-    return (*assumed, *_asked(device, tuple(sorted(names)))) if names else tuple(assumed)
+    asked = _asked(device, tuple(sorted(names))) if names else []
+    return (*assumed, *asked)
 
 
 @lru_cache(64)

@@ -12,8 +12,8 @@ from tuner.space.fields import as_numbers, column_views, columns
 from tuner.space.plan import Array, Arrays
 from tuner.system.shared_memory import SharedArray, SharedMemory
 
-# Every so many values of the second half are special. The first half stays free of NaN.
-_SPACING, _MOST_VALUES = 8, 2**16
+# Two values in so many become special, all in the second half. The first stays free of NaN.
+_SPACING, _MOST_VALUES = 32, 2**16
 # The usual data tests the accuracy. Here a result only has to be about right.
 _ROUGHLY = 2.0**-10
 _NUDGE, _NUDGES, _NUDGE_FACTOR = 2.0**-18, 3, 8
@@ -38,7 +38,7 @@ def add_special_values(dataset: Dataset, rng: np.random.Generator, only_finite: 
         for view in column_views(name, stored.open(writable=True)).values():
             if view.dtype.kind not in "iuf":
                 continue
-            count = min(view.size // _SPACING // 4 + 1, shared.size)
+            count = min(view.size // _SPACING + 1, shared.size)
             shares = np.concatenate([shared[:count], rng.random(count)])
             # The last values have code of their own in most kernels.
             places = [*((1 + shares) / 2 * view.size).astype(int), view.size - 1]
@@ -67,7 +67,7 @@ class ByPlainKernel(Expected):
         for name, (low, high) in ranges.items():
             shared_low = self._shared(low)
             pairs[name] = shared_low, shared_low if high is low else self._shared(high)
-        self.dataset = replace(self.dataset, bounds=pairs, verifier=None)
+        self.dataset = replace(self.dataset, bounds=pairs)
 
     def _shared(self, bound: Array) -> SharedArray:
         shared = self._memory.allocate(bound.shape, bound.dtype)

@@ -21,11 +21,6 @@ def steps(length: int, step: int) -> int:
     return -(-length // step)
 
 
-def real_argument(name: str) -> str:
-    """A scalar that is a double at a size of doubles, and otherwise a float."""
-    return f"float64({name}) if dtype.name == 'float64' else float32({name})"
-
-
 def element_count(height: int, width: int) -> np.int64:
     return np.int64(height * width)
 
