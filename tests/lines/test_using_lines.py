@@ -168,6 +168,22 @@ def test_a_header_has_the_exact_border_value(device, tmp_path, dtype):
     assert np.ravel(got)[:2].tolist() == [2**31 - 1, 0]
 
 
+@pytest.mark.soak
+@pytest.mark.skipif(sys.platform != "linux", reason="tests/portable builds headers elsewhere")
+def test_a_header_refuses_a_python_int_that_would_be_cut(device, tmp_path):
+    space = tuner.elementwise("out = x * k", scalars={"k": 2}, dtypes=["uint8"])
+    tuner.export(space, device="all", size="any", name="own", out=tmp_path / "own.h")
+    x = np.ones((3, 5), "u1")
+    problem = Problem(space, space.size(x.shape), device, "call")
+
+    def run(k):
+        return run_headers(tmp_path, "c", problem, ["own"], [{"x": x, "k": k}], any_size=True)
+
+    assert np.ravel([*run(255).values()]).tolist() == [255] * 15
+    with pytest.raises(AssertionError, match="-30"):
+        run(300)
+
+
 def test_a_passed_check_is_found_again_by_the_same_line(device):
     def keys(space):
         return check_key(space), geometry_key(space)

@@ -170,11 +170,13 @@ class LineArrays:
 
     def _weak_argument(self, name: str) -> Callable[..., Formula]:
         def formula(line: TypedLine) -> Formula:
-            text = f"{line.types[name].name}({name})"
             if name not in line.scalar_limits:
-                return Formula(text, (name,))
+                return Formula(f"{line.types[name].name}({name})", (name,))
+            low, high = line.scalar_limits[name]
+            # A header has only the text. It refuses a call whose argument is no int32.
+            text = f"int32({name} if {low} <= {name} <= {min(high, 2**31 - 1)} else {name} + 2**32)"
             advice = "For other values, make its default an np.int32."
-            return BoundedFormula(text, (name,), *line.scalar_limits[name], advice)
+            return BoundedFormula(text, (name,), low, high, advice)
 
         return self.given_the_line(formula)
 
