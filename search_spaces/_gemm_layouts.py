@@ -61,9 +61,7 @@ def arrange(a: Any, b: Any) -> tuple[dict[str, int], list[Any], tuple[int, ...]]
     rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
     m, n, batch = math.prod(rows), math.prod(columns), math.prod(stack)
     if not batch * m * n * inner:
-        raise tuner.RequestError(
-            f"a has the shape {a.shape}, and b {b.shape}. Neither may be empty."
-        )
+        return {"m": m, "n": n, "k": inner, "batch": batch}, [a, b], (*stack, *rows, *columns)
     b = b if columns else _turned(b.broadcast_to((1, inner)))
     a, b = _distinct(a, stack, (m, inner)), _distinct(b, stack, (inner, n))
     # With a vector, the transposed product has the same memory, and needs no transposed operand.

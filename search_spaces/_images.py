@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 import tuner
 from tuner.space.built_in_geometry import BORDERS, IMAGE, steps
@@ -42,6 +42,35 @@ def computed_in(dtype: Dtype) -> Dtype:
 
 def type_of_out(dtype: Dtype, out_dtype: int) -> Dtype:
     return np.dtype(DTYPES[out_dtype - 1]) if out_dtype else dtype
+
+
+class Filter(tuner.Space):
+    """A space whose inputs are the image, and then one filter or one for each axis."""
+
+    def converted_dtypes(self, given: Mapping[str, Dtype]) -> Mapping[str, Dtype]:
+        """Weights of any real type get the type of the sums."""
+        image = given["image"]
+        if image.name not in DTYPES:
+            return given
+        real = [name for name, dtype in given.items() if name != "image" and dtype.kind in "biuf"]
+        return {**given, **dict.fromkeys(real, computed_in(image))}
+
+    def size(
+        self,
+        given: Any = None,
+        dtype: DTypeLike | None = None,
+        arrays: Mapping[str, Array] | None = None,
+        may_be_empty: bool = False,
+    ) -> Any:
+        """A stream has only the weights. As in a call, their shapes tell the filter's size."""
+        names = [buffer.name for buffer in self.inputs[1:]]
+        if self.arrange and arrays and arrays.keys() == set(names):
+            shown = self.arrange(np.empty((1, 1)), *(arrays[name] for name in names))[0]
+            stated = self.stated_dims(given)
+            of_filter = {name: shown[name] for name in ("filter", "filter_width")}
+            if all(stated.get(name, n) == n for name, n in of_filter.items()):
+                return super().size({**stated, **of_filter}, dtype)
+        return super().size(given, dtype, arrays, may_be_empty)
 
 
 def size_limits(most_taps: int) -> dict[str, str]:

@@ -152,7 +152,7 @@ def default_config(filter: int, filter_width: int, channels: int, device: Any) -
     }
 
 
-space = tuner.Space(
+space = _images.Filter(
     "convolution",
     description="scipy.ndimage.correlate(image, weights)",
     template=template("convolution"),

@@ -1,6 +1,7 @@
 """The product of matrices, vectors or stacks of matrices, equal to `a @ b`."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -99,7 +100,15 @@ def suits_the_shape(family: str, m: int, n: int, k: int, batch: int, b_transpose
     return family == "blocked" or min(m, n) <= 64 or m * n <= 2**18
 
 
-space = tuner.Space(
+class Product(tuner.Space):
+    def converted_dtypes(self, given: Mapping[str, Dtype]) -> Mapping[str, Dtype]:
+        return self.common_dtypes(given)
+
+    def sums_nothing(self, values: Mapping[str, int]) -> bool:
+        return values["k"] == 0
+
+
+space = Product(
     "gemm",
     description="a @ b",
     template=template("gemm"),

@@ -142,7 +142,7 @@ def launch(kernel: str, when: str, *buffers: str) -> tuner.Launch:
     )
 
 
-space = tuner.Space(
+space = _images.Filter(
     "separable",
     description="scipy.ndimage.correlate(image, numpy.outer(along_y, along_x))",
     template=template("separable"),

@@ -90,10 +90,8 @@ def test_threads_share_one_callable(convolve):
     [
         ((IMAGE,), {}, "takes the arrays (image, weights)"),
         ((IMAGE.astype(np.int32), WEIGHTS), {}, "not int32"),
-        ((IMAGE.astype(float), WEIGHTS), {}, "weights is float32, and must be float64"),
-        ((IMAGE, WEIGHTS.astype(float)), {}, "weights is float64, and must be float32"),
+        ((IMAGE, WEIGHTS * 1j), {}, "weights is complex64, and must be float32"),
         ((IMAGE[0], WEIGHTS), {}, "image has the shape (52,)"),
-        ((IMAGE[:0], WEIGHTS), {}, "height=0 is out of range"),
         ((IMAGE, WEIGHTS[0]), {}, "weights has the shape (3,)"),
         ((IMAGE, WEIGHTS), {"out": IMAGE.T}, "of the shape (37, 52)"),
     ],

@@ -118,7 +118,6 @@ def test_half_precision_is_summed_in_float32_and_a_split_sum_is_repeatable(devic
         ((), (3,), "no scalars"),
         ((4,), (3, 2), "last axis must have 3 elements"),
         ((2, 4, 3), (5, 3, 2), r"stacks \(2,\) of a and \(5,\) of b cannot be broadcast"),
-        ((0, 3), (3, 2), "empty"),
     ],
 )
 def test_a_product_that_does_not_exist_is_explained(device, a, b, message):

@@ -159,8 +159,9 @@ class Arithmetic:
         if op in ("/", "%", *_BITWISE) or any(value.is_weak for value in negative):
             raise RequestError(
                 f"No type holds both a uint64 and {printed(negative[0].node)}, which can be "
-                "negative. Cast one of them, as in (long)x. For + - * & | ^ and ?:, you can also "
-                "give the output an integer type with types=."
+                "negative. If the uint64 x is under 2^63, write (long)x. If the other value k is "
+                "never negative, write (ulong)k. For + - * & | ^ and ?:, you can also give the "
+                "output an integer type with types=."
             )
         return DOUBLE
 

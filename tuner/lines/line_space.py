@@ -117,11 +117,19 @@ class LineSpace(Space):
         arrays, _, start = self._line
         return None if self._is_built_in else start(arrays.typed(size.context), size)
 
+    def converted_dtypes(self, given: Mapping[str, np.dtype[Any]]) -> Mapping[str, np.dtype[Any]]:
+        # In a user's line, each input keeps its own type.
+        return self.common_dtypes(given) if self._is_built_in else given
+
+    def sums_nothing(self, values: Mapping[str, int]) -> bool:
+        return self._line[1].get("op") == "sum"
+
     def size(
         self,
         given: SizeLike = None,
         dtype: DTypeLike | None = None,
         arrays: Mapping[str, Array] | None = None,
+        may_be_empty: bool = False,
     ) -> Size:
         """A count or a shape means what it would in a call. For `add`, one number is a height."""
         if self.any_shape and not (self._is_built_in or arrays):
@@ -131,7 +139,7 @@ class LineSpace(Space):
                     given = self._size_of_a_call((*self.dims.values(),))
             elif shape := lengths_in(given):
                 given = self._size_of_a_call(shape)
-        return super().size(given, dtype, arrays)
+        return super().size(given, dtype, arrays, may_be_empty)
 
     def _size_of_a_call(self, shape: Shape) -> SizeLike:
         assert self.arrange

@@ -232,6 +232,6 @@ def reduce(
         ],
         launches=launches,
         any_shape=True,
-        arrange=partial(arrange, axis=axis),
+        arrange=partial(arrange, op, axis=axis),
         split=Split("height", combine=op, when=splits),  # type: ignore[arg-type]
     )

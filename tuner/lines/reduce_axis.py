@@ -26,14 +26,14 @@ WHOLE = -1
 
 
 def arrange(
-    *layouts: Layout, axis: Any = None, keepdims: bool = False
+    op: str, /, *layouts: Layout, axis: Any = None, keepdims: bool = False
 ) -> tuple[dict[str, int], list[Layout], tuple[int, ...]] | None:
     """Sees the arrays as stacks of matrices, whose columns or rows are reduced."""
     whole = common_shape(layouts)
     views, rank = [layout.broadcast_to(whole) for layout in layouts], len(whole)
     a = next((x for x in views if all(x.strides)), views[0])
     is_plain = all(x.shape == whole for x in layouts) and (a.is_contiguous or rank != 2)
-    if axis is None and not keepdims and is_plain:
+    if axis is None and not keepdims and is_plain and 0 not in whole:
         return None
     try:
         summed = range(rank) if axis is None else normalize_axis_tuple(axis, rank)
@@ -42,6 +42,11 @@ def arrange(
             f"axis cannot be {axis!r} for the shape {a.shape}. Give a whole number from "
             f"{-rank} to {rank - 1}, or a tuple of different ones."
         ) from None
+    if op != "sum" and any(whole[x] == 0 for x in summed):
+        raise RequestError(
+            f"An array of the shape {whole} has no {op}imum along an empty axis. "
+            "Give at least one value."
+        )
     shape = tuple(
         1 if x in summed else n for x, n in enumerate(a.shape) if keepdims or x not in summed
     )

@@ -11,6 +11,7 @@ from tuner.errors import RequestError
 from tuner.opencl.arrays import Binding, DeviceArray, DeviceQueue, empty
 from tuner.opencl.direct import Pool
 from tuner.runtime.executor import Route
+from tuner.space.conversion import assign, is_equivalent
 from tuner.space.formula import Scalars
 from tuner.space.layout import Arrangement, Layout, Shape, as_planned
 from tuner.space.plan import Array, Arrays, BufferPlan
@@ -19,8 +20,14 @@ from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT
 
 
 class PreparedCall:
-    def __init__(self, space: Space, arranged: Arrangement, given: Sequence[Layout]) -> None:
-        self.size = arranged.size
+    def __init__(
+        self,
+        space: Space,
+        arranged: Arrangement,
+        given: Sequence[Layout],
+        out_dtypes: Sequence[Any] = (),
+    ) -> None:
+        self.size, self.is_empty = arranged.size, space.is_empty(arranged.size.values)
         shared = (buffer for buffer in space.buffers if buffer.role != "scratch")
         planned = [space.buffer_plan(buffer, self.size.context) for buffer in shared]
         buffers = [buffer for buffer in planned if buffer.is_input]
@@ -35,11 +42,54 @@ class PreparedCall:
         self._results = [
             (b, arranged.shapes.get(b.name, b.shape)) for b in planned if b.role == "out"
         ]
-        self._reshaped = [(b, shape) for b, shape in self._results if shape != b.shape or not shape]
-        self._reshaped += [(b, own.shape) for b, own in self._in_place if own.shape != b.shape]
+        # The outputs that the caller sees in another shape or type than the plan does.
+        self._recast = []
+        for number, (buffer, shape) in enumerate(self._results):
+            dtype = out_dtypes[number] if number < len(out_dtypes) else buffer.dtype
+            if shape != buffer.shape or not shape or dtype != buffer.dtype:
+                self._recast.append((buffer, shape))
+        for buffer, own in self._in_place:
+            if own.shape != buffer.shape or own.dtype != buffer.dtype:
+                self._recast.append((buffer, own.shape))
         self._layouts = {b.name: Layout.in_c_order(shape, b.dtype) for b, shape in self._results}
         self._layouts |= {buffer.name: layout for buffer, layout in self._inputs}
         self.outputs = [buffer.name for buffer in planned if buffer.is_output]
+        if self.is_empty:
+            self._require_a_result(space)
+
+    def _require_a_result(self, space: Space) -> None:
+        """Without a kernel, only an empty output and a sum of nothing are known."""
+        unknown = [b.name for b, own in self._in_place if 0 not in own.shape]
+        if not space.sums_nothing(self.size.values):
+            unknown += [b.name for b, shape in self._results if 0 not in shape]
+        if unknown:
+            raise RequestError(
+                f"{space.name} cannot run at the empty size {self.size.spelt}, so the values of "
+                f"{unknown[0]} are unknown. Give arrays with at least one element."
+            )
+
+    def of_empty(self, given: Sequence[Any], out: Any, queue: Any, like: Any) -> Any:
+        """What a call at an empty size returns. `like` is one of its device arrays, or None."""
+        kind = np.ndarray if like is None else DeviceArray
+        written: dict[str, Any]
+        if out is not None:
+            written = self._checked(out, kind)
+        elif like is None:
+            written = {b.name: np.empty(shape, b.dtype) for b, shape in self._results}
+        else:
+            written = {b.name: empty(queue, shape, b.dtype, like) for b, shape in self._results}
+        for name, array in written.items():
+            if like is None:
+                array[...] = 0
+                # Return a scalar, as NumPy does for a sum.
+                written[name] = array if array.shape or out is not None else array[()]
+            elif array.size:
+                array.finish()
+                array.set(np.zeros(array.shape, array.dtype), array.queue or queue)
+        for buffer, own in self._in_place:
+            _require_writable(buffer, own.shape, given[own.position], kind)
+            written[buffer.name] = given[own.position]
+        return self.returned(written)
 
     def on_host(self, given: Sequence[Any], out: Any, pool: Pool) -> tuple[Arrays, Arrays]:
         """Returns the outputs as the caller sees them, and all arrays as the plan does."""
@@ -60,16 +110,21 @@ class PreparedCall:
                 if np.may_share_memory(array, other):
                     array = array.copy()
             arrays[name] = array
-        for buffer, _ in self._reshaped:
-            arrays[buffer.name] = written[buffer.name].reshape(buffer.shape)
+        for buffer, _ in self._recast:
+            arrays[buffer.name] = as_planned(buffer, written[buffer.name])
         return written, arrays
+
+    def copies_back(self, written: Arrays, arrays: Arrays) -> bool:
+        """Whether an input that changes in place gets its values only in `completed`."""
+        names = (buffer.name for buffer, _ in self._in_place)
+        return not all(np.may_share_memory(written[name], arrays[name]) for name in names)
 
     def completed(self, written: Arrays, arrays: Arrays, out: Any) -> Any:
         """What a call returns, once the plan has run on the arrays from `on_host`."""
-        for buffer, shape in self._reshaped:
+        for buffer, shape in self._recast:
             own, seen = arrays[buffer.name], written[buffer.name]
             if not np.may_share_memory(own, seen):
-                seen[...] = own.reshape(shape)
+                assign(seen, own.reshape(shape))
             if not (shape or buffer.is_input) and out is None:
                 # Return a scalar, as NumPy does for a sum.
                 written[buffer.name] = seen[()]
@@ -82,13 +137,7 @@ class PreparedCall:
 
     def inputs_on_host(self, queue: DeviceQueue, given: Sequence[Any]) -> Arrays:
         """The inputs of a call on device arrays, as the plan sees them."""
-        arrays = {}
-        for buffer, layout in self._inputs:
-            array = given[layout.position]
-            is_resident = isinstance(array, DeviceArray)
-            seen = queue.to_host(buffer.name, array, layout) if is_resident else layout.view(array)
-            arrays[buffer.name] = as_planned(buffer, seen)
-        return arrays
+        return {b.name: _on_host(queue, b, x, given[x.position]) for b, x in self._inputs}
 
     def on_device(
         self, route: Route, given: Sequence[Any], out: Any, like: Any, scalars: Scalars | None
@@ -104,8 +153,9 @@ class PreparedCall:
             _require_writable(buffer, own.shape, given[own.position], DeviceArray)
         for buffer, layout in self._inputs:
             array = given[layout.position]
-            is_on_host = type(array) is np.ndarray
-            arrays[buffer.name] = as_planned(buffer, layout.view(array)) if is_on_host else array
+            if type(array) is np.ndarray or layout.dtype != buffer.dtype:
+                array = _on_host(queue, buffer, layout, array)
+            arrays[buffer.name] = array
         binding = queue.bind(route.program, route.plan, arrays, self._layouts)
         queue.run(binding, scalars)
         return arrays, binding
@@ -136,6 +186,12 @@ def direct_parameters(buffers: Sequence[BufferPlan], are_direct: Sequence[bool])
     return frozenset(name for name, is_taken in taken.items() if is_taken)
 
 
+def _on_host(queue: DeviceQueue, buffer: BufferPlan, layout: Layout, array: Any) -> Array:
+    if isinstance(array, DeviceArray):
+        return as_planned(buffer, queue.to_host(buffer.name, array, layout))
+    return as_planned(buffer, layout.view(array))
+
+
 def _conversion(
     buffer: BufferPlan, layout: Layout, given: Layout
 ) -> Callable[[Array], Array] | None:
@@ -158,7 +214,9 @@ def _require_apart(written: Arrays) -> None:
 
 
 def _require_writable(buffer: BufferPlan, shape: Shape, array: Any, kind: Any) -> None:
-    fits = isinstance(array, kind) and array.shape == shape and array.dtype == buffer.dtype
+    fits = isinstance(array, kind) and array.shape == shape
+    if fits and array.dtype != buffer.dtype:
+        fits = kind is np.ndarray and is_equivalent(array.dtype, buffer.dtype)
     if fits and (_is_writable(array) if kind is np.ndarray else array.flags.c_contiguous):
         return
     name = f"out= for {buffer.name}" if buffer.role == "out" else buffer.name

@@ -24,7 +24,15 @@ from tuner.runtime.request import Placed
 from tuner.runtime.stream import Stream
 from tuner.space.argument_types import ANYTHING, SHAPE, ArgumentNameError, as_array, check, checked
 from tuner.space.formula import Scalars
-from tuner.space.layout import Layout, arrange, check_dtypes, choices_of, take_choices, with_choices
+from tuner.space.layout import (
+    Layout,
+    arrange,
+    as_planned,
+    check_dtypes,
+    choices_of,
+    take_choices,
+    with_choices,
+)
 from tuner.space.plan import Array, Arrays
 from tuner.space.scalars import take_scalars
 from tuner.space.size import Size, SizeLike, hashable
@@ -156,6 +164,9 @@ class Tuned:
         listed = None if out is None else out if isinstance(out, _SEQUENCES) else (out,)
         call, given, resident = self._prepared(inputs, listed, size, options, keywords)
         prepared = call.prepared
+        if prepared.is_empty:
+            self.found = self._timing = self.share = None
+            return prepared.of_empty(given, listed, self.queue, resident[0] if resident else None)
         if not resident:
             written, arrays = prepared.on_host(given, listed, self._pool)
             self._timing = self._place(call, arrays, scalars).route.call(arrays, scalars)
@@ -200,11 +211,12 @@ class Tuned:
         if (call := self._calls.get(key)) is None:
             layouts = [Layout(at, x.shape, x.strides, x.dtype) for at, x in enumerate(given)]
             arranged = arrange(self._space, layouts, size, options, out_dtypes)
-            queries = self._placement.queries(arranged.size, "kernel" if resident else "call")
+            prepared, queries = PreparedCall(self._space, arranged, layouts, out_dtypes), {}
+            if not prepared.is_empty:
+                queries = self._placement.queries(arranged.size, "kernel" if resident else "call")
             if len(self._calls) >= _CALLS_KEPT:
                 del self._calls[next(iter(self._calls))]
-            call = _Call(PreparedCall(self._space, arranged, layouts), queries, {}, {})
-            self._calls[key] = call
+            call = self._calls[key] = _Call(prepared, queries, {}, {})
         return call, given, resident
 
     def _place(self, call: _Call, arrays: Arrays, scalars: Scalars | None) -> Placed:
@@ -310,19 +322,20 @@ class Tuned:
         self, inputs: Sequence[Any], size: SizeLike, options: Mapping[str, Any], scalars: Scalars
     ) -> pipeline.Started:
         keywords = repr(options) if options else None
-        if any(isinstance(array, DeviceArray) for array in inputs):
-            # A call on device arrays does not wait anyway.
+        call, given, resident = self._prepared(inputs, None, size, options, keywords)
+        if resident or call.prepared.is_empty:
+            # Such a call does not wait anyway.
             identity = (id(None), *map(id, inputs), keywords)
             result = self._call(inputs, None, size, options, scalars, keywords, identity)
             return pipeline.Started(lambda: result)
-        call, given, _ = self._prepared(inputs, None, size, options, keywords)
         written, arrays = call.prepared.on_host(given, None, self._pool)
         route, self._timing = self._place(call, arrays, scalars).route, None
         completed = partial(call.prepared.completed, written, arrays, None)
-        if isinstance(route, Route):
+        if isinstance(route, Route) and not call.prepared.copies_back(written, arrays):
             return pipeline.Running(route, arrays, scalars, completed)
         route.call(arrays, scalars)
-        return pipeline.Started(completed)
+        result = completed()
+        return pipeline.Started(lambda: result)
 
     def _depth(self, depth: Any, options: dict[str, Any]) -> int | None:
         """A space's own input, scalar or choice of that name goes into `options`."""
@@ -367,7 +380,13 @@ class Tuned:
             raise RequestError(f"{changed[0]} is changed in place, so write it for each frame.")
         queries = self._placement.queries(sized, "stream")
         buffers = next(iter(queries.values())).problem("stream").buffers
-        check_dtypes(buffers, {name: array.dtype for name, array in arrays.items()})
+        given = {b.name: arrays.get(b.name, b).dtype for b in buffers if b.is_input}
+        dtypes = self._space.converted_dtypes(given)
+        # The caller writes frames in the buffers' own types, so those cannot be widened.
+        if any(dtypes[name] != given[name] for name in given if name not in arrays):
+            dtypes = given
+        check_dtypes(buffers, dtypes)
+        arrays = {b.name: as_planned(b, arrays[b.name]) for b in buffers if b.name in arrays}
         with self._lock:
             executor = self._placement.fastest_for_stream(sized)
             names = PLAIN_HOST if depth == 1 else HOST_PHASES

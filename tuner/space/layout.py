@@ -11,8 +11,9 @@ import numpy as np
 
 from tuner.errors import RequestError, suggestion
 from tuner.space.argument_types import ArgumentNameError
+from tuner.space.conversion import advice, converted, is_equivalent
 from tuner.space.plan import Array, BufferPlan
-from tuner.space.size import Named, Size, SizeLike, parse_dims
+from tuner.space.size import Named, Size, SizeLike
 from tuner.space.space import Space, checked_dtype
 
 Shape = tuple[int, ...]
@@ -95,17 +96,19 @@ def arrange(
             raise ArgumentNameError(f"{name} is given by position and by name. Give it once.")
         hint = suggestion(name, ["out", "size", *names, *space.scalars, *known, *choices_of(space)])
         raise ArgumentNameError(f"{space.name} has no argument {name!r}. {hint}")
+    given = {name: x.dtype for name, x in zip(names, layouts, strict=True)}
+    input_dtypes = space.converted_dtypes(given)
+    lead = next((input_dtypes[b.name] for b in space.inputs if b.dtype is None), None)
     own = space.arrange(*layouts, **own_options) if space.arrange else None
-    arranged = _as_told(space, layouts, size, *own) if own else _by_shapes(space, layouts, size)
+    arranged = _as_told(space, size, lead, *own) if own else _by_shapes(space, size, lead, layouts)
     results = (buffer.name for buffer in space.buffers if buffer.role == "out")
-    dtypes = [
-        *zip(names, (x.dtype for x in layouts), strict=True),
-        *zip(results, out_dtypes, strict=False),
-    ]
+    dtypes = [*input_dtypes.items(), *zip(results, out_dtypes, strict=False)]
     shown = {f"{name}_dtype": dtype.name for name, dtype in dtypes if isinstance(dtype, np.dtype)}
     arranged = replace(arranged, size=with_choices(space, arranged.size, {**shown, **choices}))
     buffers = [space.buffer_plan(buffer, arranged.size.context) for buffer in space.inputs]
-    check_dtypes(buffers, {name: each.dtype for name, each in zip(names, layouts, strict=True)})
+    check_dtypes(buffers, input_dtypes)
+    if space.is_empty(arranged.size.values):
+        return arranged
     seen = {name: each.shape for name, each in zip(names, arranged.inputs, strict=True)}
     for buffer in space.buffers if own else ():
         if (shape := {**seen, **arranged.shapes}.get(buffer.name)) is not None:
@@ -145,21 +148,22 @@ def with_choices(space: Space, size: Size, choices: Mapping[str, Any]) -> Size:
     for name, default in choices_of(space).items():
         present = space.dtype_of(typed[name], size.context).name if name in typed else None
         if name in choices and choices[name] != present:
-            size = space.size({**size.dims, name: default.index(name, choices[name])}, size.dtype)
+            dims = {**size.dims, name: default.index(name, choices[name])}
+            size = space.size(dims, size.dtype, may_be_empty=space.is_empty(size.values))
     return size
 
 
 def _as_told(
     space: Space,
-    layouts: Sequence[Layout],
     size: SizeLike,
+    dtype: np.dtype[Any] | None,
     dims: Mapping[str, int],
     inputs: Sequence[Layout],
     shape: Sequence[int],
 ) -> Arrangement:
-    typed = (x.dtype for b, x in zip(space.inputs, layouts, strict=True) if b.dtype is None)
-    stated = parse_dims(size, list(space.dims), space.optional_dims)
-    sized = space.size({**stated, **dims}, next(typed, None))
+    is_empty = any(0 in x.shape for x in inputs)
+    stated = space.stated_dims(size, is_empty)
+    sized = space.size({**stated, **dims}, dtype, may_be_empty=is_empty)
     # The arrays say nothing of a choice, such as a border.
     implied = {name: n for name, n in space.optional_dims.items() if not isinstance(n, Named)}
     for name, value in stated.items():
@@ -169,7 +173,9 @@ def _as_told(
     return Arrangement(sized, inputs, dict.fromkeys(outputs, tuple(shape)))
 
 
-def _by_shapes(space: Space, layouts: Sequence[Layout], size: SizeLike) -> Arrangement:
+def _by_shapes(
+    space: Space, size: SizeLike, dtype: np.dtype[Any] | None, layouts: Sequence[Layout]
+) -> Arrangement:
     stand_ins, shapes = {}, {}
     for buffer, layout in zip(space.inputs, layouts, strict=True):
         shape = layout.shape
@@ -181,15 +187,18 @@ def _by_shapes(space: Space, layouts: Sequence[Layout], size: SizeLike) -> Arran
         stand_ins[buffer.name] = np.broadcast_to(np.empty((), layout.dtype), seen)
     if space.any_shape and layouts:
         shapes = {b.name: layouts[0].shape for b in space.buffers if b.shape == tuple(space.dims)}
-    return Arrangement(space.size(size, arrays=stand_ins), layouts, shapes)
+    is_empty = any(0 in x.shape for x in layouts)
+    return Arrangement(space.size(size, dtype, stand_ins, is_empty), layouts, shapes)
 
 
 def folded(shape: Shape) -> Shape:
     """Reshapes any shape to two axes, as near to a square as a power of two allows."""
+    count = math.prod(shape)
+    if not count:
+        return 0, 1
     if len(shape) == 2:
         return shape
-    count = math.prod(shape)
-    width = math.gcd(count, 1 << (count.bit_length() - 1) // 2) if count else 1
+    width = math.gcd(count, 1 << (count.bit_length() - 1) // 2)
     return count // width, width
 
 
@@ -197,13 +206,12 @@ def as_planned(buffer: BufferPlan, array: Array) -> Array:
     """Converts the array to the plan's dtype and shape. It is a view where possible."""
     if array.shape == buffer.shape and array.dtype == buffer.dtype:
         return array
-    return array.astype(buffer.dtype, copy=False).reshape(buffer.shape)
+    return converted(array, buffer.dtype).reshape(buffer.shape)
 
 
 def check_dtypes(buffers: Sequence[BufferPlan], dtypes: Mapping[str, np.dtype[Any]]) -> None:
     for buffer in (buffer for buffer in buffers if buffer.name in dtypes):
-        if not np.can_cast(dtypes[buffer.name], buffer.dtype, "equiv"):
-            raise RequestError(
-                f"{buffer.name} is {dtypes[buffer.name]}, and must be {buffer.dtype}. "
-                f"Convert it with .astype({str(buffer.dtype)!r})."
-            )
+        given = dtypes[buffer.name]
+        if not is_equivalent(given, buffer.dtype):
+            way_out = advice(given, [buffer.dtype])
+            raise RequestError(f"{buffer.name} is {given}, and must be {buffer.dtype}. {way_out}")

@@ -142,7 +142,10 @@ def hashable(given: SizeLike) -> SizeLike:
 
 
 def parse_dims(
-    given: SizeLike, names: Sequence[str], optional: Mapping[str, int] | None = None
+    given: SizeLike,
+    names: Sequence[str],
+    optional: Mapping[str, int] | None = None,
+    may_be_empty: bool = False,
 ) -> dict[str, int]:
     """Returns the dimensions that `given` states. It may leave out some of `names`.
 
@@ -173,7 +176,7 @@ def parse_dims(
             raise RequestError(f"The size {given!r} gives {name} twice. Give it once.")
         if isinstance(default := optional.get(name), Named):
             value = default.index(name, value)
-        least = int(optional.get(name, 1) >= 1)
+        least = 0 if may_be_empty or optional.get(name, 1) < 1 else 1
         if not least <= value <= MAX_DIMENSION:
             raise RequestError(f"{name}={value} is out of range. Use {least} to {MAX_DIMENSION}.")
         dims[name] = value

@@ -12,10 +12,11 @@ from tuner.errors import RequestError, suggestion
 from tuner.space import declarations
 from tuner.space.argument_types import SOURCE, ArgumentType, checked, instance, list_of
 from tuner.space.axes import solve_axes
+from tuner.space.conversion import advice
 from tuner.space.declarations import Buffer, ExpressionLike, Launch, Split, declared_constants
 from tuner.space.expression import Scope
 from tuner.space.fields import native
-from tuner.space.geometry import LaunchRule, SplitRule, extent
+from tuner.space.geometry import LaunchRule, SplitRule, extent, whole_numbers
 from tuner.space.plan import Array, Arrays, BufferPlan, Role, digest
 from tuner.space.scalars import Scalar, declared_scalars
 from tuner.space.size import Named, Size, SizeLike, parse_dims
@@ -245,6 +246,27 @@ class Space:
         """Another space whose results serve this one, at a size that has none of its own."""
         return None
 
+    def converted_dtypes(self, given: Mapping[str, np.dtype[Any]]) -> Mapping[str, np.dtype[Any]]:
+        """The type to which a call converts each input, from the types that they have."""
+        return given
+
+    def common_dtypes(self, given: Mapping[str, np.dtype[Any]]) -> Mapping[str, np.dtype[Any]]:
+        """For `converted_dtypes`: all inputs get their common type in NumPy, if it is allowed."""
+        if all(dtype.kind in "biuf" for dtype in given.values()):
+            common = np.result_type(*given.values())
+            if common.name in self.dtypes:
+                return dict.fromkeys(given, common)
+        return given
+
+    def is_empty(self, values: Mapping[str, Any]) -> bool:
+        """Whether a length is 0, as in a call on an empty array. No kernel runs at such a size."""
+        lengths = [*self.dims, *(name for name, n in self.optional_dims.items() if n >= 1)]
+        return any(values[name] == 0 for name in lengths)
+
+    def sums_nothing(self, values: Mapping[str, int]) -> bool:
+        """Whether every result at this empty size is a sum without terms, and so is 0."""
+        return bool(self.split and self.split.combine == "sum" and values[self.split.axis] == 0)
+
     def __repr__(self) -> str:
         return f"<Space {self.name}>"
 
@@ -332,14 +354,18 @@ class Space:
     def inputs(self) -> list[Buffer]:
         return [buffer for buffer in self.buffers if buffer.role in ("in", "inout")]
 
+    def stated_dims(self, given: SizeLike, may_be_empty: bool = False) -> dict[str, int]:
+        return parse_dims(given, list(self.dims), self.optional_dims, may_be_empty)
+
     def size(
         self,
         given: SizeLike = None,
         dtype: DTypeLike | None = None,
         arrays: Mapping[str, Array] | None = None,
+        may_be_empty: bool = False,
     ) -> Size:
         """Returns the size from `given` and the input `arrays`, with defaults for the rest."""
-        dims = parse_dims(given, list(self.dims), self.optional_dims)
+        dims = self.stated_dims(given, may_be_empty)
         inputs = {buffer.name: buffer for buffer in self.inputs}
         axes: list[tuple[str, int]] = []
         for name, array in (arrays or {}).items():
@@ -355,14 +381,12 @@ class Space:
         dtype_name = self.dtypes[0] if dtype is None else checked_dtype(dtype).name
         if dtype_name not in self.dtypes:
             listed = " or ".join(filter(None, [", ".join(self.dtypes[:-1]), self.dtypes[-1]]))
-            raise RequestError(
-                f"{self.name} takes {listed}, not {dtype_name}. "
-                f"Convert arrays with .astype({self.dtypes[0]!r})."
-            )
+            way_out = advice(checked_dtype(dtype), [np.dtype(name) for name in self.dtypes])
+            raise RequestError(f"{self.name} takes {listed}, not {dtype_name}. {way_out}")
         known = {**self.optional_dims, **dims, "dtype": np.dtype(dtype_name)}
         found = solve_axes(axes, self._sized, known)
         dims |= {name: found[name] for name in self.dims if name in found}
-        checked_dims = parse_dims(dims, list(self.dims), self.optional_dims)
+        checked_dims = self.stated_dims(dims, may_be_empty)
         size = Size(self.dims, dtype_name, self.optional_dims).changed(checked_dims)
         if limit := self.broken_limit(size):
             raise RequestError(f"{self.name} cannot take {size.spelt}: {limit}.")
@@ -395,7 +419,11 @@ class Space:
     def buffer_plan(self, buffer: Buffer, values: Mapping[str, Any]) -> BufferPlan:
         shapes = self.extended_shapes if self._is_extended(buffer, values) else self.shapes
         shape, dtype = shapes[buffer.name], self.dtype_of(buffer, values)
-        lengths = extent(shape.label, shape(values))
+        lengths = whole_numbers(shape.label, shape(values))
+        if any(n < 1 for n in lengths) and self.is_empty(values):
+            lengths = tuple(max(n, 0) for n in lengths)
+        else:
+            lengths = extent(shape.label, lengths)
         return BufferPlan(buffer.name, buffer.role, lengths, dtype, buffer.zeroed)
 
     def dtype_of(self, buffer: Buffer, values: Mapping[str, Any]) -> np.dtype[Any]:
