@@ -79,7 +79,7 @@ class PreparedCall:
         else:
             written = {b.name: empty(queue, shape, b.dtype, like) for b, shape in self._results}
         for name, array in written.items():
-            if like is None:
+            if isinstance(array, np.ndarray):
                 array[...] = 0
                 # Return a scalar, as NumPy does for a sum.
                 written[name] = array if array.shape or out is not None else array[()]
