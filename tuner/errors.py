@@ -41,6 +41,10 @@ class MismatchError(VariantError):
     """An output value is out of its bounds."""
 
 
+class ResetError(VariantError):
+    """The config made the system reset the GPU. It must not run again."""
+
+
 class MachineError(VariantError):
     """The machine failed while a config ran. The config is not at fault."""
 

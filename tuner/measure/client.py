@@ -1,5 +1,6 @@
 """The parent's side of a worker: sends requests, enforces deadlines, and replaces the process."""
 
+import math
 import re
 import shutil
 import tempfile
@@ -12,11 +13,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tuner.errors import CltuneError, MachineError, VariantError
+from tuner.errors import CltuneError, MachineError, ResetError, VariantError
 from tuner.hardware.device import Device
 from tuner.measure import worker
 from tuner.measure.data import Dataset
 from tuner.measure.locks import TimingLocks, host_lock
+from tuner.measure.resets import Resets
 from tuner.measure.setup import PROGRAMS_PER_WORKER, Clock, Setup
 from tuner.measure.worker import PlanRequest, Request
 from tuner.objective import timed
@@ -62,6 +64,8 @@ class WorkerClient(Child):
         super().__init__(worker.__name__, environment, descriptors)
         # Answers the worker's questions about the data that it has loaded.
         self.verifier: Verifier | None = None
+        # How long the worker was silent before its last answer. That is about one run.
+        self.silent_seconds = 0.0
 
     def ask(self, request: Request[T], timeout: float, sharers: Callable[[], int] = lambda: 1) -> T:
         """Returns the worker's answer. Raises `VariantError` if it fails, dies or takes too long.
@@ -86,9 +90,14 @@ class WorkerClient(Child):
         return answer
 
     def _wait(self, request: Request[Any], timeout: float, sharers: Callable[[], int]) -> None:
-        used, last = 0.0, time.monotonic()
-        while not self.channel.poll(min(POLL_SECONDS, timeout)):
+        used, started = 0.0, time.monotonic()
+        last = started
+        while True:
+            has_answered = self.channel.poll(min(POLL_SECONDS, timeout))
             now = time.monotonic()
+            self.silent_seconds = now - started
+            if has_answered:
+                return
             # If this process was suspended, the pause does not count against the worker.
             used += min(now - last, 1.0) / sharers()
             last = now
@@ -141,6 +150,7 @@ class SharedState:
     setup: Setup
     locks: TimingLocks
     clock: Clock
+    resets: Resets
     check_source: str = ""
     dataset: Dataset | None = None
     best_ms: float = float("inf")
@@ -166,6 +176,8 @@ class WorkerThread:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cltune-worker")
         self._client: WorkerClient | None = None
         self._loaded: Dataset | None = None
+        # When the latest worker was started, by the clock that `Resets` uses.
+        self._started_at = math.inf
         self._is_open = self._has_checks = False
         self._stopping = threading.Event()
         self._last_work: Future[Any] | None = None
@@ -239,9 +251,17 @@ class WorkerThread:
             is_new = not self.programs
             try:
                 return attempt()
-            except VariantError as error:
-                if is_new or error.status != "crash":
+            except ResetError:
+                raise
+            except CltuneError as error:
+                is_crash = isinstance(error, VariantError) and error.status == "crash"
+                if not self._was_hit_by_a_reset() and (is_new or not is_crash):
                     raise
+
+    def _was_hit_by_a_reset(self) -> bool:
+        # The worker that causes a reset records it before its turn ends.
+        with self._shared.locks.for_untimed_run():
+            return self._shared.resets.happened_since(self._started_at)
 
     def compile_and_ask(self, request: PlanRequest[T], dataset: Dataset | None = None) -> T:
         with self._ready_to_run(request.plan, dataset):
@@ -250,12 +270,32 @@ class WorkerThread:
     @contextmanager
     def _ready_to_run(self, plan: Plan, dataset: Dataset | None = None) -> Iterator[float]:
         """Compiles, loads the data, and takes the locks of an untimed run. Yields compile time."""
+        resets = self._shared.resets
+        resets.wait(self._stopping)
+        if resets.happened_since(self._started_at):
+            self._discard()
         # The host's lock is held to the end, because PoCL compiles again at the first launch.
         with self._shared.locks.for_host_work():
             seconds = self.compile(plan)
             self.load(dataset)
             with self._shared.locks.for_untimed_run():
+                if resets.can_happen:
+                    self._protect_the_gpu(plan)
                 yield seconds
+            resets.harmless.add(plan.key)
+
+    def _protect_the_gpu(self, plan: Plan) -> None:
+        """Raises if the plan must not run, or if a failure would not be its fault."""
+        resets = self._shared.resets
+        if plan.key in resets.errors:
+            raise resets.errors[plan.key]
+        resets.wait(self._stopping, plan.key)
+        if resets.happened_since(self._started_at):
+            self._discard()
+            raise VariantError("crash", "Another config got the GPU reset.", tainted=True)
+        # Another program may have got it reset.
+        self._set_up(worker.Ping())
+        self.ask(worker.Pilot(plan, resets.limit_seconds))
 
     def compile(self, plan: Plan) -> float:
         with self._shared.locks.for_host_work():
@@ -285,9 +325,13 @@ class WorkerThread:
     def _open(self) -> None:
         if not (self._is_open or self.stopped):
             with self._shared.locks.for_host_work():
-                self._client = self._client or self._new_client()
+                self._client = self._client or self._started_client()
                 self._set_up(worker.Open(self._shared.setup.device))
                 self._is_open = True
+
+    def _started_client(self) -> WorkerClient:
+        self._started_at = time.time()
+        return self._new_client()
 
     def start(self) -> None:
         self._open()
@@ -298,7 +342,7 @@ class WorkerThread:
 
     def start_early(self) -> None:
         with host_lock(self._stopping).shared():
-            self._client = self._new_client()
+            self._client = self._started_client()
             self._between_searches(worker.LoadDrivers())
 
     def open_early(self, device: Device) -> None:
@@ -347,9 +391,25 @@ class WorkerThread:
         except VariantError as error:
             if self.stopped:
                 raise CancelledError from None
-            if error.tainted:
+            cause, seconds = error, client.silent_seconds
+            if isinstance(request, PlanRequest) and self._ended_gpu_context(request, error):
+                cause = shared.resets.blame(request.plan.key, error, seconds)
+            if cause.tainted:
                 self._discard()
-            raise
+            raise cause from None
+
+    def _ended_gpu_context(self, request: PlanRequest[Any], error: VariantError) -> bool:
+        is_a_run = not isinstance(request, worker.Compile)
+        if not (self._shared.resets.can_happen and is_a_run) or isinstance(error, MachineError):
+            return False
+        if error.tainted:
+            return error.status in ("crash", "timeout")
+        # After a reset, some drivers only refuse the launch, or leave the outputs unwritten.
+        try:
+            self.ask(worker.Ping())
+        except VariantError:
+            return True
+        return False
 
     def _discard(self) -> None:
         if self._client:

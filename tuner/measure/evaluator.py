@@ -24,6 +24,7 @@ from tuner.measure.data import Dataset
 from tuner.measure.energy import open_meter
 from tuner.measure.locks import TimingLocks
 from tuner.measure.pool import WorkerPool
+from tuner.measure.resets import Resets
 from tuner.measure.rounds import RunOffRounds, in_case
 from tuner.measure.setup import Clock, Job, Setup, Sizing, worker_count
 from tuner.opencl.resident import check_source
@@ -72,7 +73,7 @@ class Evaluator:
         self._release_workers = give_back if pool else self._pool.close
         self._memory = self._pool.memory
         locks = TimingLocks(setup.device, folder=setup.private_locks)
-        self._shared = SharedState(setup, locks, clock)
+        self._shared = SharedState(setup, locks, clock, Resets(setup.device))
         self._checker = Checker(self._shared, self._memory, self._capture)
         self._shared.check_source = check_source(setup.buffers)
         self._workers = self._pool.lend(self._shared, worker_count(setup))

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from tuner.hardware.device import Device
 from tuner.system.locks import ReadWriteLock
@@ -13,7 +13,7 @@ def host_lock(closed: threading.Event, folder: str | None = None) -> ReadWriteLo
 
 
 class TimingLocks:
-    """One lock for the host, and one for each discrete GPU. The host's is always taken first.
+    """One lock for the host, and one for each GPU. The host's is always taken first.
 
     With a private `folder`, a search neither waits for other searches nor delays them.
     """
@@ -23,20 +23,21 @@ class TimingLocks:
     ) -> None:
         self.closed = closed or threading.Event()
         self._host = self._device = host_lock(self.closed, folder)
-        if not device.shares_host:
+        self._shares_host = device.shares_host
+        if device.kind != "cpu":
             self._device = ReadWriteLock(device.slot, self.closed, folder)
 
     def sharers(self) -> int:
-        """How many of this search's workers are using the device right now."""
-        return max(1, len(self._device.sharers))
+        """How many of this search's workers are using the device, or its cores, right now."""
+        return max(1, len((self._host if self._shares_host else self._device).sharers))
+
+    def for_timing(self) -> AbstractContextManager[None]:
+        """Nothing else uses the device. With a discrete GPU, the host may go on compiling."""
+        return self.for_whole_machine() if self._shares_host else self._turn_on_the_gpu()
 
     @contextmanager
-    def for_timing(self) -> Iterator[None]:
-        """Nothing else uses the device. With a discrete GPU, the host may go on compiling."""
-        with ExitStack() as held:
-            if self._device is not self._host:
-                held.enter_context(self._host.shared())
-            held.enter_context(self._device.exclusive())
+    def _turn_on_the_gpu(self) -> Iterator[None]:
+        with self._host.shared(), self._device.exclusive():
             yield
 
     def for_whole_machine(self) -> AbstractContextManager[None]:
@@ -48,8 +49,8 @@ class TimingLocks:
         return self._host.shared()
 
     def for_untimed_run(self) -> AbstractContextManager[None]:
-        """Workers take turns on a GPU, where a kernel that hangs would stall the others."""
-        return self.for_host_work() if self._device is self._host else self.for_timing()
+        """Workers take turns on a GPU, where one kernel's fault can end every context."""
+        return self.for_host_work() if self._device is self._host else self._turn_on_the_gpu()
 
     @contextmanager
     def for_device_setup(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tuner.errors import MachineError, MismatchError, VariantError
+from tuner.errors import MachineError, MismatchError, ResetError, VariantError
 from tuner.measure.client import SharedState, WorkerThread
 from tuner.measure.energy import Meter
 from tuner.measure.setup import SLOW_FACTOR, Job, too_slow_to_repeat
@@ -231,7 +231,7 @@ class RunOffRounds:
         try:
             step()
         except VariantError as error:
-            if error.status != "crash":
+            if error.status != "crash" or isinstance(error, ResetError):
                 self._blame(entrant, error)
             if error.tainted:
                 raise _WorkerLostError(entrant) from None

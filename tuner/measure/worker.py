@@ -23,7 +23,7 @@ from tuner.measure.data import Dataset
 from tuner.measure.host_calls import HostCalls, as_numpy_aligns
 from tuner.measure.setup import PLANS_KEPT, SLOW_FACTOR, too_slow_to_repeat
 from tuner.objective import Objective, is_resident
-from tuner.opencl import timer
+from tuner.opencl import pilot, timer
 from tuner.opencl.direct import pool_of
 from tuner.opencl.discovery import load_drivers, open_queue
 from tuner.opencl.program import Program, build, failing_as, run_once
@@ -125,7 +125,7 @@ class RunKernel(Request[Array]):
 
     def run(self, worker: Worker) -> Array:
         if self.source not in worker.kernels:
-            (worker.kernels[self.source],) = build(worker.queue.context, self.source).all_kernels()
+            (worker.kernels[self.source],) = build(worker.queue.context, self.source).values()
         return run_once(worker.queue, worker.kernels[self.source], self.arrays, self.items)
 
 
@@ -139,8 +139,7 @@ class BuildChecks(Request[None]):
     source: str
 
     def run(self, worker: Worker) -> None:
-        kernels = build(worker.queue.context, self.source).all_kernels()
-        worker.check_kernels = {kernel.function_name: kernel for kernel in kernels}
+        worker.check_kernels = build(worker.queue.context, self.source)
 
 
 @dataclass
@@ -213,6 +212,27 @@ class Compile(PlanRequest[None]):
         program = self.program(worker)
         program.check(self.plan)
         program.check_structs(self.plan, worker.structs)
+
+
+class Ping(Request[None]):
+    """Raises if the context is lost."""
+
+    activity = "verifying"
+
+    def run(self, worker: Worker) -> None:
+        worker.resident.ping()
+
+
+@dataclass
+class Pilot(PlanRequest[None]):
+    """Raises if the plan would run until the system resets the GPU."""
+
+    # What earlier resets have shown of the limit.
+    limit_seconds: float
+
+    def run(self, worker: Worker) -> None:
+        limit = min(self.limit_seconds, pilot.limit_seconds(worker.queue.device))
+        worker.resident.require_in_time(self.program(worker), self.plan, limit)
 
 
 class Capture(PlanRequest[Arrays]):

@@ -49,15 +49,22 @@ class Span(list[cl.Event]):
     """The first and the last event of a run. Its time includes the gaps between its launches."""
 
 
-def build(context: cl.Context, source: str, options: Sequence[str] = ()) -> cl.Program:
+def build(context: cl.Context, source: str, options: Sequence[str] = ()) -> dict[str, cl.Kernel]:
+    """Returns the source's kernels by name."""
     try:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             # No pyopencl cache: it drops the argument info, and a killed worker leaves it locked.
             program = cl.Program(context, source)
             program.build(["-w", *options], cache_dir=False)  # type: ignore[arg-type]
-            return program
+        # Apple's driver compiles for the GPU only here, and may fail with INVALID_KERNEL.
+        return {kernel.function_name: kernel for kernel in program.all_kernels()}
     except cl.Error as error:
         raise VariantError("compile_error", first_message(str(error), source)) from None
+    except OSError as error:
+        raise CltuneError(
+            f"pyopencl cannot write its cache in {error.filename}: {error.strerror}. "
+            "Set HOME to a folder that you can write, or set PYOPENCL_NO_CACHE=1."
+        ) from None
 
 
 def run_once(
@@ -111,14 +118,7 @@ class Program:
         self._pitches: Mapping[str, int] = {}
         # The kernels whose scalars and pitches may not be at their defaults.
         self._changed: set[str] = set()
-        program = build(queue.context, plan.source, ["-cl-kernel-arg-info", *plan.options])
-        try:
-            self._kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
-        except OSError as error:
-            raise CltuneError(
-                f"pyopencl cannot write its cache in {error.filename}: {error.strerror}. "
-                "Set HOME to a folder that you can write, or set PYOPENCL_NO_CACHE=1."
-            ) from None
+        self._kernels = build(queue.context, plan.source, ["-cl-kernel-arg-info", *plan.options])
 
     def given(self, scalars: Scalars) -> "Program":
         """The same kernels, which run with these values in place of a plan's defaults."""
@@ -186,7 +186,7 @@ class Program:
             np.zeros(1, np.uint32),
         )
         with suppress(VariantError):
-            kernel = cl.Kernel(build(self._queue.context, source, plan.options), "cltune_size_of")
+            kernel = build(self._queue.context, source, plan.options)["cltune_size_of"]
             result = cl.Buffer(self._queue.context, cl.mem_flags.WRITE_ONLY, size.nbytes)
             kernel.set_arg(0, result)
             _enqueue(self._queue, kernel, (1,), None)

@@ -2,19 +2,20 @@
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyopencl as cl
 
 from tuner.errors import CltuneError, MismatchError, VariantError
-from tuner.opencl import images
+from tuner.opencl import images, pilot
 from tuner.opencl.images import Images, Objects
 from tuner.opencl.program import Program, device_ms
 from tuner.opencl.timer import Burst
 from tuner.space.criterion import Criterion
 from tuner.space.fields import columns, comparable, has_floats, is_uniform, leaves, scale_floats
-from tuner.space.plan import Array, Arrays, BufferPlan, Plan
+from tuner.space.plan import Array, Arrays, BufferPlan, LaunchPlan, Plan
 from tuner.space.source import render_own_template
 
 # A multiple of every device's sub-buffer alignment.
@@ -133,6 +134,27 @@ class ResidentData:
                 )
         self._restore()
         self._damage()
+
+    def ping(self) -> None:
+        """Runs a harmless kernel, which raises if the context is lost."""
+        self._flagged("differs", 1, self._flag, self._flag)
+
+    def require_in_time(self, program: Program, plan: Plan, limit: float) -> None:
+        """Raises if parts of a grid show that the whole would take `limit` seconds."""
+
+        def seconds_of(number: int, part: LaunchPlan) -> float:
+            self._use_scratch(plan)
+            objects = self._objects(plan)
+            self._restore()
+            if number:
+                program.enqueue(
+                    self._queue, replace(plan, launches=plan.launches[:number]), objects
+                )
+            self._queue.finish()
+            program.run(self._queue, replace(plan, launches=(part,)), objects)
+            return program.wall_ms / 1e3
+
+        pilot.require_in_time(plan, limit, seconds_of)
 
     def verify(self, program: Program, plan: Plan, heartbeat: Callable[[], None]) -> None:
         """Fills the outputs with wrong values, runs the plan, and raises unless all is right."""

@@ -56,5 +56,5 @@ class Gatherer:
     def _kernel(self, word: int, rank: int) -> cl.Kernel:
         if (word, rank) not in self._kernels:
             source = render_own_template("runtime/gather.cl.mako", word=_WORDS[word], rank=rank)
-            (self._kernels[word, rank],) = build(self._queue.context, source).all_kernels()
+            (self._kernels[word, rank],) = build(self._queue.context, source).values()
         return self._kernels[word, rank]

@@ -40,7 +40,7 @@ def assume(queue: cl.CommandQueue, known_fault: str) -> None:
 
 def _check(queue: cl.CommandQueue) -> str:
     source = read_source(folders.TEMPLATES / "checks" / "spin.cl")
-    (kernel,) = build(queue.context, source).all_kernels()
+    (kernel,) = build(queue.context, source).values()
     result = cl.Buffer(queue.context, cl.mem_flags.WRITE_ONLY, 4)
     most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, queue.device)
     group = min(_GROUP, most)

@@ -1,0 +1,68 @@
+"""Keeps a GPU from being reset again and again. Windows crashes at the sixth reset in a minute."""
+
+import math
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from tuner.errors import ResetError, VariantError
+from tuner.hardware.device import Device
+from tuner.system import machine
+
+# The time that a driver gets to recover.
+_PAUSE_SECONDS = 5.0
+# No more than this many resets fall in this time. That leaves room for those of other programs.
+_MOST_RESETS, _WINDOW_SECONDS = 2, 60.0
+# A kernel that fails after this long was probably ended by a watchdog. None is known under 2 s.
+_LONG_RUN_SECONDS, _LEAST_LIMIT_SECONDS = 1.5, 2.0
+
+
+class Resets:
+    """The resets that variants have caused. A file shares their times with all other searches."""
+
+    def __init__(self, device: Device) -> None:
+        self.can_happen = device.kind != "cpu"
+        # There, a kernel's stray access ends only its own context.
+        self._contains_faults = device.vendor == "NVIDIA" and sys.platform == "linux"
+        self._file = machine.cache_folder() / "resets"
+        self._own_times: list[float] = []
+        # How long a kernel ran before a watchdog ended it.
+        self.limit_seconds = math.inf
+        # By the key of a plan: the error of each that caused a reset, and those that ran safely.
+        self.errors: dict[str, ResetError] = {}
+        self.harmless: set[str] = set()
+
+    def _times(self) -> list[float]:
+        times = set(self._own_times)
+        if self.can_happen:
+            with suppress(OSError, ValueError):
+                times.update(map(float, self._file.read_text().split()))
+        # A time in the future is from before the clock was set back.
+        return sorted(each for each in times if each <= time.time())[-_MOST_RESETS:]
+
+    def happened_since(self, moment: float) -> bool:
+        return any(each > moment for each in self._times())
+
+    def blame(self, key: str, error: VariantError, seconds: float) -> VariantError:
+        """Records that a plan's run ended its context after so long. Returns the error to raise."""
+        if seconds >= _LONG_RUN_SECONDS:
+            self.limit_seconds = min(self.limit_seconds, max(seconds, _LEAST_LIMIT_SECONDS))
+        elif self._contains_faults:
+            return VariantError(error.status, error.message, tainted=True)
+        self._own_times = [*self._times(), time.time()]
+        with suppress(OSError):
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            self._file.write_text(" ".join(map(repr, self._own_times)))
+        message = f"{error.message} The GPU was probably reset, after {seconds:.1f} s."
+        status = error.status if error.status == "timeout" else "crash"
+        self.errors[key] = ResetError(status, message, tainted=True)
+        return self.errors[key]
+
+    def wait(self, stop: threading.Event, key: str | None = None) -> None:
+        """Waits until the driver has recovered, and until the plan with that key may risk more."""
+        times = self._times()
+        until = max(times, default=0) + _PAUSE_SECONDS
+        if key and key not in self.harmless and len(times) == _MOST_RESETS:
+            until = max(until, times[0] + _WINDOW_SECONDS)
+        stop.wait(max(until - time.time(), 0))
