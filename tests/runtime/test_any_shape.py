@@ -112,7 +112,7 @@ def test_a_damaged_rule_is_named(device, db, tree):
 
 @pytest.mark.parametrize("order", list(permutations(range(3))))
 def test_a_stack_may_lie_in_memory_in_any_order(device, monkeypatch, order):
-    monkeypatch.setattr(checks.CheckedLookup, "_check", lambda *_: checks._CheckResult())
+    monkeypatch.setattr(checks.CheckedLookup, "_check", lambda *_: checks.Verdict())
     gemm, b = tuner.load("gemm", device=device), np.arange(40, dtype="f4").reshape(2, 5, 4)
     values = np.arange(30, dtype="f4").reshape(2, 3, 5)
     a = values.transpose(order).copy().transpose(np.argsort(order))
@@ -145,7 +145,7 @@ def test_a_repeated_call_follows_its_arrays_and_does_not_keep_them(device):
 
 
 def test_a_repeated_call_outlives_the_release_of_its_scratch(device, monkeypatch):
-    monkeypatch.setattr(checks.CheckedLookup, "_check", lambda *_: checks._CheckResult())
+    monkeypatch.setattr(checks.CheckedLookup, "_check", lambda *_: checks.Verdict())
     gemm, calls = tuner.load("gemm", device=device), []
     for m in range(10, 40):
         a, b = (cla.to_device(gemm.queue, np.ones(s, "f4")) for s in ((m, 9000), (9000, 20)))

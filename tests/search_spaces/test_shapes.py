@@ -20,7 +20,7 @@ RNG = np.random.default_rng(0)
 @pytest.fixture(autouse=True)
 def unchecked(monkeypatch):
     """These tests compare each result themselves, and a worker's check takes a second."""
-    monkeypatch.setattr(checks.CheckedLookup, "_check", lambda *_: checks._CheckResult())
+    monkeypatch.setattr(checks.CheckedLookup, "_check", lambda *_: checks.Verdict())
 
 
 @pytest.mark.parametrize("seed", [1, *outside_ci(2, 3)])

@@ -8,6 +8,8 @@ from pathlib import Path
 from tuner.codegen.included import IncludedSizes
 from tuner.errors import NotTunedError, UsersCodeError
 from tuner.hardware.device import KINDS, Device, Kind, is_all, is_index, kinds_named, preferred
+from tuner.measure import case_sizes
+from tuner.measure.setup import Setup
 from tuner.runtime.devices import device_for, present_devices
 from tuner.runtime.query import Query
 from tuner.runtime.relevance import Source, kinds_served
@@ -47,12 +49,11 @@ def checker(
 ) -> Callable[[Config], bool]:
     """A header checks no result. So a user's kernel is checked now, if its device is here."""
     tuned = {source.device.id for source in sources}
-    is_built_in = space.origin in catalog.built_in_names()
+    is_built_in = catalog.is_built_in(space)
     here = [] if is_built_in else [x for x in preferred(present_devices()) if x.id in tuned]
     if not here:
         return lambda _: True
     # Imported here, because it loads OpenCL.
-    from tuner.runtime.check_sizes import ragged_size
     from tuner.runtime.checks import CheckedLookup
 
     searched = (x.size for x in sources if isinstance(x, StoredSearch) and sizes.has(x.size))
@@ -65,10 +66,10 @@ def checker(
         try:
             problems = (Problem(space, size, here[0], "kernel") for size in starts)
             problem = next((each for each in problems if each.allows(config)), None)
-            if size := problem and ragged_size(problem, config, free):
-                CheckedLookup(path, False, config=config).choose(
-                    Query(space, size, here[0], "kernel")
-                )
+            ragged = problem and case_sizes.ragged_problem(problem, config, free, case_sizes.RAGGED)
+            if ragged and not Setup.of(ragged).may_need_real_inputs:
+                query = Query(space, ragged.size, here[0], "kernel")
+                CheckedLookup(path, False, config=config).choose(query)
         except NotTunedError as error:
             warnings.warn(f"{space.name}: Left out of the header. {error}", RuntimeWarning, 2)
             return False

@@ -79,6 +79,8 @@ class LineSpace(Space):
     `keywords` gives what a user's reference gets beside the scalars, at a size's optional dims.
     """
 
+    is_a_line = True
+
     def __init__(
         self,
         kind: str,

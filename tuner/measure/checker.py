@@ -3,42 +3,50 @@
 import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tuner.errors import VariantError
-from tuner.measure import reference_cache
+from tuner.measure import reference_cache, revealing_data
+from tuner.measure.cases import Case
 from tuner.measure.client import SharedState
 from tuner.measure.data import DataGenerator, Dataset
 from tuner.measure.expected import ByBounds, ByVerify, Expected, ResultsOf, comparable_outputs
 from tuner.measure.reference import Capture, FunctionReference, KernelReference, Reference
 from tuner.measure.setup import Job
 from tuner.measure.special_values import ByPlainKernel, add_special_values
-from tuner.measure.weakness import untested_scalars, weakness
+from tuner.measure.weakness import weakness
 from tuner.space.plan import Arrays, Plan
 from tuner.space.reference import ReferencePlan
-from tuner.space.scalars import sets_to_test
 from tuner.system.shared_memory import SharedMemory
+
+# Spikes show gross errors. They also change how a sum rounds, which must not count.
+_RTOL_WITH_SPIKES = 2.0**-8
 
 
 class Checker:
     """Keeps `shared.dataset` up to date. `capture` runs a plan and returns its outputs."""
 
-    def __init__(self, shared: SharedState, memory: SharedMemory, capture: Capture) -> None:
+    def __init__(
+        self, shared: SharedState, memory: SharedMemory, capture: Capture, rng: np.random.Generator
+    ) -> None:
         self._shared, self._memory, self._capture = shared, memory, capture
         self._setup = setup = shared.setup
         comparable_outputs(setup)
-        self._generator = DataGenerator(setup, memory)
+        self._generator = DataGenerator(setup, memory, rng)
         # None until there is a reference.
         self.expected: Expected | None = None
         # Without a reference, this config's outputs serve as one.
         self.reference_job: Job | None = None
         # The key under which the present reference was found in the cache, if it was.
         self._kept_under = ""
-        self.notes = [*untested_scalars(setup)]
+        self._least_rtol = 0.0
+        # How long the reference took on the present data.
+        self.reference_seconds = 0.0
+        self.notes: list[str] = []
 
     def load(self, fresh: bool, key: str = "") -> None:
         """Makes new test data, with each scalar at its default.
@@ -65,31 +73,38 @@ class Checker:
         self._use(dataset, results_of)
         if kept and self.expected:
             self._kept_under, self.expected.is_worth_widening = key, False
+            self.reference_seconds = reference_cache.LEAST_SECONDS
 
-    def other_cases(self) -> Iterator[str]:
-        """Sets up each further test of a winner, and yields its name. It spoils the test data."""
-        setup = self._setup
-        for scalars in sets_to_test(setup.scalars.values()):
-            self._use(replace(self._plain_dataset(), scalars={**setup.scalar_defaults, **scalars}))
-            yield ", ".join(f"{name}={value!s}" for name, value in scalars.items())
-        if setup.plain_plan is None:
-            return
-        outputs = [buffer for buffer in setup.buffers if buffer.is_output]
-        # One NaN would hide all else in a sum.
-        if min(b.count for b in outputs) < max(b.count for b in setup.buffers):
-            self._use_special_values(setup.plain_plan, only_finite=True)
-            yield "zeros and huge and tiny values among the inputs"
-        self._use_special_values(setup.plain_plan, only_finite=False)
-        yield "special values such as NaN and 0 among the inputs"
+    def load_case(self, case: Case) -> bool:
+        """Makes a case's test data. Returns False if that is just the ordinary data."""
+        with self._shared.locks.for_host_work(), self._shared.clock.spend("data"):
+            dataset = self._generator.dataset()
+            dataset = replace(dataset, scalars={**dataset.scalars, **case.scalars})
+            if case.change and not sum(dataset.change(name, case.change) for name in case.changed):
+                return False
+        if case.change is revealing_data.spikes_at_the_ends:
+            self._least_rtol = _RTOL_WITH_SPIKES
+        if case.special_values:
+            self._use_special_values(dataset, case)
+            return True
+        # Without a reference, a promised case falls back on a config if the baseline cannot run.
+        plans = [case.baseline, *case.plans.values()] if case.is_promised else [case.baseline]
+        for plan in plans[:-1]:
+            with suppress(VariantError):
+                self.reference_job = {}, plan
+                self._use(dataset)
+                return True
+        self.reference_job = {}, plans[-1]
+        self._use(dataset)
+        return True
 
-    def _use_special_values(self, plain: Plan, only_finite: bool) -> None:
-        dataset = replace(self._plain_dataset(), scalars=self._setup.scalar_defaults)
+    def _use_special_values(self, dataset: Dataset, case: Case) -> None:
         with self._shared.clock.spend("reference"):
-            add_special_values(dataset, np.random.default_rng(self._setup.seed), only_finite)
-            kernel = ReferencePlan.of_a_config(plain)
+            rng = np.random.default_rng(self._setup.seed)
+            add_special_values(dataset, rng, only_finite=case.special_values == "finite")
+            kernel = ReferencePlan.of_a_config(case.baseline)
             reference = KernelReference(kernel, dataset, self._generator, self._capture)
             self._expect(ByPlainKernel(self._memory, dataset, reference))
-        self._kept_under = ""
 
     def _plain_dataset(self) -> Dataset:
         assert self._shared.dataset
@@ -102,11 +117,13 @@ class Checker:
         self._kept_under = ""
         was_widened, self.expected = bool(self.expected and self.expected.widened), None
         self._shared.dataset, stated = dataset, self._setup.reference
+        started = time.monotonic()
         if stated is not None:
             with self._running_the_reference("reference"):
                 self._expect(self._expected_of(stated, results_of))
         elif self.reference_job:
             self.take_reference_from(self.reference_job)
+        self.reference_seconds = time.monotonic() - started
         if was_widened:
             self.widen()
 
@@ -124,7 +141,7 @@ class Checker:
         )
         if setup.verify:
             return ByVerify(setup, dataset, reference)
-        return ByBounds(setup, self._memory, dataset, reference, results_of)
+        return ByBounds(setup, self._memory, dataset, reference, results_of, self._least_rtol)
 
     def take_reference_from(self, job: Job) -> None:
         self._expect(self._expected_of_a_config(job[1]))
@@ -163,11 +180,26 @@ class Checker:
         self._expect(self.expected)
         return widened
 
-    def back_to_given_data(self) -> bool:
-        """Stops rescaling the user's arrays if one may be derived from another, such as 1 / x."""
+    def may_be_invalid(self, case: Case) -> bool:
+        """Whether the case's data may break a rule of the user's that a right kernel relies on."""
         assert self.expected
+        if case.special_values or not (case.change or case.scalars):
+            return False
+        if not self.expected.is_finite():
+            return True
+        return bool(case.change and self._derived_input())
+
+    def _derived_input(self) -> str:
+        """An input that the reference ignores. It may be derived from another, such as 1 / x."""
+        assert self.expected
+        if len(self._setup.given) < 2 and not self._setup.fill:
+            return ""
         with self._running_the_reference("tolerance"):
-            name = len(self._setup.given) > 1 and self.expected.ignored_input()
+            return self.expected.ignored_input()
+
+    def back_to_given_data(self) -> bool:
+        """Stops rescaling the user's arrays if one may be derived from another."""
+        name = self._setup.given and self._derived_input()
         if name:
             self.notes.append(
                 f"The reference ignores {name}, which may be derived from your other inputs. So "

@@ -1,6 +1,6 @@
 """Makes a search's test data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -36,15 +36,28 @@ class Dataset:
     def open_inputs(self) -> Arrays:
         return {name: shared.open() for name, shared in self.inputs.items()}
 
+    def change(self, name: str, change: Callable[[Array], None]) -> bool:
+        """Lets a function change each column of an input. Returns whether that altered a value."""
+        is_altered = False
+        for view in column_views(name, self.inputs[name].open(writable=True)).values():
+            column = view.copy()
+            if np.isfinite(as_numbers(column)).all():
+                change(as_numbers(column))
+                is_altered |= not np.array_equal(column, view)
+                view[...] = column
+        return is_altered
+
     def criterion(self) -> Criterion:
         bounds = {n: Bounds(low.open(), high.open()) for n, (low, high) in self.bounds.items()}
         return Criterion(bounds, self.allowance, self.verifier, self.needs_all_values)
 
 
 class DataGenerator:
-    def __init__(self, setup: Setup, memory: SharedMemory) -> None:
+    def __init__(
+        self, setup: Setup, memory: SharedMemory, rng: np.random.Generator | None = None
+    ) -> None:
         self._setup, self._memory = setup, memory
-        self._rng = np.random.default_rng(setup.seed)
+        self._rng = rng or np.random.default_rng(setup.seed)
         self._inputs = [buffer for buffer in setup.buffers if buffer.is_input]
         self._spare: dict[BufferPlan, SharedArray] = {}
 

@@ -1,13 +1,15 @@
 """Evaluates configs on one device: plans go in, and trials come out."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
+
+import numpy as np
 
 from tuner.errors import (
     CltuneError,
@@ -18,6 +20,7 @@ from tuner.errors import (
     UsersCodeError,
     VariantError,
 )
+from tuner.measure.cases import Case
 from tuner.measure.checker import Checker
 from tuner.measure.client import SharedState, WorkerThread
 from tuner.measure.data import Dataset
@@ -25,15 +28,19 @@ from tuner.measure.energy import open_meter
 from tuner.measure.locks import TimingLocks
 from tuner.measure.pool import WorkerPool
 from tuner.measure.resets import Resets
-from tuner.measure.rounds import RunOffRounds, in_case
+from tuner.measure.rounds import RunOffRounds
 from tuner.measure.setup import Clock, Job, Setup, Sizing, worker_count
+from tuner.measure.worker import PlanRequest, Verify, VerifyCrops, VerifyReuse, VerifyTransfers
 from tuner.opencl.resident import check_source
+from tuner.space.fingerprint import fingerprint
 from tuner.space.plan import Arrays, Plan
-from tuner.space.scalars import sets_to_test
+from tuner.space.reference import Answer
 from tuner.system.processes import result_of
 from tuner.trial import MACHINE_FAULT, Config, Trial, describe
 
 T = TypeVar("T")
+# After a reference has taken this long, the baseline takes its place in the revealing cases.
+_SLOW_REFERENCE_SECONDS = 0.5
 # A trial that has ended, with its worker's number, its job, and the data that it was judged on.
 _Ended = tuple[Future[Trial], int, Job, Dataset | None]
 
@@ -49,6 +56,22 @@ class SearchContext:
     signature_seen: bool = False
     # Under this key a slow reference is kept for the search's next run.
     reference_key: str = ""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a case has shown."""
+
+    # By `config_key`, why each wrong config is wrong.
+    errors: Mapping[str, VariantError] = field(default_factory=dict)
+    is_left_out: bool = False
+    # Why passing it proves little, or "".
+    weakness: str = ""
+    reference_seconds: float = 0
+
+    @property
+    def passed(self) -> bool:
+        return not (self.errors or self.is_left_out)
 
 
 @dataclass(frozen=True)
@@ -74,7 +97,12 @@ class Evaluator:
         self._memory = self._pool.memory
         locks = TimingLocks(setup.device, folder=setup.private_locks)
         self._shared = SharedState(setup, locks, clock, Resets(setup.device))
-        self._checker = Checker(self._shared, self._memory, self._capture)
+        # The ordinary test. A case puts its own setup into the shared state.
+        self._setup, self._rng = setup, np.random.default_rng(setup.seed)
+        self._checker = Checker(self._shared, self._memory, self._capture, self._rng)
+        # The sizes at which the reference takes too long to be run for each revealing case.
+        self._slow_sizes: set[str] = set()
+        self._notes: list[str] = []
         self._shared.check_source = check_source(setup.buffers)
         self._workers = self._pool.lend(self._shared, worker_count(setup))
         self._ended: SimpleQueue[_Ended] = SimpleQueue()
@@ -99,29 +127,32 @@ class Evaluator:
         self._shared.locks.closed.set()
         self._release_workers()
 
-    def resize(self, sizing: Sizing) -> None:
-        """Drops the test data, for another size. No trial may be in flight."""
-        # A worker may still be reading the old data.
-        for idle in [w.submit(lambda: None) for w in self._workers if self._shared.dataset]:
-            result_of(idle)
+    def _use(self, setup: Setup) -> None:
+        """Drops the test data, for another size or case. No trial may be in flight."""
         shared = self._shared
-        shared.setup = shared.setup.resized(sizing)
-        shared.dataset, shared.best_ms = None, math.inf
+        # A worker may still be reading the old data.
+        reading = [worker for worker in self._workers if shared.dataset and not worker.stopped]
+        for idle in [worker.submit(lambda: None) for worker in reading]:
+            result_of(idle)
+        shared.setup, shared.dataset = setup, None
+        shared.resets.errors.clear()
         self._memory.clear()
-        self._checker = Checker(shared, self._memory, self._capture)
+        self._checker = Checker(shared, self._memory, self._capture, self._rng)
 
     def start(self, context: SearchContext, sizing: Sizing) -> Started:
         """Computes the reference, checks the timer, and hands the data to the workers.
 
         A range search starts again for each size. The workers keep the programs that they have.
         """
-        if self._shared.dataset or sizing.size != self._shared.setup.size:
-            self.resize(sizing)
+        if self._shared.dataset or sizing.size != self._setup.size:
+            self._setup, self._shared.best_ms = self._setup.resized(sizing), math.inf
+            self._use(self._setup)
         # The first worker gets the first trial, so it must not be held up.
         checker, checked = self._checker, self._workers[-1].submit(self._workers[-1].check_timer)
         for worker in self._workers:
             worker.submit(worker.start)
         checker.load(fresh=False, key=context.reference_key)
+        self._note_a_slow_reference()
         # The workers are still starting, so measuring the tolerance now costs no time.
         if checker.expected and checker.expected.is_worth_widening and not checked.done():
             checker.widen()
@@ -145,40 +176,98 @@ class Evaluator:
     def _capture(self, plan: Plan, dataset: Dataset) -> Arrays:
         return result_of(self._workers[0].submit(self._workers[0].capture, plan, dataset))
 
-    def verify(self, plan: Plan, reference_jobs: Sequence[Job]) -> str:
-        """Raises `VariantError` unless the plan is right. Returns a note if the check is weak.
+    def _note_a_slow_reference(self) -> None:
+        setup = self._shared.setup
+        if setup.reference and self._checker.reference_seconds > _SLOW_REFERENCE_SECONDS:
+            self._slow_sizes.add(setup.size.text)
 
-        Without a reference function, the first of `reference_jobs` that runs serves as the
-        reference.
+    def try_case(self, case: Case) -> Findings:
+        """Verifies the case's plans on its data.
+
+        Unless the user has promised the case, it is left out if the reference refuses it or the
+        baseline fails it. It may then lie outside of what the kernels are meant for.
         """
-        checker, worker = self._checker, self._workers[0]
-        checker.load(fresh=False)
-        for reference_job in reference_jobs:
-            with (
-                suppress(VariantError) if reference_job is not reference_jobs[-1] else nullcontext()
-            ):
-                if not checker.expected:
-                    checker.take_reference_from(reference_job)
-        self._until_final(plan, worker.verify, worker.verify_reuse)
-        weakness = checker.weakness([plan])
-        for case in checker.other_cases():
-            try:
-                self._until_final(plan, worker.verify)
-            except VariantError as error:
-                raise in_case(error, case) from None
-        return weakness
+        self._use(self._setup_of(case))
+        try:
+            if not self._checker.load_case(case):
+                return Findings(is_left_out=True)
+            self._note_a_slow_reference()
+            weakness = self._checker.weakness([*case.plans.values()]) if case.checks_reuse else ""
+            errors = self._errors_in(case)
+        except CltuneError as error:
+            if case.is_promised or isinstance(error, MachineError):
+                raise
+            errors, weakness = None, ""
+        seconds = self._checker.reference_seconds
+        return Findings(errors or {}, errors is None, weakness, seconds)
 
-    def _until_final(self, plan: Plan, *checks: Callable[[Plan], None]) -> None:
-        """A mismatch is final only after the whole tolerance has been measured."""
+    def _setup_of(self, case: Case) -> Setup:
+        setup = self._setup.for_case(case.sizing)
+        if case.is_promised:
+            by_baseline = False
+        else:
+            takes_scalars = all(map(setup.reference_takes, case.scalars))
+            is_slow = setup.size.text in self._slow_sizes
+            has_answer = isinstance(setup.reference, Answer)
+            by_baseline = is_slow or not takes_scalars or (has_answer and bool(case.change))
+        is_other_data = setup is not self._setup or bool(case.change or case.scalars)
+        return replace(
+            setup,
+            reference=None if by_baseline or case.by_baseline else setup.reference,
+            allowance=replace(setup.allowance, has_margin=True)
+            if is_other_data
+            else setup.allowance,
+        )
+
+    def _errors_in(self, case: Case) -> dict[str, VariantError] | None:
+        """None if the case is to be left out."""
+        known: dict[str, VariantError | None] = {}
+
+        def error_of(plan: Plan) -> VariantError | None:
+            # Without transfers, plans that differ only in memory strategy need only one run.
+            key = fingerprint(plan if case.is_promised else (plan.key, plan.launches))
+            if key not in known:
+                known[key] = self._error_of(plan, case)
+            return known[key]
+
+        errors: dict[str, VariantError] = {}
+        for key, plan in case.plans.items():
+            if not (error := error_of(plan)):
+                continue
+            if not (errors or case.is_promised):
+                if self._checker.may_be_invalid(case):
+                    return None
+                if failure := error_of(case.baseline):
+                    self._notes.append(
+                        f"The test with {case.name} was left out, because the baseline fails it "
+                        f"too: {failure}"
+                    )
+                    return None
+            where = f"With {case.name}: " if case.name else ""
+            errors[key] = VariantError(error.status, where + error.message)
+        return errors
+
+    def _error_of(self, plan: Plan, case: Case) -> VariantError | None:
         worker = self._workers[0]
+        requests: list[PlanRequest[Any]] = [Verify(plan)]
+        if case.on_crops:
+            requests.append(VerifyCrops(plan))
+        if case.is_promised:
+            requests.append(VerifyTransfers(plan))
+        if case.checks_reuse:
+            requests.append(VerifyReuse(plan))
         while True:
             try:
-                for check in checks:
-                    result_of(worker.submit(worker.retrying_crashes, partial(check, plan)))
-                return
-            except MismatchError:
-                if not self._checker.widen():
-                    raise
+                for request in requests:
+                    ask = partial(worker.compile_and_ask, request)
+                    result_of(worker.submit(worker.retrying_crashes, ask))
+                return None
+            except MachineError:
+                raise
+            except VariantError as error:
+                # A mismatch is final only after the whole tolerance has been measured.
+                if not (isinstance(error, MismatchError) and self._checker.widen()):
+                    return error
 
     def step(
         self, jobs: Sequence[tuple[int, Job]], context: SearchContext, seconds: float
@@ -237,21 +326,31 @@ class Evaluator:
         return kept
 
     def run_off(
-        self, jobs: Sequence[Job], seconds: float, fresh: bool, reference_job: Job | None = None
+        self,
+        jobs: Sequence[Job],
+        seconds: float,
+        fresh: bool,
+        reference_job: Job | None = None,
+        cases: Sequence[Case] = (),
     ) -> list[Trial]:
-        """Verifies the configs on new data, and times them in turn in one worker."""
-        checker, worker = self._checker, self._keep_one_worker(jobs)
-        checker.reference_job = reference_job
+        """Verifies the configs on the cases and on new data, and times them in turn."""
+        worker = self._keep_one_worker(jobs)
         rounds = RunOffRounds(worker, self._shared, jobs, meter=self._meter)
         result_of(worker.submit(worker.check_timer))
         worker.submit(rounds.compile_ahead)
+        # A worker that is exiting, or still starting, would disturb the timings.
+        for other in self._workers[1:]:
+            if not other.is_idle:
+                other.stop()
         try:
-            self._try_other_cases(worker, rounds)
+            if cases:
+                rounds.fail(self._errors_in_all(cases))
+                self._use(self._setup)
+            checker = self._checker
+            checker.reference_job = reference_job
             checker.load(fresh)
-            # A worker that is exiting, or still starting, would disturb the timings.
             for other in self._workers[1:]:
-                if other.stopped or not other.is_idle:
-                    other.stop()
+                if other.stopped:
                     other.join()
             while True:
                 with suppress(MismatchError):
@@ -281,17 +380,12 @@ class Evaluator:
             return result_of(worker.submit(rounds.run, seconds, True))
         return []
 
-    def _try_other_cases(self, worker: WorkerThread, rounds: RunOffRounds) -> None:
-        checker = self._checker
-        setup = self._shared.setup
-        if sets_to_test(setup.scalars.values()) or (setup.plain_plan and not self._shared.dataset):
-            checker.load(fresh=False)
-        for case in checker.other_cases():
-            try:
-                result_of(worker.submit(rounds.verify, case, False))
-            except MismatchError:
-                checker.widen()
-                result_of(worker.submit(rounds.verify, case, True))
+    def _errors_in_all(self, cases: Sequence[Case]) -> dict[str, VariantError]:
+        errors: dict[str, VariantError] = {}
+        for case in cases:
+            if plans := {key: plan for key, plan in case.plans.items() if key not in errors}:
+                errors |= self.try_case(replace(case, plans=plans)).errors
+        return errors
 
     def remarks(self, jobs: Sequence[Job], right: bool) -> list[str]:
         """Returns notes on the check of these configs. `right` tells whether they passed it."""
@@ -299,7 +393,7 @@ class Evaluator:
         checker, plans = self._checker, [plan for _, plan in jobs]
         about = checker.weakness(plans) if right else checker.agreement(plans)
         counter = f"The energy is from {self._meter.source}." if right and self._meter else ""
-        return [*dict.fromkeys(checker.notes), *filter(None, [about, counter])]
+        return [*dict.fromkeys([*self._notes, *checker.notes]), *filter(None, [about, counter])]
 
 
 def _failure(config: Config, error: VariantError, context: SearchContext) -> Trial:

@@ -66,6 +66,11 @@ class Expected:
     def ignored_input(self) -> str:
         return ""
 
+    def is_finite(self) -> bool:
+        return all(
+            np.isfinite(each.high).all() for each in self.dataset.criterion().bounds.values()
+        )
+
     def admits(self, outputs: Arrays) -> bool:
         def is_right() -> bool:
             return not self.dataset.criterion().error(outputs)
@@ -140,8 +145,10 @@ class ByBounds(Expected):
         dataset: Dataset,
         reference: Reference,
         results_of: ResultsOf = operator.call,
+        least_rtol: float = 0,
     ) -> None:
         super().__init__(dataset)
+        self._least_rtol = least_rtol
         self._memory, self._buffers = memory, column_plans(setup.buffers)
         arrays = dataset.open_inputs()
         inputs, started = columns(arrays), time.monotonic()
@@ -187,6 +194,8 @@ class ByBounds(Expected):
                     tolerance.fill_stated(bounds, exact, *stated)
             else:
                 tolerance.fill_automatic(bounds, exact, rounding)
+            if self._least_rtol and dtype.kind == "f":
+                tolerance.allow_at_least(bounds, exact, self._least_rtol)
         self.dataset = replace(self.dataset, bounds=pairs)
 
     def ignored_input(self) -> str:

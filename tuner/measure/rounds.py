@@ -4,7 +4,7 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -37,10 +37,6 @@ _DECIDING_ROUNDS = 12
 _NEAR_THE_FRONT = 1.06
 # A shorter run is affected by whatever ran before it, so it gets a warm-up run.
 _WARM_UP_BELOW_MS = 20
-
-
-def in_case(error: VariantError, case: str) -> VariantError:
-    return type(error)(error.status, f"With {case}: {error.message}", error.tainted)
 
 
 @dataclass(eq=False)
@@ -88,14 +84,10 @@ class RunOffRounds:
             for entrant in self._entrants:
                 self._worker.compile(entrant.plan)
 
-    def verify(self, case: str, final: bool) -> None:
-        """Checks the entrants on the data of one of `Checker.other_cases`, without timing them."""
-        self._final = final
-        for entrant in self._unfailed():
-            try:
-                self._worker.retrying_crashes(partial(self._worker.verify, entrant.plan))
-            except VariantError as error:
-                self._blame(entrant, in_case(error, case))
+    def fail(self, errors: Mapping[str, VariantError]) -> None:
+        """Records failures from outside the rounds, by `config_key`."""
+        for entrant in self._entrants:
+            entrant.failure = errors.get(config_key(entrant.config))
 
     def run(self, seconds: float, final: bool) -> list[Trial]:
         """Sample `i` of every trial comes from round `i`.

@@ -51,20 +51,12 @@ class Sizing:
     size: Size
     buffers: tuple[BufferPlan, ...]
     reference_plan: ReferencePlan | None
-    plain_plan: Plan | None
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
         reference = reference_of(problem)
         plan = reference if isinstance(reference, ReferencePlan) else None
-        return cls(problem.size, problem.buffers, plan, _plain_plan(problem))
-
-
-def _plain_plan(problem: Problem) -> Plan | None:
-    if problem.space.valid_values != "any":
-        return None
-    resident = Problem(problem.space, problem.size, problem.device, "kernel")
-    return resident.plan(resident.baseline)
+        return cls(problem.size, problem.buffers, plan)
 
 
 @dataclass(frozen=True)
@@ -88,8 +80,6 @@ class Setup:
     timeout: float
     seed: int | None
     valid_values: ValidValues
-    # If any values are valid: the baseline, which tells what is right for special ones.
-    plain_plan: Plan | None
     most_workers: int = 1
     # Whether another search follows, which can use the same workers.
     keeps_workers: bool = False
@@ -126,7 +116,7 @@ class Setup:
     @property
     def sizing(self) -> Sizing:
         plan = self.reference if isinstance(self.reference, ReferencePlan) else None
-        return Sizing(self.size, self.buffers, plan, self.plain_plan)
+        return Sizing(self.size, self.buffers, plan)
 
     def resized(self, sizing: Sizing) -> Self:
         if sizing.size == self.size:
@@ -134,13 +124,35 @@ class Setup:
         same = None if isinstance(self.reference, Answer) else self.reference
         reference = sizing.reference_plan or same
         return replace(
-            self,
-            size=sizing.size,
-            buffers=sizing.buffers,
-            given={},
-            reference=reference,
-            plain_plan=sizing.plain_plan,
+            self, size=sizing.size, buffers=sizing.buffers, given={}, reference=reference
         )
+
+    def for_case(self, sizing: Sizing) -> Self:
+        """As `resized`. A smaller size gets the corners of the user's arrays, which stay valid."""
+        resized = self.resized(sizing)
+        if resized is self or any(map(may_hold_indices, self.given.values())):
+            return resized
+        shapes = {buffer.name: buffer.shape for buffer in sizing.buffers}
+        corners = {}
+        for name, array in self.given.items():
+            is_alike = array.ndim == len(shapes[name])
+            corners[name] = array[tuple(map(slice, shapes[name]))] if is_alike else array
+        fits = all(corner.shape == shapes[name] for name, corner in corners.items())
+        return replace(resized, given=corners) if fits else resized
+
+    def has_data_for(self, sizing: Sizing) -> bool:
+        """Whether cltune can make test data at that size which is like the present data."""
+        other = self.for_case(sizing)
+        lost = [b for b in other.random_inputs if b.name in self.given]
+        return not (lost or other.may_need_real_inputs)
+
+    def reference_takes(self, scalar: str) -> bool:
+        if isinstance(self.reference, ReferencePlan):
+            return scalar in self.reference.plan.scalars
+        if self.reference is None or isinstance(self.reference, Answer):
+            return False
+        parameters = _unfilled(self.reference, 0)
+        return any(each.name == scalar or each.kind is each.VAR_KEYWORD for each in parameters)
 
     def with_dims(self, fill: Callable[..., Any], positional: int) -> Callable[..., Any]:
         """Passes the dimensions that a fill names after its first arguments, or all to `**size`."""
@@ -202,7 +214,6 @@ class Setup:
             timeout,
             seed,
             space.valid_values,
-            _plain_plan(problem),
         )
 
 

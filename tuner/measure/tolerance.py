@@ -320,6 +320,13 @@ def fill_automatic(bounds: Bounds, expected: Array, rounding: Rounding) -> None:
     return _fill(bounds, limits, expected, rounded, rounding.size, rounding.noise)
 
 
+@np.errstate(all="ignore")
+def allow_at_least(bounds: Bounds, expected: Array, rtol: float) -> None:
+    slack = rtol * np.abs(expected)
+    bounds.low[:] = np.fmin(bounds.low, expected - slack)
+    bounds.high[:] = np.fmax(bounds.high, expected + slack)
+
+
 def _fill(
     bounds: Bounds, limits: Callable[..., tuple[Array, Array, Array]], expected: Array, *more: Any
 ) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from tuner.measure.data import Dataset
-from tuner.measure.setup import Setup
 from tuner.space.bounds import Bounds
 from tuner.space.fields import as_numbers, is_uniform
 from tuner.space.plan import Array
@@ -17,16 +16,6 @@ def weakness(dataset: Dataset, by_kernel: bool, has_scratch: bool) -> str:
     """Returns a note if a wrong kernel could pass. With `by_kernel`, a config is the reference."""
     causes = [*_of_inputs(dataset, has_scratch)] or [*_of_outputs(dataset, by_kernel)]
     return f"The check is weak: {'; '.join(causes)}." if causes else ""
-
-
-def untested_scalars(setup: Setup) -> Iterator[str]:
-    for name, scalar in setup.scalars.items():
-        is_neutral = scalar.value.dtype.kind == "f" and scalar.value in (0, 1)
-        if is_neutral and not (scalar.test_values or scalar.optional):
-            yield (
-                f"The check is weak: {name} was only ever {scalar.value:g}, so a kernel that "
-                "ignores it could pass. Give the scalar test_values."
-            )
 
 
 def _of_inputs(dataset: Dataset, has_scratch: bool) -> Iterator[str]:

@@ -19,6 +19,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from tuner.errors import CltuneError, MachineError
 from tuner.hardware.device import Device
+from tuner.measure.crops import verify_on_crops
 from tuner.measure.data import Dataset
 from tuner.measure.host_calls import HostCalls, as_numpy_aligns
 from tuner.measure.setup import PLANS_KEPT, SLOW_FACTOR, too_slow_to_repeat
@@ -50,6 +51,7 @@ class Worker:
     is_discrete: bool
     runner: Runner
     check_kernels: dict[str, Any]
+    dataset: Dataset
     resident: ResidentData
     # Gives the calls on direct arrays, or on ordinary ones. None under the objective `kernel`.
     host_calls: Callable[[bool], HostCalls] | None
@@ -158,7 +160,7 @@ class Load(Request[None]):
         # Free the old data first, or the device would need room for both sets.
         vars(worker).update(resident=None, host_calls=None)
         dataset = replace(self.dataset, verifier=worker.verifier if self.has_verifier else None)
-        inputs, worker.scalars = dataset.open_inputs(), dataset.scalars
+        inputs, worker.dataset, worker.scalars = dataset.open_inputs(), dataset, dataset.scalars
         data = (dataset.buffers, inputs, dataset.criterion())
         worker.scalable_inputs = {name: inputs[name] for name in self.dataset.scalable}
         worker.resident = ResidentData(worker.queue, worker.check_kernels, *data)
@@ -261,6 +263,13 @@ class VerifyTransfers(PlanRequest[Timing | None]):
     def run(self, worker: Worker) -> Timing | None:
         calls = self.calls(worker)
         return calls.verify(self.program(worker), self.plan) if calls else None
+
+
+class VerifyCrops(PlanRequest[None]):
+    """Checks a call on crops of larger arrays, which the kernels get with their pitches."""
+
+    def run(self, worker: Worker) -> None:
+        verify_on_crops(worker.runner, self.program(worker), self.plan, worker.dataset)
 
 
 class VerifyReuse(PlanRequest[None]):

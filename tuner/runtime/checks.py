@@ -1,52 +1,30 @@
-"""Picks the config that an application will run. Verifies it first, unless a run-off already did.
+"""Picks the config that an application will run. Verifies it first, unless that has been done."""
 
-A check that passes is remembered as an empty file in the user's cache folder. It is not kept in
-the database, because an application may lack the right to write there, and must not wait for it.
-"""
-
-import math
-import os
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from copy import deepcopy
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from tuner.errors import (
-    CltuneError,
-    MachineError,
-    NotTunedError,
-    RequestError,
-    UsersCodeError,
-    VariantError,
-)
-from tuner.measure.evaluator import Evaluator
-from tuner.measure.setup import Clock, Setup, Sizing
+from tuner.errors import CltuneError, NotTunedError, RequestError, UsersCodeError
+from tuner.measure.setup import Setup
 from tuner.objective import Objective
-from tuner.runtime.check_sizes import (
-    REMAINDER,
-    holds_at_any_size,
-    kernel_names,
-    ragged_problem,
-    smallest_problem,
-)
+from tuner.runtime.coverage import PITCH, Coverage, scalar_classes, scope_of
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, not_tuned
-from tuner.space.criterion import Allowance
-from tuner.space.fingerprint import check_key, fingerprint, geometry_key, verdict_key
+from tuner.runtime.verification import Verdict, verify
+from tuner.space.catalog import is_generated
+from tuner.space.fingerprint import check_key
 from tuner.space.plan import Arrays, Plan
 from tuner.space.problem import Problem
+from tuner.space.scalars import describe_scalars, sets_to_test
 from tuner.store.reader import open_reader
-from tuner.system import machine
-from tuner.trial import Config, config_key, describe
+from tuner.trial import Config, describe
 from tuner.tuning.batch import run_search
 from tuner.tuning.request import Options
 
-_TIMEOUT = 60.0
 # After this many configs have failed, only the default is tried.
 _MOST_FAILURES = 6
 # After two failures, the next config is chosen from among this many.
@@ -54,39 +32,6 @@ _ALTERNATIVES = 100
 
 # Returns the input arrays of the application's present call.
 CallInputs = Callable[[], Arrays]
-
-
-class _CheckResult(NamedTuple):
-    # Why the config must not be used, or "".
-    error: str = ""
-    # Why passing the check proves little, or "".
-    weakness: str = ""
-
-
-class _PassedChecks:
-    """The checks that one config's program has passed on one device.
-
-    A `scope` turns the key of the reference and the tolerance into a digest of what was checked.
-    """
-
-    def __init__(self, query: Query, plan: Plan, config: Config) -> None:
-        self._query = query
-        self._key = (query.device.model, plan.program_key, config_key(config), query.size.dtype)
-
-    def _marker(self, scope: str) -> Path:
-        return machine.cache_folder() / "passed" / fingerprint(self._key, scope)
-
-    def has(self, scope: Callable[[str], str]) -> bool:
-        # `Path.exists` raises for a folder that may not be read.
-        return os.path.exists(self._marker(scope(self._query.check_key)))  # noqa: PTH110
-
-    def add(self, scope: Callable[[str], str]) -> None:
-        # A reference that keeps a cache or a counter has another key now that it has run.
-        for judged_by in {self._query.check_key, check_key(self._query.space)}:
-            # Without a writable cache, the next process just checks again.
-            with suppress(OSError):
-                self._marker(scope(judged_by)).parent.mkdir(parents=True, exist_ok=True)
-                self._marker(scope(judged_by)).touch()
 
 
 class CheckedLookup:
@@ -104,9 +49,10 @@ class CheckedLookup:
             raise RequestError("config= takes the place of a lookup. Leave out exact and tune.")
         self._path, self._exact, self._tune, self._config = path, exact, tune, config
         self._files = results
-        self._results: dict[object, _CheckResult] = {}
-        # For each result and dimension, the least alignment of a checked length: 1 if one was odd.
-        self._least_alignments: dict[object, list[int]] = {}
+        # By `scope_of`.
+        self._coverages: dict[str, Coverage] = {}
+        # The checks on the space's own test data that failed, or that were weak.
+        self._verdicts: dict[object, Verdict] = {}
 
     def first(self, query: Query) -> Found:
         """What `choose` would try first. It runs nothing."""
@@ -115,6 +61,10 @@ class CheckedLookup:
     def choose(self, query: Query, inputs: CallInputs | None = None) -> tuple[Found, Plan]:
         """Returns the best config that is right. Uses `inputs` where random data will not do."""
         found, plan = self._choose(query, inputs)
+        if _needs_a_pitch_test(query, plan):
+            scope = scope_of(query.problem(found.objective), found.config, query.check_key)
+            if not any(self._coverage(scope).values(PITCH)):
+                plan = plan.without_pitches()
         return query.with_direct(found), plan
 
     def passes(
@@ -175,7 +125,7 @@ class CheckedLookup:
             # The user's own search found it right, perhaps on special data such as sorted values.
             was_right = first.match != "default" and not first.starter
             may_be_unfit = setup.has_resampled_inputs or (was_right and setup.random_inputs)
-            if has_inputs and (unusable or may_be_unfit):
+            if has_inputs and (unusable or may_be_unfit or query.scalars):
                 return None
             if not (unusable and first.is_exact and was_right):
                 raise
@@ -198,8 +148,9 @@ class CheckedLookup:
             if found.match == "given":
                 raise NotTunedError(f"At {query.size}, your config {failure}")
             if _is_last_resort(found, query):
+                scalars = f" with {describe_scalars(query.scalars)}" if query.scalars else ""
                 raise NotTunedError(
-                    f"No known config of {query.space.name} is right at {query.size}. "
+                    f"No known config of {query.space.name} is right at {query.size}{scalars}. "
                     f"The default, {failure} Tune it for this size."
                 )
             notes.append(failure)
@@ -225,51 +176,39 @@ class CheckedLookup:
             others = islice(takewhile(lambda each: each.match == first.match, left), _ALTERNATIVES)
             return max([first, *others], key=lambda found: len(found.config.items() - suspects))
 
-    def _check(
-        self, query: Query, found: Found, plan: Plan, inputs: CallInputs | None
-    ) -> _CheckResult:
-        """Runs the config only if no run-off, earlier call or earlier process has verified it."""
-        if plan.key == found._verified_key:
-            return _CheckResult()
+    def _coverage(self, scope: str) -> Coverage:
+        return self._coverages.setdefault(scope, Coverage())
+
+    def _check(self, query: Query, found: Found, plan: Plan, inputs: CallInputs | None) -> Verdict:
+        """Runs the config only if no run-off, earlier call or earlier process covers this call."""
         problem, config = query.problem(found.objective), found.config
-        kernels = sorted(kernel_names(plan))
-        scope = (plan.program_key, *kernels) if holds_at_any_size(problem) else plan.key
-        rest = (config_key(config), problem.size.dtype, inputs is None)
-        # A call's data has only its own size. That says little about a less aligned one.
-        alignments = [math.gcd(length, REMAINDER) for length in problem.size.values.values()]
-        least = [*map(min, alignments, self._least_alignments.get((scope, *rest), alignments))]
-        if inputs and least != self._least_alignments.get((scope, *rest)):
-            self._results.pop((scope, *rest), None)
-        for key in ((scope, *rest), (plan.key, *rest)):
-            if key in self._results:
-                return self._results[key]
-        passed = _PassedChecks(query, plan, config)
-        # Launches and buffers follow from the space's expressions, which stand for all sizes.
-        is_general = holds_at_any_size(problem) and not inputs
-        geometry = geometry_key(query.space) if is_general else ""
+        has_won, needs_pitch = plan.key == found._verified_key, _needs_a_pitch_test(query, plan)
+        if has_won and not (query.scalars or needs_pitch):
+            return Verdict()
+        coverage = self._coverage(scope := scope_of(problem, config, query.check_key))
+        coverage.read(scope)
+        if has_won:
+            for scalars in [{}, *sets_to_test(query.space.scalars.values())]:
+                coverage.add(problem, scalars)
+        is_covered = coverage.has_size(problem) and coverage.has_scalars(query.scalars)
+        if is_covered and (coverage.values(PITCH) or not needs_pitch):
+            return Verdict()
 
-        def everywhere(judged_by: str) -> str:
-            return fingerprint(geometry, kernels, judged_by)
-
-        result = _CheckResult()
-        if not (is_general and passed.has(everywhere)):
-            checked = problem if inputs else smallest_problem(problem, config)
-            ragged = (
-                ragged_problem(checked, config, plan, [*problem.space.dims]) if is_general else None
-            )
-            is_general = False
-            if not passed.has(here := partial(verdict_key, checked, config)):
-                result, is_general = _verify(checked, config, inputs and inputs(), ragged)
-                if not result.error and (is_general or not result.weakness):
-                    passed.add(everywhere if is_general else here)
-            if ragged and not (is_general or result.error):
-                # It may be right only at round sizes, so each size gets its own check.
-                scope = plan.key
-        # A bad result on this call's data is not kept, because the next call has other data.
-        if not (inputs and any(result)):
-            self._results[scope, *rest] = result
-            self._least_alignments[scope, *rest] = least
-        return result
+        this_call = (scope, plan.key, scalar_classes(query.scalars))
+        if not inputs and (known := self._verdicts.get(this_call) or self._verdicts.get(scope)):
+            return known
+        coverage = deepcopy(coverage)
+        verdict = verify(problem, config, query.scalars, inputs and inputs(), coverage)
+        if not (verdict.error or verdict.weakness):
+            self._coverages[scope] = coverage
+            # A reference that keeps a cache or a counter has another key now that it has run.
+            for each in {scope, scope_of(problem, config, check_key(query.space))}:
+                coverage.write(each)
+        elif not inputs:
+            # A wrong config is not tried for other calls, if another can take its place.
+            has_stand_in = verdict.error and found.match != "given" and config != problem.baseline
+            self._verdicts[scope if has_stand_in else this_call] = verdict
+        return verdict
 
     def _search(self, query: Query, inputs: CallInputs | None, needs_inputs: bool) -> None:
         def search(arrays: Arrays) -> None:
@@ -297,44 +236,11 @@ def _is_last_resort(found: Found, query: Query) -> bool:
     return found.match == "default" and found.config == query.problem(found.objective).baseline
 
 
-def _verify(
-    problem: Problem, config: Config, inputs: Arrays | None, ragged: Problem | None
-) -> tuple[_CheckResult, bool]:
-    """Verifies the config in a worker: on `inputs`, or else on the space's own test data.
-
-    Also returns whether it passed on the `ragged` problem too.
-    """
-
-    def verify(checked: Problem, setup: Setup) -> str:
-        configs = [config] if setup.reference else [checked.baseline, config]
-        jobs = [(each, checked.plan(each)) for each in configs]
-        return evaluator.verify(jobs[-1][1], jobs)
-
-    # Private locks, because a search can be suspended while it holds the shared ones.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        is_other_data = bool(inputs) or not problem.is_default_size
-        setup = replace(
-            Setup.of(problem, inputs, _TIMEOUT, seed=0),
-            allowance=Allowance(problem.space.mismatches, is_other_data),
-            private_locks=folder,
-        )
-        with Evaluator(setup, Clock()) as evaluator:
-            try:
-                result = _CheckResult(weakness=verify(problem, setup))
-            except MachineError as error:
-                raise CltuneError(f"Cannot check {problem.space.name}. {error}") from None
-            except VariantError as error:
-                cause = problem.space.source.with_source_line(error.message)
-                return _CheckResult(f"{error.status}: {cause}"), False
-            if ragged:
-                with suppress(CltuneError):
-                    evaluator.resize(sizing := Sizing.of(ragged))
-                    # A tiny size can be too weak a test, which this one then makes up for.
-                    if not verify(ragged, setup.resized(sizing)):
-                        return _CheckResult(), True
-            return result, False
+def _needs_a_pitch_test(query: Query, plan: Plan) -> bool:
+    """A user's kernel gets a crop in place only after it has shown that it heeds the pitch."""
+    return bool(plan.pitched_rows) and not is_generated(query.space)
 
 
 def verify_anew(problem: Problem, config: Config) -> str:
     """Returns why the config is wrong, or "". It trusts no earlier check."""
-    return _verify(smallest_problem(problem, config), config, None, None)[0].error
+    return verify(problem, config, {}, None, Coverage()).error

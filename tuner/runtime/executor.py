@@ -69,9 +69,9 @@ class Executor:
         spares = self.spare_runners
         return spares.pop() if spares else QueueRunner(sibling_queue(self.queue), 1)
 
-    def query(self, size: Size, preferred: Objective) -> Query:
+    def query(self, size: Size, preferred: Objective, scalars: Scalars) -> Query:
         """Raises if the device cannot take that size."""
-        query = Query(self._space, size, self.device, self._objective, preferred)
+        query = Query(self._space, size, self.device, self._objective, preferred, scalars)
         query.problem(preferred)
         return query
 
@@ -108,6 +108,8 @@ class Executor:
         if needs_check and not self.lookup.passes(query, objective, config, inputs):
             return None
         plan = problem.plan(config)
+        if not route.plan.pitched_rows:
+            plan = plan.without_pitches()
         return replace(route, query=query, config=config, program=self._program(plan), plan=plan)
 
     def _program(self, plan: Plan) -> Program:

@@ -11,9 +11,17 @@ from typing import get_args
 from tuner.objective import Objective, is_other, is_resident, objective_rank
 from tuner.runtime.query import Found, Match, Query, found_in
 from tuner.runtime.relevance import Source, has_like_vectors, is_relevant, own_memory, relation
+from tuner.space.catalog import is_generated
 from tuner.space.fingerprint import verdict_key
 from tuner.store.reader import Reader
-from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch, StoredTrial, split_key
+from tuner.store.records import (
+    PASSED_CASES,
+    RECENT_TRIALS,
+    StoredRule,
+    StoredSearch,
+    StoredTrial,
+    split_key,
+)
 from tuner.trial import CHUNKS, Config, Trial, host_part
 
 _STEPS: tuple[Match, ...] = get_args(Match)
@@ -191,7 +199,8 @@ def _adapted(search: StoredSearch, trial: StoredTrial, query: Query, match: Matc
         outdated |= bool(key) and not key.startswith(problem.launch_key(config))
         if not outdated and not search.starter:
             stale = verdict != verdict_key(problem, config, query.check_key)
-            verified_key = key if trial.won_run_off and not stale else ""
+            had_cases = trial.plan_key.endswith(PASSED_CASES) or is_generated(query.space)
+            verified_key = key if trial.won_run_off and had_cases and not stale else ""
     found = found_in(search, trial, match, query.device)
     if search.model == query.device.model and (direct := search.direct()):
         # The chunks and the time hold only for that size.

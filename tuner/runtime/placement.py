@@ -91,12 +91,14 @@ class Placement:
         pool = pool_of(main.queue, locks=not main.device.shares_host)
         return cls(executors, main, pool, db, shares, stated)
 
-    def queries(self, size: Size, preferred: Objective) -> dict[Executor, Query]:
+    def queries(
+        self, size: Size, preferred: Objective, scalars: Scalars | None = None
+    ) -> dict[Executor, Query]:
         """For the devices that can take the size. Raises if none can."""
         queries, refusals = {}, []
         for executor in self.executors:
             try:
-                queries[executor] = executor.query(size, preferred)
+                queries[executor] = executor.query(size, preferred, scalars or {})
             except RequestError as error:
                 refusals.append(error)
         if not queries:

@@ -9,6 +9,7 @@ from tuner.errors import NotTunedError
 from tuner.hardware.device import Device
 from tuner.objective import Objective
 from tuner.space.fingerprint import check_key
+from tuner.space.formula import Scalars
 from tuner.space.plan import Plan
 from tuner.space.problem import Problem
 from tuner.space.size import Size
@@ -96,6 +97,8 @@ class Query:
     # None accepts any objective, and tries `preferred` first.
     objective: Objective | None
     preferred: Objective = "call"
+    # Those of the call that must be checked.
+    scalars: Scalars = field(default_factory=dict, compare=False)
     _problems: dict[Objective, Problem] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device, Selector, is_all, matching
+from tuner.measure.cases import revealing_cases
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.setup import Clock
 from tuner.objective import Objective, timed
@@ -19,14 +20,16 @@ from tuner.runtime.checks import verify_anew
 from tuner.runtime.relevance import Source, has_like_vectors
 from tuner.space import catalog
 from tuner.space.argument_types import checked, documented_like
+from tuner.space.fingerprint import check_key, verdict_key
 from tuner.space.problem import Problem
+from tuner.space.reference import reference_of
 from tuner.space.size import Size, SizeLike, parse_dims
 from tuner.space.size_range import SizeRange, from_text
 from tuner.space.space import Space, checked_dtype
 from tuner.store import starter
 from tuner.store.database import PathLike, database_path
 from tuner.store.reader import open_reader
-from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch
+from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch, split_key
 from tuner.store.starter import Paths
 from tuner.text import counted, milliseconds, wrapped
 from tuner.trial import Config, Trial, describe
@@ -36,6 +39,10 @@ from tuner.tuning.request import InputLike, Options, Task, read_inputs
 # A winner that seems slower is timed again after each of these pauses, each time in a new process.
 _PAUSES = (1, 2, 4, 8)
 _SECONDS = 1.0
+_NO_REFERENCE = (
+    "The space has no reference, so there is nothing to check the results against. Give it one, "
+    "or search again if today's results are right."
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Winner:
     size: Size
     objective: Objective
     config: Config
-    status: Literal["ok", "slower", "wrong"]
+    status: Literal["ok", "slower", "wrong", "unchecked"]
     source_changed: bool
     stored_driver: str
     stored_ms: float | None = None
@@ -60,7 +67,7 @@ class Winner:
         if self.time_ms and self.stored_ms:
             times = f": {milliseconds(self.time_ms)}, stored {milliseconds(self.stored_ms)}"
         status = self.status if self.status == "ok" else self.status.upper()
-        yield wrapped(f"{self.size}, {self.objective}{times}", f"  {status:8}", " " * 10)
+        yield wrapped(f"{self.size}, {self.objective}{times}", f"  {status:7} ", " " * 10)
         details = [self.message, describe(self.config) * (self.status != "ok")]
         if self.source_changed or self.driver_changed or self.status != "ok":
             driver = f"changed from {self.stored_driver}" if self.driver_changed else "is the same"
@@ -71,7 +78,7 @@ class Winner:
 
 @dataclass(frozen=True)
 class Checked:
-    """What `check` found. It is true if no winner is wrong or slower. Printing it gives a summary.
+    """What `check` found. It is true if each winner is ok. Printing it gives a summary.
 
     Attributes:
         space: The name of the space.
@@ -95,7 +102,9 @@ class Checked:
             lines.append(wrapped(f"{self.space} on {device}, {device.driver}"))
             lines += (line for x in self.winners if x.device == device for line in x.lines())
         statuses = [winner.status for winner in self.winners]
-        faults = (f"{statuses.count(x)} {x}" for x in ("wrong", "slower") if x in statuses)
+        faults = (
+            f"{statuses.count(x)} {x}" for x in ("wrong", "slower", "unchecked") if x in statuses
+        )
         verdict = ", ".join(faults) or "none is wrong or slower"
         return "\n".join([*lines, f"Checked {counted(len(statuses), 'winner')}: {verdict}."])
 
@@ -237,20 +246,33 @@ def _check_winner(task: Task, stored: Stored, first: Config, tolerance: float) -
         winner = replace(winner, time_ms=min(trial.ms(), winner.time_ms or math.inf))
         # Noise only adds time. So one quick run shows that the winner has not become slower.
         if min(sample.time_ms for sample in trial.samples) <= limit:
-            notes = {
-                "Its stored time is from another machine, and does not count.": not is_judged,
-                "With no reference, its outputs were not compared.": reference == config,
-            }
-            return replace(winner, status="ok", message=" ".join(filter(notes.get, notes)))
+            if reference and (cause := _why_unchecked(problem, stored, reference == config)):
+                return replace(winner, status="unchecked", message=f"{cause} {_NO_REFERENCE}")
+            note = "Its stored time is from another machine, and does not count."
+            return replace(winner, status="ok", message="" if is_judged else note)
     message = f"Even its fastest run took over {milliseconds(limit)}."
     return replace(winner, status="slower", message=message)
+
+
+def _why_unchecked(problem: Problem, stored: Stored, is_its_own_reference: bool) -> str:
+    """Without a reference, configs are compared with each other. A change can break all alike."""
+    config, verdict = problem.adapted(stored.winner.config), split_key(stored.winner.plan_key)[1]
+    assert config
+    if stored.source_changed(problem):
+        return "The source has changed."
+    if verdict and verdict != verdict_key(problem, config, check_key(problem.space)):
+        return "An argument or the test has changed."
+    if is_its_own_reference and stored.search.driver != problem.device.driver:
+        return "The driver has changed."
+    return ""
 
 
 def _measured(task: Task, config: Config, reference: Config | None) -> Trial:
     job = config, task.problem.plan(config)
     other = (reference, task.problem.plan(reference)) if reference else None
     with Evaluator(task.setup, Clock()) as evaluator:
-        trials = evaluator.run_off([job], _SECONDS, False, other)
+        cases = revealing_cases(task.problem, task.setup, [config], reference)
+        trials = evaluator.run_off([job], _SECONDS, False, other, cases)
     return trials[0] if trials else Trial(config, "crash", "It crashed in some runs.")
 
 
@@ -268,4 +290,10 @@ def _check_rule(space: Space, stored: StoredRule, device: Device) -> Iterator[Wi
         # A lookup takes the next config where this one does not fit.
         if own := problem.adapted(config):
             error = verify_anew(problem, own)
-            yield replace(winner, status="wrong", message=error) if error else winner
+            if error:
+                yield replace(winner, status="wrong", message=error)
+            elif changed and reference_of(problem) is None:
+                message = f"The source has changed. {_NO_REFERENCE}"
+                yield replace(winner, status="unchecked", message=message)
+            else:
+                yield winner

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tuner.errors import RequestError
+from tuner.objective import Objective
 from tuner.opencl import discovery
 from tuner.opencl.arrays import Binding, DeviceArray, DeviceQueue
 from tuner.runtime import pipeline
 from tuner.runtime.call import PreparedCall
+from tuner.runtime.coverage import scalar_classes
 from tuner.runtime.executor import Executor, Route
 from tuner.runtime.placement import Placement
 from tuner.runtime.query import Found, Query
@@ -23,6 +25,7 @@ from tuner.runtime.recording import Recorder
 from tuner.runtime.request import Placed
 from tuner.runtime.stream import Stream
 from tuner.space.argument_types import ANYTHING, SHAPE, ArgumentNameError, as_array, check, checked
+from tuner.space.catalog import is_generated
 from tuner.space.formula import Scalars
 from tuner.space.layout import (
     Layout,
@@ -92,6 +95,8 @@ class Tuned:
         self._repeats: dict[object, _Repeat] = {}
         self._lock = threading.Lock()
         self._input_names = [buffer.name for buffer in space.inputs]
+        # The variants of cltune's own kernels all treat a scalar alike.
+        self._checks_scalars = not is_generated(space)
         self.found: Found | None = None
         self._timing: Callable[[], Timing] | None = None
         self._recorder = Recorder(record, space) if record else None
@@ -124,8 +129,7 @@ class Tuned:
         if options:
             if self._space.scalars:
                 scalars = take_scalars(self._space.scalars, options)
-            # Unlike the options, their text can be hashed, and tells 1 from 1.0 and True.
-            keywords = repr(options) if options else None
+            keywords = self._keywords(options, scalars)
         # The same device arrays as in an earlier call need no checks, which saves most of its time.
         identity = (id(out), *map(id, inputs), keywords)
         repeat = self._repeats.get(identity) if size is None else None
@@ -139,6 +143,12 @@ class Tuned:
             if self._recorder:
                 self._recorder.count(repeat.size, is_new=False)
         return repeat.result()
+
+    def _keywords(self, options: Mapping[str, Any], scalars: Scalars | None) -> Hashable:
+        """Calls with equal keywords can share a config."""
+        # Unlike the options, their text can be hashed, and tells 1 from 1.0 and True.
+        text = repr(options) if options else None
+        return (text, scalar_classes(scalars)) if scalars and self._checks_scalars else text
 
     def _with_named(self, inputs: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
         """Moves the inputs that came by name to their places. The others fill the gaps in order."""
@@ -158,11 +168,11 @@ class Tuned:
         size: SizeLike,
         options: Mapping[str, Any],
         scalars: Scalars | None,
-        keywords: str | None,
+        keywords: Hashable,
         identity: object,
     ) -> Any:
         listed = None if out is None else out if isinstance(out, _SEQUENCES) else (out,)
-        call, given, resident = self._prepared(inputs, listed, size, options, keywords)
+        call, given, resident = self._prepared(inputs, listed, size, options, scalars, keywords)
         prepared = call.prepared
         if prepared.is_empty:
             self.found = self._timing = self.share = None
@@ -188,7 +198,8 @@ class Tuned:
         out: Sequence[Any] | None,
         size: SizeLike,
         options: Mapping[str, Any],
-        keywords: str | None,
+        scalars: Scalars | None,
+        keywords: Hashable,
     ) -> tuple[_Call, list[Any], list[Any]]:
         """Also returns the inputs as arrays, and the call's arrays that are on a device."""
         # This runs in each call on host arrays, often with cold caches, so it does little.
@@ -213,11 +224,16 @@ class Tuned:
             arranged = arrange(self._space, layouts, size, options, out_dtypes)
             prepared, queries = PreparedCall(self._space, arranged, layouts, out_dtypes), {}
             if not prepared.is_empty:
-                queries = self._placement.queries(arranged.size, "kernel" if resident else "call")
+                queries = self._queries(arranged.size, "kernel" if resident else "call", scalars)
             if len(self._calls) >= _CALLS_KEPT:
                 del self._calls[next(iter(self._calls))]
             call = self._calls[key] = _Call(prepared, queries, {}, {})
         return call, given, resident
+
+    def _queries(
+        self, size: Size, preferred: Objective, scalars: Scalars | None
+    ) -> dict[Executor, Query]:
+        return self._placement.queries(size, preferred, scalars if self._checks_scalars else None)
 
     def _place(self, call: _Call, arrays: Arrays, scalars: Scalars | None) -> Placed:
         is_new, are_direct = not call.places, tuple(map(self._pool.holds, arrays.values()))
@@ -321,8 +337,8 @@ class Tuned:
     def _start(
         self, inputs: Sequence[Any], size: SizeLike, options: Mapping[str, Any], scalars: Scalars
     ) -> pipeline.Started:
-        keywords = repr(options) if options else None
-        call, given, resident = self._prepared(inputs, None, size, options, keywords)
+        keywords = self._keywords(options, scalars)
+        call, given, resident = self._prepared(inputs, None, size, options, scalars, keywords)
         if resident or call.prepared.is_empty:
             # Such a call does not wait anyway.
             identity = (id(None), *map(id, inputs), keywords)
@@ -378,7 +394,7 @@ class Tuned:
         sized = with_choices(self._space, self._space.size(size, dtype, arrays), choices)
         if changed := [b.name for b in self._space.inputs if b.role == "inout" and b.name in fixed]:
             raise RequestError(f"{changed[0]} is changed in place, so write it for each frame.")
-        queries = self._placement.queries(sized, "stream")
+        queries = self._queries(sized, "stream", scalars)
         buffers = next(iter(queries.values())).problem("stream").buffers
         given = {b.name: arrays.get(b.name, b).dtype for b in buffers if b.is_input}
         dtypes = self._space.converted_dtypes(given)

@@ -42,6 +42,11 @@ def is_built_in(space: Space) -> bool:
     return space.origin in built_in_names()
 
 
+def is_generated(space: Space) -> bool:
+    """Whether cltune wrote its kernels. Their faults are then a driver's, and not a user's."""
+    return space.is_a_line or is_built_in(space)
+
+
 @cache
 def _built_in(name: str) -> Space:
     space: Space = importlib.import_module(f"tuner.search_spaces.{name}").space

@@ -4,7 +4,7 @@ import hashlib
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -229,6 +229,17 @@ class Plan:
     def key(self) -> str:
         """Changes when a timing of this plan would no longer hold. Float scalars do not count."""
         return f"{launch_key(self.launches, self.buffers)}-{self.program_key}"
+
+    def without_pitches(self) -> "Plan":
+        """The same plan, for which a crop is copied. Its kernels get the pitch 0."""
+        if not self.pitched_rows:
+            return self
+        overlap = self.overlap
+        if overlap:
+            chunks = (replace(x, plan=x.plan.without_pitches()) for x in overlap.chunks)
+            overlap = replace(overlap, chunks=tuple(chunks))
+        launches = tuple(replace(launch, pitches=()) for launch in self.launches)
+        return replace(self, launches=launches, overlap=overlap)
 
     def memory(self, buffer: BufferPlan) -> str:
         if buffer.role == "scratch":

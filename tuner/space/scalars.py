@@ -188,3 +188,7 @@ def take_scalars(declared: Mapping[str, Scalar], keywords: dict[str, Any]) -> Sc
 def sets_to_test(declared: Collection[Scalar]) -> list[Scalars]:
     """Each test value, on its own. The other scalars keep their defaults."""
     return [{scalar.name: value} for scalar in declared for value in scalar.tests]
+
+
+def describe_scalars(scalars: Scalars) -> str:
+    return ", ".join(f"{name}={value!s}" for name, value in scalars.items())

@@ -107,6 +107,7 @@ class Space:
     """
 
     valid_values: ValidValues = "usual"
+    is_a_line = False
 
     @checked(
         **ARGUMENT_TYPES,

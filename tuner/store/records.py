@@ -133,10 +133,14 @@ class StoredTrial(Trial):
         return cls(**values, plan_key=plan_key, won_run_off=won_run_off)
 
 
+# Ends the stored key of a finalist. A run-off of release 0.2 had no revealing cases, and lacks it.
+PASSED_CASES = "-cases"
+
+
 def split_key(plan_key: str) -> tuple[str, str]:
     """Splits a stored key into `Plan.key` and the `verdict_key`."""
     parts = plan_key.split("-")
-    return "-".join(parts[:2]), "".join(parts[2:])
+    return "-".join(parts[:2]), "".join(parts[2:3])
 
 
 class _Layered:

@@ -20,6 +20,7 @@ from tuner.space.size import Size
 from tuner.store import database, reader
 from tuner.store.database import transaction
 from tuner.store.records import (
+    PASSED_CASES,
     TIMES,
     StoredDevice,
     StoredProbe,
@@ -151,7 +152,8 @@ class SearchWriter:
         # A reference with a cache or a counter has a new key by now. `load` will compute that one.
         keys = {True: check_key(self._problem.space), False: self._check_key}
         new = [
-            finalist_row(t, self._plan_key(t, keys[t.right]), t.config == winner) for t in entrants
+            finalist_row(t, self._plan_key(t, keys[t.right]) + PASSED_CASES, t.config == winner)
+            for t in entrants
         ]
         self._insert("finalists", new)
         # Only a run-off measures energy. Exports and reports read it from the trials.

@@ -66,7 +66,7 @@ class RangeSearch:
     ) -> Result:
         task = self._task
         setup = replace(task.setup, most_workers=self._options.trials or 2**20)
-        self._scheduler = Scheduler(self._group, setup, task.problem.plan, self._clock, stop)
+        self._scheduler = Scheduler(self._group, setup, task.problem, self._clock, stop)
         with writing(database_path(self._options.db)) as db:
             try:
                 with display.tracking(self._budget, label) as status, self._scheduler:

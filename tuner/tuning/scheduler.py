@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from tuner.errors import CltuneError, RequestError, WorkerLostError
 from tuner.hardware.device import Device
+from tuner.measure.cases import revealing_cases
 from tuner.measure.evaluator import Evaluator, SearchContext
 from tuner.measure.locks import TimingLocks
 from tuner.measure.setup import Clock, Job, Setup, Sizing
-from tuner.space.plan import Plan
 from tuner.space.problem import Problem
 from tuner.space.reference import Answer
 from tuner.trial import Config, Trial, config_key, describe
@@ -75,16 +75,18 @@ class Scheduler:
         self,
         group: DeviceGroup,
         setup: Setup,
-        plan: Callable[[Config], Plan],
+        problem: Problem,
         clock: Clock,
         stop: threading.Event | None,
     ) -> None:
-        self._group, self._setup, self._plan, self._clock = group, setup, plan, clock
+        self._group, self._setup, self._problem, self._clock = group, setup, problem, clock
         self._threaded = bool(stop or group.device.workers or len(group.members()) > 1)
         self._stop = stop or threading.Event()
         self._locks = TimingLocks(group.device, self._stop, setup.private_locks)
         self._members: list[_Member] = []
         self._context = SearchContext()
+        # The baseline, unless that is wrong.
+        self._first_right: Config | None = None
         self._in_flight: dict[str, _InFlight] = {}
         # Jobs whose device was lost. They go out again before any new one.
         self._retries: list[Job] = []
@@ -152,8 +154,13 @@ class Scheduler:
             member.close()
 
     def start(self, config: Config | None, reference_key: str = "") -> None:
-        """Waits for the first evaluator. The given config is used only if there is no reference."""
-        job = (config, self._plan(config)) if config and self._setup.reference is None else None
+        """Waits for the first evaluator. `config` is the first right one that is stored."""
+        job = (
+            (config, self._problem.plan(config))
+            if config and self._setup.reference is None
+            else None
+        )
+        self._first_right = config
         self._context = SearchContext(math.inf, job, self._context.signature_seen, reference_key)
         self._until_ready(None)
 
@@ -162,7 +169,7 @@ class Scheduler:
         while any(member.answer for member in self._members):
             self._gather()
         self._setup = self._setup.resized(Sizing.of(problem))
-        self._plan = problem.plan
+        self._problem = problem
         for member in self._members:
             member.workers = 0
         self.start(config)
@@ -198,7 +205,7 @@ class Scheduler:
                 started = [*jobs, *(each.job for each in self._in_flight.values())]
                 with self._locks.for_host_work():
                     configs = propose(room - len(jobs), [config for config, _ in started])
-                    jobs += [(config, self._plan(config)) for config in configs]
+                    jobs += [(config, self._problem.plan(config)) for config in configs]
                 exhausted = not configs
             for member in sorted(self._members, key=lambda each: len(self._running_on(each))):
                 count, seconds = self._room(member), min(max(left + _GRACE_SECONDS, 0), 1)
@@ -256,6 +263,7 @@ class Scheduler:
 
     def _learn(self, ended: Sequence[Trial], reference_job: Job | None) -> None:
         known = self._context
+        self._first_right = self._first_right or next((t.config for t in ended if t.right), None)
         self._context = SearchContext(
             min([known.best_ms, *map(Trial.ms, ended)]),
             known.reference_job or reference_job,
@@ -312,22 +320,21 @@ class Scheduler:
 
     def run_off(self, configs: Sequence[Config], seconds: float, fresh: bool) -> list[Trial]:
         """Uses only one device, because two of a model can differ by more than the finalists do."""
-        jobs, reference_job = (
-            [(config, self._plan(config)) for config in configs],
-            self._context.reference_job,
-        )
+        jobs = [(config, self._problem.plan(config)) for config in configs]
+        reference_job, baseline = self._context.reference_job, self.reference_config
+        cases = revealing_cases(self._problem, self._setup, configs, baseline or self._first_right)
         return self._ask_one(
-            lambda evaluator: evaluator.run_off(jobs, seconds, fresh, reference_job)
+            lambda evaluator: evaluator.run_off(jobs, seconds, fresh, reference_job, cases)
         )
 
     def direct_run_off(
         self, winner: Config, configs: Sequence[Config], seconds: float
     ) -> list[Trial]:
-        first, *jobs = [(config, self._plan(config)) for config in (winner, *configs)]
+        first, *jobs = [(config, self._problem.plan(config)) for config in (winner, *configs)]
         return self._ask_one(lambda evaluator: evaluator.direct_run_off(first, jobs, seconds))
 
     def remarks(self, configs: Sequence[Config], right: bool) -> list[str]:
-        jobs = [(config, self._plan(config)) for config in configs]
+        jobs = [(config, self._problem.plan(config)) for config in configs]
         return self._ask_one(lambda evaluator: evaluator.remarks(jobs, right))
 
     def _ask_one(self, request: Callable[[Evaluator], list[T]]) -> list[T]:

@@ -65,7 +65,7 @@ class Search:
         """Runs the search. Outside the main thread, `stop` takes the place of Ctrl-C."""
         problem, options = self._problem, self._options
         self._scheduler = scheduler = Scheduler(
-            self._group, self._setup, problem.plan, self._clock, stop
+            self._group, self._setup, problem, self._clock, stop
         )
         try:
             with (

@@ -1,0 +1,327 @@
+"""Kernels that are right on the ordinary test data, and wrong for a call that a user would make."""
+
+import warnings
+
+import numpy as np
+import pytest
+from support import cltune, soak_except, sql
+
+import tuner
+from tuner.measure import client
+
+RNG = np.random.default_rng(0)
+QUICK = {"device": "cpu", "objective": "kernel", "sampler": "exhaustive", "trials": 9}
+pytestmark = pytest.mark.filterwarnings("ignore:.*failed its check")
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    """Has an item for each worker that starts, and so for each check."""
+    started, start = [], client.WorkerClient.__init__
+    monkeypatch.setattr(
+        client.WorkerClient, "__init__", lambda *given: started.append(1) or start(*given)
+    )
+    return started
+
+
+def variants(right, fast, parameters, **space):
+    """A slow kernel and a fast one, in one program. Each body sees `i`."""
+    space["args"] = [*space["args"], "int32(FAST)"]
+    source = f"""__kernel void k({parameters}, int fast) {{
+        const int i = get_global_id(0);
+        if (fast) {{ {fast} }}
+        else {{ for (volatile int k = 0; k < {space.pop("delay", 2000)}; k++); {right} }} }}"""
+    return tuner.define(source=source, kernel="k", **{"params": {"FAST": [0, 1]}, **space})
+
+
+def failures(space):
+    """Why each finalist failed, by whether it is the fast one."""
+    return {
+        t.config["FAST"]: t.message for t in tuner.search(space, **QUICK).finalists if not t.right
+    }
+
+
+def row_sums(right="cols", fast="min(cols, 1024)", start="i * cols", shape=(8, 600), **changes):
+    body = "float s = 0; for (int j = 0; j < {}; j++) s += x[{} + j]; y[i] = s;"
+    x = RNG.random(shape, np.float32)
+    return variants(
+        body.format(right, "i * cols"),
+        body.format(fast, start),
+        "__global float *y, __global const float *x, int rows, int cols",
+        args=[tuner.Out(x[:, 0].copy(), ["rows"]), tuner.In(x, ["rows", "cols"]), "rows", "cols"],
+        global_size="rows",
+        local_size=1,
+        **{"reference": lambda x: x.sum(1), "delay": 20_000, **changes},
+    )
+
+
+@pytest.mark.parametrize(
+    "case",
+    soak_except(
+        [
+            ({}, (8, 3000)),
+            ({}, (8, 1025)),
+            ({"reference": None}, (8, 3000)),
+            ({"fast": "(i < 700 ? cols : 0)"}, (900, 600)),
+            ({"start": "(ushort)(i * cols)", "fast": "cols"}, (150, 600)),
+            ({"fast": "max(cols, 16) - 16 + (cols < 16 ? 0 : 16)"}, (8, 5)),
+        ],
+        ({}, (8, 3000)),
+    ),
+)
+def test_a_check_at_one_size_does_not_cover_a_size_at_which_a_kernel_can_break(case):
+    changes, shape = case
+    space = row_sums(**changes)
+    assert tuner.search(space, **QUICK).best.config["FAST"]
+    for each in ((9, 610), shape):
+        x = RNG.random(each, np.float32)
+        np.testing.assert_allclose(tuner.load(space)(x), x.sum(1), rtol=1e-4)
+
+
+@pytest.mark.soak
+def test_a_size_at_which_all_configs_are_wrong_is_refused():
+    with pytest.raises(tuner.NotTunedError, match="No known config of k is right at rows=8"):
+        tuner.load(row_sums(right="min(cols, 1024)"))(np.ones((8, 3000), np.float32))
+
+
+@pytest.mark.soak
+def test_a_check_covers_shorter_sizes_in_later_processes_and_no_longer_ones(workers):
+    space = row_sums(fast="cols")
+    for shape, checks in [((40, 3000), 1), ((33, 2999), 1), ((1, 1), 1), ((20, 4000), 1)]:
+        tuner.load(space, config={"FAST": 1})(np.ones(shape, np.float32))
+        assert len(workers) == checks
+    tuner.load(space, config={"FAST": 1})(np.ones((3, 4200), np.float32))
+    assert len(workers) == 2
+
+
+@pytest.mark.soak
+def test_the_baseline_stands_in_where_the_reference_would_take_too_long(monkeypatch):
+    monkeypatch.setattr("tuner.runtime.verification._REFERENCE_SECONDS", 1e-4)
+    widths = []
+    space = row_sums(reference=lambda x: widths.append(x.shape[1]) or x.sum(1))
+    with pytest.raises(tuner.NotTunedError, match="cols=.*wrong or unwritten"):
+        tuner.load(space, config={"FAST": 1})(np.ones((8, 30_000), np.float32))
+    assert max(widths) < 1024
+
+
+def whole(fast, x, right="for (int j = 0; j < n; j++) s += x[j];", **changes):
+    return variants(
+        f"double s = 0; {right} *y = s;",
+        f"double s = 0; {fast} *y = s;",
+        "__global float *y, __global const float *x, int n",
+        args=[tuner.Out(np.empty(1, "f4")), tuner.In(x.astype("f4")), "int32(n)"],
+        global_size=1,
+        **{"reference": np.sum, "constants": {"n": x.size}, **changes},
+    )
+
+
+LONG = 1_000_015
+NO_TAIL = "for (int j = 0; j < n / 16 * 16; j++) s += x[j];"
+VARIANCE = """double m = 0; for (int j = 0; j < n; j++) m += x[j] / (double)n;
+              for (int j = 0; j < n; j++) s += (x[j] - m) * (x[j] - m) / ({});"""
+EXTREME = "s = x[1]; for (int j = {}; j < {}; j++) s = {}(s, (double)x[j]);"
+HIDDEN = {
+    "no tail": lambda: whole(NO_TAIL, RNG.random(LONG)),
+    "no tail, any size": lambda: whole(NO_TAIL, RNG.random(LONG), dims={"n": LONG}, constants={}),
+    "no tail, no reference": lambda: whole(NO_TAIL, RNG.random(LONG), reference=None),
+    "no tail, sorted": lambda: whole(NO_TAIL, np.arange(LONG)),
+    "no tail, stated rtol": lambda: whole(NO_TAIL, RNG.random(LONG), rtol=1e-4),
+    "no first": lambda: whole("for (int j = 1; j < n; j++) s += x[j];", RNG.random(LONG)),
+    "n - 1": lambda: whole(
+        VARIANCE.format("n - 1"),
+        1000 + RNG.uniform(-1, 1, 2000),
+        VARIANCE.format("n"),
+        reference=np.var,
+    ),
+    **{
+        f"{name} of {first}..{stop}": lambda name=name, first=first, stop=stop: whole(
+            EXTREME.format(first, stop, name),
+            RNG.random(5000),
+            EXTREME.format(0, "n", name),
+            reference=getattr(np, name),
+        )
+        for name, first, stop in [("max", 0, "n - 1"), ("min", 0, "n - 1"), ("max", 1, "n")]
+    },
+}
+
+
+@pytest.mark.parametrize("name", soak_except(HIDDEN, "no tail"))
+def test_an_error_that_the_data_hides_is_wrong(name):
+    assert [*failures(HIDDEN[name]())] == [1]
+
+
+@pytest.mark.soak
+def test_an_application_finds_such_an_error_too():
+    with pytest.raises(tuner.NotTunedError, match="With spikes at the ends"):
+        tuner.load(HIDDEN["no tail"](), config={"FAST": 1})(np.ones(LONG, np.float32))
+
+
+@pytest.mark.soak
+def test_a_case_that_the_baseline_fails_is_left_out():
+    """Both kernels are meant for values under 2, and the spikes are larger."""
+    clamped = "for (int j = 0; j < n; j++) s += min(x[j], 2.0f);"
+    result = tuner.search(whole(clamped, RNG.random(5000), clamped), **QUICK)
+    assert all(trial.right for trial in result.finalists)
+    assert any("spikes at the ends of the data was left out" in note for note in result.notes)
+
+
+@pytest.mark.soak
+def test_a_kernel_for_round_sizes_stays_right_at_one():
+    space = whole(NO_TAIL, RNG.random(2**17 * 3), dims={"n": 2**17 * 3}, constants={})
+    assert not failures(space)
+
+
+def stepping(fast, right="steps", steps=8, **changes):
+    body = "float v = x[i]; for (int s = 0; s < {}; s++) v = 0.99f * v + a; y[i] = v;"
+
+    def reference(x, steps, a):
+        return x * 0.99**steps + a * (1 - 0.99**steps) / 0.01
+
+    x = RNG.random(256, np.float32)
+    return variants(
+        body.format(right),
+        fast if ";" in fast else body.format(fast),
+        "__global float *y, __global const float *x, int steps, float a",
+        args=[
+            tuner.Out(x.copy()),
+            tuner.In(x),
+            tuner.Scalar("steps", steps),
+            tuner.Scalar("a", 1.0),
+        ],
+        global_size=x.size,
+        **{"reference": reference, **changes},
+    ), reference
+
+
+@pytest.mark.parametrize(
+    "fast",
+    soak_except(
+        [
+            "steps / 4 * 4",
+            "float v = x[i]; for (int s = 0; s < steps; s++) v = 0.99f * v + 1; y[i] = v;",
+        ],
+        "steps / 4 * 4",
+    ),
+)
+def test_finalists_are_verified_at_other_scalars(fast):
+    assert [*failures(stepping(fast)[0])] == [1]
+
+
+CALLS = {
+    "a larger count": ("min(steps, 16)", {}, {"steps": 40}),
+    "no steps": ("max(steps, 1)", {}, {"steps": 0}),
+    "a negative factor": ("(a > 0) * steps", {}, {"a": -2.5}),
+    "no reference": ("steps / 4 * 4", {"reference": None}, {"steps": 3}),
+    "a reference without scalars": (
+        "steps / 4 * 4",
+        {"reference": lambda x: x * 0.99**8 + (1 - 0.99**8) / 0.01},
+        {"steps": 3},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", soak_except(CALLS, "a larger count"))
+def test_the_first_scalar_of_a_new_class_is_checked(name, queue):
+    fast, changes, scalars = CALLS[name]
+    space, reference = stepping(fast, **changes)
+    assert tuner.search(space, **QUICK).best.config["FAST"]
+    x = RNG.random(256, np.float32)
+    expected = reference(x, **{"steps": 8, "a": 1, **scalars})
+    step = tuner.load(space)
+    np.testing.assert_allclose(step(x), reference(x, 8, 1), rtol=1e-4)
+    np.testing.assert_allclose(step(x, **scalars), expected, rtol=1e-4)
+    np.testing.assert_allclose(next(step.map([x], **scalars)), expected, rtol=1e-4)
+    for depth, fixed, each in [(1, scalars, {}), (1, {}, scalars), (2, {}, scalars)]:
+        with step.stream(depth=depth, **fixed) as stream:
+            with stream.write(**each) as frame:
+                frame[...] = x
+            with stream.read() as result:
+                np.testing.assert_allclose(result, expected, rtol=1e-4)
+    step(x)
+    assert step.found.config["FAST"]
+
+
+@pytest.mark.soak
+def test_a_scalar_of_a_known_class_needs_no_check(workers):
+    space, _ = stepping("steps", steps=100)
+    x = np.ones(256, np.float32)
+    tuner.load(space, config={"FAST": 1})(x, steps=101, a=0.3)
+    for steps, a in [(17, 0.5), (64, 0.01), (127, 0.31), (1, 1)]:
+        tuner.load(space, config={"FAST": 1})(x, steps=steps, a=a)
+    assert len(workers) == 1
+
+
+def doubling_rows(right, fast):
+    body = "const int r = i / 64, c = i % 64; y[r * {} + c] = 2 * x[r * {} + c];"
+    heeds = {"both": ("(py ? py : 64)", "(px ? px : 64)"), "none": (64, 64)}
+    heeds["one"] = ("(px ? px : 64)",) * 2
+    x = RNG.random((20, 64), np.float32)
+    arrays = [tuner.Out(x.copy(), name="y"), tuner.In(x, name="x")]
+    return variants(
+        body.format(*heeds[right]),
+        body.format(*heeds[fast]),
+        "__global float *y, __global const float *x, long py, long px",
+        args=[*arrays, tuner.Pitch("y"), tuner.Pitch("x")],
+        global_size=x.size,
+        reference=lambda x: 2 * x,
+    )
+
+
+@pytest.mark.parametrize("fast", soak_except(["none", "one"], "none"))
+def test_a_finalist_that_ignores_a_pitch_is_wrong(fast):
+    assert "With crops" in failures(doubling_rows("both", fast))[1]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("heeds", ["none", "both"])
+def test_only_a_kernel_that_heeds_its_pitch_gets_a_crop_in_place(heeds, monkeypatch):
+    from tuner.opencl.program import Program
+
+    space = doubling_rows(heeds, heeds)
+    tuner.search(space, **{**QUICK, "objective": "call", "memory": "use_host"})
+    pitches, pitched = [], Program.pitched
+    monkeypatch.setattr(Program, "pitched", lambda *given: pitches.append(1) or pitched(*given))
+    crop = RNG.random((30, 100), np.float32)[5:25, 7:71]
+    np.testing.assert_array_equal(tuner.load(space, config={"FAST": 1})(crop), 2 * crop)
+    assert bool(pitches) == (heeds == "both")
+    np.testing.assert_array_equal(tuner.load(space)(crop), 2 * crop)
+
+
+@pytest.mark.soak
+def test_a_winner_from_before_the_cases_is_checked_once(db, monkeypatch):
+    space = HIDDEN["no tail"]()
+    with monkeypatch.context() as old:
+        old.setattr("tuner.tuning.scheduler.revealing_cases", lambda *given: [])
+        old.setattr("tuner.store.writer.PASSED_CASES", "")
+        tuner.search(space, **QUICK)
+    sql(db, "UPDATE finalists SET won = config LIKE '%1%'")
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert tuner.load(space)(np.ones(LONG, np.float32)) == LONG
+    assert "With spikes" in str(caught[0].message)
+
+
+NO_REFERENCE = """
+import numpy as np, tuner
+x = np.arange(1000, dtype="f4")
+space = tuner.define(
+    source="kernel void k(global float *y, global const float *x, float a)"
+           "{{ int i = get_global_id(0); y[i] = a * x[i] + {term}; }}",
+    kernel="k", args=[tuner.Out(x.copy()), tuner.In(x), np.float32({a})],
+    params={{"WG": [10, 50]}}, global_size=1000, local_size="WG")
+"""
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("edit", [{"term": 1, "a": 2}, {"term": 0, "a": 3}])
+def test_check_does_not_pass_an_edit_that_nothing_can_judge(tmp_path, edit):
+    (file := tmp_path / "k.py").write_text(NO_REFERENCE.format(term=0, a=2))
+    search = ["search", "--space", file, "--objective", "kernel", "--trials", 2]
+    check = ["check", "--space", file, "--tolerance", 1000]
+    cltune(*search)
+    cltune(*check)
+    file.write_text(NO_REFERENCE.format(**edit))
+    printed = " ".join(cltune(*check, status=1).stdout.split())
+    assert "nothing to check the results against" in printed
+    assert "Checked 1 winner: 1 unchecked." in printed
+    cltune(*search)
+    cltune(*check)

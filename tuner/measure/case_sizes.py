@@ -1,0 +1,105 @@
+"""Finds other sizes at which a config can be verified: shorter, longer or more ragged ones."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from tuner.errors import RequestError
+from tuner.measure.setup import Setup, require_fit
+from tuner.space.problem import Problem
+from tuner.trial import Config
+
+# The tiles, vectors and unrolled loops of kernels have lengths that divide this.
+_TILES = 2**16 * 3**2 * 5**4 * 7
+# A first check cuts a long dimension to 512 plus its remainder by 64, which keeps its alignment.
+_SHORT, _REMAINDER = 512, 64
+# Several tiles and a rest, and too few values for rounding to hide a missing one.
+RAGGED, SMALL = 357, 37
+# An optional dimension is a count, such as that of frames, and a few of those are enough.
+_FEW = 11
+
+
+def roundness(length: int) -> int:
+    """The largest tile that divides it. A kernel that needs no more divisors is right for both."""
+    return math.gcd(length, _TILES)
+
+
+def holds_at_any_size(problem: Problem) -> bool:
+    return problem.space.any_size and not problem.device.cuts_loops
+
+
+def kernel_names(problem: Problem, config: Config) -> set[str]:
+    return {launch.kernel for launch in problem.outline(config).launches}
+
+
+def lengths(problem: Problem) -> dict[str, int]:
+    """The dimensions that count something. An optional one of 1 or less is a choice."""
+    size = problem.size
+    return {name: n for name, n in size.dims.items() if name not in size.defaults or n > 1}
+
+
+def resized(problem: Problem, config: Config, dims: Mapping[str, int]) -> Problem | None:
+    """None if the config cannot run at that size, or would not run the same code."""
+    size = problem.size.changed(dims)
+    if problem.space.broken_limit(size):
+        return None
+    try:
+        other = problem.at(size)
+        # A launch can depend on the size, as the second stage of a split sum does.
+        if not other.allows(config) or kernel_names(problem, config) - kernel_names(other, config):
+            return None
+        require_fit(Setup.of(other))
+        return other if other.plan(config).program_key == problem.plan(config).program_key else None
+    except RequestError:
+        return None
+
+
+def _shortened(problem: Problem, config: Config, dims: Mapping[str, int]) -> Problem:
+    for name, length in dims.items():
+        if length < problem.size.dims[name]:
+            problem = resized(problem, config, {name: length}) or problem
+    return problem
+
+
+def short_problem(problem: Problem, config: Config) -> Problem:
+    """The size of a first check, which is quick whatever the call's size is."""
+    if not holds_at_any_size(problem) or (problem.is_default_size and problem.space.examples):
+        return problem
+    dims = {
+        name: _FEW if name in problem.size.defaults else _SHORT + length % _REMAINDER
+        for name, length in lengths(problem).items()
+    }
+    return _shortened(problem, config, dims)
+
+
+def small_problem(problem: Problem, config: Config) -> Problem:
+    """A small size that is just as ragged. So a kernel for round sizes stays right at one."""
+    dims = {}
+    for name, length in lengths(problem).items():
+        step = roundness(length)
+        dims[name] = step * _most_ragged(-(-SMALL // step), 1)
+    return _shortened(problem, config, dims)
+
+
+def ragged_problem(problem: Problem, config: Config, names: Iterable[str], least: int) -> Problem:
+    """Gives these dimensions a length from `least` up, as ragged as the config's program allows."""
+    for number, name in enumerate(names):
+        own = problem.size.dims[name]
+        # Different lengths, because a kernel may mix up two dimensions.
+        start = min(least, _FEW) if name in problem.size.defaults else least + number * least // 8
+        problem = with_length(problem, config, name, start, own) or problem
+    return problem
+
+
+def with_length(
+    problem: Problem, config: Config, name: str, least: int, like: int
+) -> Problem | None:
+    """Keeps as little of the remainder of `like` as gives the same program."""
+    for step in sorted({1, 2, 4, 8, 16, _REMAINDER, math.gcd(like, 1024), roundness(like)}):
+        length = _most_ragged(least + (like - least) % step, step)
+        if other := resized(problem, config, {name: length}):
+            return other
+    return None
+
+
+def _most_ragged(first: int, step: int) -> int:
+    return min(range(first, first + 12 * step, step), key=roundness)
