@@ -8,7 +8,7 @@ from support import cltune, cltune_json
 
 from tuner.hardware.device import NoSuchDeviceError, matching
 from tuner.hardware.identity import Facts
-from tuner.hardware.kinds import classify
+from tuner.hardware.kinds import classify, kind_by_name
 from tuner.space import catalog
 from tuner.space.problem import Problem
 
@@ -39,6 +39,30 @@ POCL_ICD = Path("/etc/OpenCL/vendors/pocl.icd")
 )
 def test_kinds(facts, kind):
     assert classify(facts)[0] == kind
+
+
+NAMES = {
+    "apu": "Intel(R) Arc(TM) Graphics; Intel(R) Arc(TM) 140V GPU (16GB); Intel Arc 130T; "
+    "Intel(R) Arc(TM) B390 GPU; Intel(R) Arc(TM) Pro Graphics; Intel_Arc_Graphics; Iris Pro; "
+    "HD Graphics 4000; AMD Radeon Vega 8; Radeon RX Vega 11; AMD Radeon (TM) Graphics; "
+    "AMD Ryzen 5 2500U with Radeon Vega Mobile Gfx gfx902; AMD Radeon 890M; NVIDIA GB10; "
+    "Orin Ampere sm_87; NVIDIA Thor; NVIDIA GPU Blackwell sm_121; Apple A14 GPU",
+    "dgpu": "Intel(R) Arc(TM) A770 Graphics; Intel(R) Arc(TM) B580 Graphics; Intel Arc A370M; "
+    "Intel(R) Arc(TM) Pro B60 Graphics; Intel(R) Iris(R) Xe MAX Graphics; A100; MI250X; W6600; "
+    "Intel(R) Data Center GPU Max 1100; Radeon RX Vega; AMD Radeon Pro Vega 20; Tahiti; "
+    "AMD Radeon R9 M370X Compute Engine; AMD Radeon Pro 580; AMD Radeon Graphics gfx1100; "
+    "GeForce GTX 480; GeForce GT 650M; GeForce MX150; Quadro T2000; NVIDIA RTX A4000; "
+    "NVIDIA GH200 480GB; AMD Instinct MI300X; ATI Radeon HD 6750M; AMD Radeon RX 7600M XT",
+    None: "Intel(R) Graphics; Intel(R) Graphics [0x7d55]; AMD Custom GPU 0405; AMD Radeon R5; "
+    "AMD Radeon HD 6310; Radeon Vega; AMD Instinct MI300A gfx942; GeForce 9400M; NVIDIA ION; GPU",
+    "cpu": "AMD Ryzen 7 7840HS w/ Radeon 780M Graphics; Intel(R) Core(TM) Ultra 7 155H",
+}
+
+
+@pytest.mark.parametrize("kind", NAMES)
+def test_a_name_alone_means_a_card_only_if_no_integrated_gpu_has_it(kind):
+    found = {name: kind_by_name(name) for name in NAMES[kind].split("; ")}
+    assert found == dict.fromkeys(found, kind)
 
 
 def test_selection_never_falls_back_or_prefers_a_broken_device(device):

@@ -11,7 +11,7 @@ import platformdirs
 
 from tuner.errors import RequestError
 from tuner.hardware.device import KINDS, Kind
-from tuner.hardware.identity import Facts, model_name, tidy, vendor_name
+from tuner.hardware.identity import GFX, Facts, model_name, tidy, vendor_name
 
 # ROCm before 6.2 reports no unified memory on real APUs, so these are recognized by name.
 INTEGRATED_CHIPS = re.compile(
@@ -22,9 +22,12 @@ INTEGRATED_CHIPS = re.compile(
     re.I,
 )
 INTEGRATED_BOARDS = re.compile(
-    r"Radeon(?:\(TM\))? (?:(?:R\d|RX Vega \d+|Vega \d+) )?Graphics|Radeon HD \d{4}[DG]\b"
-    r"|Radeon(?:\(TM\))? (?:[678]\d0M|80\d0S)\b|\bRyzen\b|\bAPU\b"
-    r"|Intel.*\b(?:U?HD Graphics|Iris(?!.*\bMAX\b))|Apple M\d|\bMali\b|\bAdreno\b|\bTegra\b",
+    r"Radeon(?: ?\(TM\))? (?:(?:R\d|RX Vega \d+|Vega \d+) )?Graphics|Radeon HD \d{4}[DG]\b"
+    r"|Radeon(?: ?\(TM\))? (?:[678]\d0M|80\d\dS)\b|\bVega (?:\d|1[01]|Mobile)\b|\bRyzen\b|\bAPU\b"
+    r"|\bU?HD Graphics|\bIris\b(?!.*\bMAX\b)"
+    r"|\bArc(?: ?\(TM\))? (?:Pro )?(?:Graphics|1\d0[TV]|B3\d0)"
+    r"|Apple [AM]\d|\b(?:Mali|Adreno|PowerVR|Tegra|Jetson|Xavier|Orin|Thor|GB10)\b"
+    r"|\bsm.(?:32|53|62|72|87|101|110|121)\b",
     re.I,
 )
 NAMED_CHIPS = re.compile(r"gfx[0-9a-f]{3}|\((?:radeonsi, )?(?:navi|polaris|vega)\d", re.I)
@@ -151,17 +154,29 @@ _GENERATIONS = {
 
 
 _CPU_NAMES = re.compile(r"\b(?:znver\d|cpu|xeon|epyc|ryzen \d|\d+-core)\b|core\(tm\)", re.I)
-_GPU_NAMES = re.compile(r"\b(?:nvidia|geforce|tesla|quadro|[gr]tx|radeon|instinct|arc|gpu)\b", re.I)
+# A brand such as Radeon, Arc or GeForce does not tell, because integrated GPUs have it too.
+_CARD_NAMES = re.compile(
+    r"\b(?:tesla|quadro|firepro|[gr]tx|gts? \d{3}|mx ?\d{3}|rx ?\d{3}|r9 |pro (?:v|wx? ?)?\d{3}"
+    r"|(?:rx|pro) vega|vega (?:56|64|frontier)|hd [5-7][7-9]\d0|data center gpu|xe max"
+    r"|arc(?:\(tm\))? pro [ab]\d)",
+    re.I,
+)
+# These generations are mostly cards, but have an APU of such a name.
+_DOUBTFUL_NAMES = re.compile(r"\b(?:vega|mi300a|gfx117\d)\b", re.I)
 
 
 @cache
 def kind_by_name(names: str) -> Kind | None:
     """For a device of which another tuner kept only the name. None if that does not tell."""
     words = names.replace("_", " ")
-    if _CPU_NAMES.search(words) or POCL_TARGET.match(names):
+    # ROCm gives an APU's GPU the name of its processor.
+    if (_CPU_NAMES.search(words) and not GFX.search(words)) or POCL_TARGET.match(names):
         return "cpu"
-    kind, _ = classify(Facts(words))
-    return kind if kind == "apu" or generation_of(words) or _GPU_NAMES.search(words) else None
+    if classify(Facts(words))[0] == "apu":
+        return "apu"
+    if _CARD_NAMES.search(words) or (generation_of(words) and not _DOUBTFUL_NAMES.search(words)):
+        return "dgpu"
+    return None
 
 
 @cache
