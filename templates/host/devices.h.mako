@@ -41,6 +41,12 @@ ${pairs(identity.CHIP_OF)}
 static const char *const cltune_most_pairs[][2] = {
 ${pairs(identity.MOST_PAIRS)}
 };
+static const char *const cltune_arm_cores[][2] = {
+${pairs(identity.ARM_CORES)}
+};
+static const char *const cltune_pocl_backends[][2] = {
+${pairs(identity.POCL_BACKENDS)}
+};
 static const char *const cltune_nvidia_generations[][2] = {
 ${pairs(kinds.NVIDIA_GENERATIONS)}
 };
@@ -178,6 +184,12 @@ static inline void cltune_name_model(cltune_device *facts, const char *model)
             units = (units + 1) / 2;
         facts->known_vendor = CLTUNE_AMD;
     } else if (facts->kind == CLTUNE_cpu) {
+        cltune_search(&found, ${fullmatch(identity.CPU_CORE)}, name.text);
+        const cltune_text core = cltune_group(&found, 1);
+        const char *known = cltune_look_up(cltune_pocl_backends, sizeof cltune_pocl_backends, core.text, core.text);
+        if (facts->known_vendor == CLTUNE_Arm)
+            known = cltune_look_up(cltune_arm_cores, sizeof cltune_arm_cores, known, known);
+        name = cltune_format("%s", known);
         facts->known_vendor = cltune_starts(name.text, "amd ") ? (long long)CLTUNE_AMD : facts->known_vendor;
     } else if (facts->known_vendor == CLTUNE_NVIDIA) {
         const char *rest = name.text + (cltune_starts(name.text, "nvidia ") ? strlen("nvidia ") : 0);
@@ -192,6 +204,19 @@ static inline void cltune_name_model(cltune_device *facts, const char *model)
     const long long whole = facts->global_memory >> 30, rest = facts->global_memory - (whole << 30);
     const long long gibibytes = facts->kind == CLTUNE_dgpu ? whole + (rest + whole % 2 > 1 << 29) : 0;
     facts->model = cltune_format("%s|%s|%d|%d|%d", facts->vendor.text, name.text, (int)units, (int)gibibytes, facts->kind == CLTUNE_cpu);
+}
+
+/* A text that changes when the driver is updated. */
+static inline cltune_text cltune_driver_name(cl_device_id device, cl_platform_id own, const char *platform)
+{
+    cltune_match found;
+    const cltune_text version = cltune_words(device, NULL, CL_DRIVER_VERSION), release = cltune_words(device, own, CL_PLATFORM_VERSION);
+    const cltune_text name = cltune_format("%s%s%s", platform, *version.text ? " " : "", version.text);
+    cltune_search(&found, ${fullmatch(identity.PLATFORM_BUILD)}, release.text);
+    const cltune_text build = cltune_group(&found, 1);
+    if (cltune_search(&found, ${match(identity.VERSIONED_PLATFORMS)}, name.text) || strstr(name.text, build.text))
+        return name;
+    return cltune_format("%s %s", name.text, build.text);
 }
 
 static inline void cltune_read_limits(cltune_device *facts, cl_device_id device, const char *platform)
@@ -231,14 +256,14 @@ static inline cl_int cltune_describe_device(cltune_device *facts, cl_device_id d
     memset(facts, 0, sizeof *facts);
     CLTUNE_TRY(clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof own, &own, NULL));
     const int is_nvidia = cltune_has_extension(device, "cl_nv_device_attribute_query");
-    const cltune_text platform = cltune_words(device, own, CL_PLATFORM_NAME), version = cltune_words(device, NULL, CL_DRIVER_VERSION);
+    const cltune_text platform = cltune_words(device, own, CL_PLATFORM_NAME);
     const cltune_text name = cltune_words(device, NULL, CL_DEVICE_NAME);
     const cltune_text board = cltune_has_extension(device, "cl_amd_device_attribute_query")
                                   ? cltune_words(device, NULL, 0x4038 /* CL_DEVICE_BOARD_NAME_AMD */) : cltune_format("%s", "");
     const cltune_text names = cltune_format("%s | %s", name.text, board.text);
     const cltune_text model = cltune_model_name(*name.text ? name.text : board.text);
     cltune_read_limits(facts, device, platform.text);
-    facts->driver = cltune_format("%s%s%s", platform.text, *version.text ? " " : "", version.text);
+    facts->driver = cltune_driver_name(device, own, platform.text);
     facts->vendor = cltune_words(device, NULL, CL_DEVICE_VENDOR);
     facts->known_vendor = cltune_vendor_number(*facts->vendor.text ? facts->vendor.text : names.text);
     facts->kind = cltune_kind(device, is_nvidia, names.text);

@@ -8,6 +8,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from hardware.test_identity import DEVICES as SPELLINGS
+from hardware.test_identity import DRIVERS
 from headers import compiled
 from support import DATA, outside_ci, soak_except, store
 
@@ -118,7 +119,10 @@ def handle_of(facts):
     vendors = {"sm": "cl_nv_device_attribute_query", "board": "cl_amd_device_attribute_query"}
     return SimpleNamespace(
         **{name: facts.get(name, "1") for name in ("name", "vendor", "driver_version")},
-        platform=SimpleNamespace(name=facts.get("platform", "Some platform")),
+        platform=SimpleNamespace(
+            name=facts.get("platform", "Some platform"),
+            version=facts.get("platform_version", "OpenCL 3.0 "),
+        ),
         extensions=" ".join(name for key, name in vendors.items() if key in facts),
         board_name_amd=facts.get("board", ""),
         compute_capability_major_nv=facts.get("sm", [0, 0])[0],
@@ -151,6 +155,7 @@ def answers_in_c(listed):
     for number, handle in enumerate(map(handle_of, listed), 1):
         yield f"if ((size_t)device == {number}) switch (name) {{"
         yield f"case CL_PLATFORM_NAME: text({c_text.string(handle.platform.name)});"
+        yield f"case CL_PLATFORM_VERSION: text({c_text.string(handle.platform.version)});"
         sides = ", ".join(map(str, handle.max_work_item_sizes))
         yield f"case CL_DEVICE_MAX_WORK_ITEM_SIZES: number(size_t, {sides})"
         for question, (name, kind) in QUESTIONS.items():
@@ -288,4 +293,7 @@ def test_every_spelling_of_a_device_is_understood(tmp_path):
         for kind, *spellings in SPELLINGS
         for name, vendor, units in spellings
     ]
+    for platform, version, driver, _ in DRIVERS:
+        versions = {"platform_version": version, "driver_version": driver}
+        listed.append({"name": "GPU", "units": 8, "platform": platform, **versions})
     assert require_equal_choices(tmp_path, "histogram", listed, 1) == {"default"}

@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 from support import MANY, cltune, cltune_json, pretending, sql
 
-from tuner.hardware.identity import Facts, model_id, model_name
+from tuner.hardware.identity import Facts, driver_name, model_id, model_name
 from tuner.hardware.kinds import architecture
+from tuner.store.records import StoredDevice
 
 MESA = "LLVM 19.1.7, DRM 3.61, 6.13.5"
 AMD, INTEL = "Advanced Micro Devices, Inc.", "Intel(R) Corporation"
@@ -55,7 +56,30 @@ DEVICES = [
         "cpu",
         ("cpu-znver3-AMD Ryzen 7 5700G with Radeon Graphics", "AuthenticAMD", 16),
         ("AMD Ryzen 7 5700G with Radeon Graphics         ", INTEL, 16),
+        ("cpu--AMD Ryzen 7 5700G with Radeon Graphics", "AuthenticAMD", 16),
     ],
+    *(
+        ["cpu", *((name, vendor, 4) for name in names.split())]
+        for vendor, names in [
+            ("ARM", "pthread-cortex-a76 cpu--cortex-a76 cpu-cortex-a76-cortex-a76 pthread-0xd0b"),
+            ("ARM", "pthread-cortex-a72 cpu-generic-cortex-a72 cpu-minimal--cortex-a72"),
+            ("ARM", "pthread-0xd0c cpu--0xd0c cpu-neoverse-n1-0xd0c cpu--neoverse-n1"),
+            ("ARM", "pthread-cortex-a32 pthread-0xd01"),
+            ("0x48", "pthread-0xd01 cpu--0xd01 cpu-tsv110-0xd01"),
+            ("0x61", "pthread-0x000 cpu--0x000"),
+            ("ARM", "pthread cpu"),
+        ]
+    ),
+]
+# A platform's name and version, its driver's version, and what cltune makes of them.
+DRIVERS = [
+    ("Apple", "OpenCL 1.2 (Aug  8 2022)", "1.2 1.0", "Apple 1.2 1.0 (Aug 8 2022)"),
+    ("ARM Platform", "OpenCL 3.0 v1.g6p0-01eac0", "3.0", "ARM Platform 3.0 v1.g6p0-01eac0"),
+    ("Unheard of", "OpenCL 2.0 build 7", "1.0.0", "Unheard of 1.0.0 build 7"),
+    ("PowerVR Rogue", "OpenCL 1.2 ", "1.5@3830101", "PowerVR Rogue 1.5@3830101"),
+    ("Vivante", "OpenCL 1.2 V6.4.3", "OpenCL 1.2 V6.4.3", "Vivante OpenCL 1.2 V6.4.3"),
+    ("NVIDIA CUDA", "OpenCL 3.0 CUDA 13.0.97", "580.178.04", "NVIDIA CUDA 580.178.04"),
+    ("Intel(R) OpenCL", "OpenCL 3.0 LINUX", "2025.20.8.0", "Intel(R) OpenCL 2025.20.8.0"),
 ]
 
 
@@ -100,6 +124,10 @@ def test_different_devices_with_one_name_have_two_identities():
     ]
     assert model_id(chips[0], "apu") != model_id(chips[1], "apu")
     assert architecture(chips[1]) == "renoir"
+
+
+def test_a_driver_is_named_by_the_version_that_its_updates_change():
+    assert [driver_name(*row[:3]) for row in DRIVERS] == [row[3] for row in DRIVERS]
 
 
 def as_gpu(name):
@@ -157,3 +185,13 @@ def test_a_kind_that_was_set_for_a_released_id_holds_until_it_is_undone(tmp_path
     (tmp_path / "config" / "cltune" / "kinds.json").write_text(json.dumps({OLD_ID: "dgpu"}))
     assert cltune_json("devices", env=OLD)[0]["kind"] == "dgpu"
     assert cltune_json("devices", "--set-kind", 0, "auto", env=OLD)[0]["kind"] == "apu"
+
+
+@pytest.mark.parametrize(
+    ("name", "its_id"),
+    [("a76", "2107c0612ac3"), ("-cortex-a76", "9ef6511df1cd"), ("0xd0b", "86977b02401d")],
+)
+def test_each_released_id_of_an_arm_cpu_leads_to_todays(name, its_id):
+    limits = json.dumps({"compute_units": 4, "global_memory": 2**33})
+    today = model_id(Facts("cpu--0xd0b", vendor="ARM", compute_units=4), "cpu")
+    assert StoredDevice(its_id, name, "Arm", "cpu", "", limits).current().id == today

@@ -76,6 +76,27 @@ MOST_PAIRS = {
 # ROCm 4 mistakes Renoir for Raven, and reports this many compute units too many.
 RENOIR_SURPLUS = 20
 
+# PoCL calls one Arm core "pthread-cortex-a76", "cpu--cortex-a76" or "cpu-cortex-a76-0xd0b".
+# `model_name` leaves "a76", "-cortex-a76" and "0xd0b" of those, and databases hold these names.
+CPU_CORE = re.compile(r"-?(?:cortex-|neoverse-|x-gene-)?(.*)")
+# Arm's cores by their part numbers. Other vendors use the same numbers for other cores.
+ARM_CORES = {
+    **{"0xc05": "a5", "0xc07": "a7", "0xc08": "a8", "0xc09": "a9", "0xc0e": "a17", "0xc0f": "a15"},
+    **{"0xd01": "a32", "0xd03": "a53", "0xd04": "a35", "0xd05": "a55", "0xd07": "a57"},
+    **{"0xd08": "a72", "0xd09": "a73", "0xd0a": "a75", "0xd0b": "a76", "0xd0c": "n1"},
+    **{"0xd0d": "a77", "0xd40": "v1", "0xd41": "a78", "0xd42": "a78ae", "0xd44": "x1"},
+    **{"0xd46": "a510", "0xd47": "a710", "0xd48": "x2", "0xd49": "n2", "0xd4b": "a78c"},
+    **{"0xd4d": "a715", "0xd4e": "x3", "0xd4f": "v2", "0xd80": "a520", "0xd81": "a720"},
+}
+# Where PoCL cannot read the processor's name, as on macOS, it gives that of its own backend.
+POCL_BACKENDS = {"pthread": "cpu", "basic": "minimal"}
+
+# The platforms whose driver version is known to change with each update.
+VERSIONED_PLATFORMS = re.compile(
+    r"NVIDIA CUDA|AMD Accelerated|Intel|Portable Computing Language|rusticl|Clover"
+)
+PLATFORM_BUILD = re.compile(r"(?:OpenCL \d+\.\d+ ?)?(.*)")
+
 GFX = re.compile(r"gfx[0-9a-f]{3,4}")
 # Mesa: "board (chip)", or "amd chip" for a board that it does not know.
 MESA_CHIP = re.compile(r".*\((\w+)\)|amd (\w+)")
@@ -124,8 +145,7 @@ def canonical(model: Model) -> Model:
     if GFX.fullmatch(chip):
         return _of_amd_chip(model, chip, from_mesa=bool(mesa))
     if model.is_cpu:
-        # Intel's runtime names itself as the vendor of AMD's processors too.
-        return model._replace(vendor="AMD") if model.name.startswith("amd ") else model
+        return _of_cpu(model)
     if model.vendor == "NVIDIA":
         name = model.name.removeprefix("nvidia ")
         prefix = "" if name.startswith(("tesla", "quadro")) else "nvidia "
@@ -135,6 +155,15 @@ def canonical(model: Model) -> Model:
     if plain and plain[1] != "intel(r) graphics":
         return model._replace(name=plain[1])
     return model
+
+
+def _of_cpu(model: Model) -> Model:
+    name = CPU_CORE.sub(r"\1", model.name)
+    name = POCL_BACKENDS.get(name, name)
+    if model.vendor == "Arm":
+        name = ARM_CORES.get(name, name)
+    # Intel's runtime names itself as the vendor of AMD's processors too.
+    return model._replace(name=name, vendor="AMD" if name.startswith("amd ") else model.vendor)
 
 
 def _of_amd_chip(model: Model, chip: str, from_mesa: bool) -> Model:
@@ -170,6 +199,19 @@ def vendor_name(facts: Facts) -> str:
     said = tidy(facts.vendor) or f"{tidy(facts.name)} {tidy(facts.board)}"
     known = (name for name, pattern in VENDORS.items() if pattern.search(said))
     return next(known, tidy(facts.vendor))
+
+
+def driver_name(platform: str, platform_version: str, driver_version: str) -> str:
+    """Returns a text that changes when the driver is updated.
+
+    Apple's driver version is always "1.2 1.0", and that of Arm's Mali is just OpenCL's. They give
+    their build in the platform's version.
+    """
+    name = tidy(f"{platform} {driver_version}")
+    build = PLATFORM_BUILD.sub(r"\1", tidy(platform_version))
+    if VERSIONED_PLATFORMS.match(name) or build in name:
+        return name
+    return f"{name} {build}"
 
 
 def as_reported(facts: Facts, detected: Kind) -> Model:

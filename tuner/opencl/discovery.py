@@ -14,7 +14,15 @@ import pyopencl as cl
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware import kinds
 from tuner.hardware.device import Device, Selector, matching
-from tuner.hardware.identity import Facts, as_reported, canonical, model_id, model_name, tidy
+from tuner.hardware.identity import (
+    Facts,
+    as_reported,
+    canonical,
+    driver_name,
+    model_id,
+    model_name,
+    tidy,
+)
 from tuner.opencl.memory import POCL, STRATEGIES
 from tuner.system import machine
 
@@ -187,7 +195,7 @@ def _describe(
         kind=chosen or detected,
         kind_reason=f"set by you; detected as {detected}" if chosen else reason,
         architecture=kinds.architecture(facts),
-        driver=tidy(f"{handle.platform.name} {handle.driver_version}"),
+        driver=driver_name(handle.platform.name, handle.platform.version, handle.driver_version),
         compute_units=handle.max_compute_units,
         vector_width=max(1, handle.native_vector_width_float),
         max_group_size=handle.max_work_group_size,
