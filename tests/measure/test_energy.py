@@ -4,6 +4,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pynvml
 import pytest
@@ -12,6 +13,7 @@ from counters import counting, folder, zone
 import tuner
 from tuner.measure import energy
 from tuner.measure.energy import Counter, open_meter
+from tuner.opencl import discovery
 
 
 @pytest.fixture(autouse=True)
@@ -71,11 +73,49 @@ def test_hwmon_gives_a_cpus_sockets(tmp_path, device):
         assert watts(device) == pytest.approx(50, rel=0.2)
 
 
+def plug_in(root, address, driver, power=None):
+    """A GPU on the PCI bus. It has a sensor if it has a power."""
+    card = root / "bus" / "pci" / "devices" / f"0000:{address}"
+    card.mkdir(parents=True)
+    (card / "class").write_text("0x030000\n")
+    (card / "vendor").write_text("0x1002\n" if driver == "amdgpu" else "0x8086\n")
+    if power:
+        chip = folder(root, "hwmon", f"hwmon{address}", name=driver, power1_average=power * 10**6)
+        (chip / "device").symlink_to(card)
+
+
+def test_an_amd_gpu_is_found_at_a_bus_that_its_driver_gives_as_negative(tmp_path, device):
+    plug_in(tmp_path, "03:00.0", "amdgpu", 120)
+    plug_in(tmp_path, "c3:00.0", "amdgpu", 200)
+    topology = SimpleNamespace(bus=0xC3 - 256, device=0, function=0)
+    handle = SimpleNamespace(extensions="cl_amd_device_attribute_query", topology_amd=topology)
+    assert watts(replace(gpu(device, "AMD"), slot=discovery._pci_address(handle))) == 200
+
+
+def test_intels_integrated_gpu_does_not_get_the_cards_power(tmp_path, device):
+    plug_in(tmp_path, "00:02.0", "i915")
+    plug_in(tmp_path, "03:00.0", "i915", 190)
+    assert watts(gpu(device, "Intel")) == 190
+    assert "only for a discrete GPU" in refusal(replace(gpu(device, "Intel"), kind="apu"))
+
+
+@pytest.mark.parametrize(("vendor", "driver"), [("AMD", "amdgpu"), ("Intel", "xe")])
+def test_an_only_sensor_may_be_another_gpus(tmp_path, device, vendor, driver):
+    plug_in(tmp_path, "03:00.0", driver, 120)
+    plug_in(tmp_path, "0a:00.0", driver)
+    assert "Several GPUs fit" in refusal(gpu(device, vendor))
+
+
+def test_nvml_is_not_asked_for_another_device(device):
+    with pytest.raises(energy._UnavailableError):
+        energy._position(gpu(device, "NVIDIA", "2"), [(0, 1, 0)])
+    assert "NVML" not in refusal(replace(device, kind="cpu", vendor="NVIDIA"))
+
+
 def test_hwmon_tells_two_gpus_apart(tmp_path, device):
-    for bus, power in (("03", 120), ("0a", 200)):
-        chip = folder(tmp_path, "hwmon", f"hwmon{bus}", name="amdgpu", power1_average=power * 10**6)
-        (tmp_path / f"0000:{bus}:00.0").mkdir()
-        (chip / "device").symlink_to(tmp_path / f"0000:{bus}:00.0")
+    plug_in(tmp_path, "03:00.0", "amdgpu", 120)
+    plug_in(tmp_path, "0a:00.0", "amdgpu", 200)
+    assert "no sensor of the GPU at PCI address 0b:00.0" in refusal(gpu(device, "AMD", "b"))
     assert watts(gpu(device, "AMD", "a")) == 200
     assert "Several GPUs fit" in refusal(gpu(device, "AMD"))
     assert "no sensor of i915 or xe" in refusal(gpu(device, "Intel"))

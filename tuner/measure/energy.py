@@ -29,6 +29,9 @@ _AVERAGED_SECONDS = (3.0, 1.0)
 _ENDS = 3
 _CPU_DRIVERS = ("amd_energy", "zenergy")
 _GPU_DRIVERS = {"AMD": ("amdgpu",), "INTEL": ("i915", "xe")}
+_PCI_VENDORS = {"AMD": "0x1002", "INTEL": "0x8086"}
+# Intel's integrated GPU always has this address, and never a sensor in hwmon.
+_INTEL_INTEGRATED = "0000:00:02.0"
 
 
 class _UnavailableError(Exception):
@@ -99,7 +102,7 @@ class Meter:
 def open_meter(device: Device) -> Meter:
     """Raises if the device has no readable counter, with the reason for each that was tried."""
     sources: dict[str, Callable[[], Meter]] = {}
-    if device.vendor.upper() == "NVIDIA":
+    if device.vendor.upper() == "NVIDIA" and device.kind != "cpu":
         sources["NVML"] = partial(_nvml, device)
     else:
         sources |= {"powercap": _powercap} if device.shares_host else {}
@@ -167,16 +170,21 @@ def _position(device: Device, addresses: Sequence[tuple[int, int, int]]) -> int:
     fitting = list(range(len(addresses)))
     if device.pci_numbers:
         domain, bus, slot = device.pci_numbers
+        fitting = [at for at in fitting if addresses[at][1] == bus]
         # An old driver gives no domain. A slot is the device's number, with or without a function.
-        for part, wanted in ((1, bus), (0, domain), (2, slot), (2, slot >> 3)):
+        for part, wanted in ((0, domain), (2, slot), (2, slot >> 3)):
             fitting = [at for at in fitting if addresses[at][part] == wanted] or fitting
     if len(fitting) != 1:
         raise _UnavailableError(f"It lists {len(addresses)} GPUs, and cannot tell which this is.")
     return fitting[0]
 
 
+def _sysfs(*parts: str) -> Path:
+    return Path(os.environ.get("CLTUNE_SYSFS", "/sys"), *parts)
+
+
 def _folders(kind: str) -> list[Path]:
-    root = Path(os.environ.get("CLTUNE_SYSFS", "/sys"), "class", kind)
+    root = _sysfs("class", kind)
     if not (found := sorted(path.parent for path in root.glob("*/name"))):
         raise _UnavailableError(
             f"{root} is empty or missing. Only Linux has it, and seldom in a virtual machine."
@@ -222,28 +230,53 @@ def _powercap() -> Meter:
     )
 
 
-def _hwmon(device: Device) -> Meter:
-    is_cpu = device.kind == "cpu"
-    drivers = _CPU_DRIVERS if is_cpu else _GPU_DRIVERS.get(device.vendor.upper(), ())
-    chips = [chip for chip in _folders("hwmon") if _text(chip / "name") in drivers]
+def _chips(drivers: Sequence[str]) -> list[Path]:
+    if not (chips := [chip for chip in _folders("hwmon") if _text(chip / "name") in drivers]):
+        raise _UnavailableError(f"It has no sensor of {' or '.join(drivers) or 'this vendor'}.")
+    return chips
+
+
+def _socket_files() -> list[Path]:
+    labels = (label for chip in _chips(_CPU_DRIVERS) for label in chip.glob("energy*_label"))
+    sockets = (label for label in labels if _text(label).startswith("Esocket"))
+    return [label.with_name(label.name.replace("label", "input")) for label in sockets]
+
+
+def _gpu_files(device: Device) -> list[Path]:
+    vendor = device.vendor.upper()
+    if vendor == "INTEL" and device.shares_host:
+        raise _UnavailableError("Intel's drivers have a sensor only for a discrete GPU.")
+    chips = _chips(_GPU_DRIVERS.get(vendor, ()))
     if device.pci_numbers:
         function, bus, number = device.pci_numbers
-        # AMD's driver gives no domain, and its bus is a signed byte.
-        address = f":{bus & 0xFF:02x}:{number:02x}.{function}"
+        # AMD's driver gives no domain.
+        address = f":{bus:02x}:{number:02x}.{function}"
         chips = [chip for chip in chips if (chip / "device").resolve().name.endswith(address)]
-    if not chips:
-        raise _UnavailableError(f"It has no sensor of {' or '.join(drivers) or 'this vendor'}.")
-    if is_cpu:
-        labels = (label for chip in chips for label in sorted(chip.glob("energy*_label")))
-        sockets = (label for label in labels if _text(label).startswith("Esocket"))
-        files = [label.with_name(label.name.replace("label", "input")) for label in sockets]
-    elif len(chips) > 1:
+        if not chips:
+            raise _UnavailableError(f"It has no sensor of the GPU at PCI address {address[1:]}.")
+    # Without an address, even an only sensor may be that of another GPU.
+    if len(chips) > 1 or (not device.pci_numbers and len(_pci_gpus(vendor)) > 1):
         raise _UnavailableError("Several GPUs fit, and the driver does not tell which this is.")
-    else:
-        names = ("energy1_input", "power1_input", "power1_average")
-        files = [file for file in (chips[0] / name for name in names) if file.exists()][:1]
+    names = ("energy1_input", "power1_input", "power1_average")
+    return [file for file in (chips[0] / name for name in names) if file.exists()][:1]
+
+
+def _pci_gpus(vendor: str) -> list[Path]:
+    """The vendor's GPUs that could have a sensor. Class 3 is that of display controllers."""
+    return [
+        folder
+        for folder in _sysfs("bus", "pci", "devices").glob("*")
+        if _text(folder / "class").startswith("0x03")
+        and _text(folder / "vendor") == _PCI_VENDORS[vendor]
+        and (vendor, folder.name) != ("INTEL", _INTEL_INTEGRATED)
+    ]
+
+
+def _hwmon(device: Device) -> Meter:
+    is_cpu = device.kind == "cpu"
+    files = _socket_files() if is_cpu else _gpu_files(device)
     if not files:
-        raise _UnavailableError(f"{chips[0]} has no file of energy or power.")
+        raise _UnavailableError("The device's sensor has no file of energy or power.")
     counts = files[0].name.startswith("energy")
     counters = [Counter(partial(_millionths, file), counts) for file in files]
     covered = "the whole processor" if device.shares_host else "the GPU without the host"

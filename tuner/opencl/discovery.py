@@ -170,7 +170,10 @@ def _pci_address(handle: cl.Device) -> str:
         parts = [_optional(handle, f"pci_{part}_id_nv") for part in ("domain", "bus", "slot")]
     elif "cl_amd_device_attribute_query" in handle.extensions:
         topology = _optional(handle, "topology_amd")
-        parts = [getattr(topology, part, None) for part in ("function", "bus", "device")]
+        if topology is None:
+            return ""
+        # The bus comes as a signed byte.
+        parts = [topology.function, topology.bus & 0xFF, topology.device]
     else:
         return ""
     return "" if parts[1] is None else "pci-" + "-".join(f"{part or 0:x}" for part in parts)
