@@ -253,6 +253,7 @@ static inline void cltune_read_limits(cltune_device *facts, cl_device_id device,
 static inline cl_int cltune_describe_device(cltune_device *facts, cl_device_id device)
 {
     cl_platform_id own;
+    cltune_match found;
     memset(facts, 0, sizeof *facts);
     CLTUNE_TRY(clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof own, &own, NULL));
     const int is_nvidia = cltune_has_extension(device, "cl_nv_device_attribute_query");
@@ -270,5 +271,7 @@ static inline cl_int cltune_describe_device(cltune_device *facts, cl_device_id d
     facts->architecture = cltune_architecture(device, is_nvidia, facts->known_vendor == CLTUNE_AMD, name.text, model.text);
     facts->chip = cltune_chip_name(facts->architecture.text);
     cltune_name_model(facts, model.text);
+    if (cltune_search(&found, ${search(kinds.EMULATORS)}, name.text))
+        facts->kind = CLTUNE_cpu;
     return CL_SUCCESS;
 }

@@ -123,6 +123,9 @@ def handle_of(facts):
             name=facts.get("platform", "Some platform"),
             version=facts.get("platform_version", "OpenCL 3.0 "),
         ),
+        version="OpenCL 3.0 ",
+        available=True,
+        compiler_available=True,
         extensions=" ".join(name for key, name in vendors.items() if key in facts),
         board_name_amd=facts.get("board", ""),
         compute_capability_major_nv=facts.get("sm", [0, 0])[0],
@@ -296,4 +299,5 @@ def test_every_spelling_of_a_device_is_understood(tmp_path):
     for platform, version, driver, _ in DRIVERS:
         versions = {"platform_version": version, "driver_version": driver}
         listed.append({"name": "GPU", "units": 8, "platform": platform, **versions})
+    listed.append({"name": "Microsoft Basic Render Driver", "units": 1, "unified": True})
     assert require_equal_choices(tmp_path, "histogram", listed, 1) == {"default"}

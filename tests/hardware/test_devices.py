@@ -126,8 +126,13 @@ def test_a_missing_apu_gives_a_command_that_works(only_pocl):
 
 
 @pytest.mark.soak
-def test_a_device_that_cannot_build_is_marked(only_pocl):
-    broken = {**only_pocl, "POCL_EXTRA_BUILD_FLAGS": "-D__kernel=1 -Dvoid=1"}
+def test_a_device_that_cannot_build_is_marked(only_pocl, tmp_path):
+    # Its fault is remembered in the cache, which other tests share.
+    broken = {
+        **only_pocl,
+        "XDG_CACHE_HOME": str(tmp_path),
+        "POCL_EXTRA_BUILD_FLAGS": "-D__kernel=1 -Dvoid=1",
+    }
     assert "cannot build a trivial kernel" in cltune_json("devices", env=broken)[0]["fault"]
     assert (
         "cltune devices" in cltune("search", "--space", "convolution", status=1, env=broken).stderr

@@ -10,6 +10,8 @@ from tuner.system import shell
 Kind = Literal["dgpu", "apu", "cpu"]
 # In the order in which a default device is chosen.
 KINDS: tuple[Kind, ...] = get_args(Kind)
+# A layered driver runs on another API, such as Direct3D. An accelerator is no CPU and no GPU.
+Standing = Literal["native", "layered", "accelerator", "emulated"]
 # The index of a device that is known only from stored results.
 ABSENT = -1
 
@@ -64,6 +66,7 @@ class Device:
     position: tuple[int, int]
     # The shortest `--device` value that names this device and no other.
     selector: str = ""
+    standing: Standing = "native"
     fault: str = ""
     timer_fault: str = field(default="", compare=False)
     # The id that release 0.1 gave it under this driver.
@@ -106,7 +109,7 @@ class Device:
     @property
     def cuts_loops(self) -> bool:
         """Mesa's llvmpipe silently ends a work-item's loops after 65,535 iterations in total."""
-        return self.name.startswith("llvmpipe")
+        return "llvmpipe" in self.name
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kind})"
@@ -133,7 +136,32 @@ class NoSuchDeviceError(RequestError):
 
 
 def preferred(devices: Sequence[Device]) -> list[Device]:
-    return sorted(devices, key=lambda device: (bool(device.fault), KINDS.index(device.kind)))
+    """The one order in which devices are chosen. A GPU goes before a CPU, even through a layer."""
+
+    def drawbacks(device: Device) -> tuple[int, ...]:
+        return (
+            bool(device.fault),
+            device.standing == "emulated",
+            device.standing == "accelerator",
+            device.kind == "cpu",
+            device.standing == "layered",
+            KINDS.index(device.kind),
+        )
+
+    return sorted(devices, key=drawbacks)
+
+
+def without_stand_ins(devices: Sequence[Device]) -> list[Device]:
+    """Leaves out an emulator beside a real device, and a layered GPU beside a native one."""
+
+    def replaces(other: Device, device: Device) -> bool:
+        if other.fault or other.machine != device.machine:
+            return False
+        if device.standing == "layered":
+            return other.standing == "native" and other.kind != "cpu"
+        return device.standing == "emulated" and other.standing != "emulated"
+
+    return [device for device in devices if not any(replaces(other, device) for other in devices)]
 
 
 def one_of_each_model(devices: Sequence[Device]) -> list[Device]:
@@ -195,7 +223,10 @@ def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
         # Under release 0.1, this id may have named the device under only one driver.
         found.sort(key=lambda device: device.former_id != text)
         found = found or [d for d in present if text in f"{d.name} {d.architecture}".casefold()]
-        if text and len({device.id for device in found}) > 1:
+        # One GPU can have another id under a layered or a broken driver.
+        working = {device.name for device in found if not device.fault}
+        meant = [d for d in without_stand_ins(found) if not (d.fault and d.name in working)]
+        if text and len({device.id for device in meant}) > 1:
             raise NoSuchDeviceError(f"Several devices match {shell.quote(text)}.", present)
     if not found and (is_fastest(text) or pair_named(text, lambda: present)):
         users = (

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import platformdirs
 
 from tuner.errors import RequestError
-from tuner.hardware.device import KINDS, Kind
+from tuner.hardware.device import KINDS, Kind, Standing
 from tuner.hardware.identity import GFX, Facts, model_name, tidy, vendor_name
 
 # ROCm before 6.2 reports no unified memory on real APUs, so these are recognized by name.
@@ -31,6 +31,10 @@ INTEGRATED_BOARDS = re.compile(
     re.I,
 )
 NAMED_CHIPS = re.compile(r"gfx[0-9a-f]{3}|\((?:radeonsi, )?(?:navi|polaris|vega)\d", re.I)
+# These run on the host's processor, though most report a GPU or an accelerator.
+EMULATORS = re.compile(r"emulat|simulator|llvmpipe|softpipe|swiftshader|Basic Render Driver", re.I)
+# Names of platforms and of GPUs. PoCL reaches a GPU through CUDA, Level Zero or Vulkan.
+_LAYERS = re.compile(r"OpenCLOn12|\bclvk\b|\bzink\b|\bD3D12\b|\bANGLE\b|Portable Computing", re.I)
 POCL_TARGET = re.compile(r"(?:pthread|cpu|basic)((?:-[a-z0-9_]+(?=-))+)")
 LAST_CHIP = re.compile(r"\((\w+)\)$")
 NVIDIA_GENERATIONS = {
@@ -63,6 +67,16 @@ def classify(facts: Facts) -> tuple[Kind, str]:
     if not named_chip and (board := INTEGRATED_BOARDS.search(names)):
         return "apu", f"{board[0]!r} names an integrated GPU"
     return "dgpu", "a GPU with no sign of sharing the host's memory"
+
+
+def standing(facts: Facts, platform: str) -> Standing:
+    if EMULATORS.search(tidy(facts.name)):
+        return "emulated"
+    if facts.type == "ACCELERATOR":
+        return "accelerator"
+    if facts.type == "GPU" and _LAYERS.search(f"{platform} | {facts.name}"):
+        return "layered"
+    return "native"
 
 
 def architecture(facts: Facts) -> str:
@@ -170,7 +184,8 @@ def kind_by_name(names: str) -> Kind | None:
     """For a device of which another tuner kept only the name. None if that does not tell."""
     words = names.replace("_", " ")
     # ROCm gives an APU's GPU the name of its processor.
-    if (_CPU_NAMES.search(words) and not GFX.search(words)) or POCL_TARGET.match(names):
+    is_processor = _CPU_NAMES.search(words) and not GFX.search(words)
+    if is_processor or POCL_TARGET.match(names) or EMULATORS.search(words):
         return "cpu"
     if classify(Facts(words))[0] == "apu":
         return "apu"

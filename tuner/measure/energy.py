@@ -244,8 +244,8 @@ def _socket_files() -> list[Path]:
 
 def _gpu_files(device: Device) -> list[Path]:
     vendor = device.vendor.upper()
-    if vendor == "INTEL" and device.shares_host:
-        raise _UnavailableError("Intel's drivers have a sensor only for a discrete GPU.")
+    if device.standing == "accelerator" or (vendor == "INTEL" and device.shares_host):
+        raise _UnavailableError("It has a sensor only for a discrete GPU, or for AMD's APU.")
     chips = _chips(_GPU_DRIVERS.get(vendor, ()))
     if device.pci_numbers:
         function, bus, number = device.pci_numbers

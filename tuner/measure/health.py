@@ -1,21 +1,60 @@
 """Finds out which devices can build a kernel. A worker tries, in case the driver crashes."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from tuner.errors import CltuneError, VariantError
 from tuner.hardware.device import Device, NoSuchDeviceError, Selector, matching
 from tuner.measure.client import WorkerClient, timer_fault
 from tuner.measure.pool import WorkerPool
 from tuner.measure.worker import BuildTrivialKernel, Open
-from tuner.opencl.discovery import absent_devices, list_devices
+from tuner.opencl.discovery import OTHER_RUNTIME, absent_devices, list_devices
+from tuner.space.fingerprint import fingerprint
+from tuner.system import machine
+from tuner.system.files import write_atomically
 
 _TIMEOUT = 60.0
+# A fault can end under the same driver, as when a missing package is installed.
+_FAULT_SECONDS = 3600
+
+
+def _marker(device: Device) -> Path:
+    """Holds the fault that the device's last check found, or nothing."""
+    key = fingerprint(device.model, device.slot, device.position)
+    return machine.cache_folder() / "faults" / key
+
+
+def _remember(device: Device) -> Device:
+    # Without a writable cache, the next process just checks again.
+    with suppress(OSError):
+        _marker(device).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(device.fault.encode(), _marker(device))
+    return device
+
+
+def works(device: Device, was_tuned: bool = False) -> bool:
+    """For lookups, which must be quick: only a device of which nothing is known is checked."""
+    if device.fault:
+        return False
+    try:
+        marker = _marker(device).stat()
+    except OSError:
+        return was_tuned or not _checked(device).fault
+    if marker.st_size == 0:
+        return True
+    is_recent = time.time() - marker.st_mtime < _FAULT_SECONDS
+    return not is_recent and not _checked(device).fault
 
 
 def _checked(device: Device, with_timer: bool = False) -> Device:
+    return device if device.fault else _remember(_tried(device, with_timer))
+
+
+def _tried(device: Device, with_timer: bool) -> Device:
     with closing(WorkerClient()) as client:
         try:
             client.ask(Open(device), _TIMEOUT)
@@ -49,14 +88,15 @@ def choose(selector: Selector, pool: WorkerPool | None = None) -> Device:
         # Check the devices, so that the one that the message suggests really works.
         cause = " ".join([error.cause, *absent_devices()])
         raise NoSuchDeviceError(cause, devices()) from None
-    if len(candidates) == 1:
+    first = candidates[0]
+    if len(candidates) == 1 and not first.fault:
         # With only one candidate, skip the check. The search's own workers will find any fault.
-        return candidates[0]
-    if pool and pool.builds_on(candidates[0]):
-        return candidates[0]
+        return first
+    if pool and pool.builds_on(first):
+        return _remember(first)
     faults = []
     for device in map(_checked, candidates):
         if not device.fault:
             return device
         faults.append(f"{device}: {device.fault}.")
-    raise CltuneError("\n".join([*faults, "Install another OpenCL runtime, or a newer one."]))
+    raise CltuneError("\n".join([*faults, OTHER_RUNTIME]))

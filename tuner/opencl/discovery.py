@@ -26,6 +26,8 @@ from tuner.hardware.identity import (
 from tuner.opencl.memory import POCL, STRATEGIES
 from tuner.system import machine
 
+OTHER_RUNTIME = "Install another OpenCL runtime, or a newer one."
+
 _PATIENCE_SECONDS = 2.0
 # Before OpenCL 3.0, only the vendors' own queries give it without a kernel.
 _GROUP_MULTIPLES = ("warp_size_nv", "wavefront_width_amd", "preferred_work_group_size_multiple")
@@ -66,7 +68,7 @@ def load_drivers() -> None:
 
 
 def list_devices() -> list[Device]:
-    """Lists each device once. It builds no kernel, so it sets no `fault`."""
+    """Lists each device once. It builds no kernel, so a `fault` is one that a driver admits."""
     overrides = kinds.overrides()
     devices: list[Device] = []
     seen = set()
@@ -92,6 +94,8 @@ def absent_devices() -> list[str]:
 
 
 def open_queue(device: Device, profiling: bool = True) -> cl.CommandQueue:
+    if device.fault:
+        raise CltuneError(f"{device} cannot be used: {device.fault}. {OTHER_RUNTIME}")
     platform, index = device.position
     handle = _platforms()[platform][index]
     require_working_driver(handle)
@@ -144,6 +148,22 @@ def _optional(handle: cl.Device, name: str) -> Any:
         return None
 
 
+def _type(handle: cl.Device) -> str:
+    if handle.type & cl.device_type.CPU:
+        return "CPU"
+    return "GPU" if handle.type & cl.device_type.GPU else "ACCELERATOR"
+
+
+def _admitted_fault(handle: cl.Device) -> str:
+    if handle.version.startswith(("OpenCL 1.0", "OpenCL 1.1")):
+        return f"its driver has {tidy(handle.version)}, and cltune needs OpenCL 1.2"
+    if not handle.compiler_available:
+        return "its driver has no compiler"
+    if not handle.available:
+        return "its driver reports that it is not available"
+    return ""
+
+
 def _facts(handle: cl.Device) -> Facts:
     nvidia = "cl_nv_device_attribute_query" in handle.extensions
     amd = "cl_amd_device_attribute_query" in handle.extensions
@@ -151,7 +171,7 @@ def _facts(handle: cl.Device) -> Facts:
         name=handle.name,
         board=_optional(handle, "board_name_amd") if amd else None,
         vendor=handle.vendor,
-        type="CPU" if handle.type & cl.device_type.CPU else "GPU",
+        type=_type(handle),
         unified_memory=bool(_optional(handle, "host_unified_memory")),
         nvidia_integrated=bool(nvidia and handle.integrated_memory_nv),
         compute_capability=(
@@ -185,6 +205,10 @@ def _describe(
     facts = _facts(handle)
     detected, reason = kinds.classify(facts)
     device_id, spelt = model_id(facts, detected), as_reported(facts, detected)
+    standing = kinds.standing(facts, handle.platform.name)
+    # This comes after the id, which stays the one that the device's stored results have.
+    if standing == "emulated" and detected != "cpu":
+        detected, reason = "cpu", "an emulator, which runs on the host's processor"
     chosen = overrides.get(device_id) or overrides.get(spelt.id)
     name, board = model_name(facts), tidy(facts.board)
     svm = _optional(handle, "svm_capabilities") or 0
@@ -216,6 +240,8 @@ def _describe(
         ),
         memory={name: capacity for name, capacity in capacities.items() if capacity},
         position=position,
+        standing=standing,
+        fault=_admitted_fault(handle),
         slot=_pci_address(handle) or f"{device_id}-{position[1]}",
         group_multiple=next(filter(None, (_optional(handle, x) for x in _GROUP_MULTIPLES)), 1),
     )
@@ -229,7 +255,8 @@ def _why_no_device(platform: str) -> str:
         )
         return (
             f"Mesa's Rusticl is installed, but {state}. "
-            "Set it to radeonsi for an AMD GPU, iris for an Intel GPU, or llvmpipe for the CPU."
+            "Set it to radeonsi for an AMD GPU, iris for an Intel GPU, or llvmpipe for the CPU. "
+            "radeonsi needs Mesa 23.1 or later, which Debian 12 has only in bookworm-backports."
         )
     if platform == POCL:
         folder = machine.pocl_cache()

@@ -1,7 +1,6 @@
 """Finds the device that a lookup is for: one that is present, or one that has stored results."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import (
@@ -11,6 +10,8 @@ from tuner.hardware.device import (
     is_index,
     kinds_named,
     matching,
+    one_of_each_model,
+    without_stand_ins,
 )
 from tuner.store import starter
 from tuner.store.reader import Reader
@@ -21,7 +22,7 @@ from tuner.store.selection import labels, of_device, require_device
 def present_device(
     reader: Reader, name: str, selector: Selector, other: Device | None = None
 ) -> Device:
-    """If several devices match, returns the first on which the user has tuned the space.
+    """If several devices match, returns a working one, if possible one with the user's results.
 
     It is never `other`.
     """
@@ -32,9 +33,25 @@ def present_device(
     if len(devices) == 1:
         return devices[0]
     # Prefer the driver that was tuned with, because one device can be listed under two.
-    as_tuned = (d for d in devices if reader.own(1, space=name, device_id=d.id, driver=d.driver))
-    updated = (d for d in devices if reader.own(1, space=name, device_id=d.id))
-    return next(chain(as_tuned, updated, devices))
+    as_tuned = [d for d in devices if reader.own(1, space=name, device_id=d.id, driver=d.driver)]
+    updated = [d for d in devices if reader.own(1, space=name, device_id=d.id)]
+    ordered = dict.fromkeys([*as_tuned, *updated, *devices])
+    return next((d for d in ordered if _works(d, d in as_tuned)), devices[0])
+
+
+def contenders(devices: Sequence[Device]) -> list[Device]:
+    """The devices among which the fastest is sought, the preferred one first."""
+    models = one_of_each_model(devices)
+    if len(models) == 1:
+        return models
+    return without_stand_ins([device for device in models if _works(device)]) or models[:1]
+
+
+def _works(device: Device, was_tuned: bool = False) -> bool:
+    # Imported here, because it loads OpenCL.
+    from tuner.measure.health import works
+
+    return works(device, was_tuned)
 
 
 def distinct_pair(reader: Reader, name: str, selectors: tuple[str, str]) -> list[Device]:

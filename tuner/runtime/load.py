@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import RequestError
-from tuner.hardware.device import Device, Selector, is_fastest, one_of_each_model, pair_named
+from tuner.hardware.device import Device, Selector, is_fastest, pair_named
 from tuner.opencl import discovery
 from tuner.runtime.best import best
 from tuner.runtime.checks import CheckedLookup
-from tuner.runtime.devices import distinct_pair, present_device
+from tuner.runtime.devices import contenders, distinct_pair, present_device
 from tuner.runtime.placement import Placement, checked_share
 from tuner.runtime.tuned import Tuned
 from tuner.space import catalog
@@ -81,7 +81,7 @@ def load(
 
 def _devices(name: str, selector: Selector, pair: tuple[str, str] | None, db: Path) -> list[Device]:
     if is_fastest(selector):
-        return one_of_each_model(discovery.list_devices())
+        return contenders(discovery.list_devices())
     with open_reader(db) as reader:
         return (
             distinct_pair(reader, name, pair) if pair else [present_device(reader, name, selector)]

@@ -1,0 +1,91 @@
+"""Which of several drivers is taken. Each is PoCL, which pretends to be another."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from support import DATA, cltune, cltune_json, sql
+
+pytestmark = pytest.mark.soak
+
+CARD = {"name": "Radeon RX 580", "vendor": "AMD", "type": 4, "host_unified_memory": 0}
+NATIVE = {**CARD, "platform": "rusticl"}
+CLOVER = {**CARD, "platform": "Clover", "version": "OpenCL 1.1 Mesa 22.3.6", "builds": False}
+BROKEN = {**CARD, "platform": "AMD Accelerated", "builds": False}
+LAYERED = {**CARD, "platform": "OpenCLOn12", "vendor": "Microsoft"}
+EMULATOR = {"platform": "Intel(R) FPGA", "name": "Intel(R) FPGA Emulation Device", "type": 8}
+SOFTWARE = {"platform": "OpenCLOn12", "name": "Microsoft Basic Render Driver", "type": 4}
+ACCELERATOR = {"platform": "Some cards", "name": "Card", "type": 8, "host_unified_memory": 0}
+CPU = {"platform": "Portable Computing Language"}
+ADD = ["--space", "add", "--size", "8x8"]
+
+
+@pytest.fixture(autouse=True)
+def faults(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "cltune" / "faults"
+
+
+def listing(*devices):
+    return {"PYTHONPATH": str(DATA / "several_drivers"), "PRETEND_DEVICES": json.dumps(devices)}
+
+
+def printed(env, code):
+    command = [sys.executable, "-c", f"import numpy as np, tuner\n{code}"]
+    return subprocess.check_output(command, env={**os.environ, **env}, text=True).split()
+
+
+LOADS = """
+for selector in %r:
+    add = tuner.load("add", device=selector)
+    assert add(np.ones((8, 8), np.float32), np.ones((8, 8), np.float32)).sum() == 128
+    print(add.found.device.index)
+"""
+BEST = "print(tuner.best('add').device.index)"
+
+
+def test_a_working_native_driver_is_taken_by_any_way_of_asking(db):
+    env = listing(CLOVER, BROKEN, LAYERED, SOFTWARE, NATIVE)
+    assert printed(env, LOADS % [None, "gpu", "rx 580", "fastest"] + BEST) == ["4"] * 5
+    cltune("search", *ADD, "--trials", 1, env=env)
+    assert sql(db, "SELECT substr(driver, 1, 7) FROM searches") == [("rusticl",)]
+
+
+def test_a_cpu_goes_before_emulators_and_accelerators():
+    env = listing(EMULATOR, SOFTWARE, ACCELERATOR, CPU)
+    assert printed(env, LOADS % [None, "cpu", "emulation"]) == ["3", "3", "0"]
+    assert "No device matches" in cltune("best", *ADD, "--device", "apu", status=2, env=env).stderr
+
+
+def test_a_gpu_with_only_a_layered_driver_goes_before_the_cpu():
+    assert printed(listing(CPU, LAYERED), BEST) == ["1"]
+
+
+def test_a_driver_that_is_too_old_is_named():
+    env = listing(CLOVER, CPU)
+    message = cltune("search", *ADD, "--device", "gpu", status=1, env=env).stderr
+    assert "needs OpenCL 1.2" in " ".join(message.split())
+    load = "try: tuner.load('add', device='gpu')\nexcept tuner.CltuneError as error: print(error)"
+    assert "needs OpenCL 1.2" in " ".join(printed(env, load))
+
+
+def test_a_later_lookup_starts_no_worker_until_a_fault_is_old(faults):
+    assert printed(listing(BROKEN, CPU), BEST) == ["1"]
+    repaired = listing({**BROKEN, "builds": True}, CPU)
+    assert printed(repaired, f"import subprocess; subprocess.Popen.__init__ = None\n{BEST}") == [
+        "1"
+    ]
+    for marker in faults.iterdir():
+        os.utime(marker, (0, 0))
+    assert printed(repaired, BEST) == ["0"]
+
+
+def test_an_update_of_macos_is_another_driver():
+    apple = {**CARD, "platform": "Apple", "driver_version": "1.2 1.0"}
+    old = listing({**apple, "platform_version": "OpenCL 1.2 (Aug  8 2022 21:29:33)"})
+    new = listing({**apple, "platform_version": "OpenCL 1.2 (Nov  9 2024 22:11:50)"})
+    cltune("search", *ADD, "--trials", 1, env=old)
+    matches = [cltune_json("best", *ADD, env=env)["match"] for env in (old, new)]
+    assert matches == ["exact", "other_driver"]
