@@ -53,6 +53,16 @@ def test_a_working_native_driver_is_taken_by_any_way_of_asking(db):
     assert sql(db, "SELECT substr(driver, 1, 7) FROM searches") == [("rusticl",)]
 
 
+def test_all_devices_are_the_real_ones_and_a_check_finds_their_working_driver(db):
+    env = listing(CLOVER, EMULATOR, LAYERED, NATIVE)
+    done = cltune("search", *ADD, "--device", "all", "--trials", 1, env=env)
+    assert "Its index, 1, selects it" in " ".join(done.stdout.split())
+    assert sql(db, "SELECT substr(driver, 1, 7) FROM searches") == [("rusticl",)]
+    assert cltune_json("best", *ADD, "--device", "fastest", env=env)["match"] == "exact"
+    updated = listing(CLOVER, {**NATIVE, "driver_version": "99"})
+    assert "rusticl 99" in cltune("check", *ADD, "--tolerance", 1000, env=updated).stdout
+
+
 def test_a_cpu_goes_before_emulators_and_accelerators():
     env = listing(EMULATOR, SOFTWARE, ACCELERATOR, CPU)
     assert printed(env, LOADS % [None, "cpu", "emulation"]) == ["3", "3", "0"]

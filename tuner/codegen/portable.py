@@ -7,10 +7,10 @@ from pathlib import Path
 
 from tuner.codegen.included import IncludedSizes
 from tuner.errors import NotTunedError, UsersCodeError
-from tuner.hardware.device import KINDS, Device, Kind, is_all, is_index, kinds_named, preferred
+from tuner.hardware.device import KINDS, Device, Kind, is_all, is_index, kinds_named
 from tuner.measure import case_sizes
 from tuner.measure.setup import Setup
-from tuner.runtime.devices import device_for, present_devices
+from tuner.runtime.devices import contenders, device_for, present_devices
 from tuner.runtime.query import Query
 from tuner.runtime.relevance import Source, kinds_served
 from tuner.space import catalog
@@ -50,7 +50,7 @@ def checker(
     """A header checks no result. So a user's kernel is checked now, if its device is here."""
     tuned = {source.device.id for source in sources}
     is_built_in = catalog.is_built_in(space)
-    here = [] if is_built_in else [x for x in preferred(present_devices()) if x.id in tuned]
+    here = [] if is_built_in else contenders([x for x in present_devices() if x.id in tuned])
     if not here:
         return lambda _: True
     # Imported here, because it loads OpenCL.

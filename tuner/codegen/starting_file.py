@@ -25,9 +25,9 @@ from tuner.clc.tree import (
 from tuner.clc.types import BOOL, Array, Number, Opaque, Pointer, Struct, Type, scalar_dtype
 from tuner.codegen.kernel_file import KernelFile, Macro, default_first, kernels_of, required_group
 from tuner.errors import CltuneError, RequestError, suggestion
-from tuner.hardware.device import Selector, matching
+from tuner.hardware.device import Selector
 from tuner.measure.compiler_macros import compiler_macros
-from tuner.runtime.devices import listed_devices
+from tuner.measure.health import choose
 from tuner.space.argument_types import checked
 from tuner.space.c_types import stored_lanes
 from tuner.space.declarations import TAKEN_NAMES
@@ -107,7 +107,7 @@ def init(
 def _macros_of(device: Selector, source: str) -> Sequence[str]:
     """A machine without OpenCL can prepare a file too."""
     try:
-        chosen = matching(device, listed_devices())[0]
+        chosen = choose(device)
     except CltuneError:
         if device is None:
             return ANY_DEVICE

@@ -12,9 +12,9 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from tuner.errors import NotTunedError, RequestError
-from tuner.hardware.device import Device, Selector, is_fastest, one_of_each_model
+from tuner.hardware.device import Device, Selector, is_fastest
 from tuner.objective import objective_rank
-from tuner.runtime.devices import device_for, present_devices
+from tuner.runtime.devices import contenders, device_for, present_devices
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, found_in, not_tuned
 from tuner.space import catalog
@@ -106,7 +106,7 @@ def _look_up(
 def _fastest(look_up: Callable[[Selector], Found]) -> Found:
     """`best` runs nothing. So each device needs a time that the user has measured at this size."""
     found, refusals = [], []
-    devices: Sequence[Selector] = one_of_each_model(present_devices()) or [None]
+    devices: Sequence[Selector] = contenders(present_devices()) or [None]
     for device in devices:
         try:
             found.append(look_up(device))

@@ -9,7 +9,7 @@ from typing import Literal
 from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
-from tuner.hardware.device import Device, Selector, is_all, matching
+from tuner.hardware.device import Device, Selector, is_all, matching, preferred
 from tuner.measure.cases import revealing_cases
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.setup import Clock
@@ -139,7 +139,7 @@ def check(
         print(tuner.check("add", size=(64, 64), tolerance=0.2))
     """
     resolved, path = catalog.resolve(space, anew=True), database_path(db)
-    present, options = list_devices(), Options(inputs=read_inputs(inputs or {}))
+    present, options = preferred(list_devices()), Options(inputs=read_inputs(inputs or {}))
     devices = present if device is None or is_all(device) else matching(device, present)
     with open_reader(path, starter.added_paths(results)) as reader:
         stored = _current(resolved, reader.sources(resolved), devices, present)

@@ -16,7 +16,8 @@ PAGE = mmap.PAGESIZE
 _RUNTIMES = {
     "linux": """Install a runtime for your hardware. On Debian or Ubuntu:
   any CPU     sudo apt-get install pocl-opencl-icd
-  AMD GPU     rocm-opencl-runtime, or mesa-opencl-icd with RUSTICL_ENABLE=radeonsi
+  AMD GPU     rocm-opencl-runtime from AMD, or mesa-opencl-icd with RUSTICL_ENABLE=radeonsi
+              (Mesa 23.1 or later, which Debian 12 has only in bookworm-backports)
   Intel GPU   intel-opencl-icd
   NVIDIA GPU  the graphics driver, with nvidia-opencl-icd""",
     "win32": """Install a runtime for your hardware:

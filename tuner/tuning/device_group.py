@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from tuner.errors import CltuneError
-from tuner.hardware.device import Device, Selector, is_all, is_index, matching, preferred
+from tuner.hardware.device import (
+    Device,
+    Selector,
+    is_all,
+    is_index,
+    matching,
+    preferred,
+    without_stand_ins,
+)
 from tuner.measure import health
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.pool import WorkerPool
@@ -134,10 +142,12 @@ def device_groups(
 ) -> Iterator[list[DeviceGroup]]:
     """Yields a group for each model, the preferred first. In a cluster, all matches are used."""
     if cluster is None:
-        every = health.devices() if any(map(is_all, selectors)) else []
+        listed = health.devices() if any(map(is_all, selectors)) else []
         pool = started if len(selectors) == 1 else None
-        chosen = [*every, *(health.choose(each, pool) for each in selectors if not is_all(each))]
+        named = [health.choose(each, pool) for each in selectors if not is_all(each)]
+        chosen = [*without_stand_ins(listed), *named]
         local = LocalBackend(chosen, started)
+        local.notes += _left_out(listed, chosen)
         try:
             yield _by_model(local, chosen, fixed=chosen)
         finally:
@@ -147,8 +157,17 @@ def device_groups(
         present = backend.present()
         found = [(each, matching(None if is_all(each) else each, present)) for each in selectors]
         loose = [d for each, fitting in found if not _is_one(each) for d in fitting]
-        chosen = [device for _, fitting in found for device in fitting]
+        chosen = [device for _, fitting in found for device in without_stand_ins(fitting)]
+        backend.notes += _left_out([d for _, fitting in found for d in fitting], chosen)
         yield _by_model(backend, chosen, fixed=[d for d in chosen if d not in loose])
+
+
+def _left_out(fitting: Sequence[Device], chosen: Sequence[Device]) -> list[str]:
+    return [
+        f"{device} was left out: it is {device.standing}. Its index, {device.index}, selects it."
+        for device in fitting
+        if device not in chosen
+    ]
 
 
 def _is_one(selector: Selector) -> bool:
