@@ -1,7 +1,7 @@
 ## The numbers that the C code has in common with cltune's own calls and lookups.
 <%!
     from tuner import host
-    from tuner.codegen import included, variables
+    from tuner.codegen import comparison, included, variables
     from tuner.objective import OBJECTIVE_KINDS
     from tuner.runtime import lookup, relevance
     from tuner.space import geometry, problem, size
@@ -30,6 +30,9 @@ enum { ${", ".join(f"CLTUNE_OBJECTIVE_{name.replace('-', '_')}" for name in OBJE
 #define CLTUNE_LARGEST_DIMENSION ${size.MAX_DIMENSION}
 #define CLTUNE_MOST_COUNT ${variables.MOST_COUNT}
 #define CLTUNE_MOST_BYTES ${variables.MOST_BYTES}ULL
+#define CLTUNE_SHORT ${comparison.SHORT}
+#define CLTUNE_REMAINDER ${comparison.REMAINDER}
+#define CLTUNE_LONGEST_COMPARED ${comparison.LONGEST}
 #define CLTUNE_UNSTATED (${variables.UNSTATED}LL)
 #define CLTUNE_ALIKE ${relevance.ALIKE}
 #define CLTUNE_NOMINEES ${lookup.NOMINEES}

@@ -31,7 +31,7 @@
     is_cut = bool(space.split and (section.tables or section.plan.overlap or section.direct.overlap))
     cut = space.split.cut if is_cut else ()
     combined = [b for b in space.outputs if is_cut and b.name not in cut]
-    dimensions = list(section.sizes.values) if section.tables else [space.split.axis] if is_cut else []
+    dimensions, types = list(section.sizes.values), section.number_types
 %>\
 /* The OpenCL C of ${c.comment(space.name)}.${" Its programs share their lines." * (len(programs.programs) > 1)} */
 static const char *const ${p}_lines[] = {
@@ -112,11 +112,31 @@ static inline void ${p}_combine(int buffer, void *out, const void *parts, size_t
 }
 % endif
 
+% if types:
+static const cltune_number_type ${p}_types[] = {
+  % for name in traced.buffers:
+    {${"0, 1, 0, 0" if name not in types else "'{}', {}, {!r}, {!r}".format(*types[name])}},
+  % endfor
+};
+% endif
+static const long long ${p}_shortest[] = ${c.braces([*section.shortest, 0])};
+
+static inline void ${p}_set_defaults(void *scalars)
+{
+% for name, value in space.scalar_defaults.items():
+    ${c.constant(f"{name}_default", value)};
+    memcpy(&((${p}_scalars *)scalars)->${name}_value, &${name}_default, ${value.nbytes});
+% endfor
+    (void)scalars;
+}
+
+static const cltune_comparison ${p}_comparison = {${f"{p}_types" if types else "NULL"}, ${p}_shortest, ${f"sizeof({p}_scalars)" if space.scalars else 0}, ${p}_set_defaults};
+
 static const cltune_space ${p}_space = {
     ${len(dimensions)}, ${len(traced.buffers)}, ${len(kernels)}, ${len(traced.images)}, ${len(traced.samplers)}, ${len(programs.programs)}, ${dimensions.index(space.split.axis) if is_cut else -1},
     ${p}_buffers, ${p}_kernels, ${c.string(" ".join(["-w", *space.source.options]))},
     ${p}_lines, ${p}_lists, ${p}_sources, ${p}_strategies,
-    ${p}_measure, ${p}_launch, ${f"{p}_combine" if combined else "NULL"},
+    ${p}_measure, ${p}_launch, ${f"{p}_combine" if combined else "NULL"}, &${p}_comparison,
 };
 </%def>
 

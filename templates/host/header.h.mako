@@ -10,8 +10,10 @@ ${interface.usage(section)}\
  * returns an OpenCL error code. A state serves one thread at a time. Link with -lOpenCL,
  * OpenCL.lib or -framework OpenCL. The functions for you to call are at the end of this file.
  */
-#ifndef ${prefix.upper()}_CLTUNE_H
-#define ${prefix.upper()}_CLTUNE_H
+#if defined(${guard}) && ${guard} != 0x${contents}
+#error "Another header has the names that start with ${prefix}_. Export one of the two with another --name."
+#elif !defined(${guard})
+#define ${guard} 0x${contents}
 
 #ifndef CL_TARGET_OPENCL_VERSION
 #define CL_TARGET_OPENCL_VERSION 300

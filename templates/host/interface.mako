@@ -95,22 +95,29 @@ static inline cl_int ${p}_release(${p}_state *state)
 
 static inline cl_int ${own}_open(cltune_state *state)
 {
+  % for name, codes in section.parameters.items():
+    static const long long ${name}_parameters[] = ${c.braces([*codes, 0])};
+  % endfor
   % for name, own_plan in (("plan", plan), ("direct", section.direct)):
 <%
     chunks = own_plan.overlap.chunks if own_plan.overlap else ()
     cuts = (len(chunks), 0, len(chunks[0].kept), space.split.halo(sizes.example.context)) if chunks else (1, 0, 0, 0)
 %>\
-    const cltune_plan ${name} = {0, 0, CLTUNE_${own_plan.memory_in}, CLTUNE_${own_plan.memory_out}, ${", ".join(map(str, cuts))}, NULL, NULL, NULL};
+    const cltune_plan ${name} = {0, 0, CLTUNE_${own_plan.memory_in}, CLTUNE_${own_plan.memory_out}, ${", ".join(map(str, cuts))}, tuned_parameters, NULL, NULL};
   % endfor
-  % if plan.overlap or section.direct.overlap:
-    state->size[0] = ${sizes.example.dims[space.split.axis]};
-  % endif
-    cltune_values values = cltune_values_of(state, state->size, NULL);
+  % for position, name in enumerate(sizes.values):
+    state->size[${position}] = ${sizes.example.values[name]};
+  % endfor
+    cltune_values values = cltune_values_of(state, state->size, tuned_parameters);
     ${own}_measure_arrays(&values, state->bytes);
     state->plans[CLTUNE_RUN] = state->plans[CLTUNE_ENQUEUE] = plan;
     state->plans[CLTUNE_ENQUEUE].chunks = 1;
     state->direct = direct;
     state->is_discrete = ${int(section.is_discrete)};
+  % if section.stand_in:
+    const cltune_plan plain = {1, ${section.stand_in.source}, CLTUNE_copy, CLTUNE_copy, 1, 0, 0, 0, plain_parameters, NULL, NULL};
+    CLTUNE_TRY(cltune_settle_plan(state, &plain, ${c.string(section.stand_in.model)}, ${c.string(section.stand_in.driver)}));
+  % endif
     return cltune_prepare(state, CLTUNE_RUN, 0);
 }
 % endif

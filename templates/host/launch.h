@@ -60,7 +60,11 @@ static inline cl_int cltune_memory_of(cltune_lane *lane, int buffer, cltune_memo
     }
     cltune_memory *memory = lane->used[buffer];
     if ((flags & CLTUNE_ZEROED) && memory->zeroed_for != lane->state->plans_made) {
-        CLTUNE_TRY(cltune_enqueued(lane, clEnqueueFillBuffer(lane->queue, memory->buffer, "", 1, 0, memory->capacity, CLTUNE_EVENTS(lane))));
+        /* Apple's driver may skip a fill that has no event. */
+        CLTUNE_TRY(cltune_enqueued(lane, clEnqueueFillBuffer(lane->queue, memory->buffer, "", 1, 0, memory->capacity, lane->wait_count,
+                                                             lane->wait_count ? lane->waits : NULL, &lane->next)));
+        if (!cltune_event_of(lane))
+            clReleaseEvent(lane->next);
         memory->zeroed_for = lane->state->plans_made;
     }
     *found = *memory;
@@ -118,7 +122,7 @@ static inline cl_int cltune_launch(cltune_lane *lane, long long rank, const long
         all[i] = (size_t)(group[i] ? cltune_ceil_div(grid[i], group[i]) * group[i] : grid[i]);
     }
     /* Some drivers abort if a kernel needs more local memory than there is. */
-    if (lane->state->choose)
+    if (lane->state->local_memory)
         clGetKernelWorkGroupInfo(lane->kernel, lane->state->device, CL_KERNEL_LOCAL_MEM_SIZE, sizeof local_bytes, &local_bytes, NULL);
     cl_int error = (long long)local_bytes > lane->state->local_memory ? CL_OUT_OF_RESOURCES : CL_SUCCESS;
     if (error == CL_SUCCESS)

@@ -91,10 +91,104 @@ static inline void cltune_log_failure(cltune_lookup *lookup, const cltune_plan *
         snprintf(line, length + 1, "%s%s\n", what, config);
 }
 
-/* Takes the config if it fits the device and the size, and builds. */
-static inline int cltune_try(cltune_lookup *lookup, int config, cltune_host host, int objective, const char *match, const char *tuned_on)
+/* Comparing it with the plain config */
+
+/* Whether a plan's source can run at a size for a test. A dimension with one value has no say in the source. */
+static inline int cltune_runs_at(const cltune_lookup *lookup, const cltune_plan *plan, const long long *size)
+{
+    const cltune_state *state = lookup->state;
+    long long for_source[CLTUNE_MOST_DIMENSIONS];
+    for (int i = 0; i < state->space->dimension_count; i++)
+        for_source[i] = state->space->comparison->shortest[i] < 0 ? size[i] : state->size[i];
+    cltune_values values = cltune_values_of(state, size, plan->parameters);
+    return lookup->stored->takes(&values) && lookup->stored->fits(&values) && !values.overflow
+           && cltune_source_for(lookup, for_source, plan->config) == plan->source;
+}
+
+/* Changes one length of `size`, if both plans can then run. Returns whether they can. */
+static inline int cltune_try_length(const cltune_lookup *lookup, const cltune_plan *plans, long long *size, int dimension, long long length)
+{
+    const long long before = size[dimension];
+    size[dimension] = length;
+    const int can_run = cltune_runs_at(lookup, &plans[0], size) && cltune_runs_at(lookup, &plans[1], size);
+    size[dimension] = can_run ? length : before;
+    return can_run;
+}
+
+/* `plans` has the config's and the plain one. Only the dimensions that are longer than `known` has them are tested. */
+static inline cl_int cltune_compare_new_lengths(cltune_lookup *lookup, const cltune_plan *plans, cltune_compared *known)
 {
     cltune_state *state = lookup->state;
+    const long long *stated = state->space->comparison->shortest;
+    long long shortest[CLTUNE_MOST_DIMENSIONS], longest[CLTUNE_MOST_DIMENSIONS], size[CLTUNE_MOST_DIMENSIONS];
+    int is_new = 0, is_whole = 0;
+    memcpy(shortest, state->size, sizeof shortest);
+    for (int i = 0; i < state->space->dimension_count; i++) {
+        const long long length = stated[i] < 0 ? CLTUNE_SHORT + state->size[i] % CLTUNE_REMAINDER : stated[i];
+        if (length && length < state->size[i])
+            cltune_try_length(lookup, plans, shortest, i, length);
+    }
+    for (int i = 0; i < state->space->dimension_count; i++) {
+        const long long own = state->size[i], most = stated[i] < 0 ? CLTUNE_LONGEST_COMPARED + own % CLTUNE_REMAINDER : own;
+        memcpy(size, shortest, sizeof size);
+        if (own > known->longest[i]) {
+            is_new = 1;
+            is_whole |= !cltune_try_length(lookup, plans, size, i, cltune_min(own, most)) && !cltune_try_length(lookup, plans, size, i, own);
+        }
+        longest[i] = size[i];
+        known->longest[i] = cltune_max(known->longest[i], own);
+    }
+    if (!is_new)
+        return CL_SUCCESS;
+    return cltune_compare(state, &plans[0], &plans[1], is_whole ? state->size : shortest, longest);
+}
+
+static inline cltune_compared *cltune_compared_before(cltune_lookup *lookup, const cltune_plan *plan)
+{
+    for (int i = 0; i < lookup->compared_count && i < CLTUNE_MOST_COMPARED; i++)
+        if (lookup->compared[i].config == plan->config && lookup->compared[i].source == plan->source)
+            return &lookup->compared[i];
+    cltune_compared *known = &lookup->compared[lookup->compared_count++ % CLTUNE_MOST_COMPARED];
+    memset(known, 0, sizeof *known);
+    known->config = plan->config;
+    known->source = plan->source;
+    return known;
+}
+
+/* Whether the plan may run. `result` is where its config comes from, or NULL for the space's default. */
+static inline int cltune_is_trusted(cltune_lookup *lookup, const cltune_plan *plan, const cltune_result *result)
+{
+    const cltune_results *stored = lookup->stored;
+    const cltune_node *baselines = &stored->nodes[stored->baselines];
+    const int can_compare = lookup->state->space->comparison->types != NULL;
+    const int was_verified_here = result && cltune_relation(lookup, result) == CLTUNE_SAME_DEVICE;
+    if (was_verified_here && (!can_compare || (!result->is_outdated && (stored->is_built_in || cltune_is_same_size(lookup, result)))))
+        return 1;
+    cltune_plan plans[] = {*plan, *plan};
+    plans[1].source = -1;
+    for (int i = 0; i < baselines->count && plans[1].source < 0; i++) {
+        plans[1].config = stored->entries[baselines->first + i].config;
+        plans[1].parameters = cltune_config(lookup, plans[1].config);
+        plans[1].source = cltune_source_for(lookup, lookup->state->size, plans[1].config);
+    }
+    if (plans[1].source < 0 || plans[1].config == plan->config)
+        return 1;
+    cltune_compared *known = cltune_compared_before(lookup, plan);
+    if (known->is_wrong)
+        return 0;
+    const cl_int error = can_compare ? cltune_compare_new_lengths(lookup, plans, known) : CL_INVALID_VALUE;
+    known->is_wrong = error != CL_SUCCESS;
+    if (known->is_wrong)
+        cltune_log_failure(lookup, plan, !can_compare ? "No test data could be made on this device for "
+                                         : error == CL_INVALID_VALUE ? "The plain config's results differ from those of " : "The driver refused to launch ");
+    return !known->is_wrong;
+}
+
+/* Takes the config if it fits the device and the size, builds, and is trusted. */
+static inline int cltune_try(cltune_lookup *lookup, int config, cltune_host host, int objective, const cltune_result *result)
+{
+    cltune_state *state = lookup->state;
+    const char *match = result ? cltune_match_name(lookup, result) : "default", *tuned_on = result ? lookup->stored->devices[result->device].label : "";
     const int source = config < 0 || lookup->refused[config] ? -1 : cltune_source_for(lookup, state->size, config);
     if (source < 0)
         return 0;
@@ -112,6 +206,8 @@ static inline int cltune_try(cltune_lookup *lookup, int config, cltune_host host
             cltune_log_failure(lookup, &plan, "\nThat was the failed build of ");
         return 0;
     }
+    if (lookup->builds && !cltune_is_trusted(lookup, &plan, result))
+        return 0;
     lookup->plan = plan;
     return 1;
 }
@@ -133,7 +229,7 @@ static inline int cltune_try_rule(cltune_lookup *lookup, const cltune_result *ru
     for (int i = -node->default_first; i < node->count; i++) {
         const cltune_host host = i < 0 ? lookup->default_memory : stored->entries[node->first + i].host;
         if (cltune_try(lookup, i < 0 ? lookup->default_config : stored->entries[node->first + i].config,
-                       has_memory ? host : cltune_overridden(host, lookup->own_memory), -1, cltune_match_name(lookup, rule), tuned->label))
+                       has_memory ? host : cltune_overridden(host, lookup->own_memory), -1, rule))
             return 1;
     }
     return 0;
@@ -144,7 +240,7 @@ static inline int cltune_try_entry(cltune_lookup *lookup, const cltune_result *s
     const cltune_stored_device *tuned = &lookup->stored->devices[search->device];
     const int moves = lookup->device.kind == CLTUNE_apu && tuned->kind == CLTUNE_dgpu;
     const cltune_host host = moves ? lookup->own_memory : entry->host;
-    return cltune_try(lookup, entry->config, host, moves ? -1 : search->objective, cltune_match_name(lookup, search), tuned->label);
+    return cltune_try(lookup, entry->config, host, moves ? -1 : search->objective, search);
 }
 
 static inline double cltune_share_of(const cltune_speed *list, int result)
@@ -219,10 +315,10 @@ static inline cl_int cltune_find(cltune_lookup *lookup, int call, int builds)
         if (cltune_try_searches(lookup, ranked + start, rules - start, INT_MAX))
             return CL_SUCCESS;
     }
-    if (cltune_try(lookup, lookup->default_config, lookup->own_memory, -1, "default", ""))
+    if (cltune_try(lookup, lookup->default_config, lookup->own_memory, -1, NULL))
         return CL_SUCCESS;
     for (int i = 0; i < stored->nodes[stored->baselines].count; i++)
-        if (cltune_try(lookup, stored->entries[stored->nodes[stored->baselines].first + i].config, plain, -1, "default", ""))
+        if (cltune_try(lookup, stored->entries[stored->nodes[stored->baselines].first + i].config, plain, -1, NULL))
             return CL_SUCCESS;
     return lookup->error;
 }
@@ -236,7 +332,7 @@ static inline void cltune_plan_direct(const cltune_lookup *lookup)
     cltune_plan *plan = &state->direct;
     *plan = state->plans[CLTUNE_RUN];
     plan->memory_in = plan->memory_out = state->is_discrete ? CLTUNE_copy : lookup->default_memory.memory_in;
-    if (state->is_discrete && !lookup->stored->has_tested_split)
+    if (state->is_discrete && !lookup->stored->is_built_in)
         return;
     long long up = 0, down = 0;
     for (int i = 0; i < state->space->buffer_count; i++) {

@@ -50,7 +50,7 @@ typedef struct {
 typedef struct {
     int parameter_count, config_count, device_count, result_count;
     unsigned class_dimensions; /* a bit for each optional dimension that the default config asks for */
-    int dtype, needs_float64, any_size, has_tested_split, objective, baselines; /* the last is a leaf */
+    int dtype, needs_float64, any_size, is_built_in, objective, baselines; /* the last is a leaf */
     const cltune_parameter *parameters;
     const long long *configs, *sizes; /* Row 0 is the space's baseline, and its default size. */
     const cltune_stored_device *devices;
@@ -70,6 +70,14 @@ typedef struct {
     int index, entry;
 } cltune_ranked;
 
+#define CLTUNE_MOST_COMPARED 256
+
+/* What the comparisons of a config's source with the plain config have shown. */
+typedef struct {
+    int config, source, is_wrong;
+    long long longest[CLTUNE_MOST_DIMENSIONS];
+} cltune_compared;
+
 /* One lookup. The arrays that follow it in memory are its own. */
 typedef struct {
     cltune_state *state;
@@ -82,6 +90,9 @@ typedef struct {
     cltune_host default_memory, own_memory;
     long long *ours, *theirs, *bytes;
     cltune_ranked *ranked, *nearest, *nominees;
+    /* The latest comparisons. An older one is made again. */
+    cltune_compared compared[CLTUNE_MOST_COMPARED];
+    int compared_count;
     char *refused, *description;
 } cltune_lookup;
 

@@ -17,6 +17,20 @@ typedef struct {
     int item, alignment;
 } cltune_source;
 
+/* The numbers of a buffer: NumPy's letter for their kind, and how far two right configs may differ. */
+typedef struct {
+    char kind;
+    int bytes;
+    double rtol, atol;
+} cltune_number_type;
+
+typedef struct {
+    const cltune_number_type *types; /* NULL if cltune cannot make test data, or cannot judge the outputs */
+    const long long *shortest;       /* for each dimension: a length for the test, 0 for its own, or -1 if any will do */
+    size_t scalar_bytes;
+    void (*set_defaults)(void *scalars);
+} cltune_comparison;
+
 struct cltune_state;
 struct cltune_lane;
 
@@ -33,6 +47,7 @@ typedef struct {
     void (*measure)(cltune_values *, long long *bytes);
     cl_int (*launch)(struct cltune_lane *, cltune_values *, const void *scalars);
     void (*combine)(int buffer, void *out, const void *parts, size_t bytes, int count);
+    const cltune_comparison *comparison;
 } cltune_space;
 
 typedef struct {
@@ -244,6 +259,12 @@ static inline cl_int cltune_build(cltune_state *state, int number)
     program->program = clCreateProgramWithSource(state->context, 1, &text, NULL, &error);
     CLTUNE_TRY(error);
     program->error = clBuildProgram(program->program, 1, &state->device, space->options, NULL, NULL);
+    /* Apple's driver compiles for the GPU only now. A program need not have all of the space's kernels. */
+    for (int i = 0; i < space->kernel_count && program->error == CL_SUCCESS; i++) {
+        program->kernels[i] = clCreateKernel(program->program, space->kernels[i], &error);
+        if (error == CL_INVALID_KERNEL || error == CL_INVALID_PROGRAM_EXECUTABLE)
+            program->error = CL_BUILD_PROGRAM_FAILURE;
+    }
     if (program->error != CL_SUCCESS) {
         clGetProgramBuildInfo(program->program, state->device, CL_PROGRAM_BUILD_LOG, 0, NULL, &length);
         char *log = cltune_extend_log(state, length);

@@ -8,6 +8,9 @@ from support import cltune, soak_except, sql
 
 import tuner
 from tuner.measure import client
+from tuner.opencl.program import Program
+from tuner.runtime.checks import verify_anew
+from tuner.space.problem import Problem
 
 RNG = np.random.default_rng(0)
 QUICK = {"device": "cpu", "objective": "kernel", "sampler": "exhaustive", "trials": 9}
@@ -95,12 +98,12 @@ def test_a_check_covers_shorter_sizes_in_later_processes_and_no_longer_ones(work
 
 
 @pytest.mark.soak
-def test_the_baseline_stands_in_where_the_reference_would_take_too_long(monkeypatch):
+def test_the_baseline_stands_in_where_the_reference_would_take_too_long(device, monkeypatch):
     monkeypatch.setattr("tuner.runtime.verification._REFERENCE_SECONDS", 1e-4)
     widths = []
     space = row_sums(reference=lambda x: widths.append(x.shape[1]) or x.sum(1))
-    with pytest.raises(tuner.NotTunedError, match="cols=.*wrong or unwritten"):
-        tuner.load(space, config={"FAST": 1})(np.ones((8, 30_000), np.float32))
+    problem = Problem(space, space.size((8, 30_000)), device, "kernel")
+    assert "wrong or unwritten" in verify_anew(problem, {"FAST": 1})
     assert max(widths) < 1024
 
 
@@ -221,7 +224,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", soak_except(CALLS, "a larger count"))
-def test_the_first_scalar_of_a_new_class_is_checked(name, queue):
+def test_the_first_scalar_of_a_new_class_is_checked(name):
     fast, changes, scalars = CALLS[name]
     space, reference = stepping(fast, **changes)
     assert tuner.search(space, **QUICK).best.config["FAST"]
@@ -275,8 +278,6 @@ def test_a_finalist_that_ignores_a_pitch_is_wrong(fast):
 @pytest.mark.soak
 @pytest.mark.parametrize("heeds", ["none", "both"])
 def test_only_a_kernel_that_heeds_its_pitch_gets_a_crop_in_place(heeds, monkeypatch):
-    from tuner.opencl.program import Program
-
     space = doubling_rows(heeds, heeds)
     tuner.search(space, **{**QUICK, "objective": "call", "memory": "use_host"})
     pitches, pitched = [], Program.pitched

@@ -1,17 +1,17 @@
 """Writes a C header: of one plan, or of all the plans that stored results give for many sizes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from mako.lookup import TemplateLookup
 
 from tuner import folders
-from tuner.codegen import variables
+from tuner.codegen import comparison, variables
 from tuner.codegen.included import MOST_DIMENSIONS, IncludedSizes
 from tuner.codegen.programs import Programs, SourceTracer
-from tuner.codegen.stored_tables import StoredTables
+from tuner.codegen.stored_tables import StoredTables, model_text
 from tuner.codegen.traced_space import TracedSpace
 from tuner.errors import RequestError
 from tuner.hardware.device import Kind
@@ -25,16 +25,26 @@ from tuner.space.source import read_source
 from tuner.space.space import Space
 from tuner.space.symbols import Variable
 from tuner.store.reader import Reader
+from tuner.store.records import StoredDevice
 from tuner.text import counted
-from tuner.trial import CHUNKS, STRATEGY_NAMES, Config
+from tuner.trial import CHUNKS, STRATEGY_NAMES, Config, kernel_part
 
 _FOLDER = folders.TEMPLATES / "host"
 # The parts of the C code that all headers share, in their order.
-_TO_CHOOSE = ("patterns.h", "devices.h.mako", "results.h", "relevance.h", "lookup.h")
+_TO_COMPARE = ("patterns.h", "devices.h.mako", "compare.h")
+_TO_CHOOSE = ("results.h", "relevance.h", "lookup.h")
 _PARTS = (
     *("constants.h.mako", "arithmetic.h", "threads.h", "memory.h", "direct.h", "svm.h", "state.h"),
-    *("launch.h", "images.h", "calls.h", *_TO_CHOOSE),
+    *("launch.h", "images.h", "calls.h", *_TO_COMPARE, *_TO_CHOOSE),
 )
+
+
+class StandIn(NamedTuple):
+    """In a header of one size: the plain config, for any device but the one that was verified."""
+
+    source: int
+    model: str
+    driver: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,8 @@ class Section:
     sizes: IncludedSizes
     programs: Programs
     strategies: Sequence[str]
+    # For each dimension, as in `cltune_comparison`.
+    shortest: Sequence[int]
     plan: Plan | None = None
     tables: StoredTables | None = None
     objective: Objective | None = None
@@ -55,29 +67,64 @@ class Section:
     # With a `plan`: its variant for arrays from `alloc`, and whether those are page-locked.
     direct: Plan | None = None
     is_discrete: bool = False
+    # With a `plan`: the codes of the "tuned" config, and of the "plain" one if that differs.
+    parameters: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    stand_in: StandIn | None = None
+
+    @property
+    def number_types(self) -> dict[str, comparison.NumberType] | None:
+        return comparison.number_types(self.traced.space, self.sizes.example)
 
 
 def of_one_plan(
     query: Query, found: Found, plan: Plan, prefix: str, summary: Sequence[str]
 ) -> Section:
-    space, size = query.space, query.size
-    direct = _direct_plan(query, found, plan)
-    example = {**found.config, **size.context, "device": query.device}
-    values = dict(example)
-    chunks = [chunk for each in (plan, direct) if each.overlap for chunk in each.overlap.chunks]
-    if chunks and space.split:
-        lengths = {size.dims[space.split.axis], *(len(chunk.rows) for chunk in chunks)}
-        values[space.split.axis] = variables.dimension(space, space.split.axis, 0, sorted(lengths))
-    traced = TracedSpace(space, values, example, lambda variable: variable.values)
-    programs = Programs(lambda _: plan.alignment)
+    space, device, sizes = query.space, query.device, IncludedSizes.only(query.size)
+    problem, direct = query.problem(found.objective), _direct_plan(query, found, plan)
+    programs = Programs(space.alignment_of)
     programs.number(plan.source)
-    strategies = ["copy", plan.memory_in, plan.memory_out, direct.memory_in, direct.memory_out]
-    section = Section(prefix, summary, traced, IncludedSizes.only(size), programs, strategies, plan)
-    return replace(section, direct=direct, is_discrete=not query.device.shares_host)
+    configs, stand_in, short = {"tuned": found.config}, None, {}
+    if kernel_part(problem.baseline) != kernel_part(found.config):
+        configs["plain"] = problem.baseline
+        model = model_text(StoredDevice.of(device)) if device.is_here or found.is_exact else ""
+        source = programs.number(problem.plan(problem.baseline).source)
+        stand_in = StandIn(source, model, device.driver)
+        short = comparison.shortest_of_one_size(problem, [*configs.values()])
+
+    params = {
+        name: tuple(dict.fromkeys(config[name] for config in configs.values()))
+        for name in space.params
+    }
+    example = {**found.config, **query.size.context, "device": device}
+    values = {**example, **variables.config_variables(params)}
+    chunks = [chunk for each in (plan, direct) if each.overlap for chunk in each.overlap.chunks]
+    for position, name in enumerate(sizes.values):
+        lengths = {example[name], short.get(name, example[name])}
+        if space.split and name == space.split.axis:
+            lengths |= {len(chunk.rows) for chunk in chunks}
+        if len(lengths) > 1:
+            values[name] = variables.dimension(space, name, position, sorted(lengths))
+    return Section(
+        prefix=prefix,
+        summary=summary,
+        traced=TracedSpace(space, values, example, lambda variable: variable.values),
+        sizes=sizes,
+        programs=programs,
+        strategies=["copy", plan.memory_in, plan.memory_out, direct.memory_in, direct.memory_out],
+        shortest=[short.get(name, comparison.WHOLE) for name in sizes.values],
+        plan=plan,
+        direct=direct,
+        is_discrete=not device.shares_host,
+        parameters={
+            label: [variables.code_of(own, config[name]) for name, own in params.items()]
+            for label, config in configs.items()
+        },
+        stand_in=stand_in,
+    )
 
 
 def _direct_plan(query: Query, found: Found, plan: Plan) -> Plan:
-    """A header checks nothing. So it gets other chunks only if they are known to be right."""
+    """A header checks no chunks. So it gets other chunks only if they are known to be right."""
     host = query.with_direct(found).direct
     if not (query.device.shares_host or found.direct_ms or is_built_in(query.space)):
         host.pop(CHUNKS, None)
@@ -109,7 +156,11 @@ def of_stored_results(
     def values_of(variable: Variable) -> Sequence[int]:
         return variable.values or listed.get(variable.name) or sampler.usual_values(variable)
 
-    values = {**variables.config_variables(space), **dims, "device": variables.device_variables()}
+    values = {
+        **variables.config_variables(space.params),
+        **variables.with_short_lengths(space, sizes, dims, comparison.short_lengths(space, sizes)),
+        "device": variables.device_variables(),
+    }
     example = {**space.defaults, **sizes.example.context, "device": variables.plain_device("cpu")}
     traced = TracedSpace(space, values, example, values_of)
     tables = StoredTables(reader, sources, traced, sizes, sampler, objective, kinds, is_right)
@@ -127,7 +178,16 @@ def of_stored_results(
     strategies = [x for x in STRATEGY_NAMES if x in stored or not x.startswith("svm")]
     summary = [*_summary(space, sizes, tables, programs, tracer.shaping)]
     return Section(
-        prefix, summary, traced, sizes, programs, strategies, None, tables, objective, numbers
+        prefix=prefix,
+        summary=summary,
+        traced=traced,
+        sizes=sizes,
+        programs=programs,
+        strategies=strategies,
+        shortest=comparison.shortest_of_tables(space, sizes, [x.config for x in tables.configs]),
+        tables=tables,
+        objective=objective,
+        program_numbers=numbers,
     )
 
 
@@ -181,6 +241,8 @@ def as_text(prefix: str, sections: Sequence[Section]) -> str:
     if prefix == "cltune":
         raise RequestError("A header's own names start with cltune. Give another with --name.")
     unused = set() if any(section.tables for section in sections) else set(_TO_CHOOSE)
+    if not any(section.tables or section.stand_in for section in sections):
+        unused |= set(_TO_COMPARE)
     if not any(section.traced.images or section.traced.samplers for section in sections):
         unused.add("images.h")
     if not any(x.startswith("svm") for section in sections for x in section.strategies):
@@ -189,4 +251,6 @@ def as_text(prefix: str, sections: Sequence[Section]) -> str:
     parts = {x.partition(".")[0].upper(): text for x, text in shared.items() if x not in unused}
     own = "".join(_rendered("section.mako", section=section) for section in sections)
     values = {"prefix": prefix, "sections": sections, "version": digest(shared)[:7]}
+    # The same header may be included twice. Another with the same names must not be skipped.
+    values |= {"guard": f"{prefix.upper()}_CLTUNE_HEADER", "contents": digest(own)[:7]}
     return _rendered("header.h.mako", parts=parts, own=own, **values)

@@ -47,7 +47,7 @@ def chosen_results(
 def checker(
     space: Space, sizes: IncludedSizes, sources: Sequence[Source], path: Path
 ) -> Callable[[Config], bool]:
-    """A header checks no result. So a user's kernel is checked now, if its device is here."""
+    """A header has no reference. So a user's kernel is checked now, if its device is here."""
     tuned = {source.device.id for source in sources}
     is_built_in = catalog.is_built_in(space)
     here = [] if is_built_in else contenders([x for x in present_devices() if x.id in tuned])

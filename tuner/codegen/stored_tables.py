@@ -68,6 +68,12 @@ class ConfigRow:
         }
 
 
+def model_text(device: StoredDevice) -> str:
+    """As `cltune_name_model` writes it. No device has the text of one without an identity."""
+    model = device.identity
+    return "|".join(map(str, (*model[:-1], int(model.is_cpu)))) if model else ""
+
+
 class DeviceRow(NamedTuple):
     device: StoredDevice
     driver: str
@@ -77,9 +83,8 @@ class DeviceRow(NamedTuple):
 
     @property
     def texts(self) -> list[str]:
-        """As in `cltune_stored_device`. No device has the model of one without an identity."""
-        device, model = self.device, self.device.identity
-        key = "|".join(map(str, (*model[:-1], int(model.is_cpu)))) if model else ""
+        """As in `cltune_stored_device`."""
+        device, key = self.device, model_text(self.device)
         names = [device.vendor, self.driver, device.architecture]
         return [f"{device.name}, {self.driver}", key, *names, identity.chip_name(names[-1])]
 

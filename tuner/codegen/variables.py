@@ -9,6 +9,7 @@ import numpy as np
 from tuner.codegen.included import IncludedSizes
 from tuner.hardware import identity
 from tuner.hardware.device import ABSENT, KINDS, Device, Kind
+from tuner.space.declarations import Choices
 from tuner.space.size import MAX_DIMENSION
 from tuner.space.space import Space
 from tuner.space.symbols import OneOf, Symbol, Variable, select
@@ -90,9 +91,20 @@ def size_variables(space: Space, sizes: IncludedSizes) -> dict[str, Any]:
     return found
 
 
-def config_variables(space: Space) -> dict[str, Any]:
+def with_short_lengths(
+    space: Space, sizes: IncludedSizes, dims: Mapping[str, Any], short: Mapping[str, int]
+) -> dict[str, Any]:
+    """Lets some of the `size_variables` that are numbers have a second value, for a test."""
+    found = dict(dims)
+    for position, name in enumerate(sizes.values):
+        if name in short and not isinstance(dims[name], Variable):
+            found[name] = dimension(space, name, position, [short[name], dims[name]])
+    return found
+
+
+def config_variables(params: Choices) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for position, (name, values) in enumerate(space.params.items()):
+    for position, (name, values) in enumerate(params.items()):
         spelt = c_name(name), f"v->config[{position}]"
         if len(values) == 1:
             found[name] = values[0]

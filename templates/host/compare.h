@@ -1,0 +1,155 @@
+/* Compares a config with the plain one on test data, because an untried driver may miscompute it. */
+
+static inline double cltune_number_at(cltune_number_type type, const void *array, long long i)
+{
+    if (type.kind == 'f' && type.bytes == 2) {
+        const int bits = ((const cl_ushort *)array)[i], exponent = bits >> 10 & 31, fraction = bits & 1023;
+        return (bits >> 15 ? -1.0 : 1.0) * (exponent ? 1024 + fraction : 2 * fraction) * (double)(1LL << exponent) / (1 << 25);
+    }
+    if (type.kind == 'f')
+        return type.bytes == 4 ? (double)((const float *)array)[i] : ((const double *)array)[i];
+    switch (type.kind == 'i' ? -type.bytes : type.bytes) {
+    case -1: return ((const cl_char *)array)[i];
+    case -2: return ((const cl_short *)array)[i];
+    case -4: return ((const cl_int *)array)[i];
+    case -8: return (double)((const cl_long *)array)[i];
+    case 2: return ((const cl_ushort *)array)[i];
+    case 4: return ((const cl_uint *)array)[i];
+    case 8: return (double)((const cl_ulong *)array)[i];
+    }
+    return ((const cl_uchar *)array)[i];
+}
+
+/* The same values for the same seed. All are positive, because a loop may never end on others. */
+static inline void cltune_fill_with_test_data(cltune_number_type type, void *array, long long bytes, cl_uint seed)
+{
+    memset(array, 0, (size_t)bytes);
+    for (long long i = 0; i < bytes / type.bytes; i++) {
+        const cl_uint random = (seed = seed * 1664525u + 1013904223u) >> 16;
+        if (type.kind != 'f')
+            ((cl_uchar *)array)[i * type.bytes] = (cl_uchar)(type.kind == 'b' ? random % 2 : 1 + random % 127);
+        else if (type.bytes == 2)
+            ((cl_ushort *)array)[i] = (cl_ushort)(0x3000 + random % 0xC00);
+        else if (type.bytes == 4)
+            ((float *)array)[i] = 0.125f + (float)random / 65536;
+        else
+            ((double *)array)[i] = 0.125 + (double)random / 65536;
+    }
+}
+
+static inline int cltune_are_close(cltune_number_type type, const void *got, const void *expected, long long bytes)
+{
+    const long long count = bytes / type.bytes;
+    double mean = 0;
+    for (long long i = 0; i < count; i++) {
+        const double wanted = cltune_number_at(type, expected, i);
+        /* That difference is not 0 for NaN and infinity. */
+        if (wanted - wanted == 0)
+            mean += (wanted < 0 ? -wanted : wanted) / (double)count;
+    }
+    for (long long i = 0; i < count; i++) {
+        const double value = cltune_number_at(type, got, i), wanted = cltune_number_at(type, expected, i);
+        const double slack = type.atol + type.rtol * (mean + (wanted < 0 ? -wanted : wanted));
+        const int is_same = value == wanted || (value != value && wanted != wanted);
+        if (!is_same && !(value >= wanted - slack && value <= wanted + slack))
+            return 0;
+    }
+    return 1;
+}
+
+/* Allocates the arrays, and runs a plan on them. `test` has the size. Outputs start as `garbage`. */
+static inline cl_int cltune_run_test(cltune_state *test, const cltune_plan *plan, void **arrays, int garbage)
+{
+    const cltune_space *space = test->space;
+    const cltune_plan in_one_piece = {plan->config, plan->source, CLTUNE_copy, CLTUNE_copy, 1, 1, 0, 0, plan->parameters, "", ""};
+    cltune_values values = cltune_values_of(test, test->size, plan->parameters);
+    space->measure(&values, test->bytes);
+    test->plans[CLTUNE_RUN] = in_one_piece;
+    test->is_prepared[CLTUNE_RUN] = 0;
+    CLTUNE_TRY(cltune_prepare(test, CLTUNE_RUN, 0));
+    for (int i = 0; i < space->buffer_count; i++) {
+        if (!(space->buffers[i] & CLTUNE_INOUT))
+            continue;
+        if (!(arrays[i] = malloc((size_t)test->bytes[i])))
+            return CL_OUT_OF_HOST_MEMORY;
+        if (space->buffers[i] & CLTUNE_IN) {
+            cltune_fill_with_test_data(space->comparison->types[i], arrays[i], test->bytes[i], (cl_uint)i * 7919);
+            continue;
+        }
+        /* Or else a value that this plan never writes could be right from the other one. */
+        memset(arrays[i], garbage, (size_t)test->bytes[i]);
+        CLTUNE_TRY(clEnqueueWriteBuffer(test->lanes[0].queue, test->lanes[0].used[i]->buffer, CL_TRUE, 0, (size_t)test->bytes[i], arrays[i], 0, NULL, NULL));
+    }
+    void *room = malloc(space->comparison->scalar_bytes + CLTUNE_PAGE);
+    if (!room)
+        return CL_OUT_OF_HOST_MEMORY;
+    /* A vector among the scalars needs more alignment than malloc gives. */
+    void *scalars = (char *)room + CLTUNE_PAGE - (uintptr_t)room % CLTUNE_PAGE;
+    space->comparison->set_defaults(scalars);
+    const cl_int error = cltune_run(test, arrays, scalars);
+    free(room);
+    return error;
+}
+
+/* Gives CL_SUCCESS if both agree at that size, or if the plain plan cannot run there. CL_INVALID_VALUE if they differ. */
+static inline cl_int cltune_compare_at(cltune_state *state, const cltune_plan *plan, const cltune_plan *plain, const long long *size)
+{
+    const cltune_space *space = state->space;
+    cltune_state *test;
+    cl_int error = cltune_create(&test, space, state->context, state->device);
+    void **expected = (void **)cltune_zeroed(2 * space->buffer_count, sizeof(void *), &error);
+    if (error == CL_SUCCESS) {
+        void **got = expected + space->buffer_count;
+        /* The test has memory of its own, and borrows the programs. */
+        cltune_program *unused = test->programs;
+        test->programs = state->programs;
+        test->facts = state->facts;
+        test->dtype = state->dtype;
+        test->local_memory = state->local_memory;
+        memcpy(test->size, size, sizeof test->size);
+        if (cltune_run_test(test, plain, expected, 0) == CL_SUCCESS) {
+            error = cltune_run_test(test, plan, got, 0x7B);
+            for (int i = 0; i < space->buffer_count && error == CL_SUCCESS; i++)
+                if ((space->buffers[i] & CLTUNE_OUT) && !cltune_are_close(space->comparison->types[i], got[i], expected[i], test->bytes[i]))
+                    error = CL_INVALID_VALUE;
+        }
+        test->programs = unused;
+    }
+    for (int i = 0; expected && i < 2 * space->buffer_count; i++)
+        free(expected[i]);
+    free(expected);
+    cltune_release(&test);
+    return error;
+}
+
+/* Compares with one dimension at a time at its length in `longest`, and the others as in `shortest`. */
+static inline cl_int cltune_compare(cltune_state *state, const cltune_plan *plan, const cltune_plan *plain,
+                                    const long long *shortest, const long long *longest)
+{
+    int count = 0;
+    for (int i = 0; i < state->space->dimension_count; i++) {
+        long long size[CLTUNE_MOST_DIMENSIONS];
+        memcpy(size, shortest, sizeof size);
+        size[i] = longest[i];
+        if (longest[i] > shortest[i] && ++count)
+            CLTUNE_TRY(cltune_compare_at(state, plan, plain, size));
+    }
+    return count ? CL_SUCCESS : cltune_compare_at(state, plan, plain, shortest);
+}
+
+/* For a header of one size. On another device than `model` with `driver`, the plain plan may have to take over. */
+static inline cl_int cltune_settle_plan(cltune_state *state, const cltune_plan *plain, const char *model, const char *driver)
+{
+    const cltune_comparison *comparison = state->space->comparison;
+    long long shortest[CLTUNE_MOST_DIMENSIONS] = {0};
+    cltune_device device;
+    CLTUNE_TRY(cltune_describe_device(&device, state->device));
+    if (cltune_is(model, device.model.text) && cltune_is(driver, device.driver.text))
+        return CL_SUCCESS;
+    state->local_memory = device.local_memory;
+    for (int i = 0; i < state->space->dimension_count; i++)
+        shortest[i] = comparison->shortest[i] ? comparison->shortest[i] : state->size[i];
+    if (!comparison->types || cltune_compare(state, &state->plans[CLTUNE_RUN], plain, shortest, state->size) != CL_SUCCESS)
+        state->plans[CLTUNE_RUN] = state->plans[CLTUNE_ENQUEUE] = state->direct = *plain;
+    return CL_SUCCESS;
+}
