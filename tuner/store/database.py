@@ -6,7 +6,9 @@ selects the device.
 """
 
 import os
+import shutil
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -31,6 +33,9 @@ APPLICATION_ID = int.from_bytes(b"CLTN")
 VERSION = 2
 _BUSY_SECONDS = 30
 _MAGIC, _HEADER_BYTES = b"SQLite format 3\0", 100
+_LOGS = ("-wal", "-journal")
+_WAL_HEADER_BYTES = 32
+_CANNOT_RECOVER = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 _NO_RIGHTS = "Check that you may write it and its folder, or choose another path."
 _DAMAGED = (
     "The file is damaged or cut short, as by a copy that did not end. Restore it from a copy, "
@@ -158,24 +163,59 @@ def reading(path: Path) -> Iterator[sqlite3.Connection | None]:
 
 def _reader(path: Path) -> sqlite3.Connection:
     real = path.resolve() if path.is_symlink() else path
-    if any(Path(f"{real}-{log}").exists() for log in ("wal", "journal")):
-        return _connect(path, "mode=ro")
-    if os.access(real, os.W_OK):
-        # A search may start at any time, so use a connection that takes locks. It must be writable,
-        # or SQLite would leave the log's files behind.
-        connection = _connect(path, "mode=rw")
-        try:
-            connection.executescript("PRAGMA query_only = 1; PRAGMA user_version")
+    while any(Path(f"{real}{log}").exists() for log in _LOGS):
+        connection = None if _stalls_a_reader(real) else _if_readable(path, "mode=ro")
+        if connection := connection or _recovered(real):
             return connection
-        except sqlite3.Error as error:
-            connection.close()
-            if error.sqlite_errorcode & 0xFF not in (
-                sqlite3.SQLITE_READONLY,
-                sqlite3.SQLITE_CANTOPEN,
-            ):
-                raise
+    # A search may start at any time, so use a connection that takes locks. It must be writable,
+    # or SQLite would leave the log's files behind.
+    if os.access(real, os.W_OK) and (connection := _if_readable(path, "mode=rw")):
+        return connection
     # The file or its folder cannot be written, so no search can change it and no lock is needed.
     return _connect(path, "immutable=1")
+
+
+def _stalls_a_reader(path: Path) -> bool:
+    """SQLite retries for 10 s and fails, if the log has only a header and a read-only index."""
+    with suppress(FileNotFoundError):
+        has_only_header = Path(f"{path}-wal").stat().st_size == _WAL_HEADER_BYTES
+        return has_only_header and not os.access(f"{path}-shm", os.W_OK)
+    return False
+
+
+def _if_readable(path: Path, mode: str) -> sqlite3.Connection | None:
+    """None if SQLite would first have to write something that it may not."""
+    connection = _connect(path, mode)
+    try:
+        connection.executescript("PRAGMA query_only = 1; PRAGMA user_version")
+    except sqlite3.Error as error:
+        connection.close()
+        if error.sqlite_errorcode & 0xFF not in _CANNOT_RECOVER:
+            raise
+        return None
+    return connection
+
+
+def _recovered(path: Path) -> sqlite3.Connection | None:
+    """Lets SQLite repair a copy of what a killed writer left. None if a writer came meanwhile."""
+    before = stamp(path)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder, "copy")
+            for suffix in ("", *_LOGS):
+                with suppress(FileNotFoundError):
+                    shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
+            if stamp(path) != before:
+                return None
+            in_memory = sqlite3.connect(":memory:", isolation_level=None)
+            with closing(_connect(copy)) as repaired:
+                repaired.backup(in_memory)
+            return in_memory
+    except OSError as error:
+        raise CltuneError(
+            f"Cannot read the database {path} after an interrupted write: {error}. "
+            "A search by a user who may write it and its folder repairs it."
+        ) from None
 
 
 @contextmanager
