@@ -122,17 +122,20 @@ static inline cl_int cltune_send_mapped(cltune_memory *memory, void *array, size
 static inline cl_int cltune_send_wrapped(cltune_memory *memory, void *array, size_t bytes, int is_input, int may_wrap)
 {
     const cl_mem_flags flags = memory->access | CL_MEM_USE_HOST_PTR;
+    /* Intel's GPUs avoid a copy only if the length is padded. */
+    const size_t padded = (memory->capacity + CLTUNE_PADDING - 1) / CLTUNE_PADDING * CLTUNE_PADDING;
     cl_int error = CL_SUCCESS;
-    if (may_wrap) {
-        /* Anew for each call: the host may not touch memory that a live buffer owns. */
-        memory->wrapped = clCreateBuffer(memory->context, flags, bytes, array, &error);
-        return error;
-    }
+    /* Anew for each call: the host may not touch memory that a live buffer owns. */
+    memory->wrapped = may_wrap ? clCreateBuffer(memory->context, flags, bytes, array, NULL) : NULL;
+    if (memory->wrapped)
+        return CL_SUCCESS;
+    /* Copy, also if the driver refused. Intel's GPUs refuse memory that their driver allocated. */
     if (!memory->allocation)
         CLTUNE_TRY(cltune_allocate_pages(memory));
-    /* Intel's GPUs avoid a copy only if the length is padded. */
     if (!memory->buffer)
-        memory->buffer = clCreateBuffer(memory->context, flags, (memory->capacity + CLTUNE_PADDING - 1) / CLTUNE_PADDING * CLTUNE_PADDING, memory->host, &error);
+        memory->buffer = clCreateBuffer(memory->context, flags, padded, memory->host, NULL);
+    if (!memory->buffer)
+        memory->buffer = clCreateBuffer(memory->context, memory->access, padded, NULL, &error);
     CLTUNE_TRY(error);
     return cltune_send_mapped(memory, array, bytes, is_input, 0);
 }

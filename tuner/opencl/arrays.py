@@ -129,6 +129,9 @@ class DeviceQueue:
 
     def _wait_for(self, events: Sequence[cl.Event]) -> None:
         if foreign := [event for event in events if event.command_queue != self.queue]:
+            # OpenCL requires a flush before another queue waits. A user event has no queue.
+            for queue in {event.command_queue for event in foreign} - {None}:
+                queue.flush()
             cl.enqueue_barrier(self.queue, wait_for=foreign)
 
     def to_host(self, name: str, array: Any, layout: Layout) -> Any:

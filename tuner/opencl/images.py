@@ -1,11 +1,14 @@
 """Image objects, and the copies between them and their buffers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 from tuner.errors import SignatureError
+from tuner.opencl.wraps import wrap
 from tuner.space.images import ORDERS, ImageFormat, image_format
 from tuner.space.plan import BufferPlan, ImagePlan, Plan
 
@@ -71,25 +74,35 @@ class Images:
 
 
 def load(queue: cl.CommandQueue, image: ImagePlan, memory: Objects) -> cl.Event:
-    buffer, place = _copy_arguments(queue, image, memory, _FLAGS.READ_ONLY)
-    return cl.enqueue_copy(queue, memory[image], buffer, **place)
+    with _pixels(queue, image, memory, writes=False) as (pixels, place):
+        return cl.enqueue_copy(queue, memory[image], pixels, **place)
 
 
 def store(queue: cl.CommandQueue, image: ImagePlan, memory: Objects) -> cl.Event:
-    buffer, place = _copy_arguments(queue, image, memory, _FLAGS.READ_WRITE)
-    return cl.enqueue_copy(queue, buffer, memory[image], **place)
+    with _pixels(queue, image, memory, writes=True) as (pixels, place):
+        return cl.enqueue_copy(queue, pixels, memory[image], **place)
 
 
-def _copy_arguments(
-    queue: cl.CommandQueue, image: ImagePlan, memory: Objects, access: Any
-) -> tuple[cl.Buffer, dict[str, Any]]:
-    """The buffer object that holds an image's values, and the other arguments of a copy."""
-    buffer, shape = memory[image.name], memory[image].shape
-    offset: Any = 0
-    if not isinstance(buffer, cl.MemoryObjectHolder):
+@contextmanager
+def _pixels(
+    queue: cl.CommandQueue, image: ImagePlan, memory: Objects, writes: bool
+) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """The buffer or the host array that holds an image's values, and the rest of a copy."""
+    holder, shape = memory[image.name], memory[image].shape
+    place = {"origin": (0,) * len(shape), "region": shape}
+    if isinstance(holder, cl.MemoryObjectHolder):
+        if offset := holder.get_info(cl.mem_info.OFFSET):
+            # PoCL 3 and 5 crash when they copy from a sub-buffer.
+            holder = holder.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+        yield holder, {**place, "offset": offset}
+        return
+    array = np.asarray(holder.buf)
+    if isinstance(holder, cl.SVM):
+        # Under `svm_system` it is the host's own memory.
+        yield array, {**place, "is_blocking": False}
+    elif wrapped := wrap(queue.context, _FLAGS.READ_WRITE if writes else _FLAGS.READ_ONLY, array):
         # A buffer that wraps shared virtual memory uses that memory directly.
-        buffer = cl.Buffer(queue.context, access | _FLAGS.USE_HOST_PTR, hostbuf=buffer.buf)
-    elif offset := buffer.get_info(cl.mem_info.OFFSET):
-        # PoCL 3 and 5 crash when they copy from a sub-buffer.
-        buffer = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
-    return buffer, {"offset": offset, "origin": (0,) * len(shape), "region": shape}
+        yield wrapped.buffer, {**place, "offset": 0}
+    else:
+        with holder.map(queue, flags=cl.map_flags.WRITE if writes else cl.map_flags.READ):
+            yield array, {**place, "is_blocking": True}

@@ -16,10 +16,10 @@ import pyopencl as cl
 from tuner import host
 from tuner.opencl import direct
 from tuner.opencl.transfers import can_move, fetch, is_moved_alone, send
+from tuner.opencl.wraps import Wrap, wrap
 from tuner.space.plan import Array, BufferPlan
 
 _READ, _OVERWRITE = cl.map_flags.READ, cl.map_flags.WRITE_INVALIDATE_REGION
-_USE_HOST_PTR = cl.mem_flags.USE_HOST_PTR
 POCL = "Portable Computing Language"
 # pyopencl has no constant for it, and other platforms give this bit another meaning.
 _USE_PERSISTENT_MEM_AMD = 1 << 6
@@ -78,7 +78,7 @@ class Memory(ABC):
         """Makes an adopted output array up to date once the queue is idle."""
 
     def disown(self) -> None:  # noqa: B027
-        """Lets go of the caller's array. The queue is idle."""
+        """Lets go of the caller's array. No command needs it any more."""
 
     def upload(self, array: Array) -> None:
         """The caller must not change the array until the queue is idle."""
@@ -145,6 +145,7 @@ class UseHost(Map):
     adopts = lends_plain = True
     has_own = False
     _own: cl.Buffer | None = None
+    _adopted: Wrap | None = None
 
     def allocate(self) -> Any:
         # Rusticl 22 aborts if a mapping is released before the map command has run.
@@ -154,8 +155,8 @@ class UseHost(Map):
         self._is_pocl_on_a_cpu = device.platform.name == POCL and device.type == cl.device_type.CPU
         return None
 
-    def _wrap(self, array: Array) -> cl.Buffer:
-        return cl.Buffer(self.context, self.access | _USE_HOST_PTR, array.nbytes, array)
+    def _wrap(self, array: Array) -> Wrap | None:
+        return wrap(self.context, self.access, array)
 
     def prepare(self) -> None:
         if self._own is None:
@@ -163,26 +164,34 @@ class UseHost(Map):
             self._array = (
                 raw[: self.buffer.nbytes].view(self.buffer.dtype).reshape(self.buffer.shape)
             )
-            self._own, self.has_own = self._wrap(raw), True
+            self._own_wrap, self.has_own = self._wrap(raw), True
+            self._own = self._own_wrap.buffer if self._own_wrap else super().allocate()
         self.argument = self._own
 
     @contextmanager
     def _mapped(self, flags: int) -> Iterator[Array]:
         # Lend the array itself. A view of the mapping would not keep the memory alive.
-        with super()._mapped(flags):
+        with super()._mapped(flags) as mapping:
+            if not self._own_wrap and flags == _READ:
+                host.copy(self._array, mapping)
             yield self._array
+            if not self._own_wrap and flags == _OVERWRITE:
+                host.copy(mapping, self._array)
 
     def adopt(self, array: Array, alignment: int) -> bool:
         if not _usable_in_place(array, alignment):
             return False
         # Wrap it anew for each call, because the host may not touch memory that a buffer owns.
-        self.argument = self._wrap(direct.padded_bytes(array))
+        self._adopted = self._wrap(direct.padded_bytes(array))
+        if self._adopted is None:
+            return False
+        self.argument = self._adopted.buffer
         return True
 
     def disown(self) -> None:
-        if self.argument is not None and self.argument is not self._own:
-            self.argument.release()
-        self.argument = None
+        if self._adopted:
+            self._adopted.buffer.release()
+        self.argument = self._adopted = None
 
     def settle(self) -> None:
         if self._is_pocl_on_a_cpu:
@@ -195,6 +204,7 @@ class UseHost(Map):
     def release(self) -> None:
         if self._own is not None:
             self._own.release()
+            self._own_wrap = None
 
 
 class Copy(Memory):

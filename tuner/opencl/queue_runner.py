@@ -1,6 +1,7 @@
 """Runs a plan from host to host on one queue, and keeps its buffers for the next call."""
 
 from collections.abc import Callable, Collection, Generator, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -15,8 +16,8 @@ from tuner.opencl.program import Program, device_ms, kernel_time, queued_ms
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.trial import Timing
 
-# A call in two steps. The first yields the events after which the inputs may change, and the second
-# the function for the timing.
+# A call in two steps. The first yields a function that waits until the inputs may change, and the
+# second the function for the timing.
 Halves = Generator[Any, None, None]
 
 
@@ -67,7 +68,7 @@ class QueueRunner:
         # Time spent on outputs and on inputs. Each cost counts for the side that causes it.
         spent, mark = [0.0, 0.0], perf_counter()
         used = self._used if plan is self._last and keep else []
-        adopted: dict[Memory, Array] = {}
+        adopted: list[Memory] = []
         alone: list[Memory] = []
         pitches: dict[str, int] = {}
         try:
@@ -77,15 +78,11 @@ class QueueRunner:
                 if buffer.role != "scratch":
                     memory, array = used[number], arrays[buffer.name]
                     wraps = memory.adopts and buffer.name not in staged
-                    # Two buffers that wrap the same host memory are undefined behaviour.
-                    may_overlap = buffer.is_input or not array.flags.c_contiguous
-                    for other in adopted.values() if wraps and may_overlap else ():
-                        wraps &= not np.may_share_memory(array, other)
                     if wraps and (
                         memory.adopt(array, plan.alignment)
                         or _adopt_rows(memory, array, plan, pitches)
                     ):
-                        adopted[memory] = array
+                        adopted.append(memory)
                     else:
                         # A direct array has a base. This is the quickest test for the others.
                         if array.base is not None and memory.moves_alone(array):
@@ -109,7 +106,7 @@ class QueueRunner:
                     memory.download(arrays[memory.buffer.name], skip)
             if pauses:
                 self.queue.flush()
-                yield reads
+                yield partial(_release_inputs, reads, adopted)
             for memory in used:
                 if memory.buffer.is_output and memory not in alone:
                     if memory in adopted:
@@ -198,6 +195,15 @@ class QueueRunner:
         self.queue.finish()
         while len(self._memory) > keep:
             self._memory.pop(next(iter(self._memory))).release()
+
+
+def _release_inputs(reads: Sequence[cl.Event], adopted: Sequence[Memory]) -> None:
+    for event in reads:
+        event.wait()
+    # The caller may now refill these arrays, or give them to the next call.
+    for memory in adopted:
+        if not memory.buffer.is_output:
+            memory.disown()
 
 
 def _adopt_rows(memory: Memory, array: Array, plan: Plan, pitches: dict[str, int]) -> bool:

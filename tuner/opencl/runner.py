@@ -79,12 +79,12 @@ class ChunkRunner:
         pieces = Pieces(plan.buffers, overlap.cut, arrays, len(overlap.chunks))
         if stepwise or not can_run(plan, arrays):
             timers = self._drive_with_threads(program, plan, pieces, stepwise)
-            yield []
+            yield _nothing
         else:
             direct = self._direct = self._direct or DirectChunks(self._queue)
             with closing(direct.halves(program, plan, arrays, pieces.part)) as steps:
                 for launched in steps:
-                    yield launched[-1]
+                    yield partial(cl.wait_for_events, launched[-1])
             span_ms = _since(started)
             timers = [partial(direct.kernels_only, events, span_ms) for events in launched]
         pieces.combine(overlap.combine)
@@ -234,6 +234,10 @@ def _extended(inner: Timer, time_ms: float, before_ms: float = 0.0) -> Timing:
     timing = inner()
     upload_ms = before_ms + timing.upload_ms
     return Timing(upload_ms, timing.kernel_ms, time_ms - upload_ms - timing.kernel_ms)
+
+
+def _nothing() -> None:
+    pass
 
 
 def _since(started: float) -> float:

@@ -37,11 +37,12 @@ class Running(Started):
         self._executor, self._runner = route.executor, route.executor.spare_runner()
         # Whole frames overlap here, so the plan's chunks are not used.
         self._halves = route.halves(self._runner, arrays, scalars)
-        self._reads, self._is_done = next(self._halves), False
+        self._release_inputs, self._is_done = next(self._halves), False
 
     def release_inputs(self) -> None:
-        while self._reads:
-            self._reads.pop().wait()
+        # After the call, its runner may be another frame's.
+        if not self._is_done:
+            self._release_inputs()
 
     def wait(self) -> None:
         if not self._is_done:
