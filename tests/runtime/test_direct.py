@@ -2,7 +2,6 @@
 
 import gc
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -173,22 +172,6 @@ def test_no_result_is_overwritten_by_a_later_call(db, kind):
     for thread in threads:
         thread.join()
     assert len(failures) > 2 * direct.MOST_RESULTS and not any(failures)
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="It needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_result_that_a_forked_child_has_is_not_reused(db, device):
-    smooth, x = stored_smoothing(db, as_kind(device, "dgpu"), 70_001), numbers(70_001)
-    result, expected, (reader, writer) = smooth(x), smoothed(x), os.pipe()
-    block = result.base.base.block
-    if not (child := os.fork()):
-        os.read(reader, 1)
-        os._exit(int((result != expected).any()))
-    del result
-    is_idle = any(each is block for each in smooth._pool._idle)
-    smooth(x + 1)
-    os.write(writer, b".")
-    assert (os.waitpid(child, 0)[1], is_idle) == (0, False)
 
 
 def test_the_pool_of_results_is_bounded_and_reused(db, kind):

@@ -17,7 +17,7 @@ import pyopencl as cl
 
 from tuner import host
 from tuner.space.plan import Array
-from tuner.system import machine
+from tuner.system import forks, machine
 
 _BYTE = np.dtype("uint8")
 # A result with fewer elements is an ordinary array.
@@ -36,20 +36,21 @@ class _Block(NamedTuple):
 class _Returned(NamedTuple):
     block: _Block
     is_result: bool
-    # How many processes had been forked when it was lent.
-    children: int
 
 
 class _Lease:
     """Lends a block to one array and its views. With the last of them, it goes back to its pool."""
 
-    __slots__ = ("__array_interface__", "block", "children", "is_result", "nbytes", "pool")
+    __slots__ = ("__array_interface__", "__weakref__", "block", "is_result", "nbytes", "pool")
 
     def __init__(self, block: _Block, pool: "Pool | None" = None, is_result: bool = False) -> None:
         self.block, self.pool, self.is_result = block, pool, is_result
-        self.children = machine.children()
         data, shape = (host.address(block.memory), False), block.memory.shape
         self.__array_interface__ = {"version": 3, "data": data, "shape": shape, "typestr": "|u1"}
+
+    @property
+    def memory(self) -> Array:
+        return self.block.memory
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         array: Array = np.ndarray(shape, dtype, np.asarray(self))
@@ -59,7 +60,7 @@ class _Lease:
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # At exit, the module's names may be gone already.
         if self.pool and not is_finalizing():
-            self.pool.take_back(_Returned(self.block, self.is_result, self.children))
+            self.pool.take_back(_Returned(self.block, self.is_result))
 
 
 def _lease_of(array: Array) -> _Lease | None:
@@ -129,7 +130,8 @@ class Pool:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], is_result: bool = False) -> Array:
         """Past the limits, the array is an ordinary one."""
         count = math.prod(shape)
-        if is_result and count < LEAST_RESULT_COUNT:
+        # After a fork, the idle blocks may be shared with the parent.
+        if (is_result and count < LEAST_RESULT_COUNT) or machine.forks() != self._forks:
             return np.empty(shape, dtype)
         with self._lock:
             self._sort_returned()
@@ -139,7 +141,10 @@ class Pool:
                 self._results += 1
         if block is None:
             return host.page_aligned(shape, dtype)
-        return _Lease(block, self, is_result).array(shape, dtype)
+        lease = _Lease(block, self, is_result)
+        if block.is_locked:
+            forks.keep_private(lease)
+        return lease.array(shape, dtype)
 
     def _block(self, nbytes: int, is_result: bool) -> _Block | None:
         # Rounded up by at most an eighth, so that a block can serve similar sizes.
@@ -174,12 +179,10 @@ class Pool:
 
     def _sort_returned(self) -> None:
         while self._returned:
-            block, is_result, children = self._returned.popleft()
+            block, is_result = self._returned.popleft()
             self._result_bytes -= is_result * block.memory.size
             self._results -= is_result
-            # NVIDIA shares page-locked memory with a forked child, which may still be reading it.
-            is_shared = block.is_locked and children != machine.children()
-            if is_shared or block.memory.size > self._most_pooled:
+            if block.memory.size > self._most_pooled:
                 self._locked_bytes -= self.locks * block.memory.size
             else:
                 self._idle.append(block)

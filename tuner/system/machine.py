@@ -98,16 +98,6 @@ if multiprocessing.parent_process() and multiprocessing.get_start_method(True) =
     _forks.append(None)
 
 
-_children: list[None] = []
-if sys.platform != "win32":
-    os.register_at_fork(after_in_parent=lambda: _children.append(None))
-
-
-def children() -> int:
-    """The number of processes that this one has forked."""
-    return len(_children)
-
-
 def forks() -> int:
     """The number of forks between the start of the program and this process."""
     return len(_forks)
