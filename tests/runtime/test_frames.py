@@ -51,8 +51,9 @@ def test_a_deep_stream_refuses_misuse_and_goes_on(db, device):
             pass
         with pytest.raises(tuner.RequestError, match="Give gain to write"), stream.read(gain=3):
             pass
-        with stream.read() as result:
-            np.testing.assert_array_equal(result, smoothed(frame))
+        for gain in (1, 2):
+            with stream.read() as result:
+                np.testing.assert_array_equal(result, smoothed(frame, gain))
 
 
 def test_a_scalar_called_depth_is_still_the_spaces(db, device):

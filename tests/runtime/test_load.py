@@ -234,7 +234,6 @@ def test_exact_refuses_and_tune_fills_the_gap(db):
 
 
 def test_an_array_kept_past_its_stream_is_still_memory(device, strategies, tmp_path):
-    """A mistake, but a likely one, and it must not end the process."""
     for strategy in strategies:
         host = {"memory_in": strategy, "memory_out": strategy}
         store(tmp_path / strategy, "add", device, "4096x4096", (host, 1.0))

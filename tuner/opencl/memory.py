@@ -21,6 +21,8 @@ from tuner.space.plan import Array, BufferPlan
 
 _READ, _OVERWRITE = cl.map_flags.READ, cl.map_flags.WRITE_INVALIDATE_REGION
 POCL = "Portable Computing Language"
+# On these platforms, an `ALLOC_HOST_PTR` buffer is faster than a wrapped array.
+_OWN_HOST_MEMORY = ("AMD Accelerated", "ARM", "NVIDIA", "QUALCOMM")
 # pyopencl has no constant for it, and other platforms give this bit another meaning.
 _USE_PERSISTENT_MEM_AMD = 1 << 6
 # A pyopencl that was built for OpenCL 1.2, as on macOS, has no names for these.
@@ -170,6 +172,10 @@ class UseHost(Map):
 
     @contextmanager
     def _mapped(self, flags: int) -> Iterator[Array]:
+        if self._own_wrap and self._is_pocl_on_a_cpu:
+            self.queue.finish()
+            yield self._array
+            return
         # Lend the array itself. A view of the mapping would not keep the memory alive.
         with super()._mapped(flags) as mapping:
             if not self._own_wrap and flags == _READ:
@@ -397,6 +403,17 @@ STRATEGIES: dict[str, type[Memory]] = {
         SvmSystem,
     )
 }
+
+
+def for_stream(strategy: str, buffer: BufferPlan, device: cl.Device) -> type[Memory]:
+    """An input is unmapped for its kernel while the user may still hold its array.
+
+    A driver may then free or reuse the mapping. So a stream lends host memory that lives as long as
+    the buffer: the driver's where that is its fast way, and otherwise our own.
+    """
+    if buffer.is_input and STRATEGIES[strategy] in (Map, AllocHost, Persistent):
+        return AllocHost if device.platform.name.startswith(_OWN_HOST_MEMORY) else UseHost
+    return STRATEGIES[strategy]
 
 
 def _usable_in_place(array: Array, alignment: int) -> bool:

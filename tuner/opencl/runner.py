@@ -17,7 +17,7 @@ import pyopencl as cl
 from tuner.host import queue_count, run_together
 from tuner.opencl.direct_chunks import DirectChunks, can_run
 from tuner.opencl.discovery import sibling_queue
-from tuner.opencl.memory import STRATEGIES, HostOnly, Memory, PageLocked
+from tuner.opencl.memory import HostOnly, Memory, PageLocked, for_stream
 from tuner.opencl.program import Program
 from tuner.opencl.queue_runner import Halves, QueueRunner, completed
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
@@ -161,19 +161,16 @@ class Runner:
             return self.unchunked.halves(program, plan, arrays)
         return self._chunked.halves(program, plan, arrays, stepwise=False)
 
-    def lend(self, plan: Plan) -> dict[str, Memory]:
-        """Returns the memory of a stream. Write to it, call `launch`, and read from it."""
-        lent = {}
-        for buffer in plan.buffers:
-            strategy = plan.memory(buffer)
-            if plan.overlap is None:
-                lent[buffer.name] = self.unchunked.memory(buffer, STRATEGIES[strategy])
-                lent[buffer.name].prepare()
-            elif buffer.role != "scratch":
-                kind = PageLocked if strategy == "pinned" else HostOnly
-                lent[buffer.name] = self.unchunked.memory(buffer, kind)
-        self.unchunked.trim(plan)
-        return lent
+    def lend(self, plan: Plan, buffer: BufferPlan, keep: bool = True) -> Memory:
+        """Returns a stream's memory for a buffer. Write to it, call `launch`, and read from it."""
+        strategy = plan.memory(buffer)
+        if plan.overlap:
+            kind: type[Memory] = PageLocked if strategy == "pinned" else HostOnly
+        else:
+            kind = for_stream(strategy, buffer, self.unchunked.queue.device)
+        memory = self.unchunked.memory(buffer, kind, keep)
+        memory.prepare()
+        return memory
 
     def launch(
         self, program: Program, plan: Plan, lent: dict[str, Any], stepwise: bool = False
@@ -207,7 +204,8 @@ class Runner:
     ) -> Timing:
         """One frame: lends each input to `write`, and then each output to `read`."""
         started = perf_counter()
-        lent = self.lend(plan)
+        lent = {buffer.name: self.lend(plan, buffer) for buffer in streamed_buffers(plan)}
+        self.unchunked.trim(plan)
         for name, memory in lent.items():
             if memory.buffer.is_input:
                 with memory.writing() as array:
@@ -227,6 +225,11 @@ class Runner:
     def release(self) -> None:
         self.unchunked.release()
         self._chunked.release()
+
+
+def streamed_buffers(plan: Plan) -> list[BufferPlan]:
+    """Chunks have scratch buffers of their own."""
+    return [buffer for buffer in plan.buffers if not (plan.overlap and buffer.role == "scratch")]
 
 
 def _extended(inner: Timer, time_ms: float, before_ms: float = 0.0) -> Timing:

@@ -1,9 +1,11 @@
 """Streams: frames are written and read directly in the memory of the tuned strategy."""
 
+import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
@@ -12,34 +14,59 @@ from tuner.errors import RequestError, suggestion
 from tuner.opencl import discovery
 from tuner.opencl.memory import Memory
 from tuner.opencl.program import Program
-from tuner.opencl.runner import Runner
+from tuner.opencl.runner import Runner, streamed_buffers
 from tuner.runtime.executor import Route
+from tuner.runtime.lending import Lender
 from tuner.space.argument_types import ArgumentNameError
 from tuner.space.formula import Scalars
 from tuner.space.plan import Array, Arrays, Plan
 from tuner.space.scalars import take_scalars
 from tuner.system import machine
 
+# Of one buffer in one slot. The user's loop holds one frame, and may look back at another.
+_MOST_KEPT = 3
+
 
 class _Slot:
     """The queue and the memory of one frame in flight."""
 
-    def __init__(self, queue: Any, plan: Plan, fixed: Arrays) -> None:
+    def __init__(self, queue: Any, plan: Plan, fixed: Arrays, most_kept: int) -> None:
         self.runner = Runner(discovery.sibling_queue(queue), 1)
-        self.lent = self.runner.lend(plan)
+        self._hidden: dict[str, Memory] = {}
+        self._lenders: dict[str, Lender] = {}
+        for buffer in streamed_buffers(plan):
+            if buffer.name in fixed or buffer.role == "scratch":
+                self._hidden[buffer.name] = self.runner.lend(plan, buffer)
+            else:
+                allocate = partial(self.runner.lend, plan, buffer, keep=False)
+                self._lenders[buffer.name] = Lender(allocate, most_kept)
         for name, array in fixed.items():
-            with self.lent[name].writing() as lent:
+            with self._hidden[name].writing() as lent:
                 host.copy(lent, array)
-        self.inputs = [m for n, m in self.lent.items() if m.buffer.is_input and n not in fixed]
-        self.outputs = [memory for memory in self.lent.values() if memory.buffer.is_output]
+        self.inputs = [x for x in self._lenders.values() if x.memory.buffer.is_input]
+        self.outputs = [x for x in self._lenders.values() if x.memory.buffer.is_output]
         # Those that `write` was given for the present frame.
         self.scalars: Scalars = {}
+
+    def memory_for_launch(self) -> dict[str, Memory]:
+        # Choose the results' memory late, when the user may have dropped the previous ones.
+        for lender in self.outputs:
+            if lender not in self.inputs:
+                lender.next_frame()
+        return {**self._hidden, **{name: x.memory for name, x in self._lenders.items()}}
+
+    def release(self) -> None:
+        self.runner.release()
+        # Memory that the user keeps is freed with its last array.
+        self._lenders, self.inputs, self.outputs = {}, [], []
+        # Page-locked memory is freed once its unmapping has run.
+        self.runner.unchunked.queue.finish()
 
 
 class Stream:
     """Lends the tuned strategy's own memory for each frame. `Tuned.stream` returns it.
 
-    Use it from one thread. A lent array is valid only inside its `with` block.
+    Use it from one thread. After its `with` block, a lent array is read-only and keeps its values.
 
     Attributes:
         found: The `Found` of the config that it runs.
@@ -53,7 +80,10 @@ class Stream:
         self._declared, self._scalars = route.query.space.scalars, scalars
         # Where whole frames overlap, chunks would only add launches.
         self._plan = route.plan if depth == 1 else replace(route.plan, overlap=None)
-        self._slots = [_Slot(self._queue, self._plan, fixed) for _ in range(depth)]
+        # Kept frames hold device memory, and must leave room for those in flight.
+        needed = depth * sum(buffer.nbytes for buffer in self._plan.buffers)
+        most_kept = min(self._queue.device.global_mem_size // needed - 1, _MOST_KEPT)
+        self._slots = [_Slot(self._queue, self._plan, fixed, most_kept) for _ in range(depth)]
         self._free, self._written = deque(self._slots), deque[_Slot]()
         self._is_lending = self._is_closed = False
 
@@ -67,7 +97,14 @@ class Stream:
     def __exit__(self, kind: type | None, error: object, traceback: TracebackType | None) -> None:
         self._is_closed = True
         for slot in self._slots:
-            slot.runner.release()
+            slot.release()
+        if self._written and kind is None:
+            warnings.warn(
+                f"The stream was closed with unread frames ({self.pending}), which are lost. "
+                "Read while stream.pending is above 0.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     @contextmanager
     def write(self, **scalars: Any) -> Iterator[Any]:
@@ -80,18 +117,22 @@ class Stream:
         """
         self._require_open()
         values = self._taken(scalars)
-        if self.depth == 1 and self._written:
-            self._free.append(self._written.pop())
         if not self._free:
             raise RequestError(
-                f"{self.depth} frames are written and not read. Read one first, or raise depth."
+                f"The stream is full of unread frames, at depth={self.depth}. "
+                "Read one first, or raise depth."
             )
         slot = self._free[0]
-        with self._lending(slot.inputs, writing=True) as arrays:
-            yield arrays
+        with ExitStack() as blocks:
+            for lender in slot.inputs:
+                lender.next_frame()
+            arrays = [blocks.enter_context(lender.writing()) for lender in slot.inputs]
+            with self._lending(arrays) as lent:
+                yield lent
+        self._require_open()
         slot.scalars = values
         if self.depth > 1:
-            slot.runner.start(self._given(values), self._plan, slot.lent)
+            slot.runner.start(self._given(values), self._plan, slot.memory_for_launch())
         self._written.append(self._free.popleft())
 
     @contextmanager
@@ -106,12 +147,14 @@ class Stream:
             raise RequestError("There is no new frame to read. Fill one in `with stream.write()`.")
         slot, values = self._written[0], self._taken(scalars)
         if self.depth == 1:
-            slot.runner.launch(self._given({**slot.scalars, **values}), self._plan, slot.lent)
+            program = self._given({**slot.scalars, **values})
+            slot.runner.launch(program, self._plan, slot.memory_for_launch())
         elif values:
             raise RequestError(f"The frame is already running. Give {min(values)} to write().")
+        arrays = [lender.read() for lender in slot.outputs]
         self._free.append(self._written.popleft())
-        with self._lending(slot.outputs, writing=False) as arrays:
-            yield arrays
+        with self._lending(arrays) as lent:
+            yield lent
 
     def _taken(self, scalars: dict[str, Any]) -> Scalars:
         values = take_scalars(self._declared, scalars)
@@ -125,19 +168,11 @@ class Stream:
         return self._program.given({**self._scalars, **scalars})
 
     @contextmanager
-    def _lending(self, memories: Sequence[Memory], writing: bool) -> Iterator[Any]:
+    def _lending(self, arrays: list[Array]) -> Iterator[Any]:
         self._is_lending = True
-        views: list[Array] = []
         try:
-            with ExitStack() as mapped:
-                for memory in memories:
-                    lent = mapped.enter_context(memory.writing() if writing else memory.reading())
-                    views.append(lent.view())
-                    views[-1].flags.writeable = writing
-                yield views[0] if len(views) == 1 else tuple(views)
+            yield arrays[0] if len(arrays) == 1 else tuple(arrays)
         finally:
-            for view in views:
-                view.flags.writeable = False
             self._is_lending = False
 
     def _require_open(self) -> None:
