@@ -17,8 +17,20 @@ static inline cl_int cltune_copy_image(cltune_lane *lane, const cltune_image *im
     cl_mem pixels = memory.wrapped ? memory.wrapped : memory.buffer;
     if (memory.pointer)
         pixels = clCreateBuffer(memory.context, (stores ? CL_MEM_READ_WRITE : CL_MEM_READ_ONLY) | CL_MEM_USE_HOST_PTR,
-                                (size_t)lane->bytes[buffer], memory.pointer, &error);
-    CLTUNE_TRY(error);
+                                (size_t)lane->bytes[buffer], memory.pointer, NULL);
+#ifdef CL_VERSION_2_0
+    if (!pixels) {
+        /* The driver refused to wrap shared virtual memory, so copy through the host. */
+        if (memory.shared)
+            CLTUNE_TRY(clEnqueueSVMMap(lane->queue, CL_TRUE, stores ? CL_MAP_WRITE : CL_MAP_READ, memory.shared,
+                                       (size_t)lane->bytes[buffer], 0, NULL, NULL));
+        error = stores ? clEnqueueReadImage(lane->queue, image->image, CL_TRUE, origin, region, 0, 0, memory.pointer, CLTUNE_EVENTS(lane))
+                       : clEnqueueWriteImage(lane->queue, image->image, CL_TRUE, origin, region, 0, 0, memory.pointer, CLTUNE_EVENTS(lane));
+        if (memory.shared)
+            CLTUNE_TRY(clEnqueueSVMUnmap(lane->queue, memory.shared, 0, NULL, NULL));
+        return cltune_enqueued(lane, error);
+    }
+#endif
     error = stores ? clEnqueueCopyImageToBuffer(lane->queue, image->image, pixels, origin, region, 0, CLTUNE_EVENTS(lane))
                    : clEnqueueCopyBufferToImage(lane->queue, pixels, image->image, 0, origin, region, CLTUNE_EVENTS(lane));
     if (memory.pointer)

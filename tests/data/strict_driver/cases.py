@@ -6,12 +6,13 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
-from headers import run_in_main
+from headers import run_headers, run_in_main
 from several import as_kind, numbers, smoothed, smoothing
 from support import store
 
 import tuner
 from tuner.opencl import direct
+from tuner.space.problem import Problem
 
 N = 300_007
 WRAPPING = {"memory_in": "use_host", "memory_out": "use_host"}
@@ -97,7 +98,7 @@ def test_chunks_on_three_queues(db, device):
     np.testing.assert_array_equal(smooth(x), smoothed(x))
 
 
-def test_an_image_in_shared_virtual_memory(db, device):
+def test_an_image_in_shared_virtual_memory(db, device, tmp_path):
     source = """__kernel void read(__read_only image2d_t from, __write_only image2d_t to) {
         const int2 at = (int2)(get_global_id(0), get_global_id(1));
         write_imagef(to, at, 2 * read_imagef(from, at)); }"""
@@ -106,6 +107,10 @@ def test_an_image_in_shared_virtual_memory(db, device):
     space = tuner.define(source=source, kernel="read", args=args, global_size=(7, 5))
     store(db, space, device, None, (dict.fromkeys(WRAPPING, "svm_coarse"), 1.0))
     np.testing.assert_array_equal(tuner.load(space, device=device)(x), 2 * x)
+    tuner.export(space, device=device, name="own", out=tmp_path / "own.h")
+    problem = Problem(space, space.size(None), device, "call")
+    results = run_headers(tmp_path, "c", problem, ["own"], [{"arg0": x}])
+    np.testing.assert_array_equal(results["own", 0], 2 * x)
 
 
 CALL = """
