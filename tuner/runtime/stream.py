@@ -2,7 +2,7 @@
 
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,13 +15,16 @@ from tuner.opencl import discovery
 from tuner.opencl.memory import Memory
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner, streamed_buffers
+from tuner.runtime.coverage import scalar_classes
 from tuner.runtime.executor import Route
 from tuner.runtime.lending import Lender
 from tuner.space.argument_types import ArgumentNameError
+from tuner.space.catalog import is_generated
 from tuner.space.formula import Scalars
 from tuner.space.plan import Array, Arrays, Plan
-from tuner.space.scalars import take_scalars
+from tuner.space.scalars import describe_scalars, take_scalars
 from tuner.system import machine
+from tuner.trial import PLAIN_HOST, host_part, kernel_part
 
 # Of one buffer in one slot. The user's loop holds one frame, and may look back at another.
 _MOST_KEPT = 3
@@ -31,7 +34,7 @@ class _Slot:
     """The queue and the memory of one frame in flight."""
 
     def __init__(self, queue: Any, plan: Plan, fixed: Arrays, most_kept: int) -> None:
-        self.runner = Runner(discovery.sibling_queue(queue), 1)
+        self.runner, self._plan = Runner(discovery.sibling_queue(queue), 1), plan
         self._hidden: dict[str, Memory] = {}
         self._lenders: dict[str, Lender] = {}
         for buffer in streamed_buffers(plan):
@@ -48,7 +51,12 @@ class _Slot:
         # Those that `write` was given for the present frame.
         self.scalars: Scalars = {}
 
-    def memory_for_launch(self) -> dict[str, Memory]:
+    def memory_for_launch(self, plan: Plan) -> dict[str, Memory]:
+        if plan is not self._plan:
+            # A frame's scalars have brought another config, which may need other scratch buffers.
+            scratch = (buffer for buffer in streamed_buffers(plan) if buffer.role == "scratch")
+            self._hidden |= {buffer.name: self.runner.lend(plan, buffer) for buffer in scratch}
+            self._plan = plan
         # Choose the results' memory late, when the user may have dropped the previous ones.
         for lender in self.outputs:
             if lender not in self.inputs:
@@ -76,10 +84,12 @@ class Stream:
 
     def __init__(self, route: Route, depth: int, fixed: Arrays, scalars: Scalars) -> None:
         self.found, self.depth = route.found, depth
-        self._program, self._queue = route.program, route.executor.queue
+        self._route, self._queue = route, route.executor.queue
         self._declared, self._scalars = route.query.space.scalars, scalars
-        # Where whole frames overlap, chunks would only add launches.
-        self._plan = route.plan if depth == 1 else replace(route.plan, overlap=None)
+        self._checks_scalars = not is_generated(route.query.space)
+        # By the classes of the scalars that single frames have had.
+        self._programs: dict[Hashable, tuple[Program, Plan]] = {}
+        self._plan = self._plan_of(route)
         # Kept frames hold device memory, and must leave room for those in flight.
         needed = depth * sum(buffer.nbytes for buffer in self._plan.buffers)
         most_kept = min(self._queue.device.global_mem_size // needed - 1, _MOST_KEPT)
@@ -132,7 +142,8 @@ class Stream:
         self._require_open()
         slot.scalars = values
         if self.depth > 1:
-            slot.runner.start(self._given(values), self._plan, slot.memory_for_launch())
+            program, plan = self._given(values)
+            slot.runner.start(program, plan, slot.memory_for_launch(plan))
         self._written.append(self._free.popleft())
 
     @contextmanager
@@ -147,8 +158,8 @@ class Stream:
             raise RequestError("There is no new frame to read. Fill one in `with stream.write()`.")
         slot, values = self._written[0], self._taken(scalars)
         if self.depth == 1:
-            program = self._given({**slot.scalars, **values})
-            slot.runner.launch(program, self._plan, slot.memory_for_launch())
+            program, plan = self._given({**slot.scalars, **values})
+            slot.runner.launch(program, plan, slot.memory_for_launch(plan))
         elif values:
             raise RequestError(f"The frame is already running. Give {min(values)} to write().")
         arrays = [lender.read() for lender in slot.outputs]
@@ -164,8 +175,34 @@ class Stream:
             )
         return values
 
-    def _given(self, scalars: Scalars) -> Program:
-        return self._program.given({**self._scalars, **scalars})
+    def _plan_of(self, route: Route) -> Plan:
+        # Where whole frames overlap, chunks would only add launches.
+        return route.plan if self.depth == 1 else replace(route.plan, overlap=None)
+
+    def _given(self, scalars: Scalars) -> tuple[Program, Plan]:
+        """What runs a frame with these scalars."""
+        program, plan, values = self._route.program, self._plan, {**self._scalars, **scalars}
+        if scalars and self._checks_scalars:
+            classes = scalar_classes(values)
+            if classes not in self._programs:
+                self._programs[classes] = self._checked_with(values)
+            program, plan = self._programs[classes]
+        return program.given(values), plan
+
+    def _checked_with(self, scalars: Scalars) -> tuple[Program, Plan]:
+        """Another config may have to run. It must use the memory that the stream has."""
+        usual, executor = self._route, self._route.executor
+        query = replace(usual.query, scalars=scalars)
+        right = executor.route(query)
+        if kernel_part(right.config) == kernel_part(usual.config):
+            return usual.program, self._plan
+        route = executor.varied(right, query, {**PLAIN_HOST, **host_part(usual.config)}, None)
+        if route is None or bool(self._plan_of(route).overlap) != bool(self._plan.overlap):
+            raise RequestError(
+                f"This stream's config is wrong with {describe_scalars(scalars)}. "
+                "Open another stream, and give it those scalars."
+            )
+        return route.program, self._plan_of(route)
 
     @contextmanager
     def _lending(self, arrays: list[Array]) -> Iterator[Any]:
