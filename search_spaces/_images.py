@@ -1,5 +1,6 @@
 """What `convolution` and `separable` share: channels, frames, borders, types and the reference."""
 
+import functools
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -102,6 +103,21 @@ def size_of(image: Any, rows: int, columns: int, channel_axis: bool | None) -> d
     return {**dims, "batch": math.prod(frames), "filter_width": columns * (columns != rows)}
 
 
+def _filtered(band: Array, passes: Sequence[Array]) -> Array:
+    """As in SciPy, a NaN or an infinity does not spread through a weight of almost zero."""
+    is_finite = np.isfinite(band)
+    sums = np.where(is_finite, band, 0)
+    for weights in passes:
+        windows = np.lib.stride_tricks.sliding_window_view(sums, weights.shape)
+        sums = np.einsum("yxij,ij->yx", windows, weights.astype(float))
+    if not is_finite.all():
+        others, whole = np.where(is_finite, 0, band), functools.reduce(np.multiply, passes)
+        with np.errstate(invalid="ignore"):
+            for y, x in np.argwhere(abs(whole) > np.finfo(float).eps):
+                sums += whole[y, x] * others[y : y + sums.shape[0], x : x + sums.shape[1]]
+    return sums
+
+
 def correlated(image: Array, passes: Sequence[Array], options: Mapping[str, Any]) -> Array:
     """Applies each filter in turn, in float64. The tolerance covers the rounding to integers."""
     height, width = image.shape[options.get("batch", 1) > 1 :][:2]
@@ -120,10 +136,7 @@ def correlated(image: Array, passes: Sequence[Array], options: Mapping[str, Any]
         own = rows[top : top + step + tall]
         band = frames[frame, own, :, channel].take(columns, 1).astype(float, copy=False)
         band[own < 0] = band[:, columns < 0] = options.get("cval", 0)
-        for weights in passes:
-            windows = np.lib.stride_tricks.sliding_window_view(band, weights.shape)
-            band = np.einsum("yxij,ij->yx", windows, weights.astype(float))
-        result[frame, top : top + step, :, channel] = band
+        result[frame, top : top + step, :, channel] = _filtered(band, passes)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(fill, np.ndindex(len(frames), steps(height, step), frames.shape[3])))

@@ -179,7 +179,9 @@ space = _images.Filter(
     launches=[
         launch("filter_both", "family != 'two_passes'", "image", "along_y", "along_x", "out"),
         launch("filter_columns", "family == 'two_passes'", "image", "along_y", "halfway"),
-        launch("filter_rows", "family == 'two_passes'", "halfway", "along_x", "out"),
+        launch(
+            "filter_rows", "family == 'two_passes'", "image", "along_y", "halfway", "along_x", "out"
+        ),
     ],
     reference=reference,
     atol=rounding_bound,

@@ -16,6 +16,7 @@ from tuner.space import catalog
 from tuner.space.problem import Problem
 
 BORDERS = ["constant", "nearest", "reflect", "mirror", "wrap"]
+SPECIAL = [np.nan, np.inf, -np.inf]
 DTYPES = ["float32", "uint8", "float64", "uint16", "uint8", "int16"]
 
 
@@ -32,11 +33,28 @@ def assert_equals_scipy(out, image, weights, border="constant", cval=0, axes=(0,
     wide, taps = image.astype(float), weights.astype(float).reshape(shape)
     exact = ndimage.correlate(wide, taps, mode=border, cval=cval)
     eps = max(np.finfo(x).eps for x in (weights.dtype, out.dtype) if x.kind == "f")
-    size = ndimage.correlate(abs(wide), abs(taps), mode=border, cval=abs(cval))
+    finite, outside = (abs(np.nan_to_num(x, posinf=0, neginf=0)) for x in (wide, cval))
+    size = ndimage.correlate(finite, abs(taps), mode=border, cval=outside)
     slack = (sum(weights.shape) + 4) * eps * size
     if out.dtype.kind != "f":
-        exact, slack = exact.clip(np.iinfo(out.dtype).min, np.iinfo(out.dtype).max), slack + 0.5
-    assert out.shape == image.shape and (abs(out - exact) <= slack).all(), note
+        exact = np.nan_to_num(exact).clip(np.iinfo(out.dtype).min, np.iinfo(out.dtype).max)
+        slack += 0.5
+    assert out.shape == image.shape, note
+    is_finite = np.isfinite(exact)
+    assert np.array_equal(out[~is_finite], exact[~is_finite], equal_nan=True), note
+    assert (abs(out[is_finite] - exact[is_finite]) <= slack[is_finite]).all(), note
+
+
+def with_holes(rng, image, taps):
+    """Puts NaNs and infinities into a float image, and zeros and tiny values into the filters."""
+    if image.dtype.kind == "f":
+        count = 1 + int(image.size * rng.choice([0.002, 0.03]))
+        image.flat[rng.integers(image.size, size=count)] = rng.choice(SPECIAL, count)
+    for weights in taps.values():
+        weights[rng.random(weights.shape) < rng.choice([0, 0.4, 0.4, 0.4])] = 0
+    # Beside a tiny weight alone, SciPy's sum is 0 and no tolerance is left.
+    if (weights := taps.get("weights")) is not None and np.count_nonzero(weights) > 1:
+        weights[weights == 0] = rng.choice([0, 1e-20])
 
 
 def random_case(name, number, rng, longest):
@@ -72,6 +90,7 @@ def random_case(name, number, rng, longest):
 
 def check_random_filters(name, device, queue, seed, count, longest):
     space, rng = catalog.resolve(name), np.random.default_rng(seed)
+    own_rng = np.random.default_rng(seed)
     kinds = ["cpu", "dgpu"] if device.kind == "cpu" else [device.kind]
     for number in range(seed * count, (seed + 1) * count):
         size, dtype, values = random_case(name, number, rng, longest)
@@ -84,12 +103,17 @@ def check_random_filters(name, device, queue, seed, count, longest):
         first, *filters, last = problem.buffers
         taps = {b.name: (rng.random(b.shape) * 3 - 1).astype(b.dtype) / b.count for b in filters}
         image, out = pixels(rng, first.shape, first.dtype), np.full(last.shape, 99, last.dtype)
-        program = Program(queue, plan).given({"cval": np.float64(cval)})
-        Runner(queue, 1).call(program, plan, {"image": image, **taps, "out": out}, keep=False)
-        weights = taps["weights"] if name == "convolution" else np.outer(*taps.values())
-        axes = (1, 2) if size["batch"] > 1 else (0, 1)
-        note = (size, dtype, kind, config)
-        assert_equals_scipy(out, image, weights, size["border"], cval, axes, note)
+        program, axes = Program(queue, plan), (1, 2) if size["batch"] > 1 else (0, 1)
+        for has_holes in (False, True):
+            if has_holes:
+                with_holes(own_rng, image, taps)
+                cval = float(own_rng.choice([cval, *SPECIAL]))
+            arrays = {"image": image, **taps, "out": out}
+            given = program.given({"cval": np.float64(cval)})
+            Runner(queue, 1).call(given, plan, arrays, keep=False)
+            weights = taps["weights"] if name == "convolution" else np.outer(*taps.values())
+            note = (size, dtype, kind, config, cval, has_holes)
+            assert_equals_scipy(out, image, weights, size["border"], cval, axes, note)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@
     step_x = vec * group_x if strided else vec
     sums = [(ty, tx) for ty in range(tile_y) for tx in range(tile_x)]
     read = images.load
+    weights_space = "__global const" if weights_in == "global" else "__constant"
     edge_in_vectors = vec > 1 and device.kind == "cpu"
     is_inside = f"top >= 0 && y + {tile_y} + TOP <= height && x >= HALO && x + {(tile_x - 1) * step_x + vec} + HALO <= width"
 %>\
@@ -51,22 +52,7 @@ __constant sampler_t zero_outside = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CL
 #define SOURCE __global const pixel_t *
 % endif
 
-INLINE real pixel(SOURCE image, frame_t frame, int y, int x, real outside)
-{
-% if border:
-    y = resolve(y, frame.height);
-    x = column_of(x, frame.width);
-% endif
-<% value = f"read_image{'f' if dtype.kind == 'f' else 'ui'}(image, zero_outside, (int2)(x, y)).x" if from_image else "image[ROW(y) + x]" %>\
-% if border:
-    return ${value};
-% elif from_image:
-    const real value = ${value};
-    return outside == 0 || ((uint)y < (uint)frame.height && (uint)x < (uint)frame.width) ? value : outside;
-% else:
-    return y >= 0 && y < frame.height && x >= 0 && x < frame.width ? ${value} : outside;
-% endif
-}
+${images.pixel(from_image)}\
 % if vec > 1 and not staged and (edge_in_vectors or not (interior or window)):
 
 vec_t pixels(SOURCE image, frame_t frame, int y, int x, real outside)
@@ -118,6 +104,23 @@ piece_t piece_at(SOURCE image, frame_t frame, int y, int x, real outside)
   % endif
 }
 % endif
+<%images:repair filters="${ {'weights': 'FILTER_H * FILTER_W'} }" space="${weights_space}" starts="${(tile_x, step_x)}" from_image="${from_image}">\
+for (int dy = 0; dy < FILTER_H; dy++) {
+    #pragma unroll 1
+    for (int dx = 0; dx < FILTER_W; dx++) {
+        const real weight = weights[dy * FILTER_W + dx];
+        if (weight != 0)
+            sum += weight * tap(image, frame, y - TOP + dy, x - LEFT + dx * CHANNELS, weight);
+    }
+}
+</%images:repair>\
+##
+<%def name="check()">\
+% for ty, tx in sums:
+${images.watch(ty, f"sum{ty}_{tx}")}\
+% endfor
+${images.check("weights")}\
+</%def>\
 ##
 ## One load, `row` and `column` away from the work-item's first output. Both count from the
 ## filter's corner. `origin` is "checked", "global" or "local".
@@ -237,10 +240,11 @@ for (int r = 0; r < ${tile_y} + FILTER_H - 1; r++) {
 % for ty, tx in sums:
 put(sum${ty}_${tx}, out, frame, ${plus("y", ty)}, ${plus("x", tx * step_x)});
 % endfor
+${check()}\
 </%def>\
 
 __kernel __attribute__((reqd_work_group_size(${group_x}, ${group_y}, 1)))
-void convolve(SOURCE ${"" if from_image else "restrict "}image, __${weights_in} ${"const " if weights_in == "global" else ""}real *restrict weights,
+void convolve(SOURCE ${"" if from_image else "restrict "}image, ${weights_space} real *restrict weights,
               __global out_t *restrict out, int height, int width, real cval, long pitch, long out_pitch)
 {
 ${images.frame()}\
@@ -255,7 +259,7 @@ ${images.frame()}\
 % endif
     const int x = block_x + get_local_id(0) * ${vec if strided else vec * tile_x};
     const int y = block_y + get_local_id(1) * ${tile_y};
-    vec_t v;
+    vec_t v, total = 0;
 % for ty in range(tile_y):
     vec_t ${", ".join(f"sum{ty}_{tx} = 0" for tx in range(tile_x))};
 % endfor
@@ -288,6 +292,9 @@ ${indent(capture(add_filter, "global"), 2)}\
     % for ty, tx in sums:
 ${indent(images.store(f"sum{ty}_{tx}", f"target + {ty} * frame.out_pitch + {tx * step_x}"), 2)}\
     % endfor
+    % if dtype.kind == "f":
+${indent(capture(check), 2)}\
+    % endif
         return;
     }
 

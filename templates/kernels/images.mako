@@ -102,6 +102,127 @@ ${cl.indent(store("sum", "target"), 2)}\
 }\
 </%def>
 
+## Defines `pixel`, which reads one value inside or outside the image. `SOURCE` is the image's type.
+<%def name="pixel(from_image=False)" buffered="True">\
+INLINE real pixel(SOURCE image, frame_t frame, int y, int x, real outside)
+{
+% if border:
+    y = resolve(y, frame.height);
+    x = column_of(x, frame.width);
+% endif
+<% value = f"read_image{'f' if dtype.kind == 'f' else 'ui'}(image, zero_outside, (int2)(x, y)).x" if from_image else "image[ROW(y) + x]" %>\
+% if border:
+    return ${value};
+% elif from_image:
+    const real value = ${value};
+    return outside == 0 || ((uint)y < (uint)frame.height && (uint)x < (uint)frame.width) ? value : outside;
+% else:
+    return y >= 0 && y < frame.height && x >= 0 && x < frame.width ? ${value} : outside;
+% endif
+}
+</%def>
+
+## Defines `repair`. The fast code multiplies by every weight, and 0 times a NaN or an infinity is
+## NaN. So a work-item whose sums are not finite makes them again, and skips what SciPy skips.
+## The body is a loop that adds up `sum` at `y` and `x`. `filters` has the length of each filter,
+## and `starts` the number of a work-item's vectors in a row, and the step between them.
+<%def name="repair(filters, space, starts=(1, 0), from_image=False)">\
+% if dtype.kind == "f" or not border:
+<%
+    # Single values need the fewest registers, and a GPU reserves those for the fast code too.
+    lanes = vec if device.kind == "cpu" and not from_image else 1
+    # An integer gets 0 for a NaN. On a CPU, `rounded` gives its least value, which is faster.
+    clears_nan = device.kind == "cpu" and type_of_out(dtype, out_dtype).kind == "i"
+%>\
+
+// SciPy skips a weight up to this size.
+#define NEGLIGIBLE ((real)0x1p-52f)
+typedef ${cl.vector(cl.scalar(computed_in(dtype)), lanes)} part_t;
+
+// The values for one weight. Beside a negligible weight, a NaN or an infinity counts as 0.
+INLINE part_t tap(SOURCE image, frame_t frame, int y, int x, real weight)
+{
+  % if lanes == 1:
+    const real v = pixel(image, frame, y, x, frame.cval);
+  % else:
+    part_t v;
+    if (y >= 0 && y < frame.height && x >= 0 && x + ${lanes} <= frame.width) {
+        v = ${load(lanes, "image + ROW(y) + x", False)};
+    } else {
+        real lanes[${lanes}];
+        #pragma unroll 1
+        for (int i = 0; i < ${lanes}; i++)
+            lanes[i] = pixel(image, frame, y, x + i, frame.cval);
+        v = ${cl.load(lanes, "lanes")};
+    }
+  % endif
+    if (fabs(weight) <= NEGLIGIBLE)
+        return v - v == 0 ? v : (part_t)0;
+    return v;
+}
+
+// Also false if the sum of the lanes overflows, which costs only time.
+INLINE bool is_finite(vec_t sum${vec})
+{
+  % for half in (n for n in (8, 4, 2, 1) if n < vec):
+    const ${cl.vector(cl.scalar(computed_in(dtype)), half)} sum${half} = sum${2 * half}.lo + sum${2 * half}.hi;
+  % endfor
+    return fabs(sum1) < INFINITY;
+}
+
+// Writes a work-item's outputs again, without the NaNs that came through weights of zero.
+${"INLINE" if from_image else "__attribute__((noinline, cold))"}
+void repair(SOURCE image, ${"".join(f"{space} real *{name}, " for name in filters)}__global out_t *out,
+            int height, int width, long pitch, long out_pitch, real cval, int first_y, int first_x, int end)
+{
+    const frame_t frame = {height, width, pitch, out_pitch, cval};
+  % if not clears_nan:
+    % for name, length in filters.items():
+    real least_${name} = INFINITY;
+    #pragma unroll 1
+    for (int i = 0; i < ${length}; i++)
+        least_${name} = fabs(${name}[i]) < least_${name} ? fabs(${name}[i]) : least_${name};
+    % endfor
+    if (${" * ".join(f"least_{name}" for name in filters)} > NEGLIGIBLE)
+        return;
+  % endif
+
+    #pragma unroll 1
+    for (int y = first_y; y < min(first_y + ${tile_y}, height); y++) {
+        #pragma unroll 1
+        for (int i = 0; i < ${starts[0] * vec}; i += ${lanes}) {
+            const int x = first_x + ${f"i / {vec} * {starts[1]} + i % {vec}" if starts[0] > 1 else "i"};
+            if (x >= end)
+                break;
+            part_t sum = 0;
+            #pragma unroll 1
+${cl.indent(capture(caller.body), 3)}\
+  % if clears_nan:
+            sum = sum == sum ? sum : (part_t)0;
+  % endif
+            ${"put(sum, out, frame, y, x)" if lanes > 1 else "out[OUT_ROW(y) + x] = rounded(sum)"};
+        }
+    }
+}
+% endif
+</%def>
+
+## Adds the sums of the tile's row `ty` to `total`, which shows whether any is not finite.
+## A NaN reaches as many rows as the filter has, so a few rows are enough.
+<%def name="watch(ty, sum)" buffered="True">\
+% if dtype.kind == "f" and (ty % filter == 0 or ty == tile_y - 1):
+total += ${sum};
+% endif
+</%def>
+
+## Calls `repair` for the columns from `x` up to `end`, if needed. Integer pixels are all finite.
+<%def name="check(filters, x='x', end='width')" buffered="True">\
+% if dtype.kind == "f" or not border:
+if (${"!is_finite(total)" if dtype.kind == "f" else "!isfinite(cval)"})
+    repair(image, ${filters}, out, height, width, frame.pitch, frame.out_pitch, cval, y, ${x}, ${end});
+% endif
+</%def>
+
 ## Only a GPU gains from aligned accesses. So on a CPU, a crop can start anywhere.
 <%def name="load(lanes, pointer, aligned)" buffered="True">\
 <%

@@ -31,7 +31,19 @@ ${images.definitions(vec)}
 #define BLOCK_W ${outputs * vec}
 #define IMAGE __global const pixel_t *image, frame_t frame, __constant real *along_y
 #define FRAME int height, int width, real cval, long pitch, long out_pitch
+#define SOURCE __global const pixel_t *
 typedef ${cl.vector(real, piece)} piece_t;
+
+${images.pixel()}\
+<%images:repair filters="${ {'along_y': filter, 'along_x': taps_x} }" space="__constant" starts="${(tile_x, group * vec)}">\
+for (int dx = 0; dx < ${taps_x}; dx++) {
+    part_t column = 0;
+    #pragma unroll 1
+    for (int dy = 0; dy < TAPS_Y; dy++)
+        column += along_y[dy] * tap(image, frame, y - TOP + dy, x - ${left} + dx * CHANNELS, along_y[dy] * along_x[dx]);
+    sum += along_x[dx] * column;
+}
+</%images:repair>\
 
 ##
 ## Adds `value`, which belongs to the input row `r`, to each of the `sums` that needs it.
@@ -93,6 +105,9 @@ ${indent(images.store(f"sum{ty}", f"target + {ty} * frame.out_pitch"))}\
     put(sum${ty}, out, frame, ${plus("y", ty)}, x);
 % endfor
 }
+% for ty in rows:
+${images.watch(ty, f"sum{ty}")}\
+% endfor
 </%def>\
 ##
 ## Opens a block that runs for each of this work-item's vectors `i`, of `count` in its group.
@@ -179,16 +194,19 @@ ${locate("image")}\
 }
 
 __kernel __attribute__((reqd_work_group_size(${group}, 1, 1)))
-void filter_rows(__global const real *restrict halfway, __constant real *restrict along_x,
+void filter_rows(__global const pixel_t *restrict image, __constant real *restrict along_y,
+                 __global const real *restrict halfway, __constant real *restrict along_x,
                  __global out_t *restrict out, FRAME)
 {
-${locate("out")}\
+${locate("image", "out")}\
     const long length = whole_width + 2 * HALO;
     const int x = block_x + get_local_id(0) * ${vec};
     if (x >= width)
         return;
     __global const real *source = halfway + (long)band * ${tile_y} * length + x;
+    vec_t total = 0;
 ${indent(capture(along_x, "__global", lambda ty, place: f"source + {ty} * length + {place}"))}\
+${indent(images.check("along_y, along_x"))}\
 }
 % else:
 __kernel __attribute__((reqd_work_group_size(${group}, 1, 1)))
@@ -237,10 +255,12 @@ ${each_vector(plus("vectors", 2 * halo))}\
     barrier(CLK_LOCAL_MEM_FENCE);
     % endif
 
+    vec_t total = 0;
 ${each_vector("vectors")}\
         const int x = block_x + i * ${vec};
 ${indent(capture(along_x, "__local", slot), 2)}\
     }
+${indent(images.check("along_y, along_x", f"block_x + get_local_id(0) * {vec}", "min(width, block_x + BLOCK_W)"))}\
   % else:
 <%
     count = 1 + 2 * halo
@@ -250,7 +270,7 @@ ${indent(capture(along_x, "__local", slot), 2)}\
 %>\
     // Each row is filtered along x first, so that all sums stay in registers.
     const int x = block_x + get_local_id(0) * ${vec};
-    vec_t sums[${tile_y}];
+    vec_t sums[${tile_y}], total = 0;
     if (y >= TOP && y - TOP + ROWS <= height && x >= HALO && x + ${vec} + HALO <= width) {
         __global const pixel_t *corner = image + (y - TOP) * frame.pitch + x - HALO;
     % for r in range(tile_y + filter - 1):
@@ -261,6 +281,7 @@ ${indent(capture(along_x, "__local", slot), 2)}\
 ${indent(across + capture(add_row, r, "v"), 3)}\
       % if r >= filter - 1:
 ${indent(images.store(f"sums[{r - filter + 1}]", f"out + ({plus('y', r - filter + 1)}) * frame.out_pitch + x"), 3)}\
+${indent(images.watch(r - filter + 1, f"sums[{r - filter + 1}]"), 3)}\
       % endif
         }
     % endfor
@@ -271,8 +292,10 @@ ${indent(images.store(f"sums[{r - filter + 1}]", f"out + ({plus('y', r - filter 
 ${indent(capture(checked_rows, "".join(gathered) + across, False), 2)}\
     % for ty in rows:
         put(sums[${ty}], out, frame, ${plus("y", ty)}, x);
+${indent(images.watch(ty, f"sums[{ty}]"), 2)}\
     % endfor
     }
+${indent(images.check("along_y, along_x"))}\
   % endif
 }
 % endif

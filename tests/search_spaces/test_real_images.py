@@ -27,6 +27,20 @@ def test_random_configs_and_options_equal_scipy(device, queue, name, seed):
 
 
 @pytest.mark.soak
+@pytest.mark.parametrize("name", ["convolution", "separable"])
+def test_a_nan_does_not_spread_through_a_zero_weight(device, name):
+    call, image = tuner.load(name, device=device), np.ones((40, 70), np.float32)
+    image[20, 30], image[0, 0], image[30, 50], image[31, 52] = np.nan, np.nan, np.inf, -np.inf
+    for along_y, along_x in [([1, 2, 1], [1, 0, -1]), ([1e-10, 1, 0], [1e-10, 1, 1])]:
+        weights = np.float32(np.outer(along_y, along_x))
+        filters = [weights] if name == "convolution" else [along_y, along_x]
+        for cval in (0, np.nan, np.inf):
+            assert_equals_scipy(call(image, *filters, cval=cval), image, weights, cval=cval)
+            reference = catalog.resolve(name).reference(image, *map(np.array, filters), cval=cval)
+            assert_equals_scipy(reference, image, weights, cval=cval)
+
+
+@pytest.mark.soak
 def test_search_on_a_photograph_then_blur_it(device):
     request = {"size": "filter=5,border=mirror", "objective": "kernel", "trials": 3}
     result = tuner.search("separable", device=device, inputs={"image": PHOTO}, **request)
