@@ -113,6 +113,23 @@ def test_advice_loses_no_data(device):
                 assert "astype" not in str(refusal.value)
 
 
+@pytest.mark.soak
+def test_the_advice_of_a_line_works(device):
+    def call(line, *arrays, kind=tuner.elementwise):
+        return tuner.load(kind(line), device=device)(*arrays).tolist()
+
+    x, k = np.array([5, 7], np.uint64), np.array([2, -2], np.int32)
+    with pytest.raises(tuner.RequestError, match=r"under 2\^63, write \(long\)x.*\(ulong\)k"):
+        call("out = x / k", x, k)
+    assert call("out = (long)x / k", x, k) == [2, -3]
+    assert call("(long)x / k", x, k, kind=tuner.reduce) == -1
+    assert call("out = x / (ulong)k", x, abs(k)) == [2, 3]
+    with pytest.raises(tuner.RequestError, match=r"k is float16.*astype\('float32'\)"):
+        call("out = x + k", x, k.astype(np.float16))
+    with pytest.raises(tuner.RequestError, match=r"k is complex128.*its \.imag"):
+        call("out = x + k", x, k * 1j)
+
+
 def bodies(dtype, count=5):
     array = np.zeros(count, dtype)
     array["id"], array["x"], array["v"] = np.arange(count), 10, 0.5

@@ -12,6 +12,7 @@ from tuner.clc.reading import ANY_DEVICE, without_comments
 from tuner.errors import RequestError, suggestion
 from tuner.lines.line import Line, LineText, read_line
 from tuner.lines.typed_line import TypedLine, with_a_python_int, with_types
+from tuner.space.conversion import advice
 from tuner.space.declarations import Buffer
 from tuner.space.formula import BoundedFormula, Formula
 from tuner.space.plan import digest
@@ -102,6 +103,20 @@ class LineArrays:
         scalars = [(x.name, x.value.dtype.name, x.name in self._weak_floats) for x in self.scalars]
         preamble = without_comments(self.line.given.preamble).split()
         return digest(self.line.summary, preamble, self._stated, scalars)
+
+    def typed_dims(self, dtypes: Mapping[str, np.dtype[Any]]) -> dict[str, str]:
+        """The inputs of another type than the first. With its type, the line may be refused."""
+        dims: dict[str, str] = {}
+        if self._lead is None:
+            return dims
+        for name, dtype in dtypes.items():
+            if f"{name}_dtype" not in self.type_dims or dtype.name == dtypes[self._lead].name:
+                continue
+            if dtype.name not in DTYPES:
+                way_out = advice(dtype, [np.dtype(each) for each in DTYPES])
+                raise RequestError(f"{name} is {dtype}, which a line cannot take. {way_out}")
+            dims[f"{name}_dtype"] = dtype.name
+        return dims
 
     def typed(
         self, values: Mapping[str, Any], device_macros: tuple[str, ...] = ANY_DEVICE

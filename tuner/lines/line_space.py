@@ -123,6 +123,9 @@ class LineSpace(Space):
         # In a user's line, each input keeps its own type.
         return self.common_dtypes(given) if self._is_built_in else given
 
+    def typed_dims(self, dtypes: Mapping[str, np.dtype[Any]]) -> dict[str, str]:
+        return self._line[0].typed_dims(dtypes)
+
     def sums_nothing(self, values: Mapping[str, int]) -> bool:
         return self._line[1].get("op") == "sum"
 

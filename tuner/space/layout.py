@@ -99,6 +99,8 @@ def arrange(
     given = {name: x.dtype for name, x in zip(names, layouts, strict=True)}
     input_dtypes = space.converted_dtypes(given)
     lead = next((input_dtypes[b.name] for b in space.inputs if b.dtype is None), None)
+    if typed := space.typed_dims(input_dtypes):
+        size = {**space.stated_dims(size), **typed}
     own = space.arrange(*layouts, **own_options) if space.arrange else None
     arranged = _as_told(space, size, lead, *own) if own else _by_shapes(space, size, lead, layouts)
     results = (buffer.name for buffer in space.buffers if buffer.role == "out")

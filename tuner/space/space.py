@@ -259,6 +259,10 @@ class Space:
                 return dict.fromkeys(given, common)
         return given
 
+    def typed_dims(self, dtypes: Mapping[str, np.dtype[Any]]) -> dict[str, str]:
+        """The dimensions that the types of a call's inputs set before anything is evaluated."""
+        return {}
+
     def is_empty(self, values: Mapping[str, Any]) -> bool:
         """Whether a length is 0, as in a call on an empty array. No kernel runs at such a size."""
         lengths = [*self.dims, *(name for name, n in self.optional_dims.items() if n >= 1)]
