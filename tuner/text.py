@@ -40,6 +40,12 @@ def listed(names: Iterable[str], last: str = "and") -> str:
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
+def abridged(names: Sequence[str], most: int = 12) -> str:
+    """Lists names from a file, which may be many."""
+    shown = printable(", ".join(names[:most]))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
 def percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.095 or not share else f"{share:.1%}"
 

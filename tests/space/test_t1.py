@@ -140,14 +140,38 @@ def test_reference_arguments_judge_the_output(device, written, tmp_path, validat
 
 
 @pytest.mark.parametrize(
+    ("place", "key"),
+    [
+        ("BenchmarkConfig", "BenchmarkConfig"),
+        ("General/Seed", "General.Seed"),
+        ("C/Author", "ConfigurationSpace.Author"),
+        ("C/TuningParameters/1/Unit", "ConfigurationSpace.TuningParameters[1].Unit"),
+        ("C/Conditions/0/Why", "ConfigurationSpace.Conditions[0].Why"),
+        ("K/Misc", "KernelSpecification.Misc"),
+        ("K/LocalSize/W", "KernelSpecification.LocalSize.W"),
+        ("K/Arguments/4/Order", "KernelSpecification.Arguments[4].Order"),
+        ("K/ReferenceArguments/0/By", "KernelSpecification.ReferenceArguments[0].By"),
+        ("Budget/0/Unit", "Budget[0].Unit"),
+    ],
+)
+def test_a_field_that_the_schema_does_not_list_is_ignored_with_a_note(written, place, key):
+    def more():
+        return {
+            "Budget": [{"Type": "ConfigurationCount", "BudgetValue": 2}],
+            "K/ReferenceArguments": [{"TargetName": "c", "FillValue": 1}],
+        }
+
+    plain = catalog.resolve(written(more()))
+    space = catalog.resolve(written({**more(), place: {"iterations": 10}}))
+    assert space.notes == [f"Not used from problem.json: {key}."]
+    assert (space.fingerprint, space.params) == (plain.fingerprint, plain.params)
+
+
+@pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"K/Language": "CUDA", "K/KernelTypeNames": []}, "Language is CUDA, and cltune runs only"),
-        ({"K/KernelTypeNames": []}, "KernelSpecification.KernelTypeNames is unknown"),
-        ({"General/Seed": 1}, "General.Seed is unknown"),
-        ({"K/LocalSize/XY": 4}, "LocalSize.XY is unknown"),
-        ({"Budgets": []}, "Budgets is unknown. Did you mean 'Budget'?"),
-        ({"K/Arguments/0/Sizes": 1}, "Arguments[0].Sizes is unknown. Did you mean 'Size'?"),
+        ({"K/Language": "HIP", "BenchmarkConfig": {}, "ConfigurationSpace": 1}, "Language is HIP"),
         ({"K/Arguments/0/FillType": "Script"}, "FillType is Script, which cltune does not run"),
         ({"K/Arguments/0/MemoryType": "Symbol"}, "is Symbol, which only CUDA has"),
         ({"K/Arguments/0/Size": "2 * TILE"}, "Size changes with TILE. Give its largest"),

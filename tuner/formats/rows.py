@@ -22,12 +22,11 @@ from tuner.formats.table import (
 )
 from tuner.formats.verdicts import VerdictColumn
 from tuner.store.records import StoredSearch
-from tuner.text import counted, printable
+from tuner.text import abridged, counted, printable
 from tuner.trial import Value
 
 # So many rows show what a column holds.
 _SAMPLE_ROWS = 200
-_MOST_NAMED = 12
 # A spreadsheet runs a cell that starts like this, or a reader takes it for a comment.
 _SPECIAL = re.compile(r"'*[=+\-@\t\r#%/]")
 _TOTAL = re.compile(r"(?:(?:grand|sub) ?)?totals?\b.*|average:?", re.I)
@@ -120,10 +119,8 @@ class RowReader:
         times = ", ".join(plain(self._header[column]) for column in columns.times)
         if "" in self._cell_units and not (columns.is_kernel_tuner and times == "time"):
             yield f"The column {times} states no unit, so it was taken for milliseconds."
-        if ignored := columns.ignored:
-            rest = f" and {len(ignored) - _MOST_NAMED} more" * (len(ignored) > _MOST_NAMED)
-            listed = ", ".join(ignored[:_MOST_NAMED])
-            yield f"These columns were not taken for parameters: {listed}{rest}."
+        if columns.ignored:
+            yield f"These columns were not taken for parameters: {abridged(columns.ignored)}."
         yield f"Its parameters are {', '.join(names)}."
         if len(columns.times) > 1 or columns.numbers_repeats:
             yield f"A config's time is the median of its repeats in {times}."

@@ -22,12 +22,23 @@ EXPRESSION_TEXT = TEXT.called("an expression in a string")
 class Table:
     """A TOML table or a JSON object. Each error names the whole key."""
 
-    def __init__(self, key: str, items: Any, known: Collection[str] | None = None) -> None:
+    def __init__(
+        self,
+        key: str,
+        items: Any,
+        known: Collection[str] | None = None,
+        ignored: dict[str, None] | None = None,
+    ) -> None:
+        """Refuses a key that is not `known`. With `ignored`, it is added to those instead."""
         _TABLE.require(key or "The file", items)
-        self.key = key
+        self.key, self._ignored = key, ignored
         self.items: dict[str, Any] = items
-        for name in (name for name in items if known is not None and name not in known):
-            raise UnknownKeyError(self.key_of(name), suggestion(name, known or ()))
+        for name in items:
+            if known is None or name in known:
+                continue
+            if ignored is None:
+                raise UnknownKeyError(self.key_of(name), suggestion(name, known))
+            ignored[self.key_of(name)] = None
 
     def key_of(self, name: str) -> str:
         return f"{self.key}.{name}" if self.key else name
@@ -50,11 +61,12 @@ class Table:
         return {name: value for name, value in self.items.items() if name in names}
 
     def table(self, name: str, known: Collection[str] | None = None) -> "Table":
-        return Table(self.key_of(name), self.get(name, default={}), known)
+        return Table(self.key_of(name), self.get(name, default={}), known, self._ignored)
 
     def tables(self, name: str, known: Collection[str]) -> list["Table"]:
         listed = self.get(name, list_of("a list of tables", ANYTHING), [])
-        return [Table(f"{self.key_of(name)}[{at}]", x, known) for at, x in enumerate(listed)]
+        key = self.key_of(name)
+        return [Table(f"{key}[{at}]", x, known, self._ignored) for at, x in enumerate(listed)]
 
     @contextmanager
     def naming(self, name: str = "") -> Iterator[None]:

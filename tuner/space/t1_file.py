@@ -35,6 +35,7 @@ from tuner.space.scalars import RESERVED_NAMES, Scalar, typed, vector_dtype
 from tuner.space.size import MAX_DIMENSION
 from tuner.space.space import Space, checked_dtype, fixed_size
 from tuner.space.value_lists import evaluate_list, without_lists
+from tuner.text import abridged, printable
 
 _TOP = ("$schema", "General", "ConfigurationSpace", "KernelSpecification", "Search", "Budget")
 _GENERAL = (
@@ -97,7 +98,15 @@ def read_t1(path: Path) -> tuple[Space, list[Path]]:
         raise RequestError(
             "It is no T1 file: it has no ConfigurationSpace. For results, use `cltune import FILE`."
         )
-    reader = _Reader(Table("", document, _TOP), path)
+    # The language goes first, because nothing else matters if the kernel cannot run.
+    kernel = Table("", document).table("KernelSpecification")
+    language = kernel.require("Language", TEXT.called('"OpenCL"'))
+    if language != "OpenCL":
+        raise RequestError(
+            f"KernelSpecification.Language is {printable(language)}, and cltune runs only OpenCL. "
+            "Port the kernel, or tune it with Kernel Tuner or KTT."
+        )
+    reader = _Reader(document, path)
     return reader.space(), reader.files
 
 
@@ -108,16 +117,12 @@ def _number(text: str) -> float:
 
 
 class _Reader:
-    def __init__(self, top: Table, path: Path) -> None:
-        self._top, self._path = top, path
+    def __init__(self, document: dict[str, Any], path: Path) -> None:
+        # T1's schema allows further fields in every object.
+        self._unknown: dict[str, None] = {}
+        self._top = top = Table("", document, _TOP, self._unknown)
+        self._path = path
         self.files: list[Path] = []
-        # The language goes first, because a CUDA file may have fields that OpenCL has no use for.
-        language = top.table("KernelSpecification").require("Language", TEXT.called('"OpenCL"'))
-        if language != "OpenCL":
-            raise RequestError(
-                f"KernelSpecification.Language is {language}, and cltune runs only OpenCL. "
-                "Port the kernel, or tune it with Kernel Tuner or KTT."
-            )
         self._kernel = top.table("KernelSpecification", _KERNEL)
         self._configuration = top.table("ConfigurationSpace", ("TuningParameters", "Conditions"))
         self._params: dict[str, list[Any]] = {}
@@ -166,10 +171,14 @@ class _Reader:
             positive = ArgumentType("a number over 0", lambda x: AMOUNT.fits(x) and x > 0)
             kind = _BUDGETS[table.require("Type", one_of(*_BUDGETS))]
             space.budget[kind] = table.require("BudgetValue", positive)
-        has_search = bool(top.table("Search", ("Name", "Attributes")).items)
-        if unused := ["Search"] * has_search + [key for key in _UNUSED if kernel.get(key)]:
-            space.notes.append(f"Not used from {self._path.name}: {', '.join(unused)}.")
+        if unused := self._unused():
+            space.notes.append(f"Not used from {self._path.name}: {abridged(unused)}.")
         return space
+
+    def _unused(self) -> list[str]:
+        unused = ["Search"] if self._top.get("Search") else []
+        unused += [key for key in _UNUSED if self._kernel.get(key)]
+        return [*unused, *self._unknown]
 
     def _source(self) -> Path:
         """Looks where either tuner would: beside the file, a folder up, and in the current one."""
