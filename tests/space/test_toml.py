@@ -13,7 +13,7 @@ import tuner
 from tuner.space import catalog, toml_file
 from tuner.space.c_types import Types
 from tuner.space.file_data import Comparison, Comparisons
-from tuner.space.value_lists import evaluate_list
+from tuner.space.value_lists import ValueLists
 
 SHIFT = (DATA / "shift.toml").read_text()
 OPTIONS = {"objective": "kernel", "trials": 9}
@@ -232,7 +232,7 @@ def test_the_command_names_a_missing_file_and_a_bare_kernel():
     ],
 )
 def test_a_list_of_values_means_what_it_does_in_python(text):
-    assert set(evaluate_list("it", text, {})) == set(eval(text))
+    assert set(ValueLists({}).evaluate("it", text)) == set(eval(text))
 
 
 @pytest.mark.parametrize(
@@ -251,4 +251,4 @@ def test_a_list_of_values_means_what_it_does_in_python(text):
 )
 def test_a_list_of_values_runs_nothing_and_has_limits(text, message):
     with pytest.raises(tuner.RequestError, match=message):
-        evaluate_list("it", text, {})
+        ValueLists({}).evaluate("it", text)

@@ -33,7 +33,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except (OSError, MemoryError) as error:
-            message, status = f"{error or 'Out of memory'}. Stored trials are kept.", 1
+            message, status = f"{str(error) or 'Out of memory'}. Stored trials are kept.", 1
         except KeyboardInterrupt:
             message, status = "Interrupted.", 130
         click.echo(message if status == 130 else f"Error: {message}", err=True)

@@ -1,5 +1,6 @@
 """What the readers of TOML and T1 files share: tables that know their keys, and fixed sizes."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import Any
 
 from tuner.errors import RequestError, suggestion
 from tuner.space.argument_types import ANYTHING, TEXT, ArgumentType, instance, list_of
-from tuner.space.declarations import Buffer
+from tuner.space.declarations import MAX_VALUES, Buffer
 from tuner.space.expression import Scope
 from tuner.space.geometry import extent
 from tuner.space.source import read_source
@@ -17,6 +18,20 @@ from tuner.space.space import dims_of
 _TABLE = instance("a table of keys and values", dict)
 NUMBER = instance("a number", int, float)
 EXPRESSION_TEXT = TEXT.called("an expression in a string")
+
+MAX_PARAMETERS = 200
+# Of one list or table, such as the constraints. A parameter's values have their own limit.
+_MAX_ENTRIES = 1000
+_MAX_ITEMS = 200_000
+# tomllib's memory grows with the square of a dotted key's parts.
+_MAX_KEY_PARTS = 16
+_LONG_KEY = re.compile(rf"(?:\.[ \t]*+[\w-]++[ \t]*+){{{_MAX_KEY_PARTS}}}")
+# TOML's strings and comments, which include JSON's strings. One that is not closed matches too.
+_STRING_OR_COMMENT = re.compile(
+    r'"""(?:[^"\\]++|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'
+    r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*+",
+    re.S,
+)
 
 
 class Table:
@@ -33,12 +48,23 @@ class Table:
         _TABLE.require(key or "The file", items)
         self.key, self._ignored = key, ignored
         self.items: dict[str, Any] = items
+        if known is None:
+            return
         for name in items:
-            if known is None or name in known:
-                continue
-            if ignored is None:
+            if name in known:
+                self.limit(name, MAX_VALUES if name == "Values" else _MAX_ENTRIES)
+            elif ignored is None:
                 raise UnknownKeyError(self.key_of(name), suggestion(name, known))
-            ignored[self.key_of(name)] = None
+            else:
+                ignored[self.key_of(name)] = None
+
+    def limit(self, name: str, most: int) -> None:
+        value = self.items.get(name)
+        if isinstance(value, list | dict) and len(value) > most:
+            raise RequestError(
+                f"{self.key_of(name)} has {len(value):,} entries, and the limit is {most:,}. "
+                "Give fewer."
+            )
 
     def key_of(self, name: str) -> str:
         return f"{self.key}.{name}" if self.key else name
@@ -88,10 +114,24 @@ class UnknownKeyError(RequestError):
 
 def read_document(path: Path, loads: Callable[[str], Any], remedy: str) -> Any:
     text = read_source(path)
+    _check_extent(text)
     try:
         return loads(text)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise RequestError(f"It is nested too deeply. {remedy}") from None
+    except ValueError as error:
         raise RequestError(f"It cannot be read: {error}. {remedy}") from None
+
+
+def _check_extent(text: str) -> None:
+    """Refuses a text that would take its parser too much time or memory."""
+    bare, strings = _STRING_OR_COMMENT.subn("s", text, _MAX_ITEMS + 1)
+    if max(strings, sum(map(bare.count, ",.=[{\n"))) > _MAX_ITEMS:
+        raise RequestError(
+            f"It is over the limit of {_MAX_ITEMS:,} keys, values and lines in all. Shorten it."
+        )
+    if _LONG_KEY.search(bare):
+        raise RequestError(f"A dotted key is over the limit of {_MAX_KEY_PARTS} parts. Shorten it.")
 
 
 def with_fixed_dims(

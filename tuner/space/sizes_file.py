@@ -14,6 +14,7 @@ from tuner.space.size import Size
 from tuner.space.space import Space
 
 MAX_BYTES = 2**22
+_MAX_ROWS = 100_000
 # pandas writes 8.0. But 8.000 could have a thousands separator.
 _WHOLE = re.compile(r"[0-9]{1,18}(\.00?)?")
 
@@ -34,6 +35,10 @@ def read(path: Path, space: Space, dtype: DTypeLike | None = None) -> Counter[Si
             elif any(cells):
                 size, count = rows[cells] = rows.get(cells) or _row(header, cells, space, dtype)
                 counts[size] += count
+            if len(rows) > _MAX_ROWS:
+                raise RequestError(
+                    f"It is over the limit of {_MAX_ROWS:,} different rows. Give a range instead."
+                )
     except (RequestError, csv.Error) as error:
         raise RequestError(f"{path}, line {reader.line_num}: {error}") from None
     return counts
@@ -41,15 +46,14 @@ def read(path: Path, space: Space, dtype: DTypeLike | None = None) -> Counter[Si
 
 def _lines(path: Path) -> list[str]:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise RequestError(
-                f"{path} is over the limit of 4 MiB. Merge equal rows, with a count."
-            )
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise RequestError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise RequestError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > MAX_BYTES:
+        raise RequestError(f"{path} is over the limit of 4 MiB. Merge equal rows, with a count.")
     return text.splitlines()
 
 

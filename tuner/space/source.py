@@ -23,6 +23,7 @@ from tuner.system.files import write_atomically
 from tuner.trial import Value
 
 MAX_SOURCE_BYTES = 16 * 2**20
+_MAX_OPTIONS, _MAX_INCLUDES = 100_000, 10_000
 # What messages call the output of a template.
 GENERATED = "generated source"
 # Follows a line that was rewritten, so that a message can show the user's own text.
@@ -48,11 +49,13 @@ NUMPY_ALIGNMENT, FULL_ALIGNMENT = 16, 128
 
 def read_source(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_SOURCE_BYTES:
-            raise RequestError(f"{path} is over the limit of 16 MiB for a source file.")
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            # A pipe or a device does not tell its size.
+            text = file.read(MAX_SOURCE_BYTES + 1)
     except OSError as error:
         raise RequestError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(text) > MAX_SOURCE_BYTES:
+        raise RequestError(f"{path} is over the limit of 16 MiB for a source file.")
     if "\0" in text:
         raise RequestError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     return text
@@ -92,6 +95,7 @@ class Includes:
     def __init__(self, directories: Sequence[Path]) -> None:
         self._directories = directories
         self.texts: dict[Path, str] = {}
+        self._expansions = 0
 
     def find(self, name: str, beside: Path | None = None) -> Path | None:
         for directory in [beside, *self._directories] if beside else self._directories:
@@ -117,9 +121,18 @@ class Includes:
             body = "" if path in open_files else self._body(path, open_files)
             return f"{body}\n{origin_mark(label, text.count(chr(10), 0, match.end()) + 1)}"
 
+        if not open_files:
+            self._expansions = 0
         return _INCLUDE.sub(replace, text) if "include" in text else text
 
     def _body(self, path: Path, open_files: tuple[Path, ...]) -> str:
+        # Files that each include the next one twice would double the text each time.
+        self._expansions += 1
+        if self._expansions > _MAX_INCLUDES:
+            raise RequestError(
+                f"With {path.name}, the source is over the limit of {_MAX_INCLUDES:,} includes. "
+                "Include each file in fewer places."
+            )
         text, once = _ONCE.subn("", self.texts[path])
         body = origin_mark(path.name, 1) + self.expand(text, path.name, (*open_files, path))
         guard = f"CLTUNE_ONCE_{digest(path.name, text)}"
@@ -271,6 +284,11 @@ class TemplateSource(Source):
 
 def split_options(options: str | Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
     """Returns the compiler options without `-I`, and the `-I` directories."""
+    if len(options) > _MAX_OPTIONS:
+        raise RequestError(
+            f"The compiler options are over the limit of {_MAX_OPTIONS:,} characters. "
+            "Move the macros into the source."
+        )
     try:
         words = iter(shell.split(options) if isinstance(options, str) else options)
     except ValueError as error:

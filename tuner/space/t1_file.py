@@ -25,7 +25,14 @@ from tuner.space.argument_types import (
 )
 from tuner.space.c_types import built_in
 from tuner.space.declarations import TAKEN_NAMES, Buffer, Launch, Local, check_name
-from tuner.space.document import EXPRESSION_TEXT, NUMBER, Table, read_document, with_fixed_dims
+from tuner.space.document import (
+    EXPRESSION_TEXT,
+    MAX_PARAMETERS,
+    NUMBER,
+    Table,
+    read_document,
+    with_fixed_dims,
+)
 from tuner.space.expression import Scope
 from tuner.space.file_data import ByIndex, Comparison, Comparisons, Uniform, materialised, read_raw
 from tuner.space.geometry import extent
@@ -34,7 +41,7 @@ from tuner.space.reference import Answer, use_test_data
 from tuner.space.scalars import RESERVED_NAMES, Scalar, typed, vector_dtype
 from tuner.space.size import MAX_DIMENSION
 from tuner.space.space import Space, checked_dtype, fixed_size
-from tuner.space.value_lists import evaluate_list, without_lists
+from tuner.space.value_lists import ValueLists, without_lists
 from tuner.text import abridged, printable
 
 _TOP = ("$schema", "General", "ConfigurationSpace", "KernelSpecification", "Search", "Budget")
@@ -128,6 +135,8 @@ class _Reader:
         self._params: dict[str, list[Any]] = {}
         self._baseline: dict[str, Any] = {}
         self._configuration.require("TuningParameters", ANYTHING.called("a list of parameters"))
+        self._configuration.limit("TuningParameters", MAX_PARAMETERS)
+        self._lists = ValueLists({"true": True, "false": False})
         for table in self._configuration.tables(
             "TuningParameters", ("Name", "Type", "Values", "Default")
         ):
@@ -204,7 +213,7 @@ class _Reader:
         name, kind = table.require("Name", TEXT), table.require("Type", one_of(*_VALUE_TYPES))
         values = table.require("Values", TEXT | list_of("a list", ANYTHING))
         if isinstance(values, str):
-            values = evaluate_list(table.key_of("Values"), values, {"true": True, "false": False})
+            values = self._lists.evaluate(table.key_of("Values"), values)
         convert = _VALUE_TYPES[kind]
         for value in values:
             is_number = isinstance(value, int | float) and abs(value) < 2**64

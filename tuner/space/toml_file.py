@@ -28,6 +28,7 @@ from tuner.space.c_types import Types
 from tuner.space.declarations import Buffer, Image, Launch, Local, Sampler, Split
 from tuner.space.document import (
     EXPRESSION_TEXT,
+    MAX_PARAMETERS,
     NUMBER,
     Table,
     UnknownKeyError,
@@ -50,7 +51,7 @@ from tuner.space.plan import Array, Arrays
 from tuner.space.reference import Answer, use_test_data
 from tuner.space.scalars import Scalar, typed
 from tuner.space.space import Space, checked_dtype, fixed_size
-from tuner.space.value_lists import evaluate_list
+from tuner.space.value_lists import ValueLists
 
 _LAUNCH = tuple(field.name for field in fields(Launch))
 # These go to `Space` as they are.
@@ -89,6 +90,8 @@ _ONLY_IN_PYTHON = {
     "arrange": "A function is code. Declare this space in Python",
     "fill": "A function is code. Give each buffer its own fill or data",
 }
+# Each may hold the one before it, and their fields are walked by recursion.
+_MAX_STRUCTS = 100
 _FORMULA = NUMBER | EXPRESSION_TEXT
 _MOVE_TO_THE_TOP = "It belongs at the top of the file, above the first line in [brackets]."
 
@@ -147,6 +150,8 @@ class _Reader:
         for name in ("dims", "optional_dims", "constants", "rtol", "atol"):
             check(name, top.get(name))
         self._constants = top.get("constants", default={})
+        self._lists = ValueLists(self._constants)
+        top.limit("structs", _MAX_STRUCTS)
         structs = top.table("structs")
         for name in structs.items:
             with structs.naming(name):
@@ -200,6 +205,7 @@ class _Reader:
             limits = {**self._top.table("size_limits").items, **fixed_size(dims)}
             arguments = {**arguments, "size_limits": limits}
         source = table.require("source", PATH.called("the kernel's file, or its text"))
+        table.limit("params", MAX_PARAMETERS)
         dirs = table.get("include_dirs", PATHS, [])
         dirs, params = [dirs] if isinstance(dirs, str) else dirs, table.table("params")
         return Space(
@@ -238,7 +244,7 @@ class _Reader:
     def _values(self, params: Table, name: str) -> Any:
         given = params.items[name]
         if isinstance(given, str):
-            return evaluate_list(params.key_of(name), given, self._constants)
+            return self._lists.evaluate(params.key_of(name), given)
         return params.get(name, list_of("a list of values", ANYTHING) | NUMBER)
 
     def _launches(self, table: Table) -> list[Launch]:

@@ -15,17 +15,9 @@ from tuner.space.expression import Expression, Scope, parse
 MAX_STEPS = 100_000
 # A parameter's 4,096 values may be written out.
 _MOST_CHARACTERS = 100_000
+# `parse` searches from each # to the end of its line.
+_MOST_COMMENTS = 1000
 _OF_A_LIST: dict[str, Any] = {"min": min, "max": max, "len": len, "sum": sum}
-
-
-def evaluate_list(label: str, text: str, constants: Mapping[str, Any]) -> list[Any]:
-    tree = parse(label, text, _MOST_CHARACTERS)
-    try:
-        return _Lists(label).values(tree, constants)
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        if isinstance(error, RequestError):
-            raise
-        raise RequestError(f"{label} cannot be evaluated: {error}. Write out the list.") from None
 
 
 def without_lists(label: str, text: str, lists: Mapping[str, Sequence[Any]]) -> str:
@@ -57,12 +49,32 @@ def _literal(value: Any) -> ast.expr:
     return parse("", repr(value))
 
 
-class _Lists:
-    def __init__(self, label: str) -> None:
-        self._label, self._steps = label, 0
-        self._translated: dict[ast.expr, Expression] = {}
+class ValueLists:
+    """Evaluates the lists of one file. They share one limit on steps."""
 
-    def values(self, node: ast.expr, names: Mapping[str, Any]) -> list[Any]:
+    def __init__(self, constants: Mapping[str, Any]) -> None:
+        self._constants, self._label, self._steps = constants, "", 0
+        self._translated: dict[ast.expr, Expression] = {}
+        # A TOML file's lists are asked for again for its reference.
+        self._evaluated: dict[str, list[Any]] = {}
+
+    def evaluate(self, label: str, text: str) -> list[Any]:
+        if text in self._evaluated:
+            return self._evaluated[text]
+        if text.count("#") > _MOST_COMMENTS:
+            raise RequestError(f"{label} has over {_MOST_COMMENTS:,} # signs. Remove the comments.")
+        self._label, tree = label, parse(label, text, _MOST_CHARACTERS)
+        try:
+            self._evaluated[text] = self._values(tree, self._constants)
+        except RequestError:
+            raise
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise RequestError(
+                f"{label} cannot be evaluated: {error}. Write out the list."
+            ) from None
+        return self._evaluated[text]
+
+    def _values(self, node: ast.expr, names: Mapping[str, Any]) -> list[Any]:
         values = list(islice(self._items(node, names), MAX_VALUES + 1))
         if len(values) > MAX_VALUES:
             raise RequestError(f"{self._label} has over {MAX_VALUES:,} values. Give fewer.")
@@ -86,7 +98,7 @@ class _Lists:
             case ast.Call(ast.Name("list" | "tuple" | "set"), [inner], []):
                 yield from self._items(inner, names)
             case ast.Call(ast.Name("sorted"), [inner], []):
-                yield from sorted(self.values(inner, names))
+                yield from sorted(self._values(inner, names))
             case _:
                 raise RequestError(
                     f"{self._label} has `{ast.unparse(node)[:80]}`, which is no list. Use [...], "
@@ -110,6 +122,8 @@ class _Lists:
 
     def _value(self, node: ast.expr, names: Mapping[str, Any]) -> Any:
         self._count_step()
+        if isinstance(node, ast.Constant) and type(node.value) in (int, float):
+            return node.value
         if node not in self._translated:
             self._translated[node] = Scope(names).expression(self._label, ast.unparse(node))
         value = self._translated[node](names)
@@ -123,4 +137,6 @@ class _Lists:
     def _count_step(self) -> None:
         self._steps += 1
         if self._steps > MAX_STEPS:
-            raise RequestError(f"{self._label} takes over {MAX_STEPS:,} steps. Write out the list.")
+            raise RequestError(
+                f"With {self._label}, the lists take over {MAX_STEPS:,} steps. Write out the list."
+            )
