@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from support import cltune, cltune_json, dump, sql, store
 
 import tuner
-from tuner.formats import json_stream, sources
+from tuner.formats import json_stream
 
 NAMES = {"space": "stencil", "device_name": "GTX 1080"}
 FILES = {
@@ -107,7 +107,7 @@ def test_missing_names_are_asked_for(tmp_path, db):
     ("content", "message"),
     [
         ("", "it is empty"),
-        (b"\x89PNG\r\n\x1a\n\xff\xfe", "not UTF-8"),
+        (b"gr\xf6\xdfe,time\n1,2\n", "not UTF-8"),
         ("Dear diary\n", "no format that cltune knows"),
         ('{"name": "package"}', "it is JSON, but not"),
         (FILES["t4"][:-200], "cut short"),
@@ -155,11 +155,9 @@ def test_values_that_straddle_the_readers_buffer(tmp_path, db, monkeypatch, name
 
 def test_a_file_past_the_limit_is_refused(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(sources.MAX_BYTES + 1)
-    saved(tmp_path, "huge.gz", gzip.compress(b" " * 2**24) * (sources.MAX_BYTES // 2**24 + 1))
-    for name in ("huge.csv", "huge.gz"):
-        with pytest.raises(tuner.RequestError, match="over the limit of 2 GiB"):
-            tuner.import_(tmp_path / name, **NAMES)
+        file.truncate(2 * 2**30 + 1)
+    with pytest.raises(tuner.RequestError, match="over the limit of 2 GiB"):
+        tuner.import_(tmp_path / "huge.csv", **NAMES)
 
 
 def test_a_table_of_kernel_tuners_results(tmp_path, db):

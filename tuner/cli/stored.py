@@ -183,7 +183,8 @@ def import_(as_json: bool, **options: Any) -> None:
     """Merge results from elsewhere into the database.
 
     A FILE is a cltune database or results file, T4 results, the JSON of Kernel Tuner, KTT,
-    CLBlast or CLTune, or a CSV table of parameters and times. It may be gzipped.
+    CLBlast or CLTune, or a CSV table of parameters and times. It may be gzipped, or be a zip
+    or a tar archive of such files.
 
     \b
     cltune import laptop.db cache.json.gz

@@ -13,8 +13,9 @@ from tuner.errors import RequestError
 from tuner.formats import cells
 from tuner.formats.columns import HEAD, METRIC, OWN, is_header
 from tuner.formats.rows import RowReader, Rows, guarded
-from tuner.formats.table import Header
+from tuner.formats.table import Header, NoResultsError, check_table
 from tuner.store.records import TIMES, StoredSearch
+from tuner.store.results_file import MAX_LINES, require_at_most
 from tuner.text import counted
 from tuner.trial import Trial
 
@@ -24,6 +25,9 @@ Opener = Callable[[], AbstractContextManager[TextIO]]
 
 _LONGEST_LINE = 2**20
 _TITLE_LINES = 100
+_BLANK = " \t\n,;"
+# Only so much of a title is searched for words.
+_LONGEST_TITLE = 300
 # A spreadsheet's #N/A is a value, and a # alone is the name of a column.
 _COMMENT = re.compile(r'\s*"?(?:#(?!N/A|DIV/0!|[A-Z]+[!?])|//|%)+ *')
 _NAMED_HASH = re.compile(r'"?#"?[,;\t]')
@@ -35,30 +39,39 @@ _TITLE_UNIT = re.compile(rf"\b(?:times?\b.*\bin|(?:time)?units?)\W+({cells.UNIT}
 
 def read(opened: Opener, notes: list[str]) -> list[StoredSearch]:
     with opened() as stream:
+        filled = _count_filled(_lines(stream))
+    with opened() as stream:
         first_lines = [*islice(_lines(stream), _TITLE_LINES)]
     top = _find_header(first_lines)
     header, delimiter = _split(first_lines[top])
+    check_table(filled - top - 1, len(header))
     comments: set[int] = set()
 
     def records() -> Iterator[tuple[int, list[str]]]:
-        def uncommented(stream: TextIO) -> Iterator[str]:
-            for number, line in islice(enumerate(_lines(stream), 1), top + 1, None):
-                if is_comment := _is_comment(line):
-                    comments.add(number)
-                yield "\n" if is_comment else line
+        number = top + 1
 
-        yield top + 1, header
+        def uncommented(stream: TextIO) -> Iterator[str]:
+            nonlocal number
+            for line in islice(_lines(stream), top + 1, None):
+                number += 1
+                if not line.strip(_BLANK):
+                    continue
+                if _is_comment(line):
+                    comments.add(number)
+                else:
+                    yield line
+
+        yield number, header
         with opened() as stream:
             reader = csv.reader(uncommented(stream), delimiter=delimiter, skipinitialspace=True)
             try:
                 for row in reader:
                     if any(stripped := [cell.strip() for cell in row]):
-                        yield top + 1 + reader.line_num, stripped
+                        yield number, stripped
             except csv.Error as error:
-                line = top + 1 + reader.line_num
-                raise ValueError(f"line {line}: {error}. Save it as CSV") from None
+                raise ValueError(f"line {number}: {error}. Save it as CSV") from None
 
-    titles = first_lines[:top]
+    titles = [line[:_LONGEST_TITLE] for line in first_lines[:top]]
     device = next((found[1].strip() for found in map(_TITLE_DEVICE.match, titles) if found), "")
     unit = next((found[1] for found in map(_TITLE_UNIT.search, titles) if found), "")
     searches = RowReader(Rows(records, delimiter, Header(device=device), unit), notes).searches()
@@ -68,7 +81,23 @@ def read(opened: Opener, notes: list[str]) -> list[StoredSearch]:
 
 
 def _lines(stream: TextIO) -> Iterator[str]:
-    return iter(partial(stream.readline, _LONGEST_LINE), "")
+    for line in iter(partial(stream.readline, _LONGEST_LINE + 1), ""):
+        if len(line) > _LONGEST_LINE:
+            raise ValueError("a line is over the limit of 1 MiB. Remove some columns")
+        yield line
+
+
+def _count_filled(lines: Iterator[str]) -> int:
+    """Counting is much faster than reading. So a table that is too long is refused early."""
+    filled = count = 0
+    for line in islice(lines, MAX_LINES + 1):
+        count += 1
+        if line.strip(_BLANK):
+            filled += 1
+    require_at_most(MAX_LINES, count, "lines")
+    if not filled:
+        raise NoResultsError("it has only blank lines")
+    return filled
 
 
 def _is_comment(line: str) -> bool:
@@ -83,6 +112,7 @@ def _split(line: str) -> tuple[list[str], str]:
         row = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:
         row = []
+    check_table(1, len(row))
     return [cell.strip() for cell in row], delimiter
 
 
@@ -102,7 +132,7 @@ def _find_header(lines: Sequence[str]) -> int:
         if is_header(row) and not (follows_header and (is_comment or is_units)):
             found = number
     if found is None:
-        raise ValueError(
+        raise NoResultsError(
             "it is no format that cltune knows, or a table with no column of times "
             "beside its parameters. Name that column time_ms"
         )

@@ -89,7 +89,10 @@ def import_(
     space, device_name = printable(tidy(space)), tidy(device_name)
     dims, element = free_size(size), "" if dtype is None else checked_dtype(dtype).name
     with ExitStack() as held:
-        read = [held.enter_context(sources.open_source(path, _UNCHANGED)) for path in paths]
+        read: list[Source] = []
+        for path in paths:
+            members = held.enter_context(sources.open_sources(path, _UNCHANGED))
+            read += _holding(space, members, path)
         renames = _renames(read, device_name)
         for source in read:
             if source.native:
@@ -104,6 +107,30 @@ def import_(
                 source.searches[key] = replace(named, size=stated)
         with writing(target) as opened, transaction(opened.conn):
             return [_merge(opened, source) for source in read]
+
+
+def _holding(space: str, members: list[Source], archive: Path) -> list[Source]:
+    """In an archive of several kernels, `space` picks the files of one, or those that name none."""
+    held = sorted(set().union(*map(_spaces, members)) - {""})
+    if not space or len(members) == 1 or len(held) < 2:
+        return members
+    unnamed = [source for source in members if "" in _spaces(source)]
+    if unnamed and space not in held:
+        return unnamed
+    _require_space(archive, space, held)
+    return [source for source in members if space in _spaces(source)]
+
+
+def _spaces(source: Source) -> set[str]:
+    return {each.space for each in source.searches.values()} | {r.space for r in source.rules}
+
+
+def _require_space(path: Path, space: str, held: Sequence[str]) -> None:
+    if space not in held:
+        raise RequestError(
+            f"{path} has no search of {space}, only of {', '.join(held) or 'nothing'}. "
+            f"Leave --space out to import it whole. {_UNCHANGED}"
+        )
 
 
 def _renames(read: Sequence[Source], device_name: str) -> bool:
@@ -142,12 +169,7 @@ def _select(source: Source, space: str, renaming: bool) -> None:
     if renaming:
         source.notes.append("It keeps its own device names and sizes.")
     if space:
-        held = sorted({s.space for s in source.searches.values()} | {r.space for r in source.rules})
-        if space not in held:
-            raise RequestError(
-                f"{source.path} has no search of {space}, only of {', '.join(held) or 'nothing'}. "
-                f"Leave --space out to import it whole. {_UNCHANGED}"
-            )
+        _require_space(source.path, space, sorted(_spaces(source)))
         source.searches = {key: s for key, s in source.searches.items() if s.space == space}
         source.rules = [rule for rule in source.rules if rule.space == space]
 
@@ -166,7 +188,7 @@ def _merge(db: Database, source: Source) -> Imported:
     return Imported(
         str(source.path),
         source.format,
-        sorted({search.space for _, search in searches} | {rule.space for rule in source.rules}),
+        sorted(_spaces(source)),
         sorted(set(devices)),
         len(searches),
         trials,

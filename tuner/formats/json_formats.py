@@ -13,12 +13,25 @@ from tuner.formats.columns import time_name
 from tuner.formats.json_stream import JsonStream
 from tuner.formats.metadata import Metadata, objective_note
 from tuner.formats.rows import RowReader, Rows
-from tuner.formats.table import Header, Outcome, ResultTable, failed, require_room, stated
+from tuner.formats.table import (
+    MAX_COLUMNS,
+    Header,
+    NoResultsError,
+    Outcome,
+    ResultTable,
+    check_table,
+    failed,
+    stated,
+)
 from tuner.hardware.identity import Facts, model_name
 from tuner.hardware.kinds import architecture
 from tuner.store.records import StoredSearch
+from tuner.store.results_file import MAX_SEARCHES, require_at_most
 
 Entry = Mapping[str, Any]
+
+_MOST_EMPTY_ENTRIES = 100_000
+_LARGEST_HEADER = 2**25
 
 # Kernel Tuner's cache files
 
@@ -26,6 +39,7 @@ Entry = Mapping[str, Any]
 class _Cache:
     def __init__(self, header: Entry) -> None:
         self._table, self._names = ResultTable(), header["tune_params_keys"]
+        check_table(1, len(self._names))
         # A search for several objectives lists them.
         objective = header.get("objective") or "time"
         self._objective = str(objective[0] if isinstance(objective, list) else objective)
@@ -63,12 +77,12 @@ class _List:
         self._names: dict[str, None] = {}
         # As text, which takes less memory than a list of cells.
         self._rows: list[str] = []
-        for entry in filter(None, entries):
-            require_room(len(self._rows))
+        for entry in entries:
             nested = (entry[key] for key in _NESTED if isinstance(entry.get(key), dict))
             flat = {**next(nested, {}), **entry}
             cells = {name: _cell(name, x) for name, x in flat.items() if not isinstance(x, dict)}
             self._names |= dict.fromkeys(cells)
+            check_table(len(self._rows) + 1, len(self._names))
             self._rows.append(json.dumps([cells.get(name, "") for name in self._names]))
 
     def searches(self, header: Entry, notes: list[str]) -> list[StoredSearch]:
@@ -100,6 +114,7 @@ class _KttResults:
             status = entry["Status"]
             outcome = stated(entry["TotalDuration"]) if status == "Ok" else failed(status)
             self._tables.setdefault(entry["KernelName"], ResultTable()).add(config, outcome)
+            require_at_most(MAX_SEARCHES, len(self._tables), "searches")
 
     def searches(self, header: Entry, notes: list[str]) -> list[StoredSearch]:
         metadata = Metadata(header)
@@ -172,21 +187,29 @@ def read_json(stream: JsonStream, notes: list[str]) -> tuple[str, list[StoredSea
     body = (
         _read_object(stream, header, notes) if stream.peek() == "{" else _read_list(stream, header)
     )
+    if body is None and "ConfigurationSpace" in header:
+        raise NoResultsError("it is a T1 space, with no results. Give it to cltune search --space")
     if body is None:
-        raise ValueError("it is JSON, but not of Kernel Tuner, KTT, T4, CLBlast or CLTune")
+        raise NoResultsError("it is JSON, but not of Kernel Tuner, KTT, T4, CLBlast or CLTune")
     return _NAMES[type(body)], body.searches(header, notes)
 
 
 def _read_object(stream: JsonStream, header: dict[str, Any], notes: list[str]) -> _Body | None:
     body: _Body | None = None
+    length = 0
     try:
-        for key in stream.keys():  # noqa: SIM118
+        for count, key in enumerate(stream.keys(), 1):
+            require_at_most(MAX_COLUMNS, count, "fields beside its results", "Remove some")
             if key == "cache" and "tune_params_keys" in header:
                 (body := _Cache(header)).read(stream)
             elif key in ("results", "Results", "data") and stream.peek() == "[" and not body:
                 body = _read_entries(stream.items())
             else:
                 header[key] = stream.value()
+                length += stream.last_length
+                require_at_most(
+                    _LARGEST_HEADER, length, "characters beside its results", "Remove some"
+                )
     except EOFError:
         if not isinstance(body, _Cache):
             raise
@@ -205,19 +228,31 @@ def _read_list(stream: JsonStream, header: dict[str, Any]) -> _Body:
     next(positions, None)
     if stream.peek() == "[":
         body = _read_entries(stream.items())
-        for _ in positions:
+        for count, _ in enumerate(positions, 1):
+            require_at_most(MAX_COLUMNS, count, "fields beside its results", "Remove some")
             header["env"] = stream.value()
     elif stream.peek() == "{":
         body = _read_entries(stream.value() for _ in chain([None], positions))
     else:
-        raise ValueError("it has no configs")
+        raise NoResultsError("it has no configs")
     _require_end(stream)
     return body
 
 
+def _without_empty(entries: Iterator[Entry]) -> Iterator[Entry]:
+    empty = 0
+    for entry in entries:
+        if entry:
+            yield entry
+        else:
+            empty += 1
+            require_at_most(_MOST_EMPTY_ENTRIES, empty, "empty entries", "Remove them")
+
+
 def _read_entries(entries: Iterator[Entry]) -> _Body:
-    if (first := next(filter(None, entries), None)) is None:
-        raise ValueError("it has no configs")
+    entries = _without_empty(entries)
+    if (first := next(entries, None)) is None:
+        raise NoResultsError("it has no configs")
     entries = chain([first], entries)
     if "configuration" in first:
         return t4.T4Results(entries)

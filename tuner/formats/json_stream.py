@@ -5,8 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from tuner.store.results_file import require_at_most
+
 _CHUNK = 2**20
-_LARGEST_VALUE = 16 * _CHUNK
+_LARGEST_VALUE = 2**24
+# No number or word of JSON is longer.
+_TOKEN = 64
 _NOT_BLANK = re.compile(r"\S")
 _decode = json.JSONDecoder().raw_decode
 
@@ -20,9 +24,11 @@ class JsonStream:
 
     def __init__(self, stream: TextIO) -> None:
         self._stream, self._text, self._at = stream, "", 0
+        # The characters of the latest value.
+        self.last_length = 0
 
-    def _read_more(self) -> bool:
-        more = self._stream.read(_CHUNK)
+    def _read_more(self, least: int = 0) -> bool:
+        more = self._stream.read(max(least, _CHUNK))
         self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)
 
@@ -46,19 +52,27 @@ class JsonStream:
     def value(self) -> Any:
         self.peek()
         # A number that is cut off at the end of the buffer would parse as a wrong number.
-        if len(self._text) - self._at < 64:
+        if len(self._text) - self._at < _TOKEN:
             self._read_more()
         while True:
             try:
-                found, self._at = _decode(self._text, self._at)
+                found, end = _decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                self._read_rest_of_value(error)
+            else:
+                self.last_length, self._at = end - self._at, end
                 return found
-            except json.JSONDecodeError:
-                if len(self._text) - self._at > _LARGEST_VALUE:
-                    raise
-                if not self._read_more():
-                    if "}" in self._text:
-                        raise
-                    raise EOFError from None
+
+    def _read_rest_of_value(self, error: json.JSONDecodeError) -> None:
+        """Reads on, because the buffer may end in the value. Raises if that cannot help."""
+        is_cut = "Unterminated" in error.msg or error.pos > len(self._text) - _TOKEN
+        length = len(self._text) - self._at
+        if is_cut:
+            require_at_most(_LARGEST_VALUE, length + 1, "characters in a value", "Remove that")
+        # Doubling keeps the attempts few.
+        if length < _LARGEST_VALUE and self._read_more(min(length, _LARGEST_VALUE - length)):
+            return
+        raise error if "}" in self._text else EOFError
 
     def _entries(self, opening: str, closing: str) -> Iterator[None]:
         self._take(opening)

@@ -22,6 +22,7 @@ from tuner.formats.table import (
 )
 from tuner.formats.verdicts import VerdictColumn
 from tuner.store.records import StoredSearch
+from tuner.store.results_file import MAX_SEARCHES, require_at_most
 from tuner.text import abridged, counted, printable
 from tuner.trial import Value
 
@@ -87,6 +88,7 @@ class RowReader:
             texts = [row[column] for column in columns.parameters]
             head = tuple([row[column] for column in columns.head.values()])
             table = tables.get(head) or tables.setdefault(head, ResultTable(names))
+            require_at_most(MAX_SEARCHES, len(tables), "searches")
             try:
                 if "" in texts and self._rows.delimiter:
                     raise CellError(

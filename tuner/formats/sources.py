@@ -1,4 +1,4 @@
-"""Opens a file of results in any format that cltune knows, gzipped or not."""
+"""Opens a file of results in any format that cltune knows, also gzipped or in an archive."""
 
 import gzip
 import io
@@ -7,8 +7,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import IO, Any, TextIO, cast
 
 from tuner.errors import CltuneError, RequestError
-from tuner.formats import csv_table
+from tuner.formats import archives, csv_table
 from tuner.formats.json_formats import read_json
 from tuner.formats.json_stream import JsonStream
+from tuner.formats.table import NoResultsError
 from tuner.probing.figures import buffers, roofline, tables
 from tuner.store import results_file, writer
 from tuner.store.database import reading
@@ -26,10 +27,17 @@ from tuner.store.reader import read_probes, read_rules, read_searches, with_samp
 from tuner.store.records import StoredProbe, StoredRule, StoredSearch, checked_search, checked_trial
 from tuner.store.results_file import naming_the_file
 from tuner.store.writer import Database
+from tuner.text import abridged
 
-MAX_BYTES = 2 * 2**30
 # After unpacking this many bytes, the full size can be estimated.
 _FAIR_SAMPLE = 2**28
+# These have no mark at their start.
+_OTHER_TEXTS = {
+    **dict.fromkeys((".toml", ".py"), "it holds no results. Give a space to cltune search --space"),
+    **dict.fromkeys((".yaml", ".yml"), "it is YAML, which cltune does not read. Save it as JSON"),
+    ".cl": "it is a kernel, with no results. Give it to cltune init",
+    ".md": "it is Markdown, which cltune does not read. Save its table as CSV",
+}
 _OURS = re.compile(rb'"format"\s*:\s*"%s"' % results_file.FORMAT.encode())
 _JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\{|\[\s*[\[\]{])")
 
@@ -49,36 +57,132 @@ class Source:
 
 
 @contextmanager
-def open_source(path: Path, remedy: str = "Fix it, or give another file.") -> Iterator[Source]:
-    """Checks the whole file first, so that a caller never meets damage halfway through."""
-    blaming, source = partial(naming_the_file, str(path), remedy), Source(path)
+def open_sources(
+    path: Path, remedy: str = "Fix it, or give another file."
+) -> Iterator[list[Source]]:
+    """Yields one source, or one for each file of results in an archive.
+
+    It checks the whole file first, so that a caller never meets damage halfway through.
+    """
     with ExitStack() as held:
-        with blaming():
+        with naming_the_file(str(path), remedy):
             if path.exists() and not path.is_file():
                 raise ValueError("it is a folder or a pipe, and no file")
-            with path.open("rb") as file:
-                packed = file.read(2) == b"\x1f\x8b"
-            binary = cast(
-                Callable[[], IO[bytes]], partial(gzip.open if packed else open, path, "rb")
-            )
-            with binary() as stream:
-                start, nbytes = stream.read(4096), _length(stream)
-            if start.startswith(b"SQLite format 3\0"):
-                _read_database(source, _unpacked(binary, held) if packed else path, held)
-            elif _OURS.search(start):
-                with _text(binary) as text:
-                    _read_results(source, results_file.parse(text, nbytes, blaming))
-            elif _JSON.match(start):
-                with _text(binary) as text:
-                    source.format, searches = read_json(JsonStream(text), source.notes)
-                source.searches = dict(enumerate(searches))
+            content = _Content(path, archives.Unpacked(path))
+            if archives.is_archive(content.start):
+                found = _read_archive(content, remedy, held)
             else:
-                source.format = csv_table.NAME
-                searches = csv_table.read(partial(_text, binary), source.notes)
-                source.searches = dict(enumerate(searches))
-            for probe in source.probes:
-                _check_probe(probe.figures)
-        yield source
+                found = [_read(content, path, remedy, held)]
+        yield found
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[Source]:
+    """Yields the searches of all files in an archive as one source."""
+    with open_sources(path) as found:
+        searches = (search for source in found for search in source.searches.values())
+        yield Source(path, searches=dict(enumerate(searches)))
+
+
+class _Content:
+    """A file's bytes, which are unpacked if it is gzipped."""
+
+    def __init__(self, path: Path, unpacked: archives.Unpacked) -> None:
+        self.path, self.nbytes = path, path.stat().st_size
+        with path.open("rb") as file:
+            self.is_gzipped = file.read(2) == b"\x1f\x8b"
+        with self.binary() as stream:
+            self.start = stream.read(4096)
+            # A gzip file's own length field cannot be trusted.
+            if self.is_gzipped:
+                self.nbytes = self._unpacked_length(stream, unpacked)
+        archives.check_size(self.nbytes)
+
+    def _unpacked_length(self, stream: IO[bytes], unpacked: archives.Unpacked) -> int:
+        stored, nbytes = self.nbytes, stream.tell()
+        for chunk in unpacked.chunks(stream):
+            nbytes += len(chunk)
+            if nbytes > _FAIR_SAMPLE:
+                archives.check_size(nbytes * stored // os.lseek(stream.fileno(), 0, os.SEEK_CUR))
+        return nbytes
+
+    def binary(self) -> IO[bytes]:
+        return cast(IO[bytes], gzip.open(self.path)) if self.is_gzipped else self.path.open("rb")
+
+    def text(self) -> TextIO:
+        return io.TextIOWrapper(self.binary(), encoding="utf-8-sig")
+
+    def plain_file(self, held: ExitStack) -> Path:
+        if not self.is_gzipped:
+            return self.path
+        path = _folder(held) / "unpacked.db"
+        with self.binary() as stream, path.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+        return path
+
+
+def _folder(held: ExitStack) -> Path:
+    return Path(held.enter_context(tempfile.TemporaryDirectory()))
+
+
+def _read(
+    content: _Content, label: Path, remedy: str, held: ExitStack, may_be_a_table: bool = True
+) -> Source:
+    source, start = Source(label), content.start
+    if not start:
+        raise NoResultsError("it is empty")
+    if start.startswith(b"SQLite format 3\0"):
+        _read_database(source, content.plain_file(held), held)
+    elif archives.is_archive(start):
+        raise ValueError("it is an archive in an archive. Unpack the outer one")
+    elif other := archives.other_format(start):
+        raise NoResultsError(other)
+    elif _OURS.search(start):
+        blaming = partial(naming_the_file, str(label), remedy)
+        with content.text() as text:
+            _read_results(source, results_file.parse(text, content.nbytes, blaming))
+    elif _JSON.match(start):
+        with content.text() as text:
+            source.format, searches = read_json(JsonStream(text), source.notes)
+        source.searches = dict(enumerate(searches))
+    elif label.suffix.lower() in _OTHER_TEXTS:
+        raise NoResultsError(_OTHER_TEXTS[label.suffix.lower()])
+    elif may_be_a_table:
+        source.format = csv_table.NAME
+        source.searches = dict(enumerate(csv_table.read(content.text, source.notes)))
+    else:
+        raise NoResultsError("it is text, and not named .csv or .tsv")
+    for probe in source.probes:
+        _check_probe(probe.figures)
+    return source
+
+
+def _read_archive(archive: _Content, remedy: str, held: ExitStack) -> list[Source]:
+    """People pack logs and screenshots with their results. Those are skipped, and damage is not."""
+    found, skipped = [], []
+    unpacked = archives.Unpacked(archive.path)
+    with archive.binary() as stream:
+        members = archives.extract(stream, archive.start, _folder(held), unpacked)
+    for copy, name in members.items():
+        label = archive.path / str(name).lstrip("/")
+        # A line of a log can look like a header, so only a name makes a member a table.
+        is_table = str(name).lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+        with naming_the_file(str(label), remedy):
+            try:
+                found.append(_read(_Content(copy, unpacked), label, remedy, held, is_table))
+            except NoResultsError as error:
+                if is_table:
+                    raise
+                skipped.append((str(name), str(error)))
+    if not skipped and not found:
+        raise ValueError("it is an empty archive")
+    if not found:
+        first, cause = skipped[0]
+        raise ValueError(f"none of its files holds results. The first is {first}, and {cause}")
+    if skipped:
+        names = abridged([name for name, _ in skipped])
+        found[-1].notes.append(f"Skipped in {archive.path.name}, as no results: {names}.")
+    return found
 
 
 def _check_probe(figures: Mapping[str, Any]) -> None:
@@ -87,33 +191,6 @@ def _check_probe(figures: Mapping[str, Any]) -> None:
     buffers(figures)
     for dtype in ("float32", "float64"):
         roofline(figures, dtype, 1, 1)
-
-
-def _length(stream: IO[bytes]) -> int:
-    """Returns the unpacked length. A gzip file's own length field cannot be trusted."""
-    nbytes = expected = stored = os.fstat(stream.fileno()).st_size
-    if isinstance(stream, gzip.GzipFile):
-        nbytes = stream.tell()
-        while expected <= MAX_BYTES and (more := stream.read(2**18)):
-            nbytes += len(more)
-            if nbytes > _FAIR_SAMPLE:
-                expected = nbytes * stored // os.lseek(stream.fileno(), 0, os.SEEK_CUR)
-    if expected > MAX_BYTES:
-        raise ValueError(f"it is over the limit of {MAX_BYTES / 2**30:g} GiB, unpacked. Split it")
-    if not nbytes:
-        raise ValueError("it is empty")
-    return nbytes
-
-
-def _text(binary: Callable[[], IO[bytes]]) -> AbstractContextManager[TextIO]:
-    return io.TextIOWrapper(binary(), encoding="utf-8-sig")
-
-
-def _unpacked(binary: Callable[[], IO[bytes]], held: ExitStack) -> Path:
-    path = Path(held.enter_context(tempfile.TemporaryDirectory())) / "unpacked.db"
-    with binary() as stream, path.open("wb") as copy:
-        shutil.copyfileobj(stream, copy)
-    return path
 
 
 def _read_database(source: Source, path: Path, held: ExitStack) -> None:

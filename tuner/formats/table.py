@@ -18,14 +18,17 @@ from tuner.objective import timed as timed_part
 from tuner.space.plan import digest
 from tuner.space.size import Size, parse_dims
 from tuner.store.records import FOREIGN, ZERO_TIME, StoredDevice, StoredSearch, StoredTrial
+from tuner.store.results_file import require_at_most
 from tuner.text import printable
 from tuner.trial import Status, Timing, Trial, Value
 
 MAX_TRIALS = 2_000_000
+MAX_COLUMNS = 1000
+MAX_CELLS = 100_000_000
 # The value of a parameter in a row that does not have that parameter.
 ABSENT = "-"
 
-_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?", re.I)
+_NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?", re.I)
 # Some tuners record a failure as a huge time, such as 1e20.
 _NEVER_MS = 1e19
 
@@ -94,7 +97,7 @@ def free_size(given: Any) -> dict[str, int]:
     """Parses a size when there is no space to name its dimensions. They become x, y and z."""
     if isinstance(given, str) and re.fullmatch(r"[(\[][\d, ]+[)\]]", given):
         given = [*map(int, re.findall(r"\d+", given))]
-    names = re.findall(r"(\w+)\s*=", given) if isinstance(given, str) else []
+    names = re.findall(r"\b(\w+)\s*=", given) if isinstance(given, str) else []
     named = list(given) if isinstance(given, Mapping) else names
     return parse_dims(given or None, named or ["x", "y", "z"])
 
@@ -131,9 +134,14 @@ class Header:
     objective: str = ""
 
 
-def require_room(count: int) -> None:
-    if count >= MAX_TRIALS:
-        raise ValueError(f"it has over {MAX_TRIALS:,} trials, which is the limit. Split it")
+class NoResultsError(ValueError):
+    """The file is whole, but holds no results. In an archive, such a file is skipped."""
+
+
+def check_table(rows: int, columns: int) -> None:
+    require_at_most(MAX_TRIALS, rows, "trials")
+    require_at_most(MAX_COLUMNS, columns, "columns", "Remove some")
+    require_at_most(MAX_CELLS, rows * columns, "cells")
 
 
 class ResultTable:
@@ -149,7 +157,7 @@ class ResultTable:
         self.add_row(tuple([v if type(v) is int else value(v) for v in config.values()]), outcome)
 
     def add_row(self, values: tuple[Value, ...], outcome: Outcome) -> None:
-        require_room(len(self.values))
+        check_table(len(self.values) + 1, len(values))
         self.values.append(values)
         self.outcomes.append(outcome)
 

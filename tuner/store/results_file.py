@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -36,8 +37,12 @@ Blaming = Callable[[], AbstractContextManager[None]]
 
 FORMAT, VERSION = "cltune-results", 2
 MAX_BYTES = 256 * 2**20
+# These two also hold for other tuners' files. Blank lines count.
+MAX_LINES, MAX_SEARCHES = 5_000_000, 50_000
+_LONGEST_LINE = 2**24
 _OBJECT_LINE = re.compile(r"\n[ \t]*(\{[^\n]*)")
-_MISSHAPEN = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+_MISSHAPEN = (LookupError, TypeError, AttributeError, ArithmeticError)
+_UNREADABLE = (OSError, EOFError, zlib.error, sqlite3.Error, RecursionError, MemoryError)
 
 
 @dataclass(frozen=True)
@@ -101,12 +106,25 @@ def read(path: Path) -> DeviceResults:
         return parse(stream, path.stat().st_size, partial(blaming, path))
 
 
+def require_at_most(most: int, count: int, things: str, remedy: str = "Split it") -> None:
+    if count > most:
+        raise ValueError(f"it is over the limit of {most:,} {things}. {remedy}")
+
+
+def _loads(line: str) -> Any:
+    require_at_most(_LONGEST_LINE, len(line), "characters in a line", "Shorten that")
+    return json.loads(line)
+
+
 def parse(stream: TextIO, nbytes: int, blaming: Blaming) -> DeviceResults:
-    if nbytes > MAX_BYTES:
+    # A pipe or a device does not tell its size, so the text is measured too.
+    text = "" if nbytes > MAX_BYTES else "\n" + stream.read(MAX_BYTES + 1)
+    if max(nbytes, len(text) - 1) > MAX_BYTES:
         raise ValueError(f"it is over the limit of {MAX_BYTES // 2**20} MiB for a results file")
-    text = "\n" + stream.read()
-    found = list(_OBJECT_LINE.finditer(text))
-    head, *objects = [json.loads(match[1]) for match in found] or [{}]
+    require_at_most(MAX_LINES, text.count("\n"), "lines")
+    found = list(islice(_OBJECT_LINE.finditer(text), MAX_SEARCHES + 1))
+    require_at_most(MAX_SEARCHES, len(found), "searches")
+    head, *objects = [_loads(match[1]) for match in found] or [{}]
     if head.get("format") != FORMAT:
         raise ValueError("its first line does not name the format")
     if head["version"] > VERSION:
@@ -141,7 +159,7 @@ def _search(
     def trials(most: int | None) -> Iterator[Trial]:
         with blaming():
             for text in [text for text in body.splitlines() if text.strip()][-(most or 0) :]:
-                yield trial(json.loads(text))
+                yield trial(_loads(text))
 
     def candidates() -> Iterator[StoredTrial]:
         yield winner
@@ -193,7 +211,7 @@ def naming_the_file(label: str, remedy: str) -> Iterator[None]:
         yield
     except RequestError:
         raise
-    except (OSError, EOFError, zlib.error, sqlite3.Error, ValueError, *_MISSHAPEN) as error:
+    except (ValueError, *_UNREADABLE, *_MISSHAPEN) as error:
         cause = printable(_cause(error)).rstrip(".")
         raise RequestError(f"Cannot read {label}: {cause}. {remedy}") from None
 
@@ -208,6 +226,10 @@ def _cause(error: BaseException) -> str:
             return "it is cut short, or damaged"
         case OSError():
             return error.strerror or str(error)
+        case RecursionError():
+            return "it is nested too deeply"
+        case MemoryError():
+            return "there is not enough memory for it. Split it"
         case KeyError():
             return f"the field {error} is missing"
     return "a field holds the wrong kind of value" if isinstance(error, _MISSHAPEN) else str(error)
