@@ -204,3 +204,14 @@ def test_other_json_is_refused(tmp_path, text, message):
     (tmp_path / "other.json").write_text(text)
     with pytest.raises(tuner.RequestError, match=message):
         catalog.resolve(tmp_path / "other.json")
+
+
+@pytest.mark.soak
+def test_a_threshold_without_values_applies_to_the_first_config(device, written):
+    changes = {
+        "K/ReferenceArguments": [{"TargetName": "c", "ValidationThreshold": 0.1}],
+        "C/TuningParameters/2/Values": "[0, 0.05, 0.5]",
+    }
+    options = {"objective": "kernel", "trials": 9, "set": {"WG": 32, "TILE": 1}}
+    found = statuses(tuner.search(written(changes), device=device, **options), "ERROR")
+    assert found == {0: "ok", 0.05: "ok", 0.5: "wrong"}

@@ -43,7 +43,9 @@ class Bounds:
     def share_outside(self, output: Array) -> float:
         return float(np.mean(_outside(as_numbers(output), self.low, self.high)))
 
-    def describe_mismatch(self, name: str, output: Array, allowed: int = 0) -> str:
+    def describe_mismatch(
+        self, name: str, output: Array, allowed: int = 0, advice: str = ""
+    ) -> str:
         """Describes the worst value. Returns "" if at most `allowed` are wrong, and none is NaN."""
         if self.holds(output):
             return ""
@@ -72,11 +74,12 @@ class Bounds:
         low, high = self.low[worst], self.high[worst]
         wanted = f"from {low!s} to {high!s}" if low < high else f"{low!s}"
         way_out = "rtol= and atol= set" if low.dtype.kind == "f" else f"atol={{{name!r}: N}} sets"
+        advice = advice or f"{way_out} what is allowed."
         excused = f" mismatches= allows {allowed:,}, and no NaN." if allowed else ""
         return (
             f"{name}[{index}]{fields[part]} is {values[worst]!s}, and should be {wanted}. "
             f"{count:,} of {values.size:,} values are wrong or unwritten, and that is the worst. "
-            f"{way_out} what is allowed.{excused}"
+            f"{advice}{excused}"
         )
 
 

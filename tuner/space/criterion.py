@@ -21,6 +21,8 @@ class Allowance:
     share: float = 0.0
     # On data that the user has not seen, the count may be higher by chance.
     has_margin: bool = False
+    # What to do about a wrong value, for a space that has no rtol and atol.
+    advice: str = ""
 
     def of(self, values: int) -> int:
         expected = self.share * values
@@ -60,8 +62,9 @@ class Criterion:
         """Returns what is wrong, or ""."""
         if self.verifier:
             return self.verifier(outputs)
+        allowance = self.allowance
         errors = (
-            bounds.describe_mismatch(path, column, self.allowance.of(bounds.low.size))
+            bounds.describe_mismatch(path, column, allowance.of(bounds.low.size), allowance.advice)
             for path, bounds, column in self._bounded(outputs)
         )
         return next(filter(None, errors), "")

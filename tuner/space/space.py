@@ -343,6 +343,11 @@ class Space:
         return self._sized.constants
 
     @property
+    def advice(self) -> str:
+        """What to do about a wrong value, if the space's format has no rtol and atol."""
+        return ""
+
+    @property
     def has_fixed_size(self) -> bool:
         return any(limit.label == _FIXED_SIZE for limit in self.size_limits)
 

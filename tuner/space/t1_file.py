@@ -123,6 +123,26 @@ def _number(text: str) -> float:
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
+class _T1Space(Space):
+    @property
+    def advice(self) -> str:
+        if self.reference is not None:
+            return "The ValidationThreshold in ReferenceArguments sets what is allowed."
+        rounding = (
+            "For rounding errors, give ReferenceArguments an entry with only a TargetName and a "
+            "ValidationThreshold."
+        )
+        inputs = [buffer for buffer in self.inputs if buffer.name not in self.examples]
+        random = [buffer.name for buffer in inputs if not isinstance(buffer.fill, ByIndex)]
+        if not random or len(self.inputs) < 2:
+            return rounding
+        return (
+            f"The values in {abridged(random)} are random. If configs read the same data from "
+            "different Arguments, fill those to match, with the FillType Generator or BinaryRaw. "
+            f"{rounding}"
+        )
+
+
 class _Reader:
     def __init__(self, document: dict[str, Any], path: Path) -> None:
         # T1's schema allows further fields in every object.
@@ -143,6 +163,8 @@ class _Reader:
             self._add_parameter(table)
         sizes = self._kernel.get("ProblemSize", _SIZE | list_of("a list of those", _SIZE), [])
         self._problem_size = sizes if isinstance(sizes, list) else [sizes]
+        self._references = self._kernel.tables("ReferenceArguments", _REFERENCE)
+        self._has_answers = any(table.among(_FILL) for table in self._references)
         self._buffers: dict[str, Buffer] = {}
         self._data: Arrays = {}
         self._names: list[str] = [*self._params]
@@ -161,7 +183,7 @@ class _Reader:
         buffers, dims = with_fixed_dims([*self._buffers.values()], {})
         dtypes = [checked_dtype(buffer.dtype) for buffer in buffers]
         options = kernel.get("CompilerOptions", list_of("a list of strings", TEXT), [])
-        space = Space(
+        space = _T1Space(
             top.table("General", _GENERAL).get("BenchmarkName", TEXT, name),
             source=self._source(),
             options=" ".join([*options, *self._macros_of_kernel_tuner()]),
@@ -305,7 +327,7 @@ class _Reader:
         shape = (self._length(table, number.itemsize * lanes), *[lanes] * (lanes > 1))
         buffer = Buffer(name, role, shape, dtype=number)
         if role != "out" and ("FillType" in table or "FillValue" in table):
-            if table.get("FillType") == "BinaryRaw" or self._kernel.get("ReferenceArguments"):
+            if table.get("FillType") == "BinaryRaw" or self._has_answers:
                 self._data[name] = self._values(table, buffer)
             else:
                 buffer = replace(buffer, fill=_fill(table, number))
@@ -349,14 +371,15 @@ class _Reader:
         """The arguments of `Space` that say what is right."""
         outputs = {name: buffer for name, buffer in self._targets.items() if buffer.role != "in"}
         answers, comparisons = {}, {}
-        for table in self._kernel.tables("ReferenceArguments", _REFERENCE):
+        for table in self._references:
             if (target := table.require("TargetName", TEXT)) not in outputs:
                 hint = suggestion(target, outputs)
                 raise RequestError(
                     f"{table.key_of('TargetName')} names no argument that is written. {hint}"
                 )
             name = outputs[target].name
-            answers[name] = self._values(table, outputs[target])
+            if self._has_answers:
+                answers[name] = self._values(table, outputs[target])
             if "ValidationMethod" in table or "ValidationThreshold" in table:
                 method = _METHODS.index(
                     table.get("ValidationMethod", one_of(*_METHODS), _METHODS[0])
@@ -364,10 +387,11 @@ class _Reader:
                 threshold = table.get("ValidationThreshold", AMOUNT, _THRESHOLD)
                 rtol, atol = (threshold, 0) if method == 1 else (0, threshold)
                 comparisons[name] = Comparison(rtol, atol, is_total=method == 2)
-        if not answers:
+        if not self._references:
             return {}
         names = [name for name, buffer in self._buffers.items() if buffer.role != "in"]
-        reference = Answer(tuple(map(answers.get, names)))
+        # Without expected values, the thresholds apply to the first config's outputs.
+        reference = Answer(tuple(map(answers.get, names))) if answers else None
         if any(each.is_total for each in comparisons.values()):
             each = tuple(comparisons.get(name, Comparison(atol=_THRESHOLD)) for name in names)
             return {"reference": reference, "verify": Comparisons(each)}
