@@ -114,6 +114,8 @@ class Trial:
     samples: tuple[Timing, ...] = field(default=(), repr=False)
     metrics: Mapping[str, float] = field(default_factory=dict)
     bursts_j: tuple[float, ...] = field(default=(), repr=False)
+    # The key of its plan and its verdict, if it was read from a database.
+    _stored_key: str = field(default="", repr=False, compare=False)
 
     @classmethod
     def timed(

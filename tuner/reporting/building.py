@@ -19,7 +19,7 @@ from tuner.trial import PLAIN_HOST, Config
 def records(reader: Reader, request: Request) -> tuple[list[Record], list[str]]:
     """Returns the searches to compare, and a description of those that were left out."""
     assert request.name is not None
-    stored = reader.require(request.name)
+    stored = request.own(reader.require(request.name), request.wanted.template)
     ordered = request.named(stored, f"search of {request.name}")
     chosen, left_out = grouping.alike(
         [s for s in stored if s in ordered], request.wanted, request.space

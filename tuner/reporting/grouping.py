@@ -11,6 +11,7 @@ from tuner.objective import objective_rank
 from tuner.runtime.devices import as_stored
 from tuner.space import catalog
 from tuner.space.space import Space
+from tuner.store.own_results import Result, own_results
 from tuner.store.records import StoredSearch
 from tuner.store.selection import (
     SearchFilter,
@@ -33,13 +34,23 @@ class Request:
     space: Space | None
     devices: list[Device | str | int]
     wanted: SearchFilter
+    # True if only the space's own results count, and not all those under its name.
+    is_particular: bool = False
 
     @classmethod
     def of(cls, space: catalog.SpaceLike | None, devices: Selectors, wanted: SearchFilter) -> Self:
         selectors = [as_stored(selector) or selector for selector in as_list(devices)]
         known = None if space is None else catalog.find(space)
         name = known.name if known else None if space is None else str(space)
-        return cls(name, known, selectors, wanted)
+        is_particular = space is not None and catalog.particular(space) is not None
+        return cls(name, known, selectors, wanted, is_particular)
+
+    def own(self, stored: Sequence[Result], template: str | None) -> list[Result]:
+        """Asking for another `template` selects among all results under the name."""
+        space = self.space
+        if space and self.is_particular and space.fingerprint.startswith(template or ""):
+            return own_results(space, stored)
+        return list(stored)
 
     def named(self, stored: Sequence[Stored], what: str) -> list[Stored]:
         """Returns the requested devices' results, in the user's order or else by generation."""

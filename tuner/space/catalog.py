@@ -99,6 +99,14 @@ def name_of(given: SpaceLike) -> str:
     return known.name if known else str(given)
 
 
+def particular(given: SpaceLike) -> Space | None:
+    """The user's space, if given as a file or an object. A name stands for all of its results."""
+    if isinstance(given, str) and by_name(given):
+        return None
+    space = find(given)
+    return None if space is None or is_built_in(space) else space
+
+
 def resolve(given: SpaceLike, anew: bool = False) -> Space:
     space = find(given, anew)
     if space is None:

@@ -237,7 +237,15 @@ def as_trial(config: Mapping[str, Any], row: Mapping[str, Any]) -> Trial:
     status, message = row.get("status", "ok"), row.get("message", "")
     # A database of format 1 has no such column.
     metrics = {} if (stored := row.get("metrics", "{}")) == "{}" else json.loads(stored)
-    return Trial(dict(config), status, message, interval_ms=interval, metrics=metrics, **times)
+    return Trial(
+        dict(config),
+        status,
+        message,
+        interval_ms=interval,
+        metrics=metrics,
+        _stored_key=row.get("plan_key", ""),
+        **times,
+    )
 
 
 def fastest(trials: Iterable[Trial]) -> dict[ConfigId, Trial]:

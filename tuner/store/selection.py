@@ -12,7 +12,7 @@ from tuner.hardware import kinds
 from tuner.hardware.device import Device, is_all, kinds_named
 from tuner.objective import objective_rank
 from tuner.space.size import Size, SizeLike, parse_stored
-from tuner.space.space import checked_dtype
+from tuner.space.space import Space, checked_dtype
 from tuner.store.records import StoredDevice, StoredProbe, StoredRule, StoredSearch
 from tuner.system import shell
 from tuner.text import printable
@@ -137,9 +137,15 @@ class SearchFilter:
 
 
 def only_one(
-    searches: Sequence[StoredSearch], device: Device | str | int | None, wanted: SearchFilter
+    searches: Sequence[StoredSearch],
+    device: Device | str | int | None,
+    wanted: SearchFilter,
+    space: Space | None = None,
 ) -> StoredSearch:
-    """Picks one search of one space on one device. Prefers the first objective, then the latest."""
+    """Picks one search of one space on one device.
+
+    It prefers the default size of `space`, then the first objective, and then the latest.
+    """
     if len(spaces := sorted({search.space for search in searches})) > 1:
         raise RequestError(f"There are several spaces. Give --space one of {', '.join(spaces)}.")
     found = wanted.among(searches if device is None else require_device(device, searches, "search"))
@@ -151,4 +157,6 @@ def only_one(
         raise RequestError(
             f"Several devices fit. Give --device one of these, or NAME@DRIVER:{labels(found)}"
         )
+    if space:
+        found = [search for search in found if search.size == space.size()] or found
     return min(found, key=lambda search: objective_rank(search.objective))

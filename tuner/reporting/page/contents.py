@@ -1,7 +1,7 @@
 """Selects what a report covers: searches, rules and probes, of the spaces and devices asked for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from tuner.errors import RequestError
@@ -13,7 +13,7 @@ from tuner.space import catalog
 from tuner.space.space import Space
 from tuner.store.reader import Reader
 from tuner.store.records import StoredProbe, StoredRule, StoredSearch
-from tuner.store.selection import in_order, require_device
+from tuner.store.selection import SearchFilter, in_order, require_device
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,19 @@ class Contents:
         cls, reader: Reader, named: Sequence[Request], request: Request, commands: Commands
     ) -> Self:
         """`named` are the spaces that were asked for, and `request` holds the other options."""
-        spaces = _spaces(reader, named)
-        searches = {name: reader.searches(name) for name in spaces}
-        rules = [rule for name in spaces for rule in reader.rules(name)]
+        spaces: dict[str, Space | None] = {}
+        searches: dict[str, list[StoredSearch]] = {}
+        rules: list[StoredRule] = []
+        for each in named or _all_spaces(reader):
+            name = _label(each, named)
+            # A space may be named twice, and then its file tells more than its name.
+            if name in spaces and not each.is_particular:
+                continue
+            spaces[name] = each.space
+            own = [replace(x, space=name) for x in _results(reader, each, request.wanted.template)]
+            searches[name] = [x for x in own if isinstance(x, StoredSearch)]
+            rules = [x for x in rules if x.space != name]
+            rules += [x for x in own if isinstance(x, StoredRule)]
         probes = reader.probes()
         stored: list[AnyStored] = [*(s for own in searches.values() for s in own), *rules, *probes]
         if not stored:
@@ -64,19 +74,30 @@ class Contents:
         )
 
 
-def _spaces(reader: Reader, named: Sequence[Request]) -> dict[str, Space | None]:
-    if not named:
-        latest = [search.space for search in reader.own()]
-        latest += [rule.space for rule in reader.own_rules()]
-        return {name: catalog.by_name(name) for name in [*latest, *reader.space_names()]}
-    spaces: dict[str, Space | None] = {}
-    for request in named:
-        assert request.name is not None
-        if not reader.rules(request.name):
-            reader.require(request.name)
-        # A space may be named twice, and then its file tells more than its name.
-        spaces[request.name] = spaces.get(request.name) or request.space
-    return spaces
+def _all_spaces(reader: Reader) -> list[Request]:
+    names = [search.space for search in reader.own()]
+    names += [rule.space for rule in reader.own_rules()]
+    names += reader.space_names()
+    return [Request(x, catalog.by_name(x), [], SearchFilter()) for x in dict.fromkeys(names)]
+
+
+def _label(request: Request, requests: Sequence[Request]) -> str:
+    """The space's name, or its file if several of the requested spaces have that name."""
+    assert request.name is not None
+    alike = [x.space for x in requests if x.name == request.name and x.is_particular]
+    if request.space is None or not request.is_particular or len(set(alike)) == 1:
+        return request.name
+    return request.space.origin or f"{request.name} {alike.index(request.space) + 1}"
+
+
+def _results(
+    reader: Reader, request: Request, template: str | None
+) -> list[StoredSearch | StoredRule]:
+    assert request.name is not None
+    rules = reader.rules(request.name)
+    searches = reader.searches(request.name) if rules else reader.require(request.name)
+    stored: list[StoredSearch | StoredRule] = [*searches, *rules]
+    return request.own(stored, template)
 
 
 def _chosen(

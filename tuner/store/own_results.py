@@ -1,0 +1,155 @@
+"""Tells a space's own results from those of other spaces and versions with the same name.
+
+Spaces with one source and size even share a stored search, if they differ only in their values,
+constraints, launches or data. Each trial's key then tells whose it is.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+from typing import TypeVar, cast
+
+from tuner.errors import RequestError
+from tuner.space.fingerprint import check_key, verdict_key
+from tuner.space.problem import Problem
+from tuner.space.space import Space
+from tuner.store.records import StoredRule, StoredSearch, StoredTrial, split_key
+from tuner.system import shell
+from tuner.trial import Trial, kernel_part
+
+Result = TypeVar("Result", bound=StoredSearch | StoredRule)
+
+_BEFORE_ANY_VERDICT = ("compile_error", "launch_error")
+
+
+def own_results(space: Space | None, stored: Sequence[Result]) -> list[Result]:
+    """Narrows the results under a space's name to its own. Without a space, all count."""
+    if space is None:
+        return list(stored)
+    own = [part for part in _own_parts(space, stored) if part]
+    # Shipped results outlive a change to the source, because their user may lack the devices.
+    own = own or [each for each in stored if each.starter and _may_be_older(space, each)]
+    if stored and not own:
+        raise RequestError(
+            f"The results under the name {space.name} are of another space, or of another "
+            f"version of {space.origin or 'this one'}. Search it first. For those results, give "
+            f"the name alone: --space {shell.quote(space.name)}"
+        )
+    return own
+
+
+def own_winners_first(space: Space, stored: Sequence[Result]) -> list[Result]:
+    """Where the space has a winner of its own on a device, leaves out other spaces' there.
+
+    A winner at another size stays if an older version could have found it, as lookups serve it.
+    """
+    searches = [each for each in stored if isinstance(each, StoredSearch)]
+    won = {
+        search: part
+        for search, part in zip(searches, _own_parts(space, searches), strict=True)
+        if part and any(trial.won_run_off for trial in islice(part.candidates(), 1))
+    }
+    models = {search.model for search in won}
+    places = {(search.model, search.size) for search in won}
+    kept: list[StoredSearch | StoredRule] = []
+    for each in stored:
+        if not isinstance(each, StoredSearch) or each.model not in models:
+            kept.append(each)
+        elif each in won:
+            kept.append(won[each])
+        elif (each.model, each.size) not in places and _may_be_older(space, each):
+            kept.append(each)
+    return cast(list[Result], kept)
+
+
+def _own_parts(space: Space, stored: Sequence[Result]) -> Iterator[Result | None]:
+    judged_by = check_key(space)
+    for each in stored:
+        if isinstance(each, StoredSearch) and each.foreign:
+            yield each if _has_same_parameters(space, each) else None
+        elif each.fingerprint != space.fingerprint:
+            yield None
+        elif isinstance(each, StoredSearch):
+            yield cast(Result | None, _own_part(space, each, judged_by))
+        else:
+            yield each
+
+
+def _may_be_older(space: Space, stored: StoredSearch | StoredRule) -> bool:
+    """Whether the space has each dimension of a search, and each value of its winner."""
+    if isinstance(stored, StoredRule) or not (winner := next(stored.candidates(), None)):
+        return False
+    values = kernel_part(winner.config).items()
+    has_values = all(value in space.params.get(name, ()) for name, value in values)
+    return has_values and stored.size.dims.keys() <= {*space.dims, *space.optional_dims}
+
+
+def _has_same_parameters(space: Space, search: StoredSearch) -> bool:
+    """Another tuner's results tell no more of their space."""
+    theirs = {name.lower() for trial in search.trials(1) for name in kernel_part(trial.config)}
+    return theirs == {name.lower() for name in space.params}
+
+
+def _own_part(space: Space, search: StoredSearch, judged_by: str) -> StoredSearch | None:
+    """Returns the search with only the trials that the space would run as they were run."""
+    device = search.device.as_device(search.driver)
+    if device is None:
+        return search
+    try:
+        size = space.size(search.size.dims, search.size.dtype)
+        problem = Problem(space, size, device, search.objective)
+    except RequestError:
+        return None
+
+    def is_planned_alike(trial: Trial) -> bool:
+        config, plan_key = problem.adapted(trial.config), split_key(_key(trial))[0]
+        if config is None:
+            return False
+        return not plan_key or plan_key.startswith(problem.launch_key(config))
+
+    def is_judged_alike(trial: Trial) -> bool:
+        config, verdict = problem.adapted(trial.config), split_key(_key(trial))[1]
+        return config is not None and verdict == verdict_key(problem, config, judged_by)
+
+    # A results file has a key only for its winner.
+    trials = [*search.trials(), *islice(search.candidates(), 1)]
+    planned = [*filter(is_planned_alike, [trial for trial in trials if _key(trial)] or trials)]
+    if not planned:
+        return None
+    # After a change of tolerance no verdict's key fits, and the trials are still the space's own.
+    has_verdicts = any(map(is_judged_alike, planned))
+
+    def is_own(trial: Trial) -> bool:
+        was_judged = split_key(_key(trial))[1] and trial.status not in _BEFORE_ANY_VERDICT
+        if has_verdicts and was_judged:
+            return is_judged_alike(trial)
+        return is_planned_alike(trial)
+
+    return _narrowed(search, is_own)
+
+
+def _key(trial: Trial) -> str:
+    return trial.plan_key if isinstance(trial, StoredTrial) else trial._stored_key
+
+
+def _narrowed(search: StoredSearch, is_own: Callable[[Trial], bool]) -> StoredSearch:
+    @cache
+    def trials() -> list[Trial]:
+        return [*filter(is_own, search.read_trials(None))]
+
+    def run_offs() -> list[list[Trial]]:
+        kept = ([*filter(is_own, entrants)] for entrants in search.run_offs())
+        return [entrants for entrants in kept if entrants]
+
+    def direct() -> Trial | None:
+        winner = next(search.candidates(), None)
+        return search.direct() if winner and is_own(winner) else None
+
+    return replace(
+        search,
+        candidates=lambda: filter(is_own, search.candidates()),
+        read_trials=lambda most: iter(trials()[-(most or 0) :]),
+        run_offs=run_offs,
+        direct=direct,
+    )
