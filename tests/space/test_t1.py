@@ -215,3 +215,45 @@ def test_a_threshold_without_values_applies_to_the_first_config(device, written)
     options = {"objective": "kernel", "trials": 9, "set": {"WG": 32, "TILE": 1}}
     found = statuses(tuner.search(written(changes), device=device, **options), "ERROR")
     assert found == {0: "ok", 0.05: "ok", 0.5: "wrong"}
+
+
+LAYOUTS = """
+__kernel void add(__global const float2 *xy, __global const float *x, __global const float *y,
+                  __global float *c)
+{
+    int i = get_global_id(0);
+    c[i] = LAYOUT == 0 ? xy[i].x + xy[i].y : LAYOUT == 1 ? x[i] + y[i] : x[i] + x[i];
+}
+"""
+
+
+@pytest.mark.soak
+def test_the_advice_for_two_layouts_of_one_input_can_be_followed(device, written, tmp_path):
+    def search(fills):
+        inputs = zip(("xy", "x", "y"), (2 * N, N, N), fills, strict=True)
+        arguments = [vector(name, "ReadOnly", Size=size, **fill) for name, size, fill in inputs]
+        changes = {
+            "C/TuningParameters": [{"Name": "LAYOUT", "Type": "int", "Values": "[0, 1, 2]"}],
+            "C/Conditions": [],
+            "K/Arguments": [*arguments, vector("c", "WriteOnly")],
+            "K/GlobalSize/X": N,
+            "K/LocalSize/X": 8,
+        }
+        return tuner.search(written(changes), device=device, objective="kernel", trials=9)
+
+    (tmp_path / "add.cl").write_text(LAYOUTS)
+    summary = " ".join(str(search([{"FillType": "Random"}] * 3)).split())
+    assert "xy, x, y are random" in summary
+    assert "FillType Generator" in summary
+    assert "rtol" not in summary
+    places = ("i", "2 * i", "(2 * i + 1)")
+    fills = [{"FillType": "Generator", "DataSource": f"({x} * 37 % 101) / 101"} for x in places]
+    assert statuses(search(fills), "LAYOUT") == {0: "ok", 1: "ok", 2: "wrong"}
+
+
+@pytest.mark.soak
+def test_advice_on_a_wrong_reference_is_in_the_words_of_t1(device, written):
+    path = written({"K/ReferenceArguments": [{"TargetName": "c", "FillValue": 1}]})
+    with pytest.raises(tuner.CltuneError, match="ValidationThreshold") as raised:
+        tuner.search(path, device=device, objective="kernel", trials=2)
+    assert "rtol" not in str(raised.value)

@@ -90,3 +90,35 @@ def test_a_file_with_a_built_in_name_gets_no_starter_results(tmp_path, db, devic
     file = t1(tmp_path / "mine.json", KernelName="gemm")
     store(db, file, device, None, ({}, 5))
     assert [each.time_ms for each in tuner.compare(file).devices] == [5]
+
+
+@pytest.mark.parametrize("format", ["t4", "csv", "results"])
+def test_an_export_has_the_files_own_trials(pair, tmp_path, device, format):
+    for file, times in zip(pair, ([5000, 6000], [3000, 4000]), strict=True):
+        tuner.export(file, format=format, device=device, out=tmp_path / "exported")
+        replayed = tuner.replay(tmp_path / "exported", sampler="exhaustive")
+        assert sorted(replayed.times_ms) == times
+
+
+@pytest.mark.soak
+def test_lookups_and_checks_take_the_files_own_winner(pair, device, request):
+    first = pair[0]
+    # Each call can set a float, so a winner for one value of it serves the others.
+    if request.node.callspec.id != "float":
+        assert tuner.export(first, format="json", device=device).found.time_ms == 5000
+    checked = tuner.check(first, device=device)
+    assert [(each.stored_ms, each.status) for each in checked.winners] == [(5000, "ok")]
+
+
+@pytest.mark.soak
+def test_a_check_leaves_out_another_files_winner_at_another_size(tmp_path, db, device):
+    for name, values, n in (("first", [1, 2], 64), ("second", [4, 8], 128)):
+        (tmp_path / f"{name}.toml").write_text(
+            f"name = 'fill'\nsource = '''{SOURCE}'''\nkernel = 'fill'\nglobal_size = 'n'\n"
+            f"local_size = 'WG'\nargs = ['y', 'float32(2)', 'n']\nparams.WG = {values}\n"
+            f"dims.n = {n}\nbuffers.y = {{ role = 'out', shape = ['n'] }}\n"
+        )
+        store(db, tmp_path / f"{name}.toml", device, None, ({}, 5000), objective="kernel")
+    checked = tuner.check(tmp_path / "first.toml", device=device)
+    assert [(each.config, each.status) for each in checked.winners] == [({"WG": 1}, "ok")]
+    assert "n=64" in tuner.export(tmp_path / "first.toml", format="csv").text

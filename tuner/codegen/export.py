@@ -28,8 +28,9 @@ from tuner.space.space import Space
 from tuner.store import results_file
 from tuner.store.database import PathLike, database_path
 from tuner.store.outputs import output_path, write_output
+from tuner.store.own_results import own_results
 from tuner.store.reader import Reader, open_reader, stored_objective
-from tuner.store.records import StoredDevice, StoredSearch
+from tuner.store.records import StoredDevice, StoredRule, StoredSearch
 from tuner.store.selection import SearchFilter, only_one, title
 from tuner.store.starter import Paths, added_paths, all_files
 from tuner.trial import Value
@@ -121,8 +122,9 @@ def export(
         if space is None or format == "results":
             exported = Exported(_results(reader, space, selector, path), None)
         elif format in _TABLE_FORMATS:
-            searches = reader.require(catalog.name_of(space))
-            search = only_one(searches, as_stored(selector), SearchFilter(size, dtypes[0], goal))
+            own, wanted = catalog.particular(space), SearchFilter(size, dtypes[0], goal)
+            searches = own_results(own, reader.require(catalog.name_of(space)))
+            search = only_one(searches, as_stored(selector), wanted, own)
             exported = Exported(_trials_as_table(search, format), None, title(search))
         elif has_several:
             resolved = catalog.resolve(space)
@@ -210,12 +212,16 @@ def _results(
     device = device_for(reader, named.get("space", ""), selector)
     searches = reader.own(**named, device_id=device.id, driver=device.driver)
     rules = [r for r in reader.own_rules(named.get("space")) if r.model == device.model]
+    if space is not None:
+        stored: list[StoredSearch | StoredRule] = [*searches, *rules]
+        own = own_results(catalog.particular(space), stored)
+        searches = [each for each in own if isinstance(each, StoredSearch)]
+        rules = [each for each in own if isinstance(each, StoredRule)]
     probe = reader.own_probe(device)
     if not (searches or rules) and (named or not probe):
         raise NotTunedError(f"{path} holds no such results for {device}. Run a search first.")
-    stored = StoredDevice.of(device)
     return results_file.render(
-        results_file.DeviceResults(stored, device.driver, searches, probe, rules)
+        results_file.DeviceResults(StoredDevice.of(device), device.driver, searches, probe, rules)
     )
 
 

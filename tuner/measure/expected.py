@@ -208,6 +208,8 @@ class ByBounds(Expected):
             if need is None:
                 return "They differ in NaN or infinite values, which no tolerance covers."
             needs[name] = need
+        if own := self.dataset.allowance.advice:
+            return f"{super().advice(results)} {own}"
         words = []
         for position, keyword in enumerate(("rtol", "atol")):
             amounts = {name: need[position] for name, need in needs.items() if any(need)}

@@ -207,7 +207,7 @@ class Setup:
             {b.name: b.fill or _resampling_fill(space.examples.get(b.name)) for b in space.inputs},
             None if inputs and isinstance(space.reference, Answer) else reference_of(problem),
             space.verify,
-            Allowance(space.mismatches),
+            Allowance(space.mismatches, advice=space.advice),
             space.rtol,
             space.atol,
             len(space.dtypes) > 1 and any(np.dtype(each).kind in "fc" for each in space.dtypes),

@@ -28,6 +28,7 @@ from tuner.space.size_range import SizeRange, from_text
 from tuner.space.space import Space, checked_dtype
 from tuner.store import starter
 from tuner.store.database import PathLike, database_path
+from tuner.store.own_results import own_winners_first
 from tuner.store.reader import open_reader
 from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch, split_key
 from tuner.store.starter import Paths
@@ -142,7 +143,10 @@ def check(
     present, options = preferred(list_devices()), Options(inputs=read_inputs(inputs or {}))
     devices = present if device is None or is_all(device) else matching(device, present)
     with open_reader(path, starter.added_paths(results)) as reader:
-        stored = _current(resolved, reader.sources(resolved), devices, present)
+        sources = reader.sources(resolved)
+        if not catalog.is_built_in(resolved):
+            sources = own_winners_first(resolved, sources)
+        stored = _current(resolved, sources, devices, present)
         stored = {x: own for x, own in stored.items() if _is_asked_for(resolved, x, size, dtype)}
         # The database is not held open while kernels run.
         searches = {x: _read(x) for x in stored if isinstance(x, StoredSearch)}
