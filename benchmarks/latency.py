@@ -109,7 +109,7 @@ def calls(device: str, memory: str, scale: float) -> None:
     tuned = tuner.load("convolution", device=device, db=db)
     context, (launch,) = tuned.queue.context, plan.launches
     queue = cl.CommandQueue(context)
-    kernel = build(context, plan.source).convolve
+    kernel = build(context, plan.source)["convolve"]
     kernel.set_scalar_arg_dtypes(
         [None, None, None, np.int32, np.int32, np.float32, np.int64, np.int64]
     )
@@ -176,7 +176,7 @@ def launches(device: str, scale: float) -> None:
         queue = tuned.queue
         inputs = [pyopencl.array.to_device(queue, np.ones(shape, "f4")) for shape in shapes]
         out = tuned(*inputs, **options)
-        kernel = build(queue.context, "kernel void k(global float *x) { *x = 1; }").k
+        kernel = build(queue.context, "kernel void k(global float *x) { *x = 1; }")["k"]
         kernel.set_args(out.data)
         both = [
             partial(cl.enqueue_nd_range_kernel, queue, kernel, (1,), (1,)),

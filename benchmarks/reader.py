@@ -99,7 +99,7 @@ def main() -> None:
         counts: Counter[str] = Counter()
         for name, text, options in package(arguments.corpus):
             try:
-                kernels = {*build(context, text, options).kernel_names.split(";")} - {""}
+                kernels = {*build(context, text, options)}
             except CltuneError:
                 counts["programs that the driver refuses"] += 1
                 continue
@@ -114,7 +114,7 @@ def main() -> None:
                 print(f"{name}: {error}", flush=True)
                 continue
             counts["programs read"] += 1
-            counts["kernels read"] += len(kernels & {*again.kernel_names.split(";")})
+            counts["kernels read"] += len(kernels & {*again})
             types = [*map(Types(tree).of, find(tree, *EXPRESSIONS))]
             counts.update(expressions=len(types), untyped=types.count(UNKNOWN))
         print(package.__name__, dict(counts), flush=True)

@@ -1,16 +1,46 @@
-"""Searches each family of the tests' table of kernels, and counts the mistaken verdicts."""
+"""Searches each family of the tests' tables of kernels, and counts the mistaken verdicts."""
 
 import argparse
+import os
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 import tuner
+from tuner.system.machine import pocl_cache
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
+import hidden_errors
 from kernel_table import FAMILIES
+
+
+def is_served(
+    space: tuner.Space, config: dict[str, int], device: str, *inputs: object, **scalars: float
+) -> bool:
+    """Whether an application's check accepts the config for this call."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        # A check that passed earlier must not count.
+        os.environ["XDG_CACHE_HOME"] = folder
+        try:
+            db = Path(folder) / "verdicts.db"
+            tuner.load(space, device=device, config=config, db=db)(*inputs, **scalars)
+        except tuner.NotTunedError:
+            return False
+    return True
+
+
+def count_hidden_errors(device: str, most: int | None) -> None:
+    """These pass a trial, so only the revealing cases can find them."""
+    calls, misses = [*hidden_errors.calls()][:most], Counter()
+    for name, space, array, scalars in calls:
+        for fast, kind in enumerate(("right", "wrong")):
+            if is_served(space, {"FAST": fast}, device, array, **scalars) != (kind == "right"):
+                misses[kind] += 1
+                print(f"Missed: {name}, is {kind}", flush=True)
+    print(f"{len(calls)} hidden errors: {misses['wrong']} missed, {misses['right']} false alarms")
 
 
 def main() -> None:
@@ -19,6 +49,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--families", type=int, help="only this many of the table's first")
     given = parser.parse_args()
+    os.environ["POCL_CACHE_DIR"] = str(pocl_cache())
     families = FAMILIES[: given.families]
     cases, misses = Counter(), Counter()
     for family in families:
@@ -33,10 +64,14 @@ def main() -> None:
                     db=Path(folder) / "verdicts.db",
                     on_trial=trials.append,
                 ).finalists
-            # A right kernel must pass the run-off too. A wrong one must fail its trial.
+            space = tuner.define(**family.arguments(data, given.seed))
+            # A right kernel must pass the run-off and a check too. A wrong one must fail its trial.
             for number, name in enumerate(names):
                 own = [trial.right for trial in trials if trial.config["V"] == number]
                 kind = "right" if name in family.right else "wrong"
+                if kind == "right":
+                    inputs = space.examples.values()
+                    own.append(is_served(space, {"V": number}, given.device, *inputs))
                 cases[kind] += 1
                 if not own or (not all(own) if kind == "right" else own[0]):
                     misses[kind] += 1
@@ -44,6 +79,7 @@ def main() -> None:
     for kind in ("right", "wrong"):
         kernels = sum(len(getattr(family, kind)) for family in families)
         print(f"{kernels} {kind} kernels: {misses[kind]} misses in {cases[kind]} cases")
+    count_hidden_errors(given.device, given.families)
 
 
 if __name__ == "__main__":

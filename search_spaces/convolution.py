@@ -16,9 +16,10 @@ _MOST_TAPS = 31
 
 def arrange(image: Any, weights: Any, channel_axis: bool | None = None) -> _images.Arranged:
     if len(weights.shape) != 2:
+        remedy = "For one row, pass weights[None]." if len(weights.shape) == 1 else "Give one."
         raise tuner.RequestError(
-            f"weights has the shape {weights.shape}, and must have 2 axes. It serves every channel "
-            "and frame. For one row, pass weights[None]."
+            f"weights has the shape {weights.shape}, and must have 2 axes. "
+            f"One filter serves every channel and frame. {remedy}"
         )
     rows, columns = weights.shape
     return _images.size_of(image, rows, columns, channel_axis), [image, weights], image.shape

@@ -72,7 +72,7 @@ def test_the_printed_source_computes_the_same(queue):
     tree = read(KERNEL, ["-DON"])
     text = printed(tree)
     results = [
-        run_once(queue, build(queue.context, *each).whole, [np.zeros(5, "f4")], 1)
+        run_once(queue, build(queue.context, *each)["whole"], [np.zeros(5, "f4")], 1)
         for each in ((KERNEL, ["-DON"]), (text,))
     ]
     assert results[0].all() and results[0].tolist() == results[1].tolist()
@@ -112,7 +112,7 @@ def test_types_are_the_compilers(queue):
     )
     source = f"kernel void own({variables}, __global ushort *p) {{\n{checks}}}"
     assert len(body) == EXPRESSIONS.count(";")
-    assert build(queue.context, source).kernel_names == "own"
+    assert [*build(queue.context, source)] == ["own"]
 
 
 def test_an_if_takes_the_branch_that_the_compiler_takes(device, queue):
@@ -122,7 +122,7 @@ def test_an_if_takes_the_branch_that_the_compiler_takes(device, queue):
     source = f"kernel void k(global int *x) {{\n{body}x[7] = __OPENCL_VERSION__; }}"
     text = printed(read(source, (), compiler_macros(device, source)))
     theirs, ours = (
-        run_once(queue, build(queue.context, each).k, [np.zeros(8, "i4")], 1)
+        run_once(queue, build(queue.context, each)["k"], [np.zeros(8, "i4")], 1)
         for each in (source, text)
     )
     assert "#" not in text and ours.tolist() == theirs.tolist()

@@ -100,7 +100,7 @@ def test_other_searches_are_history_and_lead_the_next(db, tmp_path):
         ("--input image=missing.npy", "Cannot read"),
         ("--input image=notes.txt", "not a whole .npy file"),
         ("--input image=objects.npy", "not a whole .npy file"),
-        ("--input weights=colour.npy", "must have (filter, filter)"),
+        ("--input weights=colour.npy", "must have 2 axes"),
         ("--input picture=colour.npy", "no input 'picture'"),
         ("--space notes.py", "notes.py, line 1: NameError"),
         ("--sampler exhaustive", "too many to try"),

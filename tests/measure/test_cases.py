@@ -1,9 +1,21 @@
-"""Kernels that are right on the ordinary test data, and wrong for a call that a user would make."""
+"""The revealing cases, and which calls a check covers."""
 
 import warnings
 
 import numpy as np
 import pytest
+from hidden_errors import (
+    CALLS,
+    HIDDEN,
+    LONG,
+    NO_TAIL,
+    RNG,
+    SIZES,
+    doubling_rows,
+    row_sums,
+    stepping,
+    whole,
+)
 from support import cltune, soak_except, sql
 
 import tuner
@@ -12,7 +24,6 @@ from tuner.opencl.program import Program
 from tuner.runtime.checks import verify_anew
 from tuner.space.problem import Problem
 
-RNG = np.random.default_rng(0)
 QUICK = {"device": "cpu", "objective": "kernel", "sampler": "exhaustive", "trials": 9}
 pytestmark = pytest.mark.filterwarnings("ignore:.*failed its check")
 
@@ -27,16 +38,6 @@ def workers(monkeypatch):
     return started
 
 
-def variants(right, fast, parameters, **space):
-    """A slow kernel and a fast one, in one program. Each body sees `i`."""
-    space["args"] = [*space["args"], "int32(FAST)"]
-    source = f"""__kernel void k({parameters}, int fast) {{
-        const int i = get_global_id(0);
-        if (fast) {{ {fast} }}
-        else {{ for (volatile int k = 0; k < {space.pop("delay", 2000)}; k++); {right} }} }}"""
-    return tuner.define(source=source, kernel="k", **{"params": {"FAST": [0, 1]}, **space})
-
-
 def failures(space):
     """Why each finalist failed, by whether it is the fast one."""
     return {
@@ -44,36 +45,9 @@ def failures(space):
     }
 
 
-def row_sums(right="cols", fast="min(cols, 1024)", start="i * cols", shape=(8, 600), **changes):
-    body = "float s = 0; for (int j = 0; j < {}; j++) s += x[{} + j]; y[i] = s;"
-    x = RNG.random(shape, np.float32)
-    return variants(
-        body.format(right, "i * cols"),
-        body.format(fast, start),
-        "__global float *y, __global const float *x, int rows, int cols",
-        args=[tuner.Out(x[:, 0].copy(), ["rows"]), tuner.In(x, ["rows", "cols"]), "rows", "cols"],
-        global_size="rows",
-        local_size=1,
-        **{"reference": lambda x: x.sum(1), "delay": 20_000, **changes},
-    )
-
-
-@pytest.mark.parametrize(
-    "case",
-    soak_except(
-        [
-            ({}, (8, 3000)),
-            ({}, (8, 1025)),
-            ({"reference": None}, (8, 3000)),
-            ({"fast": "(i < 700 ? cols : 0)"}, (900, 600)),
-            ({"start": "(ushort)(i * cols)", "fast": "cols"}, (150, 600)),
-            ({"fast": "max(cols, 16) - 16 + (cols < 16 ? 0 : 16)"}, (8, 5)),
-        ],
-        ({}, (8, 3000)),
-    ),
-)
-def test_a_check_at_one_size_does_not_cover_a_size_at_which_a_kernel_can_break(case):
-    changes, shape = case
+@pytest.mark.parametrize("name", soak_except(SIZES, "at most 1,024 columns"))
+def test_a_check_at_one_size_does_not_cover_a_size_at_which_a_kernel_can_break(name):
+    changes, shape = SIZES[name]
     space = row_sums(**changes)
     assert tuner.search(space, **QUICK).best.config["FAST"]
     for each in ((9, 610), shape):
@@ -107,47 +81,6 @@ def test_the_baseline_stands_in_where_the_reference_would_take_too_long(device, 
     assert max(widths) < 1024
 
 
-def whole(fast, x, right="for (int j = 0; j < n; j++) s += x[j];", **changes):
-    return variants(
-        f"double s = 0; {right} *y = s;",
-        f"double s = 0; {fast} *y = s;",
-        "__global float *y, __global const float *x, int n",
-        args=[tuner.Out(np.empty(1, "f4")), tuner.In(x.astype("f4")), "int32(n)"],
-        global_size=1,
-        **{"reference": np.sum, "constants": {"n": x.size}, **changes},
-    )
-
-
-LONG = 1_000_015
-NO_TAIL = "for (int j = 0; j < n / 16 * 16; j++) s += x[j];"
-VARIANCE = """double m = 0; for (int j = 0; j < n; j++) m += x[j] / (double)n;
-              for (int j = 0; j < n; j++) s += (x[j] - m) * (x[j] - m) / ({});"""
-EXTREME = "s = x[1]; for (int j = {}; j < {}; j++) s = {}(s, (double)x[j]);"
-HIDDEN = {
-    "no tail": lambda: whole(NO_TAIL, RNG.random(LONG)),
-    "no tail, any size": lambda: whole(NO_TAIL, RNG.random(LONG), dims={"n": LONG}, constants={}),
-    "no tail, no reference": lambda: whole(NO_TAIL, RNG.random(LONG), reference=None),
-    "no tail, sorted": lambda: whole(NO_TAIL, np.arange(LONG)),
-    "no tail, stated rtol": lambda: whole(NO_TAIL, RNG.random(LONG), rtol=1e-4),
-    "no first": lambda: whole("for (int j = 1; j < n; j++) s += x[j];", RNG.random(LONG)),
-    "n - 1": lambda: whole(
-        VARIANCE.format("n - 1"),
-        1000 + RNG.uniform(-1, 1, 2000),
-        VARIANCE.format("n"),
-        reference=np.var,
-    ),
-    **{
-        f"{name} of {first}..{stop}": lambda name=name, first=first, stop=stop: whole(
-            EXTREME.format(first, stop, name),
-            RNG.random(5000),
-            EXTREME.format(0, "n", name),
-            reference=getattr(np, name),
-        )
-        for name, first, stop in [("max", 0, "n - 1"), ("min", 0, "n - 1"), ("max", 1, "n")]
-    },
-}
-
-
 @pytest.mark.parametrize("name", soak_except(HIDDEN, "no tail"))
 def test_an_error_that_the_data_hides_is_wrong(name):
     assert [*failures(HIDDEN[name]())] == [1]
@@ -174,28 +107,6 @@ def test_a_kernel_for_round_sizes_stays_right_at_one():
     assert not failures(space)
 
 
-def stepping(fast, right="steps", steps=8, **changes):
-    body = "float v = x[i]; for (int s = 0; s < {}; s++) v = 0.99f * v + a; y[i] = v;"
-
-    def reference(x, steps, a):
-        return x * 0.99**steps + a * (1 - 0.99**steps) / 0.01
-
-    x = RNG.random(256, np.float32)
-    return variants(
-        body.format(right),
-        fast if ";" in fast else body.format(fast),
-        "__global float *y, __global const float *x, int steps, float a",
-        args=[
-            tuner.Out(x.copy()),
-            tuner.In(x),
-            tuner.Scalar("steps", steps),
-            tuner.Scalar("a", 1.0),
-        ],
-        global_size=x.size,
-        **{"reference": reference, **changes},
-    ), reference
-
-
 @pytest.mark.parametrize(
     "fast",
     soak_except(
@@ -208,19 +119,6 @@ def stepping(fast, right="steps", steps=8, **changes):
 )
 def test_finalists_are_verified_at_other_scalars(fast):
     assert [*failures(stepping(fast)[0])] == [1]
-
-
-CALLS = {
-    "a larger count": ("min(steps, 16)", {}, {"steps": 40}),
-    "no steps": ("max(steps, 1)", {}, {"steps": 0}),
-    "a negative factor": ("(a > 0) * steps", {}, {"a": -2.5}),
-    "no reference": ("steps / 4 * 4", {"reference": None}, {"steps": 3}),
-    "a reference without scalars": (
-        "steps / 4 * 4",
-        {"reference": lambda x: x * 0.99**8 + (1 - 0.99**8) / 0.01},
-        {"steps": 3},
-    ),
-}
 
 
 @pytest.mark.parametrize("name", soak_except(CALLS, "a larger count"))
@@ -252,22 +150,6 @@ def test_a_scalar_of_a_known_class_needs_no_check(workers):
     for steps, a in [(17, 0.5), (64, 0.01), (127, 0.31), (1, 1)]:
         tuner.load(space, config={"FAST": 1})(x, steps=steps, a=a)
     assert len(workers) == 1
-
-
-def doubling_rows(right, fast):
-    body = "const int r = i / 64, c = i % 64; y[r * {} + c] = 2 * x[r * {} + c];"
-    heeds = {"both": ("(py ? py : 64)", "(px ? px : 64)"), "none": (64, 64)}
-    heeds["one"] = ("(px ? px : 64)",) * 2
-    x = RNG.random((20, 64), np.float32)
-    arrays = [tuner.Out(x.copy(), name="y"), tuner.In(x, name="x")]
-    return variants(
-        body.format(*heeds[right]),
-        body.format(*heeds[fast]),
-        "__global float *y, __global const float *x, long py, long px",
-        args=[*arrays, tuner.Pitch("y"), tuner.Pitch("x")],
-        global_size=x.size,
-        reference=lambda x: 2 * x,
-    )
 
 
 @pytest.mark.parametrize("fast", soak_except(["none", "one"], "none"))

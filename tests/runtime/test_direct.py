@@ -88,7 +88,7 @@ def test_page_locked_arrays_skip_the_staging_copy_and_overlap_in_chunks(db, devi
     assert (len(copies), len(chunks)) == (2, 0)
     np.testing.assert_array_equal(smooth(x.copy()), smoothed(x))
     assert (len(copies), len(chunks)) == (3, 0)
-    smooth(x)
+    smooth(x, gain=3)
     del copies[:], chunks[:]
     np.testing.assert_array_equal(smooth(x, out=out, gain=3), smoothed(x, 3))
     assert (len(copies), len(chunks)) == (0, 4)

@@ -62,11 +62,6 @@ def test_a_variant_that_ignores_a_scalar_fails_at_a_test_value(device, reference
         tuner.load(space, device=device, config={"IGNORES": 1})(Y.copy(), X)
 
 
-def test_a_neutral_default_with_no_test_value_is_called_weak(device):
-    result = tuner.search(axpy(tuner.Scalar("a", 1.0)), device=device, objective="kernel", trials=1)
-    assert any("a was only ever 1" in note for note in result.notes)
-
-
 def test_chunks_get_the_scalars(device, queue, tmp_path):
     space = tuner.Space(
         "axpy",

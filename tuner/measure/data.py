@@ -12,6 +12,7 @@ from tuner.errors import RequestError, UsersCodeError, suggestion
 from tuner.measure.setup import Setup
 from tuner.space.argument_types import as_array
 from tuner.space.bounds import Bounds
+from tuner.space.conversion import converted, is_equivalent
 from tuner.space.criterion import Allowance, Criterion, Verifier
 from tuner.space.fields import as_numbers, column_views, has_floats, scale_floats
 from tuner.space.formula import Scalars
@@ -79,7 +80,7 @@ class DataGenerator:
             elif fill := setup.fills[buffer.name]:
                 with users_code(f"fill of {buffer.name}"):
                     made = setup.with_dims(fill, 2)(self._rng, buffer.shape)
-                    array[...] = as_array("Its result", made)
+                    _store(array, as_array("Its result", made))
             else:
                 for view in column_views(buffer.name, array).values():
                     self._randomise(view)
@@ -145,7 +146,14 @@ def _store_filled(array: Array, made: Any, buffer: BufferPlan) -> None:
             f"{buffer.shape}. Let fill name the dimensions that it needs."
         )
     with users_code(f"Reading the {buffer.name} that fill returned"):
-        array[...] = values
+        _store(array, values)
+
+
+def _store(array: Array, values: Array) -> None:
+    """NumPy would pair a struct's fields by their positions."""
+    array[...] = (
+        converted(values, array.dtype) if is_equivalent(values.dtype, array.dtype) else values
+    )
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import pyopencl as cl
 
 from tuner.errors import SignatureError
 from tuner.space.c_types import built_in, stored_lanes
+from tuner.space.conversion import advice
 from tuner.space.fields import number_types
 from tuner.space.images import image_format
 from tuner.space.plan import (
@@ -103,7 +104,7 @@ def _mismatch(parameter: Parameter, buffers: dict[str, BufferPlan]) -> str:
     given = buffers[argument].dtype
     if wanted is None or _may_point_to(wanted[0], given):
         return ""
-    return f"it was given an array of {given}. Convert that with .astype(np.{wanted[0]})"
+    return f"it was given an array of {given}. {advice(given, [wanted[0]])}".removesuffix(".")
 
 
 def _image_mismatch(parameter: Parameter, image: ImagePlan, buffer: BufferPlan) -> str:

@@ -16,7 +16,6 @@ from tuner.measure.evaluator import Evaluator, Findings
 from tuner.measure.setup import Clock, Setup
 from tuner.runtime.coverage import PITCH, Coverage
 from tuner.space.catalog import is_generated
-from tuner.space.criterion import Allowance
 from tuner.space.formula import Scalars
 from tuner.space.plan import Arrays
 from tuner.space.problem import Problem
@@ -58,11 +57,9 @@ def verify(
     # Private locks, because a search can be suspended while it holds the shared ones.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         is_other_data = bool(inputs) or not problem.is_default_size
-        setup = replace(
-            Setup.of(problem, inputs, _TIMEOUT, seed=0),
-            allowance=Allowance(problem.space.mismatches, is_other_data),
-            private_locks=folder,
-        )
+        setup = Setup.of(problem, inputs, _TIMEOUT, seed=0)
+        allowance = replace(setup.allowance, has_margin=is_other_data)
+        setup = replace(setup, allowance=allowance, private_locks=folder)
         with Evaluator(setup, Clock()) as evaluator:
             check = _Check(evaluator, setup, config, coverage)
             try:

@@ -44,6 +44,15 @@ def converted(array: Array, dtype: Dtype) -> Array:
     return result
 
 
+def as_test_data(array: Array, dtype: Dtype) -> Array | None:
+    """Floats may be rounded. None if an integer would change, or a part would be lost."""
+    if array.dtype.names or dtype.names:
+        return converted(array, dtype) if is_equivalent(array.dtype, dtype) else None
+    if {array.dtype.kind, dtype.kind} <= set("biu"):
+        return own if np.array_equal(own := converted(array, dtype), array) else None
+    return converted(array, dtype) if np.can_cast(array.dtype, dtype, "same_kind") else None
+
+
 def _holds(wanted: Dtype, given: Dtype) -> bool:
     """Whether every value stays the same. NumPy calls a cast from int64 to float64 safe."""
     is_rounded = given.kind in "iu" and given.itemsize == 8 and wanted.kind in "fc"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import RequestError
+from tuner.space.conversion import as_test_data
 from tuner.space.expression import Expression, Scope
 from tuner.space.fields import comparable, is_uniform, leaves
 from tuner.space.plan import Array
@@ -48,14 +49,9 @@ def as_type(array: Array, dtype: np.dtype[Any]) -> Array:
     lanes = dtype.itemsize // comparable(dtype).itemsize
     if dtype.names and not array.dtype.names and is_uniform(dtype) and array.shape[-1:] == (lanes,):
         return as_type(array, comparable(dtype)).view(dtype)[..., 0]
-    is_whole = {array.dtype.kind, dtype.kind} <= set("biu")
-    if bool(array.dtype.names) == bool(dtype.names) and (
-        is_whole or np.can_cast(array.dtype, dtype, "same_kind")
-    ):
+    if (own := as_test_data(array, dtype)) is not None:
         # A copy, so that the file may be written again while the space lives.
-        converted = np.array(array, dtype, order="C")
-        if not is_whole or np.array_equal(converted, array):
-            return converted
+        return np.array(own, order="C")
     raise RequestError(f"Its values are {array.dtype}, and do not fit {dtype}. Check the type.")
 
 

@@ -18,6 +18,7 @@ from tuner.hardware.device import Device
 from tuner.measure.energy import open_meter
 from tuner.measure.setup import DEFAULT_TIMEOUT, Clock, Setup, require_fit
 from tuner.objective import checked_objective, figure
+from tuner.space import conversion
 from tuner.space.argument_types import as_array
 from tuner.space.declarations import ExpressionLike
 from tuner.space.domain import Domain
@@ -183,11 +184,10 @@ def read_inputs(given: Mapping[str, InputLike]) -> Arrays:
 
 
 def converted(buffer: BufferPlan, array: Array) -> Array:
-    if not np.can_cast(array.dtype, buffer.dtype, "same_kind"):
-        raise RequestError(
-            f"The input {buffer.name} is {array.dtype}, not {buffer.dtype}. Convert it first."
-        )
-    return array.astype(buffer.dtype, copy=False)
+    if (own := conversion.as_test_data(array, buffer.dtype)) is None:
+        hint = conversion.advice(array.dtype, [buffer.dtype])
+        raise RequestError(f"The input {buffer.name} is {array.dtype}, not {buffer.dtype}. {hint}")
+    return own
 
 
 class Budget:
