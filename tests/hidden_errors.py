@@ -68,6 +68,7 @@ HIDDEN = {
     "no tail, sorted": lambda: whole(NO_TAIL, np.arange(LONG)),
     "no tail, stated rtol": lambda: whole(NO_TAIL, RNG.random(LONG), rtol=1e-4),
     "no first": lambda: whole("for (int j = 1; j < n; j++) s += x[j];", RNG.random(LONG)),
+    "one value for all": lambda: whole("s = x[0] * (double)n;", np.ones(50)),
     "n - 1": lambda: whole(
         VARIANCE.format("n - 1"),
         1000 + RNG.uniform(-1, 1, 2000),

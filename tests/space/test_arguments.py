@@ -260,3 +260,19 @@ def test_two_outputs_may_not_share_memory(device, queue, db):
     for array in (x.copy(), cla.to_device(queue, x)):
         with pytest.raises(tuner.RequestError, match="arg0 and arg1 share memory"):
             two(array, array)
+
+
+@pytest.mark.soak
+def test_a_dtype_whose_fields_are_in_other_places_is_refused(device):
+    source = """typedef struct { float mass, charge; } body;
+    __kernel void mass(__global const body *x, __global float *y) { y[0] = x->mass + WG; }"""
+
+    def tuned(*names):
+        x = np.array([(1, 2)], [(name, "f4") for name in names])
+        arguments = [tuner.In(x), tuner.Out(np.empty(1, "f4"))]
+        options = {"params": {"WG": [1]}, "global_size": 1, "device": device, "objective": "kernel"}
+        return tuner.tune(source=source, kernel="mass", args=arguments, **options)
+
+    with pytest.raises(tuner.RequestError, match="has charge at byte 4, and the dtype at byte 0"):
+        tuned("charge", "mass")
+    assert tuned("mass", "charge").best.right and tuned("m", "q").best.right

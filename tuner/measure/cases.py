@@ -108,6 +108,17 @@ def _with_other_data(usual: Case, setup: Setup) -> Iterator[Case]:
         for name, change in changes.items():
             yield replace(usual, name=name, change=change, changed=summed)
 
+    # Zeros are usual in an array that a kernel only fills or adds to.
+    constant = [
+        b.name
+        for b in inputs
+        if _is_constant(setup.given.get(b.name)) and _may_change(b, setup)
+        if b.role == "in" or len(inputs) == 1 or setup.given[b.name].any()
+    ]
+    if constant:
+        name = "varied values in place of constant ones"
+        yield replace(usual, name=name, change=revealing_data.varied, changed=constant)
+
     # Only the automatic tolerance grows with an offset, and random data has none.
     is_automatic = setup.rtol is None and setup.atol is None and not setup.verify
     offset = [b.name for b in inputs if b not in setup.random_inputs and _may_have_offset(b, setup)]
@@ -128,6 +139,12 @@ def _may_change(buffer: BufferPlan, setup: Setup) -> bool:
     if setup.valid_values == "unknown":
         return False
     return setup.valid_values == "any" or not may_hold_indices(buffer)
+
+
+def _is_constant(given: Array | None) -> bool:
+    if given is None or given.dtype.names or given.size < 2:
+        return False
+    return bool((given == given.flat[0]).all())
 
 
 def _may_have_offset(buffer: BufferPlan, setup: Setup) -> bool:

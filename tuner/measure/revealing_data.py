@@ -11,6 +11,8 @@ from tuner.space.plan import Array
 
 # A spike is this many times the largest value, and all other values add up to a few spikes.
 _SPIKE, _OTHERS = 16, 128
+# Two inputs must not get the same values, so all draw from one generator.
+_RNG = np.random.default_rng(0)
 
 
 def _order(numbers: Array) -> int:
@@ -45,6 +47,14 @@ def _set_ends(numbers: Array, first: Any, last: Any) -> None:
         middle = float(first) + (half if numbers.dtype.kind == "f" else int(half))
         numbers[(numbers == first) | (numbers == last)] = middle
         numbers[0], numbers[-1] = first, last
+
+
+def varied(numbers: Array) -> None:
+    """Replaces constant data by values up to that constant, or up to 1 if it is 0."""
+    if numbers.min() == numbers.max():
+        most = float(numbers[0]) or 1
+        shares = _RNG.uniform(0.125, 1, numbers.size)
+        numbers[:] = most * shares if numbers.dtype.kind == "f" else np.rint(most * shares)
 
 
 def has_offset(numbers: Array) -> bool:

@@ -5,7 +5,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import pyopencl as cl
 from tuner.errors import CltuneError, SignatureError, VariantError
 from tuner.opencl import images, signature
 from tuner.opencl.images import Objects
+from tuner.space.fields import field_names
 from tuner.space.formula import Scalars
 from tuner.space.plan import Array, Choice, ImagePlan, LaunchPlan, LocalBytes, Plan, SamplerPlan
 from tuner.space.source import locate
@@ -162,36 +163,50 @@ class Program:
                 )
 
     def check_structs(self, plan: Plan, known: set[tuple[str, int]]) -> None:
-        """Asks the compiler for the size of each struct, unless that is `known` to be right."""
+        """Asks the compiler for the layout of each struct, unless that is `known` to be right."""
         for launch in plan.launches:
             for parameter in signature.parameters(self._kernels[launch.kernel], launch, plan):
                 dtype, c_type = signature.struct_of(parameter, plan), parameter.c_type.rstrip("* ")
                 if dtype is None or (c_type, dtype.itemsize) in known:
                     continue
-                # One element of the dtype may hold several structs.
-                if (size := self._size_of(c_type, plan)) and dtype.itemsize % size:
+                if fault := self._layout_fault(c_type, dtype, plan):
                     raise SignatureError(
                         "launch_error",
-                        f"{parameter.label}. That struct has {size} bytes, and the dtype has "
-                        f"{dtype.itemsize}. OpenCL aligns each field to its size, and a vector to "
-                        "its whole size. Give the dtype align=True, or offsets and an itemsize.",
+                        f"{parameter.label}. {fault} OpenCL aligns each field to its size, and a "
+                        "vector to its whole size. Give the dtype the struct's order and "
+                        "align=True, or offsets and an itemsize.",
                     )
                 known.add((c_type, dtype.itemsize))
 
-    def _size_of(self, c_type: str, plan: Plan) -> int:
-        """Zero if the type has no name that the source could use."""
-        body = f"(__global uint *cltune_size) {{ *cltune_size = sizeof({c_type}); }}"
-        source, size = (
-            f"{plan.source}\n__kernel void cltune_size_of{body}\n",
-            np.zeros(1, np.uint32),
+    def _layout_fault(self, c_type: str, dtype: np.dtype[Any], plan: Plan) -> str:
+        # The offsets can be compared only if the dtype has the struct's own names.
+        names = [name for name in field_names(dtype) if name.isascii() and name.isidentifier()]
+        places = [f"(char *)&cltune_struct.{name} - (char *)&cltune_struct" for name in names]
+        size_of = f"sizeof({c_type})"
+        size, *offsets = (
+            self._evaluated([size_of, *places], c_type, plan)
+            or self._evaluated([size_of], c_type, plan)
+            or [0]
         )
-        with suppress(VariantError):
-            kernel = build(self._queue.context, source, plan.options)["cltune_size_of"]
-            result = cl.Buffer(self._queue.context, cl.mem_flags.WRITE_ONLY, size.nbytes)
-            kernel.set_arg(0, result)
-            _enqueue(self._queue, kernel, (1,), None)
-            cl.enqueue_copy(self._queue, size, result)
-        return int(size[0])
+        # One element of the dtype may hold several structs.
+        if size and dtype.itemsize % size:
+            return f"That struct has {size} bytes, and the dtype has {dtype.itemsize}."
+        assert dtype.fields
+        for name, offset in zip(names, offsets, strict=False):
+            if (own := dtype.fields[name][1]) != offset:
+                return f"That struct has {name} at byte {offset}, and the dtype at byte {own}."
+        return ""
+
+    def _evaluated(self, expressions: Sequence[str], c_type: str, plan: Plan) -> list[int]:
+        """Their values, where `cltune_struct` has that type. Empty if they do not compile."""
+        body = "".join(f"cltune_values[{at}] = {text}; " for at, text in enumerate(expressions))
+        kernel = "__kernel void cltune_layout(__global uint *cltune_values)"
+        source = f"{plan.source}\n{kernel} {{ {c_type} cltune_struct; {body}}}\n"
+        try:
+            built = build(self._queue.context, source, plan.options)["cltune_layout"]
+        except VariantError:
+            return []
+        return [*map(int, run_once(self._queue, built, [np.zeros(len(expressions), "u4")], 1))]
 
     def run(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> float:
         """Runs all launches on resident data, waits, and returns their device time in ms."""
