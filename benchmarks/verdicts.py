@@ -1,7 +1,7 @@
 """Searches each family of the tests' tables of kernels, and counts the mistaken verdicts."""
 
 import argparse
-import os
+import shutil
 import sys
 import tempfile
 import warnings
@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import tuner
-from tuner.system.machine import pocl_cache
+from tuner.system.machine import cache_folder
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import hidden_errors
@@ -21,9 +21,9 @@ def is_served(
     space: tuner.Space, config: dict[str, int], device: str, *inputs: object, **scalars: float
 ) -> bool:
     """Whether an application's check accepts the config for this call."""
+    # A check that passed earlier must not count.
+    shutil.rmtree(cache_folder() / "passed", ignore_errors=True)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        # A check that passed earlier must not count.
-        os.environ["XDG_CACHE_HOME"] = folder
         try:
             db = Path(folder) / "verdicts.db"
             tuner.load(space, device=device, config=config, db=db)(*inputs, **scalars)
@@ -49,7 +49,6 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--families", type=int, help="only this many of the table's first")
     given = parser.parse_args()
-    os.environ["POCL_CACHE_DIR"] = str(pocl_cache())
     families = FAMILIES[: given.families]
     cases, misses = Counter(), Counter()
     for family in families:

@@ -107,7 +107,8 @@ def check_random_filters(name, device, queue, seed, count, longest):
         for has_holes in (False, True):
             if has_holes:
                 with_holes(own_rng, image, taps)
-                cval = float(own_rng.choice([cval, *SPECIAL]))
+                if "f" in (image.dtype.kind, out.dtype.kind):
+                    cval = float(own_rng.choice([cval, *SPECIAL]))
             arrays = {"image": image, **taps, "out": out}
             given = program.given({"cval": np.float64(cval)})
             Runner(queue, 1).call(given, plan, arrays, keep=False)

@@ -20,9 +20,9 @@ def variants(right, fast, parameters, **space):
     return tuner.define(source=source, kernel="k", **{"params": {"FAST": [0, 1]}, **space})
 
 
-def row_sums(right="cols", fast="min(cols, 1024)", start="i * cols", shape=(8, 600), **changes):
+def row_sums(right="cols", fast="min(cols, 1024)", start="i * cols", x=None, **changes):
     body = "float s = 0; for (int j = 0; j < {}; j++) s += x[{} + j]; y[i] = s;"
-    x = RNG.random(shape, np.float32)
+    x = (RNG.random((8, 600)) if x is None else x).astype("f4")
     return variants(
         body.format(right, "i * cols"),
         body.format(fast, start),
@@ -66,6 +66,7 @@ HIDDEN = {
     "no tail, any size": lambda: whole(NO_TAIL, RNG.random(LONG), dims={"n": LONG}, constants={}),
     "no tail, no reference": lambda: whole(NO_TAIL, RNG.random(LONG), reference=None),
     "no tail, sorted": lambda: whole(NO_TAIL, np.arange(LONG)),
+    "no tail, falling": lambda: whole(NO_TAIL, np.linspace(2, 1, LONG)),
     "no tail, stated rtol": lambda: whole(NO_TAIL, RNG.random(LONG), rtol=1e-4),
     "no first": lambda: whole("for (int j = 1; j < n; j++) s += x[j];", RNG.random(LONG)),
     "one value for all": lambda: whole("s = x[0] * (double)n;", np.ones(50)),

@@ -24,16 +24,19 @@ static inline double cltune_number_at(cltune_number_type type, const void *array
 static inline void cltune_fill_with_test_data(cltune_number_type type, void *array, long long bytes, cl_uint seed)
 {
     memset(array, 0, (size_t)bytes);
-    for (long long i = 0; i < bytes / type.bytes; i++) {
-        const cl_uint random = (seed = seed * 1664525u + 1013904223u) >> 16;
+    for (long long i = 0, count = bytes / type.bytes; i < count; i++) {
+        seed = seed * 1664525u + 1013904223u;
+        double share = (double)(seed >> 16) / 65536;
+        if (type.order)
+            share = ((double)(type.order > 0 ? i : count - 1 - i) + share / 2) / (double)count;
         if (type.kind != 'f')
-            ((cl_uchar *)array)[i * type.bytes] = (cl_uchar)(type.kind == 'b' ? random % 2 : 1 + random % 127);
+            ((cl_uchar *)array)[i * type.bytes] = (cl_uchar)(type.kind == 'b' ? 2 * share : 1 + 127 * share);
         else if (type.bytes == 2)
-            ((cl_ushort *)array)[i] = (cl_ushort)(0x3000 + random % 0xC00);
+            ((cl_ushort *)array)[i] = (cl_ushort)(0x3000 + 0xC00 * share);
         else if (type.bytes == 4)
-            ((float *)array)[i] = 0.125f + (float)random / 65536;
+            ((float *)array)[i] = (float)(0.125 + share);
         else
-            ((double *)array)[i] = 0.125 + (double)random / 65536;
+            ((double *)array)[i] = 0.125 + share;
     }
 }
 
@@ -131,8 +134,10 @@ static inline cl_int cltune_compare(cltune_state *state, const cltune_plan *plan
         long long size[CLTUNE_MOST_DIMENSIONS];
         memcpy(size, shortest, sizeof size);
         size[i] = longest[i];
-        if (longest[i] > shortest[i] && ++count)
+        if (longest[i] > shortest[i]) {
             CLTUNE_TRY(cltune_compare_at(state, plan, plain, size));
+            count++;
+        }
     }
     return count ? CL_SUCCESS : cltune_compare_at(state, plan, plain, shortest);
 }

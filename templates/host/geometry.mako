@@ -115,7 +115,7 @@ static inline void ${p}_combine(int buffer, void *out, const void *parts, size_t
 % if types:
 static const cltune_number_type ${p}_types[] = {
   % for name in traced.buffers:
-    {${"0, 1, 0, 0" if name not in types else "'{}', {}, {!r}, {!r}".format(*types[name])}},
+    {${"0, 1, 0, 0, 0" if name not in types else "'{}', {}, {!r}, {!r}, {}".format(*types[name])}},
   % endfor
 };
 % endif

@@ -114,9 +114,9 @@ static inline cl_int ${own}_open(cltune_state *state)
     state->plans[CLTUNE_ENQUEUE].chunks = 1;
     state->direct = direct;
     state->is_discrete = ${int(section.is_discrete)};
-  % if section.stand_in:
-    const cltune_plan plain = {1, ${section.stand_in.source}, CLTUNE_copy, CLTUNE_copy, 1, 0, 0, 0, plain_parameters, NULL, NULL};
-    CLTUNE_TRY(cltune_settle_plan(state, &plain, ${c.string(section.stand_in.model)}, ${c.string(section.stand_in.driver)}));
+  % if section.fallback:
+    const cltune_plan plain = {1, ${section.fallback.source}, CLTUNE_copy, CLTUNE_copy, 1, 0, 0, 0, plain_parameters, NULL, NULL};
+    CLTUNE_TRY(cltune_settle_plan(state, &plain, ${c.string(section.fallback.model)}, ${c.string(section.fallback.driver)}));
   % endif
     return cltune_prepare(state, CLTUNE_RUN, 0);
 }

@@ -115,7 +115,23 @@ static inline int cltune_try_length(const cltune_lookup *lookup, const cltune_pl
     return can_run;
 }
 
-/* `plans` has the config's and the plain one. Only the dimensions that are longer than `known` has them are tested. */
+/* Returns whether the length is longer than all before, more ragged, or short and under half of any. */
+static inline int cltune_note_length(cltune_compared *known, int dimension, long long length)
+{
+    const long long alignment = cltune_min(length & -length, CLTUNE_REMAINDER);
+    const int is_first = !known->longest[dimension], is_longer = length > known->longest[dimension];
+    const int is_shorter = length < CLTUNE_SHORT && 2 * length < known->shortest[dimension];
+    const int is_more_ragged = alignment < known->alignment[dimension];
+    if (is_longer)
+        known->longest[dimension] = length;
+    if (is_first || is_shorter)
+        known->shortest[dimension] = length;
+    if (is_first || is_more_ragged)
+        known->alignment[dimension] = alignment;
+    return is_longer || is_shorter || is_more_ragged;
+}
+
+/* `plans` has the config's and the plain one. It tests what `known` does not cover: longer, shorter or more ragged lengths. */
 static inline cl_int cltune_compare_new_lengths(cltune_lookup *lookup, const cltune_plan *plans, cltune_compared *known)
 {
     cltune_state *state = lookup->state;
@@ -131,12 +147,10 @@ static inline cl_int cltune_compare_new_lengths(cltune_lookup *lookup, const clt
     for (int i = 0; i < state->space->dimension_count; i++) {
         const long long own = state->size[i], most = stated[i] < 0 ? CLTUNE_LONGEST_COMPARED + own % CLTUNE_REMAINDER : own;
         memcpy(size, shortest, sizeof size);
-        if (own > known->longest[i]) {
-            is_new = 1;
-            is_whole |= !cltune_try_length(lookup, plans, size, i, cltune_min(own, most)) && !cltune_try_length(lookup, plans, size, i, own);
-        }
+        if (own > known->longest[i] && !cltune_try_length(lookup, plans, size, i, cltune_min(own, most)))
+            is_whole |= !cltune_try_length(lookup, plans, size, i, own);
         longest[i] = size[i];
-        known->longest[i] = cltune_max(known->longest[i], own);
+        is_new |= cltune_note_length(known, i, own);
     }
     if (!is_new)
         return CL_SUCCESS;
@@ -161,9 +175,12 @@ static inline int cltune_is_trusted(cltune_lookup *lookup, const cltune_plan *pl
     const cltune_results *stored = lookup->stored;
     const cltune_node *baselines = &stored->nodes[stored->baselines];
     const int can_compare = lookup->state->space->comparison->types != NULL;
-    const int was_verified_here = result && cltune_relation(lookup, result) == CLTUNE_SAME_DEVICE;
-    if (was_verified_here && (!can_compare || (!result->is_outdated && (stored->is_built_in || cltune_is_same_size(lookup, result)))))
-        return 1;
+    if (result && cltune_relation(lookup, result) == CLTUNE_SAME_DEVICE) {
+        if (!result->is_outdated && (stored->is_built_in || cltune_is_same_size(lookup, result)))
+            return 1;
+        if (!can_compare && stored->was_checked)
+            return 1;
+    }
     cltune_plan plans[] = {*plan, *plan};
     plans[1].source = -1;
     for (int i = 0; i < baselines->count && plans[1].source < 0; i++) {
@@ -179,7 +196,7 @@ static inline int cltune_is_trusted(cltune_lookup *lookup, const cltune_plan *pl
     const cl_int error = can_compare ? cltune_compare_new_lengths(lookup, plans, known) : CL_INVALID_VALUE;
     known->is_wrong = error != CL_SUCCESS;
     if (known->is_wrong)
-        cltune_log_failure(lookup, plan, !can_compare ? "No test data could be made on this device for "
+        cltune_log_failure(lookup, plan, !can_compare ? "No test data can be made, and so this is not used: "
                                          : error == CL_INVALID_VALUE ? "The plain config's results differ from those of " : "The driver refused to launch ");
     return !known->is_wrong;
 }

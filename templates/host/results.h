@@ -50,7 +50,7 @@ typedef struct {
 typedef struct {
     int parameter_count, config_count, device_count, result_count;
     unsigned class_dimensions; /* a bit for each optional dimension that the default config asks for */
-    int dtype, needs_float64, any_size, is_built_in, objective, baselines; /* the last is a leaf */
+    int dtype, needs_float64, any_size, is_built_in, was_checked, objective, baselines; /* the last is a leaf */
     const cltune_parameter *parameters;
     const long long *configs, *sizes; /* Row 0 is the space's baseline, and its default size. */
     const cltune_stored_device *devices;
@@ -75,7 +75,8 @@ typedef struct {
 /* What the comparisons of a config's source with the plain config have shown. */
 typedef struct {
     int config, source, is_wrong;
-    long long longest[CLTUNE_MOST_DIMENSIONS];
+    /* For each dimension. Its alignment is the largest power of two that divided every length. */
+    long long longest[CLTUNE_MOST_DIMENSIONS], shortest[CLTUNE_MOST_DIMENSIONS], alignment[CLTUNE_MOST_DIMENSIONS];
 } cltune_compared;
 
 /* One lookup. The arrays that follow it in memory are its own. */

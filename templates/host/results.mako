@@ -134,7 +134,7 @@ ${function_body(partial(capture, default, space, stored.default))}\
 
 static const cltune_results ${p}_stored = {
     ${len(space.params)}, ${len(stored.configs)}, ${len(stored.devices)}, ${len(stored.results)}, ${sum(1 << at for at, name in enumerate(section.sizes.values) if name in class_dimensions(space))}u,
-    ${number_of(section.sizes.example.dtype)}, ${int(section.sizes.example.dtype == "float64")}, ${int(space.any_size)}, ${int(is_built_in(space))}, ${objective(section.objective)}, ${stored.baselines},
+    ${number_of(section.sizes.example.dtype)}, ${int(section.sizes.example.dtype == "float64")}, ${int(space.any_size)}, ${int(is_built_in(space))}, ${int(section.was_checked)}, ${objective(section.objective)}, ${stored.baselines},
     ${p}_parameters, ${p}_configs, ${p}_sizes, ${p}_devices,
     ${p}_results, ${p}_nodes, ${p}_entries, ${p}_shares,
     ${p}_includes, ${p}_takes, ${p}_fits, ${p}_measure_arrays,

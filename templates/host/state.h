@@ -22,6 +22,7 @@ typedef struct {
     char kind;
     int bytes;
     double rtol, atol;
+    int order; /* 1 if test data must rise, and -1 if it must fall */
 } cltune_number_type;
 
 typedef struct {

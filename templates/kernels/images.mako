@@ -6,6 +6,10 @@
 
     from tuner.search_spaces._images import computed_in, type_of_out
     from tuner.space.built_in_geometry import BORDERS
+
+    def needs_repair(dtype, out_dtype, border):
+        """Integer pixels are all finite, and a `cval` that is not suits only a float result."""
+        return dtype.kind == "f" or (not border and type_of_out(dtype, out_dtype).kind == "f")
 %>
 
 ## Declares the types, `frame_t`, `column_of`, and the conversions of each count of `lanes`.
@@ -127,12 +131,14 @@ INLINE real pixel(SOURCE image, frame_t frame, int y, int x, real outside)
 ## The body is a loop that adds up `sum` at `y` and `x`. `filters` has the length of each filter,
 ## and `starts` the number of a work-item's vectors in a row, and the step between them.
 <%def name="repair(filters, space, starts=(1, 0), from_image=False)">\
-% if dtype.kind == "f" or not border:
+% if needs_repair(dtype, out_dtype, border):
 <%
     # Single values need the fewest registers, and a GPU reserves those for the fast code too.
     lanes = vec if device.kind == "cpu" and not from_image else 1
-    # An integer gets 0 for a NaN. On a CPU, `rounded` gives its least value, which is faster.
-    clears_nan = device.kind == "cpu" and type_of_out(dtype, out_dtype).kind == "i"
+    # An integer gets 0 for a NaN. `rounded` gives its least value on a CPU, which is faster, and
+    # NVIDIA's conversion from double gives a large one.
+    kind = type_of_out(dtype, out_dtype).kind
+    clears_nan = (device.kind == "cpu" and kind == "i") or (dtype == "float64" and kind != "f")
 %>\
 
 // SciPy skips a weight up to this size.
@@ -215,9 +221,9 @@ total += ${sum};
 % endif
 </%def>
 
-## Calls `repair` for the columns from `x` up to `end`, if needed. Integer pixels are all finite.
+## Calls `repair` for the columns from `x` up to `end`, if needed.
 <%def name="check(filters, x='x', end='width')" buffered="True">\
-% if dtype.kind == "f" or not border:
+% if needs_repair(dtype, out_dtype, border):
 if (${"!is_finite(total)" if dtype.kind == "f" else "!isfinite(cval)"})
     repair(image, ${filters}, out, height, width, frame.pitch, frame.out_pitch, cval, y, ${x}, ${end});
 % endif

@@ -17,7 +17,8 @@ __kernel void rows(__global const ELEMENT *x, __global float *y, float a, int ro
     float sum = 0;
     if (get_global_id(0) >= rows || (FAULT == 3 && get_global_id(0) == 1))
         return;
-    for (int j = FAULT == 1; j < (FAULT == 2 ? min(cols, 1024) : cols); j++)
+    const int end = FAULT == 2 ? min(cols, 1024) : FAULT == 5 ? cols & -4 : cols;
+    for (int j = FAULT == 1; j < end; j++)
         sum += x[get_global_id(0) * cols + j];
     y[get_global_id(0)] = a * sum;
 }
@@ -59,18 +60,20 @@ static inline cl_kernel create(cl_program program, const char *name, cl_int *err
 """
 
 
-def row_sums(element="float"):
-    x = tuner.Buffer("x", "in", ["rows", "cols"], dtype={"float": "f4", "int": "i4"}[element])
+def row_sums(element="float", fill=None, **changes):
+    dtype = {"float": "f4", "int": "i4", "char": "i1"}[element]
+    x = tuner.Buffer("x", "in", ["rows", "cols"], dtype=dtype, fill=fill)
     arguments = ["x", "y", tuner.Scalar("a", np.float32(3)), "rows", "cols"]
     return tuner.Space(
         "rows",
         source=SOURCE.replace("ELEMENT", element),
-        params={"WG": [16, 64], "FAULT": [0, 1, 2, 3, 4]},
+        params={"WG": [16, 64], "FAULT": [0, 1, 2, 3, 4, 5]},
         dims={"rows": 300, "cols": 600},
         buffers=[x, tuner.Buffer("y", "out", ["rows"])],
         launches=[tuner.Launch("rows", args=arguments, global_size="rows", local_size="WG")],
         reference=lambda x, a: a * x.sum(1),
         any_size=True,
+        **changes,
     )
 
 
@@ -96,7 +99,9 @@ def test_a_config_from_another_driver_runs_only_if_it_agrees(device, db, tmp_pat
     request = {"size": "any" if size == "any" else (300, 3000)}
     request["device"] = "Other" if size == "one" else "all"
     tuner.export(space, out=tmp_path / "rows.h", **request)
-    result, config = ran(tmp_path, device, 3000, language="asan" if fault == 3 else "c")
+    result, config = ran(
+        tmp_path, device, 3000, language="asan" if (fault, device.kind) == (3, "cpu") else "c"
+    )
     assert result == 6000
     # The plain config comes second in a header of one size, and first in a table.
     assert (config == (size == "one")) == bool(fault)
@@ -120,6 +125,35 @@ def test_a_config_that_cannot_be_compared_serves_only_its_own_device(device, db,
     store(db, space, device, (300, 600), ({"WG": 64}, 1.0))
     tuner.export(space, out=tmp_path / "rows.h", size="any", device="all")
     assert ran(tmp_path, device, 600, "int")[1] > 0
+    assert ran(tmp_path, device, 601, "int") == [1202, 0]
+
+
+@pytest.mark.soak
+def test_a_header_makes_no_bytes_that_are_larger_than_the_users(device, db, tmp_path):
+    labels = row_sums("char", lambda rng, shape: rng.integers(10, size=shape))
+    store(db, labels, replace(device, driver="Another 1.0"), (300, 600), ({"WG": 64}, 1.0))
+    tuner.export(labels, out=tmp_path / "rows.h", size="any", device="all")
+    assert ran(tmp_path, device, 600, "cl_char") == [1200, 0]
+
+
+@pytest.mark.soak
+def test_a_more_ragged_size_is_compared_again(device, db, tmp_path):
+    other = replace(device, id="other", name="Other", index=-1)
+    store(db, row_sums(), other, (300, 1024), ({"FAULT": 5}, 1.0))
+    tuner.export(row_sums(), out=tmp_path / "rows.h", size="any", device="all")
+    again = "OK(rows_resize(&state, 300, 1021)); OK(rows_run(&state, x, y, 2));\nprintf"
+    code = RUN.replace("printf", again) % {"cols": 1024, "element": "float"}
+    assert run_in_main(tmp_path, "c", device, ["rows"], code) == "2042 0"
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("size", ["any", (300, 600)])
+def test_a_baseline_that_a_search_found_wrong_judges_nothing(device, db, tmp_path, size):
+    space = row_sums(baseline={"FAULT": 1})
+    other = replace(device, id="other", name="Other", index=-1)
+    store(db, space, other, (300, 600), ({}, 0), ({"FAULT": 0}, 2.0), ({"FAULT": 0, "WG": 64}, 1.0))
+    tuner.export(space, out=tmp_path / "rows.h", size=size, device="Other")
+    assert ran(tmp_path, device, 600)[0] == 1200
 
 
 @pytest.mark.soak

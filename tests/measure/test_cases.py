@@ -14,6 +14,7 @@ from hidden_errors import (
     doubling_rows,
     row_sums,
     stepping,
+    variants,
     whole,
 )
 from support import cltune, soak_except, sql
@@ -208,3 +209,74 @@ def test_check_does_not_pass_an_edit_that_nothing_can_judge(tmp_path, edit):
     assert "Checked 1 winner: 1 unchecked." in printed
     cltune(*search)
     cltune(*check)
+
+
+@pytest.mark.soak
+def test_a_call_is_checked_where_a_constraint_forbids_the_sizes_on_the_way():
+    limit = ["FAST == 0 or cols & (cols - 1) == 0"]
+    space = row_sums(fast="min(cols, 1 << 20)", constraints=limit)
+    with pytest.raises(tuner.NotTunedError, match="wrong or unwritten"):
+        tuner.load(space, config={"FAST": 1})(np.ones((1, 2**22), np.float32))
+
+
+@pytest.mark.soak
+def test_a_scalar_that_had_no_effect_covers_no_other_call():
+    fast = "float v = x[i]; for (int s = 0; s < steps; s++) v = 0.99f * v + (s < 16) * a; y[i] = v;"
+    step, x = tuner.load(stepping(fast)[0], config={"FAST": 1}), np.ones(256, np.float32)
+    step(x, steps=30, a=0)
+    with pytest.raises(tuner.NotTunedError, match="steps=30"):
+        step(x, steps=30, a=1)
+
+
+@pytest.mark.soak
+def test_a_call_is_not_refused_for_a_default_that_it_does_not_use():
+    x, y = np.arange(2000, dtype="f4"), np.empty(512, "f4")
+    space = variants(
+        *["y[i] = x[start + i];"] * 2,
+        "__global float *y, __global const float *x, int start",
+        args=[tuner.Out(y), tuner.In(x, ["n"]), tuner.Scalar("start", 1000)],
+        global_size=512,
+        reference=lambda x, start: x[start : start + 512],
+    )
+    np.testing.assert_array_equal(tuner.load(space)(x[:600], start=10), x[10:522])
+
+
+@pytest.mark.soak
+@pytest.mark.filterwarnings("ignore:.*check is weak")
+def test_a_warm_up_on_zeros_does_not_count_as_a_check():
+    x = RNG.integers(100, size=64, dtype="i4")
+    space = variants(
+        "int s = 0; for (int j = 0; j < n; j++) s += x[j]; *y = s;",
+        "int s = 0; for (int j = 0; j < n / 4 * 4; j++) s += x[j]; *y = s;",
+        "__global int *y, __global const int *x, int n",
+        args=[tuner.Out(x[:1].copy()), tuner.In(x, ["n"]), "n"],
+        global_size=1,
+        delay=200_000,
+        reference=np.sum,
+    )
+    assert tuner.search(space, **QUICK).best.config["FAST"]
+    total = tuner.load(space)
+    for value in (0, 0):
+        assert total(np.full(63, value, "i4")) == 0
+    assert total(x[:63] + 1) == x[:63].sum() + 63
+
+
+@pytest.mark.soak
+def test_kernels_that_rely_on_zeros_or_on_an_order_stay_right():
+    lower = row_sums(fast="min(i + 1, cols)", x=np.tril(RNG.random((100, 100)) + 1))
+    assert not failures(lower)
+    largest = variants(
+        "float m = x[i * n]; for (int j = 1; j < n; j++) m = max(m, x[i * n + j]); y[i] = m;",
+        "y[i] = x[i * n + n - 1];",
+        "__global float *y, __global const float *x, int n",
+        args=[
+            tuner.Out(np.empty(5, "f4")),
+            tuner.In(np.sort(RNG.random((5, 99), "f4")), [5, "n"]),
+            "n",
+        ],
+        global_size=5,
+        reference=lambda x: x.max(1),
+    )
+    assert not failures(largest)
+    x = np.sort(RNG.random((5, 701), "f4"))
+    np.testing.assert_array_equal(tuner.load(largest, config={"FAST": 1})(x), x[:, -1])

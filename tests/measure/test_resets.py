@@ -1,8 +1,11 @@
 """Searches on a pretended GPU that is reset by a kernel of over two seconds."""
 
 import itertools
+import math
 import threading
 import time
+from contextlib import nullcontext
+from dataclasses import replace
 
 import pyopencl as cl
 import pytest
@@ -11,6 +14,8 @@ from support import cltune_json, pretending, sql
 
 from tuner.errors import VariantError
 from tuner.measure.resets import Resets
+from tuner.opencl import pilot
+from tuner.space.plan import LaunchPlan, Plan
 
 SPACE = """
 import tuner
@@ -58,8 +63,8 @@ def test_one_reset_is_enough_and_blames_no_other_variant(tmp_path):
 
 @pytest.mark.soak
 def test_a_limit_that_the_driver_states_needs_no_reset(tmp_path):
-    statuses, resets = searched(tmp_path, [0, 100, 1000], kernel_exec_timeout_nv=1)
-    assert (statuses, resets) == ({0: "ok", 100: "timeout", 1000: "timeout"}, [])
+    statuses, resets = searched(tmp_path, [0, 100, 700], kernel_exec_timeout_nv=1)
+    assert (statuses, resets) == ({0: "ok", 100: "timeout", 700: "timeout"}, [])
 
 
 @pytest.mark.soak
@@ -70,6 +75,35 @@ def test_a_kernel_that_needs_its_whole_grid_is_run_once_and_then_the_search_paus
     assert resets[1] > resets[0] + 5
 
 
+def plan_of(number, memory="copy"):
+    return Plan(f"source {number}", (), (), (), memory, memory, 4)
+
+
+def test_a_quick_crash_rules_out_only_its_own_memory_strategy(device):
+    resets = Resets(as_kind(device, "apu"))
+    for number, seconds in enumerate([0.01, 2]):
+        resets.blame(plan_of(number, "use_host"), VariantError("crash", "Lost."), seconds)
+    plans = [plan_of(number, memory) for number in (0, 1) for memory in ("use_host", "copy")]
+    assert [bool(resets.error_of(plan)) for plan in plans] == [True, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("groups", "at_once", "each", "is_refused"),
+    [(64, 64, 0.4, False), (4096, 512, 0.1, False), (4096, 16, 0.01, True), (10**6, 64, 0.3, True)],
+)
+def test_parts_of_a_grid_foresee_its_time(groups, at_once, each, is_refused):
+    """The GPU runs so many groups at once, each for so many seconds."""
+    launch, times = LaunchPlan("k", (), (64 * groups,), (64,)), []
+
+    def seconds_of(number, part):
+        times.append(math.ceil(part.global_size[0] / 64 / at_once) * each)
+        return times[-1]
+
+    with pytest.raises(VariantError, match="would take") if is_refused else nullcontext():
+        pilot.require_in_time(replace(plan_of(0), launches=(launch,)), 2, seconds_of)
+    assert max(times) < 2
+
+
 def test_no_minute_has_a_third_reset_even_from_several_searches(device, monkeypatch):
     now, stop, times = [1e9], threading.Event(), []
     monkeypatch.setattr(time, "time", lambda: now[0])
@@ -78,7 +112,7 @@ def test_no_minute_has_a_third_reset_even_from_several_searches(device, monkeypa
     for number, resets in zip(range(8), itertools.cycle(searches)):
         resets.wait(stop, f"plan {number}")
         now[0] += 0.01
-        resets.blame(f"plan {number}", VariantError("crash", "Lost."), 2.0)
+        resets.blame(plan_of(number), VariantError("crash", "Lost."), 2.0)
         times.append(now[0])
     assert all(third - first >= 60 for first, third in zip(times, times[2:], strict=False))
     searches[0].harmless.add("winner")

@@ -1,6 +1,7 @@
 """What `templates/host/compare.h` needs to compare a config with the plain one."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from tuner.codegen import variables
@@ -8,13 +9,19 @@ from tuner.codegen.included import IncludedSizes
 from tuner.errors import RequestError
 from tuner.hardware.device import KINDS
 from tuner.measure import case_sizes
+from tuner.measure.data import DataGenerator
+from tuner.measure.revealing_data import orders
+from tuner.measure.setup import Setup
+from tuner.runtime.relevance import Source
 from tuner.space.catalog import is_built_in
-from tuner.space.fields import comparable, has_floats, is_uniform, may_hold_indices
+from tuner.space.fields import as_numbers, comparable, has_floats, is_uniform, may_hold_indices
 from tuner.space.plan import BufferPlan
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.space.space import Space
-from tuner.trial import Config
+from tuner.store.records import StoredSearch
+from tuner.system.shared_memory import SharedMemory
+from tuner.trial import Config, kernel_part
 
 # A long dimension is cut to this length plus its remainder by 64, which keeps its alignment.
 SHORT, REMAINDER = 128, 64
@@ -22,6 +29,8 @@ SHORT, REMAINDER = 128, 64
 LONGEST = 2**22
 # Among the `shortest` lengths: the header cannot cut that dimension, or finds a length itself.
 WHOLE, FREE = 0, -1
+# A header's random integers go up to this.
+_LARGEST_BYTE = 127
 # A miscomputed value is far off. This is for the rounding of two right configs.
 _RTOL, _HALF_RTOL = 2.0**-11, 2.0**-8
 
@@ -33,21 +42,56 @@ class NumberType(NamedTuple):
     nbytes: int
     rtol: float
     atol: float
+    # 1 for an input whose test data rises, -1 if it falls, and else 0.
+    order: int
 
 
 def number_types(space: Space, size: Size) -> dict[str, NumberType] | None:
     """None if a header cannot make valid test data, or cannot tell by numbers what is right."""
     buffers = [space.buffer_plan(b, size.context) for b in space.buffers if b.role != "scratch"]
-    takes_any = space.valid_values == "any" or is_built_in(space)
-    has_indices = any(b.is_input and may_hold_indices(b) for b in buffers) and not takes_any
-    if has_indices or space.valid_values == "unknown" or space.verify or space.mismatches:
+    if space.valid_values == "unknown" or space.verify or space.mismatches:
         return None
     if not all(is_uniform(buffer.dtype) for buffer in buffers):
         return None
-    return {buffer.name: _number_type(space, buffer, buffers) for buffer in buffers}
+    directions: dict[str, int] | None = {}
+    if not (space.valid_values == "any" or is_built_in(space)):
+        if any(buffer.is_input and may_hold_indices(buffer) for buffer in buffers):
+            return None
+        directions = _directions_of_own_data(space, size)
+    if directions is None:
+        return None
+    return {b.name: _number_type(space, b, buffers, directions.get(b.name, 0)) for b in buffers}
 
 
-def _number_type(space: Space, buffer: BufferPlan, buffers: Sequence[BufferPlan]) -> NumberType:
+def _directions_of_own_data(space: Space, size: Size) -> dict[str, int] | None:
+    """The order of each input that the user has data for. None if bytes may be small labels."""
+    setup = Setup.of(Problem(space, size, variables.plain_device("cpu"), "kernel"), seed=0)
+    own = [b for b in setup.buffers if b.is_input and b not in setup.random_inputs]
+    directions = {}
+    with closing(SharedMemory()) as memory:
+        inputs = DataGenerator(setup, memory).dataset().open_inputs() if own else {}
+        for buffer in own:
+            numbers = as_numbers(inputs[buffer.name]).reshape(*buffer.shape, -1)
+            if buffer.dtype.kind in "iu" and numbers.max() < _LARGEST_BYTE:
+                return None
+            directions[buffer.name] = next(iter(orders(numbers).values()), 0)
+    return directions
+
+
+def plain_config(space: Space, sources: Sequence[Source]) -> Config | None:
+    """The first right config of a search in which the baseline was wrong. None if there is none."""
+    for search in sources:
+        if isinstance(search, StoredSearch) and search.fingerprint == space.fingerprint:
+            trials = [] if search.starter or search.foreign else search.trials()
+            wrong = (kernel_part(trial.config) for trial in trials if trial.status == "wrong")
+            if space.defaults in wrong:
+                return next((kernel_part(trial.config) for trial in trials if trial.right), None)
+    return None
+
+
+def _number_type(
+    space: Space, buffer: BufferPlan, buffers: Sequence[BufferPlan], order: int
+) -> NumberType:
     number = comparable(buffer.dtype)
     # Each of the two configs may use the whole of a stated tolerance.
     rtol, atol = 2 * _stated(space.rtol, buffer), 2 * _stated(space.atol, buffer)
@@ -56,7 +100,8 @@ def _number_type(space: Space, buffer: BufferPlan, buffers: Sequence[BufferPlan]
     elif callable(space.atol) and any(map(has_floats, buffers)):
         # An integer that is rounded from a float can go either way.
         atol = 1
-    return NumberType("b" if buffer.dtype.kind == "b" else number.kind, number.itemsize, rtol, atol)
+    kind = "b" if buffer.dtype.kind == "b" else number.kind
+    return NumberType(kind, number.itemsize, rtol, atol, order)
 
 
 def _stated(tolerance: Any, buffer: BufferPlan) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from tuner.codegen import c_text, header, plan_text, portable
+from tuner.codegen import c_text, comparison, header, plan_text, portable
 from tuner.codegen.included import IncludedSizes, is_any
 from tuner.errors import NotTunedError, RequestError
 from tuner.formats import csv_table, t4
@@ -33,7 +33,7 @@ from tuner.store.reader import Reader, open_reader, stored_objective
 from tuner.store.records import StoredDevice, StoredRule, StoredSearch
 from tuner.store.selection import SearchFilter, only_one, title
 from tuner.store.starter import Paths, added_paths, all_files
-from tuner.trial import Value
+from tuner.trial import Config, Value
 
 _TABLE_FORMATS = ("t4", "csv")
 FORMATS = ("c", "cl", "json", "results", *_TABLE_FORMATS)
@@ -117,7 +117,7 @@ def export(
         read = added if format == "results" else all_files(added)
         target = output_path(out, path, [None if space is None else catalog.find(space)], read)
     goal = stored_objective(objective, path, added)
-    query = None
+    query = plain = None
     with open_reader(path, added) as reader:
         if space is None or format == "results":
             exported = Exported(_results(reader, space, selector, path), None)
@@ -133,12 +133,14 @@ def export(
         else:
             resolved = catalog.resolve(space)
             chosen = device_for(reader, resolved.name, selector)
+            plain = comparison.plain_config(resolved, reader.own(space=resolved.name))
             query = Query(
                 resolved, size_for(reader, resolved, chosen, size, dtypes[0]), chosen, goal
             )
     # The database is not held open during a check.
     if query:
-        exported = _winner(query, *_chosen(query, path, added, exact, config), format, name)
+        found, plan = _chosen(query, path, added, exact, config)
+        exported = _winner(query, found, plan, format, name, plain)
     if target:
         write_output(target, exported.text)
     return exported
@@ -197,10 +199,12 @@ def _chosen(
     return found, query.plan(found)
 
 
-def _winner(query: Query, found: Found, plan: Plan, format: str, name: str | None) -> Exported:
+def _winner(
+    query: Query, found: Found, plan: Plan, format: str, name: str | None, plain: Config | None
+) -> Exported:
     if format == "c":
         prefix = name or c_text.identifier(query.space.name)
-        return Exported(plan_text.as_header(query, found, plan, prefix), found)
+        return Exported(plan_text.as_header(query, found, plan, prefix, plain), found)
     render = plan_text.as_kernel if format == "cl" else plan_text.as_json
     return Exported(render(query, found, plan), found)
 

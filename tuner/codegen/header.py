@@ -39,7 +39,7 @@ _PARTS = (
 )
 
 
-class StandIn(NamedTuple):
+class Fallback(NamedTuple):
     """In a header of one size: the plain config, for any device but the one that was verified."""
 
     source: int
@@ -59,9 +59,12 @@ class Section:
     strategies: Sequence[str]
     # For each dimension, as in `cltune_comparison`.
     shortest: Sequence[int]
+    number_types: Mapping[str, comparison.NumberType] | None
     plan: Plan | None = None
     tables: StoredTables | None = None
     objective: Objective | None = None
+    # With `tables`: whether the export has checked their configs at a ragged size.
+    was_checked: bool = False
     # For each config of the tables, an expression for the number of its program.
     program_numbers: Sequence[Any] = ()
     # With a `plan`: its variant for arrays from `alloc`, and whether those are page-locked.
@@ -69,26 +72,29 @@ class Section:
     is_discrete: bool = False
     # With a `plan`: the codes of the "tuned" config, and of the "plain" one if that differs.
     parameters: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    stand_in: StandIn | None = None
-
-    @property
-    def number_types(self) -> dict[str, comparison.NumberType] | None:
-        return comparison.number_types(self.traced.space, self.sizes.example)
+    fallback: Fallback | None = None
 
 
 def of_one_plan(
-    query: Query, found: Found, plan: Plan, prefix: str, summary: Sequence[str]
+    query: Query,
+    found: Found,
+    plan: Plan,
+    prefix: str,
+    summary: Sequence[str],
+    plain: Config | None,
 ) -> Section:
+    """`plain` takes the place of a baseline that is wrong."""
     space, device, sizes = query.space, query.device, IncludedSizes.only(query.size)
     problem, direct = query.problem(found.objective), _direct_plan(query, found, plan)
     programs = Programs(space.alignment_of)
     programs.number(plan.source)
-    configs, stand_in, short = {"tuned": found.config}, None, {}
-    if kernel_part(problem.baseline) != kernel_part(found.config):
-        configs["plain"] = problem.baseline
+    configs, fallback, short = {"tuned": found.config}, None, {}
+    baseline = problem.adapted(plain) or found.config if plain else problem.baseline
+    if kernel_part(baseline) != kernel_part(found.config):
+        configs["plain"] = baseline
         model = model_text(StoredDevice.of(device)) if device.is_here or found.is_exact else ""
-        source = programs.number(problem.plan(problem.baseline).source)
-        stand_in = StandIn(source, model, device.driver)
+        source = programs.number(problem.plan(baseline).source)
+        fallback = Fallback(source, model, device.driver)
         short = comparison.shortest_of_one_size(problem, [*configs.values()])
 
     params = {
@@ -112,6 +118,7 @@ def of_one_plan(
         programs=programs,
         strategies=["copy", plan.memory_in, plan.memory_out, direct.memory_in, direct.memory_out],
         shortest=[short.get(name, comparison.WHOLE) for name in sizes.values],
+        number_types=comparison.number_types(space, query.size) if fallback else None,
         plan=plan,
         direct=direct,
         is_discrete=not device.shares_host,
@@ -119,7 +126,7 @@ def of_one_plan(
             label: [variables.code_of(own, config[name]) for name, own in params.items()]
             for label, config in configs.items()
         },
-        stand_in=stand_in,
+        fallback=fallback,
     )
 
 
@@ -141,7 +148,7 @@ def of_stored_results(
     sizes: IncludedSizes,
     objective: Objective | None,
     prefix: str,
-    is_right: Callable[[Config], bool],
+    is_right: Callable[[Config], bool] | None,
 ) -> Section:
     if len(sizes.values) > MOST_DIMENSIONS:
         raise RequestError(
@@ -163,7 +170,9 @@ def of_stored_results(
     }
     example = {**space.defaults, **sizes.example.context, "device": variables.plain_device("cpu")}
     traced = TracedSpace(space, values, example, values_of)
-    tables = StoredTables(reader, sources, traced, sizes, sampler, objective, kinds, is_right)
+    tables = StoredTables(
+        reader, sources, traced, sizes, sampler, objective, kinds, is_right or (lambda _: True)
+    )
     programs = Programs(space.alignment_of)
     tracer = SourceTracer(traced, sizes, dims, sampler, programs)
     numbers = [*map(tracer.program_of, tables.configs)]
@@ -177,6 +186,13 @@ def of_stored_results(
     stored = {STRATEGY_NAMES[number] for host in hosts for number in host[:2] if number >= 0}
     strategies = [x for x in STRATEGY_NAMES if x in stored or not x.startswith("svm")]
     summary = [*_summary(space, sizes, tables, programs, tracer.shaping)]
+    number_types = comparison.number_types(space, sizes.example)
+    if not (number_types or is_right):
+        summary.append(
+            "Its configs cannot be checked, so they serve only the devices and sizes that they "
+            "were tuned for. All else gets the baseline. To change that, export on a device that "
+            "you tuned on, and give any integer inputs a fill."
+        )
     return Section(
         prefix=prefix,
         summary=summary,
@@ -185,6 +201,8 @@ def of_stored_results(
         programs=programs,
         strategies=strategies,
         shortest=comparison.shortest_of_tables(space, sizes, [x.config for x in tables.configs]),
+        number_types=number_types,
+        was_checked=is_right is not None,
         tables=tables,
         objective=objective,
         program_numbers=numbers,
@@ -241,7 +259,7 @@ def as_text(prefix: str, sections: Sequence[Section]) -> str:
     if prefix == "cltune":
         raise RequestError("A header's own names start with cltune. Give another with --name.")
     unused = set() if any(section.tables for section in sections) else set(_TO_CHOOSE)
-    if not any(section.tables or section.stand_in for section in sections):
+    if not any(section.tables or section.fallback for section in sections):
         unused |= set(_TO_COMPARE)
     if not any(section.traced.images or section.traced.samplers for section in sections):
         unused.add("images.h")

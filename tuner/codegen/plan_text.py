@@ -12,11 +12,11 @@ from tuner.runtime.query import Found, Query
 from tuner.space.formula import Formula
 from tuner.space.images import image_format
 from tuner.space.plan import Argument, Choice, ImagePlan, LocalBytes, Plan, SamplerPlan
-from tuner.trial import describe
+from tuner.trial import Config, describe
 
 
-def as_header(query: Query, found: Found, plan: Plan, prefix: str) -> str:
-    section = header.of_one_plan(query, found, plan, prefix, summary(query, found))
+def as_header(query: Query, found: Found, plan: Plan, prefix: str, plain: Config | None) -> str:
+    section = header.of_one_plan(query, found, plan, prefix, summary(query, found), plain)
     return header.as_text(prefix, [section])
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -46,13 +47,16 @@ def chosen_results(
 
 def checker(
     space: Space, sizes: IncludedSizes, sources: Sequence[Source], path: Path
-) -> Callable[[Config], bool]:
-    """A header has no reference. So a user's kernel is checked now, if its device is here."""
+) -> Callable[[Config], bool] | None:
+    """A header has no reference. So a user's kernel is checked now. None if that cannot be done."""
     tuned = {source.device.id for source in sources}
     is_built_in = catalog.is_built_in(space)
     here = [] if is_built_in else contenders([x for x in present_devices() if x.id in tuned])
     if not here:
-        return lambda _: True
+        return None
+    example = Problem(space, sizes.example, here[0], "kernel")
+    if replace(Setup.of(example), given={}).may_need_real_inputs:
+        return None
     # Imported here, because it loads OpenCL.
     from tuner.runtime.checks import CheckedLookup
 

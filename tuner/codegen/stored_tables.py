@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tuner.codegen import defaults, variables
+from tuner.codegen import comparison, defaults, variables
 from tuner.codegen.included import Extent, IncludedSizes
 from tuner.codegen.traced_space import TracedSpace
 from tuner.errors import RequestError
@@ -143,7 +143,10 @@ class StoredTables:
         self.size_rows = [self._lengths({**space.dims})]
 
         self._config(space.defaults)
-        self.baselines = self._leaf(self._entry(each, KINDS, {}) for each in self._baselines())
+        baselines = self._baselines()
+        if plain := comparison.plain_config(space, sources):
+            baselines[0] = plain
+        self.baselines = self._leaf(self._entry(each, KINDS, {}) for each in baselines)
         usable = [source for source in sources if self._can_serve(source)]
         self._usable = {source: number for number, source in enumerate(usable)}
         self._searches = [source for source in usable if isinstance(source, StoredSearch)]

@@ -16,11 +16,30 @@ _SHORT, _REMAINDER = 512, 64
 RAGGED, SMALL = 357, 37
 # An optional dimension is a count, such as that of frames, and a few of those are enough.
 _FEW = 11
+# The most ragged length is taken from among so many that follow each other.
+TRIED_LENGTHS = 12
 
 
 def roundness(length: int) -> int:
     """The largest tile that divides it. A kernel that needs no more divisors is right for both."""
     return math.gcd(length, _TILES)
+
+
+def as_round_as(length: int, least: int) -> int:
+    """The first length from `least` up that the same tiles divide, or at least the small ones."""
+    step = roundness(length)
+    if step >= 2 * least:
+        step = math.gcd(step, 1024)
+    return math.ceil(least / step) * step
+
+
+def fits(problem: Problem) -> bool:
+    """Whether the memory has room for its test data."""
+    try:
+        require_fit(Setup.of(problem))
+    except RequestError:
+        return False
+    return True
 
 
 def holds_at_any_size(problem: Problem) -> bool:
@@ -47,8 +66,8 @@ def resized(problem: Problem, config: Config, dims: Mapping[str, int]) -> Proble
         # A launch can depend on the size, as the second stage of a split sum does.
         if not other.allows(config) or kernel_names(problem, config) - kernel_names(other, config):
             return None
-        require_fit(Setup.of(other))
-        return other if other.plan(config).program_key == problem.plan(config).program_key else None
+        is_same_program = other.plan(config).program_key == problem.plan(config).program_key
+        return other if is_same_program and fits(other) else None
     except RequestError:
         return None
 
@@ -76,7 +95,7 @@ def small_problem(problem: Problem, config: Config) -> Problem:
     dims = {}
     for name, length in lengths(problem).items():
         step = roundness(length)
-        dims[name] = step * _most_ragged(-(-SMALL // step), 1)
+        dims[name] = step * _most_ragged(math.ceil(SMALL / step), 1)
     return _shortened(problem, config, dims)
 
 
@@ -85,7 +104,9 @@ def ragged_problem(problem: Problem, config: Config, names: Iterable[str], least
     for number, name in enumerate(names):
         own = problem.size.dims[name]
         # Different lengths, because a kernel may mix up two dimensions.
-        start = min(least, _FEW) if name in problem.size.defaults else least + number * least // 8
+        start = least + number * least // 8
+        if name in problem.size.defaults:
+            start = min(least, _FEW)
         problem = with_length(problem, config, name, start, own) or problem
     return problem
 
@@ -95,11 +116,12 @@ def with_length(
 ) -> Problem | None:
     """Keeps as little of the remainder of `like` as gives the same program."""
     for step in sorted({1, 2, 4, 8, 16, _REMAINDER, math.gcd(like, 1024), roundness(like)}):
-        length = _most_ragged(least + (like - least) % step, step)
+        first_with_that_remainder = least + (like - least) % step
+        length = _most_ragged(first_with_that_remainder, step)
         if other := resized(problem, config, {name: length}):
             return other
     return None
 
 
 def _most_ragged(first: int, step: int) -> int:
-    return min(range(first, first + 12 * step, step), key=roundness)
+    return min(range(first, first + TRIED_LENGTHS * step, step), key=roundness)

@@ -3,7 +3,7 @@
 A run-off and an application's check run them. `Evaluator.try_case` says when one is left out.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -11,11 +11,12 @@ import numpy as np
 
 from tuner.measure import revealing_data
 from tuner.measure.case_sizes import small_problem
+from tuner.measure.data import Change
 from tuner.measure.setup import Setup, Sizing
 from tuner.space.catalog import is_generated
-from tuner.space.fields import has_floats, may_hold_indices
+from tuner.space.fields import has_floats, is_constant, may_hold_indices
 from tuner.space.formula import Scalars
-from tuner.space.plan import Array, BufferPlan, Plan
+from tuner.space.plan import BufferPlan, Plan
 from tuner.space.problem import Problem
 from tuner.space.scalars import describe_scalars, sets_to_test
 from tuner.trial import Config, config_key
@@ -23,6 +24,8 @@ from tuner.trial import Config, config_key
 # An input with this many times as many values as an output is summed, or the like.
 _MANY_TERMS = 64
 _MOST_INVENTED = 6
+# Spikes show gross errors. They also change how a sum rounds, which must not count.
+_SPIKE_RTOL = 2.0**-8
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,10 @@ class Case:
     baseline: Plan
     scalars: Scalars = field(default_factory=dict)
     # Changes the numbers of each input that is named in `changed`.
-    change: Callable[[Array], None] | None = None
+    change: Change | None = None
     changed: Sequence[str] = ()
+    # The least relative error that it allows.
+    least_rtol: float = 0
     special_values: Literal["finite", "all"] | None = None
     on_crops: bool = False
     # The user has promised that it is valid. Then it is never left out, and includes transfers.
@@ -101,20 +106,13 @@ def _with_other_data(usual: Case, setup: Setup) -> Iterator[Case]:
     least = min(buffer.count for buffer in setup.buffers if buffer.is_output)
     summed = [b.name for b in inputs if b.count >= _MANY_TERMS * least and _may_change(b, setup)]
     if summed:
-        changes = {
-            "spikes at the ends of the data": revealing_data.spikes_at_the_ends,
-            "the least value at the end of the data": revealing_data.least_value_last,
-        }
-        for name, change in changes.items():
-            yield replace(usual, name=name, change=change, changed=summed)
+        changed = replace(usual, changed=summed, least_rtol=_SPIKE_RTOL)
+        name, change = "spikes at the ends of the data", revealing_data.spikes_at_the_ends
+        yield replace(changed, name=name, change=change)
+        name, change = "the least value at an end of the data", revealing_data.least_value_at_an_end
+        yield replace(changed, name=name, change=change)
 
-    # Zeros are usual in an array that a kernel only fills or adds to.
-    constant = [
-        b.name
-        for b in inputs
-        if _is_constant(setup.given.get(b.name)) and _may_change(b, setup)
-        if b.role == "in" or len(inputs) == 1 or setup.given[b.name].any()
-    ]
+    constant = [b.name for b in inputs if _may_change(b, setup) and _needs_variety(b, setup)]
     if constant:
         name = "varied values in place of constant ones"
         yield replace(usual, name=name, change=revealing_data.varied, changed=constant)
@@ -141,10 +139,12 @@ def _may_change(buffer: BufferPlan, setup: Setup) -> bool:
     return setup.valid_values == "any" or not may_hold_indices(buffer)
 
 
-def _is_constant(given: Array | None) -> bool:
-    if given is None or given.dtype.names or given.size < 2:
+def _needs_variety(buffer: BufferPlan, setup: Setup) -> bool:
+    given = setup.given.get(buffer.name)
+    if given is None or given.dtype.names or not is_constant(given):
         return False
-    return bool((given == given.flat[0]).all())
+    # Zeros are usual in an array that a kernel only fills or adds to.
+    return buffer.role == "in" or len(setup.fills) == 1 or bool(given.any())
 
 
 def _may_have_offset(buffer: BufferPlan, setup: Setup) -> bool:

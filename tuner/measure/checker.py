@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import VariantError
-from tuner.measure import reference_cache, revealing_data
+from tuner.measure import reference_cache
 from tuner.measure.cases import Case
 from tuner.measure.client import SharedState
 from tuner.measure.data import DataGenerator, Dataset
@@ -23,9 +23,6 @@ from tuner.space.plan import Arrays, Plan
 from tuner.space.reference import ReferencePlan
 from tuner.system.shared_memory import SharedMemory
 
-# Spikes show gross errors. They also change how a sum rounds, which must not count.
-_RTOL_WITH_SPIKES = 2.0**-8
-
 
 class Checker:
     """Keeps `shared.dataset` up to date. `capture` runs a plan and returns its outputs."""
@@ -36,6 +33,7 @@ class Checker:
         self._shared, self._memory, self._capture = shared, memory, capture
         self._setup = setup = shared.setup
         comparable_outputs(setup)
+        self._rng = rng
         self._generator = DataGenerator(setup, memory, rng)
         # None until there is a reference.
         self.expected: Expected | None = None
@@ -80,10 +78,11 @@ class Checker:
         with self._shared.locks.for_host_work(), self._shared.clock.spend("data"):
             dataset = self._generator.dataset()
             dataset = replace(dataset, scalars={**dataset.scalars, **case.scalars})
-            if case.change and not sum(dataset.change(name, case.change) for name in case.changed):
-                return False
-        if case.change is revealing_data.spikes_at_the_ends:
-            self._least_rtol = _RTOL_WITH_SPIKES
+            if case.change:
+                altered = [dataset.change(name, case.change, self._rng) for name in case.changed]
+                if not any(altered):
+                    return False
+        self._least_rtol = case.least_rtol
         if case.special_values:
             self._use_special_values(dataset, case)
             return True

@@ -287,8 +287,8 @@ class WorkerThread:
     def _protect_the_gpu(self, plan: Plan) -> None:
         """Raises if the plan must not run, or if a failure would not be its fault."""
         resets = self._shared.resets
-        if plan.key in resets.errors:
-            raise resets.errors[plan.key]
+        if earlier := resets.error_of(plan):
+            raise earlier
         resets.wait(self._stopping, plan.key)
         if resets.happened_since(self._started_at):
             self._discard()
@@ -393,7 +393,7 @@ class WorkerThread:
                 raise CancelledError from None
             cause, seconds = error, client.silent_seconds
             if isinstance(request, PlanRequest) and self._ended_gpu_context(request, error):
-                cause = shared.resets.blame(request.plan.key, error, seconds)
+                cause = shared.resets.blame(request.plan, error, seconds)
             if cause.tainted:
                 self._discard()
             raise cause from None
@@ -401,6 +401,9 @@ class WorkerThread:
     def _ended_gpu_context(self, request: PlanRequest[Any], error: VariantError) -> bool:
         is_a_run = not isinstance(request, worker.Compile)
         if not (self._shared.resets.can_happen and is_a_run) or isinstance(error, MachineError):
+            return False
+        # On an APU, another worker can have a turn between this one's check and its timing.
+        if self._shared.resets.happened_since(self._started_at):
             return False
         if error.tainted:
             return error.status in ("crash", "timeout")

@@ -27,7 +27,8 @@ def verify_on_crops(runner: Runner, program: Program, plan: Plan, dataset: Datas
         arrays[buffer.name] = values
         if row_bytes := plan.pitched_rows.get(buffer.name):
             # Each has another pitch, because a kernel may mix them up.
-            frames[buffer.name] = _, rows = _framed(buffer, row_bytes, gap=3 + 2 * number)
+            frame, rows = _framed(buffer, row_bytes, gap=3 + 2 * number)
+            frames[buffer.name] = frame, rows
             crop = rows.view(buffer.dtype).reshape(buffer.shape)
             crop[...] = values
             arrays[buffer.name] = crop

@@ -20,6 +20,8 @@ from tuner.space.plan import Array, Arrays, BufferPlan
 from tuner.space.reference import Answer
 from tuner.system.shared_memory import SharedArray, SharedMemory
 
+Change = Callable[[Array, np.random.Generator], None]
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -37,13 +39,15 @@ class Dataset:
     def open_inputs(self) -> Arrays:
         return {name: shared.open() for name, shared in self.inputs.items()}
 
-    def change(self, name: str, change: Callable[[Array], None]) -> bool:
+    def change(self, name: str, change: Change, rng: np.random.Generator) -> bool:
         """Lets a function change each column of an input. Returns whether that altered a value."""
         is_altered = False
         for view in column_views(name, self.inputs[name].open(writable=True)).values():
             column = view.copy()
-            if np.isfinite(as_numbers(column)).all():
-                change(as_numbers(column))
+            # The lanes of a vector, or the parts of a complex number, become a last axis.
+            numbers = as_numbers(column).reshape(*column.shape, -1)
+            if np.isfinite(numbers).all():
+                change(numbers, rng)
                 is_altered |= not np.array_equal(column, view)
                 view[...] = column
         return is_altered

@@ -41,6 +41,7 @@ from tuner.trial import MACHINE_FAULT, Config, Trial, describe
 T = TypeVar("T")
 # After a reference has taken this long, the baseline takes its place in the revealing cases.
 _SLOW_REFERENCE_SECONDS = 0.5
+_IF_NOT_VALID = " If such inputs are not valid, let the reference raise an exception on them."
 # A trial that has ended, with its worker's number, its job, and the data that it was judged on.
 _Ended = tuple[Future[Trial], int, Job, Dataset | None]
 
@@ -135,7 +136,7 @@ class Evaluator:
         for idle in [worker.submit(lambda: None) for worker in reading]:
             result_of(idle)
         shared.setup, shared.dataset = setup, None
-        shared.resets.errors.clear()
+        shared.resets.forget_errors()
         self._memory.clear()
         self._checker = Checker(shared, self._memory, self._capture, self._rng)
 
@@ -187,7 +188,16 @@ class Evaluator:
         Unless the user has promised the case, it is left out if the reference refuses it or the
         baseline fails it. It may then lie outside of what the kernels are meant for.
         """
-        self._use(self._setup_of(case))
+        setup = self._setup.for_case(case.sizing)
+        if setup.size.text in self._slow_sizes and not (case.is_promised or case.by_baseline):
+            # The baseline is quicker. But only the reference can say that the case is valid.
+            findings = self._findings(replace(case, by_baseline=True), setup)
+            if not findings.errors:
+                return findings
+        return self._findings(case, setup)
+
+    def _findings(self, case: Case, setup: Setup) -> Findings:
+        self._use(self._changed_for(case, setup))
         try:
             if not self._checker.load_case(case):
                 return Findings(is_left_out=True)
@@ -201,23 +211,14 @@ class Evaluator:
         seconds = self._checker.reference_seconds
         return Findings(errors or {}, errors is None, weakness, seconds)
 
-    def _setup_of(self, case: Case) -> Setup:
-        setup = self._setup.for_case(case.sizing)
-        if case.is_promised:
-            by_baseline = False
-        else:
-            takes_scalars = all(map(setup.reference_takes, case.scalars))
-            is_slow = setup.size.text in self._slow_sizes
-            has_answer = isinstance(setup.reference, Answer)
-            by_baseline = is_slow or not takes_scalars or (has_answer and bool(case.change))
-        is_other_data = setup is not self._setup or bool(case.change or case.scalars)
-        return replace(
-            setup,
-            reference=None if by_baseline or case.by_baseline else setup.reference,
-            allowance=replace(setup.allowance, has_margin=True)
-            if is_other_data
-            else setup.allowance,
-        )
+    def _changed_for(self, case: Case, setup: Setup) -> Setup:
+        if setup is not self._setup or case.change or case.scalars:
+            setup = replace(setup, allowance=replace(setup.allowance, has_margin=True))
+        is_answered = isinstance(setup.reference, Answer) and case.change
+        takes_scalars = case.is_promised or all(map(setup.reference_takes, case.scalars))
+        if case.by_baseline or is_answered or not takes_scalars:
+            return replace(setup, reference=None)
+        return setup
 
     def _errors_in(self, case: Case) -> dict[str, VariantError] | None:
         """None if the case is to be left out."""
@@ -244,7 +245,10 @@ class Evaluator:
                     )
                     return None
             where = f"With {case.name}: " if case.name else ""
-            errors[key] = VariantError(error.status, where + error.message)
+            way_out = (
+                _IF_NOT_VALID if (case.change or case.scalars) and not case.is_promised else ""
+            )
+            errors[key] = VariantError(error.status, where + error.message + way_out)
         return errors
 
     def _error_of(self, plan: Plan, case: Case) -> VariantError | None:

@@ -4,10 +4,12 @@ import math
 import sys
 import threading
 import time
+from collections.abc import Hashable
 from contextlib import suppress
 
 from tuner.errors import ResetError, VariantError
 from tuner.hardware.device import Device
+from tuner.space.plan import Plan
 from tuner.system import machine
 
 # The time that a driver gets to recover.
@@ -29,8 +31,8 @@ class Resets:
         self._own_times: list[float] = []
         # How long a kernel ran before a watchdog ended it.
         self.limit_seconds = math.inf
-        # By the key of a plan: the error of each that caused a reset, and those that ran safely.
-        self.errors: dict[str, ResetError] = {}
+        self._errors: dict[Hashable, ResetError] = {}
+        # The keys of the plans that have run safely.
         self.harmless: set[str] = set()
 
     def _times(self) -> list[float]:
@@ -44,9 +46,20 @@ class Resets:
     def happened_since(self, moment: float) -> bool:
         return any(each > moment for each in self._times())
 
-    def blame(self, key: str, error: VariantError, seconds: float) -> VariantError:
+    def error_of(self, plan: Plan) -> ResetError | None:
+        """The error of an earlier reset, if this plan would repeat it."""
+        return self._errors.get(plan.key) or self._errors.get(_with_transfers(plan))
+
+    def forget_errors(self) -> None:
+        """For other test data, on which the same plans may do no harm."""
+        self._errors.clear()
+
+    def blame(self, plan: Plan, error: VariantError, seconds: float) -> VariantError:
         """Records that a plan's run ended its context after so long. Returns the error to raise."""
+        # A long run is the kernel's fault. A quick crash may be that of one memory strategy.
+        key = _with_transfers(plan)
         if seconds >= _LONG_RUN_SECONDS:
+            key = plan.key
             self.limit_seconds = min(self.limit_seconds, max(seconds, _LEAST_LIMIT_SECONDS))
         elif self._contains_faults:
             return VariantError(error.status, error.message, tainted=True)
@@ -56,8 +69,8 @@ class Resets:
             self._file.write_text(" ".join(map(repr, self._own_times)))
         message = f"{error.message} The GPU was probably reset, after {seconds:.1f} s."
         status = error.status if error.status == "timeout" else "crash"
-        self.errors[key] = ResetError(status, message, tainted=True)
-        return self.errors[key]
+        self._errors[key] = ResetError(status, message, tainted=True)
+        return self._errors[key]
 
     def wait(self, stop: threading.Event, key: str | None = None) -> None:
         """Waits until the driver has recovered, and until the plan with that key may risk more."""
@@ -66,3 +79,8 @@ class Resets:
         if key and key not in self.harmless and len(times) == _MOST_RESETS:
             until = max(until, times[0] + _WINDOW_SECONDS)
         stop.wait(max(until - time.time(), 0))
+
+
+def _with_transfers(plan: Plan) -> Hashable:
+    chunks = len(plan.overlap.chunks) if plan.overlap else 1
+    return plan.key, plan.memory_in, plan.memory_out, chunks

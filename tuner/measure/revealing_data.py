@@ -1,6 +1,7 @@
 """Changes of the test data that show errors which ordinary data hides.
 
-Each takes the numbers of one input, and changes them in place.
+Each changes the numbers of one input in place. It keeps what a right kernel may rely on: an order
+along an axis, and a pattern of zeros.
 """
 
 from typing import Any
@@ -11,50 +12,82 @@ from tuner.space.plan import Array
 
 # A spike is this many times the largest value, and all other values add up to a few spikes.
 _SPIKE, _OTHERS = 16, 128
-# Two inputs must not get the same values, so all draw from one generator.
-_RNG = np.random.default_rng(0)
+_LEAD = 1 / 32
+# If over this share of the values are 0, as in a triangular matrix, their places matter.
+_MANY_ZEROS = 1 / 8
 
 
-def _order(numbers: Array) -> int:
-    """1 if they rise, -1 if they fall, and otherwise 0. A kernel may rely on an order."""
-    rises, falls = (numbers[1:] > numbers[:-1]).any(), (numbers[1:] < numbers[:-1]).any()
-    return int(rises) - int(falls)
+def orders(numbers: Array) -> dict[int, int]:
+    """For each axis along which the numbers are sorted: 1 if they rise, and -1 if they fall."""
+    found = {}
+    for axis in range(numbers.ndim):
+        along = np.moveaxis(numbers, axis, 0)
+        rises, falls = (along[1:] > along[:-1]).any(), (along[1:] < along[:-1]).any()
+        if rises != falls:
+            found[axis] = 1 if rises else -1
+    return found
 
 
-def spikes_at_the_ends(numbers: Array) -> None:
+def spikes_at_the_ends(numbers: Array, rng: np.random.Generator) -> None:
     """Lets the ends decide a sum or a maximum. One of a million equal terms would not be missed."""
-    if numbers.dtype.kind != "f":
+    directions = {*orders(numbers).values()}
+    if numbers.dtype.kind == "f":
+        spike = _damp(numbers)
+        if 1 not in directions:
+            _set_end(numbers, 0, spike / 2)
+        if -1 not in directions:
+            _set_end(numbers, -1, spike)
+    elif not directions:
         # A sum of integers is exact anyway.
-        return _set_ends(numbers, first=numbers.min(), last=numbers.max())
-    order = _order(numbers)
+        _move_extremes(numbers, first=numbers.min(), last=numbers.max())
+
+
+def least_value_at_an_end(numbers: Array, rng: np.random.Generator) -> None:
+    directions = {*orders(numbers).values()}
+    if not directions:
+        _move_extremes(numbers, first=numbers.max(), last=numbers.min())
+    elif numbers.dtype.kind == "f" and len(directions) == 1:
+        # The low end of sorted data got no spike.
+        spike = _damp(numbers)
+        _set_end(numbers, 0 if directions == {1} else -1, -spike)
+
+
+def _damp(numbers: Array) -> float:
+    """Makes the numbers small, and returns the height of a spike among them."""
     spike = min(_SPIKE * float(np.abs(numbers).max()), float(np.finfo(numbers.dtype).max))
     numbers *= min(_OTHERS / numbers.size, 1)
-    if order <= 0:
-        numbers[0] = spike / 2
-    if order >= 0:
-        numbers[-1] = spike
-    return None
+    return spike
 
 
-def least_value_last(numbers: Array) -> None:
-    _set_ends(numbers, first=numbers.max(), last=numbers.min())
+def _has_many_zeros(numbers: Array) -> bool:
+    return bool(np.count_nonzero(numbers) < (1 - _MANY_ZEROS) * numbers.size)
 
 
-def _set_ends(numbers: Array, first: Any, last: Any) -> None:
-    """Makes the two extremes occur only at the ends."""
-    if not _order(numbers):
-        half = (float(last) - float(first)) / 2
-        middle = float(first) + (half if numbers.dtype.kind == "f" else int(half))
-        numbers[(numbers == first) | (numbers == last)] = middle
-        numbers[0], numbers[-1] = first, last
+def _set_end(numbers: Array, place: int, value: Any) -> None:
+    if numbers.flat[place] or not _has_many_zeros(numbers):
+        numbers.flat[place] = value
 
 
-def varied(numbers: Array) -> None:
+def _move_extremes(numbers: Array, first: Any, last: Any) -> None:
+    """Makes the two extremes occur only at the ends. Of floats, `first` is the largest."""
+    half = (float(last) - float(first)) / 2
+    middle = float(first) + (half if numbers.dtype.kind == "f" else int(half))
+    is_extreme = (numbers == first) | (numbers == last)
+    if _has_many_zeros(numbers):
+        is_extreme &= numbers != 0
+    numbers[is_extreme] = middle
+    if numbers.dtype.kind == "f":
+        # The next value may be within rounding of an extreme.
+        first, last = first + _LEAD * abs(first), last - _LEAD * abs(last)
+    _set_end(numbers, 0, first)
+    _set_end(numbers, -1, last)
+
+
+def varied(numbers: Array, rng: np.random.Generator) -> None:
     """Replaces constant data by values up to that constant, or up to 1 if it is 0."""
     if numbers.min() == numbers.max():
-        most = float(numbers[0]) or 1
-        shares = _RNG.uniform(0.125, 1, numbers.size)
-        numbers[:] = most * shares if numbers.dtype.kind == "f" else np.rint(most * shares)
+        values = (float(numbers.flat[0]) or 1) * rng.uniform(0.125, 1, numbers.shape)
+        numbers[...] = values if numbers.dtype.kind == "f" else np.rint(values)
 
 
 def has_offset(numbers: Array) -> bool:
@@ -63,8 +96,9 @@ def has_offset(numbers: Array) -> bool:
     return numbers.dtype.kind == "f" and 0 < 4 * (high - low) < max(low, -high)
 
 
-def without_offset(numbers: Array) -> None:
-    """Moves the values close to zero. They keep their sign and their order."""
+def without_offset(numbers: Array, rng: np.random.Generator) -> None:
+    """Moves the values close to zero. They keep their sign."""
     if has_offset(numbers):
         low, high = numbers.min(), numbers.max()
-        numbers -= low - (high - low) / 8 if low > 0 else high + (high - low) / 8
+        margin = (high - low) / 8
+        numbers -= low - margin if low > 0 else high + margin

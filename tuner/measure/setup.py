@@ -14,6 +14,7 @@ import numpy as np
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
+from tuner.measure.revealing_data import orders
 from tuner.objective import Objective, is_resident
 from tuner.space.criterion import Allowance
 from tuner.space.fields import may_hold_indices
@@ -98,7 +99,7 @@ class Setup:
 
     @property
     def has_resampled_inputs(self) -> bool:
-        """Whether values are drawn from a user's array, which loses any order that they had."""
+        """Whether values are drawn from a user's array, which can lose what they had in common."""
         fills = (fill for name, fill in self.fills.items() if name not in self.given)
         return any(getattr(fill, "func", None) is _resampled for fill in fills)
 
@@ -218,7 +219,7 @@ class Setup:
 
 
 def _resampling_fill(example: Array | None) -> Callable[..., Array] | None:
-    """A fill for other sizes that draws from the user's values, and so keeps their range."""
+    """A fill for other sizes that draws from the user's values, and keeps their range and order."""
     if example is None or (may_hold_indices(example) and np.ravel(example).view(np.uint8).any()):
         return None
     return partial(_resampled, example)
@@ -227,10 +228,19 @@ def _resampling_fill(example: Array | None) -> Callable[..., Array] | None:
 def _resampled(example: Array, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     if shape == example.shape:
         return example
+    if example.dtype.kind == "f" and example.ndim == len(shape) == 1 and orders(example):
+        # Drawn values would repeat, and a table's must not.
+        places = np.linspace(0, example.size - 1, shape[0])
+        return np.asarray(np.interp(places, np.arange(example.size), example), example.dtype)
     # A short last axis has coordinates or channels, which may each have a range of their own.
     kept = shape[-1:] if len(shape) > 1 and shape[-1:] == example.shape[-1:] else ()
     rows = example.reshape(-1, *kept)
-    return rows[rng.integers(len(rows), size=shape[: len(shape) - len(kept)])]
+    drawn: Array = rows[rng.integers(len(rows), size=shape[: len(shape) - len(kept)])]
+    if example.dtype.kind not in "iuf" or example.ndim != len(shape):
+        return drawn
+    for axis, direction in orders(example).items():
+        drawn = np.flip(np.sort(drawn, axis), axis if direction < 0 else ())
+    return drawn
 
 
 def _unfilled(function: Callable[..., Any], positional: int) -> list[inspect.Parameter]:

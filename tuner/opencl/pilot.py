@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import pyopencl as cl
 
@@ -14,8 +15,8 @@ from tuner.system.watchdog import gpu_limit_seconds
 
 # On a part of its grid, such a kernel may do all of the work, or wait for a group that never runs.
 _NEEDS_ITS_GRID = re.compile(r"\b(get_global_size|get_num_groups|atom(ic)?_\w+|volatile)\b")
-_GROWTH = 4
-_SHARES = [_GROWTH**-power for power in (5, 4, 3, 2, 1)]
+# The first part has at most this many groups, and each later one grows by at most `_GROWTH`.
+_FIRST_GROUPS, _GROWTH = 16, 8
 # A kernel may use this much of the limit. Its time varies, and a display takes some too.
 _MARGIN = 0.75
 # NVIDIA's driver tells whether it has a limit, but not how long that is under Linux.
@@ -42,30 +43,36 @@ def require_in_time(
     if limit == math.inf or _NEEDS_ITS_GRID.search(plan.source):
         return
     for number, launch in enumerate(plan.launches):
-        # A small part leaves most of a GPU idle, and so overstates the whole. Larger ones follow.
-        estimate = 0.0
-        for share, part in _parts(launch):
-            seconds = seconds_of(number, part)
-            if _GROWTH * seconds > _MARGIN * limit:
-                # A driver may have compiled the kernel at that launch.
-                seconds = seconds_of(number, part)
-            estimate = seconds / share
-            if estimate < _MARGIN * limit or _GROWTH * seconds > _MARGIN * limit:
-                break
-        if estimate >= _MARGIN * limit:
+        seconds = _foreseen_seconds(launch, _MARGIN * limit, partial(seconds_of, number))
+        if seconds >= _MARGIN * limit:
             raise VariantError(
                 "timeout",
-                f"{launch.kernel} would take about {estimate:,.1f} s, and this system resets a GPU "
+                f"{launch.kernel} would take about {seconds:,.1f} s, and this system resets a GPU "
                 f"after {limit:.0f} s. So it ran only on a part of its grid. Use a smaller size.",
             )
 
 
-def _parts(launch: LaunchPlan) -> Iterator[tuple[float, LaunchPlan]]:
-    """Ever larger parts of the grid, in whole groups, each with its share of the work."""
+def _foreseen_seconds(
+    launch: LaunchPlan, allowed: float, seconds_of: Callable[[LaunchPlan], float]
+) -> float:
+    """Times ever larger parts of the grid, until it is clear whether the whole is in time."""
     grid = launch.global_size
     group = launch.local_size or tuple(math.gcd(length, 64) for length in grid)
     axis = max(range(len(grid)), key=lambda each: grid[each] // group[each])
     groups = grid[axis] // group[axis]
-    for count in sorted({int(groups * share) for share in _SHARES} - {0}):
-        part = (*grid[:axis], count * group[axis], *grid[axis + 1 :])
-        yield count / groups, replace(launch, global_size=part, repeat=1)
+    count, before = min(groups // _GROWTH, _FIRST_GROUPS) or min(groups - 1, 1), math.inf
+    while count:
+        part_of_the_grid = (*grid[:axis], count * group[axis], *grid[axis + 1 :])
+        part = replace(launch, global_size=part_of_the_grid, repeat=1)
+        seconds = seconds_of(part)
+        if seconds * _GROWTH > allowed:
+            # A driver may have compiled the kernel at that launch.
+            seconds = min(seconds, seconds_of(part))
+        whole = seconds * groups / count
+        # A small part leaves most of a GPU idle, so the next one may take no longer.
+        is_busy = whole > 0.9 * before and seconds > allowed / 20
+        larger = int(count * min(_GROWTH, allowed / 2 / seconds))
+        if whole < allowed or is_busy or larger <= 1.2 * count:
+            return whole
+        count, before = larger, whole
+    return 0

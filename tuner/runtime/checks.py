@@ -2,8 +2,9 @@
 
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ from typing import Any
 from tuner.errors import CltuneError, NotTunedError, RequestError, UsersCodeError
 from tuner.measure.setup import Setup
 from tuner.objective import Objective
-from tuner.runtime.coverage import PITCH, Coverage, scalar_classes, scope_of
+from tuner.runtime.coverage import Coverage, scalar_classes, scope_of
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, not_tuned
 from tuner.runtime.verification import Verdict, verify
 from tuner.space.catalog import is_generated
+from tuner.space.fields import is_constant
 from tuner.space.fingerprint import check_key
 from tuner.space.plan import Arrays, Plan
 from tuner.space.problem import Problem
@@ -51,8 +53,10 @@ class CheckedLookup:
         self._files = results
         # By `scope_of`.
         self._coverages: dict[str, Coverage] = {}
-        # The checks on the space's own test data that failed, or that were weak.
-        self._verdicts: dict[object, Verdict] = {}
+        # By scope, the error of each config that has failed on the space's own test data.
+        self._errors: dict[str, Verdict] = {}
+        # By call, the other verdicts that no `Coverage` holds: weak ones, and a last resort's.
+        self._verdicts: dict[Hashable, Verdict] = {}
 
     def first(self, query: Query) -> Found:
         """What `choose` would try first. It runs nothing."""
@@ -63,7 +67,7 @@ class CheckedLookup:
         found, plan = self._choose(query, inputs)
         if _needs_a_pitch_test(query, plan):
             scope = scope_of(query.problem(found.objective), found.config, query.check_key)
-            if not any(self._coverage(scope).values(PITCH)):
+            if not self._coverage(scope).takes_crops:
                 plan = plan.without_pitches()
         return query.with_direct(found), plan
 
@@ -108,6 +112,8 @@ class CheckedLookup:
             notes.clear()
             found, plan, weakness = self._first_right(query, first, notes, inputs)
             notes += filter(None, [weakness])
+            if weakness and inputs and _is_warm_up(inputs()):
+                found = replace(found, _is_provisional=True)
             return found, plan
         finally:
             for note in notes:
@@ -125,11 +131,14 @@ class CheckedLookup:
             # The user's own search found it right, perhaps on special data such as sorted values.
             was_right = first.match != "default" and not first.starter
             may_be_unfit = setup.has_resampled_inputs or (was_right and setup.random_inputs)
-            if has_inputs and (unusable or may_be_unfit or query.scalars):
+            if has_inputs and (unusable or may_be_unfit):
                 return None
             if not (unusable and first.is_exact and was_right):
                 raise
             notes[:] = [f"{describe(first.config)} could not be checked again. {error}"]
+            if query.scalars:
+                # It won with other scalars. The plain config is the likeliest to take any.
+                first = replace(first, config=query.problem(first.objective).baseline)
             return first, query.plan(first)
 
     def _first_right(
@@ -190,24 +199,33 @@ class CheckedLookup:
         if has_won:
             for scalars in [{}, *sets_to_test(query.space.scalars.values())]:
                 coverage.add(problem, scalars)
-        is_covered = coverage.has_size(problem) and coverage.has_scalars(query.scalars)
-        if is_covered and (coverage.values(PITCH) or not needs_pitch):
+        is_covered = coverage.has_size(problem) and (
+            is_generated(query.space) or coverage.has_scalars(problem, query.scalars)
+        )
+        if is_covered and not (needs_pitch and coverage.takes_crops is None):
             return Verdict()
 
-        this_call = (scope, plan.key, scalar_classes(query.scalars))
-        if not inputs and (known := self._verdicts.get(this_call) or self._verdicts.get(scope)):
-            return known
+        arrays = inputs() if inputs else None
+        # A verdict on a call's data says nothing of the next call's, unless both are constant.
+        is_repeatable = arrays is None or _is_warm_up(arrays)
+        this_call = (scope, plan.key, scalar_classes(query.scalars), arrays is None)
+        if arrays is None and scope in self._errors:
+            return self._errors[scope]
+        if is_repeatable and this_call in self._verdicts:
+            return self._verdicts[this_call]
+
         coverage = deepcopy(coverage)
-        verdict = verify(problem, config, query.scalars, inputs and inputs(), coverage)
+        verdict = verify(problem, config, query.scalars, arrays, coverage)
+        is_last_resort = found.match == "given" or config == problem.baseline
         if not (verdict.error or verdict.weakness):
             self._coverages[scope] = coverage
             # A reference that keeps a cache or a counter has another key now that it has run.
             for each in {scope, scope_of(problem, config, check_key(query.space))}:
                 coverage.write(each)
-        elif not inputs:
-            # A wrong config is not tried for other calls, if another can take its place.
-            has_stand_in = verdict.error and found.match != "given" and config != problem.baseline
-            self._verdicts[scope if has_stand_in else this_call] = verdict
+        elif verdict.error and arrays is None and not is_last_resort:
+            self._errors[scope] = verdict
+        elif is_repeatable:
+            self._verdicts[this_call] = verdict
         return verdict
 
     def _search(self, query: Query, inputs: CallInputs | None, needs_inputs: bool) -> None:
@@ -234,6 +252,10 @@ class CheckedLookup:
 
 def _is_last_resort(found: Found, query: Query) -> bool:
     return found.match == "default" and found.config == query.problem(found.objective).baseline
+
+
+def _is_warm_up(inputs: Arrays) -> bool:
+    return all(is_constant(array) or array.size == 1 for array in inputs.values())
 
 
 def _needs_a_pitch_test(query: Query, plan: Plan) -> bool:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,14 +21,19 @@ from tuner.space.problem import Problem
 from tuner.system import machine
 from tuner.trial import Config, config_key
 
-# The names of two facts beside the dimensions and scalars, which cannot have a space in theirs.
-_ELEMENTS, PITCH = "all elements", "row pitch"
+# A key beside the dimensions and the scalars. No name of theirs can have a space.
+_ELEMENTS = "all elements"
 # A small whole number may be a mode, so each is a class of its own.
 _MOST_MODES = 8
 # Loops are unrolled by the divisors of this.
-UNROLLED = 240
+_UNROLLED = 240
 # A kernel that fails below some length, such as that of its tile, works from this one up.
 _LONGEST_TILE = 1024
+# On a shorter dimension, a scalar such as a radius may not take effect.
+_ROOM_FOR_A_SCALAR = 256
+
+# The value of each dimension and of each scalar in one case.
+Point = dict[str, float]
 
 
 def scope_of(problem: Problem, config: Config, check_key: str) -> str:
@@ -44,36 +49,40 @@ def scope_of(problem: Problem, config: Config, check_key: str) -> str:
 
 
 class Coverage:
-    """The values that each dimension and each scalar had in the checks that one config passed."""
+    """The cases that one config has passed."""
 
     def __init__(self) -> None:
-        self._values: dict[str, list[float]] = {}
+        self._points: list[Point] = []
+        # Whether it was right on crops. None until that has been tried.
+        self.takes_crops: bool | None = None
 
     def add(self, problem: Problem, scalars: Scalars) -> None:
-        given = {**problem.space.scalar_defaults, **scalars}
-        for name, value in [*problem.size.values.items(), *_numbers(given)]:
-            self.add_value(name, value)
-        self.add_value(_ELEMENTS, _elements(problem))
+        numbers = _numbers({**problem.space.scalar_defaults, **scalars})
+        self._add({**problem.size.values, **dict(numbers), _ELEMENTS: _elements(problem)})
 
-    def add_value(self, name: str, value: float) -> None:
-        if repr(value := +value) not in map(repr, self._values.setdefault(name, [])):
-            self._values[name].append(value)
+    def _add(self, point: Point) -> None:
+        # As text, NaN equals NaN.
+        if repr(point) not in map(repr, self._points):
+            self._points.append(point)
 
     def values(self, name: str) -> list[float]:
-        return self._values.get(name, [])
+        return [point[name] for point in self._points if name in point]
 
     def read(self, scope: str) -> None:
         # A file that is missing or damaged only costs a check.
-        with suppress(OSError, ValueError, TypeError, AttributeError):
-            for name, values in json.loads(_path(scope).read_bytes()).items():
-                for value in values:
-                    self.add_value(name, value)
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            stored = json.loads(_path(scope).read_bytes())
+            for point in stored["points"]:
+                self._add(dict(point))
+            if self.takes_crops is None:
+                self.takes_crops = stored["takes_crops"]
 
     def write(self, scope: str) -> None:
         self.read(scope)
         with suppress(OSError):
             _path(scope).parent.mkdir(parents=True, exist_ok=True)
-            _path(scope).write_text(json.dumps(self._values))
+            stored = {"points": self._points, "takes_crops": self.takes_crops}
+            _path(scope).write_text(json.dumps(stored))
 
     def has_size(self, problem: Problem) -> bool:
         counts, is_ours = lengths(problem), is_generated(problem.space)
@@ -93,21 +102,45 @@ class Coverage:
         was_as_short = any(_bits(each) <= _bits(min(length, _LONGEST_TILE)) for each in checked)
         return was_as_long and was_as_ragged and (was_as_short or is_ours)
 
-    def has_scalars(self, scalars: Scalars) -> bool:
-        return all(self._has_number(name, value) for name, value in _numbers(scalars))
+    def has_scalars(self, problem: Problem, scalars: Scalars) -> bool:
+        """One case must have had all of them, because a factor of 0 hides what another does."""
+        wanted = dict(_numbers({**problem.space.scalar_defaults, **scalars}))
+        counts = {name: number for name, number in wanted.items() if isinstance(number, int)}
+        # With two counts, a smaller one may mean more work, as with the start of a range.
+        may_be_smaller = len(counts) < 2
 
-    def _has_number(self, name: str, number: float) -> bool:
-        wanted = _class_of(number)
-        classes = [*map(_class_of, self.values(name))]
-        if isinstance(wanted, str):
-            return wanted in classes
-        is_positive, magnitude, _ = wanted
-        usual = (each for each in classes if not isinstance(each, str))
-        was_as_large = any(each[0] == is_positive and each[1] >= magnitude for each in usual)
-        if isinstance(number, float):
-            return was_as_large
-        divisors = (math.gcd(int(each), UNROLLED) for each in self.values(name) if each)
-        return was_as_large and any(number % each == 0 for each in divisors)
+        def covers(point: Point) -> bool:
+            return all(
+                point.get(name, 0) >= min(length // 2, _ROOM_FOR_A_SCALAR)
+                for name, length in lengths(problem).items()
+            ) and all(
+                name in point and _stands_for(point[name], number, may_be_smaller)
+                for name, number in wanted.items()
+            )
+
+        return not wanted or (
+            any(map(covers, self._points)) and all(map(self._has_divisors, counts, counts.values()))
+        )
+
+    def _has_divisors(self, name: str, count: int) -> bool:
+        """A check at 8 does not cover 6, because a loop may be unrolled by 4."""
+        checked = [*map(int, self.values(name))]
+        return count in checked or any(x and count % math.gcd(x, _UNROLLED) == 0 for x in checked)
+
+
+def _stands_for(checked: float, number: float, may_be_smaller: bool) -> bool:
+    theirs, ours = _class_of(checked), _class_of(number)
+    if isinstance(theirs, str) or isinstance(ours, str):
+        return theirs == ours
+    if theirs.is_positive != ours.is_positive or theirs.magnitude < ours.magnitude:
+        return False
+    return theirs.magnitude == ours.magnitude or may_be_smaller or isinstance(number, float)
+
+
+class _Class(NamedTuple):
+    is_positive: bool
+    magnitude: int
+    divisors: int = 0
 
 
 def scalar_classes(scalars: Scalars) -> Hashable:
@@ -115,15 +148,15 @@ def scalar_classes(scalars: Scalars) -> Hashable:
     return tuple([(name, _class_of(number)) for name, number in _numbers(scalars)])
 
 
-def _class_of(number: float) -> str | tuple[bool, int, int]:
-    """A special value stands for itself. Any other has a sign, a magnitude and divisors."""
+def _class_of(number: float) -> str | _Class:
+    """A special value is a class of its own, which its text names."""
     if isinstance(number, float):
         if number in (0, 1, -1) or not math.isfinite(number):
             return repr(number)
-        return number > 0, math.frexp(number)[1] // 4, 0
+        return _Class(number > 0, math.frexp(number)[1] // 4)
     if abs(number) <= _MOST_MODES:
         return repr(number)
-    return number > 0, _bits(abs(number)), math.gcd(number, UNROLLED)
+    return _Class(number > 0, _bits(abs(number)), math.gcd(number, _UNROLLED))
 
 
 def _numbers(scalars: Scalars) -> Iterator[tuple[str, float]]:
@@ -134,7 +167,7 @@ def _numbers(scalars: Scalars) -> Iterator[tuple[str, float]]:
 def _parts(name: str, value: Any) -> Iterator[tuple[str, float]]:
     """The numbers in a vector or a struct, named by their places."""
     if isinstance(value, int | float):
-        yield name, +value
+        yield name, value if isinstance(value, float) else int(value)
     elif isinstance(value, complex):
         yield from _parts(name, (value.real, value.imag))
     elif isinstance(value, np.ndarray):

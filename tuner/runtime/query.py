@@ -77,6 +77,8 @@ class Found:
     _verified_key: str = field(default="", repr=False, compare=False)
     # True for the user's own exact result, if it was verified against another reference or scalar.
     _stale: bool = field(default=False, repr=False, compare=False)
+    # True if it was checked only on a call's constant data. The next call must choose again.
+    _is_provisional: bool = field(default=False, repr=False, compare=False)
 
     @property
     def is_exact(self) -> bool:

@@ -186,7 +186,7 @@ class Tuned:
         self.found, self._timing, result = route.found, None, prepared.returned(arrays)
         if self._recorder:
             self._recorder.count(prepared.size, is_new)
-        is_own = any(result is x for x in (out, *inputs))
+        is_own = any(result is x for x in (out, *inputs)) and not route.found._is_provisional
         if is_own and binding.releases >= 0 and size is None and type(out) not in _SEQUENCES:
             made = (route.found, route.executor.on_device, binding, weakref.ref(result))
             self._remember(identity, _Repeat(prepared.size, *made, []), resident)
@@ -240,6 +240,9 @@ class Tuned:
         if (placed := call.places.get(are_direct)) is None:
             request = self._placement.request(call.queries, arrays, scalars, call.routes)
             placed = call.places[are_direct] = self._placement.place(request)
+            if placed.route.found._is_provisional:
+                call.places.clear()
+                call.routes.clear()
         self.found, self.share = placed.route.found, placed.share
         if self._recorder:
             self._recorder.count(call.prepared.size, is_new)
@@ -252,7 +255,10 @@ class Tuned:
             executor = next((x for x in call.queries if x.queue.context == like.context), executor)
         if executor not in call.routes:
             inputs = cache(partial(call.prepared.inputs_on_host, executor.on_device, given))
-            call.routes[executor] = executor.route(call.queries[executor], inputs)
+            route = executor.route(call.queries[executor], inputs)
+            if route.found._is_provisional:
+                return route
+            call.routes[executor] = route
         return call.routes[executor]
 
     def _remember(self, identity: object, repeat: _Repeat, arrays: list[Any]) -> None:

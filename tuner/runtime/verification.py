@@ -7,6 +7,7 @@ call's own size and scalars, and last the revealing cases.
 import math
 import tempfile
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from tuner.errors import CltuneError, MachineError, RequestError, VariantError
@@ -14,7 +15,7 @@ from tuner.measure import case_sizes
 from tuner.measure.cases import Case, revealing_cases
 from tuner.measure.evaluator import Evaluator, Findings
 from tuner.measure.setup import Clock, Setup
-from tuner.runtime.coverage import PITCH, Coverage
+from tuner.runtime.coverage import Coverage
 from tuner.space.catalog import is_generated
 from tuner.space.formula import Scalars
 from tuner.space.plan import Arrays
@@ -25,6 +26,8 @@ from tuner.trial import Config
 _TIMEOUT = 60.0
 # How long the reference may take for one case, and then the baseline in its place.
 _REFERENCE_SECONDS, _BASELINE_SECONDS = 1.0, 8.0
+# The baseline's speed is not known before its first step. This guess lets the work grow fourfold.
+_FIRST_BASELINE_SECONDS = 0.5
 # cltune's own kernels take any length, so one check may as well cover an 8K frame.
 _USUAL_LENGTH = 8192
 # A smaller count keeps its remainder by this, and so what it leaves of an unrolled loop.
@@ -61,9 +64,9 @@ def verify(
         allowance = replace(setup.allowance, has_margin=is_other_data)
         setup = replace(setup, allowance=allowance, private_locks=folder)
         with Evaluator(setup, Clock()) as evaluator:
-            check = _Check(evaluator, setup, config, coverage)
+            check = _Check(evaluator, setup, config, coverage, _Point(problem, scalars))
             try:
-                return Verdict(weakness=check.run(_Point(problem, scalars), not inputs))
+                return Verdict(weakness=check.run(may_resize=not inputs))
             except MachineError as error:
                 raise CltuneError(f"Cannot check {problem.space.name}. {error}") from None
             except VariantError as error:
@@ -72,41 +75,51 @@ def verify(
 
 
 class _Check:
+    """Its methods raise `VariantError` if the config is wrong for the call."""
+
     def __init__(
-        self, evaluator: Evaluator, setup: Setup, config: Config, coverage: Coverage
+        self, evaluator: Evaluator, setup: Setup, config: Config, coverage: Coverage, call: _Point
     ) -> None:
         self._evaluator, self._setup = evaluator, setup
-        self._config, self._coverage = config, coverage
+        self._config, self._coverage, self._call = config, coverage, call
+        self._is_ours = is_generated(call.problem.space)
+        # The point of the first case, and how long the reference took there.
+        self._first, self._first_seconds = call, 0.0
 
-    def run(self, call: _Point, may_resize: bool) -> str:
-        """Raises `VariantError` if the config is wrong. Returns why the check is weak, or ""."""
-        problem, coverage = call.problem, self._coverage
-        is_ours, is_new_size = is_generated(problem.space), not coverage.has_size(problem)
+    def run(self, may_resize: bool) -> str:
+        """Returns why the check is weak, or ""."""
+        call, problem, coverage = self._call, self._call.problem, self._coverage
+        is_new_size = not coverage.has_size(problem)
         may_resize = may_resize and case_sizes.holds_at_any_size(problem)
         short = case_sizes.short_problem(problem, self._config) if may_resize else problem
+        try:
+            weakness = self._start_at(_Point(short, {}))
+        except (RequestError, VariantError) as error:
+            if not call.scalars or isinstance(error, MachineError):
+                raise
+            # A scalar's default, such as an offset, may not suit that size. Only the call's counts.
+            return self._start_at(call)
 
-        self._first = largest = _Point(short, {})
-        first = self._try(self._first, name="", is_promised=True, checks_reuse=True)
-        self._first_seconds, weakness = first.reference_seconds, first.weakness
-        if may_resize and is_new_size and self._passes_other_sizes(problem, short):
-            # A tiny size can be too weak a test, which those then make up for.
+        if may_resize and is_new_size and self._try_other_sizes(short):
+            # At a tiny size the check can be weak. The other sizes make up for that.
             weakness = ""
-        if not is_ours and (short is not problem or call.scalars):
-            largest = self._climb(call, is_promised=True)
+        largest = self._first
+        if not self._is_ours and (short is not problem or call.scalars):
+            largest = self._climb(call, must_pass=True)
         if not coverage.has_size(problem):
-            self._climb_each_dimension(problem, short)
-
-        lacks_pitch = problem.plan(self._config).pitched_rows and not coverage.values(PITCH)
-        if is_new_size or lacks_pitch:
+            self._climb_each_dimension(short)
+        has_pitches = bool(problem.plan(self._config).pitched_rows)
+        if is_new_size or (has_pitches and coverage.takes_crops is None):
             self._try_revealing_cases(largest.problem)
         coverage.add(*call)
         return weakness
 
-    def _try(self, point: _Point, **details: object) -> Findings:
-        """Raises if the case is promised, and the config fails it."""
-        case = Case.of(point.problem, [self._config], None)
+    def _case(self, point: _Point) -> Case:
         name = ", ".join(filter(None, [point.problem.size.text, describe_scalars(point.scalars)]))
-        case = replace(case, **{"name": name, "scalars": point.scalars, **details})  # type: ignore[arg-type]
+        case = Case.of(point.problem, [self._config], None)
+        return replace(case, name=name, scalars=point.scalars)
+
+    def _try(self, point: _Point, case: Case) -> Findings:
         findings = self._evaluator.try_case(case)
         if case.is_promised:
             _raise_any_error(findings)
@@ -114,100 +127,138 @@ class _Check:
             self._coverage.add(*point)
         return findings
 
-    def _passes_other_sizes(self, problem: Problem, short: Problem) -> bool:
-        """A failure here only means that other calls get checks of their own."""
-        config, names = self._config, case_sizes.lengths(problem)
-        is_ours = is_generated(problem.space)
-        narrow = case_sizes.ragged_problem(short, config, names, case_sizes.SMALL)
-        ragged = case_sizes.ragged_problem(narrow, config, names, case_sizes.RAGGED)
-        if not self._setup.has_data_for(Case.of(ragged, [], None).sizing):
+    def _start_at(self, point: _Point) -> str:
+        case = replace(self._case(point), is_promised=True, checks_reuse=True)
+        if point.scalars:
+            case = replace(case, by_baseline=not self._reference_takes(point))
+        else:
+            case = replace(case, name="")
+        findings = self._try(point, case)
+        self._first, self._first_seconds = point, findings.reference_seconds
+        return findings.weakness
+
+    def _reference_takes(self, point: _Point) -> bool:
+        return all(map(self._setup.reference_takes, point.scalars))
+
+    @cached_property
+    def _baseline_is_right(self) -> bool:
+        """Only then may it take the reference's place."""
+        problem = self._first.problem
+        if self._config == problem.baseline or self._setup.reference is None:
+            return True
+        case = Case.of(problem, [problem.baseline], None)
+        return self._evaluator.try_case(replace(case, is_promised=True)).passed
+
+    def _try_other_sizes(self, short: Problem) -> bool:
+        """Returns whether a ragged size passed. If not, other calls get checks of their own."""
+        config, lengths = self._config, case_sizes.lengths(self._call.problem)
+        narrow = case_sizes.ragged_problem(short, config, lengths, case_sizes.SMALL)
+        ragged = _Point(case_sizes.ragged_problem(narrow, config, lengths, case_sizes.RAGGED), {})
+        case = replace(self._case(ragged), checks_reuse=True)
+        if not self._setup.has_data_for(case.sizing):
             return False
-        findings = self._try(_Point(ragged, {}), checks_reuse=True)
+        findings = self._try(ragged, case)
         if not findings.passed:
             return False
-        if not is_ours:
-            self._try(_Point(case_sizes.ragged_problem(narrow, config, names, 1), {}))
-        for name, length in names.items():
+        if not self._is_ours:
+            tiny = _Point(case_sizes.ragged_problem(narrow, config, lengths, 1), {})
+            self._try(tiny, self._case(tiny))
+        for name, length in lengths.items():
             # A user's kernel often has its limit at a power of two, so it stays under the next.
             power = 1 << (length - 1).bit_length()
-            least = max(power, _USUAL_LENGTH) if is_ours else power - 12
+            least = max(power, _USUAL_LENGTH) if self._is_ours else power - case_sizes.TRIED_LENGTHS
             if least > max(self._coverage.values(name)) and least >= length:
                 longer = case_sizes.with_length(narrow, config, name, least, length)
                 if longer:
-                    self._climb(_Point(longer, {}), is_promised=False)
+                    self._climb(_Point(longer, {}), must_pass=False)
         return not findings.weakness
 
-    def _climb_each_dimension(self, problem: Problem, short: Problem) -> None:
+    def _climb_each_dimension(self, short: Problem) -> None:
         """Gives one dimension at a time its whole length, which takes far less work than all."""
-        narrow = case_sizes.small_problem(short, self._config)
+        problem, config = self._call.problem, self._config
+        narrow = case_sizes.small_problem(short, config)
         for name, length in case_sizes.lengths(problem).items():
             if length > max(self._coverage.values(name)):
-                starts = (
-                    case_sizes.resized(x, self._config, {name: length}) for x in (narrow, short)
-                )
-                self._climb(_Point(next(filter(None, starts), problem), {}), is_promised=True)
+                long = case_sizes.resized(narrow, config, {name: length})
+                long = long or case_sizes.resized(short, config, {name: length}) or problem
+                self._climb(_Point(long, {}), must_pass=True)
 
-    def _climb(self, goal: _Point, is_promised: bool) -> _Point:
+    def _climb(self, goal: _Point, must_pass: bool) -> _Point:
         """Verifies on ever larger problems up to the goal, because the reference may be slow.
 
-        When the reference takes too long or refuses, the baseline takes its place. When that takes
-        too long too, the climb ends. Returns the last point that the reference has judged.
+        The baseline goes on where the reference stops. Returns the reference's last point.
         """
-        reached = judged = self._first
-        seconds = self._first_seconds
-        takes_scalars = all(map(self._setup.reference_takes, goal.scalars))
-        for by_baseline, allowed in ((False, _REFERENCE_SECONDS), (True, _BASELINE_SECONDS)):
-            while reached is not goal and (by_baseline or takes_scalars) and 4 * seconds < allowed:
-                # This growth keeps even a quadratic reference within the allowed time.
-                step = self._towards(goal, reached, math.sqrt(allowed / max(seconds, 1e-4)))
-                if step is None:
-                    break
-                # The user has promised each size, but no scalar between the default and the call's.
-                promised = is_promised and (step is goal or not step.scalars)
-                try:
-                    findings = self._try(step, is_promised=promised, by_baseline=by_baseline)
-                except RequestError:
-                    break
-                if not (findings.passed or is_promised):
-                    return judged
-                reached, seconds = step, findings.reference_seconds
-                judged = judged if by_baseline else step
-            seconds = 0 if not takes_scalars else _BASELINE_SECONDS / 16
-        return judged
+        reached: _Point | None = self._first
+        if self._reference_takes(goal):
+            reached = self._steps(self._first, goal, must_pass, by_baseline=False)
+        if reached is not None and reached is not goal and self._baseline_is_right:
+            self._steps(reached, goal, must_pass, by_baseline=True)
+        return reached or self._first
+
+    def _steps(
+        self, point: _Point, goal: _Point, must_pass: bool, by_baseline: bool
+    ) -> _Point | None:
+        """Goes on until a step would take too long. Returns the last, or None if it failed."""
+        allowed = _BASELINE_SECONDS if by_baseline else _REFERENCE_SECONDS
+        seconds = _FIRST_BASELINE_SECONDS if by_baseline else self._first_seconds
+        while point is not goal and 4 * seconds < allowed:
+            room = allowed / max(seconds, 1e-4)
+            # That growth keeps even a quadratic reference within the allowed time.
+            step = self._towards(goal, point, math.sqrt(room))
+            # A constraint may forbid every size on the way.
+            if step is None and (by_baseline or _growth(point, goal) <= room):
+                step = goal
+            if step is None or not case_sizes.fits(step.problem):
+                break
+            # The user has promised each size, but no scalar between the default and the call's.
+            is_promised = must_pass and (step is goal or not step.scalars)
+            case = replace(self._case(step), is_promised=is_promised, by_baseline=by_baseline)
+            try:
+                findings = self._try(step, case)
+            except RequestError:
+                # The reference has refused it, or has run out of memory.
+                break
+            if not (findings.passed or must_pass):
+                return None
+            point, seconds = step, findings.reference_seconds
+        return point
 
     def _towards(self, goal: _Point, start: _Point, growth: float) -> _Point | None:
         """The point on the way that has `growth` times the work. None if it cannot run."""
-        before, after = start.counts, goal.counts
-        ratios = {name: after[name] / n for name, n in before.items() if after[name] > n}
-        total = math.prod(ratios.values())
-        problem, scalars = goal.problem, dict(goal.scalars)
-        if total <= 1.5 * growth:
-            return goal if case_sizes.resized(problem, self._config, {}) else None
-        dims = {}
-        for name, ratio in ratios.items():
-            count = math.ceil(before[name] * ratio ** math.log(growth, total))
+        if (whole := _growth(start, goal)) <= 1.5 * growth:
+            return goal
+        dims, scalars, part = {}, dict(goal.scalars), math.log(growth, whole)
+        for name, last in goal.counts.items():
+            first = start.counts[name]
+            if last <= first:
+                continue
+            count = math.ceil(first * (last / first) ** part)
             if name in scalars:
-                count += (after[name] - count) % _KEPT_REMAINDER
-                scalars[name] = scalars[name].dtype.type(min(count, after[name]))
+                count += (last - count) % _KEPT_REMAINDER
+                scalars[name] = scalars[name].dtype.type(min(count, last))
             else:
-                step = case_sizes.roundness(after[name])
-                step = step if step < 2 * count else math.gcd(step, 1024)
-                dims[name] = min(count + -count % step, after[name])
-        smaller = case_sizes.resized(problem, self._config, dims)
+                dims[name] = min(case_sizes.as_round_as(last, count), last)
+        smaller = case_sizes.resized(goal.problem, self._config, dims)
         return _Point(smaller, scalars) if smaller else None
 
     def _try_revealing_cases(self, problem: Problem) -> None:
         is_baseline = self._config == problem.baseline
-        for case in revealing_cases(problem, self._setup, [self._config]):
-            # A case that the baseline fails is left out, so it cannot fail those.
+        # If the baseline is wrong, the config takes its place. Then only a promised case can fail.
+        baseline = None if self._is_ours or self._baseline_is_right else self._config
+        for case in revealing_cases(problem, self._setup, [self._config], baseline):
+            # Any other case that the baseline failed would be left out.
             if is_baseline and not (case.is_promised or case.on_crops):
                 continue
             findings = self._evaluator.try_case(case)
             _raise_any_error(findings)
             if case.on_crops:
-                self._coverage.add_value(PITCH, findings.passed)
+                self._coverage.takes_crops = findings.passed
             elif case.scalars and findings.passed:
                 self._coverage.add(problem, case.scalars)
+
+
+def _growth(start: _Point, goal: _Point) -> float:
+    return math.prod(max(last / start.counts[name], 1) for name, last in goal.counts.items())
 
 
 def _raise_any_error(findings: Findings) -> None:

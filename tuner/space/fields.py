@@ -69,6 +69,10 @@ def may_hold_indices(array: Array | BufferPlan) -> bool:
     return any(n.kind in "iu" and n.itemsize > 1 for n in number_types(array.dtype))
 
 
+def is_constant(array: Array) -> bool:
+    return array.size > 1 and all((view == view.flat[0]).all() for _, view in leaves(array))
+
+
 def as_numbers(column: Array) -> Array:
     return column.reshape(-1).view(comparable(column.dtype))
 
