@@ -25,6 +25,8 @@ from tuner.trial import Config, config_key
 _ELEMENTS = "all elements"
 # A small whole number may be a mode, so each is a class of its own.
 _MOST_MODES = 8
+# A larger whole number is a seed or the like. All such have one magnitude.
+_LARGEST_COUNT = 2**20
 # Loops are unrolled by the divisors of this.
 _UNROLLED = 240
 # A kernel that fails below some length, such as that of its tile, works from this one up.
@@ -107,7 +109,7 @@ class Coverage:
         wanted = dict(_numbers({**problem.space.scalar_defaults, **scalars}))
         counts = {name: number for name, number in wanted.items() if isinstance(number, int)}
         # With two counts, a smaller one may mean more work, as with the start of a range.
-        may_be_smaller = len(counts) < 2
+        may_be_smaller = sum(abs(each) <= _LARGEST_COUNT for each in counts.values()) < 2
 
         def covers(point: Point) -> bool:
             return all(
@@ -156,7 +158,9 @@ def _class_of(number: float) -> str | _Class:
         return _Class(number > 0, math.frexp(number)[1] // 4)
     if abs(number) <= _MOST_MODES:
         return repr(number)
-    return _Class(number > 0, _bits(abs(number)), math.gcd(number, _UNROLLED))
+    return _Class(
+        number > 0, _bits(min(abs(number), _LARGEST_COUNT + 1)), math.gcd(number, _UNROLLED)
+    )
 
 
 def _numbers(scalars: Scalars) -> Iterator[tuple[str, float]]:
