@@ -67,7 +67,7 @@ def _copy_pages() -> None:
             start = max(first - first % PAGE, region_start)
             stop = min(end + -end % PAGE, region_stop)
             if start < stop:
-                pages = mmap.mmap(-1, stop - start, mmap.MAP_PRIVATE)
+                pages = mmap.mmap(-1, stop - start, access=mmap.ACCESS_COPY)
                 pages.write((ctypes.c_char * len(pages)).from_address(start))
                 _forking.copies.append(_Copy(owner, start, pages))
 
