@@ -58,7 +58,7 @@ def in_c(space, folder, device, strategies, rounds, language="c"):
     query = Query(space, problem.size, device, None)
     found = Found(problem.baseline, "default", device, problem.size, "call")
     for name, plan in plans(problem, strategies):
-        (folder / f"{name}.h").write_text(as_header(query, found, plan, name))
+        (folder / f"{name}.h").write_text(as_header(query, found, plan, name, None))
         assert plan.source in as_kernel(query, found, plan)
         assert '"launches"' in as_json(query, found, plan)
     # This one picks its config at run time. With nothing stored, that is the baseline.

@@ -42,6 +42,7 @@ def test_the_edges_of_a_photograph(device, monkeypatch, capsys):
     assert "of the pixels are edges" in capsys.readouterr().out
 
 
+@pytest.mark.soak
 def test_a_kernel_goes_from_init_to_its_winner_with_no_python(device, strategies, tmp_path):
     shutil.copy(EXAMPLES / "gamma.cl", tmp_path)
     assert "cltune search --space" in cltune("init", tmp_path / "gamma.cl").stdout

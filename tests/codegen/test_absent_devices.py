@@ -12,7 +12,7 @@ def test_best_and_export_without_opencl(tmp_path, missing):
     variable = {"runtime": "OCL_ICD_VENDORS", "library": "PYTHONPATH"}[missing]
     env = {variable: str(tmp_path), "CLTUNE_RESULTS": ""}
     found = cltune_json("best", "--space", "separable", "--device", "h100", env=env)
-    assert (found["match"], found["device"]["name"]) == ("exact", "NVIDIA H100 80GB HBM3")
+    assert (found["match"], found["device"]["name"]) == ("rule", "NVIDIA H100 80GB HBM3")
     one = cltune("export", "--space", "add", "--device", "h200", env=env).stdout
     assert "add for NVIDIA H200" in one
     several = ["--device", "h200", "--device", "xeon", "--size", "any"]

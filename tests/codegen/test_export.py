@@ -62,7 +62,7 @@ def test_images_and_the_strategies_that_pocl_does_not_offer(device, strategies, 
         plan = problem.plan({**config, "memory_in": strategy, "memory_out": strategy})
         query = Query(problem.space, problem.size, device, None)
         found = Found(config, "default", device, problem.size, "call")
-        (tmp_path / f"{strategy}.h").write_text(as_header(query, found, plan, strategy))
+        (tmp_path / f"{strategy}.h").write_text(as_header(query, found, plan, strategy, None))
     check_headers(tmp_path, "c++", "convolution", problem, [*strategies, *hidden])
 
 
@@ -137,6 +137,7 @@ def test_a_wrong_request_is_named(device, db, monkeypatch, options, message):
         tuner.export(**{"space": "add", "device": device, **options})
 
 
+@pytest.mark.soak
 def test_the_examples_filter_the_same_frames(device, db, tmp_path):
     config = {"vec": 4, "memory_in": "use_host", "memory_out": "use_host"}
     store(db, "convolution", device, "48x64x5", (config, 1.0), dtype="uint8")

@@ -118,6 +118,7 @@ def test_a_platform_listed_twice_shows_once_and_its_kind_can_be_set(only_pocl):
     assert cltune_json("devices", "--set-kind", "apu", "auto", env=only_pocl) == [listed]
 
 
+@pytest.mark.soak
 def test_a_missing_apu_gives_a_command_that_works(only_pocl):
     request = ["--space", "convolution", "--size", "9x9", "--trials", 1]
     message = cltune("search", "--device", "apu", *request, status=2, env=only_pocl).stderr

@@ -120,6 +120,7 @@ def test_no_minute_has_a_third_reset_even_from_several_searches(device, monkeypa
     assert now[0] == times[-1] + 5
 
 
+@pytest.mark.soak
 def test_a_kernel_that_apples_driver_cannot_create_is_a_failed_build(tmp_path):
     source = SPACE.format(microseconds=[0, 1], index="get_global_id(0)")
     (space := tmp_path / "slow.py").write_text(source)

@@ -235,6 +235,7 @@ def test_a_range_is_one_search_that_shows_which_config_serves_where(device, db, 
     assert fits(page)
 
 
+@pytest.mark.soak
 def test_a_hundred_searches_stay_folded_and_their_anchors_stay_the_same(device, db, visit):
     store(db, "add", device, "1x1", ({}, 2), ({"vec": 2}, 1))
     first = visit().locator("#searches .card").get_attribute("id")

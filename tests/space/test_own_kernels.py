@@ -130,7 +130,7 @@ def test_an_unwritten_output_cannot_serve_as_the_reference():
         ({"args": [tuner.Out(X), tuner.In(X), 1000]}, "np.int32(n)"),
         ({"args": [tuner.Out(X), X, np.int32(1)]}, "wrap an array in tuner.In"),
         ({"args": [tuner.Out(X), tuner.In(X), np.int64(1)]}, "`int n`, and it was given int64"),
-        ({"args": [tuner.Out(X), tuner.In(np.ones(1000)), np.int32(1)]}, ".astype(np.float32)"),
+        ({"args": [tuner.Out(X), tuner.In(np.ones(1000)), np.int32(1)]}, ".astype('float32')"),
         ({"args": [tuner.In(X), tuner.In(X), np.int32(1)]}, "has no output"),
         (
             {"args": [tuner.Out(np.broadcast_to(X[0], 2**20 * np.ones(2, int)))]},

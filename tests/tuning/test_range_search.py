@@ -75,6 +75,7 @@ def test_a_rule_does_not_keep_a_default_that_was_ruled_out(device):
     assert {each.config["REMAINDER"] for each in found} <= {0, 1, 2}
 
 
+@pytest.mark.soak
 def test_an_application_records_its_sizes_and_the_command_tunes_them(device, tmp_path):
     path = tmp_path / "sizes.csv"
     for _ in range(2):

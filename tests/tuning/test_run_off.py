@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pytest
 from several import as_kind, smoothing
 from support import DOUBLE, sql, tune
 
@@ -91,6 +92,7 @@ def test_a_baseline_far_ahead_needs_only_one_run_off():
     assert (result.best.config, len(seen)) == ({"DELAY": 0}, 2)
 
 
+@pytest.mark.soak
 def test_a_slow_first_launch_is_not_taken_for_a_slow_kernel(monkeypatch):
     """PoCL compiles again at the first launch, here for far longer than the kernel runs."""
     monkeypatch.setenv("POCL_KERNEL_CACHE", "0")
