@@ -280,3 +280,25 @@ def test_kernels_that_rely_on_zeros_or_on_an_order_stay_right():
     assert not failures(largest)
     x = np.sort(RNG.random((5, 701), "f4"))
     np.testing.assert_array_equal(tuner.load(largest, config={"FAST": 1})(x), x[:, -1])
+
+
+@pytest.mark.parametrize("named", soak_except([True, False], False))
+def test_each_value_of_a_choice_gets_its_own_check(named):
+    modes = ["a", "b", "c", "d"] if named else range(4)
+    space = tuner.Space(
+        "modes",
+        source="""__kernel void k(__global float *y, __global const float *x, int mode)
+                  { y[get_global_id(0)] = x[get_global_id(0)] * (mode == 2 ? 0 : mode); }""",
+        params={"WG": [1]},
+        dims={"n": 100},
+        optional_dims={"mode": modes if named else 0},
+        size_limits={"needs more values": lambda n, mode: n >= (1, 2, 4, 8)[mode]},
+        buffers=[tuner.Buffer("y", "out", ["n"]), tuner.Buffer("x", "in", ["n"])],
+        launches=[tuner.Launch("k", args=["y", "x", "mode"], global_size="n", local_size="WG")],
+        reference=lambda x, mode=0: x * (modes.index(mode) if mode in modes else mode),
+        any_size=True,
+    )
+    tuned, x = tuner.load(space, device="cpu"), np.ones(50, "f4")
+    assert (tuned(x, size={"n": 50, "mode": modes[3]}) == 3).all()
+    with pytest.raises(tuner.NotTunedError):
+        tuned(x, size={"n": 50, "mode": modes[2]})

@@ -177,7 +177,7 @@ def test_a_check_holds_for_later_processes_at_other_sizes(cpu, tmp_path, monkeyp
 
     own = tmp_path / "own.py"
     own.write_text((DATA / "by_size.py").read_text())
-    assert [workers(own, n) for n in (1, 4097)] == [1, 0]
+    assert [workers(own, n) for n in (1, 4097, 3000)] == [1, 1, 0]
     own.write_text(own.read_text().replace('global_size="n"', 'global_size="n + 16 * (n > 9000)"'))
     assert workers(own, 4097) == 1
     (tmp_path / "file").touch()

@@ -51,17 +51,21 @@ def kernel_names(problem: Problem, config: Config) -> set[str]:
 
 
 def lengths(problem: Problem) -> dict[str, int]:
-    """The dimensions that count something. An optional one of 1 or less is a choice."""
-    size = problem.size
-    return {name: n for name, n in size.dims.items() if name not in size.defaults or n > 1}
+    """The dimensions that count something. An optional one with a default under 1 is a choice."""
+    defaults = problem.size.defaults
+    return {
+        name: n
+        for name, n in problem.size.dims.items()
+        if name not in defaults or (defaults[name] >= 1 and n > 1)
+    }
 
 
 def resized(problem: Problem, config: Config, dims: Mapping[str, int]) -> Problem | None:
     """None if the config cannot run at that size, or would not run the same code."""
     size = problem.size.changed(dims)
-    if problem.space.broken_limit(size):
-        return None
     try:
+        if problem.space.broken_limit(size):
+            return None
         other = problem.at(size)
         # A launch can depend on the size, as the second stage of a split sum does.
         if not other.allows(config) or kernel_names(problem, config) - kernel_names(other, config):
