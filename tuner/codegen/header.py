@@ -89,7 +89,9 @@ def of_one_plan(
     programs = Programs(space.alignment_of)
     programs.number(plan.source)
     configs, fallback, short = {"tuned": found.config}, None, {}
-    baseline = problem.adapted(plain) or found.config if plain else problem.baseline
+    baseline = problem.baseline
+    if plain:
+        baseline = problem.adapted(plain) or found.config
     if kernel_part(baseline) != kernel_part(found.config):
         configs["plain"] = baseline
         model = model_text(StoredDevice.of(device)) if device.is_here or found.is_exact else ""

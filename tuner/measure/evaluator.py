@@ -245,9 +245,8 @@ class Evaluator:
                     )
                     return None
             where = f"With {case.name}: " if case.name else ""
-            way_out = (
-                _IF_NOT_VALID if (case.change or case.scalars) and not case.is_promised else ""
-            )
+            is_invented = (case.change or case.scalars) and not case.is_promised
+            way_out = _IF_NOT_VALID if is_invented else ""
             errors[key] = VariantError(error.status, where + error.message + way_out)
         return errors
 

@@ -155,11 +155,9 @@ class Scheduler:
 
     def start(self, config: Config | None, reference_key: str = "") -> None:
         """Waits for the first evaluator. `config` is the first right one that is stored."""
-        job = (
-            (config, self._problem.plan(config))
-            if config and self._setup.reference is None
-            else None
-        )
+        job = None
+        if config and self._setup.reference is None:
+            job = (config, self._problem.plan(config))
         self._first_right = config
         self._context = SearchContext(math.inf, job, self._context.signature_seen, reference_key)
         self._until_ready(None)
