@@ -42,6 +42,11 @@ static const char *const ${p}_lines[] = {
 static const int ${p}_lists[] = {
 ${c.rows(map(str, programs.lists))}
 };
+static const char *const ${p}_options[] = {
+% for options in programs.options:
+    ${c.string(" ".join(["-w", *options]))},
+% endfor
+};
 static const cltune_source ${p}_sources[] = {
 ${c.rows(map(c.braces, programs.programs))}
 };
@@ -134,7 +139,7 @@ static const cltune_comparison ${p}_comparison = {${f"{p}_types" if types else "
 
 static const cltune_space ${p}_space = {
     ${len(dimensions)}, ${len(traced.buffers)}, ${len(kernels)}, ${len(traced.images)}, ${len(traced.samplers)}, ${len(programs.programs)}, ${dimensions.index(space.split.axis) if is_cut else -1},
-    ${p}_buffers, ${p}_kernels, ${c.string(" ".join(["-w", *space.source.options]))},
+    ${p}_buffers, ${p}_kernels, ${p}_options,
     ${p}_lines, ${p}_lists, ${p}_sources, ${p}_strategies,
     ${p}_measure, ${p}_launch, ${f"{p}_combine" if combined else "NULL"}, &${p}_comparison,
 };

@@ -12,9 +12,9 @@ typedef struct {
     const char *match, *tuned_on;
 } cltune_plan;
 
-/* An OpenCL program: its list of lines, and the alignment that its buffers need. */
+/* An OpenCL program: its list of lines, the alignment that its buffers need, and the number of its options. */
 typedef struct {
-    int item, alignment;
+    int item, alignment, options;
 } cltune_source;
 
 /* The numbers of a buffer: NumPy's letter for their kind, and how far two right configs may differ. */
@@ -40,7 +40,7 @@ typedef struct {
     int split_axis; /* the dimension that chunks cut, or -1 */
     const int *buffers;
     const char *const *kernels;
-    const char *options;
+    const char *const *options;
     const char *const *lines;
     const int *lists; /* Each has its length, and items: a line's number, or minus a list's position. */
     const cltune_source *sources;
@@ -256,10 +256,10 @@ static inline cl_int cltune_build(cltune_state *state, int number)
         program->kernels = (cl_kernel *)cltune_zeroed(space->kernel_count * (CLTUNE_MOST_LANES + 1), sizeof(cl_kernel), &error);
     CLTUNE_TRY(error);
     cltune_join_lines(space, space->sources[number].item, program->text);
-    const char *text = program->text;
+    const char *text = program->text, *options = space->options[space->sources[number].options];
     program->program = clCreateProgramWithSource(state->context, 1, &text, NULL, &error);
     CLTUNE_TRY(error);
-    program->error = clBuildProgram(program->program, 1, &state->device, space->options, NULL, NULL);
+    program->error = clBuildProgram(program->program, 1, &state->device, options, NULL, NULL);
     /* Apple's driver compiles for the GPU only now. A program need not have all of the space's kernels. */
     for (int i = 0; i < space->kernel_count && program->error == CL_SUCCESS; i++) {
         program->kernels[i] = clCreateKernel(program->program, space->kernels[i], &error);

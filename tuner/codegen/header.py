@@ -87,7 +87,7 @@ def of_one_plan(
     space, device, sizes = query.space, query.device, IncludedSizes.only(query.size)
     problem, direct = query.problem(found.objective), _direct_plan(query, found, plan)
     programs = Programs(space.alignment_of)
-    programs.number(plan.source)
+    programs.number(plan.source, plan.options)
     configs, fallback, short = {"tuned": found.config}, None, {}
     baseline = problem.baseline
     if plain:
@@ -95,7 +95,8 @@ def of_one_plan(
     if kernel_part(baseline) != kernel_part(found.config):
         configs["plain"] = baseline
         model = model_text(StoredDevice.of(device)) if device.is_here or found.is_exact else ""
-        source = programs.number(problem.plan(baseline).source)
+        plain_plan = problem.plan(baseline)
+        source = programs.number(plain_plan.source, plain_plan.options)
         fallback = Fallback(source, model, device.driver)
         short = comparison.shortest_of_one_size(problem, [*configs.values()])
 

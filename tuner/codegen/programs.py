@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -41,20 +41,22 @@ class Programs:
     """Sources differ in few lines, so they share their lines, and their lists of lines.
 
     In `lists`, each list starts with its length. An item from 0 up is the number of a line. A
-    negative one is the position of another list.
+    negative one is the position of another list. A program is a source with its compiler options.
     """
 
-    def __init__(self, alignment_of: Callable[[str], int]) -> None:
+    def __init__(self, alignment_of: Callable[[str, Sequence[str]], int]) -> None:
         self._alignment_of = alignment_of
-        self._numbers: dict[str, int] = {}
+        self._numbers: dict[tuple[str, tuple[str, ...]], int] = {}
         self._known: dict[str | tuple[int, ...], int] = {}
         self.lines: list[str] = []
         self.lists = [0]
-        # The list of each program, and the alignment that its buffers need.
-        self.programs: list[tuple[int, int]] = []
+        # Each different set of compiler options, with its number.
+        self.options: dict[tuple[str, ...], int] = {}
+        # For each program: its list, the alignment that its buffers need, and its options' number.
+        self.programs: list[tuple[int, int, int]] = []
 
-    def number(self, source: str) -> int:
-        if source not in self._numbers:
+    def number(self, source: str, options: tuple[str, ...]) -> int:
+        if (source, options) not in self._numbers:
             if len(self.programs) == MOST_PROGRAMS:
                 raise RequestError(
                     f"The header would hold over {MOST_PROGRAMS:,} programs. "
@@ -63,9 +65,11 @@ class Programs:
             items = [*map(self._line, c_text.pieces(self_contained(source)))]
             while self.programs and len(items) > 2 * _LIST_LENGTH:
                 items = [*map(self._list, _cut(items))]
-            self._numbers[source] = len(self.programs)
-            self.programs.append((self._list(tuple(items)), self._alignment_of(source)))
-        return self._numbers[source]
+            alignment = self._alignment_of(source, options)
+            options_number = self.options.setdefault(options, len(self.options))
+            self._numbers[source, options] = len(self.programs)
+            self.programs.append((self._list(tuple(items)), alignment, options_number))
+        return self._numbers[source, options]
 
     def _line(self, text: str) -> int:
         """The first program is written out in full, to be read."""
@@ -147,7 +151,8 @@ class SourceTracer:
             tree = tracing.explore_checked(render, render, values, example, values_of)
         except tracing.UntraceableError as error:
             raise untraceable(f"The source of {self._space.name}", error) from None
-        return tracing.merged(tracing.mapped(tree, self._programs.number, -1))
+        number = partial(self._programs.number, options=self._space.options_of(row.config))
+        return tracing.merged(tracing.mapped(tree, number, -1))
 
     def _values_taken(self, variable: Variable, row: ConfigRow) -> Sequence[int]:
         """Of a dimension that shapes the source: the values at which the config can run."""

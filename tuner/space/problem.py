@@ -253,14 +253,15 @@ class Problem:
 
     def _plan(self, config: Config, source: str) -> Plan:
         launches, buffers = self._geometry(config)
+        options = self.space.options_of(config)
         whole = Plan(
             source=source,
-            options=self.space.source.options,
+            options=options,
             launches=launches,
             buffers=buffers,
             memory_in=str(config.get(MEMORY_IN, "copy")),
             memory_out=str(config.get(MEMORY_OUT, "copy")),
-            alignment=self.space.alignment_of(source),
+            alignment=self.space.alignment_of(source, options),
             scalars=self.space.scalar_defaults,
         )
         return replace(whole, overlap=self._overlap(config, whole))

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -187,6 +188,16 @@ class Source:
     def check_names(self, names: Collection[str]) -> None:
         """Refuses names that this kind of source cannot take."""
 
+    def option_parameters(self, names: Collection[str]) -> dict[int, str]:
+        """The words of the options that stand for a parameter's value, by their position."""
+        pairs = enumerate(pairwise(("", *self.options)))
+        # After a lone -D or -U comes the name of a macro.
+        return {
+            position: word
+            for position, (before, word) in pairs
+            if word in names and before not in ("-D", "-U")
+        }
+
     def with_source_line(self, message: str) -> str:
         """Rewrites a compiler's message so that it names the line in the user's file."""
         return message
@@ -196,10 +207,11 @@ class Source:
         # Define only the macros in use, so configs that differ only in geometry share a program.
         uses = " ".join([body, *self.options, *map(str, parameters.values())])
         words = set(re.findall(r"\w+", uses))
+        in_options = self.option_parameters(parameters).values()
         defines = [
             f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
             for name, value in parameters.items()
-            if name in words or "##" in uses
+            if (name in words or "##" in uses) and name not in in_options
         ]
         return "".join(defines) + origin_mark(self.label, 1) + body
 
@@ -300,3 +312,24 @@ def split_options(options: str | Sequence[str]) -> tuple[tuple[str, ...], list[s
         else:
             kept.append(word)
     return tuple(kept), directories
+
+
+def option_words(name: str, value: Value) -> tuple[str, ...]:
+    """The compiler options that one value of a parameter stands for."""
+    if not isinstance(value, str):
+        raise RequestError(
+            f"{name} is a word of the options, so its values must be text, such as "
+            f'"-cl-mad-enable" or "". It has {value!r}. For a macro, take it out of the options.'
+        )
+    try:
+        words, directories = split_options(shell.split(value))
+    except ValueError as error:
+        raise RequestError(
+            f"Cannot read {name}={value!r} as compiler options: {error}. Check its quotes."
+        ) from None
+    if directories:
+        raise RequestError(
+            f"{name} cannot be {value!r}, because all configs share their included files. "
+            "Move -I to options or include_dirs, and choose between files with #if."
+        )
+    return words

@@ -20,7 +20,7 @@ from tuner.space.geometry import LaunchRule, SplitRule, extent, whole_numbers
 from tuner.space.plan import Array, Arrays, BufferPlan, Role, digest
 from tuner.space.scalars import Scalar, declared_scalars
 from tuner.space.size import Named, Size, SizeLike, parse_dims
-from tuner.space.source import Source, TemplateSource, assumed_alignment
+from tuner.space.source import Source, TemplateSource, assumed_alignment, option_words
 from tuner.space.swap import copy_kernels
 from tuner.trial import Config, Value
 
@@ -85,7 +85,7 @@ class Space:
         mismatches: The share of an output's values that may be out of those bounds.
         flops: The floating-point operations in one call, for the GFLOP/s in summaries.
         traffic: The bytes that one call moves. Default: each input and output, per repetition.
-        options: Compiler options, as a string or a list.
+        options: Compiler options, as a string or a list. A parameter's name stands for its value.
         include_dirs: Folders to search for `#include` files, after the source's own.
         alignment: The bytes to which buffers must be aligned. By default, the widest vector type.
         any_size: Promises that a config that is right at one size is right at every size.
@@ -185,6 +185,7 @@ class Space:
         else:
             raise RequestError("Give either source= (OpenCL C) or template= (Mako).")
         self.source.check_names([*self.params, *self._all_dims])
+        self._check_options()
 
         constants = declared_constants(constants or {}, [*self.params, *self._all_dims])
         self._declare_scalars(scalars, launches, [*constants, *(b.name for b in buffers)])
@@ -309,6 +310,11 @@ class Space:
             for b in buffers
             if inspect.isfunction(b.dtype)
         }
+
+    def _check_options(self) -> None:
+        for name in self.source.option_parameters(self.params).values():
+            for value in self.params[name]:
+                option_words(name, value)
 
     def _check_buffers(self) -> None:
         for position, buffer in enumerate(self.buffers):
@@ -446,8 +452,20 @@ class Space:
         text = self.source.render({name: config[name] for name in self.params}, context)
         return text + (copy_kernels() if any(launch.swaps for launch in self.launches) else "")
 
-    def alignment_of(self, source: str) -> int:
-        return self.alignment or assumed_alignment(" ".join([source, *self.source.options]))
+    def options_of(self, config: Config) -> tuple[str, ...]:
+        """The compiler options with which the config's source is built."""
+        parameters = self.source.option_parameters(self.params)
+        options: list[str] = []
+        for position, word in enumerate(self.source.options):
+            if position in parameters:
+                options += option_words(word, config[word])
+            else:
+                options.append(word)
+        return tuple(options)
+
+    def alignment_of(self, source: str, options: Sequence[str]) -> int:
+        """`source` and `options` are those of one config, from `render` and `options_of`."""
+        return self.alignment or assumed_alignment(" ".join([source, *options]))
 
 
 def _check_rank(name: str, axes: Sequence[str | int], array: Array) -> None:
