@@ -36,6 +36,8 @@ ENERGY_J, WATTS = "energy_j", "watts"
 BY_WALL_CLOCK = "Timed by the wall clock."
 # The prefix of a trial's message if the machine was at fault. Such a trial is never stored.
 MACHINE_FAULT = "The machine failed. "
+# Where a buffer's two guard bands are, in the message of a trial that changed one.
+GUARD_SIDES = ("before the start", "past the end")
 # Trials within this ratio count as equal, however precisely they were measured.
 _NEGLIGIBLE = 1.01
 

@@ -17,6 +17,7 @@ from tuner.space.criterion import Criterion
 from tuner.space.fields import columns, comparable, has_floats, is_uniform, leaves, scale_floats
 from tuner.space.plan import Array, Arrays, BufferPlan, LaunchPlan, Plan
 from tuner.space.source import render_own_template
+from tuner.trial import GUARD_SIDES
 
 # A multiple of every device's sub-buffer alignment.
 GUARD_BYTES = 16384
@@ -32,7 +33,7 @@ class GuardedBuffer:
         self.words = -(-buffer.nbytes // 4) + GUARD_BYTES // 2
         self.whole = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4 * self.words)
         self._pattern = _pattern(buffer, number)
-        self._starts = {"before the start": 0, "past the end": GUARD_BYTES + buffer.nbytes}
+        self._starts = dict(zip(GUARD_SIDES, (0, GUARD_BYTES + buffer.nbytes), strict=True))
         self.fill(0)
         for start in self._starts.values():
             cl.enqueue_copy(queue, self.whole, self._pattern, dst_offset=start)

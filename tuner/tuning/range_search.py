@@ -82,7 +82,7 @@ class RangeSearch:
                 ) from None
             if not (table := self._table()):
                 tried = [t for each in self._state.sizes.values() for t in each.trials.values()]
-                raise CltuneError("\n".join([no_winner(tried), *self._log.unstored]))
+                raise CltuneError("\n".join([no_winner(tried, task.problem), *self._log.unstored]))
             result = self._result(table)
             assert result.rule
             add_rule(db, task.problem, result.rule)

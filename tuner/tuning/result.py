@@ -10,17 +10,27 @@ from typing import TYPE_CHECKING
 from tuner.hardware.device import Device
 from tuner.objective import Objective, figure, is_resident
 from tuner.probing.figures import Roofline
+from tuner.space.problem import Problem
 from tuner.space.rule import Rule
 from tuner.space.size import Named, Size
 from tuner.space.space import Space
 from tuner.text import bullets, counted, figures, milliseconds, table, table_text, wrapped
-from tuner.trial import LEAST_ROUNDS, SHARE, Status, Trial, beats, describe, energy_front, host_part
+from tuner.trial import (
+    GUARD_SIDES,
+    LEAST_ROUNDS,
+    MACHINE_FAULT,
+    SHARE,
+    Status,
+    Trial,
+    beats,
+    describe,
+    energy_front,
+    host_part,
+)
 from tuner.tuning.energy_summary import figure_rows
 
 if TYPE_CHECKING:
     import optuna
-
-    from tuner.space.problem import Problem
 
 _LABEL_WIDTH = 10
 _STAGES = ("preparing", "trials", "run-off", "fitting")
@@ -147,16 +157,49 @@ def most_common_failure(trials: Sequence[Trial]) -> tuple[Trial, int]:
     return next(trial for trial in failed if trial.message == message), count
 
 
-def no_winner(trials: Sequence[Trial]) -> str:
+def no_winner(trials: Sequence[Trial], problem: Problem) -> str:
     if all(trial.right for trial in trials):
         return "No config was verified. Allow more trials or more time."
     counts = Counter(trial.status for trial in trials).most_common()
     example, count = most_common_failure(trials)
-    return (
+    message = (
         f"No config worked: {', '.join(f'{n} {status}' for status, n in counts)}. "
         f"The most common reason ({count} of {len(trials)}), first with "
         f"{describe(example.config)}:\n{example.message}"
     )
+    baselines = [trial for trial in trials if trial.config == problem.baseline]
+    if any(map(_may_have_left_its_buffers, [example, *baselines])):
+        message += "\n" + "\n    ".join(_shapes_and_grids(problem))
+    return message
+
+
+def _may_have_left_its_buffers(trial: Trial) -> bool:
+    if trial.status == "crash":
+        return not trial.message.startswith(MACHINE_FAULT)
+    return any(f"wrote {side}" in trial.message for side in GUARD_SIDES)
+
+
+def _shapes_and_grids(problem: Problem) -> list[str]:
+    """The likely cause of a crash or a changed guard band, and then the facts to check."""
+    plan = problem.outline(problem.baseline)
+    declared = {buffer.name: buffer.shape for buffer in problem.space.buffers}
+    lines = [
+        "The likely cause is a buffer that is too small for the kernel's subscripts, or a grid "
+        f"that is too large. Check the shapes and the grid. For the baseline at {problem.size}:"
+    ]
+    for buffer in plan.buffers:
+        axes, shape = declared.get(buffer.name, ()), str(buffer.shape)
+        if not callable(axes) and len(axes) == len(buffer.shape):
+            shape = f"[{', '.join(map(str, axes))}] = {shape}"
+        lines.append(f"{buffer.name} has the shape {shape}.")
+    for launch in plan.launches:
+        group = f"the local size {launch.local_size}" if launch.local_size else "any local size"
+        lines.append(f"{launch.kernel} runs with the global size {launch.global_size} and {group}.")
+    if any(launch.local_size for launch in plan.launches):
+        lines.append(
+            "A global size is rounded up to whole groups, so a kernel must test its index."
+        )
+    return list(dict.fromkeys(lines))
 
 
 def summary(result: "Result") -> str:
@@ -171,6 +214,7 @@ def summary(result: "Result") -> str:
         *(_rule_rows(result, rule) if rule else _winner_rows(result)),
         ("Trials", _trials(result)),
         ("Failures", _failures(result.trials)),
+        ("Baseline", _failed_baseline(result)),
         ("Spent", f"{seconds['total']:.1f} s: " + _spent(result, _STAGES)),
         ("Workers", f"{result.workers}{spread}, in all: " + _spent(result, _ACTIVITIES)),
         ("Sampler", f"{seconds.get('proposing', 0):.1f} s"),
@@ -391,6 +435,13 @@ def _failures(trials: Sequence[Trial]) -> str:
         return ""
     example, count = most_common_failure(trials)
     return f"most common ({count}, {example.status}): {' '.join(example.message.split())}"
+
+
+def _failed_baseline(result: "Result") -> str:
+    if not _may_have_left_its_buffers(result.baseline):
+        return ""
+    problem = Problem(result.space, result.size, result.device, result.objective)
+    return " ".join([*result.baseline.message.split(), *_shapes_and_grids(problem)])
 
 
 def _spent(result: "Result", names: Sequence[str]) -> str:

@@ -108,9 +108,8 @@ class Search:
         except (KeyboardInterrupt, CancelledError):
             raise Interrupted(self._so_far()) from None
         if outcome.best is None:
-            raise CltuneError(
-                "\n".join([no_winner(failed), *remarks, *self._log.unstored, *scheduler.notes])
-            )
+            lines = [no_winner(failed, problem), *remarks, *self._log.unstored, *scheduler.notes]
+            raise CltuneError("\n".join(lines))
         self._notes += remarks
         if self._before and (note := changes.comparison(self._before, problem, outcome.best)):
             self._notes.append(note)
