@@ -2,9 +2,9 @@
 % for name, entry in entries.items():
 
 [${group}.${name}]
-  % if entry.comment:
-# ${entry.comment}
-  % endif
+  % for line in entry.comment.splitlines():
+# ${line}
+  % endfor
   % for key, value in entry.value.items():
 ${key} = ${toml(value)}
   % endfor
@@ -31,7 +31,7 @@ global_size = ${toml(guess.global_size)}
 local_size = ${toml(guess.local_size)}
 
 # A config is tried only if all of these hold, as in ["A * B <= 256", "A % B == 0"].
-constraints = []
+constraints = ${toml(guess.constraints)}
 
 # true promises that a config that is right at one size is right at all, so a call takes any size.
 any_size = ${toml(guess.any_size)}

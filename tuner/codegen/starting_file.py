@@ -24,6 +24,9 @@ from tuner.clc.tree import (
 )
 from tuner.clc.types import BOOL, Array, Number, Opaque, Pointer, Struct, Type, scalar_dtype
 from tuner.codegen.kernel_file import KernelFile, Macro, default_first, kernels_of, required_group
+from tuner.codegen.polynomial import Polynomial, product_of
+from tuner.codegen.shapes import GRID_LENGTHS, Shape, default_lengths, shape_of, unguarded_axes
+from tuner.codegen.subscripts import Subscripts
 from tuner.errors import CltuneError, RequestError, suggestion
 from tuner.hardware.device import Selector
 from tuner.measure.compiler_macros import compiler_macros
@@ -43,10 +46,10 @@ _GROUP = re.compile(
     r"wg|group|block|local_?(size|[xyz]$)|threads|^([lb][sxyz]|t(ile|s)(_?size)?)$", re.I
 )
 _ALONG = (r"w(idth)?|n?col\w*|nx", r"h(eight)?|n?rows|ny", r"d(epth)?|nz")
-# By the number of the grid's axes: the length of a dimension, and the sides of a work-group.
-_LENGTHS = {1: 1_000_000, 2: 1024, 3: 128}
+# By the number of the grid's axes: the sides of a work-group.
 _SIDES = {1: [64, 32, 128, 256], 2: [16, 4, 8, 32], 3: [4, 2, 8]}
 _UNKNOWN_BYTES = 16
+_GUESSED_SHAPE = "The subscripts do not tell this shape. Check it."
 _PIXEL_TYPES = {"f": "float32", "ui": "uint8", "i": "int32"}
 
 
@@ -162,12 +165,17 @@ class _Guess:
         parameters = parameters_of(kernel)
         self._rank = 1 + max((self._axis_of(x) or 0 for x in walk(kernel.body)), default=0)
         self._taken = {*file.words, *TAKEN_NAMES}
-        whole = [x.name for x in parameters if _is_whole(self._types.of(x))]
-        sizes = [name for name in whole if _SIZE.fullmatch(name)]
-        self._sizes = {name: self._usable(name) for name in sizes}
-        self._grid = self._grid_dims()
-        self.dims = dict.fromkeys([*self._grid[::-1], *self._sizes.values()], _LENGTHS[self._rank])
-        self.any_size = {*self._sizes.values()} == {*self._grid}
+        # The arguments that could be dimensions, and those that are, with their names in the file.
+        self._integers = {
+            x.name: self._usable(x.name) for x in parameters if self._may_be_a_size(x)
+        }
+        self._sizes = {name: x for name, x in self._integers.items() if _SIZE.fullmatch(name)}
+        self._grid = self._grid_lengths()
+        self._subscripts = Subscripts(kernel, self._types, self._integers, self._grid)
+        self._shapes = {x.name: shape_of(x.name, self._subscripts) for x in parameters}
+        in_grid = [name for length in self._grid[::-1] for name in sorted(length.names)]
+        needed = set(in_grid).union(*(shape.names for shape in self._shapes.values() if shape))
+        self._sizes = {n: x for n, x in self._integers.items() if n in self._sizes or x in needed}
         self.params: dict[str, _Entry] = {}
         self.local_size = self._group()
         for name, macro in self._macros.items():
@@ -179,7 +187,24 @@ class _Guess:
         self.scalars: dict[str, _Entry] = {}
         self.structs: dict[str, dict[str, str]] = {}
         self._struct_names: dict[Struct, str] = {}
+        # Each buffer's shape with the bytes of an element, and whether some shape is only a guess.
+        self._memory: list[tuple[Shape, int]] = []
+        self._has_guesses = False
         self.args = [self._argument(parameter) for parameter in parameters]
+        dims = list(dict.fromkeys([*in_grid, *self._sizes.values()]))
+        self.dims = default_lengths(
+            dims, in_grid, self._subscripts, self._memory, self._has_guesses
+        )
+        self.any_size = not self._has_guesses or {*self._sizes.values()} == {*in_grid}
+        self.constraints = [f"{name} % 2 == 1" for name in dims if name in self._subscripts.odd]
+        for axis in unguarded_axes(self._subscripts):
+            side = self.local_size[axis]
+            side = side if side.isidentifier() or side.isdecimal() else f"({side})"
+            self.constraints.append(f"{self.global_size[axis]} % {side} == 0")
+
+    def _may_be_a_size(self, parameter: Node) -> bool:
+        own = self._types.of(parameter)
+        return _is_whole(own) and (_bytes_of(own) >= 4 or bool(_SIZE.fullmatch(parameter.name)))
 
     def _new(self, name: str) -> str:
         """A parameter becomes a macro, so its name must be none of the source's."""
@@ -207,32 +232,45 @@ class _Guess:
         calls = (x for x in walk(value) if called_name(x) != "get_local_id")
         return any(self._axis_of(call) == axis for call in calls)
 
-    def _grid_dims(self) -> list[str]:
+    def _factors(self, node: Node) -> list[str]:
+        """The arguments whose product the node is, as in `rows * cols`. Empty for anything else."""
+        declaration = self._types.declaration.get(node)
+        if declaration in parameters_of(self._kernel):
+            return [self._integers[node.name]] if node.name in self._integers else []
+        node = getattr(declaration, "init", None) or node
+        if isinstance(node, c_ast.BinaryOp) and node.op == "*":
+            sides = [self._integers.get(getattr(side, "name", "")) for side in node]
+            return [] if None in sides else [*filter(None, sides)]
+        return []
+
+    def _grid_lengths(self) -> list[Polynomial]:
         """For each axis, the size that its index is compared with, or one with a fitting name."""
-        found: list[str | None] = []
+        found: list[list[str]] = []
         tests = [x for x in find(self._kernel.body, c_ast.BinaryOp) if x.op in ("<", ">=")]
         for axis in range(self._rank):
-            bounds = [_first_name(x.right) for x in tests if self._is_an_index(x.left, axis)]
+            ends = [x.right for x in tests if self._is_an_index(x.left, axis)]
             named = [
                 name
                 for name in self._sizes
                 if self._rank > 1 and re.fullmatch(_ALONG[axis], name, re.I)
             ]
-            found.append(
-                next((self._sizes[x] for x in (*bounds, *named) if x in self._sizes), None)
-            )
+            sizes = [
+                [self._sizes[x]] for x in (*map(_first_name, ends), *named) if x in self._sizes
+            ]
+            products = [factors for factors in map(self._factors, ends[:1]) if factors]
+            found.append(next(iter(products + sizes), []))
         # The end of a loop from 0 is a length that each work-item walks, and no axis of the grid.
         walked = [
             _first_name(loop.cond.right)
             for loop in find(self._kernel.body, c_ast.For)
             if loop.cond in tests and loop.init and printed(loop.init).endswith("= 0")
         ]
-        spare = (
-            ours for name, ours in self._sizes.items() if ours not in found and name not in walked
-        )
+        used = {name for factors in found for name in factors}
+        spare = (x for name, x in self._sizes.items() if x not in used and name not in walked)
         usual = ["n"] if self._rank == 1 else ["width", "height", "depth"]
         return [
-            name or next(spare, None) or self._new(usual[axis]) for axis, name in enumerate(found)
+            product_of(factors or [next(spare, None) or self._new(usual[axis])])
+            for axis, factors in enumerate(found)
         ]
 
     def _group(self) -> list[str]:
@@ -262,7 +300,7 @@ class _Guess:
             return _Entry(["float"], "A type. It must fit the buffers' dtype.")
         if _SIZE.fullmatch(name) and not re.search("tile|vec|unroll|block|group", name, re.I):
             return _Entry(
-                [macro.default or _LENGTHS[self._rank]],
+                [macro.default or GRID_LENGTHS[self._rank]],
                 "A size? Then keep it equal to the buffers'.",
             )
         if not macro.is_in_code:
@@ -279,14 +317,15 @@ class _Guess:
             if self._axis_of(index) == axis
         ]
         share = next((name for name in factors if name in self.params), None)
-        return f"ceil_div({self._grid[axis]}, {share})" if share else self._grid[axis]
+        return f"ceil_div({self._grid[axis]}, {share})" if share else str(self._grid[axis])
 
     def _argument(self, parameter: Node) -> Any:
-        own, name = self._types.of(parameter), self._usable(parameter.name)
+        own = self._types.of(parameter)
+        name = self._integers.get(parameter.name) or self._usable(parameter.name)
         if own == Opaque("sampler_t"):
             return {"sampler": "clamp_to_edge", "filter": "nearest"}
         if parameter.name in self._sizes:
-            name, number = self._sizes[parameter.name], self._dtype(own)[0]
+            number = self._dtype(own)[0]
             return name if number in ("int32", "uint32") else f"{number}({name})"
         if isinstance(own, Opaque) and own.name.startswith("image"):
             return self._image(name, parameter, 3 if "3d" in own.name else 2)
@@ -301,17 +340,22 @@ class _Guess:
         while isinstance(element, Array):
             element = element.to
         if "local" in pointer.qualifiers:
-            nbytes = _UNKNOWN_BYTES
-            if isinstance(element, Number):
-                nbytes = element.dtype.itemsize * stored_lanes(element.lanes)
-            return {"local": " * ".join([str(nbytes), *self.local_size])}
-        shape: list[Any] = self._grid[::-1]
-        dtype, comment = self._dtype(element)
+            return {"local": " * ".join([str(_bytes_of(element)), *self.local_size])}
+        # The subscripts of a pointer to arrays count whole arrays.
+        derived = self._shapes[parameter.name] if element is pointer.to else None
+        chosen = derived or Shape([[length] for length in self._grid[::-1]])
+        self._memory.append((chosen, _bytes_of(element)))
+        self._has_guesses |= derived is None
+        shape, (dtype, comment) = chosen.spelt, self._dtype(element)
         if isinstance(element, Number) and element.lanes not in (1, 3):
             dtype, shape = element.dtype.name, [*shape, element.lanes]
         role = "in" if pointer.qualifiers & {"const", "constant"} else self._role(parameter)
+        if role == "out" and not chosen.is_reached:
+            role = "inout"
         if role != "out" and _is_whole(element) and not dtype.endswith("int8"):
             comment = 'If these are indices, add fill = { high = "..." } or data = "FILE.npy".'
+        if derived is None:
+            comment = f"{_GUESSED_SHAPE}\n{comment}".strip()
         self.buffers[name] = _Entry({"role": role, "dtype": dtype, "shape": shape}, comment)
         return name
 
@@ -322,7 +366,8 @@ class _Guess:
             if parameter in map(self._types.declaration.get, arguments_of(call))
         ]
         qualifiers = self._types.qualifiers(parameter.type)
-        shape = [*[_LENGTHS[3]] * rank, *self._grid[::-1]][-rank:]
+        shape = [*[GRID_LENGTHS[3]] * rank, *map(str, self._grid[::-1])][-rank:]
+        self._has_guesses = True
         role, access = "in", "read"
         if "write_only" in qualifiers:
             role, access = "out", "write"
@@ -407,6 +452,12 @@ def _default(own: Type) -> Any:
     # A factor of 1 would hide a variant that leaves it out.
     value = 0.5 if own.dtype.kind == "f" else 1
     return [value] * own.lanes if own.lanes > 1 else value
+
+
+def _bytes_of(own: Type) -> int:
+    if isinstance(own, Number):
+        return own.dtype.itemsize * stored_lanes(own.lanes)
+    return _UNKNOWN_BYTES
 
 
 def _is_whole(own: Type) -> bool:
