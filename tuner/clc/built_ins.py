@@ -92,6 +92,17 @@ _WHOLE_CONSTANTS |= {
     )
     for fact, value in zip(_FLOAT_FACTS, values, strict=True)
 }
+_OTHERS = re.compile(
+    r"(fast_)?(length|distance|normalize)|dot|cross|select|bitselect|abs|ilogb|nan|upsample"
+    r"|shuffle2?|vloada?(_half)?\d*|atom(ic)?_\w+|get_image_dim"
+)
+
+
+def is_function(name: str) -> bool:
+    """Whether the OpenCL standard has it."""
+    listed = (ON_FLOATS, WITH_AN_INT, WITH_A_POINTER, FLOAT_TESTS, ON_INTEGERS, EXTREMES)
+    patterns = (CONVERSION, _OTHERS, *_FIXED)
+    return any(name in each for each in listed) or any(re.fullmatch(x, name) for x in patterns)
 
 
 def constant(name: str) -> tuple[Dtype, int | None] | None:

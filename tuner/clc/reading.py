@@ -23,12 +23,12 @@ from tuner.clc.tree import (
 ANY_DEVICE = ("__OPENCL_VERSION__=120", "__ENDIAN_LITTLE__", "__IMAGE_SUPPORT__", "cl_khr_fp64")
 _KERNEL_EXEC = "__kernel __attribute__((work_group_size_hint(n, 1, 1), vec_type_hint(type)))"
 _VERSIONS = ("1.0", "1.1", "1.2", "2.0", "3.0")
-_COMMENT = re.compile(r"""/\*.*?\*/|//[^\n]*|(?P<literal>"(?:\\.|[^"\\\n])*")""", re.S)
+COMMENT = re.compile(r"""/\*.*?\*/|//[^\n]*|(?P<literal>"(?:\\.|[^"\\\n])*")""", re.S)
 
 
 def without_comments(text: str) -> str:
     """Keeps the line numbers."""
-    return _COMMENT.sub(lambda found: found["literal"] or "\n" * found[0].count("\n") or " ", text)
+    return COMMENT.sub(lambda found: found["literal"] or "\n" * found[0].count("\n") or " ", text)
 
 
 def option_macros(options: Sequence[str]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from tuner.errors import RequestError
 from tuner.hardware.device import Device
 from tuner.lines.arithmetic import converted
 from tuner.lines.line import FUNCTION
-from tuner.lines.trusted_functions import trusted_functions
+from tuner.rewriting.trusted_functions import trusted_functions
 from tuner.lines.typed_line import TypedLine
 from tuner.lines.values import any_value
 from tuner.lines.vectors import Translator, UntranslatableError

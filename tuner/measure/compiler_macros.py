@@ -18,9 +18,7 @@ _TIMEOUT = 60.0
 
 def compiler_macros(device: Device, source: str) -> tuple[str, ...]:
     """Each as `NAME` or `NAME=VALUE`. For a device of another machine, those of `ANY_DEVICE`."""
-    code = without_comments(source)
-    names = {*_OF_A_COMPILER.findall(" ".join(_CONDITION.findall(code)))} - {_DOUBLES}
-    names |= {name for name in _VERSIONS if name in code}
+    names = _in_conditions(source) | {x for x in _VERSIONS if x in without_comments(source)}
     if not device.is_here:
         names = set()
     assumed = [each for each in ANY_DEVICE if each.partition("=")[0] not in (*names, _DOUBLES)]
@@ -28,6 +26,18 @@ def compiler_macros(device: Device, source: str) -> tuple[str, ...]:
         assumed.append(_DOUBLES)
     asked = _asked(device, tuple(sorted(names))) if names else []
     return (*assumed, *asked)
+
+
+def _in_conditions(source: str) -> set[str]:
+    conditions = " ".join(_CONDITION.findall(without_comments(source)))
+    return {*_OF_A_COMPILER.findall(conditions)} - {_DOUBLES}
+
+
+def tested_macros(source: str) -> list[str]:
+    """Those that a source asks for, and that count as undefined while the device is not known."""
+    known = {each.partition("=")[0] for each in ANY_DEVICE}
+    own = {*re.findall(r"#\s*define\s+(\w+)", source), "__FAST_RELAXED_MATH__"}
+    return sorted(_in_conditions(source) - known - own - {*_VERSIONS})
 
 
 @lru_cache(64)

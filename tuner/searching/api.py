@@ -175,6 +175,7 @@ def tune(
     kernel: str,
     args: Sequence[Any],
     params: Mapping[str, Iterable[Any]] | None = None,
+    rewrite: bool | Sequence[str] | None = None,
     global_size: Extent,
     local_size: Extent | None = None,
     source: str | Path | None = None,

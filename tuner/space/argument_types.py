@@ -165,6 +165,7 @@ _BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("exact", "fresh", "progress", "quick", "probe", "measure"), FLAG),
     **dict.fromkeys(("from_file_names", "any_size", "any_shape", "zeroed", "profiling"), FLAG),
     "optional": FLAG,
+    "rewrite": FLAG | NAMES,
     **dict.fromkeys(("line", "preamble"), TEXT),
     "types": dict_of("a dict of dtypes by array, such as {'out': 'uint8'}", DTYPE),
     **dict.fromkeys(("time", "timeout", "tune"), SECONDS),

@@ -11,10 +11,10 @@ import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class Expression:
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         try:
-            return self._apply(self.function, values)
+            return self._apply(values)
         except RequestError:
             raise
         except Exception as error:
@@ -65,10 +65,10 @@ class Expression:
                 "Fix it, or rule those values out with an earlier constraint."
             ) from error
 
-    def _apply(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    def _apply(self, values: Mapping[str, Any]) -> Any:
         if self.positional:
-            return function(*[values[name] for name in self.needs])
-        return function(**{name: values[name] for name in self.needs})
+            return self.function(*[values[name] for name in self.needs])
+        return self.function(**{name: values[name] for name in self.needs})
 
     def holds(self, values: Mapping[str, Any]) -> bool:
         """Evaluates a condition. Refuses `a, b`, because Python counts that tuple as true."""
@@ -102,12 +102,39 @@ class Expression:
 
         Each result goes through `convert`. Raises `UntraceableError` if C cannot compute it.
         """
-        copy, own = stand_ins.with_stand_ins(self.function, {}), {x: values[x] for x in self.needs}
+        copy, own = self._with_stand_ins(), {x: values[x] for x in self.needs}
         return tracing.explore_checked(
-            lambda given: convert(self._apply(copy, given)),
-            lambda given: convert(self._apply(self.function, given)),
+            lambda given: convert(copy._apply(given)),
+            lambda given: convert(self._apply(given)),
             *(own, example, values_of),
         )
+
+    def _with_stand_ins(self) -> Self:
+        return replace(self, function=stand_ins.with_stand_ins(self.function, {}))
+
+
+@dataclass(frozen=True)
+class Combined(Expression):
+    """Its function gets the results of other expressions, and then its own needs by name."""
+
+    parts: tuple[Expression, ...] = ()
+    own_needs: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, label: str, function: Callable[..., Any], own: Iterable[str], parts: Sequence[Expression]
+    ) -> Self:
+        own_needs = tuple(own)
+        needs = dict.fromkeys([*own_needs, *(name for part in parts for name in part.needs)])
+        return cls(label, tuple(needs), function, parts=tuple(parts), own_needs=own_needs)
+
+    def _apply(self, values: Mapping[str, Any]) -> Any:
+        results = [part._apply(values) for part in self.parts]
+        return self.function(*results, **{name: values[name] for name in self.own_needs})
+
+    def _with_stand_ins(self) -> Self:
+        parts = tuple(part._with_stand_ins() for part in self.parts)
+        return replace(super()._with_stand_ins(), parts=parts)
 
 
 def _is_several_conditions(result: Any) -> bool:

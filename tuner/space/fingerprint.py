@@ -184,6 +184,7 @@ _IN_THE_PLAN = {
     "split",
     "_sized",
     "_line",
+    "rewriter",
 }
 
 

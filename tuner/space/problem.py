@@ -151,6 +151,14 @@ class Problem:
         return self.adapted({**{name: values[name][0] for name in stated}, **self.default_memory})
 
     @cached_property
+    def openings(self) -> list[Config]:
+        """For a space with rewrites: configs that suit the device and the kernel's accesses."""
+        rewriter = self.space.rewriter
+        stated = rewriter.openings(self.baseline, self.context) if rewriter else ()
+        configs = (self.adapted({**config, **self.default_memory}) for config in stated)
+        return [config for config in configs if config]
+
+    @cached_property
     def default_memory(self) -> Config:
         """The strategies that suit this kind of device, where none has been measured."""
         if self.device.kind == "dgpu":

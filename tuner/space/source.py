@@ -38,11 +38,13 @@ _INCLUDE = re.compile(
 )
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.M)
 # Marks where the following lines come from. Some compilers ignore `#line`.
-_ORIGIN = re.compile(r"// from (?P<file>.+), line (?P<line>\d+)")
+ORIGIN = re.compile(r"// from (?P<file>.+), line (?P<line>\d+)")
 _MAKO_NAMES = {"local", "capture", "caller", "loop", "context", "self", "parent", "next"}
 _FILE_REFERENCE = re.compile(r"""(?:<%\w+\s[^>]*?\bfile\s*=|#\s*include)\s*["'<]([^"'>\n]+)""")
 _EXPRESSION = re.compile(r"\$\{(?:[^{}]|\{[^{}]*\})*\}")
 _WIDE_TYPE = re.compile(r"\bu?(char|short|half|int|float|long|double)(2|3|4|8|16)\b")
+# The vectors that a rewrite adds need only the alignment of an element.
+_STATED_ALIGNMENT = re.compile(r"// Rewritten by cltune\. Buffers must be aligned to (\d+) bytes")
 _SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
 # The alignment of any NumPy array, and the alignment of OpenCL's widest type.
 NUMPY_ALIGNMENT, FULL_ALIGNMENT = 16, 128
@@ -69,9 +71,10 @@ def render_own_template(path: str, /, **values: Any) -> str:
 
 @cache
 def _own_template(path: str) -> Any:
-    from mako.template import Template
+    from mako.lookup import TemplateLookup
 
-    return Template(read_source(folders.TEMPLATES / path), strict_undefined=True)
+    lookup = TemplateLookup([str(folders.TEMPLATES)], strict_undefined=True, input_encoding="utf-8")
+    return lookup.get_template(path)
 
 
 def origin_mark(label: str, line: int) -> str:
@@ -84,7 +87,7 @@ def locate(source: str, line: int) -> tuple[str, str] | None:
     if not 1 <= line <= len(lines):
         return None
     for above in range(line - 2, -1, -1):
-        if mark := _ORIGIN.fullmatch(lines[above]):
+        if mark := ORIGIN.fullmatch(lines[above]):
             text = lines[line - 1].split(AS_WRITTEN, 1)[-1]
             return f"{mark['file']}, line {int(mark['line']) + line - above - 2}", text
     return f"{GENERATED}, line {line}", lines[line - 1]
@@ -142,6 +145,8 @@ class Includes:
 
 def assumed_alignment(source: str) -> int:
     """The alignment that a kernel may rely on: the size of the widest type that it names."""
+    if stated := _STATED_ALIGNMENT.match(source):
+        return int(stated[1])
     if "##" in source:
         return FULL_ALIGNMENT
     widths = [

@@ -1,9 +1,10 @@
 """One tunable operation."""
 
+import importlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -56,6 +57,18 @@ class StartingPoint(NamedTuple):
     translated: Callable[[Config], Config]
 
 
+class Rewriting(Protocol):
+    """What a space asks of `tuner.rewriting`."""
+
+    def render(self, config: Config, context: Mapping[str, Any]) -> str: ...
+
+    def options(self, config: Config) -> tuple[str, ...]: ...
+
+    def openings(self, baseline: Config, context: Mapping[str, Any]) -> Iterable[Config]: ...
+
+    def without_each(self, config: Config) -> Iterable[tuple[str, Config]]: ...
+
+
 class Space:
     """One tunable operation: its source, parameters, buffers, launches and reference.
 
@@ -66,6 +79,7 @@ class Space:
         source: OpenCL C, as text or a `Path`. Parameters reach it as macros.
         template: A Mako template, as text or a `Path`, in place of `source`.
         params: The values to try for each parameter, such as `{"WG": [32, 64]}`.
+        rewrite: Generates variants: a bool, or a list of rewrites. Default: if there are no params.
         dims: Each dimension of the problem, with its default length.
         optional_dims: Dimensions that a size may leave out: each one's default, or its choices.
         buffers: The arrays that the kernels use, as a list of `Buffer`.
@@ -108,6 +122,7 @@ class Space:
 
     valid_values: ValidValues = "usual"
     is_a_line = False
+    rewriter: Rewriting | None = None
 
     @checked(
         **ARGUMENT_TYPES,
@@ -122,6 +137,7 @@ class Space:
         source: str | Path | None = None,
         template: str | Path | None = None,
         params: Mapping[str, Iterable[Any]] | None = None,
+        rewrite: bool | Sequence[str] | None = None,
         dims: Mapping[str, int],
         optional_dims: Mapping[str, int | Sequence[str]] | None = None,
         buffers: Sequence[Buffer],
@@ -229,6 +245,12 @@ class Space:
                 "A split's halo cannot grow with a scalar that repeats a launch. "
                 "Leave out the split, or repeat by a dimension."
             )
+        # What a search's summary should say about this space.
+        self.notes: list[str] = []
+        if rewrite and template is not None:
+            raise RequestError("rewrite takes plain OpenCL C. Give source= in place of template=.")
+        if rewrite or (rewrite is None and template is None and not params):
+            self._add_rewrites(rewrite or True)
         self.fingerprint = digest(
             self.source.fingerprint,
             sorted(self.params),
@@ -241,8 +263,15 @@ class Space:
         self.origin = ""
         # A T1 file's default budget: "time", "trials", or the "share" of all configs to try.
         self.budget: dict[str, float] = {}
-        # What a search's summary should say about this space.
-        self.notes: list[str] = []
+
+    def _add_rewrites(self, rewrite: bool | Sequence[str]) -> None:
+        # The rewriter asks devices about their compilers, so its package builds on this one.
+        rewriter = importlib.import_module("tuner.rewriting.rewriter").Rewriter(self, rewrite)
+        self.notes += rewriter.notes
+        if rewriter.params:
+            self.rewriter, self.launches = rewriter, rewriter.launches
+            self.params = {**self.params, **rewriter.params}
+            self.constraints += rewriter.constraints
 
     def starting_point(self, size: Size) -> "StartingPoint | None":
         """Another space whose results serve this one, at a size that has none of its own."""
@@ -449,7 +478,10 @@ class Space:
 
     def render(self, config: Config, context: Mapping[str, Any]) -> str:
         """The config's OpenCL C. `context` has the dimensions, `dtype` and `device`."""
-        text = self.source.render({name: config[name] for name in self.params}, context)
+        if self.rewriter:
+            text = self.rewriter.render(config, context)
+        else:
+            text = self.source.render({name: config[name] for name in self.params}, context)
         return text + (copy_kernels() if any(launch.swaps for launch in self.launches) else "")
 
     def options_of(self, config: Config) -> tuple[str, ...]:
@@ -461,7 +493,7 @@ class Space:
                 options += option_words(word, config[word])
             else:
                 options.append(word)
-        return tuple(options)
+        return (*options, *(self.rewriter.options(config) if self.rewriter else ()))
 
     def alignment_of(self, source: str, options: Sequence[str]) -> int:
         """`source` and `options` are those of one config, from `render` and `options_of`."""

@@ -58,7 +58,7 @@ _LAUNCH = tuple(field.name for field in fields(Launch))
 _PLAIN = (
     *("description", "optional_dims", "constants", "constraints", "size_limits", "baseline"),
     *("rtol", "atol", "mismatches", "flops", "traffic", "options", "alignment"),
-    *("any_size", "any_shape"),
+    *("any_size", "any_shape", "rewrite"),
 )
 _KERNELS = ("source", "include_dirs", "params", "launches", *_LAUNCH)
 _TOP = (
@@ -83,6 +83,7 @@ _ONLY_AT_THE_TOP = (
     "kernel",
     "options",
     "any_size",
+    "rewrite",
 )
 _ONLY_IN_PYTHON = {
     "template": "A Mako template is code. Use source, with macros",
@@ -239,7 +240,7 @@ class _Reader:
         shared = top.among(("constants", "optional_dims", "alignment"))
         with own.naming():
             name = own.get("kernel", default="launches")
-            return self._space(name, table, {**shared, **table.among(_PLAIN)})
+            return self._space(name, table, {**shared, **table.among(_PLAIN), "rewrite": False})
 
     def _values(self, params: Table, name: str) -> Any:
         given = params.items[name]

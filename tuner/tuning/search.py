@@ -165,7 +165,7 @@ class Search:
         if options.sampler != "model":
             return []
         known = [] if options.fresh else reader.suggestions(problem)
-        configs = [self._known_kernel, problem.default, *known]
+        configs = [self._known_kernel, problem.default, *known, *problem.openings]
         if timed(problem.objective) == "stream" and not problem.device.shares_host:
             configs = [config and {**config, **problem.default_direct} for config in configs]
         tried = [problem.baseline, *(trial.config for trial in self._stored)]

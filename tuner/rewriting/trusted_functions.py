@@ -1,4 +1,4 @@
-"""Which of a driver's functions a line may call with vectors.
+"""Which of a driver's functions may be called with vectors.
 
 In PoCL 3.1, one huge value in a vector makes `sin` wrong in the other lanes. So each function must
 pass a test first, whose result the cache keeps for that driver.

@@ -1,0 +1,34 @@
+## A source with rewritten kernels. space/source.py reads the line about the alignment.
+<%! from tuner.rewriting.rewrites import REWRITES %>\
+// Rewritten by cltune. Buffers must be aligned to ${alignment} bytes.
+% for name, rewrites, launch, rule in kernels:
+//
+// ${name}: ${", ".join(filter(rewrites.uses, REWRITES))}. It is right if:
+//   - no work-item uses what another writes, except across a barrier or through atomics,
+  % if rewrites.changes_the_grid:
+    % if launch.grid:
+//   - it stands for the original on a grid of ${" x ".join(map(str, launch.grid))}, and has no global offset,
+    % elif launch.keeps_groups:
+//   - the original's local and global sizes are divided by ${" x ".join(map(str, rewrites.items[: launch.rank]))}, with no global offset,
+    % else:
+//   - its last ${"argument is" if launch.rank == 1 else f"{launch.rank} arguments are"} the original's global size, and it has no global offset,
+    % endif
+  % endif
+  % if rewrites.constant_sizes:
+//   - the arguments whose names end in _unused would have the values of the constants below,
+  % endif
+  % if rewrites.vector_loop > 1 or rewrites.split_sum > 1:
+//   - its sums may be added in another order, which rounds differently,
+  % endif
+//   - and no buffer that it writes overlaps another argument, unless that was so in tuning.
+% endfor
+% for name in expanded_macros:
+#undef ${name}
+% endfor
+% for name in unknown_macros:
+#ifdef ${name}
+#error "It was rewritten for a compiler without ${name}."
+#endif
+% endfor
+
+${code}\

@@ -1,0 +1,95 @@
+"""Carries a source's comments through the rewrites, and prints a variant with them."""
+
+import re
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+
+from pycparser import c_ast
+
+from tuner.clc.printing import printed
+from tuner.clc.reading import COMMENT
+from tuner.clc.tree import LOOPS, Node, line_number, replaced, walk, with_children
+from tuner.rewriting.syntax import block, comment, is_comment, statements_of, with_blocks, without_notes
+from tuner.space.source import ORIGIN
+
+_HINT = re.compile(r"\s*(no)?unroll\b")
+
+
+def _comments(source: str) -> Iterator[tuple[int, str]]:
+    """The number and the text of each line of a comment."""
+    line, position = 1, 0
+    for found in COMMENT.finditer(source):
+        line += source.count("\n", position, found.start())
+        position = found.start()
+        if found["literal"] or ORIGIN.fullmatch(found[0]):
+            continue
+        for offset, text in enumerate(found[0].removesuffix("*/").split("\n")):
+            # A backslash, or the trigraph for it, would continue the comment on the next line.
+            if text := " ".join(text.split()).lstrip("/* ").rstrip("\\/ "):
+                yield line + offset, text
+
+
+def with_comments(items: Sequence[Node], used: Collection[Node], source: str) -> list[Node]:
+    """The used items of a file. Each comment stands before what follows it or shares its line."""
+    waiting = deque(_comments(source))
+
+    def up_to(line: int) -> list[Node]:
+        taken = []
+        while waiting and waiting[0][0] <= line:
+            taken.append(comment(waiting.popleft()[1]))
+        return taken
+
+    def visit(node: Node) -> Node:
+        for part in ("iftrue", "iffalse", "stmt") if isinstance(node, (c_ast.If, *LOOPS)) else ():
+            # A comment can only stand in a block.
+            if (body := getattr(node, part, None)) and not isinstance(body, c_ast.Compound):
+                node = replaced(node, **{part: block([body])})
+        if not isinstance(node, c_ast.Compound):
+            return with_children(node, visit)
+        statements = []
+        for each in statements_of(node):
+            statements += up_to(line_number(each))
+            statements.append(visit(each))
+        return replaced(node, block_items=statements)
+
+    result = []
+    for item in items:
+        before = up_to(line_number(item))
+        if item in used:
+            result += [*before, visit(item)]
+        up_to(max((each.coord.line for each in walk(item) if each.coord), default=0))
+    return result
+
+
+def without_comments(statements: list[Node]) -> list[Node]:
+    body = with_blocks(block(statements), lambda own: [x for x in own if not is_comment(x)])
+    return statements_of(body)
+
+
+def as_a_rest(statements: list[Node]) -> list[Node]:
+    """A second copy of some code, which seldom runs. Unrolling it can take PoCL a minute."""
+    return statements_of(with_blocks(block(statements), without_notes))
+
+
+def is_hint(node: Node) -> bool:
+    return isinstance(node, c_ast.Pragma) and bool(_HINT.match(str(node.string)))
+
+
+def with_hints_outside(node: Node) -> Node:
+    """Puts each hint to unroll back in front of its loop."""
+    if not isinstance(node, c_ast.Compound):
+        return with_children(node, with_hints_outside)
+    statements = []
+    for each in statements_of(node):
+        if isinstance(each, LOOPS):
+            statements += [*filter(is_hint, statements_of(each.stmt))][:1]
+        if not is_hint(each):
+            statements.append(with_hints_outside(each))
+    return block(statements)
+
+
+def as_text(items: Sequence[Node]) -> str:
+    text = printed(c_ast.FileAST([*items]))
+    text = re.sub(r"(?m)^( *)#pragma //", r"\1//", text)
+    # The printer leaves an empty line after each block.
+    return re.sub(r"\n\n+(?= *(\}|else\b))", "\n", text)

@@ -1,0 +1,272 @@
+"""Lays the original work-items onto another grid, and keeps the edges of that grid right.
+
+A variant runs exactly the work-items that the original launch ran, whatever its own grid is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pycparser import c_ast
+
+from tuner.clc.printing import printed
+from tuner.clc.tree import MIRRORED, Node, call, called_name, cast, replaced, walk
+from tuner.clc.types import INT, UINT, Number, usual_dtype
+from tuner.rewriting.comments import as_a_rest
+from tuner.rewriting.kernel import Kernel
+from tuner.rewriting.merging import ONE_BY_ONE
+from tuner.rewriting.obstacles import axis_of
+from tuner.rewriting.strides import AGREED, Strides
+from tuner.rewriting.syntax import (
+    AXES,
+    block,
+    code,
+    comment,
+    expression,
+    joined,
+    number,
+    operands,
+    plus,
+    statements_of,
+    substituted,
+    terms,
+    variables,
+    with_bodies,
+    without_notes,
+)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of the new grid."""
+
+    # Its number in the new launch, and in the original one.
+    number: int
+    original: int
+    # The variables with an original work-item's place, the first of those merged, and their end.
+    place: str
+    first: str
+    end: str
+    # The work-items in a group. None if only the launch tells.
+    group: int | None
+    # Each work-item takes `merged` pieces of `lanes` adjacent ones.
+    merged: int
+    lanes: int
+    is_strided: bool
+
+    @property
+    def step(self) -> Node:
+        """From one piece to the next."""
+        if not self.is_strided:
+            return number(self.lanes)
+        if self.group:
+            return number(self.group * self.lanes)
+        return _times(expression(f"(int)get_local_size({self.number})"), self.lanes)
+
+    @property
+    def count(self) -> int:
+        return self.merged * self.lanes
+
+    def first_in_its_group(self) -> Node:
+        own = expression(f"(int)get_local_id({self.number})")
+        return _times(own, self.lanes if self.is_strided else self.count)
+
+    def first_in_the_grid(self) -> Node:
+        if not self.is_strided:
+            return _times(expression(f"(int)get_global_id({self.number})"), self.count)
+        group = expression(f"(int)get_group_id({self.number})")
+        start = c_ast.BinaryOp("*", group, _times(self.step, self.merged))
+        return c_ast.BinaryOp("+", start, self.first_in_its_group())
+
+    def last(self) -> Node:
+        """The place of the last work-item that is merged."""
+        pieces = _times(self.step, self.merged - 1)
+        if isinstance(pieces, c_ast.Constant):
+            return plus(c_ast.ID(self.first), int(pieces.value) + self.lanes - 1)
+        return plus(c_ast.BinaryOp("+", c_ast.ID(self.first), pieces), self.lanes - 1)
+
+
+def _times(node: Node, factor: int) -> Node:
+    if isinstance(node, c_ast.Constant) or factor == 0:
+        return number(factor and int(node.value) * factor)
+    return node if factor == 1 else c_ast.BinaryOp("*", node, number(factor))
+
+
+def _replacing(kernel: Kernel, values: dict[tuple[str, int | None], Node]) -> Kernel:
+    """Puts these values, which are ints, in place of calls such as `get_global_id(0)`."""
+
+    def value_of(node: Node) -> Node | None:
+        return values.get((called_name(node), axis_of(kernel, node))) if called_name(node) else None
+
+    def changed(node: Node) -> Node | None:
+        if (value := value_of(node)) is not None:
+            return cast("size_t", value)
+        is_declaration = isinstance(node, c_ast.Decl) and node.init
+        if is_declaration and kernel.dtype(node) in (INT, UINT) and (value := value_of(node.init)):
+            return replaced(node, init=value)
+        return None
+
+    return kernel.with_body(substituted(each, changed) for each in kernel.body)
+
+
+def with_places(kernel: Kernel, places: Sequence[str], lengths: Sequence[Node]) -> Kernel:
+    """The kernel asks the variables `places` where it is. `lengths` are the original grid's."""
+    values: dict[tuple[str, int | None], Node] = {}
+    for axis, (place, length) in enumerate(zip(places, lengths, strict=True)):
+        values["get_global_id", axis] = c_ast.ID(place)
+        values["get_global_size", axis] = length
+    kernel = _replacing(kernel, values)
+    # For now, the analyses only need their types.
+    first = code("".join(f"const int {place} = get_global_id(0);" for place in places))
+    return kernel.with_body([*first, *kernel.body])
+
+
+def without_guards(
+    kernel: Kernel, places: Sequence[str], lengths: Sequence[Node]
+) -> tuple[Kernel, list[Node]]:
+    """Turns `if (x < width)` around the rest of the kernel into the end of that axis."""
+    ends = [*lengths]
+    while own := without_notes(kernel.body):
+        *before, guard = own
+        is_idle = all(isinstance(x, c_ast.Decl) and kernel.is_pure(x) for x in before)
+        if not (is_idle and isinstance(guard, c_ast.If) and guard.iffalse is None):
+            break
+        if not kernel.is_pure(guard.cond):
+            break
+        rest = []
+        for test in terms("&&", guard.cond):
+            if bound := _upper_bound(kernel, test, places):
+                axis, limit = bound
+                ends[axis] = _lesser(kernel, ends[axis], limit)
+            else:
+                rest.append(test)
+        at = kernel.body.index(guard)
+        if rest:
+            guard = replaced(guard, cond=joined("&&", rest))
+            return kernel.with_body([*kernel.body[:at], guard]), ends
+        kernel = kernel.with_body([*kernel.body[:at], *statements_of(guard.iftrue)])
+    return kernel, ends
+
+
+def _upper_bound(kernel: Kernel, test: Node, places: Sequence[str]) -> tuple[int, Node] | None:
+    """For `place < limit`: the axis, and the limit in the type of the comparison."""
+    if not (isinstance(test, c_ast.BinaryOp) and test.op in MIRRORED):
+        return None
+    among = kernel.definitions.keys() - {*places}
+    sides = ((test.op, test.left, test.right), (MIRRORED[test.op], test.right, test.left))
+    for op, place, limit in sides:
+        dtypes = [kernel.dtype(place), kernel.dtype(limit)]
+        if op != "<" or dtypes[0] is None or dtypes[1] is None:
+            continue
+        common = usual_dtype(dtypes[0], dtypes[1])
+        place, written = kernel.written_out(place, among), kernel.written_out(limit, among)
+        while isinstance(place, c_ast.Cast) and _holds_a_place(kernel, place):
+            place = place.expr
+        # The limit moves to the top, so it must be known there, and be safe to compute.
+        is_known = kernel.declarations.keys().isdisjoint(variables(written))
+        is_safe = not (kernel.may_fault(written) or any(map(called_name, walk(written))))
+        if printed(place) in places and common.kind != "f" and is_known and is_safe:
+            typed = written if common == dtypes[1] else cast(str(Number(common)), written)
+            return places.index(place.name), typed
+    return None
+
+
+def _holds_a_place(kernel: Kernel, node: Node) -> bool:
+    dtype = kernel.dtype(node)
+    return dtype is not None and dtype.kind in "iu" and dtype.itemsize >= 4
+
+
+def _lesser(kernel: Kernel, end: Node, limit: Node) -> Node:
+    values = [kernel.types.value(end), kernel.types.value(limit)]
+    if values[0] is not None and values[1] is not None:
+        return number(max(min(values[0], values[1]), 0))
+    name = str(kernel.types.of(limit))
+    if name == "int":
+        return call("min", end, limit)
+    return expression(f"(int)clamp($limit, ({name})0, ({name})$end)", limit=limit, end=end)
+
+
+def with_agreements(kernel: Kernel, places: Sequence[str]) -> Kernel:
+    """Marks the branches that most neighbours take together, such as one for an image's border.
+
+    Work-items can only start again one by one while they have changed no memory.
+    """
+    strides = Strides(kernel, dict.fromkeys(places))
+    among = kernel.definitions.keys() - {*places}
+
+    def goes_by_place(test: Node) -> bool:
+        written = kernel.written_out(test, among)
+        if (kernel.declarations.keys() - {*places}) & {*variables(written)}:
+            return False
+        # A pattern such as `x % 2` differs between all neighbours.
+        patterns = (x for x in walk(written) if getattr(x, "op", "") in ("%", "&"))
+        is_pattern = any(0 < (kernel.types.value(x.right) or 0) <= 16 for x in patterns)
+        return kernel.is_pure(written) and not (is_pattern or kernel.reads_memory(written))
+
+    def marked(statements: list[Node]) -> list[Node]:
+        result = []
+        for at, node in enumerate(statements):
+            if isinstance(node, c_ast.If) and goes_by_place(node.cond):
+                if strides.varies(node.cond):
+                    node = replaced(node, cond=call(AGREED, node.cond))
+                result.append(with_bodies(node, marked))
+            else:
+                result.append(with_bodies(node, marked) if isinstance(node, c_ast.Compound) else node)
+            if kernel.written(statements[at]):
+                return [*result, *statements[at + 1 :]]
+        return result
+
+    return kernel.with_body(marked(kernel.body))
+
+
+def without_marks(node: Node) -> Node:
+    return substituted(node, lambda x: operands(x)[0] if called_name(x) == AGREED else None)
+
+
+def whole_or_one_by_one(axes: Sequence[Axis], ragged: Sequence[Axis]) -> list[Node]:
+    """The start of a variant that leaves the edges to `one_by_one`. `ragged` axes have an edge."""
+    statements = []
+    if ragged:
+        outside = joined("||", (c_ast.BinaryOp(">=", x.last(), c_ast.ID(x.end)) for x in ragged))
+        way_out = f"goto {ONE_BY_ONE}" if any(axis.count > 1 for axis in ragged) else "return"
+        statements += code(f"if ($outside) {{ {way_out}; }}", outside=outside)
+    return [*statements, *code("".join(f"const int {x.place} = {x.first};" for x in axes))]
+
+
+def one_by_one(axes: Sequence[Axis], body: list[Node], kernel: Kernel) -> list[Node]:
+    """Runs the original statements for each of the merged work-items that is inside the grid."""
+    places, loops = [], []
+    for axis in axes:
+        place = c_ast.ID(axis.first)
+        for count, step, word in ((axis.lanes, number(1), "lane"), (axis.merged, axis.step, "item")):
+            if count > 1:
+                counter = kernel.names.new(f"{word}_{AXES[axis.original]}")
+                loops.append(f"for (int {counter} = 0; {counter} < {count}; {counter}++)")
+                offset = c_ast.ID(counter)
+                if printed(step) != "1":
+                    offset = c_ast.BinaryOp("*", offset, step)
+                place = c_ast.BinaryOp("+", place, offset)
+        places += code(f"const int {axis.place} = $place;", place=place)
+    inside = " && ".join(f"{axis.place} < {axis.end}" for axis in axes)
+    statements = [*places, *code(f"if ({inside}) {{ $body; }}", body=as_a_rest(body))]
+    for loop in loops:
+        statements = code(f"{loop} {{ $body; }}", body=[c_ast.Pragma("unroll 1"), *statements])
+    note = comment("At an edge, or where they take different branches, work-items run one by one.")
+    return [c_ast.Return(None), note, c_ast.Label(ONE_BY_ONE, block(statements))]
+
+
+def with_smaller_groups(kernel: Kernel, axes: Sequence[Axis]) -> Kernel:
+    """For a kernel that works as a group. Each group does the same work with fewer work-items."""
+    values: dict[tuple[str, int | None], Node] = {}
+    first = []
+    for axis in axes:
+        at = axis.number
+        length = number(axis.group) if axis.group else expression(f"(int)get_local_size({at})")
+        length = _times(length, axis.count)
+        start = expression(f"(int)get_group_id({at}) * $length", length=length)
+        values["get_local_id", at] = c_ast.ID(axis.place)
+        values["get_local_size", at] = length
+        values["get_global_id", at] = c_ast.BinaryOp("+", start, c_ast.ID(axis.place))
+        values["get_global_size", at] = _times(expression(f"(int)get_global_size({at})"), axis.count)
+        first += code(f"const int {axis.place} = $first;", first=axis.first_in_its_group())
+    kernel = _replacing(kernel, values)
+    return kernel.with_body([*first, *kernel.body])

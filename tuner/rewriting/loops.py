@@ -1,0 +1,207 @@
+"""Recognises loops that count up, and those whose iterations may run in any order."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pycparser import c_ast
+
+from tuner.clc.printing import printed
+from tuner.clc.tree import Node, arguments_of, call, called_name, cast, walk
+from tuner.clc.types import Dtype, Number, usual_dtype
+from tuner.rewriting.kernel import Kernel
+from tuner.rewriting.strides import Strides
+from tuner.rewriting.syntax import (
+    ObstacleError,
+    declared,
+    escaping_jumps,
+    expression,
+    new_value,
+    operands,
+    plus,
+    statements_of,
+    target_of,
+    variables,
+    without_notes,
+)
+
+_EXTREMES = ("fmin", "fmax", "min", "max")
+
+
+@dataclass(frozen=True)
+class CountedLoop:
+    """`for (T counter = start; counter < end; counter++)`, which nothing leaves early."""
+
+    node: Node
+    declaration: Node
+    end: Node
+
+    @property
+    def counter(self) -> str:
+        return str(self.declaration.name)
+
+    @property
+    def start(self) -> Node:
+        return self.declaration.init
+
+    @property
+    def body(self) -> list[Node]:
+        return statements_of(self.node.stmt)
+
+    def has_left(self, count: int) -> Node:
+        """The test that so many iterations are left. It cannot overflow."""
+        return expression(f"{self.counter} < $end && $end - {self.counter} >= {count}", end=self.end)
+
+    def rest(self) -> Node:
+        """The loop, going on from where its counter is."""
+        return c_ast.For(None, self.node.cond, self.node.next, self.node.stmt)
+
+
+def counted(kernel: Kernel, loop: Node) -> CountedLoop:
+    first = statements_of(loop.init) if isinstance(loop, c_ast.For) else []
+    is_counted = len(first) == 1 and isinstance(first[0], c_ast.Decl) and first[0].init
+    if is_counted and isinstance(loop.cond, c_ast.BinaryOp) and loop.next and target_of(loop.next):
+        name, test = first[0].name, loop.cond
+        is_counted = test.op in ("<", "<=") and printed(test.left) == name
+        is_counted &= printed(target_of(loop.next)) == name
+        is_counted &= printed(new_value(loop.next)) == f"{name} + 1"
+        is_counted &= name not in (*kernel.assigned(loop.stmt), *kernel.escaped)
+        if is_counted and _is_a_fixed_end(kernel, loop, first[0], test.right):
+            if jumps := escaping_jumps(loop.stmt):
+                raise ObstacleError("the loop has a break or a continue", jumps[0])
+            return CountedLoop(loop, first[0], plus(test.right, int(test.op == "<=")))
+    raise ObstacleError("the loop does not count up by 1 to a fixed end", loop)
+
+
+def _is_a_fixed_end(kernel: Kernel, loop: Node, counter: Node, end: Node) -> bool:
+    own, other = kernel.dtype(counter), kernel.dtype(end)
+    if own is None or other is None or own.kind == "f" or other.kind == "f" or own.itemsize < 4:
+        return False
+    # Compared with an unsigned end, a negative counter would be huge.
+    is_mixed = own.kind == "i" and usual_dtype(own, other).kind == "u"
+    start = kernel.types.value(counter.init)
+    if is_mixed and (start is None or start < 0):
+        return False
+    has_barrier = "barrier" in kernel.called_by(loop) and kernel.reads_memory(end)
+    is_unchanged = kernel.touched(end).isdisjoint(kernel.written(loop)) and not has_barrier
+    return kernel.is_invariant(end, loop) and is_unchanged
+
+
+class Total(NamedTuple):
+    """A variable that a loop only adds to, or in which it keeps the least or the greatest value."""
+
+    name: str
+    dtype: Dtype
+    # "+", a function such as "fmax", or the ">" of `if (x > most) most = x;`.
+    op: str
+
+    def of_both(self, left: Node, right: Node) -> Node:
+        if self.op in _EXTREMES:
+            return call(self.op, left, right)
+        if self.op == "+":
+            return c_ast.BinaryOp("+", left, right)
+        return expression(f"$right {self.op} $left ? $right : $left", left=left, right=right)
+
+    def first_part(self) -> Node:
+        """What a part of the total starts from. -0 is the float that changes no sum."""
+        if self.op != "+":
+            return c_ast.ID(self.name)
+        return expression("-0.0f" if self.dtype.kind == "f" else "0")
+
+    def as_its_type(self, node: Node) -> Node:
+        return cast(str(Number(self.dtype)), node)
+
+
+def totals_of(kernel: Kernel, loop: CountedLoop) -> list[Total]:
+    """Raises unless these totals are all that passes from one iteration to the next."""
+    body = loop.node.stmt
+    if kernel.counts_its_runs(body) or "barrier" in kernel.called_by(body):
+        raise ObstacleError("the order of the loop's iterations may matter", loop.node)
+    if (kernel.escaped - declared(body)) & {*variables(body)} or _has_private_pointer(kernel, body):
+        raise ObstacleError("the loop may change a variable through a pointer", loop.node)
+    _require_own_elements(kernel, loop)
+    carried = dict.fromkeys(x for x in kernel.assigned(body) if x not in declared(body))
+    return [_total(kernel, name, body) for name in carried]
+
+
+def _has_private_pointer(kernel: Kernel, body: Node) -> bool:
+    return any(kernel.is_access(each) and not kernel.memory_of(each) for each in walk(body))
+
+
+def _require_own_elements(kernel: Kernel, loop: CountedLoop) -> None:
+    """Each iteration may have one element of its own in each buffer that the loop writes."""
+    body = loop.node.stmt
+    written, strides = kernel.written(body), Strides(kernel, {loop.counter: 1}, loop.body)
+    forms: dict[str, str] = {}
+    for node in walk(body):
+        if called_name(node):
+            places = filter(kernel.is_address, arguments_of(node))
+            memory = {name for place in places for name in kernel.memory_of(place)}
+        else:
+            memory = {*kernel.memory_of(node)} if kernel.is_access(node) else set()
+        for name in memory & written:
+            form = kernel.written_out(node, declared(body))
+            is_own = isinstance(node, c_ast.ArrayRef) and bool(strides.of_address(node))
+            is_own = is_own and kernel.is_invariant(form, loop.node, but_for=[loop.counter])
+            is_own = is_own and not any(map(kernel.reads_memory, operands(form)))
+            if not is_own or forms.setdefault(name, printed(form)) != printed(form):
+                raise ObstacleError("the loop's iterations may use the same element", node)
+
+
+def _total(kernel: Kernel, name: str, body: Node) -> Total:
+    statements = [x for y in walk(body) if isinstance(y, c_ast.Compound) for x in statements_of(y)]
+    updates = {each: op for each in statements if (op := _update(kernel, name, each))}
+    inner = {x for each in updates for x in walk(each) if x is not each}
+    uses = sum(variables(each).count(name) for each in updates if each not in inner)
+    declaration = kernel.declarations.get(name)
+    dtype = declaration and kernel.dtype(declaration)
+    is_a_number = dtype is not None and dtype.kind != "b" and dtype.name != "float16"
+    if not is_a_number or len({*updates.values()}) != 1 or uses != variables(body).count(name):
+        use = next(x for x in walk(body) if isinstance(x, c_ast.ID) and x.name == name)
+        raise ObstacleError(f"each iteration needs the {name} of the one before", use)
+    assert dtype is not None
+    return Total(name, dtype, next(iter(updates.values())))
+
+
+def _update(kernel: Kernel, name: str, statement: Node) -> str:
+    """The `op` of a total, if the statement adds a term to it and does nothing else with it."""
+    if isinstance(statement, c_ast.If):
+        return _conditional_update(kernel, name, statement)
+    target = target_of(statement)
+    if target is None or printed(target) != name:
+        return ""
+    value = new_value(statement)
+    if variables(value).count(name) != 1 or not kernel.is_pure(value):
+        return ""
+    function = "" if called_name(value) in kernel.types.functions else called_name(value)
+    if function in _EXTREMES:
+        is_direct = name in map(printed, arguments_of(value))
+        return function if is_direct and kernel.dtype(value) == kernel.dtype(target) else ""
+    # An integer that gets a float is rounded at each step.
+    if kernel.is_integer(target) != kernel.is_integer(value):
+        return ""
+    return "+" if _adds_to(kernel, name, value) else ""
+
+
+def _adds_to(kernel: Kernel, name: str, value: Node) -> bool:
+    if called_name(value) in {"fma", "mad"} - {*kernel.types.functions}:
+        return _adds_to(kernel, name, arguments_of(value)[-1])
+    if isinstance(value, c_ast.BinaryOp) and value.op in ("+", "-"):
+        sides = [value.left, value.right] if value.op == "+" else [value.left]
+        return any(_adds_to(kernel, name, side) for side in sides)
+    return isinstance(value, c_ast.ID) and value.name == name
+
+
+def _conditional_update(kernel: Kernel, name: str, branch: Node) -> str:
+    body, test = without_notes(statements_of(branch.iftrue)), branch.cond
+    if branch.iffalse or len(body) != 1 or not isinstance(body[0], c_ast.Assignment):
+        return ""
+    target, value = body[0].lvalue, body[0].rvalue
+    if printed(target) != name or body[0].op != "=" or name in variables(value):
+        return ""
+    if kernel.dtype(target) != kernel.dtype(value) or not kernel.is_pure(value):
+        return ""
+    for op, mirrored in ((">", "<"), ("<", ">")):
+        forms = (c_ast.BinaryOp(op, value, target), c_ast.BinaryOp(mirrored, target, value))
+        if printed(test) in map(printed, forms):
+            return op
+    return ""

@@ -1,0 +1,139 @@
+"""What in a kernel stands in the way of whole groups of rewrites. Each function raises if so."""
+
+import re
+from collections.abc import Iterator
+
+from pycparser import c_ast
+
+from tuner.clc import built_ins
+from tuner.clc.tree import LOOPS, Node, arguments_of, called_name, find, walk
+from tuner.clc.types import UNKNOWN, Array, Number, Pointer, Struct, Type
+from tuner.rewriting.kernel import ATOMIC, Kernel
+from tuner.rewriting.syntax import ObstacleError, is_comment, statements_of
+
+OF_THE_GRID = ("get_global_id", "get_global_size")
+OF_THE_GROUP = ("get_local_id", "get_local_size", "get_group_id", "get_num_groups")
+_HARMLESS = ("get_work_dim", "get_global_offset", "printf")
+_WAITS = re.compile(r"\w*mem_fence|atomic_(load|store|flag|work_item_fence)\w*")
+
+
+def _all_nodes(kernel: Kernel) -> Iterator[Node]:
+    for function in (kernel.function, *kernel.functions_called_by(kernel.function)):
+        yield from walk(function)
+
+
+def require_known_places(kernel: Kernel) -> None:
+    """All that tells one work-item from another must be in sight, to be replaced."""
+    own = {*walk(kernel.function)}
+    for node in _all_nodes(kernel):
+        name = called_name(node)
+        if isinstance(node, c_ast.ID) and "(" in node.name:
+            raise ObstacleError("it has assembly code", node)
+        if not name or name in _HARMLESS or name in kernel.types.functions:
+            continue
+        if built_ins.OF_WORK_ITEMS.fullmatch(name):
+            if name not in (*OF_THE_GRID, *OF_THE_GROUP, "barrier"):
+                raise ObstacleError(f"it calls {name}", node)
+            if node not in own:
+                raise ObstacleError(f"a function calls {name}", node)
+            if name != "barrier" and axis_of(kernel, node) is None:
+                raise ObstacleError(f"the axis of {name} is no constant", node)
+        elif not built_ins.is_function(name):
+            raise ObstacleError(f"the function {name} is not known", node)
+
+
+def axis_of(kernel: Kernel, call: Node) -> int | None:
+    return next(map(kernel.types.value, arguments_of(call)), None)
+
+
+def use_of_the_group(kernel: Kernel) -> Node | None:
+    """The first thing by which the result may depend on the local size."""
+    for node in walk(kernel.function.body):
+        if called_name(node) in (*OF_THE_GROUP, "barrier"):
+            return node
+    for node in (*kernel.parameters, *kernel.outermost):
+        own = kernel.types.of(node)
+        words = own.qualifiers if isinstance(own, Pointer) else kernel.types.qualifiers(node.type)
+        if "local" in words:
+            return node
+    return None
+
+
+def require_plain_code(kernel: Kernel) -> None:
+    """The analyses must see where control goes, and where each pointer points."""
+    types = kernel.types
+    for node in _all_nodes(kernel):
+        if isinstance(node, c_ast.Goto | c_ast.Label):
+            raise ObstacleError("it has a goto", node)
+        if isinstance(node, c_ast.Pragma) and "OPENCL" in str(node.string) and not is_comment(node):
+            raise ObstacleError("it has a pragma for its own block", node)
+        if isinstance(node, c_ast.Switch):
+            cases = {*statements_of(node.stmt)}
+            inner = {x for y in find(node.stmt, c_ast.Switch) for x in walk(y)}
+            if {*find(node, c_ast.Case, c_ast.Default)} - cases - inner:
+                raise ObstacleError("a case jumps into a block", node)
+        defines_type = isinstance(node, c_ast.Typedef | c_ast.EnumeratorList | c_ast.TypeOf)
+        if defines_type or (isinstance(node, c_ast.Struct | c_ast.Union) and node.decls):
+            raise ObstacleError("a function defines a type", node)
+        if isinstance(node, c_ast.CompoundLiteral) and isinstance(types.of(node), Array):
+            raise ObstacleError("it has an array without a name", node)
+        if _hides_a_pointer(kernel, node):
+            raise ObstacleError("it is not clear where a pointer points", node)
+    for node in kernel.file_scope:
+        is_variable = isinstance(node, c_ast.Decl) and not isinstance(node.type, c_ast.FuncDecl)
+        if is_variable and node.name and not {"constant", "const"} & types.qualifiers(node.type):
+            raise ObstacleError("it has a global variable", node)
+
+
+def _hides_a_pointer(kernel: Kernel, node: Node) -> bool:
+    types = kernel.types
+    match node:
+        case c_ast.Decl():
+            own = types.of(node)
+            return _holds_pointers(own.to if isinstance(own, Pointer) else own, set())
+        case c_ast.Cast() if isinstance(types.of(node), Pointer):
+            return not kernel.is_address(node.expr) and types.value(node.expr) != 0
+        case c_ast.ArrayRef():
+            whole = types.of(node.name)
+            return whole == UNKNOWN or (isinstance(whole, Number) and whole.lanes == 1)
+        case c_ast.UnaryOp(op="&"):
+            return isinstance(types.of(node.expr), Pointer)
+    return False
+
+
+def _holds_pointers(own: Type, seen: set[Struct]) -> bool:
+    if isinstance(own, Struct) and own not in seen:
+        return any(_holds_pointers(each, {*seen, own}) for each in own.fields.values())
+    return _holds_pointers(own.to, seen) if isinstance(own, Array) else isinstance(own, Pointer)
+
+
+def require_no_waiting(kernel: Kernel) -> None:
+    """A work-item that waits for another would wait for ever if the two were merged."""
+    has_atomics = any(map(ATOMIC.fullmatch, kernel.called_by(kernel.function)))
+    for node in (*kernel.outermost, *_all_nodes(kernel)):
+        if _WAITS.fullmatch(called_name(node)):
+            raise ObstacleError("work-items may wait for each other", node)
+        if isinstance(node, LOOPS) and _uses_an_atomic_result(kernel, node):
+            raise ObstacleError("a loop may wait for another work-item", node)
+        if isinstance(node, c_ast.TypeDecl) and "volatile" in kernel.types.qualifiers(node):
+            is_local = "local" in kernel.types.qualifiers(node)
+            # The atomic functions take volatile pointers, so many kernels declare them so.
+            if is_local or not has_atomics or _reads_volatile_memory(kernel):
+                raise ObstacleError("it has volatile memory", node)
+
+
+def _uses_an_atomic_result(kernel: Kernel, loop: Node) -> bool:
+    parts = [x for region in (loop, *kernel.functions_called_by(loop)) for x in walk(region)]
+    unused = {x for each in parts if isinstance(each, c_ast.Compound) for x in statements_of(each)}
+    return any(ATOMIC.fullmatch(called_name(each)) and each not in unused for each in parts)
+
+
+def _reads_volatile_memory(kernel: Kernel) -> bool:
+    nodes = [*_all_nodes(kernel)]
+    addresses = {x.expr for x in nodes if isinstance(x, c_ast.UnaryOp) and x.op == "&"}
+    for node in nodes:
+        if isinstance(node, c_ast.ArrayRef | c_ast.UnaryOp) and node not in addresses:
+            whole = kernel.types.of(next(iter(node)))
+            if isinstance(whole, Pointer) and "volatile" in whole.qualifiers:
+                return True
+    return False

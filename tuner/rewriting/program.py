@@ -1,0 +1,110 @@
+"""Reads a whole source for the rewriter, and prints it again with the variants of its kernels."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from pycparser import c_ast
+
+from tuner.clc.printing import printed
+from tuner.clc.reading import read
+from tuner.clc.tree import Node, SourceError, called_name, find, parameters_of, rewritten
+from tuner.rewriting.comments import as_text, with_comments
+from tuner.rewriting.kernel import Kernel
+from tuner.rewriting.reading import with_float_literals
+from tuner.rewriting.syntax import NameSupply, ObstacleError, is_comment
+from tuner.rewriting.variant import prepared, without_group_attributes
+from tuner.space.source import render_own_template
+
+Buffers = tuple[frozenset[str], ...]
+
+
+def _function_name(item: Node) -> str | None:
+    """Of a definition or a prototype."""
+    declaration = item.decl if isinstance(item, c_ast.FuncDef) else item
+    is_function = isinstance(getattr(declaration, "type", None), c_ast.FuncDecl)
+    return str(declaration.name) if is_function else None
+
+
+def _used(items: Sequence[Node], names: set[str]) -> list[Node]:
+    """Without the functions that these never call, which would only take time to compile."""
+    waiting = [*names]
+    while waiting:
+        name = waiting.pop()
+        functions = (item for item in items if _function_name(item) == name)
+        called = {called_name(call) for each in functions for call in find(each, c_ast.FuncCall)}
+        waiting += called - names
+        names = names | called
+    return [item for item in items if _function_name(item) in (None, *names)]
+
+
+class Program:
+    """What the launched `kernels` use of a source, with its comments."""
+
+    def __init__(
+        self, source: str, options: tuple[str, ...], macros: tuple[str, ...], kernels: tuple[str, ...]
+    ) -> None:
+        try:
+            tree = read(source, options, macros)
+        except SourceError as error:
+            raise ObstacleError(f"cltune cannot read it. {error.place}: {error.cause}") from None
+        if "-cl-single-precision-constant" in options or "cl_khr_fp64" not in macros:
+            tree = with_float_literals(tree)
+        used = _used(tree.ext, {*kernels})
+        self._items = with_comments(tree.ext, {*used}, source)
+        self._words = {*re.findall(r"\w+", printed(c_ast.FileAST(used)))}
+        self._kernels: dict[tuple[str, Buffers], Kernel] = {}
+
+    def kernel(self, name: str, buffers: Buffers) -> Kernel:
+        """In normal form. `buffers` has the buffers that each argument may be."""
+        if (name, buffers) not in self._kernels:
+            self._kernels[name, buffers] = prepared(self._as_written(name, buffers))
+        return self._kernels[name, buffers]
+
+    def _as_written(self, name: str, buffers: Buffers) -> Kernel:
+        functions = [x for x in self._items if isinstance(x, c_ast.FuncDef) and x.decl.name == name]
+        if len(functions) != 1:
+            raise ObstacleError(f"the source has no kernel {name}")
+        (function,) = functions
+        parameters = parameters_of(function)
+        if len(parameters) != len(buffers):
+            raise ObstacleError("it gets another number of arguments than it takes", function.decl)
+        for call in find(c_ast.FileAST(self._items), c_ast.FuncCall):
+            if called_name(call) == name:
+                raise ObstacleError("another kernel calls it", call)
+        others = tuple(x for x in self._items if _function_name(x) != name)
+        kernel = Kernel(others, function, (), {}, NameSupply(self._words))
+        # An argument that is no buffer, such as local memory, is a memory of its own.
+        memory = {
+            each.name: own or frozenset([f"argument {each.name}"])
+            for each, own in zip(parameters, buffers, strict=True)
+            if kernel.is_address(each)
+        }
+        return Kernel(others, function, (), memory, kernel.names)
+
+    def text(self, variants: Mapping[str, tuple[Node, Mapping[str, str]]]) -> str:
+        """`variants` has the function of each rewritten kernel, and the code that this calls."""
+        return "".join(self._pieces(variants))
+
+    def _pieces(self, variants: Mapping[str, tuple[Node, Mapping[str, str]]]) -> Iterator[str]:
+        written: set[str] = set()
+        comments: list[Node] = []
+        for item in self._items:
+            name = _function_name(item)
+            if is_comment(item):
+                comments.append(item)
+                continue
+            if name in variants:
+                # A prototype would no longer fit.
+                if not isinstance(item, c_ast.FuncDef):
+                    continue
+                item, helpers = variants[name]
+                if helpers or "CONVERT" in printed(item):
+                    new = [code for name, code in helpers.items() if name not in written]
+                    yield render_own_template("rewriting/helpers.mako", functions=new)
+                    written.update(helpers)
+            yield as_text([*comments, item])
+            comments = []
+
+
+program_of = lru_cache(64)(Program)

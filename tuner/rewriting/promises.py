@@ -1,0 +1,114 @@
+"""Tells the compiler what it cannot know: which buffers are apart, the sizes, and what to unroll."""
+
+from collections.abc import Mapping
+
+from pycparser import c_ast
+
+from tuner.clc.tree import LOOPS, Node, find, replaced, with_children
+from tuner.rewriting.comments import is_hint
+from tuner.rewriting.kernel import ATOMIC, Kernel
+from tuner.rewriting.syntax import (
+    ObstacleError,
+    assignable,
+    block,
+    expression,
+    has_inner_loop,
+    renamed,
+    statements_of,
+    variables,
+)
+
+
+def with_restrict(kernel: Kernel, shares_writes: bool) -> Kernel:
+    """A buffer that only one argument names is `restrict`, and one that is only read is `const`.
+
+    A call never lets an output overlap another array. But a compiler may move the accesses of a
+    `restrict` pointer past a barrier. So if work-items share what they write, that gets none.
+    """
+    called = kernel.called_by(kernel.function)
+    shares_writes |= "barrier" in called or any(map(ATOMIC.fullmatch, called))
+    parameters = []
+    for each in kernel.parameters:
+        memory = kernel.buffers.get(each.name, frozenset())
+        words = kernel.types.qualifiers(each.type.type) if isinstance(each.type, c_ast.PtrDecl) else ()
+        is_apart = all(memory.isdisjoint(x) for name, x in kernel.buffers.items() if name != each.name)
+        is_written = bool(memory & kernel.all_written)
+        if "global" in words and "volatile" not in words and not (is_written and (shares_writes or not is_apart)):
+            pointer = each.type
+            if not any("restrict" in word for word in pointer.quals):
+                pointer = replaced(pointer, quals=[*pointer.quals, "restrict"])
+            if not is_written and "const" not in words and _is_only_subscripted(kernel, each):
+                pointer = replaced(pointer, type=replaced(pointer.type, quals=[*pointer.type.quals, "const"]))
+            each = each if pointer is each.type else replaced(each, type=pointer)
+        parameters.append(each)
+    if parameters == kernel.parameters:
+        raise ObstacleError("no pointer can get it, or all have it")
+    return kernel.with_parameters(parameters)
+
+
+def _is_only_subscripted(kernel: Kernel, parameter: Node) -> bool:
+    """A `const` pointer cannot be given to a variable or a function that takes a plain one."""
+    body = kernel.function.body
+    if not isinstance(parameter.type.type, c_ast.TypeDecl):
+        return False
+    elements = [x for x in find(body, c_ast.ArrayRef) if getattr(x.name, "name", "") == parameter.name]
+    addresses = [x for x in find(body, c_ast.UnaryOp) if x.op == "&"]
+    if any(parameter.name in variables(each) for each in addresses):
+        return False
+    is_plain = kernel.dtype(elements[0]) is not None if elements else False
+    return is_plain and len(elements) == variables(body).count(parameter.name)
+
+
+def with_constants(kernel: Kernel, values: Mapping[int, int]) -> Kernel:
+    """The integer arguments at these positions become constants. The launch stays as it is."""
+    parameters, constants = [], []
+    for at, each in enumerate(kernel.parameters):
+        dtype = kernel.dtype(each)
+        if at in values and dtype is not None and dtype.kind in "iu":
+            # The kernel gets the bytes of its argument, whose sign it may take another way.
+            value = int.from_bytes(
+                (values[at] % 2 ** (8 * dtype.itemsize)).to_bytes(dtype.itemsize, "little"),
+                "little",
+                signed=dtype.kind == "i",
+            )
+            plain = assignable(each)
+            own = replaced(plain.type, quals=[*plain.type.quals, "const"])
+            suffix = "UL" if value >= 2**63 else ""
+            constants.append(replaced(plain, type=own, init=expression(f"{value}{suffix}")))
+            each = renamed(each, kernel.names.new(f"{each.name}_unused"))
+        parameters.append(each)
+    if not constants:
+        raise ObstacleError("no integer argument has a fixed value")
+    return kernel.with_parameters(parameters).with_body([*constants, *kernel.body])
+
+
+def with_unrolling(kernel: Kernel, count: int) -> Kernel:
+    """Hints to unroll the innermost loops. A short loop around short ones is unrolled whole."""
+
+    def changed(node: Node) -> Node:
+        if not isinstance(node, LOOPS):
+            return with_children(node, changed)
+        trips = _trips(kernel, node)
+        is_short = trips is not None and trips <= count * count
+        node = with_children(node, changed)
+        if has_inner_loop(node) and not is_short:
+            return node
+        hint = c_ast.Pragma("unroll" if is_short and has_inner_loop(node) else f"unroll {count}")
+        body = [each for each in statements_of(node.stmt) if not is_hint(each)]
+        return replaced(node, stmt=block([hint, *body]))
+
+    if not find(kernel.function.body, *LOOPS):
+        raise ObstacleError("it has no loop")
+    return kernel.with_body(map(changed, kernel.body))
+
+
+def _trips(kernel: Kernel, loop: Node) -> int | None:
+    """About how often the innermost body runs. It only decides a hint."""
+    first = statements_of(getattr(loop, "init", None))
+    if len(first) != 1 or not getattr(first[0], "init", None) or not isinstance(loop.cond, c_ast.BinaryOp):
+        return None
+    start, end = kernel.types.value(first[0].init), kernel.types.value(loop.cond.right)
+    inner = [_trips(kernel, each) for each in find(loop.stmt, *LOOPS)]
+    if start is None or end is None or None in inner:
+        return None
+    return (abs(end - start) + ("=" in loop.cond.op)) * max(filter(None, inner), default=1)

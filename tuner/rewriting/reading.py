@@ -1,0 +1,359 @@
+"""Brings a kernel's tree into the normal form that `kernel.py` describes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from pycparser import c_ast
+
+from tuner.clc.inference import Types
+from tuner.clc.printing import printed
+from tuner.clc.tree import (
+    LOOPS,
+    Node,
+    arguments_of,
+    called_name,
+    cast,
+    find,
+    parameters_of,
+    replaced,
+    rewritten,
+    walk,
+    with_children,
+)
+from tuner.clc.types import Number, Opaque, Pointer
+from tuner.rewriting.comments import is_hint, with_comments
+from tuner.rewriting.jumps import with_jumps_last, without_returns
+from tuner.rewriting.kernel import Kernel
+from tuner.rewriting.syntax import (
+    NameSupply,
+    ObstacleError,
+    block,
+    declared,
+    expression,
+    is_comment,
+    number,
+    renamed,
+    size_of,
+    statements_of,
+    substituted,
+    terms,
+    variables,
+    with_blocks,
+    with_values,
+    without_notes,
+)
+
+_OPPOSITE = {"<": ">=", ">=": "<", ">": "<=", "<=": ">", "==": "!=", "!=": "=="}
+# Calls inside calls multiply the size of an expression.
+_MOST_INLINED_NODES = 200
+
+
+def with_float_literals(tree: Node) -> Node:
+    """For a compiler that takes `0.5` as a float."""
+
+    def changed(node: Node) -> Node:
+        is_double = isinstance(node, c_ast.Constant) and node.type == "double"
+        if is_double and node.value[-1] not in "hH":
+            return replaced(node, type="float", value=f"{node.value}f")
+        return node
+
+    return rewritten(tree, changed)
+
+
+def tidied(kernel: Kernel) -> Kernel:
+    """The steps that are right for any kernel."""
+    kernel = replace(kernel, function=_in_blocks(kernel.function))
+    kernel = _with_unique_names(kernel.with_parameters(map(_as_a_pointer, kernel.parameters)))
+    kernel = _with_unchanged_arguments(_with_outermost(kernel))
+    return kernel.with_body(statements_of(rewritten(kernel.function.body, _as_global_id)))
+
+
+def normalised(kernel: Kernel) -> Kernel:
+    """The other steps. They need a tidied kernel that has no `goto`."""
+    kernel = _with_small_functions_inlined(kernel)
+    kernel = kernel.with_body(statements_of(_with_late_declarations(kernel)))
+    body = without_returns(statements_of(with_jumps_last(kernel.function.body)), kernel.names)
+    kernel = kernel.with_body(body)
+
+    def without_empty_branch(node: Node) -> Node:
+        if not isinstance(node, c_ast.If):
+            return node
+        if not without_notes(statements_of(node.iffalse)):
+            return replaced(node, iffalse=None)
+        if not without_notes(statements_of(node.iftrue)):
+            return c_ast.If(_negated(kernel, node.cond), node.iffalse, None, node.coord)
+        return node
+
+    return kernel.with_body(statements_of(rewritten(kernel.function.body, without_empty_branch)))
+
+
+def as_a_kernel(function: Node, caller: Kernel, result: str) -> Kernel:
+    """One of the source's functions in normal form. It leaves its value in `result`."""
+    others = tuple(each for each in caller.file_scope if each is not function)
+    own = Kernel(others, _in_blocks(function), (), {}, caller.names)
+    own = _with_unchanged_arguments(_with_unique_names(own))
+    body = statements_of(with_jumps_last(own.function.body))
+    returned = caller.types.of(function)
+    first = [c_ast.Decl(result, [], [], [], [], _type_of(result, str(returned)), number(0), None)]
+    return own.with_body([*first, *without_returns(body, own.names, result)])
+
+
+def _type_of(name: str, type_name: str) -> Node:
+    return c_ast.TypeDecl(name, [], None, c_ast.IdentifierType([type_name]))
+
+
+def _negated(kernel: Kernel, test: Node) -> Node:
+    if isinstance(test, c_ast.UnaryOp) and test.op == "!":
+        return test.expr
+    if isinstance(test, c_ast.BinaryOp) and test.op in ("&&", "||"):
+        op = "||" if test.op == "&&" else "&&"
+        return c_ast.BinaryOp(op, _negated(kernel, test.left), _negated(kernel, test.right))
+    is_comparison = isinstance(test, c_ast.BinaryOp) and test.op in _OPPOSITE
+    # With NaN, a comparison and its opposite are both false.
+    if is_comparison and kernel.is_integer(test.left) and kernel.is_integer(test.right):
+        return replaced(test, op=_OPPOSITE[test.op])
+    return c_ast.UnaryOp("!", test)
+
+
+def _in_blocks(function: Node) -> Node:
+    def as_block(node: Node) -> Node:
+        return node if isinstance(node, c_ast.Compound) else block(_flattened([node]))
+
+    def changed(node: Node) -> Node:
+        match node:
+            case c_ast.AttributedStatement():
+                return next(iter(node))
+            case c_ast.If():
+                otherwise = node.iffalse and as_block(node.iffalse)
+                return replaced(node, iftrue=as_block(node.iftrue), iffalse=otherwise)
+            case c_ast.For() | c_ast.While() | c_ast.DoWhile() | c_ast.Switch():
+                return replaced(node, stmt=as_block(node.stmt))
+            case c_ast.Compound():
+                return block(_flattened(statements_of(node)))
+        return node
+
+    return replaced(function, body=rewritten(function.body, changed))
+
+
+def _flattened(statements: list[Node]) -> list[Node]:
+    """Splits `a, b;`, and moves a hint to unroll into its loop, so that the two stay together."""
+    result: list[Node] = []
+    hints: list[Node] = []
+    for node in statements:
+        if is_hint(node):
+            hints = [node]
+        elif isinstance(node, LOOPS):
+            result.append(replaced(node, stmt=block([*hints, *statements_of(node.stmt)])))
+            hints = []
+        elif isinstance(node, c_ast.ExprList):
+            result += _flattened(node.exprs)
+        elif isinstance(node, c_ast.Pragma):
+            # Any other pragma before a loop is a hint too.
+            if is_comment(node) or "OPENCL" in str(node.string):
+                result.append(node)
+        elif not isinstance(node, c_ast.EmptyStatement):
+            result.append(node)
+    return result
+
+
+def _as_a_pointer(parameter: Node) -> Node:
+    own = parameter.type
+    if not isinstance(own, c_ast.ArrayDecl):
+        return parameter
+    return replaced(parameter, type=c_ast.PtrDecl([*own.dim_quals], own.type))
+
+
+def _with_unique_names(kernel: Kernel) -> Kernel:
+    types, body = kernel.types, kernel.function.body
+    fields = {x for struct in find(body, c_ast.Struct, c_ast.Union) for x in struct.decls or ()}
+    taken = {*types.at_file_scope, *(each.name for each in kernel.parameters)}
+    taken |= {*map(called_name, find(body, c_ast.FuncCall))}
+    # The rewrites call these.
+    taken |= {"min", "max", "fmin", "fmax", "clamp", "any", "all", "barrier"}
+    new: dict[Node, str] = {}
+    for each in find(body, c_ast.Decl):
+        if each.name and each not in fields:
+            if each.name in taken:
+                new[each] = kernel.names.new(each.name)
+            taken.add(each.name)
+    clashing = [x for x in kernel.parameters if x.name in ("min", "max", "any", "all", "clamp")]
+    new |= {each: kernel.names.new(each.name) for each in clashing}
+
+    def visit(node: Node) -> Node:
+        if isinstance(node, c_ast.ID) and types.declaration.get(node) in new:
+            return replaced(node, name=new[types.declaration[node]])
+        changed = with_children(node, visit)
+        return renamed(changed, new[node]) if node in new else changed
+
+    names = {each.name: new[each] for each in clashing}
+    buffers = {names.get(name, name): own for name, own in kernel.buffers.items()}
+    return replace(kernel, function=visit(kernel.function), buffers=buffers)
+
+
+def _with_outermost(kernel: Kernel) -> Kernel:
+    types = kernel.types
+
+    def is_outermost(node: Node) -> bool:
+        if not isinstance(node, c_ast.Decl) or isinstance(types.of(node), Pointer):
+            return False
+        is_shared = bool(types.qualifiers(node.type) & {"local", "constant"})
+        return is_shared or types.of(node) == Opaque("sampler_t")
+
+    def value(node: Node) -> Node | None:
+        if not isinstance(node, c_ast.ID) or node.name not in kernel.declarations:
+            return None
+        if (known := types.value(node)) is None:
+            raise ObstacleError("a constant is made from a variable", node)
+        return number(known)
+
+    outermost = [each for each in kernel.body if is_outermost(each)]
+    rest = [each for each in kernel.body if each not in outermost]
+    moved = tuple(substituted(each, value) for each in outermost)
+    return replace(kernel.with_body(rest), outermost=moved)
+
+
+def _with_unchanged_arguments(kernel: Kernel) -> Kernel:
+    """An argument that the kernel changes gets a new name, and a variable takes the old one."""
+    changed = {*kernel.assigned(kernel.function.body), *kernel.escaped}
+    parameters, copies, buffers = [], [], dict(kernel.buffers)
+    for each in kernel.parameters:
+        if each.name in changed:
+            given = kernel.names.new(f"{each.name}_given")
+            copy = replaced(each, init=c_ast.ID(given))
+            if isinstance(each.type, c_ast.PtrDecl):
+                quals = [word for word in each.type.quals if "restrict" not in word]
+                copy = replaced(copy, type=replaced(each.type, quals=quals))
+                buffers[given] = buffers.pop(each.name, frozenset([given]))
+            copies.append(copy)
+            each = renamed(each, given)
+        parameters.append(each)
+    kernel = kernel.with_parameters(parameters).with_body([*copies, *kernel.body])
+    return replace(kernel, buffers=buffers)
+
+
+def _as_global_id(node: Node) -> Node:
+    """Kernels that were ported from CUDA spell it out."""
+    if not (isinstance(node, c_ast.BinaryOp) and node.op == "+"):
+        return node
+    if "get_local_id" not in (called_name(node.left), called_name(node.right)):
+        return node
+    products = sorted(sorted(map(printed, terms("*", side))) for side in (node.left, node.right))
+    for axis in range(3):
+        spelt_out = [[f"get_group_id({axis})", f"get_local_size({axis})"], [f"get_local_id({axis})"]]
+        if products == spelt_out:
+            return expression(f"get_global_id({axis})")
+    return node
+
+
+def _with_small_functions_inlined(kernel: Kernel) -> Kernel:
+    """A function that is one expression often computes an index, whose form the rewrites need."""
+    types = kernel.types
+
+    def inlined(node: Node, given: Mapping[str, Node]) -> Node:
+        def part(each: Node) -> Node | None:
+            if isinstance(each, c_ast.ID):
+                return given.get(each.name)
+            value = _returned(kernel, each)
+            if value is None:
+                return None
+            function = types.definition(each)
+            pairs = zip(parameters_of(function), arguments_of(each), strict=True)
+            values = {x.name: _as(types, x, y, inlined(y, given)) for x, y in pairs}
+            result = _as(types, function, value, inlined(value, values))
+            return result if size_of(result) <= _MOST_INLINED_NODES else None
+
+        return substituted(node, part)
+
+    return kernel.with_body(statements_of(inlined(kernel.function.body, {})))
+
+
+def _returned(kernel: Kernel, call: Node) -> Node | None:
+    """The one expression of the function that is called, if it can take the call's place."""
+    types = kernel.types
+    if len(types.functions.get(called_name(call), ())) != 1:
+        return None
+    function = types.definition(call)
+    body = without_notes(statements_of(function.body))
+    if len(body) != 1 or not isinstance(body[0], c_ast.Return) or body[0].expr is None:
+        return None
+    value, parameters = body[0].expr, parameters_of(function)
+    are_numbers = all(isinstance(types.of(each), Number) for each in (function, *parameters))
+    if not are_numbers or len(parameters) != len(arguments_of(call)):
+        return None
+    # The kernel may have a variable with the name of something that the function uses.
+    outside = {x.name for x in find(value, c_ast.ID)} - {each.name for each in parameters}
+    is_hidden = outside & {*kernel.declarations, *(each.name for each in kernel.parameters)}
+    takes_addresses = any(each.op == "&" for each in find(value, c_ast.UnaryOp))
+    if is_hidden or takes_addresses or not (kernel.is_pure(call) and kernel.is_pure(value)):
+        return None
+    return value
+
+
+def _as(types: Types, declaration: Node, value: Node, written: Node) -> Node:
+    """`written` in the type of the declaration. It has the type of `value`."""
+    wanted = types.of(declaration)
+    return written if types.of(value) == wanted else cast(str(wanted), written)
+
+
+def _with_late_declarations(kernel: Kernel) -> Node:
+    """Moves `int i;` to the assignment or the loops that give it its value, as C99 allows."""
+    body = kernel.function.body
+    for declaration in find(body, c_ast.Decl):
+        name = declaration.name
+        is_plain = isinstance(kernel.types.of(declaration), Number | Pointer)
+        if is_plain and declaration.init is None and name not in kernel.escaped:
+            body = _declared_late(body, declaration, kernel.names)
+    return body
+
+
+def _declared_late(body: Node, declaration: Node, names: NameSupply) -> Node:
+    name = declaration.name
+
+    def starts_it(node: Node | None) -> bool:
+        if not (isinstance(node, c_ast.Assignment) and node.op == "="):
+            return False
+        return printed(node.lvalue) == name and name not in variables(node.rvalue)
+
+    def scopes(node: Node) -> list[Node] | None:
+        """The loops and assignments that start each life of the variable. None if it is unclear."""
+        if name not in variables(node):
+            return []
+        if isinstance(node, c_ast.For) and starts_it(node.init):
+            return [node]
+        users = [each for each in node if name in variables(each)]
+        if isinstance(node, c_ast.Compound) and starts_it(users[0]):
+            return [users[0]]
+        found = [None if isinstance(each, c_ast.ID) else scopes(each) for each in users]
+        if any(each is None for each in found):
+            return None
+        return [start for each in found for start in each or ()]
+
+    starts = scopes(body)
+    if not starts or name not in declared(body):
+        return body
+    own_names = dict(zip(starts, [name, *(names.new(name) for _ in starts[1:])], strict=True))
+
+    def visit(node: Node) -> Node:
+        if isinstance(node, c_ast.For) and node in own_names:
+            first = c_ast.DeclList([declaring(node.init, own_names[node])])
+            return with_values(replaced(node, init=first), {name: c_ast.ID(own_names[node])})
+        for at, each in enumerate(statements_of(node) if isinstance(node, c_ast.Compound) else ()):
+            if each in own_names and not isinstance(each, c_ast.For):
+                items = statements_of(node)
+                items[at] = declaring(each, own_names[each])
+                return with_values(block(items), {name: c_ast.ID(own_names[each])})
+        return with_children(node, visit)
+
+    def declaring(assignment: Node, own: str) -> Node:
+        return replaced(renamed(declaration, own), init=assignment.rvalue, coord=assignment.coord)
+
+    def is_the_old_one(node: Node) -> bool:
+        return isinstance(node, c_ast.Decl) and node.name == name and node.init is None
+
+    is_in_a_block = any(
+        is_the_old_one(x) for y in walk(body) if isinstance(y, c_ast.Compound) for x in y
+    )
+    if not is_in_a_block:
+        return body
+    return with_blocks(visit(body), lambda own: [x for x in own if not is_the_old_one(x)])
