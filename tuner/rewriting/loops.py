@@ -6,16 +6,19 @@ from typing import NamedTuple
 from pycparser import c_ast
 
 from tuner.clc.printing import printed
-from tuner.clc.tree import Node, arguments_of, call, called_name, cast, walk
+from tuner.clc.tree import Node, arguments_of, call, called_name, cast, replaced, walk
 from tuner.clc.types import Dtype, Number, usual_dtype
+from tuner.rewriting.comments import as_a_rest
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.strides import Strides
 from tuner.rewriting.syntax import (
     ObstacleError,
+    code,
     declared,
     escaping_jumps,
     expression,
     new_value,
+    number,
     operands,
     plus,
     statements_of,
@@ -47,13 +50,23 @@ class CountedLoop:
     def body(self) -> list[Node]:
         return statements_of(self.node.stmt)
 
-    def has_left(self, count: int) -> Node:
-        """The test that so many iterations are left. It cannot overflow."""
-        return expression(f"{self.counter} < $end && $end - {self.counter} >= {count}", end=self.end)
-
-    def rest(self) -> Node:
-        """The loop, going on from where its counter is."""
-        return c_ast.For(None, self.node.cond, self.node.next, self.node.stmt)
+    def in_steps(self, kernel: Kernel, count: int, body: list[Node]) -> list[Node]:
+        """A loop whose `body` does `count` iterations at once, and then the loop for the rest."""
+        own, stop = kernel.types.of(self.declaration), kernel.names.new(f"{self.counter}_stop")
+        start = self.start if kernel.types.of(self.start) == own else cast(str(own), self.start)
+        first, last = kernel.types.value(start), kernel.types.value(self.end)
+        if first is None or last is None:
+            text = f"$start < $end ? $end - ($end - $start) % {count} : $start"
+            value = expression(text, start=start, end=self.end)
+        else:
+            value = number(first + max(last - first, 0) // count * count)
+        header = f"for (; {self.counter} < {stop}; {self.counter} += {count})"
+        declaration, whole = code(f"const {own} {stop} = $value; {header} {{ $body; }}", value=value, body=body)
+        whole.init = c_ast.DeclList([self.declaration])
+        if first is not None and last is not None and (last - first) % count == 0:
+            return [declaration, whole]
+        rest = replaced(self.node, init=c_ast.DeclList([replaced(self.declaration, init=c_ast.ID(stop))]))
+        return [declaration, whole, *as_a_rest([rest])]
 
 
 def counted(kernel: Kernel, loop: Node) -> CountedLoop:

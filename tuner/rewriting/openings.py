@@ -15,6 +15,8 @@ from tuner.rewriting.syntax import AXES, number
 _PROMISES = Rewrites(restrict=True, constant_sizes=True, private_sum=True)
 # A grid with fewer groups for each compute unit leaves some of them idle at its end.
 _LEAST_GROUPS = 4
+# The work-items that a compute unit of a GPU needs, to hide the latency of its memory.
+_BUSY = 1024
 
 
 def best_swap(kernel: Kernel, rank: int) -> str:
@@ -33,7 +35,7 @@ def openings(kernel: Kernel, lengths: Sequence[int], swap: str, device: Device) 
         group, configs = (64, 4, 2), _for_a_cpu(start, rank, has_loop)
     else:
         group = (256, 1, 1) if rank == 1 else (32, 8, 1)
-        configs = _for_a_gpu(start, rank, has_loop)
+        configs = _for_a_gpu(start, rank, has_loop, prod(lengths) < _BUSY * device.compute_units)
     for each in configs:
         yield _with_a_group(each, each.local if each.local_x else group, lengths, device)
 
@@ -60,7 +62,7 @@ def _for_a_cpu(start: Rewrites, rank: int, has_loop: bool) -> Iterator[Rewrites]
         yield replace(clamped, merge_x=2, merge_y=2, unroll=4)
 
 
-def _for_a_gpu(start: Rewrites, rank: int, has_loop: bool) -> Iterator[Rewrites]:
+def _for_a_gpu(start: Rewrites, rank: int, has_loop: bool, is_small: bool) -> Iterator[Rewrites]:
     strided = replace(start, strided_x=True)
     square = {"local_x": 16, "local_y": 16, "local_z": 1}
     if has_loop and rank > 1:
@@ -68,13 +70,14 @@ def _for_a_gpu(start: Rewrites, rank: int, has_loop: bool) -> Iterator[Rewrites]
             tile = replace(strided, merge_x=across, merge_y=down, **square)
             yield replace(tile, local_tile=16, unroll=16)
             yield replace(tile, clamp_edges=True, unroll=4)
-    if has_loop:
-        for team, teams in ((32, 8), (256, 1), (32, 32), (8, 32), (128, 8)):
+    if has_loop and (rank == 1 or is_small):
+        for team, teams in ((32, 32), (32, 8), (256, 1), (8, 32)):
             yield replace(start, split_sum=team, local_x=teams, local_y=1, local_z=1, unroll=8)
+    if has_loop:
         yield replace(start, local_tile=256, unroll=8)
         yield replace(strided, merge_x=2, local_tile=256, unroll=8)
         yield from (replace(start, unroll=16), replace(start, merge_y=4, unroll=16))
-    yield from (start, replace(strided, merge_x=4), replace(start, merge_y=4, merge_z=1))
+    yield from (start, replace(strided, merge_x=4), replace(start, merge_y=4))
     yield from (replace(start, merge_y=8), replace(strided, merge_x=2, merge_y=2))
     yield from (replace(start, merge_z=4), replace(start, merge_y=2, merge_z=4))
 

@@ -1,5 +1,7 @@
 """Tells the compiler what it cannot know: which buffers are apart, the sizes, and what to unroll."""
 
+import math
+import re
 from collections.abc import Mapping
 
 from pycparser import c_ast
@@ -13,8 +15,10 @@ from tuner.rewriting.syntax import (
     block,
     expression,
     has_inner_loop,
+    new_value,
     renamed,
     statements_of,
+    target_of,
     variables,
 )
 
@@ -85,30 +89,52 @@ def with_constants(kernel: Kernel, values: Mapping[int, int]) -> Kernel:
 def with_unrolling(kernel: Kernel, count: int) -> Kernel:
     """Hints to unroll the innermost loops. A short loop around short ones is unrolled whole."""
 
+    def steps(loop: Node) -> float:
+        inner = max(map(steps, find(loop.stmt, *LOOPS)), default=1)
+        return (_trips(kernel, loop) or math.inf) * inner
+
     def changed(node: Node) -> Node:
-        if not isinstance(node, LOOPS):
-            return with_children(node, changed)
-        trips = _trips(kernel, node)
-        is_short = trips is not None and trips <= count * count
-        node = with_children(node, changed)
-        if has_inner_loop(node) and not is_short:
-            return node
-        hint = c_ast.Pragma("unroll" if is_short and has_inner_loop(node) else f"unroll {count}")
-        body = [each for each in statements_of(node.stmt) if not is_hint(each)]
-        return replaced(node, stmt=block([hint, *body]))
+        new = with_children(node, changed)
+        if isinstance(node, LOOPS) and not has_inner_loop(node):
+            return _with_hint(new, f"unroll {count}")
+        if isinstance(node, LOOPS) and steps(node) <= count * count:
+            return _with_hint(new, "unroll")
+        return new
 
     if not find(kernel.function.body, *LOOPS):
         raise ObstacleError("it has no loop")
     return kernel.with_body(map(changed, kernel.body))
 
 
+def with_dividing_hints(kernel: Kernel) -> Kernel:
+    """PoCL can take a minute to unroll a loop of known length by a count that leaves a rest."""
+
+    def changed(node: Node) -> Node:
+        new = with_children(node, changed)
+        hints = filter(is_hint, statements_of(node.stmt)) if isinstance(node, LOOPS) else ()
+        stated = [int(word) for hint in hints for word in re.findall(r"\b[1-9]\d{0,3}\b", hint.string)]
+        if stated and (trips := _trips(kernel, node)):
+            count = max(n for n in range(1, stated[0] + 1) if trips % n == 0)
+            return _with_hint(new, f"unroll {count}")
+        return new
+
+    return kernel.with_body(map(changed, kernel.body))
+
+
+def _with_hint(loop: Node, hint: str) -> Node:
+    body = [each for each in statements_of(loop.stmt) if not is_hint(each)]
+    return replaced(loop, stmt=block([c_ast.Pragma(hint), *body]))
+
+
 def _trips(kernel: Kernel, loop: Node) -> int | None:
-    """About how often the innermost body runs. It only decides a hint."""
+    """How often a loop such as `for (int i = 0; i < 10; i += 2)` runs. It only decides a hint."""
     first = statements_of(getattr(loop, "init", None))
-    if len(first) != 1 or not getattr(first[0], "init", None) or not isinstance(loop.cond, c_ast.BinaryOp):
+    if len(first) != 1 or not getattr(first[0], "init", None) or not target_of(loop.next):
         return None
-    start, end = kernel.types.value(first[0].init), kernel.types.value(loop.cond.right)
-    inner = [_trips(kernel, each) for each in find(loop.stmt, *LOOPS)]
-    if start is None or end is None or None in inner:
+    step = new_value(loop.next)
+    if not (isinstance(loop.cond, c_ast.BinaryOp) and getattr(step, "op", "") in ("+", "-")):
         return None
-    return (abs(end - start) + ("=" in loop.cond.op)) * max(filter(None, inner), default=1)
+    start, end, by = map(kernel.types.value, (first[0].init, loop.cond.right, step.right))
+    if start is None or end is None or not by:
+        return None
+    return math.ceil((abs(end - start) + (loop.cond.op in ("<=", ">="))) / abs(by))

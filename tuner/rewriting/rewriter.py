@@ -210,7 +210,7 @@ class Rewriter:
         except ObstacleError:
             return
         for at in range(max(map(len, own), default=0)):
-            yield {**baseline, **{k: v for each in own for k, v in each[at % len(each)].items()}}
+            yield {**baseline, **{k: v for each in own if each for k, v in each[at % len(each)].items()}}
 
     def _openings(self, launched: _Launched, program: Program, values: Mapping[str, Any]) -> list[Config]:
         rule, names = launched.rule, launched.names
@@ -220,7 +220,9 @@ class Rewriter:
         grid = whole_grid(rule.global_size(values), group)
         found = []
         for each in openings.openings(kernel, grid, swap, values["device"]):
-            # A rewrite that the kernel lacks is left out, with what only serves it.
+            if any(getattr(each, x) != OFF[x] and x not in names for x in ("split_sum", "local_tile")):
+                continue
+            # Any other rewrite that the kernel lacks leaves a config that is still worth a try.
             each = Rewrites(**{name: value for name, value in asdict(each).items() if name in names})
             if launched.keeps_groups and group is not None:
                 each = openings.within(each, lengths_of(group))

@@ -72,12 +72,7 @@ def _on_vectors(kernel: Kernel, loop: CountedLoop, totals: list[Total], lanes: L
             values = [total.of_both(*values[at : at + 2]) for at in range(0, len(values), 2)]
         for value in values:
             after += code(f"{total.name} = $both;", both=total.of_both(c_ast.ID(total.name), value))
-    whole = code(
-        f"for (; $more; {loop.counter} += {lanes.count}) {{ $body; }}",
-        more=loop.has_left(lanes.count),
-        body=body,
-    )
-    return block([loop.declaration, *before, *whole, *after, *as_a_rest([loop.rest()])])
+    return block([*before, *loop.in_steps(kernel, lanes.count, body), *after])
 
 
 @dataclass(frozen=True)

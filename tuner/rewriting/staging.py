@@ -175,19 +175,17 @@ class _Staging:
             return expression(values[tile.name] + (f".s{lane}" if len(tile.loads) > 1 else ""))
 
         body = [substituted(each, from_a_tile) for each in loop.body]
-        whole = code(
-            f"for (; $more; {counter} += {depth}) {{"
-            "    $filling; barrier(CLK_LOCAL_MEM_FENCE);"
-            f"   const {kernel.types.of(loop.declaration)} {start} = {counter};"
-            f"   for (int {row} = 0; {row} < {depth}; {row}++) {{ $counter; $reading; $body; }}"
-            "    barrier(CLK_LOCAL_MEM_FENCE); }",
-            more=loop.has_left(depth),
+        steps = code(
+            "$filling; barrier(CLK_LOCAL_MEM_FENCE);"
+            f"const {kernel.types.of(loop.declaration)} {start} = {counter};"
+            f"for (int {row} = 0; {row} < {depth}; {row}++) {{ $counter; $reading; $body; }}"
+            "barrier(CLK_LOCAL_MEM_FENCE);",
             filling=filling,
             counter=replaced(loop.declaration, init=expression(f"{start} + {row}")),
             reading=reading,
             body=body,
         )
-        return block([loop.declaration, *whole, *as_a_rest([loop.rest()])])
+        return block(loop.in_steps(kernel, depth, steps))
 
     def _tile_for(self, load: Node, tiles: list[_Tile]) -> _Tile:
         element = self._kernel.types.of(load)

@@ -12,6 +12,7 @@ from tuner.rewriting import grid, obstacles, promises, reading
 from tuner.rewriting.access import is_along_a_row
 from tuner.rewriting.clamping import clamped_places, with_stores_inside
 from tuner.rewriting.comments import with_hints_outside
+from tuner.rewriting.components import with_components
 from tuner.rewriting.grid import Axis
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.merging import ONE_BY_ONE, merged
@@ -75,6 +76,8 @@ def variant(kernel: Kernel, launch: OriginalLaunch, rewrites: Rewrites, lanes: L
         kernel = promises.with_constants(kernel, launch.constants)
     if rewrites.private_sum:
         kernel = with_private_sums(kernel)
+    if max(rewrites.vector, rewrites.vector_loop, rewrites.split_sum) > 1:
+        kernel = with_components(kernel)
     parameters = kernel.parameters
     if rewrites.restrict:
         parameters = promises.with_restrict(kernel, shares_writes=rewrites.split_sum > 1).parameters
@@ -88,7 +91,7 @@ def variant(kernel: Kernel, launch: OriginalLaunch, rewrites: Rewrites, lanes: L
     else:
         kernel = _on_a_new_grid(kernel, launch, rewrites, lanes)
     kernel = kernel.with_parameters([*parameters, *kernel.parameters[len(parameters) :]])
-    body = block([*kernel.outermost, *kernel.body])
+    body = block([*kernel.outermost, *promises.with_dividing_hints(kernel).body])
     return replaced(kernel.function, body=with_hints_outside(grid.without_marks(body)))
 
 
