@@ -30,6 +30,9 @@ args = ${toml(guess.args)}
 global_size = ${toml(guess.global_size)}
 local_size = ${toml(guess.local_size)}
 
+# cltune generates variants of the kernel, with other local sizes, vectors and more.
+rewrite = true
+
 # A config is tried only if all of these hold, as in ["A * B <= 256", "A % B == 0"].
 constraints = ${toml(guess.constraints)}
 

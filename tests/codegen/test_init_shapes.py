@@ -177,7 +177,7 @@ def test_a_subscript_from_memory_leaves_a_guess_that_says_so(tmp_path):
     [
         ("clamped_filter", []),
         ("centred_filter", ["size % 2 == 1"]),
-        ("unguarded_transpose", ["width % WG_X == 0", "height % WG_Y == 0"]),
+        ("unguarded_transpose", ["width % 16 == 0", "height % 16 == 0"]),
     ],
 )
 def test_what_a_shape_assumes_becomes_a_constraint(tmp_path, name, constraints):

@@ -9,6 +9,7 @@ variant must give the very same bits, in whatever order it adds.
 import random
 import sys
 from contextlib import contextmanager
+from string import Template
 
 import numpy as np
 import pyopencl as cl
@@ -24,11 +25,30 @@ TABLE, OWN = 4096, 20
 HELPERS = """
 int wrap(int i, int n) { return (i % n + n) % n; }
 int fold(int i, int n) { if (i < 0) return -i % n; if (i >= n) i = n - 1; return i; }
-int steps(int v) { int count = 0; while (v > 1) { v /= 3; if (v == 4) return 9; count++; } return count; }
+int steps(int v)
+{
+    int count = 0;
+    while (v > 1) { v /= 3; if (v == 4) return 9; count++; }
+    return count;
+}
 int look(__global const int *table, int i) { int at = i & 63; return table[at] + table[at + 1]; }
 void bump(int *value, int by) { *value = (*value + by) & 1023; }
 typedef struct { int low; float high; } Pair;
 """
+# Each declares the integer $t, from the values $a and $b.
+SPECIAL = [
+    "int ${t}s[4] = {$a, 1, $b}; ${t}s[($b) & 3] = 6; int $t = ${t}s[0] + ${t}s[shift & 3];",
+    "int $t = $a; bump(&$t, $b);",
+    "Pair ${t}p = {$a, 2.0f}; ${t}p.high += $b; int $t = ${t}p.low + (int)${t}p.high;",
+    "float4 ${t}v = (float4)($a, 1, $b, 2);"
+    "for (int k = 0; k < shift; k++) ${t}v.xyz = ${t}v.zxy + 1;"
+    "int $t = (int)dot(${t}v, (float4)(1, -1, 0, 1));",
+    "int $t = 0; switch (($a) & 3) { case 0: $t = $b; case 1: $t++; break; default: $t = 4; }",
+    "int $t = $a; atomic_add(&counts[$t & 3], $t);",
+    "int $t = 1; atomic_inc(counts);",
+    "__global const int *${t}p = ints + x; ${t}p += 2; int $t = *${t}p + ${t}p[3];",
+    "int $t = $a; do { $t /= 4; } while ($t > 3);",
+]
 
 
 class Writer:
@@ -42,7 +62,9 @@ class Writer:
         self.places = [*"xyz"[: self.rank]]
         self.readable, self.writable, self.counters, self.count = ["n", "shift"], [], [], 0
         self.loops = self.depth = 0
-        self.group = tuple(rng.choice([(4, 8, 16), (1, 2, 4), (1, 2)][at]) for at in range(self.rank))
+        self.group = tuple(
+            rng.choice([(4, 8, 16), (1, 2, 4), (1, 2)][at]) for at in range(self.rank)
+        )
         most = [(70,), (40, 9), (20, 5, 4)][self.rank - 1]
         self.grid = tuple(rng.choice([rng.randint(1, n), n // 4 * 4, 32]) for n in most)
         self.grid = tuple(min(n, limit) for n, limit in zip(self.grid, most, strict=True))
@@ -126,7 +148,9 @@ class Writer:
 
     def block(self, most=3, loop=False):
         with self.scope(loop):
-            return "{\n" + "".join(self.statement() for _ in range(self.rng.randint(1, most))) + "}\n"
+            return (
+                "{\n" + "".join(self.statement() for _ in range(self.rng.randint(1, most))) + "}\n"
+            )
 
     def statement(self):
         choices = [self.declaration, self.declaration, self.store, self.special]
@@ -149,7 +173,9 @@ class Writer:
 
     def assignment(self):
         name = self.pick(*self.writable)
-        return self.pick(f"{name} = ({self.value()}) % 1024;\n", f"{name} = ((int){name} + 1) % 512;\n")
+        return self.pick(
+            f"{name} = ({self.value()}) % 1024;\n", f"{name} = ((int){name} + 1) % 512;\n"
+        )
 
     def store(self):
         at = self.pick(str(self.rng.randrange(OWN)), *(f"{x} % {OWN}" for x in self.counters))
@@ -165,11 +191,14 @@ class Writer:
         return f"if ({self.test()}) {{ {self.store()} {self.pick(*words)}; }}\n" if words else ""
 
     def header(self, counter):
-        end = self.pick("n % 19", "shift", "17", "16", f"(int){self.pick(*self.places)} % 7", "ints[own] & 15")
+        end = self.pick(
+            "n % 19", "shift", "17", "16", f"(int){self.pick(*self.places)} % 7", "ints[own] & 15"
+        )
         start, kind = self.pick("0", "0", "1"), self.pick("int", "int", "uint", "")
         first = "" if kind else f"int {counter};\n"
         end = f"(uint)({end})" if kind == "uint" else f"({end})"
-        return f"{first}for ({kind} {counter} = {start}; {counter} {self.pick('<', '<', '<=')} {end}; {counter}++)"
+        test = f"{counter} {self.pick('<', '<', '<=')} {end}"
+        return f"{first}for ({kind} {counter} = {start}; {test}; {counter}++)"
 
     def loop(self):
         counter = self.name("i")
@@ -202,32 +231,21 @@ class Writer:
                 f"rows[own * {OWN} + 2] += {term};",
                 f"{{ rows[own * {OWN} + {counter}] += {term}; {name} += 2; }}",
             )
-        first = self.pick("0", f"out[own] % 64", lambda: f"{self.value(1)} % 64")
+        first = self.pick("0", "out[own] % 64", lambda: f"{self.value(1)} % 64")
         self.readable.append(name)
         return f"{kind} {name} = {first};\n{header} {body}\n"
 
     def special(self):
         name, a, b = self.name("t"), f"({self.value(1)}) % 512", f"({self.value(1)}) % 512"
-        text = self.pick(
-            f"int {name}s[4] = {{{a}, 1, {b}}};\n{name}s[({b}) & 3] = 6;\nint {name} = {name}s[0] + {name}s[shift & 3];\n",
-            f"int {name} = {a};\nbump(&{name}, {b});\n",
-            f"Pair {name}p = {{{a}, 2.0f}};\n{name}p.high += {b};\nint {name} = {name}p.low + (int){name}p.high;\n",
-            f"float4 {name}v = (float4)({a}, 1, {b}, 2);\nfor (int k = 0; k < shift; k++) {name}v.xyz = {name}v.zxy + 1;\n"
-            f"int {name} = (int)dot({name}v, (float4)(1, -1, 0, 1));\n",
-            f"int {name} = 0;\nswitch (({a}) & 3) {{ case 0: {name} = {b}; case 1: {name}++; break; default: {name} = 4; }}\n",
-            f"int {name} = {a};\natomic_add(&counts[{name} & 3], {self.pick('1', name)});\n",
-            f"int {name} = 1;\natomic_inc(counts);\n",
-            f"__global const int *{name}p = ints + {self.pick(*self.places)};\n{name}p += 2;\nint {name} = *{name}p + {name}p[3];\n",
-            f"int {name} = {a};\ndo {{ {name} /= 4; }} while ({name} > 3);\n",
-        )  # fmt: skip
         self.readable.append(name)
-        return text
+        return Template(self.pick(*SPECIAL)).substitute(t=name, a=a, b=b) + "\n"
 
     def exchange(self):
         name = self.name("g")
         text = (
             f"tile[slot] = {self.value()} % 1024;\nbarrier(CLK_LOCAL_MEM_FENCE);\n"
-            f"int {name} = tile[(slot + {self.rng.randint(1, 9)}) % size] + tile[0] + get_group_id(0);\n"
+            f"int {name} = tile[(slot + {self.rng.randint(1, 9)}) % size] + tile[0];\n"
+            f"{name} += get_group_id(0);\n"
             "barrier(CLK_LOCAL_MEM_FENCE);\n"
         )
         self.readable.append(name)
@@ -236,20 +254,28 @@ class Writer:
     def source(self):
         body, own = "", "0"
         for at, place in reversed([*enumerate(self.places)]):
-            body += f"{self.pick('int', 'int', 'const uint', 'size_t')} {place} = get_global_id({at});\n"
+            kind = self.pick("int", "int", "const uint", "size_t")
+            body += f"{kind} {place} = get_global_id({at});\n"
             own = f"({own}) * get_global_size({at}) + {place}"
         if self.has_groups:
             body += (
                 "__local int tile[256];\n"
                 "int size = get_local_size(0) * get_local_size(1) * get_local_size(2);\n"
-                "int slot = get_local_id(0) + get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2));\n"
+                "int slot = get_local_id(1) + get_local_size(1) * get_local_id(2);\n"
+                "slot = get_local_id(0) + get_local_size(0) * slot;\n"
             )  # fmt: skip
         else:
             last = self.places[-1]
-            body += self.pick("", "if (x >= n) return;\n", f"if (x >= n || {last} >= shift + 2) return;\n")
+            body += self.pick(
+                "", "if (x >= n) return;\n", f"if (x >= n || {last} >= shift + 2) return;\n"
+            )
         body += f"const int own = {own};\n"
         for _ in range(self.rng.randint(1, 5)):
-            body += self.total() if self.is_a_sum else self.pick(self.statement, self.statement, self.total)
+            body += (
+                self.total()
+                if self.is_a_sum
+                else self.pick(self.statement, self.statement, self.total)
+            )
             body += self.exchange() if self.has_groups and self.rng.random() < 0.5 else ""
         for at, name in enumerate(self.readable[2:][-OWN:]):
             body += f"out[{at} * items + own] ^= (int){name};\n"
@@ -273,14 +299,20 @@ def space_of(seed):
     sizes = {"args": [*arrays, np.int32(n), shift, f"int32({items})"], "global_size": grid}
     if seed % 3 == 0:
         # With a named dimension, the grid is not known when the source is made.
-        sizes = {**sizes, "dims": {"width": 9999}, "global_size": [f"width - {9999 - grid[0]}", *grid[1:]]}
+        sizes = {
+            **sizes,
+            "dims": {"width": 9999},
+            "global_size": [f"width - {9999 - grid[0]}", *grid[1:]],
+        }
     return tuner.define(source=writer.source(), kernel="random", local_size=group, **sizes)
 
 
 def outputs_of(problem, config, queue):
     """Runs the config with no verification of cltune's in between."""
     plan, flags = problem.plan(config), cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    arrays = {b.name: problem.space.examples.get(b.name, np.zeros(b.shape, b.dtype)) for b in plan.buffers}
+    arrays = {
+        b.name: problem.space.examples.get(b.name, np.zeros(b.shape, b.dtype)) for b in plan.buffers
+    }
     memory = {name: cl.Buffer(queue.context, flags, hostbuf=x) for name, x in arrays.items()}
     Program(queue, plan).run(queue, plan, memory)
     outputs = {b.name: np.empty(b.shape, b.dtype) for b in plan.buffers if b.is_output}

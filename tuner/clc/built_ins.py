@@ -92,7 +92,7 @@ _WHOLE_CONSTANTS |= {
     )
     for fact, value in zip(_FLOAT_FACTS, values, strict=True)
 }
-_OTHERS = re.compile(
+_OTHERS = (
     r"(fast_)?(length|distance|normalize)|dot|cross|select|bitselect|abs|ilogb|nan|upsample"
     r"|shuffle2?|vloada?(_half)?\d*|atom(ic)?_\w+|get_image_dim"
 )
@@ -101,7 +101,7 @@ _OTHERS = re.compile(
 def is_function(name: str) -> bool:
     """Whether the OpenCL standard has it."""
     listed = (ON_FLOATS, WITH_AN_INT, WITH_A_POINTER, FLOAT_TESTS, ON_INTEGERS, EXTREMES)
-    patterns = (CONVERSION, _OTHERS, *_FIXED)
+    patterns = (CONVERSION.pattern, _OTHERS, *_FIXED)
     return any(name in each for each in listed) or any(re.fullmatch(x, name) for x in patterns)
 
 

@@ -265,6 +265,7 @@ def _one_json(result: Result) -> dict[str, Any]:
         "ties": [shared.trial_json(trial) for trial in result.ties],
         **({"front": [*map(shared.trial_json, result.front)]} if result.front else {}),
         "trials": result.counts,
+        **({"worth": result.worth} if result.worth else {}),
         "direct": result.direct
         and {**shared.trial_json(result.direct), "gain": result.direct_gain},
         **({"parts": [*map(_one_json, result.parts)]} if result.parts else {}),

@@ -45,6 +45,7 @@ _SIZE = re.compile(
 _GROUP = re.compile(
     r"wg|group|block|local_?(size|[xyz]$)|threads|^([lb][sxyz]|t(ile|s)(_?size)?)$", re.I
 )
+_OF_A_GROUP = re.compile(r"\b(get_(local|group|num)_\w+|barrier|(__)?local)\b")
 _ALONG = (r"w(idth)?|n?col\w*|nx", r"h(eight)?|n?rows|ny", r"d(epth)?|nz")
 # By the number of the grid's axes: the sides of a work-group.
 _SIDES = {1: [64, 32, 128, 256], 2: [16, 4, 8, 32], 3: [4, 2, 8]}
@@ -283,9 +284,15 @@ class _Guess:
             own = [name for name in named if name.lower().endswith(axis)]
             shared = [name for name in named if name[-1].lower() not in "xyz"]
             new = "WG" if self._rank == 1 else f"WG_{axis.upper()}"
-            sides.append((own + shared)[0] if own or shared else self._new(new))
+            if own or shared:
+                sides.append((own + shared)[0])
+            elif _OF_A_GROUP.search(printed(self._kernel)):
+                sides.append(self._new(new))
+            else:
+                # The rewrites vary it.
+                sides.append(str(_SIDES[self._rank][0]))
         for name in sides:
-            if name in self._macros or name not in (*self._file.words, *required):
+            if name in self._macros or (name.isidentifier() and name not in self._file.words):
                 values = default_first(self._macros.get(name, Macro()).default, _SIDES[self._rank])
                 self.params[name] = _Entry(values, "A side of the work-group")
         return sides

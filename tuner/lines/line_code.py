@@ -1,5 +1,6 @@
 """The OpenCL C of a typed line on one device, for numbers and for vectors."""
 
+import re
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -8,15 +9,23 @@ from pycparser import c_ast
 
 from tuner.clc.printing import printed, printed_with_origins
 from tuner.clc.reading import parse, without_comments
-from tuner.clc.tree import Node, called_name, deep_trees, walk
+from tuner.clc.tree import Node, called_name, deep_trees, find, walk
+from tuner.clc.types import Number
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
 from tuner.lines.arithmetic import converted
 from tuner.lines.line import FUNCTION
-from tuner.rewriting.trusted_functions import trusted_functions
 from tuner.lines.typed_line import TypedLine
 from tuner.lines.values import any_value
-from tuner.lines.vectors import Translator, UntranslatableError
+from tuner.rewriting.comments import as_text, with_hints_outside
+from tuner.rewriting.kernel import Kernel
+from tuner.rewriting.obstacles import require_plain_code
+from tuner.rewriting.reading import in_blocks
+from tuner.rewriting.syntax import NameSupply, ObstacleError, block
+from tuner.rewriting.trusted_functions import with_trusted_functions
+from tuner.rewriting.vector_expressions import UntranslatableError
+from tuner.rewriting.vector_values import Lanes
+from tuner.rewriting.vectors import Vectoriser
 from tuner.space.c_types import c_number
 from tuner.space.source import GENERATED, origin_mark, render_own_template
 
@@ -74,27 +83,41 @@ class LineCode:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._typed, name)
 
+    @deep_trees()
     def for_vectors(self, lanes: int) -> VectorText | None:
         """None if the line must run lane by lane."""
         if lanes not in self._vectors:
             try:
                 self._vectors[lanes] = self._translated(lanes)
-            except UntranslatableError:
+            except ObstacleError:
                 self._vectors[lanes] = None
         return self._vectors[lanes]
 
     def _translated(self, lanes: int) -> VectorText:
-        # It is read again, so that the translator sees just what the compiler sees.
-        text = f"{self.preamble}void {FUNCTION}(void)\n{{\n{self.statements}}}"
-        tree = parse(without_comments(text), text)
         arrays = {tap.name: self.types[tap.array] for tap in self.taps}
         arrays |= {name: self.types[name] for name in self.outputs}
-        scalars = {name: self.types[name] for name in self.scalars}
-        done = Translator(tree, arrays, scalars, lanes, trusted=())
-        if self._device and (trusted := trusted_functions(self._device, done.wanted, lanes)):
-            done = Translator(tree, arrays, scalars, lanes, trusted)
-        statements = "".join(f"{line}\n" for line in done.statements)
-        result = VectorText("".join(done.functions.values()), statements)
+        given = {**arrays, **{name: self.types[name] for name in self.scalars}}
+        parameters = ", ".join(f"{Number(dtype)} {name}" for name, dtype in given.items())
+        text = without_comments(
+            f"{self.preamble}void {FUNCTION}({parameters})\n{{\n{self.statements}}}"
+        )
+        # lines.mako renames what the preamble declares.
+        own = {*self.own_names}
+        text = re.sub(r"\w+", lambda word: f"user_{word[0]}" if word[0] in own else word[0], text)
+        # It is read again, so that the vectoriser sees just what the compiler sees.
+        *file_scope, function = parse(text, text).ext
+        names = NameSupply(re.findall(r"\w+", text))
+        kernel = in_blocks(Kernel(tuple(file_scope), function, (), {}, names))
+        require_plain_code(kernel)
+        if find(function, c_ast.Return):
+            raise UntranslatableError
+
+        def statements(vectors: Lanes) -> list[Node]:
+            own = kernel.with_own_names()
+            return Vectoriser(own, dict.fromkeys(arrays), vectors, own.body).statements(own.body)
+
+        body, helpers = with_trusted_functions(self._device, lanes, statements)
+        result = VectorText("".join(helpers.values()), as_text([with_hints_outside(block(body))]))
         depths = accumulate((each == "(") - (each == ")") for each in "".join(result))
         if max(depths, default=0) > _MOST_NESTING:
             raise UntranslatableError

@@ -372,13 +372,15 @@ class Evaluator:
             message = f"The reference failed on the run-off's data: {error}"
             return [Trial(config, "wrong", message) for config, _ in jobs]
 
-    def direct_run_off(self, winner: Job, jobs: Sequence[Job], seconds: float) -> list[Trial]:
-        """Times the winner on ordinary arrays, and in turn with it the jobs on direct ones.
+    def in_turn(
+        self, jobs: Sequence[Job], direct_jobs: Sequence[Job], seconds: float
+    ) -> list[Trial]:
+        """Times `jobs` on ordinary arrays, and in turn with them `direct_jobs` on direct ones.
 
         It uses the data of the last run-off. Returns nothing if the machine cannot do it.
         """
-        worker = self._keep_one_worker(jobs)
-        rounds = RunOffRounds(worker, self._shared, [winner], jobs)
+        worker = self._keep_one_worker([*jobs, *direct_jobs])
+        rounds = RunOffRounds(worker, self._shared, jobs, direct_jobs)
         with suppress(VariantError):
             return result_of(worker.submit(rounds.run, seconds, True))
         return []

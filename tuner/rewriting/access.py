@@ -15,7 +15,9 @@ _TRIPS = 16
 _NEAR = 4
 
 
-def _accesses(kernel: Kernel, node: Node, loops: tuple[Node, ...] = ()) -> Iterator[tuple[Node, tuple[Node, ...]]]:
+def _accesses(
+    kernel: Kernel, node: Node, loops: tuple[Node, ...] = ()
+) -> Iterator[tuple[Node, tuple[Node, ...]]]:
     """Each subscript of a buffer, with the loops around it."""
     if isinstance(node, c_ast.ArrayRef) and kernel.memory_of(node) and kernel.is_access(node):
         yield node, loops

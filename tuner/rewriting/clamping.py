@@ -29,7 +29,13 @@ from tuner.rewriting.syntax import (
 )
 
 
-def clamped_places(axes: Sequence[Axis], ragged: Sequence[Axis], wanted: Sequence[str], inside: str, has_barriers: bool) -> list[Node]:
+def clamped_places(
+    axes: Sequence[Axis],
+    ragged: Sequence[Axis],
+    wanted: Sequence[str],
+    inside: str,
+    has_barriers: bool,
+) -> list[Node]:
     """The start of such a variant. `wanted` has the variables with the places before clamping."""
     statements = []
     for axis in ragged:

@@ -9,7 +9,14 @@ from pycparser import c_ast
 from tuner.clc.printing import printed
 from tuner.clc.reading import COMMENT
 from tuner.clc.tree import LOOPS, Node, line_number, replaced, walk, with_children
-from tuner.rewriting.syntax import block, comment, is_comment, statements_of, with_blocks, without_notes
+from tuner.rewriting.syntax import (
+    block,
+    comment,
+    is_comment,
+    statements_of,
+    with_blocks,
+    without_notes,
+)
 from tuner.space.source import ORIGIN
 
 _HINT = re.compile(r"\s*(no)?unroll\b")
@@ -89,7 +96,8 @@ def with_hints_outside(node: Node) -> Node:
 
 
 def as_text(items: Sequence[Node]) -> str:
-    text = printed(c_ast.FileAST([*items]))
+    is_a_block = isinstance(items[0], c_ast.Compound)
+    text = printed(items[0] if is_a_block else c_ast.FileAST([*items]))
     text = re.sub(r"(?m)^( *)#pragma //", r"\1//", text)
     # The printer leaves an empty line after each block.
     return re.sub(r"\n\n+(?= *(\}|else\b))", "\n", text)

@@ -44,7 +44,9 @@ def _short_vector(kernel: Kernel, node: Node) -> Number | None:
 
 def _swizzle(kernel: Kernel, node: Node) -> list[int] | None:
     """The lanes that `v.xy` or `v.s01` takes from a short vector."""
-    if not (isinstance(node, c_ast.StructRef) and node.type == "." and _short_vector(kernel, node.name)):
+    if not (
+        isinstance(node, c_ast.StructRef) and node.type == "." and _short_vector(kernel, node.name)
+    ):
         return None
     field = node.field.name
     letters, known = (field[1:], "0123") if field[0] in "sS" else (field, _LETTERS)
@@ -154,7 +156,12 @@ class _Splitter:
         if own and isinstance(node, c_ast.Cast):
             return self._of_a_literal(node, lane, Number(own.dtype))
         function = self._built_in(node)
-        is_arithmetic = isinstance(node, c_ast.BinaryOp | c_ast.UnaryOp) and node.op in ("+", "-", "*", "/")
+        is_arithmetic = isinstance(node, c_ast.BinaryOp | c_ast.UnaryOp) and node.op in (
+            "+",
+            "-",
+            "*",
+            "/",
+        )
         is_lane_wise = function in built_ins.ON_FLOATS | built_ins.EXTREMES or is_arithmetic
         are_numbers = all(isinstance(kernel.types.of(each), Number) for each in operands(node))
         if not (own and is_lane_wise and are_numbers):

@@ -210,7 +210,9 @@ def with_agreements(kernel: Kernel, places: Sequence[str]) -> Kernel:
                     node = replaced(node, cond=call(AGREED, node.cond))
                 result.append(with_bodies(node, marked))
             else:
-                result.append(with_bodies(node, marked) if isinstance(node, c_ast.Compound) else node)
+                result.append(
+                    with_bodies(node, marked) if isinstance(node, c_ast.Compound) else node
+                )
             if kernel.written(statements[at]):
                 return [*result, *statements[at + 1 :]]
         return result
@@ -236,12 +238,15 @@ def one_by_one(axes: Sequence[Axis], body: list[Node], kernel: Kernel) -> list[N
     """Runs the original statements for each of the merged work-items that is inside the grid."""
     places, loops = [], []
     for axis in axes:
-        place = c_ast.ID(axis.first)
-        for count, step, word in ((axis.lanes, number(1), "lane"), (axis.merged, axis.step, "item")):
+        place: Node = c_ast.ID(axis.first)
+        for count, step, word in (
+            (axis.lanes, number(1), "lane"),
+            (axis.merged, axis.step, "item"),
+        ):
             if count > 1:
                 counter = kernel.names.new(f"{word}_{AXES[axis.original]}")
                 loops.append(f"for (int {counter} = 0; {counter} < {count}; {counter}++)")
-                offset = c_ast.ID(counter)
+                offset: Node = c_ast.ID(counter)
                 if printed(step) != "1":
                     offset = c_ast.BinaryOp("*", offset, step)
                 place = c_ast.BinaryOp("+", place, offset)
@@ -266,7 +271,9 @@ def with_smaller_groups(kernel: Kernel, axes: Sequence[Axis]) -> Kernel:
         values["get_local_id", at] = c_ast.ID(axis.place)
         values["get_local_size", at] = length
         values["get_global_id", at] = c_ast.BinaryOp("+", start, c_ast.ID(axis.place))
-        values["get_global_size", at] = _times(expression(f"(int)get_global_size({at})"), axis.count)
+        values["get_global_size", at] = _times(
+            expression(f"(int)get_global_size({at})"), axis.count
+        )
         first += code(f"const int {axis.place} = $first;", first=axis.first_in_its_group())
     kernel = _replacing(kernel, values)
     return kernel.with_body([*first, *kernel.body])

@@ -12,9 +12,18 @@ from functools import cached_property
 
 from pycparser import c_ast
 
-from tuner.clc import built_ins
 from tuner.clc.inference import Types
-from tuner.clc.tree import Node, arguments_of, called_name, cast, find, parameters_of, replaced, walk
+from tuner.clc.tree import (
+    LOOPS,
+    Node,
+    arguments_of,
+    called_name,
+    cast,
+    find,
+    parameters_of,
+    replaced,
+    walk,
+)
 from tuner.clc.types import Array, Dtype, Number, Opaque, Pointer, scalar_dtype
 from tuner.rewriting.syntax import (
     NameSupply,
@@ -289,27 +298,20 @@ class Kernel:
 
     def may_fault(self, node: Node) -> bool:
         """Whether it could crash, hang or change memory, in a work-item that would not run it."""
-        for each in walk(node):
-            if isinstance(each, c_ast.BinaryOp | c_ast.Assignment) and each.op[0] in "/%":
-                divisor = operands(each)[1]
-                own = self.types.of(each)
-                is_float = isinstance(own, Number) and own.dtype.kind == "f"
-                if not is_float and (self.types.value(divisor) or 0) <= 0:
-                    return True
-            elif isinstance(each, c_ast.ArrayRef | c_ast.For | c_ast.While | c_ast.DoWhile):
+        return any(map(self._is_a_risk, walk(node)))
+
+    def _is_a_risk(self, node: Node) -> bool:
+        if isinstance(node, c_ast.BinaryOp | c_ast.Assignment) and node.op[0] in "/%":
+            own = self.types.of(node)
+            is_float = isinstance(own, Number) and own.dtype.kind == "f"
+            return not is_float and (self.types.value(operands(node)[1]) or 0) <= 0
+        if name := called_name(node):
+            if name == "printf" or any(map(self.is_address, arguments_of(node))):
                 return True
-            elif isinstance(each, c_ast.UnaryOp | c_ast.StructRef) and self.is_access(each):
-                return True
-            elif name := called_name(each):
-                if built_ins.OF_WORK_ITEMS.fullmatch(name):
-                    continue
-                if any(map(self.is_address, arguments_of(each))) or name == "printf":
-                    return True
-                if any(self.may_fault(x.body) for x in self.types.functions.get(name, ())):
-                    return True
-            elif isinstance(each, c_ast.ID) and each.name in self._shared - self._constants:
-                return True
-        return False
+            return any(self.may_fault(each.body) for each in self.types.functions.get(name, ()))
+        if isinstance(node, c_ast.ID):
+            return node.name in self._shared and node.name not in self._constants
+        return isinstance(node, (c_ast.ArrayRef, *LOOPS)) or self.is_access(node)
 
     @cached_property
     def _constants(self) -> set[str]:

@@ -114,7 +114,10 @@ class VariantLaunches:
         if self._keeps_groups:
             group = self._expression("local_size", _smaller_group, items, own.local_size)
         else:
-            local, function = [*REWRITES["local_size"], "split_sum"], partial(_new_group, self._rank)
+            local, function = (
+                [*REWRITES["local_size"], "split_sum"],
+                partial(_new_group, self._rank),
+            )
             group = self._expression("local_size", function, local, own.local_size)
         uses = [*items, "swap_axes", "split_sum"]
         # Whether the grid is empty does not depend on the rewrites.

@@ -61,11 +61,15 @@ class CountedLoop:
         else:
             value = number(first + max(last - first, 0) // count * count)
         header = f"for (; {self.counter} < {stop}; {self.counter} += {count})"
-        declaration, whole = code(f"const {own} {stop} = $value; {header} {{ $body; }}", value=value, body=body)
+        declaration, whole = code(
+            f"const {own} {stop} = $value; {header} {{ $body; }}", value=value, body=body
+        )
         whole.init = c_ast.DeclList([self.declaration])
         if first is not None and last is not None and (last - first) % count == 0:
             return [declaration, whole]
-        rest = replaced(self.node, init=c_ast.DeclList([replaced(self.declaration, init=c_ast.ID(stop))]))
+        rest = replaced(
+            self.node, init=c_ast.DeclList([replaced(self.declaration, init=c_ast.ID(stop))])
+        )
         return [declaration, whole, *as_a_rest([rest])]
 
 

@@ -39,7 +39,7 @@ ONE_BY_ONE = "cltune_one_by_one"
 
 
 def merged(kernel: Kernel, place: str, count: int, step: Node) -> Kernel:
-    """`place` is the variable with a work-item's place along one axis. Neighbours are `step` apart."""
+    """`place` is the variable with a work-item's place on one axis. Neighbours are `step` apart."""
     return kernel.with_body(_ScalarMerger(kernel, place, count, step).statements(kernel.body))
 
 
@@ -150,7 +150,9 @@ class _ScalarMerger(Merger):
     def _moved(self, place: Node, item: int) -> Node:
         if (step := self._kernel.types.value(self._step)) is not None:
             return plus(place, item * step)
-        moved = expression("$place + $item * $step", place=place, item=number(item), step=self._step)
+        moved = expression(
+            "$place + $item * $step", place=place, item=number(item), step=self._step
+        )
         return moved if item else place
 
     def _with_shared_loads(self, node: Node) -> tuple[list[Node], Node]:

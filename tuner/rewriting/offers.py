@@ -74,7 +74,9 @@ class Offer:
         self.params = {name: self.params[name] for name in order if name in self.params}
 
     def _try(self, name: str) -> None:
-        trial = replace(_TRIALS[name], private_sum=name == "private_sum" or "private_sum" in self.params)
+        trial = replace(
+            _TRIALS[name], private_sum=name == "private_sum" or "private_sum" in self.params
+        )
         if name in _OF_LOOPS and not find(self._kernel.function.body, *LOOPS):
             raise ObstacleError("it has no loop")
         if self._launch.keeps_groups and not self._has_group and trial.changes_the_grid:

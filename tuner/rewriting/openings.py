@@ -26,7 +26,9 @@ def best_swap(kernel: Kernel, rank: int) -> str:
     return min([*ORDERS][:rank], key=lambda x: scattered_accesses(placed, places[ORDERS[x][0]]))
 
 
-def openings(kernel: Kernel, lengths: Sequence[int], swap: str, device: Device) -> Iterator[Rewrites]:
+def openings(
+    kernel: Kernel, lengths: Sequence[int], swap: str, device: Device
+) -> Iterator[Rewrites]:
     """The most promising first. Some may have rewrites that the kernel cannot have."""
     has_loop, rank = bool(find(kernel.function.body, *LOOPS)), len(lengths)
     lengths = [lengths[axis] for axis in ORDERS[swap][:rank]]
@@ -49,25 +51,25 @@ def _for_a_cpu(start: Rewrites, rank: int, has_loop: bool) -> Iterator[Rewrites]
         return
     clamped = replace(wide, clamp_edges=True)
     # A tall group walks down a strip of a matrix, which then stays in the cache.
-    tall = {"local_x": 1, "local_y": 32, "local_z": 1}
+    tall = replace(clamped, local_x=1, local_y=32, local_z=1)
     if rank > 1:
-        yield replace(clamped, merge_y=4, **tall)
+        yield replace(tall, merge_y=4)
     yield from (wide, replace(start, vector_loop=16), replace(clamped, merge_x=2))
     yield replace(clamped, merge_x=4 if rank > 1 else 16)
     yield replace(start, vector_loop=8, merge_x=4, merge_y=2, clamp_edges=True)
     yield from (replace(wide, unroll=8), replace(start, vector=8), replace(start, merge_x=4))
     yield from (replace(start, unroll=8), replace(start, merge_x=8, unroll=4))
     if rank > 1:
-        yield replace(clamped, merge_y=6, **tall)
+        yield replace(tall, merge_y=6)
         yield replace(clamped, merge_x=2, merge_y=2, unroll=4)
 
 
 def _for_a_gpu(start: Rewrites, rank: int, has_loop: bool, is_small: bool) -> Iterator[Rewrites]:
     strided = replace(start, strided_x=True)
-    square = {"local_x": 16, "local_y": 16, "local_z": 1}
+    square = replace(strided, local_x=16, local_y=16, local_z=1)
     if has_loop and rank > 1:
         for across, down in ((8, 8), (4, 8), (4, 4)):
-            tile = replace(strided, merge_x=across, merge_y=down, **square)
+            tile = replace(square, merge_x=across, merge_y=down)
             yield replace(tile, local_tile=16, unroll=16)
             yield replace(tile, clamp_edges=True, unroll=4)
     if has_loop and (rank == 1 or is_small):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pycparser import c_ast
 
 from tuner.clc.printing import printed
-from tuner.clc.tree import LOOPS, Node, arguments_of, cast, find, walk
+from tuner.clc.tree import COMPARISONS, LOOPS, Node, arguments_of, cast, find, walk
 from tuner.clc.types import Number
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.syntax import (
@@ -17,6 +17,7 @@ from tuner.rewriting.syntax import (
     code,
     declared,
     escaping_jumps,
+    expression,
     joined,
     operands,
     statements_of,
@@ -64,19 +65,28 @@ class _Sums:
         for target, tests in self._certain_stores(loop, loop):
             element, own = kernel.written_out(target, declared(loop)), kernel.types.of(target)
             uses = self._uses(target, loop)
-            is_alone = {printed(kernel.written_out(x, declared(loop))) for x in uses} == {printed(element)}
-            if not (is_alone and isinstance(own, Number) and self._is_fixed(operands(element), loop)):
+            is_alone = {printed(kernel.written_out(x, declared(loop))) for x in uses} == {
+                printed(element)
+            }
+            if not (
+                is_alone and isinstance(own, Number) and self._is_fixed(operands(element), loop)
+            ):
                 continue
-            total, runs = kernel.names.new("sum"), kernel.names.new("has_terms")
-            changed = substituted(loop, lambda x, uses=uses, total=total: c_ast.ID(total) if x in uses else None)
-            return code(
-                f"const int {runs} = $runs; {own} {total} = 0; if ({runs}) {{ {total} = $element; }}"
-                f"$loop; if ({runs}) {{ $element = {total}; }}",
-                runs=joined("&&", tests),
-                element=element,
-                loop=changed,
-            )
+            return self._in_a_variable(loop, element, uses, tests)
         return []
+
+    def _in_a_variable(
+        self, loop: Node, element: Node, uses: set[Node], tests: list[Node]
+    ) -> list[Node]:
+        total, runs = map(self._kernel.names.new, ("sum", "has_terms"))
+        own = self._kernel.types.of(element)
+        return code(
+            f"const int {runs} = $runs; {own} {total} = 0;"
+            f"if ({runs}) {{ {total} = $element; }} $loop; if ({runs}) {{ $element = {total}; }}",
+            runs=joined("&&", map(_as_a_truth, tests)),
+            element=element,
+            loop=substituted(loop, lambda node: c_ast.ID(total) if node in uses else None),
+        )
 
     def _is_fixed(self, parts: list[Node], loop: Node) -> bool:
         kernel = self._kernel
@@ -84,7 +94,7 @@ class _Sums:
         return all(kernel.is_invariant(x, loop) and not kernel.touched(x) & written for x in parts)
 
     def _certain_stores(self, loop: Node, outer: Node) -> Iterator[tuple[Node, list[Node]]]:
-        """The elements that the loop is sure to write, if the tests for its first iteration hold."""
+        """Each element that the loop writes, with the tests that say whether it gets that far."""
         kernel, first = self._kernel, statements_of(loop.init)
         if len(first) != 1 or not isinstance(first[0], c_ast.Decl) or not first[0].init:
             return
@@ -118,3 +128,8 @@ class _Sums:
         places += (each for each in find(loop, c_ast.UnaryOp) if each.op == "&")
         memory = kernel.memory_of(target)
         return {each for each in places if kernel.memory_of(each) & memory}
+
+
+def _as_a_truth(test: Node) -> Node:
+    """As an int, a long or a float that is true could be 0."""
+    return test if getattr(test, "op", "") in COMPARISONS else expression("!!$test", test=test)

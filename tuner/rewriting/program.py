@@ -8,13 +8,16 @@ from pycparser import c_ast
 
 from tuner.clc.printing import printed
 from tuner.clc.reading import read
-from tuner.clc.tree import Node, SourceError, called_name, find, parameters_of, rewritten
+from tuner.clc.tree import Node, SourceError, called_name, find, parameters_of
 from tuner.rewriting.comments import as_text, with_comments
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.reading import with_float_literals
-from tuner.rewriting.syntax import NameSupply, ObstacleError, is_comment
-from tuner.rewriting.variant import prepared, without_group_attributes
+from tuner.rewriting.syntax import NameSupply, ObstacleError, is_comment, size_of
+from tuner.rewriting.variant import prepared
 from tuner.space.source import render_own_template
+
+# A larger kernel would take seconds to rewrite for each config.
+_MOST_NODES = 10_000
 
 Buffers = tuple[frozenset[str], ...]
 
@@ -42,7 +45,11 @@ class Program:
     """What the launched `kernels` use of a source, with its comments."""
 
     def __init__(
-        self, source: str, options: tuple[str, ...], macros: tuple[str, ...], kernels: tuple[str, ...]
+        self,
+        source: str,
+        options: tuple[str, ...],
+        macros: tuple[str, ...],
+        kernels: tuple[str, ...],
     ) -> None:
         try:
             tree = read(source, options, macros)
@@ -66,6 +73,8 @@ class Program:
         if len(functions) != 1:
             raise ObstacleError(f"the source has no kernel {name}")
         (function,) = functions
+        if size_of(function) > _MOST_NODES:
+            raise ObstacleError(f"it has over {_MOST_NODES:,} operations and names")
         parameters = parameters_of(function)
         if len(parameters) != len(buffers):
             raise ObstacleError("it gets another number of arguments than it takes", function.decl)
@@ -94,7 +103,7 @@ class Program:
             if is_comment(item):
                 comments.append(item)
                 continue
-            if name in variants:
+            if name and name in variants:
                 # A prototype would no longer fit.
                 if not isinstance(item, c_ast.FuncDef):
                     continue

@@ -1,4 +1,4 @@
-"""Tells the compiler what it cannot know: which buffers are apart, the sizes, and what to unroll."""
+"""Tells the compiler which buffers are apart, what the sizes are, and what to unroll."""
 
 import math
 import re
@@ -34,15 +34,25 @@ def with_restrict(kernel: Kernel, shares_writes: bool) -> Kernel:
     parameters = []
     for each in kernel.parameters:
         memory = kernel.buffers.get(each.name, frozenset())
-        words = kernel.types.qualifiers(each.type.type) if isinstance(each.type, c_ast.PtrDecl) else ()
-        is_apart = all(memory.isdisjoint(x) for name, x in kernel.buffers.items() if name != each.name)
+        words = (
+            kernel.types.qualifiers(each.type.type) if isinstance(each.type, c_ast.PtrDecl) else ()
+        )
+        is_apart = all(
+            memory.isdisjoint(x) for name, x in kernel.buffers.items() if name != each.name
+        )
         is_written = bool(memory & kernel.all_written)
-        if "global" in words and "volatile" not in words and not (is_written and (shares_writes or not is_apart)):
+        if (
+            "global" in words
+            and "volatile" not in words
+            and not (is_written and (shares_writes or not is_apart))
+        ):
             pointer = each.type
             if not any("restrict" in word for word in pointer.quals):
                 pointer = replaced(pointer, quals=[*pointer.quals, "restrict"])
             if not is_written and "const" not in words and _is_only_subscripted(kernel, each):
-                pointer = replaced(pointer, type=replaced(pointer.type, quals=[*pointer.type.quals, "const"]))
+                pointer = replaced(
+                    pointer, type=replaced(pointer.type, quals=[*pointer.type.quals, "const"])
+                )
             each = each if pointer is each.type else replaced(each, type=pointer)
         parameters.append(each)
     if parameters == kernel.parameters:
@@ -55,7 +65,9 @@ def _is_only_subscripted(kernel: Kernel, parameter: Node) -> bool:
     body = kernel.function.body
     if not isinstance(parameter.type.type, c_ast.TypeDecl):
         return False
-    elements = [x for x in find(body, c_ast.ArrayRef) if getattr(x.name, "name", "") == parameter.name]
+    elements = [
+        x for x in find(body, c_ast.ArrayRef) if getattr(x.name, "name", "") == parameter.name
+    ]
     addresses = [x for x in find(body, c_ast.UnaryOp) if x.op == "&"]
     if any(parameter.name in variables(each) for each in addresses):
         return False
@@ -112,7 +124,9 @@ def with_dividing_hints(kernel: Kernel) -> Kernel:
     def changed(node: Node) -> Node:
         new = with_children(node, changed)
         hints = filter(is_hint, statements_of(node.stmt)) if isinstance(node, LOOPS) else ()
-        stated = [int(word) for hint in hints for word in re.findall(r"\b[1-9]\d{0,3}\b", hint.string)]
+        stated = [
+            int(word) for hint in hints for word in re.findall(r"\b[1-9]\d{0,3}\b", hint.string)
+        ]
         if stated and (trips := _trips(kernel, node)):
             count = max(n for n in range(1, stated[0] + 1) if trips % n == 0)
             return _with_hint(new, f"unroll {count}")

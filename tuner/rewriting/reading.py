@@ -1,7 +1,6 @@
 """Brings a kernel's tree into the normal form that `kernel.py` describes."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from pycparser import c_ast
@@ -22,7 +21,7 @@ from tuner.clc.tree import (
     with_children,
 )
 from tuner.clc.types import Number, Opaque, Pointer
-from tuner.rewriting.comments import is_hint, with_comments
+from tuner.rewriting.comments import is_hint
 from tuner.rewriting.jumps import with_jumps_last, without_returns
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.syntax import (
@@ -61,10 +60,14 @@ def with_float_literals(tree: Node) -> Node:
     return rewritten(tree, changed)
 
 
+def in_blocks(kernel: Kernel) -> Kernel:
+    """The least that the analyses need: each body is a block, and each variable has its name."""
+    return _with_unique_names(replace(kernel, function=_with_blocks(kernel.function)))
+
+
 def tidied(kernel: Kernel) -> Kernel:
     """The steps that are right for any kernel."""
-    kernel = replace(kernel, function=_in_blocks(kernel.function))
-    kernel = _with_unique_names(kernel.with_parameters(map(_as_a_pointer, kernel.parameters)))
+    kernel = in_blocks(kernel.with_parameters(map(_as_a_pointer, kernel.parameters)))
     kernel = _with_unchanged_arguments(_with_outermost(kernel))
     return kernel.with_body(statements_of(rewritten(kernel.function.body, _as_global_id)))
 
@@ -91,8 +94,7 @@ def normalised(kernel: Kernel) -> Kernel:
 def as_a_kernel(function: Node, caller: Kernel, result: str) -> Kernel:
     """One of the source's functions in normal form. It leaves its value in `result`."""
     others = tuple(each for each in caller.file_scope if each is not function)
-    own = Kernel(others, _in_blocks(function), (), {}, caller.names)
-    own = _with_unchanged_arguments(_with_unique_names(own))
+    own = _with_unchanged_arguments(in_blocks(Kernel(others, function, (), {}, caller.names)))
     body = statements_of(with_jumps_last(own.function.body))
     returned = caller.types.of(function)
     first = [c_ast.Decl(result, [], [], [], [], _type_of(result, str(returned)), number(0), None)]
@@ -116,7 +118,7 @@ def _negated(kernel: Kernel, test: Node) -> Node:
     return c_ast.UnaryOp("!", test)
 
 
-def _in_blocks(function: Node) -> Node:
+def _with_blocks(function: Node) -> Node:
     def as_block(node: Node) -> Node:
         return node if isinstance(node, c_ast.Compound) else block(_flattened([node]))
 
@@ -240,7 +242,10 @@ def _as_global_id(node: Node) -> Node:
         return node
     products = sorted(sorted(map(printed, terms("*", side))) for side in (node.left, node.right))
     for axis in range(3):
-        spelt_out = [[f"get_group_id({axis})", f"get_local_size({axis})"], [f"get_local_id({axis})"]]
+        spelt_out = [
+            [f"get_group_id({axis})", f"get_local_size({axis})"],
+            [f"get_local_id({axis})"],
+        ]
         if products == spelt_out:
             return expression(f"get_global_id({axis})")
     return node
@@ -271,9 +276,10 @@ def _with_small_functions_inlined(kernel: Kernel) -> Kernel:
 def _returned(kernel: Kernel, call: Node) -> Node | None:
     """The one expression of the function that is called, if it can take the call's place."""
     types = kernel.types
-    if len(types.functions.get(called_name(call), ())) != 1:
+    functions = types.functions.get(called_name(call), [])
+    if len(functions) != 1:
         return None
-    function = types.definition(call)
+    (function,) = functions
     body = without_notes(statements_of(function.body))
     if len(body) != 1 or not isinstance(body[0], c_ast.Return) or body[0].expr is None:
         return None

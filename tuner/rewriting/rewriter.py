@@ -1,10 +1,9 @@
 """Gives a space the rewrites of its kernels as parameters, and makes each config's source."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,10 @@ from tuner.rewriting.obstacles import use_of_the_group
 from tuner.rewriting.offers import Offer, cause_of
 from tuner.rewriting.program import Buffers, Program, program_of
 from tuner.rewriting.rewrites import CONSTRAINTS, FAST_MATH, OFF, REWRITES, Rewrites
+from tuner.rewriting.staging import NothingSharedError
 from tuner.rewriting.syntax import ObstacleError, size_of
-from tuner.rewriting.trusted_functions import trusted_functions
+from tuner.rewriting.trusted_functions import with_trusted_functions
 from tuner.rewriting.variant import OriginalLaunch, variant
-from tuner.rewriting.vector_values import Lanes
 from tuner.space.declarations import Choices, Image
 from tuner.space.expression import Expression
 from tuner.space.formula import is_deferred
@@ -40,7 +39,9 @@ _MOST_MERGED = 128
 
 def allowed_rewrites(rewrite: bool | Sequence[str]) -> list[str]:
     usual = [name for name in REWRITES if name != "fast_math"]
-    listed = ["all"] if rewrite is True else [rewrite] if isinstance(rewrite, str) else rewrite or []
+    if isinstance(rewrite, str):
+        rewrite = [rewrite]
+    listed = rewrite if isinstance(rewrite, Iterable) else ["all"]
     for name in listed:
         if name not in (*REWRITES, "all"):
             raise RequestError(f"{name!r} is no rewrite. {suggestion(name, [*REWRITES, 'all'])}")
@@ -128,7 +129,9 @@ class Rewriter:
 
         launches = VariantLaunches(rule, launched.rank, launched.names, launched.keeps_groups)
         self.constraints += _constraints(launched, offer, size_of(kernel.function.body))
-        is_countable = launch.grid is not None and max(grid) <= LONGEST_AXIS and not self._own_params
+        is_countable = (
+            launch.grid is not None and max(grid) <= LONGEST_AXIS and not self._own_params
+        )
         self.constraints += launches.constraints(is_countable)
         return launches.rules(passes_grid=launch.grid is None and not launched.keeps_groups)
 
@@ -142,7 +145,7 @@ class Rewriter:
 
     def _program(self, source: str, config: Mapping[str, Any], device: Any) -> Program:
         macros = compiler_macros(device, source) if isinstance(device, Device) else ANY_DEVICE
-        return program_of(source, self._options_of(config), macros, self._kernel_names)
+        return program_of(source, self._options_of({**config}), macros, self._kernel_names)
 
     def _launch(self, launched: _Launched, values: Mapping[str, Any]) -> OriginalLaunch:
         rule = launched.rule
@@ -193,7 +196,9 @@ class Rewriter:
             "rewriting/variant.mako",
             kernels=[(x.rule.kernel, y, self._launch(x, values), x.rule) for x, y in chosen],
             alignment=assumed_alignment(" ".join([source, *self._options_of(config)])),
-            expanded_macros=[name.partition("(")[0] for name in option_macros(self._options_of(config))],
+            expanded_macros=[
+                name.partition("(")[0] for name in option_macros(self._options_of(config))
+            ],
             unknown_macros=[] if is_asked else tested_macros(source),
             code=program.text(variants),
         )
@@ -210,9 +215,14 @@ class Rewriter:
         except ObstacleError:
             return
         for at in range(max(map(len, own), default=0)):
-            yield {**baseline, **{k: v for each in own if each for k, v in each[at % len(each)].items()}}
+            yield {
+                **baseline,
+                **{k: v for each in own if each for k, v in each[at % len(each)].items()},
+            }
 
-    def _openings(self, launched: _Launched, program: Program, values: Mapping[str, Any]) -> list[Config]:
+    def _openings(
+        self, launched: _Launched, program: Program, values: Mapping[str, Any]
+    ) -> list[Config]:
         rule, names = launched.rule, launched.names
         kernel = program.kernel(rule.kernel, launched.buffers)
         swap = openings.best_swap(kernel, launched.rank) if "swap_axes" in names else "none"
@@ -220,10 +230,14 @@ class Rewriter:
         grid = whole_grid(rule.global_size(values), group)
         found = []
         for each in openings.openings(kernel, grid, swap, values["device"]):
-            if any(getattr(each, x) != OFF[x] and x not in names for x in ("split_sum", "local_tile")):
+            if any(
+                getattr(each, x) != OFF[x] and x not in names for x in ("split_sum", "local_tile")
+            ):
                 continue
             # Any other rewrite that the kernel lacks leaves a config that is still worth a try.
-            each = Rewrites(**{name: value for name, value in asdict(each).items() if name in names})
+            each = Rewrites(
+                **{name: value for name, value in asdict(each).items() if name in names}
+            )
             if launched.keeps_groups and group is not None:
                 each = openings.within(each, lengths_of(group))
             each = each.tidied()
@@ -236,7 +250,9 @@ class Rewriter:
             rewrites, names = launched.rewrites(config), launched.names
             prefix = f"{launched.rule.kernel} " if len(self._kernel_names) > 1 else ""
             for rewrite in filter(rewrites.uses, REWRITES):
-                other = replace(rewrites, **{name: OFF[name] for name in REWRITES[rewrite]}).tidied()
+                other = replace(
+                    rewrites, **{name: OFF[name] for name in REWRITES[rewrite]}
+                ).tidied()
                 own = {name: getattr(other, each) for each, name in names.items()}
                 yield prefix + rewrite, {**config, **own}
         if config.get(self._fast_math):
@@ -246,12 +262,13 @@ class Rewriter:
 def _variant(
     kernel: Kernel, launch: OriginalLaunch, rewrites: Rewrites, device: Any
 ) -> tuple[Node, Mapping[str, str]]:
-    lanes = Lanes(rewrites.vector * rewrites.vector_loop, trusted=())
-    function = variant(kernel, launch, rewrites, lanes)
-    if isinstance(device, Device) and (trusted := trusted_functions(device, lanes.wanted, lanes.count)):
-        lanes = Lanes(lanes.count, trusted)
-        function = variant(kernel, launch, rewrites, lanes)
-    return function, lanes.functions
+    known = device if isinstance(device, Device) else None
+    count = rewrites.vector * rewrites.vector_loop
+    try:
+        return with_trusted_functions(known, count, partial(variant, kernel, launch, rewrites))
+    except NothingSharedError:
+        # A group of this shape has no use for local memory. The launch is the same without it.
+        return _variant(kernel, launch, replace(rewrites, local_tile=0), device)
 
 
 def _buffers_of(rule: LaunchRule, space: Space, values: Mapping[str, Any]) -> Buffers:

@@ -11,7 +11,6 @@ from pycparser import c_ast
 from tuner.clc.tree import LOOPS, Node, cast, find, replaced
 from tuner.clc.types import Number
 from tuner.rewriting.clamping import only_if
-from tuner.rewriting.comments import as_a_rest
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.loops import CountedLoop, Total, counted, totals_of
 from tuner.rewriting.syntax import (
@@ -33,7 +32,9 @@ from tuner.rewriting.vectors import Vectoriser
 _BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 
 
-def independent_loops(kernel: Kernel, loops: list[Node]) -> dict[Node, tuple[CountedLoop, list[Total]]]:
+def independent_loops(
+    kernel: Kernel, loops: list[Node]
+) -> dict[Node, tuple[CountedLoop, list[Total]]]:
     """Raises the first obstacle if none of the loops can be split."""
     found, obstacles = {}, []
     for node in loops:
@@ -91,25 +92,31 @@ class Team:
 
 
 def with_shared_loops(kernel: Kernel, team: Team) -> Kernel:
-    """All members repeat what only reads. The first alone does the rest, outside the split loops."""
+    """Outside the split loops, all members repeat what only reads. The first does the rest."""
     found = independent_loops(kernel, [x for x in kernel.body if isinstance(x, LOOPS)])
     if kernel.escaped:
-        raise ObstacleError("a pointer leads to a private variable", kernel.declarations[min(kernel.escaped)])
+        raise ObstacleError(
+            "a pointer leads to a private variable", kernel.declarations[min(kernel.escaped)]
+        )
     leads = f"{team.inside} && {team.member} == 0"
     # The variables that only the first member has.
     of_the_first: set[str] = set()
     body, arrays = [], []
     for node in kernel.body:
         uses = {*variables(node)}
-        sums = {total.name for total in found[node][1] if total.op == "+"} if node in found else set()
+        sums = (
+            {total.name for total in found[node][1] if total.op == "+"} if node in found else set()
+        )
         if node in found and of_the_first.isdisjoint(uses - sums):
             own_arrays, statements = _shared(kernel, *found[node], team)
             arrays += own_arrays
             body += statements
-        elif uses & of_the_first or kernel.written(node) or kernel.touched(node) & kernel.all_written:
+        elif (
+            uses & of_the_first or kernel.written(node) or kernel.touched(node) & kernel.all_written
+        ):
             of_the_first.update(kernel.assigned(node), declared(node))
             body += only_if(kernel, leads, node)
-        elif kernel.may_fault(node) and getattr(node, "init", True) is not None or isinstance(node, LOOPS):
+        elif kernel.may_fault(node.init or block([]) if isinstance(node, c_ast.Decl) else node):
             body += only_if(kernel, team.inside, node)
         else:
             body.append(node)
@@ -145,10 +152,10 @@ def _shared(
     # The counter's own type could overflow in the last step.
     turn = kernel.names.new(f"{loop.counter}_turn")
     body = with_values(loop.node.stmt, {name: c_ast.ID(part) for name, part in parts.items()})
+    first = f"long {turn} = (long)$start + {team.member}"
     shared = code(
         f"if ({team.inside}) {{"
-        f"    for (long {turn} = (long)$start + {team.member}; {turn} < $end; {turn} += {team.size})"
-        "     { $counter; $body; } }",
+        f"    for ({first}; {turn} < $end; {turn} += {team.size}) {{ $counter; $body; }} }}",
         start=cast(str(kernel.types.of(loop.declaration)), loop.start),
         end=loop.end,
         counter=replaced(loop.declaration, init=c_ast.ID(turn)),

@@ -14,7 +14,6 @@ from pycparser import c_ast
 from tuner.clc.printing import printed
 from tuner.clc.tree import LOOPS, Node, called_name, find, replaced
 from tuner.clc.types import Number
-from tuner.rewriting.comments import as_a_rest
 from tuner.rewriting.grid import Axis
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.loops import CountedLoop, counted
@@ -40,6 +39,10 @@ _MOST_BYTES = 31 * 1024
 _WIDEST = 16
 
 
+class NothingSharedError(ObstacleError):
+    """No loop can have a tile, in a group of this shape."""
+
+
 @dataclass
 class _Tile:
     """Loads that the same work-items share. Several small ones go into one vector."""
@@ -57,7 +60,9 @@ class _Tile:
 
     @property
     def has_room(self) -> bool:
-        return self.element.lanes == 1 and len(self.loads) < min(4, _WIDEST // self.element.dtype.itemsize)
+        return self.element.lanes == 1 and len(self.loads) < min(
+            4, _WIDEST // self.element.dtype.itemsize
+        )
 
     @property
     def width(self) -> int:
@@ -99,7 +104,8 @@ class _Staging:
         body = self._statements(self._kernel.body)
         if not self._arrays:
             none = ObstacleError("no loop reads data that a group shares")
-            raise next(iter(self._obstacles), none)
+            first = next(iter(self._obstacles), none)
+            raise NothingSharedError(str(first), first.node)
         return self._kernel.with_body(body).with_outermost(self._arrays)
 
     def _statements(self, statements: list[Node]) -> list[Node]:
@@ -128,7 +134,9 @@ class _Staging:
                 continue
             own, written = kernel.types.of(part), kernel.written_out(part, declared(loop.node.stmt))
             is_plain = isinstance(own, Number) and own.dtype.name not in ("bool", "float16")
-            is_read_only = kernel.memory_of(part) and not kernel.touched(written) & kernel.all_written
+            is_read_only = (
+                kernel.memory_of(part) and not kernel.touched(written) & kernel.all_written
+            )
             if not (is_plain and is_read_only and loop.counter in variables(written)):
                 continue
             is_shared = not all(strides.varies(part) for strides in self._along.values())

@@ -182,7 +182,7 @@ class Strides:
         return None if self.varies(access) else 0
 
     def may_jump(self, address: Node) -> bool:
-        """Whether its index may wrap around, as `i - 1u` does in a neighbour that skips `a[i - 1u]`."""
+        """Whether its index may wrap around, as that of `a[i - 1u]` does where i is 0."""
         dtypes = {each: self._kernel.dtype(each) for each in operands(address)}
         return any(self._may_wrap(x) for x, dtype in dtypes.items() if dtype in (INT, UINT))
 

@@ -5,21 +5,37 @@ pass a test first, whose result the cache keeps for that driver.
 """
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from tuner.clc.signature import Signature
 from tuner.hardware.device import Device
+from tuner.rewriting.vector_values import Lanes
 from tuner.space.plan import digest
 from tuner.system import machine
 from tuner.system.files import write_atomically
+
+T = TypeVar("T")
 
 # Raise it when the test changes, so that old verdicts do not count.
 _TEST_VERSION = 1
 # For each file of the cache, the numbers of lanes with which its function has passed.
 _passed: dict[Path, Sequence[int]] = {}
 _lock = threading.Lock()
+
+
+def with_trusted_functions(
+    device: Device | None, count: int, vectorise: Callable[[Lanes], T]
+) -> tuple[T, dict[str, str]]:
+    """What `vectorise` gives, and the code that this calls. A first run tells what to test."""
+    lanes = Lanes(count, trusted=())
+    result = vectorise(lanes)
+    if device and (trusted := trusted_functions(device, lanes.wanted, count)):
+        lanes = Lanes(count, trusted)
+        result = vectorise(lanes)
+    return result, lanes.functions
 
 
 def trusted_functions(device: Device, wanted: Collection[Signature], lanes: int) -> set[Signature]:

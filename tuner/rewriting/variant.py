@@ -20,16 +20,7 @@ from tuner.rewriting.private_sum import with_private_sums
 from tuner.rewriting.rewrites import ORDERS, Rewrites
 from tuner.rewriting.split_loops import Team, with_shared_loops, with_vector_loops
 from tuner.rewriting.staging import with_local_tiles
-from tuner.rewriting.syntax import (
-    AXES,
-    ObstacleError,
-    block,
-    code,
-    expression,
-    number,
-    statements_of,
-    variables,
-)
+from tuner.rewriting.syntax import AXES, ObstacleError, block, code, number, variables
 from tuner.rewriting.vector_values import Lanes
 from tuner.rewriting.vectors import vectorised
 
@@ -120,7 +111,9 @@ def _axes(kernel: Kernel, rewrites: Rewrites, group: Sequence[int | None], word:
     axes = []
     for at, length in enumerate(group):
         original = ORDERS[rewrites.swap_axes][at]
-        place, first, end = (kernel.names.new(f"{x}_{AXES[original]}") for x in (word, "first", "end"))
+        place, first, end = (
+            kernel.names.new(f"{x}_{AXES[original]}") for x in (word, "first", "end")
+        )
         axes.append(
             Axis(
                 number=at,
@@ -150,9 +143,11 @@ def _merged(kernel: Kernel, axes: Sequence[Axis], seeds: Sequence[str], lanes: L
 def _in_its_own_groups(
     kernel: Kernel, launch: OriginalLaunch, rewrites: Rewrites, lanes: Lanes
 ) -> Kernel:
-    group = [None] * launch.rank
+    group: list[int | None] = [None] * launch.rank
     if launch.group:
-        group = [length // items for length, items in zip(launch.group, rewrites.items, strict=False)]
+        group = [
+            length // items for length, items in zip(launch.group, rewrites.items, strict=False)
+        ]
     axes = _axes(kernel, rewrites, group, "local")
     kernel = _with_vector_loops(grid.with_smaller_groups(kernel, axes), rewrites, lanes)
     return _with_group(_merged(kernel, axes, [axis.place for axis in axes], lanes), group)
@@ -175,7 +170,10 @@ def _on_a_new_grid(
     else:
         names = [kernel.names.new(f"global_size_{letter}") for letter in AXES[: launch.rank]]
         added = code("".join(f"const int {name};" for name in names))
-        kernel, lengths = kernel.with_parameters([*kernel.parameters, *added]), [*map(c_ast.ID, names)]
+        kernel, lengths = (
+            kernel.with_parameters([*kernel.parameters, *added]),
+            [*map(c_ast.ID, names)],
+        )
     kernel, ends = grid.with_places(kernel, places, lengths), lengths
     if is_plain(kernel):
         kernel, ends = grid.without_guards(kernel, places, lengths)

@@ -15,12 +15,15 @@ from tuner.clc.tree import COMPARISONS, Node, arguments_of, call, called_name, c
 from tuner.clc.types import BOOL, INT, Array, Dtype, Number, Pointer, promoted, signed, usual_dtype
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.strides import Strides
-from tuner.rewriting.syntax import code, expression, number, operands
+from tuner.rewriting.syntax import ObstacleError, code, expression, number, operands
 from tuner.rewriting.vector_values import Lanes, Vector, is_lane_wise
 
 
-class UntranslatableError(Exception):
-    """The statement must run lane by lane."""
+class UntranslatableError(ObstacleError):
+    """The statement must run lane by lane, or else one around it."""
+
+    def __init__(self) -> None:
+        super().__init__("a statement has no form for vectors")
 
 
 class Mask(NamedTuple):
@@ -72,7 +75,9 @@ class VectorExpressions:
             first = lanes.broadcast(self._unless_empty(node, node, number(0), mask), dtype)
             if stride == 0:
                 return first
-            return Vector(c_ast.BinaryOp("+", first.node, lanes.counting(stride, dtype).node), dtype)
+            return Vector(
+                c_ast.BinaryOp("+", first.node, lanes.counting(stride, dtype).node), dtype
+            )
         try:
             return self._translated(node, dtype, mask)
         except UntranslatableError:
@@ -113,7 +118,9 @@ class VectorExpressions:
     def _translated(self, node: Node, dtype: Dtype, mask: Mask | None) -> Vector:
         lanes = self.lanes
         if self.is_vector(node):
-            return Vector(self._unless_empty(node, node, lanes.constant(0, dtype).node, mask), dtype)
+            return Vector(
+                self._unless_empty(node, node, lanes.constant(0, dtype).node, mask), dtype
+            )
         if self.kernel.is_access(node):
             return self._load(node, dtype, mask)
         match node:
@@ -171,7 +178,12 @@ class VectorExpressions:
     def _operand(self, whole: Node, node: Node, dtype: Dtype, mask: Mask | None) -> Vector:
         """A compiler fuses `a * b + c`. That rounds the same only if the product stays in place."""
         is_product = isinstance(node, c_ast.BinaryOp) and node.op == "*"
-        if is_product and whole.op in "+-" and dtype.kind == "f" and self.kernel.dtype(node) == dtype:
+        if (
+            is_product
+            and whole.op in "+-"
+            and dtype.kind == "f"
+            and self.kernel.dtype(node) == dtype
+        ):
             return self._binary(node, dtype, mask)
         return self.as_type(dtype, node, mask)
 
@@ -216,7 +228,9 @@ class VectorExpressions:
         test = self._is_usual(index, usual, mask)
         stored = self._kept("result", value).node if test else value.node
         space = self._space(target)
-        whole = call(self.lanes.helper("store", value.dtype, space), stored, self._first(pointer, index))
+        whole = call(
+            self.lanes.helper("store", value.dtype, space), stored, self._first(pointer, index)
+        )
         if not test:
             return [whole]
         scatter = self.lanes.helper("scatter", value.dtype, space, index.dtype if index else INT)

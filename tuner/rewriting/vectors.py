@@ -9,7 +9,16 @@ from contextlib import contextmanager
 
 from pycparser import c_ast
 
-from tuner.clc.tree import Node, arguments_of, call, called_name, cast, parameters_of, replaced, walk
+from tuner.clc.tree import (
+    Node,
+    arguments_of,
+    call,
+    called_name,
+    cast,
+    parameters_of,
+    replaced,
+    walk,
+)
 from tuner.clc.types import BOOL, INT, Array, Dtype, Number, scalar_dtype
 from tuner.rewriting.comments import as_text, with_hints_outside
 from tuner.rewriting.jumps import last_statements
@@ -42,7 +51,9 @@ from tuner.rewriting.vector_values import Lanes, Vector
 
 def vectorised(kernel: Kernel, place: str, lanes: Lanes) -> Kernel:
     """`place` is the variable with a work-item's place. The lanes are it and those that follow."""
-    return kernel.with_body(Vectoriser(kernel, {place: 1}, lanes, kernel.body).statements(kernel.body))
+    return kernel.with_body(
+        Vectoriser(kernel, {place: 1}, lanes, kernel.body).statements(kernel.body)
+    )
 
 
 class Vectoriser(Merger):
@@ -203,10 +214,10 @@ class Vectoriser(Merger):
         own = set() if isinstance(node, c_ast.Decl) else declared(node)
 
         def in_its_lane(each: Node) -> Node | None:
-            if isinstance(each, c_ast.Assignment) and self._is_bool(each.lvalue):
+            if getattr(each, "op", "") == "=" and self._kernel.dtype(each.lvalue) == BOOL:
                 target, value = (substituted(x, in_its_lane) for x in (each.lvalue, each.rvalue))
                 return replaced(each, lvalue=target, rvalue=cast("bool", value))
-            root, subscripts = each, []
+            root, subscripts = each, list[Node]()
             while isinstance(root, c_ast.ArrayRef):
                 root, subscripts = root.name, [root.subscript, *subscripts]
             if not isinstance(root, c_ast.ID) or root.name in own:
@@ -219,10 +230,6 @@ class Vectoriser(Merger):
 
         node = substituted(node, in_its_lane)
         return renamed(node, self._copy(node.name, item)) if isinstance(node, c_ast.Decl) else node
-
-    def _is_bool(self, target: Node) -> bool:
-        declaration = self._kernel.declarations.get(self._kernel.variable_of(target) or "")
-        return declaration is not None and self._element_dtype(declaration) == BOOL
 
     def _variable(self, name: str, item: int) -> Node:
         stride = self._strides.of_variable.get(name, 0)
@@ -355,7 +362,7 @@ def _on_vectors(
     listed = ", ".join(as_text([each]).strip(";\n") for each in parameters)
     text = as_text([with_hints_outside(block([*body, *code(f"return {result};")]))])
     header = f"{lanes.type_name(returned.dtype)} {name}({listed})"
-    return f"__attribute__((always_inline))\n{header}\n{text.rstrip().removesuffix(';')}\n"
+    return f"__attribute__((always_inline))\n{header}\n{text}\n"
 
 
 def _as_vectors(declaration: Node, type_name: str) -> Node:

@@ -122,7 +122,11 @@ class Combined(Expression):
 
     @classmethod
     def of(
-        cls, label: str, function: Callable[..., Any], own: Iterable[str], parts: Sequence[Expression]
+        cls,
+        label: str,
+        function: Callable[..., Any],
+        own: Iterable[str],
+        parts: Sequence[Expression],
     ) -> Self:
         own_needs = tuple(own)
         needs = dict.fromkeys([*own_needs, *(name for part in parts for name in part.needs)])

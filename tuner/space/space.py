@@ -60,6 +60,9 @@ class StartingPoint(NamedTuple):
 class Rewriting(Protocol):
     """What a space asks of `tuner.rewriting`."""
 
+    # The first value of each turns it off.
+    params: declarations.Choices
+
     def render(self, config: Config, context: Mapping[str, Any]) -> str: ...
 
     def options(self, config: Config) -> tuple[str, ...]: ...

@@ -28,7 +28,7 @@ def hold_direct_run_off(
     default = {**best.config, **problem.default_direct}
     wanted = [default, *({**best.config, **host} for host in _hosts(problem, domain))]
     configs = {config_key(x): x for x in [*(x for x in wanted if x in domain), best.config]}
-    trials = scheduler.direct_run_off(best.config, [*configs.values()], seconds)
+    trials = scheduler.in_turn([best.config], [*configs.values()], seconds)
     right = [trial for trial in trials[1:] if trial.right]
     if not (right and trials[0].right):
         return None

@@ -127,6 +127,8 @@ class RangeSearch:
             optimizer.tell(trial)
         first = [trial.config for trial in map(self._state.best, nearest[:_NEIGHBOURS]) if trial]
         first.append(domain.closest(problem.default or problem.baseline))
+        # The openings are many, so they run at one size. Its winner leads the way at the next.
+        first += [] if nearest else [config for config in problem.openings if config in domain]
         first += [] if options.fresh else Reader(self._db.conn).suggestions(problem)
         waiting, last = self._state.untried(size, first), self._explored + trials
 

@@ -200,6 +200,8 @@ class Budget:
         self.trials = trials
         self.seconds = seconds if self.stated else DEFAULT_SECONDS
         self.energy_seconds = (self.seconds or DEFAULT_SECONDS) * _SHARE_OF_ENERGY * needs_energy
+        # The configs that are compiled and timed after the run-off.
+        self.later_entrants = 0
         self._clock = clock
 
     @property
@@ -223,6 +225,8 @@ class Budget:
             counts["data"], 1
         )
         set_aside = max(reference, (FINALISTS + 1) * each) + self.run_off_seconds
+        if self.later_entrants:
+            set_aside += self.later_entrants * each + self.run_off_seconds / 2
         set_aside = min(set_aside, 0.4 * self.seconds) + self.energy_seconds
         return time.monotonic() + self.seconds - set_aside - self._clock.elapsed
 

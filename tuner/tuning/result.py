@@ -65,6 +65,7 @@ class Result:
         db: The database file, or `None` for the default one.
         rule: After a range search, its `Rule`. `size` and `best` then show one size of the range.
         held_out: For each searched size of a range, the share that a rule fitted without it got.
+        worth: For each rewrite of the winner, how many times as long the kernel takes without it.
         direct: Under `call`, the `Trial` of the best strategies for arrays from `Tuned.empty`.
         direct_gain: Their speed over the winner's on ordinary arrays, or 1 if there is no gain.
         parts: After a search on two devices, each one's own `Result`. `best` then has the `share`.
@@ -91,6 +92,7 @@ class Result:
     db: Path | None
     rule: Rule | None = None
     held_out: Mapping[str, float] = field(default_factory=dict)
+    worth: Mapping[str, float | None] = field(default_factory=dict)
     direct: Trial | None = None
     direct_gain: float | None = None
     parts: list["Result"] = field(default_factory=list)
@@ -257,15 +259,36 @@ def _share_rows(result: "Result") -> list[tuple[str, str]]:
 def _winner_rows(result: "Result") -> list[tuple[str, str]]:
     best = result.best
     return [
-        ("Winner", describe(best.config)),
+        ("Winner", _winner(result)),
         *figure_rows(best, result.baseline, result.finalists),
         ("Time", _time(best) + _speed_up(result)),
+        ("Worth", _worth(result)),
         ("Phases", _phases(best) if not is_resident(result.objective) else ""),
         ("Kernel", _rates(result)),
         ("Roofline", _roofline(result)),
         ("Run-off", _ties(result)),
         ("Arrays", _direct(result) if result.objective == "call" else ""),
     ]
+
+
+def _winner(result: "Result") -> str:
+    """Of the many rewrites, it names only those that are on."""
+    config, rewriter = result.best.config, result.space.rewriter
+    off = {name: values[0] for name, values in rewriter.params.items()} if rewriter else {}
+    shown = {name: x for name, x in config.items() if name not in off or x != off[name]}
+    return describe(shown) or "the kernel as written"
+
+
+def _worth(result: "Result") -> str:
+    measured = {name: ratio for name, ratio in result.worth.items() if ratio}
+    ranked = sorted(measured, key=measured.__getitem__, reverse=True)
+    sentences = []
+    if ranked:
+        gains = ", ".join(f"{name} {measured[name]:.2f}x" for name in ranked)
+        sentences.append(f"{gains}: the kernel's speed with each rewrite, over that without it.")
+    if needed := [name for name in result.worth if name not in measured]:
+        sentences.append(f"The winner cannot run without {', '.join(needed)}.")
+    return " ".join(sentences)
 
 
 def _direct(result: "Result") -> str:

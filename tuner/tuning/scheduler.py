@@ -325,11 +325,13 @@ class Scheduler:
             lambda evaluator: evaluator.run_off(jobs, seconds, fresh, reference_job, cases)
         )
 
-    def direct_run_off(
-        self, winner: Config, configs: Sequence[Config], seconds: float
+    def in_turn(
+        self, configs: Sequence[Config], on_direct_arrays: Sequence[Config], seconds: float
     ) -> list[Trial]:
-        first, *jobs = [(config, self._problem.plan(config)) for config in (winner, *configs)]
-        return self._ask_one(lambda evaluator: evaluator.direct_run_off(first, jobs, seconds))
+        """Times more configs, after a run-off."""
+        jobs = [(config, self._problem.plan(config)) for config in configs]
+        direct_jobs = [(config, self._problem.plan(config)) for config in on_direct_arrays]
+        return self._ask_one(lambda evaluator: evaluator.in_turn(jobs, direct_jobs, seconds))
 
     def remarks(self, configs: Sequence[Config], right: bool) -> list[str]:
         jobs = [(config, self._problem.plan(config)) for config in configs]

@@ -16,8 +16,8 @@ from tuner.store.database import database_path, writing
 from tuner.store.reader import Reader
 from tuner.store.writer import SearchWriter
 from tuner.text import counted
-from tuner.trial import CHUNKS, Config, Trial, config_key, describe, kernel_part
-from tuner.tuning import changes, run_off
+from tuner.trial import CHUNKS, Config, Trial, beats, config_key, describe, kernel_part
+from tuner.tuning import changes, run_off, worth
 from tuner.tuning.device_group import DeviceGroup
 from tuner.tuning.direct_run_off import SHARE_OF_RUN_OFF, DirectWinner, hold_direct_run_off
 from tuner.tuning.finalists import finalists
@@ -41,6 +41,9 @@ class Search:
         self._group, self._options, self._clock = group, options, clock
         self._metrics = task.metrics
         self._budget = Budget(options.trials, options.time, clock, task.metrics.needs_energy)
+        if problem.space.rewriter:
+            self._budget.later_entrants = worth.USUAL_COUNT
+        self._worth: dict[str, float | None] = {}
         self._plateau = Plateau()
         # Make a few plans now, so that mistakes in the space show before anything starts.
         problem.plan(problem.baseline)
@@ -113,7 +116,9 @@ class Search:
         self._notes += remarks
         if self._before and (note := changes.comparison(self._before, problem, outcome.best)):
             self._notes.append(note)
-        if scheduler.reference_config:
+        if problem.space.rewriter and scheduler.reference_config == problem.baseline:
+            self._notes.append("Outputs were compared with those of the kernel as written.")
+        elif scheduler.reference_config:
             self._notes.append(
                 f"No reference was given, so outputs were compared with those of the first config "
                 f"that ran: {describe(scheduler.reference_config)}"
@@ -131,6 +136,9 @@ class Search:
             stored = writer.winner()
             if self._direct and stored and kernel_part(stored.config) == kernel_part(best.config):
                 writer.set_direct(self._direct.trial)
+        plain = next((t for t in outcome.entrants if t.config == problem.baseline), None)
+        if best and (plain is None or not plain.right or beats(best, plain)):
+            self._worth = worth.worth_of_rewrites(scheduler, problem, best.config, seconds / 4)
         return outcome
 
     @property
@@ -272,6 +280,7 @@ class Search:
             instances=self._scheduler.instances,
             notes=[*self._notes, *self._log.notes, *self._scheduler.notes, *outcome.notes],
             db=Path(self._options.db) if self._options.db else None,
+            worth=self._worth,
             direct=self._direct and self._direct.trial,
             direct_gain=self._direct and self._direct.gain,
         )
