@@ -41,6 +41,7 @@ def test_the_application_examples_run(capsys):
     [
         ("arguments.md", "[10. 10. 10.]"),
         ("kernel-tuner.md", "block_size_x"),
+        pytest.param("rewriting.md", "Rewritten by cltune", marks=pytest.mark.soak),
         pytest.param("lines.md", "(400,)", marks=pytest.mark.soak),
         pytest.param("whole-call.md", "(cpu)", marks=pytest.mark.soak),
     ],

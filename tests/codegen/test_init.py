@@ -156,6 +156,6 @@ KERNEL(scale)(input a, output b, int width, int height)
 def test_the_source_is_read_as_the_compiler_reads_it(device, tmp_path, options, dtype):
     guess = started(tmp_path, HIDDEN, device, options=options)
     assert guess["kernel"] == "scale_all" and guess.get("options", []) == options.split()
-    assert guess["params"].keys() == {"WG_X", "WG_Y", "SPARE", "METHOD", "SECOND", "THIRD"}
+    assert guess["params"].keys() == {"SPARE", "METHOD", "SECOND", "THIRD"}
     roles = {name: (table["role"], table["dtype"]) for name, table in guess["buffers"].items()}
     assert roles == {"a": ("in", dtype), "b": ("out", dtype)}

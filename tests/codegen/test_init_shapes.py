@@ -202,6 +202,8 @@ def test_a_summary_shows_the_grid_of_a_baseline_that_left_its_buffers(device, tm
     path, _ = started(tmp_path, f"{OUT}y, int n", I + "if (i < n) y[i] = 1;")
     source = tmp_path / "k.cl"
     source.write_text(source.read_text().replace("if (i < n)", ""))
+    text = path.read_text().replace("rewrite = true", "").replace('["64"]', '["WG"]')
+    path.write_text(text.replace("[params]", "[params]\nWG = [64, 32]"))
     result = tuner.search(path, device=device, size=96, objective="kernel", trials=4)
     assert result.best.config == {"WG": 32}
     assert "y has the shape [n] = (96,). k runs with the global size (128,)" in " ".join(

@@ -102,7 +102,7 @@ LOOP = "float power = 1; for (int i = 0; i < 3; i++) power *= x; out = power;"
         ("out = (uchar)(x * 200)", [F], (F * 200).astype("i4").astype("u1").astype("f4"), True),
         ("out = x > 0.1", [np.full(256, 0.1, "f4")], np.zeros(256, "f4"), True),
         ("out = doubled > 0.1", [np.full(256, 0.1, "f4")], np.zeros(256, "f4"), True),
-        pytest.param("out = x" + " + x" * 300, [X], X * np.uint8(301 % 256), False, id="deep"),
+        pytest.param("out = x" + " + x" * 300, [X], X * np.uint8(301 % 256), True, id="deep"),
         ("out = x * 0.1", [F.astype(float)], F.astype(float) * 0.1, True),
         ("out = mask ? x : 0", [F > 1, X], X * (F > 1), True),
         (
@@ -111,7 +111,7 @@ LOOP = "float power = 1; for (int i = 0; i < 3; i++) power *= x; out = power;"
             np.where(X % 3, X // np.maximum(X % 3, 1), 9).astype("u1"),
             True,
         ),
-        (LOOP, [F], F * F * F, False),
+        (LOOP, [F], F * F * F, True),
     ],
 )
 def test_the_value_and_type_of_a_result(device, queue, line, inputs, expected, translated):

@@ -179,6 +179,8 @@ HARMLESS = {
     "include_dirs": [DATA],
     "any_size": True,
     "any_shape": False,
+    # A rewrite counts through the source and the launches of the configs that have it.
+    "rewrite": False,
     "arrange": lambda *inputs: None,
     "default_config": lambda n: {"P": 2},
     "optional_dims": {"unused": 1},
