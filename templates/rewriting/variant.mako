@@ -1,7 +1,8 @@
 ## A source with rewritten kernels. space/source.py reads the line about the alignment.
 <%! from tuner.rewriting.rewrites import REWRITES %>\
 // Rewritten by cltune. Buffers must be aligned to ${alignment} bytes.
-% for name, rewrites, launch, rule in kernels:
+% for name, variant in variants.items():
+<% rewrites, launch = variant.rewrites, variant.launch %>\
 //
 // ${name}: ${", ".join(filter(rewrites.uses, REWRITES))}. It is right if:
 //   - no work-item uses what another writes, except across a barrier or through atomics,

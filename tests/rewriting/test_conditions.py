@@ -44,7 +44,7 @@ def loop(statement):
 
 def test_a_plain_sum_gets_every_rewrite_of_its_grid():
     space = space_of("for (int j = 0; j < n; j++) y[i] += a[j] * 2;")
-    assert offered(space) == {*REWRITES} - {"swap_axes", "constant_sizes", "fast_math"}
+    assert offered(space) == {*REWRITES} - {"swap_axes", "constant_sizes"}
 
 
 @pytest.mark.parametrize(
@@ -125,8 +125,9 @@ def test_a_kernel_that_cannot_be_read_is_tuned_as_it_is():
 def test_a_list_allows_only_those_rewrites():
     body = loop("s += a[j];")
     assert offered(space_of(body, rewrite=["vector", "unroll"])) == {"vector", "unroll"}
-    every = offered(space_of(body, rewrite=["all", "fast_math"]))
-    assert every == {*offered(space_of(body)), "fast_math"}
+    assert "fast_math" not in space_of(body).params
+    every = space_of(body, rewrite=["all", "fast_math"]).params
+    assert [*every] == [*space_of(body).params, "fast_math"]
     assert space_of(body, rewrite=False).params == {}
     assert space_of(body, params={"P": [1, 2]}).params == {"P": (1, 2)}
     with pytest.raises(tuner.RequestError, match=r"'vectors' is no rewrite.*vector"):

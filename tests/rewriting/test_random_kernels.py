@@ -21,7 +21,9 @@ def test_random_variants_equal_the_kernel_as_written(device, queue, seed):
 )
 def test_no_race_and_no_stray_access(tmp_path):
     log = tmp_path / "oclgrind.log"
-    command = ["oclgrind", "--data-races", "--log", log, sys.executable, random_kernels.__file__]
+    # Optimised, -((a > 0) & (b > 0)) on vectors gives 255 in Oclgrind 21.10.
+    command = ["oclgrind", "--data-races", "--build-options", "-cl-opt-disable", "--log", log]
+    command += [sys.executable, random_kernels.__file__]
     done = subprocess.run([*command, "300", "25", "4"], capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr
     assert "100 variants checked on Oclgrind" in done.stdout

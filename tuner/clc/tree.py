@@ -17,6 +17,8 @@ LOOPS = (c_ast.For, c_ast.While, c_ast.DoWhile)
 INCREMENTS = ("++", "--", "p++", "p--")
 # Each comparison, with the one that means the same when its sides change places.
 MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<=", "==": "==", "!=": "!="}
+# Each comparison of integers, with the one that holds when it does not.
+OPPOSITE = {"<": ">=", ">=": "<", ">": "<=", "<=": ">", "==": "!=", "!=": "=="}
 COMPARISONS = tuple(MIRRORED)
 
 # A sum of n terms is a tree of depth n, and each level takes a few calls.

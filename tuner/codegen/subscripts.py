@@ -22,6 +22,7 @@ from tuner.clc.inference import Types
 from tuner.clc.tree import (
     COMPARISONS,
     INCREMENTS,
+    OPPOSITE,
     Node,
     arguments_of,
     called_name,
@@ -34,7 +35,6 @@ from tuner.clc.types import Number, Pointer, scalar_dtype
 from tuner.codegen.polynomial import Polynomial, greatest, product_of
 
 Facts = tuple[Polynomial, ...]
-_OPPOSITE = {"<": ">=", ">=": "<", ">": "<=", "<=": ">", "==": "!=", "!=": "=="}
 _JUMPS = (c_ast.Return, c_ast.Continue, c_ast.Break, c_ast.Goto)
 _ID_FUNCTIONS = ("get_global_id", "get_local_id", "get_group_id", "get_local_size")
 
@@ -203,7 +203,7 @@ class Subscripts:
                 return after_both if outcome == goes_on else facts
             case c_ast.BinaryOp() if _is_a_comparison(test):
                 excess = self._value(test.left, facts) - self._value(test.right, facts)
-                op = test.op if outcome else _OPPOSITE[test.op]
+                op = test.op if outcome else OPPOSITE[test.op]
                 return facts + self._compared(excess, op, facts)
             case _:
                 self._value(test, facts)

@@ -19,8 +19,8 @@ from tuner.lines.typed_line import TypedLine
 from tuner.lines.values import any_value
 from tuner.rewriting.comments import as_text, with_hints_outside
 from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.obstacles import require_plain_code
-from tuner.rewriting.reading import in_blocks
+from tuner.rewriting.normal_form import in_blocks
+from tuner.rewriting.obstacles import require_analysable
 from tuner.rewriting.syntax import NameSupply, ObstacleError, block
 from tuner.rewriting.trusted_functions import with_trusted_functions
 from tuner.rewriting.vector_expressions import UntranslatableError
@@ -108,7 +108,7 @@ class LineCode:
         *file_scope, function = parse(text, text).ext
         names = NameSupply(re.findall(r"\w+", text))
         kernel = in_blocks(Kernel(tuple(file_scope), function, (), {}, names))
-        require_plain_code(kernel)
+        require_analysable(kernel)
         if find(function, c_ast.Return):
             raise UntranslatableError
 

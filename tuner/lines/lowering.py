@@ -18,6 +18,7 @@ from tuner.clc.tree import (
     INCREMENTS,
     LOOPS,
     MIRRORED,
+    OPPOSITE,
     Node,
     arguments_of,
     call,
@@ -53,7 +54,6 @@ from tuner.lines.values import Value, any_value, either, range_where
 T = TypeVar("T")
 # A variable is known by its declaration, and an array by its name.
 Variable = Node | str
-_OPPOSITES = {"<": ">=", ">": "<=", "<=": ">", ">=": "<", "==": "!=", "!=": "=="}
 _HOLDING_STATEMENTS = (c_ast.Compound, c_ast.DeclList, c_ast.Switch, c_ast.Default, *LOOPS)
 _ZERO = c_ast.Constant("int", "0")
 
@@ -203,7 +203,7 @@ class Lowering:
         if test.op == ("&&" if holds else "||"):
             self._assume(test.left, holds)
             self._assume(test.right, holds)
-        op = test.op if holds else _OPPOSITES.get(test.op, "")
+        op = test.op if holds else OPPOSITE.get(test.op, "")
         sides = (test.left, test.right)
         is_plain = all(isinstance(x, c_ast.ID) or self._types.value(x) is not None for x in sides)
         if op not in COMPARISONS or not is_plain:

@@ -37,16 +37,16 @@ def _is_scattered(strides: Strides, access: Node) -> bool:
     return stride is None or abs(stride) > _NEAR
 
 
-def scattered_accesses(kernel: Kernel, place: str) -> int:
+def scattered_accesses(kernel: Kernel, item_id: str) -> int:
     """About how often neighbours along this axis touch memory that lies far apart."""
-    strides = Strides(kernel, {place: 1})
+    strides = Strides(kernel, {item_id: 1})
     found = _accesses(kernel, kernel.function.body)
     return sum(_TRIPS ** len(loops) for each, loops in found if _is_scattered(strides, each))
 
 
-def is_along_a_row(kernel: Kernel, place: str) -> bool:
+def is_along_a_row(kernel: Kernel, item_id: str) -> bool:
     """Whether its loops read adjacent values from one iteration to the next, unlike neighbours."""
-    across = Strides(kernel, {place: 1})
+    across = Strides(kernel, {item_id: 1})
     for access, loops in _accesses(kernel, kernel.function.body):
         if loops and getattr(loops[-1], "init", None) and _is_scattered(across, access):
             along = Strides(kernel, dict.fromkeys(declared(loops[-1].init), 1), [loops[-1].stmt])

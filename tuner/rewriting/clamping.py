@@ -29,14 +29,14 @@ from tuner.rewriting.syntax import (
 )
 
 
-def clamped_places(
+def clamped_ids(
     axes: Sequence[Axis],
     ragged: Sequence[Axis],
     wanted: Sequence[str],
     inside: str,
     has_barriers: bool,
 ) -> list[Node]:
-    """The start of such a variant. `wanted` has the variables with the places before clamping."""
+    """The start of such a variant. `wanted` has the variables with the ids before clamping."""
     statements = []
     for axis in ragged:
         # A work-item with nothing to do must stay for the barriers, unless all have nothing.
@@ -45,9 +45,9 @@ def clamped_places(
             statements += code(f"if ({axis.end} < {axis.lanes}) {{ goto {ONE_BY_ONE}; }}")
     statements.append(comment("Past an edge, a work-item repeats the last one and stores nothing."))
     for axis, name in zip(axes, wanted, strict=True):
-        place = f"min({name}, {axis.end} - {axis.lanes})" if axis in ragged else name
-        statements += code(f"const int {name} = {axis.first}; const int {axis.place} = {place};")
-    tests = (f"{x.place} >= {name}" for x, name in zip(axes, wanted, strict=True) if x in ragged)
+        item_id = f"min({name}, {axis.end} - {axis.lanes})" if axis in ragged else name
+        statements += code(f"const int {name} = {axis.first}; const int {axis.id} = {item_id};")
+    tests = (f"{x.id} >= {name}" for x, name in zip(axes, wanted, strict=True) if x in ragged)
     return [*statements, *code(f"const int {inside} = {' && '.join(tests)};")]
 
 
@@ -66,14 +66,14 @@ def only_if(kernel: Kernel, test: str, node: Node) -> list[Node]:
 
 
 def with_stores_inside(kernel: Kernel, inside: str) -> Kernel:
-    """Raises if a loop would be left to the work-items that are inside."""
+    """Guards the stores with `if (inside)`. Raises if a whole loop would need that guard."""
     # The variables that have no true value in a stand-in.
     unset: set[str] = set()
 
     def is_for_insiders(node: Node | None) -> bool:
         if node is None:
             return False
-        if kernel.written(node) or kernel.touched(node) & kernel.all_written:
+        if kernel.memory_written(node) or kernel.memory_used(node) & kernel.all_written:
             return True
         return not _uses_harmlessly(kernel, node, unset)
 
@@ -112,15 +112,15 @@ def _uses_harmlessly(kernel: Kernel, node: Node, unset: set[str]) -> bool:
         return node.name not in unset or isinstance(kernel.types.of(node), Number)
     if unset.isdisjoint(variables(node)):
         return True
-    own = kernel.types.of(node)
+    c_type = kernel.types.of(node)
     match node:
         case c_ast.Decl() | c_ast.Cast():
-            is_harmless = isinstance(own, Number)
+            is_harmless = isinstance(c_type, Number)
         case c_ast.Assignment() if kernel.variable_of(node.lvalue) in kernel.escaped:
             is_harmless = False
         case c_ast.Assignment() | c_ast.BinaryOp():
-            is_float = isinstance(own, Number) and own.dtype.kind == "f"
-            is_harmless = isinstance(own, Number) and (is_float or node.op[0] in "=+-*")
+            is_float = isinstance(c_type, Number) and c_type.dtype.kind == "f"
+            is_harmless = isinstance(c_type, Number) and (is_float or node.op[0] in "=+-*")
         case _:
             is_harmless = called_name(node) in built_ins.ON_FLOATS - {*kernel.types.functions}
     return is_harmless and all(_uses_harmlessly(kernel, each, unset) for each in operands(node))

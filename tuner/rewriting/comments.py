@@ -47,10 +47,11 @@ def with_comments(items: Sequence[Node], used: Collection[Node], source: str) ->
         return taken
 
     def visit(node: Node) -> Node:
-        for part in ("iftrue", "iffalse", "stmt") if isinstance(node, (c_ast.If, *LOOPS)) else ():
+        if isinstance(node, (c_ast.If, *LOOPS)):
             # A comment can only stand in a block.
-            if (body := getattr(node, part, None)) and not isinstance(body, c_ast.Compound):
-                node = replaced(node, **{part: block([body])})
+            for part in ("iftrue", "iffalse", "stmt"):
+                if (body := getattr(node, part, None)) and not isinstance(body, c_ast.Compound):
+                    node = replaced(node, **{part: block([body])})
         if not isinstance(node, c_ast.Compound):
             return with_children(node, visit)
         statements = []
@@ -69,11 +70,13 @@ def with_comments(items: Sequence[Node], used: Collection[Node], source: str) ->
 
 
 def without_comments(statements: list[Node]) -> list[Node]:
-    body = with_blocks(block(statements), lambda own: [x for x in own if not is_comment(x)])
+    body = with_blocks(
+        block(statements), lambda statements: [x for x in statements if not is_comment(x)]
+    )
     return statements_of(body)
 
 
-def as_a_rest(statements: list[Node]) -> list[Node]:
+def as_remainder(statements: list[Node]) -> list[Node]:
     """A second copy of some code, which seldom runs. Unrolling it can take PoCL a minute."""
     return statements_of(with_blocks(block(statements), without_notes))
 

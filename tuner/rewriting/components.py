@@ -36,9 +36,13 @@ def with_components(kernel: Kernel) -> Kernel:
 
 
 def _short_vector(kernel: Kernel, node: Node) -> Number | None:
-    own = kernel.types.of(node)
-    if isinstance(own, Number) and own.dtype.name in ("float32", "float64") and 1 < own.lanes <= 4:
-        return own
+    c_type = kernel.types.of(node)
+    if (
+        isinstance(c_type, Number)
+        and c_type.dtype.name in ("float32", "float64")
+        and 1 < c_type.lanes <= 4
+    ):
+        return c_type
     return None
 
 
@@ -78,8 +82,8 @@ class _Splitter:
         self._kernel = kernel
         self._parts = {}
         for name in names:
-            own = _short_vector(kernel, kernel.declarations[name])
-            letters = _LETTERS[: own.lanes if own else 0]
+            c_type = _short_vector(kernel, kernel.declarations[name])
+            letters = _LETTERS[: c_type.lanes if c_type else 0]
             self._parts[name] = [kernel.names.new(f"{name}_{letter}") for letter in letters]
 
     def whole(self, node: Node) -> Node:
@@ -98,8 +102,10 @@ class _Splitter:
             return self._part(node.name, lanes[0])
         if self._built_in(node) == "dot" and kernel.is_pure(node):
             left, right = arguments_of(node)
-            if (own := _short_vector(kernel, left)) and own == kernel.types.of(right):
-                pairs = ((self._part(left, at), self._part(right, at)) for at in range(own.lanes))
+            if (c_type := _short_vector(kernel, left)) and c_type == kernel.types.of(right):
+                pairs = (
+                    (self._part(left, at), self._part(right, at)) for at in range(c_type.lanes)
+                )
                 return joined("+", (c_ast.BinaryOp("*", *pair) for pair in pairs))
         return None
 
@@ -136,25 +142,25 @@ class _Splitter:
         return [*first, *(c_ast.Assignment(node.op, c_ast.ID(x), value) for x, value in pairs)]
 
     def _element(self, node: Node) -> Number:
-        own = _short_vector(self._kernel, node)
-        assert own
-        return Number(own.dtype)
+        c_type = _short_vector(self._kernel, node)
+        assert c_type
+        return Number(c_type.dtype)
 
     def _operand(self, node: Node, lane: int, element: Number) -> Node:
         """A number that meets a vector takes the type of its lanes."""
-        own = self._kernel.types.of(node)
-        if not (isinstance(own, Number) and own.lanes == 1):
+        c_type = self._kernel.types.of(node)
+        if not (isinstance(c_type, Number) and c_type.lanes == 1):
             return self._part(node, lane)
-        return self.whole(node) if own == element else cast(str(element), self.whole(node))
+        return self.whole(node) if c_type == element else cast(str(element), self.whole(node))
 
     def _part(self, node: Node, lane: int) -> Node:
-        kernel, own = self._kernel, _short_vector(self._kernel, node)
+        kernel, c_type = self._kernel, _short_vector(self._kernel, node)
         if isinstance(node, c_ast.ID) and node.name in self._parts:
             return c_ast.ID(self._parts[node.name][lane])
         if lanes := _swizzle(kernel, node):
             return self._part(node.name, lanes[lane])
-        if own and isinstance(node, c_ast.Cast):
-            return self._of_a_literal(node, lane, Number(own.dtype))
+        if c_type and isinstance(node, c_ast.Cast):
+            return self._of_a_literal(node, lane, Number(c_type.dtype))
         function = self._built_in(node)
         is_arithmetic = isinstance(node, c_ast.BinaryOp | c_ast.UnaryOp) and node.op in (
             "+",
@@ -164,18 +170,18 @@ class _Splitter:
         )
         is_lane_wise = function in built_ins.ON_FLOATS | built_ins.EXTREMES or is_arithmetic
         are_numbers = all(isinstance(kernel.types.of(each), Number) for each in operands(node))
-        if not (own and is_lane_wise and are_numbers):
+        if not (c_type and is_lane_wise and are_numbers):
             return c_ast.StructRef(self.whole(node), ".", c_ast.ID(_LETTERS[lane]))
-        parts = [self._operand(each, lane, Number(own.dtype)) for each in operands(node)]
+        parts = [self._operand(each, lane, Number(c_type.dtype)) for each in operands(node)]
         return call(function, *parts) if function else type(node)(node.op, *parts)
 
     def _of_a_literal(self, node: Node, lane: int, element: Number) -> Node:
         given, left = statements_of(node.expr), lane
         for each in given:
-            own = self._kernel.types.of(each)
-            if not isinstance(own, Number):
+            c_type = self._kernel.types.of(each)
+            if not isinstance(c_type, Number):
                 break
-            if left < own.lanes or len(given) == 1:
+            if left < c_type.lanes or len(given) == 1:
                 return self._operand(each, left, element)
-            left -= own.lanes
+            left -= c_type.lanes
         return c_ast.StructRef(self.whole(node), ".", c_ast.ID(_LETTERS[lane]))

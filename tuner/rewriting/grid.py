@@ -11,7 +11,7 @@ from pycparser import c_ast
 from tuner.clc.printing import printed
 from tuner.clc.tree import MIRRORED, Node, call, called_name, cast, replaced, walk
 from tuner.clc.types import INT, UINT, Number, usual_dtype
-from tuner.rewriting.comments import as_a_rest
+from tuner.rewriting.comments import as_remainder
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.merging import ONE_BY_ONE
 from tuner.rewriting.obstacles import axis_of
@@ -42,8 +42,8 @@ class Axis:
     # Its number in the new launch, and in the original one.
     number: int
     original: int
-    # The variables with an original work-item's place, the first of those merged, and their end.
-    place: str
+    # The variables with an original work-item's id, the first of those merged, and their end.
+    id: str
     first: str
     end: str
     # The work-items in a group. None if only the launch tells.
@@ -67,8 +67,8 @@ class Axis:
         return self.merged * self.lanes
 
     def first_in_its_group(self) -> Node:
-        own = expression(f"(int)get_local_id({self.number})")
-        return _times(own, self.lanes if self.is_strided else self.count)
+        local_id = expression(f"(int)get_local_id({self.number})")
+        return _times(local_id, self.lanes if self.is_strided else self.count)
 
     def first_in_the_grid(self) -> Node:
         if not self.is_strided:
@@ -78,7 +78,7 @@ class Axis:
         return c_ast.BinaryOp("+", start, self.first_in_its_group())
 
     def last(self) -> Node:
-        """The place of the last work-item that is merged."""
+        """The id of the last work-item that is merged."""
         pieces = _times(self.step, self.merged - 1)
         if isinstance(pieces, c_ast.Constant):
             return plus(c_ast.ID(self.first), int(pieces.value) + self.lanes - 1)
@@ -86,8 +86,10 @@ class Axis:
 
 
 def _times(node: Node, factor: int) -> Node:
-    if isinstance(node, c_ast.Constant) or factor == 0:
-        return number(factor and int(node.value) * factor)
+    if factor == 0:
+        return number(0)
+    if isinstance(node, c_ast.Constant):
+        return number(int(node.value) * factor)
     return node if factor == 1 else c_ast.BinaryOp("*", node, number(factor))
 
 
@@ -108,25 +110,30 @@ def _replacing(kernel: Kernel, values: dict[tuple[str, int | None], Node]) -> Ke
     return kernel.with_body(substituted(each, changed) for each in kernel.body)
 
 
-def with_places(kernel: Kernel, places: Sequence[str], lengths: Sequence[Node]) -> Kernel:
-    """The kernel asks the variables `places` where it is. `lengths` are the original grid's."""
+def with_id_variables(kernel: Kernel, ids: Sequence[str], lengths: Sequence[Node]) -> Kernel:
+    """The kernel asks the variables `ids` where it is. `lengths` are the original grid's."""
     values: dict[tuple[str, int | None], Node] = {}
-    for axis, (place, length) in enumerate(zip(places, lengths, strict=True)):
-        values["get_global_id", axis] = c_ast.ID(place)
+    for axis, (item_id, length) in enumerate(zip(ids, lengths, strict=True)):
+        values["get_global_id", axis] = c_ast.ID(item_id)
         values["get_global_size", axis] = length
     kernel = _replacing(kernel, values)
     # For now, the analyses only need their types.
-    first = code("".join(f"const int {place} = get_global_id(0);" for place in places))
+    first = code("".join(f"const int {item_id} = get_global_id(0);" for item_id in ids))
     return kernel.with_body([*first, *kernel.body])
 
 
+def after_the_ids(kernel: Kernel, ids: Sequence[str]) -> list[Node]:
+    """The statements without those that `with_id_variables` put in front."""
+    return kernel.body[len(ids) :]
+
+
 def without_guards(
-    kernel: Kernel, places: Sequence[str], lengths: Sequence[Node]
+    kernel: Kernel, ids: Sequence[str], lengths: Sequence[Node]
 ) -> tuple[Kernel, list[Node]]:
     """Turns `if (x < width)` around the rest of the kernel into the end of that axis."""
     ends = [*lengths]
-    while own := without_notes(kernel.body):
-        *before, guard = own
+    while statements := without_notes(kernel.body):
+        *before, guard = statements
         is_idle = all(isinstance(x, c_ast.Decl) and kernel.is_pure(x) for x in before)
         if not (is_idle and isinstance(guard, c_ast.If) and guard.iffalse is None):
             break
@@ -134,7 +141,7 @@ def without_guards(
             break
         rest = []
         for test in terms("&&", guard.cond):
-            if bound := _upper_bound(kernel, test, places):
+            if bound := _upper_bound(kernel, test, ids):
                 axis, limit = bound
                 ends[axis] = _lesser(kernel, ends[axis], limit)
             else:
@@ -147,30 +154,30 @@ def without_guards(
     return kernel, ends
 
 
-def _upper_bound(kernel: Kernel, test: Node, places: Sequence[str]) -> tuple[int, Node] | None:
-    """For `place < limit`: the axis, and the limit in the type of the comparison."""
+def _upper_bound(kernel: Kernel, test: Node, ids: Sequence[str]) -> tuple[int, Node] | None:
+    """For `item_id < limit`: the axis, and the limit in the type of the comparison."""
     if not (isinstance(test, c_ast.BinaryOp) and test.op in MIRRORED):
         return None
-    among = kernel.definitions.keys() - {*places}
+    among = kernel.definitions.keys() - {*ids}
     sides = ((test.op, test.left, test.right), (MIRRORED[test.op], test.right, test.left))
-    for op, place, limit in sides:
-        dtypes = [kernel.dtype(place), kernel.dtype(limit)]
+    for op, item_id, limit in sides:
+        dtypes = [kernel.dtype(item_id), kernel.dtype(limit)]
         if op != "<" or dtypes[0] is None or dtypes[1] is None:
             continue
         common = usual_dtype(dtypes[0], dtypes[1])
-        place, written = kernel.written_out(place, among), kernel.written_out(limit, among)
-        while isinstance(place, c_ast.Cast) and _holds_a_place(kernel, place):
-            place = place.expr
+        item_id, written = kernel.expanded(item_id, among), kernel.expanded(limit, among)
+        while isinstance(item_id, c_ast.Cast) and _holds_an_id(kernel, item_id):
+            item_id = item_id.expr
         # The limit moves to the top, so it must be known there, and be safe to compute.
         is_known = kernel.declarations.keys().isdisjoint(variables(written))
         is_safe = not (kernel.may_fault(written) or any(map(called_name, walk(written))))
-        if printed(place) in places and common.kind != "f" and is_known and is_safe:
+        if printed(item_id) in ids and common.kind != "f" and is_known and is_safe:
             typed = written if common == dtypes[1] else cast(str(Number(common)), written)
-            return places.index(place.name), typed
+            return ids.index(item_id.name), typed
     return None
 
 
-def _holds_a_place(kernel: Kernel, node: Node) -> bool:
+def _holds_an_id(kernel: Kernel, node: Node) -> bool:
     dtype = kernel.dtype(node)
     return dtype is not None and dtype.kind in "iu" and dtype.itemsize >= 4
 
@@ -185,17 +192,17 @@ def _lesser(kernel: Kernel, end: Node, limit: Node) -> Node:
     return expression(f"(int)clamp($limit, ({name})0, ({name})$end)", limit=limit, end=end)
 
 
-def with_agreements(kernel: Kernel, places: Sequence[str]) -> Kernel:
+def with_agreement_marks(kernel: Kernel, ids: Sequence[str]) -> Kernel:
     """Marks the branches that most neighbours take together, such as one for an image's border.
 
     Work-items can only start again one by one while they have changed no memory.
     """
-    strides = Strides(kernel, dict.fromkeys(places))
-    among = kernel.definitions.keys() - {*places}
+    strides = Strides(kernel, dict.fromkeys(ids))
+    among = kernel.definitions.keys() - {*ids}
 
-    def goes_by_place(test: Node) -> bool:
-        written = kernel.written_out(test, among)
-        if (kernel.declarations.keys() - {*places}) & {*variables(written)}:
+    def goes_by_id(test: Node) -> bool:
+        written = kernel.expanded(test, among)
+        if (kernel.declarations.keys() - {*ids}) & {*variables(written)}:
             return False
         # A pattern such as `x % 2` differs between all neighbours.
         patterns = (x for x in walk(written) if getattr(x, "op", "") in ("%", "&"))
@@ -205,7 +212,7 @@ def with_agreements(kernel: Kernel, places: Sequence[str]) -> Kernel:
     def marked(statements: list[Node]) -> list[Node]:
         result = []
         for at, node in enumerate(statements):
-            if isinstance(node, c_ast.If) and goes_by_place(node.cond):
+            if isinstance(node, c_ast.If) and goes_by_id(node.cond):
                 if strides.varies(node.cond):
                     node = replaced(node, cond=call(AGREED, node.cond))
                 result.append(with_bodies(node, marked))
@@ -213,7 +220,7 @@ def with_agreements(kernel: Kernel, places: Sequence[str]) -> Kernel:
                 result.append(
                     with_bodies(node, marked) if isinstance(node, c_ast.Compound) else node
                 )
-            if kernel.written(statements[at]):
+            if kernel.memory_written(statements[at]):
                 return [*result, *statements[at + 1 :]]
         return result
 
@@ -231,14 +238,14 @@ def whole_or_one_by_one(axes: Sequence[Axis], ragged: Sequence[Axis]) -> list[No
         outside = joined("||", (c_ast.BinaryOp(">=", x.last(), c_ast.ID(x.end)) for x in ragged))
         way_out = f"goto {ONE_BY_ONE}" if any(axis.count > 1 for axis in ragged) else "return"
         statements += code(f"if ($outside) {{ {way_out}; }}", outside=outside)
-    return [*statements, *code("".join(f"const int {x.place} = {x.first};" for x in axes))]
+    return [*statements, *code("".join(f"const int {x.id} = {x.first};" for x in axes))]
 
 
 def one_by_one(axes: Sequence[Axis], body: list[Node], kernel: Kernel) -> list[Node]:
     """Runs the original statements for each of the merged work-items that is inside the grid."""
-    places, loops = [], []
+    ids, loops = [], []
     for axis in axes:
-        place: Node = c_ast.ID(axis.first)
+        item_id: Node = c_ast.ID(axis.first)
         for count, step, word in (
             (axis.lanes, number(1), "lane"),
             (axis.merged, axis.step, "item"),
@@ -249,10 +256,10 @@ def one_by_one(axes: Sequence[Axis], body: list[Node], kernel: Kernel) -> list[N
                 offset: Node = c_ast.ID(counter)
                 if printed(step) != "1":
                     offset = c_ast.BinaryOp("*", offset, step)
-                place = c_ast.BinaryOp("+", place, offset)
-        places += code(f"const int {axis.place} = $place;", place=place)
-    inside = " && ".join(f"{axis.place} < {axis.end}" for axis in axes)
-    statements = [*places, *code(f"if ({inside}) {{ $body; }}", body=as_a_rest(body))]
+                item_id = c_ast.BinaryOp("+", item_id, offset)
+        ids += code(f"const int {axis.id} = $item_id;", item_id=item_id)
+    inside = " && ".join(f"{axis.id} < {axis.end}" for axis in axes)
+    statements = [*ids, *code(f"if ({inside}) {{ $body; }}", body=as_remainder(body))]
     for loop in loops:
         statements = code(f"{loop} {{ $body; }}", body=[c_ast.Pragma("unroll 1"), *statements])
     note = comment("At an edge, or where they take different branches, work-items run one by one.")
@@ -268,12 +275,12 @@ def with_smaller_groups(kernel: Kernel, axes: Sequence[Axis]) -> Kernel:
         length = number(axis.group) if axis.group else expression(f"(int)get_local_size({at})")
         length = _times(length, axis.count)
         start = expression(f"(int)get_group_id({at}) * $length", length=length)
-        values["get_local_id", at] = c_ast.ID(axis.place)
+        values["get_local_id", at] = c_ast.ID(axis.id)
         values["get_local_size", at] = length
-        values["get_global_id", at] = c_ast.BinaryOp("+", start, c_ast.ID(axis.place))
+        values["get_global_id", at] = c_ast.BinaryOp("+", start, c_ast.ID(axis.id))
         values["get_global_size", at] = _times(
             expression(f"(int)get_global_size({at})"), axis.count
         )
-        first += code(f"const int {axis.place} = $first;", first=axis.first_in_its_group())
+        first += code(f"const int {axis.id} = $first;", first=axis.first_in_its_group())
     kernel = _replacing(kernel, values)
     return kernel.with_body([*first, *kernel.body])

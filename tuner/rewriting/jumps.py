@@ -50,10 +50,10 @@ def _jumps_last(statements: list[Node]) -> list[Node]:
 
 def last_statements(statements: list[Node]) -> list[Node]:
     """Those after which nothing else in the list runs."""
-    own = without_notes(statements)
-    if not own:
+    nodes = without_notes(statements)
+    if not nodes:
         return []
-    last = own[-1]
+    last = nodes[-1]
     if isinstance(last, c_ast.If):
         branches = (statements_of(last.iftrue), statements_of(last.iffalse))
         return [each for branch in branches for each in last_statements(branch)]
@@ -61,8 +61,8 @@ def last_statements(statements: list[Node]) -> list[Node]:
 
 
 def _with_replacements(statements: list[Node], new: dict[Node, list[Node]]) -> list[Node]:
-    def changed(own: list[Node]) -> list[Node]:
-        return [each for statement in own for each in new.get(statement, [statement])]
+    def changed(nodes: list[Node]) -> list[Node]:
+        return [each for statement in nodes for each in new.get(statement, [statement])]
 
     return statements_of(with_blocks(block(statements), changed))
 
@@ -90,8 +90,8 @@ def without_returns(statements: list[Node], names: NameSupply, result: str = "")
         return statements
     flag = names.new("returned")
 
-    def inside_a_loop(own: list[Node]) -> list[Node]:
-        return [new for each in own for new in breaking(each)]
+    def inside_a_loop(nodes: list[Node]) -> list[Node]:
+        return [new for each in nodes for new in breaking(each)]
 
     def breaking(node: Node) -> list[Node]:
         if isinstance(node, c_ast.Return):
@@ -104,16 +104,16 @@ def without_returns(statements: list[Node], names: NameSupply, result: str = "")
             return [with_bodies(node, inside_a_loop)]
         return [with_bodies(node, inside_a_loop), *code(f"if ({flag}) {{ break; }}")]
 
-    def outside_loops(own: list[Node]) -> list[Node]:
-        for at, node in enumerate(own):
+    def outside_loops(nodes: list[Node]) -> list[Node]:
+        for at, node in enumerate(nodes):
             if isinstance(node, c_ast.Return):
-                return [*own[:at], *in_its_place(node), *code(f"{flag} = 1;")]
+                return [*nodes[:at], *in_its_place(node), *code(f"{flag} = 1;")]
             if find(node, c_ast.Return):
                 is_branch = isinstance(node, c_ast.If | c_ast.Compound)
                 changed = with_bodies(node, outside_loops if is_branch else inside_a_loop)
-                rest = outside_loops(own[at + 1 :])
+                rest = outside_loops(nodes[at + 1 :])
                 guarded = code(f"if (!{flag}) {{ $rest; }}", rest=rest) if rest else []
-                return [*own[:at], changed, *guarded]
-        return own
+                return [*nodes[:at], changed, *guarded]
+        return nodes
 
     return [*code(f"int {flag} = 0;"), *with_jumps_last(block(outside_loops(statements)))]

@@ -1,7 +1,8 @@
-"""A kernel in the normal form that all rewrites keep, and what its statements read and change.
+"""A kernel in normal form, and what its statements read and change.
 
-In that form each variable has a name of its own, each body is a block, no argument is changed,
-and there is no `return`. `reading.py` makes it. So the analyses can go by names.
+In that form each variable has a name of its own, so the analyses can go by names. Each body is a
+block, no argument is changed, and there is no `return`. `normal_form.py` makes it. A kernel that is
+not `is_analysable` keeps its returns, and `grid.py` adds some at the edges.
 """
 
 import re
@@ -91,9 +92,9 @@ class Kernel:
         return dtype is not None and dtype.kind in "iub"
 
     def is_address(self, node: Node) -> bool:
-        own = self.types.of(node)
-        is_image = isinstance(own, Opaque) and own.name.startswith("image")
-        return is_image or isinstance(own, Pointer | Array)
+        c_type = self.types.of(node)
+        is_image = isinstance(c_type, Opaque) and c_type.name.startswith("image")
+        return is_image or isinstance(c_type, Pointer | Array)
 
     # Variables
 
@@ -103,7 +104,7 @@ class Kernel:
         return {each.name: each for each in find(self.function.body, c_ast.Decl)}
 
     @cached_property
-    def _shared(self) -> set[str]:
+    def _non_private(self) -> set[str]:
         """The variables in local or constant memory."""
         found = (x for x in (*self.file_scope, *self.outermost) if isinstance(x, c_ast.Decl))
         names = {x.name for x in found if not isinstance(self.types.of(x), Opaque)}
@@ -112,7 +113,7 @@ class Kernel:
     def variable_of(self, node: Node) -> str | None:
         """The private variable that an expression is, or is a part of."""
         if isinstance(node, c_ast.ID):
-            return None if node.name in self._shared else str(node.name)
+            return None if node.name in self._non_private else str(node.name)
         is_field = isinstance(node, c_ast.StructRef) and node.type == "."
         is_element = isinstance(node, c_ast.ArrayRef)
         if is_field or (is_element and not isinstance(self.types.of(node.name), Pointer)):
@@ -150,20 +151,20 @@ class Kernel:
             if not isinstance(each.init, c_ast.InitList)
         }
 
-    def written_out(self, node: Node, among: Collection[str], levels: int = _MOST_LEVELS) -> Node:
+    def expanded(self, node: Node, among: Collection[str], levels: int = _MOST_LEVELS) -> Node:
         """Puts the definitions of these variables in their places."""
 
         def definition(use: Node) -> Node | None:
             name = use.name if isinstance(use, c_ast.ID) else None
             if not (levels and name in among and name in self.definitions):
                 return None
-            value, own = self.definitions[name], self.types.of(self.declarations[name])
+            value, c_type = self.definitions[name], self.types.of(self.declarations[name])
             if not self.is_pure(value):
                 return None
-            written = self.written_out(value, among, levels - 1)
-            if own == self.types.of(value):
+            written = self.expanded(value, among, levels - 1)
+            if c_type == self.types.of(value):
                 return written
-            return cast(str(own), written) if isinstance(own, Number) else None
+            return cast(str(c_type), written) if isinstance(c_type, Number) else None
 
         return substituted(node, definition)
 
@@ -186,7 +187,7 @@ class Kernel:
 
     @cached_property
     def _targets(self) -> dict[str, frozenset[str]]:
-        targets = {**{name: frozenset([name]) for name in self._shared}, **self.buffers}
+        targets = {**{name: frozenset([name]) for name in self._non_private}, **self.buffers}
         flows = [(each.name, each.init) for each in find(self.function.body, c_ast.Decl)]
         for each in find(self.function.body, c_ast.Assignment):
             flows.append((self.variable_of(each.lvalue), each.rvalue))
@@ -216,18 +217,18 @@ class Kernel:
 
     def name_of(self, memory: str) -> str:
         """The argument by which the kernel knows a buffer."""
-        return next((name for name, own in self.buffers.items() if memory in own), memory)
+        return next((name for name, buffers in self.buffers.items() if memory in buffers), memory)
 
-    def touched(self, node: Node) -> set[str]:
+    def memory_used(self, node: Node) -> set[str]:
         """The memory that it may read or write."""
         if called_name(node):
             places = [*filter(self.is_address, arguments_of(node))]
         else:
             places = [node] if self.is_access(node) else []
         found = {name for place in places for name in self.memory_of(place)}
-        return found.union(*map(self.touched, operands(node)))
+        return found.union(*map(self.memory_used, operands(node)))
 
-    def written(self, node: Node) -> set[str]:
+    def memory_written(self, node: Node) -> set[str]:
         found: set[str] = set()
         for each in walk(node):
             if (target := target_of(each)) and not self.variable_of(target):
@@ -241,7 +242,7 @@ class Kernel:
 
     @cached_property
     def all_written(self) -> set[str]:
-        return self.written(self.function.body)
+        return self.memory_written(self.function.body)
 
     # Calls
 
@@ -281,7 +282,7 @@ class Kernel:
                 return False
         return True
 
-    def counts_its_runs(self, node: Node) -> bool:
+    def has_effects_per_run(self, node: Node) -> bool:
         """Whether running it twice with the same values differs from running it once."""
         for each in find(node, c_ast.FuncCall):
             name = called_name(each)
@@ -302,15 +303,15 @@ class Kernel:
 
     def _is_a_risk(self, node: Node) -> bool:
         if isinstance(node, c_ast.BinaryOp | c_ast.Assignment) and node.op[0] in "/%":
-            own = self.types.of(node)
-            is_float = isinstance(own, Number) and own.dtype.kind == "f"
+            c_type = self.types.of(node)
+            is_float = isinstance(c_type, Number) and c_type.dtype.kind == "f"
             return not is_float and (self.types.value(operands(node)[1]) or 0) <= 0
         if name := called_name(node):
             if name == "printf" or any(map(self.is_address, arguments_of(node))):
                 return True
             return any(self.may_fault(each.body) for each in self.types.functions.get(name, ()))
         if isinstance(node, c_ast.ID):
-            return node.name in self._shared and node.name not in self._constants
+            return node.name in self._non_private and node.name not in self._constants
         return isinstance(node, (c_ast.ArrayRef, *LOOPS)) or self.is_access(node)
 
     @cached_property

@@ -8,7 +8,7 @@ from pycparser import c_ast
 from tuner.clc.printing import printed
 from tuner.clc.tree import Node, arguments_of, call, called_name, cast, replaced, walk
 from tuner.clc.types import Dtype, Number, usual_dtype
-from tuner.rewriting.comments import as_a_rest
+from tuner.rewriting.comments import as_remainder
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.strides import Strides
 from tuner.rewriting.syntax import (
@@ -52,8 +52,10 @@ class CountedLoop:
 
     def in_steps(self, kernel: Kernel, count: int, body: list[Node]) -> list[Node]:
         """A loop whose `body` does `count` iterations at once, and then the loop for the rest."""
-        own, stop = kernel.types.of(self.declaration), kernel.names.new(f"{self.counter}_stop")
-        start = self.start if kernel.types.of(self.start) == own else cast(str(own), self.start)
+        c_type, stop = kernel.types.of(self.declaration), kernel.names.new(f"{self.counter}_stop")
+        start = (
+            self.start if kernel.types.of(self.start) == c_type else cast(str(c_type), self.start)
+        )
         first, last = kernel.types.value(start), kernel.types.value(self.end)
         if first is None or last is None:
             text = f"$start < $end ? $end - ($end - $start) % {count} : $start"
@@ -62,7 +64,7 @@ class CountedLoop:
             value = number(first + max(last - first, 0) // count * count)
         header = f"for (; {self.counter} < {stop}; {self.counter} += {count})"
         declaration, whole = code(
-            f"const {own} {stop} = $value; {header} {{ $body; }}", value=value, body=body
+            f"const {c_type} {stop} = $value; {header} {{ $body; }}", value=value, body=body
         )
         whole.init = c_ast.DeclList([self.declaration])
         if first is not None and last is not None and (last - first) % count == 0:
@@ -70,7 +72,7 @@ class CountedLoop:
         rest = replaced(
             self.node, init=c_ast.DeclList([replaced(self.declaration, init=c_ast.ID(stop))])
         )
-        return [declaration, whole, *as_a_rest([rest])]
+        return [declaration, whole, *as_remainder([rest])]
 
 
 def counted(kernel: Kernel, loop: Node) -> CountedLoop:
@@ -90,20 +92,28 @@ def counted(kernel: Kernel, loop: Node) -> CountedLoop:
 
 
 def _is_a_fixed_end(kernel: Kernel, loop: Node, counter: Node, end: Node) -> bool:
-    own, other = kernel.dtype(counter), kernel.dtype(end)
-    if own is None or other is None or own.kind == "f" or other.kind == "f" or own.itemsize < 4:
+    dtype, other = kernel.dtype(counter), kernel.dtype(end)
+    if (
+        dtype is None
+        or other is None
+        or dtype.kind == "f"
+        or other.kind == "f"
+        or dtype.itemsize < 4
+    ):
         return False
     # Compared with an unsigned end, a negative counter would be huge.
-    is_mixed = own.kind == "i" and usual_dtype(own, other).kind == "u"
+    is_mixed = dtype.kind == "i" and usual_dtype(dtype, other).kind == "u"
     start = kernel.types.value(counter.init)
     if is_mixed and (start is None or start < 0):
         return False
     has_barrier = "barrier" in kernel.called_by(loop) and kernel.reads_memory(end)
-    is_unchanged = kernel.touched(end).isdisjoint(kernel.written(loop)) and not has_barrier
+    is_unchanged = (
+        kernel.memory_used(end).isdisjoint(kernel.memory_written(loop)) and not has_barrier
+    )
     return kernel.is_invariant(end, loop) and is_unchanged
 
 
-class Total(NamedTuple):
+class Reduction(NamedTuple):
     """A variable that a loop only adds to, or in which it keeps the least or the greatest value."""
 
     name: str
@@ -128,10 +138,10 @@ class Total(NamedTuple):
         return cast(str(Number(self.dtype)), node)
 
 
-def totals_of(kernel: Kernel, loop: CountedLoop) -> list[Total]:
+def reductions_of(kernel: Kernel, loop: CountedLoop) -> list[Reduction]:
     """Raises unless these totals are all that passes from one iteration to the next."""
     body = loop.node.stmt
-    if kernel.counts_its_runs(body) or "barrier" in kernel.called_by(body):
+    if kernel.has_effects_per_run(body) or "barrier" in kernel.called_by(body):
         raise ObstacleError("the order of the loop's iterations may matter", loop.node)
     if (kernel.escaped - declared(body)) & {*variables(body)} or _has_private_pointer(kernel, body):
         raise ObstacleError("the loop may change a variable through a pointer", loop.node)
@@ -147,7 +157,7 @@ def _has_private_pointer(kernel: Kernel, body: Node) -> bool:
 def _require_own_elements(kernel: Kernel, loop: CountedLoop) -> None:
     """Each iteration may have one element of its own in each buffer that the loop writes."""
     body = loop.node.stmt
-    written, strides = kernel.written(body), Strides(kernel, {loop.counter: 1}, loop.body)
+    written, strides = kernel.memory_written(body), Strides(kernel, {loop.counter: 1}, loop.body)
     forms: dict[str, str] = {}
     for node in walk(body):
         if called_name(node):
@@ -156,7 +166,7 @@ def _require_own_elements(kernel: Kernel, loop: CountedLoop) -> None:
         else:
             memory = {*kernel.memory_of(node)} if kernel.is_access(node) else set()
         for name in memory & written:
-            form = kernel.written_out(node, declared(body))
+            form = kernel.expanded(node, declared(body))
             is_own = isinstance(node, c_ast.ArrayRef) and bool(strides.of_address(node))
             is_own = is_own and kernel.is_invariant(form, loop.node, but_for=[loop.counter])
             is_own = is_own and not any(map(kernel.reads_memory, operands(form)))
@@ -164,7 +174,7 @@ def _require_own_elements(kernel: Kernel, loop: CountedLoop) -> None:
                 raise ObstacleError("the loop's iterations may use the same element", node)
 
 
-def _total(kernel: Kernel, name: str, body: Node) -> Total:
+def _total(kernel: Kernel, name: str, body: Node) -> Reduction:
     statements = [x for y in walk(body) if isinstance(y, c_ast.Compound) for x in statements_of(y)]
     updates = {each: op for each in statements if (op := _update(kernel, name, each))}
     inner = {x for each in updates for x in walk(each) if x is not each}
@@ -176,7 +186,7 @@ def _total(kernel: Kernel, name: str, body: Node) -> Total:
         use = next(x for x in walk(body) if isinstance(x, c_ast.ID) and x.name == name)
         raise ObstacleError(f"each iteration needs the {name} of the one before", use)
     assert dtype is not None
-    return Total(name, dtype, next(iter(updates.values())))
+    return Reduction(name, dtype, next(iter(updates.values())))
 
 
 def _update(kernel: Kernel, name: str, statement: Node) -> str:

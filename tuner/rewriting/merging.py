@@ -38,12 +38,12 @@ from tuner.rewriting.syntax import (
 ONE_BY_ONE = "cltune_one_by_one"
 
 
-def merged(kernel: Kernel, place: str, count: int, step: Node) -> Kernel:
-    """`place` is the variable with a work-item's place on one axis. Neighbours are `step` apart."""
-    return kernel.with_body(_ScalarMerger(kernel, place, count, step).statements(kernel.body))
+def merged(kernel: Kernel, item_id: str, count: int, step: Node) -> Kernel:
+    """`item_id` is the variable with a work-item's id on one axis. Neighbours are `step` apart."""
+    return kernel.with_body(_ScalarMerger(kernel, item_id, count, step).statements(kernel.body))
 
 
-def require_shared_barriers(strides: Strides) -> None:
+def _require_uniform_barriers(strides: Strides) -> None:
     for node in strides.divergent:
         for call in find(node, c_ast.FuncCall):
             if called_name(call) == "barrier":
@@ -59,7 +59,7 @@ class Merger:
         self._kernel, self._count = kernel, count
         self._strides = Strides(kernel, seeds, region)
         self._copies: dict[str, list[str]] = {}
-        require_shared_barriers(self._strides)
+        _require_uniform_barriers(self._strides)
 
     def statements(self, nodes: list[Node]) -> list[Node]:
         return [new for node in nodes for new in self._statement(node)]
@@ -70,7 +70,7 @@ class Merger:
         if node in self._strides.divergent:
             return self._divergent(node)
         if isinstance(node, LOOPS):
-            return self._shared_loop(node)
+            return self._uniform_loop(node)
         if isinstance(node, c_ast.If) and called_name(node.cond) == AGREED:
             (test,) = arguments_of(node.cond)
             checks = self._agreement(test) if self._strides.varies(test) else []
@@ -83,7 +83,7 @@ class Merger:
     def _is_replicated(self, node: Node) -> bool:
         return self._strides.is_replicated(node)
 
-    def _shared_loop(self, loop: Node) -> list[Node]:
+    def _uniform_loop(self, loop: Node) -> list[Node]:
         before: list[Node] = []
         if isinstance(loop, c_ast.For):
             if any(map(self._is_replicated, statements_of(loop.init))):
@@ -119,8 +119,8 @@ class Merger:
 
     def _for_one(self, node: Node, item: int) -> Node:
         """A statement or an expression as one of the neighbours runs it."""
-        own = set() if isinstance(node, c_ast.Decl) else declared(node)
-        values = {name: self._variable(name, item) for name in {*variables(node)} - own}
+        inner = set() if isinstance(node, c_ast.Decl) else declared(node)
+        values = {name: self._variable(name, item) for name in {*variables(node)} - inner}
         node = with_values(node, values)
         return renamed(node, self._copy(node.name, item)) if isinstance(node, c_ast.Decl) else node
 
@@ -136,24 +136,24 @@ class Merger:
 
 
 class _ScalarMerger(Merger):
-    def __init__(self, kernel: Kernel, place: str, count: int, step: Node) -> None:
-        super().__init__(kernel, {place: None}, count, kernel.body)
-        self._place, self._step = place, step
+    def __init__(self, kernel: Kernel, item_id: str, count: int, step: Node) -> None:
+        super().__init__(kernel, {item_id: None}, count, kernel.body)
+        self._id, self._step = item_id, step
 
     def _simple(self, node: Node) -> list[Node]:
-        if isinstance(node, c_ast.Decl) and node.name == self._place:
+        if isinstance(node, c_ast.Decl) and node.name == self._id:
             copies = enumerate(self._for_each(node))
             return [replaced(copy, init=self._moved(copy.init, item)) for item, copy in copies]
         loads, node = self._with_shared_loads(node)
         return [*loads, *self._for_each(node)]
 
-    def _moved(self, place: Node, item: int) -> Node:
+    def _moved(self, item_id: Node, item: int) -> Node:
         if (step := self._kernel.types.value(self._step)) is not None:
-            return plus(place, item * step)
+            return plus(item_id, item * step)
         moved = expression(
-            "$place + $item * $step", place=place, item=number(item), step=self._step
+            "$item_id + $item * $step", item_id=item_id, item=number(item), step=self._step
         )
-        return moved if item else place
+        return moved if item else item_id
 
     def _with_shared_loads(self, node: Node) -> tuple[list[Node], Node]:
         """What all neighbours read from one address goes into a variable first."""
@@ -162,12 +162,12 @@ class _ScalarMerger(Merger):
         target = target_of(node)
         if value is None or not kernel.is_pure(value) or (target and not kernel.is_pure(target)):
             return [], node
-        stored = kernel.written(node)
+        stored = kernel.memory_written(node)
         shared = {
             part
             for part in certain_parts(value)
             if kernel.is_access(part) and isinstance(kernel.types.of(part), Number)
-            if not self._strides.varies(part) and stored.isdisjoint(kernel.touched(part))
+            if not self._strides.varies(part) and stored.isdisjoint(kernel.memory_used(part))
         }
         names: dict[str, str] = {}
         loads: list[Node] = []

@@ -11,8 +11,8 @@ from tuner.clc.types import UNKNOWN, Array, Number, Pointer, Struct, Type
 from tuner.rewriting.kernel import ATOMIC, Kernel
 from tuner.rewriting.syntax import ObstacleError, is_comment, statements_of
 
-OF_THE_GRID = ("get_global_id", "get_global_size")
-OF_THE_GROUP = ("get_local_id", "get_local_size", "get_group_id", "get_num_groups")
+GRID_FUNCTIONS = ("get_global_id", "get_global_size")
+GROUP_FUNCTIONS = ("get_local_id", "get_local_size", "get_group_id", "get_num_groups")
 _HARMLESS = ("get_work_dim", "get_global_offset", "printf")
 _WAITS = re.compile(r"\w*mem_fence|atomic_(load|store|flag|work_item_fence)\w*")
 
@@ -22,9 +22,9 @@ def _all_nodes(kernel: Kernel) -> Iterator[Node]:
         yield from walk(function)
 
 
-def require_known_places(kernel: Kernel) -> None:
+def require_known_ids(kernel: Kernel) -> None:
     """All that tells one work-item from another must be in sight, to be replaced."""
-    own = {*walk(kernel.function)}
+    in_the_kernel = {*walk(kernel.function)}
     for node in _all_nodes(kernel):
         name = called_name(node)
         if isinstance(node, c_ast.ID) and "(" in node.name:
@@ -32,9 +32,9 @@ def require_known_places(kernel: Kernel) -> None:
         if not name or name in _HARMLESS or name in kernel.types.functions:
             continue
         if built_ins.OF_WORK_ITEMS.fullmatch(name):
-            if name not in (*OF_THE_GRID, *OF_THE_GROUP, "barrier"):
+            if name not in (*GRID_FUNCTIONS, *GROUP_FUNCTIONS, "barrier"):
                 raise ObstacleError(f"it calls {name}", node)
-            if node not in own:
+            if node not in in_the_kernel:
                 raise ObstacleError(f"a function calls {name}", node)
             if name != "barrier" and axis_of(kernel, node) is None:
                 raise ObstacleError(f"the axis of {name} is no constant", node)
@@ -49,17 +49,27 @@ def axis_of(kernel: Kernel, call: Node) -> int | None:
 def use_of_the_group(kernel: Kernel) -> Node | None:
     """The first thing by which the result may depend on the local size."""
     for node in walk(kernel.function.body):
-        if called_name(node) in (*OF_THE_GROUP, "barrier"):
+        if called_name(node) in (*GROUP_FUNCTIONS, "barrier"):
             return node
     for node in (*kernel.parameters, *kernel.outermost):
-        own = kernel.types.of(node)
-        words = own.qualifiers if isinstance(own, Pointer) else kernel.types.qualifiers(node.type)
+        c_type = kernel.types.of(node)
+        words = (
+            c_type.qualifiers if isinstance(c_type, Pointer) else kernel.types.qualifiers(node.type)
+        )
         if "local" in words:
             return node
     return None
 
 
-def require_plain_code(kernel: Kernel) -> None:
+def is_analysable(kernel: Kernel) -> bool:
+    try:
+        require_analysable(kernel)
+    except ObstacleError:
+        return False
+    return True
+
+
+def require_analysable(kernel: Kernel) -> None:
     """The analyses must see where control goes, and where each pointer points."""
     types = kernel.types
     for node in _all_nodes(kernel):
@@ -89,8 +99,8 @@ def _hides_a_pointer(kernel: Kernel, node: Node) -> bool:
     types = kernel.types
     match node:
         case c_ast.Decl():
-            own = types.of(node)
-            return _holds_pointers(own.to if isinstance(own, Pointer) else own, set())
+            c_type = types.of(node)
+            return _holds_pointers(c_type.to if isinstance(c_type, Pointer) else c_type, set())
         case c_ast.Cast() if isinstance(types.of(node), Pointer):
             return not kernel.is_address(node.expr) and types.value(node.expr) != 0
         case c_ast.ArrayRef():
@@ -101,10 +111,14 @@ def _hides_a_pointer(kernel: Kernel, node: Node) -> bool:
     return False
 
 
-def _holds_pointers(own: Type, seen: set[Struct]) -> bool:
-    if isinstance(own, Struct) and own not in seen:
-        return any(_holds_pointers(each, {*seen, own}) for each in own.fields.values())
-    return _holds_pointers(own.to, seen) if isinstance(own, Array) else isinstance(own, Pointer)
+def _holds_pointers(c_type: Type, seen: set[Struct]) -> bool:
+    if isinstance(c_type, Struct) and c_type not in seen:
+        return any(_holds_pointers(each, {*seen, c_type}) for each in c_type.fields.values())
+    return (
+        _holds_pointers(c_type.to, seen)
+        if isinstance(c_type, Array)
+        else isinstance(c_type, Pointer)
+    )
 
 
 def require_no_waiting(kernel: Kernel) -> None:

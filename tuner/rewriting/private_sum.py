@@ -60,16 +60,16 @@ class _Sums:
 
     def _loop(self, loop: Node) -> list[Node]:
         kernel = self._kernel
-        if "barrier" in kernel.called_by(loop) or kernel.counts_its_runs(loop):
+        if "barrier" in kernel.called_by(loop) or kernel.has_effects_per_run(loop):
             return []
         for target, tests in self._certain_stores(loop, loop):
-            element, own = kernel.written_out(target, declared(loop)), kernel.types.of(target)
+            element, c_type = kernel.expanded(target, declared(loop)), kernel.types.of(target)
             uses = self._uses(target, loop)
-            is_alone = {printed(kernel.written_out(x, declared(loop))) for x in uses} == {
+            is_alone = {printed(kernel.expanded(x, declared(loop))) for x in uses} == {
                 printed(element)
             }
             if not (
-                is_alone and isinstance(own, Number) and self._is_fixed(operands(element), loop)
+                is_alone and isinstance(c_type, Number) and self._is_fixed(operands(element), loop)
             ):
                 continue
             return self._in_a_variable(loop, element, uses, tests)
@@ -79,9 +79,9 @@ class _Sums:
         self, loop: Node, element: Node, uses: set[Node], tests: list[Node]
     ) -> list[Node]:
         total, runs = map(self._kernel.names.new, ("sum", "has_terms"))
-        own = self._kernel.types.of(element)
+        c_type = self._kernel.types.of(element)
         return code(
-            f"const int {runs} = $runs; {own} {total} = 0;"
+            f"const int {runs} = $runs; {c_type} {total} = 0;"
             f"if ({runs}) {{ {total} = $element; }} $loop; if ({runs}) {{ $element = {total}; }}",
             runs=joined("&&", map(_as_a_truth, tests)),
             element=element,
@@ -90,20 +90,22 @@ class _Sums:
 
     def _is_fixed(self, parts: list[Node], loop: Node) -> bool:
         kernel = self._kernel
-        written = kernel.written(loop)
-        return all(kernel.is_invariant(x, loop) and not kernel.touched(x) & written for x in parts)
+        written = kernel.memory_written(loop)
+        return all(
+            kernel.is_invariant(x, loop) and not kernel.memory_used(x) & written for x in parts
+        )
 
     def _certain_stores(self, loop: Node, outer: Node) -> Iterator[tuple[Node, list[Node]]]:
         """Each element that the loop writes, with the tests that say whether it gets that far."""
         kernel, first = self._kernel, statements_of(loop.init)
         if len(first) != 1 or not isinstance(first[0], c_ast.Decl) or not first[0].init:
             return
-        own = kernel.types.of(first[0])
-        if loop.cond is None or escaping_jumps(loop.stmt) or not isinstance(own, Number):
+        c_type = kernel.types.of(first[0])
+        if loop.cond is None or escaping_jumps(loop.stmt) or not isinstance(c_type, Number):
             return
         start = first[0].init
-        if kernel.types.of(start) != own:
-            start = cast(str(own), start)
+        if kernel.types.of(start) != c_type:
+            start = cast(str(c_type), start)
         test = with_values(loop.cond, {first[0].name: start})
         if not self._is_fixed([test], outer):
             return

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from pycparser import c_ast
 
@@ -11,15 +12,24 @@ from tuner.clc.reading import read
 from tuner.clc.tree import Node, SourceError, called_name, find, parameters_of
 from tuner.rewriting.comments import as_text, with_comments
 from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.reading import with_float_literals
+from tuner.rewriting.normal_form import in_normal_form, with_float_literals
+from tuner.rewriting.rewrites import Rewrites
 from tuner.rewriting.syntax import NameSupply, ObstacleError, is_comment, size_of
-from tuner.rewriting.variant import prepared
+from tuner.rewriting.variant import OriginalLaunch
 from tuner.space.source import render_own_template
 
 # A larger kernel would take seconds to rewrite for each config.
-_MOST_NODES = 10_000
+_MOST_KERNEL_NODES = 10_000
 
 Buffers = tuple[frozenset[str], ...]
+
+
+class Variant(NamedTuple):
+    function: Node
+    # The code of each function that the rewrites made for it.
+    helpers: Mapping[str, str]
+    rewrites: Rewrites
+    launch: OriginalLaunch
 
 
 def _function_name(item: Node) -> str | None:
@@ -65,7 +75,7 @@ class Program:
     def kernel(self, name: str, buffers: Buffers) -> Kernel:
         """In normal form. `buffers` has the buffers that each argument may be."""
         if (name, buffers) not in self._kernels:
-            self._kernels[name, buffers] = prepared(self._as_written(name, buffers))
+            self._kernels[name, buffers] = in_normal_form(self._as_written(name, buffers))
         return self._kernels[name, buffers]
 
     def _as_written(self, name: str, buffers: Buffers) -> Kernel:
@@ -73,8 +83,8 @@ class Program:
         if len(functions) != 1:
             raise ObstacleError(f"the source has no kernel {name}")
         (function,) = functions
-        if size_of(function) > _MOST_NODES:
-            raise ObstacleError(f"it has over {_MOST_NODES:,} operations and names")
+        if size_of(function) > _MOST_KERNEL_NODES:
+            raise ObstacleError(f"it has over {_MOST_KERNEL_NODES:,} operations and names")
         parameters = parameters_of(function)
         if len(parameters) != len(buffers):
             raise ObstacleError("it gets another number of arguments than it takes", function.decl)
@@ -85,17 +95,17 @@ class Program:
         kernel = Kernel(others, function, (), {}, NameSupply(self._words))
         # An argument that is no buffer, such as local memory, is a memory of its own.
         memory = {
-            each.name: own or frozenset([f"argument {each.name}"])
-            for each, own in zip(parameters, buffers, strict=True)
+            each.name: given or frozenset([f"argument {each.name}"])
+            for each, given in zip(parameters, buffers, strict=True)
             if kernel.is_address(each)
         }
         return Kernel(others, function, (), memory, kernel.names)
 
-    def text(self, variants: Mapping[str, tuple[Node, Mapping[str, str]]]) -> str:
-        """`variants` has the function of each rewritten kernel, and the code that this calls."""
+    def text(self, variants: Mapping[str, Variant]) -> str:
+        """`variants` has the rewritten kernels by name."""
         return "".join(self._pieces(variants))
 
-    def _pieces(self, variants: Mapping[str, tuple[Node, Mapping[str, str]]]) -> Iterator[str]:
+    def _pieces(self, variants: Mapping[str, Variant]) -> Iterator[str]:
         written: set[str] = set()
         comments: list[Node] = []
         for item in self._items:
@@ -107,7 +117,7 @@ class Program:
                 # A prototype would no longer fit.
                 if not isinstance(item, c_ast.FuncDef):
                     continue
-                item, helpers = variants[name]
+                item, helpers = variants[name].function, variants[name].helpers
                 if helpers or "CONVERT" in printed(item):
                     new = [code for name, code in helpers.items() if name not in written]
                     yield render_own_template("rewriting/helpers.mako", functions=new)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
+import numpy as np
 from pycparser import c_ast
 
 from tuner.clc.tree import LOOPS, Node, find, replaced, with_children
@@ -27,7 +28,7 @@ def with_restrict(kernel: Kernel, shares_writes: bool) -> Kernel:
     """A buffer that only one argument names is `restrict`, and one that is only read is `const`.
 
     A call never lets an output overlap another array. But a compiler may move the accesses of a
-    `restrict` pointer past a barrier. So if work-items share what they write, that gets none.
+    `restrict` pointer past a barrier. So a written buffer gets none if work-items share it.
     """
     called = kernel.called_by(kernel.function)
     shares_writes |= "barrier" in called or any(map(ATOMIC.fullmatch, called))
@@ -56,7 +57,7 @@ def with_restrict(kernel: Kernel, shares_writes: bool) -> Kernel:
             each = each if pointer is each.type else replaced(each, type=pointer)
         parameters.append(each)
     if parameters == kernel.parameters:
-        raise ObstacleError("no pointer can get it, or all have it")
+        raise ObstacleError("no pointer can be made restrict, or all already are")
     return kernel.with_parameters(parameters)
 
 
@@ -82,15 +83,11 @@ def with_constants(kernel: Kernel, values: Mapping[int, int]) -> Kernel:
         dtype = kernel.dtype(each)
         if at in values and dtype is not None and dtype.kind in "iu":
             # The kernel gets the bytes of its argument, whose sign it may take another way.
-            value = int.from_bytes(
-                (values[at] % 2 ** (8 * dtype.itemsize)).to_bytes(dtype.itemsize, "little"),
-                "little",
-                signed=dtype.kind == "i",
-            )
+            value = int(np.array(values[at]).astype(dtype))
             plain = assignable(each)
-            own = replaced(plain.type, quals=[*plain.type.quals, "const"])
+            constant = replaced(plain.type, quals=[*plain.type.quals, "const"])
             suffix = "UL" if value >= 2**63 else ""
-            constants.append(replaced(plain, type=own, init=expression(f"{value}{suffix}")))
+            constants.append(replaced(plain, type=constant, init=expression(f"{value}{suffix}")))
             each = renamed(each, kernel.names.new(f"{each.name}_unused"))
         parameters.append(each)
     if not constants:

@@ -1,9 +1,10 @@
 """The parameters of the rewriter: their names, their values, and which of them go together."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from tuner.errors import RequestError, suggestion
 from tuner.trial import Value
 
 # Each rewrite that a user can list, with its parameters.
@@ -20,13 +21,13 @@ REWRITES = {
     "constant_sizes": ("constant_sizes",),
     "private_sum": ("private_sum",),
     "unroll": ("unroll",),
-    "fast_math": ("fast_math",),
 }
 # The rewrites that change the launch.
-OF_THE_GRID = ("local_size", "merge", "vector", "swap_axes", "split_sum", "local_memory")
+GRID_REWRITES = ("local_size", "merge", "vector", "swap_axes", "split_sum", "local_memory")
 # For each swap, the original axis that each axis of the new grid stands for.
 ORDERS = {"none": (0, 1, 2), "xy": (1, 0, 2), "xz": (2, 1, 0)}
-FAST_MATH = "-cl-fast-relaxed-math"
+# A user can list this too. It is a compiler option, and changes no kernel's source.
+FAST_MATH = "fast_math"
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,6 @@ class Rewrites:
     private_sum: bool = False
     # With 0, the compiler decides.
     unroll: int = 0
-    fast_math: bool = False
 
     @property
     def local(self) -> tuple[int, int, int]:
@@ -82,7 +82,10 @@ class Rewrites:
 
     @property
     def changes_the_grid(self) -> bool:
-        return any(map(self.uses, OF_THE_GRID))
+        return any(map(self.uses, GRID_REWRITES))
+
+    def without(self, rewrite: str) -> "Rewrites":
+        return replace(self, **{name: OFF[name] for name in REWRITES[rewrite]}).tidied()
 
     def tidied(self) -> "Rewrites":
         """Without the settings that have no effect."""
@@ -100,10 +103,10 @@ OFF: dict[str, Any] = {field.name: field.default for field in fields(Rewrites)}
 
 def values_of(name: str, rank: int) -> tuple[Value, ...]:
     """A parameter's values on a grid of so many axes. The first one turns it off."""
-    kind, _, axis = name.rpartition("_")
+    axis = name.rpartition("_")[2]
     if axis in ("x", "y", "z") and "xyz".index(axis) >= rank:
         return (OFF[name],)
-    if kind == "local" and axis != "tile":
+    if name in ("local_x", "local_y", "local_z"):
         most = {"x": 1024 if rank == 1 else 256, "y": 32, "z": 16}[axis]
         return (0, *(2**power for power in range(most.bit_length())))
     listed: dict[str, tuple[Value, ...]] = {
@@ -120,22 +123,13 @@ def values_of(name: str, rank: int) -> tuple[Value, ...]:
     return listed.get(name, (False, True))
 
 
-# Each takes the parameters that it names. One that a space lacks is off.
-CONSTRAINTS: list[Callable[..., bool]] = [
-    lambda local_x, local_by_driver: local_x == 0 or not local_by_driver,
-    lambda merge_x, strided_x: merge_x > 1 or not strided_x,
-    lambda merge_y, strided_y: merge_y > 1 or not strided_y,
-    lambda merge_z, strided_z: merge_z > 1 or not strided_z,
-    lambda vector, vector_loop: vector == 1 or vector_loop == 1,
-    lambda local_tile, vector, vector_loop: local_tile == 0 or vector * vector_loop == 1,
-    lambda local_tile, local_x: local_tile == 0 or local_x > 0,
-    lambda split_sum, local_x: split_sum == 1 or local_x > 0,
-    lambda split_sum, vector, vector_loop: split_sum == 1 or vector * vector_loop == 1,
-    lambda split_sum, merge_x, merge_y, merge_z: split_sum == 1 or merge_x * merge_y * merge_z == 1,
-    # These two handle the edges in their own ways.
-    lambda split_sum, local_tile: split_sum == 1 or local_tile == 0,
-    lambda clamp_edges, split_sum, local_tile: not clamp_edges or split_sum + local_tile == 1,
-    lambda clamp_edges, merge_x, merge_y, merge_z, vector: (
-        not clamp_edges or merge_x * merge_y * merge_z * vector > 1
-    ),
-]
+def allowed_rewrites(rewrite: bool | Sequence[str]) -> list[str]:
+    """From the argument `rewrite` of a space, which is not false."""
+    if isinstance(rewrite, str):
+        rewrite = [rewrite]
+    listed = [*rewrite] if isinstance(rewrite, Iterable) else ["all"]
+    known = [*REWRITES, FAST_MATH, "all"]
+    for name in listed:
+        if name not in known:
+            raise RequestError(f"{name!r} is no rewrite. {suggestion(name, known)}")
+    return [*listed, *REWRITES] if "all" in listed else listed

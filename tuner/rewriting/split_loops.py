@@ -4,15 +4,19 @@ The loop's iterations must be independent but for its totals, as `loops.py` chec
 a part of each total. So a sum of floats is added in another order, and may round differently.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 from pycparser import c_ast
 
 from tuner.clc.tree import LOOPS, Node, cast, find, replaced
 from tuner.clc.types import Number
+from tuner.rewriting.access import is_along_a_row
 from tuner.rewriting.clamping import only_if
+from tuner.rewriting.grid import Axis, after_the_ids
 from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.loops import CountedLoop, Total, counted, totals_of
+from tuner.rewriting.loops import CountedLoop, Reduction, counted, reductions_of
 from tuner.rewriting.syntax import (
     ObstacleError,
     block,
@@ -32,15 +36,15 @@ from tuner.rewriting.vectors import Vectoriser
 _BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 
 
-def independent_loops(
+def _independent_loops(
     kernel: Kernel, loops: list[Node]
-) -> dict[Node, tuple[CountedLoop, list[Total]]]:
+) -> dict[Node, tuple[CountedLoop, list[Reduction]]]:
     """Raises the first obstacle if none of the loops can be split."""
     found, obstacles = {}, []
     for node in loops:
         try:
             loop = counted(kernel, node)
-            found[node] = loop, totals_of(kernel, loop)
+            found[node] = loop, reductions_of(kernel, loop)
         except ObstacleError as obstacle:
             obstacles.append(obstacle)
     if not found:
@@ -51,7 +55,7 @@ def independent_loops(
 def with_vector_loops(kernel: Kernel, lanes: Lanes) -> Kernel:
     """Each innermost loop that allows it runs several iterations at once."""
     innermost = [x for x in find(kernel.function.body, *LOOPS) if not has_inner_loop(x)]
-    found = independent_loops(kernel, innermost)
+    found = _independent_loops(kernel, innermost)
 
     def changed(node: Node) -> Node | None:
         return _on_vectors(kernel, *found[node], lanes) if node in found else None
@@ -59,7 +63,7 @@ def with_vector_loops(kernel: Kernel, lanes: Lanes) -> Kernel:
     return kernel.with_body(substituted(each, changed) for each in kernel.body)
 
 
-def _on_vectors(kernel: Kernel, loop: CountedLoop, totals: list[Total], lanes: Lanes) -> Node:
+def _on_vectors(kernel: Kernel, loop: CountedLoop, totals: list[Reduction], lanes: Lanes) -> Node:
     parts = {total.name: kernel.names.new(f"{total.name}_parts") for total in totals}
     seeds = {loop.counter: 1, **dict.fromkeys(parts)}
     body = Vectoriser(kernel, seeds, lanes, loop.body).statements(loop.body)
@@ -91,32 +95,52 @@ class Team:
     inside: str
 
 
-def with_shared_loops(kernel: Kernel, team: Team) -> Kernel:
+def with_teams(kernel: Kernel, axes: Sequence[Axis], size: int) -> Kernel:
+    """Along x, each original work-item becomes a team of `size`. The axes have the new group."""
+    group = [axis.group or 1 for axis in axes]
+    teams = group[0] // size
+    member, slot, inside = map(kernel.names.new, ("member", "slot", "inside"))
+    # Neighbours in the group should read neighbours in memory.
+    if is_along_a_row(kernel, axes[0].id):
+        team, in_team, step = f"(int)get_local_id(0) / {size}", f"get_local_id(0) % {size}", 1
+    else:
+        team, in_team, step = f"(int)get_local_id(0) % {teams}", f"get_local_id(0) / {teams}", teams
+    text = f"const int {axes[0].id} = (int)get_group_id(0) * {teams} + {team};"
+    in_group = "get_local_id(0)"
+    for axis in axes[1:]:
+        text += f"const int {axis.id} = get_global_id({axis.number});"
+        in_group += f" + get_local_id({axis.number}) * {prod(group[: axis.number])}"
+    text += f"const int {member} = {in_team}; const int {slot} = {in_group};"
+    text += f"const int {inside} = {' && '.join(f'{x.id} < {x.end}' for x in axes)};"
+    kernel = _with_team_loops(kernel, Team(size, member, slot, step, prod(group), inside))
+    return kernel.with_body([*code(text), *after_the_ids(kernel, [axis.id for axis in axes])])
+
+
+def _with_team_loops(kernel: Kernel, team: Team) -> Kernel:
     """Outside the split loops, all members repeat what only reads. The first does the rest."""
-    found = independent_loops(kernel, [x for x in kernel.body if isinstance(x, LOOPS)])
+    found = _independent_loops(kernel, [x for x in kernel.body if isinstance(x, LOOPS)])
     if kernel.escaped:
-        raise ObstacleError(
-            "a pointer leads to a private variable", kernel.declarations[min(kernel.escaped)]
-        )
-    leads = f"{team.inside} && {team.member} == 0"
+        cause = kernel.declarations[min(kernel.escaped)]
+        raise ObstacleError("a pointer leads to a private variable", cause)
     # The variables that only the first member has.
     of_the_first: set[str] = set()
     body, arrays = [], []
     for node in kernel.body:
-        uses = {*variables(node)}
-        sums = (
-            {total.name for total in found[node][1] if total.op == "+"} if node in found else set()
-        )
-        if node in found and of_the_first.isdisjoint(uses - sums):
-            own_arrays, statements = _shared(kernel, *found[node], team)
-            arrays += own_arrays
-            body += statements
-        elif (
-            uses & of_the_first or kernel.written(node) or kernel.touched(node) & kernel.all_written
-        ):
+        needs_the_first = of_the_first & {*variables(node)}
+        if node in found:
+            loop, totals = found[node]
+            # The parts of a sum start from 0, so they do not need its value.
+            if needs_the_first <= {total.name for total in totals if total.op == "+"}:
+                new_arrays, statements = _shared(kernel, loop, totals, team)
+                arrays += new_arrays
+                body += statements
+                continue
+        uses_written = kernel.memory_written(node) or kernel.memory_used(node) & kernel.all_written
+        evaluated = node.init if isinstance(node, c_ast.Decl) else node
+        if needs_the_first or uses_written:
             of_the_first.update(kernel.assigned(node), declared(node))
-            body += only_if(kernel, leads, node)
-        elif kernel.may_fault(node.init or block([]) if isinstance(node, c_ast.Decl) else node):
+            body += only_if(kernel, f"{team.inside} && {team.member} == 0", node)
+        elif evaluated is not None and kernel.may_fault(evaluated):
             body += only_if(kernel, team.inside, node)
         else:
             body.append(node)
@@ -126,16 +150,16 @@ def with_shared_loops(kernel: Kernel, team: Team) -> Kernel:
 
 
 def _shared(
-    kernel: Kernel, loop: CountedLoop, totals: list[Total], team: Team
+    kernel: Kernel, loop: CountedLoop, totals: list[Reduction], team: Team
 ) -> tuple[list[Node], list[Node]]:
     """The local arrays and the statements that take the loop's place."""
     parts = {total.name: kernel.names.new(f"{total.name}_part") for total in totals}
     arrays, before, after = [], [], []
     for total in totals:
-        own, part = Number(total.dtype), parts[total.name]
+        c_type, part = Number(total.dtype), parts[total.name]
         array, half = kernel.names.new(f"{total.name}_parts"), kernel.names.new("apart")
-        arrays += code(f"__local {own} {array}[{team.group_size}];")
-        before += code(f"{own} {part} = $first;", first=total.first_part())
+        arrays += code(f"__local {c_type} {array}[{team.group_size}];")
+        before += code(f"{c_type} {part} = $first;", first=total.first_part())
         mine = expression(f"{array}[{team.slot}]")
         after += code(
             f"$mine = {part}; {_BARRIER}"
@@ -162,7 +186,7 @@ def _shared(
         body=statements_of(body),
     )
     fence = []
-    if kernel.touched(loop.node) & kernel.all_written:
+    if kernel.memory_used(loop.node) & kernel.all_written:
         fence = code("barrier(CLK_GLOBAL_MEM_FENCE);")
     note = comment(f"{team.size} work-items share this loop.")
     return arrays, [note, *before, *fence, *shared, *fence, *after]

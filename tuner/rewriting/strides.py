@@ -45,8 +45,8 @@ class Strides:
     ) -> None:
         self._kernel, self._types, self._seeds = kernel, kernel.types, seeds
         statements = kernel.body if region is None else [*region]
-        own = kernel.escaped & declared(block(statements))
-        self.of_variable: dict[str, Stride] = {**dict.fromkeys(own), **seeds}
+        escaped = kernel.escaped & declared(block(statements))
+        self.of_variable: dict[str, Stride] = {**dict.fromkeys(escaped), **seeds}
         # The variables whose arithmetic may wrap around between neighbours.
         self._wrapping: set[str] = set()
         # The branches and loops in which neighbours may take different ways.
@@ -114,8 +114,8 @@ class Strides:
         elif (target := target_of(node)) and isinstance(target, c_ast.ID):
             name, value = kernel.variable_of(target), new_value(node)
         if name and value is not None and kernel.is_pure(value):
-            own = self._types.of(node)
-            self._assign(name, self._converted(own, value), self._may_wrap_in(own, value))
+            c_type = self._types.of(node)
+            self._assign(name, self._converted(c_type, value), self._may_wrap_in(c_type, value))
             return
         changed = [*kernel.assigned(node), *declared(node)]
         is_varying = any(self.of_variable.get(each, 0) != 0 for each in changed)
@@ -148,31 +148,31 @@ class Strides:
     def _computed(self, node: Node) -> Stride:
         if called_name(node) == AGREED:
             return 0
-        if called_name(node) and self._kernel.counts_its_runs(node):
+        if called_name(node) and self._kernel.has_effects_per_run(node):
             return None
         if all(self.of(each) == 0 for each in operands(node)):
             return 0
-        own = self._types.of(node)
+        c_type = self._types.of(node)
         match node:
             case c_ast.Cast():
-                return self._converted(own, node.expr)
+                return self._converted(c_type, node.expr)
             case c_ast.UnaryOp(op="&") if isinstance(node.expr, c_ast.ArrayRef):
-                return None if self.may_jump(node.expr) else self.of_address(node.expr)
-            case c_ast.BinaryOp(op="+" | "-") if isinstance(own, Pointer):
+                return None if self.index_may_wrap(node.expr) else self.of_address(node.expr)
+            case c_ast.BinaryOp(op="+" | "-") if isinstance(c_type, Pointer):
                 stride = _sum(node.op, self.of(node.left), self.of(node.right))
-                return None if self.may_jump(node) else stride
+                return None if self.index_may_wrap(node) else stride
             case c_ast.BinaryOp(op="+" | "-"):
-                left, right = (self._converted(own, each) for each in (node.left, node.right))
+                left, right = (self._converted(c_type, each) for each in (node.left, node.right))
                 return _sum(node.op, left, right)
             case c_ast.BinaryOp(op="*"):
                 for part, other in ((node.left, node.right), (node.right, node.left)):
-                    stride, factor = self._converted(own, part), self._types.value(other)
+                    stride, factor = self._converted(c_type, part), self._types.value(other)
                     if stride is not None and factor is not None:
                         return stride * factor
         return None
 
     def of_address(self, access: Node) -> Stride:
-        """In elements. It holds if all neighbours make the access, or unless it `may_jump`."""
+        """In elements. If its `index_may_wrap`, this holds only where all neighbours use it."""
         if isinstance(access, c_ast.ArrayRef):
             is_flat = isinstance(self._types.of(access.name), Pointer | Array)
             if is_flat:
@@ -181,24 +181,24 @@ class Strides:
             return self.of(access.expr)
         return None if self.varies(access) else 0
 
-    def may_jump(self, address: Node) -> bool:
+    def index_may_wrap(self, address: Node) -> bool:
         """Whether its index may wrap around, as that of `a[i - 1u]` does where i is 0."""
         dtypes = {each: self._kernel.dtype(each) for each in operands(address)}
         return any(self._may_wrap(x) for x, dtype in dtypes.items() if dtype in (INT, UINT))
 
     def _converted(self, wanted: Type, node: Node) -> Stride:
-        stride, own = self.of(node), self._types.of(node)
+        stride, c_type = self.of(node), self._types.of(node)
         if not stride:
             return stride
         if isinstance(wanted, Pointer):
-            return stride if isinstance(own, Pointer) and own.to == wanted.to else None
-        source, target = scalar_dtype(own), scalar_dtype(wanted)
+            return stride if isinstance(c_type, Pointer) and c_type.to == wanted.to else None
+        source, target = scalar_dtype(c_type), scalar_dtype(wanted)
         if source is None or target is None or target.kind not in "iu" or target.itemsize < 4:
             return None
         return None if target.itemsize > source.itemsize and self._may_wrap(node) else stride
 
     def _may_wrap(self, node: Node) -> bool:
-        """Signed arithmetic must not overflow, and a place in the grid fits any type."""
+        """Signed arithmetic must not overflow, and an id in the grid fits any type."""
         if not self.of(node):
             return False
         if isinstance(node, c_ast.ID):
@@ -214,7 +214,7 @@ class Strides:
         return bool(self.of(node)) and not self._is_a_seed(node)
 
     def _is_a_seed(self, node: Node) -> bool:
-        """Whether it is a place in the grid, under any name and type."""
+        """Whether it is an id in the grid, under any name and type."""
         while isinstance(node, c_ast.Cast):
             node = node.expr
         if not isinstance(node, c_ast.ID):

@@ -240,7 +240,9 @@ def renamed(declaration: Node, name: str) -> Node:
 
 def assignable(declaration: Node) -> Node:
     """The declaration without its value, and without `const`."""
-    own = declaration.type
-    if isinstance(own, c_ast.TypeDecl | c_ast.PtrDecl):
-        own = replaced(own, quals=[word for word in own.quals if word not in _CONSTANT])
-    return replaced(declaration, type=own, init=None)
+    declarator = declaration.type
+    if isinstance(declarator, c_ast.TypeDecl | c_ast.PtrDecl):
+        declarator = replaced(
+            declarator, quals=[word for word in declarator.quals if word not in _CONSTANT]
+        )
+    return replaced(declaration, type=declarator, init=None)

@@ -61,8 +61,8 @@ class VectorExpressions:
     before: list[Node]
 
     def as_type(self, dtype: Dtype, node: Node, mask: Mask | None) -> Vector:
-        own = lane_dtype(self.kernel, node)
-        if not self.strides.varies(node) and own is not None and own != dtype:
+        source = lane_dtype(self.kernel, node)
+        if not self.strides.varies(node) and source is not None and source != dtype:
             node = cast(str(Number(dtype)), node)
         return self.lanes.converted(dtype, self.of(node, mask))
 
@@ -156,8 +156,8 @@ class VectorExpressions:
             test = self._kept("test", self.lanes.mask(test))
         sides = []
         for side, runs in ((node.iftrue, test), (node.iffalse, self.lanes.negated(test))):
-            own = self.narrowed(mask, runs) if self.kernel.may_fault(side) else mask
-            sides.append(self.as_type(dtype, side, own))
+            side_mask = self.narrowed(mask, runs) if self.kernel.may_fault(side) else mask
+            sides.append(self.as_type(dtype, side, side_mask))
         return self.lanes.choice(test, *sides)
 
     def _binary(self, node: Node, dtype: Dtype, mask: Mask | None) -> Vector:
@@ -246,14 +246,14 @@ class VectorExpressions:
         """
         if dtype == BOOL or not self._space(node):
             raise UntranslatableError
-        if self.strides.of_address(node) == 1 and not (mask and self.strides.may_jump(node)):
+        if self.strides.of_address(node) == 1 and not (mask and self.strides.index_may_wrap(node)):
             return c_ast.UnaryOp("&", node), None, 1
         if not isinstance(node, c_ast.ArrayRef) or self.strides.varies(node.name):
             raise UntranslatableError
-        usual, own = self.strides.likely(node.subscript), self.kernel.dtype(node.subscript)
-        if usual is None or usual not in (0, 1) or own is None:
+        usual, index_type = self.strides.likely(node.subscript), self.kernel.dtype(node.subscript)
+        if usual is None or usual not in (0, 1) or index_type is None:
             raise UntranslatableError
-        index = self.as_type(promoted(own), node.subscript, mask)
+        index = self.as_type(promoted(index_type), node.subscript, mask)
         return node.name, self._kept("index", index), usual
 
     def _first(self, pointer: Node, index: Vector | None) -> Node:

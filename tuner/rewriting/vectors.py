@@ -24,7 +24,7 @@ from tuner.rewriting.comments import as_text, with_hints_outside
 from tuner.rewriting.jumps import last_statements
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.merging import ONE_BY_ONE, Merger
-from tuner.rewriting.reading import as_a_kernel
+from tuner.rewriting.normal_form import as_a_kernel
 from tuner.rewriting.strides import Stride
 from tuner.rewriting.syntax import (
     assignable,
@@ -49,10 +49,10 @@ from tuner.rewriting.vector_expressions import (
 from tuner.rewriting.vector_values import Lanes, Vector
 
 
-def vectorised(kernel: Kernel, place: str, lanes: Lanes) -> Kernel:
-    """`place` is the variable with a work-item's place. The lanes are it and those that follow."""
+def vectorised(kernel: Kernel, item_id: str, lanes: Lanes) -> Kernel:
+    """`item_id` is the variable with a work-item's id. The lanes are it and those that follow."""
     return kernel.with_body(
-        Vectoriser(kernel, {place: 1}, lanes, kernel.body).statements(kernel.body)
+        Vectoriser(kernel, {item_id: 1}, lanes, kernel.body).statements(kernel.body)
     )
 
 
@@ -100,8 +100,8 @@ class Vectoriser(Merger):
         return dtype is not None and dtype.name != "float16"
 
     def _element_dtype(self, declaration: Node) -> Dtype | None:
-        own = self._kernel.types.of(declaration)
-        if isinstance(own, Array) and not isinstance(declaration.type, c_ast.ArrayDecl):
+        c_type = self._kernel.types.of(declaration)
+        if isinstance(c_type, Array) and not isinstance(declaration.type, c_ast.ArrayDecl):
             return None
         node = declaration.type
         while isinstance(node, c_ast.ArrayDecl):
@@ -127,9 +127,9 @@ class Vectoriser(Merger):
 
     def _agreement(self, test: Node) -> list[Node]:
         lanes = self._lanes
-        own = self._values.narrowed(None, self._values.of(test, None), "test").vector
+        mask = self._values.narrowed(None, self._values.of(test, None), "test").vector
         text = f"if ($any && !$all) {{ goto {ONE_BY_ONE}; }}"
-        return [*self._taken(), *code(text, any=lanes.in_any(own), all=lanes.in_all(own))]
+        return [*self._taken(), *code(text, any=lanes.in_any(mask), all=lanes.in_all(mask))]
 
     def _taken(self) -> list[Node]:
         before, self._values.before = self._values.before, []
@@ -177,11 +177,13 @@ class Vectoriser(Merger):
             assignment = c_ast.Assignment("=", c_ast.ID(name), value)
             return self._one_by_one(assignment)
         # A list is no value, so each lane fills a variable of its own and copies that.
-        own = self._kernel.types.of(declaration)
-        if isinstance(own, Array) and (isinstance(own.to, Array) or own.length is None):
+        c_type = self._kernel.types.of(declaration)
+        if isinstance(c_type, Array) and (isinstance(c_type.to, Array) or c_type.length is None):
             raise UntranslatableError
         filled = self._kernel.names.new(f"{name}_listed")
-        parts = [f"[{at}]" for at in range(own.length or 0)] if isinstance(own, Array) else [""]
+        parts = (
+            [f"[{at}]" for at in range(c_type.length or 0)] if isinstance(c_type, Array) else [""]
+        )
         copies = code("".join(f"{name}{part} = {filled}{part};" for part in parts))
         return self._one_by_one(block([renamed(declaration, filled), *copies]))
 
@@ -211,7 +213,7 @@ class Vectoriser(Merger):
         return [c_ast.If(mask.lane(at), block([copy]), None) for at, copy in enumerate(copies)]
 
     def _for_one(self, node: Node, item: int) -> Node:
-        own = set() if isinstance(node, c_ast.Decl) else declared(node)
+        inner = set() if isinstance(node, c_ast.Decl) else declared(node)
 
         def in_its_lane(each: Node) -> Node | None:
             if getattr(each, "op", "") == "=" and self._kernel.dtype(each.lvalue) == BOOL:
@@ -220,7 +222,7 @@ class Vectoriser(Merger):
             root, subscripts = each, list[Node]()
             while isinstance(root, c_ast.ArrayRef):
                 root, subscripts = root.name, [root.subscript, *subscripts]
-            if not isinstance(root, c_ast.ID) or root.name in own:
+            if not isinstance(root, c_ast.ID) or root.name in inner:
                 return None
             if root.name not in self._vectors:
                 return None if subscripts else self._variable(root.name, item)
@@ -346,13 +348,13 @@ def _on_vectors(
     if function in caller.functions_called_by(function.body):
         raise UntranslatableError
     result = caller.names.new("result")
-    own = as_a_kernel(function, caller, result)
-    parameters = own.parameters
+    callee = as_a_kernel(function, caller, result)
+    parameters = callee.parameters
     for at, dtype in varying.items():
         parameters[at] = _as_vectors(parameters[at], lanes.type_name(dtype))
     mask = Mask(caller.names.new("active"), may_be_empty=False) if is_masked else None
     seeds = dict.fromkeys([result, *(parameters[at].name for at in varying)])
-    body = Vectoriser(own, seeds, lanes, own.body, mask).statements(own.body)
+    body = Vectoriser(callee, seeds, lanes, callee.body, mask).statements(callee.body)
     returned = caller.types.of(function)
     assert isinstance(returned, Number)
     if mask:

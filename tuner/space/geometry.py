@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -42,6 +43,9 @@ def extent(label: str, given: Any) -> tuple[int, ...]:
 class LaunchRule:
     """A `Launch` with its names resolved."""
 
+    # The launches whose limits hold in place of its own.
+    limited_by: "Sequence[LaunchRule] | None" = None
+
     def __init__(
         self,
         launch: Launch,
@@ -67,6 +71,11 @@ class LaunchRule:
             self._declared(f"argument {position} of {self.kernel}", given, dims, scope)
             for position, given in enumerate(launch.args)
         ]
+
+    def changed(self, **fields: Any) -> "LaunchRule":
+        other = copy(self)
+        vars(other).update(fields)
+        return other
 
     def _declared(
         self, label: str, given: Any, dims: Collection[str], scope: Scope
@@ -95,6 +104,8 @@ class LaunchRule:
 
     def limits(self, device: Device) -> list[Expression]:
         """Constraints that keep a launch within what the device can do."""
+        if self.limited_by is not None:
+            return [limit for rule in self.limited_by for limit in rule.limits(device)]
 
         def group_fits(**values: Any) -> bool:
             group = self._group(values) or ()

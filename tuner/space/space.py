@@ -82,7 +82,7 @@ class Space:
         source: OpenCL C, as text or a `Path`. Parameters reach it as macros.
         template: A Mako template, as text or a `Path`, in place of `source`.
         params: The values to try for each parameter, such as `{"WG": [32, 64]}`.
-        rewrite: Generates variants: a bool, or a list of rewrites. Default: if there are no params.
+        rewrite: `True`, `False` or a list of rewrites to search. Default: `True` without `params`.
         dims: Each dimension of the problem, with its default length.
         optional_dims: Dimensions that a size may leave out: each one's default, or its choices.
         buffers: The arrays that the kernels use, as a list of `Buffer`.

@@ -65,7 +65,7 @@ class Result:
         db: The database file, or `None` for the default one.
         rule: After a range search, its `Rule`. `size` and `best` then show one size of the range.
         held_out: For each searched size of a range, the share that a rule fitted without it got.
-        worth: For each rewrite of the winner, how many times as long the kernel takes without it.
+        worth: The winner's speed-up from each of its rewrites. `None` if another one needs it.
         direct: Under `call`, the `Trial` of the best strategies for arrays from `Tuned.empty`.
         direct_gain: Their speed over the winner's on ordinary arrays, or 1 if there is no gain.
         parts: After a search on two devices, each one's own `Result`. `best` then has the `share`.

@@ -49,7 +49,7 @@ class _Tile:
 
     element: Number
     # The axes along which the address differs, and those along which it is the same.
-    own: list[Axis]
+    varying: list[Axis]
     shared: list[Axis]
     loads: list[Node] = field(default_factory=list)
     name: str = ""
@@ -67,7 +67,7 @@ class _Tile:
     @property
     def width(self) -> int:
         """A row has one spare element, so that a column does not fall into one bank."""
-        return _size(self.own) + bool(self.own)
+        return _size(self.varying) + bool(self.varying)
 
     @property
     def row_bytes(self) -> int:
@@ -115,8 +115,8 @@ class _Staging:
         if not isinstance(node, (c_ast.If, c_ast.Compound, *LOOPS)) or is_way_out(node):
             return node
         if any(node in strides.divergent for strides in self._along.values()):
-            for loop in find(node, *LOOPS)[:1]:
-                self._obstacles.append(ObstacleError("the loop differs within a group", loop))
+            if loops := find(node, *LOOPS):
+                self._obstacles.append(ObstacleError("the loop differs within a group", loops[0]))
             return node
         if isinstance(node, LOOPS):
             try:
@@ -132,10 +132,10 @@ class _Staging:
         for part in (x for each in loop.body if is_simple(each) for x in certain_parts(each)):
             if part in taken or not kernel.is_access(part) or called_name(part):
                 continue
-            own, written = kernel.types.of(part), kernel.written_out(part, declared(loop.node.stmt))
-            is_plain = isinstance(own, Number) and own.dtype.name not in ("bool", "float16")
+            c_type, written = kernel.types.of(part), kernel.expanded(part, declared(loop.node.stmt))
+            is_plain = isinstance(c_type, Number) and c_type.dtype.name not in ("bool", "float16")
             is_read_only = (
-                kernel.memory_of(part) and not kernel.touched(written) & kernel.all_written
+                kernel.memory_of(part) and not kernel.memory_used(written) & kernel.all_written
             )
             if not (is_plain and is_read_only and loop.counter in variables(written)):
                 continue
@@ -173,7 +173,7 @@ class _Staging:
             self._arrays += code(f"__local {tile.type} {tile.name}[{depth}][{tile.width}];")
             filling += self._filling(tile, counter, row, depth)
             values[tile.name] = kernel.names.new(f"{memory}_tiled")
-            element = f"{tile.name}[{row}][{_number_among(tile.own)}]"
+            element = f"{tile.name}[{row}][{_number_among(tile.varying)}]"
             reading += code(f"const {tile.type} {values[tile.name]} = {element};")
 
         def from_a_tile(node: Node) -> Node | None:
@@ -198,19 +198,19 @@ class _Staging:
     def _tile_for(self, load: Node, tiles: list[_Tile]) -> _Tile:
         element = self._kernel.types.of(load)
         assert isinstance(element, Number)
-        own = [axis for axis in self._axes if self._along[axis].varies(load)]
+        varying = [axis for axis in self._axes if self._along[axis].varies(load)]
         for tile in tiles:
-            if (tile.element, tile.own) == (element, own) and tile.has_room:
+            if (tile.element, tile.varying) == (element, varying) and tile.has_room:
                 return tile
-        tiles.append(_Tile(element, own, [axis for axis in self._axes if axis not in own]))
+        tiles.append(_Tile(element, varying, [axis for axis in self._axes if axis not in varying]))
         return tiles[-1]
 
     def _filling(self, tile: _Tile, counter: str, row: str, depth: int) -> list[Node]:
-        own = self._kernel.types.of(self._kernel.declarations[counter])
-        later = {counter: expression(f"({own})({counter} + {row})")}
+        c_type = self._kernel.types.of(self._kernel.declarations[counter])
+        later = {counter: expression(f"({c_type})({counter} + {row})")}
         loads = [with_values(load, later) for load in tile.loads]
         value = expression(f"({tile.type})$loads", loads=c_ast.ExprList(loads))
-        store = code(f"{tile.name}[{row}][{_number_among(tile.own)}] = $value;", value=value)
+        store = code(f"{tile.name}[{row}][{_number_among(tile.varying)}] = $value;", value=value)
         sharers, turn = _size(tile.shared), self._kernel.names.new("turn")
         if depth % sharers:
             store = code(f"if ({row} < {depth}) {{ $store; }}", store=store)

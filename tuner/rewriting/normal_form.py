@@ -9,6 +9,7 @@ from tuner.clc.inference import Types
 from tuner.clc.printing import printed
 from tuner.clc.tree import (
     LOOPS,
+    OPPOSITE,
     Node,
     arguments_of,
     called_name,
@@ -17,18 +18,17 @@ from tuner.clc.tree import (
     parameters_of,
     replaced,
     rewritten,
-    walk,
     with_children,
 )
 from tuner.clc.types import Number, Opaque, Pointer
 from tuner.rewriting.comments import is_hint
 from tuner.rewriting.jumps import with_jumps_last, without_returns
 from tuner.rewriting.kernel import Kernel
+from tuner.rewriting.late_declarations import with_late_declarations
+from tuner.rewriting.obstacles import is_analysable
 from tuner.rewriting.syntax import (
-    NameSupply,
     ObstacleError,
     block,
-    declared,
     expression,
     is_comment,
     number,
@@ -37,13 +37,9 @@ from tuner.rewriting.syntax import (
     statements_of,
     substituted,
     terms,
-    variables,
-    with_blocks,
-    with_values,
     without_notes,
 )
 
-_OPPOSITE = {"<": ">=", ">=": "<", ">": "<=", "<=": ">", "==": "!=", "!=": "=="}
 # Calls inside calls multiply the size of an expression.
 _MOST_INLINED_NODES = 200
 
@@ -65,17 +61,13 @@ def in_blocks(kernel: Kernel) -> Kernel:
     return _with_unique_names(replace(kernel, function=_with_blocks(kernel.function)))
 
 
-def tidied(kernel: Kernel) -> Kernel:
-    """The steps that are right for any kernel."""
+def in_normal_form(kernel: Kernel) -> Kernel:
     kernel = in_blocks(kernel.with_parameters(map(_as_a_pointer, kernel.parameters)))
     kernel = _with_unchanged_arguments(_with_outermost(kernel))
-    return kernel.with_body(statements_of(rewritten(kernel.function.body, _as_global_id)))
-
-
-def normalised(kernel: Kernel) -> Kernel:
-    """The other steps. They need a tidied kernel that has no `goto`."""
-    kernel = _with_small_functions_inlined(kernel)
-    kernel = kernel.with_body(statements_of(_with_late_declarations(kernel)))
+    kernel = kernel.with_body(statements_of(rewritten(kernel.function.body, _as_global_id)))
+    if not is_analysable(kernel):
+        return kernel
+    kernel = with_late_declarations(_with_small_functions_inlined(kernel))
     body = without_returns(statements_of(with_jumps_last(kernel.function.body)), kernel.names)
     kernel = kernel.with_body(body)
 
@@ -94,11 +86,11 @@ def normalised(kernel: Kernel) -> Kernel:
 def as_a_kernel(function: Node, caller: Kernel, result: str) -> Kernel:
     """One of the source's functions in normal form. It leaves its value in `result`."""
     others = tuple(each for each in caller.file_scope if each is not function)
-    own = _with_unchanged_arguments(in_blocks(Kernel(others, function, (), {}, caller.names)))
-    body = statements_of(with_jumps_last(own.function.body))
+    callee = _with_unchanged_arguments(in_blocks(Kernel(others, function, (), {}, caller.names)))
+    body = statements_of(with_jumps_last(callee.function.body))
     returned = caller.types.of(function)
     first = [c_ast.Decl(result, [], [], [], [], _type_of(result, str(returned)), number(0), None)]
-    return own.with_body([*first, *without_returns(body, own.names, result)])
+    return callee.with_body([*first, *without_returns(body, callee.names, result)])
 
 
 def _type_of(name: str, type_name: str) -> Node:
@@ -111,10 +103,10 @@ def _negated(kernel: Kernel, test: Node) -> Node:
     if isinstance(test, c_ast.BinaryOp) and test.op in ("&&", "||"):
         op = "||" if test.op == "&&" else "&&"
         return c_ast.BinaryOp(op, _negated(kernel, test.left), _negated(kernel, test.right))
-    is_comparison = isinstance(test, c_ast.BinaryOp) and test.op in _OPPOSITE
+    is_comparison = isinstance(test, c_ast.BinaryOp) and test.op in OPPOSITE
     # With NaN, a comparison and its opposite are both false.
     if is_comparison and kernel.is_integer(test.left) and kernel.is_integer(test.right):
-        return replaced(test, op=_OPPOSITE[test.op])
+        return replaced(test, op=OPPOSITE[test.op])
     return c_ast.UnaryOp("!", test)
 
 
@@ -160,10 +152,10 @@ def _flattened(statements: list[Node]) -> list[Node]:
 
 
 def _as_a_pointer(parameter: Node) -> Node:
-    own = parameter.type
-    if not isinstance(own, c_ast.ArrayDecl):
+    declarator = parameter.type
+    if not isinstance(declarator, c_ast.ArrayDecl):
         return parameter
-    return replaced(parameter, type=c_ast.PtrDecl([*own.dim_quals], own.type))
+    return replaced(parameter, type=c_ast.PtrDecl([*declarator.dim_quals], declarator.type))
 
 
 def _with_unique_names(kernel: Kernel) -> Kernel:
@@ -189,7 +181,7 @@ def _with_unique_names(kernel: Kernel) -> Kernel:
         return renamed(changed, new[node]) if node in new else changed
 
     names = {each.name: new[each] for each in clashing}
-    buffers = {names.get(name, name): own for name, own in kernel.buffers.items()}
+    buffers = {names.get(name, name): memory for name, memory in kernel.buffers.items()}
     return replace(kernel, function=visit(kernel.function), buffers=buffers)
 
 
@@ -235,7 +227,7 @@ def _with_unchanged_arguments(kernel: Kernel) -> Kernel:
 
 
 def _as_global_id(node: Node) -> Node:
-    """Kernels that were ported from CUDA spell it out."""
+    """Turns `group_id * local_size + local_id`, as ports from CUDA have it, into the global id."""
     if not (isinstance(node, c_ast.BinaryOp) and node.op == "+"):
         return node
     if "get_local_id" not in (called_name(node.left), called_name(node.right)):
@@ -300,66 +292,3 @@ def _as(types: Types, declaration: Node, value: Node, written: Node) -> Node:
     """`written` in the type of the declaration. It has the type of `value`."""
     wanted = types.of(declaration)
     return written if types.of(value) == wanted else cast(str(wanted), written)
-
-
-def _with_late_declarations(kernel: Kernel) -> Node:
-    """Moves `int i;` to the assignment or the loops that give it its value, as C99 allows."""
-    body = kernel.function.body
-    for declaration in find(body, c_ast.Decl):
-        name = declaration.name
-        is_plain = isinstance(kernel.types.of(declaration), Number | Pointer)
-        if is_plain and declaration.init is None and name not in kernel.escaped:
-            body = _declared_late(body, declaration, kernel.names)
-    return body
-
-
-def _declared_late(body: Node, declaration: Node, names: NameSupply) -> Node:
-    name = declaration.name
-
-    def starts_it(node: Node | None) -> bool:
-        if not (isinstance(node, c_ast.Assignment) and node.op == "="):
-            return False
-        return printed(node.lvalue) == name and name not in variables(node.rvalue)
-
-    def scopes(node: Node) -> list[Node] | None:
-        """The loops and assignments that start each life of the variable. None if it is unclear."""
-        if name not in variables(node):
-            return []
-        if isinstance(node, c_ast.For) and starts_it(node.init):
-            return [node]
-        users = [each for each in node if name in variables(each)]
-        if isinstance(node, c_ast.Compound) and starts_it(users[0]):
-            return [users[0]]
-        found = [None if isinstance(each, c_ast.ID) else scopes(each) for each in users]
-        if any(each is None for each in found):
-            return None
-        return [start for each in found for start in each or ()]
-
-    starts = scopes(body)
-    if not starts or name not in declared(body):
-        return body
-    own_names = dict(zip(starts, [name, *(names.new(name) for _ in starts[1:])], strict=True))
-
-    def visit(node: Node) -> Node:
-        if isinstance(node, c_ast.For) and node in own_names:
-            first = c_ast.DeclList([declaring(node.init, own_names[node])])
-            return with_values(replaced(node, init=first), {name: c_ast.ID(own_names[node])})
-        for at, each in enumerate(statements_of(node) if isinstance(node, c_ast.Compound) else ()):
-            if each in own_names and not isinstance(each, c_ast.For):
-                items = statements_of(node)
-                items[at] = declaring(each, own_names[each])
-                return with_values(block(items), {name: c_ast.ID(own_names[each])})
-        return with_children(node, visit)
-
-    def declaring(assignment: Node, own: str) -> Node:
-        return replaced(renamed(declaration, own), init=assignment.rvalue, coord=assignment.coord)
-
-    def is_the_old_one(node: Node) -> bool:
-        return isinstance(node, c_ast.Decl) and node.name == name and node.init is None
-
-    is_in_a_block = any(
-        is_the_old_one(x) for y in walk(body) if isinstance(y, c_ast.Compound) for x in y
-    )
-    if not is_in_a_block:
-        return body
-    return with_blocks(visit(body), lambda own: [x for x in own if not is_the_old_one(x)])

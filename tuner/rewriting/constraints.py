@@ -1,0 +1,84 @@
+"""Which rewrites go together."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from tuner.rewriting.rewrites import OFF
+from tuner.space.expression import Expression
+
+# The nodes of a kernel, times the work-items that are merged. More takes too long to compile.
+_MOST_MERGED_NODES = 12_000
+_MOST_MERGED = 128
+
+# Each takes the parameters that it names. One that a kernel lacks is off.
+_RULES: dict[str, Callable[..., bool]] = {
+    "local_by_driver excludes a stated local size": lambda local_x, local_by_driver: (
+        local_x == 0 or not local_by_driver
+    ),
+    "strided_x needs merge_x": lambda merge_x, strided_x: merge_x > 1 or not strided_x,
+    "strided_y needs merge_y": lambda merge_y, strided_y: merge_y > 1 or not strided_y,
+    "strided_z needs merge_z": lambda merge_z, strided_z: merge_z > 1 or not strided_z,
+    "only one of vector, vector_loop, split_sum and local_tile is on": (
+        lambda vector, vector_loop, split_sum, local_tile: (
+            (vector > 1) + (vector_loop > 1) + (split_sum > 1) + (local_tile > 0) <= 1
+        )
+    ),
+    "split_sum and local_tile need a stated local size": lambda split_sum, local_tile, local_x: (
+        local_x > 0 or (split_sum == 1 and local_tile == 0)
+    ),
+    "split_sum excludes merging": lambda split_sum, merge_x, merge_y, merge_z: (
+        split_sum == 1 or merge_x * merge_y * merge_z == 1
+    ),
+    "split_sum and local_tile exclude clamp_edges": lambda clamp_edges, split_sum, local_tile: (
+        not clamp_edges or (split_sum == 1 and local_tile == 0)
+    ),
+    "clamp_edges needs merging or vector": lambda clamp_edges, merge_x, merge_y, merge_z, vector: (
+        not clamp_edges or merge_x * merge_y * merge_z * vector > 1
+    ),
+}
+
+
+def constraints_of(
+    names: Mapping[str, str], nodes: int, needs_private_sum: Collection[str]
+) -> Iterator[Expression]:
+    """`names` has the space's name for each parameter of a kernel with so many nodes."""
+    most = min(max(_MOST_MERGED_NODES // nodes, 4), _MOST_MERGED)
+
+    def is_small(merge_x: int, merge_y: int, merge_z: int, vector: int, vector_loop: int) -> bool:
+        # A wide vector takes several registers, and code for each lane where it cannot be whole.
+        vector_cost = 1 + vector * vector_loop // 8
+        return merge_x * merge_y * merge_z * vector_cost <= most
+
+    for text, rule in {**_RULES, "the merged kernel stays small": is_small}.items():
+        wanted = inspect.signature(rule).parameters
+        present = [field for field in wanted if field in names]
+        lacking = {field: OFF[field] for field in wanted if field not in names}
+        if present:
+            yield _constraint(
+                text, [names[x] for x in present], partial(_by_name, rule, present, lacking)
+            )
+    for field in ("local_y", "local_z"):
+        if field in names:
+            text = f"local_x and {field} are stated together"
+            yield _constraint(text, [names["local_x"], names[field]], _are_both_stated)
+    for field in needs_private_sum:
+        needs = [names[field], names["private_sum"]]
+        yield _constraint(f"{field} needs private_sum", needs, partial(_is_off_or, OFF[field]))
+
+
+def _constraint(text: str, needs: list[str], function: Callable[..., Any]) -> Expression:
+    return Expression(f"The rule that {text}", tuple(needs), function, positional=True)
+
+
+def _by_name(rule: Any, fields: list[str], lacking: Mapping[str, Any], *values: Any) -> Any:
+    return rule(**dict(zip(fields, values, strict=True)), **lacking)
+
+
+def _are_both_stated(first: int, second: int) -> bool:
+    return (first == 0) == (second == 0)
+
+
+def _is_off_or(off: Any, value: Any, other: bool) -> bool:
+    return value == off or other
