@@ -127,6 +127,11 @@ def result_type(name: str, arguments: Sequence[Type]) -> Type:
 
 def _of_arguments(name: str, arguments: Sequence[Type]) -> Type | None:
     first = arguments[0]
+    # These have few overloads, to which their arguments are converted.
+    if name in ON_FLOATS and name.startswith(("native_", "half_")):
+        return Number(FLOAT, max(getattr(each, "lanes", 1) for each in arguments))
+    if name in ("mul24", "mad24"):
+        return usual_type(*arguments)
     if name in ON_FLOATS | ON_INTEGERS | EXTREMES and name != "abs_diff":
         return first if len(set(arguments)) == 1 else usual_type(*arguments)
     if name in FLOAT_TESTS:

@@ -19,7 +19,7 @@ from tuner.lines.typed_line import TypedLine
 from tuner.lines.values import any_value
 from tuner.rewriting.comments import as_text, with_hints_outside
 from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.normal_form import in_blocks
+from tuner.rewriting.normal_form import in_blocks, with_pointer_parameters
 from tuner.rewriting.obstacles import require_analysable
 from tuner.rewriting.syntax import NameSupply, ObstacleError, block
 from tuner.rewriting.trusted_functions import with_trusted_functions
@@ -105,7 +105,7 @@ class LineCode:
         own = {*self.own_names}
         text = re.sub(r"\w+", lambda word: f"user_{word[0]}" if word[0] in own else word[0], text)
         # It is read again, so that the vectoriser sees just what the compiler sees.
-        *file_scope, function = parse(text, text).ext
+        *file_scope, function = with_pointer_parameters(parse(text, text)).ext
         names = NameSupply(re.findall(r"\w+", text))
         kernel = in_blocks(Kernel(tuple(file_scope), function, (), {}, names))
         require_analysable(kernel)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pycparser import c_ast
 
 from tuner.clc.printing import printed
-from tuner.clc.tree import MIRRORED, Node, call, called_name, cast, replaced, walk
+from tuner.clc.tree import MIRRORED, Node, call, called_name, cast, find, replaced, walk
 from tuner.clc.types import INT, UINT, Number, usual_dtype
 from tuner.rewriting.comments import as_remainder
 from tuner.rewriting.kernel import Kernel
@@ -189,7 +189,8 @@ def _lesser(kernel: Kernel, end: Node, limit: Node) -> Node:
     name = str(kernel.types.of(limit))
     if name == "int":
         return call("min", end, limit)
-    return expression(f"(int)clamp($limit, ({name})0, ({name})$end)", limit=limit, end=end)
+    text = f"(int)clamp($limit, ({name})0, ({name})max($end, 0))"
+    return expression(text, limit=limit, end=end)
 
 
 def with_agreement_marks(kernel: Kernel, ids: Sequence[str]) -> Kernel:
@@ -205,7 +206,7 @@ def with_agreement_marks(kernel: Kernel, ids: Sequence[str]) -> Kernel:
         if (kernel.declarations.keys() - {*ids}) & {*variables(written)}:
             return False
         # A pattern such as `x % 2` differs between all neighbours.
-        patterns = (x for x in walk(written) if getattr(x, "op", "") in ("%", "&"))
+        patterns = (x for x in find(written, c_ast.BinaryOp) if x.op in ("%", "&"))
         is_pattern = any(0 < (kernel.types.value(x.right) or 0) <= 16 for x in patterns)
         return kernel.is_pure(written) and not (is_pattern or kernel.reads_memory(written))
 

@@ -25,7 +25,7 @@ from tuner.clc.tree import (
     replaced,
     walk,
 )
-from tuner.clc.types import Array, Dtype, Number, Opaque, Pointer, scalar_dtype
+from tuner.clc.types import Array, Dtype, Number, Opaque, Pointer, Type, scalar_dtype
 from tuner.rewriting.syntax import (
     NameSupply,
     block,
@@ -43,6 +43,13 @@ _ONLY_LOOKS = re.compile(r"vload\w+|read_image\w+|get_image_\w+|prefetch|cltune_
 _OUTPUT = "the terminal"
 # Each level of variables can double the size of an expression that is written out.
 _MOST_LEVELS = 6
+
+
+class _Types(Types):
+    """Each compiler picks the integer type of an enum's variables, so no rewrite may assume one."""
+
+    def _declared(self, node: Node) -> Type | None:
+        return Opaque("enum") if isinstance(node, c_ast.Enum) else super()._declared(node)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +89,7 @@ class Kernel:
 
     @cached_property
     def types(self) -> Types:
-        return Types(c_ast.FileAST([*self.file_scope, *self.outermost, self.function]))
+        return _Types(c_ast.FileAST([*self.file_scope, *self.outermost, self.function]))
 
     def dtype(self, node: Node) -> Dtype | None:
         return scalar_dtype(self.types.of(node))
@@ -107,7 +114,7 @@ class Kernel:
     def _non_private(self) -> set[str]:
         """The variables in local or constant memory."""
         found = (x for x in (*self.file_scope, *self.outermost) if isinstance(x, c_ast.Decl))
-        names = {x.name for x in found if not isinstance(self.types.of(x), Opaque)}
+        names = {x.name for x in found if self.types.of(x) != Opaque("sampler_t")}
         return names - {each.name for each in self.parameters}
 
     def variable_of(self, node: Node) -> str | None:
@@ -295,7 +302,14 @@ class Kernel:
         """Whether an expression has one value all through a region, but for some variables."""
         local = (each.name for each in find(region, c_ast.Decl))
         changing = {*self.assigned(region), *local, *self.escaped} - {*but_for}
+        if self.escaped and any(map(self._may_point_to_a_variable, walk(node))):
+            return False
         return changing.isdisjoint(variables(node)) and self.is_pure(node)
+
+    def _may_point_to_a_variable(self, node: Node) -> bool:
+        c_type = self.types.of(node)
+        spaces = {"global", "local", "constant"}
+        return isinstance(c_type, Pointer) and spaces.isdisjoint(c_type.qualifiers)
 
     def may_fault(self, node: Node) -> bool:
         """Whether it could crash, hang or change memory, in a work-item that would not run it."""

@@ -39,10 +39,6 @@ _MOST_BYTES = 31 * 1024
 _WIDEST = 16
 
 
-class NothingSharedError(ObstacleError):
-    """No loop can have a tile, in a group of this shape."""
-
-
 @dataclass
 class _Tile:
     """Loads that the same work-items share. Several small ones go into one vector."""
@@ -104,8 +100,7 @@ class _Staging:
         body = self._statements(self._kernel.body)
         if not self._arrays:
             none = ObstacleError("no loop reads data that a group shares")
-            first = next(iter(self._obstacles), none)
-            raise NothingSharedError(str(first), first.node)
+            raise next(iter(self._obstacles), none)
         return self._kernel.with_body(body).with_outermost(self._arrays)
 
     def _statements(self, statements: list[Node]) -> list[Node]:

@@ -7,7 +7,7 @@ from pycparser import c_ast
 
 from tuner.clc.printing import printed
 from tuner.clc.tree import Node, arguments_of, call, called_name, cast, replaced, walk
-from tuner.clc.types import Dtype, Number, usual_dtype
+from tuner.clc.types import Dtype, Number, usual_dtype, usual_type
 from tuner.rewriting.comments import as_remainder
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.strides import Strides
@@ -76,41 +76,47 @@ class CountedLoop:
 
 
 def counted(kernel: Kernel, loop: Node) -> CountedLoop:
+    if not (_counts_up(kernel, loop) and _has_fixed_bounds(kernel, loop)):
+        raise ObstacleError("the loop does not count up by 1 to a fixed end", loop)
+    if jumps := escaping_jumps(loop.stmt):
+        raise ObstacleError("the loop has a break or a continue", jumps[0])
+    end = loop.cond.right
+    if loop.cond.op == "<=":
+        compared = usual_type(kernel.types.of(loop.cond.left), kernel.types.of(end))
+        end = plus(end if compared == kernel.types.of(end) else cast(str(compared), end), 1)
+    return CountedLoop(loop, loop.init.decls[0], end)
+
+
+def _counts_up(kernel: Kernel, loop: Node) -> bool:
     first = statements_of(loop.init) if isinstance(loop, c_ast.For) else []
-    is_counted = len(first) == 1 and isinstance(first[0], c_ast.Decl) and first[0].init
-    if is_counted and isinstance(loop.cond, c_ast.BinaryOp) and loop.next and target_of(loop.next):
-        name, test = first[0].name, loop.cond
-        is_counted = test.op in ("<", "<=") and printed(test.left) == name
-        is_counted &= printed(target_of(loop.next)) == name
-        is_counted &= printed(new_value(loop.next)) == f"{name} + 1"
-        is_counted &= name not in (*kernel.assigned(loop.stmt), *kernel.escaped)
-        if is_counted and _is_a_fixed_end(kernel, loop, first[0], test.right):
-            if jumps := escaping_jumps(loop.stmt):
-                raise ObstacleError("the loop has a break or a continue", jumps[0])
-            return CountedLoop(loop, first[0], plus(test.right, int(test.op == "<=")))
-    raise ObstacleError("the loop does not count up by 1 to a fixed end", loop)
+    if len(first) != 1 or not isinstance(first[0], c_ast.Decl) or first[0].init is None:
+        return False
+    name, test, step = first[0].name, loop.cond, loop.next
+    if not (isinstance(test, c_ast.BinaryOp) and test.op in ("<", "<=") and target_of(step)):
+        return False
+    return (
+        printed(test.left) == printed(target_of(step)) == name
+        and printed(new_value(step)) == f"{name} + 1"
+        and name not in (*kernel.assigned(loop.stmt), *kernel.escaped)
+    )
 
 
-def _is_a_fixed_end(kernel: Kernel, loop: Node, counter: Node, end: Node) -> bool:
+def _has_fixed_bounds(kernel: Kernel, loop: Node) -> bool:
+    """The rewrites compute the start and the end several times, and in several work-items."""
+    counter, end = loop.init.decls[0], loop.cond.right
     dtype, other = kernel.dtype(counter), kernel.dtype(end)
-    if (
-        dtype is None
-        or other is None
-        or dtype.kind == "f"
-        or other.kind == "f"
-        or dtype.itemsize < 4
-    ):
+    if dtype is None or other is None or "f" in (dtype.kind, other.kind) or dtype.itemsize < 4:
         return False
     # Compared with an unsigned end, a negative counter would be huge.
     is_mixed = dtype.kind == "i" and usual_dtype(dtype, other).kind == "u"
     start = kernel.types.value(counter.init)
     if is_mixed and (start is None or start < 0):
         return False
-    has_barrier = "barrier" in kernel.called_by(loop) and kernel.reads_memory(end)
-    is_unchanged = (
-        kernel.memory_used(end).isdisjoint(kernel.memory_written(loop)) and not has_barrier
-    )
-    return kernel.is_invariant(end, loop) and is_unchanged
+    if "barrier" in kernel.called_by(loop) and kernel.reads_memory(end):
+        return False
+    read = kernel.memory_used(counter.init) | kernel.memory_used(end)
+    is_unchanged = read.isdisjoint(kernel.memory_written(loop))
+    return is_unchanged and kernel.is_pure(counter.init) and kernel.is_invariant(end, loop)
 
 
 class Reduction(NamedTuple):

@@ -78,7 +78,11 @@ class Merger:
             return [*checks, with_bodies(replaced(node, cond=first), self.statements)]
         if isinstance(node, c_ast.If | c_ast.Compound):
             return [with_bodies(node, self.statements)]
-        return self._simple(node) if is_simple(node) and self._is_replicated(node) else [node]
+        if not (is_simple(node) and self._is_replicated(node)):
+            return [node]
+        if "barrier" in map(called_name, find(node, c_ast.FuncCall)):
+            raise ObstacleError("a barrier is inside an expression", node)
+        return self._simple(node)
 
     def _is_replicated(self, node: Node) -> bool:
         return self._strides.is_replicated(node)

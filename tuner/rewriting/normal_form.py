@@ -1,5 +1,6 @@
 """Brings a kernel's tree into the normal form that `kernel.py` describes."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -40,6 +41,7 @@ from tuner.rewriting.syntax import (
     without_notes,
 )
 
+_CALLED_BY_REWRITES = {"min", "max", "fmin", "fmax", "clamp", "barrier"}
 # Calls inside calls multiply the size of an expression.
 _MOST_INLINED_NODES = 200
 
@@ -61,13 +63,28 @@ def in_blocks(kernel: Kernel) -> Kernel:
     return _with_unique_names(replace(kernel, function=_with_blocks(kernel.function)))
 
 
+def with_pointer_parameters(tree: Node) -> Node:
+    """In C, a parameter that looks like an array is a pointer."""
+
+    def as_a_pointer(parameter: Node) -> Node:
+        declarator = getattr(parameter, "type", None)
+        if not isinstance(declarator, c_ast.ArrayDecl):
+            return parameter
+        return replaced(parameter, type=c_ast.PtrDecl([*declarator.dim_quals], declarator.type))
+
+    def changed(node: Node) -> Node:
+        is_a_list = isinstance(node, c_ast.ParamList)
+        return replaced(node, params=[*map(as_a_pointer, node.params)]) if is_a_list else node
+
+    return rewritten(tree, changed)
+
+
 def in_normal_form(kernel: Kernel) -> Kernel:
-    kernel = in_blocks(kernel.with_parameters(map(_as_a_pointer, kernel.parameters)))
-    kernel = _with_unchanged_arguments(_with_outermost(kernel))
+    kernel = _with_unchanged_arguments(in_blocks(kernel))
     kernel = kernel.with_body(statements_of(rewritten(kernel.function.body, _as_global_id)))
     if not is_analysable(kernel):
         return kernel
-    kernel = with_late_declarations(_with_small_functions_inlined(kernel))
+    kernel = with_late_declarations(_with_small_functions_inlined(_with_outermost(kernel)))
     body = without_returns(statements_of(with_jumps_last(kernel.function.body)), kernel.names)
     kernel = kernel.with_body(body)
 
@@ -136,7 +153,8 @@ def _flattened(statements: list[Node]) -> list[Node]:
     hints: list[Node] = []
     for node in statements:
         if is_hint(node):
-            hints = [node]
+            # A variable that it names may get another name.
+            hints = [] if re.search(r"unroll\b.*[A-Za-z_]", str(node.string)) else [node]
         elif isinstance(node, LOOPS):
             result.append(replaced(node, stmt=block([*hints, *statements_of(node.stmt)])))
             hints = []
@@ -151,27 +169,19 @@ def _flattened(statements: list[Node]) -> list[Node]:
     return result
 
 
-def _as_a_pointer(parameter: Node) -> Node:
-    declarator = parameter.type
-    if not isinstance(declarator, c_ast.ArrayDecl):
-        return parameter
-    return replaced(parameter, type=c_ast.PtrDecl([*declarator.dim_quals], declarator.type))
-
-
 def _with_unique_names(kernel: Kernel) -> Kernel:
     types, body = kernel.types, kernel.function.body
     fields = {x for struct in find(body, c_ast.Struct, c_ast.Union) for x in struct.decls or ()}
     taken = {*types.at_file_scope, *(each.name for each in kernel.parameters)}
     taken |= {*map(called_name, find(body, c_ast.FuncCall))}
-    # The rewrites call these.
-    taken |= {"min", "max", "fmin", "fmax", "clamp", "any", "all", "barrier"}
+    taken |= _CALLED_BY_REWRITES
     new: dict[Node, str] = {}
     for each in find(body, c_ast.Decl):
-        if each.name and each not in fields:
+        if each.name and each not in fields and not isinstance(each.type, c_ast.FuncDecl):
             if each.name in taken:
                 new[each] = kernel.names.new(each.name)
             taken.add(each.name)
-    clashing = [x for x in kernel.parameters if x.name in ("min", "max", "any", "all", "clamp")]
+    clashing = [x for x in kernel.parameters if x.name in _CALLED_BY_REWRITES]
     new |= {each: kernel.names.new(each.name) for each in clashing}
 
     def visit(node: Node) -> Node:
@@ -281,6 +291,7 @@ def _returned(kernel: Kernel, call: Node) -> Node | None:
         return None
     # The kernel may have a variable with the name of something that the function uses.
     outside = {x.name for x in find(value, c_ast.ID)} - {each.name for each in parameters}
+    outside |= {x.names[-1] for x in find(value, c_ast.IdentifierType)}
     is_hidden = outside & {*kernel.declarations, *(each.name for each in kernel.parameters)}
     takes_addresses = any(each.op == "&" for each in find(value, c_ast.UnaryOp))
     if is_hidden or takes_addresses or not (kernel.is_pure(call) and kernel.is_pure(value)):

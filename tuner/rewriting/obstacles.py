@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pycparser import c_ast
 
 from tuner.clc import built_ins
+from tuner.clc.printing import printed
 from tuner.clc.tree import LOOPS, Node, arguments_of, called_name, find, walk
-from tuner.clc.types import UNKNOWN, Array, Number, Pointer, Struct, Type
+from tuner.clc.types import UNKNOWN, Array, Number, Opaque, Pointer, Struct, Type
 from tuner.rewriting.kernel import ATOMIC, Kernel
-from tuner.rewriting.syntax import ObstacleError, is_comment, statements_of
+from tuner.rewriting.syntax import ObstacleError, is_comment, statements_of, variables
 
 GRID_FUNCTIONS = ("get_global_id", "get_global_size")
 GROUP_FUNCTIONS = ("get_local_id", "get_local_size", "get_group_id", "get_num_groups")
@@ -51,7 +52,7 @@ def use_of_the_group(kernel: Kernel) -> Node | None:
     for node in walk(kernel.function.body):
         if called_name(node) in (*GROUP_FUNCTIONS, "barrier"):
             return node
-    for node in (*kernel.parameters, *kernel.outermost):
+    for node in (*kernel.parameters, *kernel.outermost, *kernel.declarations.values()):
         c_type = kernel.types.of(node)
         words = (
             c_type.qualifiers if isinstance(c_type, Pointer) else kernel.types.qualifiers(node.type)
@@ -70,29 +71,71 @@ def is_analysable(kernel: Kernel) -> bool:
 
 
 def require_analysable(kernel: Kernel) -> None:
-    """The analyses must see where control goes, and where each pointer points."""
-    types = kernel.types
+    """The analyses must see where control goes, where pointers point, and what calls do."""
     for node in _all_nodes(kernel):
-        if isinstance(node, c_ast.Goto | c_ast.Label):
-            raise ObstacleError("it has a goto", node)
-        if isinstance(node, c_ast.Pragma) and "OPENCL" in str(node.string) and not is_comment(node):
-            raise ObstacleError("it has a pragma for its own block", node)
-        if isinstance(node, c_ast.Switch):
-            cases = {*statements_of(node.stmt)}
-            inner = {x for y in find(node.stmt, c_ast.Switch) for x in walk(y)}
-            if {*find(node, c_ast.Case, c_ast.Default)} - cases - inner:
-                raise ObstacleError("a case jumps into a block", node)
-        defines_type = isinstance(node, c_ast.Typedef | c_ast.EnumeratorList | c_ast.TypeOf)
-        if defines_type or (isinstance(node, c_ast.Struct | c_ast.Union) and node.decls):
-            raise ObstacleError("a function defines a type", node)
-        if isinstance(node, c_ast.CompoundLiteral) and isinstance(types.of(node), Array):
-            raise ObstacleError("it has an array without a name", node)
+        if cause := _odd_control(node) or _odd_declaration(kernel, node):
+            raise ObstacleError(cause, node)
         if _hides_a_pointer(kernel, node):
             raise ObstacleError("it is not clear where a pointer points", node)
     for node in kernel.file_scope:
-        is_variable = isinstance(node, c_ast.Decl) and not isinstance(node.type, c_ast.FuncDecl)
-        if is_variable and node.name and not {"constant", "const"} & types.qualifiers(node.type):
-            raise ObstacleError("it has a global variable", node)
+        if cause := _odd_at_file_scope(kernel, node):
+            raise ObstacleError(cause, node)
+
+
+def _odd_control(node: Node) -> str:
+    if isinstance(node, c_ast.Goto | c_ast.Label):
+        return "it has a goto"
+    if isinstance(node, c_ast.Pragma) and "OPENCL" in str(node.string) and not is_comment(node):
+        return "it has a pragma for its own block"
+    if isinstance(node, c_ast.Switch):
+        inner = {x for each in find(node.stmt, c_ast.Switch) for x in walk(each)}
+        if {*find(node, c_ast.Case, c_ast.Default)} - {*statements_of(node.stmt)} - inner:
+            return "a case jumps into a block"
+    bodies = [getattr(node, part, None) for part in ("stmt", "body")]
+    if isinstance(node, c_ast.If):
+        bodies = [node.iftrue, node.iffalse]
+    if not isinstance(node, c_ast.Compound | c_ast.Case | c_ast.Default):
+        blocks = [each for each in node if isinstance(each, c_ast.Compound)]
+        if any(each not in bodies for each in blocks):
+            return "it has statements inside an expression"
+    return ""
+
+
+def _odd_declaration(kernel: Kernel, node: Node) -> str:
+    if isinstance(node, c_ast.Typedef | c_ast.EnumeratorList | c_ast.TypeOf):
+        return "a function defines a type"
+    if isinstance(node, c_ast.Struct | c_ast.Union) and node.decls:
+        return "a function defines a type"
+    if isinstance(node, c_ast.CompoundLiteral) and isinstance(kernel.types.of(node), Array):
+        return "it has an array without a name"
+    is_open = isinstance(node, c_ast.ArrayDecl) and node.dim and not kernel.types.value(node.dim)
+    if is_open and not kernel.declarations.keys().isdisjoint(variables(node.dim)):
+        return "an array's length comes from a variable"
+    if isinstance(node, c_ast.Compound):
+        declarators = [x.type for x in statements_of(node) if isinstance(x, c_ast.Decl)]
+        if any(isinstance(each, c_ast.FuncDecl) for each in declarators):
+            return "a function declares another"
+    if isinstance(node, c_ast.FuncDef) and "overloadable" in printed(node.decl):
+        return (
+            "it overloads a function of OpenCL's" if built_ins.is_function(node.decl.name) else ""
+        )
+    return ""
+
+
+def _odd_at_file_scope(kernel: Kernel, node: Node) -> str:
+    qualifiers = kernel.types.qualifiers
+    is_variable = isinstance(node, c_ast.Decl) and not isinstance(node.type, c_ast.FuncDecl)
+    if is_variable and node.name and not {"constant", "const"} & qualifiers(node.type):
+        return "it has a global variable"
+    # A rewrite could not give such a variable its value under a condition.
+    parts = [node] if isinstance(node, c_ast.Typedef) else []
+    if not isinstance(node, c_ast.FuncDef):
+        parts += [x for each in find(node, c_ast.Struct, c_ast.Union) for x in each.decls or ()]
+    for part in parts:
+        is_a_sampler = kernel.types.of(part) == Opaque("sampler_t")
+        if "const" in qualifiers(getattr(part, "type", None)) and not is_a_sampler:
+            return "a type has const built in"
+    return ""
 
 
 def _hides_a_pointer(kernel: Kernel, node: Node) -> bool:
@@ -100,6 +143,16 @@ def _hides_a_pointer(kernel: Kernel, node: Node) -> bool:
     match node:
         case c_ast.Decl():
             c_type = types.of(node)
+            if isinstance(c_type, Pointer) and isinstance(node.init, c_ast.InitList):
+                return True
+            is_a_parameter = node.name not in kernel.declarations
+            if (
+                isinstance(c_type, Array)
+                and is_a_parameter
+                and isinstance(node.type, c_ast.TypeDecl)
+            ):
+                # A parameter whose typedef is an array is a pointer, and looks like none.
+                return types.qualifiers(node.type).isdisjoint({"local", "constant"})
             return _holds_pointers(c_type.to if isinstance(c_type, Pointer) else c_type, set())
         case c_ast.Cast() if isinstance(types.of(node), Pointer):
             return not kernel.is_address(node.expr) and types.value(node.expr) != 0

@@ -1,7 +1,7 @@
 """Reads a whole source for the rewriter, and prints it again with the variants of its kernels."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from tuner.clc.reading import read
 from tuner.clc.tree import Node, SourceError, called_name, find, parameters_of
 from tuner.rewriting.comments import as_text, with_comments
 from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.normal_form import in_normal_form, with_float_literals
+from tuner.rewriting.normal_form import in_normal_form, with_float_literals, with_pointer_parameters
 from tuner.rewriting.rewrites import Rewrites
 from tuner.rewriting.syntax import NameSupply, ObstacleError, is_comment, size_of
 from tuner.rewriting.variant import OriginalLaunch
@@ -67,6 +67,7 @@ class Program:
             raise ObstacleError(f"cltune cannot read it. {error.place}: {error.cause}") from None
         if "-cl-single-precision-constant" in options or "cl_khr_fp64" not in macros:
             tree = with_float_literals(tree)
+        tree = with_pointer_parameters(tree)
         used = _used(tree.ext, {*kernels})
         self._items = with_comments(tree.ext, {*used}, source)
         self._words = {*re.findall(r"\w+", printed(c_ast.FileAST(used)))}
@@ -102,28 +103,24 @@ class Program:
         return Kernel(others, function, (), memory, kernel.names)
 
     def text(self, variants: Mapping[str, Variant]) -> str:
-        """`variants` has the rewritten kernels by name."""
-        return "".join(self._pieces(variants))
-
-    def _pieces(self, variants: Mapping[str, Variant]) -> Iterator[str]:
-        written: set[str] = set()
+        """`variants` has the rewritten kernels by name. They come last, after all that they use."""
+        kept, rewritten, helpers = [], [], dict[str, str]()
         comments: list[Node] = []
         for item in self._items:
-            name = _function_name(item)
             if is_comment(item):
                 comments.append(item)
                 continue
-            if name and name in variants:
-                # A prototype would no longer fit.
-                if not isinstance(item, c_ast.FuncDef):
-                    continue
-                item, helpers = variants[name].function, variants[name].helpers
-                if helpers or "CONVERT" in printed(item):
-                    new = [code for name, code in helpers.items() if name not in written]
-                    yield render_own_template("rewriting/helpers.mako", functions=new)
-                    written.update(helpers)
-            yield as_text([*comments, item])
+            variant = variants.get(_function_name(item) or "")
+            if variant is None:
+                kept.append(as_text([*comments, item]))
+            # The prototype of a variant is left out, because it may no longer fit.
+            elif isinstance(item, c_ast.FuncDef):
+                rewritten.append(as_text([*comments, variant.function]))
+                helpers.update(variant.helpers)
             comments = []
+        if helpers or "CONVERT" in "".join(rewritten):
+            kept.append(render_own_template("rewriting/helpers.mako", functions=helpers.values()))
+        return "".join([*kept, *rewritten])
 
 
 program_of = lru_cache(64)(Program)

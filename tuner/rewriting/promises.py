@@ -143,7 +143,8 @@ def _trips(kernel: Kernel, loop: Node) -> int | None:
     if len(first) != 1 or not getattr(first[0], "init", None) or not target_of(loop.next):
         return None
     step = new_value(loop.next)
-    if not (isinstance(loop.cond, c_ast.BinaryOp) and getattr(step, "op", "") in ("+", "-")):
+    are_binary = isinstance(loop.cond, c_ast.BinaryOp) and isinstance(step, c_ast.BinaryOp)
+    if not (are_binary and step.op in ("+", "-")):
         return None
     start, end, by = map(kernel.types.value, (first[0].init, loop.cond.right, step.right))
     if start is None or end is None or not by:

@@ -15,7 +15,6 @@ from tuner.measure.compiler_macros import compiler_macros, tested_macros
 from tuner.rewriting.constraints import constraints_of
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.launches import LONGEST_AXIS, VariantLaunches, lengths_of, whole_grid
-from tuner.rewriting.local_memory import NothingSharedError
 from tuner.rewriting.obstacles import use_of_the_group
 from tuner.rewriting.offers import Offer, cause_of
 from tuner.rewriting.openings import openings
@@ -230,9 +229,12 @@ def _variant(
     count, make = rewrites.vector * rewrites.vector_loop, partial(variant, kernel, launch, rewrites)
     try:
         function, helpers = with_trusted_functions(device, count, make)
-    except NothingSharedError:
-        # A group of this shape has no use for local memory. The launch is the same without it.
-        return _variant(kernel, launch, replace(rewrites, local_tile=0), device)
+    except ObstacleError:
+        # These two may not apply beside other rewrites, or in a group of some shape. The launch
+        # is the same without them.
+        if not (rewrites.local_tile or rewrites.clamp_edges):
+            raise
+        return _variant(kernel, launch, replace(rewrites, local_tile=0, clamp_edges=False), device)
     return Variant(function, helpers, rewrites, launch)
 
 

@@ -130,7 +130,8 @@ def _with_team_loops(kernel: Kernel, team: Team) -> Kernel:
         if node in found:
             loop, totals = found[node]
             # The parts of a sum start from 0, so they do not need its value.
-            if needs_the_first <= {total.name for total in totals if total.op == "+"}:
+            sums = {total.name for total in totals if total.op == "+"}
+            if needs_the_first <= sums - {*variables(loop.start)}:
                 new_arrays, statements = _shared(kernel, loop, totals, team)
                 arrays += new_arrays
                 body += statements

@@ -241,6 +241,9 @@ def renamed(declaration: Node, name: str) -> Node:
 def assignable(declaration: Node) -> Node:
     """The declaration without its value, and without `const`."""
     declarator = declaration.type
+    if isinstance(declarator, c_ast.ArrayDecl):
+        element = assignable(replaced(declaration, type=declarator.type)).type
+        declarator = replaced(declarator, type=element)
     if isinstance(declarator, c_ast.TypeDecl | c_ast.PtrDecl):
         declarator = replaced(
             declarator, quals=[word for word in declarator.quals if word not in _CONSTANT]

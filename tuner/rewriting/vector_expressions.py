@@ -196,6 +196,12 @@ class VectorExpressions:
             # As in `pow(x, 2)`.
             dtypes = [result] * len(dtypes)
         is_mixed = len({*dtypes}) > 1 and name not in built_ins.WITH_AN_INT
+        # The compiler converts the arguments of such a call, by the overloads that it has.
+        if (
+            name in built_ins.ON_FLOATS | built_ins.ON_INTEGERS - {"abs_diff"}
+            and dtypes[0] != result
+        ):
+            is_mixed = True
         if is_mixed or not (is_lane_wise(name) or name == "clamp"):
             raise UntranslatableError
         given = [self.as_type(*pair, mask) for pair in zip(dtypes, arguments, strict=True)]

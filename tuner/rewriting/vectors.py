@@ -86,6 +86,8 @@ class Vectoriser(Merger):
         if declaration is None or name in kernel.escaped:
             return False
         dtype = self._element_dtype(declaration)
+        if isinstance(declaration.init, c_ast.Constant) and declaration.init.type == "string":
+            return False
         if isinstance(declaration.init, c_ast.InitList):
             is_flat = not isinstance(declaration.type.type, c_ast.ArrayDecl)
             kinds = (c_ast.InitList, c_ast.NamedInitializer)
@@ -327,8 +329,10 @@ class Vectoriser(Merger):
                 varying[at] = dtype
                 given.append(self._values.as_type(dtype, argument, mask).node)
         is_masked = mask is not None and kernel.may_fault(function.body)
-        name = "_".join([f"cltune_{lanes.count}_lanes_of", called_name(node), *map(str, varying)])
-        name += "_masked" if is_masked else ""
+        kind = "masked_lanes" if is_masked else "lanes"
+        name = "_".join(
+            [f"cltune_{lanes.count}", kind, *map(str, varying), "of", called_name(node)]
+        )
         if name not in lanes.functions:
             lanes.functions[name] = _on_vectors(kernel, function, name, varying, is_masked, lanes)
         if mask and is_masked:
