@@ -1,5 +1,13 @@
 ## A source with rewritten kernels. space/source.py reads the line about the alignment.
-<%! from tuner.rewriting.rewrites import REWRITES %>\
+<%!
+    from tuner.rewriting.rewrites import ORDERS, REWRITES
+
+    def grid_of(rewrites, rank):
+        lengths = ["xyz"[axis] for axis in ORDERS[rewrites.swap_axes][:rank]]
+        if rewrites.split_sum > 1:
+            lengths[0] += f" * {rewrites.split_sum}"
+        return [f"ceil({x} / {n})" if n > 1 else x for x, n in zip(lengths, rewrites.items)]
+%>\
 // Rewritten by cltune. Buffers must be aligned to ${alignment} bytes.
 % for name, variant in variants.items():
 <% rewrites, launch = variant.rewrites, variant.launch %>\
@@ -13,6 +21,7 @@
 //   - the original's local and global sizes are divided by ${" x ".join(map(str, rewrites.items[: launch.rank]))}, with no global offset,
     % else:
 //   - its last ${"argument is" if launch.rank == 1 else f"{launch.rank} arguments are"} the original's global size, and it has no global offset,
+//   - with that as (${", ".join("xyz"[: launch.rank])}), its own global size is (${", ".join(grid_of(rewrites, launch.rank))}), rounded up to whole groups,
     % endif
   % endif
   % if rewrites.constant_sizes:

@@ -34,6 +34,13 @@ int steps(int v)
 int look(__global const int *table, int i) { int at = i & 63; return table[at] + table[at + 1]; }
 void bump(int *value, int by) { *value = (*value + by) & 1023; }
 typedef struct { int low; float high; } Pair;
+Pair pair(int v, int n)
+{
+    Pair made = {v % 100, 1.0f};
+    for (int k = 0; k < n; k++) { if (made.low == k) return made; made.high += k; }
+    made.low++;
+    return made;
+}
 """
 # Each declares the integer $t, from the values $a and $b.
 SPECIAL = [
@@ -45,6 +52,8 @@ SPECIAL = [
     "int $t = (int)dot(${t}v, (float4)(1, -1, 0, 1));",
     "int $t = 0; switch (($a) & 3) { case 0: $t = $b; case 1: $t++; break; default: $t = 4; }",
     "int $t = $a; atomic_add(&counts[$t & 3], $t);",
+    "Pair ${t}p = pair($a, shift); int $t = ${t}p.low + (int)pair($b, 3).high;",
+    "int ${t}s[3], ${t}k = 0; ${t}s[${t}k++] = $a; ${t}s[${t}k++] = $b; int $t = ${t}s[--${t}k];",
     "int $t = 1; atomic_inc(counts);",
     "__global const int *${t}p = ints + x; ${t}p += 2; int $t = *${t}p + ${t}p[3];",
     "int $t = $a; do { $t /= 4; } while ($t > 3);",

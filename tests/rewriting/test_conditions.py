@@ -106,9 +106,25 @@ def test_a_buffer_that_two_arguments_name_is_not_apart():
 
 
 def test_a_function_that_asks_for_its_place_keeps_the_grid():
-    space = space_of("y[i] = where();", "int where(void) { int i = get_global_id(0); return i; }")
+    space = space_of(
+        "if (where()) y[i] = 1;", "int where(void) { int i = get_global_id(0); return i; }"
+    )
     assert not offered(space) & (REGROUPING | MERGING)
     assert "a function calls get_global_id (source, line 1)" in space.notes[0]
+
+
+def test_a_helper_that_is_inlined_may_have_ids_and_barriers():
+    helper = "void wait(int *place) { barrier(CLK_LOCAL_MEM_FENCE); *place = get_local_id(0); }"
+    assert offered(space_of("int place; wait(&place); y[i] = place;", helper)) >= MERGING
+
+
+def test_errors_say_why_a_rewrite_is_missing(device):
+    space = space_of(loop("s = s * 3 + a[j];"))
+    with pytest.raises(tuner.RequestError, match="needs the s of the one before"):
+        Problem(space, space.size(), device, "kernel").completed({"vector_loop": 4})
+    space = space_of('asm("trap;");')
+    with pytest.raises(tuner.RequestError, match=r"nothing to tune.*assembly code"):
+        Problem(space, space.size(), device, "kernel").narrowed({})
 
 
 def test_a_group_of_unknown_size_is_not_merged():

@@ -73,6 +73,21 @@ RIGHT = {
     "a type for a local array": (
         f"enum {{W = 8}}; __local int t[W]; t[i % 8] = i; {SUM} y[i] = s + t[i % 8];", [UNROLL]
     ),
+    "an inlined helper with a short vector": (
+        "float4 s = 0; for (int j = 0; j < n; j++) { if (j == i) continue; s = pull(s, a[j]); }"
+        "y[i] = s.x + s.y + s.w;",
+        [VECTOR, MERGE],
+        "float4 pull(float4 s, int j) { if (j > 6) return s; s.xy += j; s.w++; return s.yxzw; }",
+    ),
+    "a helper that gets one variable twice": (
+        "int s = i, j = 3; both(&s, &s, s); both(&j, &s, j); y[i] = s + 100 * j;",
+        [VECTOR],
+        "void both(int *p, int *q, int s) { *p += 1; *q += s; for (int j = 0; j < 2; j++) ++*p; }",
+    ),
+    "increments in statements": (
+        "int w[3], k = 0; w[k++] = i; w[k++] = a[i]; int z = i > 3 && k--; y[i] = w[1] + k + z;",
+        [VECTOR, MERGE],
+    ),
     "a string": ('char t[4] = "abc"; t[i & 1] = i; y[i] = t[0] + t[1];', [VECTOR]),
     "rewrites that apply only alone": (
         "int row = y[i] * 0 + i + 1;"

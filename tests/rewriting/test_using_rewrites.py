@@ -76,6 +76,7 @@ def test_an_exported_kernel_has_the_names_the_comments_the_launch_and_the_condit
     for part in ("// Multiplies two matrices.", "// one term", "float4 total_1", "It is right if"):
         assert part in text
     assert "scale, 96, 80) with global size (20, 48), local size (2, 2)" in text
+    assert "its own global size is (ceil(y / 4), ceil(x / 2))" in text
     assert "its last 2 arguments are the original's global size" in text
 
 

@@ -46,6 +46,7 @@ _GROUP = re.compile(
     r"wg|group|block|local_?(size|[xyz]$)|threads|^([lb][sxyz]|t(ile|s)(_?size)?)$", re.I
 )
 _OF_A_GROUP = re.compile(r"\b(get_(local|group|num)_\w+|barrier|(__)?local)\b")
+_OF_ONE_GROUP_SIZE = re.compile(r"\[get_group_id\(\d\)\]|local [\w ]+\[\d+\]")
 _ALONG = (r"w(idth)?|n?col\w*|nx", r"h(eight)?|n?rows|ny", r"d(epth)?|nz")
 # By the number of the grid's axes: the sides of a work-group.
 _SIDES = {1: [64, 32, 128, 256], 2: [16, 4, 8, 32], 3: [4, 2, 8]}
@@ -286,16 +287,21 @@ class _Guess:
             new = "WG" if self._rank == 1 else f"WG_{axis.upper()}"
             if own or shared:
                 sides.append((own + shared)[0])
-            elif _OF_A_GROUP.search(printed(self._kernel)):
+            elif self._takes_any_group():
                 sides.append(self._new(new))
             else:
-                # The rewrites vary it.
+                # The rewrites vary it, where that is safe.
                 sides.append(str(_SIDES[self._rank][0]))
         for name in sides:
             if name in self._macros or (name.isidentifier() and name not in self._file.words):
                 values = default_first(self._macros.get(name, Macro()).default, _SIDES[self._rank])
                 self.params[name] = _Entry(values, "A side of the work-group")
         return sides
+
+    def _takes_any_group(self) -> bool:
+        """Whether it works as a group, and no array needs a certain size or number of groups."""
+        text = printed(self._kernel)
+        return bool(_OF_A_GROUP.search(text)) and not _OF_ONE_GROUP_SIZE.search(text)
 
     def _length(self, node: Node) -> str:
         """An expression of C as one of Python."""

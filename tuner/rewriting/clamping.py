@@ -93,7 +93,7 @@ def with_stores_inside(kernel: Kernel, inside: str) -> Kernel:
                 unset.update(kernel.assigned(node), declared(node))
             return [node]
         if loops := find(node, *LOOPS):
-            raise ObstacleError("a loop depends on memory that the kernel writes", loops[0])
+            raise ObstacleError("a whole loop would have to run inside the edge", loops[0])
         unset.update(kernel.assigned(node), declared(node))
         if not kernel.is_pure(node) and kernel.escaped:
             raise ObstacleError("a pointer may lead to a private variable", node)

@@ -14,7 +14,7 @@ _MOST_MERGED = 128
 
 # Each takes the parameters that it names. One that a kernel lacks is off.
 _RULES: dict[str, Callable[..., bool]] = {
-    "local_by_driver excludes a stated local size": lambda local_x, local_by_driver: (
+    "local_by_driver excludes local_x": lambda local_x, local_by_driver: (
         local_x == 0 or not local_by_driver
     ),
     "strided_x needs merge_x": lambda merge_x, strided_x: merge_x > 1 or not strided_x,
@@ -25,7 +25,7 @@ _RULES: dict[str, Callable[..., bool]] = {
             (vector > 1) + (vector_loop > 1) + (split_sum > 1) + (local_tile > 0) <= 1
         )
     ),
-    "split_sum and local_tile need a stated local size": lambda split_sum, local_tile, local_x: (
+    "split_sum and local_tile need local_x": lambda split_sum, local_tile, local_x: (
         local_x > 0 or (split_sum == 1 and local_tile == 0)
     ),
     "split_sum excludes merging": lambda split_sum, merge_x, merge_y, merge_z: (

@@ -99,7 +99,7 @@ class _Staging:
     def result(self) -> Kernel:
         body = self._statements(self._kernel.body)
         if not self._arrays:
-            none = ObstacleError("no loop reads data that a group shares")
+            none = ObstacleError("no loop reads, in each iteration, data that a group shares")
             raise next(iter(self._obstacles), none)
         return self._kernel.with_body(body).with_outermost(self._arrays)
 

@@ -77,7 +77,9 @@ class CountedLoop:
 
 def counted(kernel: Kernel, loop: Node) -> CountedLoop:
     if not (_counts_up(kernel, loop) and _has_fixed_bounds(kernel, loop)):
-        raise ObstacleError("the loop does not count up by 1 to a fixed end", loop)
+        raise ObstacleError(
+            "the loop has no counter of its own that goes up by 1 to a fixed end", loop
+        )
     if jumps := escaping_jumps(loop.stmt):
         raise ObstacleError("the loop has a break or a continue", jumps[0])
     end = loop.cond.right

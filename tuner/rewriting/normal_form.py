@@ -1,28 +1,24 @@
 """Brings a kernel's tree into the normal form that `kernel.py` describes."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 
 from pycparser import c_ast
 
-from tuner.clc.inference import Types
 from tuner.clc.printing import printed
 from tuner.clc.tree import (
     LOOPS,
     OPPOSITE,
     Node,
-    arguments_of,
     called_name,
-    cast,
     find,
-    parameters_of,
     replaced,
     rewritten,
     with_children,
 )
-from tuner.clc.types import Number, Opaque, Pointer
+from tuner.clc.types import Opaque, Pointer
 from tuner.rewriting.comments import is_hint
+from tuner.rewriting.inlining import with_expressions_inlined, with_statements_inlined
 from tuner.rewriting.jumps import with_jumps_last, without_returns
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.late_declarations import with_late_declarations
@@ -30,20 +26,20 @@ from tuner.rewriting.obstacles import is_analysable
 from tuner.rewriting.syntax import (
     ObstacleError,
     block,
+    certain_parts,
     expression,
     is_comment,
+    is_simple,
     number,
     renamed,
-    size_of,
     statements_of,
     substituted,
     terms,
+    unrestricted,
+    variables,
+    with_blocks,
     without_notes,
 )
-
-_CALLED_BY_REWRITES = {"min", "max", "fmin", "fmax", "clamp", "barrier"}
-# Calls inside calls multiply the size of an expression.
-_MOST_INLINED_NODES = 200
 
 
 def with_float_literals(tree: Node) -> Node:
@@ -84,7 +80,12 @@ def in_normal_form(kernel: Kernel) -> Kernel:
     kernel = kernel.with_body(statements_of(rewritten(kernel.function.body, _as_global_id)))
     if not is_analysable(kernel):
         return kernel
-    kernel = with_late_declarations(_with_small_functions_inlined(_with_outermost(kernel)))
+    kernel = with_expressions_inlined(_with_outermost(kernel))
+    helpers = [_with_blocks(x) if isinstance(x, c_ast.FuncDef) else x for x in kernel.file_scope]
+    inlined = with_statements_inlined(replace(kernel, file_scope=tuple(helpers)))
+    # The inlined code may have calls of its own.
+    kernel = with_expressions_inlined(inlined)
+    kernel = with_late_declarations(_with_increments_apart(kernel))
     body = without_returns(statements_of(with_jumps_last(kernel.function.body)), kernel.names)
     kernel = kernel.with_body(body)
 
@@ -174,14 +175,14 @@ def _with_unique_names(kernel: Kernel) -> Kernel:
     fields = {x for struct in find(body, c_ast.Struct, c_ast.Union) for x in struct.decls or ()}
     taken = {*types.at_file_scope, *(each.name for each in kernel.parameters)}
     taken |= {*map(called_name, find(body, c_ast.FuncCall))}
-    taken |= _CALLED_BY_REWRITES
+    taken |= kernel.names.reserved
     new: dict[Node, str] = {}
     for each in find(body, c_ast.Decl):
         if each.name and each not in fields and not isinstance(each.type, c_ast.FuncDecl):
             if each.name in taken:
                 new[each] = kernel.names.new(each.name)
             taken.add(each.name)
-    clashing = [x for x in kernel.parameters if x.name in _CALLED_BY_REWRITES]
+    clashing = [x for x in kernel.parameters if x.name in kernel.names.reserved]
     new |= {each: kernel.names.new(each.name) for each in clashing}
 
     def visit(node: Node) -> Node:
@@ -224,10 +225,8 @@ def _with_unchanged_arguments(kernel: Kernel) -> Kernel:
     for each in kernel.parameters:
         if each.name in changed:
             given = kernel.names.new(f"{each.name}_given")
-            copy = replaced(each, init=c_ast.ID(given))
+            copy = replaced(unrestricted(each), init=c_ast.ID(given))
             if isinstance(each.type, c_ast.PtrDecl):
-                quals = [word for word in each.type.quals if "restrict" not in word]
-                copy = replaced(copy, type=replaced(each.type, quals=quals))
                 buffers[given] = buffers.pop(each.name, frozenset([given]))
             copies.append(copy)
             each = renamed(each, given)
@@ -253,53 +252,21 @@ def _as_global_id(node: Node) -> Node:
     return node
 
 
-def _with_small_functions_inlined(kernel: Kernel) -> Kernel:
-    """A function that is one expression often computes an index, whose form the rewrites need."""
-    types = kernel.types
+def _with_increments_apart(kernel: Kernel) -> Kernel:
+    """Turns `a[k++] = v;` into two statements, so that k can stay uniform where v is not."""
 
-    def inlined(node: Node, given: Mapping[str, Node]) -> Node:
-        def part(each: Node) -> Node | None:
-            if isinstance(each, c_ast.ID):
-                return given.get(each.name)
-            value = _returned(kernel, each)
-            if value is None:
-                return None
-            function = types.definition(each)
-            pairs = zip(parameters_of(function), arguments_of(each), strict=True)
-            values = {x.name: _as(types, x, y, inlined(y, given)) for x, y in pairs}
-            result = _as(types, function, value, inlined(value, values))
-            return result if size_of(result) <= _MOST_INLINED_NODES else None
+    def apart(statement: Node) -> list[Node]:
+        if not is_simple(statement):
+            return [statement]
+        for part in certain_parts(statement):
+            is_late = isinstance(part, c_ast.UnaryOp) and part.op in ("p++", "p--")
+            if part is statement or not is_late or printed(part.expr) not in kernel.declarations:
+                continue
+            name = part.expr.name
+            if variables(statement).count(name) == 1 and name not in kernel.escaped:
+                rest = substituted(statement, {part: part.expr}.get)
+                return [*apart(rest), part]
+        return [statement]
 
-        return substituted(node, part)
-
-    return kernel.with_body(statements_of(inlined(kernel.function.body, {})))
-
-
-def _returned(kernel: Kernel, call: Node) -> Node | None:
-    """The one expression of the function that is called, if it can take the call's place."""
-    types = kernel.types
-    functions = types.functions.get(called_name(call), [])
-    if len(functions) != 1:
-        return None
-    (function,) = functions
-    body = without_notes(statements_of(function.body))
-    if len(body) != 1 or not isinstance(body[0], c_ast.Return) or body[0].expr is None:
-        return None
-    value, parameters = body[0].expr, parameters_of(function)
-    are_numbers = all(isinstance(types.of(each), Number) for each in (function, *parameters))
-    if not are_numbers or len(parameters) != len(arguments_of(call)):
-        return None
-    # The kernel may have a variable with the name of something that the function uses.
-    outside = {x.name for x in find(value, c_ast.ID)} - {each.name for each in parameters}
-    outside |= {x.names[-1] for x in find(value, c_ast.IdentifierType)}
-    is_hidden = outside & {*kernel.declarations, *(each.name for each in kernel.parameters)}
-    takes_addresses = any(each.op == "&" for each in find(value, c_ast.UnaryOp))
-    if is_hidden or takes_addresses or not (kernel.is_pure(call) and kernel.is_pure(value)):
-        return None
-    return value
-
-
-def _as(types: Types, declaration: Node, value: Node, written: Node) -> Node:
-    """`written` in the type of the declaration. It has the type of `value`."""
-    wanted = types.of(declaration)
-    return written if types.of(value) == wanted else cast(str(wanted), written)
+    body = with_blocks(kernel.function.body, lambda nodes: [x for y in nodes for x in apart(y)])
+    return kernel.with_body(statements_of(body))

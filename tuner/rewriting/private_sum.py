@@ -34,7 +34,7 @@ def with_private_sums(kernel: Kernel) -> Kernel:
     while (body := _Sums(kernel).in_all(kernel.body)) is not None:
         kernel = kernel.with_body(body)
     if kernel is first:
-        raise ObstacleError("no loop adds to one element of a buffer")
+        raise ObstacleError("no loop with a counter of its own adds to one element of a buffer")
     return kernel
 
 

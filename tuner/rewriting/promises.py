@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from pycparser import c_ast
 
-from tuner.clc.tree import LOOPS, Node, find, replaced, with_children
+from tuner.clc.tree import LOOPS, Node, called_name, find, replaced, with_children
 from tuner.rewriting.comments import is_hint
 from tuner.rewriting.kernel import ATOMIC, Kernel
 from tuner.rewriting.syntax import (
@@ -22,6 +22,8 @@ from tuner.rewriting.syntax import (
     target_of,
     variables,
 )
+
+_MOST_UNROLLED_BRANCHES, _BRANCHES_IN_A_CALL = 64, 8
 
 
 def with_restrict(kernel: Kernel, shares_writes: bool) -> Kernel:
@@ -115,21 +117,32 @@ def with_unrolling(kernel: Kernel, count: int) -> Kernel:
     return kernel.with_body(map(changed, kernel.body))
 
 
-def with_dividing_hints(kernel: Kernel) -> Kernel:
-    """PoCL can take a minute to unroll a loop of known length by a count that leaves a rest."""
+def with_modest_hints(kernel: Kernel) -> Kernel:
+    """Lowers the counts of hints to unroll, where they could keep PoCL busy for a minute.
+
+    That happens with many branches, and with a count that leaves a rest of a known length.
+    """
 
     def changed(node: Node) -> Node:
         new = with_children(node, changed)
-        hints = filter(is_hint, statements_of(node.stmt)) if isinstance(node, LOOPS) else ()
-        stated = [
-            int(word) for hint in hints for word in re.findall(r"\b[1-9]\d{0,3}\b", hint.string)
-        ]
-        if stated and (trips := _trips(kernel, node)):
-            count = max(n for n in range(1, stated[0] + 1) if trips % n == 0)
-            return _with_hint(new, f"unroll {count}")
-        return new
+        if not isinstance(node, LOOPS):
+            return new
+        hints = " ".join(each.string for each in statements_of(node.stmt) if is_hint(each))
+        if not (stated := re.search(r"\b[1-9]\d{0,3}\b", hints)):
+            return new
+        branches = len(find(node, c_ast.If, c_ast.TernaryOp, c_ast.Case))
+        branches += sum(
+            _BRANCHES_IN_A_CALL for x in find(node, c_ast.FuncCall) if _is_a_helper(kernel, x)
+        )
+        most = min(int(stated[0]), max(_MOST_UNROLLED_BRANCHES // (branches + 1), 1))
+        trips = _trips(kernel, node) or 0
+        return _with_hint(new, f"unroll {max(n for n in range(1, most + 1) if trips % n == 0)}")
 
     return kernel.with_body(map(changed, kernel.body))
+
+
+def _is_a_helper(kernel: Kernel, call: Node) -> bool:
+    return called_name(call) in kernel.types.functions or "lanes_" in called_name(call)
 
 
 def _with_hint(loop: Node, hint: str) -> Node:

@@ -117,7 +117,7 @@ class Rewriter:
             launched.names[field] = self._add_parameter(prefix + field, listed)
         self._launched.append(launched)
 
-        nodes = size_of(kernel.function.body)
+        nodes = sum(map(size_of, [kernel.function, *kernel.functions_called_by(kernel.function)]))
         self.constraints += constraints_of(launched.names, nodes, offer.needs_private_sum())
         launches = VariantLaunches(rule, launched.rank, launched.names, launched.keeps_groups)
         has_one_grid = launch.grid is not None and not self._users_params

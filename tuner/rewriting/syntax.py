@@ -23,8 +23,11 @@ class ObstacleError(Exception):
 class NameSupply:
     """Gives out names that the source does not have."""
 
+    # The rewrites call these functions, so no variable may hide them.
+    reserved = frozenset({"min", "max", "fmin", "fmax", "clamp", "barrier"})
+
     def __init__(self, taken: Iterable[str]) -> None:
-        self.taken = set(taken)
+        self.taken = {*taken, *self.reserved}
 
     def new(self, wanted: str) -> str:
         name, count = wanted, 1
@@ -205,8 +208,9 @@ def certain_parts(node: Node) -> Iterator[Node]:
 
 def is_simple(statement: Node) -> bool:
     """Whether it is a declaration or an expression."""
-    others = (c_ast.If, c_ast.Compound, c_ast.Switch, c_ast.Pragma, c_ast.Goto, c_ast.Return)
-    return not isinstance(statement, (*LOOPS, *others, c_ast.Break, c_ast.Continue))
+    with_statements = (c_ast.If, c_ast.Compound, c_ast.Switch, c_ast.Case, c_ast.Default, *LOOPS)
+    jumps = (c_ast.Goto, c_ast.Return, c_ast.Break, c_ast.Continue)
+    return not isinstance(statement, (*with_statements, *jumps, c_ast.Label, c_ast.Pragma))
 
 
 def escaping_jumps(node: Node) -> list[Node]:
@@ -249,3 +253,11 @@ def assignable(declaration: Node) -> Node:
             declarator, quals=[word for word in declarator.quals if word not in _CONSTANT]
         )
     return replaced(declaration, type=declarator, init=None)
+
+
+def unrestricted(parameter: Node) -> Node:
+    """For a variable that copies a pointer, which `restrict` would forbid."""
+    if not isinstance(parameter.type, c_ast.PtrDecl):
+        return parameter
+    quals = [word for word in parameter.type.quals if "restrict" not in word]
+    return replaced(parameter, type=replaced(parameter.type, quals=quals))

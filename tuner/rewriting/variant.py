@@ -68,7 +68,7 @@ def variant(kernel: Kernel, launch: OriginalLaunch, rewrites: Rewrites, lanes: L
         kernel = _in_its_own_groups(kernel, launch, rewrites, lanes)
     else:
         kernel = _on_a_new_grid(kernel, launch, rewrites, lanes)
-    body = block([*kernel.outermost, *promises.with_dividing_hints(kernel).body])
+    body = block([*kernel.outermost, *promises.with_modest_hints(kernel).body])
     return replaced(kernel.function, body=with_hints_outside(grid.without_marks(body)))
 
 

@@ -116,12 +116,24 @@ class Problem:
                 side: [name for name in allowed if name in self.choices[side]] for side in sides
             }
             values = {**kept, **values}
-        return declarations.narrow_choices(self.choices, values)
+        return self._narrow(self.choices, values)
+
+    def _narrow(
+        self, choices: declarations.Choices, wanted: Mapping[str, Any]
+    ) -> declarations.Choices:
+        """An unknown parameter may be that of a rewrite which the kernel cannot have."""
+        try:
+            return declarations.narrow_choices(choices, wanted)
+        except RequestError as error:
+            if self.space.rewriter and wanted.keys() - choices.keys():
+                raise RequestError(" ".join([str(error), *self.space.notes])) from None
+            raise
 
     def _domain_of(self, choices: declarations.Choices) -> Domain:
         """Sizes of grids and scratch buffers seldom rule a config out, and may be slow to list."""
         if not choices:
-            raise RequestError("There is nothing to tune. Give params, such as {'WG': [32, 64]}.")
+            advice = "Give params, such as {'WG': [32, 64]}."
+            raise RequestError(" ".join(["There is nothing to tune.", *self.space.notes, advice]))
 
         def is_costly(limit: Expression) -> bool:
             count = math.prod(len(choices.get(name, [0])) for name in limit.needs)
@@ -232,7 +244,7 @@ class Problem:
         """A user's own config, with defaults for what it leaves out. Raises if it cannot run."""
         memory = dict.fromkeys((MEMORY_IN, MEMORY_OUT), tuple(self.device.memory))
         offered = {**self.space.params, CHUNKS: CHUNK_COUNTS, **memory}
-        values = declarations.narrow_choices(offered, {name: [x] for name, x in given.items()})
+        values = self._narrow(offered, {name: [x] for name, x in given.items()})
         stated = {**self._plainest, **self.default_memory, **{n: values[n][0] for n in given}}
         if (config := self.adapted(stated)) is None:
             broken = next(x for x in self._constraints if not x.holds({**stated, **self.context}))

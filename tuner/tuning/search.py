@@ -114,6 +114,11 @@ class Search:
             lines = [no_winner(failed, problem), *remarks, *self._log.unstored, *scheduler.notes]
             raise CltuneError("\n".join(lines))
         self._notes += remarks
+        if problem.space.rewriter and self._opening and self._budget.trials is None:
+            self._notes.append(
+                f"The time ran out with {counted(len(self._opening), 'promising config')} left to "
+                "try. Search again to go on, or give a smaller size."
+            )
         if self._before and (note := changes.comparison(self._before, problem, outcome.best)):
             self._notes.append(note)
         if problem.space.rewriter and scheduler.reference_config == problem.baseline:
