@@ -10,20 +10,26 @@ int ${name}(${mask} lanes)
     return ${job}(lanes);
 #endif
 }
+## PoCL's vload and vstore go element by element. A stencil then takes twice as long.
+% elif job == "load":
+__attribute__((always_inline))
+${vector} ${name}(__${space} const ${element} *from)
+{
+#ifdef __x86_64__
+    return ((__${space} const struct __attribute__((packed)) { ${vector} all; } *)from)->all;
+#else
+    return vload${lanes}(0, from);
+#endif
+}
 % elif job == "store":
 __attribute__((always_inline))
 void ${name}(${vector} value, __${space} ${element} *to)
 {
-  % if element.lstrip("u") in ("char", "short"):
 #ifdef __x86_64__
-    // PoCL's vstore writes narrow integers one by one.
     ((__${space} struct __attribute__((packed)) { ${vector} all; } *)to)->all = value;
 #else
     vstore${lanes}(value, 0, to);
 #endif
-  % else:
-    vstore${lanes}(value, 0, to);
-  % endif
 }
 % elif job == "gather":
 __attribute__((noinline))

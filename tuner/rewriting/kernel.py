@@ -25,7 +25,17 @@ from tuner.clc.tree import (
     replaced,
     walk,
 )
-from tuner.clc.types import Array, Dtype, Number, Opaque, Pointer, Type, scalar_dtype
+from tuner.clc.types import (
+    UNKNOWN,
+    Array,
+    Dtype,
+    Number,
+    Opaque,
+    Pointer,
+    Type,
+    named_type,
+    scalar_dtype,
+)
 from tuner.rewriting.syntax import (
     NameSupply,
     block,
@@ -37,8 +47,8 @@ from tuner.rewriting.syntax import (
 )
 
 ATOMIC = re.compile(r"atom(ic)?_\w+")
-_READS_MEMORY = re.compile(r"vload\w+|read_image\w+")
-_ONLY_LOOKS = re.compile(r"vload\w+|read_image\w+|get_image_\w+|prefetch|cltune_gather_\w+")
+_READS_MEMORY = re.compile(r"vload\w+|read_image\w+|cltune_load_\w+")
+_ONLY_LOOKS = re.compile(r"vload\w+|read_image\w+|get_image_\w+|prefetch|cltune_(load|gather)_\w+")
 # Stands for what `printf` writes to.
 _OUTPUT = "the terminal"
 # Each level of variables can double the size of an expression that is written out.
@@ -46,9 +56,13 @@ _MOST_LEVELS = 6
 
 
 class _Types(Types):
-    """Each compiler picks the integer type of an enum's variables, so no rewrite may assume one."""
+    def _result(self, call: Node) -> Type:
+        if called_name(call).startswith("cltune_load_"):
+            return named_type(called_name(call).rpartition("_")[2]) or UNKNOWN
+        return super()._result(call)
 
     def _declared(self, node: Node) -> Type | None:
+        # Each compiler picks the integer type of an enum's variables, so no rewrite may assume one.
         return Opaque("enum") if isinstance(node, c_ast.Enum) else super()._declared(node)
 
 

@@ -217,7 +217,9 @@ class VectorExpressions:
         lanes = self.lanes
         pointer, index, usual = self._addresses(node, dtype, mask)
         if usual == 1:
-            value = call(f"vload{lanes.count}", number(0), self._first(pointer, index))
+            value = call(
+                lanes.helper("load", dtype, self._space(node)), self._first(pointer, index)
+            )
         else:
             first = c_ast.UnaryOp("*", self._first(pointer, index))
             value = lanes.broadcast(first, dtype).node
