@@ -147,6 +147,59 @@ def group_sums(gpu: bool) -> Launch:
     return [In(floats(n)), Out(floats(n // 256)), Local(4 * 256), i32(n)], n, 256
 
 
+@in_group(HELD_OUT)
+def distances(gpu: bool) -> Launch:
+    n, features = (4000 if gpu else 1000), 128
+    arrays = [In(floats(n, features)), In(floats(n, features)), Out(floats(n, n))]
+    return [*arrays, np.uint32(n), np.uint32(features)], (n, n), (16, 16)
+
+
+@in_group(HELD_OUT)
+def softmax(gpu: bool) -> Launch:
+    rows, cols = (8192, 4000) if gpu else (2048, 1000)
+    return [In(floats(rows, cols)), Out(floats(rows, cols)), i32(rows), i32(cols)], rows, 64
+
+
+@in_group(HELD_OUT)
+def black_scholes(gpu: bool) -> Launch:
+    n = 16_000_000 if gpu else 1_000_000
+    arrays = [In(5 + 25 * floats(n)), In(1 + 99 * floats(n)), In(0.25 + 10 * floats(n))]
+    return [*arrays, Out(floats(n)), f32(0.02), f32(0.3), i32(n)], n, 256
+
+
+@in_group(HELD_OUT)
+def wave_2d(gpu: bool) -> Launch:
+    n = 4000 if gpu else 1200
+    arrays = [In(floats(n, n)), InOut(floats(n, n)), In(floats(n, n))]
+    return [*arrays, i32(n), i32(n)], (n, n), (16, 16)
+
+
+@in_group(HELD_OUT)
+def dilate(gpu: bool) -> Launch:
+    width, height = (3840, 2160) if gpu else (1920, 1080)
+    image = rng.integers(0, 256, (height, width), np.uint8)
+    return [In(image), Out(image), i32(width), i32(height)], (width, height), (16, 16)
+
+
+@in_group(HELD_OUT)
+def transpose_tiled(gpu: bool) -> Launch:
+    width, height = (6000, 4000) if gpu else (2000, 1500)
+    arrays = [In(floats(height, width)), Out(floats(width, height))]
+    return [*arrays, i32(width), i32(height)], (width, height), (16, 16)
+
+
+@in_group(HELD_OUT)
+def fir_filter(gpu: bool) -> Launch:
+    n, taps = 8_000_000 if gpu else 500_000, 63
+    return [In(floats(n + taps - 1)), In(floats(taps)), Out(floats(n)), i32(n), i32(taps)], n, 128
+
+
+@in_group(HELD_OUT)
+def column_variances(gpu: bool) -> Launch:
+    rows, cols = (20_000, 2000) if gpu else (4000, 1000)
+    return [In(floats(rows, cols)), Out(floats(cols)), i32(rows), i32(cols)], cols, 64
+
+
 def space_of(name: str, gpu: bool) -> tuner.Space:
     args, grid, group = {**DEVELOPED, **HELD_OUT}[name](gpu)
     source = FOLDER / ("developed.cl" if name in DEVELOPED else "held_out.cl")
