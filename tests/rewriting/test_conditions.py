@@ -1,5 +1,7 @@
 """A rewrite is offered only where its condition holds, and is right at the edge of that."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from random_kernels import outputs_of
@@ -125,6 +127,17 @@ def test_errors_say_why_a_rewrite_is_missing(device):
     space = space_of('asm("trap;");')
     with pytest.raises(tuner.RequestError, match=r"nothing to tune.*assembly code"):
         Problem(space, space.size(), device, "kernel").narrowed({})
+
+
+def test_a_group_cannot_overflow_the_stack_of_a_cpu(device):
+    space = space_of(loop("s += a[j];"))
+    cpu = replace(device, kind="cpu", max_group_size=4096, max_group_shape=(4096,) * 3)
+    problem = Problem(space, space.size(), cpu, "kernel")
+    wide = {**problem.baseline, "vector": 16, "merge_x": 4}
+    assert problem.allows({**wide, "local_x": 256})
+    assert not problem.allows({**wide, "local_x": 1024})
+    assert not problem.allows({**wide, "local_by_driver": True})
+    assert "local_by_driver" not in space_of("int t[999]; t[a[i]] = 1; y[i] = t[a[i]];").params
 
 
 def test_a_group_of_unknown_size_is_not_merged():

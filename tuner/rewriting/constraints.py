@@ -11,6 +11,9 @@ from tuner.space.expression import Expression
 # The nodes of a kernel, times the work-items that are merged. More takes too long to compile.
 _MOST_MERGED_NODES = 12_000
 _MOST_MERGED = 128
+# PoCL keeps the variables of a whole group on one thread's stack. So on a CPU, a group may stand
+# for only so many original work-items.
+_MOST_IN_A_GROUP = 2**14
 
 # Each takes the parameters that it names. One that a kernel lacks is off.
 _RULES: dict[str, Callable[..., bool]] = {
@@ -41,9 +44,12 @@ _RULES: dict[str, Callable[..., bool]] = {
 
 
 def constraints_of(
-    names: Mapping[str, str], nodes: int, needs_private_sum: Collection[str]
+    names: Mapping[str, str], nodes: int, needs_private_sum: Collection[str], group_size: int | None
 ) -> Iterator[Expression]:
-    """`names` has the space's name for each parameter of a kernel with so many nodes."""
+    """`names` has the space's name for each parameter of a kernel with so many nodes.
+
+    `group_size` is that of the kernel's own launch, or None if the driver chooses it.
+    """
     most = min(max(_MOST_MERGED_NODES // nodes, 4), _MOST_MERGED)
 
     def is_small(merge_x: int, merge_y: int, merge_z: int, vector: int, vector_loop: int) -> bool:
@@ -51,7 +57,32 @@ def constraints_of(
         vector_cost = 1 + vector * vector_loop // 8
         return merge_x * merge_y * merge_z * vector_cost <= most
 
-    for text, rule in {**_RULES, "the merged kernel stays small": is_small}.items():
+    def fits_the_stack(
+        local_x: int,
+        local_y: int,
+        local_z: int,
+        local_by_driver: bool,
+        merge_x: int,
+        merge_y: int,
+        merge_z: int,
+        vector: int,
+        vector_loop: int,
+        device: Any,
+    ) -> bool:
+        items = merge_x * merge_y * merge_z * vector * vector_loop
+        if device.kind != "cpu" or items == 1:
+            return True
+        if local_x:
+            return items * local_x * max(local_y, 1) * max(local_z, 1) <= _MOST_IN_A_GROUP
+        # The driver may choose its largest group at a size that no search has tried.
+        size = device.max_group_size if local_by_driver or group_size is None else group_size
+        return bool(items * size <= _MOST_IN_A_GROUP)
+
+    names = {**names, "device": "device"}
+    rules = dict(_RULES)
+    rules["the merged kernel stays small"] = is_small
+    rules["a group fits a CPU's stack"] = fits_the_stack
+    for text, rule in rules.items():
         wanted = inspect.signature(rule).parameters
         present = [field for field in wanted if field in names]
         lacking = {field: OFF[field] for field in wanted if field not in names}

@@ -73,8 +73,9 @@ class Axis:
     def first_in_the_grid(self) -> Node:
         if not self.is_strided:
             return _times(expression(f"(int)get_global_id({self.number})"), self.count)
-        group = expression(f"(int)get_group_id({self.number})")
-        start = c_ast.BinaryOp("*", group, _times(self.step, self.merged))
+        # The group's id would not do, because a driver may make the last group smaller.
+        before = expression(f"(int)(get_global_id({self.number}) - get_local_id({self.number}))")
+        start = _times(before, self.count)
         return c_ast.BinaryOp("+", start, self.first_in_its_group())
 
     def last(self) -> Node:

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+from pycparser import c_ast
+
 from tuner.clc.tree import LOOPS, find, line_number, walk
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.rewrites import OFF, REWRITES, Rewrites, values_of
@@ -75,7 +77,9 @@ class Offer:
                     self.params |= values
                 except ObstacleError as obstacle:
                     self._obstacles[fields[0] if sample.fields else sample.rewrite] = obstacle
-        if not has_group:
+        # On a CPU, the arrays of a large group that the driver chooses could overflow the stack.
+        functions = [kernel.function, *kernel.functions_called_by(kernel.function)]
+        if not has_group or any(find(each.body, c_ast.ArrayDecl) for each in functions):
             self.params.pop("local_by_driver", None)
         self.params = {field: self.params[field] for field in OFF if field in self.params}
 

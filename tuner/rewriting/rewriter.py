@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -109,7 +110,8 @@ class Rewriter:
         launched = _Launched(rule, buffers, len(grid), use_of_the_group(kernel) is not None, {})
         launch = self._launch(launched, values)
 
-        offer = Offer(kernel, launch, allowed, has_group=rule.local_size(values) is not None)
+        group = rule.local_size(values)
+        offer = Offer(kernel, launch, allowed, has_group=group is not None)
         if notes := offer.notes(source):
             self.notes.append(f"Rewrites left out of {rule.kernel}: {'. '.join(notes)}.")
         prefix = f"{rule.kernel}_" if len(self._kernel_names) > 1 else ""
@@ -118,7 +120,10 @@ class Rewriter:
         self._launched.append(launched)
 
         nodes = sum(map(size_of, [kernel.function, *kernel.functions_called_by(kernel.function)]))
-        self.constraints += constraints_of(launched.names, nodes, offer.needs_private_sum())
+        size = None if group is None else prod(lengths_of(group))
+        # Merging within its own groups adds no work to a group.
+        size = 1 if launched.keeps_groups else size
+        self.constraints += constraints_of(launched.names, nodes, offer.needs_private_sum(), size)
         launches = VariantLaunches(rule, launched.rank, launched.names, launched.keeps_groups)
         has_one_grid = launch.grid is not None and not self._users_params
         self.constraints += launches.constraints(has_one_grid and max(grid) <= LONGEST_AXIS)
