@@ -63,7 +63,7 @@ def accepted(*names):
 
 
 FLAGS = "exact fresh progress quick probe measure from_file_names any_size any_shape zeroed"
-FLAGS += " profiling channel_axis normalized optional"
+FLAGS += " profiling channel_axis normalized optional rewrite"
 NUMBERS = "time timeout tune rtol atol flops traffic local_bytes nbytes mismatches default"
 NUMBERS += " tolerance cval"
 WHOLE = "trials seed alignment halo size device devices global_size local_size when repeat"
