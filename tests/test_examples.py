@@ -49,7 +49,7 @@ def test_a_kernel_goes_from_init_to_its_winner_with_no_python(device, strategies
     request = ["--space", tmp_path / "gamma.toml", "--device", device.index, "--size", 50_000]
     found = cltune_json("search", *request, "--trials", 4, "--memory", ",".join(strategies))
     assert found["trials"].keys() <= {"ok", "slow"}
-    assert found["best"]["config"].keys() >= {"WG", "ITEMS", "BY_LOGARITHM"}
+    assert found["best"]["config"].keys() >= {"local_x", "ITEMS", "BY_LOGARITHM"}
     header = cltune("export", *request, "--exact").stdout
     assert "const float *x_array, float gain_value, float exponent_value)" in header
     x = np.linspace(0.1, 2, 1234, dtype=np.float32)

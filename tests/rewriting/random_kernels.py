@@ -196,7 +196,9 @@ class Writer:
         return text + (f"else {self.block()}" if self.rng.random() < 0.4 else "")
 
     def jump(self):
-        words = ["break", "continue"] * bool(self.loops) + ["return"] * (not self.has_groups)
+        words = ["break", "continue"] if self.loops else []
+        if not self.has_groups:
+            words.append("return")
         return f"if ({self.test()}) {{ {self.store()} {self.pick(*words)}; }}\n" if words else ""
 
     def header(self, counter):

@@ -84,6 +84,11 @@ RIGHT = {
         [VECTOR],
         "void both(int *p, int *q, int s) { *p += 1; *q += s; for (int j = 0; j < 2; j++) ++*p; }",
     ),
+    "one helper with a break, in two kinds of loop": (
+        "int s = find(a[i]); for (int j = 0; j < a[i]; j++) { int t = find(5); s += t; } y[i] = s;",
+        [VECTOR],
+        "int find(int v) { int k = 0; for (;;) { k++; if (k >= v) break; } return k; }",
+    ),
     "increments in statements": (
         "int w[3], k = 0; w[k++] = i; w[k++] = a[i]; int z = i > 3 && k--; y[i] = w[1] + k + z;",
         [VECTOR, MERGE],

@@ -177,7 +177,7 @@ def test_each_kernel_of_a_space_has_its_own_rewrites(device):
     buffers = [tuner.Buffer(*each, ["n"]) for each in (("x", "in"), ("t", "scratch"), ("y", "out"))]
     launches = [
         tuner.Launch("first", args=["t", "x"], global_size="n"),
-        tuner.Launch("second", args=["y", "t"], global_size="n"),
+        tuner.Launch("second", args=["y", "t"], global_size="n", local_size=3),
     ]
     space = tuner.Space("two", source=source, dims={"n": 99}, buffers=buffers, launches=launches)
     x = np.arange(99, dtype="f4")

@@ -164,9 +164,8 @@ def _inlined(kernel: Kernel, statement: Node, call: Node) -> Kernel:
     in_place: dict[Node, Node] = {}
     first = []
     for parameter, argument in zip(parameters_of(function), arguments_of(call), strict=True):
-        is_handle = isinstance(types.of(parameter), Opaque) and types.of(parameter) != Opaque(
-            "enum"
-        )
+        c_type = types.of(parameter)
+        is_handle = isinstance(c_type, Opaque) and c_type.name != "enum"
         if is_handle or _is_only_followed(kernel, function, parameter, argument):
             in_place[parameter] = argument
         else:
@@ -182,14 +181,12 @@ def _inlined(kernel: Kernel, statement: Node, call: Node) -> Kernel:
             return changed.expr.expr
         if isinstance(changed, c_ast.StructRef) and _is_an_address(changed.name):
             return replaced(changed, name=changed.name.expr, type=".")
-        return renamed(changed, names[node]) if node in names else changed
+        # Always a copy, because the rewrites tell statements apart by their nodes.
+        return renamed(changed, names[node]) if node in names else replaced(changed)
 
-    result = (
-        ""
-        if types.of(function) == Opaque("void")
-        else kernel.names.new(f"{called_name(call)}_result")
-    )
-    if result:
+    result = ""
+    if types.of(function) != Opaque("void"):
+        result = kernel.names.new(f"{called_name(call)}_result")
         declarator = replaced(function.decl.type.type, quals=[])
         first.append(renamed(c_ast.Decl(result, [], [], [], [], declarator, None, None), result))
     body = statements_of(with_jumps_last(visit(function.body)))
