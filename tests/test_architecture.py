@@ -5,6 +5,7 @@ import graphlib
 import re
 import subprocess
 import sys
+import tomllib
 
 from support import ROOT
 
@@ -61,6 +62,12 @@ def test_no_public_name_hides_a_package():
     assert set(tuner.__all__).isdisjoint([*PARTS, "results", "templates", "search_spaces"])
     for name in tuner.__all__:
         assert getattr(tuner, name).__name__ == name
+
+
+def test_each_package_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = (path.parent.relative_to(ROOT) for path in (ROOT / "tuner").rglob("__init__.py"))
+    assert {".".join(folder.parts) for folder in folders} <= {*listed}
 
 
 def test_the_tests_mirror_the_packages():
