@@ -152,3 +152,9 @@ def test_a_preamble_may_use_any_name(device, queue):
 @pytest.mark.parametrize("name", CHECKS)
 def test_random_configs_shapes_and_types(device, queue, name, seed):
     check_random_lines(name, device, queue, seed, 4, 132)
+
+
+def test_a_helper_may_be_named_like_the_end_of_a_literal(device):
+    space = tuner.elementwise("out = f(x) + 1.f", preamble="float f(float v) { return v * 2.f; }")
+    assert is_translated(space, [F], device)
+    np.testing.assert_allclose(tuner.load(space, device=device)(F), 2 * F + 1, atol=1e-6)

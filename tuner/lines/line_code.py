@@ -31,6 +31,8 @@ from tuner.space.source import GENERATED, origin_mark, render_own_template
 
 # Clang refuses brackets that are nested over 256 deep.
 _MOST_NESTING = 200
+# A name, or all of a literal such as `1.f`, whose end is no name.
+_TOKEN = re.compile(r"\d[\w.]*|\w+")
 
 
 class VectorText(NamedTuple):
@@ -103,7 +105,7 @@ class LineCode:
         )
         # lines.mako renames what the preamble declares.
         own = {*self.own_names}
-        text = re.sub(r"\w+", lambda word: f"user_{word[0]}" if word[0] in own else word[0], text)
+        text = _TOKEN.sub(lambda word: f"user_{word[0]}" if word[0] in own else word[0], text)
         # It is read again, so that the vectoriser sees just what the compiler sees.
         *file_scope, function = with_pointer_parameters(parse(text, text)).ext
         names = NameSupply(re.findall(r"\w+", text))
