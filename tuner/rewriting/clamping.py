@@ -73,7 +73,7 @@ def with_stores_inside(kernel: Kernel, inside: str) -> Kernel:
     def is_for_insiders(node: Node | None) -> bool:
         if node is None:
             return False
-        if kernel.memory_written(node) or kernel.memory_used(node) & kernel.all_written:
+        if kernel.uses_written_memory(node):
             return True
         return not _uses_harmlessly(kernel, node, unset)
 

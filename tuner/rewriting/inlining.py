@@ -36,7 +36,7 @@ from tuner.rewriting.syntax import (
 )
 
 # Calls inside calls multiply the size of an expression, and of a kernel.
-_MOST_EXPRESSION_NODES, _MOST_KERNEL_NODES = 200, 1500
+_MOST_EXPRESSION_NODES, _MOST_NODES_AFTER_INLINING = 200, 1500
 
 
 def _only_function(kernel: Kernel, call: Node) -> Node | None:
@@ -104,7 +104,7 @@ def _as(types: Types, declaration: Node, value: Node, written: Node) -> Node:
 def with_statements_inlined(kernel: Kernel) -> Kernel:
     """The functions' bodies must be blocks. One on plain numbers stays, as vectors can call it."""
     while True:
-        room = _MOST_KERNEL_NODES - size_of(kernel.function.body)
+        room = _MOST_NODES_AFTER_INLINING - size_of(kernel.function.body)
         statements = (
             x for y in find(kernel.function.body, c_ast.Compound) for x in statements_of(y)
         )

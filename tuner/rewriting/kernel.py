@@ -265,6 +265,10 @@ class Kernel:
     def all_written(self) -> set[str]:
         return self.memory_written(self.function.body)
 
+    def uses_written_memory(self, node: Node) -> bool:
+        """Whether it writes memory, or reads any that the kernel writes."""
+        return bool(self.memory_written(node) or self.memory_used(node) & self.all_written)
+
     # Calls
 
     def functions_called_by(self, node: Node) -> list[Node]:

@@ -136,9 +136,8 @@ def _with_team_loops(kernel: Kernel, team: Team) -> Kernel:
                 arrays += new_arrays
                 body += statements
                 continue
-        uses_written = kernel.memory_written(node) or kernel.memory_used(node) & kernel.all_written
         evaluated = node.init if isinstance(node, c_ast.Decl) else node
-        if needs_the_first or uses_written:
+        if needs_the_first or kernel.uses_written_memory(node):
             of_the_first.update(kernel.assigned(node), declared(node))
             body += only_if(kernel, f"{team.inside} && {team.member} == 0", node)
         elif evaluated is not None and kernel.may_fault(evaluated):
