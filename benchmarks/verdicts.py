@@ -12,7 +12,7 @@ from pathlib import Path
 import tuner
 from tuner.system.machine import cache_folder
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 import hidden_errors
 from kernel_table import FAMILIES
 

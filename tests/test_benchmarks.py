@@ -47,9 +47,6 @@ RUNS = {
         "| add 8192",
     ),
 }
-LONGEST = {"c_header", "false_alarms", "filters_and_lines", "latency", "probe_beside_clpeak"}
-LONGEST |= {"energy", "short_search", "throughput", "trial_cost", "whole_call"}
-LONGEST |= {"convolution", "shapes", "speed_table", "together", "untuned"}
 HELPERS = {"common", "kernel_tuner_replay"}
 
 
@@ -58,9 +55,7 @@ def test_every_benchmark_is_listed():
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.outside_ci] * (x in LONGEST)) for x in RUNS]
-)
+@pytest.mark.parametrize("name", RUNS)
 def test_a_benchmark_runs(name, tmp_path):
     if not (
         shutil.which("clpeak")

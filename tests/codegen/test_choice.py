@@ -10,7 +10,7 @@ import pytest
 from hardware.test_identity import DEVICES as SPELLINGS
 from hardware.test_identity import DRIVERS
 from headers import compiled
-from support import DATA, outside_ci, soak_except, store
+from support import DATA, soak_except, store
 
 import tuner
 from tuner.codegen import c_text
@@ -256,7 +256,7 @@ def require_equal_choices(folder, name, listed, count, options=(), objective=Non
 IN_CI = [name for name in catalog.built_in_names() if name != "separable"]
 
 
-@pytest.mark.parametrize("name", [*soak_except(IN_CI, "transpose"), *outside_ci("separable")])
+@pytest.mark.parametrize("name", soak_except([*IN_CI, "separable"], "transpose"))
 def test_with_the_starter_results(name, tmp_path, monkeypatch, request):
     monkeypatch.delenv("CLTUNE_RESULTS")
     matches = require_equal_choices(

@@ -347,7 +347,6 @@ def test_any_value_of_an_optional_dimension_includes_its_default(device, tmp_pat
 
 
 @pytest.mark.soak
-@pytest.mark.outside_ci
 def test_gemm_and_convolution_from_the_starter_results(device, tmp_path, monkeypatch):
     monkeypatch.delenv("CLTUNE_RESULTS")
     for name in ("gemm", "convolution"):

@@ -15,7 +15,6 @@ from support import (
     HANGING,
     MANY,
     TARGET,
-    outside_ci,
     repeats,
     soak_except,
     sql,
@@ -67,7 +66,7 @@ def hanging_workers(search, db):
     return workers
 
 
-@pytest.mark.parametrize("kills", [6] if TARGET else [*soak_except([6]), *outside_ci(20)])
+@pytest.mark.parametrize("kills", [6] if TARGET else soak_except([20]))
 def test_no_finished_trial_is_lost_to_kills(kills, db):
     script = (
         "import json, sys, tuner\n"

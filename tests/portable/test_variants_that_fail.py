@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, TARGET, faulty, statuses
+from support import HELPERS, TARGET, faulty, statuses
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -63,6 +63,6 @@ def test_a_script_with_a_context_and_no_main_guard():
         "from support import tune; print(tune().best.status)"
     )
     done = subprocess.run(
-        [sys.executable, "-"], input=script, cwd=ROOT / "tests", capture_output=True, text=True
+        [sys.executable, "-"], input=script, cwd=HELPERS, capture_output=True, text=True
     )
     assert done.stdout.split() == ["started", "ok"], done.stderr

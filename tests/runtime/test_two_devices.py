@@ -84,7 +84,6 @@ def test_any_share_gives_the_same_result(db, both):
 
 
 @pytest.mark.soak
-@pytest.mark.outside_ci
 def test_built_in_spaces_are_shared(both):
     rng, request = np.random.default_rng(0), {"device": "gpu+cpu", "config": {"share": 0.4}}
     image, bytes_ = rng.random((301, 203), "f4"), rng.integers(256, size=(301, 203), dtype="u1")

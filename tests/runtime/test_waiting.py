@@ -6,7 +6,7 @@ import sys
 import time
 
 import pytest
-from support import HANGING, ROOT, sql, start, store, stored_trials, wait_until
+from support import HANGING, HELPERS, sql, start, store, stored_trials, wait_until
 
 from tuner.store.database import reading
 
@@ -14,7 +14,7 @@ from tuner.store.database import reading
 def printed(script):
     command = [sys.executable, "-c", f"import numpy as np, tuner\n{script}"]
     done = subprocess.run(
-        ["timeout", "-sKILL", "40", *command], cwd=ROOT / "tests", capture_output=True, text=True
+        ["timeout", "-sKILL", "40", *command], cwd=HELPERS, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from operations import SPACES
-from support import ROOT, soak_except
+from support import HELPERS, soak_except
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("oclgrind") and not os.environ.get("CI"), reason="Oclgrind is not installed"
@@ -30,7 +30,7 @@ def under_oclgrind(tmp_path, *arguments):
 
 @pytest.mark.parametrize("name", SPACES)
 def test_no_race_and_no_bad_access(tmp_path, name):
-    printed, log = under_oclgrind(tmp_path, ROOT / "tests" / "operations.py", name)
+    printed, log = under_oclgrind(tmp_path, HELPERS / "operations.py", name)
     assert "checked on Oclgrind" in printed
     assert log == ""
 
@@ -38,7 +38,7 @@ def test_no_race_and_no_bad_access(tmp_path, name):
 @pytest.mark.soak
 @pytest.mark.parametrize("name", ["convolution", "separable", "elementwise", "reduce", "stencil"])
 def test_no_race_and_no_bad_access_with_random_options(tmp_path, name):
-    script = ROOT / "tests" / ("filters.py" if name in SPACES else "one_line.py")
+    script = HELPERS / ("filters.py" if name in SPACES else "one_line.py")
     printed, log = under_oclgrind(tmp_path, script, name, "0", "40", "24")
     assert "checked on Oclgrind" in printed
     assert log == ""
@@ -52,7 +52,7 @@ def test_a_race_would_be_reported(tmp_path):
 @pytest.mark.parametrize(("name", "count"), [("gemm", 24), ("reduction", 8), ("transpose", 6)])
 @pytest.mark.soak
 def test_no_race_and_no_bad_access_at_random_shapes(tmp_path, name, count, seed):
-    script = ROOT / "tests" / "operations.py"
+    script = HELPERS / "operations.py"
     printed, log = under_oclgrind(tmp_path, script, name, *map(str, (seed, count, 20)))
     assert "checked on Oclgrind" in printed
     assert log == ""

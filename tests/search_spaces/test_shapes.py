@@ -6,7 +6,7 @@ import numpy as np
 import pyopencl.array as cla
 import pytest
 from operations import SPACES, as_kind, check, check_random_shapes
-from support import outside_ci, soak_except
+from support import soak_except
 
 import tuner
 from tuner.runtime import checks
@@ -23,7 +23,7 @@ def unchecked(monkeypatch):
     monkeypatch.setattr(checks.CheckedLookup, "_check", lambda *_: checks.Verdict())
 
 
-@pytest.mark.parametrize("seed", [1, *outside_ci(2, 3)])
+@pytest.mark.parametrize("seed", soak_except([1, 2, 3], 1))
 @pytest.mark.parametrize(("name", "count"), [("gemm", 24), ("reduction", 8), ("transpose", 4)])
 def test_random_configs_at_random_shapes(device, queue, name, count, seed):
     check_random_shapes(name, device, queue, seed, count, 150)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from headers import CC
-from support import DATA, ROOT, store
+from support import DATA, HELPERS, store
 
 import tuner
 
@@ -52,7 +52,7 @@ def test_lookups_work_after_a_kill_at_any_moment(device, tmp_path):
     killed.mkdir()
     source = DATA / "killed_writer" / "snapshots.c"
     subprocess.run([*CC, "-shared", "-fPIC", source, "-o", library], check=True)
-    own = {"LD_PRELOAD": str(library), "KILLED": str(killed), "PYTHONPATH": str(ROOT / "tests")}
+    own = {"LD_PRELOAD": str(library), "KILLED": str(killed), "PYTHONPATH": str(HELPERS)}
     subprocess.run([sys.executable, "-Pc", WRITE, live], env={**os.environ, **own}, check=True)
     folders = sorted(killed.glob("*/live"), key=lambda folder: folder.stat().st_mtime_ns)
     before = [*map(contents, folders)]

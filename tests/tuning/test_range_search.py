@@ -208,7 +208,6 @@ def test_a_held_out_size_gains_nothing_from_its_own_winner():
 
 
 @pytest.mark.soak
-@pytest.mark.outside_ci
 def test_several_ranges_of_built_in_spaces_in_one_command(device):
     sizes = ["--size", "height=1..300,width=3..90", "--size", "height=9..99,width=50,axis=0..1"]
     done = cltune(

@@ -90,7 +90,6 @@ def test_two_searches_and_readers_share_a_new_database(db):
 
 
 @pytest.mark.soak
-@pytest.mark.outside_ci
 def test_memory_and_open_files_stay_level_over_a_thousand_trials():
     me, readings, seen = psutil.Process(), [], []
 

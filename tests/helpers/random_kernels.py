@@ -3,7 +3,7 @@
 The kernels have no race and no undefined behaviour. Their floats are small whole numbers, so each
 variant must give the very same bits, in whatever order it adds.
 
-    python tests/rewriting/random_kernels.py FIRST_SEED KERNELS CONFIGS [DEVICE]
+    python tests/helpers/random_kernels.py FIRST_SEED KERNELS CONFIGS [DEVICE]
 """
 
 import random

@@ -16,8 +16,9 @@ from tuner.store.database import writing
 from tuner.store.writer import SearchWriter
 from tuner.trial import Timing, Trial
 
-ROOT = Path(__file__).parent.parent
-DATA = Path(__file__).parent / "data"
+ROOT = Path(__file__).parents[2]
+DATA = ROOT / "tests" / "data"
+HELPERS = Path(__file__).parent
 # With -P, an installed cltune is not hidden by the checkout in the current folder.
 CLTUNE = [sys.executable, "-P", "-m", "tuner"]
 MANY = ["--device", "cpu", "--space", str(DATA / "many.py"), "--objective", "kernel"]
@@ -43,13 +44,6 @@ def soak_except(values, *everyday):
     import pytest
 
     return [x if x in everyday else pytest.param(x, marks=pytest.mark.soak) for x in values]
-
-
-def outside_ci(*values):
-    """Parameters of a sweep that only `scripts/test -m soak` runs."""
-    import pytest
-
-    return [pytest.param(x, marks=[pytest.mark.soak, pytest.mark.outside_ci]) for x in values]
 
 
 def doubling(n=1000, **changes):
