@@ -142,19 +142,113 @@ static inline cl_int cltune_compare(cltune_state *state, const cltune_plan *plan
     return count ? CL_SUCCESS : cltune_compare_at(state, plan, plain, shortest);
 }
 
-/* For a header of one size. On another device than `model` with `driver`, the plain plan may have to take over. */
-static inline cl_int cltune_settle_plan(cltune_state *state, const cltune_plan *plain, const char *model, const char *driver)
+/* Whether a plan's source can run at a size for a test. A dimension with one value has no say in the source. */
+static inline int cltune_runs_at(const cltune_lookup *lookup, const cltune_plan *plan, const long long *size)
 {
-    const cltune_comparison *comparison = state->space->comparison;
-    long long shortest[CLTUNE_MOST_DIMENSIONS] = {0};
-    cltune_device device;
-    CLTUNE_TRY(cltune_describe_device(&device, state->device));
-    if (cltune_is(model, device.model.text) && cltune_is(driver, device.driver.text))
-        return CL_SUCCESS;
-    state->local_memory = device.local_memory;
+    const cltune_state *state = lookup->state;
+    long long for_source[CLTUNE_MOST_DIMENSIONS];
     for (int i = 0; i < state->space->dimension_count; i++)
-        shortest[i] = comparison->shortest[i] ? comparison->shortest[i] : state->size[i];
-    if (!comparison->types || cltune_compare(state, &state->plans[CLTUNE_RUN], plain, shortest, state->size) != CL_SUCCESS)
-        state->plans[CLTUNE_RUN] = state->plans[CLTUNE_ENQUEUE] = state->direct = *plain;
-    return CL_SUCCESS;
+        for_source[i] = state->space->comparison->shortest[i] < 0 ? size[i] : state->size[i];
+    cltune_values values = cltune_values_of(state, size, plan->parameters);
+    return lookup->stored->takes(&values) && lookup->stored->fits(&values) && !values.overflow
+           && cltune_source_for(lookup, for_source, plan->config) == plan->source;
+}
+
+/* Changes one length of `size`, if both plans can then run. Returns whether they can. */
+static inline int cltune_try_length(const cltune_lookup *lookup, const cltune_plan *plans, long long *size, int dimension, long long length)
+{
+    const long long before = size[dimension];
+    size[dimension] = length;
+    const int can_run = cltune_runs_at(lookup, &plans[0], size) && cltune_runs_at(lookup, &plans[1], size);
+    size[dimension] = can_run ? length : before;
+    return can_run;
+}
+
+/* Returns whether the length is longer than all before, more ragged, or short and under half of any. */
+static inline int cltune_note_length(cltune_compared *known, int dimension, long long length)
+{
+    const long long alignment = cltune_min(length & -length, CLTUNE_REMAINDER);
+    const int is_first = !known->longest[dimension], is_longer = length > known->longest[dimension];
+    const int is_shorter = length < CLTUNE_SHORT && 2 * length < known->shortest[dimension];
+    const int is_more_ragged = alignment < known->alignment[dimension];
+    if (is_longer)
+        known->longest[dimension] = length;
+    if (is_first || is_shorter)
+        known->shortest[dimension] = length;
+    if (is_first || is_more_ragged)
+        known->alignment[dimension] = alignment;
+    return is_longer || is_shorter || is_more_ragged;
+}
+
+/* `plans` has the config's and the plain one. It tests what `known` does not cover: longer, shorter or more ragged lengths. */
+static inline cl_int cltune_compare_new_lengths(cltune_lookup *lookup, const cltune_plan *plans, cltune_compared *known)
+{
+    cltune_state *state = lookup->state;
+    const long long *stated = state->space->comparison->shortest;
+    long long shortest[CLTUNE_MOST_DIMENSIONS], longest[CLTUNE_MOST_DIMENSIONS], size[CLTUNE_MOST_DIMENSIONS];
+    int is_new = 0, is_whole = 0;
+    memcpy(shortest, state->size, sizeof shortest);
+    for (int i = 0; i < state->space->dimension_count; i++) {
+        const long long length = stated[i] < 0 ? CLTUNE_SHORT + state->size[i] % CLTUNE_REMAINDER : stated[i];
+        if (length && length < state->size[i])
+            cltune_try_length(lookup, plans, shortest, i, length);
+    }
+    for (int i = 0; i < state->space->dimension_count; i++) {
+        const long long own = state->size[i], most = stated[i] < 0 ? CLTUNE_LONGEST_COMPARED + own % CLTUNE_REMAINDER : own;
+        memcpy(size, shortest, sizeof size);
+        if (own > known->longest[i] && !cltune_try_length(lookup, plans, size, i, cltune_min(own, most)))
+            is_whole |= !cltune_try_length(lookup, plans, size, i, own);
+        longest[i] = size[i];
+        is_new |= cltune_note_length(known, i, own);
+    }
+    if (!is_new)
+        return CL_SUCCESS;
+    return cltune_compare(state, &plans[0], &plans[1], is_whole ? state->size : shortest, longest);
+}
+
+static inline cltune_compared *cltune_compared_before(cltune_lookup *lookup, const cltune_plan *plan)
+{
+    for (int i = 0; i < lookup->compared_count && i < CLTUNE_MOST_COMPARED; i++)
+        if (lookup->compared[i].config == plan->config && lookup->compared[i].source == plan->source)
+            return &lookup->compared[i];
+    cltune_compared *known = &lookup->compared[lookup->compared_count++ % CLTUNE_MOST_COMPARED];
+    memset(known, 0, sizeof *known);
+    known->config = plan->config;
+    known->source = plan->source;
+    return known;
+}
+
+/* Whether the plan may run. `result` is where its config comes from, or NULL for the space's default. */
+static inline int cltune_is_trusted(cltune_lookup *lookup, const cltune_plan *plan, const cltune_result *result)
+{
+    const cltune_results *stored = lookup->stored;
+    const cltune_node *baselines = &stored->nodes[stored->baselines];
+    const int can_compare = lookup->state->space->comparison->types != NULL;
+    if (result && lookup->relations[result->device] == CLTUNE_SAME_DEVICE) {
+        if (!result->is_outdated && (stored->is_built_in || cltune_is_same_size(lookup, result)))
+            return 1;
+        if (!can_compare && stored->was_checked)
+            return 1;
+    }
+    cltune_plan plans[] = {*plan, *plan};
+    plans[1].source = -1;
+    for (int i = 0; i < baselines->count && plans[1].source < 0; i++) {
+        plans[1].config = stored->entries[baselines->first + i].config;
+        plans[1].parameters = cltune_config(lookup, plans[1].config);
+        plans[1].source = cltune_source_for(lookup, lookup->state->size, plans[1].config);
+    }
+    if (plans[1].source < 0 || plans[1].config == plan->config)
+        return 1;
+    cltune_compared *known = cltune_compared_before(lookup, plan);
+    if (known->is_wrong)
+        return 0;
+    const cl_int error = can_compare ? cltune_compare_new_lengths(lookup, plans, known) : CL_INVALID_VALUE;
+    known->is_wrong = error != CL_SUCCESS;
+    if (!can_compare)
+        cltune_log_failure(lookup, plan, "No test data can be made, and so this is not used: ");
+    else if (error == CL_INVALID_VALUE)
+        cltune_log_failure(lookup, plan, "The plain config's results differ from those of ");
+    else if (error != CL_SUCCESS)
+        cltune_log_failure(lookup, plan, "The driver refused to launch ");
+    return !known->is_wrong;
 }

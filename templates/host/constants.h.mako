@@ -1,16 +1,22 @@
 ## The numbers that the C code has in common with cltune's own calls and lookups.
 <%!
     from tuner import host
+    from tuner.codegen import c_text as c
     from tuner.codegen import comparison, included, variables
-    from tuner.objective import OBJECTIVE_KINDS
-    from tuner.runtime import lookup, relevance
+    from tuner.hardware import identity, words
+    from tuner.hardware.device import KINDS
+    from tuner.runtime import relevance
     from tuner.space import geometry, problem, size
     from tuner.trial import STRATEGY_NAMES
 %>\
 #define CLTUNE_TRY(call) do { const cl_int cltune_failure = (call); if (cltune_failure != CL_SUCCESS) return cltune_failure; } while (0)
 
 enum { ${", ".join(f"CLTUNE_{name}" for name in STRATEGY_NAMES)}, CLTUNE_STRATEGIES };
-enum { ${", ".join(f"CLTUNE_OBJECTIVE_{name.replace('-', '_')}" for name in OBJECTIVE_KINDS)} };
+enum { ${", ".join(f"CLTUNE_{kind}" for kind in KINDS)} };
+enum { ${", ".join(f"CLTUNE_{vendor}" for vendor in identity.VENDORS)}, CLTUNE_OTHER_VENDOR };
+#define CLTUNE_VENDORS ${", ".join(c.literal((name, c.word_list(own))) for name, own in words.VENDOR_WORDS.items())}
+#define CLTUNE_EMULATORS ${c.string(c.word_list(words.EMULATOR_WORDS))}
+#define CLTUNE_INTEGRATED_CHIPS ${c.string(c.word_list(words.INTEGRATED_CHIP_WORDS))}
 #define CLTUNE_STRATEGY_NAMES ${", ".join(f'"{name}"' for name in STRATEGY_NAMES)}
 
 #define CLTUNE_PAGE 4096
@@ -35,5 +41,4 @@ enum { ${", ".join(f"CLTUNE_OBJECTIVE_{name.replace('-', '_')}" for name in OBJE
 #define CLTUNE_LONGEST_COMPARED ${comparison.LONGEST}
 #define CLTUNE_UNSTATED (${variables.UNSTATED}LL)
 #define CLTUNE_ALIKE ${relevance.ALIKE}
-#define CLTUNE_NOMINEES ${lookup.NOMINEES}
 #define CLTUNE_DESCRIPTION 4096

@@ -15,7 +15,11 @@
         return textwrap.indent(text, "    ")
 
     def flags(buffer, cut):
-        names = [buffer.role, *["zeroed"] * buffer.zeroed, *["cut"] * (buffer.name in cut)]
+        names = [buffer.role]
+        if buffer.zeroed:
+            names.append("zeroed")
+        if buffer.name in cut:
+            names.append("cut")
         return " | ".join(f"CLTUNE_{name.upper()}" for name in names)
 
     def axes(launch):
@@ -28,12 +32,11 @@
 <%
     p, traced, programs, space = f"{section.prefix}_cltune", section.traced, section.programs, section.traced.space
     kernels = list(dict.fromkeys(launch.kernel for launch in traced.launches))
-    is_cut = bool(space.split and (section.tables or section.plan.overlap or section.direct.overlap))
-    cut = space.split.cut if is_cut else ()
-    combined = [b for b in space.outputs if is_cut and b.name not in cut]
+    cut = space.split.cut if space.split else ()
+    combined = [b for b in space.outputs if space.split and b.name not in cut]
     dimensions, types = list(section.sizes.values), section.number_types
 %>\
-/* The OpenCL C of ${c.comment(space.name)}.${" Its programs share their lines." * (len(programs.programs) > 1)} */
+/* The OpenCL C of ${c.comment(space.name)}. Its programs share their lines. */
 static const char *const ${p}_lines[] = {
 % for line in programs.lines:
     ${c.string(line)},
@@ -48,7 +51,7 @@ static const char *const ${p}_options[] = {
 % endfor
 };
 static const cltune_source ${p}_sources[] = {
-${c.rows(map(c.braces, programs.programs))}
+${c.rows(map(c.literal, programs.programs))}
 };
 static const char *const ${p}_kernels[] = {${", ".join(map(c.string, kernels))}};
 static const int ${p}_buffers[] = {
@@ -108,7 +111,7 @@ static inline void ${p}_combine(int buffer, void *out, const void *parts, size_t
     % if space.split.combine == "sum":
             all += part;
     % else:
-            all = part ${"<" if space.split.combine == "min" else ">"} all${" || part != part" * (kind in ("float", "double"))} ? part : all;
+            all = part ${"<" if space.split.combine == "min" else ">"} all${" || part != part" if kind in ("float", "double") else ""} ? part : all;
     % endif
         }
         ((${kind} *)out)[i] = all;
@@ -124,7 +127,7 @@ static const cltune_number_type ${p}_types[] = {
   % endfor
 };
 % endif
-static const long long ${p}_shortest[] = ${c.braces([*section.shortest, 0])};
+static const long long ${p}_shortest[] = ${c.literal([*section.shortest, 0])};
 
 static inline void ${p}_set_defaults(void *scalars)
 {
@@ -138,7 +141,7 @@ static inline void ${p}_set_defaults(void *scalars)
 static const cltune_comparison ${p}_comparison = {${f"{p}_types" if types else "NULL"}, ${p}_shortest, ${f"sizeof({p}_scalars)" if space.scalars else 0}, ${p}_set_defaults};
 
 static const cltune_space ${p}_space = {
-    ${len(dimensions)}, ${len(traced.buffers)}, ${len(kernels)}, ${len(traced.images)}, ${len(traced.samplers)}, ${len(programs.programs)}, ${dimensions.index(space.split.axis) if is_cut else -1},
+    ${len(dimensions)}, ${len(traced.buffers)}, ${len(kernels)}, ${len(traced.images)}, ${len(traced.samplers)}, ${len(programs.programs)}, ${dimensions.index(space.split.axis) if space.split else -1},
     ${p}_buffers, ${p}_kernels, ${p}_options,
     ${p}_lines, ${p}_lists, ${p}_sources, ${p}_strategies,
     ${p}_measure, ${p}_launch, ${f"{p}_combine" if combined else "NULL"}, &${p}_comparison,

@@ -15,11 +15,21 @@
         sizes = section.sizes
         return [*section.traced.space.dims] if sizes.can_resize else [*sizes.example.dims]
 
+    def resizers(section):
+        """Each function that changes the size, with the dimensions that it takes."""
+        functions = {}
+        if section.sizes.can_resize:
+            functions["resize"] = stated(section)
+        if section.sizes.variable_options:
+            functions["resize_all"] = [*stated(section), *section.sizes.variable_options]
+        return functions
+
     def parameters(names):
         return "".join(f", long long {name}_size" for name in names)
 
     def whole_size(section, given):
-        return ", ".join(f"{name}_size" if name in given else str(length) for name in section.sizes.values for length in [section.sizes.example.values[name]])
+        fixed = section.sizes.example.values
+        return ", ".join(f"{name}_size" if name in given else str(fixed[name]) for name in section.sizes.values)
 
     def shape(section, buffer):
         if not section.sizes.can_resize:
@@ -49,7 +59,7 @@
 % if sizes.variable_options:
  *     ${p}_resize_all(&state${dims}, ${", ".join(sizes.variable_options)});
 % endif
-% if section.tables:
+% if not section.tables.direct:
  *     ${p}_prepare(&state, CLTUNE_RUN, &choice);    builds now, and tells what was picked
  *     ${p}_build_log(&state);
 % endif
@@ -59,17 +69,17 @@
  * ${b.name}: ${b.role}, ${c.comment(c.layout(section.traced.dtypes[b.name]) + "".join(f"[{n}]" for n in shape(section, b)))}
 % endfor
 % for name, value in space.scalar_defaults.items():
- * ${"state." * (name in scalars_of(space, True))}${name}: ${c.comment(f"{c.layout(value.dtype)}, tuned at {value!s}")}
+ * ${"state." if name in scalars_of(space, True) else ""}${name}: ${c.comment(f"{c.layout(value.dtype)}, tuned at {value!s}")}
 % endfor
 </%def>
 
 <%def name="functions(section)">\
 <%
     p, P, own = section.prefix, section.prefix.upper(), f"{section.prefix}_cltune"
-    traced, space, sizes, plan = section.traced, section.traced.space, section.sizes, section.plan
+    traced, space, sizes = section.traced, section.traced.space, section.sizes
     dims, shared = stated(section), arrays(section)
     scalars = "".join(f", {c.parameter(f'{name}_value', x.dtype)}" for name, x in scalars_of(space, False).items())
-    pointers = ", ".join(f"{'const ' * (b.role == 'in')}{c.type_of(traced.dtypes[b.name])} *{b.name}_array" for b in shared)
+    pointers = ", ".join(f"{'const ' if b.role == 'in' else ''}{c.type_of(traced.dtypes[b.name])} *{b.name}_array" for b in shared)
     in_order = lambda form: ", ".join("NULL" if b.role == "scratch" else form.format(b.name) for b in traced.buffers.values())
 %>\
 % if not sizes.can_resize:
@@ -91,36 +101,6 @@ static inline cl_int ${p}_release(${p}_state *state)
 {
     return state ? cltune_release(&state->own) : CL_INVALID_VALUE;
 }
-% if plan:
-
-static inline cl_int ${own}_open(cltune_state *state)
-{
-  % for name, codes in section.parameters.items():
-    static const long long ${name}_parameters[] = ${c.braces([*codes, 0])};
-  % endfor
-  % for name, own_plan in (("plan", plan), ("direct", section.direct)):
-<%
-    chunks = own_plan.overlap.chunks if own_plan.overlap else ()
-    cuts = (len(chunks), 0, len(chunks[0].kept), space.split.halo(sizes.example.context)) if chunks else (1, 0, 0, 0)
-%>\
-    const cltune_plan ${name} = {0, 0, CLTUNE_${own_plan.memory_in}, CLTUNE_${own_plan.memory_out}, ${", ".join(map(str, cuts))}, tuned_parameters, NULL, NULL};
-  % endfor
-  % for position, name in enumerate(sizes.values):
-    state->size[${position}] = ${sizes.example.values[name]};
-  % endfor
-    cltune_values values = cltune_values_of(state, state->size, tuned_parameters);
-    ${own}_measure_arrays(&values, state->bytes);
-    state->plans[CLTUNE_RUN] = state->plans[CLTUNE_ENQUEUE] = plan;
-    state->plans[CLTUNE_ENQUEUE].chunks = 1;
-    state->direct = direct;
-    state->is_discrete = ${int(section.is_discrete)};
-  % if section.fallback:
-    const cltune_plan plain = {1, ${section.fallback.source}, CLTUNE_copy, CLTUNE_copy, 1, 0, 0, 0, plain_parameters, NULL, NULL};
-    CLTUNE_TRY(cltune_settle_plan(state, &plain, ${c.string(section.fallback.model)}, ${c.string(section.fallback.driver)}));
-  % endif
-    return cltune_prepare(state, CLTUNE_RUN, 0);
-}
-% endif
 
 /* If `context` is NULL, the state makes its own.${"" if sizes.can_resize else " Any other size gives CL_INVALID_VALUE."} */
 static inline cl_int ${p}_create(${p}_state *state, cl_context context, cl_device_id device${parameters(dims)})
@@ -132,20 +112,19 @@ static inline cl_int ${p}_create(${p}_state *state, cl_context context, cl_devic
     ${c.constant(f"{name}_default", value)};
     memcpy(&state->${name}, &${name}_default, sizeof state->${name});
 % endfor
-% if plan and dims:
+% if dims and not sizes.can_resize:
     if (${" || ".join(f"{name}_size != {P}_SIZE_{name}" for name in dims)})
         return CL_INVALID_VALUE;
-% elif not plan:
-    const long long size[] = {${whole_size(section, dims) or 0}};
 % endif
+    const long long size[] = {${whole_size(section, dims) or 0}};
     cl_int error = cltune_create(&state->own, &${own}_space, context, device);
     if (error == CL_SUCCESS)
-        error = ${f"{own}_open(state->own)" if plan else f"cltune_open_lookup(state->own, &{own}_stored, size)"};
+        error = cltune_open_lookup(state->own, &${own}_stored, size);
     if (error != CL_SUCCESS)
         ${p}_release(state);
     return error;
 }
-% for name, names in (("resize", dims), ("resize_all", [*dims, *sizes.variable_options]))[: sizes.can_resize + bool(sizes.variable_options)]:
+% for name, names in resizers(section).items():
 
 /* Gives CL_INVALID_VALUE or CL_INVALID_BUFFER_SIZE for a size that cannot run, and keeps the old one. */
 static inline cl_int ${p}_${name}(${p}_state *state${parameters(names)})
@@ -154,7 +133,7 @@ static inline cl_int ${p}_${name}(${p}_state *state${parameters(names)})
     return cltune_resize(state ? state->own : NULL, size);
 }
 % endfor
-% if section.tables:
+% if not section.tables.direct:
 
 /* Does now what the first call at a size would do. `call` is CLTUNE_RUN or CLTUNE_ENQUEUE. `choice` may be NULL. */
 static inline cl_int ${p}_prepare(${p}_state *state, int call, cltune_choice *choice)

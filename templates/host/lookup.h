@@ -8,15 +8,181 @@ typedef struct {
     const char *source;   /* the OpenCL C that was built */
 } cltune_choice;
 
-/* Fitting one config */
+/* Putting the results in order */
 
-/* The config's source at that size, or -1 if it cannot run there. */
-static inline int cltune_source_for(const cltune_lookup *lookup, const long long *size, int config)
+/* The size of the result that is nearest to ours. Returns the product of the factors between the two. */
+static inline double cltune_nearest_size(const cltune_lookup *lookup, const cltune_result *result, long long *nearest, int *is_alike)
 {
-    cltune_values values = cltune_values_of(lookup->state, size, cltune_config(lookup, config));
-    const long long source = lookup->stored->fits(&values) ? lookup->stored->source(&values, config) : -1;
-    return values.overflow ? -1 : (int)source;
+    const long long *size = lookup->state->size, *low = cltune_stored_size(lookup, result->low), *high = cltune_stored_size(lookup, result->high);
+    double all_larger = 1, all_smaller = 1;
+    *is_alike = 1;
+    for (int i = 0; i < lookup->state->space->dimension_count; i++) {
+        nearest[i] = cltune_min(cltune_max(size[i], low[i]), high[i]);
+        double larger = (double)cltune_max(size[i], nearest[i]), smaller = (double)cltune_min(size[i], nearest[i]);
+        /* A value under 1 is a choice, such as a layout. It is far from any other. */
+        if (smaller < 1) {
+            larger = size[i] == nearest[i] ? 1 : CLTUNE_LARGEST_DIMENSION;
+            smaller = 1;
+        }
+        *is_alike &= larger <= CLTUNE_ALIKE * smaller;
+        all_larger *= larger;
+        all_smaller *= smaller;
+    }
+    return all_larger / all_smaller;
 }
+
+/* The space's default config, with CLTUNE_UNSTATED for the parameters that it leaves out. */
+static inline int cltune_default_at(const cltune_lookup *lookup, const long long *size, int dtype, long long *config)
+{
+    cltune_values values = cltune_values_of(lookup->state, size, NULL);
+    values.dtype = dtype;
+    for (int i = 0; i < lookup->stored->parameter_count; i++)
+        config[i] = CLTUNE_UNSTATED;
+    return lookup->stored->default_config && lookup->stored->default_config(&values, config);
+}
+
+/* A winner for squares is no guide to a vector. The space's default tells the two apart. */
+static inline int cltune_is_of_one_class(const cltune_lookup *lookup, const cltune_result *result)
+{
+    const cltune_results *stored = lookup->stored;
+    const long long *size = lookup->state->size, *plain = cltune_stored_size(lookup, 0);
+    long long other[CLTUNE_MOST_DIMENSIONS];
+    int is_alike;
+    cltune_nearest_size(lookup, result, other, &is_alike);
+    if (!stored->default_config || (is_alike && result->dtype == stored->dtype))
+        return 1;
+    for (int i = 0; i < lookup->state->space->dimension_count; i++)
+        if (!is_alike && stored->class_dimensions >> i & 1 && (size[i] == plain[i]) != (other[i] == plain[i]))
+            return 0;
+    if (!cltune_default_at(lookup, is_alike ? size : other, result->dtype, lookup->their_default))
+        return 0;
+    for (int i = 0; i < stored->parameter_count; i++)
+        if (!stored->parameters[i].is_switch && lookup->our_default[i] != lookup->their_default[i])
+            return 0;
+    return 1;
+}
+
+static inline int cltune_has_like_vectors(const cltune_lookup *lookup, const cltune_result *result)
+{
+    const int width = lookup->stored->devices[result->device].vector_width;
+    return !width || width == lookup->device.vector_width;
+}
+
+static inline int cltune_is_relevant(const cltune_lookup *lookup, const cltune_result *result)
+{
+    if (lookup->relations[result->device] == CLTUNE_UNRELATED)
+        return 0;
+    if (cltune_is_same_size(lookup, result))
+        return 1;
+    if (lookup->stored->default_config && !cltune_has_like_vectors(lookup, result))
+        return 0;
+    return result->serves_other_sizes && cltune_is_of_one_class(lookup, result);
+}
+
+static inline int cltune_compare_keys(const void *first, const void *second)
+{
+    const double *a = ((const cltune_ranked *)first)->key, *b = ((const cltune_ranked *)second)->key;
+    for (int i = 0; i < CLTUNE_KEY_PARTS; i++)
+        if (a[i] != b[i])
+            return a[i] < b[i] ? -1 : 1;
+    return 0;
+}
+
+/* Sorts the relevant results by `sort_key` of tuner/runtime/relevance.py. Returns their number. */
+static inline int cltune_rank_results(cltune_lookup *lookup)
+{
+    int count = 0, is_alike;
+    long long nearest[CLTUNE_MOST_DIMENSIONS];
+    for (int i = 0; i < lookup->stored->result_count; i++) {
+        const cltune_result *result = &lookup->stored->results[i];
+        if (!cltune_is_relevant(lookup, result))
+            continue;
+        cltune_ranked *ranked = &lookup->ranked[count++];
+        ranked->result = result;
+        ranked->key[0] = result->is_other_objective;
+        ranked->key[1] = !cltune_has_like_vectors(lookup, result);
+        ranked->key[2] = lookup->relations[result->device];
+        ranked->key[3] = result->is_outdated;
+        ranked->key[4] = !cltune_is_same_size(lookup, result);
+        ranked->key[5] = result->tier[lookup->call];
+        ranked->key[6] = cltune_nearest_size(lookup, result, nearest, &is_alike);
+        ranked->key[7] = result->tie_break[lookup->call];
+    }
+    qsort(lookup->ranked, (size_t)count, sizeof *lookup->ranked, cltune_compare_keys);
+    return count;
+}
+
+/* What serves where no result does */
+
+static inline cltune_host cltune_overridden(cltune_host host, cltune_host other)
+{
+    host.memory_in = other.memory_in < 0 ? host.memory_in : other.memory_in;
+    host.memory_out = other.memory_out < 0 ? host.memory_out : other.memory_out;
+    host.chunks = other.chunks < 0 ? host.chunks : other.chunks;
+    return host;
+}
+
+/* The bytes of the arrays that have any of the flags `wanted`, and none of `unwanted`. */
+static inline long long cltune_bytes(const cltune_state *state, int wanted, int unwanted)
+{
+    long long sum = 0;
+    for (int i = 0; i < state->space->buffer_count; i++)
+        if ((state->space->buffers[i] & wanted) && !(state->space->buffers[i] & unwanted))
+            sum += state->bytes[i];
+    return sum;
+}
+
+/* As `Problem.default_memory`. */
+static inline int cltune_default_strategy(const cltune_device *device, double bytes)
+{
+    if (device->kind == CLTUNE_dgpu)
+        return bytes >= CLTUNE_WORTH_PINNING_BYTES ? CLTUNE_pinned : CLTUNE_copy;
+    const int allocates = device->known_vendor == CLTUNE_Arm || device->known_vendor == CLTUNE_NVIDIA;
+    return device->kind == CLTUNE_apu && allocates ? CLTUNE_alloc_host : CLTUNE_use_host;
+}
+
+/* Finds the strategies that suit this kind of device, and those that have won on this very device. */
+static inline void cltune_find_memory(cltune_lookup *lookup)
+{
+    const cltune_results *stored = lookup->stored;
+    const double bytes = (double)cltune_bytes(lookup->state, CLTUNE_INOUT, 0);
+    const int strategy = cltune_default_strategy(&lookup->device, bytes);
+    const cltune_host plain = {strategy, strategy, 1};
+    lookup->default_memory = lookup->own_memory = plain;
+    if (lookup->device.kind != CLTUNE_dgpu) {
+        for (int i = 0; i < stored->device_count; i++)
+            if (lookup->relations[i] == CLTUNE_SAME_DEVICE)
+                lookup->own_memory = cltune_overridden(plain, stored->devices[i].latest);
+        return;
+    }
+    double least = CLTUNE_ALIKE * CLTUNE_ALIKE;
+    for (int i = 0; i < stored->result_count; i++) {
+        const cltune_result *result = &stored->results[i];
+        if (!result->bytes || lookup->relations[result->device] > CLTUNE_OTHER_DRIVER)
+            continue;
+        const double factor = result->bytes > bytes ? result->bytes / bytes : bytes / result->bytes;
+        if (factor < least) {
+            least = factor;
+            lookup->own_memory = cltune_overridden(plain, result->winner);
+        }
+    }
+}
+
+static inline void cltune_find_default(cltune_lookup *lookup)
+{
+    const cltune_results *stored = lookup->stored;
+    const size_t bytes = (size_t)stored->parameter_count * sizeof(long long);
+    lookup->default_config = -1;
+    if (!cltune_default_at(lookup, lookup->state->size, stored->dtype, lookup->our_default))
+        return;
+    for (int i = 0; i < stored->parameter_count; i++)
+        lookup->their_default[i] = lookup->our_default[i] == CLTUNE_UNSTATED ? stored->configs[i] : lookup->our_default[i];
+    for (int i = 0; i < stored->config_count && lookup->default_config < 0; i++)
+        if (!memcmp(lookup->their_default, cltune_config(lookup, i), bytes))
+            lookup->default_config = i;
+}
+
+/* Trying one config after another */
 
 static inline int cltune_strategy_for(const cltune_lookup *lookup, int wanted, long long bytes)
 {
@@ -54,167 +220,42 @@ static inline int cltune_plan_chunks(const cltune_lookup *lookup, cltune_plan *p
     return (int)count;
 }
 
-static inline void cltune_describe_plan(const cltune_lookup *lookup, const cltune_plan *plan)
+/* Gives the plan those of the strategies and chunks that the device and the size allow. */
+static inline void cltune_plan_memory(const cltune_lookup *lookup, cltune_plan *plan, cltune_host host)
 {
-    static const char *const strategies[] = {CLTUNE_STRATEGY_NAMES};
-    const cltune_results *stored = lookup->stored;
-    char *end = lookup->description + lookup->call * CLTUNE_DESCRIPTION;
-    const char *start = end, *limit = end + CLTUNE_DESCRIPTION - sizeof(cltune_text);
-    *end = '\0';
-    for (int i = 0; i < stored->parameter_count + 3 && end < limit; i++) {
-        const int host = i - stored->parameter_count;
-        const char *space = end > start ? " " : "";
-        cltune_text part;
-        if (host < 0 && stored->parameters[i].labels)
-            part = cltune_format("%s%s=%s", space, stored->parameters[i].name, stored->parameters[i].labels[plan->parameters[i]]);
-        else if (host < 0)
-            part = cltune_format("%s%s=%.0f", space, stored->parameters[i].name, (double)plan->parameters[i]);
-        else if (lookup->call == CLTUNE_ENQUEUE || (host == 0 && lookup->state->space->split_axis < 0))
-            continue;
-        else if (host == 0)
-            part = cltune_format("%schunks=%d", space, plan->chunks_asked);
-        else
-            part = cltune_format("%smemory_%s=%s", space, host == 1 ? "in" : "out", strategies[host == 1 ? plan->memory_in : plan->memory_out]);
-        memcpy(end, part.text, strlen(part.text) + 1);
-        end += strlen(part.text);
-    }
+    plan->memory_in = cltune_strategy_for(lookup, host.memory_in, cltune_bytes(lookup->state, CLTUNE_IN, 0));
+    plan->memory_out = cltune_strategy_for(lookup, host.memory_out, cltune_bytes(lookup->state, CLTUNE_OUT, CLTUNE_IN));
+    plan->chunks = 1;
+    plan->halo = 0;
+    plan->chunks_asked = cltune_plan_chunks(lookup, plan, host.chunks);
 }
 
-/* Adds a line about the lookup's plan to the log. */
-static inline void cltune_log_failure(cltune_lookup *lookup, const cltune_plan *plan, const char *what)
+static inline const char *cltune_match_name(const cltune_lookup *lookup, const cltune_result *result)
 {
-    const char *config = lookup->description + lookup->call * CLTUNE_DESCRIPTION;
-    cltune_describe_plan(lookup, plan);
-    const size_t length = strlen(what) + strlen(config) + 2;
-    char *line = cltune_extend_log(lookup->state, length);
-    if (line)
-        snprintf(line, length + 1, "%s%s\n", what, config);
+    static const char *const names[] = {"nearest_size", "other_driver", "same_architecture", "same_vendor", "same_kind", "other_kind"};
+    if (!result)
+        return "default";
+    if (result->is_other_objective)
+        return "other_objective";
+    const int relation = lookup->relations[result->device];
+    if (relation == CLTUNE_SAME_DEVICE && result->is_rule)
+        return "rule";
+    return relation == CLTUNE_SAME_DEVICE && cltune_is_same_size(lookup, result) ? "exact" : names[relation];
 }
 
-/* Comparing it with the plain config */
-
-/* Whether a plan's source can run at a size for a test. A dimension with one value has no say in the source. */
-static inline int cltune_runs_at(const cltune_lookup *lookup, const cltune_plan *plan, const long long *size)
-{
-    const cltune_state *state = lookup->state;
-    long long for_source[CLTUNE_MOST_DIMENSIONS];
-    for (int i = 0; i < state->space->dimension_count; i++)
-        for_source[i] = state->space->comparison->shortest[i] < 0 ? size[i] : state->size[i];
-    cltune_values values = cltune_values_of(state, size, plan->parameters);
-    return lookup->stored->takes(&values) && lookup->stored->fits(&values) && !values.overflow
-           && cltune_source_for(lookup, for_source, plan->config) == plan->source;
-}
-
-/* Changes one length of `size`, if both plans can then run. Returns whether they can. */
-static inline int cltune_try_length(const cltune_lookup *lookup, const cltune_plan *plans, long long *size, int dimension, long long length)
-{
-    const long long before = size[dimension];
-    size[dimension] = length;
-    const int can_run = cltune_runs_at(lookup, &plans[0], size) && cltune_runs_at(lookup, &plans[1], size);
-    size[dimension] = can_run ? length : before;
-    return can_run;
-}
-
-/* Returns whether the length is longer than all before, more ragged, or short and under half of any. */
-static inline int cltune_note_length(cltune_compared *known, int dimension, long long length)
-{
-    const long long alignment = cltune_min(length & -length, CLTUNE_REMAINDER);
-    const int is_first = !known->longest[dimension], is_longer = length > known->longest[dimension];
-    const int is_shorter = length < CLTUNE_SHORT && 2 * length < known->shortest[dimension];
-    const int is_more_ragged = alignment < known->alignment[dimension];
-    if (is_longer)
-        known->longest[dimension] = length;
-    if (is_first || is_shorter)
-        known->shortest[dimension] = length;
-    if (is_first || is_more_ragged)
-        known->alignment[dimension] = alignment;
-    return is_longer || is_shorter || is_more_ragged;
-}
-
-/* `plans` has the config's and the plain one. It tests what `known` does not cover: longer, shorter or more ragged lengths. */
-static inline cl_int cltune_compare_new_lengths(cltune_lookup *lookup, const cltune_plan *plans, cltune_compared *known)
+/* Takes the entry if it fits the device and the size, builds, and is trusted. `result` is NULL for a default. */
+static inline int cltune_try(cltune_lookup *lookup, cltune_entry entry, const cltune_result *result)
 {
     cltune_state *state = lookup->state;
-    const long long *stated = state->space->comparison->shortest;
-    long long shortest[CLTUNE_MOST_DIMENSIONS], longest[CLTUNE_MOST_DIMENSIONS], size[CLTUNE_MOST_DIMENSIONS];
-    int is_new = 0, is_whole = 0;
-    memcpy(shortest, state->size, sizeof shortest);
-    for (int i = 0; i < state->space->dimension_count; i++) {
-        const long long length = stated[i] < 0 ? CLTUNE_SHORT + state->size[i] % CLTUNE_REMAINDER : stated[i];
-        if (length && length < state->size[i])
-            cltune_try_length(lookup, plans, shortest, i, length);
-    }
-    for (int i = 0; i < state->space->dimension_count; i++) {
-        const long long own = state->size[i], most = stated[i] < 0 ? CLTUNE_LONGEST_COMPARED + own % CLTUNE_REMAINDER : own;
-        memcpy(size, shortest, sizeof size);
-        if (own > known->longest[i] && !cltune_try_length(lookup, plans, size, i, cltune_min(own, most)))
-            is_whole |= !cltune_try_length(lookup, plans, size, i, own);
-        longest[i] = size[i];
-        is_new |= cltune_note_length(known, i, own);
-    }
-    if (!is_new)
-        return CL_SUCCESS;
-    return cltune_compare(state, &plans[0], &plans[1], is_whole ? state->size : shortest, longest);
-}
-
-static inline cltune_compared *cltune_compared_before(cltune_lookup *lookup, const cltune_plan *plan)
-{
-    for (int i = 0; i < lookup->compared_count && i < CLTUNE_MOST_COMPARED; i++)
-        if (lookup->compared[i].config == plan->config && lookup->compared[i].source == plan->source)
-            return &lookup->compared[i];
-    cltune_compared *known = &lookup->compared[lookup->compared_count++ % CLTUNE_MOST_COMPARED];
-    memset(known, 0, sizeof *known);
-    known->config = plan->config;
-    known->source = plan->source;
-    return known;
-}
-
-/* Whether the plan may run. `result` is where its config comes from, or NULL for the space's default. */
-static inline int cltune_is_trusted(cltune_lookup *lookup, const cltune_plan *plan, const cltune_result *result)
-{
-    const cltune_results *stored = lookup->stored;
-    const cltune_node *baselines = &stored->nodes[stored->baselines];
-    const int can_compare = lookup->state->space->comparison->types != NULL;
-    if (result && cltune_relation(lookup, result) == CLTUNE_SAME_DEVICE) {
-        if (!result->is_outdated && (stored->is_built_in || cltune_is_same_size(lookup, result)))
-            return 1;
-        if (!can_compare && stored->was_checked)
-            return 1;
-    }
-    cltune_plan plans[] = {*plan, *plan};
-    plans[1].source = -1;
-    for (int i = 0; i < baselines->count && plans[1].source < 0; i++) {
-        plans[1].config = stored->entries[baselines->first + i].config;
-        plans[1].parameters = cltune_config(lookup, plans[1].config);
-        plans[1].source = cltune_source_for(lookup, lookup->state->size, plans[1].config);
-    }
-    if (plans[1].source < 0 || plans[1].config == plan->config)
-        return 1;
-    cltune_compared *known = cltune_compared_before(lookup, plan);
-    if (known->is_wrong)
+    if (entry.config < 0 || lookup->refused[entry.config])
         return 0;
-    const cl_int error = can_compare ? cltune_compare_new_lengths(lookup, plans, known) : CL_INVALID_VALUE;
-    known->is_wrong = error != CL_SUCCESS;
-    if (known->is_wrong)
-        cltune_log_failure(lookup, plan, !can_compare ? "No test data can be made, and so this is not used: "
-                                         : error == CL_INVALID_VALUE ? "The plain config's results differ from those of " : "The driver refused to launch ");
-    return !known->is_wrong;
-}
-
-/* Takes the config if it fits the device and the size, builds, and is trusted. */
-static inline int cltune_try(cltune_lookup *lookup, int config, cltune_host host, int objective, const cltune_result *result)
-{
-    cltune_state *state = lookup->state;
-    const char *match = result ? cltune_match_name(lookup, result) : "default", *tuned_on = result ? lookup->stored->devices[result->device].label : "";
-    const int source = config < 0 || lookup->refused[config] ? -1 : cltune_source_for(lookup, state->size, config);
+    const int source = cltune_source_for(lookup, state->size, entry.config);
     if (source < 0)
         return 0;
-    cltune_plan plan = {config, source, CLTUNE_copy, CLTUNE_copy, 1, 1, 0, 0, cltune_config(lookup, config), match, tuned_on};
-    if (lookup->call == CLTUNE_RUN && !cltune_is_resident(cltune_objective(lookup, objective))) {
-        plan.memory_in = cltune_strategy_for(lookup, host.memory_in, cltune_bytes(state, CLTUNE_IN, 0));
-        plan.memory_out = cltune_strategy_for(lookup, host.memory_out, cltune_bytes(state, CLTUNE_OUT, CLTUNE_IN));
-        plan.chunks_asked = cltune_plan_chunks(lookup, &plan, host.chunks);
-    }
+    cltune_plan plan = {entry.config, source, CLTUNE_copy, CLTUNE_copy, 1, 1, 0, 0, cltune_config(lookup, entry.config),
+                        cltune_match_name(lookup, result), result ? lookup->stored->devices[entry.device].label : ""};
+    if (lookup->call == CLTUNE_RUN && lookup->stored->has_memory)
+        cltune_plan_memory(lookup, &plan, entry.host);
     const int is_new = !state->programs[source].program;
     const cl_int error = lookup->builds ? cltune_build(state, source) : CL_SUCCESS;
     if (error != CL_SUCCESS) {
@@ -229,80 +270,28 @@ static inline int cltune_try(cltune_lookup *lookup, int config, cltune_host host
     return 1;
 }
 
-/* Going through the results */
-
-static inline int cltune_try_rule(cltune_lookup *lookup, const cltune_result *rule)
+/* Walks the result's tree to the leaf for this size, and tries the entries there. */
+static inline int cltune_try_result(cltune_lookup *lookup, const cltune_result *result)
 {
     const cltune_results *stored = lookup->stored;
-    const cltune_stored_device *tuned = &stored->devices[rule->device];
-    const cltune_node *node = &stored->nodes[rule->node];
+    const int relation = lookup->relations[result->device];
+    const cltune_node *node = &stored->nodes[result->nodes[relation]];
     while (node->product) {
         double product = 1;
         for (const char *at = node->product; *at; at++)
             product *= (double)lookup->state->size[*at - '0'];
         node = &stored->nodes[product <= node->at_most ? node->then_node : node->else_node];
     }
-    const int has_memory = !cltune_is_resident(rule->objective) && tuned->kind == lookup->device.kind;
-    for (int i = -node->default_first; i < node->count; i++) {
-        const cltune_host host = i < 0 ? lookup->default_memory : stored->entries[node->first + i].host;
-        if (cltune_try(lookup, i < 0 ? lookup->default_config : stored->entries[node->first + i].config,
-                       has_memory ? host : cltune_overridden(host, lookup->own_memory), -1, rule))
+    const int has_memory = result->has_memory && relation != CLTUNE_OTHER_KIND;
+    const cltune_entry by_default = {lookup->default_config, result->device, has_memory ? lookup->default_memory : lookup->own_memory};
+    if (node->default_first && cltune_try(lookup, by_default, result))
+        return 1;
+    for (int i = 0; i < node->count; i++) {
+        cltune_entry entry = stored->entries[node->first + i];
+        if (!has_memory)
+            entry.host = lookup->own_memory;
+        if (cltune_try(lookup, entry, result))
             return 1;
-    }
-    return 0;
-}
-
-static inline int cltune_try_entry(cltune_lookup *lookup, const cltune_result *search, const cltune_entry *entry)
-{
-    const cltune_stored_device *tuned = &lookup->stored->devices[search->device];
-    const int moves = lookup->device.kind == CLTUNE_apu && tuned->kind == CLTUNE_dgpu;
-    const cltune_host host = moves ? lookup->own_memory : entry->host;
-    return cltune_try(lookup, entry->config, host, moves ? -1 : search->objective, search);
-}
-
-static inline double cltune_share_of(const cltune_speed *list, int result)
-{
-    while (list->result >= 0 && list->result != result)
-        list++;
-    return list->share;
-}
-
-/* Tries the searches whose layer is under `layer`, or that have our size. Of several devices, configs that suit all go first. */
-static inline int cltune_try_searches(cltune_lookup *lookup, const cltune_ranked *ranked, int count, int layer)
-{
-    const cltune_results *stored = lookup->stored;
-    int taken = 0, devices = 0, nominees = 0;
-    cltune_ranked *searches = lookup->nearest;
-    for (int i = 0; i < count; i++)
-        if (stored->results[ranked[i].index].layer < layer || cltune_is_same_size(lookup, &stored->results[ranked[i].index]))
-            searches[taken++] = ranked[i];
-    /* `entry` marks each device's nearest search. Times can be compared only under one objective. */
-    for (int i = 0; i < taken; i++) {
-        const cltune_result *search = &stored->results[searches[i].index];
-        searches[i].entry = search->objective == stored->results[searches[0].index].objective;
-        for (int j = 0; j < i; j++)
-            searches[i].entry &= stored->devices[stored->results[searches[j].index].device].group != stored->devices[search->device].group;
-        devices += searches[i].entry;
-    }
-    for (int i = 0; i < taken && devices > 1; i++) {
-        const cltune_node *leaf = &stored->nodes[stored->results[searches[i].index].node];
-        for (int entry = leaf->first; searches[i].entry && entry < leaf->first + leaf->count && stored->entries[entry].shares >= 0; entry++) {
-            cltune_ranked nominee = {{-1, 0, 0, 0, 0, 0}, searches[i].index, entry};
-            for (int j = 0; j < taken; j++)
-                if (searches[j].entry)
-                    nominee.key[0] *= cltune_share_of(stored->shares + stored->entries[entry].shares, searches[j].index);
-            lookup->nominees[nominees++] = nominee;
-        }
-    }
-    cltune_sort(lookup->nominees, nominees);
-    for (int i = 0; i < nominees; i++)
-        if (cltune_try_entry(lookup, &stored->results[lookup->nominees[i].index], &stored->entries[lookup->nominees[i].entry]))
-            return 1;
-    for (int i = 0; i < taken; i++) {
-        const cltune_result *search = &stored->results[searches[i].index];
-        for (int j = 0; j < stored->nodes[search->node].count; j++)
-            if (cltune_try_entry(lookup, search, &stored->entries[stored->nodes[search->node].first + j]))
-                return 1;
     }
     return 0;
 }
@@ -310,32 +299,21 @@ static inline int cltune_try_searches(cltune_lookup *lookup, const cltune_ranked
 /* Leaves the first config that fits in the lookup's plan. With `builds`, it must also build. */
 static inline cl_int cltune_find(cltune_lookup *lookup, int call, int builds)
 {
-    const cltune_results *stored = lookup->stored;
-    const cltune_host plain = {CLTUNE_copy, CLTUNE_copy, 1};
+    const cltune_node *baselines = &lookup->stored->nodes[lookup->stored->baselines];
     lookup->call = call;
     lookup->builds = builds;
     lookup->error = CL_INVALID_VALUE;
     cltune_find_memory(lookup);
     cltune_find_default(lookup);
     const int count = cltune_rank_results(lookup);
-    for (int start = 0, end = 0; start < count; start = end) {
-        const cltune_ranked *ranked = lookup->ranked;
-        int rules = start;
-        for (; end < count && (int)ranked[end].key[0] / 2 == (int)ranked[start].key[0] / 2; end++)
-            rules += !stored->results[ranked[end].index].is_rule;
-        /* A rule was fitted for this size, so only an exact result or the user's own beats it. */
-        if (rules < end && cltune_try_searches(lookup, ranked + start, rules - start, stored->results[ranked[rules].index].layer))
+    for (int i = 0; i < count; i++)
+        if (cltune_try_result(lookup, lookup->ranked[i].result))
             return CL_SUCCESS;
-        for (int i = rules; i < end; i++)
-            if (cltune_try_rule(lookup, &stored->results[ranked[i].index]))
-                return CL_SUCCESS;
-        if (cltune_try_searches(lookup, ranked + start, rules - start, INT_MAX))
-            return CL_SUCCESS;
-    }
-    if (cltune_try(lookup, lookup->default_config, lookup->own_memory, -1, NULL))
+    const cltune_entry by_default = {lookup->default_config, 0, lookup->own_memory};
+    if (cltune_try(lookup, by_default, NULL))
         return CL_SUCCESS;
-    for (int i = 0; i < stored->nodes[stored->baselines].count; i++)
-        if (cltune_try(lookup, stored->entries[stored->nodes[stored->baselines].first + i].config, plain, -1, NULL))
+    for (int i = 0; i < baselines->count; i++)
+        if (cltune_try(lookup, lookup->stored->entries[baselines->first + i], NULL))
             return CL_SUCCESS;
     return lookup->error;
 }
@@ -343,25 +321,32 @@ static inline cl_int cltune_find(cltune_lookup *lookup, int call, int builds)
 /* What the header's own functions call */
 
 /* As `Problem.default_direct`. Page-locked arrays need no staging, so `copy` stands for `pinned`. */
+static inline cltune_host cltune_default_direct(const cltune_lookup *lookup)
+{
+    const cltune_state *state = lookup->state;
+    cltune_host host = {CLTUNE_copy, CLTUNE_copy, state->plans[CLTUNE_RUN].chunks_asked};
+    if (!state->is_discrete)
+        return lookup->default_memory;
+    /* A header checks no chunks, so a user's kernel keeps those of its search. */
+    if (!lookup->stored->is_built_in)
+        return host;
+    const long long up = cltune_bytes(state, CLTUNE_IN, 0) - cltune_bytes(state, CLTUNE_IN, CLTUNE_CUT);
+    const long long down = cltune_bytes(state, CLTUNE_OUT, 0) - cltune_bytes(state, CLTUNE_OUT, CLTUNE_CUT);
+    const long long most = cltune_min(cltune_min(up, down) / CLTUNE_DIRECT_CHUNK_BYTES, CLTUNE_MOST_DIRECT_CHUNKS);
+    host.chunks = cltune_bytes(state, CLTUNE_INOUT, CLTUNE_CUT) <= up / 8 ? (int)most : 1;
+    return host;
+}
+
 static inline void cltune_plan_direct(const cltune_lookup *lookup)
 {
-    cltune_state *state = lookup->state;
-    cltune_plan *plan = &state->direct;
-    *plan = state->plans[CLTUNE_RUN];
-    plan->memory_in = plan->memory_out = state->is_discrete ? CLTUNE_copy : lookup->default_memory.memory_in;
-    if (state->is_discrete && !lookup->stored->is_built_in)
-        return;
-    long long up = 0, down = 0;
-    for (int i = 0; i < state->space->buffer_count; i++) {
-        const int flags = state->space->buffers[i];
-        up += (flags & CLTUNE_CUT) && (flags & CLTUNE_IN) ? state->bytes[i] : 0;
-        down += (flags & CLTUNE_CUT) && (flags & CLTUNE_OUT) ? state->bytes[i] : 0;
-    }
-    const long long most = state->is_discrete && cltune_bytes(state, CLTUNE_INOUT, CLTUNE_CUT) <= up / 8
-                               ? cltune_min(cltune_min(up, down) / CLTUNE_DIRECT_CHUNK_BYTES, CLTUNE_MOST_DIRECT_CHUNKS) : 1;
-    plan->chunks = 1;
-    plan->halo = 0;
-    cltune_plan_chunks(lookup, plan, (int)most);
+    cltune_plan *plan = &lookup->state->direct;
+    cltune_host host = lookup->stored->direct;
+    *plan = lookup->state->plans[CLTUNE_RUN];
+    if (!lookup->stored->has_one_result)
+        host = cltune_default_direct(lookup);
+    else if (cltune_is(plan->match, "default"))
+        host.chunks = 1;
+    cltune_plan_memory(lookup, plan, host);
 }
 
 static inline cl_int cltune_choose(cltune_state *state, int call, int was_refused)
@@ -414,12 +399,12 @@ static inline cl_int cltune_resize(cltune_state *state, const long long *size)
     if (lookup->has_size && !memcmp(state->size, size, size_bytes))
         return CL_SUCCESS;
     memcpy(before, state->size, size_bytes);
-    memcpy(lookup->bytes, state->bytes, all_bytes);
+    memcpy(lookup->bytes_before, state->bytes, all_bytes);
     memcpy(state->size, size, size_bytes);
     const cl_int error = cltune_check_size(lookup);
     if (error != CL_SUCCESS) {
         memcpy(state->size, before, size_bytes);
-        memcpy(state->bytes, lookup->bytes, all_bytes);
+        memcpy(state->bytes, lookup->bytes_before, all_bytes);
         return error;
     }
     lookup->has_size = 1;
@@ -427,21 +412,33 @@ static inline cl_int cltune_resize(cltune_state *state, const long long *size)
     return CL_SUCCESS;
 }
 
+static inline void cltune_relate_devices(cltune_lookup *lookup)
+{
+    const cltune_results *stored = lookup->stored;
+    /* Whoever tuned this model may have corrected its kind. */
+    for (int i = stored->device_count - 1; i >= 0; i--)
+        if (cltune_is_same_model(&lookup->device, &stored->devices[i]))
+            lookup->device.kind = stored->devices[i].kind;
+    for (int i = 0; i < stored->device_count; i++) {
+        const int relation = cltune_relation(&lookup->device, &stored->devices[i]);
+        lookup->relations[i] = stored->has_one_result && relation > CLTUNE_SAME_KIND ? (int)CLTUNE_SAME_KIND : relation;
+    }
+}
+
 static inline cl_int cltune_open_lookup(cltune_state *state, const cltune_results *stored, const long long *size)
 {
-    const size_t results = (size_t)stored->result_count, parameters = (size_t)stored->parameter_count;
-    const size_t numbers = 2 * parameters + (size_t)state->space->buffer_count, ranks = (2 + CLTUNE_NOMINEES) * results;
-    cltune_lookup *lookup = (cltune_lookup *)calloc(1, sizeof *lookup + ranks * sizeof(cltune_ranked) + numbers * sizeof(long long)
-                                                       + 2 * CLTUNE_DESCRIPTION + (size_t)stored->config_count);
+    const size_t results = (size_t)stored->result_count, devices = (size_t)stored->device_count;
+    const size_t parameters = (size_t)stored->parameter_count, numbers = 2 * parameters + (size_t)state->space->buffer_count;
+    cltune_lookup *lookup = (cltune_lookup *)calloc(1, sizeof *lookup + results * sizeof(cltune_ranked) + numbers * sizeof(long long)
+                                                       + devices * sizeof(int) + 2 * CLTUNE_DESCRIPTION + (size_t)stored->config_count);
     if (!lookup)
         return CL_OUT_OF_HOST_MEMORY;
     lookup->ranked = (cltune_ranked *)(lookup + 1);
-    lookup->nearest = lookup->ranked + results;
-    lookup->nominees = lookup->nearest + results;
-    lookup->ours = (long long *)(lookup->ranked + ranks);
-    lookup->theirs = lookup->ours + parameters;
-    lookup->bytes = lookup->theirs + parameters;
-    lookup->description = (char *)(lookup->ours + numbers);
+    lookup->our_default = (long long *)(lookup->ranked + results);
+    lookup->their_default = lookup->our_default + parameters;
+    lookup->bytes_before = lookup->their_default + parameters;
+    lookup->relations = (int *)(lookup->our_default + numbers);
+    lookup->description = (char *)(lookup->relations + devices);
     lookup->refused = lookup->description + 2 * CLTUNE_DESCRIPTION;
     lookup->state = state;
     lookup->stored = stored;
@@ -450,13 +447,13 @@ static inline cl_int cltune_open_lookup(cltune_state *state, const cltune_result
     state->facts = &lookup->device;
     state->dtype = stored->dtype;
     CLTUNE_TRY(cltune_describe_device(&lookup->device, state->device));
-    /* Whoever tuned this model may have corrected its kind. */
-    for (int i = stored->device_count - 1; i >= 0; i--)
-        if (cltune_is(stored->devices[i].model, lookup->device.model.text))
-            lookup->device.kind = stored->devices[i].kind;
+    cltune_relate_devices(lookup);
     state->local_memory = lookup->device.local_memory;
     state->is_discrete = lookup->device.kind == CLTUNE_dgpu;
-    return stored->needs_float64 && !lookup->device.float64 ? CL_INVALID_DEVICE : cltune_resize(state, size);
+    if (stored->needs_float64 && !lookup->device.float64)
+        return CL_INVALID_DEVICE;
+    CLTUNE_TRY(cltune_resize(state, size));
+    return stored->has_one_result ? cltune_prepare(state, CLTUNE_RUN, 0) : CL_SUCCESS;
 }
 
 static inline cl_int cltune_tell_choice(cltune_state *state, int call, cltune_choice *choice)

@@ -1,31 +1,12 @@
-/* Stored results as tables, and the state of a lookup in them. */
+/* Stored results as tables, and the state of a lookup in them. tuner/codegen/tables.py fills the tables. */
 
-/* Strategies and a number of chunks. Each may be -1, for "not stated". */
+/* A config, with the strategies that it won with, and the device that it was tuned on. */
 typedef struct {
-    int memory_in, memory_out, chunks;
-} cltune_host;
-
-typedef struct {
-    const char *label, *model, *vendor, *driver, *architecture, *chip;
-    int kind, vector_width;
-    int group;          /* the same for one model under one driver */
-    cltune_host latest; /* of its latest search of any space */
-} cltune_stored_device;
-
-/* A config's share of a result's top speed. The result -1 ends a list. */
-typedef struct {
-    int result;
-    double share;
-} cltune_speed;
-
-/* `shares` is where its list of those starts, or -1 if it is not among its search's best few. */
-typedef struct {
-    int config;
+    int config, device;
     cltune_host host;
-    int shares;
 } cltune_entry;
 
-/* A node of a rule asks whether a product of dimensions is at most some value. A leaf lists entries. */
+/* A node asks whether a product of dimensions is at most some value. A leaf lists entries, the best first. */
 typedef struct {
     const char *product; /* '0' is the first dimension. NULL in a leaf. */
     double at_most;
@@ -34,10 +15,12 @@ typedef struct {
 
 /* A search at one size, or a rule over a range of sizes. */
 typedef struct {
-    int device, objective, dtype, layer, is_outdated, is_other_objective, is_rule;
-    int low, high;        /* rows of the table of sizes */
-    int node;             /* a leaf for a search */
-    double width, bytes;  /* of a rule's range, and of a search's arrays */
+    int device, dtype;
+    int low, high;               /* rows of the table of sizes */
+    int nodes[CLTUNE_UNRELATED]; /* its tree, for each relation to the device */
+    int is_rule, is_outdated, is_other_objective, serves_other_sizes, has_memory;
+    int tier[2], tie_break[2];   /* parts of its sort key, for each kind of call */
+    double bytes;                /* that a call of its search moved */
     cltune_host winner;
 } cltune_result;
 
@@ -50,14 +33,17 @@ typedef struct {
 typedef struct {
     int parameter_count, config_count, device_count, result_count;
     unsigned class_dimensions; /* a bit for each optional dimension that the default config asks for */
-    int dtype, needs_float64, any_size, is_built_in, was_checked, objective, baselines; /* the last is a leaf */
+    int dtype, needs_float64, is_built_in, was_checked;
+    int has_memory;      /* 0 if the header was exported for the kernel's time alone */
+    int has_one_result;  /* which is then for any device */
+    cltune_host direct;  /* of that one result, for direct arrays */
+    int baselines;       /* a leaf */
     const cltune_parameter *parameters;
     const long long *configs, *sizes; /* Row 0 is the space's baseline, and its default size. */
     const cltune_stored_device *devices;
     const cltune_result *results;
     const cltune_node *nodes;
     const cltune_entry *entries;
-    const cltune_speed *shares;
     int (*includes)(cltune_values *), (*takes)(cltune_values *), (*fits)(cltune_values *);
     void (*measure_arrays)(cltune_values *, long long *bytes);
     long long (*halo)(cltune_values *); /* negative if the size cannot be cut into chunks */
@@ -65,9 +51,11 @@ typedef struct {
     int (*default_config)(cltune_values *, long long *config); /* NULL if the space has none */
 } cltune_results;
 
+#define CLTUNE_KEY_PARTS 8
+
 typedef struct {
-    double key[6];
-    int index, entry;
+    double key[CLTUNE_KEY_PARTS];
+    const cltune_result *result;
 } cltune_ranked;
 
 #define CLTUNE_MOST_COMPARED 256
@@ -84,13 +72,14 @@ typedef struct {
     cltune_state *state;
     const cltune_results *stored;
     cltune_device device;
+    int *relations; /* to each stored device */
     int has_size, call, builds;
     cl_int error;
     cltune_plan plan;
     int default_config; /* -1 if there is none that fits */
     cltune_host default_memory, own_memory;
-    long long *ours, *theirs, *bytes;
-    cltune_ranked *ranked, *nearest, *nominees;
+    long long *our_default, *their_default, *bytes_before;
+    cltune_ranked *ranked;
     /* The latest comparisons. An older one is made again. */
     cltune_compared compared[CLTUNE_MOST_COMPARED];
     int compared_count;
@@ -114,50 +103,48 @@ static inline int cltune_is_same_size(const cltune_lookup *lookup, const cltune_
            && !memcmp(lookup->state->size, cltune_stored_size(lookup, result->low), bytes);
 }
 
-static inline int cltune_is_resident(int objective)
+/* The config's source at that size, or -1 if it cannot run there. */
+static inline int cltune_source_for(const cltune_lookup *lookup, const long long *size, int config)
 {
-    return objective == CLTUNE_OBJECTIVE_kernel || objective == CLTUNE_OBJECTIVE_kernel_figure;
+    cltune_values values = cltune_values_of(lookup->state, size, cltune_config(lookup, config));
+    const long long source = lookup->stored->fits(&values) ? lookup->stored->source(&values, config) : -1;
+    return values.overflow ? -1 : (int)source;
 }
 
-/* The objective that was asked for, or else the one that a config was tuned for, or else the call's. */
-static inline int cltune_objective(const cltune_lookup *lookup, int tuned_for)
+static inline void cltune_add_setting(char *description, const char *name, const char *value)
 {
-    const int preferred = lookup->call == CLTUNE_RUN ? CLTUNE_OBJECTIVE_call : CLTUNE_OBJECTIVE_kernel;
-    return lookup->stored->objective >= 0 ? lookup->stored->objective : tuned_for >= 0 ? tuned_for : preferred;
+    const size_t length = strlen(description);
+    const cltune_text setting = cltune_format("%s%s=%s", length ? " " : "", name, value);
+    if (length + sizeof setting <= CLTUNE_DESCRIPTION)
+        memcpy(description + length, setting.text, strlen(setting.text) + 1);
 }
 
-/* The bytes of the arrays that have any of the flags `wanted`, and none of `unwanted`. */
-static inline long long cltune_bytes(const cltune_state *state, int wanted, int unwanted)
+static inline void cltune_describe_plan(const cltune_lookup *lookup, const cltune_plan *plan)
 {
-    long long sum = 0;
-    for (int i = 0; i < state->space->buffer_count; i++)
-        if ((state->space->buffers[i] & wanted) && !(state->space->buffers[i] & unwanted))
-            sum += state->bytes[i];
-    return sum;
-}
-
-static inline cltune_host cltune_overridden(cltune_host host, cltune_host other)
-{
-    host.memory_in = other.memory_in < 0 ? host.memory_in : other.memory_in;
-    host.memory_out = other.memory_out < 0 ? host.memory_out : other.memory_out;
-    host.chunks = other.chunks < 0 ? host.chunks : other.chunks;
-    return host;
-}
-
-/* A stable sort, as Python's is. */
-static inline void cltune_sort(cltune_ranked *items, int count)
-{
-    for (int i = 1; i < count; i++) {
-        const cltune_ranked item = items[i];
-        int place = i;
-        for (; place > 0; place--) {
-            int at = 0;
-            while (at < 5 && item.key[at] == items[place - 1].key[at])
-                at++;
-            if (!(item.key[at] < items[place - 1].key[at]))
-                break;
-            items[place] = items[place - 1];
-        }
-        items[place] = item;
+    static const char *const strategies[] = {CLTUNE_STRATEGY_NAMES};
+    const cltune_parameter *parameters = lookup->stored->parameters;
+    char *text = lookup->description + lookup->call * CLTUNE_DESCRIPTION;
+    *text = '\0';
+    for (int i = 0; i < lookup->stored->parameter_count; i++) {
+        const cltune_text number = cltune_format("%.0f", (double)plan->parameters[i]);
+        cltune_add_setting(text, parameters[i].name, parameters[i].labels ? parameters[i].labels[plan->parameters[i]] : number.text);
     }
+    if (lookup->call == CLTUNE_ENQUEUE)
+        return;
+    const cltune_text chunks = cltune_format("%d", plan->chunks_asked);
+    if (lookup->state->space->split_axis >= 0)
+        cltune_add_setting(text, "chunks", chunks.text);
+    cltune_add_setting(text, "memory_in", strategies[plan->memory_in]);
+    cltune_add_setting(text, "memory_out", strategies[plan->memory_out]);
+}
+
+/* Adds a line about the lookup's plan to the log. */
+static inline void cltune_log_failure(cltune_lookup *lookup, const cltune_plan *plan, const char *what)
+{
+    const char *config = lookup->description + lookup->call * CLTUNE_DESCRIPTION;
+    cltune_describe_plan(lookup, plan);
+    const size_t length = strlen(what) + strlen(config) + 2;
+    char *line = cltune_extend_log(lookup->state, length);
+    if (line)
+        snprintf(line, length + 1, "%s%s\n", what, config);
 }

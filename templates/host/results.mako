@@ -6,15 +6,10 @@
     from tuner.codegen import c_text as c
     from tuner.codegen import variables
     from tuner.codegen.c_expressions import function_body
-    from tuner.hardware.device import KINDS
-    from tuner.objective import OBJECTIVE_KINDS, is_other, objective_rank
+    from tuner.codegen.tables import Host
     from tuner.runtime.relevance import class_dimensions
     from tuner.space import symbols, tracing
     from tuner.space.catalog import is_built_in
-    from tuner.store.records import StoredRule
-
-    def objective(name):
-        return f"CLTUNE_OBJECTIVE_{OBJECTIVE_KINDS[objective_rank(name)].replace('-', '_')}" if name else -1
 
     def included(section):
         """The condition that a size has only included values. It trusts no variable's list."""
@@ -22,6 +17,10 @@
             if values:
                 length = variables.dimension(section.traced.space, name, position)
                 yield name, symbols.any_of(*(length == value for value in values))
+
+    def class_bits(section):
+        names = class_dimensions(section.traced.space)
+        return sum(1 << at for at, name in enumerate(section.sizes.values) if name in names)
 
     def cases(numbers):
         """The configs that have the same expression share it."""
@@ -35,25 +34,24 @@
     p, traced, stored, space = f"{section.prefix}_cltune", section.traced, section.tables, section.traced.space
     labels = {
         name: [False, True] if variables.is_switch(values) else values
-        for name, values in space.params.items()
+        for name, values in stored.params.items()
         if variables.is_switch(values) or variables.is_coded(values)
     }
-    dtypes = [*space.dtypes]
-    number_of = lambda dtype: dtypes.index(dtype) if dtype in dtypes else -1
+    dtype = section.sizes.example.dtype
 %>\
 /* The stored results of ${c.comment(space.name)}. Each table ends with a row of zeros, as C allows no empty one. */
 % for name, values in labels.items():
 static const char *const ${p}_${name}_labels[] = {${", ".join(c.string(str(value)) for value in values)}};
 % endfor
 static const cltune_parameter ${p}_parameters[] = {
-% for name, values in space.params.items():
+% for name, values in stored.params.items():
     {${c.string(name)}, ${f"{p}_{name}_labels" if name in labels else "NULL"}, ${int(variables.is_switch(values))}},
 % endfor
     {NULL, NULL, 0},
 };
 static const long long ${p}_configs[] = {
 % for number, row in enumerate(stored.configs):
-    /* ${number} */ ${"".join(f"{variables.code_of(values, row.config[name])}," for name, values in space.params.items())}
+    /* ${number} */ ${"".join(f"{variables.code_of(values, row.config[name])}," for name, values in stored.params.items())}
 % endfor
     0,
 };
@@ -66,33 +64,22 @@ static const long long ${p}_sizes[] = {
 };
 static const cltune_stored_device ${p}_devices[] = {
 % for row in stored.devices:
-    {${", ".join(map(c.string, row.texts[:2]))},
-     ${", ".join(map(c.string, row.texts[2:]))}, CLTUNE_${KINDS[KINDS.index(row.device.kind)]}, ${row.device.vector_width or 0}, ${row.group}, ${c.braces(row.latest)}},
+    ${c.literal(row)},
 % endfor
-    {"", "", "", "", "", "", 0, 0, 0, {0, 0, 0}},
+    {"", "", "", "", "", 0, 0, 0, 0, 0, 0, 0, 0, {0, 0, 0}},
 };
 static const cltune_result ${p}_results[] = {
-% for row in stored.results:
-<%
-    source = row.source
-    is_rule = isinstance(source, StoredRule)
-    dtype = source.dtype if is_rule else source.size.dtype
-    facts = [source.layer, source.fingerprint != space.fingerprint, is_other(source.objective, section.objective), is_rule]
-    places = [row.low, row.high, row.node, source.rule.width if is_rule else 0, float(row.nbytes)]
-%>\
-    /* ${c.comment(f"{source.device.name}: {f'{source.rule.sizes} {dtype}' if is_rule else source.size}")} */
-    {${row.device}, ${objective(source.objective)}, ${number_of(dtype)}, ${c.braces([*facts, *places, row.winner])[1:]},
+% for title, row in stored.results:
+    /* ${c.comment(title)} */
+    ${c.literal(row)},
 % endfor
-    {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0, 0, 0}},
+    {0, 0, 0, 0, {0}, 0, 0, 0, 0, 0, {0}, {0}, 0, {0, 0, 0}},
 };
 static const cltune_node ${p}_nodes[] = {
-${c.rows(f"{{{'NULL' if node.product is None else c.string(node.product)}, {c.braces([float(node.at_most) if abs(node.at_most) > 2**30 else node.at_most, *node[2:]])[1:]}" for node in stored.nodes)}
+${c.rows(map(c.literal, stored.nodes))}
 };
 static const cltune_entry ${p}_entries[] = {
-${c.rows([*map(c.braces, stored.entries), "{0, {0, 0, 0}, 0}"])}
-};
-static const cltune_speed ${p}_shares[] = {
-${c.rows(map(c.braces, [*stored.shares, (0, 0)]))}
+${c.rows([*map(c.literal, stored.entries), "{0, 0, {0, 0, 0}}"])}
 };
 
 /* The values that this header was exported for. */
@@ -122,7 +109,7 @@ static inline long long ${p}_source(cltune_values *v, int config)
 {
 ${function_body(partial(capture, sources, section.program_numbers))}\
 }
-% if space.default_config:
+% if stored.default is not None:
 
 /* The config that the space suggests where nothing was tuned. */
 static inline int ${p}_default(cltune_values *v, long long *config)
@@ -133,12 +120,13 @@ ${function_body(partial(capture, default, space, stored.default))}\
 % endif
 
 static const cltune_results ${p}_stored = {
-    ${len(space.params)}, ${len(stored.configs)}, ${len(stored.devices)}, ${len(stored.results)}, ${sum(1 << at for at, name in enumerate(section.sizes.values) if name in class_dimensions(space))}u,
-    ${number_of(section.sizes.example.dtype)}, ${int(section.sizes.example.dtype == "float64")}, ${int(space.any_size)}, ${int(is_built_in(space))}, ${int(section.was_checked)}, ${objective(section.objective)}, ${stored.baselines},
+    ${len(stored.params)}, ${len(stored.configs)}, ${len(stored.devices)}, ${len(stored.results)}, ${class_bits(section)}u,
+    ${space.dtypes.index(dtype)}, ${int(dtype == "float64")}, ${int(is_built_in(space))}, ${int(section.was_checked)}, ${int(section.has_memory)},
+    ${int(stored.direct is not None)}, ${c.literal(stored.direct or Host())}, ${stored.baselines},
     ${p}_parameters, ${p}_configs, ${p}_sizes, ${p}_devices,
-    ${p}_results, ${p}_nodes, ${p}_entries, ${p}_shares,
+    ${p}_results, ${p}_nodes, ${p}_entries,
     ${p}_includes, ${p}_takes, ${p}_fits, ${p}_measure_arrays,
-    ${p}_halo, ${p}_source, ${f"{p}_default" if space.default_config else "NULL"},
+    ${p}_halo, ${p}_source, ${"NULL" if stored.default is None else f"{p}_default"},
 };
 </%def>
 

@@ -4,9 +4,7 @@
 <%namespace name="interface" file="interface.mako"/>\
 
 ${geometry.space(section)}\
-% if section.tables:
 
 ${results.tables(section)}\
-% endif
 
 ${interface.functions(section)}\

@@ -100,7 +100,7 @@ typedef struct cltune_state {
     cltune_lane lanes[CLTUNE_MOST_LANES + 1];
     cltune_pool drivers, copiers;
     char *log, *parts;
-    /* If the header has several configs: picks and builds one, which must be another after a refusal. */
+    /* Picks a config and builds it. After a refusal it picks another. NULL in a test of one config. */
     cl_int (*choose)(struct cltune_state *, int call, int was_refused);
     void *chooser;
     const struct cltune_device *facts;

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,13 +15,13 @@ from support import DATA, soak_except, store
 
 import tuner
 from tuner.codegen import c_text
+from tuner.hardware.device import KINDS
 from tuner.opencl.discovery import _describe
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Query
 from tuner.space import catalog
 from tuner.store.database import database_path
 from tuner.store.reader import open_reader
-from tuner.store.records import StoredDevice
 from tuner.trial import PLAIN_HOST, describe
 
 LISTED = json.loads((DATA / "devices.json").read_text())
@@ -94,8 +95,7 @@ int main(void)
             continue;
         }
         cltune_lookup *lookup = (cltune_lookup *)state.own->chooser;
-        const cltune_device *facts = &lookup->device;
-        printf("%%s;%%s;%%s", facts->model.text, facts->architecture.text, facts->driver.text);
+        printf("%%d;%%s", (int)lookup->device.kind, lookup->device.vendor.text);
         for (int call = CLTUNE_RUN; call <= CLTUNE_ENQUEUE; call++) {
             if (cltune_find(lookup, call, 0) != CL_SUCCESS)
                 return 1;
@@ -192,12 +192,7 @@ def chosen_in_python(space, device, size, objective=None):
         )
     except tuner.RequestError:
         return f"error {cl.status_code.INVALID_BUFFER_SIZE}"
-    model = StoredDevice.of(device).identity
-    parts = [
-        "|".join(map(str, [*model[:-1], int(model.is_cpu)])),
-        device.architecture,
-        device.driver,
-    ]
+    parts = [KINDS.index(device.kind), device.vendor]
     # A call on device arrays prefers results of the kernel alone, as in `tuner.load`.
     query = Query(space, size, device, objective, "kernel")
     with open_reader(database_path(None)) as reader:
@@ -250,13 +245,10 @@ def require_equal_choices(folder, name, listed, count, options=(), objective=Non
         f"{size}\n{ours}\n{theirs}" for (_, size), ours, theirs in pairs if ours != theirs
     ]
     assert not len(differences), "\n".join(differences[:10])
-    return {line.split(";")[4] for line in in_c if ";" in line}
+    return {line.split(";")[3] for line in in_c if ";" in line}
 
 
-IN_CI = [name for name in catalog.built_in_names() if name != "separable"]
-
-
-@pytest.mark.parametrize("name", soak_except([*IN_CI, "separable"], "transpose"))
+@pytest.mark.parametrize("name", soak_except(catalog.built_in_names(), "transpose"))
 def test_with_the_starter_results(name, tmp_path, monkeypatch, request):
     monkeypatch.delenv("CLTUNE_RESULTS")
     matches = require_equal_choices(
@@ -290,14 +282,31 @@ def test_with_the_users_own_results(db, tmp_path, monkeypatch, objective):
     assert matches >= {"exact", "nearest_size"}
 
 
-def test_every_spelling_of_a_device_is_understood(tmp_path):
-    listed = [
-        {"name": name, "vendor": vendor, "units": units, "cpu": kind == "cpu"}
+def test_a_header_tells_its_devices_apart(db, tmp_path):
+    """Each model has a search under its first spelling. Another spelling is another driver's."""
+    models = [
+        [
+            {"name": name, "vendor": vendor, "units": units, "cpu": kind == "cpu"}
+            | {"unified": kind == "apu", "driver_version": str(number)}
+            for number, (name, vendor, units) in enumerate(spellings)
+        ]
         for kind, *spellings in SPELLINGS
-        for name, vendor, units in spellings
     ]
-    for platform, version, driver, _ in DRIVERS:
+    for number, (platform, version, driver, _) in enumerate(DRIVERS):
         versions = {"platform_version": version, "driver_version": driver}
-        listed.append({"name": "GPU", "units": 8, "platform": platform, **versions})
-    listed.append({"name": "Microsoft Basic Render Driver", "units": 1, "unified": True})
-    assert require_equal_choices(tmp_path, "histogram", listed, 1) == {"default"}
+        models.append([{"name": f"GPU {number}", "units": 8, "platform": platform, **versions}])
+    models.append([{"name": "Microsoft Basic Render Driver", "units": 1, "unified": True}])
+    space = catalog.resolve("histogram")
+    for first, *_ in models:
+        store(db, space, device_of(first), None, ({}, 1.0))
+    tuner.export(space, device="all", size="any", name="space", out=tmp_path / "space.h")
+    listed = [facts for spellings in models for facts in spellings]
+    cases = [(at, space.size()) for at in range(len(listed))]
+    in_c = chosen_in_c(tmp_path, space, listed, cases)
+    matches = Counter(line.split(";")[3] for line in in_c)
+    assert matches["exact"] == len(models)
+    # Where it does not know the model, it has at least the chip.
+    assert matches.keys() <= {"exact", "other_driver", "same_architecture"}
+    assert matches["other_driver"] > 2 * matches["same_architecture"]
+    for first, *_ in models:
+        assert in_c[listed.index(first)] == chosen_in_python(space, device_of(first), space.size())

@@ -54,15 +54,17 @@ def test_each_space_with_each_strategy(device, strategies, tmp_path, name):
 
 
 def test_images_and_the_strategies_that_pocl_does_not_offer(device, strategies, tmp_path):
-    problem = problem_of("convolution", device, "41x50x3", "uint8")
-    config = {**problem.baseline, "read_from": "image", "chunks": 4}
+    problem = problem_of("convolution", device, "801x700x3", "uint8")
+    config = {**problem.baseline, "read_from": "image", "local_tile": "plain", "chunks": 4}
     # PoCL takes any host pointer and AMD's flag, though it does not say so.
     hidden = ["svm_system", "persistent"] if "Portable" in device.driver else []
     for strategy in [*strategies, *hidden]:
-        plan = problem.plan({**config, "memory_in": strategy, "memory_out": strategy})
         query = Query(problem.space, problem.size, device, None)
-        found = Found(config, "default", device, problem.size, "call")
-        (tmp_path / f"{strategy}.h").write_text(as_header(query, found, plan, strategy, None))
+        chosen = {**config, "memory_in": strategy, "memory_out": strategy}
+        found = Found(chosen, "default", device, problem.size, "call")
+        assert len(query.plan(found).overlap.chunks) == 4
+        before, after = as_header(query, found, strategy).split("lookup->device.capacity[wanted]")
+        (tmp_path / f"{strategy}.h").write_text(f"{before}LLONG_MAX{after}")
     check_headers(tmp_path, "c++", "convolution", problem, [*strategies, *hidden])
 
 

@@ -103,8 +103,8 @@ def test_a_config_from_another_driver_runs_only_if_it_agrees(device, db, tmp_pat
         tmp_path, device, 3000, language="asan" if (fault, device.kind) == (3, "cpu") else "c"
     )
     assert result == 6000
-    # The plain config comes second in a header of one size, and first in a table.
-    assert (config == (size == "one")) == bool(fault)
+    # The plain config has the number 0.
+    assert (config == 0) == bool(fault)
 
 
 @pytest.mark.soak

@@ -56,9 +56,10 @@ def in_c(space, folder, device, strategies, rounds, language="c"):
     """As `in_python`, through an exported header for each strategy, and one for `enqueue`."""
     problem = Problem(space, space.size(), device, "call")
     query = Query(space, problem.size, device, None)
-    found = Found(problem.baseline, "default", device, problem.size, "call")
     for name, plan in plans(problem, strategies):
-        (folder / f"{name}.h").write_text(as_header(query, found, plan, name, None))
+        config = {**problem.baseline, "memory_in": name, "memory_out": name}
+        found = Found(config, "default", device, problem.size, "call")
+        (folder / f"{name}.h").write_text(as_header(query, found, name))
         assert plan.source in as_kernel(query, found, plan)
         assert '"launches"' in as_json(query, found, plan)
     # This one picks its config at run time. With nothing stored, that is the baseline.

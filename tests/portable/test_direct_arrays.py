@@ -1,9 +1,11 @@
 """Direct arrays, frames in flight and two devices, with this system's driver and compiler."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from headers import run_in_main
-from several import as_kind, list_a_cpu_and_a_gpu, numbers, smoothed, smoothing
+from several import list_a_cpu_and_a_gpu, numbers, smoothed, smoothing
 from support import TARGET, store
 
 import tuner
@@ -37,15 +39,15 @@ CALLS = """{
 }"""
 
 
-def test_a_header_picks_its_strategies_by_the_arrays(device, db, tmp_path):
-    space, gpu = smoothing(), as_kind(device, "dgpu")
+def test_a_header_picks_its_strategies_by_the_arrays(device, tmp_path):
+    space, gpu = smoothing(), replace(device, kind="dgpu")
     # Its split is then trusted, so page-locked arrays go in chunks.
     space.origin = "add"
     headers = {"own": (device, N), "locked": (gpu, N), "any": (device, "any")}
-    for each in (device, gpu):
-        store(db, space, each, N, ({"memory_in": "map", "memory_out": "map"}, 1.0))
     for name, (each, size) in headers.items():
-        tuner.export(space, device=each, size=size, name=name, out=tmp_path / f"{name}.h")
+        request = {"device": each, "size": size, "name": name, "db": tmp_path / f"{name}.db"}
+        store(request["db"], space, each, N, ({"memory_in": "map", "memory_out": "map"}, 1.0))
+        tuner.export(space, out=tmp_path / f"{name}.h", **request)
     code = "\n".join(CALLS % {"n": N, "p": name} for name in headers)
     language = "c" if TARGET or device.kind != "cpu" else "asan"
     printed = run_in_main(tmp_path, language, device, headers, code, leaks=language == "asan")

@@ -13,6 +13,7 @@ import tuner
 from tuner.codegen.c_expressions import function_body
 from tuner.space.expression import Expression, Scope
 from tuner.space.problem import Problem
+from tuner.space.stand_ins import trace
 from tuner.space.symbols import Typed, Variable
 from tuner.space.tracing import FAILED, UntraceableError, merged
 
@@ -87,7 +88,7 @@ def traced(expression, values, names):
 
     symbols = {x: Variable(x, f"v->size[{at}]", (1, 2**30)) for at, x in enumerate(names)}
     try:
-        return merged(expression.traced({**values, **symbols}, values, numbers))
+        return merged(trace(expression, {**values, **symbols}, values, numbers))
     except UntraceableError:
         return None
 

@@ -43,10 +43,18 @@ def pieces(text: str) -> list[str]:
     ]
 
 
-def braces(numbers: Iterable[Any]) -> str:
-    """An initializer of numbers, and of tuples of numbers."""
-    texts = (braces(x) if isinstance(x, tuple) else number(x) for x in numbers)
-    return f"{{{', '.join(texts)}}}"
+def word_list(words: Iterable[str]) -> str:
+    """The text in which `cltune_mentions` takes several words."""
+    return "".join(f"{word}\n" for word in dict.fromkeys(words) if word)
+
+
+def literal(value: Any) -> str:
+    """A number, a text or NULL. A tuple or a list gives an initializer in braces."""
+    if isinstance(value, tuple | list):
+        return f"{{{', '.join(map(literal, value))}}}"
+    if isinstance(value, str):
+        return string(value)
+    return "NULL" if value is None else number(value)
 
 
 def rows(items: Iterable[str]) -> str:
@@ -99,11 +107,11 @@ def layout(dtype: np.dtype[Any]) -> str:
     if not dtype.names or value_type(dtype):
         return value_type(dtype) if dtype.names else str(dtype)
     places: Any = dtype.fields
-    fields = (
-        f"{layout(field.base)} {name}{''.join(f'[{n}]' for n in field.shape)} at {offset}"
-        for name in field_names(dtype)
-        for field, offset, *_ in [places[name]]
-    )
+    fields = []
+    for name in field_names(dtype):
+        field, offset = places[name][:2]
+        lengths = "".join(f"[{n}]" for n in field.shape)
+        fields.append(f"{layout(field.base)} {name}{lengths} at {offset}")
     return f"struct of {dtype.itemsize} bytes ({', '.join(fields)})"
 
 

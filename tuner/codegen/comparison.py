@@ -111,7 +111,7 @@ def _stated(tolerance: Any, buffer: BufferPlan) -> float:
 
 def short_lengths(space: Space, sizes: IncludedSizes) -> dict[str, int]:
     """For each long dimension that has one value, a shorter one. The plain config can be slow."""
-    fixed = {name: own[0] for name in space.dims if (own := sizes.values[name]) and not own[1:]}
+    fixed = {name: own[0] for name in space.dims if (own := sizes.values[name]) and len(own) == 1}
     lengths = {name: SHORT + length % REMAINDER for name, length in fixed.items()}
     return {name: n for name, n in lengths.items() if space.any_size and n < fixed[name]}
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from tuner.codegen import c_text, comparison, header, plan_text, portable
+from tuner.codegen import c_text, comparison, plan_text, sections
+from tuner.codegen.header import header_text
 from tuner.codegen.included import IncludedSizes, is_any
 from tuner.errors import NotTunedError, RequestError
 from tuner.formats import csv_table, t4
@@ -92,19 +93,8 @@ def export(
     """
     path, added = database_path(db), added_paths(results)
     devices, dtypes = as_list(device), _listed(dtype)
-    if format not in FORMATS:
-        raise RequestError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
-    if name is not None and name != c_text.identifier(name):
-        raise RequestError(f"{name!r} cannot start a C name. Try {c_text.identifier(name)!r}.")
-    names_any = isinstance(size, str) and any(map(is_any, re.split("[,=x]", size)))
-    if (include or names_any) and not is_any(size):
-        raise RequestError("Give --size any, and narrow it with --include NAME=LIST (include=).")
-    has_several = is_any(size) or len(devices) > 1 or len(dtypes) > 1
-    if has_several and format != "c":
-        raise RequestError(
-            f"The format {format} holds one size, one type and one device. Give one of each."
-        )
-    has_several |= format == "c" and any(map(is_all, devices))
+    _check_words(format, name, size, include)
+    has_several = _asks_for_several(format, size, devices, dtypes)
     if (has_several and (exact or config is not None)) or (exact and config is not None):
         raise RequestError(
             "exact and config each need one size, one type and one device, and exclude each other."
@@ -129,7 +119,7 @@ def export(
         elif has_several:
             resolved = catalog.resolve(space)
             sizes = [_included(resolved, size, each, include or {}) for each in dtypes]
-            exported = _portable(reader, resolved, devices, sizes, goal, name, path)
+            exported = _many_configs(reader, resolved, devices, sizes, goal, name, path)
         else:
             resolved = catalog.resolve(space)
             chosen = device_for(reader, resolved.name, selector)
@@ -146,10 +136,36 @@ def export(
     return exported
 
 
+def _check_words(format: str, name: str | None, size: SizeLike, include: object) -> None:
+    if format not in FORMATS:
+        raise RequestError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
+    if name is not None and name != c_text.identifier(name):
+        raise RequestError(f"{name!r} cannot start a C name. Try {c_text.identifier(name)!r}.")
+    names_any = isinstance(size, str) and any(map(is_any, re.split("[,=x]", size)))
+    if (include or names_any) and not is_any(size):
+        raise RequestError("Give --size any, and narrow it with --include NAME=LIST (include=).")
+
+
+def _asks_for_several(
+    format: str, size: SizeLike, devices: Sequence[Any], dtypes: Sequence[Any]
+) -> bool:
+    """Whether the header needs several configs. No other format can hold them."""
+    has_several = is_any(size) or len(devices) > 1 or len(dtypes) > 1
+    if format == "c":
+        return has_several or any(map(is_all, devices))
+    if has_several:
+        raise RequestError(
+            f"The format {format} holds one size, one type and one device. Give one of each."
+        )
+    return False
+
+
 def _listed(dtype: Any) -> list[Any]:
     if isinstance(dtype, str):
         return [*map(str.strip, dtype.split(","))]
-    return [*dtype] or [None] if isinstance(dtype, list | tuple) else [dtype]
+    if isinstance(dtype, list | tuple):
+        return [*dtype] or [None]
+    return [dtype]
 
 
 def _included(
@@ -160,7 +176,7 @@ def _included(
     return IncludedSizes.only(space.size(size, dtype))
 
 
-def _portable(
+def _many_configs(
     reader: Reader,
     space: Space,
     devices: Sequence[Device | str | int],
@@ -169,18 +185,16 @@ def _portable(
     name: str | None,
     path: Path,
 ) -> Exported:
-    prefix, by_dtype = name or c_text.identifier(space.name), {x.example.dtype: x for x in sizes}
-    sources, kinds = portable.chosen_results(reader, space, devices)
-    sections = [
-        header.of_stored_results(
-            *(reader, space, sources, kinds, own, objective),
-            f"{prefix}_{dtype}" if len(by_dtype) > 1 else prefix,
-            portable.checker(space, own, sources, path),
+    prefix = name or c_text.identifier(space.name)
+    by_dtype = {each.example.dtype: each for each in sizes}
+    parts = []
+    for dtype, own in by_dtype.items():
+        own_prefix = f"{prefix}_{dtype}" if len(by_dtype) > 1 else prefix
+        parts.append(
+            sections.of_stored_results(reader, space, devices, own, objective, own_prefix, path)
         )
-        for dtype, own in by_dtype.items()
-    ]
-    notes = tuple(line for section in sections for line in section.summary[1:])
-    return Exported(header.as_text(prefix, sections), None, notes=notes)
+    notes = tuple(line for section in parts for line in section.summary[1:])
+    return Exported(header_text(prefix, parts), None, notes=notes)
 
 
 def _chosen(
@@ -204,7 +218,7 @@ def _winner(
 ) -> Exported:
     if format == "c":
         prefix = name or c_text.identifier(query.space.name)
-        return Exported(plan_text.as_header(query, found, plan, prefix, plain), found)
+        return Exported(plan_text.as_header(query, found, prefix, plain), found)
     render = plan_text.as_kernel if format == "cl" else plan_text.as_json
     return Exported(render(query, found, plan), found)
 

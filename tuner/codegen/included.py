@@ -56,20 +56,15 @@ class IncludedSizes:
         listed = {name: own for name, own in values.items() if own}
         example = size.changed({n: x[0] for n, x in listed.items() if size.values[n] not in x})
         for name, own in values.items():
-            # An optional dimension's default may be negative, and its other values not.
-            default = size.values[name]
-            tried = own or sorted({default, *PROBED_VALUES[default >= 1 :]})
-            limits = [limit for limit in space.size_limits if limit.needs == (name,)]
-            taken = [x for x in tried if all(limit.holds({name: x}) for limit in limits)]
-            if name in include and own and not taken:
-                limit = space.broken_limit(example.changed({name: own[0]}))
-                raise RequestError(f"{space.name} cannot take {name}={own[0]}: {limit}.")
-            if name in include and own:
-                values[name] = tuple(taken)
+            if own is None:
+                values[name] = _few_values(space, name, size.values[name])
+            elif name in include:
+                values[name] = taken = _allowed(space, name, own)
+                if not taken:
+                    limit = space.broken_limit(example.changed({name: own[0]}))
+                    raise RequestError(f"{space.name} cannot take {name}={own[0]}: {limit}.")
                 if example.values[name] not in taken:
                     example = example.changed({name: taken[0]})
-            elif own is None and taken and max(taken) <= MOST_VALUES:
-                values[name] = tuple(taken)
         _require_fixed_types(space, example, values)
         return cls(example, values, can_resize=True)
 
@@ -92,6 +87,20 @@ class IncludedSizes:
             if name in self.variable_options or name in self.example.dims
         )
         return f"{'; '.join(texts)}; {self.example.dtype}"
+
+
+def _allowed(space: Space, name: str, values: Iterable[int]) -> tuple[int, ...]:
+    """Those values of a dimension that meet the limits on it alone."""
+    limits = [limit for limit in space.size_limits if limit.needs == (name,)]
+    return tuple(x for x in values if all(limit.holds({name: x}) for limit in limits))
+
+
+def _few_values(space: Space, name: str, default: int) -> tuple[int, ...] | None:
+    """All values of a dimension that takes only small ones, as a filter's does. Else None."""
+    # Only a choice, whose default is under 1, can be 0.
+    probed = [x for x in PROBED_VALUES if x >= 1 or default < 1]
+    taken = _allowed(space, name, sorted({default, *probed}))
+    return taken if taken and max(taken) <= MOST_VALUES else None
 
 
 def _as_text(values: tuple[int, ...]) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tuner.codegen import c_text, header
+from tuner.codegen import c_text, sections
+from tuner.codegen.header import header_text
 from tuner.codegen.programs import self_contained
 from tuner.runtime.query import Found, Query
 from tuner.space.formula import Formula
@@ -15,14 +16,15 @@ from tuner.space.plan import Argument, Choice, ImagePlan, LocalBytes, Plan, Samp
 from tuner.trial import Config, describe
 
 
-def as_header(query: Query, found: Found, plan: Plan, prefix: str, plain: Config | None) -> str:
-    section = header.of_one_plan(query, found, plan, prefix, summary(query, found), plain)
-    return header.as_text(prefix, [section])
+def as_header(query: Query, found: Found, prefix: str, plain: Config | None = None) -> str:
+    section = sections.of_one_config(query, found, prefix, summary(query, found), plain)
+    return header_text(prefix, [section])
 
 
 def as_kernel(query: Query, found: Found, plan: Plan) -> str:
     lines = summary(query, found)
-    lines += [f"Build options: {' '.join(plan.options)}"] * bool(plan.options)
+    if plan.options:
+        lines.append(f"Build options: {' '.join(plan.options)}")
     for buffer in (buffer for buffer in plan.buffers if buffer.role == "scratch"):
         zeros = ", zeros at first" if buffer.zeroed else ""
         lines.append(f"Scratch buffer {buffer.name}: {buffer.nbytes} bytes{zeros}")
@@ -31,11 +33,8 @@ def as_kernel(query: Query, found: Found, plan: Plan) -> str:
         grid = f"global size {launch.global_size}, local size {launch.local_size or 'any'}"
         times = "" if launch.repeat == 1 else f", {_in_words(launch.repeat)} times"
         lines.append(f"Launch {launch.kernel}({arguments}) with {grid}{times}")
-    return (
-        "".join(f"// {c_text.comment(line)}\n" for line in lines)
-        + "\n"
-        + self_contained(plan.source)
-    )
+    comments = "".join(f"// {c_text.comment(line)}\n" for line in lines)
+    return f"{comments}\n{self_contained(plan.source)}"
 
 
 def as_json(query: Query, found: Found, plan: Plan) -> str:
@@ -121,17 +120,15 @@ def _in_words(argument: Argument | int) -> str:
     if isinstance(argument, Choice):
         return f"[{', '.join(map(_in_words, argument.options))}][{argument.index.text}]"
     if isinstance(argument, SamplerPlan):
-        coordinates = "normalized " * argument.normalized
+        coordinates = "normalized " if argument.normalized else ""
         return f"a {coordinates}sampler with {argument.addressing} and {argument.filter}"
     return "NULL" if argument is None else getattr(argument, "text", str(argument))
 
 
 def summary(query: Query, found: Found) -> list[str]:
-    origin = (
-        f"tuned for {found.rule or found.size} on {found.tuned_on}"
-        if found.tuned_on
-        else "not tuned"
-    )
+    origin = "not tuned"
+    if found.tuned_on:
+        origin = f"tuned for {found.rule or found.size} on {found.tuned_on}"
     return [
         f"{query.space.name} for {query.device}, written by cltune.",
         f"Valid only for {query.size}.",

@@ -10,7 +10,7 @@ import numpy as np
 
 from tuner.codegen import c_text, variables
 from tuner.codegen.included import MOST_VALUES, PROBED_VALUES, IncludedSizes
-from tuner.codegen.stored_tables import ConfigRow
+from tuner.codegen.tables import ConfigRow
 from tuner.codegen.traced_space import TracedSpace, untraceable
 from tuner.errors import RequestError
 from tuner.hardware.device import KINDS
@@ -106,11 +106,11 @@ class SourceTracer:
         traced: TracedSpace,
         sizes: IncludedSizes,
         dims: Mapping[str, Any],
-        sampler: variables.Sampler,
+        drawer: variables.SampleDrawer,
         programs: Programs,
     ) -> None:
         self._space, self._sizes, self._dims = traced.space, sizes, dims
-        self._sampler, self._programs = sampler, programs
+        self._drawer, self._programs = drawer, programs
         self._fits = traced.fits
         # The dimensions whose values are written into a source.
         self.shaping: set[str] = set()
@@ -158,13 +158,13 @@ class SourceTracer:
         """Of a dimension that shapes the source: the values at which the config can run."""
         name = variable.name.removesuffix("_")
         if variable is not self._dims.get(name):
-            return variable.values or self._sampler.usual_values(variable)
+            return variable.values or self._drawer.usual_values(variable)
         self.shaping.add(name)
         if needed := (row.extent or {}).get(name):
             return sorted(needed)
         listed = self._sizes.values[name]
         tried = np.array(listed or PROBED_VALUES[1:])
-        samples = self._sampler.draw(_SAMPLES, [*row.kinds]) | variables.codes_of(
+        samples = self._drawer.draw(_SAMPLES, [*row.kinds]) | variables.codes_of(
             self._space, [row.config]
         )
         if not listed:

@@ -23,9 +23,10 @@ from tuner.space.operations import LARGEST
 from tuner.space.plan import BufferPlan, Choice, ImagePlan, LaunchPlan, LocalBytes, SamplerPlan
 from tuner.space.size import MAX_DIMENSION
 from tuner.space.space import Space
+from tuner.space.stand_ins import trace
 from tuner.space.swap import SwapRule
 from tuner.space.symbols import Symbol, Typed, Variable, all_of, any_of, is_number, negation, select
-from tuner.space.tracing import FAILED, Branch, UntraceableError
+from tuner.space.tracing import FAILED, UntraceableError
 
 _AXES = 3
 _COUNT = Formula("count", ("count",))
@@ -127,7 +128,7 @@ class TracedSpace:
     def tree(self, expression: Expression, convert: Callable[[Any], Any], **more: Any) -> Any:
         whole, example = undeferred(expression), {**dict.fromkeys(more, 1), **self._example}
         try:
-            return whole.traced({**self._values, **more}, example, convert, self._values_of)
+            return trace(whole, {**self._values, **more}, example, convert, self._values_of)
         except UntraceableError as error:
             raise untraceable(expression.label, error) from None
 
@@ -152,15 +153,12 @@ class TracedSpace:
     def _shape(self, buffer: Buffer, convert: Callable[[Any], Any], needs: list[Any]) -> Any:
         space = self.space
         is_extended = any_of(*(self._values[x] != n for x, n in space.extending(buffer).items()))
-        shapes = [
-            FAILED if is_extended is other else self.tree(table[buffer.name], convert)
-            for table, other in ((space.extended_shapes, False), (space.shapes, True))
-        ]
-        tree = (
-            Branch(is_extended, *shapes)
-            if isinstance(is_extended, Symbol)
-            else shapes[not is_extended]
-        )
+        plain = extended = FAILED
+        if is_extended is not False:
+            extended = self.tree(space.extended_shapes[buffer.name], convert)
+        if is_extended is not True:
+            plain = self.tree(space.shapes[buffer.name], convert)
+        tree = tracing.branch(is_extended, extended, plain)
         needs.append(tracing.succeeds(tree))
         return tracing.merged(tree)
 
@@ -184,14 +182,8 @@ class TracedSpace:
         axes, *group = self._number(rule.local_size, _padded, needs, _padded(None))
         local_bytes = sum(self._number(part, operator.pos, needs) for part in rule.local_bytes)
         device = self._values["device"]
-        needs += [rank >= 1, rank <= _AXES, any_of(axes == 0, axes == rank)]
-        for axis, (length, side, most) in enumerate(
-            zip(grid, group, device.max_group_shape, strict=False)
-        ):
-            needs.append(any_of(rank <= axis, all_of(length >= 1, length <= 2**62)))
-            needs.append(any_of(axes <= axis, all_of(side >= 1, side <= most)))
-        items = math.prod(select(axes > axis, side, 1) for axis, side in enumerate(group))
-        needs += [items <= device.max_group_size, local_bytes <= device.local_memory]
+        needs += _grid_limits(rank, grid, axes, group, device)
+        needs.append(local_bytes <= device.local_memory)
 
         count = self._number(rule.repeat, _whole, [] if rule.repeats_by_scalar else needs)
         if not rule.repeats_by_scalar:
@@ -202,18 +194,20 @@ class TracedSpace:
             choices, copies = self._swap(pair, rule.kernel, count)
             args = [tracing.mapped(tree, partial(self._swapped, choices, count)) for tree in args]
             launches += [self._copy(copy, when, count) for copy in copies]
-        whole = (undeferred(x) for x in rule.args if isinstance(x, Expression) and is_deferred(x))
-        counts = isinstance(count, Symbol) or count != 1 or rule.swaps
-        counts = counts or any(ITERATION in x.needs for x in whole)
         numbered = [self._numbered(tree, needs) for tree in args]
-        self.conditions.append(
-            (f"the limits of {rule.kernel}", any_of(negation(when), all_of(*needs)))
+        fits = any_of(negation(when), all_of(*needs))
+        self.conditions.append((f"the limits of {rule.kernel}", fits))
+        runs_once = not (isinstance(count, Symbol) or count != 1 or _uses_the_iteration(rule))
+        own = TracedLaunch(
+            kernel=rule.kernel,
+            when=when,
+            count=None if runs_once else count,
+            rank=rank,
+            grid=tuple(grid),
+            group=tuple(group),
+            args=numbered,
         )
-        shape = rank, tuple(grid), tuple(group)
-        return [
-            *launches,
-            TracedLaunch(rule.kernel, when, count if counts else None, *shape, numbered),
-        ]
+        return [*launches, own]
 
     def _argument(self, rule: LaunchRule, argument: str | Expression, needs: list[Any]) -> Any:
         if isinstance(argument, str):
@@ -270,14 +264,7 @@ class TracedSpace:
         index, tree = self._formula(choices[name].index, count), FAILED
         for number, option in reversed([*enumerate(choices[name].options)]):
             own = replace(argument, name=str(option)) if isinstance(argument, ImagePlan) else option
-            is_chosen = index == number
-            tree = (
-                Branch(is_chosen, own, tree)
-                if isinstance(is_chosen, Symbol)
-                else own
-                if is_chosen
-                else tree
-            )
+            tree = tracing.branch(index == number, own, tree)
         return tree
 
     def _copy(self, copy: LaunchPlan, when: Any, count: Any) -> TracedLaunch:
@@ -295,7 +282,9 @@ class TracedSpace:
                 self.images[leaf] = self._image(leaf, needs)
             if isinstance(leaf, SamplerPlan) and leaf not in self.samplers:
                 self.samplers.append(leaf)
-            return -1 if leaf is None else self.place(leaf) if isinstance(leaf, str) else leaf
+            if isinstance(leaf, str):
+                return self.place(leaf)
+            return -1 if leaf is None else leaf
 
         tree = tracing.mapped(tree, numbered)
         kinds = {
@@ -314,6 +303,21 @@ class TracedSpace:
         # The number of channels is part of the format.
         needs += map(operator.eq, shape[rank:], example.shape[rank:])
         return TracedImage(self.place(image.name), form, (*shape[:rank][::-1], 1)[:_AXES])
+
+
+def _grid_limits(rank: Any, grid: list[Any], axes: Any, group: list[Any], device: Any) -> list[Any]:
+    """The grid has `rank` axes. The group has `axes` of them, or none if the driver chooses it."""
+    limits = [rank >= 1, rank <= _AXES, any_of(axes == 0, axes == rank)]
+    for axis, most in enumerate(device.max_group_shape[:_AXES]):
+        limits.append(any_of(rank <= axis, all_of(grid[axis] >= 1, grid[axis] <= 2**62)))
+        limits.append(any_of(axes <= axis, all_of(group[axis] >= 1, group[axis] <= most)))
+    items = math.prod(select(axes > axis, side, 1) for axis, side in enumerate(group))
+    return [*limits, items <= device.max_group_size]
+
+
+def _uses_the_iteration(rule: LaunchRule) -> bool:
+    deferred = [x for x in rule.args if isinstance(x, Expression) and is_deferred(x)]
+    return bool(rule.swaps) or any(ITERATION in undeferred(x).needs for x in deferred)
 
 
 def _scalar(name: str, dtype: np.dtype[Any]) -> Any:

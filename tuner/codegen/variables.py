@@ -87,7 +87,7 @@ def size_variables(space: Space, sizes: IncludedSizes) -> dict[str, Any]:
         if own is None or (space.split and name == space.split.axis):
             found[name] = dimension(space, name, position)
         else:
-            found[name] = dimension(space, name, position, own) if own[1:] else own[0]
+            found[name] = dimension(space, name, position, own) if len(own) > 1 else own[0]
     return found
 
 
@@ -105,15 +105,16 @@ def with_short_lengths(
 def config_variables(params: Choices) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for position, (name, values) in enumerate(params.items()):
-        spelt = c_name(name), f"v->config[{position}]"
+        own, origin = c_name(name), f"v->config[{position}]"
         if len(values) == 1:
             found[name] = values[0]
         elif is_coded(values):
-            found[name] = OneOf(Variable(*spelt, (0, len(values) - 1), range(len(values))), values)
+            index = Variable(own, origin, (0, len(values) - 1), range(len(values)))
+            found[name] = OneOf(index, values)
         elif is_switch(values):
-            found[name] = Variable(spelt[0], f"{spelt[1]} != 0", (0, 1), values, "bool")
+            found[name] = Variable(own, f"{origin} != 0", (0, 1), values, "bool")
         else:
-            found[name] = Variable(*spelt, (min(map(int, values)), max(map(int, values))), values)
+            found[name] = Variable(own, origin, (int(min(values)), int(max(values))), values)
     return found
 
 
@@ -121,12 +122,13 @@ def dtype_variable(space: Space, dtypes: Sequence[str]) -> Any:
     options = [*map(np.dtype, space.dtypes)]
     indices = [*map(space.dtypes.index, dtypes)]
     index = Variable("dtype", "v->dtype", (-1, len(options)), indices)
-    return OneOf(index, options) if indices[1:] else options[indices[0]]
+    return OneOf(index, options) if len(indices) > 1 else options[indices[0]]
 
 
 def _fact(name: str, least: int, most: int, is_listed: bool = False) -> Variable:
-    spelt = f"device_{name.replace('[', '').rstrip(']')}", f"v->device->{name}"
-    return Variable(*spelt, (least, most), range(least, most + 1) if is_listed else ())
+    own = f"device_{name.replace('[', '').rstrip(']')}"
+    values = range(least, most + 1) if is_listed else ()
+    return Variable(own, f"v->device->{name}", (least, most), values)
 
 
 # Made once, so that all expressions share their terms.
@@ -143,7 +145,7 @@ _KIND = _fact("kind", 0, len(KINDS) - 1, True)
 
 def device_variables(kinds: Sequence[Kind] = KINDS) -> SimpleNamespace:
     """A device of one of these kinds."""
-    kind = OneOf(_KIND, KINDS, [*map(KINDS.index, kinds)]) if kinds[1:] else kinds[0]
+    kind = OneOf(_KIND, KINDS, [*map(KINDS.index, kinds)]) if len(kinds) > 1 else kinds[0]
     return SimpleNamespace(**_FACTS, kind=kind)
 
 
@@ -185,7 +187,7 @@ def lengths_of(dims: Mapping[str, Any]) -> Samples:
     return {c_name(name): length for name, length in dims.items()}
 
 
-class Sampler:
+class SampleDrawer:
     """Draws sizes and devices. A header has the configs that it would pick for some of them."""
 
     def __init__(self, space: Space, sizes: IncludedSizes, stored: Sequence[Device]) -> None:

@@ -74,7 +74,7 @@ def _look_up(
     subject: weakref.ref[Space] | str,
     selector: Selector,
     size: SizeLike,
-    dtype: DTypeLike | None,
+    dtype: Any,
     objective: str | None,
     exact: bool,
     path: Path,
@@ -85,8 +85,9 @@ def _look_up(
     space = subject if isinstance(subject, str) else subject()
     assert space is not None
     if is_fastest(selector):
-        rest: Any = (size, dtype, objective, exact, path, added, state)
-        return _fastest(lambda device: _look_up(subject, device, *rest))
+        return _fastest(
+            lambda each: _look_up(subject, each, size, dtype, objective, exact, path, added, state)
+        )
     with open_reader(path, added) as reader:
         device = device_for(reader, space if isinstance(space, str) else space.name, selector)
         if isinstance(space, str):

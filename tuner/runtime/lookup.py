@@ -1,18 +1,27 @@
 """Finds the stored configs that can answer a query, from an exact match down to the default."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, groupby, islice, takewhile
-from typing import get_args
+from itertools import islice, takewhile
 
-from tuner.objective import Objective, is_other, is_resident, objective_rank
+from tuner.errors import RequestError
+from tuner.hardware import identity
+from tuner.objective import is_other, is_resident, objective_rank
 from tuner.runtime.query import Found, Match, Query, found_in
-from tuner.runtime.relevance import Source, has_like_vectors, is_relevant, own_memory, relation
+from tuner.runtime.relevance import (
+    ALIKE,
+    Source,
+    is_relevant,
+    relation,
+    serves_other_sizes,
+    sort_key,
+)
 from tuner.space.catalog import is_generated
 from tuner.space.fingerprint import verdict_key
+from tuner.space.size import Size
+from tuner.space.space import Space
 from tuner.store.reader import Reader
 from tuner.store.records import (
     PASSED_CASES,
@@ -22,13 +31,12 @@ from tuner.store.records import (
     StoredTrial,
     split_key,
 )
-from tuner.trial import CHUNKS, Config, Trial, host_part
+from tuner.trial import CHUNKS, PLAIN_HOST, Config, Trial, host_part, kernel_part
 
-_STEPS: tuple[Match, ...] = get_args(Match)
 # How many of a search's best configs are tried, until one is feasible here.
-RANKS = 50
+_RANKS = 50
 # How many configs each device nominates, where several devices qualify.
-NOMINEES = 8
+_NOMINEES = 8
 # A config that a device did not try gets the speed of the most similar one that it did try,
 # times this for each value that differs.
 _DISCOUNT = 0.9
@@ -40,42 +48,17 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Fo
     Pass `slow_too` after a winner has proved wrong. Right configs may have looked slow beside it.
     """
     space, size, device = query.space, query.size, query.device
-    # The usual case needs one indexed query, however much is stored.
-    own = reader.own(
-        space=space.name,
-        device_id=device.id,
-        fingerprint=space.fingerprint,
-        driver=device.driver,
-        size=size.text,
-        dtype=size.dtype,
-    )
-    for search in _by_nearness(own, query):
-        if not is_other(search.objective, query.objective):
-            slow = (t for t in search.read_trials(RECENT_TRIALS) if t.status == "slow")
-            rest = map(StoredTrial.of, sorted(slow, key=Trial.ms)) if slow_too else ()
-            found = _of_one_device(search, query, "nearest_size", rest)
-            yield from (each for each in found if not each.outdated)
+    yield from _own_exact_answers(reader, query, slow_too)
 
-    def rank(source: Source) -> tuple[bool, bool, int, bool]:
-        other_objective = is_other(source.objective, query.objective)
-        step = _STEPS.index(relation(source, device))
-        outdated = source.fingerprint != space.fingerprint
-        return other_objective, not has_like_vectors(source, device), step, outdated
-
-    searches, rules = reader.for_space(space), reader.rules(space.name)
-    sources: list[Source] = [*searches, *rules]
-    usable = [source for source in sources if is_relevant(source, query)]
-    memory = cache(partial(own_memory, reader, searches, query))
-    for (other_objective, _, step, _), members in groupby(sorted(usable, key=rank), rank):
-        match, group = "other_objective" if other_objective else _STEPS[step], list(members)
-        sized = _by_nearness([each for each in group if isinstance(each, StoredSearch)], query)
-        if ruled := _by_range([each for each in group if isinstance(each, StoredRule)], query):
-            # A rule was fitted for this size, so only an exact result or the user's own beats it.
-            ahead = [s for s in sized if s.size == size or s.layer < ruled[0].layer]
-            yield from _of_a_group(ahead, query, match, memory)
-        for stored in ruled:
-            yield from _of_a_rule(stored, query, match, memory)
-        yield from _of_a_group(sized, query, match, memory)
+    searches = reader.for_space(space)
+    results: list[Source] = [*searches, *reader.rules(space.name)]
+    relevant = [result for result in results if is_relevant(result, query)]
+    memory = cache(partial(_own_memory, reader, searches, query))
+    for result in sorted(relevant, key=partial(sort_key, query=query)):
+        if isinstance(result, StoredRule):
+            yield from _of_a_rule(result, query, memory)
+        else:
+            yield from _of_a_search(result, searches, query, memory)
 
     yield from _of_a_built_in(reader, query)
     problem = query.problem(query.preferred)
@@ -84,60 +67,45 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Fo
     yield Found(problem.baseline, "default", device, size, problem.objective)
 
 
-def _of_a_built_in(reader: Reader, query: Query) -> Iterator[Found]:
-    """A space from one line starts from the results of the built-in space that is most like it."""
-    if not (start := query.space.starting_point(query.size)):
-        return
-    theirs = answers(reader, replace(query, space=start.space, size=start.size))
-    for found in islice(takewhile(lambda each: each.match != "default", theirs), NOMINEES):
-        if config := query.problem(found.objective).adapted(start.translated(found.config)):
-            facts = (query.device, query.size, found.objective)
-            yield Found(config, "built_in", *facts, tuned_on=found.tuned_on, starter=found.starter)
-
-
-def _preference(objective: Objective, query: Query) -> int:
-    return -1 if objective == query.preferred else objective_rank(objective)
-
-
-def _by_nearness(searches: Sequence[StoredSearch], query: Query) -> list[StoredSearch]:
-    size = query.size
-    return sorted(
-        searches,
-        key=lambda search: (
-            search.size != size,
-            search.size.dtype != size.dtype,
-            search.layer,
-            _preference(search.objective, query),
-            size.distance(search.size.dims),
-        ),
+def _own_exact_answers(reader: Reader, query: Query, slow_too: bool) -> Iterator[Found]:
+    """The usual case. It needs one indexed query, however much is stored."""
+    searches = reader.own(
+        space=query.space.name,
+        device_id=query.device.id,
+        fingerprint=query.space.fingerprint,
+        driver=query.device.driver,
+        size=query.size.text,
+        dtype=query.size.dtype,
     )
+    for search in sorted(searches, key=partial(sort_key, query=query)):
+        if is_other(search.objective, query.objective):
+            continue
+        for trial in _best_trials(search, slow_too):
+            found = _adapted(search, trial, query, "nearest_size")
+            if found and not found.outdated:
+                yield found
 
 
-def _by_range(rules: Sequence[StoredRule], query: Query) -> list[StoredRule]:
-    """The user's own first. Then the nearest, and of those the one with the narrowest range."""
-    size = query.size
-
-    def key(stored: StoredRule) -> tuple[object, ...]:
-        distance = size.distance((stored.rule.nearest(size) or size).dims)
-        other_dtype = stored.dtype != size.dtype
-        return (
-            stored.layer,
-            other_dtype,
-            distance,
-            _preference(stored.objective, query),
-            stored.rule.width,
-        )
-
-    return sorted(rules, key=key)
+def _best_trials(search: StoredSearch, slow_too: bool = False) -> Iterator[StoredTrial]:
+    yield from islice(search.candidates(), _RANKS)
+    if slow_too:
+        slow = [trial for trial in search.read_trials(RECENT_TRIALS) if trial.status == "slow"]
+        yield from map(StoredTrial.of, sorted(slow, key=Trial.ms)[:_RANKS])
 
 
-def _of_a_rule(
-    stored: StoredRule, query: Query, match: Match, memory: Callable[[], Config]
-) -> Iterator[Found]:
-    problem = query.problem(query.preferred)
-    has_memory = not is_resident(stored.objective) and stored.device.kind == query.device.kind
+def _match(result: Source, query: Query) -> Match:
+    if is_other(result.objective, query.objective):
+        return "other_objective"
+    return relation(result, query.device)
+
+
+def _of_a_rule(stored: StoredRule, query: Query, memory: Callable[[], Config]) -> Iterator[Found]:
+    problem, match = query.problem(query.preferred), _match(stored, query)
+    is_other_kind = relation(stored, query.device) == "other_kind"
     for chosen in stored.rule.choices(query.size, problem.default):
-        if config := problem.adapted(chosen if has_memory else {**chosen, **memory()}):
+        if is_other_kind or is_resident(stored.objective):
+            chosen = {**kernel_part(chosen), **memory()}
+        if config := problem.adapted(chosen):
             yield Found(
                 config,
                 "rule" if match == "nearest_size" else match,
@@ -151,80 +119,155 @@ def _of_a_rule(
             )
 
 
-def _of_a_group(
-    searches: Sequence[StoredSearch], query: Query, match: Match, memory: Callable[[], Config]
+def _of_a_search(
+    search: StoredSearch,
+    searches: Sequence[StoredSearch],
+    query: Query,
+    memory: Callable[[], Config],
 ) -> Iterator[Found]:
-    problem = query.problem(query.preferred)
-    for found in _of_devices(searches, query, match):
-        if not (query.device.kind == "apu" and all(s.device.kind == "dgpu" for s in searches)):
+    closeness = relation(search, query.device)
+    peers = peers_of(search, searches, query.space, closeness)
+    for origin, trial in ranked_trials(search, peers):
+        found = _adapted(origin, trial, query, _match(search, query))
+        if found and closeness == "other_kind":
+            problem = query.problem(query.preferred)
+            if config := problem.adapted({**kernel_part(found.config), **memory()}):
+                yield replace(found, config=config, objective=problem.objective)
+        elif found:
             yield found
-        elif config := problem.adapted({**found.config, CHUNKS: 1, **memory()}):
-            yield replace(found, config=config, objective=problem.objective)
 
 
-def _of_devices(searches: Sequence[StoredSearch], query: Query, match: Match) -> Iterator[Found]:
-    by_device = defaultdict(list)
-    for search in searches:
-        by_device[search.model].append(search)
-    # Times can be compared only under one objective.
-    kind = searches and objective_rank(searches[0].objective)
-    nearest = [own[0] for own in by_device.values() if objective_rank(own[0].objective) == kind]
-    if len(nearest) > 1:
-        for search, candidate in _ranked_across_devices(nearest):
-            if found := _adapted(search, candidate, query, match):
-                yield found
-    for search in searches:
-        yield from _of_one_device(search, query, match)
-
-
-def _of_one_device(
-    search: StoredSearch, query: Query, match: Match, rest: Iterable[StoredTrial] = ()
-) -> Iterator[Found]:
-    for trial in chain(islice(search.candidates(), RANKS), islice(rest, RANKS)):
-        if found := _adapted(search, trial, query, match):
-            yield found
+def _of_a_built_in(reader: Reader, query: Query) -> Iterator[Found]:
+    """A space from one line starts from the results of the built-in space that is most like it."""
+    if not (start := query.space.starting_point(query.size)):
+        return
+    theirs = answers(reader, replace(query, space=start.space, size=start.size))
+    for found in islice(takewhile(lambda each: each.match != "default", theirs), _NOMINEES):
+        if config := query.problem(found.objective).adapted(start.translated(found.config)):
+            yield Found(
+                config,
+                "built_in",
+                query.device,
+                query.size,
+                found.objective,
+                tuned_on=found.tuned_on,
+                starter=found.starter,
+            )
 
 
 def _adapted(search: StoredSearch, trial: StoredTrial, query: Query, match: Match) -> Found | None:
     """The stored config, fitted to the query's space, size and device. None if it cannot fit."""
-    problem = query.problem(search.objective)
-    config = problem.adapted(trial.config)
+    config = query.problem(search.objective).adapted(trial.config)
     if config is None:
         return None
     outdated = search.fingerprint != query.space.fingerprint
-    verified_key, stale = "", False
+    found = replace(found_in(search, trial, match, query.device), config=config, outdated=outdated)
     if match == "nearest_size" and search.size == query.size:
-        match, (key, verdict) = "exact", split_key(trial.plan_key)
-        outdated |= config != trial.config
-        outdated |= bool(key) and not key.startswith(problem.launch_key(config))
-        if not outdated and not search.starter:
-            stale = verdict != verdict_key(problem, config, query.check_key)
-            had_cases = trial.plan_key.endswith(PASSED_CASES) or is_generated(query.space)
-            verified_key = key if trial.won_run_off and had_cases and not stale else ""
-    found = found_in(search, trial, match, query.device)
+        found = _as_exact(found, trial, query)
     if search.model == query.device.model and (direct := search.direct()):
-        # The chunks and the time hold only for that size.
-        is_exact = match == "exact" and not outdated
-        host = {n: x for n, x in host_part(direct.config).items() if is_exact or n != CHUNKS}
-        offered = {n: x for n, x in host.items() if x in problem.choices.get(n, ())}
-        direct_ms = direct.time_ms if is_exact else None
-        found = replace(found, direct=offered, direct_ms=direct_ms, _direct_ran=offered == host)
-    return replace(
-        found, config=config, outdated=outdated, _verified_key=verified_key, _stale=stale
+        found = _with_direct_winner(found, direct, query)
+    return found
+
+
+def _as_exact(found: Found, trial: StoredTrial, query: Query) -> Found:
+    """Compares the keys that the search stored with those of today."""
+    problem, config = query.problem(found.objective), found.config
+    plan_key, verdict = split_key(trial.plan_key)
+    has_other_launches = bool(plan_key) and not plan_key.startswith(problem.launch_key(config))
+    if found.outdated or config != trial.config or has_other_launches:
+        return replace(found, match="exact", outdated=True)
+    if found.starter:
+        return replace(found, match="exact")
+    if verdict != verdict_key(problem, config, query.check_key):
+        return replace(found, match="exact", _stale=True)
+    had_cases = trial.plan_key.endswith(PASSED_CASES) or is_generated(query.space)
+    verified_key = plan_key if trial.won_run_off and had_cases else ""
+    return replace(found, match="exact", _verified_key=verified_key)
+
+
+def _with_direct_winner(found: Found, winner: Trial, query: Query) -> Found:
+    """The winner's chunks and its time hold only for the size of its search."""
+    host = host_part(winner.config)
+    if not found.is_exact:
+        host.pop(CHUNKS, None)
+    choices = query.problem(found.objective).choices
+    offered = {name: value for name, value in host.items() if value in choices.get(name, ())}
+    direct_ms = winner.time_ms if found.is_exact else None
+    return replace(found, direct=offered, direct_ms=direct_ms, _direct_ran=offered == host)
+
+
+def peers_of(
+    search: StoredSearch, searches: Iterable[StoredSearch], space: Space, closeness: Match
+) -> list[StoredSearch]:
+    """Searches like this one on other devices, which are as close to a device as its own is.
+
+    Each of those devices gives the search whose size is the nearest.
+    """
+    if closeness == "nearest_size":
+        return []
+    size = Size(search.size.dims, search.size.dtype, space.optional_dims)
+    traits = _traits(search, space, closeness)
+    alike = [
+        other
+        for other in searches
+        if other.model != search.model
+        and _traits(other, space, closeness) == traits
+        and _can_stand_for(other, size, space)
+    ]
+    nearest: dict[tuple[str, str], StoredSearch] = {}
+    for other in sorted(alike, key=lambda other: size.distance(other.size.dims)):
+        nearest.setdefault(other.model, other)
+    return [*nearest.values()]
+
+
+def _traits(search: StoredSearch, space: Space, closeness: Match) -> tuple[object, ...]:
+    """What peers have in common. Times can be compared only under one objective."""
+    device = search.device
+    family = {
+        "other_driver": device.id,
+        "same_architecture": identity.chip_name(device.architecture),
+        "same_vendor": device.vendor,
+    }
+    return (
+        family.get(closeness),
+        device.kind,
+        device.vector_width if device.kind == "cpu" and search.starter else None,
+        search.layer,
+        search.foreign,
+        search.fingerprint == space.fingerprint,
+        objective_rank(search.objective),
+        search.size.dtype,
     )
 
 
-def _ranked_across_devices(
-    searches: Sequence[StoredSearch],
-) -> list[tuple[StoredSearch, StoredTrial]]:
-    """Each search's best few configs, by the product of their shares of each device's top speed."""
-    tried = [*map(shares, searches)]
-    nominees = [(s, trial) for s in searches for trial in islice(s.candidates(), NOMINEES)]
-    return sorted(nominees, key=lambda n: -math.prod(share(n[1].config, own) for own in tried))
+def _can_stand_for(search: StoredSearch, size: Size, space: Space) -> bool:
+    if search.size == size:
+        return True
+    dims = search.size.dims
+    if not (size.is_comparable(dims) and serves_other_sizes(search, space, size.dtype)):
+        return False
+    return not space.default_config or size.is_within(ALIKE, dims)
 
 
-def shares(search: StoredSearch) -> list[tuple[Config, float]]:
-    """Counts the kernel's time as well as the call's, because noisy transfers can hide it."""
+def ranked_trials(
+    search: StoredSearch, peers: Sequence[StoredSearch]
+) -> Iterator[tuple[StoredSearch, StoredTrial]]:
+    """The trials to try, each with its search. Those that are fast on all devices go first."""
+    if peers:
+        searches = [search, *peers]
+        speeds = [_relative_speeds(each) for each in searches]
+        nominees = [(s, trial) for s in searches for trial in islice(s.candidates(), _NOMINEES)]
+
+        def overall_speed(nominee: tuple[StoredSearch, StoredTrial]) -> float:
+            return math.prod(_estimated_speed(nominee[1].config, own) for own in speeds)
+
+        yield from sorted(nominees, key=overall_speed, reverse=True)
+    for trial in _best_trials(search):
+        yield search, trial
+
+
+def _relative_speeds(search: StoredSearch) -> list[tuple[Config, float]]:
+    """Each config's share of the top speed. The kernel counts too, as noisy transfers hide it."""
     trials = search.trials(RECENT_TRIALS)
     costs = [math.sqrt(trial.ms() * trial.ms("kernel_ms")) for trial in trials]
     least = min(costs, default=math.inf)
@@ -232,10 +275,52 @@ def shares(search: StoredSearch) -> list[tuple[Config, float]]:
     return [(trial.config, least / cost if trial.right else 0.0) for trial, cost in pairs]
 
 
-def share(config: Config, tried: Sequence[tuple[Config, float]]) -> float:
-    """A config's share of a search's top speed. It has three digits, as it has in a C header."""
+def _estimated_speed(config: Config, tried: Sequence[tuple[Config, float]]) -> float:
+    if not tried:
+        return 1.0
     items = config.items()
     apart = [sum(other.get(name) != value for name, value in items) for other, _ in tried]
-    fewest = min(apart, default=0)
-    alike = [own for (_, own), count in zip(tried, apart, strict=True) if count == fewest]
-    return float(f"{_DISCOUNT**fewest * sum(alike) / len(alike):.3g}") if alike else 1.0
+    fewest = min(apart)
+    alike = [speed for (_, speed), count in zip(tried, apart, strict=True) if count == fewest]
+    return _DISCOUNT**fewest * sum(alike) / len(alike)
+
+
+def _own_memory(reader: Reader, searches: Sequence[StoredSearch], query: Query) -> Config:
+    """Strategies for a kernel that has none, or has those of another kind of device."""
+    problem, device = query.problem(query.preferred), query.device
+    if is_resident(problem.objective):
+        return {}
+    if device.shares_host:
+        return {**problem.default_memory, **latest_memory(reader, device.model, problem.objective)}
+    nbytes = sum(buffer.nbytes for buffer in problem.buffers)
+
+    def factor(search: StoredSearch) -> float:
+        other = moved_bytes(query.space, search)
+        return max(nbytes, other) / min(nbytes, other) if other else math.inf
+
+    similar = [s for s in searches if s.device.id == device.id and factor(s) <= ALIKE * ALIKE]
+    return {**problem.default_memory, **winning_memory(sorted(similar, key=factor))}
+
+
+def latest_memory(reader: Reader, model: tuple[str, str], objective: str) -> Config:
+    """Of any space: which memory is zero-copy depends on the driver, and not on the kernel."""
+    latest = reader.own(1, device_id=model[0], driver=model[1], objective=objective)
+    return {name: value for name, value in winning_memory(latest).items() if name != CHUNKS}
+
+
+def winning_memory(searches: Sequence[StoredSearch]) -> Config:
+    """The strategies and chunks of the first search that has a winner."""
+    winner = next((trial.config for search in searches for trial in search.candidates()), {})
+    return {name: winner[name] for name in PLAIN_HOST if name in winner}
+
+
+def moved_bytes(space: Space, search: StoredSearch) -> int:
+    """The bytes of the host's arrays in a call of that search. Zero if it moved none."""
+    if is_resident(search.objective):
+        return 0
+    try:
+        context = space.size(search.size.dims, search.size.dtype).context
+        shared = (buffer for buffer in space.buffers if buffer.role != "scratch")
+        return sum(space.buffer_plan(buffer, context).nbytes for buffer in shared)
+    except RequestError:
+        return 0

@@ -86,9 +86,18 @@ class Found:
 
 
 def found_in(search: StoredSearch, trial: Trial, match: Match, device: Device) -> Found:
-    tuned_on = f"{search.device.name}, {search.driver}"
-    facts = (search.size, search.objective, trial.time_ms, trial.kernel_ms, tuned_on)
-    return Found(trial.config, match, device, *facts, starter=search.starter, metrics=trial.metrics)
+    return Found(
+        trial.config,
+        match,
+        device,
+        search.size,
+        search.objective,
+        time_ms=trial.time_ms,
+        kernel_ms=trial.kernel_ms,
+        tuned_on=f"{search.device.name}, {search.driver}",
+        starter=search.starter,
+        metrics=trial.metrics,
+    )
 
 
 @dataclass(frozen=True)
@@ -135,8 +144,10 @@ class Query:
 def not_tuned(query: Query, nearest: Found) -> NotTunedError:
     space, device, size = query.space, query.device, query.size
     words = ["--device", device.selector, "--space", space.origin, "--size", size.text]
-    words += ["--dtype", size.dtype] * (size.dtype != space.dtypes[0])
-    words += ["--objective", query.objective] if query.objective else []
+    if size.dtype != space.dtypes[0]:
+        words += ["--dtype", size.dtype]
+    if query.objective:
+        words += ["--objective", query.objective]
     remedy = f"Run: cltune search {shell.join(words)}" if space.origin else "Tune it first."
     stale = ", from an outdated source" if nearest.outdated else ""
     return NotTunedError(

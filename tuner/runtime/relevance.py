@@ -1,19 +1,19 @@
-"""Tells which stored results say something about a query, and how close they are to it."""
+"""Tells which stored results can answer a query, and puts them in order with one sort key.
 
-import math
-from collections.abc import Sequence
+A C header gets each part of the key that depends on neither the size nor the device from here.
+`templates/host/lookup.h` computes the rest.
+"""
+
 from dataclasses import replace
+from typing import get_args
 
-from tuner.errors import RequestError
 from tuner.hardware import identity
 from tuner.hardware.device import KINDS, Device, Kind
-from tuner.objective import is_resident
+from tuner.objective import Objective, is_other, objective_rank
 from tuner.runtime.query import Match, Query
 from tuner.space.size import Size
 from tuner.space.space import Space
-from tuner.store.reader import Reader
 from tuner.store.records import StoredRule, StoredSearch
-from tuner.trial import CHUNKS, PLAIN_HOST, Config
 
 # Sizes are alike if no dimension differs by more than a factor of two.
 ALIKE = 2.001
@@ -21,29 +21,103 @@ ALIKE = 2.001
 Source = StoredSearch | StoredRule
 
 
+def sort_key(result: Source, query: Query) -> tuple[object, ...]:
+    """The result with the least key is tried first."""
+    size = query.size
+    nearest = _nearest_size(result, size) or size
+    return (
+        is_other(result.objective, query.objective),
+        not has_like_vectors(result, query.device),
+        get_args(Match).index(relation(result, query.device)),
+        result.fingerprint != query.space.fingerprint,
+        not _is_tuned_at(result, size),
+        tier(result, size.dtype, query.preferred),
+        size.distance(nearest.dims),
+        tie_break(result, query.preferred),
+    )
+
+
+def tier(result: Source, dtype: str, preferred: Objective) -> tuple[int, ...]:
+    """The user's own results go first. A rule was fitted to many sizes, so it beats a search."""
+    if isinstance(result, StoredRule):
+        return result.layer, 0, result.dtype != dtype
+    return result.layer, 1, result.size.dtype != dtype, _preference(result.objective, preferred)
+
+
+def tie_break(result: Source, preferred: Objective) -> tuple[float, ...]:
+    """Of two rules that are equally near, the one with the narrower range is more precise."""
+    width = result.rule.width if isinstance(result, StoredRule) else 0
+    return _preference(result.objective, preferred), width
+
+
+def _preference(objective: Objective, preferred: Objective) -> int:
+    return -1 if objective == preferred else objective_rank(objective)
+
+
+def relation(result: Source, device: Device) -> Match:
+    """How close the device of a result is to `device`."""
+    other = result.device
+    if other.id == device.id and result.driver != device.driver:
+        return "other_driver"
+    # Virtual CPUs of different generations share one name, so also compare the architecture.
+    if other.id == device.id and (other.architecture == device.architecture or not result.starter):
+        return "nearest_size"
+    if other.id != device.id and other.kind != device.kind:
+        return "other_kind"
+    if identity.chip_name(other.architecture) == identity.chip_name(device.architecture):
+        return "same_architecture"
+    return "same_vendor" if other.vendor == device.vendor else "same_kind"
+
+
 def kinds_served(kind: str) -> list[Kind]:
     """The kinds that can use a result. An APU is like a discrete GPU, except for its memory."""
     return [each for each in KINDS if each == kind or (each, kind) == ("apu", "dgpu")]
 
 
-def is_relevant(source: Source, query: Query) -> bool:
-    device, other, space = query.device, source.device, query.space
-    if other.id != device.id and device.kind not in kinds_served(other.kind):
+def has_like_vectors(result: Source, device: Device) -> bool:
+    """Virtual CPUs of different generations share one name, and need different kernels."""
+    if device.kind != "cpu" or not result.starter:
+        return True
+    return result.device.vector_width in (None, device.vector_width)
+
+
+def is_relevant(result: Source, query: Query) -> bool:
+    device, space = query.device, query.space
+    if result.device.id != device.id and device.kind not in kinds_served(result.device.kind):
         return False
-    if isinstance(source, StoredSearch) and source.size == query.size:
-        return not source.foreign
-    # A default follows its template and the device's vectors, so it is the better guess here.
-    still_fits = source.fingerprint == space.fingerprint and has_like_vectors(source, device)
-    if source.starter and space.default_config and not still_fits:
+    if isinstance(result, StoredSearch) and result.foreign:
         return False
-    if isinstance(source, StoredRule):
-        nearest = source.rule.nearest(query.size) if space.any_size else None
-        if source.dtype != query.size.dtype and space.default_config:
-            return False
-        return nearest is not None and _is_of_one_class(nearest, query)
-    if source.foreign or not space.any_size:
+    if _is_tuned_at(result, query.size):
+        return True
+    if not serves_other_sizes(result, space, query.size.dtype):
         return False
-    return query.size.is_comparable(source.size.dims) and _is_of_one_class(source.size, query)
+    # The default follows the device's vectors, so it is the better guess.
+    if space.default_config and not has_like_vectors(result, device):
+        return False
+    nearest = _nearest_size(result, query.size)
+    return nearest is not None and _is_of_one_class(nearest, query)
+
+
+def serves_other_sizes(result: Source, space: Space, dtype: str) -> bool:
+    """A default follows today's template and the dtype, so it beats a result that does not."""
+    if not space.any_size:
+        return False
+    if not space.default_config:
+        return True
+    if result.starter and result.fingerprint != space.fingerprint:
+        return False
+    return isinstance(result, StoredSearch) or result.dtype == dtype
+
+
+def _is_tuned_at(result: Source, size: Size) -> bool:
+    return isinstance(result, StoredSearch) and result.size == size
+
+
+def _nearest_size(result: Source, size: Size) -> Size | None:
+    """The result's size that is nearest to `size`. None if their dimensions differ."""
+    if isinstance(result, StoredRule):
+        return result.rule.nearest(size)
+    return result.size if size.is_comparable(result.size.dims) else None
 
 
 def class_dimensions(space: Space) -> list[str]:
@@ -55,7 +129,7 @@ def class_dimensions(space: Space) -> list[str]:
 def _is_of_one_class(other: Size, query: Query) -> bool:
     """A winner for squares is no guide to a vector. The space's default tells the two apart.
 
-    It also tells whether another dtype matters, as it does for the width of a vector.
+    The default also tells whether another dtype matters, as it does for the width of a vector.
     """
     default, size = query.space.default_config, query.size
     if default is None:
@@ -66,70 +140,10 @@ def _is_of_one_class(other: Size, query: Query) -> bool:
         other = replace(size, dtype=other.dtype)
     if any((name in size.dims) != (name in other.dims) for name in class_dimensions(query.space)):
         return False
-    own = {**size.context, "device": query.device}
-    # A switch, such as unrolling, only refines a kernel. So it does not make another class.
-    ours, theirs = (
-        {name: value for name, value in default(values).items() if not isinstance(value, bool)}
-        for values in (own, {**own, **size.defaults, **other.context})
-    )
-    return ours == theirs
 
+    def class_of(size: Size) -> dict[str, object]:
+        config = default({**query.size.defaults, **size.context, "device": query.device})
+        # A switch, such as unrolling, only refines a kernel. So it does not make another class.
+        return {name: value for name, value in config.items() if not isinstance(value, bool)}
 
-def has_like_vectors(source: Source, device: Device) -> bool:
-    """Virtual CPUs of different generations share one name, and need different kernels."""
-    if device.kind != "cpu" or not source.starter:
-        return True
-    return source.device.vector_width in (None, device.vector_width)
-
-
-def own_memory(reader: Reader, searches: Sequence[StoredSearch], query: Query) -> Config:
-    """Strategies for a kernel that has none, or has those of another kind of device."""
-    problem = query.problem(query.preferred)
-    if is_resident(problem.objective):
-        return {}
-    device, nbytes = problem.device, sum(buffer.nbytes for buffer in problem.buffers)
-
-    def apart(search: StoredSearch) -> float:
-        other = host_bytes(query.space, search)
-        return max(nbytes, other) / min(nbytes, other) if other else math.inf
-
-    if device.shares_host:
-        winner = latest_winner(reader, device.model, problem.objective)
-    else:
-        here = (s for s in searches if s.device.id == device.id and not is_resident(s.objective))
-        winner = first_winner(sorted((s for s in here if apart(s) <= ALIKE * ALIKE), key=apart))
-    names = [name for name in PLAIN_HOST if name != CHUNKS or not device.shares_host]
-    return {**problem.default_memory, **{name: winner[name] for name in names if name in winner}}
-
-
-def latest_winner(reader: Reader, model: tuple[str, str], objective: str) -> Config:
-    """Of any space: which memory is zero-copy depends on the driver, and not on the kernel."""
-    return first_winner(reader.own(1, device_id=model[0], driver=model[1], objective=objective))
-
-
-def first_winner(searches: Sequence[StoredSearch]) -> Config:
-    return next((trial.config for search in searches for trial in search.candidates()), {})
-
-
-def host_bytes(space: Space, search: StoredSearch) -> int:
-    """The bytes of the arrays in a call of that search. Zero if the space has no such size."""
-    try:
-        context = space.size(search.size.dims, search.size.dtype).context
-        shared = (buffer for buffer in space.buffers if buffer.role != "scratch")
-        return sum(space.buffer_plan(buffer, context).nbytes for buffer in shared)
-    except RequestError:
-        return 0
-
-
-def relation(search: Source, device: Device) -> Match:
-    other = search.device
-    if other.id == device.id and search.driver != device.driver:
-        return "other_driver"
-    # Virtual CPUs of different generations share one name, so also compare the architecture.
-    if other.id == device.id and (other.architecture == device.architecture or not search.starter):
-        return "nearest_size"
-    if other.id != device.id and other.kind != device.kind:
-        return "other_kind"
-    if identity.chip_name(other.architecture) == identity.chip_name(device.architecture):
-        return "same_architecture"
-    return "same_vendor" if other.vendor == device.vendor else "same_kind"
+    return class_of(size) == class_of(other)

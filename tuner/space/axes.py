@@ -27,8 +27,8 @@ def default_dims(
     axes = [(axis, length) for axis, length in pairs if isinstance(axis, str)]
     names = [x for axis, _ in axes for x in _names_in("A shape", axis) if x not in constants]
     found = solve_axes(axes, Scope(names, constants), stated)
-    for name in (name for name in names if name not in found):
-        raise RequestError(f"The arrays do not tell the dimension {name}. Give it in dims.")
+    if missing := [name for name in names if name not in found]:
+        raise RequestError(f"The arrays do not tell the dimension {missing[0]}. Give it in dims.")
     return {**stated, **{name: found[name] for name in names}}
 
 

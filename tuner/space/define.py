@@ -188,12 +188,15 @@ class _Arguments:
             self.buffers.append(given)
             return given.name
         if self.any_size and isinstance(given, np.integer) and given > _MOST_BY_COINCIDENCE:
-            for name in (name for name, length in self.dims.items() if length == given):
-                raise RequestError(
-                    f"Argument {position} would stay {given} when the dimension {name} changes. "
-                    f'Give "{name}" in its place. If it must stay, give "{given.dtype}({given})".'
-                )
+            self._refuse_a_length(position, given)
         return given
+
+    def _refuse_a_length(self, position: int, given: np.integer[Any]) -> None:
+        if name := next((name for name, length in self.dims.items() if length == given), ""):
+            raise RequestError(
+                f"Argument {position} would stay {given} when the dimension {name} changes. "
+                f'Give "{name}" in its place. If it must stay, give "{given.dtype}({given})".'
+            )
 
     def _buffer(self, position: int, given: _Wrapper) -> Buffer:
         name, array = given.name or f"arg{position}", np.asarray(given.array)

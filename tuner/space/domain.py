@@ -22,10 +22,10 @@ from tuner.trial import Config, Value
 Rows = NDArray[np.int32]
 Floats = NDArray[np.float64]
 # What a constraint has answered so far, by the values that it is given. -1 means not asked.
-Verdicts = dict[object, NDArray[np.int8]]
+Answers = dict[object, NDArray[np.int8]]
 
 LIST_LIMIT = 200_000
-_REMEMBERED_VERDICTS = 2_000_000
+_REMEMBERED_ANSWERS = 2_000_000
 _JOIN_ATTEMPTS = 8
 # A group with few feasible rows is enumerated in full, within these limits.
 _MOST_COMBINATIONS, _MOST_SECONDS = 50_000_000, 20.0
@@ -63,46 +63,44 @@ def mutated(
     return result
 
 
-class Rule:
+class Constraint:
     """A constraint on rows. Its function is called once for each combination of its own values."""
 
     def __init__(
         self,
-        constraint: Expression,
+        expression: Expression,
         choices: Mapping[str, Sequence[Value]],
         fixed: Mapping[str, Any],
-        verdicts: Verdicts,
+        answers: Answers,
     ) -> None:
-        self.constraint, self._fixed = constraint, fixed
-        own = [name for name in constraint.needs if name in choices]
+        self.expression, self._fixed = expression, fixed
+        own = [name for name in expression.needs if name in choices]
         self._values = {name: np.array(choices[name], object) for name in own}
         self.columns = [list(choices).index(name) for name in own]
         self._shape = [len(values) for values in self._values.values()]
-        small = self.columns and math.prod(self._shape) <= _REMEMBERED_VERDICTS
-        key = tuple(choices.get(name) or fixed[name] for name in constraint.needs)
-        if small and key not in verdicts:
-            verdicts[key] = np.full(math.prod(self._shape), -1, np.int8)
-        self._verdicts = verdicts[key] if small else None
+        small = self.columns and math.prod(self._shape) <= _REMEMBERED_ANSWERS
+        key = tuple(choices.get(name) or fixed[name] for name in expression.needs)
+        if small and key not in answers:
+            answers[key] = np.full(math.prod(self._shape), -1, np.int8)
+        self._answers = answers[key] if small else None
 
     def allows(self, rows: Rows) -> NDArray[np.bool_]:
         own = tuple(rows[:, self.columns].T)
-        if self._verdicts is None:
+        if self._answers is None:
             return self._ask(own, len(rows))
         codes = np.ravel_multi_index(own, self._shape)
-        unknown = np.unique(codes[self._verdicts[codes] < 0])
+        unknown = np.unique(codes[self._answers[codes] < 0])
         if len(unknown):
-            self._verdicts[unknown] = self._ask(
-                np.unravel_index(unknown, self._shape), len(unknown)
-            )
-        return np.asarray(self._verdicts[codes] > 0)
+            self._answers[unknown] = self._ask(np.unravel_index(unknown, self._shape), len(unknown))
+        return np.asarray(self._answers[codes] > 0)
 
     def _ask(self, indices: Sequence[NDArray[Any]], count: int) -> NDArray[np.bool_]:
         if not self.columns:
-            return np.full(count, count and self.constraint.holds(self._fixed), bool)
+            return np.full(count, count and self.expression.holds(self._fixed), bool)
         own = {n: vs[i].tolist() for (n, vs), i in zip(self._values.items(), indices, strict=True)}
-        needs = self.constraint.needs
+        needs = self.expression.needs
         columns = [own[name] if name in own else repeat(self._fixed[name]) for name in needs]
-        return np.array(self.constraint.truths(columns), bool)
+        return np.array(self.expression.truths(columns), bool)
 
 
 class Group:
@@ -110,28 +108,33 @@ class Group:
 
     def __init__(
         self,
-        rules: Sequence[Rule],
+        constraints: Sequence[Constraint],
         sizes: NDArray[Any],
         columns: list[int],
         rows: Rows | None = None,
     ) -> None:
-        self._rules, self._sizes, self._columns = rules, sizes, columns
+        self._constraints, self._sizes, self._columns = constraints, sizes, columns
         self._steps = list(self._plan_steps()) if rows is None else []
         self.rows, self.complete = self._find() if rows is None else (rows, True)
 
-    def _plan_steps(self) -> Iterator[Rows | Rule]:
-        """A step adds a parameter's values to the rows, or applies a rule as early as it can."""
+    def _plan_steps(self) -> Iterator[Rows | Constraint]:
+        """A step adds a parameter's values to the rows, or applies a constraint once it can."""
         unset = set(self._columns)
-        for position, rule in enumerate(self._rules):
-            new = [column for column in rule.columns if column in unset]
+        for position, constraint in enumerate(self._constraints):
+            new = [column for column in constraint.columns if column in unset]
             unset -= set(new)
-            # This rule uses only new parameters, so solve it alone. A later rule ties them in.
-            alone = position and new and new == rule.columns and Group([rule], self._sizes, new)
+            # It uses only new parameters, so solve it alone. A later one ties them in.
+            alone = (
+                position
+                and new
+                and new == constraint.columns
+                and Group([constraint], self._sizes, new)
+            )
             if alone and alone.complete:
                 yield alone.rows
             else:
                 yield from map(self._values, new)
-                yield rule
+                yield constraint
         yield from map(self._values, sorted(unset))
 
     def _values(self, column: int) -> Rows:
@@ -158,14 +161,14 @@ class Group:
         return nearest
 
     def _feasible(self, rows: Rows) -> Rows:
-        for rule in self._rules:
-            rows = rows[rule.allows(rows)]
+        for constraint in self._constraints:
+            rows = rows[constraint.allows(rows)]
         return rows
 
     def _find(self) -> tuple[Rows, bool]:
         rng = np.random.default_rng(0)
         for attempt in range(_JOIN_ATTEMPTS):
-            rows, share, work, last_rule = self._sample(rng)
+            rows, share, work, last = self._sample(rng)
             complete = share == 1
             if (
                 not (complete or attempt)
@@ -180,11 +183,11 @@ class Group:
                 return rows, complete
             if complete:
                 raise RequestError(
-                    f"No config is feasible: {last_rule} rules out all that are left. "
+                    f"No config is feasible: {last} rules out all that are left. "
                     "Loosen it, or offer other values."
                 )
         raise RequestError(
-            f"No feasible config turned up in {_JOIN_ATTEMPTS * LIST_LIMIT:,} draws: {last_rule} "
+            f"No feasible config turned up in {_JOIN_ATTEMPTS * LIST_LIMIT:,} draws: {last} "
             "rules out all of them. Split it into constraints on fewer parameters each."
         )
 
@@ -192,12 +195,12 @@ class Group:
         """Takes the steps, and goes on with a random sample whenever there are too many rows.
 
         Returns the feasible rows, the share of all rows that were looked at, an estimate of the
-        work without sampling, and the label of the last rule that was applied.
+        work without sampling, and the label of the last constraint that was applied.
         """
         rows, share, work, label = np.zeros((1, len(self._sizes)), np.int32), 1.0, 0.0, ""
         for step in self._steps:
-            if isinstance(step, Rule):
-                rows, label = rows[step.allows(rows)], step.constraint.label
+            if isinstance(step, Constraint):
+                rows, label = rows[step.allows(rows)], step.expression.label
                 if not len(rows):
                     break
             else:
@@ -214,20 +217,18 @@ class Group:
 
     def _enumerate(self) -> tuple[Rows, bool]:
         """Enumerates the feasible rows. Also returns whether it found them all in time."""
-        deadline, found = (
-            time.monotonic() + _MOST_SECONDS,
-            [np.zeros((0, len(self._sizes)), np.int32)],
-        )
+        deadline = time.monotonic() + _MOST_SECONDS
+        found = [np.zeros((0, len(self._sizes)), np.int32)]
         for block in self._blocks(np.zeros((1, len(self._sizes)), np.int32), self._steps):
             found.append(block)
             if sum(map(len, found)) > LIST_LIMIT or time.monotonic() > deadline:
                 return np.concatenate(found), False
         return np.concatenate(found), True
 
-    def _blocks(self, rows: Rows, steps: Sequence[Rows | Rule]) -> Iterator[Rows]:
+    def _blocks(self, rows: Rows, steps: Sequence[Rows | Constraint]) -> Iterator[Rows]:
         if not steps or not len(rows):
             yield rows
-        elif isinstance(step := steps[0], Rule):
+        elif isinstance(step := steps[0], Constraint):
             yield from self._blocks(rows[step.allows(rows)], steps[1:])
         else:
             total = len(rows) * len(step)
@@ -258,18 +259,24 @@ def _combined(rows: Rows, values: Rows, picks: NDArray[Any]) -> Rows:
     return combined
 
 
-def independent_groups(rules: Sequence[Rule], sizes: NDArray[Any]) -> list[Group]:
-    """Keeps the rules in order, because an earlier one may prevent an error in a later one."""
+def independent_groups(constraints: Sequence[Constraint], sizes: NDArray[Any]) -> list[Group]:
+    """Keeps the constraints in order, as an earlier one may prevent an error in a later one."""
     tied = [{column} for column in range(len(sizes))]
-    for rule in rules:
-        touched = [each for each in tied if not each.isdisjoint(rule.columns)]
-        tied = [each for each in tied if each not in touched] + [set().union(*touched)] * bool(
-            touched
-        )
-    # Rules that use no parameter, only the size or the device, are checked first.
-    groups = [Group([rule for rule in rules if not rule.columns], sizes, [])]
+    for constraint in constraints:
+        touched = [each for each in tied if not each.isdisjoint(constraint.columns)]
+        if touched:
+            tied = [each for each in tied if each not in touched]
+            tied.append(set().union(*touched))
+    # Constraints that use no parameter, only the size or the device, are checked first.
+    groups = [
+        Group([constraint for constraint in constraints if not constraint.columns], sizes, [])
+    ]
     for columns in sorted(map(sorted, tied)):
-        own = [rule for rule in rules if rule.columns and rule.columns[0] in columns]
+        own = [
+            constraint
+            for constraint in constraints
+            if constraint.columns and constraint.columns[0] in columns
+        ]
         groups.append(Group(own, sizes, columns))
     return groups
 
@@ -278,7 +285,7 @@ class Domain:
     """The feasible configs. It lists them if they are few, and draws them if they are many.
 
     The `deferred` constraints hold only for `in`. Rows are listed and drawn without them.
-    `verdicts` lets the domains of several sizes share each constraint's answers.
+    `answers` lets the domains of several sizes share each constraint's answers.
     """
 
     def __init__(
@@ -287,22 +294,21 @@ class Domain:
         constraints: Sequence[Expression] = (),
         fixed: Mapping[str, Any] | None = None,
         deferred: Sequence[Expression] = (),
-        verdicts: Sequence[Verdicts] = (),
+        answers: Sequence[Answers] = (),
     ) -> None:
         self._fixed, self._deferred = fixed or {}, deferred
         self.choices = {name: tuple(values) for name, values in choices.items()}
         self.sizes = np.array([len(values) for values in self.choices.values()])
         self._positions = [{v: i for i, v in enumerate(vs)} for vs in self.choices.values()]
-        self._rules = [
-            Rule(constraint, self.choices, self._fixed, known)
-            for constraint, known in zip(
-                constraints, verdicts or [{} for _ in constraints], strict=True
-            )
+        answers = answers or [{} for _ in constraints]
+        self._constraints = [
+            Constraint(expression, self.choices, self._fixed, known)
+            for expression, known in zip(constraints, answers, strict=True)
         ]
 
     @cached_property
     def _groups(self) -> list[Group]:
-        return independent_groups(self._rules, self.sizes)
+        return independent_groups(self._constraints, self.sizes)
 
     def config(self, row: Sequence[int] | Rows) -> Config:
         return {name: vs[i] for (name, vs), i in zip(self.choices.items(), row, strict=True)}
@@ -326,8 +332,8 @@ class Domain:
         return all(each.holds({**config, **self._fixed}) for each in self._deferred)
 
     def keep_feasible(self, rows: Rows) -> Rows:
-        for rule in self._rules:
-            rows = rows[rule.allows(rows)]
+        for constraint in self._constraints:
+            rows = rows[constraint.allows(rows)]
         return rows
 
     @cached_property

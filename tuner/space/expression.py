@@ -1,7 +1,7 @@
 """The one type for constraints, grids, shapes and scalar arguments.
 
 An `Expression` is made from a constant, from a string such as "n // VEC", or from a callable such
-as `lambda n, VEC: n // VEC`. It evaluates for given values, and `traced` gives it as symbols.
+as `lambda n, VEC: n // VEC`. For a header, `stand_ins.trace` gives it as symbols.
 """
 
 import ast
@@ -11,7 +11,7 @@ import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from types import CodeType, FunctionType
 from typing import Any, Self
@@ -19,13 +19,12 @@ from typing import Any, Self
 import numpy as np
 
 from tuner.errors import RequestError, suggestion
-from tuner.space import stand_ins, tracing
 
 MAX_CHARACTERS = 2000
 _MAX_BITS = 1024
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 # A result of these types is one condition. Testing for them first keeps constraints fast.
-_SCALAR_TYPES = {bool, np.bool_, int, float, str, type(None)}
+_CONDITION_TYPES = {bool, np.bool_, int, float, str, type(None)}
 _ATTRIBUTES = {
     "dtype": ["itemsize", "kind", "name"],
     "device": [
@@ -55,7 +54,7 @@ class Expression:
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         try:
-            return self._apply(values)
+            return self.apply(values)
         except RequestError:
             raise
         except Exception as error:
@@ -65,7 +64,8 @@ class Expression:
                 "Fix it, or rule those values out with an earlier constraint."
             ) from error
 
-    def _apply(self, values: Mapping[str, Any]) -> Any:
+    def apply(self, values: Mapping[str, Any]) -> Any:
+        """As a call, but the function's errors pass through unchanged."""
         if self.positional:
             return self.function(*[values[name] for name in self.needs])
         return self.function(**{name: values[name] for name in self.needs})
@@ -73,7 +73,7 @@ class Expression:
     def holds(self, values: Mapping[str, Any]) -> bool:
         """Evaluates a condition. Refuses `a, b`, because Python counts that tuple as true."""
         result = self(values)
-        if type(result) not in _SCALAR_TYPES and _is_several_conditions(result):
+        if type(result) not in _CONDITION_TYPES and _is_several_conditions(result):
             raise RequestError(
                 f"{self.label} gives several conditions, as `a, b` does. "
                 "Join them into one with `and`, or with all() in a function."
@@ -86,31 +86,10 @@ class Expression:
             # This is ten times as fast. After an error, the loop below names the values at fault.
             with suppress(Exception):
                 results = list(map(self.function, *columns))
-                if set(map(type, results)) <= _SCALAR_TYPES:
+                if set(map(type, results)) <= _CONDITION_TYPES:
                     return list(map(bool, results))
         rows = zip(*columns, strict=False)
         return [self.holds(dict(zip(self.needs, row, strict=True))) for row in rows]
-
-    def traced(
-        self,
-        values: Mapping[str, Any],
-        example: Mapping[str, Any],
-        convert: Callable[[Any], Any],
-        values_of: tracing.ValuesOf = tracing.own_values,
-    ) -> Any:
-        """Returns the tree of its results where `values` hold symbols. `example` has real values.
-
-        Each result goes through `convert`. Raises `UntraceableError` if C cannot compute it.
-        """
-        copy, own = self._with_stand_ins(), {x: values[x] for x in self.needs}
-        return tracing.explore_checked(
-            lambda given: convert(copy._apply(given)),
-            lambda given: convert(self._apply(given)),
-            *(own, example, values_of),
-        )
-
-    def _with_stand_ins(self) -> Self:
-        return replace(self, function=stand_ins.with_stand_ins(self.function, {}))
 
 
 @dataclass(frozen=True)
@@ -132,13 +111,9 @@ class Combined(Expression):
         needs = dict.fromkeys([*own_needs, *(name for part in parts for name in part.needs)])
         return cls(label, tuple(needs), function, parts=tuple(parts), own_needs=own_needs)
 
-    def _apply(self, values: Mapping[str, Any]) -> Any:
-        results = [part._apply(values) for part in self.parts]
+    def apply(self, values: Mapping[str, Any]) -> Any:
+        results = [part.apply(values) for part in self.parts]
         return self.function(*results, **{name: values[name] for name in self.own_needs})
-
-    def _with_stand_ins(self) -> Self:
-        parts = tuple(part._with_stand_ins() for part in self.parts)
-        return replace(super()._with_stand_ins(), parts=parts)
 
 
 def _is_several_conditions(result: Any) -> bool:
@@ -236,11 +211,24 @@ def _name(dtype: Any) -> Any:
     return dtype.name
 
 
+SCALAR_TYPES: list[type[np.generic]] = [
+    np.int8,
+    np.int16,
+    np.int32,
+    np.int64,
+    np.uint8,
+    np.uint16,
+    np.uint32,
+    np.uint64,
+    np.float32,
+    np.float64,
+]
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (min, max, abs, math.ceil, math.floor)},
     "pow": _power,
     "ceil_div": lambda a, b: -(-a // b),
-    **{each.__name__: each for each in stand_ins.CONVERSIONS},
+    **{each.__name__: each for each in (int, float, math.sqrt, math.log2, math.gcd)},
+    **{each.__name__: each for each in SCALAR_TYPES},
 }
 # The only objects that a translated string can reach. Python's builtins are not among them.
 _GLOBALS = {"__builtins__": {}, "_power": _power, "_shift": _shift, "_name": _name, **_FUNCTIONS}

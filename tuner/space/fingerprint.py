@@ -76,7 +76,11 @@ class _Walk:
             yield from (getattr(thing, field.name) for field in dataclasses.fields(thing))
         elif isinstance(thing, np.generic):
             yield from (thing.dtype, thing.tobytes())
-        elif isinstance(thing, CodeType):
+        else:
+            yield from self._of_code_or_object(thing)
+
+    def _of_code_or_object(self, thing: Any) -> Iterator[Any]:
+        if isinstance(thing, CodeType):
             names = thing.co_varnames[: thing.co_argcount + thing.co_kwonlyargcount]
             yield from (thing.co_code, thing.co_consts, thing.co_names, names)
         elif isinstance(thing, FunctionType):
@@ -84,17 +88,20 @@ class _Walk:
         elif isinstance(thing, ModuleType):
             yield thing.__name__
         elif isinstance(thing, type):
-            yield thing.__name__
-            module = sys.modules.get(thing.__module__)
-            # cltune's own classes would lead to most of cltune, with state that changes.
-            is_ours = thing.__module__.startswith("tuner.")
-            if module is None or (self._is_followed(vars(module)) and not is_ours):
-                own = {name: each for name, each in vars(thing).items() if name not in _BOOKKEEPING}
-                yield from (thing.__bases__, own)
+            yield from self._of_class(thing)
         elif isinstance(thing, property):
             yield thing.fget
         else:
             yield from _of_object(thing)
+
+    def _of_class(self, thing: type) -> Iterator[Any]:
+        yield thing.__name__
+        module = sys.modules.get(thing.__module__)
+        # cltune's own classes would lead to most of cltune, with state that changes.
+        is_ours = thing.__module__.startswith("tuner.")
+        if module is None or (self._is_followed(vars(module)) and not is_ours):
+            own = {name: each for name, each in vars(thing).items() if name not in _BOOKKEEPING}
+            yield from (thing.__bases__, own)
 
     def _is_followed(self, names: Mapping[str, Any]) -> bool:
         """Whether a module's code counts. For an installed library, only its name does."""

@@ -31,9 +31,9 @@ class Formula:
 
     def __call__(self, scalars: Scalars) -> Any:
         """Its value in a call's first repetition."""
-        return (
-            scalars[self.text] if self.text in scalars else self.expression(self.numbers(scalars))
-        )
+        if self.text in scalars:
+            return scalars[self.text]
+        return self.expression(self.numbers(scalars))
 
     def by_iteration(self, scalars: Scalars) -> Callable[[int], Any]:
         expression, numbers = self.expression, self.numbers(scalars)
@@ -82,8 +82,9 @@ def deferred(label: str, given: Any, scope: Scope, scalars: Scalars, repeats: bo
     """As `scope.expression`. But a string that uses a scalar or `iteration` gives a `Formula`."""
     if not isinstance(given, str):
         return scope.expression(label, given)
-    is_free = ITERATION not in (*scope.names, *scope.constants)
-    late = [*scalars, *[ITERATION] * (repeats and is_free)]
+    late = [*scalars]
+    if repeats and ITERATION not in (*scope.names, *scope.constants):
+        late.append(ITERATION)
     whole = Scope((*scope.names, *late), scope.constants).expression(label, given)
     used = tuple(name for name in whole.needs if name in late)
     if not used:

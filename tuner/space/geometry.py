@@ -116,17 +116,20 @@ class LaunchRule:
             return bool(sum(part(values) for part in self.local_bytes) <= device.local_memory)
 
         def has_work(**values: Any) -> bool:
-            return all(
-                n >= 1 for n in whole_numbers(self.global_size.label, self.global_size(values))
-            )
+            grid = whole_numbers(self.global_size.label, self.global_size(values))
+            return all(length >= 1 for length in grid)
 
         local_needs = tuple({name: 0 for part in self.local_bytes for name in part.needs})
-        limits = [
-            (f"the limit of {device.max_group_size} work-items", self.local_size.needs, group_fits),
-            (f"the limit of {device.local_memory} local bytes", local_needs, local_fits),
-            (f"an empty {self.global_size.label}", self.global_size.needs, has_work),
+        items, nbytes = device.max_group_size, device.local_memory
+        return [
+            self._if_launched(
+                f"the limit of {items} work-items", self.local_size.needs, group_fits
+            ),
+            self._if_launched(f"the limit of {nbytes} local bytes", local_needs, local_fits),
+            self._if_launched(
+                f"an empty {self.global_size.label}", self.global_size.needs, has_work
+            ),
         ]
-        return [self._if_launched(*limit) for limit in limits]
 
     def _if_launched(
         self, label: str, needs: tuple[str, ...], fits: Callable[..., bool]
@@ -255,7 +258,7 @@ class SplitRule:
     def _is_cut(self, buffer: Buffer, scope: Scope) -> bool:
         shape = buffer.shape
         is_cut = not callable(shape) and self.axis in shape[:1]
-        rest = shape if callable(shape) else shape[is_cut:]
+        rest = shape[1:] if is_cut and not callable(shape) else shape
         if self.axis in scope.expression(f"The shape of {buffer.name}", rest).needs:
             raise RequestError(
                 f"The split cannot cut {buffer.name}. Give its shape as a list, "

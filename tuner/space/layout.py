@@ -58,7 +58,7 @@ class Layout:
     def broadcast_to(self, shape: Shape) -> "Layout":
         if np.broadcast_shapes(self.shape, shape) != shape:
             raise RequestError(f"The shape {self.shape} cannot be broadcast to {shape}.")
-        own = [stride * (n > 1) for n, stride in zip(self.shape, self.strides, strict=True)]
+        own = [stride if n > 1 else 0 for n, stride in zip(self.shape, self.strides, strict=True)]
         return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(own)), *own))
 
     def view(self, array: Array) -> Array:
@@ -90,12 +90,7 @@ def arrange(
         raise RequestError(f"{space.name} takes the arrays ({listed}), and got {len(layouts)}.")
     own_options = dict(options)
     choices = take_choices(space, own_options)
-    known = _keywords(space.arrange, len(names)) if space.arrange else []
-    for name in (name for name in own_options if name not in known):
-        if name in names:
-            raise ArgumentNameError(f"{name} is given by position and by name. Give it once.")
-        hint = suggestion(name, ["out", "size", *names, *space.scalars, *known, *choices_of(space)])
-        raise ArgumentNameError(f"{space.name} has no argument {name!r}. {hint}")
+    _check_keywords(space, own_options)
     given = {name: x.dtype for name, x in zip(names, layouts, strict=True)}
     input_dtypes = space.converted_dtypes(given)
     lead = next((input_dtypes[b.name] for b in space.inputs if b.dtype is None), None)
@@ -109,18 +104,34 @@ def arrange(
     arranged = replace(arranged, size=with_choices(space, arranged.size, {**shown, **choices}))
     buffers = [space.buffer_plan(buffer, arranged.size.context) for buffer in space.inputs]
     check_dtypes(buffers, input_dtypes)
-    if space.is_empty(arranged.size.values):
-        return arranged
-    seen = {name: each.shape for name, each in zip(names, arranged.inputs, strict=True)}
-    for buffer in space.buffers if own else ():
-        if (shape := {**seen, **arranged.shapes}.get(buffer.name)) is not None:
-            planned = space.buffer_plan(buffer, arranged.size.context)
-            if math.prod(shape) != planned.count:
-                raise RequestError(
-                    f"arrange gave {buffer.name} the shape {shape}, and at {arranged.size.text} "
-                    f"it has {planned.shape}. Both must have as many elements."
-                )
+    if own and not space.is_empty(arranged.size.values):
+        _check_element_counts(space, arranged)
     return arranged
+
+
+def _check_keywords(space: Space, options: Mapping[str, Any]) -> None:
+    names = [buffer.name for buffer in space.inputs]
+    known = _keywords(space.arrange, len(names)) if space.arrange else []
+    if not (unknown := [name for name in options if name not in known]):
+        return
+    if unknown[0] in names:
+        raise ArgumentNameError(f"{unknown[0]} is given by position and by name. Give it once.")
+    offered = ["out", "size", *names, *space.scalars, *known, *choices_of(space)]
+    hint = suggestion(unknown[0], offered)
+    raise ArgumentNameError(f"{space.name} has no argument {unknown[0]!r}. {hint}")
+
+
+def _check_element_counts(space: Space, arranged: Arrangement) -> None:
+    """Checks the shapes that a space's own `arrange` gave."""
+    pairs = zip(space.inputs, arranged.inputs, strict=True)
+    shapes = {buffer.name: layout.shape for buffer, layout in pairs} | dict(arranged.shapes)
+    for buffer in (buffer for buffer in space.buffers if buffer.name in shapes):
+        planned = space.buffer_plan(buffer, arranged.size.context)
+        if math.prod(shapes[buffer.name]) != planned.count:
+            raise RequestError(
+                f"arrange gave {buffer.name} the shape {shapes[buffer.name]}, and at "
+                f"{arranged.size.text} it has {planned.shape}. Both must have as many elements."
+            )
 
 
 def _keywords(function: Callable[..., Any], positional: int) -> list[str]:

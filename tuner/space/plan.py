@@ -69,7 +69,9 @@ class ImagePlan:
     @property
     def access(self) -> str:
         """OpenCL's name of its flag, without `CL_MEM_`."""
-        return ("READ_WRITE" if self.loads else "WRITE_ONLY") if self.stores else "READ_ONLY"
+        if not self.stores:
+            return "READ_ONLY"
+        return "READ_WRITE" if self.loads else "WRITE_ONLY"
 
 
 @dataclass(frozen=True)
@@ -210,9 +212,8 @@ class Plan:
         shapes = {buffer.name: (*buffer.shape, buffer.dtype.itemsize) for buffer in self.buffers}
         rows = {name: axes for launch in self.launches for _, name, axes in launch.pitches}
         for launch in self.launches:
-            without = {*map(buffer_name, launch.possible_arguments)} - {
-                x[1] for x in launch.pitches
-            }
+            without = {buffer_name(argument) for argument in launch.possible_arguments}
+            without -= {name for _, name, _ in launch.pitches}
             rows = {name: axes for name, axes in rows.items() if name not in without}
         return {name: math.prod(shapes[name][-axes - 1 :]) for name, axes in rows.items()}
 
@@ -249,14 +250,12 @@ class Plan:
 
 def launch_key(launches: Sequence[LaunchPlan], buffers: Sequence[BufferPlan]) -> str:
     """The first half of a plan's key. It can be computed without rendering the source."""
-    return digest(
-        [
-            (x.kernel, x.global_size, x.local_size, [*map(_shape_of, x.args)])
-            + (x.repeat,) * (x.repeat != 1)
-            for x in launches
-        ],
-        [(b.name, b.role, b.shape, b.dtype.str) for b in buffers],
-    )
+    described = []
+    for launch in launches:
+        arguments = [_shape_of(argument) for argument in launch.args]
+        parts = (launch.kernel, launch.global_size, launch.local_size, arguments)
+        described.append(parts if launch.repeat == 1 else (*parts, launch.repeat))
+    return digest(described, [(b.name, b.role, b.shape, b.dtype.str) for b in buffers])
 
 
 class _Unquoted(str):

@@ -12,7 +12,7 @@ from tuner.objective import Objective, is_resident
 from tuner.space import declarations
 from tuner.space.argument_types import AMOUNT, ANYTHING, dict_of, optional
 from tuner.space.declarations import Buffer
-from tuner.space.domain import Domain, Verdicts
+from tuner.space.domain import Answers, Domain
 from tuner.space.expression import Expression
 from tuner.space.geometry import CHUNK_COUNTS, LEAST_CHUNK_BYTES
 from tuner.space.plan import BufferPlan, Chunk, LaunchPlan, Overlap, Plan, buffer_name, launch_key
@@ -21,7 +21,7 @@ from tuner.space.space import Space
 from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT, PLAIN_HOST, Config, config_key, describe
 
 _PLANS_KEPT = 32
-_MOST_LISTED_VERDICTS = 200_000
+_MOST_LISTED_ANSWERS = 200_000
 WORTH_PINNING_BYTES = 2**24
 # On an H100, a chunk takes 70 µs to enqueue, and these bytes take as long to cross the bus.
 DIRECT_CHUNK_BYTES, MOST_DIRECT_CHUNKS = 2**21, 8
@@ -52,12 +52,12 @@ class Problem:
             *(self._scratch_limit(buffer) for buffer in space.buffers if buffer.role == "scratch"),
         ]
         self._constraints = [*space.constraints, *self._limits]
-        self._verdicts: list[Verdicts] = [{} for _ in self._constraints]
+        self._answers: list[Answers] = [{} for _ in self._constraints]
 
     def at(self, size: Size) -> "Problem":
         """The same problem at another size. It shares what is known of the constraints."""
         other = Problem(self.space, size, self.device, self.objective)
-        other._verdicts = self._verdicts
+        other._answers = self._answers
         return other
 
     @property
@@ -137,14 +137,13 @@ class Problem:
 
         def is_costly(limit: Expression) -> bool:
             count = math.prod(len(choices.get(name, [0])) for name in limit.needs)
-            return count > _MOST_LISTED_VERDICTS and not self.size.values.keys().isdisjoint(
-                limit.needs
-            )
+            uses_the_size = any(name in self.size.values for name in limit.needs)
+            return uses_the_size and count > _MOST_LISTED_ANSWERS
 
         deferred = [limit for limit in self._limits if is_costly(limit)]
         listed = {at: x for at, x in enumerate(self._constraints) if x not in deferred}
-        verdicts = [self._verdicts[at] for at in listed]
-        return Domain(choices, [*listed.values()], self.context, deferred, verdicts)
+        answers = [self._answers[at] for at in listed]
+        return Domain(choices, [*listed.values()], self.context, deferred, answers)
 
     @cached_property
     def baseline(self) -> Config:

@@ -87,9 +87,8 @@ def _planned(reference: Space, problem: Problem) -> ReferencePlan:
     other = Problem(reference, _size(reference, problem, inputs), problem.device, "kernel")
     ours = {buffer.name: buffer for buffer in problem.buffers}
     for buffer in other.buffers:
-        for own in (
-            ours[pairs[buffer.name]] for pairs in (inputs, outputs) if buffer.name in pairs
-        ):
+        names = [pairs[buffer.name] for pairs in (inputs, outputs) if buffer.name in pairs]
+        for own in (ours[name] for name in names):
             is_alike = np.can_cast(own.dtype, buffer.dtype, "same_kind")
             if own.count != buffer.count or not is_alike:
                 raise RequestError(
@@ -105,12 +104,11 @@ def _size(reference: Space, problem: Problem, inputs: Mapping[str, str]) -> Size
         return reference.size()
     ours, size = {buffer.name: buffer for buffer in problem.buffers}, problem.size
     dtype = size.dtype if size.dtype in reference.dtypes else reference.dtypes[0]
-    stand_ins = {
-        buffer.name: np.broadcast_to(0, own.shape)
-        for buffer in reference.inputs
-        for own in [ours[inputs[buffer.name]]]
-        if not callable(buffer.shape) and len(buffer.shape) == len(own.shape)
-    }
+    stand_ins = {}
+    for buffer in reference.inputs:
+        shape = ours[inputs[buffer.name]].shape
+        if not callable(buffer.shape) and len(buffer.shape) == len(shape):
+            stand_ins[buffer.name] = np.broadcast_to(0, shape)
     known = reference.dims.keys() | reference.optional_dims.keys()
     shared = {name: length for name, length in size.dims.items() if name in known}
     return reference.size({} if problem.space.has_fixed_size else shared, dtype, stand_ins)

@@ -22,11 +22,12 @@ RESERVED_NAMES = ("self", "out", "size", "dtype", ITERATION)
 
 def vector_dtype(number: np.dtype[Any], lanes: int) -> np.dtype[Any]:
     """The dtype of an OpenCL vector, equal to the one in `pyopencl.cltypes`."""
-    names = [
-        (title, f"s{lane}") if title else f"s{lane}"
-        for lane, title in zip(range(lanes), [*"xyzw", *[""] * lanes], strict=False)
-    ]
-    return np.dtype([(name, number) for name in names + [PADDING] * (lanes == 3)])
+    names: list[Any] = [f"s{lane}" for lane in range(lanes)]
+    # The first four lanes have a second name.
+    names[:4] = zip("xyzw", names, strict=False)
+    if lanes == 3:
+        names.append(PADDING)
+    return np.dtype([(name, number) for name in names])
 
 
 def by_value(given: Any) -> np.generic | None:

@@ -1,6 +1,7 @@
 """Rewrites `and`, `or`, `not` and `a if b else c` in a function as calls.
 
 Python branches at each of them, so a few long conditions would give a trace thousands of paths.
+Without this, the default config of `gemm` with stacks and transposed operands cannot be exported.
 """
 
 import ast

@@ -108,10 +108,8 @@ class Size:
         return all(larger <= factor * smaller for larger, smaller in self._ratios(dims))
 
     def distance(self, dims: Mapping[str, int]) -> float:
-        """The product of the factors by which the dimensions differ from a comparable size's.
-
-        It is rounded only once, so that equal distances tie here as they do in a C header.
-        """
+        """The product of the factors by which the dimensions differ from a comparable size's."""
+        # One division, so that equal distances tie exactly.
         larger, smaller = zip((1, 1), *self._ratios(dims), strict=True)
         return math.prod(larger) / math.prod(smaller)
 
@@ -162,9 +160,9 @@ def parse_dims(
         raise RequestError(
             f"Cannot read the size {given!r}. Give whole numbers, as in 2048x1024 or {example}."
         ) from None
-    if sum(name not in optional for name, _ in pairs) > len(names) or any(
-        not name for name, _ in pairs[len(names) :]
-    ):
+    required = [name for name, _ in pairs if name not in optional]
+    unnamed = [position for position, (name, _) in enumerate(pairs) if not name]
+    if len(required) > len(names) or any(position >= len(names) for position in unnamed):
         raise RequestError(f"The size {given!r} has too many parts. Give {', '.join(names)}.")
     dims: dict[str, int] = {}
     for position, (stated, value) in enumerate(pairs):

@@ -120,7 +120,7 @@ def parse_range(space: Space, given: Any, dtype: DTypeLike | None) -> SizeRange:
         name = given[1:] if isinstance(given, str) else given
         return _of_file(space, Path(name).expanduser(), dtype)
     low, high = ({**space.dims, **parse_dims(x, [*space.dims], space.optional_dims)} for x in ends)
-    for name in (name for name in low if low[name] > high[name]):
+    if name := next((name for name in low if low[name] > high[name]), ""):
         raise RequestError(
             f"The range of {name} ends before it starts. Write {high[name]}..{low[name]}."
         )

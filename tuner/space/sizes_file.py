@@ -79,8 +79,8 @@ def _row(
     ):
         raise RequestError("A value has no column. Name each column in the first line.")
     stated = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
-    for name in (name for name in header if name in space.dims and name not in stated):
-        raise RequestError(f"The row has no {name}. Give a value for each dimension.")
+    if missing := [name for name in header if name in space.dims and name not in stated]:
+        raise RequestError(f"The row has no {missing[0]}. Give a value for each dimension.")
     element = stated.pop("dtype", dtype)
     names = {
         n: stated.pop(n) for n in [*stated] if n in space.optional_dims and stated[n].isidentifier()

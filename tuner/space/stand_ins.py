@@ -1,13 +1,15 @@
-"""Copies a function for tracing, with stand-ins for its conversions, its helpers and its modules.
+"""Traces an `Expression`: turns a user's function into symbols, from which a header gets C.
 
-A stand-in takes symbols where Python's own function would need a real number.
+Functions such as `int` and `min` refuse a symbol, or branch on it. So the traced function is a copy
+whose globals hold stand-ins for those, for its helpers and for its modules.
 """
 
 import builtins
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial, reduce
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -16,32 +18,59 @@ import numpy as np
 
 from tuner.space import operations as ops
 from tuner.space import short_circuits, symbols
+from tuner.space.expression import SCALAR_TYPES, Combined, Expression
 from tuner.space.symbols import OneOf, Symbol, Unsupported
 from tuner.space.tracing import (
     MOST_RUNS,
     UntraceableError,
+    ValuesOf,
     branches,
     choice,
+    explore_checked,
     leaves,
     mapped,
     merged,
+    own_values,
 )
 
-_SCALARS: list[type[np.generic]] = [
-    *(np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64),
-    *(np.float32, np.float64),
-]
 # Python makes these return a real number, so the traced function is given stand-ins for them.
-CONVERSIONS: dict[Any, Callable[..., Any]] = {
+_CONVERSIONS: dict[Any, Callable[..., Any]] = {
     int: lambda x: symbols.apply(ops.TO_INT, x) if x.kind == "float" else +x,
     float: partial(symbols.apply, ops.TO_FLOAT),
     math.sqrt: partial(symbols.apply, ops.SQRT),
     math.log2: partial(symbols.apply, ops.LOG2),
     math.gcd: lambda *values: reduce(partial(symbols.apply, ops.GCD), values),
-    **{kind: partial(symbols.typed, kind) for kind in _SCALARS},
+    **{kind: partial(symbols.typed, kind) for kind in SCALAR_TYPES},
 }
 # These would tell a symbol from a number.
 _INSPECTING = (isinstance, type, hasattr, getattr)
+
+
+def trace(
+    expression: Expression,
+    values: Mapping[str, Any],
+    example: Mapping[str, Any],
+    convert: Callable[[Any], Any],
+    values_of: ValuesOf = own_values,
+) -> Any:
+    """Returns the tree of the results where `values` hold symbols. `example` has real values.
+
+    Each result goes through `convert`. Raises `UntraceableError` if C cannot compute it.
+    """
+    copy = _traceable(expression)
+    return explore_checked(
+        on_symbols=lambda given: convert(copy.apply(given)),
+        on_numbers=lambda given: convert(expression.apply(given)),
+        values={name: values[name] for name in expression.needs},
+        example=example,
+        values_of=values_of,
+    )
+
+
+def _traceable(expression: Expression) -> Expression:
+    if isinstance(expression, Combined):
+        expression = replace(expression, parts=tuple(map(_traceable, expression.parts)))
+    return replace(expression, function=_with_stand_ins(expression.function, {}))
 
 
 def _key(thing: Any) -> object:
@@ -71,12 +100,15 @@ def _alternatives(tree: Any) -> tuple[Any, list[Any]]:
 
 
 def _either(condition: Any, yes: Callable[[], Any] | None, no: Callable[[], Any] | None) -> Any:
-    """`yes() if condition else no()`, without a branch if the two can be merged."""
-    sides = [side or (lambda: condition) for side in (yes, no)]
+    """`yes() if condition else no()`, without a branch if the two can be merged.
+
+    A side that is None gives the condition itself, as in `a or b`.
+    """
+    yes, no = yes or (lambda: condition), no or (lambda: condition)
     if isinstance(condition, Symbol) and isinstance(holds := symbols.truth(condition), Symbol):
         with suppress(Exception):
-            return choice(holds, *(merged(branches(side, {})) for side in sides))
-    return sides[not condition]()
+            return choice(holds, merged(branches(yes, {})), merged(branches(no, {})))
+    return yes() if condition else no()
 
 
 def _not(condition: Any) -> Any:
@@ -116,7 +148,7 @@ class _StandIn:
         # NumPy takes an object with this attribute as a dtype, as in `dtype == np.float32`.
         if name == "dtype" and isinstance(self._real, type):
             return np.dtype(self._real)
-        return with_stand_ins(getattr(self._real, name), self._known)
+        return _with_stand_ins(getattr(self._real, name), self._known)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         real = self._real
@@ -129,7 +161,7 @@ class _StandIn:
             return real(*arguments, **keywords)
         if real in _INSPECTING:
             raise Unsupported
-        return {**CONVERSIONS, bool: symbols.truth, operator.index: operator.pos}[real](*arguments)
+        return {**_CONVERSIONS, bool: symbols.truth, operator.index: operator.pos}[real](*arguments)
 
     def _merged(self, call: Callable[[], Any], arguments: object) -> Any:
         """Explores a helper on its own. Else its branches would multiply those of the caller."""
@@ -158,7 +190,7 @@ class _StandIn:
     def _copied(self, function: FunctionType) -> FunctionType:
         """Returns a copy of the function whose globals and closure hold stand-ins."""
         names = {**vars(builtins), **function.__globals__}
-        swap = partial(with_stand_ins, known=self._known)
+        swap = partial(_with_stand_ins, known=self._known)
         scope = {name: swap(value) for name, value in names.items() if name != "__builtins__"}
         cells = tuple(CellType(swap(cell.cell_contents)) for cell in function.__closure__ or ())
         # NumPy imports through this entry, as it does for `dtype.name`.
@@ -170,11 +202,11 @@ class _StandIn:
         return copy
 
 
-def with_stand_ins(value: Any, known: dict[int, _StandIn]) -> Any:
+def _with_stand_ins(value: Any, known: dict[int, _StandIn]) -> Any:
     """Prepares a function for `explore`. `known` lets its helpers share their results."""
     if isinstance(value, partial):
-        return partial(with_stand_ins(value.func, known), *value.args, **value.keywords)
-    special = (*CONVERSIONS, *_INSPECTING, min, max, bool, operator.index)
+        return partial(_with_stand_ins(value.func, known), *value.args, **value.keywords)
+    special = (*_CONVERSIONS, *_INSPECTING, min, max, bool, operator.index)
     if isinstance(value, FunctionType | ModuleType) or any(value is each for each in special):
         return known.setdefault(id(value), _StandIn(value, known))
     return value

@@ -214,7 +214,9 @@ def is_number(value: Any) -> bool:
 def kind_of(value: Any) -> str:
     if isinstance(value, Symbol):
         return value.kind
-    return "bool" if isinstance(value, bool) else "float" if isinstance(value, float) else "int"
+    if isinstance(value, bool):
+        return "bool"
+    return "float" if isinstance(value, float) else "int"
 
 
 def identity(value: Any) -> object:
@@ -331,23 +333,31 @@ def select(condition: Any, yes: Any, no: Any) -> Any:
     if identity(yes) == identity(no):
         return yes
     if kind_of(yes) == kind_of(no) == "bool":
-        yes, no = True if yes is condition else yes, False if no is condition else no
-        if yes is no:
-            return yes
-        if isinstance(yes, bool) and isinstance(no, bool):
-            return condition if yes else negation(condition)
-        if isinstance(yes, bool):
-            return _node(
-                ops.OR if yes else ops.AND, [condition if yes else negation(condition), no], "bool"
-            )
-        if isinstance(no, bool):
-            return _node(
-                ops.OR if no else ops.AND, [negation(condition) if no else condition, yes], "bool"
-            )
-        return _node(ops.SELECT, [condition, yes, no], "bool")
+        return _select_condition(condition, yes, no)
     yes, no = _operand(yes), _operand(no)
     kind = "float" if "float" in (kind_of(yes), kind_of(no)) else "int"
     return _node(ops.SELECT, [condition, yes, no], kind)
+
+
+def _select_condition(condition: Symbol, yes: Any, no: Any) -> Any:
+    """A choice between conditions becomes `&&` or `||` where one of the two is known."""
+    if yes is condition:
+        yes = True
+    if no is condition:
+        no = False
+    if isinstance(yes, bool) and isinstance(no, bool):
+        if yes == no:
+            return yes
+        return condition if yes else negation(condition)
+    if yes is True:
+        return _node(ops.OR, [condition, no], "bool")
+    if yes is False:
+        return _node(ops.AND, [negation(condition), no], "bool")
+    if no is True:
+        return _node(ops.OR, [negation(condition), yes], "bool")
+    if no is False:
+        return _node(ops.AND, [condition, yes], "bool")
+    return _node(ops.SELECT, [condition, yes, no], "bool")
 
 
 def evaluator(values: Mapping[str, Any]) -> Callable[[Any], Any]:

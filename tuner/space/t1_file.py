@@ -252,10 +252,8 @@ class _Reader:
 
     def _expression(self, table: Table, name: str, given: Any = None) -> str:
         """The text with T1's lists worked out. It is checked here, so an error names its key."""
-        label, text = (
-            table.key_of(name),
-            str(table.require(name, _SIZE) if given is None else given),
-        )
+        label = table.key_of(name)
+        text = str(table.require(name, _SIZE) if given is None else given)
         problem_size = [int(x) if str(x).isdecimal() else x for x in self._problem_size]
         text = without_lists(label, text, {**self._params, "ProblemSize": problem_size})
         Scope(self._params).expression(label, text)
@@ -269,34 +267,34 @@ class _Reader:
         kernel = self._kernel
         grid, group = (kernel.table(name, ("X", "Y", "Z")) for name in ("GlobalSize", "LocalSize"))
         group.require("X", _SIZE)
-        in_groups = (
-            kernel.get("GlobalSizeType", one_of("OpenCL", "CUDA", "Vulkan"), "OpenCL") != "OpenCL"
-        )
-        divisors = [
-            kernel.get(f"GridDiv{axis}", NAMES | list_of("numbers", _SIZE)) for axis in "XYZ"
-        ]
+        unit = kernel.get("GlobalSizeType", one_of("OpenCL", "CUDA", "Vulkan"), "OpenCL")
+        divisors = [self._divisors(axis) for axis in "XYZ"]
         by_problem_size = bool(self._problem_size) and (any(divisors) or not grid.items)
         if not by_problem_size:
             grid.require("X", _SIZE)
-        axes = []
+        global_size, local_size = [], []
         for number, axis in enumerate("XYZ"):
-            items, local = (
-                f"int({self._expression(x, axis)})" if axis in x else "1" for x in (grid, group)
-            )
+            items, local = self._extent(grid, axis), self._extent(group, axis)
             if by_problem_size:
-                # Kernel Tuner's rule, under which GlobalSize is not used.
-                length = self._expression(
-                    kernel, "ProblemSize", [*self._problem_size, 1, 1][number]
-                )
-                listed = (
-                    [divisors[number]] if isinstance(divisors[number], str) else divisors[number]
-                )
-                parts = [
-                    f"({self._expression(kernel, f'GridDiv{axis}', x)})" for x in listed or [local]
-                ]
-                items = f"ceil_div(int({length}), int({' * '.join(parts)}))"
-            axes.append((f"{items} * {local}" if in_groups or by_problem_size else items, local))
-        return {"global_size": [x for x, _ in axes], "local_size": [x for _, x in axes]}
+                items = self._group_count(number, divisors[number] or [local])
+            counts_groups = by_problem_size or unit != "OpenCL"
+            global_size.append(f"{items} * {local}" if counts_groups else items)
+            local_size.append(local)
+        return {"global_size": global_size, "local_size": local_size}
+
+    def _extent(self, table: Table, axis: str) -> str:
+        return f"int({self._expression(table, axis)})" if axis in table else "1"
+
+    def _divisors(self, axis: str) -> list[Any]:
+        given = self._kernel.get(f"GridDiv{axis}", NAMES | list_of("numbers", _SIZE), [])
+        return [given] if given and isinstance(given, str) else [*given]
+
+    def _group_count(self, axis: int, divisors: list[Any]) -> str:
+        """Kernel Tuner's rule, under which GlobalSize is not used."""
+        length = self._expression(self._kernel, "ProblemSize", [*self._problem_size, 1, 1][axis])
+        key = f"GridDiv{'XYZ'[axis]}"
+        factors = [f"({self._expression(self._kernel, key, each)})" for each in divisors]
+        return f"ceil_div(int({length}), int({' * '.join(factors)}))"
 
     def _argument(self, position: int, table: Table) -> Any:
         stated = table.get("Name", TEXT, "")
@@ -313,18 +311,13 @@ class _Reader:
         if memory == "Local":
             return Local(f"int({self._expression(table, 'Size')}) * {number.itemsize * lanes}")
         if memory == "Scalar":
-            table.get("FillType", one_of("Constant"))
-            one_of("bool", *_INTEGERS, *_FLOATS).require(table.key_of("Type"), table.get("Type"))
-            given = table.require("FillValue", NUMBER)
-            dtype, given = (
-                (vector_dtype(number, lanes), [given] * lanes) if lanes > 1 else (number, given)
-            )
-            value = typed(table.key_of("FillValue"), dtype, given)
+            value = _scalar(table, number, lanes)
             # Integers are usually sizes, which a call must not change.
             is_free = number.kind == "f" and name == stated and name not in RESERVED_NAMES
             return Scalar(name, value) if is_free else value
         role = _ROLES[table.get("AccessType", one_of(*_ROLES), "ReadWrite")]
-        shape = (self._length(table, number.itemsize * lanes), *[lanes] * (lanes > 1))
+        length = self._length(table, number.itemsize * lanes)
+        shape = (length, lanes) if lanes > 1 else (length,)
         buffer = Buffer(name, role, shape, dtype=number)
         if role != "out" and ("FillType" in table or "FillValue" in table):
             if table.get("FillType") == "BinaryRaw" or self._has_answers:
@@ -348,9 +341,8 @@ class _Reader:
         return length
 
     def _file(self, table: Table, dtype: np.dtype[Any]) -> Array:
-        self.files.append(
-            path := self._path.parent / table.require("DataSource", PATH).replace("\\", "/")
-        )
+        path = self._path.parent / table.require("DataSource", PATH).replace("\\", "/")
+        self.files.append(path)
         with table.naming("DataSource"):
             return read_raw(path, dtype)
 
@@ -381,12 +373,7 @@ class _Reader:
             if self._has_answers:
                 answers[name] = self._values(table, outputs[target])
             if "ValidationMethod" in table or "ValidationThreshold" in table:
-                method = _METHODS.index(
-                    table.get("ValidationMethod", one_of(*_METHODS), _METHODS[0])
-                )
-                threshold = table.get("ValidationThreshold", AMOUNT, _THRESHOLD)
-                rtol, atol = (threshold, 0) if method == 1 else (0, threshold)
-                comparisons[name] = Comparison(rtol, atol, is_total=method == 2)
+                comparisons[name] = _comparison(table)
         if not self._references:
             return {}
         names = [name for name, buffer in self._buffers.items() if buffer.role != "in"]
@@ -408,6 +395,23 @@ def _type_of(table: Table) -> tuple[np.dtype[Any], int]:
         size = ArgumentType("the bytes of one element", lambda x: WHOLE.fits(x) and 0 < x < 2**20)
         return np.dtype("uint8"), table.require("TypeSize", size)
     return (built_in(name) if name in _FLOATS else None) or (np.dtype(name), 1)
+
+
+def _comparison(table: Table) -> Comparison:
+    method = table.get("ValidationMethod", one_of(*_METHODS))
+    threshold = table.get("ValidationThreshold", AMOUNT, _THRESHOLD)
+    if method == "SideBySideRelativeComparison":
+        return Comparison(rtol=threshold)
+    return Comparison(atol=threshold, is_total=method == "AbsoluteDifference")
+
+
+def _scalar(table: Table, number: np.dtype[Any], lanes: int) -> np.generic:
+    table.get("FillType", one_of("Constant"))
+    table.require("Type", one_of("bool", *_INTEGERS, *_FLOATS))
+    label, given = table.key_of("FillValue"), table.require("FillValue", NUMBER)
+    if lanes > 1:
+        return typed(label, vector_dtype(number, lanes), [given] * lanes)
+    return typed(label, number, given)
 
 
 def _fill(table: Table, dtype: np.dtype[Any]) -> Uniform | ByIndex:

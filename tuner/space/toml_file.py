@@ -68,6 +68,12 @@ _TOP = (
 _REFERENCE = (*_KERNELS, "baseline", "constraints", "options")
 _BUFFER = ("role", "shape", "dtype", "zeroed", "extended_shape")
 _BUFFER_DATA = ("fill", "data", "expected", "unordered", "length")
+_DATA_OF_ROLE = {
+    "in": ("fill", "data"),
+    "out": ("expected", "unordered", "length"),
+    "inout": _BUFFER_DATA,
+    "scratch": (),
+}
 _ARGUMENTS = {
     "local": (),
     "image": ("access", "channel_axis", "normalized"),
@@ -101,7 +107,7 @@ def read_toml(path: Path) -> tuple[Space, list[Path]]:
     """Returns the space, and the data files that it was made from."""
     remedy = "Fix the TOML there. A path with backslashes needs 'single quotes'."
     document = read_document(path, tomllib.loads, remedy)
-    for key in document.keys() & _ONLY_IN_PYTHON.keys():
+    if key := next((key for key in document if key in _ONLY_IN_PYTHON), ""):
         raise RequestError(f"{key} cannot be in a TOML file. {_ONLY_IN_PYTHON[key]}.")
     if "line" in document:
         # The package `lines` builds on this one, as the built-in spaces do.
@@ -146,8 +152,8 @@ class _Reader:
         self._top, self._path, self._types = top, path, Types()
         self.files: list[Path] = []
         for name in ("params", "dims", "constants", "baseline", "size_limits", "default_config"):
-            for key in top.table(name).among(_ONLY_AT_THE_TOP):
-                raise UnknownKeyError(f"{name}.{key}", "")
+            if misplaced := [*top.table(name).among(_ONLY_AT_THE_TOP)]:
+                raise UnknownKeyError(f"{name}.{misplaced[0]}", "")
         for name in ("dims", "optional_dims", "constants", "rtol", "atol"):
             check(name, top.get(name))
         self._constants = top.get("constants", default={})
@@ -233,8 +239,11 @@ class _Reader:
         top, own = self._top, self._top.table("reference", _REFERENCE)
         if "launches" not in own:
             own.require("kernel", TEXT.called("the name of the reference kernel"))
-        left_out = ("launches", *(_LAUNCH if "launches" in own else ()))
-        left_out += ("baseline", "constraints") * ("params" in own)
+        left_out = ["launches"]
+        if "launches" in own:
+            left_out += _LAUNCH
+        if "params" in own:
+            left_out += ["baseline", "constraints"]
         inherited = top.among([key for key in _REFERENCE if key not in left_out])
         table = Table(own.key, {**inherited, **own.items})
         shared = top.among(("constants", "optional_dims", "alignment"))
@@ -266,9 +275,8 @@ class _Reader:
     def _argument(self, key: str, given: Any) -> Any:
         if isinstance(given, str):
             return None if given == "NULL" else given
-        if not (
-            isinstance(given, dict) and (kind := next((x for x in _ARGUMENTS if x in given), ""))
-        ):
+        kind = next((x for x in _ARGUMENTS if isinstance(given, dict) and x in given), "")
+        if not kind:
             raise RequestError(
                 f'{key} cannot be {given!r}. Give a name, a typed number such as "float32(0.5)", '
                 f"or a table with one of the keys {', '.join(_ARGUMENTS)}."
@@ -299,12 +307,10 @@ class _Reader:
             return as_type(read_raw(path, dtype), dtype)
 
     def _buffer(self, name: str, table: Table) -> Buffer:
-        role = table.require("role", one_of("in", "out", "inout", "scratch"))
-        allowed = {"in": _BUFFER_DATA[:2], "inout": _BUFFER_DATA, "out": _BUFFER_DATA[2:]}
-        for key in table.among(set(_BUFFER_DATA) - set(allowed.get(role, ()))):
-            raise RequestError(
-                f"{table.key_of(key)} does not go with the role {role}. Use inout, or remove it."
-            )
+        role = table.require("role", one_of(*_DATA_OF_ROLE))
+        if unfit := [key for key in table.among(_BUFFER_DATA) if key not in _DATA_OF_ROLE[role]]:
+            key = table.key_of(unfit[0])
+            raise RequestError(f"{key} does not go with the role {role}. Use inout, or remove it.")
         if "fill" in table and "data" in table and not self._top.get("dims"):
             raise RequestError(f"{table.key} has both fill and data, and only one size. Keep one.")
         array = self._data.get(name)
@@ -327,18 +333,13 @@ class _Reader:
 
     def _default_dims(self) -> dict[str, int]:
         """What [dims] leaves out comes from the data files."""
-        stated, optional = (
-            self._top.get("dims", default={}),
-            self._top.get("optional_dims", default={}),
-        )
-        shapes = [
-            (b.shape, self._data[b.name].shape) for b in self._buffers if b.name in self._data
-        ]
-        known = [
-            (axes, lengths)
-            for axes, lengths in shapes
-            if not callable(axes) and len(axes) == len(lengths)
-        ]
+        stated = self._top.get("dims", default={})
+        optional = self._top.get("optional_dims", default={})
+        known = []
+        for buffer in self._buffers:
+            array = self._data.get(buffer.name)
+            if array is not None and not callable(buffer.shape) and len(buffer.shape) == array.ndim:
+                known.append((buffer.shape, array.shape))
         return default_dims(known, stated, {**self._constants, **optional})
 
     def _fill(self, table: Table, buffer: Buffer) -> Any:

@@ -40,6 +40,13 @@ class Branch:
     no: Any
 
 
+def branch(condition: Any, yes: Any, no: Any) -> Any:
+    """A `Branch`, unless the condition is known."""
+    if isinstance(condition, Symbol):
+        return Branch(condition, yes, no)
+    return yes if condition else no
+
+
 def leaves(tree: Any) -> Iterator[Any]:
     if isinstance(tree, Branch):
         yield from leaves(tree.yes)
