@@ -91,7 +91,8 @@ def size_of(image: Any, rows: int, columns: int, channel_axis: bool | None) -> d
     shape: tuple[int, ...] = image.shape
     if channel_axis is None:
         channel_axis = len(shape) > 3 or (len(shape) == 3 and shape[-1] <= _MOST_CHANNELS)
-    *frames, height, width, channels = [1, 1, 1, *shape, *[1] * (not channel_axis)]
+    with_channels = shape if channel_axis else (*shape, 1)
+    *frames, height, width, channels = (1, 1, 1, *with_channels)
     if len(shape) < 2 + bool(channel_axis) or channels > _MOST_CHANNELS:
         raise tuner.RequestError(
             f"image has the shape {shape}. Give (height, width), with frames before that and up to "
@@ -100,7 +101,7 @@ def size_of(image: Any, rows: int, columns: int, channel_axis: bool | None) -> d
     if not rows * columns:
         raise tuner.RequestError("The filter is empty. Give at least one weight.")
     dims = {"height": height, "width": width, "filter": rows, "channels": channels}
-    return {**dims, "batch": math.prod(frames), "filter_width": columns * (columns != rows)}
+    return {**dims, "batch": math.prod(frames), "filter_width": 0 if columns == rows else columns}
 
 
 def _filtered(band: Array, passes: Sequence[Array]) -> Array:

@@ -39,8 +39,9 @@ def default_config(height: int, width: int, dtype: np.dtype[Any], device: Any) -
         vec = 8 if is_cpu else 16 // dtype.itemsize
         return {"family": "narrow", "vec": vec, "group_x": 64, "group_y": 4}
     if is_cpu:
-        tile = 256 if side >= 2048 else 64 if side >= 256 else 32
-        return {"vec": 16 if tile == 256 else 8, "tile": tile, "group_x": 1, "group_y": 4}
+        if side >= 2048:
+            return {"vec": 16, "tile": 256, "group_x": 1, "group_y": 4}
+        return {"vec": 8, "tile": 64 if side >= 256 else 32, "group_x": 1, "group_y": 4}
     tile = 64 if side >= 256 and dtype.itemsize == 4 else 32
     staged = {"local_tile": "padded", "coalesce": "both", "order": "columns"}
     return {"tile": tile, "group_x": 32, "group_y": 8, **staged}
