@@ -15,9 +15,10 @@ from tuner.system.machine import PAGE, after_fork, cores
 T = TypeVar("T")
 Inbox = SimpleQueue[Callable[[], None]]
 
+# The inboxes of the threads that wait for a job.
 _idle: list[Inbox] = []
-# A forked child has none of the threads.
-after_fork(_idle.clear)
+# Held during a pass over memory with several threads.
+_one_pass = threading.Lock()
 
 # A smaller part is not worth waking a thread for. A larger one does not fit the caches.
 LEAST_PART_BYTES, MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
@@ -27,6 +28,16 @@ PADDING = 64
 # Three queues keep upload, kernel and download busy. More only speed up the staging copies.
 LEAST_QUEUES, MOST_QUEUES = 3, 8
 _first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
+
+
+def _forget_threads() -> None:
+    """A forked child has none of the threads, also not one that held the lock."""
+    _idle.clear()
+    if _one_pass.locked():
+        _one_pass.release()
+
+
+after_fork(_forget_threads)
 
 
 def queue_count(chunks: int) -> int:
@@ -83,11 +94,6 @@ def _run_jobs(inbox: Inbox) -> None:
         inbox.get()()
 
 
-_one_pass = threading.Lock()
-# A forked child does not have the thread that may have held the lock.
-after_fork(lambda: _one_pass.release() if _one_pass.locked() else None)
-
-
 def in_parts(function: Callable[..., T], *arrays: NDArray[Any]) -> list[T]:
     """Calls `function` on matching slices of arrays of one shape, in no particular order."""
     first = arrays[0]
@@ -120,7 +126,7 @@ def address(array: NDArray[Any]) -> int:
         return array.ctypes.data
 
 
-class Rows(NamedTuple):
+class PitchedRows(NamedTuple):
     """An array as rows of adjacent elements that lie a fixed distance apart, as in a crop."""
 
     # All memory from its first element to its last, with the gaps.
@@ -130,7 +136,7 @@ class Rows(NamedTuple):
     pitch_bytes: int
 
 
-def as_rows(array: NDArray[Any]) -> Rows | None:
+def as_rows(array: NDArray[Any]) -> PitchedRows | None:
     """Rows are as long as they can be. Returns None if the array has another layout."""
     axes = [(n, stride) for n, stride in zip(array.shape, array.strides, strict=True) if n > 1]
     row = array.itemsize
@@ -143,7 +149,7 @@ def as_rows(array: NDArray[Any]) -> Rows | None:
         return None
     length = ((count - 1) * pitch + row) // array.itemsize
     span = np.lib.stride_tricks.as_strided(array, (length,), (array.itemsize,))
-    return Rows(span, count, row, pitch)
+    return PitchedRows(span, count, row, pitch)
 
 
 def page_aligned(shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = 0) -> NDArray[Any]:

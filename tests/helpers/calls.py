@@ -6,13 +6,19 @@ from headers import RESIDENT, run_headers
 
 import tuner
 from tuner.codegen.plan_text import as_header, as_json, as_kernel
-from tuner.opencl.arrays import DeviceQueue
+from tuner.opencl.device_arrays import DeviceQueue
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
+from tuner.runtime import checks
 from tuner.runtime.query import Found, Query
 from tuner.space.layout import Layout
 from tuner.space.problem import Problem
 from tuner.space.scalars import take_scalars
+
+
+def skip_checks(monkeypatch):
+    """For a test that compares each result itself. Each check of `load` would need a worker."""
+    monkeypatch.setattr(checks.CheckedLookup, "_check", lambda *_: checks.Verdict())
 
 
 def plans(problem, strategies):

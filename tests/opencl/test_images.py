@@ -66,6 +66,8 @@ def test_an_image_is_read_and_written_or_the_device_says_why_not(
     shape, rank, dtype, suffix, options = case
     array = pixels(shape, dtype)
     space = mirror(array, rank, suffix, **options)
+    # The other cases differ only in their format, which no strategy looks at.
+    strategies = strategies if case in CASES[:2] else strategies[:1]
     results = everywhere(space, queue, device, strategies, [{"arg0": array}] * 2, tmp_path)
     formats = cl.get_supported_image_formats(queue.context, 1, cl.mem_object_type.IMAGE2D)
     if shape[-1] == 2 and all(each.channel_order != cl.channel_order.RG for each in formats):

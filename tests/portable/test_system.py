@@ -10,12 +10,12 @@ import pytest
 from tuner import folders
 from tuner.space.source import TemplateSource
 from tuner.system import machine, shell
-from tuner.system.locks import ReadWriteLock
+from tuner.system.processes import ReadWriteLock
 from tuner.system.shared_memory import SharedMemory
 
 HOLD = """
 import sys, threading
-from tuner.system.locks import ReadWriteLock
+from tuner.system.processes import ReadWriteLock
 with ReadWriteLock("test", threading.Event()).shared():
     print(flush=True)
     sys.stdin.read()

@@ -4,13 +4,13 @@ import sys
 from dataclasses import replace
 
 import pytest
-from support import cltune, cltune_json, doubling, sql
+from rich.console import Console
+from support import cltune, cltune_json, doubling, pretending, sql
 
 import tuner
 from tuner.errors import VariantError
 from tuner.opencl.program import Program
-from tuner.probing import api, kernels, transfers
-from tuner.probing.api import Probe
+from tuner.probing import experiments, probe
 from tuner.probing.figures import advice, as_text, roofline
 from tuner.probing.harness import Harness
 from tuner.store import results_file
@@ -23,7 +23,8 @@ MEASURED = ["copy", "alloc_host", "use_host", "svm_coarse"]
 def probed(tmp_path_factory):
     path = tmp_path_factory.mktemp("probed") / "cltune.db"
     request = ["--device", "cpu", "--quick", "--memory", ",".join(MEASURED), "--db", path]
-    return path, cltune_json("probe", *request)
+    # Half of the usual buffers, which is still well above the caches of a core.
+    return path, cltune_json("probe", *request, env=pretending(max_mem_alloc_size=2**26))
 
 
 def leaves(figures):
@@ -68,7 +69,7 @@ def test_what_a_device_lacks_is_not_a_zero(probed, device):
     figures["hop_ns"] |= dict.fromkeys(["svm_coarse", "svm_fine"])
     del figures["atomics"]
     figures["failures"]["atomics"] = "crash: The worker died."
-    text = str(Probe(device, figures, 1.0))
+    text = str(tuner.Probe(device, figures, 1.0))
     rows = {line.split()[0]: line for line in text.splitlines() if line}
     assert all("not supported" in rows[name] for name in ("multiply-add", "256", "persistent"))
     assert "atomics: crash" in text
@@ -90,21 +91,25 @@ def test_the_roofline_takes_the_longer_time():
 
 
 def test_a_verdict_can_be_unclear():
-    assert [transfers.verdict(ms, 10) for ms in (-0.1, 0.2, 1, 9)] == [
-        "yes",
-        "yes",
-        "unclear",
-        "no",
-    ]
+    verdicts = [experiments.copy_verdict(ms, 10) for ms in (-0.1, 0.2, 1, 9)]
+    assert verdicts == ["yes", "yes", "unclear", "no"]
 
 
 @pytest.mark.parametrize(
     ("experiment", "right", "flawed"),
     [
-        (kernels.patterns, "i < VECTORS; i++)\n        sum", "i < VECTORS - 1; i++)\n        sum"),
-        (kernels.atomics, "round < rounds", "round < rounds - 1"),
-        (kernels.local_memory, "even += odd;", ""),
-        (lambda harness: kernels.arithmetic(harness, "float32"), "x3 = x3 * factor + addend;", ""),
+        (
+            experiments.patterns,
+            "i < VECTORS; i++)\n        sum",
+            "i < VECTORS - 1; i++)\n        sum",
+        ),
+        (experiments.atomics, "round < rounds", "round < rounds - 1"),
+        (experiments.local_memory, "even += odd;", ""),
+        (
+            lambda harness: experiments.arithmetic(harness, "float32"),
+            "x3 = x3 * factor + addend;",
+            "",
+        ),
     ],
 )
 def test_a_kernel_that_drops_work_is_caught(queue, device, monkeypatch, experiment, right, flawed):
@@ -120,20 +125,34 @@ def test_a_kernel_that_drops_work_is_caught(queue, device, monkeypatch, experime
 
 
 def test_a_failing_experiment_leaves_the_others(device, monkeypatch):
-    experiments = [
-        api.Experiment(("broken",), kernels.linked_list, ("no such strategy",)),
-        api.Experiment(("launch",), kernels.launches),
+    planned = [
+        probe.Experiment(("broken",), experiments.linked_list, ("no such strategy",)),
+        probe.Experiment(("launch",), experiments.launches),
     ]
-    monkeypatch.setattr(api, "_experiments", lambda device, memory: experiments)
-    figures = api.run_experiments(device, [], True, lambda label: None)
+    monkeypatch.setattr(probe, "_planned", lambda device, memory: planned)
+    figures = probe.run_experiments(device, [], True, lambda label: None)
     assert figures["failures"]["broken"].startswith("crash")
     assert figures["launch"]["latency_us"] > 0
 
 
+@pytest.mark.parametrize(
+    ("is_terminal", "progress", "is_shown"),
+    [(False, None, False), (False, True, True), (True, None, True), (True, False, False)],
+)
+def test_steps_are_named_on_a_terminal_or_when_asked(
+    monkeypatch, capsys, is_terminal, progress, is_shown
+):
+    monkeypatch.setattr(Console, "is_terminal", is_terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    with probe._announcer(progress) as announce:
+        announce("memory copy")
+        printed = capsys.readouterr()
+    assert (printed.out, "Measuring memory copy" in printed.err) == ("", is_shown)
+
+
 def test_a_strategy_that_is_not_offered_is_refused(db):
-    assert (
-        "Choose from copy" in cltune("probe", "--device", "cpu", "--memory", "x", status=2).stderr
-    )
+    with pytest.raises(tuner.RequestError, match="Choose from copy"):
+        tuner.probe(device="cpu", memory="x")
     assert not db.exists()
 
 

@@ -10,15 +10,14 @@ import numpy as np
 import psutil
 import pyopencl as cl
 import pytest
+from calls import skip_checks
 from several import as_kind, numbers, smoothed, smoothing
 from support import sql, store
 
 import tuner
 from tuner import host
-from tuner.opencl import direct, direct_chunks
-from tuner.opencl.memory import Memory, UseHost
+from tuner.opencl import direct, runner, strategies
 from tuner.opencl.program import Program
-from tuner.opencl.runner import Runner
 from tuner.space.problem import Problem
 
 N = 1_200_007
@@ -83,7 +82,7 @@ def test_wrong_arguments_of_empty():
 def test_page_locked_arrays_skip_the_staging_copy_and_overlap_in_chunks(db, device, monkeypatch):
     smooth = stored_smoothing(db, as_kind(device, "dgpu"), 2 * N, memory_in="map", memory_out="map")
     x, out = numbers(2 * N, empty=smooth.empty), smooth.empty(2 * N + 3, "int32")[3:]
-    copies, chunks = spy(monkeypatch, host, "copy"), spy(monkeypatch, direct_chunks, "send")
+    copies, chunks = spy(monkeypatch, host, "copy"), spy(monkeypatch, runner, "send")
     np.testing.assert_array_equal(smooth(x.copy(), out=out.copy()), smoothed(x))
     assert (len(copies), len(chunks)) == (2, 0)
     np.testing.assert_array_equal(smooth(x.copy()), smoothed(x))
@@ -100,8 +99,9 @@ def test_page_locked_arrays_skip_the_staging_copy_and_overlap_in_chunks(db, devi
 
 @pytest.mark.soak
 def test_crops_images_and_sums_in_direct_chunks(device, monkeypatch):
+    skip_checks(monkeypatch)
     gpu, rng = as_kind(device, "dgpu"), np.random.default_rng(0)
-    chunks, config = spy(monkeypatch, direct_chunks, "send"), {"chunks": 4, "memory_in": "pinned"}
+    chunks, config = spy(monkeypatch, runner, "send"), {"chunks": 4, "memory_in": "pinned"}
     image = tuner.load("add", device=gpu).empty((601, 730))
     image[...], weights = rng.random(image.shape), rng.random((3, 3), "f4")
     crop = image[1:, 20:700]
@@ -116,17 +116,18 @@ def test_crops_images_and_sums_in_direct_chunks(device, monkeypatch):
 
 
 @pytest.mark.parametrize(("n", "halo", "chunks"), [(1001, 1, 8), (203, 40, 8), (37, 9, 32)])
-def test_direct_chunks_with_halos_of_any_length(device, queue, n, halo, chunks):
+def test_direct_chunks_with_halos_of_any_length(device, queue, monkeypatch, n, halo, chunks):
     space = smoothing(split=tuner.Split("n", halo=halo))
     problem = Problem(space, space.size(n), device, "call")
     plan = problem.plan({**problem.baseline, "chunks": chunks})
-    program, runner = Program(queue, plan), Runner(queue, 1)
+    program, own = Program(queue, plan), runner.Runner(queue, 1)
+    sent = spy(monkeypatch, runner, "send")
     x, y = (direct.page_locked(queue, (n,), np.dtype("int32")) for _ in range(2))
     for seed in range(2):
         x[...] = numbers(n, seed)
-        assert direct_chunks.can_run(plan, {"x": x, "y": y})
-        runner.call(program, plan, {"x": x, "y": y})
+        own.call(program, plan, {"x": x, "y": y})
         np.testing.assert_array_equal(y, smoothed(x))
+    assert len(sent) == 2 * len(plan.overlap.chunks)
 
 
 def test_chunks_for_direct_arrays_are_checked_first(db, device):
@@ -143,11 +144,12 @@ def test_a_cpu_wraps_direct_arrays_with_their_padding(db, device, monkeypatch):
     stack = smooth.empty((2, 70_004), "int32")
     stack[...] = numbers(70_004)
     smooth(stack[0])
-    wrapped, uploads = spy(monkeypatch, UseHost, "_wrap"), spy(monkeypatch, Memory, "upload")
+    wrapped = spy(monkeypatch, strategies, "wrap")
+    uploads = spy(monkeypatch, strategies.Memory, "upload")
     for row in stack:
         np.testing.assert_array_equal(smooth(row), smoothed(row))
     # The bytes after the first row belong to the second.
-    assert [array.nbytes for _, array in wrapped] == [280_016, 280_064, 280_064, 280_064]
+    assert [array.nbytes for _, _, array in wrapped] == [280_016, 280_064, 280_064, 280_064]
     assert not uploads
 
 
@@ -162,7 +164,8 @@ def test_no_result_is_overwritten_by_a_later_call(db, kind):
             result = smooth(inputs[which])
             # Only a view, or a buffer, keeps some of them alive.
             held = [result, result[::-1], memoryview(result[:]), None][form]
-            kept += [(which, form, held)] * (held is not None)
+            if held is not None:
+                kept.append((which, form, held))
         for which, form, held in kept:
             failures.append((np.asarray(held)[:: -1 if form == 1 else 1] != expected[which]).any())
 
@@ -213,14 +216,36 @@ def test_without_page_locked_memory_arrays_are_ordinary(db, device, monkeypatch)
     np.testing.assert_array_equal(smooth(x), smoothed(x))
 
 
-def test_a_search_keeps_a_winner_for_each_kind_of_caller(db, kind, tmp_path):
+# For workers. Of the arrays that a search times, only the direct ones start at a page.
+SCRIPTED_TIMES = """
+from tuner.opencl.runner import Runner
+from tuner.trial import Timing
+
+def call(self, program, plan, arrays, *options, real=Runner.call):
+    real(self, program, plan, arrays, *options)
+    if arrays["x"].ctypes.data % 4096:
+        ms = 90.0 if plan.overlap else 80.0
+    else:
+        ms = 20.0 if plan.overlap else 40.0
+    return lambda: Timing(ms / 2, 0.001, ms / 2)
+
+Runner.call = call
+"""
+
+
+def test_a_search_keeps_a_winner_for_each_kind_of_caller(db, kind, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(SCRIPTED_TIMES)
+    monkeypatch.syspath_prepend(tmp_path)
     space, request = smoothing(), {"device": kind, "size": N}
     result = tuner.search(
         space, memory=["map", "pinned"], set={"chunks": [1, 4]}, trials=3, **request
     )
     host_part = {name: result.direct.config[name] for name in ("chunks", "memory_in", "memory_out")}
     assert {host_part["memory_in"], host_part["memory_out"]} <= {"map", "pinned"}
-    assert result.direct_gain >= 1 and "tuned.empty()" in str(result)
+    # Only a discrete GPU tries chunks for direct arrays.
+    chunks, gain = {"cpu": (1, 2), "dgpu": (4, 4)}[kind.kind]
+    assert (result.best.config["chunks"], host_part["chunks"]) == (1, chunks)
+    assert result.direct_gain == pytest.approx(gain, 1e-3) and "tuned.empty()" in str(result)
     assert sql(db, "SELECT count(*) FROM searches") == [(1,)]
     assert json.loads(sql(db, "SELECT config FROM direct_winners")[0][0]) == result.direct.config
     tuner.export(format="results", device=kind, out=tmp_path / "own.jsonl")

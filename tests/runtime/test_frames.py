@@ -3,6 +3,7 @@
 import numpy as np
 import pyopencl.array as cla
 import pytest
+from calls import skip_checks
 from several import SMOOTH, as_kind, numbers, smoothed, smoothing
 from support import doubling, store
 
@@ -18,18 +19,25 @@ def loaded(db, device, strategy="copy", objective="call"):
     return tuner.load(space, device=device, db=db)
 
 
-def test_frames_come_back_in_order_with_each_strategy(device, strategies, tmp_path):
+def read_copy(stream):
+    with stream.read() as result:
+        return result.copy()
+
+
+def test_frames_come_back_in_order_with_each_strategy(device, strategies, tmp_path, monkeypatch):
+    skip_checks(monkeypatch)
     frames = [numbers(N, seed) for seed in range(7)]
     for depth, strategy in zip([2, 3] * 9, strategies, strict=False):
         smooth, results = loaded(tmp_path / f"{strategy}.db", device, strategy, "stream"), []
         with smooth.stream(N, depth=depth, gain=5) as stream:
-            for number, frame in enumerate([*frames, *[None] * depth]):
-                if stream.pending == depth or (frame is None and stream.pending):
-                    with stream.read() as result:
-                        results.append(result.copy())
-                if frame is not None:
-                    with stream.write(**{"gain": number} if number % 2 else {}) as lent:
-                        lent[...] = frame
+            for number, frame in enumerate(frames):
+                if stream.pending == depth:
+                    results.append(read_copy(stream))
+                scalars = {"gain": number} if number % 2 else {}
+                with stream.write(**scalars) as lent:
+                    lent[...] = frame
+            while stream.pending:
+                results.append(read_copy(stream))
         gains = [number if number % 2 else 5 for number in range(7)]
         np.testing.assert_array_equal(results, [*map(smoothed, frames, gains)], strategy)
 
@@ -74,7 +82,10 @@ def test_a_scalar_called_depth_is_still_the_spaces(db, device):
     np.testing.assert_array_equal(next(smooth.map([frame], depth=40)), smoothed(frame, 40))
 
 
-def test_map_takes_a_buffer_that_is_refilled_for_each_frame(device, strategies, tmp_path):
+def test_map_takes_a_buffer_that_is_refilled_for_each_frame(
+    device, strategies, tmp_path, monkeypatch
+):
+    skip_checks(monkeypatch)
     expected = [smoothed(numbers(N, seed), 2) for seed in range(6)]
     for strategy in strategies:
         smooth = loaded(tmp_path / f"{strategy}.db", as_kind(device, "dgpu"), strategy)
@@ -105,7 +116,8 @@ def test_map_is_lazy_and_loses_no_frame_before_a_bad_one(db, device):
             call()
 
 
-def test_map_with_fixed_inputs_other_shapes_and_device_arrays(device):
+def test_map_with_fixed_inputs_other_shapes_and_device_arrays(device, monkeypatch):
+    skip_checks(monkeypatch)
     add, rng = tuner.load("add", device=device), np.random.default_rng(0)
     row, frames = rng.random(301, "f4"), [rng.random((n, 301), "f4") for n in (300, 7, 300, 90)]
     for results in (

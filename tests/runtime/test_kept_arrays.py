@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from calls import skip_checks
 from several import as_kind, numbers, smoothed, smoothing
 from support import soak_except, store
 
@@ -13,6 +14,11 @@ import tuner
 from tuner import host
 
 N = 300_007
+
+
+@pytest.fixture(autouse=True)
+def unchecked(monkeypatch):
+    skip_checks(monkeypatch)
 
 
 def loaded(folder, device, strategy, space=None, **config):

@@ -1,6 +1,9 @@
+import gc
+import os
 import re
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -8,9 +11,10 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
+from calls import skip_checks
 from operations import is_right
 from scipy import ndimage
-from support import doubling, sql, store
+from support import HELPERS, doubling, sql, store
 
 import tuner
 from tuner.opencl.program import Program
@@ -63,6 +67,24 @@ def test_every_layout_with_every_strategy(device, queue, strategies):
             np.testing.assert_array_equal(image, IMAGE)
 
 
+@pytest.mark.parametrize("start", [Runner.call, Runner.submit])
+def test_a_refused_launch_lets_go_of_the_callers_arrays(device, queue, start):
+    space = tuner.define(**doubling())
+    problem = Problem(space, space.size(), device, "call")
+    plan = problem.plan({**problem.baseline, "memory_in": "use_host", "memory_out": "use_host"})
+    refused = replace(plan, launches=(replace(plan.launches[0], local_size=(2**20,)),))
+    program, runner = Program(queue, plan), Runner(queue, 1)
+    arrays = {buffer.name: np.ones(1000, np.float32) for buffer in plan.buffers}
+    with pytest.raises(tuner.CltuneError, match="work-group limit"):
+        start(runner, program, refused, arrays)
+    watches = [weakref.ref(array) for array in arrays.values()]
+    arrays = {name: array.copy() for name, array in arrays.items()}
+    gc.collect()
+    assert all(watch() is None for watch in watches)
+    runner.submit(program, plan, arrays).wait()
+    np.testing.assert_array_equal(arrays["arg0"], 2)
+
+
 def test_results_are_the_callers_own(convolve):
     first = convolve(IMAGE.astype(">f4"), WEIGHTS)
     out = np.empty_like(IMAGE)
@@ -112,7 +134,8 @@ def test_each_size_gets_its_own_config_and_a_source_is_built_once(device, db):
     assert len(add._placement.main._programs) == 2
 
 
-def test_any_rank_and_a_bounded_cache(device, db):
+def test_any_rank_and_a_bounded_cache(device, db, monkeypatch):
+    skip_checks(monkeypatch)
     store(db, "add", device, "8x8", ({"vec": 4, "memory_out": "use_host"}, 1.0))
     add = tuner.load("add", device=device)
     for shape in [(), (7,), (4096,), (5, 6, 3), *((n, 3) for n in range(1, 90))]:
@@ -120,7 +143,7 @@ def test_any_rank_and_a_bounded_cache(device, db):
         result = add(a, b)
         assert result.shape == shape
         np.testing.assert_array_equal(result, a + b)
-    assert len(add._placement.main.runner.unchunked._memory) <= 12
+    assert len(add._placement.main.runner.unchunked._kept) <= 12
     out = np.zeros((3, 6, 5), np.float32).T
     assert add(np.ones((5, 6, 3), "f4"), np.ones((5, 6, 3), "f4"), out=out) is out
     np.testing.assert_array_equal(out, 2)
@@ -163,7 +186,8 @@ def test_device_arrays_that_cannot_be_used_are_named(queue, convolve, tuned_db):
 
 
 @pytest.mark.parametrize("chunks", [1, 4])
-def test_a_stream_lends_its_arrays(device, strategies, tmp_path, chunks):
+def test_a_stream_lends_its_arrays(device, strategies, tmp_path, chunks, monkeypatch):
+    skip_checks(monkeypatch)
     for strategy in strategies:
         db, host = tmp_path / strategy, {"memory_in": strategy, "memory_out": strategy}
         config = {**WINDOWED, **host, "chunks": chunks}
@@ -236,20 +260,23 @@ def test_exact_refuses_and_tune_fills_the_gap(db):
 def test_an_array_kept_past_its_stream_is_still_memory(device, strategies, tmp_path):
     for strategy in strategies:
         host = {"memory_in": strategy, "memory_out": strategy}
-        store(tmp_path / strategy, "add", device, "4096x4096", (host, 1.0))
+        store(tmp_path / strategy, "add", device, "512x512", (host, 1.0), objective="stream")
     script = f"""
-import gc, tuner
+import gc, pytest, tuner
+from calls import skip_checks
+skip_checks(pytest.MonkeyPatch())
 for strategy in {strategies}:
     add = tuner.load("add", device={device.index}, db={str(tmp_path)!r} + "/" + strategy)
-    with add.stream("4096x4096") as stream:
+    with add.stream("512x512") as stream:
         with stream.write() as (a, b):
             a[...] = b[...] = 1
         with stream.read() as out:
             pass
     del add, stream
     gc.collect()
-    a.max(), out.max()
-    print(strategy)
+    print(strategy, a.max(), out.max())
 """
-    printed = subprocess.run([sys.executable, "-Pc", script], capture_output=True, text=True).stdout
-    assert printed.split() == strategies
+    # glibc then unmaps such a block when it is freed, so that reading it would crash.
+    env = {**os.environ, "MALLOC_MMAP_THRESHOLD_": "65536", "PYTHONPATH": str(HELPERS)}
+    printed = subprocess.check_output([sys.executable, "-Pc", script], env=env, text=True)
+    assert printed.splitlines() == [f"{strategy} 1.0 2.0" for strategy in strategies]

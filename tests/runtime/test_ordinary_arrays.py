@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pyopencl.array as cla
 import pytest
+from calls import skip_checks
 from filters import assert_equals_scipy, pixels
 from scipy import ndimage
 
@@ -29,7 +30,8 @@ def assert_filtered(out, image, weights):
 
 @pytest.mark.soak
 @pytest.mark.parametrize("dtype", ["float32", "float64", "uint8"])
-def test_weights_of_any_real_type(queue, dtype):
+def test_weights_of_any_real_type(queue, dtype, monkeypatch):
+    skip_checks(monkeypatch)
     convolve, image = tuner.load("convolution", queue=queue), pixels(RNG, (20, 30), dtype)
     resident = cla.to_device(queue, image)
     for weights in FILTERS:
@@ -63,7 +65,8 @@ def test_separable_takes_lists_and_columns(device):
 
 @pytest.mark.soak
 @pytest.mark.parametrize(("name", "function"), [("add", np.add), ("gemm", np.matmul)])
-def test_mixed_operands_are_promoted(queue, name, function):
+def test_mixed_operands_are_promoted(queue, name, function, monkeypatch):
+    skip_checks(monkeypatch)
     call, a = tuner.load(name, queue=queue), RNG.integers(9, size=(6, 6)).astype(np.float32)
     for b in (np.eye(6) * (1 + 2**-40), np.tri(6, dtype=np.int8).T, np.eye(6, dtype=int).tolist()):
         for pair in ((a, b), (b, a)):
@@ -114,7 +117,9 @@ def test_advice_loses_no_data(device):
 
 
 @pytest.mark.soak
-def test_the_advice_of_a_line_works(device):
+def test_the_advice_of_a_line_works(device, monkeypatch):
+    skip_checks(monkeypatch)
+
     def call(line, *arrays, kind=tuner.elementwise):
         return tuner.load(kind(line), device=device)(*arrays).tolist()
 

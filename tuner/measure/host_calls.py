@@ -3,8 +3,7 @@
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from time import perf_counter
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,10 @@ import numpy as np
 from tuner import host
 from tuner.errors import MismatchError
 from tuner.objective import Objective
-from tuner.opencl.memory import STRATEGIES
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
+from tuner.opencl.strategies import STRATEGIES
+from tuner.opencl.timer import wall_ms
 from tuner.space.criterion import Criterion
 from tuner.space.fields import has_floats, scale_floats
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
@@ -29,6 +29,8 @@ def as_numpy_aligns(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 
 class HostCalls:
+    """Times and checks whole calls, on arrays that `empty` allocates."""
+
     def __init__(
         self,
         runner: Runner,
@@ -44,7 +46,8 @@ class HostCalls:
         self._inputs, self._criterion = inputs, criterion
         self._outputs = [b for b in buffers if b.is_output and criterion.covers(b.name)]
         self._arrays = {b.name: empty(b.shape, b.dtype) for b in buffers}
-        self._halved, self._keeps = False, objective != "first-call"
+        self._keeps_buffers = objective != "first-call"
+        self._halved = False
 
     def run(self, program: Program, plan: Plan, stepwise: bool = False) -> Timing:
         """Times one call. The inputs differ from the previous call's, so no cache can be reused."""
@@ -66,17 +69,15 @@ class HostCalls:
         else:
             # Integers may be indices. So the other data is transferred, but no kernel runs on it.
             for name, original in self._inputs.items():
-                parts = (
-                    array.reshape(-1).view(np.uint8) for array in (original, self._arrays[name])
-                )
-                host.in_parts(np.invert, *parts)
-            self._runner.call(program, _without_launches(plan), self._arrays, self._keeps)
+                host.in_parts(np.invert, _bytes_of(original), _bytes_of(self._arrays[name]))
+            self._runner.call(program, _without_launches(plan), self._arrays, self._keeps_buffers)
         if plan.overlap or not can_vary:
             # Here, a value that the plan never writes could still be right from an earlier plan.
             self._runner.spoil_outputs(plan)
         outputs = {buffer.name: self._arrays[buffer.name] for buffer in self._outputs}
-        for name in (buffer.name for buffer in self._outputs if buffer.role == "out"):
-            self._criterion.poison(name, outputs[name])
+        for buffer in self._outputs:
+            if buffer.role == "out":
+                self._criterion.poison(buffer.name, outputs[buffer.name])
         self._write_inputs(halved=False)
         timing = self._call(program, plan, keep_outputs=True)
         if error := self._criterion.error(outputs):
@@ -99,43 +100,61 @@ class HostCalls:
         self, program: Program, plan: Plan, keep_outputs: bool, stepwise: bool = False
     ) -> Timing:
         self._heartbeat()
-        if self._objective != "stream":
-            return self._runner.call(program, plan, self._arrays, self._keeps, stepwise)()
-        # The host's time that does not count, while it reads and while it writes.
-        own_ms, plain_ms = [0.0, 0.0], self._plain_work_ms
-        strategies = {buffer.name: plan.memory(buffer) for buffer in plan.buffers}
+        if self._objective == "stream":
+            return self._frame(program, plan, keep_outputs, stepwise)
+        timer = self._runner.call(program, plan, self._arrays, self._keeps_buffers, stepwise)
+        return timer()
 
-        def visit(writes: bool, name: str, lent: Array) -> None:
-            ms = self._work_ms(name, lent, writes, keep_outputs)
-            is_plain = plan.overlap or STRATEGIES[strategies[name]].lends_plain
-            own_ms[writes] += ms if is_plain else min(ms, plain_ms[name, writes])
+    def _frame(self, program: Program, plan: Plan, keep_outputs: bool, stepwise: bool) -> Timing:
+        """Times a stream's frame, in which the host writes and reads every byte.
 
-        write, read = partial(visit, True), partial(visit, False)
+        That work counts against a strategy only where it takes longer than in ordinary memory.
+        """
+        plain_write_ms, plain_read_ms = self._plain_work_ms
+        write_ms: dict[str, float] = {}
+        read_ms: dict[str, float] = {}
+
+        def write(name: str, lent: Array) -> None:
+            write_ms[name] = wall_ms(host.copy, lent, self._arrays[name])
+
+        def read(name: str, lent: Array) -> None:
+            if keep_outputs:
+                read_ms[name] = wall_ms(host.copy, self._arrays[name], lent)
+            else:
+                read_ms[name] = wall_ms(_read_all, lent)
+
         timing = self._runner.stream(program, plan, write, read, stepwise)
-        upload_ms, download_ms = timing.upload_ms - own_ms[True], timing.download_ms - own_ms[False]
+        upload_ms = timing.upload_ms - _not_counted_ms(plan, write_ms, plain_write_ms)
+        download_ms = timing.download_ms - _not_counted_ms(plan, read_ms, plain_read_ms)
         return Timing(max(upload_ms, 0.0), timing.kernel_ms, max(download_ms, 0.0))
 
-    def _work_ms(self, name: str, lent: Array, writes: bool, keeps: bool = False) -> float:
-        """Writes or reads every byte, as the host of a stream does."""
-        started = perf_counter()
-        if writes:
-            host.copy(lent, self._arrays[name])
-        elif keeps:
-            host.copy(self._arrays[name], lent)
-        else:
-            host.in_parts(np.max, lent.reshape(-1).view(np.uint8))
-        return (perf_counter() - started) * 1e3
-
     @cached_property
-    def _plain_work_ms(self) -> dict[tuple[str, bool], float]:
-        """Only what a driver's memory costs the host beyond this counts against a strategy."""
-        times = {}
+    def _plain_work_ms(self) -> tuple[dict[str, float], dict[str, float]]:
+        """How long the host takes to write each buffer in ordinary memory, and to read it."""
+        write_ms, read_ms, runs = {}, {}, range(_PLAIN_RUNS)
         for name, array in self._arrays.items():
             plain = host.page_aligned(array.shape, array.dtype)
-            for writes in (True, False):
-                runs = [self._work_ms(name, plain, writes) for _ in range(_PLAIN_RUNS)]
-                times[name, writes] = statistics.median(runs)
-        return times
+            write_ms[name] = statistics.median(wall_ms(host.copy, plain, array) for _ in runs)
+            read_ms[name] = statistics.median(wall_ms(_read_all, plain) for _ in runs)
+        return write_ms, read_ms
+
+
+def _not_counted_ms(plan: Plan, work_ms: dict[str, float], plain_ms: dict[str, float]) -> float:
+    """The part of the host's work that ordinary memory would cost too."""
+    total = 0.0
+    for buffer in plan.buffers:
+        if (ms := work_ms.get(buffer.name)) is not None:
+            is_plain = plan.overlap or STRATEGIES[plan.memory(buffer)].lends_plain
+            total += ms if is_plain else min(ms, plain_ms[buffer.name])
+    return total
+
+
+def _read_all(array: Array) -> None:
+    host.in_parts(np.max, _bytes_of(array))
+
+
+def _bytes_of(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
 
 
 def _without_launches(plan: Plan) -> Plan:

@@ -19,11 +19,11 @@ from tuner import host
 from tuner.space.plan import Array
 from tuner.system import forks, machine
 
-_BYTE = np.dtype("uint8")
+BYTE = np.dtype("uint8")
 # A result with fewer elements is an ordinary array.
 LEAST_RESULT_COUNT = 2**16 + 1
 # Locking 32 MiB takes 18 ms on an H100. So a program that keeps its results soon gets plain ones.
-MOST_RESULTS, MOST_POOL_BYTES = 64, 2**30
+MOST_RESULTS, MOST_POOLBYTES = 64, 2**30
 _MOST_IDLE_BLOCKS = 16
 
 
@@ -33,13 +33,8 @@ class _Block(NamedTuple):
     is_locked: bool
 
 
-class _Returned(NamedTuple):
-    block: _Block
-    is_result: bool
-
-
 class _Lease:
-    """Lends a block to one array and its views. With the last of them, it goes back to its pool."""
+    """Lends a block to one array and its views. When all are freed, the pool gets it back."""
 
     __slots__ = ("__array_interface__", "__weakref__", "block", "is_result", "nbytes", "pool")
 
@@ -60,7 +55,7 @@ class _Lease:
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # At exit, the module's names may be gone already.
         if self.pool and not is_finalizing():
-            self.pool.take_back(_Returned(self.block, self.is_result))
+            self.pool.take_back(self.block, self.is_result)
 
 
 def _lease_of(array: Array) -> _Lease | None:
@@ -81,7 +76,7 @@ def padded_bytes(array: Array) -> Array:
     if lease is None:
         return array
     start = host.address(array) - host.address(lease.block.memory)
-    # The bytes after an inner view belong to another.
+    # The bytes after a view in the middle of an array belong to other elements.
     is_last = start + array.nbytes == lease.nbytes
     return lease.block.memory[start : start + padded(array.nbytes)] if is_last else array
 
@@ -100,7 +95,7 @@ def _locked_block(queue: cl.CommandQueue, nbytes: int) -> _Block:
     whole = padded(nbytes) + machine.PAGE
     buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, whole)
     access: Any = cl.map_flags.READ | cl.map_flags.WRITE
-    mapping = cl.enqueue_map_buffer(queue, buffer, access, 0, (whole,), _BYTE)[0]
+    mapping = cl.enqueue_map_buffer(queue, buffer, access, 0, (whole,), BYTE)[0]
     return _Block(mapping[-host.address(mapping) % machine.PAGE :][: padded(nbytes)], True)
 
 
@@ -108,24 +103,24 @@ class Pool:
     """Hands out direct arrays for one device, and reuses the memory of those that are gone."""
 
     def __init__(self, queue: cl.CommandQueue, locks: bool) -> None:
-        # Its own queue, so that mapping a block does not wait for an application's kernels.
+        # The pool has its own queue, so that mapping a block does not wait for a user's kernels.
         self._queue = cl.CommandQueue(queue.context, queue.device)
         # Intel's CPU runtime frees a context even while a queue still uses it.
         self._context = queue.context
-        self.locks, self._forks = locks, machine.forks()
+        self._locks, self._forks = locks, machine.forks()
         # NVIDIA also takes as much device memory as it locks.
         room = min(queue.device.global_mem_size, machine.physical_memory())
-        self._most_locked, self._most_pooled = room // 2, min(MOST_POOL_BYTES, room // 8)
+        self._most_locked, self._most_pooled = room // 2, min(MOST_POOLBYTES, room // 8)
         self._lock = threading.Lock()
         # Garbage collection can return a block at any time, even while this thread has the lock.
-        self._returned: deque[_Returned] = deque()
+        self._returned: deque[tuple[_Block, bool]] = deque()
         self._idle: list[_Block] = []
         self._locked_bytes = self._result_bytes = self._results = 0
 
     def holds(self, array: Array) -> bool:
         """Whether the array is direct for this device."""
         lease = None if array.base is None else _lease_of(array)
-        return lease is not None and (lease.block.is_locked or not self.locks)
+        return lease is not None and (lease.block.is_locked or not self._locks)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], is_result: bool = False) -> Array:
         """Past the limits, the array is an ordinary one."""
@@ -146,6 +141,9 @@ class Pool:
             forks.keep_private(lease)
         return lease.array(shape, dtype)
 
+    def empty_result(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        return self.empty(shape, dtype, is_result=True)
+
     def _block(self, nbytes: int, is_result: bool) -> _Block | None:
         # Rounded up by at most an eighth, so that a block can serve similar sizes.
         step = max(machine.PAGE, 1 << max(nbytes.bit_length() - 4, 0))
@@ -154,11 +152,11 @@ class Pool:
         if is_result and is_full:
             return None
         sizes = [block.memory.size for block in self._idle]
-        if fitting := [(own, -at) for at, own in enumerate(sizes) if size <= own <= 2 * size]:
-            # Of equal ones the latest, which may still be in a cache.
-            return self._idle.pop(-min(fitting)[1])
-        if not self.locks:
-            return _Block(host.page_aligned((size,), _BYTE), False)
+        if fitting := [at for at, own in enumerate(sizes) if size <= own <= 2 * size]:
+            # Take the smallest. Of equal blocks take the latest, which may still be in a cache.
+            return self._idle.pop(min(reversed(fitting), key=sizes.__getitem__))
+        if not self._locks:
+            return _Block(host.page_aligned((size,), BYTE), False)
         if self._locked_bytes + size > self._most_locked:
             return None
         try:
@@ -168,8 +166,8 @@ class Pool:
         self._locked_bytes += size
         return block
 
-    def take_back(self, returned: _Returned) -> None:
-        self._returned.append(returned)
+    def take_back(self, block: _Block, is_result: bool) -> None:
+        self._returned.append((block, is_result))
         # A forked child must not call the driver.
         if machine.forks() == self._forks and self._lock.acquire(blocking=False):
             try:
@@ -180,15 +178,20 @@ class Pool:
     def _sort_returned(self) -> None:
         while self._returned:
             block, is_result = self._returned.popleft()
-            self._result_bytes -= is_result * block.memory.size
-            self._results -= is_result
+            if is_result:
+                self._result_bytes -= block.memory.size
+                self._results -= 1
             if block.memory.size > self._most_pooled:
-                self._locked_bytes -= self.locks * block.memory.size
+                self._drop(block)
             else:
                 self._idle.append(block)
         idle = self._idle
-        while idle[_MOST_IDLE_BLOCKS:] or sum(x.memory.size for x in idle) > self._most_pooled:
-            self._locked_bytes -= self.locks * idle.pop(0).memory.size
+        while len(idle) > _MOST_IDLE_BLOCKS or sum(x.memory.size for x in idle) > self._most_pooled:
+            self._drop(idle.pop(0))
+
+    def _drop(self, block: _Block) -> None:
+        if block.is_locked:
+            self._locked_bytes -= block.memory.size
 
 
 _pools: "weakref.WeakValueDictionary[object, Pool]" = weakref.WeakValueDictionary()

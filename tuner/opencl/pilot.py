@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from tuner.errors import VariantError
 from tuner.space.plan import LaunchPlan, Plan
-from tuner.system.watchdog import gpu_limit_seconds
+from tuner.system import native
 
 # On a part of its grid, such a kernel may do all of the work, or wait for a group that never runs.
 _NEEDS_ITS_GRID = re.compile(r"\b(get_global_size|get_num_groups|atom(ic)?_\w+|volatile)\b")
@@ -29,8 +29,8 @@ def limit_seconds(device: cl.Device) -> float:
         return math.inf
     with suppress(cl.Error, AttributeError):
         has_limit = device.kernel_exec_timeout_nv
-        return min(gpu_limit_seconds(), _NVIDIA_SECONDS) if has_limit else math.inf
-    return gpu_limit_seconds()
+        return min(native.gpu_limit_seconds(), _NVIDIA_SECONDS) if has_limit else math.inf
+    return native.gpu_limit_seconds()
 
 
 def require_in_time(
@@ -60,8 +60,10 @@ def _foreseen_seconds(
     group = launch.local_size or tuple(math.gcd(length, 64) for length in grid)
     axis = max(range(len(grid)), key=lambda each: grid[each] // group[each])
     groups = grid[axis] // group[axis]
-    count, before = min(groups // _GROWTH, _FIRST_GROUPS) or min(groups - 1, 1), math.inf
-    while count:
+    if groups <= 1:
+        return 0
+    count, before = max(min(groups // _GROWTH, _FIRST_GROUPS), 1), math.inf
+    while True:
         part_of_the_grid = (*grid[:axis], count * group[axis], *grid[axis + 1 :])
         part = replace(launch, global_size=part_of_the_grid, repeat=1)
         seconds = seconds_of(part)
@@ -75,4 +77,3 @@ def _foreseen_seconds(
         if whole < allowed or is_busy or larger <= 1.2 * count:
             return whole
         count, before = larger, whole
-    return 0

@@ -1,4 +1,4 @@
-"""Builds a plan's source, checks the kernels' arguments, and launches the kernels."""
+"""Builds a plan's source and launches its kernels, with the images that they need."""
 
 import re
 import threading
@@ -6,103 +6,45 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from tuner.errors import CltuneError, SignatureError, VariantError
-from tuner.opencl import images, signature
-from tuner.opencl.images import Objects
-from tuner.space.fields import field_names
+from tuner.opencl import launch_checks
+from tuner.opencl.strategies import wrap
 from tuner.space.formula import Scalars
-from tuner.space.plan import Array, Choice, ImagePlan, LaunchPlan, LocalBytes, Plan, SamplerPlan
+from tuner.space.images import ORDERS, ImageFormat, image_format
+from tuner.space.plan import (
+    Array,
+    BufferPlan,
+    Choice,
+    ImagePlan,
+    LaunchPlan,
+    LocalBytes,
+    Plan,
+    SamplerPlan,
+)
 from tuner.space.source import locate
 from tuner.trial import Status
 
+# The driver's memory objects for a plan. A key is a buffer's name or an `ImagePlan`.
+Objects = Mapping[Any, Any]
+
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.INVALID_BUFFER_SIZE)
-
-
-@contextmanager
-def failing_as(status: Status) -> Iterator[None]:
-    """Turns the driver's errors into a status. After one, the context cannot be trusted."""
-    try:
-        yield
-    except cl.Error as error:
-        actual = "launch_error" if error.code in _OUT_OF_MEMORY else status
-        raise VariantError(actual, str(error), tainted=True) from None
-
-
-_INFO = cl.kernel_work_group_info
+_INFO, _FLAGS = cl.kernel_work_group_info, cl.mem_flags
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
 _enqueue = cl.enqueue_nd_range_kernel
-# pyopencl's stubs leave it out of what `set_arg` takes.
+# By pyopencl's type stubs, `set_arg` does not take a `LocalMemory`.
 _LocalMemory: Any = cl.LocalMemory
-# What pyopencl's own calls use. `set_arg` tries other types first, which takes 10 µs.
+# pyopencl's own calls use this. `set_arg` tries other types first, which takes 10 µs.
 _set_bytes: Any = cl.Kernel._set_arg_buf  # type: ignore[attr-defined]
 # In pyopencl 2026.1, `set_arg` refuses None.
 _set_null: Any = cl.Kernel._set_arg_null  # type: ignore[attr-defined]
-# A driver keeps memory for each launch that waits. So a long run waits after each so many.
+# A driver keeps memory for each launch that waits. So a long run queues at most this many.
 _MOST_QUEUED = 4096
-
-
-class Span(list[cl.Event]):
-    """The first and the last event of a run. Its time includes the gaps between its launches."""
-
-
-def build(context: cl.Context, source: str, options: Sequence[str] = ()) -> dict[str, cl.Kernel]:
-    """Returns the source's kernels by name."""
-    try:
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            # No pyopencl cache: it drops the argument info, and a killed worker leaves it locked.
-            program = cl.Program(context, source)
-            program.build(["-w", *options], cache_dir=False)  # type: ignore[arg-type]
-        # Apple's driver compiles for the GPU only here, and may fail with INVALID_KERNEL.
-        return {kernel.function_name: kernel for kernel in program.all_kernels()}
-    except cl.Error as error:
-        raise VariantError("compile_error", first_message(str(error), source)) from None
-    except OSError as error:
-        raise CltuneError(
-            f"pyopencl cannot write its cache in {error.filename}: {error.strerror}. "
-            "Set HOME to a folder that you can write, or set PYOPENCL_NO_CACHE=1."
-        ) from None
-
-
-def run_once(
-    queue: cl.CommandQueue, kernel: cl.Kernel, arrays: Sequence[Array], items: int
-) -> Array:
-    """Runs a kernel on copies of the arrays, in groups of one. Returns what the last then holds."""
-    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    buffers = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays]
-    for position, buffer in enumerate(buffers):
-        kernel.set_arg(position, buffer)
-    cl.enqueue_nd_range_kernel(queue, kernel, (items,), (1,))
-    result = np.empty_like(arrays[-1])
-    cl.enqueue_copy(queue, result, buffers[-1])
-    return result
-
-
-def kernel_time(event_ms: float, wall_ms: float, resident: bool) -> float:
-    """Returns the events' time if it is plausible, and otherwise the wall clock's.
-
-    Even a good timer can get a single run wrong. With resident data the kernel takes nearly all of
-    the wall time, so a much shorter event time is rejected too.
-    """
-    too_short = resident and wall_ms > 2 and event_ms < wall_ms / 20
-    return wall_ms if event_ms <= 0 or event_ms > wall_ms or too_short else event_ms
-
-
-def device_ms(events: Sequence[Any]) -> float:
-    """The sum of the events' durations, or zero if the timer missed one."""
-    if isinstance(events, Span):
-        return max(events[-1].profile.end - events[0].profile.start, 0) / 1e6
-    # Several times faster than `event.profile`.
-    spans = [e.get_profiling_info(_END) - e.get_profiling_info(_START) for e in events]
-    return float(sum(spans)) / 1e6 if min(spans) > 0 else 0.0
-
-
-def queued_ms(event: Any) -> float:
-    return float(event.get_profiling_info(_START) - event.get_profiling_info(_QUEUED)) / 1e6
 
 
 class Program:
@@ -112,7 +54,9 @@ class Program:
         self._queue = queue
         # The last run's time by its events, and by the wall clock.
         self.event_ms = self.wall_ms = 0.0
+        # A kernel object holds its arguments, and the threads of a chunked call share it.
         self._lock = threading.Lock()
+        # For each kernel, the launch whose constant arguments it has.
         self._last: dict[str, LaunchPlan] = {}
         self._samplers: dict[SamplerPlan, cl.Sampler] = {}
         self._scalars: Scalars = {}
@@ -123,81 +67,37 @@ class Program:
 
     def given(self, scalars: Scalars) -> "Program":
         """The same kernels, which run with these values in place of a plan's defaults."""
-        return self._with(_scalars=scalars)
+        other = self._copy()
+        other._scalars = scalars
+        return other
 
     def pitched(self, pitches: Mapping[str, int]) -> "Program":
         """The same kernels, for buffers whose rows are so many elements apart."""
-        return self._with(_pitches=pitches)
+        other = self._copy()
+        other._pitches = pitches
+        return other
 
-    def _with(self, **changes: object) -> "Program":
+    def _copy(self) -> "Program":
+        # `copy.copy` would add microseconds to a call.
         other = object.__new__(Program)
-        other.__dict__ = {**self.__dict__, **changes}
+        other.__dict__ = self.__dict__.copy()
         return other
 
     def check(self, plan: Plan) -> None:
         """Refuses a plan that would make the driver abort, or fail with an unclear error."""
-        with self._lock:
-            self._last.clear()
-            self._check(plan)
-
-    def _check(self, plan: Plan) -> None:
         device = self._queue.device
-        images.require_support(self._queue, plan)
-        for launch in plan.launches:
-            kernel = self._kernels.get(launch.kernel)
-            if kernel is None:
-                names = ", ".join(self._kernels) or "none"
-                message = f"The source has no kernel {launch.kernel!r}. Its kernels: {names}."
-                raise SignatureError("launch_error", message)
-            signature.check_signature(kernel, launch, plan)
-            # The driver counts `__local` arguments too. They may still be set for another plan.
-            for position, argument in enumerate(launch.args):
-                if isinstance(argument, LocalBytes):
-                    kernel.set_arg(position, _LocalMemory(argument.nbytes))
-            used = kernel.get_work_group_info(_INFO.LOCAL_MEM_SIZE, device)
-            if used > device.local_mem_size:
-                raise VariantError(
-                    "launch_error",
-                    f"{launch.kernel} needs {used} bytes of local memory, and the device has "
-                    f"{device.local_mem_size}. State local_bytes to leave such configs out.",
-                )
+        with self._lock:
+            # The check sets the `__local` arguments.
+            self._last.clear()
+            _require_image_support(self._queue, plan)
+            for launch in plan.launches:
+                launch_checks.check_launch(self._kernels, launch, plan, device)
 
     def check_structs(self, plan: Plan, known: set[tuple[str, int]]) -> None:
         """Asks the compiler for the layout of each struct, unless that is `known` to be right."""
-        for launch in plan.launches:
-            for parameter in signature.parameters(self._kernels[launch.kernel], launch, plan):
-                dtype, c_type = signature.struct_of(parameter, plan), parameter.c_type.rstrip("* ")
-                if dtype is None or (c_type, dtype.itemsize) in known:
-                    continue
-                if fault := self._layout_fault(c_type, dtype, plan):
-                    raise SignatureError(
-                        "launch_error",
-                        f"{parameter.label}. {fault} OpenCL aligns each field to its size, and a "
-                        "vector to its whole size. Give the dtype the struct's order and "
-                        "align=True, or offsets and an itemsize.",
-                    )
-                known.add((c_type, dtype.itemsize))
+        launch_checks.check_structs(self._kernels, plan, known, partial(self._evaluated, plan))
 
-    def _layout_fault(self, c_type: str, dtype: np.dtype[Any], plan: Plan) -> str:
-        # The offsets can be compared only if the dtype has the struct's own names.
-        names = [name for name in field_names(dtype) if name.isascii() and name.isidentifier()]
-        places = [f"(char *)&cltune_struct.{name} - (char *)&cltune_struct" for name in names]
-        size_of = f"sizeof({c_type})"
-        size, *offsets = (
-            self._evaluated([size_of, *places], c_type, plan)
-            or self._evaluated([size_of], c_type, plan)
-            or [0]
-        )
-        # One element of the dtype may hold several structs.
-        if size and dtype.itemsize % size:
-            return f"That struct has {size} bytes, and the dtype has {dtype.itemsize}."
-        assert dtype.fields
-        for name, offset in zip(names, offsets, strict=False):
-            if (own := dtype.fields[name][1]) != offset:
-                return f"That struct has {name} at byte {offset}, and the dtype at byte {own}."
-        return ""
-
-    def _evaluated(self, expressions: Sequence[str], c_type: str, plan: Plan) -> list[int]:
+    def _evaluated(self, plan: Plan, c_type: str, expressions: Sequence[str]) -> list[int]:
         """Their values, where `cltune_struct` has that type. Empty if they do not compile."""
         body = "".join(f"cltune_values[{at}] = {text}; " for at, text in enumerate(expressions))
         kernel = "__kernel void cltune_layout(__global uint *cltune_values)"
@@ -206,7 +106,8 @@ class Program:
             built = build(self._queue.context, source, plan.options)["cltune_layout"]
         except VariantError:
             return []
-        return [*map(int, run_once(self._queue, built, [np.zeros(len(expressions), "u4")], 1))]
+        values = run_once(self._queue, built, [np.zeros(len(expressions), "u4")], 1)
+        return [int(value) for value in values]
 
     def run(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> float:
         """Runs all launches on resident data, waits, and returns their device time in ms."""
@@ -219,38 +120,49 @@ class Program:
 
     def enqueue(self, queue: cl.CommandQueue, plan: Plan, memory: Objects) -> list[cl.Event]:
         """Enqueues all launches. The queue must be in order."""
-        events: list[cl.Event] = []
         scalars = {**plan.scalars, **self._scalars} if self._scalars else plan.scalars
-        is_given = self._scalars or self._pitches
-        if not (is_plain := plan.is_plain):
-            # A wrong count must be refused before any array has changed.
-            counts = iter([launch.count(scalars) for launch in plan.launches])
-        # A kernel object holds its arguments, and the threads of a chunked call share it.
+        if not plan.is_plain:
+            return self._enqueue_repeats(queue, plan, memory, scalars)
+        events = []
         with self._lock:
             for launch in plan.launches:
-                if not (count := is_plain or next(counts)):
-                    continue
-                kernel = self._kernels[launch.kernel]
                 try:
-                    if self._last.get(launch.kernel) is not launch:
-                        self._set_values(kernel, launch)
-                    if is_given or launch.kernel in self._changed:
-                        self._set_call_values(kernel, launch, scalars)
-                    for position, name in launch.memory_arguments:
-                        kernel.set_arg(position, memory[name])
-                    if is_plain:
-                        events.append(
-                            _enqueue(queue, kernel, launch.global_size, launch.local_size)
-                        )
-                    else:
+                    kernel = self._kernel_for(launch, memory, scalars)
+                    events.append(_enqueue(queue, kernel, launch.global_size, launch.local_size))
+                except cl.Error as error:
+                    raise self._refusal(error, launch) from None
+        return events
+
+    def _enqueue_repeats(
+        self, queue: cl.CommandQueue, plan: Plan, memory: Objects, scalars: Scalars
+    ) -> list[cl.Event]:
+        # A wrong count must be refused before any array has changed.
+        counts = [launch.count(scalars) for launch in plan.launches]
+        events: list[cl.Event] = []
+        with self._lock:
+            for launch, count in zip(plan.launches, counts, strict=True):
+                try:
+                    if count:
+                        kernel = self._kernel_for(launch, memory, scalars)
                         _repeat(queue, kernel, launch, memory, scalars, count, events)
                 except cl.Error as error:
-                    raise self._refusal(error, kernel, launch) from None
-        if is_plain or not plan.repeats:
+                    raise self._refusal(error, launch) from None
+        if not plan.repeats:
             return events
         return Span([events[0], events[-1]] if events else [cl.enqueue_marker(queue)])
 
-    def _set_values(self, kernel: cl.Kernel, launch: LaunchPlan) -> None:
+    def _kernel_for(self, launch: LaunchPlan, memory: Objects, scalars: Scalars) -> cl.Kernel:
+        """Returns the launch's kernel. Sets only the arguments that may have changed."""
+        kernel = self._kernels[launch.kernel]
+        if self._last.get(launch.kernel) is not launch:
+            self._set_constants(kernel, launch)
+        if self._scalars or self._pitches or launch.kernel in self._changed:
+            self._set_call_values(kernel, launch, scalars)
+        for position, name in launch.memory_arguments:
+            kernel.set_arg(position, memory[name])
+        return kernel
+
+    def _set_constants(self, kernel: cl.Kernel, launch: LaunchPlan) -> None:
         self._last.pop(launch.kernel, None)
         for position, argument in enumerate(launch.args):
             if isinstance(argument, np.generic):
@@ -281,15 +193,15 @@ class Program:
             self._samplers[modes] = sampler
         return self._samplers[modes]
 
-    def _refusal(self, error: cl.Error, kernel: cl.Kernel, launch: LaunchPlan) -> VariantError:
+    def _refusal(self, error: cl.Error, launch: LaunchPlan) -> VariantError:
+        kernel, device = self._kernels[launch.kernel], self._queue.device
         # This limit only explains a refusal. NVIDIA launches larger groups than it reports.
-        required = kernel.get_work_group_info(_INFO.COMPILE_WORK_GROUP_SIZE, self._queue.device)
-        most = kernel.get_work_group_info(_INFO.WORK_GROUP_SIZE, self._queue.device)
-        limit = (
-            f"{launch.kernel} requires the work-group size {tuple(required)}"
-            if any(required)
-            else f"The work-group limit of {launch.kernel} is {most}"
-        )
+        required = kernel.get_work_group_info(_INFO.COMPILE_WORK_GROUP_SIZE, device)
+        most = kernel.get_work_group_info(_INFO.WORK_GROUP_SIZE, device)
+        if any(required):
+            limit = f"{launch.kernel} requires the work-group size {tuple(required)}"
+        else:
+            limit = f"The work-group limit of {launch.kernel} is {most}"
         return VariantError("launch_error", f"{error}. {limit}.")
 
 
@@ -303,11 +215,10 @@ def _repeat(
     events: list[cl.Event],
 ) -> None:
     """Runs a launch `count` times, each between the copies into and out of its images."""
-    args = [*launch.args]
-    varying = [
-        (position, x, (x.index if isinstance(x, Choice) else x).by_iteration(scalars))
-        for position, x in launch.iteration_arguments
-    ]
+    args, varying = list(launch.args), []
+    for position, argument in launch.iteration_arguments:
+        formula = argument.index if isinstance(argument, Choice) else argument
+        varying.append((position, argument, formula.by_iteration(scalars)))
     for iteration in range(count):
         for position, argument, value_at in varying:
             if isinstance(argument, Choice):
@@ -315,18 +226,138 @@ def _repeat(
                 kernel.set_arg(position, memory[args[position]])
             else:
                 _set_bytes(kernel, position, value_at(iteration).tobytes())
-        used = launch.images and [*dict.fromkeys(x for x in args if isinstance(x, ImagePlan))]
-        if used:
-            events += (images.load(queue, image, memory) for image in used if image.loads)
+        if launch.images:
+            images = dict.fromkeys(x for x in args if isinstance(x, ImagePlan))
+            events += [load_image(queue, image, memory) for image in images if image.loads]
         events.append(_enqueue(queue, kernel, launch.global_size, launch.local_size))
-        if used:
-            events += (images.store(queue, image, memory) for image in used if image.stores)
+        if launch.images:
+            events += [_store_image(queue, image, memory) for image in images if image.stores]
         if len(events) > _MOST_QUEUED:
             events[_MOST_QUEUED // 2].wait()
             del events[1 : _MOST_QUEUED // 2]
 
 
-# Reading a compiler's log
+# Images, and the copies between them and their buffers
+
+
+class Images:
+    """Creates a plan's image objects, and keeps them until a plan needs different ones."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self._context = queue.context
+        self._kept: dict[tuple[ImagePlan, BufferPlan], cl.Image] = {}
+
+    def added_to(self, plan: Plan, buffers: Objects) -> Objects:
+        if not plan.images:
+            return buffers
+        self._kept = {
+            (image, buffer): self._kept.get((image, buffer)) or self._create(image, buffer)
+            for image, buffer in plan.images.items()
+        }
+        return {**buffers, **{image: each for (image, _), each in self._kept.items()}}
+
+    def _create(self, image: ImagePlan, buffer: BufferPlan) -> cl.Image:
+        form, access = image_format(image, buffer), getattr(_FLAGS, image.access)
+        return cl.create_image(self._context, access, _cl_format(form), form.region)
+
+
+def load_image(queue: cl.CommandQueue, image: ImagePlan, memory: Objects) -> cl.Event:
+    with _pixels(queue, image, memory, writes=False) as (pixels, place):
+        return cl.enqueue_copy(queue, memory[image], pixels, **place)
+
+
+def _store_image(queue: cl.CommandQueue, image: ImagePlan, memory: Objects) -> cl.Event:
+    with _pixels(queue, image, memory, writes=True) as (pixels, place):
+        return cl.enqueue_copy(queue, pixels, memory[image], **place)
+
+
+@contextmanager
+def _pixels(
+    queue: cl.CommandQueue, image: ImagePlan, memory: Objects, writes: bool
+) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """The buffer or the host array that holds an image's values, and a copy's keywords."""
+    holder, shape = memory[image.name], memory[image].shape
+    place = {"origin": (0,) * len(shape), "region": shape}
+    if isinstance(holder, cl.MemoryObjectHolder):
+        if offset := holder.get_info(cl.mem_info.OFFSET):
+            # PoCL 3 and 5 crash when they copy from a sub-buffer.
+            holder = holder.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+        yield holder, {**place, "offset": offset}
+        return
+    array = np.asarray(holder.buf)
+    if isinstance(holder, cl.SVM):
+        # Under `svm_system` it is the host's own memory.
+        yield array, {**place, "is_blocking": False}
+    elif wrapped := wrap(queue.context, _FLAGS.READ_WRITE if writes else _FLAGS.READ_ONLY, array):
+        # A buffer that wraps shared virtual memory uses that memory directly.
+        yield wrapped.buffer, {**place, "offset": 0}
+    else:
+        with holder.map(queue, flags=cl.map_flags.WRITE if writes else cl.map_flags.READ):
+            yield array, {**place, "is_blocking": True}
+
+
+def _cl_format(form: ImageFormat) -> cl.ImageFormat:
+    order = getattr(cl.channel_order, form.order)
+    return cl.ImageFormat(order, getattr(cl.channel_type, form.channel_type))
+
+
+def _require_image_support(queue: cl.CommandQueue, plan: Plan) -> None:
+    """Asks the device, because OpenCL guarantees only some formats, and only those of RGBA."""
+    for image, buffer in plan.images.items():
+        if cause := _why_unsupported(queue, image, image_format(image, buffer)):
+            message = f"{buffer.name} cannot be an image on this device: {cause}."
+            raise SignatureError("launch_error", message)
+
+
+def _why_unsupported(queue: cl.CommandQueue, image: ImagePlan, form: ImageFormat) -> str:
+    device, rank = queue.device, len(form.region)
+    if not device.image_support:
+        return "it has no images. Use a plain buffer"
+    kind = getattr(cl.mem_object_type, f"IMAGE{rank}D")
+    offered = cl.get_supported_image_formats(queue.context, getattr(_FLAGS, image.access), kind)
+    if _cl_format(form) not in offered:
+        others = {count: form._replace(order=order) for count, order in ORDERS.items()}
+        counts = [str(count) for count, other in others.items() if _cl_format(other) in offered]
+        way_out = f"Use {' or '.join(counts)} channels" if counts else "Use another type"
+        return f"it has no {rank}-D format CL_{form.order}, CL_{form.channel_type}. {way_out}"
+    axes = ("width", "height", "depth")[:rank]
+    most = tuple(getattr(device, f"image{rank}d_max_{axis}") for axis in axes)
+    if any(length > limit for length, limit in zip(form.region, most, strict=True)):
+        return f"its largest has the shape {most[::-1]}. Choose a smaller size"
+    return ""
+
+
+# The times of events
+
+
+class Span(list[cl.Event]):
+    """The first and the last event of a run. Its time includes the gaps between its launches."""
+
+
+def kernel_time(event_ms: float, wall_ms: float, resident: bool) -> float:
+    """Returns the events' time if it is plausible, and otherwise the wall clock's.
+
+    Even a good timer can get a single run wrong. With resident data the kernel takes nearly all of
+    the wall time, so a much shorter event time is rejected too.
+    """
+    too_short = resident and wall_ms > 2 and event_ms < wall_ms / 20
+    return wall_ms if event_ms <= 0 or event_ms > wall_ms or too_short else event_ms
+
+
+def device_ms(events: Sequence[Any]) -> float:
+    """The sum of the events' durations, or zero if the timer missed one."""
+    if isinstance(events, Span):
+        return max(events[-1].profile.end - events[0].profile.start, 0) / 1e6
+    # Several times faster than `event.profile`.
+    spans = [e.get_profiling_info(_END) - e.get_profiling_info(_START) for e in events]
+    return float(sum(spans)) / 1e6 if min(spans) > 0 else 0.0
+
+
+def queued_ms(event: Any) -> float:
+    return float(event.get_profiling_info(_START) - event.get_profiling_info(_QUEUED)) / 1e6
+
+
+# Building, and reading a compiler's log
 
 # Compilers call the source `<kernel>`, `input.cl`, `1` or a temporary path, which may have spaces.
 # For an error inside a macro, PoCL adds where the macro was defined.
@@ -339,19 +370,62 @@ _DEFINE = re.compile(r"#define (\w+) ")
 _MOST_CHARACTERS = 1000
 
 
+@contextmanager
+def failing_as(status: Status) -> Iterator[None]:
+    """Turns the driver's errors into a status. After one, the context cannot be trusted."""
+    try:
+        yield
+    except cl.Error as error:
+        actual = "launch_error" if error.code in _OUT_OF_MEMORY else status
+        raise VariantError(actual, str(error), tainted=True) from None
+
+
+def build(context: cl.Context, source: str, options: Sequence[str] = ()) -> dict[str, cl.Kernel]:
+    """Returns the source's kernels by name."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            # No pyopencl cache: it drops the argument info, and a killed worker leaves it locked.
+            program = cl.Program(context, source)
+            program.build(["-w", *options], cache_dir=False)  # type: ignore[arg-type]
+        # Apple's driver compiles for the GPU only here, and may fail with INVALID_KERNEL.
+        return {kernel.function_name: kernel for kernel in program.all_kernels()}
+    except cl.Error as error:
+        raise VariantError("compile_error", first_message(str(error), source)) from None
+    except OSError as error:
+        raise CltuneError(
+            f"pyopencl cannot write its cache in {error.filename}: {error.strerror}. "
+            "Set HOME to a folder that you can write, or set PYOPENCL_NO_CACHE=1."
+        ) from None
+
+
+def run_once(
+    queue: cl.CommandQueue, kernel: cl.Kernel, arrays: Sequence[Array], items: int
+) -> Array:
+    """Runs a kernel on copies of the arrays, in groups of one. Returns what the last then holds."""
+    flags = _FLAGS.READ_WRITE | _FLAGS.COPY_HOST_PTR
+    buffers = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays]
+    for position, buffer in enumerate(buffers):
+        kernel.set_arg(position, buffer)
+    cl.enqueue_nd_range_kernel(queue, kernel, (items,), (1,))
+    result = np.empty_like(arrays[-1])
+    cl.enqueue_copy(queue, result, buffers[-1])
+    return result
+
+
 def first_message(log: str, source: str) -> str:
     lines = [line.strip() for line in log.splitlines()]
     errors = (line for line in lines if re.search(r"\berror\b", line, re.I))
     first = next(errors, "")
-    position = _POSITION.match(first)
-    found = position and locate(
-        source, _line_of_use(source, int(position["line"] or position["edg_line"]))
-    )
+    position, found = _POSITION.match(first), None
+    if position:
+        line_number = int(position["line"] or position["edg_line"])
+        found = locate(source, _line_of_use(source, line_number))
     if position and found:
+        place, text = found
         message = (position["label"] or "") + first[position.end() :]
         if re.search(r"call to .* is ambiguous", message):
             message += ". Cast its arguments to one type. For floats, use fmin, fmax and fabs."
-        return f"{found[0]}: {message}\n    {found[1].strip()}"
+        return f"{place}: {message}\n    {text.strip()}"
     # A linker's error takes several lines.
     own = [line for line in lines if line and not _WRAPPING.match(line)]
     return " ".join(own or filter(None, lines))[:_MOST_CHARACTERS]
@@ -363,7 +437,7 @@ def _line_of_use(source: str, line: int) -> int:
     header = next((number for number, text in enumerate(lines) if not _DEFINE.match(text)), 0)
     if line > header or not (macro := _DEFINE.match(lines[line - 1])):
         return line
-    uses = (
-        n for n, text in enumerate(lines, 1) if n > header and re.search(rf"\b{macro[1]}\b", text)
-    )
-    return next(uses, line)
+    for number, text in enumerate(lines[header:], header + 1):
+        if re.search(rf"\b{macro[1]}\b", text):
+            return number
+    return line

@@ -9,9 +9,8 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.errors import CltuneError, MismatchError, VariantError
-from tuner.opencl import images, pilot
-from tuner.opencl.images import Images, Objects
-from tuner.opencl.program import Program, device_ms
+from tuner.opencl import pilot
+from tuner.opencl.program import Images, Objects, Program, device_ms, load_image
 from tuner.opencl.timer import Burst
 from tuner.space.criterion import Criterion
 from tuner.space.fields import columns, comparable, has_floats, is_uniform, leaves, scale_floats
@@ -28,6 +27,8 @@ _LEFTOVERS = {**_LARGE_VALUES, 0xFB: "large negative values", 0x00: "zeros"}
 
 
 class GuardedBuffer:
+    """A buffer between two guard bands, which show a write past either end."""
+
     def __init__(self, queue: cl.CommandQueue, buffer: BufferPlan, number: int) -> None:
         self._queue, self.buffer = queue, buffer
         self.words = -(-buffer.nbytes // 4) + GUARD_BYTES // 2
@@ -105,15 +106,15 @@ class ResidentData:
         criterion: Criterion,
     ) -> None:
         self._queue, self._criterion = queue, criterion
-        self._bounds = bounds = {
-            b.name: criterion.bounds[b.name] for b in buffers if b.name in criterion.bounds
-        }
+        bounds = criterion.bounds
+        self._bounds = {b.name: bounds[b.name] for b in buffers if b.name in bounds}
         self._compared = [b.name for b in buffers if b.is_output and criterion.covers(b.name)]
         self._kernels = kernels
         self._flag = self._upload(np.zeros(1, np.int32))
         self._guarded = {
             b.name: GuardedBuffer(queue, b, number) for number, b in enumerate(buffers)
         }
+        self._changes_inputs = any(buffer.role == "inout" for buffer in buffers)
         self._scratch: dict[BufferPlan, GuardedBuffer] = {}
         self._images = Images(queue)
         self._bursts: dict[str, Burst] = {}
@@ -123,7 +124,10 @@ class ResidentData:
             self._guarded[name].write(array)
             self._originals[name] = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, whole.size)
             cl.enqueue_copy(queue, self._originals[name], whole)
-        self._limits = {n: (self._upload(b.low), self._upload(b.high)) for n, b in bounds.items()}
+        self._low: dict[str, cl.Buffer] = {}
+        self._high: dict[str, cl.Buffer] = {}
+        for name, own in self._bounds.items():
+            self._low[name], self._high[name] = self._upload(own.low), self._upload(own.high)
         self._test_the_checks()
 
     def _test_the_checks(self) -> None:
@@ -144,13 +148,12 @@ class ResidentData:
         """Raises if parts of a grid show that the whole would take `limit` seconds."""
 
         def seconds_of(number: int, part: LaunchPlan) -> float:
-            self._use_scratch(plan)
+            self._poison_scratch(plan)
             objects = self._objects(plan)
             self._restore()
             if number:
-                program.enqueue(
-                    self._queue, replace(plan, launches=plan.launches[:number]), objects
-                )
+                earlier = replace(plan, launches=plan.launches[:number])
+                program.enqueue(self._queue, earlier, objects)
             self._queue.finish()
             program.run(self._queue, replace(plan, launches=(part,)), objects)
             return program.wall_ms / 1e3
@@ -159,7 +162,7 @@ class ResidentData:
 
     def verify(self, program: Program, plan: Plan, heartbeat: Callable[[], None]) -> None:
         """Fills the outputs with wrong values, runs the plan, and raises unless all is right."""
-        self._use_scratch(plan)
+        self._poison_scratch(plan)
         for name in self._compared:
             if self._guarded[name].buffer.role == "out":
                 self._poison(name)
@@ -182,15 +185,15 @@ class ResidentData:
         self, program: Program, plan: Plan, scalable: Arrays, heartbeat: Callable[[], None]
     ) -> None:
         """Runs on buffers as earlier calls could leave them. `scalable` inputs may be halved."""
-        self._use_scratch(plan)
+        self._poison_scratch(plan)
         self._verify_leftovers(program, plan, _LEFTOVERS, heartbeat)
         self.verify_repeat(program, plan)
         if self._scratch and scalable:
             heartbeat()
-            self._use_scratch(plan)
+            self._poison_scratch(plan)
             self._restore()
             for name, array in scalable.items():
-                self._guarded[name].write(halved(array))
+                self._guarded[name].write(_halved(array))
             program.run(self._queue, plan, self._objects(plan))
             heartbeat()
             for name in scalable:
@@ -220,8 +223,9 @@ class ResidentData:
 
     def _spoil_images(self, plan: Plan) -> None:
         """A written image would otherwise still hold the pixels of an earlier variant."""
-        for image in (image for image in plan.images if not image.loads):
-            images.load(self._queue, image, self._objects(plan))
+        for image in plan.images:
+            if not image.loads:
+                load_image(self._queue, image, self._objects(plan))
 
     def run(self, program: Program, plan: Plan) -> float:
         """Runs the plan once, and returns its time by the device's events."""
@@ -233,7 +237,7 @@ class ResidentData:
     def sample_ms(self, program: Program, plan: Plan) -> float:
         """Times a run by its events. One short run varies by half, so it takes several."""
         first_ms = self.run(program, plan)
-        if first_ms > _SHORT_MS or any(buffer.role == "inout" for buffer in plan.buffers):
+        if first_ms > _SHORT_MS or self._changes_inputs:
             return first_ms
         objects = self._objects(plan)
         runs = [program.enqueue(self._queue, plan, objects) for _ in range(_SHORT_RUNS)]
@@ -244,7 +248,7 @@ class ResidentData:
         """Times a run by the wall clock. Afterwards the outputs are as after a single run."""
         launch = partial(program.enqueue, self._queue, plan, self._objects(plan))
         burst = self._bursts.setdefault(plan.key, Burst(self._queue))
-        if all(buffer.role != "inout" for buffer in plan.buffers):
+        if not self._changes_inputs:
             return burst.ms(launch)
         ms = burst.ms(launch, self._restore)
         self.run(program, plan)
@@ -252,17 +256,18 @@ class ResidentData:
 
     def steady_ms(self, program: Program, plan: Plan) -> float:
         """Keeps the device busy for a moment, and returns the wall time of one run."""
-        if any(buffer.role == "inout" for buffer in plan.buffers):
+        if self._changes_inputs:
             self.run(program, plan)
             return program.wall_ms
         return self.burst_ms(program, plan)
 
     def _objects(self, plan: Plan) -> Objects:
-        self._use_scratch(plan, poison=False)
-        memory = {
-            g.buffer.name: g.inner for g in (*self._guarded.values(), *self._scratch.values())
-        }
-        return self._images.added_to(plan, memory)
+        self._allocate_scratch(plan)
+        buffers = {guarded.buffer.name: guarded.inner for guarded in self._all_guarded()}
+        return self._images.added_to(plan, buffers)
+
+    def _all_guarded(self) -> list[GuardedBuffer]:
+        return [*self._guarded.values(), *self._scratch.values()]
 
     def check(self, when: str = "") -> bool:
         """Raises unless the last run wrote the right outputs and nothing else.
@@ -274,19 +279,21 @@ class ResidentData:
         criterion = self._criterion
         doubtful = (x for x in self._compared if x not in self._bounds or self._is_outside(x))
         outputs = {name: self._guarded[name].read() for name in doubtful}
-        if error := outputs and criterion.error(outputs):
+        if outputs and (error := criterion.error(outputs)):
             raise MismatchError("wrong", f"{when}{error}")
         # If only the device found a value out of bounds, a kernel overwrote the bounds there.
         if any(self._bounds[name].holds(outputs[name]) for name in self._bounds.keys() & outputs):
-            raise VariantError("crash", "The reference on the device was overwritten.", True)
+            message = "The reference on the device was overwritten."
+            raise VariantError("crash", message, tainted=True)
         return bool(criterion.allowance.share) and not criterion.holds(outputs)
 
     def capture(self, program: Program, plan: Plan, heartbeat: Callable[[], None]) -> Arrays:
         """Returns the plan's outputs, for use as the reference. Raises if some are unwritten."""
+        fills = (0x55, 0xFF) if self._criterion.needs_all_values else (0,)
         runs = []
-        for byte in (0x55, 0xFF) if self._criterion.needs_all_values else (0,):
+        for byte in fills:
             heartbeat()
-            self._use_scratch(plan)
+            self._poison_scratch(plan)
             self._fill_outputs(byte, plan)
             self.run(program, plan)
             self.check()
@@ -295,9 +302,10 @@ class ResidentData:
         for name, column in last.items():
             word = f"u{comparable(column.dtype).itemsize}"
             before, after = (run[name].reshape(-1).view(word) for run in (first, last))
-            ones = np.iinfo(word).max
+            all_ff = np.iinfo(word).max
+            all_55 = all_ff // 3
             # Atomics can make two runs differ. Only a value that equals the fill is unwritten.
-            followed_fill = (before != after) & ((before == ones // 3) | (after == ones))
+            followed_fill = (before != after) & ((before == all_55) | (after == all_ff))
             if unwritten := np.count_nonzero(followed_fill):
                 raise VariantError(
                     "wrong",
@@ -306,13 +314,16 @@ class ResidentData:
                 )
         return runs[-1]
 
-    def _use_scratch(self, plan: Plan, poison: bool = True) -> None:
+    def _allocate_scratch(self, plan: Plan) -> None:
         self._scratch = {
             buffer: self._scratch.get(buffer) or GuardedBuffer(self._queue, buffer, 100 + number)
             for number, buffer in enumerate(plan.buffers)
             if buffer.role == "scratch"
         }
-        for guarded in self._scratch.values() if poison else ():
+
+    def _poison_scratch(self, plan: Plan) -> None:
+        self._allocate_scratch(plan)
+        for guarded in self._scratch.values():
             guarded.fill(0 if guarded.buffer.zeroed else 0xFF)
 
     def _restore(self) -> None:
@@ -321,7 +332,8 @@ class ResidentData:
                 self._guarded[name].restore(original)
 
     def _damage(self) -> str:
-        for guarded in (*self._guarded.values(), *self._scratch.values()):
+        """Returns a message if the last run wrote where it may not, or ""."""
+        for guarded in self._all_guarded():
             if breach := guarded.breach():
                 return breach
             if guarded.buffer.zeroed and guarded.read().view(np.uint8).any():
@@ -333,21 +345,21 @@ class ResidentData:
         return ""
 
     def _poison(self, name: str) -> None:
-        if name not in self._bounds:
-            guarded = self._guarded[name]
-            self._criterion.poison(
-                name, array := np.empty(guarded.buffer.shape, guarded.buffer.dtype)
-            )
+        """Fills an output with values that would count as wrong."""
+        guarded = self._guarded[name]
+        if name in self._bounds:
+            high = self._bounds[name].high
+            self._launch(f"poison_{high.dtype.name}", high.size, guarded.inner, self._high[name])
+        else:
+            array = np.empty(guarded.buffer.shape, guarded.buffer.dtype)
+            self._criterion.poison(name, array)
             guarded.write(array)
-            return
-        high = self._bounds[name].high
-        memory = (self._guarded[name].inner, self._limits[name][1])
-        self._launch(f"poison_{high.dtype.name}", high.size, *memory)
 
     def _is_outside(self, name: str) -> bool:
-        high = self._bounds[name].high
-        memory = (self._guarded[name].inner, *self._limits[name])
-        return self._flagged(f"outside_{high.dtype.name}", high.size, *memory)
+        """Whether the device finds a value of an output outside its bounds."""
+        high, values = self._bounds[name].high, self._guarded[name].inner
+        kernel = f"outside_{high.dtype.name}"
+        return self._flagged(kernel, high.size, values, self._low[name], self._high[name])
 
     def _flagged(self, kernel: str, count: int, *memory: cl.Buffer) -> bool:
         flag = np.zeros(1, np.int32)
@@ -369,7 +381,7 @@ class ResidentData:
         return memory
 
 
-def halved(array: Array) -> Array:
+def _halved(array: Array) -> Array:
     """Integers are halved only if the array has no floats. Beside those, they may be indices."""
     half = array.copy()
     if has_floats(half):

@@ -53,17 +53,27 @@ def _check(queue: cl.CommandQueue) -> str:
         event.wait()
         return (perf_counter() - started) * 1e3, device_ms([event])
 
+    # In a shorter run, the launch's latency could pass for a wrong timer.
     telling_ms = max(BURST_MS / 2, 20 * min(run(1, 0)[0] for _ in range(3)))
     groups, long_runs = 1, 0
     while long_runs < _REJECTING_RUNS:
-        wall_ms, event_ms = run(groups, _ROUNDS)
-        is_long = wall_ms >= max(telling_ms, _REJECTING_MS) or groups == _MOST_GROUPS
-        if (is_long or wall_ms >= telling_ms) and _LEAST_SHARE <= event_ms / wall_ms <= _MOST_SHARE:
+        run_ms, event_ms = run(groups, _ROUNDS)
+        is_long = run_ms >= max(telling_ms, _REJECTING_MS) or groups == _MOST_GROUPS
+        is_telling = is_long or run_ms >= telling_ms
+        if is_telling and _LEAST_SHARE <= event_ms / run_ms <= _MOST_SHARE:
             return ""
-        long_runs += is_long
-        if not is_long:
-            groups = min(groups * (8 if 8 * wall_ms < telling_ms else 2), _MOST_GROUPS)
-    return f"it reported {event_ms:.3g} ms for a kernel that took {wall_ms:.0f} ms"
+        if is_long:
+            long_runs += 1
+        else:
+            groups = min(groups * (8 if 8 * run_ms < telling_ms else 2), _MOST_GROUPS)
+    return f"it reported {event_ms:.3g} ms for a kernel that took {run_ms:.0f} ms"
+
+
+def wall_ms(work: Callable[..., object], *arguments: object) -> float:
+    """Calls the function, and returns how long that took."""
+    started = perf_counter()
+    work(*arguments)
+    return (perf_counter() - started) * 1e3
 
 
 class Burst:
@@ -74,15 +84,15 @@ class Burst:
 
     def ms(self, launch: Callable[[], object], reset: Callable[[], object] | None = None) -> float:
         """Both functions only enqueue. `reset` runs before each launch, and is not counted."""
-        both = [reset, launch] if reset else [launch]
-        while (total := self._wall_ms(*both)) < BURST_MS:
+        steps = [reset, launch] if reset else [launch]
+        while (total := self._repeated_ms(steps)) < BURST_MS:
             self._count = int(self._count * 1.2 * BURST_MS / total) + 1
         if reset:
             # Noise could make the difference zero or negative, so keep a minimum.
-            total = max(total - min(self._wall_ms(reset) for _ in range(2)), total / 20)
+            total = max(total - min(self._repeated_ms([reset]) for _ in range(2)), total / 20)
         return total / self._count
 
-    def _wall_ms(self, *steps: Callable[[], object]) -> float:
+    def _repeated_ms(self, steps: list[Callable[[], object]]) -> float:
         self._queue.finish()
         started = perf_counter()
         for _ in range(self._count):

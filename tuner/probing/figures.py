@@ -78,7 +78,8 @@ def as_text(device: Device, figures: Figures, advice: Sequence[str], seconds: fl
 
 
 def buffers(figures: Figures) -> str:
-    return byte_size(figures["bytes"]) + ", quick" * bool(figures["quick"])
+    size = byte_size(figures["bytes"])
+    return f"{size}, quick" if figures["quick"] else size
 
 
 def tables(figures: Figures) -> list[Table]:
@@ -101,15 +102,7 @@ def _of_memory(figures: Figures) -> Iterator[Table]:
     rows += [[name, _LACKING, "", "", "", ""] for name in every if name not in memory]
     yield table("Memory, GB/s", [["", *columns], *rows])
 
-    def by_size(part: str, memory: Figures) -> tuple[list[str], dict[str, list[str]]]:
-        sizes = sorted({size for own in memory.values() for size in own[part]["ms"]}, key=int)
-        cells = {
-            name: [number(own[part]["ms"][s]) if s in own[part]["ms"] else "" for s in sizes]
-            for name, own in memory.items()
-        }
-        return [*map(byte_size, sizes)], cells
-
-    sizes, cells = by_size("zero_copy", memory)
+    sizes, cells = _ms_by_size(memory, "zero_copy")
     rows = [
         [name, *cells[name], number(own["zero_copy"]["host_copy_ms"]), own["zero_copy"]["verdict"]]
         for name, own in memory.items()
@@ -118,58 +111,63 @@ def _of_memory(figures: Figures) -> Iterator[Table]:
         "Zero-copy: ms to map, touch from a kernel and unmap, beside one host copy of the largest"
     )
     yield table(title, [["", *sizes, "host copy", "zero-copy"], *rows])
-    calls: dict[str, Figures] = {}
-    for name, own in memory.items():
-        calls |= {name: own, **({f"{name}, aligned": own["direct"]} if "direct" in own else {})}
-    for part in ("upload", "download"):
-        sizes, cells = by_size(part, calls)
-        rates = {
-            n: number(o[part]["gbs"]) if o[part]["gbs"] else "no copy" for n, o in calls.items()
-        }
-        rows = [[n, *cells[n], number(o[part]["latency_us"]), rates[n]] for n, o in calls.items()]
-        yield table(
-            f"{part.capitalize()} of a caller's array, ms (aligned: one from tuned.empty)",
-            [["", *sizes, "latency, us", "GB/s"], *rows],
-        )
+    yield _of_transfers(memory, "upload")
+    yield _of_transfers(memory, "download")
     rows = [[n, number(o["allocate_ms"]), number(o["first_touch_ms"])] for n, o in memory.items()]
     yield table("A new input buffer, ms", [["", "allocation", "first touch"], *rows])
 
 
-def _of_device(figures: Figures) -> Iterator[Table]:
-    def grid(section: Figures, *heads: str) -> list[list[str]]:
-        return [
-            ["", *heads],
-            *([name, *map(number, row.values())] for name, row in section.items()),
-        ]
+def _of_transfers(memory: Figures, part: str) -> Table:
+    calls = {}
+    for name, own in memory.items():
+        calls[name] = own
+        if "direct" in own:
+            calls[f"{name}, aligned"] = own["direct"]
+    sizes, cells = _ms_by_size(calls, part)
+    rows = [["", *sizes, "latency, us", "GB/s"]]
+    for name, own in calls.items():
+        rate = number(own[part]["gbs"]) if own[part]["gbs"] else "no copy"
+        rows.append([name, *cells[name], number(own[part]["latency_us"]), rate])
+    title = f"{part.capitalize()} of a caller's array, ms (aligned: one from tuned.empty)"
+    return table(title, rows)
 
+
+def _ms_by_size(memory: Figures, part: str) -> tuple[list[str], dict[str, list[str]]]:
+    """Returns the heads of the columns, and each strategy's cells."""
+    times = {name: own[part]["ms"] for name, own in memory.items()}
+    sizes = sorted({size for ms in times.values() for size in ms}, key=int)
+    cells = {name: [number(ms[x]) if x in ms else "" for x in sizes] for name, ms in times.items()}
+    return [*map(byte_size, sizes)], cells
+
+
+def _grid(section: Figures, heads: Sequence[str]) -> list[list[str]]:
+    rows = [[name, *map(number, row.values())] for name, row in section.items()]
+    return [["", *heads], *rows]
+
+
+def _of_device(figures: Figures) -> Iterator[Table]:
     if "access" in figures:
-        rows = grid(figures["access"], "read", "write")
-        rows += [["local", number(figures["local"]["read_gbs"]), ""]] if "local" in figures else []
-        yield table(
-            "Access, GB/s of the words used (strided and random: one word in 128 bytes)", rows
-        )
+        rows = _grid(figures["access"], ["read", "write"])
+        if "local" in figures:
+            rows.append(["local", number(figures["local"]["read_gbs"]), ""])
+        title = "Access, GB/s of the words used (strided and random: one word in 128 bytes)"
+        yield table(title, rows)
     if "atomics" in figures:
-        yield table(
-            "Atomic additions, billions a second", grid(figures["atomics"], "contended", "spread")
-        )
+        rows = _grid(figures["atomics"], ["contended", "spread"])
+        yield table("Atomic additions, billions a second", rows)
     if units := figures.get("arithmetic"):
         columns = {dtype: _operations(unit) if unit else {} for dtype, unit in units.items()}
         names = dict.fromkeys(name for column in columns.values() for name in column)
-        rows = [
-            [name, *(number(column.get(name)) for column in columns.values())] for name in names
-        ]
-        yield table(
-            "Arithmetic, billions a second (a multiply-add counts as two)", [["", *units], *rows]
-        )
+        rows = [[name, *(number(x.get(name)) for x in columns.values())] for name in names]
+        title = "Arithmetic, billions a second (a multiply-add counts as two)"
+        yield table(title, [["", *units], *rows])
     if shapes := figures.get("shapes"):
         widths = next(iter(shapes.values()))
-        rows = grid(shapes, *("uint" if width == "1" else f"uint{width}" for width in widths))
+        rows = _grid(shapes, ["uint" if width == "1" else f"uint{width}" for width in widths])
         yield table("A copy by work-group size and vector width, GB/s read and written", rows)
     if launch := figures.get("launch"):
-        rows = [["with the wait", number(launch["latency_us"])]]
-        yield table(
-            "A launch from Python, us", [*rows, ["one of many", number(launch["queued_us"])]]
-        )
+        alone, queued = number(launch["latency_us"]), number(launch["queued_us"])
+        yield table("A launch from Python, us", [["with the wait", alone], ["one of many", queued]])
     if hops := figures.get("hop_ns"):
         yield table("A linked list, ns a hop", [[name, number(ns)] for name, ns in hops.items()])
 
@@ -184,16 +182,17 @@ def _operations(unit: Figures) -> dict[str, float | None]:
 
 def advice(figures: Figures) -> list[str]:
     memory = {name: own for name, own in figures.get("memory", {}).items() if own}
-    parts = (_copies(memory), _calls(memory), _direct(memory), _traps(memory), _shapes(figures))
-    return [sentence for part in (*parts, _units(figures), _pointers(figures)) for sentence in part]
+    about_memory = [*_copies(memory), *_calls(memory), *_direct(memory), *_traps(memory)]
+    return [*about_memory, *_shapes(figures), *_units(figures), *_pointers(figures)]
 
 
 def _copies(memory: Figures) -> Iterator[str]:
     verdicts = {name: own["zero_copy"]["verdict"] for name, own in memory.items()}
     if free := [name for name, verdict in verdicts.items() if verdict == "yes"]:
+        verb = "are" if len(free) > 1 else "is"
         yield (
-            f"{listed(free)} {'are' if free[1:] else 'is'} zero-copy here: write inputs and read "
-            "outputs in that memory itself, as a stream does."
+            f"{listed(free)} {verb} zero-copy here: write inputs and read outputs in that memory "
+            "itself, as a stream does."
         )
     elif set(verdicts.values()) == {"no"}:
         fastest = cheapest({name: _per_byte(own, "zero_copy") for name, own in memory.items()})
@@ -214,14 +213,22 @@ def _per_byte(own: Figures, *parts: str) -> float:
     return float(sum(own[part]["ms"][str(own["bytes"])] for part in parts) / own["bytes"])
 
 
+def _call_cost(own: Figures) -> float:
+    return _per_byte(own, "upload", "download")
+
+
+def _moves_data(own: Figures) -> bool:
+    return bool(own["upload"]["gbs"] or own["download"]["gbs"])
+
+
 def _calls(memory: Figures) -> Iterator[str]:
-    costs = {name: _per_byte(own, "upload", "download") for name, own in memory.items()}
-    best = min(costs, key=costs.__getitem__, default="copy")
+    costs = {name: _call_cost(own) for name, own in memory.items()}
     if "copy" not in costs or len(costs) < 2:
         return
+    best = min(costs, key=costs.__getitem__)
     if costs[best] > _NEAR * costs["copy"]:
         yield "For large arrays of your own, nothing is clearly faster than plain copies."
-    elif not (memory[best]["upload"]["gbs"] or memory[best]["download"]["gbs"]):
+    elif not _moves_data(memory[best]):
         yield f"For arrays of your own, {best} moves nothing at all."
     else:
         gain = costs["copy"] / costs[best]
@@ -230,18 +237,17 @@ def _calls(memory: Figures) -> Iterator[str]:
 
 
 def _direct(memory: Figures) -> Iterator[str]:
-    def cost(own: Figures) -> float:
-        return _per_byte(own, "upload", "download")
-
     direct = {n: {**own, **own["direct"]} for n, own in memory.items() if "direct" in own}
-    best = min(direct, key=lambda name: cost(direct[name]), default=None)
-    ordinary = min(memory.values(), key=cost, default=None)
-    if not (best and ordinary and (ordinary["upload"]["gbs"] or ordinary["download"]["gbs"])):
+    if not direct:
         return
-    if not (direct[best]["upload"]["gbs"] or direct[best]["download"]["gbs"]):
+    ordinary = min(memory.values(), key=_call_cost)
+    if not _moves_data(ordinary):
+        return
+    best = min(direct, key=lambda name: _call_cost(direct[name]))
+    if not _moves_data(direct[best]):
         yield f"For arrays from tuned.empty(), {best} moves nothing at all."
-    elif cost(direct[best]) < _NEAR * cost(ordinary):
-        gain = cost(ordinary) / cost(direct[best])
+    elif _call_cost(direct[best]) < _NEAR * _call_cost(ordinary):
+        gain = _call_cost(ordinary) / _call_cost(direct[best])
         yield f"Large arrays from tuned.empty() move {gain:.1f}x as fast as others can."
 
 

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from tuner.errors import RequestError
-from tuner.opencl.arrays import Binding, DeviceArray, DeviceQueue, empty
+from tuner.opencl.device_arrays import Binding, DeviceArray, DeviceQueue, empty_beside
 from tuner.opencl.direct import Pool
-from tuner.runtime.executor import Route
+from tuner.runtime.routes import Route
 from tuner.space.conversion import assign, is_equivalent
 from tuner.space.formula import Scalars
 from tuner.space.layout import Arrangement, Layout, Shape, as_planned
@@ -20,6 +21,11 @@ from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT
 
 
 class PreparedCall:
+    """Converts between the arrays as the caller sees them, and as the plan's buffers take them.
+
+    In its methods, `given` has the caller's inputs, and `out` the caller's outputs or None.
+    """
+
     def __init__(
         self,
         space: Space,
@@ -28,15 +34,17 @@ class PreparedCall:
         out_dtypes: Sequence[Any] = (),
     ) -> None:
         self.size, self.is_empty = arranged.size, space.is_empty(arranged.size.values)
-        shared = (buffer for buffer in space.buffers if buffer.role != "scratch")
-        planned = [space.buffer_plan(buffer, self.size.context) for buffer in shared]
-        buffers = [buffer for buffer in planned if buffer.is_input]
-        self._inputs = list(zip(buffers, arranged.inputs, strict=True))
+        declared = (buffer for buffer in space.buffers if buffer.role != "scratch")
+        planned = [space.buffer_plan(buffer, self.size.context) for buffer in declared]
+        inputs = [buffer for buffer in planned if buffer.is_input]
+        self._inputs = list(zip(inputs, arranged.inputs, strict=True))
+        # The buffers of the role "in", each with its position in the call and its conversion.
         self._read = [
             (b.name, layout.position, _conversion(b, layout, given[layout.position]))
             for b, layout in self._inputs
             if b.role == "in"
         ]
+        # The buffers of the role "inout", each with the layout of the caller's array.
         self._in_place = [(b, given[layout.position]) for b, layout in self._inputs if b.is_output]
         # The buffers of the role "out", each with the shape that the caller sees.
         self._results = [
@@ -70,45 +78,35 @@ class PreparedCall:
 
     def of_empty(self, given: Sequence[Any], out: Any, queue: Any, like: Any) -> Any:
         """What a call at an empty size returns. `like` is one of its device arrays, or None."""
-        kind = np.ndarray if like is None else DeviceArray
-        written: dict[str, Any]
-        if out is not None:
-            written = self._checked(out, kind)
-        elif like is None:
-            written = {b.name: np.empty(shape, b.dtype) for b, shape in self._results}
+        if like is None:
+            written = self._written(given, out, np.ndarray, np.empty)
         else:
-            written = {b.name: empty(queue, shape, b.dtype, like) for b, shape in self._results}
-        for name, array in written.items():
-            if isinstance(array, np.ndarray):
+            written = self._written(given, out, DeviceArray, partial(empty_beside, like, queue))
+        for buffer, shape in self._results:
+            array: Any = written[buffer.name]
+            if like is None:
                 array[...] = 0
-                # Return a scalar, as NumPy does for a sum.
-                written[name] = array if array.shape or out is not None else array[()]
+                if not shape and out is None:
+                    # Return a scalar, as NumPy does for a sum.
+                    written[buffer.name] = array[()]
             elif array.size:
                 array.finish()
-                array.set(np.zeros(array.shape, array.dtype), array.queue or queue)
-        for buffer, own in self._in_place:
-            _require_writable(buffer, own.shape, given[own.position], kind)
-            written[buffer.name] = given[own.position]
+                array.set(np.zeros(shape, array.dtype), array.queue or queue)
         return self.returned(written)
 
     def on_host(self, given: Sequence[Any], out: Any, pool: Pool) -> tuple[Arrays, Arrays]:
         """Returns the outputs as the caller sees them, and all arrays as the plan does."""
-        if out is None:
-            written = {b.name: pool.empty(shape, b.dtype, True) for b, shape in self._results}
-        else:
-            written = self._checked(out, np.ndarray)
-        for buffer, layout in self._in_place:
-            _require_writable(buffer, layout.shape, given[layout.position], np.ndarray)
-            written[buffer.name] = given[layout.position]
+        written = self._written(given, out, np.ndarray, pool.empty_result)
         if len(written) > 1:
             _require_apart(written)
         arrays, may_overlap = written.copy(), out is not None or self._in_place
         for name, position, convert in self._read:
             array = convert(given[position]) if convert else given[position]
             # Copy an input that overlaps an output, or the kernel could overwrite it too early.
-            for other in written.values() if may_overlap else ():
-                if np.may_share_memory(array, other):
-                    array = array.copy()
+            if may_overlap:
+                for other in written.values():
+                    if np.may_share_memory(array, other):
+                        array = array.copy()
             arrays[name] = array
         for buffer, _ in self._recast:
             arrays[buffer.name] = as_planned(buffer, written[buffer.name])
@@ -125,7 +123,7 @@ class PreparedCall:
             own, seen = arrays[buffer.name], written[buffer.name]
             if not np.may_share_memory(own, seen):
                 assign(seen, own.reshape(shape))
-            if not (shape or buffer.is_input) and out is None:
+            if not shape and buffer.role == "out" and out is None:
                 # Return a scalar, as NumPy does for a sum.
                 written[buffer.name] = seen[()]
         return self.returned(written)
@@ -143,14 +141,7 @@ class PreparedCall:
         self, route: Route, given: Sequence[Any], out: Any, like: Any, scalars: Scalars | None
     ) -> tuple[Arrays, Binding]:
         queue = route.executor.on_device
-        if out is None:
-            arrays = {
-                b.name: empty(queue.queue, shape, b.dtype, like) for b, shape in self._results
-            }
-        else:
-            arrays = self._checked(out, DeviceArray)
-        for buffer, own in self._in_place:
-            _require_writable(buffer, own.shape, given[own.position], DeviceArray)
+        arrays = self._written(given, out, DeviceArray, partial(empty_beside, like, queue.queue))
         for buffer, layout in self._inputs:
             array = given[layout.position]
             if type(array) is np.ndarray or layout.dtype != buffer.dtype:
@@ -160,30 +151,42 @@ class PreparedCall:
         queue.run(binding, scalars)
         return arrays, binding
 
-    def _checked(self, out: Sequence[Any], kind: type) -> Arrays:
-        if len(out) != len(self._results):
+    def _written(
+        self, given: Sequence[Any], out: Any, kind: type, empty: Callable[[Shape, Any], Any]
+    ) -> Arrays:
+        """The outputs as the caller sees them. `empty` makes them, unless `out` has them."""
+        if out is not None and len(out) != len(self._results):
             raise RequestError(f"Give out= {len(self._results)} arrays, one for each output.")
         written = {}
         for number, (buffer, shape) in enumerate(self._results):
-            _require_writable(buffer, shape, out[number], kind)
-            written[buffer.name] = out[number]
+            if out is None:
+                written[buffer.name] = empty(shape, buffer.dtype)
+            else:
+                _require_writable(buffer, shape, out[number], kind)
+                written[buffer.name] = out[number]
+        for buffer, layout in self._in_place:
+            _require_writable(buffer, layout.shape, given[layout.position], kind)
+            written[buffer.name] = given[layout.position]
         return written
 
 
 def direct_parameters(buffers: Sequence[BufferPlan], are_direct: Sequence[bool]) -> frozenset[str]:
     """The host parameters that take their values for direct arrays, by where most bytes are."""
+    pairs = zip(buffers, are_direct, strict=True)
+    direct = [buffer for buffer, is_direct in pairs if is_direct]
 
-    def is_direct(share: float, *roles: str) -> bool:
-        sizes = [(b.nbytes, x) for b, x in zip(buffers, are_direct, strict=True) if b.role in roles]
-        return sum(n for n, x in sizes if x) > share * sum(n for n, _ in sizes)
+    def direct_share(*roles: str) -> float:
+        total = sum(buffer.nbytes for buffer in buffers if buffer.role in roles)
+        return sum(buffer.nbytes for buffer in direct if buffer.role in roles) / max(total, 1)
 
-    inputs = is_direct(0.5, "in", "inout")
-    taken = {
-        MEMORY_IN: inputs,
-        MEMORY_OUT: is_direct(0.5, "out"),
-        CHUNKS: inputs and is_direct(0.9, "in", "inout", "out"),
-    }
-    return frozenset(name for name, is_taken in taken.items() if is_taken)
+    names = set()
+    if direct_share("in", "inout") > 0.5:
+        names.add(MEMORY_IN)
+        if direct_share("in", "inout", "out") > 0.9:
+            names.add(CHUNKS)
+    if direct_share("out") > 0.5:
+        names.add(MEMORY_OUT)
+    return frozenset(names)
 
 
 def _on_host(queue: DeviceQueue, buffer: BufferPlan, layout: Layout, array: Any) -> Array:
@@ -201,7 +204,7 @@ def _conversion(
             return None
         in_memory = given.transpose(np.argsort(given.strides)[::-1].tolist())
         is_whole = in_memory.is_contiguous and math.prod(given.shape) == buffer.count
-        # A vector or a transposed matrix. `layout.view` can take as long as their kernel.
+        # A shortcut for a vector or a transposed matrix: `layout.view` can be as slow as a kernel.
         if is_whole and layout.is_contiguous:
             return lambda array: array.ravel("K").reshape(buffer.shape)
     return lambda array: as_planned(buffer, layout.view(array))

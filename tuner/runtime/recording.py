@@ -13,7 +13,7 @@ from tuner.space.plan import digest
 from tuner.space.size import Size
 from tuner.space.space import Space
 from tuner.system.files import write_atomically
-from tuner.system.locks import ReadWriteLock
+from tuner.system.processes import ReadWriteLock
 
 # After this many calls, a known size no longer causes a write, except once a second.
 _PROMPT_CALLS, _SECONDS = 100, 1.0

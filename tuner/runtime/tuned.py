@@ -1,5 +1,6 @@
-"""`Tuned`: a tuned space as a function of arrays."""
+"""`load`, and the `Tuned` that it returns: a tuned space as a function of arrays."""
 
+import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -12,20 +13,31 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tuner.errors import RequestError
+from tuner.hardware.device import Device, Selector, is_fastest, pair_named
 from tuner.objective import Objective
 from tuner.opencl import discovery
-from tuner.opencl.arrays import Binding, DeviceArray, DeviceQueue
-from tuner.runtime import pipeline
+from tuner.opencl.device_arrays import Binding, DeviceArray, DeviceQueue
+from tuner.runtime.best import best
 from tuner.runtime.call import PreparedCall
+from tuner.runtime.checks import CheckedLookup
 from tuner.runtime.coverage import scalar_classes
-from tuner.runtime.executor import Executor, Route
-from tuner.runtime.placement import Placement
+from tuner.runtime.devices import contenders, distinct_pair, present_device
+from tuner.runtime.placement import Placement, checked_share
 from tuner.runtime.query import Found, Query
 from tuner.runtime.recording import Recorder
 from tuner.runtime.request import Placed
-from tuner.runtime.stream import Stream
-from tuner.space.argument_types import ANYTHING, SHAPE, ArgumentNameError, as_array, check, checked
-from tuner.space.catalog import is_generated
+from tuner.runtime.routes import Executor, Route
+from tuner.runtime.stream import MappedFrame, Stream, in_order
+from tuner.space import catalog
+from tuner.space.argument_types import (
+    ANYTHING,
+    SHAPE,
+    ArgumentNameError,
+    as_array,
+    check,
+    checked,
+    documented_like,
+)
 from tuner.space.formula import Scalars
 from tuner.space.layout import (
     Layout,
@@ -36,12 +48,16 @@ from tuner.space.layout import (
     take_choices,
     with_choices,
 )
-from tuner.space.plan import Array, Arrays
+from tuner.space.plan import Array, Arrays, BufferPlan
 from tuner.space.scalars import take_scalars
 from tuner.space.size import Size, SizeLike, hashable
 from tuner.space.space import Space, checked_dtype
+from tuner.store.database import PathLike, database_path
+from tuner.store.outputs import output_path
+from tuner.store.reader import open_reader, stored_objective
+from tuner.store.starter import Paths, added_paths, added_results
 from tuner.system import machine
-from tuner.trial import HOST_PHASES, PLAIN_HOST, Timing
+from tuner.trial import HOST_PHASES, PLAIN_HOST, SHARE, Timing, Value
 
 _CALLS_KEPT = 1024
 _SEQUENCES = (tuple, list)
@@ -49,7 +65,7 @@ _SEQUENCES = (tuple, list)
 _MAP_DEPTH = 3
 
 
-class _Call(NamedTuple):
+class _KnownCall(NamedTuple):
     """All that is kept for calls with the same layouts."""
 
     prepared: PreparedCall
@@ -68,7 +84,7 @@ class _Repeat(NamedTuple):
     queue: DeviceQueue
     binding: Binding
     result: Callable[[], Any]
-    # Weak references to its arrays, which remove it.
+    # Weak references to the call's arrays. Their callbacks drop this entry.
     watches: list[Any]
 
 
@@ -91,12 +107,14 @@ class Tuned:
         self._space, self._placement = space, placement
         self._pool, self.queue = placement.pool, placement.main.queue
         self.share: float | None = None
-        self._calls: dict[object, _Call] = {}
+        # By the layouts of a call's arrays.
+        self._calls: dict[object, _KnownCall] = {}
+        # By the ids of a call's arrays.
         self._repeats: dict[object, _Repeat] = {}
         self._lock = threading.Lock()
         self._input_names = [buffer.name for buffer in space.inputs]
         # The variants of cltune's own kernels all treat a scalar alike.
-        self._checks_scalars = not is_generated(space)
+        self._checks_scalars = not catalog.is_generated(space)
         self.found: Found | None = None
         self._timing: Callable[[], Timing] | None = None
         self._recorder = Recorder(record, space) if record else None
@@ -125,7 +143,8 @@ class Tuned:
             # A line such as `out += x` reads its output.
             if out is not None and "out" in self._input_names:
                 options["out"], out = out, None
-            inputs = self._with_named(inputs, options) if options else inputs
+            if options:
+                inputs = self._with_named(inputs, options)
         if options:
             if self._space.scalars:
                 scalars = take_scalars(self._space.scalars, options)
@@ -136,17 +155,26 @@ class Tuned:
         if machine.forks():
             discovery.require_working_driver(self.queue.device)
         with self._lock:
-            if repeat is None or repeat.binding.releases != repeat.queue.runner.releases:
-                return self._call(inputs, out, size, options, scalars, keywords, identity)
-            repeat.queue.run(repeat.binding, scalars)
-            self.found, self._timing = repeat.found, None
-            if self._recorder:
-                self._recorder.count(repeat.size, is_new=False)
-        return repeat.result()
+            if repeat is not None and repeat.binding.releases == repeat.queue.runner.releases:
+                repeat.queue.run(repeat.binding, scalars)
+                self.found, self._timing = repeat.found, None
+                if self._recorder:
+                    self._recorder.count(repeat.size, is_new=False)
+                return repeat.result()
+            outs = out if out is None or isinstance(out, _SEQUENCES) else (out,)
+            call, given, resident = self._known(inputs, outs, size, options, scalars, keywords)
+            if resident or call.prepared.is_empty:
+                # A list of outputs could change while its id stays the same.
+                may_repeat = size is None and not isinstance(out, _SEQUENCES)
+                key = identity if may_repeat else None
+                return self._call_without_waiting(call, given, resident, outs, scalars, key)
+            written, arrays = call.prepared.on_host(given, outs, self._pool)
+            self._timing = self._place(call, arrays, scalars).route.call(arrays, scalars)
+            return call.prepared.completed(written, arrays, outs)
 
     def _keywords(self, options: Mapping[str, Any], scalars: Scalars | None) -> Hashable:
         """Calls with equal keywords can share a config."""
-        # Unlike the options, their text can be hashed, and tells 1 from 1.0 and True.
+        # The options' text can be hashed, and it tells 1 from 1.0 and True.
         text = repr(options) if options else None
         return (text, scalar_classes(scalars)) if scalars and self._checks_scalars else text
 
@@ -161,47 +189,16 @@ class Tuned:
         rest = iter(inputs)
         return tuple(options.pop(name) if name in options else next(rest) for name in names)
 
-    def _call(
+    def _known(
         self,
         inputs: Sequence[Any],
-        out: Any,
+        outs: Sequence[Any] | None,
         size: SizeLike,
         options: Mapping[str, Any],
         scalars: Scalars | None,
         keywords: Hashable,
-        identity: object,
-    ) -> Any:
-        listed = None if out is None else out if isinstance(out, _SEQUENCES) else (out,)
-        call, given, resident = self._prepared(inputs, listed, size, options, scalars, keywords)
-        prepared = call.prepared
-        if prepared.is_empty:
-            self.found = self._timing = self.share = None
-            return prepared.of_empty(given, listed, self.queue, resident[0] if resident else None)
-        if not resident:
-            written, arrays = prepared.on_host(given, listed, self._pool)
-            self._timing = self._place(call, arrays, scalars).route.call(arrays, scalars)
-            return prepared.completed(written, arrays, listed)
-        is_new, route = not call.routes, self._resident_route(call, given, resident[0])
-        arrays, binding = prepared.on_device(route, given, listed, resident[0], scalars)
-        self.found, self._timing, result = route.found, None, prepared.returned(arrays)
-        if self._recorder:
-            self._recorder.count(prepared.size, is_new)
-        is_own = any(result is x for x in (out, *inputs)) and not route.found._is_provisional
-        if is_own and binding.releases >= 0 and size is None and type(out) not in _SEQUENCES:
-            made = (route.found, route.executor.on_device, binding, weakref.ref(result))
-            self._remember(identity, _Repeat(prepared.size, *made, []), resident)
-        return result
-
-    def _prepared(
-        self,
-        inputs: Sequence[Any],
-        out: Sequence[Any] | None,
-        size: SizeLike,
-        options: Mapping[str, Any],
-        scalars: Scalars | None,
-        keywords: Hashable,
-    ) -> tuple[_Call, list[Any], list[Any]]:
-        """Also returns the inputs as arrays, and the call's arrays that are on a device."""
+    ) -> tuple[_KnownCall, list[Any], list[Any]]:
+        """Returns what is kept for such calls, the inputs as arrays, and the device arrays."""
         # This runs in each call on host arrays, often with cold caches, so it does little.
         given, resident = [*inputs], []
         forms: list[object] = []
@@ -212,11 +209,11 @@ class Tuned:
                 else:
                     array = given[position] = self._as_array(position, inputs)
             forms += (array.shape, array.strides, array.dtype)
-        if out and isinstance(out[0], DeviceArray):
-            resident.append(out[0])
+        if outs and isinstance(outs[0], DeviceArray):
+            resident.append(outs[0])
         if size is not None:
             check("size", size)
-        out_dtypes = [getattr(x, "dtype", None) for x in out] if out else ()
+        out_dtypes = [getattr(x, "dtype", None) for x in outs] if outs else ()
         forms += out_dtypes
         key = (size if size is None else hashable(size), keywords, not resident, *forms)
         if (call := self._calls.get(key)) is None:
@@ -227,7 +224,7 @@ class Tuned:
                 queries = self._queries(arranged.size, "kernel" if resident else "call", scalars)
             if len(self._calls) >= _CALLS_KEPT:
                 del self._calls[next(iter(self._calls))]
-            call = self._calls[key] = _Call(prepared, queries, {}, {})
+            call = self._calls[key] = _KnownCall(prepared, queries, routes={}, places={})
         return call, given, resident
 
     def _queries(
@@ -235,7 +232,7 @@ class Tuned:
     ) -> dict[Executor, Query]:
         return self._placement.queries(size, preferred, scalars if self._checks_scalars else None)
 
-    def _place(self, call: _Call, arrays: Arrays, scalars: Scalars | None) -> Placed:
+    def _place(self, call: _KnownCall, arrays: Arrays, scalars: Scalars | None) -> Placed:
         is_new, are_direct = not call.places, tuple(map(self._pool.holds, arrays.values()))
         if (placed := call.places.get(are_direct)) is None:
             request = self._placement.request(call.queries, arrays, scalars, call.routes)
@@ -248,7 +245,46 @@ class Tuned:
             self._recorder.count(call.prepared.size, is_new)
         return placed
 
-    def _resident_route(self, call: _Call, given: Sequence[Any], like: Any) -> Route:
+    def _call_without_waiting(
+        self,
+        call: _KnownCall,
+        given: Sequence[Any],
+        resident: Sequence[Any],
+        outs: Sequence[Any] | None,
+        scalars: Scalars | None,
+        identity: object,
+    ) -> Any:
+        """Makes a call on device arrays, or at an empty size.
+
+        The call is remembered under `identity`, unless that is None.
+        """
+        prepared, like = call.prepared, resident[0] if resident else None
+        if prepared.is_empty:
+            self.found = self._timing = self.share = None
+            return prepared.of_empty(given, outs, self.queue, like)
+        is_new, route = not call.routes, self._resident_route(call, given, like)
+        arrays, binding = prepared.on_device(route, given, outs, like, scalars)
+        self.found, self._timing, result = route.found, None, prepared.returned(arrays)
+        if self._recorder:
+            self._recorder.count(prepared.size, is_new)
+        # A result that is a new array must be another new one in the next call.
+        is_given = any(result is array for array in resident)
+        can_repeat = binding.releases is not None and not route.found._is_provisional
+        if identity and is_given and can_repeat:
+            queue, watches = route.executor.on_device, self._watches(identity, resident)
+            if len(self._repeats) >= _CALLS_KEPT:
+                self._repeats.clear()
+            self._repeats[identity] = _Repeat(
+                prepared.size, route.found, queue, binding, weakref.ref(result), watches
+            )
+        return result
+
+    def _watches(self, identity: object, arrays: Sequence[Any]) -> list[Any]:
+        """Drop a repeat when one of its arrays is freed, because Python reuses ids."""
+        forget = partial(_forget, weakref.ref(self), identity)
+        return [weakref.ref(array, forget) for array in arrays]
+
+    def _resident_route(self, call: _KnownCall, given: Sequence[Any], like: Any) -> Route:
         """Device arrays stay on the device that has them."""
         executor = next(iter(call.queries))
         if len(call.queries) > 1:
@@ -260,14 +296,6 @@ class Tuned:
                 return route
             call.routes[executor] = route
         return call.routes[executor]
-
-    def _remember(self, identity: object, repeat: _Repeat, arrays: list[Any]) -> None:
-        """The entry goes with the first of its arrays, whose id may then become another's."""
-        if len(self._repeats) >= _CALLS_KEPT:
-            self._repeats.clear()
-        forget = partial(_forget, weakref.ref(self), identity)
-        repeat.watches.extend(weakref.ref(array, forget) for array in arrays)
-        self._repeats[identity] = repeat
 
     def _as_array(self, position: int, inputs: Sequence[Any]) -> Array:
         names, given = self._input_names, inputs[position]
@@ -326,38 +354,39 @@ class Tuned:
             raise RequestError("map makes a new array for each result. Leave out= out.")
         size = options.pop("size", None)
 
-        def start(frame: Any, flying: Iterable[pipeline.Started]) -> pipeline.Started:
-            inputs, own = (*(frame if isinstance(frame, tuple) else [frame]), *fixed), dict(options)
+        def start(frame: Any, flying: Iterable[MappedFrame]) -> MappedFrame:
+            inputs = (*frame, *fixed) if isinstance(frame, tuple) else (frame, *fixed)
+            own = dict(options)
             if own and len(inputs) < len(self._input_names):
                 inputs = self._with_named(inputs, own)
             scalars = take_scalars(self._space.scalars, own)
             discovery.require_working_driver(self.queue.device)
             for earlier in flying:
-                if earlier.writes_any(x for x in inputs if isinstance(x, np.ndarray)):
+                if any(earlier.still_writes(x) for x in inputs if isinstance(x, np.ndarray)):
                     earlier.wait()
             with self._lock:
-                return self._start(inputs, size, own, scalars)
+                return self._start_frame(inputs, size, own, scalars)
 
-        return pipeline.in_order(iter(frames), start, depth)
+        return in_order(iter(frames), start, depth)
 
-    def _start(
+    def _start_frame(
         self, inputs: Sequence[Any], size: SizeLike, options: Mapping[str, Any], scalars: Scalars
-    ) -> pipeline.Started:
+    ) -> MappedFrame:
         keywords = self._keywords(options, scalars)
-        call, given, resident = self._prepared(inputs, None, size, options, scalars, keywords)
+        call, given, resident = self._known(inputs, None, size, options, scalars, keywords)
         if resident or call.prepared.is_empty:
-            # Such a call does not wait anyway.
-            identity = (id(None), *map(id, inputs), keywords)
-            result = self._call(inputs, None, size, options, scalars, keywords, identity)
-            return pipeline.Started(lambda: result)
+            result = self._call_without_waiting(call, given, resident, None, scalars, None)
+            return MappedFrame(lambda: result)
         written, arrays = call.prepared.on_host(given, None, self._pool)
         route, self._timing = self._place(call, arrays, scalars).route, None
-        completed = partial(call.prepared.completed, written, arrays, None)
         if isinstance(route, Route) and not call.prepared.copies_back(written, arrays):
-            return pipeline.Running(route, arrays, scalars, completed)
+            frame = MappedFrame(partial(call.prepared.completed, written, arrays, None))
+            frame.submit(route, arrays, scalars)
+            return frame
+        # Two devices share this call, or the next frame may read what it copies back.
         route.call(arrays, scalars)
-        result = completed()
-        return pipeline.Started(lambda: result)
+        result = call.prepared.completed(written, arrays, None)
+        return MappedFrame(lambda: result)
 
     def _depth(self, depth: Any, options: dict[str, Any]) -> int | None:
         """A space's own input, scalar or choice of that name goes into `options`."""
@@ -402,15 +431,95 @@ class Tuned:
             raise RequestError(f"{changed[0]} is changed in place, so write it for each frame.")
         queries = self._queries(sized, "stream", scalars)
         buffers = next(iter(queries.values())).problem("stream").buffers
-        given = {b.name: arrays.get(b.name, b).dtype for b in buffers if b.is_input}
-        dtypes = self._space.converted_dtypes(given)
-        # The caller writes frames in the buffers' own types, so those cannot be widened.
-        if any(dtypes[name] != given[name] for name in given if name not in arrays):
-            dtypes = given
-        check_dtypes(buffers, dtypes)
-        arrays = {b.name: as_planned(b, arrays[b.name]) for b in buffers if b.name in arrays}
+        arrays = _fixed_inputs(self._space, buffers, arrays)
         with self._lock:
             executor = self._placement.fastest_for_stream(sized)
             names = PLAIN_HOST if depth == 1 else HOST_PHASES
             route = executor.for_direct(executor.route(queries[executor]), names, None)
         return Stream(route, depth, arrays, scalars)
+
+
+def _fixed_inputs(space: Space, buffers: Sequence[BufferPlan], arrays: Arrays) -> Arrays:
+    """Checks the types of a stream's inputs. Returns the fixed ones as the plan takes them."""
+    given = {b.name: arrays.get(b.name, b).dtype for b in buffers if b.is_input}
+    dtypes = space.converted_dtypes(given)
+    # The caller writes frames in the buffers' own types, so those cannot be widened.
+    if any(dtypes[name] != given[name] for name in given if name not in arrays):
+        dtypes = given
+    check_dtypes(buffers, dtypes)
+    return {b.name: as_planned(b, arrays[b.name]) for b in buffers if b.name in arrays}
+
+
+@documented_like(best)
+@checked(space=catalog.SPACE)
+def load(
+    space: catalog.SpaceLike,
+    *,
+    device: Selector = None,
+    objective: str | None = None,
+    exact: bool = False,
+    tune: float | None = None,
+    config: Mapping[str, Value] | None = None,
+    context: Any = None,
+    queue: Any = None,
+    profiling: bool = True,
+    record: str | os.PathLike[str] | None = None,
+    results: Paths = None,
+    db: PathLike = None,
+) -> Tuned:
+    """Returns a function that runs the best known config for the size of each call's arrays.
+
+    Args:
+        space: A built-in name, the path of a space's file, a `Space`, or a name given to `define`.
+        device: As for `best`. Or `"fastest"`, or two that share each call, as in `"cpu+gpu"`.
+        tune: Seconds to search on the first call at a size that has not been tuned.
+        config: Your own config, to run after its check. Missing values are the baseline's.
+        context: Your own `pyopencl.Context` to run in.
+        queue: Your own `pyopencl.CommandQueue` to run on.
+        profiling: `False` makes launches quicker, on a queue that cltune creates for you.
+        record: A CSV file that counts the calls of each size, for `size="@FILE"` in a search.
+
+    Example:
+        add = tuner.load("add")
+        total = add(np.ones((30, 40), np.float32), np.ones((30, 40), np.float32))
+    """
+    resolved, path = catalog.resolve(space), database_path(db)
+    added = added_paths(results)
+    goal = stored_objective(objective, path, added)
+    # A wrong file should show now, and not at the first call.
+    if added:
+        added_results(added)
+    pair = pair_named(device, discovery.list_devices)
+    if context is None and queue is None:
+        chosen = _devices(resolved.name, device, pair, path)
+        queues = [(each, discovery.open_queue(each, profiling)) for each in chosen]
+    elif pair or is_fastest(device):
+        raise RequestError(f"device={device!r} makes its own queues. Leave out context and queue.")
+    else:
+        queues = [discovery.adopt(context, queue, device, profiling)]
+    share, config = _stated_share(config) if pair else (None, config)
+    sizes = None if record is None else output_path(record, path, [resolved], added)
+    lookup = partial(CheckedLookup, exact=exact, tune=tune, config=config, results=added)
+    placement = Placement.of(
+        resolved, queues, path, objective=goal, lookup=lookup, shares=bool(pair), stated=share
+    )
+    return Tuned(resolved, placement, sizes)
+
+
+def _devices(name: str, selector: Selector, pair: tuple[str, str] | None, db: Path) -> list[Device]:
+    if is_fastest(selector):
+        return contenders(discovery.list_devices())
+    with open_reader(db) as reader:
+        if pair:
+            return distinct_pair(reader, name, pair)
+        return [present_device(reader, name, selector)]
+
+
+def _stated_share(
+    config: Mapping[str, Value] | None,
+) -> tuple[float | None, Mapping[str, Value] | None]:
+    """Returns the share in a user's config, and the rest of it."""
+    if config is None or SHARE not in config:
+        return None, config
+    rest = {name: value for name, value in config.items() if name != SHARE}
+    return checked_share(config[SHARE]), rest or None

@@ -29,7 +29,7 @@ class Owner(Protocol):
         """Contiguous, and valid while the owner lives."""
 
 
-class _Copy(NamedTuple):
+class _CopiedPages(NamedTuple):
     owner: Owner
     address: int
     pages: mmap.mmap
@@ -69,7 +69,7 @@ def _copy_pages() -> None:
             if start < stop:
                 pages = mmap.mmap(-1, stop - start, access=mmap.ACCESS_COPY)
                 pages.write((ctypes.c_char * len(pages)).from_address(start))
-                _forking.copies.append(_Copy(owner, start, pages))
+                _forking.copies.append(_CopiedPages(owner, start, pages))
 
 
 def _drop_copies() -> None:

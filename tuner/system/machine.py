@@ -91,16 +91,21 @@ def after_fork(callback: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=callback)
 
 
-_forks: list[None] = []
-after_fork(lambda: _forks.append(None))
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+_forks = 0
+after_fork(_count_fork)
 if multiprocessing.parent_process() and multiprocessing.get_start_method(True) == "fork":
     # This module was imported after the fork.
-    _forks.append(None)
+    _count_fork()
 
 
 def forks() -> int:
     """The number of forks between the start of the program and this process."""
-    return len(_forks)
+    return _forks
 
 
 def pocl_cache() -> Path:

@@ -1,7 +1,8 @@
-"""Processes, file locks and caches on Linux and macOS. windows.py has the same names."""
+"""Processes, file locks, caches and limits on Linux and macOS. windows.py has the same names."""
 
 import ctypes
 import fcntl
+import math
 import os
 import resource
 import signal
@@ -22,8 +23,12 @@ _SC_LEVEL3_CACHE_SIZE = 194
 # Apple silicon has no L3 cache, and reports an L2 for each kind of core.
 _MACOS_CACHES = (b"hw.l3cachesize", b"hw.perflevel0.l2cachesize", b"hw.l2cachesize")
 _CRASHES = (
-    *(signal.SIGILL, signal.SIGTRAP, signal.SIGABRT),
-    *(signal.SIGBUS, signal.SIGFPE, signal.SIGSEGV),
+    signal.SIGILL,
+    signal.SIGTRAP,
+    signal.SIGABRT,
+    signal.SIGBUS,
+    signal.SIGFPE,
+    signal.SIGSEGV,
 )
 
 
@@ -102,3 +107,8 @@ def cache_sizes() -> list[int]:
             ask(name, ctypes.byref(size), ctypes.byref(room), None, ctypes.c_size_t(0))
             sizes.append(size.value)
     return sizes
+
+
+def gpu_limit_seconds() -> float:
+    """How long the system lets a kernel run on a GPU. Here, only a reset would show a limit."""
+    return math.inf

@@ -1,4 +1,4 @@
-"""Child interpreters that may crash or hang, and waits that Ctrl-C can end."""
+"""Child interpreters that may crash or hang, locks among processes, and waits that Ctrl-C ends."""
 
 import gc
 import importlib
@@ -11,8 +11,9 @@ import tempfile
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 from tuner.system import native
@@ -23,6 +24,7 @@ POLL_SECONDS = 0.1
 # A child that has closed its channel is given this long to end by itself.
 _EXIT_SECONDS = 10
 _CLEANING_SECONDS = 3
+_RETRY_SECONDS = 0.005
 
 
 class Child:
@@ -63,7 +65,8 @@ class Child:
         code = self._group.process.wait()
         self._log.seek(0)
         last_lines = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        return " ".join([f"{native.describe_exit(code) or f'exit status {code}'}.", *last_lines])
+        cause = native.describe_exit(code) or f"exit status {code}"
+        return " ".join([f"{cause}.", *last_lines])
 
     def kill(self) -> None:
         """Safe from any thread."""
@@ -79,17 +82,68 @@ class Child:
         self._log.close()
 
 
+class ReadWriteLock:
+    """A readers-writer lock among one user's processes and threads.
+
+    It is made of two file locks, which a killed process releases. Setting `closed` ends a wait.
+    """
+
+    def __init__(self, name: str, closed: threading.Event, folder: str | None = None) -> None:
+        self._stem = Path(folder or tempfile.gettempdir()) / f"cltune-{name}"
+        self._closed, self._own_turn = closed, threading.Lock()
+        # The threads that hold the shared lock through this object.
+        self.sharers: set[int] = set()
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        with self._own_turn, self._enter(shared=False):
+            yield
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        if threading.get_ident() in self.sharers:
+            yield
+            return
+        with self._enter(shared=True):
+            self.sharers.add(threading.get_ident())
+            try:
+                yield
+            finally:
+                self.sharers.discard(threading.get_ident())
+
+    @contextmanager
+    def _enter(self, shared: bool) -> Iterator[None]:
+        with ExitStack() as held:
+            # A waiter holds the queue lock, so that a stream of readers cannot starve a writer.
+            with self._locked("queue", shared=False):
+                held.enter_context(self._locked("lock", shared))
+            yield
+
+    @contextmanager
+    def _locked(self, suffix: str, shared: bool) -> Iterator[None]:
+        descriptor = native.open_lock(f"{self._stem}.{suffix}")
+        try:
+            while not native.try_lock(descriptor, shared):
+                if self._closed.wait(_RETRY_SECONDS):
+                    raise CancelledError
+            yield
+        finally:
+            native.unlock(descriptor)
+            os.close(descriptor)
+
+
 @contextmanager
 def one_interrupt(for_good: bool = False) -> Iterator[None]:
     """Ignores further Ctrl-Cs for a few seconds after the first, so that cleanup can finish.
 
     With `for_good`, they are also ignored after the block, for a program that then exits.
     """
-    first: list[float] = []
+    interrupted_at: float | None = None
 
     def interrupt(*_: object) -> None:
-        if not first or time.monotonic() > first[0] + _CLEANING_SECONDS:
-            first[:] = [time.monotonic()]
+        nonlocal interrupted_at
+        if interrupted_at is None or time.monotonic() > interrupted_at + _CLEANING_SECONDS:
+            interrupted_at = time.monotonic()
             raise KeyboardInterrupt
 
     is_ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
@@ -100,9 +154,8 @@ def one_interrupt(for_good: bool = False) -> Iterator[None]:
     try:
         yield
     finally:
-        signal.signal(
-            signal.SIGINT, signal.SIG_IGN if for_good and first else signal.default_int_handler
-        )
+        ignores = for_good and interrupted_at is not None
+        signal.signal(signal.SIGINT, signal.SIG_IGN if ignores else signal.default_int_handler)
 
 
 def first_done(futures: Collection[Future[T]]) -> set[Future[T]]:

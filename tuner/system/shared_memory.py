@@ -29,28 +29,8 @@ class SharedArray:
         return np.frombuffer(mmap.mmap(**self.place, access=access), self.dtype).reshape(self.shape)
 
 
-class _NamedMappings:
-    """Shared memory on Windows. The system frees a named mapping when its last handle closes."""
-
-    descriptors: tuple[int, ...] = ()
-
-    def __init__(self) -> None:
-        self._mappings: list[mmap.mmap] = []
-
-    def reserve(self, nbytes: int) -> dict[str, Any]:
-        place: dict[str, Any] = {"fileno": -1, "length": nbytes}
-        place["tagname"] = f"cltune-{secrets.token_hex(16)}"
-        self._mappings.append(mmap.mmap(**place))
-        return place
-
-    def clear(self) -> None:
-        self._mappings.clear()
-
-    close = clear
-
-
 class _NamelessFile:
-    """A file that workers inherit. It has no name, because macOS allows only short ones."""
+    """A file that workers inherit, by `descriptors`. macOS would allow only a short name."""
 
     def __init__(self) -> None:
         if hasattr(os, "memfd_create"):
@@ -62,13 +42,14 @@ class _NamelessFile:
         self.descriptors: tuple[int, ...] = (self._file,)
         self._end = 0
 
-    def reserve(self, nbytes: int) -> dict[str, Any]:
-        start = self._end
-        self._end += -(-nbytes // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> SharedArray:
+        start, nbytes = self._end, math.prod(shape) * dtype.itemsize
+        self._end += nbytes + -nbytes % mmap.ALLOCATIONGRANULARITY
         os.ftruncate(self._file, self._end)
-        return {"fileno": self._file, "length": nbytes, "offset": start}
+        return SharedArray({"fileno": self._file, "length": nbytes, "offset": start}, shape, dtype)
 
     def clear(self) -> None:
+        """Frees all arrays. Nobody may touch them again."""
         self._end = 0
         os.ftruncate(self._file, 0)
 
@@ -78,19 +59,27 @@ class _NamelessFile:
             os.close(self._file)
 
 
-class SharedMemory:
-    """A worker that maps these arrays must inherit `descriptors`."""
+class _NamedMappings:
+    """The same on Windows. The system frees a named mapping when its last handle closes."""
+
+    descriptors: tuple[int, ...] = ()
 
     def __init__(self) -> None:
-        self._store = _NamedMappings() if sys.platform == "win32" else _NamelessFile()
-        self.descriptors = self._store.descriptors
+        self._mappings: list[mmap.mmap] = []
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> SharedArray:
-        return SharedArray(self._store.reserve(math.prod(shape) * dtype.itemsize), shape, dtype)
+        nbytes, name = math.prod(shape) * dtype.itemsize, f"cltune-{secrets.token_hex(16)}"
+        place: dict[str, Any] = {"fileno": -1, "length": nbytes, "tagname": name}
+        self._mappings.append(mmap.mmap(**place))
+        return SharedArray(place, shape, dtype)
 
     def clear(self) -> None:
-        """Frees all arrays. Nobody may touch them again."""
-        self._store.clear()
+        self._mappings.clear()
 
-    def close(self) -> None:
-        self._store.close()
+    close = clear
+
+
+if sys.platform == "win32":
+    SharedMemory = _NamedMappings
+else:
+    SharedMemory = _NamelessFile

@@ -1,14 +1,17 @@
-"""Processes, file locks and caches on Windows. posix.py has the same names."""
+"""Processes, file locks, caches and limits on Windows. posix.py has the same names."""
 
 import sys
 
 assert sys.platform == "win32"
 
 import ctypes
+import math
 import msvcrt
 import os
 import subprocess
+import winreg
 from collections.abc import Sequence
+from contextlib import suppress
 from ctypes import byref, c_size_t, c_uint64, sizeof
 from ctypes.wintypes import DWORD, HANDLE, WORD
 from multiprocessing.connection import PipeConnection
@@ -24,6 +27,8 @@ _LOCKFILE_FAIL_IMMEDIATELY, _LOCKFILE_EXCLUSIVE_LOCK = 0x1, 0x2
 _ERROR_LOCK_VIOLATION = 33
 _WRITE_ABORT_MSG, _CALL_REPORTFAULT = 0x1, 0x2
 _RELATION_CACHE = 2
+# OVERLAPPED, which is left zeroed.
+_Overlapped = c_uint64 * 4
 _EXITS = {
     3: "Aborted",
     0xC0000005: "Access violation",
@@ -70,8 +75,8 @@ class ProcessGroup:
         # Windows ends a job's processes when its last handle closes, and only this process has one.
         self._job = HANDLE(_checked(_kernel.CreateJobObjectW(None, None)))
         limits = _JobLimits(flags=_KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
-        setting = (_JOB_OBJECT_EXTENDED_LIMIT_INFORMATION, byref(limits), sizeof(limits))
-        _checked(_kernel.SetInformationJobObject(self._job, *setting))
+        kind = _JOB_OBJECT_EXTENDED_LIMIT_INFORMATION
+        _checked(_kernel.SetInformationJobObject(self._job, kind, byref(limits), sizeof(limits)))
         os.set_handle_inheritable(channel, True)
         self.process = subprocess.Popen(
             command,
@@ -113,20 +118,17 @@ def open_lock(path: str) -> int:
     return os.open(path, os.O_RDONLY | os.O_CREAT)
 
 
-def _first_byte(descriptor: int, *flags: int) -> tuple[Any, ...]:
-    overlapped = (c_uint64 * 4)()
-    return HANDLE(msvcrt.get_osfhandle(descriptor)), *flags, 0, 1, 0, overlapped
-
-
 def try_lock(descriptor: int, shared: bool) -> bool:
+    """Locks the file's first byte."""
     flags = _LOCKFILE_FAIL_IMMEDIATELY | (0 if shared else _LOCKFILE_EXCLUSIVE_LOCK)
-    locked = _kernel.LockFileEx(*_first_byte(descriptor, flags))
+    handle = HANDLE(msvcrt.get_osfhandle(descriptor))
+    locked = _kernel.LockFileEx(handle, flags, 0, 1, 0, _Overlapped())
     _checked(locked or ctypes.get_last_error() == _ERROR_LOCK_VIOLATION)
     return bool(locked)
 
 
 def unlock(descriptor: int) -> None:
-    _kernel.UnlockFileEx(*_first_byte(descriptor))
+    _kernel.UnlockFileEx(HANDLE(msvcrt.get_osfhandle(descriptor)), 0, 1, 0, _Overlapped())
 
 
 def cache_sizes() -> list[int]:
@@ -135,3 +137,13 @@ def cache_sizes() -> list[int]:
     entries = (_ProcessorInformation * (nbytes.value // sizeof(_ProcessorInformation)))()
     _kernel.GetLogicalProcessorInformation(entries, byref(nbytes))
     return [entry.size for entry in entries if entry.relation == _RELATION_CACHE]
+
+
+def gpu_limit_seconds() -> float:
+    """How long the system lets a kernel run on a GPU."""
+    settings = {"TdrLevel": 3, "TdrDelay": 2}
+    path = r"System\CurrentControlSet\Control\GraphicsDrivers"
+    for name in settings:
+        with suppress(OSError, ValueError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as key:
+            settings[name] = int(winreg.QueryValueEx(key, name)[0])
+    return settings["TdrDelay"] if settings["TdrLevel"] else math.inf
