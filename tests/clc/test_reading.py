@@ -5,10 +5,12 @@ import pytest
 from pycparser import c_ast
 
 import tuner
-from tuner.clc.inference import Types
+from tuner.clc import preprocessing
+from tuner.clc.editing import rewritten
+from tuner.clc.inference import TreeTypes
 from tuner.clc.printing import printed
 from tuner.clc.reading import attribute, read
-from tuner.clc.tree import find, rewritten
+from tuner.clc.tree import find
 from tuner.clc.types import Number, Pointer
 from tuner.measure.compiler_macros import compiler_macros
 from tuner.opencl.program import build, run_once
@@ -82,7 +84,7 @@ def test_the_printed_source_computes_the_same(queue):
 
 def test_types_follow_typedefs_and_macros():
     tree = read(KERNEL, ["-DON"])
-    types = Types(tree)
+    types = TreeTypes(tree)
     named = {node.name: types.of(node) for node in find(tree, c_ast.Decl)}
     assert named["to"] == Pointer(Number(np.dtype("f4")), frozenset({"global"}))
     assert str(named["c"]) == "float4" and named["table"].to.length == 2
@@ -104,7 +106,7 @@ def test_types_are_the_compilers(queue):
     """An overload that does not exist would be a compile error."""
     variables = "uchar b, short s, int i, uint u, long l, ulong ul, float f, float4 v, char8 w"
     tree = read(f"void own({variables}, __global ushort *p) {{ {EXPRESSIONS} }}")
-    types, body = Types(tree), tree.ext[0].body.block_items
+    types, body = TreeTypes(tree), tree.ext[0].body.block_items
     checks = "".join(
         f"char is_{types.of(x)}_{n}[__builtin_types_compatible_p(__typeof__({printed(x)}), "
         f"{types.of(x)}) ? 1 : -1];\n"
@@ -163,7 +165,9 @@ BOMB = "#define A0 x\n" + "".join(f"#define A{n + 1} A{n} A{n}\n" for n in range
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
-def test_an_error_points_to_the_users_line(tmp_path, source, line, message):
+def test_an_error_points_to_the_users_line(tmp_path, monkeypatch, source, line, message):
+    # The real limit takes seconds to reach.
+    monkeypatch.setattr(preprocessing, "_MOST_TOKENS", 2000)
     (tmp_path / "own.h").write_text(source, "utf-8-sig", newline="\r\n")
     text = Source('int before;\n#include "own.h"\n', [tmp_path], ()).render({}, {})
     with pytest.raises(tuner.RequestError) as caught:

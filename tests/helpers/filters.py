@@ -59,9 +59,9 @@ def with_holes(rng, image, taps):
 
 def random_case(name, number, rng, longest):
     """Returns a size, a dtype, and values that pick one shape of the template."""
-    most_taps = (
-        rng.choice([3, 5, 5, 8]) if longest < 50 or number % 8 else 31 * (1 + (name == "separable"))
-    )
+    most_taps = 62 if name == "separable" else 31
+    if longest < 50 or number % 8:
+        most_taps = rng.choice([3, 5, 5, 8])
     size = {
         "height": int(rng.integers(1, longest // 2)),
         "width": int(rng.choice([rng.integers(1, 5), rng.integers(1, longest), longest, longest])),

@@ -48,7 +48,8 @@ def any_config(rng, **values):
 
 def small_numbers(rng, shape, dtype):
     """Whole numbers, whose sums and products are exact in every type and order."""
-    return np.asarray(rng.integers(-5 * (np.dtype(dtype).kind != "u"), 11, shape), dtype)
+    least = 0 if np.dtype(dtype).kind == "u" else -5
+    return np.asarray(rng.integers(least, 11, shape), dtype)
 
 
 def random_shape(rng, rank, longest):
@@ -59,10 +60,9 @@ def random_shape(rng, rank, longest):
 def check_elementwise(device, queue, rng, number, longest):
     shape = random_shape(rng, 1 + number % 4, longest)
     parts = [tuple(1 if rng.random() < 0.4 else n for n in shape)[rng.integers(2) :] for _ in "xy"]
-    x, y, total = (
-        small_numbers(rng, own, rng.choice(NUMBERS))
-        for own in (*([shape] * 2 if number % 3 == 0 else parts), shape)
-    )
+    if number % 3 == 0:
+        parts = [shape, shape]
+    x, y, total = (small_numbers(rng, own, rng.choice(NUMBERS)) for own in (*parts, shape))
     space = tuner.elementwise(
         "total += x * y; larger = x > y ? x : y; is_odd = (int)x & 1",
         types={"larger": "float32", "is_odd": "bool"},
@@ -99,26 +99,23 @@ def check_reduce(device, queue, rng, number, longest):
 
 
 def check_stencil(device, queue, rng, number, longest):
-    rank, border, dtype = (
-        1 + number % 3,
-        BORDERS[number % 5],
-        ["float32", "int32", "float64", "int16"][number % 4],
-    )
+    rank, border = 1 + number % 3, BORDERS[number % 5]
+    dtype = ["float32", "int32", "float64", "int16"][number % 4]
     shape, steps = random_shape(rng, rank, longest), int(rng.choice([1, 1, 2, 3]))
     weights = np.zeros((5,) * rank, int)
     weights.flat[rng.integers(weights.size, size=4)] = rng.choice([-2, -1, 1, 2], 4)
     taps = (f"{weights[*at]} * u[{','.join(map(str, at - 2))}]" for at in np.argwhere(weights))
     adds_up = number % 7 == 0
-    space = tuner.stencil(
-        f"out = {' + '.join(taps)} + f" + "; total += out" * adds_up, border="mirror"
-    )
+    line = f"out = {' + '.join(taps)} + f"
+    space = tuner.stencil(f"{line}; total += out" if adds_up else line, border="mirror")
     u, f, total = (small_numbers(rng, shape, dtype) for _ in range(3))
     expected, expected_total = u.astype(float), total.astype(float)
     for _ in range(steps):
         expected = ndimage.correlate(expected, weights, mode=border, cval=3) + f
         expected_total += expected
     small = {"group_x": [1, 4, 8], **({"group_y": [1, 2], "tile_y": [1, 2, 4]} if rank > 1 else {})}
-    inputs, options = [u, f, *[total] * adds_up], {"border": border, "cval": 3, "steps": steps}
+    inputs = [u, f, total] if adds_up else [u, f]
+    options = {"border": border, "cval": 3, "steps": steps}
     got = call(space, device, queue, inputs, any_config(rng, **small), **options)
     np.testing.assert_array_equal(got[-1], expected)
     assert not adds_up or np.array_equal(total, expected_total)

@@ -21,15 +21,13 @@ COPIES = [("copy", "copy")]
 
 
 def random_inputs(buffers, rng):
-    return {
-        b.name: rng.integers(256, size=b.shape).astype(b.dtype)
-        if b.dtype.kind in "iu"
-        else (rng.standard_normal(b.shape) / (b.shape[0] if b.name == "weights" else 1)).astype(
-            b.dtype
-        )
-        for b in buffers
-        if b.is_input
-    }
+    def values(buffer):
+        if buffer.dtype.kind in "iu":
+            return rng.integers(256, size=buffer.shape)
+        scale = buffer.shape[0] if buffer.name == "weights" else 1
+        return rng.standard_normal(buffer.shape) / scale
+
+    return {b.name: values(b).astype(b.dtype) for b in buffers if b.is_input}
 
 
 def is_right(name, out, *inputs, **dims):

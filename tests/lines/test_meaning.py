@@ -19,25 +19,19 @@ def expression(rng, depth):
         return str(rng.choice([*"wxyzxyk", "3", "0.5", "200", "(-2)"]))
     a, b, c = (expression(rng, depth - 1) for _ in range(3))
     cast = rng.choice(CASTS)
-    forms = [
-        *[f"({a} {rng.choice(SIGNS)} {b})"] * 4,
-        *(
-            f"((int){a} ? {b} : {c})",
-            f"({a} > {b} ? {c} : 7)",
-            f"({cast}){a}",
-            f"!{a}",
-            f"(-({a}))",
-        ),
-        *(
-            f"((int){a} {rng.choice(['>> 2', '/ 3', '% 5', '& 12', '^ w > 0'])})",
-            f"~({cast if cast != 'float' else 'int'}){a}",
-        ),
-        *(
-            f"fmax((float){a}, {b} > 1)",
-            f"abs((short){a})",
-            f"convert_uchar_sat({a} + 0)",
-            f"half_of({a})",
-        ),
+    forms = [f"({a} {rng.choice(SIGNS)} {b})"] * 4
+    forms += [
+        f"((int){a} ? {b} : {c})",
+        f"({a} > {b} ? {c} : 7)",
+        f"({cast}){a}",
+        f"!{a}",
+        f"(-({a}))",
+        f"((int){a} {rng.choice(['>> 2', '/ 3', '% 5', '& 12', '^ w > 0'])})",
+        f"~({cast if cast != 'float' else 'int'}){a}",
+        f"fmax((float){a}, {b} > 1)",
+        f"abs((short){a})",
+        f"convert_uchar_sat({a} + 0)",
+        f"half_of({a})",
     ]
     return str(rng.choice(forms))
 
@@ -94,29 +88,28 @@ LOOP = "float power = 1; for (int i = 0; i < 3; i++) power *= x; out = power;"
 
 
 @pytest.mark.parametrize(
-    ("line", "inputs", "expected", "translated"),
+    ("line", "inputs", "expected"),
     [
-        ("out = (x > 0) + (x > 1)", [F], (F > 0) + (F > 1).astype("f4"), True),
-        ("out = (x + y) / 2", [X, X[::-1].copy()], np.full(256, 127, "u1"), True),
-        ("out = x / 256.0", [X], X / np.float32(256), True),
-        ("out = (uchar)(x * 200)", [F], (F * 200).astype("i4").astype("u1").astype("f4"), True),
-        ("out = x > 0.1", [np.full(256, 0.1, "f4")], np.zeros(256, "f4"), True),
-        ("out = doubled > 0.1", [np.full(256, 0.1, "f4")], np.zeros(256, "f4"), True),
-        pytest.param("out = x" + " + x" * 300, [X], X * np.uint8(301 % 256), True, id="deep"),
-        ("out = x * 0.1", [F.astype(float)], F.astype(float) * 0.1, True),
-        ("out = mask ? x : 0", [F > 1, X], X * (F > 1), True),
+        ("out = (x > 0) + (x > 1)", [F], (F > 0) + (F > 1).astype("f4")),
+        ("out = (x + y) / 2", [X, X[::-1].copy()], np.full(256, 127, "u1")),
+        ("out = x / 256.0", [X], X / np.float32(256)),
+        ("out = (uchar)(x * 200)", [F], (F * 200).astype("i4").astype("u1").astype("f4")),
+        ("out = x > 0.1", [np.full(256, 0.1, "f4")], np.zeros(256, "f4")),
+        ("out = doubled > 0.1", [np.full(256, 0.1, "f4")], np.zeros(256, "f4")),
+        pytest.param("out = x" + " + x" * 300, [X], X * np.uint8(301 % 256), id="deep"),
+        ("out = x * 0.1", [F.astype(float)], F.astype(float) * 0.1),
+        ("out = mask ? x : 0", [F > 1, X], X * (F > 1)),
         (
             "out = y ? x / y : 9",
             [X % 3, X],
             np.where(X % 3, X // np.maximum(X % 3, 1), 9).astype("u1"),
-            True,
         ),
-        (LOOP, [F], F * F * F, True),
+        (LOOP, [F], F * F * F),
     ],
 )
-def test_the_value_and_type_of_a_result(device, queue, line, inputs, expected, translated):
+def test_the_value_and_type_of_a_result(device, queue, line, inputs, expected):
     space, cpu = tuner.elementwise(line), as_kind(device, "cpu")
-    assert is_translated(space, inputs, cpu) == translated
+    assert is_translated(space, inputs, cpu)
     np.testing.assert_array_equal(*run(space, cpu, queue, inputs, 16), expected, strict=True)
 
 

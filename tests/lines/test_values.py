@@ -1,6 +1,5 @@
 """A line keeps its values, whatever its types, its variant and its neighbours."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -362,11 +361,12 @@ def test_a_search_of_such_a_loop_has_positive_data(device):
     assert result.best.right
 
 
-@pytest.mark.parametrize("make", [tuner.elementwise, tuner.reduce])
-def test_bytes_that_fill_half_of_the_largest_buffer(device, db, make):
-    store(db, "add", device, None, ({"vec": 4}, 1.0))
-    space = make("out = x > 9" if make is tuner.elementwise else "x > 9")
+@pytest.mark.parametrize(
+    ("make", "line", "built_in"),
+    [(tuner.elementwise, "out = x > 9", "add"), (tuner.reduce, "x > 9", "reduction")],
+)
+def test_bytes_that_fill_half_of_the_largest_buffer(device, db, make, line, built_in):
+    """As many floats would not fit the device, and the built-in space must still serve."""
+    store(db, built_in, device, None, ({"vec": 4}, 1.0))
     size = {"height": device.max_buffer // 2**16, "width": 2**15}
-    assert re.fullmatch(
-        "built_in|default", tuner.best(space, device=device, size=size, dtype="u1").match
-    )
+    assert tuner.best(make(line), device=device, size=size, dtype="u1").match == "built_in"

@@ -1,6 +1,5 @@
 """A space with rewrites works wherever another space does."""
 
-import json
 from contextlib import closing
 from dataclasses import replace
 
@@ -8,9 +7,10 @@ import numpy as np
 import pytest
 from dask_cluster import LoopbackCluster
 from headers import run_headers
-from support import cltune, store
+from support import store
 
 import tuner
+from tuner.space import catalog
 from tuner.space.problem import Problem
 
 SOURCE = """
@@ -39,15 +39,15 @@ def matrices(m, n, k):
 
 def product(source=SOURCE, **more):
     a, b = matrices(96, 80, 72)
-    arrays = [tuner.In(a, ["m", "k"], name="a"), tuner.In(b, ["k", "n"], name="b")]
+    arrays = [
+        tuner.In(a, ["m", "k"], name="a"),
+        tuner.In(b, ["k", "n"], name="b"),
+        tuner.Out(a @ b, ["m", "n"], name="c"),
+    ]
     return tuner.define(
         source=source,
         kernel="product",
-        args=[
-            *arrays,
-            tuner.Out(a @ b, ["m", "n"], name="c"),
-            *("m", "n", "k", tuner.Scalar("scale", np.float32(2))),
-        ],
+        args=[*arrays, "m", "n", "k", tuner.Scalar("scale", np.float32(2))],
         global_size=["m", "n"],
         **{"local_size": (8, 8), **more},
     )
@@ -188,10 +188,8 @@ def test_each_kernel_of_a_space_has_its_own_rewrites(device):
         np.testing.assert_array_equal(tuner.load(space, device=device, config=config)(x), 4 * x)
 
 
-@pytest.mark.soak
-def test_init_turns_rewriting_on(tmp_path, cpu):
+def test_init_turns_rewriting_on(tmp_path, device):
     (path := tmp_path / "product.cl").write_text(SOURCE)
-    cltune("init", str(path))
-    arguments = ["--device", "cpu", "--objective", "kernel", "--size", "200", "--trials", "3"]
-    done = cltune("search", "--space", str(path.with_suffix(".toml")), *arguments, "--json")
-    assert json.loads(done.stdout)["best"]["config"]["vector"] == 16
+    space = catalog.resolve(tuner.init(path))
+    problem = Problem(space, space.size(200), replace(device, kind="cpu"), "kernel")
+    assert problem.openings[0]["vector"] == 16

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from operations import SPACES
-from support import HELPERS, soak_except
+from support import HELPERS
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("oclgrind") and not os.environ.get("CI"), reason="Oclgrind is not installed"
@@ -48,7 +48,7 @@ def test_a_race_would_be_reported(tmp_path):
     assert "data race" in under_oclgrind(tmp_path, "-c", RACE)[1]
 
 
-@pytest.mark.parametrize("seed", soak_except([1, 2, 3], 1))
+@pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.parametrize(("name", "count"), [("gemm", 24), ("reduction", 8), ("transpose", 6)])
 @pytest.mark.soak
 def test_no_race_and_no_bad_access_at_random_shapes(tmp_path, name, count, seed):

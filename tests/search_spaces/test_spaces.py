@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from operations import SPACES, check, check_structures, is_right, problem_of, random_inputs
 from scipy import ndimage
 from skimage import data
-from support import soak_except
 
 import tuner
 from tuner.opencl.program import Program
@@ -20,7 +19,7 @@ from tuner.space import catalog
 LENGTHS = st.sampled_from([1, 2, 3, 7, 16, 31, 64, 97, 132, 257, 500])
 
 
-@pytest.mark.parametrize("name", soak_except(SPACES, "add", "transpose", "reduction"))
+@pytest.mark.parametrize("name", SPACES)
 @pytest.mark.soak
 def test_random_configs_with_every_strategy(device, queue, strategies, name):
     space = catalog.resolve(name)

@@ -1,7 +1,8 @@
-"""OpenCL's own functions and constants, and their types."""
+"""OpenCL's own functions and constants: their types, and how to call a function with vectors."""
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -22,10 +23,13 @@ from tuner.clc.types import (
     Type,
     limits,
     named_type,
+    promoted,
     truth_type,
     unsigned,
     usual_type,
 )
+from tuner.space.c_types import c_number
+from tuner.space.source import render_own_template
 
 
 def _names(text: str) -> frozenset[str]:
@@ -112,7 +116,8 @@ def constant(name: str) -> tuple[Dtype, int | None] | None:
     start, _, end = name.partition("_")
     if start in _INTEGER_LIMITS and end in ("MIN", "MAX"):
         dtype = np.dtype(_INTEGER_LIMITS[start])
-        return dtype if dtype.itemsize >= 4 else INT, limits(dtype)[end == "MAX"]
+        low, high = limits(dtype)
+        return promoted(dtype), high if end == "MAX" else low
     dtypes = (dtype for pattern, dtype in _CONSTANTS.items() if re.fullmatch(pattern, name))
     return next(((dtype, None) for dtype in dtypes), None)
 
@@ -168,3 +173,31 @@ def _of_numbers(name: str, first: Number, last: Type) -> Type | None:
     if name in ("shuffle", "shuffle2") and isinstance(last, Number):
         return Number(dtype, last.lanes)
     return None
+
+
+class Signature(NamedTuple):
+    """A function of OpenCL's, with the names of its types on numbers."""
+
+    name: str
+    parameters: tuple[str, ...]
+    result: str
+    # Whether its vectors get only plain values, as vector_function.mako arranges.
+    is_guarded: bool = False
+
+    @classmethod
+    def of(cls, name: str, parameters: Sequence[Dtype], result: Dtype) -> Self:
+        return cls(name, tuple(map(c_number, parameters)), c_number(result))
+
+    @property
+    def guarded(self) -> Self | None:
+        is_on_floats = self.name in ON_FLOATS and {*self.parameters} == {self.result}
+        return self._replace(is_guarded=True) if is_on_floats else None
+
+    def stand_in(self, lanes: int) -> tuple[str, str]:
+        """The name and the code of a function of vectors that does not rely on the driver's."""
+        name = "_".join(["cltune_safe", self.name, *self.parameters, str(lanes)])
+        values = {"name": name, "function": self, "lanes": lanes}
+        return name, render_own_template("kernels/vector_function.mako", **values)
+
+    def vector_name(self, lanes: int) -> str:
+        return re.sub(r"^((convert|as)_[a-z]+)", rf"\g<1>{lanes}", self.name)

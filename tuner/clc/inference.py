@@ -1,12 +1,14 @@
-"""Infers the type of each expression and declaration in a tree, and the value of each constant."""
+"""What a tree's nodes mean: each name's declaration, each node's type, each constant's value."""
 
 import operator
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 from pycparser import c_ast
 
 from tuner.clc import built_ins
-from tuner.clc.names import Names
+from tuner.clc.editing import cast
 from tuner.clc.reading import attribute
 from tuner.clc.tree import (
     COMPARISONS,
@@ -14,6 +16,7 @@ from tuner.clc.tree import (
     Node,
     arguments_of,
     called_name,
+    find,
     parameters_of,
     walk,
 )
@@ -24,6 +27,7 @@ from tuner.clc.types import (
     ULONG,
     UNKNOWN,
     Array,
+    Dtype,
     Number,
     Opaque,
     Pointer,
@@ -38,20 +42,130 @@ from tuner.clc.types import (
 )
 
 
-def quotient(left: int, right: int) -> int:
+def _quotient(left: int, right: int) -> int:
     """C's division, which rounds towards zero."""
     return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
 
 
-_OPERATIONS: dict[str, Callable[[int, int], int]] = {
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": quotient},
-    **{"&": operator.and_, "|": operator.or_, "^": operator.xor},
-    **{"<<": operator.lshift, ">>": operator.rshift},
-    "%": lambda left, right: left - quotient(left, right) * right,
+OPERATIONS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": _quotient,
+    "%": lambda left, right: left - _quotient(left, right) * right,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
 }
+_SIGNS: dict[str, Callable[[int], int]] = {"+": operator.pos, "-": operator.neg, "~": operator.inv}
+_STRING = Pointer(Number(np.dtype("i1")), frozenset({"constant"}))
+_HOLDING_A_TYPE = (
+    c_ast.Decl,
+    c_ast.Typename,
+    c_ast.TypeDecl,
+    c_ast.AttributedType,
+    c_ast.FuncDecl,
+    c_ast.CompoundLiteral,
+)
 
 
-class Types(Names):
+class Names:
+    """Finds the declaration that each name in a tree refers to."""
+
+    def __init__(self, tree: Node) -> None:
+        # For a variable, a function, an enum's value, a typedef's name or a struct's tag.
+        self.declaration: dict[Node, Node] = {}
+        # The variables and types that the tree uses and does not declare, in order.
+        self.undeclared: list[Node] = []
+        # A name has several if it is overloaded.
+        self.functions: dict[str, list[Node]] = {}
+        # The value before each of an enum's values, or None for the first.
+        self.previous: dict[Node, Node | None] = {}
+        self._scope: ChainMap[str, Node] = ChainMap()
+        self._visit(tree)
+        self.at_file_scope = self._scope.maps[0]
+
+    def built_in_name(self, node: Node) -> str:
+        """The function that a node calls, or "" if the tree itself defines that function."""
+        return "" if called_name(node) in self.functions else called_name(node)
+
+    def with_callees(self, node: Node) -> list[Node]:
+        """The node, and the tree's own functions that it calls, also through others."""
+        found, waiting = [node], [node]
+        while waiting:
+            for call in find(waiting.pop(), c_ast.FuncCall):
+                new = [x for x in self.functions.get(called_name(call), ()) if x not in found]
+                found += new
+                waiting += new
+        return found
+
+    def is_recursive(self, function: Node) -> bool:
+        return function in self.with_callees(function.body)
+
+    def _visit(self, node: Node) -> None:
+        match node:
+            case c_ast.ID():
+                self._use(node, node.name)
+            case c_ast.IdentifierType():
+                self._use(node, node.names[-1])
+            case c_ast.FuncCall() if called_name(node):
+                self._visit_all([node.args])
+            case c_ast.StructRef():
+                self._visit(node.name)
+            case c_ast.NamedInitializer():
+                self._visit(node.expr)
+            case c_ast.Decl() | c_ast.Typedef():
+                self._visit(node.type)
+                self._scope[node.name or ""] = node
+                self._visit_all([getattr(node, "init", None)])
+            case c_ast.Struct() | c_ast.Union():
+                self._visit_struct(node)
+            case c_ast.EnumeratorList():
+                values = [each for each in node if isinstance(each, c_ast.Enumerator)]
+                for before, value in zip([None, *values], values, strict=False):
+                    self._visit_all([value.value])
+                    self._scope[value.name], self.previous[value] = value, before
+            case c_ast.FuncDef():
+                self._visit(node.decl)
+                self.functions.setdefault(node.decl.name, []).append(node)
+                self._in_a_scope([node.body], {each.name: each for each in parameters_of(node)})
+            case c_ast.Compound() | c_ast.For() | c_ast.ParamList():
+                self._in_a_scope([*node], {})
+            case _:
+                self._visit_all([*node])
+
+    def _visit_all(self, nodes: list[Node | None]) -> None:
+        for node in nodes:
+            if node is not None:
+                self._visit(node)
+
+    def _in_a_scope(self, nodes: list[Node], declared: dict[str, Node]) -> None:
+        self._scope = self._scope.new_child(declared)
+        self._visit_all(nodes)
+        self._scope = self._scope.parents
+
+    def _use(self, node: Node, name: str) -> None:
+        if name in self._scope:
+            self.declaration[node] = self._scope[name]
+        else:
+            self.undeclared.append(node)
+
+    def _visit_struct(self, node: Node) -> None:
+        tag = f"struct {node.name}"
+        earlier = self._scope.get(tag) if node.name else None
+        if node.decls is None and earlier:
+            self.declaration[node] = earlier
+            return
+        if earlier and earlier.decls is None:
+            # As in `typedef struct point Point;` before the struct's fields are given.
+            self.declaration[earlier] = node
+        self._scope[tag] = node
+        self._visit_all([getattr(field, "type", None) for field in node.decls or ()])
+
+
+class TreeTypes(Names):
     """`given` has the types of names that the tree does not declare."""
 
     def __init__(self, tree: Node, given: Mapping[str, Type] | None = None) -> None:
@@ -66,6 +180,14 @@ class Types(Names):
             self._known[node] = UNKNOWN
             self._known[node] = self._declared(node) or self._computed(node)
         return self._known[node]
+
+    def dtype(self, node: Node) -> Dtype | None:
+        """None unless the node is a single number."""
+        return scalar_dtype(self.of(node))
+
+    def in_type(self, wanted: Type, node: Node) -> Node:
+        """The node, with a cast if it has another type."""
+        return node if self.of(node) == wanted else cast(str(wanted), node)
 
     def definition(self, call: Node) -> Node | None:
         """The tree's own function that a call runs. Of overloads, the one with these very types."""
@@ -93,9 +215,7 @@ class Types(Names):
                 if isinstance(named, Struct) and not named.is_renamed:
                     named.name, named.is_renamed = node.name, True
                 return self._as_a_vector(named, node)
-            case c_ast.Decl() | c_ast.Typename() | c_ast.TypeDecl() | c_ast.AttributedType():
-                return self.of(node.type)
-            case c_ast.FuncDecl() | c_ast.CompoundLiteral():
+            case _ if isinstance(node, _HOLDING_A_TYPE):
                 return self.of(node.type)
             case c_ast.PtrDecl():
                 return Pointer(self.of(node.type), self.qualifiers(node.type))
@@ -133,10 +253,8 @@ class Types(Names):
 
     def _computed(self, node: Node) -> Type:
         match node:
-            case c_ast.Constant(type="string"):
-                return Pointer(_spelt_type(["char"]), frozenset({"constant"}))
             case c_ast.Constant():
-                return Number(literal(node.value)[0])
+                return _STRING if node.type == "string" else Number(literal(node.value)[0])
             case c_ast.ID():
                 constant = built_ins.constant(node.name)
                 return Number(constant[0]) if constant else self._given.get(node.name, UNKNOWN)
@@ -200,7 +318,7 @@ class Types(Names):
 
     def value(self, node: Node) -> int | None:
         """The value of an integer expression that is known before the kernel runs."""
-        dtype = scalar_dtype(self.of(node))
+        dtype = self.dtype(node)
         if dtype is None or dtype.kind == "f" or (value := self._unwrapped(node)) is None:
             return None
         low, high = limits(dtype)
@@ -224,23 +342,24 @@ class Types(Names):
                 return None if before is None else before + 1
             case c_ast.Cast():
                 return self.value(node.expr)
-            case c_ast.UnaryOp(op="+" | "-" | "~") if (value := self.value(node.expr)) is not None:
-                return ~value if node.op == "~" else -value if node.op == "-" else value
-            case c_ast.BinaryOp() if node.op in _OPERATIONS:
+            case c_ast.UnaryOp() if node.op in _SIGNS:
+                value = self.value(node.expr)
+                return None if value is None else _SIGNS[node.op](value)
+            case c_ast.BinaryOp() if node.op in OPERATIONS:
                 return self._operation(node)
         return None
 
     def _operation(self, node: Node) -> int | None:
         right = self.value(node.right)
         left = None if right is None else self.value(node.left)
-        dtype = scalar_dtype(self.of(node))
+        dtype = self.dtype(node)
         if left is None or right is None or dtype is None or (node.op in "/%" and not right):
             return None
         if node.op in ("<<", ">>"):
             right %= 8 * dtype.itemsize
         elif dtype.kind == "u":
             left, right = left & limits(dtype)[1], right & limits(dtype)[1]
-        return _OPERATIONS[node.op](left, right)
+        return OPERATIONS[node.op](left, right)
 
 
 def _spelt_type(words: Sequence[str]) -> Type:
@@ -256,8 +375,10 @@ def _binary(op: str, left: Type, right: Type) -> Type:
     if op in (*COMPARISONS, "&&", "||"):
         return truth_type(usual_type(left, right))
     pointers = [each for each in (left, right) if isinstance(each, Pointer | Array)]
+    if len(pointers) == 2:
+        return Number(LONG)
     if pointers:
-        return Number(LONG) if pointers[1:] else Pointer(pointers[0].to, pointers[0].qualifiers)
+        return Pointer(pointers[0].to, pointers[0].qualifiers)
     return usual_type(left) if op in ("<<", ">>") else usual_type(left, right)
 
 
@@ -284,4 +405,9 @@ def _field(whole: Type, name: str) -> Type:
         return UNKNOWN
     if name in ("lo", "hi", "even", "odd"):
         return Number(whole.dtype, (whole.lanes + 1) // 2)
-    return Number(whole.dtype, len(name) - (name[0] in "sS"))
+    lanes = name[1:] if name[0] in "sS" else name
+    return Number(whole.dtype, len(lanes))
+
+
+# TODO(callers): use TreeTypes
+Types = TreeTypes

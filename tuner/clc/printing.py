@@ -12,7 +12,7 @@ from tuner.space.source import AS_WRITTEN, locate, origin_mark
 _FROM = "\0"
 
 
-class _Printer(CGenerator):
+class _OpenclGenerator(CGenerator):
     precedence_map: ClassVar[dict[str, int]] = {**CGenerator.precedence_map, "...": -1}
 
     def __init__(self, numbers_lines: bool) -> None:
@@ -62,13 +62,13 @@ class _Printer(CGenerator):
 
 
 def printed(node: Node) -> str:
-    return _Printer(False).visit(node)
+    return _OpenclGenerator(False).visit(node)
 
 
 def printed_with_origins(node: Node, source: str) -> str:
     """Marks where in `source` each statement came from, so that a compiler's errors can show it."""
     lines, expected = [], None
-    for line in _Printer(True).visit(node).splitlines():
+    for line in _OpenclGenerator(True).visit(node).splitlines():
         line, _, number = line.partition(_FROM)
         if number and (found := locate(source, int(number))):
             label, _, own_number = found[0].rpartition(", line ")

@@ -1,10 +1,9 @@
-"""The syntax tree. Its nodes are pycparser's, and nothing changes a node after parsing."""
+"""The syntax tree, and questions about its form. Its nodes are pycparser's."""
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
 from typing import Any
 
 from pycparser import c_ast
@@ -14,6 +13,7 @@ from tuner.space.source import locate
 
 Node = Any
 LOOPS = (c_ast.For, c_ast.While, c_ast.DoWhile)
+JUMPS = (c_ast.Return, c_ast.Break, c_ast.Continue, c_ast.Goto)
 INCREMENTS = ("++", "--", "p++", "p--")
 # Each comparison, with the one that means the same when its sides change places.
 MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<=", "==": "==", "!=": "!="}
@@ -51,6 +51,9 @@ def deep_trees() -> Iterator[None]:
             sys.setrecursionlimit(before)
 
 
+# Walking
+
+
 def walk(node: Node) -> Iterator[Node]:
     """The node and all below it, in the order of the source."""
     waiting = [node]
@@ -68,47 +71,58 @@ def line_number(node: Node) -> int:
     return next((int(each.coord.line) for each in walk(node) if each.coord), 1)
 
 
-def replaced(node: Node, **fields: Any) -> Node:
-    changed = copy(node)
-    for name, value in fields.items():
-        setattr(changed, name, value)
-    return changed
+def size_of(node: Node) -> int:
+    return sum(1 for _ in walk(node))
 
 
-def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
-    """The node with each child changed. If none changes, it is the node itself."""
-    fields = {}
-    for name in node.__slots__:
-        old = new = getattr(node, name)
-        if isinstance(old, c_ast.Node):
-            new = change(old)
-        elif isinstance(old, list):
-            new = [change(each) if isinstance(each, c_ast.Node) else each for each in old]
-        if new != old:
-            fields[name] = new
-    return replaced(node, **fields) if fields else node
+def operands(node: Node) -> list[Node]:
+    """Its children, without the name of a field or a function."""
+    match node:
+        case c_ast.StructRef():
+            return [node.name]
+        case c_ast.FuncCall():
+            return statements_of(node.args)
+        case c_ast.NamedInitializer() | c_ast.Cast():
+            return [node.expr]
+    return [*node]
 
 
-def rewritten(tree: Node, change: Callable[[Node], Node]) -> Node:
-    """Applies `change` to each node, after its children."""
-    # In `struct {...} a, b;` both names share one node, and must go on sharing it.
-    done: dict[Node, Node] = {}
-
-    def visit(node: Node) -> Node:
-        if node not in done:
-            done[node] = change(with_children(node, visit))
-        return done[node]
-
-    return visit(tree)
-
-
-def call(name: str, *arguments: Node) -> Node:
-    return c_ast.FuncCall(c_ast.ID(name), c_ast.ExprList([*arguments]))
+def certain_parts(node: Node) -> Iterator[Node]:
+    """The parts of an expression that are evaluated whenever it is, the outer ones first."""
+    yield node
+    parts = operands(node)
+    if isinstance(node, c_ast.TernaryOp) or getattr(node, "op", "") in ("&&", "||"):
+        parts = parts[:1]
+    elif isinstance(node, c_ast.UnaryOp) and (node.op == "&" or node.op.isidentifier()):
+        parts = []
+    for part in parts:
+        yield from certain_parts(part)
 
 
-def cast(type_name: str, operand: Node) -> Node:
-    declaration = c_ast.TypeDecl(None, [], None, c_ast.IdentifierType([type_name]))
-    return c_ast.Cast(c_ast.Typename(None, [], None, declaration), operand)
+def variables(node: Node) -> list[str]:
+    """The name of each use of a variable."""
+    if isinstance(node, c_ast.ID):
+        return [node.name]
+    return [name for each in operands(node) for name in variables(each)]
+
+
+def declared(node: Node) -> set[str]:
+    return {each.name for each in find(node, c_ast.Decl)}
+
+
+def called_names(node: Node) -> set[str]:
+    return {called_name(call) for call in find(node, c_ast.FuncCall)}
+
+
+# Expressions
+
+
+def is_unary(node: Node | None, *ops: str) -> bool:
+    return isinstance(node, c_ast.UnaryOp) and node.op in ops
+
+
+def is_binary(node: Node | None, *ops: str) -> bool:
+    return isinstance(node, c_ast.BinaryOp) and node.op in ops
 
 
 def called_name(node: Node) -> str:
@@ -121,15 +135,89 @@ def arguments_of(node: Node) -> list[Node]:
     return node.args.exprs if node.args else []
 
 
+def terms(op: str, node: Node) -> list[Node]:
+    """The operands of `a op b op c`."""
+    return [*terms(op, node.left), *terms(op, node.right)] if is_binary(node, op) else [node]
+
+
+def without_casts(node: Node) -> Node:
+    while isinstance(node, c_ast.Cast):
+        node = node.expr
+    return node
+
+
+def target_of(node: Node) -> Node | None:
+    """What an assignment or an increment changes."""
+    if isinstance(node, c_ast.Assignment):
+        return node.lvalue
+    return node.expr if is_unary(node, *INCREMENTS) else None
+
+
+def changed_by(node: Node) -> Node | None:
+    """Its target, or what `&` lets other code change."""
+    return node.expr if is_unary(node, "&") else target_of(node)
+
+
+# Statements
+
+
+def statements_of(node: Node | None) -> list[Node]:
+    """The statements of a block, of a branch, or of the first or last clause of a `for`."""
+    match node:
+        case None:
+            return []
+        case c_ast.Compound():
+            return [*(node.block_items or ())]
+        case c_ast.DeclList():
+            return [*node.decls]
+        case c_ast.ExprList():
+            return [*node.exprs]
+    return [node]
+
+
+def all_statements(node: Node) -> list[Node]:
+    """The statements of each block in it, the outer blocks first."""
+    return [each for block in find(node, c_ast.Compound) for each in statements_of(block)]
+
+
+def is_simple(statement: Node) -> bool:
+    """Whether it is a declaration or an expression."""
+    with_statements = (c_ast.If, c_ast.Compound, c_ast.Switch, c_ast.Case, c_ast.Default, *LOOPS)
+    return not isinstance(statement, (*with_statements, *JUMPS, c_ast.Label, c_ast.Pragma))
+
+
+def escaping_jumps(node: Node) -> list[Node]:
+    """Each `break` and `continue` that belongs to a loop around the node."""
+    if isinstance(node, c_ast.Break | c_ast.Continue):
+        return [node]
+    if isinstance(node, LOOPS):
+        return []
+    jumps = [jump for each in node for jump in escaping_jumps(each)]
+    if isinstance(node, c_ast.Switch):
+        return [jump for jump in jumps if isinstance(jump, c_ast.Continue)]
+    return jumps
+
+
+def has_inner_loop(loop: Node) -> bool:
+    return bool(find(loop.stmt, *LOOPS))
+
+
+def counter_of(loop: Node) -> Node | None:
+    """The declaration in `for (int i = 0; ...)`. None unless there is just one, with a value."""
+    first = statements_of(loop.init) if isinstance(loop, c_ast.For) else []
+    if len(first) == 1 and isinstance(first[0], c_ast.Decl) and first[0].init:
+        return first[0]
+    return None
+
+
+# Functions
+
+
 def parameters_of(function: Node) -> list[Node]:
     listed = function.decl.type.args
     return [each for each in listed.params if isinstance(each, c_ast.Decl)] if listed else []
 
 
-def changed_by(node: Node) -> Node | None:
-    """What an assignment or an increment changes, or what `&` lets other code change."""
-    if isinstance(node, c_ast.Assignment):
-        return node.lvalue
-    if isinstance(node, c_ast.UnaryOp) and node.op in (*INCREMENTS, "&"):
-        return node.expr
-    return None
+def kernels_of(tree: Node) -> dict[str, Node]:
+    functions = [node for node in tree.ext if isinstance(node, c_ast.FuncDef)]
+    return {x.decl.name: x for x in functions if {"kernel", "__kernel"} & {*x.decl.funcspec}}

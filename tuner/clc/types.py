@@ -87,6 +87,16 @@ def scalar_dtype(given: Type) -> Dtype | None:
     return given.dtype if isinstance(given, Number) and given.lanes == 1 else None
 
 
+def is_whole(given: Type) -> bool:
+    """Whether it is a single integer. A bool is none."""
+    return isinstance(given, Number) and given.lanes == 1 and given.dtype.kind in "iu"
+
+
+def has_floats(given: Type) -> bool:
+    """Whether it is a float of any width, or a vector of them."""
+    return isinstance(given, Number) and given.dtype.kind == "f"
+
+
 def signed(dtype: Dtype) -> Dtype:
     return np.dtype(f"i{dtype.itemsize}")
 
@@ -136,7 +146,9 @@ def literal(text: str) -> tuple[Dtype, int | None]:
     digits, suffix = whole.groups()
     value = int(digits, 8 if digits[0] == "0" and digits.isdigit() else 0)
     # Only a decimal number without a suffix must be signed.
-    kinds = "u" if "u" in suffix else "iu" if digits[0] == "0" else "i"
+    kinds = "iu" if digits[0] == "0" else "i"
+    if "u" in suffix:
+        kinds = "u"
     sizes = (8,) if "l" in suffix else (4, 8)
     dtypes = (np.dtype(f"{kind}{size}") for size in sizes for kind in kinds)
     return next((dtype for dtype in dtypes if value <= limits(dtype)[1]), ULONG), value

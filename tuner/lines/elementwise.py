@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,14 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.lines.line import Line
-from tuner.lines.line_arrays import LineArrays
-from tuner.lines.line_space import ARGUMENT_TYPES, LineSpace, built_in, common_shape, widened
+from tuner.lines.line_space import (
+    ARGUMENT_TYPES,
+    LineArrays,
+    LineSpace,
+    common_shape,
+    from_built_in,
+    widened,
+)
 from tuner.lines.typed_line import TypedLine
 from tuner.space.argument_types import checked, documented_like
 from tuner.space.built_in_geometry import IMAGE, steps, template
@@ -22,8 +28,8 @@ from tuner.space.size import MAX_DIMENSION, Size
 from tuner.space.space import Number, Space, StartingPoint, Tolerance
 from tuner.trial import Config
 
-# In `NAME_repeats`, these have the bits 4, 2 and 1.
-_AXES = ("batch", *IMAGE)
+# Each axis with its bit in the dimension `NAME_repeats`, which says where an input repeats.
+_AXES = {"batch": 4, "height": 2, "width": 1}
 
 
 def _arrange(line: Line, *layouts: Layout) -> tuple[dict[str, int], list[Layout], Shape] | None:
@@ -35,10 +41,7 @@ def _arrange(line: Line, *layouts: Layout) -> tuple[dict[str, int], list[Layout]
     for name, own in zip(line.inputs, padded, strict=True):
         if name in line.outputs and own != shape:
             raise RequestError(f"{name} is changed in place, so it must have the shape {shape}.")
-    axes = (axis for axis, length in enumerate(shape) if length != 1)
-    runs = [[*run] for _, run in groupby(axes, lambda axis: [own[axis] == 1 for own in padded])]
-    # The input of a rare pattern with more runs is copied along the leading ones.
-    runs = [[axis for run in runs[:-2] for axis in run], *[[], [], *runs][-2:]]
+    runs = _runs_of_axes(shape, padded)
     dims = {name: math.prod(shape[x] for x in run) for name, run in zip(_AXES, runs, strict=True)}
     views = []
     for name, layout, own in zip(line.inputs, layouts, padded, strict=True):
@@ -46,21 +49,28 @@ def _arrange(line: Line, *layouts: Layout) -> tuple[dict[str, int], list[Layout]
         kept = [axis for run, skips in zip(runs, repeats, strict=True) if not skips for axis in run]
         views.append(layout.broadcast_to(shape).transpose(kept))
         if any(repeats):
-            dims[f"{name}_repeats"] = 4 * repeats[0] + 2 * repeats[1] + repeats[2]
+            dims[f"{name}_repeats"] = sum(compress(_AXES.values(), repeats))
     return dims, views, shape
 
 
+def _runs_of_axes(shape: Shape, padded: Sequence[Shape]) -> list[list[int]]:
+    """The axes that become the batch, the height and the width."""
+    axes = (axis for axis, length in enumerate(shape) if length != 1)
+    runs = [[*run] for _, run in groupby(axes, lambda axis: [own[axis] == 1 for own in padded])]
+    # The input of a rare pattern with more runs is copied along the leading ones.
+    runs = [[], [], *runs]
+    return [[axis for run in runs[:-2] for axis in run], runs[-2], runs[-1]]
+
+
 def _extended_shape(repeats: str) -> str:
-    batch, *rest = (
-        f"1 if {repeats} & {bit} else {axis}" for axis, bit in zip(_AXES, (4, 2, 1), strict=True)
-    )
+    batch, *rest = (f"1 if {repeats} & {bit} else {axis}" for axis, bit in _AXES.items())
     return f"({batch}, {', '.join(rest)}) if batch > 1 else ({', '.join(rest)})"
 
 
 def _default_config(device: Any, line: TypedLine) -> dict[str, int]:
-    return (
-        {"vec": 16, "group": 64, "items": 4} if device.kind == "cpu" else {"vec": widened(4, line)}
-    )
+    if device.kind == "cpu":
+        return {"vec": 16, "group": 64, "items": 4}
+    return {"vec": widened(4, line)}
 
 
 def _start(line: TypedLine, size: Size) -> StartingPoint:
@@ -73,7 +83,7 @@ def _start(line: TypedLine, size: Size) -> StartingPoint:
     def translated(config: Config) -> Config:
         return {**config, "vec": widened(config["vec"], line)}
 
-    return StartingPoint(*built_in("add", dims, line), translated)
+    return from_built_in("add", dims, line, translated)
 
 
 @documented_like(Space)
@@ -113,12 +123,15 @@ def elementwise(
     given = locals()
     arrays = LineArrays(given)
     read = arrays.line
-    repeats = {x: f"{x}_repeats" for x in read.inputs if x not in read.outputs and read.inputs[1:]}
+    repeats = {}
+    if len(read.inputs) > 1:
+        repeats = {x: f"{x}_repeats" for x in read.inputs if x not in read.outputs}
     launch = Launch(
         "elementwise",
         args=[
             *arrays.arguments(read.arrays),
-            *(lambda batch, height, width: np.int64(batch * height * width), *IMAGE),
+            lambda batch, height, width: np.int64(batch * height * width),
+            *IMAGE,
         ],
         global_size=lambda batch, height, width, vec, items: steps(
             batch * height * width, vec * items
@@ -126,7 +139,11 @@ def elementwise(
         local_size=lambda group: group,
     )
     return LineSpace(
-        *("elementwise", arrays, given, {}, _start),
+        kind="elementwise",
+        arrays=arrays,
+        given=given,
+        names={},
+        start=_start,
         template=template("elementwise"),
         dims={"height": 4096, "width": 4096},
         optional_dims={"batch": 1, **dict.fromkeys(repeats.values(), 0)},

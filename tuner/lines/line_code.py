@@ -2,29 +2,26 @@
 
 import re
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from pycparser import c_ast
 
+from tuner.clc.editing import block
+from tuner.clc.pragmas import as_text, with_hints_outside
 from tuner.clc.printing import printed, printed_with_origins
-from tuner.clc.reading import parse, without_comments
-from tuner.clc.tree import Node, called_name, deep_trees, find, walk
+from tuner.clc.reading import bracket_depths, parse, without_comments
+from tuner.clc.tree import Node, called_names, deep_trees, find
 from tuner.clc.types import Number
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
-from tuner.lines.arithmetic import converted
+from tuner.lines.arithmetic import any_value, converted
 from tuner.lines.line import FUNCTION
 from tuner.lines.typed_line import TypedLine
-from tuner.lines.values import any_value
-from tuner.rewriting.comments import as_text, with_hints_outside
-from tuner.rewriting.kernel import Kernel
+from tuner.rewriting.kernel import Kernel, NameSupply, ObstacleError
 from tuner.rewriting.normal_form import in_blocks, with_pointer_parameters
 from tuner.rewriting.obstacles import require_analysable
-from tuner.rewriting.syntax import NameSupply, ObstacleError, block
-from tuner.rewriting.trusted_functions import with_trusted_functions
 from tuner.rewriting.vector_expressions import UntranslatableError
-from tuner.rewriting.vector_values import Lanes
+from tuner.rewriting.vector_values import Lanes, with_trusted_functions
 from tuner.rewriting.vectors import Vectoriser
 from tuner.space.c_types import c_number
 from tuner.space.source import GENERATED, origin_mark, render_own_template
@@ -120,15 +117,14 @@ class LineCode:
 
         body, helpers = with_trusted_functions(self._device, lanes, statements)
         result = VectorText("".join(helpers.values()), as_text([with_hints_outside(block(body))]))
-        depths = accumulate((each == "(") - (each == ")") for each in "".join(result))
-        if max(depths, default=0) > _MOST_NESTING:
+        if max(bracket_depths("".join(result)), default=0) > _MOST_NESTING:
             raise UntranslatableError
         return result
 
 
 def _helpers(trees: list[Node], is_cpu: bool) -> str:
     """The functions of line_helpers.mako that the trees call."""
-    called = {called_name(node) for tree in trees for node in walk(tree)}
+    called = {name for tree in trees for name in called_names(tree)}
     helpers = [name.split("_") for name in sorted(called) if name.startswith("cltune_")]
     if not helpers:
         return ""

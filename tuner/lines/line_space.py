@@ -2,31 +2,40 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tuner.clc.reading import ANY_DEVICE
-from tuner.errors import RequestError
+from tuner.clc.reading import ANY_DEVICE, without_comments
+from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Device
-from tuner.lines.line_arrays import LineArrays
-from tuner.lines.typed_line import TypedLine
+from tuner.lines.line import Line, LineText, read_line
+from tuner.lines.typed_line import TypedLine, with_a_python_int, with_types
 from tuner.measure.compiler_macros import compiler_macros
 from tuner.space import catalog
 from tuner.space.argument_types import ANYTHING, ArgumentType, dict_of
 from tuner.space.built_in_geometry import IMAGE
+from tuner.space.conversion import advice
+from tuner.space.declarations import Buffer
+from tuner.space.formula import BoundedFormula, Formula
 from tuner.space.layout import Layout, Shape, folded
-from tuner.space.plan import Array, digest
+from tuner.space.plan import Array, Role, digest
+from tuner.space.scalars import Scalar
 from tuner.space.size import Size, SizeLike, lengths_in
 from tuner.space.source import Source, TemplateSource
-from tuner.space.space import Space, StartingPoint
-from tuner.trial import Value
+from tuner.space.space import Space, StartingPoint, checked_dtype
+from tuner.trial import Config, Value
 
+DTYPES = (
+    "float32", "float64", "uint8", "int8", "uint16", "int16",
+    "uint32", "int32", "uint64", "int64", "bool",
+)  # fmt: skip
 ARGUMENT_TYPES = {
     "scalars": dict_of("a dict of defaults, such as {'a': np.float32(1)}", ANYTHING),
     "reference": ArgumentType(
@@ -34,43 +43,195 @@ ARGUMENT_TYPES = {
     ),
 }
 # The arguments of `Space` that the three functions pass on.
-PASSED_ON = ("description", "reference", "fill", "rtol", "atol", "mismatches", "flops", "options")
+_PASSED_ON = ("description", "reference", "fill", "rtol", "atol", "mismatches", "flops", "options")
 # With one of these options, the compiler may assume that there are no special values.
 _FAST_MATH = {
-    *("-cl-fast-relaxed-math", "-cl-finite-math-only", "-cl-unsafe-math-optimizations"),
-    *("-cl-no-signed-zeros", "-cl-mad-enable"),
+    "-cl-fast-relaxed-math",
+    "-cl-finite-math-only",
+    "-cl-unsafe-math-optimizations",
+    "-cl-no-signed-zeros",
+    "-cl-mad-enable",
 }
 # Every device allows a buffer of this size.
 _SURE_BYTES = 2**27
 
 
-def common_shape(layouts: Sequence[Layout]) -> Shape:
-    try:
-        return np.broadcast_shapes(*(layout.shape for layout in layouts))
-    except ValueError:
-        shapes = " and ".join(str(layout.shape) for layout in layouts)
-        raise RequestError(
-            f"The shapes {shapes} cannot be broadcast. Give each axis the same length, or 1."
-        ) from None
+class LineArrays:
+    """A line, with the rules for its types.
+
+    The first input without a stated type has the size's dtype. Each other such array has the
+    optional dimension `NAME_dtype`, which a call sets if the array's type is not the usual one.
+    """
+
+    def __init__(self, given: Mapping[str, Any], has_offsets: bool = False, op: str = "") -> None:
+        """`given` has the public function's arguments, and `op` is that of a reduction."""
+        stated = given["scalars"] or {}
+        text = LineText(
+            statements=given["line"],
+            preamble=given["preamble"],
+            options=given["options"],
+            scalars=tuple(stated),
+            has_offsets=has_offsets,
+            result="out" if op else "",
+        )
+        self.line: Line = read_line(text)
+        self.scalars = [
+            _scalar(name, stated[name], self.line.is_safe_for_all_values) for name in stated
+        ]
+        # As in NumPy, a Python number takes on the type of the arrays.
+        self._weak = [name for name, default in stated.items() if type(default) in (int, float)]
+        self._weak_floats = [name for name in self._weak if type(stated[name]) is float]
+        self._op, self._stated = op, dict(self._checked(given["types"] or {}))
+        free = [name for name in self.line.arrays if name not in self._stated]
+        self._lead = next((name for name in free if name in self.line.inputs), None)
+        self.dtypes = [checked_dtype(each).name for each in given["dtypes"] or DTYPES]
+        if self._lead is None:
+            self.dtypes = [self._stated[self.line.inputs[0]]]
+        if unknown := [name for name in self.dtypes if name not in DTYPES]:
+            raise RequestError(f"A line cannot take {unknown[0]}. Choose from {', '.join(DTYPES)}.")
+        self.type_dims = {f"{x}_dtype": ["usual", *DTYPES] for x in free if x != self._lead}
+
+    def _checked(self, types: Mapping[str, DTypeLike]) -> Iterable[tuple[str, str]]:
+        arrays = self.line.arrays
+        for name, given in types.items():
+            if name not in arrays:
+                raise RequestError(
+                    f"types names {name!r}, which is no array. {suggestion(name, arrays)}"
+                )
+            if isinstance(given, str) and given in self.line.inputs and given not in types:
+                yield name, given
+            elif (dtype := checked_dtype(given).name) in DTYPES:
+                yield name, dtype
+            else:
+                raise RequestError(f"{name} cannot be {dtype}. Choose from {', '.join(DTYPES)}.")
+
+    @property
+    def key(self) -> str:
+        """Changes when the same config would give another kernel."""
+        scalars = [(x.name, x.value.dtype.name, x.name in self._weak_floats) for x in self.scalars]
+        preamble = without_comments(self.line.given.preamble).split()
+        return digest(self.line.summary, preamble, self._stated, scalars)
+
+    def typed_dims(self, dtypes: Mapping[str, np.dtype[Any]]) -> dict[str, str]:
+        """The inputs of another type than the first. With its type, the line may be refused."""
+        dims: dict[str, str] = {}
+        if self._lead is None:
+            return dims
+        for name, dtype in dtypes.items():
+            if f"{name}_dtype" not in self.type_dims or dtype.name == dtypes[self._lead].name:
+                continue
+            if dtype.name not in DTYPES:
+                way_out = advice(dtype, [np.dtype(each) for each in DTYPES])
+                raise RequestError(f"{name} is {dtype}, which a line cannot take. {way_out}")
+            dims[f"{name}_dtype"] = dtype.name
+        return dims
+
+    def typed(
+        self, values: Mapping[str, Any], device_macros: tuple[str, ...] = ANY_DEVICE
+    ) -> TypedLine:
+        numbers = {dim.removesuffix("_dtype"): int(values[dim]) for dim in self.type_dims}
+        chosen = tuple((name, DTYPES[n - 1]) for name, n in numbers.items() if n)
+        typed = _typed(self, values["dtype"].name, chosen, ANY_DEVICE)
+        if device_macros == ANY_DEVICE:
+            return typed
+        # An `#if` may take another branch on this device.
+        own = _typed(self, values["dtype"].name, chosen, device_macros)
+        result = own.outputs[0]
+        if own.types != typed.types or own.array_dtype(result) != typed.array_dtype(result):
+            raise RequestError(
+                "An #if gives the line other types on this device than on others. State the type "
+                f"of each output with types=, and give NumPy numbers as scalars.\n    {own.summary}"
+            )
+        return own
+
+    def with_types(
+        self, dtype: str, chosen: Mapping[str, str], device_macros: Sequence[str]
+    ) -> TypedLine:
+        line = self.line
+        if device_macros != ANY_DEVICE:
+            line = read_line(line.given, device_macros)
+        if (line.taps, line.outputs) != (self.line.taps, self.line.outputs):
+            raise RequestError(
+                "An #if gives the line other arrays or offsets on this device than on others. Use "
+                f"the same in each branch.\n    {line.summary}"
+            )
+        known = {**dict.fromkeys(line.inputs, dtype), **chosen}
+        known |= {name: known.get(x, x) for name, x in self._stated.items()}
+        known |= {scalar.name: scalar.value.dtype.name for scalar in self.scalars}
+        types = {name: np.dtype(each) for name, each in known.items()}
+        typed = with_types(line, types, self._weak, self._op)
+        for scalar in self.scalars:
+            if scalar.name in self._weak and scalar.name not in self._weak_floats:
+                typed = with_a_python_int(typed, scalar, types, self._op)
+        return typed
+
+    def given_the_line(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Makes an expression of a function that also takes the size's `TypedLine`, as `line`."""
+        names = [name for name in inspect.signature(function).parameters if name != "line"]
+
+        def expression(**values: Any) -> Any:
+            return function(**{name: values[name] for name in names}, line=self.typed(values))
+
+        return _named(expression, [*names, "dtype", *self.type_dims])
+
+    def dtype_of(self, name: str) -> Any:
+        if name == self._lead:
+            return None
+        return self.given_the_line(lambda line: line.array_dtype(name))
+
+    def buffer(self, name: str, shape: Sequence[str], extended_shape: str | None = None) -> Buffer:
+        role: Role = "in"
+        if name in self.line.outputs:
+            role = "inout" if name in self.line.inputs else "out"
+        return Buffer(name, role, shape, dtype=self.dtype_of(name), extended_shape=extended_shape)
+
+    def arguments(self, arrays: Sequence[str]) -> list[Any]:
+        """The arguments of a launch that `parameters` in lines.mako declares."""
+        names = (scalar.name for scalar in self.scalars)
+        return [*arrays, *(self._weak_argument(x) if x in self._weak else x for x in names)]
+
+    def _weak_argument(self, name: str) -> Callable[..., Formula]:
+        def formula(line: TypedLine) -> Formula:
+            if name not in line.scalar_limits:
+                return Formula(f"{line.types[name].name}({name})", (name,))
+            low, high = line.scalar_limits[name]
+            # A header has only the text. It refuses a call whose argument is no int32.
+            text = f"int32({name} if {low} <= {name} <= {min(high, 2**31 - 1)} else {name} + 2**32)"
+            advice = "For other values, make its default an np.int32."
+            return BoundedFormula(text, (name,), low, high, advice)
+
+        return self.given_the_line(formula)
 
 
-class _LineSource(TemplateSource):
-    def __init__(
-        self, path: Path, options: Any, arrays: LineArrays, names: Mapping[str, Any]
-    ) -> None:
-        super().__init__(path, (), options)
-        self._arrays, self._names = arrays, names
-        self.fingerprint = digest(self.fingerprint, arrays.key, names)
+# The cache is outside `LineArrays`, because a fingerprint digests that object's attributes.
+@lru_cache(256)
+def _typed(
+    arrays: LineArrays, dtype: str, chosen: tuple[tuple[str, str], ...], macros: tuple[str, ...]
+) -> TypedLine:
+    return arrays.with_types(dtype, dict(chosen), macros)
 
-    def render(self, parameters: Mapping[str, Value], context: Mapping[str, Any]) -> str:
-        # Imported here, because a lookup renders nothing.
-        from tuner.lines.line_code import code_of
 
-        device = context["device"]
-        source = self._arrays.line.given.source
-        macros = compiler_macros(device, source) if isinstance(device, Device) else ANY_DEVICE
-        line = code_of(self._arrays.typed(context, macros), device)
-        return super().render(parameters, {**context, **self._names, "line": line}) + line.ending
+def _named(function: Callable[..., Any], names: Iterable[str]) -> Callable[..., Any]:
+    """Gives a function of `**values` a signature, so that it is asked only for these."""
+    parameters = [
+        inspect.Parameter(x, inspect.Parameter.KEYWORD_ONLY) for x in dict.fromkeys(names)
+    ]
+    vars(function)["__signature__"] = inspect.Signature(parameters)
+    return function
+
+
+def _scalar(name: str, given: Any, may_vary: bool) -> Scalar:
+    if isinstance(given, Scalar):
+        scalar = Scalar(name, given.default, test_values=given.test_values)
+    else:
+        scalar = Scalar(name, np.float64(given) if type(given) is float else given)
+    if scalar.value.dtype.name not in DTYPES:
+        raise RequestError(f"The scalar {name} must be a plain number, such as np.float32(1).")
+    is_neutral = scalar.value.dtype.kind == "f" and scalar.value in (0, 1)
+    if scalar.test_values or not (is_neutral and may_vary):
+        return scalar
+    # A kernel that ignored it would pass at 0 or 1.
+    return Scalar(name, scalar.value, test_values=[0.625])
 
 
 class LineSpace(Space):
@@ -92,12 +253,13 @@ class LineSpace(Space):
         **parts: Any,
     ) -> None:
         self._line = (arrays, names, start)
-        own = {name: given[name] for name in PASSED_ON if given.get(name) is not None}
+        own = {name: given[name] for name in _PASSED_ON if given.get(name) is not None}
         own["description"] = own.get("description") or arrays.line.summary
         parts["scalars"] = [*arrays.scalars, *parts.get("scalars", ())]
         parts["optional_dims"] = {**parts["optional_dims"], **arrays.type_dims}
-        for key in (key for key in ("reference", "atol") if callable(own.get(key))):
-            own[key] = _with_keywords(own[key], [x.name for x in parts["scalars"]], keywords)
+        for key in ("reference", "atol"):
+            if callable(own.get(key)):
+                own[key] = _with_keywords(own[key], [x.name for x in parts["scalars"]], keywords)
         name = given["name"] or f"{kind}_{digest(arrays.key, names)[:6]}"
         # `add` and `reduction` are what the others start from.
         self._is_built_in = name in catalog.built_in_names()
@@ -113,7 +275,8 @@ class LineSpace(Space):
             catalog.remember(self)
 
     def _template_source(self, template: Any, include_dirs: Any, options: Any) -> Source:
-        return _LineSource(template, options, *self._line[:2])
+        arrays, names, _ = self._line
+        return _LineSource(template, options, arrays, names)
 
     def starting_point(self, size: Size) -> StartingPoint | None:
         arrays, _, start = self._line
@@ -148,8 +311,28 @@ class LineSpace(Space):
 
     def _size_of_a_call(self, shape: Shape) -> SizeLike:
         assert self.arrange
-        own = self.arrange(*[Layout.in_c_order(shape, np.dtype("uint8"))] * len(self.inputs))
+        layouts = [Layout.in_c_order(shape, np.dtype("uint8")) for _ in self.inputs]
+        own = self.arrange(*layouts)
         return dict(own[0]) if own else folded(shape)
+
+
+class _LineSource(TemplateSource):
+    def __init__(
+        self, path: Path, options: Any, arrays: LineArrays, names: Mapping[str, Any]
+    ) -> None:
+        super().__init__(path, (), options)
+        self._arrays, self._names = arrays, names
+        self.fingerprint = digest(self.fingerprint, arrays.key, names)
+
+    def render(self, parameters: Mapping[str, Value], context: Mapping[str, Any]) -> str:
+        # Imported here, because a lookup renders nothing.
+        from tuner.lines.line_code import code_of
+
+        device = context["device"]
+        source = self._arrays.line.given.source
+        macros = compiler_macros(device, source) if isinstance(device, Device) else ANY_DEVICE
+        line = code_of(self._arrays.typed(context, macros), device)
+        return super().render(parameters, {**context, **self._names, "line": line}) + line.ending
 
 
 def _with_keywords(
@@ -183,8 +366,20 @@ def _with_keywords(
     return call
 
 
-def built_in(name: str, dims: Mapping[str, int], line: TypedLine) -> tuple[Space, Size]:
-    """A built-in space, at the size of it whose elements are most like the line's."""
+def common_shape(layouts: Sequence[Layout]) -> Shape:
+    try:
+        return np.broadcast_shapes(*(layout.shape for layout in layouts))
+    except ValueError:
+        shapes = " and ".join(str(layout.shape) for layout in layouts)
+        raise RequestError(
+            f"The shapes {shapes} cannot be broadcast. Give each axis the same length, or 1."
+        ) from None
+
+
+def from_built_in(
+    name: str, dims: Mapping[str, int], line: TypedLine, translated: Callable[[Config], Config]
+) -> StartingPoint:
+    """Starts from a built-in space, at the size whose elements are most like the line's."""
     space = catalog.resolve(name)
     dtype = "float64" if line.types[line.inputs[0]].name == "float64" else "float32"
     # Its floats may be wider than the line's elements, and its arrays must fit the device too.
@@ -193,7 +388,7 @@ def built_in(name: str, dims: Mapping[str, int], line: TypedLine) -> tuple[Space
     most = max(math.prod(dims[axis] for axis in axes) * narrowest, _SURE_BYTES)
     while math.prod(dims[axis] for axis in axes) * np.dtype(dtype).itemsize > most:
         dims[max(axes, key=dims.__getitem__)] //= 2
-    return space, space.size(dims, dtype)
+    return StartingPoint(space, space.size(dims, dtype), translated)
 
 
 def widened(vec: Value, line: TypedLine) -> int:

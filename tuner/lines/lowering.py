@@ -12,7 +12,8 @@ from typing import TypeVar
 from pycparser import c_ast
 
 from tuner.clc import built_ins
-from tuner.clc.inference import Types
+from tuner.clc.editing import call, cast, number, replaced, rewritten, with_children
+from tuner.clc.inference import TreeTypes
 from tuner.clc.tree import (
     COMPARISONS,
     INCREMENTS,
@@ -21,16 +22,11 @@ from tuner.clc.tree import (
     OPPOSITE,
     Node,
     arguments_of,
-    call,
     called_name,
-    cast,
     changed_by,
     find,
     parameters_of,
-    replaced,
-    rewritten,
     walk,
-    with_children,
 )
 from tuner.clc.types import (
     BOOL,
@@ -46,19 +42,28 @@ from tuner.clc.types import (
     scalar_dtype,
     usual_dtype,
 )
-from tuner.lines.arithmetic import Arithmetic, as_written, converted, truth
-from tuner.lines.calls import as_floats, built_in_call
+from tuner.lines.arithmetic import (
+    Arithmetic,
+    Operand,
+    any_value,
+    as_floats,
+    as_written,
+    built_in_call,
+    converted,
+    either,
+    range_where,
+    truth,
+)
 from tuner.lines.line import FUNCTION, Line
-from tuner.lines.values import Value, any_value, either, range_where
 
 T = TypeVar("T")
 # A variable is known by its declaration, and an array by its name.
 Variable = Node | str
 _HOLDING_STATEMENTS = (c_ast.Compound, c_ast.DeclList, c_ast.Switch, c_ast.Default, *LOOPS)
-_ZERO = c_ast.Constant("int", "0")
+_ZERO = number(0)
 
 
-def spelt(node: Node, has_doubles: bool) -> Node:
+def _spelt(node: Node, has_doubles: bool) -> Node:
     """Without doubles, 0.5 is a float. `long long` is `long`, where clang would take 128 bits."""
     if isinstance(node, c_ast.Constant) and node.type == "double" and not has_doubles:
         return replaced(node, value=f"{node.value}f") if node.value[-1] not in "hH" else node
@@ -86,17 +91,17 @@ class Lowering:
         weak: Collection[str],
         has_doubles: bool,
     ) -> None:
-        tree = rewritten(line.tree, lambda node: spelt(node, has_doubles))
+        tree = rewritten(line.tree, lambda node: _spelt(node, has_doubles))
         self._dtypes = {**{tap.name: dtypes[tap.array] for tap in line.taps}, **dtypes}
-        self._types = Types(tree, {name: Number(dtype) for name, dtype in self._dtypes.items()})
+        self._types = TreeTypes(tree, {name: Number(dtype) for name, dtype in self._dtypes.items()})
         self._line, self._chosen, self._weak = line, chosen, weak
         self._has_wide_integers = any(_is_wide(dtypes[name]) for name in line.inputs)
         # What is known of the variables at the present point of the code.
-        self._known: dict[Variable, Value] = {}
+        self._known: dict[Variable, Operand] = {}
         self._unfollowed: set[Variable] = set()
         # What each function returns, and what is assigned to the outputs, in order.
-        self._returned: dict[Node, Value] = {}
-        self.assigned: list[tuple[str, Value]] = []
+        self._returned: dict[Node, Operand] = {}
+        self.assigned: list[tuple[str, Operand]] = []
         # What is assigned to an output, and has no type that is a number.
         self.untyped: dict[str, Node] = {}
         # The type that a function needs an output to have, because it gets a pointer to it.
@@ -179,7 +184,7 @@ class Lowering:
         return c_ast.InitList(values)
 
     def _return(self, node: Node) -> Node:
-        function, dtype = self._function, scalar_dtype(self._types.of(self._function))
+        function, dtype = self._function, self._types.dtype(self._function)
         result, value = self._stored(node.expr, dtype)
         if dtype is not None:
             value = value or any_value(result, dtype)
@@ -214,10 +219,8 @@ class Lowering:
         # C may compare a negative number as an unsigned one.
         if min(left.low, right.low) < 0 and usual_dtype(left.dtype, right.dtype).kind == "u":
             return
-        for node, value in (
-            (test.left, range_where(op, left, right)),
-            (test.right, range_where(MIRRORED[op], right, left)),
-        ):
+        narrowed = (range_where(op, left, right), range_where(MIRRORED[op], right, left))
+        for node, value in zip(sides, narrowed, strict=True):
             # A scalar with one possible value would look like a literal, and need no guard.
             if (variable := self._variable(node)) and not value.is_weak:
                 self._known[variable] = value
@@ -228,7 +231,7 @@ class Lowering:
         value = self._number_or_none(node)
         return value.node if value else self._non_number(node)
 
-    def _stored(self, node: Node, dtype: Dtype | None) -> tuple[Node, Value | None]:
+    def _stored(self, node: Node, dtype: Dtype | None) -> tuple[Node, Operand | None]:
         """Lowers what goes into something of a type that the user wrote."""
         value = self._number_or_none(node, replace(self._plain, target=dtype))
         if value is None:
@@ -261,23 +264,22 @@ class Lowering:
         return node
 
     def _are_numbers(self, *nodes: Node) -> bool:
-        return all(scalar_dtype(self._types.of(node)) is not None for node in nodes)
+        return all(self._types.dtype(node) is not None for node in nodes)
 
-    def _number_or_none(self, node: Node, arithmetic: Arithmetic | None = None) -> Value | None:
+    def _number_or_none(self, node: Node, arithmetic: Arithmetic | None = None) -> Operand | None:
         """Returns None, and does nothing, unless the node is a single number."""
         return self._number(node, arithmetic or self._plain) if self._are_numbers(node) else None
 
-    def _number(self, node: Node, arithmetic: Arithmetic) -> Value:
-        dtype = scalar_dtype(self._types.of(node))
+    def _number(self, node: Node, arithmetic: Arithmetic) -> Operand:
+        dtype = self._types.dtype(node)
         assert dtype is not None
-        return self._by_the_rules(node, dtype, arithmetic) or self._unknown(
-            self._non_number(node), dtype
-        )
+        value = self._by_the_rules(node, dtype, arithmetic)
+        return value or self._unknown(self._non_number(node), dtype)
 
-    def _unknown(self, node: Node, dtype: Dtype) -> Value:
+    def _unknown(self, node: Node, dtype: Dtype) -> Operand:
         return replace(any_value(node, dtype), is_from_wide_integers=self._has_wide_integers)
 
-    def _by_the_rules(self, node: Node, dtype: Dtype, arithmetic: Arithmetic) -> Value | None:
+    def _by_the_rules(self, node: Node, dtype: Dtype, arithmetic: Arithmetic) -> Operand | None:
         """None for a number that the rules say nothing about, such as a struct's field."""
         match node:
             case c_ast.Constant() | c_ast.ID():
@@ -308,7 +310,7 @@ class Lowering:
                 return self._call(node, dtype, arithmetic)
         return None
 
-    def _binary(self, node: Node, arithmetic: Arithmetic) -> Value:
+    def _binary(self, node: Node, arithmetic: Arithmetic) -> Operand:
         inner = arithmetic
         if node.op in (">>", "&", "|", "^", "%"):
             inner = replace(inner, is_below_bit_operation=True)
@@ -317,7 +319,7 @@ class Lowering:
         left, right = self._number(node.left, inner), self._number(node.right, inner)
         return arithmetic.binary(node.op, left, right)
 
-    def _named(self, node: Node, dtype: Dtype) -> Value:
+    def _named(self, node: Node, dtype: Dtype) -> Operand:
         """A literal, a constant, a variable, an array or a scalar."""
         variable, whole = self._variable(node), self._types.value(node)
         if variable in self._known and variable not in self._unfollowed:
@@ -329,14 +331,13 @@ class Lowering:
             return self._unknown(node, dtype)
         if dtype.kind == "f":
             is_written = getattr(node, "type", "") == "float"
-            return Value(node, dtype, FLOAT, is_weak=not is_written, is_written=is_written)
-        is_written = (
-            is_declared or dtype.kind != "i" or str(getattr(node, "value", ""))[-1:] in ("l", "L")
-        )
+            return Operand(node, dtype, FLOAT, is_weak=not is_written, is_written=is_written)
+        has_a_suffix = str(getattr(node, "value", "")).endswith(("l", "L"))
+        is_written = is_declared or dtype.kind != "i" or has_a_suffix
         value = replace(any_value(node, dtype, is_written), is_weak=not is_written)
         return value if whole is None else value.within(whole, whole)
 
-    def _argument(self, node: Node) -> Value:
+    def _argument(self, node: Node) -> Operand:
         """An array's element, or a scalar."""
         dtype = self._dtypes[node.name]
         value = any_value(node, dtype, is_written=False)
@@ -347,7 +348,7 @@ class Lowering:
             return replace(value, numpy_dtype=FLOAT, is_weak=True)
         return replace(value, is_weak=node.name in self._weak)
 
-    def _assignment(self, node: Node, dtype: Dtype) -> Value | None:
+    def _assignment(self, node: Node, dtype: Dtype) -> Operand | None:
         target, source = node.lvalue, node.rvalue
         if node.op != "=":
             if any(changed_by(each) or called_name(each) for each in walk(target)):
@@ -364,11 +365,11 @@ class Lowering:
             self._known[variable] = value
         return value
 
-    def _to_an_output(self, target: Node, source: Node, dtype: Dtype) -> tuple[Node, Value | None]:
-        is_chosen = target.name in self._chosen
-        value = self._number_or_none(
-            source, replace(self._plain, target=dtype if is_chosen else None)
-        )
+    def _to_an_output(
+        self, target: Node, source: Node, dtype: Dtype
+    ) -> tuple[Node, Operand | None]:
+        chosen = dtype if target.name in self._chosen else None
+        value = self._number_or_none(source, replace(self._plain, target=chosen))
         if value is None:
             self.untyped[target.name] = source
             return cast(str(Number(dtype)), self._non_number(source)), None
@@ -376,7 +377,7 @@ class Lowering:
         stored = converted(value, dtype)
         return stored.node, self._argument(target).within(stored.low, stored.high)
 
-    def _call(self, node: Node, dtype: Dtype, arithmetic: Arithmetic) -> Value | None:
+    def _call(self, node: Node, dtype: Dtype, arithmetic: Arithmetic) -> Operand | None:
         name, arguments = called_name(node), arguments_of(node)
         if function := self._types.definition(node):
             result = self._unknown(self._call_of_any_function(node), dtype)
@@ -393,7 +394,7 @@ class Lowering:
         plain = self._unknown(call(name, *(value.node for value in values)), dtype)
         return built_in_call(name, values, c_dtypes, arithmetic) or plain
 
-    def _with_a_pointer(self, name: str, arguments: list[Node], arithmetic: Arithmetic) -> Value:
+    def _with_a_pointer(self, name: str, arguments: list[Node], arithmetic: Arithmetic) -> Operand:
         """The second result, as of `sincos(x, &out)`, counts as assigned."""
         *numbers, pointer = arguments
         values = as_floats([self._number(each, arithmetic) for each in numbers], arithmetic)
@@ -410,19 +411,16 @@ class Lowering:
         arguments = []
         for argument, own in zip_longest(arguments_of(node), wanted[: len(arguments_of(node))]):
             variable = self._variable(changed_by(argument))
-            if (
-                isinstance(variable, str)
-                and isinstance(own, Pointer)
-                and isinstance(own.to, Number)
-            ):
-                self.pointed_to[variable] = own.to.dtype
+            pointed_to = own.to if isinstance(own, Pointer) else None
+            if isinstance(variable, str) and isinstance(pointed_to, Number):
+                self.pointed_to[variable] = pointed_to.dtype
             lowered, value = self._stored(argument, scalar_dtype(own) if own else None)
             arguments.append(value.node if value else lowered)
         return replaced(node, args=c_ast.ExprList(arguments))
 
 
 def _as_assignment(increment: Node) -> Node:
-    return c_ast.Assignment(f"{increment.op[-1]}=", increment.expr, c_ast.Constant("int", "1"))
+    return c_ast.Assignment(f"{increment.op[-1]}=", increment.expr, number(1))
 
 
 def _is_wide(dtype: Dtype) -> bool:

@@ -1,7 +1,7 @@
 """`stencil`: a space that runs a line on each element and its neighbours."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,7 @@ from tuner.clc.types import promoted
 from tuner.errors import RequestError, suggestion
 from tuner.lines.elementwise import elementwise
 from tuner.lines.line import Line
-from tuner.lines.line_arrays import LineArrays
-from tuner.lines.line_space import ARGUMENT_TYPES, LineSpace, built_in, widened
+from tuner.lines.line_space import ARGUMENT_TYPES, LineArrays, LineSpace, from_built_in, widened
 from tuner.lines.typed_line import TypedLine
 from tuner.space.argument_types import (
     REAL,
@@ -102,15 +101,15 @@ def _pairs(line: Line, swap: Mapping[str, str] | None) -> list[tuple[str, str]]:
         # An array of coefficients has no offsets, so it comes after the field itself.
         read.sort(key=lambda name: not any(x.array == name and any(x.offset) for x in line.taps))
         return [*zip(read, line.fresh_outputs, strict=False)]
-    for names, known, role in (
-        (swap, read, "input"),
-        (swap.values(), line.fresh_outputs, "output"),
-    ):
-        for name in (name for name in names if name not in known):
-            raise RequestError(
-                f"swap names {name!r}, which is no {role}. {suggestion(name, known)}"
-            )
+    _require_arrays(swap.keys(), read, "input")
+    _require_arrays(swap.values(), line.fresh_outputs, "output")
     return [*swap.items()]
+
+
+def _require_arrays(names: Iterable[str], known: Sequence[str], role: str) -> None:
+    if unknown := [name for name in names if name not in known]:
+        hint = suggestion(unknown[0], known)
+        raise RequestError(f"swap names {unknown[0]!r}, which is no {role}. {hint}")
 
 
 def _tile_bytes(
@@ -124,16 +123,18 @@ def _tile_bytes(
 
 
 def _wants_a_window(line: TypedLine) -> bool:
-    """It needs no separate path at the left and right edge, but loads each side value alone."""
+    """A window needs no separate path at the side edges, but loads each side value alone."""
     return bool(0 < line.reach(-1) <= 4)
 
 
 def _default_config(device: Any, line: TypedLine) -> dict[str, Any]:
-    taps, is_cpu = len(line.taps), device.kind == "cpu"
+    taps = len(line.taps)
     shared = {"tile_y": 1 if line.rank == 1 or taps > 32 else 4, "window": _wants_a_window(line)}
-    group = (64, 1) if is_cpu else (256, 1) if line.rank == 1 else (32, 4)
-    vec = 16 if is_cpu and taps <= 128 else 4
-    return {**shared, "vec": vec, "group_x": group[0], "group_y": group[1]}
+    if device.kind == "cpu":
+        return {**shared, "vec": 16 if taps <= 128 else 4, "group_x": 64, "group_y": 1}
+    if line.rank == 1:
+        return {**shared, "vec": 4, "group_x": 256, "group_y": 1}
+    return {**shared, "vec": 4, "group_x": 32, "group_y": 4}
 
 
 def _start(line: TypedLine, size: Size) -> StartingPoint:
@@ -143,21 +144,18 @@ def _start(line: TypedLine, size: Size) -> StartingPoint:
     def vectors(config: Config) -> Config:
         return {"vec": widened(config["vec"], line), "window": _wants_a_window(line)}
 
-    if not rows:
-        space, flat = built_in("add", dims, line)
-
-        def from_add(config: Config) -> Config:
-            group = {"group_x": min(max(int(config["group"]), 64), 256), "group_y": 1}
-            return {**config, **group, **vectors(config)}
-
-        return StartingPoint(space, flat, from_add)
+    def from_add(config: Config) -> Config:
+        group = {"group_x": min(max(int(config["group"]), 64), 256), "group_y": 1}
+        return {**config, **group, **vectors(config)}
 
     def from_convolution(config: Config) -> Config:
         # A stencil has few taps for each load, so a local tile would not pay as it may there.
         return {**config, **vectors(config), "local_tile": "none"}
 
+    if not rows:
+        return from_built_in("add", dims, line, from_add)
     dims["filter"] = min(2 * max(line.reach(-1), line.reach(-2), 1) + 1, 31)
-    return StartingPoint(*built_in("convolution", dims, line), from_convolution)
+    return from_built_in("convolution", dims, line, from_convolution)
 
 
 @documented_like(elementwise)
@@ -219,7 +217,12 @@ def stencil(
         local_size=["group_x", "group_y"],
         local_bytes=arrays.given_the_line(_tile_bytes),
     )
-    reach, taps = read.reach(0), len(read.taps)
+    split = None
+    if len(read.fresh_outputs) == len(read.outputs):
+        # With "wrap", a chunk's first row would wrap to the chunk's own last row.
+        does_not_wrap = f"border != {borders.index('wrap')}"
+        split = Split(next(iter(dims)), halo=f"{read.reach(0)} * steps", when=does_not_wrap)
+    taps = len(read.taps)
     has_shifts, has_offsets = read.reach(-1) > 0, any(any(tap.offset) for tap in read.taps)
 
     def keywords(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -230,14 +233,12 @@ def stencil(
         }
 
     return LineSpace(
-        *(
-            "stencil",
-            arrays,
-            given,
-            {"borders": borders, "first_steps": steps, "pairs": pairs},
-            _start,
-            keywords,
-        ),
+        kind="stencil",
+        arrays=arrays,
+        given=given,
+        names={"borders": borders, "first_steps": steps, "pairs": pairs},
+        start=_start,
+        keywords=keywords,
         template=template("stencil"),
         dims=dims,
         optional_dims={"border": borders, "steps": steps},
@@ -257,8 +258,8 @@ def stencil(
             "group_x": [1, 4, 8, 16, 32, 64, 128, 256],
             "group_y": [1, 2, 4, 8, 16] if read.rank > 1 else [1],
             "tile_y": [1, 2, 4, 8, 16] if read.rank > 1 else [1],
-            "window": [False, True][: 1 + has_shifts],
-            "local_tile": ["none", "plain"][: 1 + has_offsets],
+            "window": [False, True] if has_shifts else [False],
+            "local_tile": ["none", "plain"] if has_offsets else ["none"],
             "streaming": [False, True],
         },
         baseline={"group_x": 16, "group_y": 16} if read.rank > 1 else {"group_x": 256},
@@ -274,10 +275,5 @@ def stencil(
         buffers=[arrays.buffer(each, [*dims]) for each in read.arrays],
         launches=[launch(when="steps == 1"), launch(when="steps > 1", repeat="steps", swap=pairs)],
         arrange=partial(_arrange, read),
-        # A chunk's first row would wrap to the chunk's own last one.
-        split=None
-        if len(read.fresh_outputs) < len(read.outputs)
-        else Split(
-            next(iter(dims)), halo=f"{reach} * steps", when=f"border != {borders.index('wrap')}"
-        ),
+        split=split,
     )

@@ -1,7 +1,7 @@
 """A line with a type for each array."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,12 +10,32 @@ import numpy as np
 from pycparser import c_ast
 
 from tuner.clc.printing import printed
-from tuner.clc.tree import Node, SourceError, called_name, deep_trees, find, line_number, walk
-from tuner.clc.types import DOUBLE, FLOAT, INT, LONG, ULONG, Dtype, limits, usual_dtype
+from tuner.clc.tree import (
+    Node,
+    SourceError,
+    called_name,
+    called_names,
+    deep_trees,
+    find,
+    line_number,
+    walk,
+)
+from tuner.clc.types import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    INT,
+    LONG,
+    ULONG,
+    Dtype,
+    limits,
+    promoted,
+    usual_dtype,
+)
 from tuner.errors import RequestError
+from tuner.lines.arithmetic import Operand
 from tuner.lines.line import Line
 from tuner.lines.lowering import Lowering
-from tuner.lines.values import Value, holding_dtype
 from tuner.space.scalars import Scalar
 
 
@@ -62,24 +82,18 @@ class TypedLine:
 def with_types(line: Line, known: Mapping[str, Dtype], weak: Collection[str], op: str) -> TypedLine:
     """Finds the types that are not `known`. `op` is that of a reduction, or ""."""
     floats = [name for name in weak if known[name].kind == "f"]
-    has_doubles = _names_doubles(line.tree) or any(
-        known[x] == DOUBLE for x in known if x not in floats
-    )
+    gets_doubles = any(known[name] == DOUBLE for name in known if name not in floats)
+    has_doubles = gets_doubles or _names_doubles(line.tree)
     chosen = [name for name in line.outputs if name in known]
     free = [name for name in line.outputs if name not in known]
-    values: dict[str, list[Value]] = {name: [] for name in free}
+    values: dict[str, list[Operand]] = {name: [] for name in free}
     types = {**known, **{name: _output_dtype(line, known, [], op) for name in free}}
     # An output can pass its type on to another, and a double changes the literals.
     while True:
         types |= dict.fromkeys(floats, DOUBLE if has_doubles else FLOAT)
         typed = TypedLine(line, dict(types), chosen, weak, has_doubles)
         lowering = typed.lowering
-        types |= {name: dtype for name, dtype in lowering.pointed_to.items() if name in free}
-        for name, value in lowering.assigned:
-            # What follows a change of type was worked out with the old type.
-            if name in free and name not in lowering.pointed_to and types == typed.types:
-                values[name].append(value)
-                types[name] = _output_dtype(line, types, values[name], op)
+        types = _next_types(typed, values, op)
         if types != typed.types:
             continue
         needs_doubles = any(types[x] == DOUBLE for x in free) or _names_doubles(lowering.tree)
@@ -92,11 +106,25 @@ def with_types(line: Line, known: Mapping[str, Dtype], weak: Collection[str], op
     return _converted_once(typed, op) if op and chosen else typed
 
 
+def _next_types(typed: TypedLine, values: Mapping[str, list[Operand]], op: str) -> dict[str, Dtype]:
+    """The types after the first change. `values` gathers what each free output is assigned."""
+    lowering, types = typed.lowering, dict(typed.types)
+    types |= {name: dtype for name, dtype in lowering.pointed_to.items() if name in values}
+    for name, value in lowering.assigned:
+        # What follows a change of type was worked out with the old type.
+        if types != typed.types:
+            break
+        if name in values and name not in lowering.pointed_to:
+            values[name].append(value)
+            types[name] = _output_dtype(typed.line, types, values[name], op)
+    return types
+
+
 @deep_trees()
 def with_a_python_int(
     typed: TypedLine, scalar: Scalar, known: Mapping[str, Dtype], op: str
 ) -> TypedLine:
-    """As in NumPy, such a scalar takes on the integer type of the arrays, and must then fit it.
+    """As in NumPy, a Python int takes on the integer type of the arrays, and must then fit it.
 
     If its default does not fit, it is an int32. A limit is set only where the result would differ.
     """
@@ -114,12 +142,14 @@ def with_a_python_int(
         if fits:
             return limited
         raise
-    loses_its_sign = common.itemsize >= 4 and printed(as_int32.lowering.tree) != printed(
-        typed.lowering.tree
-    )
+    loses_its_sign = common.itemsize >= 4 and _text(as_int32) != _text(typed)
     if as_int32.types == typed.types and not loses_its_sign:
         return typed
     return limited if fits else replace(as_int32, scalar_limits=typed.scalar_limits)
+
+
+def _text(typed: TypedLine) -> str:
+    return printed(typed.lowering.tree)
 
 
 def _check_pointers(typed: TypedLine) -> None:
@@ -135,18 +165,18 @@ def _check_pointers(typed: TypedLine) -> None:
 def _require_a_number(line: Line, lowering: Lowering, output: str) -> None:
     if node := lowering.untyped.get(output):
         unknown = [called_name(x) for x in walk(node) if called_name(x) and not lowering.knows(x)]
-        cause = (
-            f"{unknown[-1]} is no function of OpenCL's or of the preamble. Check its spelling. If "
-            "your driver has it, cast its result"
-            if unknown
-            else f"{printed(node)[:60]} is not one number. Check it"
-        )
+        cause = f"{printed(node)[:60]} is not one number. Check it"
+        if unknown:
+            cause = (
+                f"{unknown[-1]} is no function of OpenCL's or of the preamble. Check its spelling. "
+                "If your driver has it, cast its result"
+            )
         raise SourceError(
             f"{cause}, or give {output} a type with types=.", line.given.source, line_number(node)
         )
 
 
-def _output_dtype(line: Line, types: Mapping[str, Dtype], values: list[Value], op: str) -> Dtype:
+def _output_dtype(line: Line, types: Mapping[str, Dtype], values: list[Operand], op: str) -> Dtype:
     """An output is like the inputs, unless that would lose one of its values."""
     inputs = [types[name] for name in line.inputs]
     floats = [dtype for dtype in inputs if dtype.kind == "f"]
@@ -160,7 +190,31 @@ def _output_dtype(line: Line, types: Mapping[str, Dtype], values: list[Value], o
             usual = usual if usual == ULONG else LONG
         elif usual.itemsize < 4 and not line.is_a_bare_array:
             usual = INT
-    return holding_dtype(usual, values, may_wrap=not op)
+    return _holding_dtype(usual, values, may_wrap=not op)
+
+
+def _holding_dtype(usual: Dtype, values: Sequence[Operand], may_wrap: bool) -> Dtype:
+    """The type of an output: `usual`, unless that loses one of the values that are assigned.
+
+    With `may_wrap`, it may lose what NumPy would lose too, as in a sum of two bytes.
+    """
+
+    def holds(dtype: Dtype, value: Operand) -> bool:
+        if value.fits(dtype):
+            return True
+        wraps_in_numpy = dtype.kind != "f" and np.can_cast(value.numpy_dtype, dtype)
+        return may_wrap and wraps_in_numpy and not value.is_weak
+
+    if any(value.is_float for value in values):
+        choices = [FLOAT, DOUBLE]
+    else:
+        in_numpy = np.result_type(BOOL, *(value.numpy_dtype for value in values))
+        size = max((promoted(value.dtype).itemsize for value in values), default=4)
+        choices = [dtype for dtype in (INT, LONG, ULONG) if dtype.itemsize >= size]
+        if may_wrap and in_numpy.kind != "f" and in_numpy.itemsize <= size:
+            choices.insert(0, in_numpy)
+    holding = (x for x in (usual, *choices) if all(holds(x, value) for value in values))
+    return next(holding, DOUBLE)
 
 
 def _converted_once(typed: TypedLine, op: str) -> TypedLine:
@@ -169,9 +223,8 @@ def _converted_once(typed: TypedLine, op: str) -> TypedLine:
     stated, terms = typed.types[result], [value for _, value in typed.lowering.assigned]
     own = _output_dtype(line, typed.types, terms, op)
     if own.kind == "f" and stated.kind == "f":
-        own = max(
-            usual_dtype(*(term.numpy_dtype for term in terms)), stated, key=lambda x: x.itemsize
-        )
+        of_the_terms = usual_dtype(*(term.numpy_dtype for term in terms))
+        own = max(of_the_terms, stated, key=lambda dtype: dtype.itemsize)
     elif own.kind == "f" and op == "sum":
         # The rounding errors of floats would move the whole number.
         own = DOUBLE
@@ -186,5 +239,5 @@ def _converted_once(typed: TypedLine, op: str) -> TypedLine:
 
 def _names_doubles(tree: Node) -> bool:
     names = [node.names[-1] for node in find(tree, c_ast.IdentifierType)]
-    names += map(called_name, find(tree, c_ast.FuncCall))
+    names += called_names(tree)
     return any(re.fullmatch(r"(convert_|as_)?double\d*(_rt[ezpn])?", name) for name in names)

@@ -6,28 +6,29 @@ Only numbers can become the lanes of a vector across work-items, or totals that 
 from pycparser import c_ast
 
 from tuner.clc import built_ins
-from tuner.clc.tree import LOOPS, Node, arguments_of, call, called_name, cast, find, replaced, walk
-from tuner.clc.types import Number
-from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.syntax import (
-    block,
-    code,
+from tuner.clc.editing import block, call, cast, code, joined, replaced, substituted
+from tuner.clc.tree import (
+    Node,
+    all_statements,
+    arguments_of,
     declared,
-    joined,
+    is_binary,
+    is_unary,
     operands,
     statements_of,
-    substituted,
     target_of,
     variables,
+    walk,
 )
+from tuner.clc.types import DOUBLE, FLOAT, Number
+from tuner.rewriting.kernel import Kernel
 
 _LETTERS = "xyzw"
 
 
 def with_components(kernel: Kernel) -> Kernel:
     """Outside loops a short vector is better left whole, as a pixel is."""
-    loops = find(kernel.function.body, *LOOPS)
-    in_loops = {name for loop in loops for name in (*kernel.assigned(loop), *declared(loop))}
+    in_loops = {x for loop in kernel.loops for x in (*kernel.assigned(loop), *declared(loop))}
     names = [name for name in kernel.declarations if _can_be_split(kernel, name)]
     if in_loops.isdisjoint(names):
         return kernel
@@ -37,20 +38,15 @@ def with_components(kernel: Kernel) -> Kernel:
 
 def _short_vector(kernel: Kernel, node: Node) -> Number | None:
     c_type = kernel.types.of(node)
-    if (
-        isinstance(c_type, Number)
-        and c_type.dtype.name in ("float32", "float64")
-        and 1 < c_type.lanes <= 4
-    ):
+    if isinstance(c_type, Number) and c_type.dtype in (FLOAT, DOUBLE) and 1 < c_type.lanes <= 4:
         return c_type
     return None
 
 
 def _swizzle(kernel: Kernel, node: Node) -> list[int] | None:
     """The lanes that `v.xy` or `v.s01` takes from a short vector."""
-    if not (
-        isinstance(node, c_ast.StructRef) and node.type == "." and _short_vector(kernel, node.name)
-    ):
+    is_a_field = isinstance(node, c_ast.StructRef) and node.type == "."
+    if not (is_a_field and _short_vector(kernel, node.name)):
         return None
     field = node.field.name
     letters, known = (field[1:], "0123") if field[0] in "sS" else (field, _LETTERS)
@@ -64,7 +60,7 @@ def _can_be_split(kernel: Kernel, name: str) -> bool:
     # One load of a whole vector is faster than one for each part.
     if name in kernel.definitions and kernel.is_access(declaration.init):
         return False
-    statements = {x for each in find(body, c_ast.Compound) for x in statements_of(each)}
+    statements = {*all_statements(body)}
     value = declaration.init
     if declaration not in statements or isinstance(value, c_ast.InitList):
         return False
@@ -100,29 +96,24 @@ class _Splitter:
         lanes = _swizzle(kernel, node)
         if lanes and len(lanes) == 1 and kernel.variable_of(node) in self._parts:
             return self._part(node.name, lanes[0])
-        if self._built_in(node) == "dot" and kernel.is_pure(node):
+        if kernel.types.built_in_name(node) == "dot" and kernel.is_pure(node):
             left, right = arguments_of(node)
             if (c_type := _short_vector(kernel, left)) and c_type == kernel.types.of(right):
-                pairs = (
-                    (self._part(left, at), self._part(right, at)) for at in range(c_type.lanes)
+                products = (
+                    c_ast.BinaryOp("*", self._part(left, lane), self._part(right, lane))
+                    for lane in range(c_type.lanes)
                 )
-                return joined("+", (c_ast.BinaryOp("*", *pair) for pair in pairs))
+                return joined("+", products)
         return None
-
-    def _built_in(self, node: Node) -> str:
-        return "" if called_name(node) in self._kernel.types.functions else called_name(node)
 
     def _statement(self, node: Node) -> list[Node]:
         kernel, target = self._kernel, target_of(node)
         if isinstance(node, c_ast.Decl) and node.name in self._parts:
-            element = self._element(node)
-            return [
-                replaced(
-                    code(f"{element} {part};")[0],
-                    init=node.init and self._operand(node.init, lane, element),
-                )
-                for lane, part in enumerate(self._parts[node.name])
-            ]
+            element, declarations = self._element(node), []
+            for lane, part in enumerate(self._parts[node.name]):
+                value = node.init and self._operand(node.init, lane, element)
+                declarations.append(replaced(code(f"{element} {part};")[0], init=value))
+            return declarations
         name = target and kernel.variable_of(target)
         if name not in self._parts:
             return [self.whole(node)]
@@ -161,13 +152,8 @@ class _Splitter:
             return self._part(node.name, lanes[lane])
         if c_type and isinstance(node, c_ast.Cast):
             return self._of_a_literal(node, lane, Number(c_type.dtype))
-        function = self._built_in(node)
-        is_arithmetic = isinstance(node, c_ast.BinaryOp | c_ast.UnaryOp) and node.op in (
-            "+",
-            "-",
-            "*",
-            "/",
-        )
+        function = kernel.types.built_in_name(node)
+        is_arithmetic = is_binary(node, "+", "-", "*", "/") or is_unary(node, "+", "-", "*")
         is_lane_wise = function in built_ins.ON_FLOATS | built_ins.EXTREMES or is_arithmetic
         are_numbers = all(isinstance(kernel.types.of(each), Number) for each in operands(node))
         if not (c_type and is_lane_wise and are_numbers):

@@ -8,35 +8,50 @@ from dataclasses import dataclass
 
 from pycparser import c_ast
 
-from tuner.clc.printing import printed
-from tuner.clc.tree import MIRRORED, Node, call, called_name, cast, find, replaced, walk
-from tuner.clc.types import INT, UINT, Number, usual_dtype
-from tuner.rewriting.comments import as_remainder
-from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.merging import ONE_BY_ONE
-from tuner.rewriting.obstacles import axis_of
-from tuner.rewriting.strides import AGREED, Strides
-from tuner.rewriting.syntax import (
-    AXES,
+from tuner.clc import built_ins
+from tuner.clc.editing import (
+    assignable,
     block,
+    call,
+    cast,
     code,
-    comment,
     expression,
     joined,
     number,
-    operands,
     plus,
-    statements_of,
+    replaced,
     substituted,
+    with_bodies,
+)
+from tuner.clc.pragmas import as_remainder, comment, without_pragmas
+from tuner.clc.printing import printed
+from tuner.clc.tree import (
+    COMPARISONS,
+    LOOPS,
+    MIRRORED,
+    Node,
+    called_name,
+    declared,
+    escaping_jumps,
+    find,
+    is_binary,
+    is_simple,
+    operands,
+    statements_of,
     terms,
     variables,
-    with_bodies,
-    without_notes,
+    walk,
 )
+from tuner.clc.types import INT, UINT, Array, Number, has_floats, usual_dtype
+from tuner.rewriting.kernel import Kernel, ObstacleError
+from tuner.rewriting.merging import ONE_BY_ONE
+from tuner.rewriting.obstacles import axis_of
+from tuner.rewriting.rewrites import AXES
+from tuner.rewriting.strides import AGREED, Strides
 
 
 @dataclass(frozen=True)
-class Axis:
+class GridAxis:
     """One axis of the new grid."""
 
     # Its number in the new launch, and in the original one.
@@ -133,7 +148,7 @@ def without_guards(
 ) -> tuple[Kernel, list[Node]]:
     """Turns `if (x < width)` around the rest of the kernel into the end of that axis."""
     ends = [*lengths]
-    while statements := without_notes(kernel.body):
+    while statements := without_pragmas(kernel.body):
         *before, guard = statements
         is_idle = all(isinstance(x, c_ast.Decl) and kernel.is_pure(x) for x in before)
         if not (is_idle and isinstance(guard, c_ast.If) and guard.iffalse is None):
@@ -157,15 +172,15 @@ def without_guards(
 
 def _upper_bound(kernel: Kernel, test: Node, ids: Sequence[str]) -> tuple[int, Node] | None:
     """For `item_id < limit`: the axis, and the limit in the type of the comparison."""
-    if not (isinstance(test, c_ast.BinaryOp) and test.op in MIRRORED):
+    if not is_binary(test, *COMPARISONS):
         return None
     among = kernel.definitions.keys() - {*ids}
     sides = ((test.op, test.left, test.right), (MIRRORED[test.op], test.right, test.left))
     for op, item_id, limit in sides:
-        dtypes = [kernel.dtype(item_id), kernel.dtype(limit)]
-        if op != "<" or dtypes[0] is None or dtypes[1] is None:
+        id_dtype, limit_dtype = kernel.dtype(item_id), kernel.dtype(limit)
+        if op != "<" or id_dtype is None or limit_dtype is None:
             continue
-        common = usual_dtype(dtypes[0], dtypes[1])
+        common = usual_dtype(id_dtype, limit_dtype)
         item_id, written = kernel.expanded(item_id, among), kernel.expanded(limit, among)
         while isinstance(item_id, c_ast.Cast) and _holds_an_id(kernel, item_id):
             item_id = item_id.expr
@@ -173,7 +188,7 @@ def _upper_bound(kernel: Kernel, test: Node, ids: Sequence[str]) -> tuple[int, N
         is_known = kernel.declarations.keys().isdisjoint(variables(written))
         is_safe = not (kernel.may_fault(written) or any(map(called_name, walk(written))))
         if printed(item_id) in ids and common.kind != "f" and is_known and is_safe:
-            typed = written if common == dtypes[1] else cast(str(Number(common)), written)
+            typed = written if common == limit_dtype else cast(str(Number(common)), written)
             return ids.index(item_id.name), typed
     return None
 
@@ -184,9 +199,9 @@ def _holds_an_id(kernel: Kernel, node: Node) -> bool:
 
 
 def _lesser(kernel: Kernel, end: Node, limit: Node) -> Node:
-    values = [kernel.types.value(end), kernel.types.value(limit)]
-    if values[0] is not None and values[1] is not None:
-        return number(max(min(values[0], values[1]), 0))
+    known_end, known_limit = kernel.types.value(end), kernel.types.value(limit)
+    if known_end is not None and known_limit is not None:
+        return number(max(min(known_end, known_limit), 0))
     name = str(kernel.types.of(limit))
     if name == "int":
         return call("min", end, limit)
@@ -217,11 +232,10 @@ def with_agreement_marks(kernel: Kernel, ids: Sequence[str]) -> Kernel:
             if isinstance(node, c_ast.If) and goes_by_id(node.cond):
                 if strides.varies(node.cond):
                     node = replaced(node, cond=call(AGREED, node.cond))
-                result.append(with_bodies(node, marked))
-            else:
-                result.append(
-                    with_bodies(node, marked) if isinstance(node, c_ast.Compound) else node
-                )
+                node = with_bodies(node, marked)
+            elif isinstance(node, c_ast.Compound):
+                node = with_bodies(node, marked)
+            result.append(node)
             if kernel.memory_written(statements[at]):
                 return [*result, *statements[at + 1 :]]
         return result
@@ -233,7 +247,7 @@ def without_marks(node: Node) -> Node:
     return substituted(node, lambda x: operands(x)[0] if called_name(x) == AGREED else None)
 
 
-def whole_or_one_by_one(axes: Sequence[Axis], ragged: Sequence[Axis]) -> list[Node]:
+def whole_or_one_by_one(axes: Sequence[GridAxis], ragged: Sequence[GridAxis]) -> list[Node]:
     """The start of a variant that leaves the edges to `one_by_one`. `ragged` axes have an edge."""
     statements = []
     if ragged:
@@ -243,15 +257,13 @@ def whole_or_one_by_one(axes: Sequence[Axis], ragged: Sequence[Axis]) -> list[No
     return [*statements, *code("".join(f"const int {x.id} = {x.first};" for x in axes))]
 
 
-def one_by_one(axes: Sequence[Axis], body: list[Node], kernel: Kernel) -> list[Node]:
+def one_by_one(axes: Sequence[GridAxis], body: list[Node], kernel: Kernel) -> list[Node]:
     """Runs the original statements for each of the merged work-items that is inside the grid."""
     ids, loops = [], []
     for axis in axes:
         item_id: Node = c_ast.ID(axis.first)
-        for count, step, word in (
-            (axis.lanes, number(1), "lane"),
-            (axis.merged, axis.step, "item"),
-        ):
+        levels = [(axis.lanes, number(1), "lane"), (axis.merged, axis.step, "item")]
+        for count, step, word in levels:
             if count > 1:
                 counter = kernel.names.new(f"{word}_{AXES[axis.original]}")
                 loops.append(f"for (int {counter} = 0; {counter} < {count}; {counter}++)")
@@ -268,7 +280,7 @@ def one_by_one(axes: Sequence[Axis], body: list[Node], kernel: Kernel) -> list[N
     return [c_ast.Return(None), note, c_ast.Label(ONE_BY_ONE, block(statements))]
 
 
-def with_smaller_groups(kernel: Kernel, axes: Sequence[Axis]) -> Kernel:
+def with_smaller_groups(kernel: Kernel, axes: Sequence[GridAxis]) -> Kernel:
     """For a kernel that works as a group. Each group does the same work with fewer work-items."""
     values: dict[tuple[str, int | None], Node] = {}
     first = []
@@ -280,9 +292,115 @@ def with_smaller_groups(kernel: Kernel, axes: Sequence[Axis]) -> Kernel:
         values["get_local_id", at] = c_ast.ID(axis.id)
         values["get_local_size", at] = length
         values["get_global_id", at] = c_ast.BinaryOp("+", start, c_ast.ID(axis.id))
-        values["get_global_size", at] = _times(
-            expression(f"(int)get_global_size({at})"), axis.count
-        )
+        new_length = expression(f"(int)get_global_size({at})")
+        values["get_global_size", at] = _times(new_length, axis.count)
         first += code(f"const int {axis.id} = $first;", first=axis.first_in_its_group())
     kernel = _replacing(kernel, values)
     return kernel.with_body([*first, *kernel.body])
+
+
+# Edges without branches: a work-item past the edge repeats the last one, and stores nothing.
+#
+# So all work-items of a group stay together, which barriers need. Such a stand-in makes only loads
+# that the last work-item makes too. It must not even read memory that the kernel writes, so what
+# comes from there is used only under `if (inside)`, or in arithmetic that cannot go wrong.
+
+
+def clamped_ids(
+    axes: Sequence[GridAxis],
+    ragged: Sequence[GridAxis],
+    wanted: Sequence[str],
+    inside: str,
+    has_barriers: bool,
+) -> list[Node]:
+    """The start of a clamped variant. `wanted` has the variables with the ids before clamping."""
+    statements = []
+    for axis in ragged:
+        # A work-item with nothing to do must stay for the barriers, unless all have nothing.
+        statements += code(f"if ({axis.end} <= {0 if has_barriers else axis.first}) {{ return; }}")
+        if axis.lanes > 1:
+            statements += code(f"if ({axis.end} < {axis.lanes}) {{ goto {ONE_BY_ONE}; }}")
+    statements.append(comment("Past an edge, a work-item repeats the last one and stores nothing."))
+    for axis, name in zip(axes, wanted, strict=True):
+        item_id = f"min({name}, {axis.end} - {axis.lanes})" if axis in ragged else name
+        statements += code(f"const int {name} = {axis.first}; const int {axis.id} = {item_id};")
+    tests = (f"{x.id} >= {name}" for x, name in zip(axes, wanted, strict=True) if x in ragged)
+    return [*statements, *code(f"const int {inside} = {' && '.join(tests)};")]
+
+
+def only_if(kernel: Kernel, test: str, node: Node) -> list[Node]:
+    """The statement under a condition. A variable that it declares stays in sight."""
+    if escaping_jumps(node):
+        raise ObstacleError("a loop ends by what the kernel writes", node)
+    if not isinstance(node, c_ast.Decl):
+        return code(f"if ({test}) {{ $node; }}", node=node)
+    if isinstance(node.init, c_ast.InitList) or isinstance(kernel.types.of(node), Array):
+        raise ObstacleError("a list of values is read from memory", node)
+    empty = assignable(node)
+    if isinstance(kernel.types.of(node), Number):
+        empty.init = number(0)
+    return [empty, *code(f"if ({test}) {{ {node.name} = $value; }}", value=node.init)]
+
+
+def with_stores_inside(kernel: Kernel, inside: str) -> Kernel:
+    """Guards the stores with `if (inside)`. Raises if a whole loop would need that guard."""
+    guard = _StoreGuard(kernel, inside)
+    # A loop carries values back to its start.
+    while True:
+        before, body = {*guard.unset}, guard.statements(kernel.body)
+        if guard.unset == before:
+            return kernel.with_body(body)
+
+
+class _StoreGuard:
+    def __init__(self, kernel: Kernel, inside: str) -> None:
+        self._kernel, self._inside = kernel, inside
+        # The variables that have no true value in a stand-in.
+        self.unset: set[str] = set()
+
+    def statements(self, nodes: list[Node]) -> list[Node]:
+        return [new for node in nodes for new in self._statement(node)]
+
+    def _statement(self, node: Node) -> list[Node]:
+        kernel, unset = self._kernel, self.unset
+        if isinstance(node, c_ast.Pragma | c_ast.Break | c_ast.Continue):
+            return [node]
+        if isinstance(node, (c_ast.Compound, c_ast.If, *LOOPS)):
+            header = [part for x in ("init", "cond", "next") if (part := getattr(node, x, None))]
+            uses = {name for part in header for name in variables(part)}
+            if unset.isdisjoint(uses) and all(map(self._suits_a_stand_in, header)):
+                return [with_bodies(node, self.statements)]
+        elif is_simple(node) and self._suits_a_stand_in(node):
+            if unset & {*variables(node)}:
+                unset.update(kernel.assigned(node), declared(node))
+            return [node]
+        if loops := find(node, *LOOPS):
+            raise ObstacleError("a whole loop would have to run inside the edge", loops[0])
+        unset.update(kernel.assigned(node), declared(node))
+        if not kernel.is_pure(node) and kernel.escaped:
+            raise ObstacleError("a pointer may lead to a private variable", node)
+        return only_if(kernel, self._inside, node)
+
+    def _suits_a_stand_in(self, node: Node) -> bool:
+        kernel = self._kernel
+        return not kernel.uses_written_memory(node) and _uses_harmlessly(kernel, node, self.unset)
+
+
+def _uses_harmlessly(kernel: Kernel, node: Node, unset: set[str]) -> bool:
+    """Whether these variables only go through arithmetic that cannot trap or choose an address."""
+    if isinstance(node, c_ast.ID):
+        return node.name not in unset or isinstance(kernel.types.of(node), Number)
+    if unset.isdisjoint(variables(node)):
+        return True
+    c_type = kernel.types.of(node)
+    match node:
+        case c_ast.Decl() | c_ast.Cast():
+            is_harmless = isinstance(c_type, Number)
+        case c_ast.Assignment() if kernel.variable_of(node.lvalue) in kernel.escaped:
+            is_harmless = False
+        case c_ast.Assignment() | c_ast.BinaryOp():
+            cannot_trap = has_floats(c_type) or node.op[0] in "=+-*"
+            is_harmless = isinstance(c_type, Number) and cannot_trap
+        case _:
+            is_harmless = kernel.types.built_in_name(node) in built_ins.ON_FLOATS
+    return is_harmless and all(_uses_harmlessly(kernel, each, unset) for each in operands(node))

@@ -13,16 +13,22 @@ from functools import cached_property
 
 from pycparser import c_ast
 
-from tuner.clc.inference import Types
+from tuner.clc.editing import block, cast, replaced, substituted
+from tuner.clc.inference import TreeTypes
 from tuner.clc.tree import (
     LOOPS,
     Node,
     arguments_of,
     called_name,
-    cast,
+    called_names,
+    declared,
     find,
+    is_unary,
+    operands,
     parameters_of,
-    replaced,
+    statements_of,
+    target_of,
+    variables,
     walk,
 )
 from tuner.clc.types import (
@@ -33,17 +39,8 @@ from tuner.clc.types import (
     Opaque,
     Pointer,
     Type,
+    has_floats,
     named_type,
-    scalar_dtype,
-)
-from tuner.rewriting.syntax import (
-    NameSupply,
-    block,
-    operands,
-    statements_of,
-    substituted,
-    target_of,
-    variables,
 )
 
 ATOMIC = re.compile(r"atom(ic)?_\w+")
@@ -55,7 +52,33 @@ _OUTPUT = "the terminal"
 _MOST_LEVELS = 6
 
 
-class _Types(Types):
+class ObstacleError(Exception):
+    """The condition of a rewrite does not hold. `node` is the cause, if there is one."""
+
+    def __init__(self, cause: str, node: Node | None = None) -> None:
+        super().__init__(cause)
+        self.node = node
+
+
+class NameSupply:
+    """Gives out names that the source does not have."""
+
+    # The rewrites call these functions, so no variable may hide them.
+    reserved = frozenset({"min", "max", "fmin", "fmax", "clamp", "barrier"})
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self.taken = {*taken, *self.reserved}
+
+    def new(self, wanted: str) -> str:
+        name, count = wanted, 1
+        while name in self.taken:
+            count += 1
+            name = f"{wanted}_v{count}" if wanted[-1].isdigit() else f"{wanted}{count}"
+        self.taken.add(name)
+        return name
+
+
+class _KernelTypes(TreeTypes):
     def _result(self, call: Node) -> Type:
         if called_name(call).startswith("cltune_load_"):
             return named_type(called_name(call).rpartition("_")[2]) or UNKNOWN
@@ -81,6 +104,10 @@ class Kernel:
     def body(self) -> list[Node]:
         return statements_of(self.function.body)
 
+    @cached_property
+    def loops(self) -> list[Node]:
+        return find(self.function.body, *LOOPS)
+
     def with_body(self, statements: Iterable[Node]) -> "Kernel":
         return replace(self, function=replaced(self.function, body=block(statements)))
 
@@ -102,11 +129,11 @@ class Kernel:
         return replace(self, function=function)
 
     @cached_property
-    def types(self) -> Types:
-        return _Types(c_ast.FileAST([*self.file_scope, *self.outermost, self.function]))
+    def types(self) -> TreeTypes:
+        return _KernelTypes(c_ast.FileAST([*self.file_scope, *self.outermost, self.function]))
 
     def dtype(self, node: Node) -> Dtype | None:
-        return scalar_dtype(self.types.of(node))
+        return self.types.dtype(node)
 
     def is_integer(self, node: Node) -> bool:
         dtype = self.dtype(node)
@@ -116,6 +143,9 @@ class Kernel:
         c_type = self.types.of(node)
         is_image = isinstance(c_type, Opaque) and c_type.name.startswith("image")
         return is_image or isinstance(c_type, Pointer | Array)
+
+    def addresses_in(self, call: Node) -> list[Node]:
+        return [*filter(self.is_address, arguments_of(call))]
 
     # Variables
 
@@ -150,7 +180,7 @@ class Kernel:
                 is_subscripted = isinstance(node, c_ast.ArrayRef) and part is node.name
                 is_place = isinstance(part, c_ast.ID | c_ast.ArrayRef | c_ast.StructRef)
                 decays = is_place and not is_subscripted and isinstance(self.types.of(part), Array)
-                if decays or (isinstance(node, c_ast.UnaryOp) and node.op == "&"):
+                if decays or is_unary(node, "&"):
                     found.add(self.variable_of(part))
         return {name for name in found if name}
 
@@ -196,12 +226,12 @@ class Kernel:
         if _READS_MEMORY.fullmatch(called_name(node)):
             return True
         is_place = isinstance(node, c_ast.ID | c_ast.ArrayRef | c_ast.StructRef)
-        if not (is_place or (isinstance(node, c_ast.UnaryOp) and node.op == "*")):
+        if not (is_place or is_unary(node, "*")):
             return False
         return self.variable_of(node) is None and not isinstance(self.types.of(node), Array)
 
     def reads_memory(self, node: Node) -> bool:
-        is_given_memory = called_name(node) and any(map(self.is_address, arguments_of(node)))
+        is_given_memory = called_name(node) and self.addresses_in(node)
         if is_given_memory and not called_name(node).startswith("get_image_"):
             return True
         return self.is_access(node) or any(map(self.reads_memory, operands(node)))
@@ -240,14 +270,15 @@ class Kernel:
         """The argument by which the kernel knows a buffer."""
         return next((name for name, buffers in self.buffers.items() if memory in buffers), memory)
 
+    def memory_at(self, node: Node) -> set[str]:
+        """The memory that this very node may read or write, without its operands."""
+        if called_name(node):
+            return {name for each in self.addresses_in(node) for name in self.memory_of(each)}
+        return {*self.memory_of(node)} if self.is_access(node) else set()
+
     def memory_used(self, node: Node) -> set[str]:
         """The memory that it may read or write."""
-        if called_name(node):
-            places = [*filter(self.is_address, arguments_of(node))]
-        else:
-            places = [node] if self.is_access(node) else []
-        found = {name for place in places for name in self.memory_of(place)}
-        return found.union(*map(self.memory_used, operands(node)))
+        return self.memory_at(node).union(*map(self.memory_used, operands(node)))
 
     def memory_written(self, node: Node) -> set[str]:
         found: set[str] = set()
@@ -255,8 +286,7 @@ class Kernel:
             if (target := target_of(each)) and not self.variable_of(target):
                 found |= self.memory_of(target)
             elif called_name(each) and self._may_write(each):
-                for argument in filter(self.is_address, arguments_of(each)):
-                    found |= self.memory_of(argument)
+                found |= self.memory_at(each)
                 if "printf" in self.called_by(each):
                     found.add(_OUTPUT)
         return found
@@ -271,25 +301,14 @@ class Kernel:
 
     # Calls
 
-    def functions_called_by(self, node: Node) -> list[Node]:
-        """The source's own functions that it calls, also through others."""
-        found: list[Node] = []
-        waiting = [node]
-        while waiting:
-            for each in find(waiting.pop(), c_ast.FuncCall):
-                new = [x for x in self.types.functions.get(called_name(each), ()) if x not in found]
-                found += new
-                waiting += new
-        return found
-
     def called_by(self, node: Node) -> set[str]:
-        bodies = [node, *self.functions_called_by(node)]
-        return {called_name(call) for body in bodies for call in find(body, c_ast.FuncCall)}
+        """The names of all that it calls, also through the source's own functions."""
+        return {name for each in self.types.with_callees(node) for name in called_names(each)}
 
     def _may_write(self, call: Node) -> bool:
         name = called_name(call)
         if name not in self.types.functions:
-            takes_memory = any(map(self.is_address, arguments_of(call)))
+            takes_memory = bool(self.addresses_in(call))
             return name == "printf" or (takes_memory and not _ONLY_LOOKS.fullmatch(name))
         for each in (x for function in self.types.functions[name] for x in walk(function.body)):
             if (target := target_of(each)) and not self.variable_of(target):
@@ -318,8 +337,7 @@ class Kernel:
 
     def is_invariant(self, node: Node, region: Node, but_for: Collection[str] = ()) -> bool:
         """Whether an expression has one value all through a region, but for some variables."""
-        local = (each.name for each in find(region, c_ast.Decl))
-        changing = {*self.assigned(region), *local, *self.escaped} - {*but_for}
+        changing = {*self.assigned(region), *declared(region), *self.escaped} - {*but_for}
         if self.escaped and any(map(self._may_point_to_a_variable, walk(node))):
             return False
         return changing.isdisjoint(variables(node)) and self.is_pure(node)
@@ -335,11 +353,10 @@ class Kernel:
 
     def _is_a_risk(self, node: Node) -> bool:
         if isinstance(node, c_ast.BinaryOp | c_ast.Assignment) and node.op[0] in "/%":
-            c_type = self.types.of(node)
-            is_float = isinstance(c_type, Number) and c_type.dtype.kind == "f"
+            is_float = has_floats(self.types.of(node))
             return not is_float and (self.types.value(operands(node)[1]) or 0) <= 0
         if name := called_name(node):
-            if name == "printf" or any(map(self.is_address, arguments_of(node))):
+            if name == "printf" or self.addresses_in(node):
                 return True
             return any(self.may_fault(each.body) for each in self.types.functions.get(name, ()))
         if isinstance(node, c_ast.ID):

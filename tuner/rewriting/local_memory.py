@@ -11,26 +11,31 @@ from math import prod
 
 from pycparser import c_ast
 
-from tuner.clc.printing import printed
-from tuner.clc.tree import LOOPS, Node, called_name, find, replaced
-from tuner.clc.types import Number
-from tuner.rewriting.grid import Axis
-from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.loops import CountedLoop, counted
-from tuner.rewriting.strides import Strides, is_way_out
-from tuner.rewriting.syntax import (
-    ObstacleError,
+from tuner.clc.editing import (
     block,
-    certain_parts,
     code,
-    declared,
     expression,
-    is_simple,
+    replaced,
     substituted,
-    variables,
     with_bodies,
     with_values,
 )
+from tuner.clc.printing import printed
+from tuner.clc.tree import (
+    LOOPS,
+    Node,
+    called_name,
+    certain_parts,
+    declared,
+    find,
+    is_simple,
+    variables,
+)
+from tuner.clc.types import Number
+from tuner.rewriting.grid import GridAxis
+from tuner.rewriting.kernel import Kernel, ObstacleError
+from tuner.rewriting.loops import CountedLoop, counted
+from tuner.rewriting.strides import Strides, is_way_out
 from tuner.space.c_types import stored_lanes
 
 # All devices have 32 KiB. Some use a little of it themselves.
@@ -45,8 +50,8 @@ class _Tile:
 
     element: Number
     # The axes along which the address differs, and those along which it is the same.
-    varying: list[Axis]
-    shared: list[Axis]
+    varying: list[GridAxis]
+    shared: list[GridAxis]
     loads: list[Node] = field(default_factory=list)
     name: str = ""
 
@@ -56,25 +61,24 @@ class _Tile:
 
     @property
     def has_room(self) -> bool:
-        return self.element.lanes == 1 and len(self.loads) < min(
-            4, _WIDEST // self.element.dtype.itemsize
-        )
+        most = min(4, _WIDEST // self.element.dtype.itemsize)
+        return self.element.lanes == 1 and len(self.loads) < most
 
     @property
     def width(self) -> int:
         """A row has one spare element, so that a column does not fall into one bank."""
-        return _size(self.varying) + bool(self.varying)
+        return _size(self.varying) + 1 if self.varying else 1
 
     @property
     def row_bytes(self) -> int:
         return self.width * self.element.dtype.itemsize * stored_lanes(self.type.lanes)
 
 
-def _size(axes: Sequence[Axis]) -> int:
+def _size(axes: Sequence[GridAxis]) -> int:
     return prod(axis.group or 1 for axis in axes)
 
 
-def _number_among(axes: Sequence[Axis]) -> str:
+def _number_among(axes: Sequence[GridAxis]) -> str:
     """A work-item's number among those that differ along these axes."""
     parts = []
     for at, axis in enumerate(axes):
@@ -83,13 +87,13 @@ def _number_among(axes: Sequence[Axis]) -> str:
     return " + ".join(parts) or "0"
 
 
-def with_local_tiles(kernel: Kernel, axes: Sequence[Axis], depth: int) -> Kernel:
+def with_local_tiles(kernel: Kernel, axes: Sequence[GridAxis], depth: int) -> Kernel:
     """A tile has `depth` iterations, or as many as fit. Raises if no loop can have one."""
     return _Staging(kernel, [axis for axis in axes if axis.group != 1], depth).result()
 
 
 class _Staging:
-    def __init__(self, kernel: Kernel, axes: Sequence[Axis], depth: int) -> None:
+    def __init__(self, kernel: Kernel, axes: Sequence[GridAxis], depth: int) -> None:
         self._kernel, self._axes, self._depth = kernel, axes, depth
         self._along = {axis: Strides(kernel, {axis.first: None}) for axis in axes}
         self._arrays: list[Node] = []
@@ -129,9 +133,8 @@ class _Staging:
                 continue
             c_type, written = kernel.types.of(part), kernel.expanded(part, declared(loop.node.stmt))
             is_plain = isinstance(c_type, Number) and c_type.dtype.name not in ("bool", "float16")
-            is_read_only = (
-                kernel.memory_of(part) and not kernel.memory_used(written) & kernel.all_written
-            )
+            may_change = kernel.memory_used(written) & kernel.all_written
+            is_read_only = kernel.memory_of(part) and not may_change
             if not (is_plain and is_read_only and loop.counter in variables(written)):
                 continue
             is_shared = not all(strides.varies(part) for strides in self._along.values())

@@ -1,33 +1,41 @@
-"""Recognises loops that count up, and those whose iterations may run in any order."""
+"""Loops with a counter of their own: how to recognise one, and how to keep its sum private."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from pycparser import c_ast
 
-from tuner.clc.printing import printed
-from tuner.clc.tree import Node, arguments_of, call, called_name, cast, replaced, walk
-from tuner.clc.types import Dtype, Number, usual_dtype, usual_type
-from tuner.rewriting.comments import as_remainder
-from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.strides import Strides
-from tuner.rewriting.syntax import (
-    ObstacleError,
+from tuner.clc.editing import (
     code,
-    declared,
-    escaping_jumps,
     expression,
+    joined,
     new_value,
     number,
-    operands,
     plus,
+    replaced,
+    substituted,
+    with_bodies,
+    with_values,
+)
+from tuner.clc.pragmas import as_remainder
+from tuner.clc.printing import printed
+from tuner.clc.tree import (
+    COMPARISONS,
+    LOOPS,
+    Node,
+    counter_of,
+    declared,
+    escaping_jumps,
+    find,
+    is_binary,
+    operands,
     statements_of,
     target_of,
-    variables,
-    without_notes,
+    walk,
 )
-
-_EXTREMES = ("fmin", "fmax", "min", "max")
+from tuner.clc.types import Number, usual_dtype, usual_type
+from tuner.rewriting.kernel import Kernel, ObstacleError
 
 
 @dataclass(frozen=True)
@@ -36,26 +44,15 @@ class CountedLoop:
 
     node: Node
     declaration: Node
+    counter: str
+    start: Node
     end: Node
-
-    @property
-    def counter(self) -> str:
-        return str(self.declaration.name)
-
-    @property
-    def start(self) -> Node:
-        return self.declaration.init
-
-    @property
-    def body(self) -> list[Node]:
-        return statements_of(self.node.stmt)
+    body: list[Node]
 
     def in_steps(self, kernel: Kernel, count: int, body: list[Node]) -> list[Node]:
         """A loop whose `body` does `count` iterations at once, and then the loop for the rest."""
         c_type, stop = kernel.types.of(self.declaration), kernel.names.new(f"{self.counter}_stop")
-        start = (
-            self.start if kernel.types.of(self.start) == c_type else cast(str(c_type), self.start)
-        )
+        start = kernel.types.in_type(c_type, self.start)
         first, last = kernel.types.value(start), kernel.types.value(self.end)
         if first is None or last is None:
             text = f"$start < $end ? $end - ($end - $start) % {count} : $start"
@@ -69,14 +66,14 @@ class CountedLoop:
         whole.init = c_ast.DeclList([self.declaration])
         if first is not None and last is not None and (last - first) % count == 0:
             return [declaration, whole]
-        rest = replaced(
-            self.node, init=c_ast.DeclList([replaced(self.declaration, init=c_ast.ID(stop))])
-        )
+        from_the_stop = replaced(self.declaration, init=c_ast.ID(stop))
+        rest = replaced(self.node, init=c_ast.DeclList([from_the_stop]))
         return [declaration, whole, *as_remainder([rest])]
 
 
 def counted(kernel: Kernel, loop: Node) -> CountedLoop:
-    if not (_counts_up(kernel, loop) and _has_fixed_bounds(kernel, loop)):
+    counter = counter_of(loop)
+    if not (counter and _counts_up(kernel, loop, counter) and _has_fixed_bounds(kernel, loop)):
         raise ObstacleError(
             "the loop has no counter of its own that goes up by 1 to a fixed end", loop
         )
@@ -85,16 +82,13 @@ def counted(kernel: Kernel, loop: Node) -> CountedLoop:
     end = loop.cond.right
     if loop.cond.op == "<=":
         compared = usual_type(kernel.types.of(loop.cond.left), kernel.types.of(end))
-        end = plus(end if compared == kernel.types.of(end) else cast(str(compared), end), 1)
-    return CountedLoop(loop, loop.init.decls[0], end)
+        end = plus(kernel.types.in_type(compared, end), 1)
+    return CountedLoop(loop, counter, counter.name, counter.init, end, statements_of(loop.stmt))
 
 
-def _counts_up(kernel: Kernel, loop: Node) -> bool:
-    first = statements_of(loop.init) if isinstance(loop, c_ast.For) else []
-    if len(first) != 1 or not isinstance(first[0], c_ast.Decl) or first[0].init is None:
-        return False
-    name, test, step = first[0].name, loop.cond, loop.next
-    if not (isinstance(test, c_ast.BinaryOp) and test.op in ("<", "<=") and target_of(step)):
+def _counts_up(kernel: Kernel, loop: Node, counter: Node) -> bool:
+    name, test, step = counter.name, loop.cond, loop.next
+    if not (is_binary(test, "<", "<=") and target_of(step)):
         return False
     return (
         printed(test.left) == printed(target_of(step)) == name
@@ -121,122 +115,128 @@ def _has_fixed_bounds(kernel: Kernel, loop: Node) -> bool:
     return is_unchanged and kernel.is_pure(counter.init) and kernel.is_invariant(end, loop)
 
 
-class Reduction(NamedTuple):
-    """A variable that a loop only adds to, or in which it keeps the least or the greatest value."""
-
-    name: str
-    dtype: Dtype
-    # "+", a function such as "fmax", or the ">" of `if (x > most) most = x;`.
-    op: str
-
-    def of_both(self, left: Node, right: Node) -> Node:
-        if self.op in _EXTREMES:
-            return call(self.op, left, right)
-        if self.op == "+":
-            return c_ast.BinaryOp("+", left, right)
-        return expression(f"$right {self.op} $left ? $right : $left", left=left, right=right)
-
-    def first_part(self) -> Node:
-        """What a part of the total starts from. -0 is the float that changes no sum."""
-        if self.op != "+":
-            return c_ast.ID(self.name)
-        return expression("-0.0f" if self.dtype.kind == "f" else "0")
-
-    def as_its_type(self, node: Node) -> Node:
-        return cast(str(Number(self.dtype)), node)
+def trip_count(kernel: Kernel, loop: Node) -> int | None:
+    """How often a loop such as `for (int i = 0; i < 10; i += 2)` runs. It only decides a hint."""
+    counter = counter_of(loop)
+    if not (counter and isinstance(loop.cond, c_ast.BinaryOp) and target_of(loop.next)):
+        return None
+    step = new_value(loop.next)
+    if not is_binary(step, "+", "-"):
+        return None
+    start, end, by = map(kernel.types.value, (counter.init, loop.cond.right, step.right))
+    if start is None or end is None or not by:
+        return None
+    length = abs(end - start)
+    if loop.cond.op in ("<=", ">="):
+        length += 1
+    return math.ceil(length / abs(by))
 
 
-def reductions_of(kernel: Kernel, loop: CountedLoop) -> list[Reduction]:
-    """Raises unless these totals are all that passes from one iteration to the next."""
-    body = loop.node.stmt
-    if kernel.has_effects_per_run(body) or "barrier" in kernel.called_by(body):
-        raise ObstacleError("the order of the loop's iterations may matter", loop.node)
-    if (kernel.escaped - declared(body)) & {*variables(body)} or _has_private_pointer(kernel, body):
-        raise ObstacleError("the loop may change a variable through a pointer", loop.node)
-    _require_own_elements(kernel, loop)
-    carried = dict.fromkeys(x for x in kernel.assigned(body) if x not in declared(body))
-    return [_total(kernel, name, body) for name in carried]
+# The rewrite `private_sum`
 
 
-def _has_private_pointer(kernel: Kernel, body: Node) -> bool:
-    return any(kernel.is_access(each) and not kernel.memory_of(each) for each in walk(body))
+def with_private_sums(kernel: Kernel) -> Kernel:
+    """Keeps a sum in a variable, where a loop adds to one element of global memory.
+
+    The loop must use no other element of that buffer, and have no barrier. The element is read and
+    written only if the loop would have written it.
+    """
+    first = kernel
+    # A loop may add to several buffers.
+    while (body := _PrivateSums(kernel).new_body()) is not None:
+        kernel = kernel.with_body(body)
+    if kernel is first:
+        raise ObstacleError("no loop with a counter of its own adds to one element of a buffer")
+    return kernel
 
 
-def _require_own_elements(kernel: Kernel, loop: CountedLoop) -> None:
-    """Each iteration may have one element of its own in each buffer that the loop writes."""
-    body = loop.node.stmt
-    written, strides = kernel.memory_written(body), Strides(kernel, {loop.counter: 1}, loop.body)
-    forms: dict[str, str] = {}
-    for node in walk(body):
-        if called_name(node):
-            places = filter(kernel.is_address, arguments_of(node))
-            memory = {name for place in places for name in kernel.memory_of(place)}
-        else:
-            memory = {*kernel.memory_of(node)} if kernel.is_access(node) else set()
-        for name in memory & written:
-            form = kernel.expanded(node, declared(body))
-            is_own = isinstance(node, c_ast.ArrayRef) and bool(strides.of_address(node))
-            is_own = is_own and kernel.is_invariant(form, loop.node, but_for=[loop.counter])
-            is_own = is_own and not any(map(kernel.reads_memory, operands(form)))
-            if not is_own or forms.setdefault(name, printed(form)) != printed(form):
-                raise ObstacleError("the loop's iterations may use the same element", node)
+class _PrivateSums:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, self._has_changed = kernel, False
+
+    def new_body(self) -> list[Node] | None:
+        """None if no loop has such a sum left."""
+        changed = self._statements(self._kernel.body)
+        return changed if self._has_changed else None
+
+    def _statements(self, statements: list[Node]) -> list[Node]:
+        result = []
+        for node in statements:
+            if isinstance(node, c_ast.For) and (new := self._loop(node)):
+                self._has_changed = True
+                result += new
+            elif isinstance(node, (c_ast.If, c_ast.Compound, *LOOPS)):
+                result.append(with_bodies(node, self._statements))
+            else:
+                result.append(node)
+        return result
+
+    def _loop(self, loop: Node) -> list[Node]:
+        kernel = self._kernel
+        if "barrier" in kernel.called_by(loop) or kernel.has_effects_per_run(loop):
+            return []
+        for target, tests in self._certain_stores(loop, loop):
+            element, c_type = kernel.expanded(target, declared(loop)), kernel.types.of(target)
+            uses = self._uses(target, loop)
+            forms = {printed(kernel.expanded(use, declared(loop))) for use in uses}
+            is_alone = forms == {printed(element)}
+            if is_alone and isinstance(c_type, Number) and self._is_fixed(operands(element), loop):
+                return self._in_a_variable(loop, element, uses, tests)
+        return []
+
+    def _in_a_variable(
+        self, loop: Node, element: Node, uses: set[Node], tests: list[Node]
+    ) -> list[Node]:
+        total, runs = map(self._kernel.names.new, ("sum", "has_terms"))
+        c_type = self._kernel.types.of(element)
+        return code(
+            f"const int {runs} = $runs; {c_type} {total} = 0;"
+            f"if ({runs}) {{ {total} = $element; }} $loop; if ({runs}) {{ $element = {total}; }}",
+            runs=joined("&&", map(_as_a_truth, tests)),
+            element=element,
+            loop=substituted(loop, lambda node: c_ast.ID(total) if node in uses else None),
+        )
+
+    def _is_fixed(self, parts: list[Node], loop: Node) -> bool:
+        kernel = self._kernel
+        written = kernel.memory_written(loop)
+        return all(
+            kernel.is_invariant(x, loop) and not kernel.memory_used(x) & written for x in parts
+        )
+
+    def _certain_stores(self, loop: Node, outer: Node) -> Iterator[tuple[Node, list[Node]]]:
+        """Each element that the loop writes, with the tests that say whether it gets that far."""
+        types, counter = self._kernel.types, counter_of(loop)
+        if counter is None or loop.cond is None or escaping_jumps(loop.stmt):
+            return
+        if not isinstance(c_type := types.of(counter), Number):
+            return
+        test = with_values(loop.cond, {counter.name: types.in_type(c_type, counter.init)})
+        if not self._is_fixed([test], outer):
+            return
+        for node in statements_of(loop.stmt):
+            target = target_of(node)
+            if isinstance(target, c_ast.ArrayRef) and self._is_in_a_buffer(target):
+                yield target, [test]
+            elif isinstance(node, c_ast.For):
+                for inner, tests in self._certain_stores(node, outer):
+                    yield inner, [test, *tests]
+
+    def _is_in_a_buffer(self, target: Node) -> bool:
+        words = getattr(self._kernel.types.of(target.name), "qualifiers", ())
+        return "global" in words and "volatile" not in words
+
+    def _uses(self, target: Node, loop: Node) -> set[Node]:
+        """All in the loop that may reach the target's buffer."""
+        kernel = self._kernel
+        places = [each for each in walk(loop) if kernel.is_access(each)]
+        for each in find(loop, c_ast.FuncCall):
+            places += kernel.addresses_in(each)
+        places += (each for each in find(loop, c_ast.UnaryOp) if each.op == "&")
+        memory = kernel.memory_of(target)
+        return {each for each in places if kernel.memory_of(each) & memory}
 
 
-def _total(kernel: Kernel, name: str, body: Node) -> Reduction:
-    statements = [x for y in walk(body) if isinstance(y, c_ast.Compound) for x in statements_of(y)]
-    updates = {each: op for each in statements if (op := _update(kernel, name, each))}
-    inner = {x for each in updates for x in walk(each) if x is not each}
-    uses = sum(variables(each).count(name) for each in updates if each not in inner)
-    declaration = kernel.declarations.get(name)
-    dtype = declaration and kernel.dtype(declaration)
-    is_a_number = dtype is not None and dtype.kind != "b" and dtype.name != "float16"
-    if not is_a_number or len({*updates.values()}) != 1 or uses != variables(body).count(name):
-        use = next(x for x in walk(body) if isinstance(x, c_ast.ID) and x.name == name)
-        raise ObstacleError(f"each iteration needs the {name} of the one before", use)
-    assert dtype is not None
-    return Reduction(name, dtype, next(iter(updates.values())))
-
-
-def _update(kernel: Kernel, name: str, statement: Node) -> str:
-    """The `op` of a total, if the statement adds a term to it and does nothing else with it."""
-    if isinstance(statement, c_ast.If):
-        return _conditional_update(kernel, name, statement)
-    target = target_of(statement)
-    if target is None or printed(target) != name:
-        return ""
-    value = new_value(statement)
-    if variables(value).count(name) != 1 or not kernel.is_pure(value):
-        return ""
-    function = "" if called_name(value) in kernel.types.functions else called_name(value)
-    if function in _EXTREMES:
-        is_direct = name in map(printed, arguments_of(value))
-        return function if is_direct and kernel.dtype(value) == kernel.dtype(target) else ""
-    # An integer that gets a float is rounded at each step.
-    if kernel.is_integer(target) != kernel.is_integer(value):
-        return ""
-    return "+" if _adds_to(kernel, name, value) else ""
-
-
-def _adds_to(kernel: Kernel, name: str, value: Node) -> bool:
-    if called_name(value) in {"fma", "mad"} - {*kernel.types.functions}:
-        return _adds_to(kernel, name, arguments_of(value)[-1])
-    if isinstance(value, c_ast.BinaryOp) and value.op in ("+", "-"):
-        sides = [value.left, value.right] if value.op == "+" else [value.left]
-        return any(_adds_to(kernel, name, side) for side in sides)
-    return isinstance(value, c_ast.ID) and value.name == name
-
-
-def _conditional_update(kernel: Kernel, name: str, branch: Node) -> str:
-    body, test = without_notes(statements_of(branch.iftrue)), branch.cond
-    if branch.iffalse or len(body) != 1 or not isinstance(body[0], c_ast.Assignment):
-        return ""
-    target, value = body[0].lvalue, body[0].rvalue
-    if printed(target) != name or body[0].op != "=" or name in variables(value):
-        return ""
-    if kernel.dtype(target) != kernel.dtype(value) or not kernel.is_pure(value):
-        return ""
-    for op, mirrored in ((">", "<"), ("<", ">")):
-        forms = (c_ast.BinaryOp(op, value, target), c_ast.BinaryOp(mirrored, target, value))
-        if printed(test) in map(printed, forms):
-            return op
-    return ""
+def _as_a_truth(test: Node) -> Node:
+    """As an int, a long or a float that is true could be 0."""
+    return test if is_binary(test, *COMPARISONS) else expression("!!$test", test=test)

@@ -9,31 +9,37 @@ from collections.abc import Mapping
 
 from pycparser import c_ast
 
-from tuner.clc.printing import printed
-from tuner.clc.tree import LOOPS, Node, arguments_of, called_name, find, replaced
-from tuner.clc.types import Number
-from tuner.rewriting.comments import without_comments
-from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.strides import AGREED, Stride, Strides, is_way_out
-from tuner.rewriting.syntax import (
-    ObstacleError,
+from tuner.clc.editing import (
     block,
-    certain_parts,
     code,
-    declared,
     expression,
-    is_simple,
     joined,
-    number,
     plus,
     renamed,
-    statements_of,
+    replaced,
     substituted,
-    target_of,
-    variables,
     with_bodies,
     with_values,
 )
+from tuner.clc.pragmas import uncommented
+from tuner.clc.printing import printed
+from tuner.clc.tree import (
+    LOOPS,
+    Node,
+    arguments_of,
+    called_name,
+    called_names,
+    certain_parts,
+    declared,
+    find,
+    is_simple,
+    statements_of,
+    target_of,
+    variables,
+)
+from tuner.clc.types import Number
+from tuner.rewriting.kernel import Kernel, ObstacleError
+from tuner.rewriting.strides import AGREED, Stride, Strides, is_way_out
 
 ONE_BY_ONE = "cltune_one_by_one"
 
@@ -80,7 +86,7 @@ class Merger:
             return [with_bodies(node, self.statements)]
         if not (is_simple(node) and self._is_replicated(node)):
             return [node]
-        if "barrier" in map(called_name, find(node, c_ast.FuncCall)):
+        if "barrier" in called_names(node):
             raise ObstacleError("a barrier is inside an expression", node)
         return self._simple(node)
 
@@ -116,7 +122,7 @@ class Merger:
 
     def _one_by_one(self, node: Node) -> list[Node]:
         first, *others = self._for_each(node)
-        return [first, *without_comments(others)]
+        return [first, *uncommented(others)]
 
     def _for_each(self, node: Node) -> list[Node]:
         return [self._for_one(node, item) for item in range(self._count)]
@@ -154,9 +160,7 @@ class _ScalarMerger(Merger):
     def _moved(self, item_id: Node, item: int) -> Node:
         if (step := self._kernel.types.value(self._step)) is not None:
             return plus(item_id, item * step)
-        moved = expression(
-            "$item_id + $item * $step", item_id=item_id, item=number(item), step=self._step
-        )
+        moved = expression(f"$item_id + {item} * $step", item_id=item_id, step=self._step)
         return moved if item else item_id
 
     def _with_shared_loads(self, node: Node) -> tuple[list[Node], Node]:

@@ -5,41 +5,90 @@ from dataclasses import replace
 
 from pycparser import c_ast
 
+from tuner.clc.editing import (
+    block,
+    code,
+    expression,
+    number,
+    renamed,
+    replaced,
+    rewritten,
+    substituted,
+    unrestricted,
+    with_children,
+    with_statements,
+    with_values,
+)
+from tuner.clc.pragmas import is_comment, is_hint, without_pragmas
 from tuner.clc.printing import printed
 from tuner.clc.tree import (
+    COMPARISONS,
     LOOPS,
     OPPOSITE,
     Node,
+    all_statements,
     called_name,
-    find,
-    replaced,
-    rewritten,
-    with_children,
-)
-from tuner.clc.types import Opaque, Pointer
-from tuner.rewriting.comments import is_hint
-from tuner.rewriting.inlining import with_expressions_inlined, with_statements_inlined
-from tuner.rewriting.jumps import with_jumps_last, without_returns
-from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.late_declarations import with_late_declarations
-from tuner.rewriting.obstacles import is_analysable
-from tuner.rewriting.syntax import (
-    ObstacleError,
-    block,
+    called_names,
     certain_parts,
-    expression,
-    is_comment,
+    find,
+    is_binary,
     is_simple,
-    number,
-    renamed,
+    is_unary,
     statements_of,
-    substituted,
     terms,
-    unrestricted,
     variables,
-    with_blocks,
-    without_notes,
 )
+from tuner.clc.types import Number, Opaque, Pointer
+from tuner.rewriting.control_flow import (
+    with_expressions_inlined,
+    with_jumps_last,
+    with_statements_inlined,
+    without_returns,
+)
+from tuner.rewriting.kernel import Kernel, ObstacleError
+from tuner.rewriting.obstacles import is_analysable
+
+
+def in_normal_form(kernel: Kernel) -> Kernel:
+    kernel = _with_unchanged_arguments(in_blocks(kernel))
+    kernel = kernel.with_body(statements_of(rewritten(kernel.function.body, _as_global_id)))
+    if not is_analysable(kernel):
+        return kernel
+    kernel = with_expressions_inlined(_with_outermost(kernel))
+    helpers = [
+        _with_block_bodies(x) if isinstance(x, c_ast.FuncDef) else x for x in kernel.file_scope
+    ]
+    inlined = with_statements_inlined(replace(kernel, file_scope=tuple(helpers)))
+    # The inlined code may have calls of its own.
+    kernel = with_expressions_inlined(inlined)
+    kernel = _with_late_declarations(_with_increments_apart(kernel))
+    body = without_returns(statements_of(with_jumps_last(kernel.function.body)), kernel.names)
+    kernel = kernel.with_body(body)
+
+    def without_empty_branch(node: Node) -> Node:
+        if not isinstance(node, c_ast.If):
+            return node
+        if not without_pragmas(statements_of(node.iffalse)):
+            return replaced(node, iffalse=None)
+        if not without_pragmas(statements_of(node.iftrue)):
+            return c_ast.If(_negated(kernel, node.cond), node.iffalse, None, node.coord)
+        return node
+
+    return kernel.with_body(statements_of(rewritten(kernel.function.body, without_empty_branch)))
+
+
+def in_blocks(kernel: Kernel) -> Kernel:
+    """The least that the analyses need: each body is a block, and each variable has its name."""
+    return _with_unique_names(replace(kernel, function=_with_block_bodies(kernel.function)))
+
+
+def as_a_kernel(function: Node, caller: Kernel, result: str) -> Kernel:
+    """One of the source's functions in normal form. It leaves its value in `result`."""
+    others = tuple(each for each in caller.file_scope if each is not function)
+    callee = _with_unchanged_arguments(in_blocks(Kernel(others, function, (), {}, caller.names)))
+    body = statements_of(with_jumps_last(callee.function.body))
+    first = code(f"{caller.types.of(function)} {result} = 0;")
+    return callee.with_body([*first, *without_returns(body, callee.names, result)])
 
 
 def with_float_literals(tree: Node) -> Node:
@@ -52,11 +101,6 @@ def with_float_literals(tree: Node) -> Node:
         return node
 
     return rewritten(tree, changed)
-
-
-def in_blocks(kernel: Kernel) -> Kernel:
-    """The least that the analyses need: each body is a block, and each variable has its name."""
-    return _with_unique_names(replace(kernel, function=_with_blocks(kernel.function)))
 
 
 def with_pointer_parameters(tree: Node) -> Node:
@@ -75,60 +119,23 @@ def with_pointer_parameters(tree: Node) -> Node:
     return rewritten(tree, changed)
 
 
-def in_normal_form(kernel: Kernel) -> Kernel:
-    kernel = _with_unchanged_arguments(in_blocks(kernel))
-    kernel = kernel.with_body(statements_of(rewritten(kernel.function.body, _as_global_id)))
-    if not is_analysable(kernel):
-        return kernel
-    kernel = with_expressions_inlined(_with_outermost(kernel))
-    helpers = [_with_blocks(x) if isinstance(x, c_ast.FuncDef) else x for x in kernel.file_scope]
-    inlined = with_statements_inlined(replace(kernel, file_scope=tuple(helpers)))
-    # The inlined code may have calls of its own.
-    kernel = with_expressions_inlined(inlined)
-    kernel = with_late_declarations(_with_increments_apart(kernel))
-    body = without_returns(statements_of(with_jumps_last(kernel.function.body)), kernel.names)
-    kernel = kernel.with_body(body)
-
-    def without_empty_branch(node: Node) -> Node:
-        if not isinstance(node, c_ast.If):
-            return node
-        if not without_notes(statements_of(node.iffalse)):
-            return replaced(node, iffalse=None)
-        if not without_notes(statements_of(node.iftrue)):
-            return c_ast.If(_negated(kernel, node.cond), node.iffalse, None, node.coord)
-        return node
-
-    return kernel.with_body(statements_of(rewritten(kernel.function.body, without_empty_branch)))
-
-
-def as_a_kernel(function: Node, caller: Kernel, result: str) -> Kernel:
-    """One of the source's functions in normal form. It leaves its value in `result`."""
-    others = tuple(each for each in caller.file_scope if each is not function)
-    callee = _with_unchanged_arguments(in_blocks(Kernel(others, function, (), {}, caller.names)))
-    body = statements_of(with_jumps_last(callee.function.body))
-    returned = caller.types.of(function)
-    first = [c_ast.Decl(result, [], [], [], [], _type_of(result, str(returned)), number(0), None)]
-    return callee.with_body([*first, *without_returns(body, callee.names, result)])
-
-
-def _type_of(name: str, type_name: str) -> Node:
-    return c_ast.TypeDecl(name, [], None, c_ast.IdentifierType([type_name]))
-
-
 def _negated(kernel: Kernel, test: Node) -> Node:
-    if isinstance(test, c_ast.UnaryOp) and test.op == "!":
+    if is_unary(test, "!"):
         return test.expr
-    if isinstance(test, c_ast.BinaryOp) and test.op in ("&&", "||"):
+    if is_binary(test, "&&", "||"):
         op = "||" if test.op == "&&" else "&&"
         return c_ast.BinaryOp(op, _negated(kernel, test.left), _negated(kernel, test.right))
-    is_comparison = isinstance(test, c_ast.BinaryOp) and test.op in OPPOSITE
     # With NaN, a comparison and its opposite are both false.
-    if is_comparison and kernel.is_integer(test.left) and kernel.is_integer(test.right):
+    if (
+        is_binary(test, *COMPARISONS)
+        and kernel.is_integer(test.left)
+        and kernel.is_integer(test.right)
+    ):
         return replaced(test, op=OPPOSITE[test.op])
     return c_ast.UnaryOp("!", test)
 
 
-def _with_blocks(function: Node) -> Node:
+def _with_block_bodies(function: Node) -> Node:
     def as_block(node: Node) -> Node:
         return node if isinstance(node, c_ast.Compound) else block(_flattened([node]))
 
@@ -174,8 +181,7 @@ def _with_unique_names(kernel: Kernel) -> Kernel:
     types, body = kernel.types, kernel.function.body
     fields = {x for struct in find(body, c_ast.Struct, c_ast.Union) for x in struct.decls or ()}
     taken = {*types.at_file_scope, *(each.name for each in kernel.parameters)}
-    taken |= {*map(called_name, find(body, c_ast.FuncCall))}
-    taken |= kernel.names.reserved
+    taken |= called_names(body) | kernel.names.reserved
     new: dict[Node, str] = {}
     for each in find(body, c_ast.Decl):
         if each.name and each not in fields and not isinstance(each.type, c_ast.FuncDecl):
@@ -237,7 +243,7 @@ def _with_unchanged_arguments(kernel: Kernel) -> Kernel:
 
 def _as_global_id(node: Node) -> Node:
     """Turns `group_id * local_size + local_id`, as ports from CUDA have it, into the global id."""
-    if not (isinstance(node, c_ast.BinaryOp) and node.op == "+"):
+    if not is_binary(node, "+"):
         return node
     if "get_local_id" not in (called_name(node.left), called_name(node.right)):
         return node
@@ -255,18 +261,90 @@ def _as_global_id(node: Node) -> Node:
 def _with_increments_apart(kernel: Kernel) -> Kernel:
     """Turns `a[k++] = v;` into two statements, so that k can stay uniform where v is not."""
 
-    def apart(statement: Node) -> list[Node]:
+    def apart(statement: Node) -> list[Node] | None:
         if not is_simple(statement):
-            return [statement]
+            return None
         for part in certain_parts(statement):
-            is_late = isinstance(part, c_ast.UnaryOp) and part.op in ("p++", "p--")
-            if part is statement or not is_late or printed(part.expr) not in kernel.declarations:
+            if part is statement or not is_unary(part, "p++", "p--"):
                 continue
-            name = part.expr.name
-            if variables(statement).count(name) == 1 and name not in kernel.escaped:
+            name = printed(part.expr)
+            is_own = name in kernel.declarations and name not in kernel.escaped
+            if is_own and variables(statement).count(name) == 1:
                 rest = substituted(statement, {part: part.expr}.get)
-                return [*apart(rest), part]
-        return [statement]
+                return [*with_statements([rest], apart), part]
+        return None
 
-    body = with_blocks(kernel.function.body, lambda nodes: [x for y in nodes for x in apart(y)])
+    return kernel.with_body(with_statements(kernel.body, apart))
+
+
+# Late declarations
+
+
+def _with_late_declarations(kernel: Kernel) -> Kernel:
+    """Moves a declaration to where its variable gets a value, so that C89 reads like C99.
+
+    int i, sum;                    int sum = 0;
+    sum = 0;                 ->    for (int i = 0; ...)
+    for (i = 0; ...)               for (int i2 = 0; ...)
+    for (i = 0; ...)
+    """
+    body = kernel.function.body
+    for declaration in all_statements(body):
+        if not isinstance(declaration, c_ast.Decl) or declaration.init is not None:
+            continue
+        name = declaration.name
+        if not isinstance(kernel.types.of(declaration), Number | Pointer) or name in kernel.escaped:
+            continue
+        if starts := _starts(body, name):
+            names = [name, *(kernel.names.new(name) for _ in starts[1:])]
+            body = _declared(body, declaration, dict(zip(starts, names, strict=True)))
+            body = _without_empty_declaration(body, name)
     return kernel.with_body(statements_of(body))
+
+
+def _gives_a_new_value(node: Node | None, name: str) -> bool:
+    if not (isinstance(node, c_ast.Assignment) and node.op == "="):
+        return False
+    return printed(node.lvalue) == name and name not in variables(node.rvalue)
+
+
+def _starts(node: Node, name: str) -> list[Node] | None:
+    """The loops and assignments that start each life of a variable. None if a use has no start."""
+    if name not in variables(node):
+        return []
+    if isinstance(node, c_ast.ID):
+        return None
+    if isinstance(node, c_ast.For) and _gives_a_new_value(node.init, name):
+        return [node]
+    users = [each for each in node if name in variables(each)]
+    if isinstance(node, c_ast.Compound) and _gives_a_new_value(users[0], name):
+        return [users[0]]
+    found = []
+    for each in users:
+        if (starts := _starts(each, name)) is None:
+            return None
+        found += starts
+    return found
+
+
+def _declared(node: Node, old: Node, names: dict[Node, str]) -> Node:
+    """Turns each start into a declaration. `names` has the variable's name from that start on."""
+    if isinstance(node, c_ast.For) and node in names:
+        first = c_ast.DeclList([_declaration(old, node.init, names[node])])
+        return with_values(replaced(node, init=first), {old.name: c_ast.ID(names[node])})
+    if isinstance(node, c_ast.Compound):
+        statements = statements_of(node)
+        for at, each in enumerate(statements):
+            if each in names and not isinstance(each, c_ast.For):
+                statements[at] = _declaration(old, each, names[each])
+                return with_values(block(statements), {old.name: c_ast.ID(names[each])})
+    return with_children(node, lambda child: _declared(child, old, names))
+
+
+def _declaration(old: Node, assignment: Node, name: str) -> Node:
+    return replaced(renamed(old, name), init=assignment.rvalue, coord=assignment.coord)
+
+
+def _without_empty_declaration(body: Node, name: str) -> Node:
+    empty = (x for x in find(body, c_ast.Decl) if x.name == name and x.init is None)
+    return block(with_statements(statements_of(body), {each: list[Node]() for each in empty}.get))

@@ -6,11 +6,22 @@ from collections.abc import Iterator
 from pycparser import c_ast
 
 from tuner.clc import built_ins
+from tuner.clc.pragmas import is_comment
 from tuner.clc.printing import printed
-from tuner.clc.tree import LOOPS, Node, arguments_of, called_name, find, walk
+from tuner.clc.tree import (
+    LOOPS,
+    Node,
+    all_statements,
+    arguments_of,
+    called_name,
+    find,
+    is_unary,
+    statements_of,
+    variables,
+    walk,
+)
 from tuner.clc.types import UNKNOWN, Array, Number, Opaque, Pointer, Struct, Type
-from tuner.rewriting.kernel import ATOMIC, Kernel
-from tuner.rewriting.syntax import ObstacleError, is_comment, statements_of, variables
+from tuner.rewriting.kernel import ATOMIC, Kernel, ObstacleError
 
 GRID_FUNCTIONS = ("get_global_id", "get_global_size")
 GROUP_FUNCTIONS = ("get_local_id", "get_local_size", "get_group_id", "get_num_groups")
@@ -19,7 +30,7 @@ _WAITS = re.compile(r"\w*mem_fence|atomic_(load|store|flag|work_item_fence)\w*")
 
 
 def _all_nodes(kernel: Kernel) -> Iterator[Node]:
-    for function in (kernel.function, *kernel.functions_called_by(kernel.function)):
+    for function in kernel.types.with_callees(kernel.function):
         yield from walk(function)
 
 
@@ -54,9 +65,9 @@ def use_of_the_group(kernel: Kernel) -> Node | None:
             return node
     for node in (*kernel.parameters, *kernel.outermost, *kernel.declarations.values()):
         c_type = kernel.types.of(node)
-        words = (
-            c_type.qualifiers if isinstance(c_type, Pointer) else kernel.types.qualifiers(node.type)
-        )
+        words = kernel.types.qualifiers(node.type)
+        if isinstance(c_type, Pointer):
+            words = c_type.qualifiers
         if "local" in words:
             return node
     return None
@@ -115,10 +126,9 @@ def _odd_declaration(kernel: Kernel, node: Node) -> str:
         declarators = [x.type for x in statements_of(node) if isinstance(x, c_ast.Decl)]
         if any(isinstance(each, c_ast.FuncDecl) for each in declarators):
             return "a function declares another"
-    if isinstance(node, c_ast.FuncDef) and "overloadable" in printed(node.decl):
-        return (
-            "it overloads a function of OpenCL's" if built_ins.is_function(node.decl.name) else ""
-        )
+    is_an_overload = isinstance(node, c_ast.FuncDef) and "overloadable" in printed(node.decl)
+    if is_an_overload and built_ins.is_function(node.decl.name):
+        return "it overloads a function of OpenCL's"
     return ""
 
 
@@ -145,12 +155,8 @@ def _hides_a_pointer(kernel: Kernel, node: Node) -> bool:
             c_type = types.of(node)
             if isinstance(c_type, Pointer) and isinstance(node.init, c_ast.InitList):
                 return True
-            is_a_parameter = node.name not in kernel.declarations
-            if (
-                isinstance(c_type, Array)
-                and is_a_parameter
-                and isinstance(node.type, c_ast.TypeDecl)
-            ):
+            is_named_array = isinstance(c_type, Array) and isinstance(node.type, c_ast.TypeDecl)
+            if is_named_array and node.name not in kernel.declarations:
                 # A parameter whose typedef is an array is a pointer, and looks like none.
                 return types.qualifiers(node.type).isdisjoint({"local", "constant"})
             return _holds_pointers(c_type.to if isinstance(c_type, Pointer) else c_type, set())
@@ -167,11 +173,9 @@ def _hides_a_pointer(kernel: Kernel, node: Node) -> bool:
 def _holds_pointers(c_type: Type, seen: set[Struct]) -> bool:
     if isinstance(c_type, Struct) and c_type not in seen:
         return any(_holds_pointers(each, {*seen, c_type}) for each in c_type.fields.values())
-    return (
-        _holds_pointers(c_type.to, seen)
-        if isinstance(c_type, Array)
-        else isinstance(c_type, Pointer)
-    )
+    if isinstance(c_type, Array):
+        return _holds_pointers(c_type.to, seen)
+    return isinstance(c_type, Pointer)
 
 
 def require_no_waiting(kernel: Kernel) -> None:
@@ -190,14 +194,16 @@ def require_no_waiting(kernel: Kernel) -> None:
 
 
 def _uses_an_atomic_result(kernel: Kernel, loop: Node) -> bool:
-    parts = [x for region in (loop, *kernel.functions_called_by(loop)) for x in walk(region)]
-    unused = {x for each in parts if isinstance(each, c_ast.Compound) for x in statements_of(each)}
-    return any(ATOMIC.fullmatch(called_name(each)) and each not in unused for each in parts)
+    for region in kernel.types.with_callees(loop):
+        used_as_values = {*find(region, c_ast.FuncCall)} - {*all_statements(region)}
+        if any(ATOMIC.fullmatch(called_name(each)) for each in used_as_values):
+            return True
+    return False
 
 
 def _reads_volatile_memory(kernel: Kernel) -> bool:
     nodes = [*_all_nodes(kernel)]
-    addresses = {x.expr for x in nodes if isinstance(x, c_ast.UnaryOp) and x.op == "&"}
+    addresses = {x.expr for x in nodes if is_unary(x, "&")}
     for node in nodes:
         if isinstance(node, c_ast.ArrayRef | c_ast.UnaryOp) and node not in addresses:
             whole = kernel.types.of(next(iter(node)))

@@ -4,14 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, replace
 from math import gcd, prod
 
-from tuner.clc.tree import LOOPS, find
+from tuner.clc.editing import number
 from tuner.hardware.device import Device
 from tuner.rewriting import grid
-from tuner.rewriting.access import scattered_accesses
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.launches import ceil_div
-from tuner.rewriting.rewrites import ORDERS, Rewrites
-from tuner.rewriting.syntax import AXES, number
+from tuner.rewriting.rewrites import AXES, ORDERS, Rewrites
+from tuner.rewriting.strides import scattered_accesses
 
 _PROMISES = Rewrites(restrict=True, constant_sizes=True, private_sum=True)
 # The fewest groups for each compute unit. A CPU's cores take groups in turn, and a GPU's do not
@@ -30,7 +29,7 @@ def openings(
     device: Device,
 ) -> list[Rewrites]:
     """The most promising first. `kept_group` is the local size of a kernel that depends on it."""
-    has_loop, rank = bool(find(kernel.function.body, *LOOPS)), len(lengths)
+    has_loop, rank = bool(kernel.loops), len(lengths)
     swap = _best_swap(kernel, rank) if "swap_axes" in offered else "none"
     lengths = [lengths[axis] for axis in ORDERS[swap][:rank]]
     start = replace(_PROMISES, swap_axes=swap)

@@ -7,21 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 from pycparser import c_ast
 
-from tuner.clc.tree import LOOPS, Node, called_name, find, replaced, with_children
-from tuner.rewriting.comments import is_hint
-from tuner.rewriting.kernel import ATOMIC, Kernel
-from tuner.rewriting.syntax import (
-    ObstacleError,
-    assignable,
-    block,
-    expression,
-    has_inner_loop,
-    new_value,
-    renamed,
-    statements_of,
-    target_of,
-    variables,
-)
+from tuner.clc.editing import assignable, block, expression, renamed, replaced, with_children
+from tuner.clc.pragmas import is_hint
+from tuner.clc.tree import LOOPS, Node, called_name, find, has_inner_loop, statements_of, variables
+from tuner.rewriting.kernel import ATOMIC, Kernel, ObstacleError
+from tuner.rewriting.loops import trip_count
 
 _MOST_UNROLLED_BRANCHES, _BRANCHES_IN_A_CALL = 64, 8
 
@@ -34,33 +24,34 @@ def with_restrict(kernel: Kernel, shares_writes: bool) -> Kernel:
     """
     called = kernel.called_by(kernel.function)
     shares_writes |= "barrier" in called or any(map(ATOMIC.fullmatch, called))
-    parameters = []
-    for each in kernel.parameters:
-        memory = kernel.buffers.get(each.name, frozenset())
-        words = (
-            kernel.types.qualifiers(each.type.type) if isinstance(each.type, c_ast.PtrDecl) else ()
-        )
-        is_apart = all(
-            memory.isdisjoint(x) for name, x in kernel.buffers.items() if name != each.name
-        )
-        is_written = bool(memory & kernel.all_written)
-        if (
-            "global" in words
-            and "volatile" not in words
-            and not (is_written and (shares_writes or not is_apart))
-        ):
-            pointer = each.type
-            if not any("restrict" in word for word in pointer.quals):
-                pointer = replaced(pointer, quals=[*pointer.quals, "restrict"])
-            if not is_written and "const" not in words and _is_only_subscripted(kernel, each):
-                pointer = replaced(
-                    pointer, type=replaced(pointer.type, quals=[*pointer.type.quals, "const"])
-                )
-            each = each if pointer is each.type else replaced(each, type=pointer)
-        parameters.append(each)
+    parameters = [_restricted(kernel, each, shares_writes) for each in kernel.parameters]
     if parameters == kernel.parameters:
         raise ObstacleError("no pointer can be made restrict, or all already are")
     return kernel.with_parameters(parameters)
+
+
+def _restricted(kernel: Kernel, parameter: Node, shares_writes: bool) -> Node:
+    """The parameter itself if nothing can be promised of it."""
+    pointer = parameter.type
+    if not isinstance(pointer, c_ast.PtrDecl):
+        return parameter
+    words = kernel.types.qualifiers(pointer.type)
+    if "global" not in words or "volatile" in words:
+        return parameter
+    memory = kernel.buffers.get(parameter.name, frozenset())
+    others = [each for name, each in kernel.buffers.items() if name != parameter.name]
+    is_written = bool(memory & kernel.all_written)
+    if is_written and (shares_writes or any(memory & each for each in others)):
+        return parameter
+    if not any("restrict" in word for word in pointer.quals):
+        pointer = _qualified(pointer, "restrict")
+    if not is_written and "const" not in words and _is_only_subscripted(kernel, parameter):
+        pointer = replaced(pointer, type=_qualified(pointer.type, "const"))
+    return parameter if pointer is parameter.type else replaced(parameter, type=pointer)
+
+
+def _qualified(declarator: Node, word: str) -> Node:
+    return replaced(declarator, quals=[*declarator.quals, word])
 
 
 def _is_only_subscripted(kernel: Kernel, parameter: Node) -> bool:
@@ -68,13 +59,12 @@ def _is_only_subscripted(kernel: Kernel, parameter: Node) -> bool:
     body = kernel.function.body
     if not isinstance(parameter.type.type, c_ast.TypeDecl):
         return False
-    elements = [
-        x for x in find(body, c_ast.ArrayRef) if getattr(x.name, "name", "") == parameter.name
-    ]
+    subscripts = find(body, c_ast.ArrayRef)
+    elements = [x for x in subscripts if getattr(x.name, "name", "") == parameter.name]
     addresses = [x for x in find(body, c_ast.UnaryOp) if x.op == "&"]
     if any(parameter.name in variables(each) for each in addresses):
         return False
-    is_plain = kernel.dtype(elements[0]) is not None if elements else False
+    is_plain = bool(elements) and kernel.dtype(elements[0]) is not None
     return is_plain and len(elements) == variables(body).count(parameter.name)
 
 
@@ -87,7 +77,7 @@ def with_constants(kernel: Kernel, values: Mapping[int, int]) -> Kernel:
             # The kernel gets the bytes of its argument, whose sign it may take another way.
             value = int(np.array(values[at]).astype(dtype))
             plain = assignable(each)
-            constant = replaced(plain.type, quals=[*plain.type.quals, "const"])
+            constant = _qualified(plain.type, "const")
             suffix = "UL" if value >= 2**63 else ""
             constants.append(replaced(plain, type=constant, init=expression(f"{value}{suffix}")))
             each = renamed(each, kernel.names.new(f"{each.name}_unused"))
@@ -102,7 +92,7 @@ def with_unrolling(kernel: Kernel, count: int) -> Kernel:
 
     def steps(loop: Node) -> float:
         inner = max(map(steps, find(loop.stmt, *LOOPS)), default=1)
-        return (_trips(kernel, loop) or math.inf) * inner
+        return (trip_count(kernel, loop) or math.inf) * inner
 
     def changed(node: Node) -> Node:
         new = with_children(node, changed)
@@ -112,7 +102,7 @@ def with_unrolling(kernel: Kernel, count: int) -> Kernel:
             return _with_hint(new, "unroll")
         return new
 
-    if not find(kernel.function.body, *LOOPS):
+    if not kernel.loops:
         raise ObstacleError("it has no loop")
     return kernel.with_body(map(changed, kernel.body))
 
@@ -130,12 +120,11 @@ def with_modest_hints(kernel: Kernel) -> Kernel:
         hints = " ".join(each.string for each in statements_of(node.stmt) if is_hint(each))
         if not (stated := re.search(r"\b[1-9]\d{0,3}\b", hints)):
             return new
+        helper_calls = [x for x in find(node, c_ast.FuncCall) if _is_a_helper(kernel, x)]
         branches = len(find(node, c_ast.If, c_ast.TernaryOp, c_ast.Case))
-        branches += sum(
-            _BRANCHES_IN_A_CALL for x in find(node, c_ast.FuncCall) if _is_a_helper(kernel, x)
-        )
+        branches += _BRANCHES_IN_A_CALL * len(helper_calls)
         most = min(int(stated[0]), max(_MOST_UNROLLED_BRANCHES // (branches + 1), 1))
-        trips = _trips(kernel, node) or 0
+        trips = trip_count(kernel, node) or 0
         return _with_hint(new, f"unroll {max(n for n in range(1, most + 1) if trips % n == 0)}")
 
     return kernel.with_body(map(changed, kernel.body))
@@ -148,18 +137,3 @@ def _is_a_helper(kernel: Kernel, call: Node) -> bool:
 def _with_hint(loop: Node, hint: str) -> Node:
     body = [each for each in statements_of(loop.stmt) if not is_hint(each)]
     return replaced(loop, stmt=block([c_ast.Pragma(hint), *body]))
-
-
-def _trips(kernel: Kernel, loop: Node) -> int | None:
-    """How often a loop such as `for (int i = 0; i < 10; i += 2)` runs. It only decides a hint."""
-    first = statements_of(getattr(loop, "init", None))
-    if len(first) != 1 or not getattr(first[0], "init", None) or not target_of(loop.next):
-        return None
-    step = new_value(loop.next)
-    are_binary = isinstance(loop.cond, c_ast.BinaryOp) and isinstance(step, c_ast.BinaryOp)
-    if not (are_binary and step.op in ("+", "-")):
-        return None
-    start, end, by = map(kernel.types.value, (first[0].init, loop.cond.right, step.right))
-    if start is None or end is None or not by:
-        return None
-    return math.ceil((abs(end - start) + (loop.cond.op in ("<=", ">="))) / abs(by))

@@ -1,34 +1,41 @@
 """The parameters, constraints and launches that rewrites add to a space, and its sources."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from pycparser import c_ast
 
 from tuner.clc.reading import ANY_DEVICE, option_macros
-from tuner.clc.tree import deep_trees
+from tuner.clc.tree import deep_trees, find, line_number, size_of, walk
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
 from tuner.measure.compiler_macros import compiler_macros, tested_macros
-from tuner.rewriting.constraints import constraints_of
-from tuner.rewriting.kernel import Kernel
+from tuner.rewriting.kernel import Kernel, ObstacleError
 from tuner.rewriting.launches import LONGEST_AXIS, VariantLaunches, lengths_of, whole_grid
 from tuner.rewriting.obstacles import use_of_the_group
-from tuner.rewriting.offers import Offer, cause_of
 from tuner.rewriting.openings import openings
-from tuner.rewriting.program import Buffers, Program, Variant, program_of
-from tuner.rewriting.rewrites import FAST_MATH, REWRITES, Rewrites, allowed_rewrites
-from tuner.rewriting.syntax import ObstacleError, size_of
-from tuner.rewriting.trusted_functions import with_trusted_functions
+from tuner.rewriting.rewrites import (
+    FAST_MATH,
+    OFF,
+    REWRITES,
+    Rewrites,
+    allowed_rewrites,
+    constraints_of,
+    values_of,
+)
+from tuner.rewriting.source_file import Buffers, SourceFile, Variant, read_source_file
 from tuner.rewriting.variant import OriginalLaunch, variant
+from tuner.rewriting.vector_values import Lanes, with_trusted_functions
 from tuner.space.declarations import Choices, Image
 from tuner.space.expression import Expression
 from tuner.space.formula import is_deferred
 from tuner.space.geometry import LaunchRule
-from tuner.space.source import assumed_alignment, render_own_template
+from tuner.space.source import assumed_alignment, locate, render_own_template
 from tuner.space.space import Space
 from tuner.trial import Config, Value
 
@@ -52,7 +59,7 @@ class _Launched:
 
 
 class Rewriter:
-    """`space` is as its user declared it. It then takes over `params`, `launches` and the rest."""
+    """`space` is as its user declared it. The space then adopts `params`, `launches` and more."""
 
     @deep_trees()
     def __init__(self, space: Space, rewrite: bool | Sequence[str]) -> None:
@@ -75,7 +82,7 @@ class Rewriter:
             try:
                 self.launches += self._add(rule, space, values, allowed)
             except ObstacleError as obstacle:
-                cause = cause_of(obstacle, self._users_source(values)).rstrip(".")
+                cause = _cause_of(obstacle, self._users_source(values)).rstrip(".")
                 self.notes.append(f"{rule.kernel} was not rewritten: {cause}.")
                 self.launches.append(rule)
         # An option holds for all kernels at once.
@@ -106,12 +113,12 @@ class Rewriter:
         if not 1 <= len(grid) <= 3:
             raise ObstacleError("its grid has over three axes")
         source = self._users_source(values)
-        kernel = self._program(source, values, None).kernel(rule.kernel, buffers)
+        kernel = self._file(source, values, None).kernel(rule.kernel, buffers)
         launched = _Launched(rule, buffers, len(grid), use_of_the_group(kernel) is not None, {})
         launch = self._launch(launched, values)
 
         group = rule.local_size(values)
-        offer = Offer(kernel, launch, allowed, has_group=group is not None)
+        offer = _Offer(kernel, launch, allowed, has_group=group is not None)
         if notes := offer.notes(source):
             self.notes.append(f"Rewrites left out of {rule.kernel}: {'. '.join(notes)}.")
         prefix = f"{rule.kernel}_" if len(self._kernel_names) > 1 else ""
@@ -119,7 +126,7 @@ class Rewriter:
             launched.names[field] = self._add_parameter(prefix + field, listed)
         self._launched.append(launched)
 
-        nodes = sum(map(size_of, [kernel.function, *kernel.functions_called_by(kernel.function)]))
+        nodes = sum(map(size_of, kernel.types.with_callees(kernel.function)))
         size = None if group is None else prod(lengths_of(group))
         # Merging within its own groups adds no work to a group.
         size = 1 if launched.keeps_groups else size
@@ -137,9 +144,9 @@ class Rewriter:
     def _users_source(self, values: Mapping[str, Any]) -> str:
         return self._source.render({name: values[name] for name in self._users_params}, values)
 
-    def _program(self, source: str, config: Mapping[str, Any], device: Device | None) -> Program:
+    def _file(self, source: str, config: Mapping[str, Any], device: Device | None) -> SourceFile:
         macros = compiler_macros(device, source) if device else ANY_DEVICE
-        return program_of(source, self._options_of({**config}), macros, self._kernel_names)
+        return read_source_file(source, self._options_of({**config}), macros, self._kernel_names)
 
     def _launch(self, launched: _Launched, values: Mapping[str, Any]) -> OriginalLaunch:
         rule = launched.rule
@@ -173,14 +180,14 @@ class Rewriter:
         # For a header that serves many devices, the device is a stand-in with only a few facts.
         device = context["device"] if isinstance(context["device"], Device) else None
         try:
-            program, variants = self._program(source, config, device), {}
+            file, variants = self._file(source, config, device), {}
             for each in changed:
-                kernel = program.kernel(each.rule.kernel, each.buffers)
+                kernel = file.kernel(each.rule.kernel, each.buffers)
                 launch, rewrites = self._launch(each, values), each.rewrites(config)
                 variants[each.rule.kernel] = _variant(kernel, launch, rewrites, device)
         except ObstacleError as obstacle:
             # With these parameters or device macros, the kernel no longer meets a condition.
-            cause = "".join(x for x in cause_of(obstacle, source) if x.isalnum() or x in " ,.()_")
+            cause = "".join(x for x in _cause_of(obstacle, source) if x.isalnum() or x in " ,.()_")
             return f'#error "This config cannot be rewritten: {cause}"\n'
         options = self._options_of(config)
         return render_own_template(
@@ -189,7 +196,7 @@ class Rewriter:
             alignment=assumed_alignment(" ".join([source, *options])),
             expanded_macros=[name.partition("(")[0] for name in option_macros(options)],
             unknown_macros=[] if device and device.is_here else tested_macros(source),
-            code=program.text(variants),
+            code=file.text(variants),
         )
 
     # Guiding a search
@@ -201,8 +208,8 @@ class Rewriter:
         per_kernel = []
         for each in self._launched:
             try:
-                program = self._program(self._users_source(values), baseline, device)
-                kernel = program.kernel(each.rule.kernel, each.buffers)
+                file = self._file(self._users_source(values), baseline, device)
+                kernel = file.kernel(each.rule.kernel, each.buffers)
             except ObstacleError:
                 return
             group = each.rule.local_size(values)
@@ -259,3 +266,103 @@ def _buffers_of(rule: LaunchRule, space: Space, values: Mapping[str, Any]) -> Bu
             name = value.name if isinstance(value, Image) else value
             found.append(frozenset([name] if isinstance(name, str) else []))
     return tuple(found)
+
+
+# Which rewrites a kernel can have, and why it cannot have the others
+
+
+class _Sample(NamedTuple):
+    """A config with a rewrite. If it can be made, so can those with the rewrite's other values."""
+
+    rewrite: str
+    config: Rewrites
+    needs_a_loop: bool = False
+    # The rewrite's parameters that it stands for, if not all.
+    fields: tuple[str, ...] = ()
+
+
+_A_GROUP = Rewrites(local_x=4, local_y=4, local_z=2)
+_SAMPLES = [
+    # It comes first, because the other rewrites of loops may apply only after it.
+    _Sample("private_sum", Rewrites(private_sum=True), needs_a_loop=True),
+    _Sample("local_size", _A_GROUP),
+    _Sample("merge", Rewrites(merge_x=2), fields=("merge_x", "strided_x")),
+    _Sample("merge", Rewrites(merge_y=2), fields=("merge_y", "strided_y")),
+    _Sample("merge", Rewrites(merge_z=2), fields=("merge_z", "strided_z")),
+    _Sample("vector", Rewrites(vector=2)),
+    _Sample("vector_loop", Rewrites(vector_loop=2), needs_a_loop=True),
+    _Sample("swap_axes", Rewrites(swap_axes="xy")),
+    _Sample("split_sum", replace(_A_GROUP, split_sum=4), needs_a_loop=True),
+    _Sample("local_memory", replace(_A_GROUP, local_tile=8), needs_a_loop=True),
+    _Sample("clamp_edges", Rewrites(merge_x=2, clamp_edges=True), needs_a_loop=True),
+    _Sample("restrict", Rewrites(restrict=True)),
+    _Sample("constant_sizes", Rewrites(constant_sizes=True)),
+    _Sample("unroll", Rewrites(unroll=2), needs_a_loop=True),
+]
+
+
+def _cause_of(obstacle: ObstacleError, source: str) -> str:
+    """With the user's own file and line, if the obstacle has one."""
+    if obstacle.node is None or not any(each.coord for each in walk(obstacle.node)):
+        return str(obstacle)
+    found = locate(source, line_number(obstacle.node))
+    return f"{obstacle} ({found[0]})" if found else str(obstacle)
+
+
+class _Offer:
+    """The parameters that one kernel gets. `allowed` has the rewrites that the user allows."""
+
+    def __init__(
+        self, kernel: Kernel, launch: OriginalLaunch, allowed: Collection[str], has_group: bool
+    ) -> None:
+        self._kernel, self._has_group = kernel, has_group
+        # With no lengths known, each edge counts. So a sample stands for all sizes.
+        self._launch = replace(launch, grid=None, group=None)
+        self.params: dict[str, tuple[Value, ...]] = {}
+        # By each rewrite that was left out, or that axis of `merge`.
+        self._obstacles: dict[str, ObstacleError] = {}
+        for sample in _SAMPLES:
+            fields = sample.fields or REWRITES[sample.rewrite]
+            values = {field: values_of(field, launch.rank) for field in fields}
+            values = {field: listed for field, listed in values.items() if len(listed) > 1}
+            if sample.rewrite in allowed and values:
+                try:
+                    self._try(sample, after_private_sum="private_sum" in self.params)
+                    self.params |= values
+                except ObstacleError as obstacle:
+                    self._obstacles[fields[0] if sample.fields else sample.rewrite] = obstacle
+        # On a CPU, the arrays of a large group that the driver chooses could overflow the stack.
+        functions = kernel.types.with_callees(kernel.function)
+        if not has_group or any(find(each.body, c_ast.ArrayDecl) for each in functions):
+            self.params.pop("local_by_driver", None)
+        self.params = {field: self.params[field] for field in OFF if field in self.params}
+
+    def _try(self, sample: _Sample, after_private_sum: bool) -> None:
+        config = replace(sample.config, private_sum=True) if after_private_sum else sample.config
+        if sample.needs_a_loop and not self._kernel.loops:
+            raise ObstacleError("it has no loop")
+        if self._launch.keeps_groups and not self._has_group and config.changes_the_grid:
+            raise ObstacleError("it uses its work-group, whose size the launch does not give")
+        variant(self._kernel, self._launch, config, Lanes(2, trusted=()))
+        if sample.rewrite in ("split_sum", "local_memory") and "local_x" not in self.params:
+            raise ObstacleError("they need the rewrite local_size")
+
+    def needs_private_sum(self) -> list[str]:
+        """The parameters whose conditions hold only after `private_sum`."""
+        if "private_sum" not in self.params:
+            return []
+        found = []
+        for sample in _SAMPLES:
+            field = REWRITES[sample.rewrite][0]
+            if sample.needs_a_loop and field in self.params:
+                try:
+                    self._try(sample, after_private_sum=False)
+                except ObstacleError:
+                    found.append(field)
+        return found
+
+    def notes(self, source: str) -> list[str]:
+        by_cause = defaultdict(list)
+        for name, obstacle in self._obstacles.items():
+            by_cause[_cause_of(obstacle, source)].append(name)
+        return [f"{', '.join(names)}: {cause}" for cause, names in by_cause.items()]

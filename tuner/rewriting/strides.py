@@ -4,30 +4,38 @@ A stride of 0 means that a value is uniform: the same for all. Another number me
 by so much from one neighbour to the next. None means that nothing is known.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from pycparser import c_ast
 
-from tuner.clc.tree import LOOPS, Node, called_name, find
-from tuner.clc.types import INT, UINT, Array, Pointer, Type, scalar_dtype
-from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.syntax import (
-    block,
+from tuner.clc.editing import block, new_value
+from tuner.clc.pragmas import without_pragmas
+from tuner.clc.tree import (
+    LOOPS,
+    Node,
+    called_name,
     declared,
     escaping_jumps,
+    find,
     is_simple,
-    new_value,
+    is_unary,
     operands,
     statements_of,
     target_of,
-    without_notes,
+    without_casts,
 )
+from tuner.clc.types import INT, UINT, Array, Pointer, Type, scalar_dtype
+from tuner.rewriting.kernel import Kernel
 
 Stride = int | None
 # In `if (AGREED(c))`, merged work-items that disagree on c run one by one from their start.
 AGREED = "cltune_agreed"
 _LONGEST = 2**16
 _MOST_GUESSES = 8
+# A loop is taken to run this many times.
+_TRIPS = 16
+# Elements that are up to so far apart share most of their cache lines.
+_NEAR = 4
 
 
 def is_way_out(node: Node) -> bool:
@@ -51,10 +59,13 @@ class Strides:
         self._wrapping: set[str] = set()
         # The branches and loops in which neighbours may take different ways.
         self.divergent: set[Node] = set()
-        before = None
-        while before != (state := (dict(self.of_variable), {*self._wrapping}, {*self.divergent})):
-            before, self._known = state, dict[Node, Stride]()
+        # A loop carries what is found back to its start, so repeat until nothing changes.
+        while True:
+            before = dict(self.of_variable), {*self._wrapping}, {*self.divergent}
+            self._known: dict[Node, Stride] = {}
             self._visit_all(statements)
+            if before == (self.of_variable, self._wrapping, self.divergent):
+                break
 
     def varies(self, node: Node) -> bool:
         return self.of(node) != 0
@@ -68,7 +79,7 @@ class Strides:
     # Statements
 
     def _visit_all(self, statements: Iterable[Node]) -> None:
-        for node in without_notes(statements):
+        for node in without_pragmas(statements):
             if isinstance(node, c_ast.Compound):
                 self._visit_all(statements_of(node))
             elif isinstance(node, c_ast.If) and not is_way_out(node):
@@ -177,7 +188,7 @@ class Strides:
             is_flat = isinstance(self._types.of(access.name), Pointer | Array)
             if is_flat:
                 return _sum("+", self.of(access.name), self.of(access.subscript))
-        elif isinstance(access, c_ast.UnaryOp) and access.op == "*":
+        elif is_unary(access, "*"):
             return self.of(access.expr)
         return None if self.varies(access) else 0
 
@@ -215,8 +226,7 @@ class Strides:
 
     def _is_a_seed(self, node: Node) -> bool:
         """Whether it is an id in the grid, under any name and type."""
-        while isinstance(node, c_ast.Cast):
-            node = node.expr
+        node = without_casts(node)
         if not isinstance(node, c_ast.ID):
             return False
         if node.name in self._seeds:
@@ -234,7 +244,7 @@ class Strides:
         if not depth or not self._kernel.is_integer(node) or self._kernel.is_access(node):
             return None
         if isinstance(node, c_ast.ID):
-            value = self._first_value(node.name)
+            value = getattr(self._kernel.declarations.get(node.name), "init", None)
             return None if value is None else self.likely(value, depth - 1)
         parts = [node.iftrue, node.iffalse] if isinstance(node, c_ast.TernaryOp) else operands(node)
         guesses = [self.likely(each, depth) for each in parts]
@@ -251,12 +261,46 @@ class Strides:
                 return max((guess or 0 for guess in guesses), default=0)
         return None if any(guesses) else 0
 
-    def _first_value(self, name: str) -> Node | None:
-        declaration = self._kernel.declarations.get(name)
-        return declaration and declaration.init
-
 
 def _sum(op: str, left: Stride, right: Stride) -> Stride:
     if left is None or right is None:
         return None
     return left + right if op == "+" else left - right
+
+
+# Which way a kernel walks through memory. This guides choices, and no result depends on it.
+
+
+def scattered_accesses(kernel: Kernel, item_id: str) -> int:
+    """About how often neighbours along this axis touch memory that lies far apart."""
+    strides = Strides(kernel, {item_id: 1})
+    found = _accesses(kernel, kernel.function.body)
+    return sum(_TRIPS ** len(loops) for each, loops in found if _is_scattered(strides, each))
+
+
+def is_along_a_row(kernel: Kernel, item_id: str) -> bool:
+    """Whether its loops read adjacent values from one iteration to the next, unlike neighbours."""
+    across = Strides(kernel, {item_id: 1})
+    for access, loops in _accesses(kernel, kernel.function.body):
+        if loops and getattr(loops[-1], "init", None) and _is_scattered(across, access):
+            along = Strides(kernel, dict.fromkeys(declared(loops[-1].init), 1), [loops[-1].stmt])
+            if along.varies(access) and not _is_scattered(along, access):
+                return True
+    return False
+
+
+def _accesses(
+    kernel: Kernel, node: Node, loops: tuple[Node, ...] = ()
+) -> Iterator[tuple[Node, tuple[Node, ...]]]:
+    """Each subscript of a buffer, with the loops around it."""
+    if isinstance(node, c_ast.ArrayRef) and kernel.memory_of(node) and kernel.is_access(node):
+        yield node, loops
+    for each in operands(node):
+        yield from _accesses(kernel, each, (*loops, node) if isinstance(node, LOOPS) else loops)
+
+
+def _is_scattered(strides: Strides, access: Node) -> bool:
+    stride = strides.of_address(access)
+    if stride is None and not strides.varies(access.name):
+        stride = strides.likely(access.subscript)
+    return stride is None or abs(stride) > _NEAR

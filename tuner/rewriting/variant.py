@@ -7,20 +7,19 @@ from math import prod
 
 from pycparser import c_ast
 
-from tuner.clc.tree import Node, called_name, find, replaced, rewritten
+from tuner.clc.editing import block, code, number, replaced, rewritten
+from tuner.clc.pragmas import with_hints_outside
+from tuner.clc.tree import Node, called_name, find, variables
 from tuner.rewriting import grid, obstacles, promises
-from tuner.rewriting.clamping import clamped_ids, with_stores_inside
-from tuner.rewriting.comments import with_hints_outside
 from tuner.rewriting.components import with_components
-from tuner.rewriting.grid import Axis
-from tuner.rewriting.kernel import Kernel
+from tuner.rewriting.grid import GridAxis
+from tuner.rewriting.kernel import Kernel, ObstacleError
 from tuner.rewriting.launches import new_group, smaller_group
 from tuner.rewriting.local_memory import with_local_tiles
+from tuner.rewriting.loops import with_private_sums
 from tuner.rewriting.merging import ONE_BY_ONE, merged
-from tuner.rewriting.private_sum import with_private_sums
-from tuner.rewriting.rewrites import ORDERS, Rewrites
+from tuner.rewriting.rewrites import AXES, ORDERS, Rewrites
 from tuner.rewriting.split_loops import with_teams, with_vector_loops
-from tuner.rewriting.syntax import AXES, ObstacleError, block, code, number, variables
 from tuner.rewriting.vector_values import Lanes
 from tuner.rewriting.vectors import vectorised
 
@@ -94,12 +93,12 @@ def _with_vector_loops(kernel: Kernel, rewrites: Rewrites, lanes: Lanes) -> Kern
 
 def _axes(
     kernel: Kernel, rewrites: Rewrites, rank: int, group: Sequence[int] | None, word: str
-) -> list[Axis]:
+) -> list[GridAxis]:
     axes = []
     for at, original in enumerate(ORDERS[rewrites.swap_axes][:rank]):
         letter = AXES[original]
         axes.append(
-            Axis(
+            GridAxis(
                 number=at,
                 original=original,
                 id=kernel.names.new(f"{word}_{letter}"),
@@ -114,7 +113,7 @@ def _axes(
     return axes
 
 
-def _merged(kernel: Kernel, axes: Sequence[Axis], seeds: Sequence[str], lanes: Lanes) -> Kernel:
+def _merged(kernel: Kernel, axes: Sequence[GridAxis], seeds: Sequence[str], lanes: Lanes) -> Kernel:
     """`seeds` has the variable of each axis in which merged work-items first differ."""
     if axes[0].lanes > 1:
         kernel = vectorised(kernel, axes[0].id, lanes)
@@ -150,7 +149,8 @@ def _on_a_new_grid(
         limits += code(f"const int {axis.end} = $end;", end=ends[axis.original])
         limits += code(f"const int {axis.first} = $first;", first=axis.first_in_the_grid())
     if rewrites.split_sum > 1:
-        body = (kernel := with_teams(kernel, axes, rewrites.split_sum)).body
+        kernel = with_teams(kernel, axes, rewrites.split_sum)
+        body = kernel.body
     else:
         ragged = [axis for axis in axes if not _divides(kernel, axis, ends[axis.original], launch)]
         original = grid.after_the_ids(kernel, ids)
@@ -171,7 +171,7 @@ def _with_grid_lengths(kernel: Kernel, launch: OriginalLaunch) -> tuple[Kernel, 
     return kernel.with_parameters([*kernel.parameters, *added]), [*map(c_ast.ID, names)]
 
 
-def _divides(kernel: Kernel, axis: Axis, end: Node, launch: OriginalLaunch) -> bool:
+def _divides(kernel: Kernel, axis: GridAxis, end: Node, launch: OriginalLaunch) -> bool:
     """Whether the new grid ends just where the work ends."""
     if launch.grid is None or axis.group is None:
         return False
@@ -181,8 +181,8 @@ def _divides(kernel: Kernel, axis: Axis, end: Node, launch: OriginalLaunch) -> b
 
 def _with_merged_items(
     kernel: Kernel,
-    axes: Sequence[Axis],
-    ragged: Sequence[Axis],
+    axes: Sequence[GridAxis],
+    ragged: Sequence[GridAxis],
     limits: list[Node],
     rewrites: Rewrites,
     lanes: Lanes,
@@ -194,8 +194,8 @@ def _with_merged_items(
     if ragged and (rewrites.clamp_edges or rewrites.local_tile):
         seeds = [kernel.names.new(f"wanted_{AXES[axis.original]}") for axis in axes]
         inside = kernel.names.new("inside")
-        kernel = with_stores_inside(kernel, inside)
-        start = clamped_ids(axes, ragged, seeds, inside, has_barriers=rewrites.local_tile > 0)
+        kernel = grid.with_stores_inside(kernel, inside)
+        start = grid.clamped_ids(axes, ragged, seeds, inside, has_barriers=rewrites.local_tile > 0)
     else:
         start = grid.whole_or_one_by_one(axes, ragged)
     kernel = kernel.with_body([*limits, *start, *grid.after_the_ids(kernel, ids)])

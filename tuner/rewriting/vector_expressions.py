@@ -11,11 +11,11 @@ from typing import NamedTuple
 from pycparser import c_ast
 
 from tuner.clc import built_ins
-from tuner.clc.tree import COMPARISONS, Node, arguments_of, call, called_name, cast
+from tuner.clc.editing import call, cast, code, expression, number
+from tuner.clc.tree import COMPARISONS, Node, arguments_of, called_name, is_binary, operands
 from tuner.clc.types import BOOL, INT, Array, Dtype, Number, Pointer, promoted, signed, usual_dtype
-from tuner.rewriting.kernel import Kernel
+from tuner.rewriting.kernel import Kernel, ObstacleError
 from tuner.rewriting.strides import Strides
-from tuner.rewriting.syntax import ObstacleError, code, expression, number, operands
 from tuner.rewriting.vector_values import Lanes, Vector, is_lane_wise
 
 
@@ -75,9 +75,8 @@ class VectorExpressions:
             first = lanes.broadcast(self._unless_empty(node, node, number(0), mask), dtype)
             if stride == 0:
                 return first
-            return Vector(
-                c_ast.BinaryOp("+", first.node, lanes.counting(stride, dtype).node), dtype
-            )
+            steps = lanes.counting(stride, dtype)
+            return Vector(c_ast.BinaryOp("+", first.node, steps.node), dtype)
         try:
             return self._translated(node, dtype, mask)
         except UntranslatableError:
@@ -118,9 +117,8 @@ class VectorExpressions:
     def _translated(self, node: Node, dtype: Dtype, mask: Mask | None) -> Vector:
         lanes = self.lanes
         if self.is_vector(node):
-            return Vector(
-                self._unless_empty(node, node, lanes.constant(0, dtype).node, mask), dtype
-            )
+            zero = lanes.constant(0, dtype).node
+            return Vector(self._unless_empty(node, node, zero, mask), dtype)
         if self.kernel.is_access(node):
             return self._load(node, dtype, mask)
         match node:
@@ -161,11 +159,11 @@ class VectorExpressions:
         return self.lanes.choice(test, *sides)
 
     def _binary(self, node: Node, dtype: Dtype, mask: Mask | None) -> Vector:
-        dtypes = [lane_dtype(self.kernel, each) for each in (node.left, node.right)]
-        if dtypes[0] is None or dtypes[1] is None:
+        of_left, of_right = lane_dtype(self.kernel, node.left), lane_dtype(self.kernel, node.right)
+        if of_left is None or of_right is None:
             raise UntranslatableError
         if node.op in COMPARISONS:
-            dtype = usual_dtype(dtypes[0], dtypes[1])
+            dtype = usual_dtype(of_left, of_right)
         left, right = (self._operand(node, each, dtype, mask) for each in (node.left, node.right))
         is_safe_divisor = dtype.kind == "f" or (self.kernel.types.value(node.right) or 0) > 0
         if mask and node.op in ("/", "%") and not is_safe_divisor:
@@ -177,13 +175,8 @@ class VectorExpressions:
 
     def _operand(self, whole: Node, node: Node, dtype: Dtype, mask: Mask | None) -> Vector:
         """A compiler fuses `a * b + c`. That rounds the same only if the product stays in place."""
-        is_product = isinstance(node, c_ast.BinaryOp) and node.op == "*"
-        if (
-            is_product
-            and whole.op in "+-"
-            and dtype.kind == "f"
-            and self.kernel.dtype(node) == dtype
-        ):
+        is_added_product = is_binary(node, "*") and is_binary(whole, "+", "-")
+        if is_added_product and dtype.kind == "f" and self.kernel.dtype(node) == dtype:
             return self._binary(node, dtype, mask)
         return self.as_type(dtype, node, mask)
 
@@ -197,14 +190,11 @@ class VectorExpressions:
             dtypes = [result] * len(dtypes)
         is_mixed = len({*dtypes}) > 1 and name not in built_ins.WITH_AN_INT
         # The compiler converts the arguments of such a call, by the overloads that it has.
-        if (
-            name in built_ins.ON_FLOATS | built_ins.ON_INTEGERS - {"abs_diff"}
-            and dtypes[0] != result
-        ):
-            is_mixed = True
+        if name in built_ins.ON_FLOATS | built_ins.ON_INTEGERS and name != "abs_diff":
+            is_mixed |= dtypes[0] != result
         if is_mixed or not (is_lane_wise(name) or name == "clamp"):
             raise UntranslatableError
-        given = [self.as_type(*pair, mask) for pair in zip(dtypes, arguments, strict=True)]
+        given = [self.as_type(dtype, x, mask) for dtype, x in zip(dtypes, arguments, strict=True)]
         if name != "clamp":
             return self.lanes.built_in(name, given, result)
         start = "f" if result.kind == "f" else ""
@@ -217,9 +207,8 @@ class VectorExpressions:
         lanes = self.lanes
         pointer, index, usual = self._addresses(node, dtype, mask)
         if usual == 1:
-            value = call(
-                lanes.helper("load", dtype, self._space(node)), self._first(pointer, index)
-            )
+            load = lanes.helper("load", dtype, self._space(node))
+            value = call(load, self._first(pointer, index))
         else:
             first = c_ast.UnaryOp("*", self._first(pointer, index))
             value = lanes.broadcast(first, dtype).node
@@ -236,9 +225,8 @@ class VectorExpressions:
         test = self._is_usual(index, usual, mask)
         stored = self._kept("result", value).node if test else value.node
         space = self._space(target)
-        whole = call(
-            self.lanes.helper("store", value.dtype, space), stored, self._first(pointer, index)
-        )
+        store = self.lanes.helper("store", value.dtype, space)
+        whole = call(store, stored, self._first(pointer, index))
         if not test:
             return [whole]
         scatter = self.lanes.helper("scatter", value.dtype, space, index.dtype if index else INT)

@@ -9,37 +9,37 @@ from contextlib import contextmanager
 
 from pycparser import c_ast
 
+from tuner.clc.editing import (
+    assignable,
+    block,
+    call,
+    cast,
+    code,
+    new_value,
+    plus,
+    renamed,
+    replaced,
+    substituted,
+)
+from tuner.clc.pragmas import as_text, with_hints_outside
 from tuner.clc.tree import (
     Node,
     arguments_of,
-    call,
     called_name,
-    cast,
+    declared,
+    escaping_jumps,
+    operands,
     parameters_of,
-    replaced,
+    statements_of,
+    target_of,
     walk,
 )
-from tuner.clc.types import BOOL, INT, Array, Dtype, Number, scalar_dtype
-from tuner.rewriting.comments import as_text, with_hints_outside
-from tuner.rewriting.jumps import last_statements
+from tuner.clc.types import BOOL, INT, Array, Dtype, Number
+from tuner.rewriting.control_flow import last_statements
 from tuner.rewriting.kernel import Kernel
 from tuner.rewriting.merging import ONE_BY_ONE, Merger
 from tuner.rewriting.normal_form import as_a_kernel
 from tuner.rewriting.strides import Stride
-from tuner.rewriting.syntax import (
-    assignable,
-    block,
-    code,
-    declared,
-    escaping_jumps,
-    new_value,
-    operands,
-    plus,
-    renamed,
-    statements_of,
-    substituted,
-    target_of,
-)
 from tuner.rewriting.vector_expressions import (
     Mask,
     UntranslatableError,
@@ -51,9 +51,8 @@ from tuner.rewriting.vector_values import Lanes, Vector
 
 def vectorised(kernel: Kernel, item_id: str, lanes: Lanes) -> Kernel:
     """`item_id` is the variable with a work-item's id. The lanes are it and those that follow."""
-    return kernel.with_body(
-        Vectoriser(kernel, {item_id: 1}, lanes, kernel.body).statements(kernel.body)
-    )
+    vectoriser = Vectoriser(kernel, {item_id: 1}, lanes, kernel.body)
+    return kernel.with_body(vectoriser.statements(kernel.body))
 
 
 class Vectoriser(Merger):
@@ -108,7 +107,7 @@ class Vectoriser(Merger):
         node = declaration.type
         while isinstance(node, c_ast.ArrayDecl):
             node = node.type
-        return scalar_dtype(self._kernel.types.of(node))
+        return self._kernel.dtype(node)
 
     def _is_replicated(self, node: Node) -> bool:
         """A variable that has a stride is kept for the first lane alone."""
@@ -183,9 +182,9 @@ class Vectoriser(Merger):
         if isinstance(c_type, Array) and (isinstance(c_type.to, Array) or c_type.length is None):
             raise UntranslatableError
         filled = self._kernel.names.new(f"{name}_listed")
-        parts = (
-            [f"[{at}]" for at in range(c_type.length or 0)] if isinstance(c_type, Array) else [""]
-        )
+        parts = [""]
+        if isinstance(c_type, Array):
+            parts = [f"[{at}]" for at in range(c_type.length or 0)]
         copies = code("".join(f"{name}{part} = {filled}{part};" for part in parts))
         return self._one_by_one(block([renamed(declaration, filled), *copies]))
 
@@ -317,9 +316,8 @@ class Vectoriser(Merger):
         if len(parameters_of(function)) != len(arguments_of(node)):
             raise UntranslatableError
         given, varying = [], {}
-        for at, (parameter, argument) in enumerate(
-            zip(parameters_of(function), arguments_of(node), strict=True)
-        ):
+        pairs = zip(parameters_of(function), arguments_of(node), strict=True)
+        for at, (parameter, argument) in enumerate(pairs):
             is_risky = mask is not None and kernel.may_fault(argument)
             if not (self._strides.varies(argument) or is_risky):
                 given.append(argument)
@@ -330,9 +328,8 @@ class Vectoriser(Merger):
                 given.append(self._values.as_type(dtype, argument, mask).node)
         is_masked = mask is not None and kernel.may_fault(function.body)
         kind = "masked_lanes" if is_masked else "lanes"
-        name = "_".join(
-            [f"cltune_{lanes.count}", kind, *map(str, varying), "of", called_name(node)]
-        )
+        positions = "".join(f"_{at}" for at in varying)
+        name = f"cltune_{lanes.count}_{kind}{positions}_of_{called_name(node)}"
         if name not in lanes.functions:
             lanes.functions[name] = _on_vectors(kernel, function, name, varying, is_masked, lanes)
         if mask and is_masked:
@@ -349,7 +346,7 @@ def _on_vectors(
     lanes: Lanes,
 ) -> str:
     """The code of a function for vectors. `varying` has the arguments that become vectors."""
-    if function in caller.functions_called_by(function.body):
+    if caller.types.is_recursive(function):
         raise UntranslatableError
     result = caller.names.new("result")
     callee = as_a_kernel(function, caller, result)

@@ -7,14 +7,21 @@ from typing import NamedTuple
 
 from pycparser import c_ast
 
+from tuner.clc.pragmas import as_text, is_comment, with_comments
 from tuner.clc.printing import printed
 from tuner.clc.reading import read
-from tuner.clc.tree import Node, SourceError, called_name, find, parameters_of
-from tuner.rewriting.comments import as_text, with_comments
-from tuner.rewriting.kernel import Kernel
+from tuner.clc.tree import (
+    Node,
+    SourceError,
+    called_name,
+    called_names,
+    find,
+    parameters_of,
+    size_of,
+)
+from tuner.rewriting.kernel import Kernel, NameSupply, ObstacleError
 from tuner.rewriting.normal_form import in_normal_form, with_float_literals, with_pointer_parameters
 from tuner.rewriting.rewrites import Rewrites
-from tuner.rewriting.syntax import NameSupply, ObstacleError, is_comment, size_of
 from tuner.rewriting.variant import OriginalLaunch
 from tuner.space.source import render_own_template
 
@@ -45,13 +52,13 @@ def _used(items: Sequence[Node], names: set[str]) -> list[Node]:
     while waiting:
         name = waiting.pop()
         functions = (item for item in items if _function_name(item) == name)
-        called = {called_name(call) for each in functions for call in find(each, c_ast.FuncCall)}
+        called = {callee for each in functions for callee in called_names(each)}
         waiting += called - names
         names = names | called
     return [item for item in items if _function_name(item) in (None, *names)]
 
 
-class Program:
+class SourceFile:
     """What the launched `kernels` use of a source, with its comments."""
 
     def __init__(
@@ -123,4 +130,4 @@ class Program:
         return "".join([*kept, *rewritten])
 
 
-program_of = lru_cache(64)(Program)
+read_source_file = lru_cache(64)(SourceFile)

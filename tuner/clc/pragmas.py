@@ -1,25 +1,43 @@
-"""Carries a source's comments through the rewrites, and prints a variant with them."""
+"""Comments and hints to unroll, which travel through the rewrites as pragmas in a tree."""
 
 import re
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from pycparser import c_ast
 
+from tuner.clc.editing import block, replaced, with_children, with_statements
 from tuner.clc.printing import printed
 from tuner.clc.reading import COMMENT
-from tuner.clc.tree import LOOPS, Node, line_number, replaced, walk, with_children
-from tuner.rewriting.syntax import (
-    block,
-    comment,
-    is_comment,
-    statements_of,
-    with_blocks,
-    without_notes,
-)
+from tuner.clc.tree import LOOPS, Node, line_number, statements_of, walk
 from tuner.space.source import ORIGIN
 
 _HINT = re.compile(r"\s*(no)?unroll\b")
+
+
+def comment(text: str) -> Node:
+    return c_ast.Pragma(f"// {text}")
+
+
+def is_comment(node: Node) -> bool:
+    return isinstance(node, c_ast.Pragma) and str(node.string).startswith("//")
+
+
+def is_hint(node: Node) -> bool:
+    return isinstance(node, c_ast.Pragma) and bool(_HINT.match(str(node.string)))
+
+
+def without_pragmas(statements: Iterable[Node]) -> list[Node]:
+    return [each for each in statements if not isinstance(each, c_ast.Pragma)]
+
+
+def uncommented(statements: list[Node]) -> list[Node]:
+    return with_statements(statements, lambda node: [] if is_comment(node) else None)
+
+
+def as_remainder(statements: list[Node]) -> list[Node]:
+    """A second copy of some code, which seldom runs. Unrolling it can take PoCL a minute."""
+    return with_statements(statements, lambda node: [] if isinstance(node, c_ast.Pragma) else None)
 
 
 def _comments(source: str) -> Iterator[tuple[int, str]]:
@@ -69,22 +87,6 @@ def with_comments(items: Sequence[Node], used: Collection[Node], source: str) ->
     return result
 
 
-def without_comments(statements: list[Node]) -> list[Node]:
-    body = with_blocks(
-        block(statements), lambda statements: [x for x in statements if not is_comment(x)]
-    )
-    return statements_of(body)
-
-
-def as_remainder(statements: list[Node]) -> list[Node]:
-    """A second copy of some code, which seldom runs. Unrolling it can take PoCL a minute."""
-    return statements_of(with_blocks(block(statements), without_notes))
-
-
-def is_hint(node: Node) -> bool:
-    return isinstance(node, c_ast.Pragma) and bool(_HINT.match(str(node.string)))
-
-
 def with_hints_outside(node: Node) -> Node:
     """Puts each hint to unroll back in front of its loop."""
     if not isinstance(node, c_ast.Compound):
@@ -99,6 +101,7 @@ def with_hints_outside(node: Node) -> Node:
 
 
 def as_text(items: Sequence[Node]) -> str:
+    """Prints a block, or items of a file, with the comments as comments again."""
     is_a_block = isinstance(items[0], c_ast.Compound)
     text = printed(items[0] if is_a_block else c_ast.FileAST([*items]))
     text = re.sub(r"(?m)^( *)#pragma //", r"\1//", text)

@@ -1,39 +1,45 @@
-"""Puts a helper function's code in place of its call, so that the rewrites can see into it."""
+"""Inlines helper functions and removes `return`, so that the rewrites see all of the code."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from pycparser import c_ast
 
 from tuner.clc import built_ins
-from tuner.clc.inference import Types
+from tuner.clc.editing import (
+    block,
+    cast,
+    code,
+    renamed,
+    replaced,
+    rewritten,
+    substituted,
+    unrestricted,
+    with_bodies,
+    with_children,
+    with_statements,
+)
+from tuner.clc.inference import TreeTypes
+from tuner.clc.pragmas import without_pragmas
 from tuner.clc.tree import (
     LOOPS,
     Node,
+    all_statements,
     arguments_of,
     called_name,
-    cast,
-    find,
-    parameters_of,
-    replaced,
-    walk,
-    with_children,
-)
-from tuner.clc.types import Number, Opaque, Pointer, Struct
-from tuner.rewriting.jumps import with_jumps_last, without_returns
-from tuner.rewriting.kernel import Kernel
-from tuner.rewriting.syntax import (
     certain_parts,
     declared,
+    find,
     is_simple,
+    is_unary,
     operands,
-    renamed,
+    parameters_of,
     size_of,
     statements_of,
-    substituted,
-    unrestricted,
-    with_blocks,
-    without_notes,
+    walk,
 )
+from tuner.clc.types import Number, Opaque, Pointer, Struct
+from tuner.rewriting.kernel import Kernel, NameSupply
 
 # Calls inside calls multiply the size of an expression, and of a kernel.
 _MOST_EXPRESSION_NODES, _MOST_NODES_AFTER_INLINING = 200, 1500
@@ -54,14 +60,14 @@ def _only_function(kernel: Kernel, call: Node) -> Node | None:
         if name not in declared(function) or name in kernel.types.at_file_scope
     }
     hidden = from_outside & {*kernel.declarations, *(each.name for each in kernel.parameters)}
-    return None if hidden or function in kernel.functions_called_by(function.body) else function
+    return None if hidden or kernel.types.is_recursive(function) else function
 
 
-# Functions that are one expression
+# Inlining functions that are one expression
 
 
 def with_expressions_inlined(kernel: Kernel) -> Kernel:
-    """Such a function often computes an index, whose form the rewrites need."""
+    """A function of one expression often computes an index, whose form the rewrites need."""
     types = kernel.types
 
     def inlined(node: Node, given: Mapping[str, Node]) -> Node:
@@ -83,7 +89,7 @@ def with_expressions_inlined(kernel: Kernel) -> Kernel:
 
 
 def _returned(kernel: Kernel, function: Node) -> Node | None:
-    body = without_notes(statements_of(function.body))
+    body = without_pragmas(statements_of(function.body))
     if len(body) != 1 or not isinstance(body[0], c_ast.Return) or body[0].expr is None:
         return None
     value, types = body[0].expr, map(kernel.types.of, (function, *parameters_of(function)))
@@ -92,22 +98,20 @@ def _returned(kernel: Kernel, function: Node) -> Node | None:
     return value if are_numbers and kernel.is_pure(value) and not takes_addresses else None
 
 
-def _as(types: Types, declaration: Node, value: Node, written: Node) -> Node:
+def _as(types: TreeTypes, declaration: Node, value: Node, written: Node) -> Node:
     """`written` in the type of the declaration. It has the type of `value`."""
     wanted = types.of(declaration)
     return written if types.of(value) == wanted else cast(str(wanted), written)
 
 
-# Functions with statements
+# Inlining functions with statements
 
 
 def with_statements_inlined(kernel: Kernel) -> Kernel:
-    """The functions' bodies must be blocks. One on plain numbers stays, as vectors can call it."""
+    """A function on plain numbers stays, because vectors can call it. Bodies must be blocks."""
     while True:
         room = _MOST_NODES_AFTER_INLINING - size_of(kernel.function.body)
-        statements = (
-            x for y in find(kernel.function.body, c_ast.Compound) for x in statements_of(y)
-        )
+        statements = all_statements(kernel.function.body)
         calls = ((x, call) for x in statements for call in _movable_calls(kernel, x))
         found = next(((x, call) for x, call in calls if _is_worth_it(kernel, call, room)), None)
         if found is None:
@@ -154,12 +158,7 @@ def _is_worth_it(kernel: Kernel, call: Node, room: int) -> bool:
 def _inlined(kernel: Kernel, statement: Node, call: Node) -> Kernel:
     types, function = kernel.types, _only_function(kernel, call)
     assert function
-    in_use = {*kernel.declarations, *(x.name for x in (*kernel.parameters, *kernel.outermost))}
-    in_use |= {*types.at_file_scope, *kernel.called_by(kernel.function), *kernel.names.reserved}
-    names: dict[Node, str] = {}
-    for each in (*parameters_of(function), *find(function.body, c_ast.Decl)):
-        names[each] = kernel.names.new(each.name) if each.name in in_use else each.name
-        in_use.add(names[each])
+    names = _free_names(kernel, function)
     # Images and samplers are used in place, and so is `x` where `&x` is only followed.
     in_place: dict[Node, Node] = {}
     first = []
@@ -169,17 +168,16 @@ def _inlined(kernel: Kernel, statement: Node, call: Node) -> Kernel:
         if is_handle or _is_only_followed(kernel, function, parameter, argument):
             in_place[parameter] = argument
         else:
-            first.append(
-                replaced(unrestricted(renamed(parameter, names[parameter])), init=argument)
-            )
+            variable = unrestricted(renamed(parameter, names[parameter]))
+            first.append(replaced(variable, init=argument))
 
     def visit(node: Node) -> Node:
         if isinstance(node, c_ast.ID) and (declaration := types.declaration.get(node)) in names:
             return in_place.get(declaration) or replaced(node, name=names[declaration])
         changed = with_children(node, visit)
-        if getattr(changed, "op", "") == "*" and _is_an_address(getattr(changed, "expr", None)):
+        if is_unary(changed, "*") and is_unary(changed.expr, "&"):
             return changed.expr.expr
-        if isinstance(changed, c_ast.StructRef) and _is_an_address(changed.name):
+        if isinstance(changed, c_ast.StructRef) and is_unary(changed.name, "&"):
             return replaced(changed, name=changed.name.expr, type=".")
         # Always a copy, because the rewrites tell statements apart by their nodes.
         return renamed(changed, names[node]) if node in names else replaced(changed)
@@ -193,21 +191,25 @@ def _inlined(kernel: Kernel, statement: Node, call: Node) -> Kernel:
     new = [*first, *without_returns(body, kernel.names, result)]
     if statement is not call:
         new.append(substituted(statement, lambda node: c_ast.ID(result) if node is call else None))
-
-    def with_the_code(statements: list[Node]) -> list[Node]:
-        return [x for each in statements for x in (new if each is statement else [each])]
-
-    return kernel.with_body(statements_of(with_blocks(kernel.function.body, with_the_code)))
+    return kernel.with_body(with_statements(kernel.body, {statement: new}.get))
 
 
-def _is_an_address(node: Node | None) -> bool:
-    return isinstance(node, c_ast.UnaryOp) and node.op == "&"
+def _free_names(kernel: Kernel, function: Node) -> dict[Node, str]:
+    """For each of the function's variables, a name that the kernel does not use."""
+    in_use = {*kernel.declarations, *(x.name for x in (*kernel.parameters, *kernel.outermost))}
+    in_use |= {*kernel.types.at_file_scope, *kernel.names.reserved}
+    in_use |= kernel.called_by(kernel.function)
+    names: dict[Node, str] = {}
+    for each in (*parameters_of(function), *find(function.body, c_ast.Decl)):
+        names[each] = kernel.names.new(each.name) if each.name in in_use else each.name
+        in_use.add(names[each])
+    return names
 
 
 def _is_only_followed(kernel: Kernel, function: Node, parameter: Node, argument: Node) -> bool:
     """Whether the argument is `&x`, and the function only has `*p` and `p->field`."""
     types = kernel.types
-    if not (_is_an_address(argument) and isinstance(argument.expr, c_ast.ID)):
+    if not (is_unary(argument, "&") and isinstance(argument.expr, c_ast.ID)):
         return False
     pointer = types.of(parameter)
     if not (isinstance(pointer, Pointer) and pointer.to == types.of(argument.expr)):
@@ -216,3 +218,117 @@ def _is_only_followed(kernel: Kernel, function: Node, parameter: Node, argument:
     followed += [x.name for x in find(function.body, c_ast.StructRef) if x.type == "->"]
     uses = [x for x in walk(function.body) if types.declaration.get(x) is parameter]
     return all(each in followed for each in uses)
+
+
+# Jumps
+
+
+def with_jumps_last(body: Node) -> Node:
+    """Turns `if (c) { A; jump; } B` into `if (c) { A; jump; } else { B }`.
+
+    A `continue` at the end of a loop is then dropped. All variables must have different names.
+    """
+
+    def changed(node: Node) -> Node:
+        return block(_jumps_last(statements_of(node))) if isinstance(node, c_ast.Compound) else node
+
+    return _without_last_continues(rewritten(body, changed))
+
+
+def _always_jumps(node: Node | None) -> bool:
+    if isinstance(node, c_ast.If):
+        return _always_jumps(node.iftrue) and _always_jumps(node.iffalse)
+    if isinstance(node, c_ast.Compound):
+        return any(map(_always_jumps, statements_of(node)))
+    return isinstance(node, c_ast.Return | c_ast.Break | c_ast.Continue)
+
+
+def _jumps_last(statements: list[Node]) -> list[Node]:
+    for at, node in enumerate(statements):
+        before, rest = statements[:at], statements[at + 1 :]
+        if _always_jumps(node):
+            return [*before, node]
+        if not (isinstance(node, c_ast.If) and without_pragmas(rest)):
+            continue
+        if _always_jumps(node.iftrue):
+            rest = _jumps_last([*statements_of(node.iffalse), *rest])
+            return [*before, replaced(node, iffalse=block(rest))]
+        if _always_jumps(node.iffalse):
+            rest = _jumps_last([*statements_of(node.iftrue), *rest])
+            return [*before, replaced(node, iftrue=block(rest))]
+    return statements
+
+
+def last_statements(statements: list[Node]) -> list[Node]:
+    """Those after which nothing else in the list runs."""
+    nodes = without_pragmas(statements)
+    if not nodes:
+        return []
+    last = nodes[-1]
+    if isinstance(last, c_ast.If):
+        branches = (statements_of(last.iftrue), statements_of(last.iffalse))
+        return [each for branch in branches for each in last_statements(branch)]
+    return last_statements(statements_of(last)) if isinstance(last, c_ast.Compound) else [last]
+
+
+def _without_last_continues(node: Node) -> Node:
+    node = with_children(node, _without_last_continues)
+    if not isinstance(node, LOOPS):
+        return node
+    body = statements_of(node.stmt)
+    last = [each for each in last_statements(body) if isinstance(each, c_ast.Continue)]
+    return replaced(node, stmt=block(with_statements(body, lambda x: [] if x in last else None)))
+
+
+def without_returns(statements: list[Node], names: NameSupply, result: str = "") -> list[Node]:
+    """Removes each `return`. Its value, if it has one, goes to the variable `result`."""
+    last = [each for each in last_statements(statements) if isinstance(each, c_ast.Return)]
+    statements = with_statements(statements, {x: _value_kept(x, result) for x in last}.get)
+    if not find(block(statements), c_ast.Return):
+        return statements
+    flag = names.new("returned")
+    body = with_jumps_last(block(_EarlyReturns(flag, result).outside_loops(statements)))
+    return [*code(f"int {flag} = 0;"), *statements_of(body)]
+
+
+def _value_kept(jump: Node, result: str) -> list[Node]:
+    """What is left of a `return` without its jump."""
+    if jump.expr is None:
+        return []
+    return code(f"{result} = $value;", value=jump.expr) if result else [jump.expr]
+
+
+class _EarlyReturns(NamedTuple):
+    """Each `return` sets the variable `flag` instead, and the code after it tests that."""
+
+    flag: str
+    result: str
+
+    def outside_loops(self, nodes: list[Node]) -> list[Node]:
+        for at, node in enumerate(nodes):
+            if isinstance(node, c_ast.Return):
+                return [*nodes[:at], *self._flagged(node)]
+            if find(node, c_ast.Return):
+                is_branch = isinstance(node, c_ast.If | c_ast.Compound)
+                changed = with_bodies(node, self.outside_loops if is_branch else self._in_a_loop)
+                rest = self.outside_loops(nodes[at + 1 :])
+                guarded = code(f"if (!{self.flag}) {{ $rest; }}", rest=rest) if rest else []
+                return [*nodes[:at], changed, *guarded]
+        return nodes
+
+    def _in_a_loop(self, nodes: list[Node]) -> list[Node]:
+        return [new for each in nodes for new in self._breaking(each)]
+
+    def _breaking(self, node: Node) -> list[Node]:
+        if isinstance(node, c_ast.Return):
+            return [*self._flagged(node), c_ast.Break()]
+        if not find(node, c_ast.Return):
+            return [node]
+        if isinstance(node, c_ast.Case | c_ast.Default):
+            return [replaced(node, stmts=self._in_a_loop(node.stmts))]
+        if isinstance(node, c_ast.If | c_ast.Compound):
+            return [with_bodies(node, self._in_a_loop)]
+        return [with_bodies(node, self._in_a_loop), *code(f"if ({self.flag}) {{ break; }}")]
+
+    def _flagged(self, jump: Node) -> list[Node]:
+        return [*_value_kept(jump, self.result), *code(f"{self.flag} = 1;")]

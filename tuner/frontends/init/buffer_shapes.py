@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from tuner.codegen.polynomial import Polynomial, greatest
-from tuner.codegen.subscripts import Access, Subscripts, unknowns
+from tuner.frontends.init.polynomial import Polynomial, greatest
+from tuner.frontends.init.subscripts import Access, Subscripts, unknowns
 
 # By the number of the grid's axes: the first lengths to try. Powers of two fill every work-group.
 GRID_LENGTHS = {1: 2**20, 2: 1024, 3: 128}
@@ -18,7 +18,7 @@ _MOST_BYTES, _MOST_STEPS = 32 * 2**20, 2**28
 
 
 @dataclass(frozen=True)
-class Shape:
+class BufferShape:
     # The length of an axis is the greatest of its list, as in max(n, lda).
     axes: list[list[Polynomial]]
     # False if the subscripts stop short of the end of an axis.
@@ -43,7 +43,7 @@ def _spelt(axis: Sequence[Polynomial]) -> str | int:
     return str(axis[0]) if axis[0].names else axis[0].constant
 
 
-def shape_of(buffer: str, kernel: Subscripts) -> Shape | None:
+def shape_of(buffer: str, kernel: Subscripts) -> BufferShape | None:
     """None if some subscript has no known bound, as in `x[column[j]]`."""
     accesses = list(dict.fromkeys(kernel.accesses[buffer]))
     if buffer in kernel.lost or not accesses:
@@ -54,7 +54,7 @@ def shape_of(buffer: str, kernel: Subscripts) -> Shape | None:
 
 def _shape(
     accesses: Sequence[Access], strides: Sequence[Polynomial], kernel: Subscripts
-) -> Shape | None:
+) -> BufferShape | None:
     indices = [_indices(access, strides, kernel) for access in accesses]
     axes, is_reached = [], True
     for number, stride in enumerate(strides):
@@ -74,7 +74,7 @@ def _shape(
         is_reached &= len(axes[-1]) == 1 and axes[-1][0] in reached
     if any(not (length.names or length.constant > 0) for axis in axes for length in axis):
         return None
-    return _with_channels(Shape(axes, is_reached), indices)
+    return _with_channels(BufferShape(axes, is_reached), indices)
 
 
 def _factors(subscripts: Iterable[Polynomial]) -> set[Polynomial]:
@@ -113,7 +113,7 @@ def _whole_dimension(length: Polynomial) -> Polynomial:
     return whole if whole.is_a_name else length
 
 
-def _with_channels(shape: Shape, indices: Sequence[Sequence[Polynomial]]) -> Shape:
+def _with_channels(shape: BufferShape, indices: Sequence[Sequence[Polynomial]]) -> BufferShape:
     """For `rgb[3 * i + 2]`, the last axis `3 * n` becomes `n` and 3."""
     *outer, last = shape.axes
     # A factor that the rows have too is a step, as in a kernel that halves an image.
@@ -125,7 +125,9 @@ def _with_channels(shape: Shape, indices: Sequence[Sequence[Polynomial]]) -> Sha
     count, rest = divmod(last[0] + unused, Polynomial.of(channels))
     if rest:
         return shape
-    return Shape([*outer, [count], [Polynomial.of(channels)]], shape.is_reached and not unused)
+    return BufferShape(
+        [*outer, [count], [Polynomial.of(channels)]], shape.is_reached and not unused
+    )
 
 
 def unguarded_axes(kernel: Subscripts) -> list[int]:
@@ -144,7 +146,7 @@ def default_lengths(
     dims: Sequence[str],
     in_grid: Collection[str],
     kernel: Subscripts,
-    buffers: Sequence[tuple[Shape, int]],
+    buffers: Sequence[tuple[BufferShape, int]],
     keeps_ratios: bool,
 ) -> dict[str, int]:
     """Halves lengths until the buffers and the work fit. Each shape comes with an element's bytes.
@@ -158,18 +160,21 @@ def default_lengths(
     first = {name: (GRID_LENGTHS if name in in_grid else _OTHER_LENGTHS)[rank] for name in dims}
     lengths = {name: _WINDOW_LENGTHS[rank] if name in windows else first[name] for name in dims}
     while True:
-        too_large: set[str] = set()
-        for shape, nbytes in buffers:
-            if shape.count(lengths) * nbytes > _MOST_BYTES:
-                too_large |= shape.names
-        for steps in kernel.steps:
-            if steps.at(lengths) > _MOST_STEPS:
-                too_large |= steps.names
+        too_large = _too_large(lengths, buffers, kernel.steps)
         can_shrink = [name for name in dims if name not in windows and lengths[name] > 1]
         causes = [name for name in can_shrink if name in too_large]
         if not causes:
             return {name: n | 1 if name in kernel.odd else n for name, n in lengths.items()}
-        # Of equally shortened ones the last goes first, because the grid's come first in `dims`.
+        # In a tie, shorten the last dimension, because the grid's dimensions come first.
         least_shortened = max(reversed(causes), key=lambda name: lengths[name] / first[name])
         for name in can_shrink if keeps_ratios else [least_shortened]:
             lengths[name] //= 2
+
+
+def _too_large(
+    lengths: dict[str, int], buffers: Sequence[tuple[BufferShape, int]], steps: Sequence[Polynomial]
+) -> set[str]:
+    """The dimensions of each buffer that is too large, and of each loop that is too long."""
+    large = [shape for shape, nbytes in buffers if shape.count(lengths) * nbytes > _MOST_BYTES]
+    long = [count for count in steps if count.at(lengths) > _MOST_STEPS]
+    return set[str]().union(*(shape.names for shape in large), *(count.names for count in long))

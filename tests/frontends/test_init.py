@@ -1,5 +1,6 @@
 """`init` on kernels as people write them. Each guess must tune as it is."""
 
+import re
 import tomllib
 
 import pytest
@@ -72,9 +73,16 @@ def started(folder, source, device, **options):
 
 def test_types_roles_sizes_and_macros_are_read_from_the_source(device, tmp_path):
     guess = started(tmp_path, TILED, device)
+    room = {"local": "4 * block_x * block_y"}
     assert guess["args"] == [
-        *("width", "uint64(height)", "in_", "out", "hits"),
-        *({"local": "4 * block_x * block_y"}, "lambda_", "mask"),
+        "width",
+        "uint64(height)",
+        "in_",
+        "out",
+        "hits",
+        room,
+        "lambda_",
+        "mask",
     ]
     assert (guess["global_size"], guess["local_size"]) == (
         ["width", "height"],
@@ -106,21 +114,28 @@ def test_images_and_a_file_in_another_folder(device, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("source", "options", "message"),
+    ("source", "kernel", "message"),
     [
-        (PICTURE, [], "has the kernels other, invert. Choose one with --kernel."),
-        (PICTURE, ["--kernel", "inverse"], "Did you mean 'invert'?"),
-        ("__global__ void cuda(float *x) {}", [], "has no `__kernel void NAME(...)`"),
-        ("// A kernel is to come.", [], "has no `__kernel void NAME(...)`"),
-        (TILED, [], "k.toml exists already"),
+        (PICTURE, None, "has the kernels other, invert. Choose one with --kernel."),
+        ("__global__ void cuda(float *x) {}", None, "has no `__kernel void NAME(...)`"),
+        ("// A kernel is to come.", None, "has no `__kernel void NAME(...)`"),
+        (PICTURE, "invert", "k.toml exists already"),
     ],
+    ids=["several", "cuda", "none", "exists"],
 )
-def test_a_wrong_request_is_named_and_no_file_is_lost(tmp_path, source, options, message):
+def test_a_wrong_request_is_named_and_no_file_is_lost(tmp_path, source, kernel, message):
     (tmp_path / "k.cl").write_text(source)
-    (tmp_path / "types.h").write_text(TYPES)
     (tmp_path / "k.toml").write_text("mine")
-    assert message in cltune("init", tmp_path / "k.cl", *options, status=2).stderr
+    with pytest.raises(tuner.RequestError, match=re.escape(message)):
+        tuner.init(tmp_path / "k.cl", kernel=kernel)
     assert (tmp_path / "k.toml").read_text() == "mine"
+
+
+def test_the_command_suggests_a_kernel_or_writes_the_file(tmp_path):
+    (path := tmp_path / "k.cl").write_text(PICTURE)
+    assert "Did you mean 'invert'?" in cltune("init", path, "--kernel", "inverse", status=2).stderr
+    cltune("init", path, "--kernel", "invert")
+    assert tomllib.loads(path.with_suffix(".toml").read_text())["kernel"] == "invert"
 
 
 HIDDEN = """

@@ -18,24 +18,25 @@ from typing import NamedTuple
 
 from pycparser import c_ast
 
-from tuner.clc.inference import Types
+from tuner.clc.inference import TreeTypes
 from tuner.clc.tree import (
     COMPARISONS,
     INCREMENTS,
+    JUMPS,
     OPPOSITE,
     Node,
     arguments_of,
     called_name,
     changed_by,
     find,
+    is_binary,
     parameters_of,
     walk,
 )
-from tuner.clc.types import Number, Pointer, scalar_dtype
-from tuner.codegen.polynomial import Polynomial, greatest, product_of
+from tuner.clc.types import Number, Pointer, is_whole
+from tuner.frontends.init.polynomial import Polynomial, greatest, product_of
 
 Facts = tuple[Polynomial, ...]
-_JUMPS = (c_ast.Return, c_ast.Continue, c_ast.Break, c_ast.Goto)
 _ID_FUNCTIONS = ("get_global_id", "get_local_id", "get_group_id", "get_local_size")
 
 
@@ -53,7 +54,11 @@ class Subscripts:
     """`integers` has the name in the space of each integer argument."""
 
     def __init__(
-        self, kernel: Node, types: Types, integers: Mapping[str, str], grid: Sequence[Polynomial]
+        self,
+        kernel: Node,
+        types: TreeTypes,
+        integers: Mapping[str, str],
+        grid: Sequence[Polynomial],
     ) -> None:
         self.accesses: dict[str, list[Access]] = defaultdict(list)
         # The buffers with a use that could not be followed.
@@ -167,13 +172,15 @@ class Subscripts:
 
     def _step_of(self, loop: Node) -> int:
         """What a loop like `for (...; i < n; i += 2)` adds to its counter. 0 for any other."""
-        if not (isinstance(loop, c_ast.For) and loop.next and _is_a_comparison(loop.cond)):
+        if not (isinstance(loop, c_ast.For) and loop.next and is_binary(loop.cond, *COMPARISONS)):
             return 0
         counter = self._types.declaration.get(loop.cond.left)
         for change in walk(loop.next):
             if counter and self._types.declaration.get(changed_by(change)) is counter:
                 amount = 1 if change.op in INCREMENTS else self._types.value(change.rvalue) or 0
-                return amount if "+" in change.op else -amount if "-" in change.op else 0
+                if "-" in change.op:
+                    return -amount
+                return amount if "+" in change.op else 0
         return 0
 
     def _assume_a_middle(self, radius: Polynomial) -> None:
@@ -201,7 +208,7 @@ class Subscripts:
                 goes_on = test.op == "&&"
                 after_both = self._if(test.right, outcome, self._if(test.left, goes_on, facts))
                 return after_both if outcome == goes_on else facts
-            case c_ast.BinaryOp() if _is_a_comparison(test):
+            case c_ast.BinaryOp() if is_binary(test, *COMPARISONS):
                 excess = self._value(test.left, facts) - self._value(test.right, facts)
                 op = test.op if outcome else OPPOSITE[test.op]
                 return facts + self._compared(excess, op, facts)
@@ -237,11 +244,16 @@ class Subscripts:
                 return loaded
             case c_ast.UnaryOp(op="&", expr=c_ast.ArrayRef()):
                 return self._address(node.expr, facts)
-            case c_ast.UnaryOp(op="-"):
-                return -self._value(node.expr, facts)
             case c_ast.StructRef(type="->"):
                 self._access(self._value(node.name, facts), facts)
                 return self._unknown()
+        return self._computed(node, facts)
+
+    def _computed(self, node: Node, facts: Facts) -> Polynomial:
+        """Follows an expression that is neither a name nor a place in memory."""
+        match node:
+            case c_ast.UnaryOp(op="-"):
+                return -self._value(node.expr, facts)
             case c_ast.Cast() if self._keeps_its_value(node):
                 return self._value(node.expr, facts)
             case c_ast.BinaryOp(op="&&" | "||"):
@@ -249,8 +261,8 @@ class Subscripts:
                 return self._unknown()
             case c_ast.BinaryOp():
                 left, right = self._value(node.left, facts), self._value(node.right, facts)
-                is_number = isinstance(self._types.of(node), Number)
-                if is_number and not self._is_whole(node):
+                c_type = self._types.of(node)
+                if isinstance(c_type, Number) and not is_whole(c_type):
                     return self._unknown()
                 return self._operation(node.op, left, right, facts)
             case c_ast.TernaryOp() if node.iftrue:
@@ -371,7 +383,7 @@ class Subscripts:
         values = [value for value, _ in cases]
         if len(set(values)) == 1:
             return values[0]
-        result, bounds = self._unknown(*values), [self.highest(*case) for case in cases]
+        result, bounds = self._unknown(*values), [self.highest(x, facts) for x, facts in cases]
         most = greatest(bound for bound in bounds if bound is not None)
         if None not in bounds and len(most) == 1:
             self._always.append(result - most[0])
@@ -404,18 +416,10 @@ class Subscripts:
         old, new = self._types.of(cast.expr), self._types.of(cast)
         if isinstance(old, Pointer) and isinstance(new, Pointer):
             return old.to == new.to
-        return self._is_whole(cast) and self._is_whole(cast.expr)
-
-    def _is_whole(self, node: Node) -> bool:
-        dtype = scalar_dtype(self._types.of(node))
-        return dtype is not None and dtype.kind in "iu"
-
-
-def _is_a_comparison(node: Node | None) -> bool:
-    return isinstance(node, c_ast.BinaryOp) and node.op in COMPARISONS
+        return is_whole(old) and is_whole(new)
 
 
 def _jumps(branch: Node | None) -> bool:
     if isinstance(branch, c_ast.Compound) and branch.block_items:
         return _jumps(branch.block_items[-1])
-    return isinstance(branch, _JUMPS)
+    return isinstance(branch, JUMPS)
