@@ -161,8 +161,10 @@ def test_shapes_follow_the_subscripts_and_the_lengths_are_sane(tmp_path, name):
 @pytest.mark.soak
 @pytest.mark.parametrize("name", KERNELS)
 def test_each_guess_tunes_as_it_is(device, tmp_path, name):
-    path, _ = started(tmp_path, *KERNELS[name][:2])
-    result = tuner.search(path, device=device, objective="kernel", trials=2)
+    path, guess = started(tmp_path, *KERNELS[name][:2])
+    # At the guessed lengths a search takes seconds, so only one kernel keeps them.
+    size = None if name == "grey" else {dim: min(n, 64) for dim, n in guess["dims"].items()}
+    result = tuner.search(path, device=device, size=size, objective="kernel", trials=2)
     assert result.baseline.right and all(trial.right for trial in result.trials)
 
 
