@@ -1,12 +1,15 @@
-"""Formats numbers, names and tables for a terminal.
+"""Text in and out: decodes users' files, and formats numbers, names and tables for a terminal.
 
 cltune's own text is ASCII, so that `print(result)` works under any encoding.
 """
 
 import copy
+import io
+import os
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -14,9 +17,22 @@ if TYPE_CHECKING:
 WIDTH = 100
 
 
+def file_exists(path: Path) -> bool:
+    """False under a home folder that may not be read, where `Path.exists` would raise."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def decoded(file: IO[bytes], errors: str = "strict") -> TextIO:
+    """Reads a user's file as UTF-8, with or without a byte-order mark, and with any line ends."""
+    return io.TextIOWrapper(file, encoding="utf-8-sig", errors=errors)
+
+
 def joules(value: float) -> str:
-    factor, unit = (1, "J") if value >= 1 else (1e3, "mJ") if value >= 1e-3 else (1e6, "uJ")
-    return f"{number(value * factor)} {unit}"
+    if value >= 1:
+        return f"{number(value)} J"
+    if value >= 1e-3:
+        return f"{number(value * 1e3)} mJ"
+    return f"{number(value * 1e6)} uJ"
 
 
 def figures(metrics: Mapping[str, float]) -> str:
@@ -28,7 +44,9 @@ def milliseconds(value: float) -> str:
 
 
 def number(figure: float) -> str:
-    return f"{figure:,.0f}" if figure >= 99.95 else f"{figure:#.3g}" if figure else "0"
+    if not figure:
+        return "0"
+    return f"{figure:,.0f}" if figure >= 99.95 else f"{figure:#.3g}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -75,6 +93,14 @@ def wrapped(text: str, first: str = "", rest: str = "") -> str:
 def bullets(title: str, lines: Sequence[str]) -> str:
     """Returns "" if there are no lines."""
     return "\n".join([title, *(wrapped(line, "  - ", "    ") for line in lines)]) if lines else ""
+
+
+def labelled(rows: Sequence[tuple[str, str]], indent: str = "", label_width: int = 0) -> str:
+    """Puts each text beside its label, and wraps it. By default, the longest label just fits."""
+    width = label_width or max(len(label) for label, _ in rows) + 2
+    return "\n".join(
+        wrapped(text, indent + label.ljust(width), indent + " " * width) for label, text in rows
+    )
 
 
 def table(

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from in_process import command, command_json
 from operations import SPACES
-from support import DATA, cltune, cltune_json, sql
+from support import DATA, sql, store
 
 import tuner
 from tuner.cli.main import main
@@ -33,24 +34,26 @@ def test_search_on_own_arrays_then_best(tmp_path, db):
         "--memory",
         "pinned",
     ]
-    report = cltune_json("search", *common, *inputs, *limits, "--trials", 3, "--dtype", "float64")
+    report = command_json("search", *common, *inputs, *limits, "--trials", 3, "--dtype", "float64")
     assert report["size"] == {"height": 50, "width": 70, "filter": 3}
     assert sum(report["trials"].values()) == 3
     assert report["best"]["config"]["vec"] in (2, 4)
     assert report["best"]["config"]["memory_out"] == "pinned"
     assert report["baseline"]["time_ms"] > report["baseline"]["kernel_ms"] > 0
 
-    found = cltune_json("best", *common, "--size", "50x70x3")
+    found = command_json("best", *common, "--size", "50x70x3")
     assert (found["match"], found["dtype"]) == ("exact", "float64")
     assert sql(tmp_path / "own.db", "SELECT size, time_ms FROM best") == [
         ("height=50,width=70,filter=3", found["time_ms"])
     ]
-    assert "nearest_size" in cltune("best", *common, "--size", "1080x1920").stdout
+    assert "nearest_size" in command("best", *common, "--size", "1080x1920").stdout
     assert not db.exists()
 
 
 def test_the_summarys_line_of_python_runs():
-    printed = cltune("search", "--device", "cpu", "--space", DATA / "many.py", "--trials", 2).stdout
+    printed = command(
+        "search", "--device", "cpu", "--space", DATA / "many.py", "--trials", 2
+    ).stdout
     for word in ("Winner", "baseline", "upload", "GB/s", "compiling", "95% interval"):
         assert word in printed
     x = np.ones(1000, np.float32)
@@ -59,20 +62,16 @@ def test_the_summarys_line_of_python_runs():
     )
 
 
-def test_other_searches_are_history_and_lead_the_next(db, tmp_path):
-    text = (DATA / "many.py").read_text().replace("range(100)", "range(20)")
-    delay = "for (volatile int k = 0; k < 300 * (A != 13); k++);"
-    (tmp_path / "valley.py").write_text(text.replace("if (get", f"{delay} if (get"))
-    options = {"device": "cpu", "objective": "kernel", "seed": 0}
-    first = tuner.search(
-        tmp_path / "valley.py", set={"A": [13, 2], "B": [1, 7]}, trials=5, **options
-    )
-    second = tuner.search(tmp_path / "valley.py", size=2000, trials=2, **options)
+def test_other_searches_are_history_and_lead_the_next(db, device, tmp_path):
+    valley = tmp_path / "valley.py"
+    valley.write_text((DATA / "many.py").read_text().replace("range(100)", "range(20)"))
+    timed = [({"A": a, "B": b}, 1 if a == 13 else 9) for a in (13, 2) for b in (1, 7)]
+    store(db, valley, device, None, ({}, 9), *timed, objective="kernel")
+    second = tuner.search(valley, device=device, size=2000, objective="kernel", trials=2, seed=0)
     assert second.trials[1].config["A"] == 13
 
-    space = catalog.resolve(tmp_path / "valley.py")
     with open_reader(db) as reader:
-        history = reader.history(Problem(space, second.size, first.device, "kernel"))
+        history = reader.history(Problem(catalog.resolve(valley), second.size, device, "kernel"))
     assert [len(trials) for trials in history] == [5]
 
 
@@ -114,17 +113,17 @@ def test_a_wrong_request_exits_2(tmp_path, monkeypatch, arguments, message):
     np.save("objects.npy", np.array([{}]))
     np.save("colour.npy", np.ones((4, 4, 3), np.float32))
     request = ["search", "--device", "cpu", "--space", "convolution", *arguments.split()]
-    result = CliRunner().invoke(main, request)
-    assert (result.exit_code, result.stdout) == (2, ""), result.output
+    result = command(*request, status=2)
+    assert result.stdout == ""
     assert message in result.stderr
 
 
 def test_spaces():
-    listed = cltune_json("spaces")
+    listed = command_json("spaces")
     assert [space["name"] for space in listed] == SPACES
     space = listed[1]
     assert (space["name"], space["params"]["vec"]) == ("convolution", [1, 2, 4, 8, 16])
-    assert "height=2048,width=2048,filter=7" in cltune("spaces").stdout
+    assert "height=2048,width=2048,filter=7" in command("spaces").stdout
 
 
 @pytest.mark.parametrize(

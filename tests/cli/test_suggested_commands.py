@@ -27,7 +27,9 @@ def texts(node):
 
 def suggested():
     for path in (ROOT / "tuner").rglob("*.py"):
-        for text in texts(ast.parse(path.read_text())):
+        if not re.search(COMMAND, source := path.read_text()):
+            continue
+        for text in texts(ast.parse(source)):
             yield from ("".join(groups) for groups in SUGGESTED.findall(text))
     for path in (ROOT / "templates").rglob("*.mako"):
         yield from ("".join(groups) for groups in SUGGESTED.findall(path.read_text()))

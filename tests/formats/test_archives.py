@@ -113,6 +113,9 @@ def test_tables_in_an_archive_get_their_own_file_names(tmp_path, db):
         ("a", b"7z\xbc\xaf\x27\x1c", "7z archive"),
         ("a", b"\x7fELF\2\1\1\3\0\0", "binary"),
         ("a.csv", foreign.table().encode("utf-16"), "UTF-16 text. Save it as UTF-8"),
+        ("a.csv", foreign.table().encode("utf-16-le"), "UTF-16 text. Save it as UTF-8"),
+        ("a.json", foreign.t4().encode("utf-16"), "UTF-16 text. Save it as UTF-8"),
+        ("a", '<?xml version="1.0"?>'.encode("utf-8-sig"), "it is XML"),
     ],
     ids=lambda each: each if isinstance(each, str) and len(each) < 30 else "",
 )

@@ -13,10 +13,12 @@ import pytest
 from foreign import saved
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import cltune, cltune_json, dump, sql, store
+from in_process import command, command_json
+from support import dump, sql, store
 
 import tuner
-from tuner.formats import json_stream
+from tuner.formats import json_formats
+from tuner.opencl import discovery
 
 NAMES = {"space": "stencil", "device_name": "GTX 1080"}
 FILES = {
@@ -33,6 +35,7 @@ FILES = {
     "clblast": foreign.clblast(),
     "cltune": foreign.clblast(sample="stencil", device="GTX 1080", vendor="NVIDIA"),
     "csv": foreign.table(),
+    "csv from Excel": codecs.BOM_UTF8 + foreign.table().replace("\n", "\r\n").encode(),
 }
 
 
@@ -91,14 +94,14 @@ def test_formats_meet_in_one_comparison_whatever_their_letter_case(tmp_path):
 def test_missing_names_are_asked_for(tmp_path, db):
     t4, named = saved(tmp_path, "t4.json", FILES["t4"]), saved(tmp_path, "a.json", FILES["cache"])
     nameless = saved(tmp_path, "b.json", foreign.kernel_tuner(device=""))
-    assert "Give --space NAME and --device-name NAME" in cltune("import", t4, status=2).stderr
+    assert "Give --space NAME and --device-name NAME" in command("import", t4, status=2).stderr
     with pytest.raises(tuner.RequestError, match=r"b\.json names no device"):
         tuner.import_([named, nameless])
     other = saved(tmp_path, "c.json", foreign.kernel_tuner(device="A100"))
     with pytest.raises(tuner.RequestError, match="would make them one"):
         tuner.import_([named, other], device_name="Mine")
     assert not db.exists()
-    done = cltune_json("import", named, nameless, "--device-name", "MI250X")
+    done = command_json("import", named, nameless, "--device-name", "MI250X")
     assert [file["devices"] for file in done["files"]] == [["GTX 1080"], ["MI250X"]]
     assert tuner.import_(named, device_name="Mine")[0].devices == ["Mine"]
 
@@ -148,7 +151,7 @@ def test_damage_gives_a_result_or_a_message(tmp_path, name, data):
 
 @pytest.mark.parametrize("name", ["cache", "t4", "list"])
 def test_values_that_straddle_the_readers_buffer(tmp_path, db, monkeypatch, name):
-    monkeypatch.setattr(json_stream, "_CHUNK", 67)
+    monkeypatch.setattr(json_formats, "_CHUNK", 67)
     tuner.import_(saved(tmp_path, "a.json", FILES[name]), **NAMES)
     assert times(db) == [3.0, 1.5, 0.75, None, None, 2.0]
 
@@ -180,11 +183,11 @@ def test_imported_results_are_never_served(device, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["t4", "csv"])
-def test_what_is_exported_imports_the_same(tmp_path, db, format):
+def test_what_is_exported_with_no_device_imports_the_same(tmp_path, db, monkeypatch, format):
     tuner.import_(saved(tmp_path, "a.json", FILES["cache"]), device_name="=1+1")
     out, other = tmp_path / "out", tmp_path / "other.db"
-    no_device = {"OCL_ICD_VENDORS": f"{tmp_path}/none/"}
-    cltune("export", "--space", "stencil", "--format", format, "--out", out, env=no_device)
+    monkeypatch.setattr(discovery, "_platforms", lambda: [])
+    command("export", "--space", "stencil", "--format", format, "--out", out)
     tuner.import_(out, db=other)
     for query in ("SELECT config, status, time_ms FROM trials", "SELECT * FROM best"):
         assert sql(other, query) == sql(db, query)

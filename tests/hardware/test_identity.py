@@ -4,11 +4,11 @@ import json
 from dataclasses import replace
 
 import pytest
-from support import MANY, cltune, cltune_json, pretending, sql
 
+from tuner.hardware.device import NoSuchDeviceError, matching
 from tuner.hardware.identity import Facts, driver_name, model_id, model_name
 from tuner.hardware.kinds import architecture
-from tuner.store.records import StoredDevice
+from tuner.opencl import discovery
 
 MESA = "LLVM 19.1.7, DRM 3.61, 6.13.5"
 AMD, INTEL = "Advanced Micro Devices, Inc.", "Intel(R) Corporation"
@@ -130,68 +130,18 @@ def test_a_driver_is_named_by_the_version_that_its_updates_change():
     assert [driver_name(*row[:3]) for row in DRIVERS] == [row[3] for row in DRIVERS]
 
 
-def as_gpu(name):
-    facts = {"type": 4, "vendor": "AMD", "max_compute_units": 12}
-    return pretending(name=f"{name} {MESA})", **facts)
-
-
-OLD = as_gpu("AMD Radeon Graphics (radeonsi, gfx1103_r1,")
-NEW = as_gpu("AMD Radeon 780M (radeonsi, phoenix,")
-# What release 0.1 made of each.
-OLD_ID, NEW_ID = "9207a909cdcf", "49f1959bc83f"
-ON_APU = ["--device", "apu", *MANY[2:]]
-
-
-def search_as_release_0_1(db, spelling, its_id):
-    report = cltune_json("search", *ON_APU, "--trials", 3, "--db", db, env=spelling)
-    sql(db, "UPDATE devices SET id = ?", its_id)
-    sql(db, "UPDATE searches SET device_id = ?", its_id)
-    return report["best"]["config"]
-
-
-@pytest.mark.soak
-def test_results_under_a_released_id_are_found_and_resumed(db):
-    winner = search_as_release_0_1(db, OLD, OLD_ID)
-    before = db.read_bytes()
-    for spelling, selector in ((NEW, "apu"), (OLD, OLD_ID)):
-        found = cltune_json("best", *MANY[2:], "--device", selector, env=spelling)
-        assert (found["match"], found["config"]) == ("exact", winner)
-    assert db.read_bytes() == before
-
-    assert cltune_json("search", *ON_APU, "--trials", 1, env=NEW)["resumed"] == 3
-    today = cltune_json("devices", env=NEW)[0]["id"]
-    assert sql(db, "SELECT device_id FROM best") == [(today,)]
-    assert today not in (OLD_ID, NEW_ID)
-    assert "780M" in cltune("compare", "--space", "many", "--device", OLD_ID).stdout
-
-
-@pytest.mark.soak
-def test_two_released_ids_of_one_device_become_one_on_import(db, tmp_path):
-    search_as_release_0_1(tmp_path / "old.db", OLD, OLD_ID)
-    search_as_release_0_1(tmp_path / "new.db", NEW, NEW_ID)
-    results = tmp_path / "new.jsonl"
-    export = ["--device", "apu", "--format", "results", "--db", tmp_path / "new.db"]
-    head, *lines = cltune("export", *export, env=NEW).stdout.splitlines(True)
-    results.write_text("".join([head.replace(json.loads(head)["device"]["id"], NEW_ID), *lines]))
-
-    cltune("import", tmp_path / "old.db", results)
-    assert sql(db, "SELECT count(DISTINCT search_id), count(*) >= 5 FROM trials") == [(1, 1)]
-    for released in (OLD_ID, NEW_ID):
-        assert "gfx1103" in cltune("compare", "--space", "many", "--device", released).stdout
-
-
-def test_a_kind_that_was_set_for_a_released_id_holds_until_it_is_undone(tmp_path):
+def test_a_kind_that_was_set_for_an_id_of_release_0_1_holds_until_it_is_undone(
+    tmp_path, monkeypatch
+):
+    name, old_id = f"AMD Radeon Graphics (radeonsi, gfx1103_r1, {MESA})", "9207a909cdcf"
+    facts = Facts(name, vendor="AMD", type="GPU", compute_units=12)
+    monkeypatch.setattr(discovery, "_facts", lambda handle: facts)
     (tmp_path / "config" / "cltune").mkdir(parents=True)
-    (tmp_path / "config" / "cltune" / "kinds.json").write_text(json.dumps({OLD_ID: "dgpu"}))
-    assert cltune_json("devices", env=OLD)[0]["kind"] == "dgpu"
-    assert cltune_json("devices", "--set-kind", 0, "auto", env=OLD)[0]["kind"] == "apu"
-
-
-@pytest.mark.parametrize(
-    ("name", "its_id"),
-    [("a76", "2107c0612ac3"), ("-cortex-a76", "9ef6511df1cd"), ("0xd0b", "86977b02401d")],
-)
-def test_each_released_id_of_an_arm_cpu_leads_to_todays(name, its_id):
-    limits = json.dumps({"compute_units": 4, "global_memory": 2**33})
-    today = model_id(Facts("cpu--0xd0b", vendor="ARM", compute_units=4), "cpu")
-    assert StoredDevice(its_id, name, "Arm", "cpu", "", limits).current().id == today
+    (tmp_path / "config" / "cltune" / "kinds.json").write_text(json.dumps({old_id: "dgpu"}))
+    listed = discovery.list_devices()[0]
+    assert listed.kind == "dgpu"
+    assert matching(listed.id, [listed]) == [listed]
+    with pytest.raises(NoSuchDeviceError):
+        matching(old_id, [listed])
+    discovery.set_kind(listed, None)
+    assert discovery.list_devices()[0].kind == "apu"

@@ -170,3 +170,9 @@ def test_a_damaged_file_is_named(exported, tmp_path, spoilt, message):
     (tmp_path / "lab.jsonl").write_text(spoilt(exported))
     with pytest.raises(tuner.RequestError, match=message):
         results_file.read(tmp_path / "lab.jsonl").searches[0].trials()
+
+
+def test_a_file_in_utf_16_is_named(exported, tmp_path):
+    (tmp_path / "lab.jsonl").write_text(exported, "utf-16")
+    with pytest.raises(tuner.RequestError, match="Save it as UTF-8"):
+        results_file.read(tmp_path / "lab.jsonl")

@@ -6,14 +6,28 @@ from typing import Any
 
 import click
 
-from tuner.cli.measuring import check, devices, init, probe, search, spaces
-from tuner.cli.stored import best, compare, export, import_, replay, report
+from tuner.cli import measuring, stored
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import NoSuchDeviceError
 from tuner.system import shell
 
+_COMMANDS = [
+    measuring.devices,
+    measuring.spaces,
+    measuring.init,
+    measuring.search,
+    stored.best,
+    stored.export,
+    measuring.check,
+    measuring.probe,
+    stored.compare,
+    stored.report,
+    stored.import_,
+    stored.replay,
+]
 
-class _Commands(click.Group):
+
+class _CommandGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         """Lists the commands in the order in which a user needs them, not alphabetically."""
         return list(self.commands)
@@ -50,11 +64,8 @@ def _with_device(arguments: list[str], device: str) -> list[str]:
 
 
 @click.group(
-    cls=_Commands,
-    commands=[
-        *(devices, spaces, init, search, best, export, check),
-        *(probe, compare, report, import_, replay),
-    ],
+    cls=_CommandGroup,
+    commands=_COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="cltune", prog_name="cltune")

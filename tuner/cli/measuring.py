@@ -8,7 +8,6 @@ import click
 import tuner
 from tuner.cli import shared
 from tuner.errors import CltuneError, RequestError
-from tuner.hardware import kinds
 from tuner.hardware.device import KINDS, Device, is_all, matching
 from tuner.measure.setup import DEFAULT_TIMEOUT
 from tuner.space.size import Named
@@ -16,7 +15,7 @@ from tuner.system import shell
 from tuner.text import wall_clock_note
 from tuner.tuning.result import Failure, Result, Results
 
-_INTERNAL = ("position", "slot", "machine", "former_id", "group_multiple")
+_INTERNAL = ("position", "slot", "machine", "group_multiple")
 
 
 def _input_option(help: str) -> shared.Decorator:
@@ -46,17 +45,24 @@ def devices(set_kind: tuple[str, str] | None, cluster: str | None, as_json: bool
             "A kind is set for one machine. Run --set-kind there, without --cluster."
         )
     if set_kind:
-        chosen = matching(set_kind[0], tuner.devices())
-        if len({device.id for device in chosen}) > 1:
-            raise RequestError(f"Several devices match {set_kind[0]!r}. Give an index.")
-        kinds.override(chosen[0].former_id, None)
-        kinds.override(chosen[0].id, next((kind for kind in KINDS if kind == set_kind[1]), None))
+        selector, kind = set_kind
+        _set_kind(selector, kind)
     found = tuner.devices(cluster)
     if as_json:
         shared.print_json([_device_json(device) for device in found])
         return
     for device in found:
         shared.print_rows(f"{device.index}  {device.name}", _device_rows(device))
+
+
+def _set_kind(selector: str, word: str) -> None:
+    # Imported here, because that module loads OpenCL.
+    from tuner.opencl import discovery
+
+    chosen = matching(selector, tuner.devices())
+    if len({device.id for device in chosen}) > 1:
+        raise RequestError(f"Several devices match {selector!r}. Give an index.")
+    discovery.set_kind(chosen[0], next((kind for kind in KINDS if kind == word), None))
 
 
 def _device_json(device: Device) -> dict[str, Any]:
@@ -71,17 +77,22 @@ def _device_rows(device: Device) -> list[tuple[str, str]]:
         f"{device.local_memory // 1024} KiB local, {device.global_memory / 2**30:.1f} GiB global, "
         f"{device.max_buffer / 2**30:.1f} GiB a buffer, {'' if device.float64 else 'no '}float64"
     )
-    return [
-        *([("UNUSABLE", device.fault)] if device.fault else []),
-        *([("host", f"{device.host}: {', '.join(device.workers)}")] if device.workers else []),
+    rows = []
+    if device.fault:
+        rows.append(("UNUSABLE", device.fault))
+    if device.workers:
+        rows.append(("host", f"{device.host}: {', '.join(device.workers)}"))
+    rows += [
         ("kind", f"{device.kind}: {device.kind_reason}"),
         ("architecture", device.architecture),
         ("driver", device.driver),
         ("id", device.id),
         ("limits", limits),
         ("memory", ", ".join(device.memory)),
-        *([("timer", wall_clock_note(device.timer_fault))] if device.timer_fault else []),
     ]
+    if device.timer_fault:
+        rows.append(("timer", wall_clock_note(device.timer_fault)))
+    return rows
 
 
 @click.command()
@@ -102,13 +113,13 @@ def spaces(as_json: bool) -> None:
             f"{name}={'|'.join(default.names) if isinstance(default, Named) else default}"
             for name, default in space.optional_dims.items()
         ]
-        rows = [
-            ("--size", space.size().text),
-            *([("optional", " ".join(optional))] if optional else []),
-            ("--dtype", ", ".join(space.dtypes)),
-            ("--input", ", ".join(buffer.name for buffer in space.inputs)),
-            *(("--set", f"{name}={','.join(map(str, vs))}") for name, vs in space.params.items()),
-        ]
+        rows = [("--size", space.size().text)]
+        if optional:
+            rows.append(("optional", " ".join(optional)))
+        rows.append(("--dtype", ", ".join(space.dtypes)))
+        rows.append(("--input", ", ".join(buffer.name for buffer in space.inputs)))
+        for name, values in space.params.items():
+            rows.append(("--set", f"{name}={','.join(map(str, values))}"))
         shared.print_rows(f"{space.name}: {space.description}", rows)
 
 
@@ -247,32 +258,35 @@ def _print(result: Result | Results, as_json: bool, interrupted: bool) -> None:
 
 
 def _subject(search: Result | Failure) -> dict[str, Any]:
-    return {
-        "space": search.space.name,
-        "device": shared.device_json(search.device),
-        "size": search.size.dims,
-        "dtype": search.size.dtype,
-    }
+    device = shared.device_json(search.device)
+    return {"space": search.space.name, "device": device, **shared.size_json(search.size)}
 
 
 def _one_json(result: Result) -> dict[str, Any]:
-    roof = result.roofline
-    return {
+    document = {
         **_subject(result),
         "objective": result.objective,
         "best": shared.trial_json(result.best),
         "baseline": shared.trial_json(result.baseline),
         "ties": [shared.trial_json(trial) for trial in result.ties],
-        **({"front": [*map(shared.trial_json, result.front)]} if result.front else {}),
         "trials": result.counts,
-        **({"worth": result.worth} if result.worth else {}),
-        "direct": result.direct
-        and {**shared.trial_json(result.direct), "gain": result.direct_gain},
-        **({"parts": [*map(_one_json, result.parts)]} if result.parts else {}),
-        **({"rule": asdict(result.rule), "held_out": result.held_out} if result.rule else {}),
-        "roofline": roof and {**vars(roof), "share": roof.least_ms / result.best.ms("kernel_ms")},
+        "direct": None,
+        "roofline": None,
         **{name: getattr(result, name) for name in ("resumed", "instances", "seconds", "notes")},
     }
+    if result.direct:
+        document["direct"] = {**shared.trial_json(result.direct), "gain": result.direct_gain}
+    if roof := result.roofline:
+        document["roofline"] = {**vars(roof), "share": roof.least_ms / result.best.ms("kernel_ms")}
+    if result.front:
+        document["front"] = [shared.trial_json(trial) for trial in result.front]
+    if result.worth:
+        document["worth"] = result.worth
+    if result.parts:
+        document["parts"] = [_one_json(part) for part in result.parts]
+    if result.rule:
+        document |= {"rule": asdict(result.rule), "held_out": result.held_out}
+    return document
 
 
 def _many_json(results: Results) -> dict[str, Any]:
@@ -319,11 +333,9 @@ def check(as_json: bool, inputs: tuple[str, ...], **options: Any) -> None:
         winners = [
             {
                 **vars(each),
-                **{
-                    "device": shared.device_json(each.device),
-                    "driver_changed": each.driver_changed,
-                },
-                **{"size": each.size.dims, "dtype": each.size.dtype},
+                "device": shared.device_json(each.device),
+                "driver_changed": each.driver_changed,
+                **shared.size_json(each.size),
             }
             for each in checked.winners
         ]

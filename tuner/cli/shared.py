@@ -12,7 +12,8 @@ from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import KINDS, Device
 from tuner.objective import ENERGY, TIMED
 from tuner.space import catalog
-from tuner.text import figures, milliseconds, printable, wrapped
+from tuner.space.size import Size
+from tuner.text import figures, labelled, milliseconds, printable
 from tuner.trial import Trial, describe
 
 if TYPE_CHECKING:
@@ -24,10 +25,9 @@ def _starting(words: Iterable[str], typed: str) -> list[CompletionItem]:
 
 
 def _all(context: click.Context, option: click.Parameter) -> list[str]:
-    return ["all"] * (
-        context.command.name == "search"
-        or (context.command.name, option.name) == ("export", "device")
-    )
+    """The word "all", where the option takes it."""
+    command = context.command.name
+    return ["all"] if command == "search" or (command, option.name) == ("export", "device") else []
 
 
 def _complete_devices(
@@ -167,20 +167,20 @@ def print_json(document: Any) -> None:
 
 def print_rows(title: str, rows: Sequence[tuple[str, str]]) -> None:
     click.secho(printable(title), bold=True)
-    width = max(len(label) for label, _ in rows) + 2
-    for label, text in rows:
-        first, rest = f"  {label:{width}}", " " * (width + 2)
-        click.echo(wrapped(text, first, rest))
+    click.echo(labelled(rows, indent="  "))
 
 
 def device_json(device: Device) -> dict[str, Any]:
     return {name: getattr(device, name) for name in ("index", "id", "name", "kind", "driver")}
 
 
+def size_json(size: Size) -> dict[str, Any]:
+    return {"size": size.dims, "dtype": size.dtype}
+
+
 def found_json(found: "Found") -> dict[str, Any]:
-    size = {"size": found.size.dims, "dtype": found.size.dtype}
-    public = {name: value for name, value in vars(found).items() if name[0] != "_"}
-    return {**public, "device": device_json(found.device), **size}
+    public = {name: value for name, value in vars(found).items() if not name.startswith("_")}
+    return {**public, "device": device_json(found.device), **size_json(found.size)}
 
 
 def found_rows(found: "Found") -> list[tuple[str, str]]:
@@ -195,13 +195,12 @@ def found_rows(found: "Found") -> list[tuple[str, str]]:
         return [*rows, ("tuned for", "nothing yet. A search will find a faster config.")]
     if found.direct_ms:
         rows.append(("with empty()", f"{describe(found.direct)}, {milliseconds(found.direct_ms)}"))
-    return [
-        *rows,
-        ("tuned for", f"{found.size}, objective {found.objective}"),
-        tuned_on,
-        ("time there", f"{milliseconds(found.time_ms)}, kernel {milliseconds(found.kernel_ms)}"),
-        *([("metrics", figures(found.metrics))] if found.metrics else []),
-    ]
+    times = f"{milliseconds(found.time_ms)}, kernel {milliseconds(found.kernel_ms)}"
+    rows.append(("tuned for", f"{found.size}, objective {found.objective}"))
+    rows += [tuned_on, ("time there", times)]
+    if found.metrics:
+        rows.append(("metrics", figures(found.metrics)))
+    return rows
 
 
 def trial_json(trial: Trial) -> dict[str, Any]:

@@ -197,11 +197,11 @@ def import_(as_json: bool, **options: Any) -> None:
         shared.print_json({"files": files, "new_trials": sum(f["new_trials"] for f in files)})
         return
     for each in imported:
-        news = [
-            counted(each.new_trials, "trial"),
-            *[counted(each.new_probes, "probe")] * bool(each.new_probes),
-            *[counted(each.new_rules, "rule")] * bool(each.new_rules),
-        ]
+        news = [counted(each.new_trials, "trial")]
+        if each.new_probes:
+            news.append(counted(each.new_probes, "probe"))
+        if each.new_rules:
+            news.append(counted(each.new_rules, "rule"))
         known = not (each.new_trials or each.new_probes or each.new_rules)
         rows = [
             ("space", ", ".join(each.spaces) or "none"),
@@ -270,12 +270,13 @@ def replay(as_json: bool, **options: Any) -> None:
     count = len(result.trials)
     marks = [*(mark for mark in (10, 25, 50, 100) if mark < count), count]
     rows = [
-        (
-            "best",
-            f"{milliseconds(found.ms())}: {describe(found.config)}" if found.right else "none",
-        ),
-        ("optimum", f"{milliseconds(result.optimum.ms())}: {describe(result.optimum.config)}"),
+        ("trials", f"{count}, of which {result.times_ms.count(None)} failed"),
+        ("best", _time_and_config(found) if found.right else "none"),
+        ("optimum", _time_and_config(result.optimum)),
         ("reached", ", ".join(f"{result.share(mark):.1%} after {mark}" for mark in marks)),
     ]
-    tried = ("trials", f"{count}, of which {result.times_ms.count(None)} failed")
-    shared.print_rows(result.source, [tried, *rows])
+    shared.print_rows(result.source, rows)
+
+
+def _time_and_config(trial: Trial) -> str:
+    return f"{milliseconds(trial.ms())}: {describe(trial.config)}"

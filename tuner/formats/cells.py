@@ -1,8 +1,8 @@
 """Reads single cells as people and other tuners write them: units, numbers and outcomes."""
 
 import re
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, lru_cache
 
 from tuner.trial import Status
 
@@ -15,6 +15,8 @@ _UNITS = {
 UNIT = "|".join(_UNITS)
 
 _SPACERS = " '’\u00a0\u202f"
+# Each decimal mark, with the thousands separator that goes with it.
+_SEPARATORS = {".": ",", ",": "."}
 # For each decimal mark, the numbers that can be written with it.
 _NUMBERS = {
     mark: re.compile(
@@ -22,8 +24,12 @@ _NUMBERS = {
         rf"(?:[{mark}]\d*)?(?:e[+-]?\d+)?",
         re.I,
     )
-    for mark, other in (".,", ",.")
+    for mark, other in _SEPARATORS.items()
 }
+# A number that has only one reading.
+_PLAIN = re.compile(r"\d+|0\.\d+|\d+\.(?:\d\d?|\d{4,})")
+# After so many times that prove a decimal mark, the rest of the file is not searched.
+_ENOUGH_PROOFS = 200
 _WITH_UNIT = re.compile(rf"(.*[\d.])\s*({UNIT})", re.I)
 
 _FAILURE = re.compile(
@@ -32,7 +38,7 @@ _FAILURE = re.compile(
     r"|^(?:bad|false|no|nok|compile|runtime|correctness|\w+config|cl_\w+|-\d+)$",
     re.I,
 )
-# The first that fits a failure's words is its cause.
+# A failure's cause is the first of these whose pattern fits its words.
 _CAUSES: dict[Status, str] = {
     "timeout": r"timed?[ _-]?out",
     "compile_error": r"compil|build",
@@ -53,6 +59,9 @@ class CellError(ValueError):
     """A cell cannot be read. The reader of its row adds the line."""
 
 
+# Units and numbers
+
+
 @lru_cache
 def in_ms(unit: str) -> float:
     for spellings, ms in _UNITS.items():
@@ -71,7 +80,7 @@ def readings(cell: str) -> dict[str, str]:
     """For each decimal mark under which the cell is a number, that number as Python writes it."""
     return {
         mark: re.sub(f"[{other}{_SPACERS}]", "", cell).replace(mark, ".")
-        for mark, other in (".,", ",.")
+        for mark, other in _SEPARATORS.items()
         if _NUMBERS[mark].fullmatch(cell)
     }
 
@@ -85,9 +94,72 @@ def has_fraction(cell: str) -> bool:
     return any(not float(number).is_integer() for number in numbers)
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
+def _proven_marks(cells: Iterable[str]) -> set[str]:
     """The marks that the cells prove: 0,75 proves the comma, and 1,250 proves nothing."""
     return {mark for cell in cells if len(own := readings(cell)) == 1 for mark in own}
+
+
+class NumberReader:
+    """Reads the numbers of one table, which may have decimal commas and thousands separators."""
+
+    def __init__(
+        self,
+        rows: Callable[[], Iterable[tuple[Sequence[str], Sequence[str]]]],
+        usually_points: bool,
+        notes: list[str],
+    ) -> None:
+        """`rows` yields each row's times and its other cells. It is called only in a doubt."""
+        self._rows, self._usually_points, self._notes = rows, usually_points, notes
+        self._has_noted = False
+
+    def read(self, cell: str, is_time: bool) -> str | None:
+        """Returns the number as Python writes it, or None for text."""
+        if _PLAIN.fullmatch(cell):
+            return cell
+        by_mark = readings(cell)
+        if len(set(by_mark.values())) > 1:
+            return self._resolve(cell, by_mark)
+        # In a file with decimal points, a parameter such as 16,16 is text.
+        if not is_time and by_mark.keys() == {","} and self._marks == {"."}:
+            return None
+        return next(iter(by_mark.values()), None)
+
+    def _resolve(self, cell: str, by_mark: dict[str, str]) -> str:
+        """Lets the table's other numbers decide how to read a cell such as 1,250."""
+        marks = self._marks
+        if len(marks) > 1 or (not marks and "," in cell):
+            raise CellError(
+                f"{cell} may be a decimal or thousands. "
+                "Save the numbers with a decimal point and no thousands separator"
+            )
+        number = by_mark[next(iter(marks), ".")]
+        is_thousands, is_guess = "." not in number, not (marks or self._usually_points)
+        if (is_thousands or is_guess) and not self._has_noted:
+            self._notes.append(f"Numbers such as {cell} were read as {float(number):g}.")
+            self._has_noted = True
+        return number
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        """The decimal marks that the times prove, or else the other cells. Two mean a doubt."""
+        by_times: set[str] = set()
+        by_others: set[str] = set()
+        proofs, has_whole_times = 0, False
+        for times, others in self._rows():
+            has_whole_times |= any(time.isdecimal() and time != "0" for time in times)
+            by_others |= _proven_marks(cell for cell in others if not cell.isdecimal())
+            if marks := _proven_marks(times):
+                by_times |= marks
+                proofs += 1
+            if proofs > _ENOUGH_PROOFS:
+                break
+        if by_times or by_others:
+            return by_times or by_others
+        # If each time has three decimals, a program wrote them so. But 1.250 may stand beside 980.
+        return {".", ","} if has_whole_times and not self._usually_points else set()
+
+
+# Successes and failures
 
 
 def is_nothing(cell: str) -> bool:

@@ -9,8 +9,7 @@ from pathlib import Path
 from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
-from tuner.formats import sources
-from tuner.formats.sources import Source
+from tuner.formats.files import OpenedFile, open_files
 from tuner.formats.table import foreign_device, free_size
 from tuner.hardware.identity import tidy
 from tuner.space.argument_types import TEXT, checked
@@ -18,7 +17,7 @@ from tuner.space.size import Size, SizeLike
 from tuner.space.space import checked_dtype
 from tuner.store import writer
 from tuner.store.database import PathLike, database_path, transaction, writing
-from tuner.store.records import StoredSearch
+from tuner.store.records import AnyStored, StoredSearch
 from tuner.store.writer import Database
 from tuner.text import printable
 
@@ -54,6 +53,17 @@ class Imported:
     new_rules: int = 0
 
 
+@dataclass(frozen=True)
+class _GivenNames:
+    """What the user states about the files. Any of it may be empty."""
+
+    space: str
+    device: str
+    dims: dict[str, int]
+    dtype: str
+    from_file_names: bool
+
+
 @checked(space=TEXT)
 def import_(
     files: File | Sequence[File],
@@ -86,113 +96,113 @@ def import_(
         raise RequestError("There is nothing to import. Give at least one file.")
     if any(path.resolve() == target.resolve() for path in paths):
         raise RequestError(f"{target} is the database itself. Name another one to import into.")
-    space, device_name = printable(tidy(space)), tidy(device_name)
-    dims, element = free_size(size), "" if dtype is None else checked_dtype(dtype).name
+    names = _GivenNames(
+        space=printable(tidy(space)),
+        device=tidy(device_name),
+        dims=free_size(size),
+        dtype="" if dtype is None else checked_dtype(dtype).name,
+        from_file_names=from_file_names,
+    )
     with ExitStack() as held:
-        read: list[Source] = []
+        opened: list[OpenedFile] = []
         for path in paths:
-            members = held.enter_context(sources.open_sources(path, _UNCHANGED))
-            read += _holding(space, members, path)
-        renames = _renames(read, device_name)
-        for source in read:
-            if source.native:
-                _select(source, space, bool(device_name or dims or element))
-                continue
-            if space and len({search.space for search in source.searches.values()}) > 1:
-                _select(source, space, renaming=False)
-            for key, search in source.searches.items():
-                stated = Size(dims or search.size.dims, element or search.size.dtype)
-                name = device_name if renames else search.device.name or device_name
-                named = _named(source, search, space or search.space, name, from_file_names)
-                source.searches[key] = replace(named, size=stated)
-        with writing(target) as opened, transaction(opened.conn):
-            return [_merge(opened, source) for source in read]
+            members = held.enter_context(open_files(path, _UNCHANGED))
+            opened += _holding(names.space, members, path)
+        renames_device = _renames_device(opened, names.device)
+        for file in opened:
+            _apply_names(file, names, renames_device)
+        with writing(target) as database, transaction(database.conn):
+            return [_merge(database, file) for file in opened]
 
 
-def _holding(space: str, members: list[Source], archive: Path) -> list[Source]:
+def _holding(space: str, members: list[OpenedFile], archive: Path) -> list[OpenedFile]:
     """In an archive of several kernels, `space` picks the files of one, or those that name none."""
-    held = sorted(set().union(*map(_spaces, members)) - {""})
+    held = {name for file in members for name in file.spaces if name}
     if not space or len(members) == 1 or len(held) < 2:
         return members
-    unnamed = [source for source in members if "" in _spaces(source)]
+    unnamed = [file for file in members if "" in file.spaces]
     if unnamed and space not in held:
         return unnamed
     _require_space(archive, space, held)
-    return [source for source in members if space in _spaces(source)]
+    return [file for file in members if space in file.spaces]
 
 
-def _spaces(source: Source) -> set[str]:
-    return {each.space for each in source.searches.values()} | {r.space for r in source.rules}
-
-
-def _require_space(path: Path, space: str, held: Sequence[str]) -> None:
+def _require_space(path: Path, space: str, held: set[str]) -> None:
     if space not in held:
         raise RequestError(
-            f"{path} has no search of {space}, only of {', '.join(held) or 'nothing'}. "
+            f"{path} has no search of {space}, only of {', '.join(sorted(held)) or 'nothing'}. "
             f"Leave --space out to import it whole. {_UNCHANGED}"
         )
 
 
-def _renames(read: Sequence[Source], device_name: str) -> bool:
+def _renames_device(files: Sequence[OpenedFile], device_name: str) -> bool:
     """Whether `device_name` replaces the files' own names. It does only if every file has one."""
-    names = {
-        s.device.name for source in read if not source.native for s in source.searches.values()
-    }
-    if device_name and "" not in names and len(names) > 1:
+    names = {search.device.name for file in files if not file.native for search in file.searches}
+    if not device_name or "" in names:
+        return False
+    if len(names) > 1:
         raise RequestError(
             f"{_UNCHANGED} The files are of {len(names)} devices, and {device_name!r} would make "
             "them one. Import them apart, or leave --device-name out."
         )
-    return bool(device_name) and "" not in names
+    return True
+
+
+def _apply_names(file: OpenedFile, names: _GivenNames, renames_device: bool) -> None:
+    # Here `space` selects and does not rename: lookups need the names, and kernels must not mix.
+    if names.space and (file.native or len(file.spaces) > 1):
+        _require_space(file.path, names.space, file.spaces)
+        file.searches = [search for search in file.searches if search.space == names.space]
+        file.rules = [rule for rule in file.rules if rule.space == names.space]
+    if not file.native:
+        file.searches = [_named(each, file.path, names, renames_device) for each in file.searches]
+    elif names.device or names.dims or names.dtype:
+        file.notes.append("It keeps its own device names and sizes.")
 
 
 def _named(
-    source: Source, search: StoredSearch, space: str, name: str, from_file_names: bool
+    search: StoredSearch, path: Path, names: _GivenNames, renames_device: bool
 ) -> StoredSearch:
-    stem = Path(source.path.name.removesuffix(".gz")).stem
+    """Completes another tuner's search with the user's names. Raises if one is still missing."""
+    space = names.space or search.space
+    device = names.device if renames_device else search.device.name or names.device
+    stem = Path(path.name.removesuffix(".gz")).stem
     before, _, after = printable(stem).partition("-")
-    if from_file_names and before and after:
-        space, name = space or before, name or after
-    lacking = {"kernel": ("--space NAME", space), "device": ("--device-name NAME", name)}
-    if missing := {thing: flag for thing, (flag, known) in lacking.items() if not known}:
-        shortcut = ", or name it SPACE-DEVICE and give --from-file-names"
+    if names.from_file_names and before and after:
+        space, device = space or before, device or after
+    missing = {}
+    if not space:
+        missing["kernel"] = "--space NAME"
+    if not device:
+        missing["device"] = "--device-name NAME"
+    if missing:
         raise RequestError(
-            f"{source.path} names no {' and no '.join(missing)}. "
-            f"Give {' and '.join(missing.values())}{shortcut}. {_UNCHANGED}"
+            f"{path} names no {' and no '.join(missing)}. Give {' and '.join(missing.values())}, "
+            f"or name it SPACE-DEVICE and give --from-file-names. {_UNCHANGED}"
         )
-    device = foreign_device(name, search.device.vendor, search.device.architecture)
-    return replace(search, space=space, device=device)
+    return replace(
+        search,
+        space=space,
+        device=foreign_device(device, search.device.vendor, search.device.architecture),
+        size=Size(names.dims or search.size.dims, names.dtype or search.size.dtype),
+    )
 
 
-def _select(source: Source, space: str, renaming: bool) -> None:
-    """`space` selects and does not rename: lookups need the names, and kernels must not mix."""
-    if renaming:
-        source.notes.append("It keeps its own device names and sizes.")
-    if space:
-        _require_space(source.path, space, sorted(_spaces(source)))
-        source.searches = {key: s for key, s in source.searches.items() if s.space == space}
-        source.rules = [rule for rule in source.rules if rule.space == space]
-
-
-def _merge(db: Database, source: Source) -> Imported:
-    # A database lists the latest search first. Merge it last, so that it stays the latest.
-    searches = [*source.searches.items()][:: -1 if source.db else 1]
-    if source.db:
-        trials = sum(writer.copy_search(db, source.db, key, search) for key, search in searches)
-        probes = writer.copy_probes(db, source.db)
-    else:
-        trials = sum(writer.merge_search(db, search) for _, search in searches)
-        probes = sum(writer.merge_probe(db, probe) for probe in source.probes)
-    devices = [s.device.name for _, s in searches] + [probe.device.name for probe in source.probes]
-    devices += [rule.device.name for rule in source.rules]
+def _merge(db: Database, file: OpenedFile) -> Imported:
+    # A database lists the latest first. Merge that last, so that it stays the latest.
+    searches = file.searches[::-1] if file.db else file.searches
+    new_trials = sum(writer.merge_search(db, search, file.db) for search in searches)
+    new_probes = sum(writer.merge_probe(db, probe) for probe in reversed(file.probes))
+    new_rules = sum(writer.merge_rule(db, rule) for rule in reversed(file.rules))
+    stored: list[AnyStored] = [*searches, *file.probes, *file.rules]
     return Imported(
-        str(source.path),
-        source.format,
-        sorted(_spaces(source)),
-        sorted(set(devices)),
-        len(searches),
-        trials,
-        probes,
-        source.notes,
-        sum(writer.merge_rule(db, rule) for rule in reversed(source.rules)),
+        file=str(file.path),
+        format=file.format,
+        spaces=sorted(file.spaces),
+        devices=sorted({each.device.name for each in stored}),
+        searches=len(searches),
+        new_trials=new_trials,
+        new_probes=new_probes,
+        notes=file.notes,
+        new_rules=new_rules,
     )

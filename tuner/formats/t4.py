@@ -2,19 +2,23 @@
 
 import json
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
 from tuner.formats.cells import in_ms
 from tuner.formats.columns import time_name
-from tuner.formats.metadata import Metadata, objective_note
-from tuner.formats.table import Header, Outcome, ResultTable, stated
+from tuner.formats.table import (
+    Header,
+    ResultTable,
+    RowResult,
+    objective_note,
+    read_metadata,
+    stated,
+)
 from tuner.objective import deciding_metric
 from tuner.store.records import TIMES, StoredSearch
 from tuner.trial import ENERGY_J, WATTS, Status, Trial
-
-NAME = "T4 results"
 
 _FAILURES: dict[str, Status] = {
     "compile": "compile_error",
@@ -33,6 +37,8 @@ _PHASES = {phase: phase.removesuffix("_ms") for phase in TIMES[1:]}
 class T4Results:
     """Goes by `invalidity` first, because Kernel Tuner writes `correctness: 1` for failures too."""
 
+    NAME = "T4 results"
+
     def __init__(self, entries: Iterable[Mapping[str, Any]]) -> None:
         self._table = ResultTable()
         # The rows whose time is in the file's overall unit. That unit may be stated after them.
@@ -42,14 +48,14 @@ class T4Results:
         for entry in entries:
             self._table.add(entry["configuration"], self._outcome(entry))
 
-    def _outcome(self, entry: Mapping[str, Any]) -> Outcome:
+    def _outcome(self, entry: Mapping[str, Any]) -> RowResult:
         word, row = entry["invalidity"].lower(), len(self._table.outcomes)
         if word != "correct":
             if word not in _FAILURES:
                 raise ValueError(f"{word!r} is no invalidity of T4's")
             if own := _OWN_FAILURES.get(entry.get("cltune_status", "")):
-                return Outcome(own)
-            return Outcome(_FAILURES[word], word)
+                return RowResult(own)
+            return RowResult(_FAILURES[word], word)
         if entry.get("correctness") == 0:
             self._incorrect.append(row)
         measured = {each["name"]: each for each in entry.get("measurements", ())}
@@ -62,30 +68,32 @@ class T4Results:
         outcome = stated(amount, in_ms(unit))
         if outcome.time_ms and measured.keys() >= {*_PHASES.values()}:
             up, kernel, down = (float(measured[x]["value"]) * in_ms(unit) for x in _PHASES.values())
-            return Outcome("ok", "", outcome.time_ms, up, kernel, down)
+            return RowResult("ok", "", outcome.time_ms, up, kernel, down)
         return outcome
 
     def _time(self, entry: Mapping[str, Any], measured: Mapping[str, Any]) -> tuple[Any, str]:
         """The objective if that is a time, else the measurement that is, else the `runtimes`."""
         objectives = [each for each in entry.get("objectives", ()) if isinstance(each, str)]
-        times = {}
+        ranks, units = {}, {}
         for name, each in measured.items():
             unit = each.get("unit") or ""
             time = time_name(name) or (unit and time_name(f"{name} [{unit}]"))
             if time and (name in objectives or (time.rank is not None and time.is_sure)):
-                times[name] = (name not in objectives, time.rank or 0), unit or time.unit
-        if objectives and objectives[0] not in times and not time_name(objectives[0]):
+                ranks[name] = (name not in objectives, time.rank or 0)
+                units[name] = unit or time.unit
+        if objectives and objectives[0] not in ranks and not time_name(objectives[0]):
             self._other_objectives.add(objectives[0])
-        if not times:
+        if not ranks:
             return entry["times"].get("runtimes"), ""
-        name = min(times, key=lambda name: times[name][0])
-        return measured[name]["value"], times[name][1]
+        best = min(ranks, key=ranks.__getitem__)
+        return measured[best]["value"], units[best]
 
     def searches(self, header: Mapping[str, Any], notes: list[str]) -> list[StoredSearch]:
-        metadata, outcomes = Metadata(header), self._table.outcomes
-        if self._unscaled and not metadata.unit:
+        head, unit = read_metadata(header)
+        outcomes = self._table.outcomes
+        if self._unscaled and not unit:
             notes.append("It states no unit, so its times were taken for milliseconds.")
-        self._table.scale(self._unscaled, in_ms(metadata.unit or "ms"))
+        self._table.scale(self._unscaled, in_ms(unit or "ms"))
         timed = sum(outcome.status == "ok" for outcome in outcomes)
         if self._other_objectives and not timed:
             raise ValueError(f"it has {min(self._other_objectives)}, and no times. Add the times")
@@ -94,11 +102,10 @@ class T4Results:
             notes.append("Its correctness is 0 throughout, which was taken for: not checked.")
         else:
             for row in self._incorrect:
-                outcomes[row] = Outcome("wrong", "correctness")
+                outcomes[row] = RowResult("wrong", "correctness")
         if own := header.get("metadata", {}).get("cltune"):
-            names = {field.name: str(own.get(field.name, "")) for field in fields(Header)}
-            return [self._table.search(Header(**names))]
-        return [self._table.search(metadata.head)]
+            head = Header(**{field.name: str(own.get(field.name, "")) for field in fields(Header)})
+        return [self._table.search(head)]
 
 
 def render(head: Header, trials: Iterable[Trial]) -> str:
@@ -110,20 +117,34 @@ def render(head: Header, trials: Iterable[Trial]) -> str:
 
 
 def _entry(trial: Trial) -> dict[str, Any]:
-    runtimes = [sample.time_ms for sample in trial.samples] or [trial.ms()] * trial.right
-    names = {"time_ms": "time", **(_PHASES if trial.time_ms != trial.kernel_ms else {})}
-    is_stated = trial.message in _FAILURES
-    failure = trial.message if is_stated else _INVALIDITY.get(trial.status, "runtime")
-    return {
+    runtimes = [sample.time_ms for sample in trial.samples]
+    if trial.right and not runtimes:
+        runtimes = [trial.ms()]
+    entry = {
         "configuration": trial.config,
         "times": {"runtimes": runtimes},
-        "invalidity": "correct" if trial.right else failure,
-        **({"cltune_status": trial.status} if trial.status in _OWN_FAILURES else {}),
-        "correctness": int(trial.right),
-        "measurements": [
-            {"name": name, "value": trial.ms(phase), "unit": "ms"}
-            for phase, name in names.items()
-            if trial.right
-        ]
-        + [{"name": n, "value": x, "unit": _UNITS.get(n, "")} for n, x in trial.metrics.items()],
+        "invalidity": _invalidity(trial),
     }
+    own_status = {"cltune_status": trial.status} if trial.status in _OWN_FAILURES else {}
+    measurements = [{"name": n, "value": x, "unit": unit} for n, x, unit in _measurements(trial)]
+    return {**entry, **own_status, "correctness": int(trial.right), "measurements": measurements}
+
+
+def _invalidity(trial: Trial) -> str:
+    if trial.right:
+        return "correct"
+    # A trial that was imported from T4 has that file's word as its message.
+    if trial.message in _FAILURES:
+        return trial.message
+    return _INVALIDITY.get(trial.status, "runtime")
+
+
+def _measurements(trial: Trial) -> Iterator[tuple[str, float, str]]:
+    """Yields each name, value and unit."""
+    if trial.right:
+        yield "time", trial.ms(), "ms"
+        if trial.time_ms != trial.kernel_ms:
+            for phase, name in _PHASES.items():
+                yield name, trial.ms(phase), "ms"
+    for name, figure in trial.metrics.items():
+        yield name, figure, _UNITS.get(name, "")

@@ -69,9 +69,7 @@ class Device:
     standing: Standing = "native"
     fault: str = ""
     timer_fault: str = field(default="", compare=False)
-    # The id that release 0.1 gave it under this driver.
-    former_id: str = field(default="", compare=False)
-    # Tells it from the machine's other devices. It is the PCI address, if the driver gives one.
+    # Differs between the devices of one machine. It is the PCI address, if the driver gives one.
     slot: str = ""
     # In a cluster: its machine's identity and name, and the Dask workers that can see it.
     machine: str = ""
@@ -178,21 +176,25 @@ def as_list(selectors: Selectors) -> list[Device | str | int]:
     return list(selectors or ())
 
 
+def _folded(selector: object) -> str:
+    return "" if selector is None else str(selector).strip().casefold()
+
+
 def is_all(given: object) -> bool:
-    return isinstance(given, str) and given.strip().casefold() == "all"
+    return isinstance(given, str) and _folded(given) == "all"
 
 
 def is_fastest(given: object) -> bool:
-    return isinstance(given, str) and given.strip().casefold() == "fastest"
+    return isinstance(given, str) and _folded(given) == "fastest"
 
 
 def pair_named(given: object, present: Callable[[], Sequence[Device]]) -> tuple[str, str] | None:
     """The two selectors in "cpu+gpu". None for a name that has a plus, as in "gfx90a:xnack+"."""
     if not (isinstance(given, str) and "+" in given):
         return None
-    text = given.strip().casefold()
+    text = _folded(given)
     sides = [side.strip() for side in text.split("+")]
-    if not all(sides) or any(text in f"{d.name} {d.architecture}".casefold() for d in present()):
+    if not all(sides) or any(_is_part_of_name(text, device) for device in present()):
         return None
     if len(sides) > 2:
         raise RequestError(f"{given!r} names {len(sides)} devices. At most two can share a call.")
@@ -201,38 +203,53 @@ def pair_named(given: object, present: Callable[[], Sequence[Device]]) -> tuple[
 
 def is_index(selector: Selector) -> bool:
     """An index has one or two digits. A longer number, such as 4090, is part of a name."""
-    text = str(selector).strip()
+    text = _folded(selector)
     return text.isdecimal() and len(text) < 3
 
 
-def kinds_named(text: str) -> tuple[str, ...]:
-    return ("dgpu", "apu") if text == "gpu" else (text,) if text in KINDS else ()
+def kinds_named(selector: Selector) -> tuple[str, ...]:
+    """The kinds that a selector asks for. There are none if it is a name, an id or an index."""
+    text = _folded(selector)
+    if text == "gpu":
+        return ("dgpu", "apu")
+    return (text,) if text in KINDS else ()
 
 
 def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
     """Returns the matching devices, the preferred one first. Raises if there are none."""
     if isinstance(selector, Device):
         return matching(selector.id, present) if selector.index == ABSENT else [selector]
-    text = "" if selector is None else str(selector).strip().casefold()
-    if kinds := kinds_named(text):
+    text = _folded(selector)
+    if not text:
+        found = list(present)
+    elif kinds := kinds_named(text):
         found = [device for device in present if device.kind in kinds]
     elif is_index(text):
         found = [device for device in present if device.index == int(text)]
     else:
-        found = [d for d in present if text and text in (d.id, d.former_id, d.name.casefold())]
-        # Under release 0.1, this id may have named the device under only one driver.
-        found.sort(key=lambda device: device.former_id != text)
-        found = found or [d for d in present if text in f"{d.name} {d.architecture}".casefold()]
-        # One GPU can have another id under a layered or a broken driver.
-        working = {device.name for device in found if not device.fault}
-        meant = [d for d in without_stand_ins(found) if not (d.fault and d.name in working)]
-        if text and len({device.id for device in meant}) > 1:
-            raise NoSuchDeviceError(f"Several devices match {shell.quote(text)}.", present)
-    if not found and (is_fastest(text) or pair_named(text, lambda: present)):
-        users = (
-            "load and best" if is_fastest(text) else "load, and by a search of one space and size"
-        )
-        raise NoSuchDeviceError(f"{shell.quote(text)} is taken only by {users}.", present)
-    if not found:
-        raise NoSuchDeviceError(f"No device matches {shell.quote(text)}.", present)
-    return preferred(found)
+        found = _named(text, present)
+    if found:
+        return preferred(found)
+    if is_fastest(text):
+        cause = f"{shell.quote(text)} is taken only by load and best."
+    elif pair_named(text, lambda: present):
+        cause = f"{shell.quote(text)} is taken only by load, and by a search of one space and size."
+    else:
+        cause = f"No device matches {shell.quote(text)}."
+    raise NoSuchDeviceError(cause, present)
+
+
+def _named(text: str, present: Sequence[Device]) -> list[Device]:
+    """Matches an id or a whole name, or else a part of a name. Raises if several models fit."""
+    found = [device for device in present if text in (device.id, device.name.casefold())]
+    found = found or [device for device in present if _is_part_of_name(text, device)]
+    # One GPU can have another id under a layered or a broken driver.
+    working = {device.name for device in found if not device.fault}
+    meant = [d for d in without_stand_ins(found) if not (d.fault and d.name in working)]
+    if len({device.id for device in meant}) > 1:
+        raise NoSuchDeviceError(f"Several devices match {shell.quote(text)}.", present)
+    return found
+
+
+def _is_part_of_name(text: str, device: Device) -> bool:
+    return text in f"{device.name} {device.architecture}".casefold()

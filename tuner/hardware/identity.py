@@ -1,7 +1,4 @@
-"""Gives a model of device one name and one id, whichever driver describes it.
-
-A C header has these patterns and tables too. `templates/host/devices.h.mako` repeats the logic.
-"""
+"""Gives a model of device one name and one id, whichever driver describes it."""
 
 import hashlib
 import re

@@ -1,8 +1,8 @@
 """Classifies a device by kind, architecture and generation. The user can override the kind."""
 
 import json
-import os
 import re
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +11,8 @@ import platformdirs
 
 from tuner.errors import RequestError
 from tuner.hardware.device import KINDS, Kind, Standing
-from tuner.hardware.identity import GFX, Facts, model_name, tidy, vendor_name
+from tuner.hardware.identity import GFX, Facts, Model, canonical, model_name, tidy, vendor_name
+from tuner.text import file_exists
 
 # ROCm before 6.2 reports no unified memory on real APUs, so these are recognized by name.
 INTEGRATED_CHIPS = re.compile(
@@ -100,9 +101,7 @@ def overrides() -> dict[str, Kind]:
     """The kinds that the user has set, by device id."""
     path = _overrides_path()
     try:
-        # `Path.exists` raises for a home folder that may not be read.
-        text = path.read_bytes() if os.path.exists(path) else b"{}"  # noqa: PTH110
-        kinds: dict[str, Kind] = json.loads(text)
+        kinds: dict[str, Kind] = json.loads(path.read_bytes()) if file_exists(path) else {}
         if all(kind in KINDS for kind in kinds.values()):
             return kinds
     except (ValueError, AttributeError):
@@ -110,12 +109,21 @@ def overrides() -> dict[str, Kind]:
     raise RequestError(f"{path} must map device ids to {', '.join(KINDS)}. Fix it or delete it.")
 
 
-def override(device_id: str, kind: Kind | None) -> None:
+def overridden_kind(reported: Model, kinds: Mapping[str, Kind]) -> Kind | None:
+    """The file may hold the id of the model as its driver reports it, which release 0.1 used."""
+    return kinds.get(canonical(reported).id) or kinds.get(reported.id)
+
+
+def override(reported: Model, kind: Kind | None) -> None:
     """Sets a device's kind for this user. None goes back to the detected one."""
-    kinds = {**overrides(), device_id: kind}
+    kinds, device_id = overrides(), canonical(reported).id
+    kinds.pop(reported.id, None)
+    kinds.pop(device_id, None)
+    if kind:
+        kinds[device_id] = kind
     path = _overrides_path()
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({key: value for key, value in kinds.items() if value}, indent=2))
+    path.write_text(json.dumps(kinds, indent=2))
 
 
 class Generation(NamedTuple):
@@ -197,7 +205,7 @@ def kind_by_name(names: str) -> Kind | None:
 @cache
 def generation_of(names: str) -> Generation | None:
     words = names.lower().replace("_", " ")
-    fitting = (
-        key for key, pattern in _GENERATIONS.items() if re.search(rf"\b(?:{pattern})\b", words)
-    )
-    return next((Generation(*key) for key in fitting), None)
+    for key, pattern in _GENERATIONS.items():
+        if re.search(rf"\b(?:{pattern})\b", words):
+            return Generation(*key)
+    return None

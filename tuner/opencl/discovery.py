@@ -13,16 +13,8 @@ import pyopencl as cl
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware import kinds
-from tuner.hardware.device import Device, Selector, matching
-from tuner.hardware.identity import (
-    Facts,
-    as_reported,
-    canonical,
-    driver_name,
-    model_id,
-    model_name,
-    tidy,
-)
+from tuner.hardware.device import Device, Kind, Selector, matching
+from tuner.hardware.identity import Facts, as_reported, canonical, driver_name, model_name, tidy
 from tuner.opencl.memory import POCL, STRATEGIES
 from tuner.system import machine
 
@@ -63,6 +55,11 @@ def _platforms() -> list[list[cl.Device]]:
         return []
 
 
+def _handle(device: Device) -> cl.Device:
+    platform, index = device.position
+    return _platforms()[platform][index]
+
+
 def load_drivers() -> None:
     _platforms()
 
@@ -85,8 +82,15 @@ def list_devices() -> list[Device]:
     return [replace(d, selector=d.kind if alike[d.kind] == 1 else str(d.index)) for d in devices]
 
 
+def set_kind(device: Device, kind: Kind | None) -> None:
+    """Overrides the device's kind from now on. None goes back to the detected one."""
+    facts = _facts(_handle(device))
+    detected, _ = kinds.classify(facts)
+    kinds.override(as_reported(facts, detected), kind)
+
+
 def absent_devices() -> list[str]:
-    """Explains why each installed runtime that has no device has none."""
+    """Returns an explanation for each runtime that is installed but lists no device."""
     listed = _platforms()
     names = [platform.name for platform in cl.get_platforms()] if listed else []
     empty = (name for name, handles in zip(names, listed, strict=True) if not handles)
@@ -96,8 +100,7 @@ def absent_devices() -> list[str]:
 def open_queue(device: Device, profiling: bool = True) -> cl.CommandQueue:
     if device.fault:
         raise CltuneError(f"{device} cannot be used: {device.fault}. {OTHER_RUNTIME}")
-    platform, index = device.position
-    handle = _platforms()[platform][index]
+    handle = _handle(device)
     require_working_driver(handle)
     return _Queue(cl.Context([handle]), handle, profiling)
 
@@ -112,16 +115,16 @@ def adopt(
     context: Any, queue: Any, selector: Selector, profiling: bool
 ) -> tuple[Device, cl.CommandQueue]:
     """Returns the device and an in-order queue for an application's own context or queue."""
-    pairs = ((context, cl.Context), (queue, cl.CommandQueue))
-    if not all(given is None or isinstance(given, kind) for given, kind in pairs):
+    is_context = isinstance(context, cl.Context | None)
+    is_queue = isinstance(queue, cl.CommandQueue | None)
+    if not (is_context and is_queue):
         raise RequestError("Give context= a pyopencl.Context, and queue= a pyopencl.CommandQueue.")
     if queue is not None and context is not None and queue.context != context:
         raise RequestError("The queue belongs to another context. Give only the queue.")
     require_working_driver((context or queue.context).devices[0])
     listed = list_devices()
-    handles = {
-        _listed_as(h, listed): h for h in (context.devices if queue is None else [queue.device])
-    }
+    offered = context.devices if queue is None else [queue.device]
+    handles = {_listed_as(handle, listed): handle for handle in offered}
     device = matching(selector, list(handles))[0]
     if device not in handles:
         raise RequestError(f"{device} is not in the given context. Leave device= out.")
@@ -135,9 +138,9 @@ def _listed_as(handle: cl.Device, listed: Sequence[Device]) -> Device:
     """Finds the listed device. A sub-device counts as its parent."""
     while (parent := _optional(handle, "parent_device")) is not None:
         handle = parent
-    own, platforms = _describe(handle, 0, (0, 0), {}), _platforms()
-    alike = [device for device in listed if device.model == own.model]
-    return next((d for d in alike if platforms[d.position[0]][d.position[1]] == handle), alike[0])
+    model = _describe(handle, 0, (0, 0), {}).model
+    alike = [device for device in listed if device.model == model]
+    return next((device for device in alike if _handle(device) == handle), alike[0])
 
 
 def _optional(handle: cl.Device, name: str) -> Any:
@@ -200,25 +203,25 @@ def _pci_address(handle: cl.Device) -> str:
 
 
 def _describe(
-    handle: cl.Device, index: int, position: tuple[int, int], overrides: dict[str, Any]
+    handle: cl.Device, index: int, position: tuple[int, int], overrides: dict[str, Kind]
 ) -> Device:
     facts = _facts(handle)
     detected, reason = kinds.classify(facts)
-    device_id, spelt = model_id(facts, detected), as_reported(facts, detected)
+    reported = as_reported(facts, detected)
+    model = canonical(reported)
     standing = kinds.standing(facts, handle.platform.name)
-    # This comes after the id, which stays the one that the device's stored results have.
+    # The id keeps the driver's own kind, because stored results have that id.
     if standing == "emulated" and detected != "cpu":
         detected, reason = "cpu", "an emulator, which runs on the host's processor"
-    chosen = overrides.get(device_id) or overrides.get(spelt.id)
+    chosen = kinds.overridden_kind(reported, overrides)
     name, board = model_name(facts), tidy(facts.board)
     svm = _optional(handle, "svm_capabilities") or 0
     capacities = {strategy.name: strategy.capacity(handle, svm) for strategy in STRATEGIES.values()}
     return Device(
         index=index,
-        id=device_id,
-        former_id=spelt.id,
+        id=model.id,
         name=f"{board} ({name})" if board and board != name else name,
-        vendor=canonical(spelt).vendor,
+        vendor=model.vendor,
         kind=chosen or detected,
         kind_reason=f"set by you; detected as {detected}" if chosen else reason,
         architecture=kinds.architecture(facts),
@@ -242,7 +245,7 @@ def _describe(
         position=position,
         standing=standing,
         fault=_admitted_fault(handle),
-        slot=_pci_address(handle) or f"{device_id}-{position[1]}",
+        slot=_pci_address(handle) or f"{model.id}-{position[1]}",
         group_multiple=next(filter(None, (_optional(handle, x) for x in _GROUP_MULTIPLES)), 1),
     )
 

@@ -24,12 +24,12 @@ def present_device(
 ) -> Device:
     """If several devices match, returns a working one, if possible one with the user's results.
 
-    It is never `other`.
+    `other` is the first device of a pair, which cannot be chosen again.
     """
-    if not (devices := [each for each in matching(selector, listed_devices()) if each != other]):
-        raise NoSuchDeviceError(
-            f"Both sides of the + name {other}. Give two devices.", listed_devices()
-        )
+    listed = listed_devices()
+    devices = [device for device in matching(selector, listed) if device != other]
+    if not devices:
+        raise NoSuchDeviceError(f"Both sides of the + name {other}. Give two devices.", listed)
     if len(devices) == 1:
         return devices[0]
     # Prefer the driver that was tuned with, because one device can be listed under two.
@@ -48,7 +48,7 @@ def contenders(devices: Sequence[Device]) -> list[Device]:
 
 
 def _works(device: Device, was_tuned: bool = False) -> bool:
-    # Imported here, because it loads OpenCL.
+    # Imported here, because that module loads OpenCL.
     from tuner.measure.health import works
 
     return works(device, was_tuned)
@@ -97,21 +97,25 @@ def device_for(reader: Reader, name: str, selector: Selector) -> Device:
     try:
         return present_device(reader, name, selector)
     except CltuneError as error:
-        stored: list[StoredSearch | StoredRule] = (
-            [*reader.searches(name), *reader.rules(name)] if name else [*reader.own()]
-        )
-        stored = [each for each in stored if each.device.as_device(each.driver)]
+        stored = _with_limits(reader, name)
         text, has_opencl = str(selector or "").strip().casefold(), bool(present_devices())
-        # A kind asks what this machine has. Programs rely on the error to try another.
-        if is_index(text) or not stored or (has_opencl and kinds_named(text)):
+        if not stored or is_index(text):
             raise
-        if not has_opencl and text:
-            return _only_one(require_device(text, stored, f"result of {name or 'any space'}"))
-        if not has_opencl and min(each.layer for each in stored) == starter.LAYER:
+        if has_opencl:
+            # A kind asks what this machine has. Programs rely on the error to try another.
+            if kinds_named(text) or not (found := of_device(text, stored)):
+                raise
+            return _only_one(found)
+        if not text and all(each.layer == starter.LAYER for each in stored):
             raise CltuneError(f"{error} Or give a stored device:{labels(stored)}") from None
-        if not (found := of_device(text, stored)):
-            raise
-        return _only_one(found)
+        return _only_one(require_device(text, stored, f"result of {name or 'any space'}"))
+
+
+def _with_limits(reader: Reader, name: str) -> list[StoredSearch | StoredRule]:
+    """The results whose devices have stored limits, which a lookup needs."""
+    stored: list[StoredSearch | StoredRule]
+    stored = [*reader.searches(name), *reader.rules(name)] if name else [*reader.own()]
+    return [each for each in stored if each.device.as_device(each.driver)]
 
 
 def _only_one(stored: Sequence[StoredSearch | StoredRule]) -> Device:

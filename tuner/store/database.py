@@ -1,9 +1,4 @@
-"""Opens the database, refuses files that are not cltune's, and migrates older ones.
-
-Release 0.1 made a device's id from its driver's own spelling. Such a device is read under its
-current id, and a writer moves its results to that id. The old row stays, so that the old id still
-selects the device.
-"""
+"""Opens the database for reading or writing, and refuses files that are not cltune's."""
 
 import os
 import shutil
@@ -12,7 +7,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,16 +15,15 @@ from urllib.parse import quote
 import platformdirs
 
 from tuner.errors import CltuneError, RequestError
-from tuner.store.records import DEVICE_COLUMNS, StoredDevice
+from tuner.store import migrations
+from tuner.store.migrations import APPLICATION_ID, FORMAT
+from tuner.text import file_exists
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
 
 PathLike = str | os.PathLike[str] | None
 
-APPLICATION_ID = int.from_bytes(b"CLTN")
-# schema_N.sql takes a database from version N - 1 to N.
-VERSION = 2
 _BUSY_SECONDS = 30
 _MAGIC, _HEADER_BYTES = b"SQLite format 3\0", 100
 _LOGS = ("-wal", "-journal")
@@ -67,8 +60,7 @@ def _resolved(chosen: str | None, data_home: str | None) -> Path:
 
 def missing_note(given: PathLike) -> str:
     """Empty unless the user has named a database that does not exist."""
-    # `Path.exists` raises for a folder that may not be read.
-    if not given or os.path.exists(path := database_path(given)):  # noqa: PTH110
+    if not given or file_exists(path := database_path(given)):
         return ""
     return f"The database {path} does not exist, so none of your own results are used."
 
@@ -84,17 +76,67 @@ def stamp(path: Path) -> tuple[object, ...]:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator["Database"]:
+    """Opens the database, and first creates or migrates it if it needs that."""
+    # Importing sqlite-utils takes a third of a first lookup, which only reads.
+    from sqlite_utils import Database
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RequestError(
+            f"Cannot create {path}: {error.strerror}. Choose another path."
+        ) from None
+    with _explained(path), closing(_connect(path)) as connection:
+        _checked_format(connection, path)
+        with transaction(connection):
+            migrations.migrate(connection)
+        _enable_wal(connection)
+        yield Database(connection, execute_plugins=False)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection | None]:
+    """Opens the database without changing or creating anything. Yields None if it is empty."""
+    if not file_exists(path):
+        yield None
+        return
+    with _explained(path), closing(_connect_to_read(path)) as connection:
+        if _checked_format(connection, path) == 0:
+            yield None
+        elif migrations.is_outdated(connection):
+            with closing(_copy_in_memory(connection)) as copy:
+                with transaction(copy):
+                    migrations.migrate(copy)
+                yield copy
+        else:
+            yield connection
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    """Takes the write lock at once. After a first read, SQLite would not wait for that lock."""
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        yield
+
+
+# Errors
+
+
+@contextmanager
 def _explained(path: Path) -> Iterator[None]:
+    """Turns SQLite's errors into messages that name the way out."""
     try:
         yield
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
-            raise _foreign(path) from None
+            raise _not_ours(path) from None
         remedy = _REMEDIES.get(error.sqlite_errorcode & 0xFF, _REMEDIES[sqlite3.SQLITE_FULL])
         raise CltuneError(f"Cannot use the database {path}: {error}. {remedy}") from None
 
 
-def _foreign(path: Path) -> CltuneError:
+def _not_ours(path: Path) -> CltuneError:
     with path.open("rb") as file:
         start = file.read(_HEADER_BYTES)
     if 1 < len(start) < _HEADER_BYTES and _MAGIC.startswith(start[: len(_MAGIC)]):
@@ -102,23 +144,26 @@ def _foreign(path: Path) -> CltuneError:
     return RequestError(f"{path} is not a cltune database. It is untouched: choose another path.")
 
 
-def _version(connection: sqlite3.Connection, path: Path) -> int:
-    """Returns the format version, or 0 for an empty file. Raises if the file is not cltune's."""
+def _checked_format(connection: sqlite3.Connection, path: Path) -> int:
+    """Returns the format, or 0 for an empty file. Raises if this cltune cannot use the file."""
     owner, version, tables = connection.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    # Check the length too, because SQLite treats a file of a few bytes as an empty database.
-    if (
-        owner != APPLICATION_ID and (owner or version or tables)
-    ) or 0 < path.stat().st_size < _HEADER_BYTES:
-        raise _foreign(path)
-    if version > VERSION:
+    is_empty = not (owner or version or tables)
+    # SQLite treats any file of a few bytes as an empty database.
+    is_too_short = 0 < path.stat().st_size < _HEADER_BYTES
+    if is_too_short or not (owner == APPLICATION_ID or is_empty):
+        raise _not_ours(path)
+    if version > FORMAT:
         raise RequestError(
-            f"{path} comes from a newer cltune (format {version}; this one reads up to {VERSION}). "
+            f"{path} comes from a newer cltune (format {version}; this one reads up to {FORMAT}). "
             "It is untouched: upgrade cltune, or choose another path."
         )
     return int(version)
+
+
+# Connections
 
 
 def _connect(path: Path, mode: str = "mode=rwc") -> sqlite3.Connection:
@@ -129,43 +174,19 @@ def _connect(path: Path, mode: str = "mode=rwc") -> sqlite3.Connection:
     return sqlite3.connect(uri, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
 
 
-@contextmanager
-def writing(path: Path) -> Iterator["Database"]:
-    # Importing it takes a third of a first lookup, which only reads.
-    from sqlite_utils import Database
-
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise RequestError(
-            f"Cannot create {path}: {error.strerror}. Choose another path."
-        ) from None
-    with _explained(path), closing(_connect(path)) as connection:
-        db = Database(connection, execute_plugins=False)
-        if _version(connection, path) < VERSION:
-            _migrate(db, path)
-        _enable_wal(connection)
-        with transaction(connection):
-            _update_device_ids(db)
-        yield db
+def _copy_in_memory(connection: sqlite3.Connection) -> sqlite3.Connection:
+    copy = sqlite3.connect(":memory:", isolation_level=None)
+    connection.backup(copy)
+    return copy
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[sqlite3.Connection | None]:
-    """Opens the database without changing or creating anything. Yields None if it is empty."""
-    # `Path.exists` raises for a home folder that may not be read.
-    if not os.path.exists(path):  # noqa: PTH110
-        yield None
-        return
-    with _explained(path), closing(_reader(path)) as connection:
-        yield connection if _version(connection, path) else None
-
-
-def _reader(path: Path) -> sqlite3.Connection:
+def _connect_to_read(path: Path) -> sqlite3.Connection:
     real = path.resolve() if path.is_symlink() else path
+    # A log shows that a search is writing, or that one was killed.
     while any(Path(f"{real}{log}").exists() for log in _LOGS):
-        connection = None if _stalls_a_reader(real) else _if_readable(path, "mode=ro")
-        if connection := connection or _recovered(real):
+        if not _stalls_a_reader(real) and (connection := _if_readable(path, "mode=ro")):
+            return connection
+        if connection := _recovered(real):
             return connection
     # A search may start at any time, so use a connection that takes locks. It must be writable,
     # or SQLite would leave the log's files behind.
@@ -207,33 +228,13 @@ def _recovered(path: Path) -> sqlite3.Connection | None:
                     shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
             if stamp(path) != before:
                 return None
-            in_memory = sqlite3.connect(":memory:", isolation_level=None)
             with closing(_connect(copy)) as repaired:
-                repaired.backup(in_memory)
-            return in_memory
+                return _copy_in_memory(repaired)
     except OSError as error:
         raise CltuneError(
             f"Cannot read the database {path} after an interrupted write: {error}. "
             "A search by a user who may write it and its folder repairs it."
         ) from None
-
-
-@contextmanager
-def transaction(connection: sqlite3.Connection) -> Iterator[None]:
-    """Takes the write lock at once. After a first read, SQLite would not wait for that lock."""
-    with connection:
-        connection.execute("BEGIN IMMEDIATE")
-        yield
-
-
-def _migrate(db: "Database", path: Path) -> None:
-    connection = db.conn
-    with transaction(connection):
-        # Read the version again under the lock, because another search may have migrated already.
-        for version in range(_version(connection, path) + 1, VERSION + 1):
-            db.executescript(Path(__file__).with_name(f"schema_{version}.sql").read_text())
-        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        connection.execute(f"PRAGMA user_version = {VERSION}")
 
 
 def _enable_wal(connection: sqlite3.Connection) -> None:
@@ -249,31 +250,3 @@ def _enable_wal(connection: sqlite3.Connection) -> None:
                 raise
             time.sleep(0.01)
     connection.execute("PRAGMA synchronous = NORMAL")
-
-
-def read_devices(db: sqlite3.Connection) -> dict[str, StoredDevice]:
-    """Returns the devices by their stored ids, which may be those of release 0.1."""
-    stored = db.execute(f"SELECT {', '.join(DEVICE_COLUMNS)}, limits FROM devices")
-    found = {row[0]: StoredDevice(*row).current() for row in stored}
-    former: dict[str, tuple[StoredDevice, ...]] = {}
-    for device in (device for device in found.values() if device.former):
-        former[device.id] = former.get(device.id, ()) + device.former
-    return {
-        key: replace(d, former=former[d.id]) if d.id in former else d for key, d in found.items()
-    }
-
-
-def add_device(db: "Database", device: StoredDevice, update: bool = False) -> None:
-    db.table("devices").insert(device.row(), replace=update, ignore=not update)
-    for former in device.former:
-        db.table("devices").insert(former.row(), ignore=True)
-
-
-def _update_device_ids(db: "Database") -> None:
-    """Moves results to the current ids. A search that exists under both keeps its old id."""
-    for stored_id, device in read_devices(db.conn).items():
-        if stored_id != device.id:
-            add_device(db, device)
-            for table in ("searches", "probes", "rules"):
-                move = f"UPDATE OR IGNORE {table} SET device_id = ? WHERE device_id = ?"
-                db.execute(move, [device.id, stored_id])

@@ -18,12 +18,12 @@ from tuner.store.records import StoredRule, StoredSearch, StoredTrial, split_key
 from tuner.system import shell
 from tuner.trial import Trial, kernel_part
 
-Result = TypeVar("Result", bound=StoredSearch | StoredRule)
+SearchOrRule = TypeVar("SearchOrRule", bound=StoredSearch | StoredRule)
 
 _BEFORE_ANY_VERDICT = ("compile_error", "launch_error")
 
 
-def own_results(space: Space | None, stored: Sequence[Result]) -> list[Result]:
+def own_results(space: Space | None, stored: Sequence[SearchOrRule]) -> list[SearchOrRule]:
     """Narrows the results under a space's name to its own. Without a space, all count."""
     if space is None:
         return list(stored)
@@ -39,7 +39,7 @@ def own_results(space: Space | None, stored: Sequence[Result]) -> list[Result]:
     return own
 
 
-def own_winners_first(space: Space, stored: Sequence[Result]) -> list[Result]:
+def own_winners_first(space: Space, stored: Sequence[SearchOrRule]) -> list[SearchOrRule]:
     """Where the space has a winner of its own on a device, leaves out other spaces' there.
 
     A winner at another size stays if an older version could have found it, as lookups serve it.
@@ -60,10 +60,11 @@ def own_winners_first(space: Space, stored: Sequence[Result]) -> list[Result]:
             kept.append(won[each])
         elif (each.model, each.size) not in places and _may_be_older(space, each):
             kept.append(each)
-    return cast(list[Result], kept)
+    return cast(list[SearchOrRule], kept)
 
 
-def _own_parts(space: Space, stored: Sequence[Result]) -> Iterator[Result | None]:
+def _own_parts(space: Space, stored: Sequence[SearchOrRule]) -> Iterator[SearchOrRule | None]:
+    """Yields, for each result, the part of it that belongs to the space, or None."""
     judged_by = check_key(space)
     for each in stored:
         if isinstance(each, StoredSearch) and each.foreign:
@@ -71,7 +72,7 @@ def _own_parts(space: Space, stored: Sequence[Result]) -> Iterator[Result | None
         elif each.fingerprint != space.fingerprint:
             yield None
         elif isinstance(each, StoredSearch):
-            yield cast(Result | None, _own_part(space, each, judged_by))
+            yield cast(SearchOrRule | None, _own_part(space, each, judged_by))
         else:
             yield each
 
@@ -86,7 +87,7 @@ def _may_be_older(space: Space, stored: StoredSearch | StoredRule) -> bool:
 
 
 def _has_same_parameters(space: Space, search: StoredSearch) -> bool:
-    """Another tuner's results tell no more of their space."""
+    """Another tuner's results tell only the parameters' names of their space."""
     theirs = {name.lower() for trial in search.trials(1) for name in kernel_part(trial.config)}
     return theirs == {name.lower() for name in space.params}
 
@@ -149,7 +150,7 @@ def _narrowed(search: StoredSearch, is_own: Callable[[Trial], bool]) -> StoredSe
     return replace(
         search,
         candidates=lambda: filter(is_own, search.candidates()),
-        read_trials=lambda most: iter(trials()[-(most or 0) :]),
+        read_trials=lambda most: iter(trials()[-most:] if most else trials()),
         run_offs=run_offs,
         direct=direct,
     )

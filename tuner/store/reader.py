@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
@@ -17,17 +17,17 @@ from tuner.objective import Objective, checked_objective
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.space.space import Space
-from tuner.store import database, results_file
 from tuner.store.database import reading
 from tuner.store.records import (
     RECENT_TRIALS,
+    TIMES,
     StoredProbe,
     StoredRule,
     StoredSearch,
     StoredTrial,
-    as_trial,
+    read_devices,
 )
-from tuner.store.results_file import DeviceResults
+from tuner.store.results_file import DeviceResults, naming_the_file
 from tuner.store.starter import added_results, starter_results
 from tuner.trial import Config, Timing, Trial, kernel_part
 
@@ -36,12 +36,14 @@ _SUGGESTIONS = 2
 
 
 class Reader:
+    """Methods named `own` read only the database, and `added` only the files that a user adds."""
+
     def __init__(self, db: Connection | None, added: Sequence[Path] = ()) -> None:
         self._db, self._added = db, added
 
     @cached_property
     def _added_files(self) -> list[DeviceResults]:
-        """Apart from the starter results, which an exact lookup need not read."""
+        """Read apart from the starter results, because an exact lookup does not need those."""
         return added_results(self._added)
 
     @cached_property
@@ -50,15 +52,7 @@ class Reader:
 
     def own(self, most: int = -1, /, **equal: str) -> list[StoredSearch]:
         """The user's searches whose columns have the given values, the latest first."""
-        allowed = {column: [value] for column, value in equal.items()}
-        if wanted := equal.get("device_id"):
-            allowed["device_id"] += [old for old, new in self._new_ids.items() if new == wanted]
-        return [*read_searches(self._db, most, allowed).values()] if self._db else []
-
-    @cached_property
-    def _new_ids(self) -> dict[str, str]:
-        stored = database.read_devices(self._db) if self._db else {}
-        return {key: device.id for key, device in stored.items() if key != device.id}
+        return read_searches(self._db, most, **equal) if self._db else []
 
     def searches(self, space: str) -> list[StoredSearch]:
         shipped = (s for results in self._files for s in results.searches if s.space == space)
@@ -86,19 +80,28 @@ class Reader:
 
         A space that starts from another one also gets that one's winners.
         """
-        size, kind = problem.size, problem.device.kind
-        rules = (each.rule for each in self.rules(problem.space.name) if each.device.kind == kind)
-        chosen = (rule.choices(size)[:1] for rule in rules if rule.nearest(size) == size)
-        known = [config for each in chosen for config in each]
+        size, known = problem.size, []
+        for stored in self.rules(problem.space.name):
+            if stored.device.kind == problem.device.kind and stored.rule.nearest(size) == size:
+                known += stored.rule.choices(size)[:1]
         if start := problem.space.starting_point(size):
             other = Problem(start.space, start.size, problem.device, problem.objective)
-            here = (s for s in self.for_space(start.space) if s.device.id == problem.device.id)
-            alike = (s for s in here if start.size.is_comparable(s.size.dims))
-            nearest = sorted(alike, key=lambda s: start.size.distance(s.size.dims))[:1]
-            winners = (trial.config for s in nearest for trial in islice(s.candidates(), 1))
-            known += map(start.translated, [*winners, *self.suggestions(other)])
-        configs = ({**problem.default_memory, **config} for config in known)
-        return [*islice(filter(None, map(problem.adapted, configs)), _SUGGESTIONS)]
+            known += map(start.translated, self._nearest_winner(other) + self.suggestions(other))
+        adapted = (problem.adapted({**problem.default_memory, **config}) for config in known)
+        return list(islice(filter(None, adapted), _SUGGESTIONS))
+
+    def _nearest_winner(self, problem: Problem) -> list[Config]:
+        """The winner of this device's search at the nearest size, as a list of one or none."""
+        searches = [
+            search
+            for search in self.for_space(problem.space)
+            if search.device.id == problem.device.id
+            and problem.size.is_comparable(search.size.dims)
+        ]
+        if not searches:
+            return []
+        nearest = min(searches, key=lambda search: problem.size.distance(search.size.dims))
+        return [winner.config for winner in islice(nearest.candidates(), 1)]
 
     def best_kernel(self, problem: Problem) -> Config | None:
         """The fastest kernel that other searches have timed on this device, at this size."""
@@ -117,12 +120,13 @@ class Reader:
 
     def share(self, key: str) -> float | None:
         """What a search on two devices found under that key."""
-        query = "SELECT share FROM shares WHERE key = ?"
-        rows = _rows_of_format_2(self._db, query, key) if self._db else []
-        return next((row["share"] for row in rows), None)
+        if self._db is None:
+            return None
+        row = self._db.execute("SELECT share FROM shares WHERE key = ?", [key]).fetchone()
+        return float(row[0]) if row else None
 
     def for_space(self, space: Space) -> list[StoredSearch]:
-        """Like `searches`. One from before a dimension existed gets that dimension's default."""
+        """Like `searches`, but a search that is older than a dimension gets its default."""
 
         def completed(search: StoredSearch) -> StoredSearch:
             size = search.size
@@ -147,14 +151,16 @@ class Reader:
         return [*dict.fromkeys([*own, *sorted(search.space for search in shipped)])]
 
     def own_probe(self, device: Device) -> Mapping[str, Any] | None:
-        own = read_probes(self._db) if self._db else []
-        return next((p.figures for p in own if p.model == device.model), None)
+        return next((p.figures for p in self._own_probes() if p.model == device.model), None)
 
     def probes(self) -> list[StoredProbe]:
         """One for each device and driver: the user's latest, or else the starter results'."""
-        own = read_probes(self._db) if self._db else []
         shipped = [probe for results in self._files for probe in results.probes]
-        return [*{p.model: p for p in reversed([*own, *shipped])}.values()]
+        by_model = {probe.model: probe for probe in reversed(self._own_probes() + shipped)}
+        return list(by_model.values())
+
+    def _own_probes(self) -> list[StoredProbe]:
+        return read_probes(self._db) if self._db else []
 
     def history(self, problem: Problem) -> list[list[Trial]]:
         """Returns the trials of the space's other searches that are most like this one."""
@@ -178,7 +184,8 @@ class Reader:
         # What suits a GPU is slow on a CPU. Use another kind of device only if there is no other.
         others = [s for s in others if s.device.kind == device.kind] or others
         tried = (_completed_trials(search, space) for search in sorted(others, key=unlikeness))
-        return list(islice((t for t in tried if any(x.right for x in t)), _HISTORY_SEARCHES))
+        useful = (trials for trials in tried if any(trial.right for trial in trials))
+        return list(islice(useful, _HISTORY_SEARCHES))
 
 
 def _completed_trials(search: StoredSearch, space: Space) -> list[Trial]:
@@ -207,53 +214,96 @@ def stored_objective(text: str | None, path: Path, added: Sequence[Path] = ()) -
     return None if text is None else checked_objective(text, known)
 
 
-def read_searches(
-    db: Connection, most: int, allowed: Mapping[str, Sequence[str]]
-) -> dict[int, StoredSearch]:
-    """Returns the searches whose columns have an allowed value, by id, the latest first."""
-    terms = (f"{column} IN ({', '.join('?' * len(values))})" for column, values in allowed.items())
-    rows = db.execute(
+# The database's tables
+
+
+def read_searches(db: Connection, most: int = -1, /, **equal: str) -> list[StoredSearch]:
+    """Returns the searches whose columns have the given values, the latest first."""
+    conditions = " AND ".join(f"{column} = ?" for column in equal) or "true"
+    query = (
         "SELECT id, space, fingerprint, device_id, driver, size, dtype, objective, flops, bytes "
-        f"FROM searches WHERE {' AND '.join(terms) or 'true'} "
-        "ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC LIMIT ?",
-        [*chain(*allowed.values()), most],
-    ).fetchall()
+        f"FROM searches WHERE {conditions} "
+        "ORDER BY (SELECT max(id) FROM runs WHERE search_id = searches.id) DESC LIMIT ?"
+    )
+    rows = list(_query(db, query, [*equal.values(), most]))
     # Read the devices after the searches, because another process may add both at any time.
-    known = database.read_devices(db) if rows else {}
-    return {
-        key: StoredSearch(
-            space,
-            fingerprint,
-            known[device],
-            driver,
-            Size.parse(size, dtype),
-            objective,
-            flops,
-            traffic,
+    devices = read_devices(db) if rows else {}
+    return [
+        StoredSearch(
+            space=row["space"],
+            fingerprint=row["fingerprint"],
+            device=devices[row["device_id"]],
+            driver=row["driver"],
+            size=Size.parse(row["size"], row["dtype"]),
+            objective=row["objective"],
+            flops=row["flops"],
+            traffic=row["bytes"],
             starter=False,
-            candidates=partial(read_candidates, db, key),
-            read_trials=partial(_trials, db, key),
-            run_offs=partial(_run_offs, db, key),
-            direct=cache(partial(_direct_winner, db, key)),
+            candidates=partial(read_candidates, db, row["id"]),
+            read_trials=partial(_trials, db, row["id"]),
+            run_offs=partial(_run_offs, db, row["id"]),
+            direct=cache(partial(_direct_winner, db, row["id"])),
+            row_id=row["id"],
         )
-        for key, space, fingerprint, device, driver, size, dtype, objective, flops, traffic in rows
-    }
+        for row in rows
+    ]
 
 
-def _query(db: Connection, query: str, values: Sequence[object]) -> Iterator[dict[str, Any]]:
-    cursor = db.execute(query, values)
-    names = [column[0] for column in cursor.description]
-    return (dict(zip(names, row, strict=True)) for row in cursor)
+def read_rules(db: Connection, space: str | None = None) -> list[StoredRule]:
+    """Returns the rules, the latest first."""
+    query = "SELECT * FROM rules WHERE space = ifnull(?, space) ORDER BY id DESC"
+    rows = list(_query(db, query, [space]))
+    devices = read_devices(db) if rows else {}
+    rules = []
+    remedy = "Delete that row from the table rules, and search the range again."
+    with naming_the_file("a rule in the database", remedy):
+        for row in rows:
+            row |= {"configs": json.loads(row["configs"]), "tree": json.loads(row["tree"])}
+            device = devices[row["device_id"]]
+            rules.append(StoredRule.of(row, device, row["driver"], starter=False))
+    return rules
+
+
+def read_probes(db: Connection) -> list[StoredProbe]:
+    """Returns the probes, the latest first."""
+    rows = db.execute(
+        "SELECT device_id, driver, figures, started FROM probes ORDER BY started DESC, id DESC"
+    ).fetchall()
+    devices = read_devices(db)
+    return [
+        StoredProbe(devices[device], driver, json.loads(figures), starter=False, started=started)
+        for device, driver, figures, started in rows
+    ]
 
 
 def read_candidates(db: Connection, search_id: int) -> Iterator[StoredTrial]:
     # Two queries, so that each can follow an index and stop early.
-    for half in ("winners", "runners_up"):
-        query = f"SELECT * FROM {half} WHERE search_id = ? ORDER BY rank"
+    for view in ("winners", "runners_up"):
+        query = f"SELECT * FROM {view} WHERE search_id = ? ORDER BY rank"
         for row in _query(db, query, [search_id]):
-            yield StoredTrial.of(
-                as_trial(json.loads(row["config"]), row), row["plan_key"], half == "winners"
-            )
+            yield StoredTrial.of(_as_trial(row), row["plan_key"], won_run_off=view == "winners")
+
+
+def with_samples(row: Mapping[str, Any]) -> Trial:
+    """Turns a row of `trials` or `finalists` into a trial."""
+    trial = _as_trial(row)
+    if row["samples"] == "[]":
+        return trial
+    return replace(trial, samples=tuple(Timing(*sample) for sample in json.loads(row["samples"])))
+
+
+def _as_trial(row: Mapping[str, Any]) -> Trial:
+    """The views and `direct_winners` hold only right trials, and lack some of the columns."""
+    metrics = row.get("metrics", "{}")
+    return Trial(
+        json.loads(row["config"]),
+        row.get("status", "ok"),
+        row.get("message", ""),
+        interval_ms=None if row.get("low_ms") is None else (row["low_ms"], row["high_ms"]),
+        metrics={} if metrics == "{}" else json.loads(metrics),
+        _stored_key=row.get("plan_key", ""),
+        **{name: row[name] for name in TIMES},
+    )
 
 
 def _trials(db: Connection, search_id: int, most: int | None) -> Iterator[Trial]:
@@ -267,59 +317,24 @@ def _trials(db: Connection, search_id: int, most: int | None) -> Iterator[Trial]
         ) ORDER BY id
         """
     for row in _query(db, query, [search_id, most or -1]):
-        config = json.loads(row["config"])
         if row["overruled"]:
-            yield Trial(config, row["overruled"])
+            yield Trial(json.loads(row["config"]), row["overruled"])
         else:
-            yield as_trial(config, row) if most else with_samples(config, row)
-
-
-def with_samples(config: Mapping[str, Any], row: Mapping[str, Any]) -> Trial:
-    trial = as_trial(config, row)
-    if row["samples"] == "[]":
-        return trial
-    return replace(trial, samples=tuple(Timing(*sample) for sample in json.loads(row["samples"])))
+            yield _as_trial(row) if most else with_samples(row)
 
 
 def _run_offs(db: Connection, search_id: int) -> list[list[Trial]]:
-    rows = _query(
-        db, "SELECT * FROM finalists WHERE search_id = ? ORDER BY run_id, id", [search_id]
-    )
-    return [
-        [with_samples(json.loads(row["config"]), row) for row in entrants]
-        for _, entrants in groupby(rows, lambda row: row["run_id"])
-    ]
-
-
-def _rows_of_format_2(db: Connection, query: str, value: object) -> list[dict[str, Any]]:
-    """A reader does not migrate, so a database of format 1 lacks the table."""
-    has_table = db.execute("PRAGMA user_version").fetchone()[0] >= 2
-    return list(_query(db, query, [value])) if has_table else []
+    query = "SELECT * FROM finalists WHERE search_id = ? ORDER BY run_id, id"
+    by_run = groupby(_query(db, query, [search_id]), lambda row: row["run_id"])
+    return [[with_samples(row) for row in entrants] for _, entrants in by_run]
 
 
 def _direct_winner(db: Connection, search_id: int) -> Trial | None:
-    rows = _rows_of_format_2(db, "SELECT * FROM direct_winners WHERE search_id = ?", search_id)
-    return next((as_trial(json.loads(row["config"]), row) for row in rows), None)
+    rows = list(_query(db, "SELECT * FROM direct_winners WHERE search_id = ?", [search_id]))
+    return _as_trial(rows[0]) if rows else None
 
 
-def read_rules(db: Connection, space: str | None = None) -> list[StoredRule]:
-    """Returns the rules, the latest first."""
-    query = "SELECT * FROM rules WHERE space = ifnull(?, space) ORDER BY id DESC"
-    rows = _rows_of_format_2(db, query, space)
-    known = database.read_devices(db) if rows else {}
-    remedy = "Delete that row from the table rules, and search the range again."
-    with results_file.naming_the_file("a rule in the database", remedy):
-        parsed = [{**row, **{x: json.loads(row[x]) for x in ("configs", "tree")}} for row in rows]
-        return [StoredRule.of(row, known[row["device_id"]], row["driver"], False) for row in parsed]
-
-
-def read_probes(db: Connection) -> list[StoredProbe]:
-    """Returns the probes, the latest first."""
-    rows = db.execute(
-        "SELECT device_id, driver, figures FROM probes ORDER BY started DESC, id DESC"
-    ).fetchall()
-    known = database.read_devices(db)
-    return [
-        StoredProbe(known[device], driver, json.loads(figures), starter=False)
-        for device, driver, figures in rows
-    ]
+def _query(db: Connection, query: str, values: Sequence[object]) -> Iterator[dict[str, Any]]:
+    cursor = db.execute(query, values)
+    names = [column[0] for column in cursor.description]
+    return (dict(zip(names, row, strict=True)) for row in cursor)

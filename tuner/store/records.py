@@ -4,9 +4,10 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property, lru_cache
-from itertools import product
+from sqlite3 import Connection
 from typing import Any, Self, get_args
 
 from tuner.hardware.device import ABSENT, KINDS, Device
@@ -17,6 +18,8 @@ from tuner.space.size import Size
 from tuner.trial import Config, Status, Trial, Value
 
 ConfigId = tuple[Value, ...]
+# A device's id and its driver, as in `Device.model`.
+DeviceKey = tuple[str, str]
 
 TIMES = ("time_ms", "upload_ms", "kernel_ms", "download_ms")
 DEVICE_COLUMNS = ("id", "name", "vendor", "kind", "architecture")
@@ -51,8 +54,6 @@ class StoredDevice:
     architecture: str
     # Kept as JSON, because a lookup does not need to parse it.
     limits: str = field(default="{}", compare=False, repr=False)
-    # The same model as release 0.1 stored it, under other ids.
-    former: tuple["StoredDevice", ...] = field(default=(), compare=False, repr=False)
 
     @classmethod
     def of(cls, device: Device) -> Self:
@@ -72,13 +73,6 @@ class StoredDevice:
     def identity(self) -> Model | None:
         """The facts that its id stands for. None if its name and limits do not lead to the id."""
         return _identity(self.id, self.name, self.vendor, self.limits)
-
-    def current(self) -> Self:
-        """Returns the device under its current id, which may differ from the stored one."""
-        model = self.identity
-        if model is None or model.id == self.id:
-            return self
-        return replace(self, id=model.id, vendor=model.vendor, former=(self,))
 
     def as_device(self, driver: str) -> Device | None:
         """Rebuilds enough of a `Device` to tell what it can run. None without stored limits."""
@@ -101,29 +95,38 @@ class StoredDevice:
             return None
 
 
-@lru_cache(1024)
-def _identity(stored_id: str, name: str, vendor: str, limits: str) -> Model | None:
-    """Returns the canonical model, if this release or release 0.1 gives this device that id."""
-    try:
+def read_devices(db: Connection) -> dict[str, StoredDevice]:
+    """Returns the database's devices by their ids."""
+    rows = db.execute(f"SELECT {', '.join(DEVICE_COLUMNS)}, limits FROM devices")
+    return {row[0]: StoredDevice(*row) for row in rows}
+
+
+def reported_models(name: str, vendor: str, limits: str) -> Iterator[Model]:
+    """Yields each model that a driver may have reported for a device that was stored so."""
+    # Another tuner's device has no limits, and those in a file may be damaged.
+    with suppress(LookupError, TypeError, ValueError, OverflowError, AttributeError):
         stated = json.loads(limits)
         units, memory = int(stated["compute_units"]), int(stated["global_memory"])
-        # AMD's driver gives the name "board (chip)". Try each kind, as the user may have set it.
-        for spelling, kind in product([name, *re.findall(r"\(([^()]+)\)$", name)], KINDS):
+        # Under AMD's driver, the stored name is "board (chip)", and the id comes from the chip.
+        for spelling in [name, *re.findall(r"\(([^()]+)\)$", name)]:
             facts = Facts(spelling, vendor=vendor, compute_units=units, global_memory=memory)
-            spelt = as_reported(facts, kind)
-            if stored_id in (spelt.id, canonical(spelt).id):
-                return canonical(spelt)
-    except (LookupError, TypeError, ValueError, OverflowError, AttributeError):
-        pass
-    return None
+            # The stored kind may be one that the user has set, so try each.
+            for kind in KINDS:
+                yield as_reported(facts, kind)
+
+
+@lru_cache(1024)
+def _identity(device_id: str, name: str, vendor: str, limits: str) -> Model | None:
+    models = map(canonical, reported_models(name, vendor, limits))
+    return next((model for model in models if model.id == device_id), None)
 
 
 @dataclass(frozen=True, slots=True)
 class StoredTrial(Trial):
     """A right trial, whose config a lookup may serve once the space has accepted its values."""
 
-    # `Plan.key`, followed by the `verdict_key`. Release 0.1 stored only the first part. A results
-    # file has a key only for the winner.
+    # `Plan.key`, followed by the `verdict_key`. The second part may be missing. A results file
+    # has a key only for the winner.
     plan_key: str = ""
     won_run_off: bool = False
 
@@ -143,18 +146,30 @@ def split_key(plan_key: str) -> tuple[str, str]:
     return "-".join(parts[:2]), "".join(parts[2:3])
 
 
-class _Layered:
+class _OfADevice:
+    """What searches, rules and probes share."""
+
+    device: StoredDevice
+    driver: str
+    # True if it comes from a results file, and not from the user's database.
     starter: bool
-    added: bool
+    # True if the user put that file in front of the starter results.
+    added: bool = False
+
+    @property
+    def model(self) -> DeviceKey:
+        return self.device.id, self.driver
 
     @property
     def layer(self) -> int:
         """A lookup prefers a lower one: the user's database, added files, the starter results."""
-        return self.starter * (1 if self.added else 2)
+        if not self.starter:
+            return 0
+        return 1 if self.added else 2
 
 
 @dataclass(frozen=True, eq=False)
-class StoredSearch(_Layered):
+class StoredSearch(_OfADevice):
     space: str
     fingerprint: str
     device: StoredDevice
@@ -163,7 +178,6 @@ class StoredSearch(_Layered):
     objective: Objective
     flops: float | None
     traffic: float | None
-    # True if it comes from a results file, and not from the user's database.
     starter: bool
     # The next three read on demand. This one yields the configs that may be served, best first.
     candidates: Callable[[], Iterator[StoredTrial]]
@@ -171,17 +185,14 @@ class StoredSearch(_Layered):
     read_trials: Callable[[int | None], Iterator[Trial]]
     # Returns the entrants of each run-off, the latest run-off last.
     run_offs: Callable[[], list[list[Trial]]] = list
-    # True if the user put its file in front of the starter results.
     added: bool = False
     # Returns the winner for direct arrays, if the search has one.
     direct: Callable[[], Trial | None] = lambda: None
+    # Its id in the table `searches`, if it comes from a database.
+    row_id: int | None = None
 
     def trials(self, most: int | None = None) -> list[Trial]:
         return list(self.read_trials(most))
-
-    @property
-    def model(self) -> tuple[str, str]:
-        return self.device.id, self.driver
 
     @property
     def foreign(self) -> bool:
@@ -189,7 +200,7 @@ class StoredSearch(_Layered):
 
 
 @dataclass(frozen=True, eq=False)
-class StoredRule(_Layered):
+class StoredRule(_OfADevice):
     space: str
     fingerprint: str
     device: StoredDevice
@@ -203,49 +214,30 @@ class StoredRule(_Layered):
     @classmethod
     def of(cls, row: Mapping[str, Any], device: StoredDevice, driver: str, starter: bool) -> Self:
         """Raises `ValueError` or the like for a damaged row."""
-        names = [row[name] for name in ("space", "fingerprint", "dtype")]
+        space, fingerprint, dtype = row["space"], row["fingerprint"], row["dtype"]
         rule = Rule(row["sizes"], row["configs"], row["tree"], row["share"])
         rule.check()
-        if not is_objective(row["objective"]) or not all(x.isprintable() for x in [*names, driver]):
-            raise ValueError(f"the rule of {names[0]!r} has a wrong objective or name")
-        return cls(names[0], names[1], device, driver, names[2], row["objective"], rule, starter)
+        is_plain = all(name.isprintable() for name in (space, fingerprint, dtype, driver))
+        if not (is_plain and is_objective(row["objective"])):
+            raise ValueError(f"the rule of {space!r} has a wrong objective or name")
+        return cls(space, fingerprint, device, driver, dtype, row["objective"], rule, starter)
 
     def row(self) -> dict[str, Any]:
         names = ("space", "fingerprint", "dtype", "objective")
         return {**{name: getattr(self, name) for name in names}, **asdict(self.rule)}
 
-    @property
-    def model(self) -> tuple[str, str]:
-        return self.device.id, self.driver
-
 
 @dataclass(frozen=True, eq=False)
-class StoredProbe:
+class StoredProbe(_OfADevice):
     device: StoredDevice
     driver: str
     figures: Mapping[str, Any]
     starter: bool
-
-    @property
-    def model(self) -> tuple[str, str]:
-        return self.device.id, self.driver
+    # When it ran. A results file does not tell.
+    started: str | None = None
 
 
-def as_trial(config: Mapping[str, Any], row: Mapping[str, Any]) -> Trial:
-    interval = None if row.get("low_ms") is None else (row["low_ms"], row["high_ms"])
-    times = {name: row[name] for name in TIMES}
-    status, message = row.get("status", "ok"), row.get("message", "")
-    # A database of format 1 has no such column.
-    metrics = {} if (stored := row.get("metrics", "{}")) == "{}" else json.loads(stored)
-    return Trial(
-        dict(config),
-        status,
-        message,
-        interval_ms=interval,
-        metrics=metrics,
-        _stored_key=row.get("plan_key", ""),
-        **times,
-    )
+AnyStored = StoredSearch | StoredRule | StoredProbe
 
 
 def fastest(trials: Iterable[Trial]) -> dict[ConfigId, Trial]:
@@ -280,6 +272,7 @@ def checked_trial(trial: Trial) -> Trial:
 
 
 def checked_search(search: StoredSearch) -> StoredSearch:
+    """Raises for an impossible search. A search from a file may have been edited."""
     device, size = search.device, search.size
     names = [getattr(device, name) for name in DEVICE_COLUMNS]
     names += [search.space, search.fingerprint, search.driver, size.text, size.dtype]

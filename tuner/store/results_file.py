@@ -10,7 +10,7 @@ import sqlite3
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import Any, TextIO
 
 from tuner.errors import RequestError
 from tuner.space.size import Size
+from tuner.store.migrations import current_device
 from tuner.store.records import (
     DEVICE_COLUMNS,
     TIMES,
@@ -26,13 +27,13 @@ from tuner.store.records import (
     StoredRule,
     StoredSearch,
     StoredTrial,
-    as_trial,
     checked_search,
     checked_trial,
 )
-from tuner.text import printable
+from tuner.text import decoded, printable
 from tuner.trial import Trial
 
+# Gives a context in which an error from damaged content names the file.
 Blaming = Callable[[], AbstractContextManager[None]]
 
 FORMAT, VERSION = "cltune-results", 2
@@ -47,6 +48,8 @@ _UNREADABLE = (OSError, EOFError, zlib.error, sqlite3.Error, RecursionError, Mem
 
 @dataclass(frozen=True)
 class DeviceResults:
+    """What one results file holds."""
+
     device: StoredDevice
     driver: str
     searches: Sequence[StoredSearch]
@@ -55,9 +58,9 @@ class DeviceResults:
 
     @property
     def probes(self) -> list[StoredProbe]:
-        return (
-            [StoredProbe(self.device, self.driver, self.probe, starter=True)] if self.probe else []
-        )
+        if not self.probe:
+            return []
+        return [StoredProbe(self.device, self.driver, self.probe, starter=True)]
 
 
 def render(results: DeviceResults) -> str:
@@ -83,7 +86,7 @@ def _search_lines(search: StoredSearch, winner: StoredTrial) -> Iterator[Any]:
         metrics = [trial.metrics] if trial.metrics else []
         return [*(trial.config.get(name) for name in names), trial.status, *rounded, *metrics]
 
-    yield {
+    line = {
         "space": search.space,
         "size": search.size.text,
         "dtype": search.size.dtype,
@@ -95,14 +98,16 @@ def _search_lines(search: StoredSearch, winner: StoredTrial) -> Iterator[Any]:
         "winner": row(winner),
         "plan_key": winner.plan_key,
         "run_offs": [[*map(row, entrants)] for entrants in search.run_offs() if len(entrants) > 1],
-        **({"direct": row(direct)} if (direct := search.direct()) else {}),
     }
+    if direct := search.direct():
+        line["direct"] = row(direct)
+    yield line
     yield from map(row, search.read_trials(None))
 
 
 def read(path: Path) -> DeviceResults:
     """Trials are parsed only when they are asked for."""
-    with blaming(path), path.open(encoding="utf-8-sig") as stream:
+    with blaming(path), decoded(path.open("rb")) as stream:
         return parse(stream, path.stat().st_size, partial(blaming, path))
 
 
@@ -117,6 +122,27 @@ def _loads(line: str) -> Any:
 
 
 def parse(stream: TextIO, nbytes: int, blaming: Blaming) -> DeviceResults:
+    (head, _), *sections = _sections(stream, nbytes) or [({}, "")]
+    if head.get("format") != FORMAT:
+        raise ValueError("its first line does not name the format")
+    if head["version"] > VERSION:
+        raise ValueError(f"its version {head['version']} needs a newer cltune")
+    names = {name: str(head["device"][name]) for name in DEVICE_COLUMNS}
+    limits = json.dumps(head["device"].get("limits", {}))
+    device, driver = current_device(StoredDevice(**names, limits=limits)), str(head["driver"])
+    searches, probe, rules = [], {}, []
+    for line, body in sections:
+        if "probe" in line:
+            probe[line["probe"]] = line["value"]
+        elif "rule" in line:
+            rules.append(StoredRule.of(line["rule"], device, driver, starter=True))
+        else:
+            searches.append(_search(blaming, device, driver, line, body))
+    return DeviceResults(device, driver, searches, probe or None, rules)
+
+
+def _sections(stream: TextIO, nbytes: int) -> list[tuple[dict[str, Any], str]]:
+    """Returns each line that is an object, with the unparsed text up to the next such line."""
     # A pipe or a device does not tell its size, so the text is measured too.
     text = "" if nbytes > MAX_BYTES else "\n" + stream.read(MAX_BYTES + 1)
     if max(nbytes, len(text) - 1) > MAX_BYTES:
@@ -124,25 +150,10 @@ def parse(stream: TextIO, nbytes: int, blaming: Blaming) -> DeviceResults:
     require_at_most(MAX_LINES, text.count("\n"), "lines")
     found = list(islice(_OBJECT_LINE.finditer(text), MAX_SEARCHES + 1))
     require_at_most(MAX_SEARCHES, len(found), "searches")
-    head, *objects = [_loads(match[1]) for match in found] or [{}]
-    if head.get("format") != FORMAT:
-        raise ValueError("its first line does not name the format")
-    if head["version"] > VERSION:
-        raise ValueError(f"its version {head['version']} needs a newer cltune")
-    names: dict[str, Any] = {name: str(head["device"][name]) for name in DEVICE_COLUMNS}
-    device = StoredDevice(**names, limits=json.dumps(head["device"].get("limits", {}))).current()
-    ends = [match.start() for match in found[2:]] + [len(text)]
-    searches = [
-        _search(blaming, device, str(head["driver"]), line, text[match.end() : end])
-        for line, match, end in zip(objects, found[1:], ends, strict=False)
-        if "probe" not in line and "rule" not in line
+    ends = [match.start() for match in found[1:]] + [len(text)]
+    return [
+        (_loads(match[1]), text[match.end() : end]) for match, end in zip(found, ends, strict=False)
     ]
-    probe = {line["probe"]: line["value"] for line in objects if "probe" in line}
-    driver = str(head["driver"])
-    rules = [
-        StoredRule.of(line["rule"], device, driver, True) for line in objects if "rule" in line
-    ]
-    return DeviceResults(device, driver, searches, probe or None, rules)
 
 
 def _search(
@@ -158,7 +169,8 @@ def _search(
 
     def trials(most: int | None) -> Iterator[Trial]:
         with blaming():
-            for text in [text for text in body.splitlines() if text.strip()][-(most or 0) :]:
+            lines = [text for text in body.splitlines() if text.strip()]
+            for text in lines[-most:] if most else lines:
                 yield trial(_loads(text))
 
     def candidates() -> Iterator[StoredTrial]:
@@ -171,14 +183,14 @@ def _search(
             return [[*map(trial, entrants)] for entrants in line.get("run_offs", [])]
 
     search = StoredSearch(
-        line["space"],
-        line["fingerprint"],
-        device,
-        driver,
-        Size.parse(line["size"], line["dtype"]),
-        line["objective"],
-        line["flops"],
-        line["bytes"],
+        space=line["space"],
+        fingerprint=line["fingerprint"],
+        device=device,
+        driver=driver,
+        size=Size.parse(line["size"], line["dtype"]),
+        objective=line["objective"],
+        flops=line["flops"],
+        traffic=line["bytes"],
         starter=True,
         candidates=candidates,
         read_trials=trials,
@@ -189,14 +201,15 @@ def _search(
 
 
 def _trial(names: Sequence[str], row: Sequence[Any]) -> Trial:
-    metrics = row[-1] if isinstance(row[-1], dict) else None
-    row = row if metrics is None else row[:-1]
+    metrics = {}
+    if isinstance(row[-1], dict):
+        *row, metrics = row
     if len(row) != len(names) + 1 + len(TIMES):
         raise ValueError(f"the trial {json.dumps(row)} does not fit its search's columns")
     values, status, times = row[: len(names)], row[len(names)], row[len(names) + 1 :]
     timed = dict(zip(TIMES, times, strict=True))
-    trial = as_trial(dict(zip(names, values, strict=True)), {"status": status, **timed})
-    return checked_trial(replace(trial, metrics=metrics) if metrics else trial)
+    config = dict(zip(names, values, strict=True))
+    return checked_trial(Trial(config, status, metrics=metrics, **timed))
 
 
 def blaming(path: Path) -> AbstractContextManager[None]:

@@ -13,14 +13,14 @@ from tuner.hardware.device import Device, is_all, kinds_named
 from tuner.objective import objective_rank
 from tuner.space.size import Size, SizeLike, parse_stored
 from tuner.space.space import Space, checked_dtype
-from tuner.store.records import StoredDevice, StoredProbe, StoredRule, StoredSearch
+from tuner.store.records import AnyStored, StoredDevice, StoredRule, StoredSearch
 from tuner.system import shell
 from tuner.text import printable
 
-Stored = TypeVar("Stored", bound=StoredSearch | StoredRule | StoredProbe)
+Stored = TypeVar("Stored", bound=AnyStored)
 
 
-def label(stored: StoredSearch | StoredRule | StoredProbe) -> str:
+def label(stored: AnyStored) -> str:
     name = stored.device.name or "an unnamed device"
     return printable(f"{name} ({stored.driver})" if stored.driver else name)
 
@@ -44,7 +44,9 @@ def in_order(stored: Sequence[Stored]) -> list[Stored]:
     def key(each: Stored) -> tuple[object, ...]:
         device, known = each.device, generation(each.device)
         return (
-            (not device.vendor, device.vendor.casefold(), kind(device) != "cpu"),
+            not device.vendor,
+            device.vendor.casefold(),
+            kind(device) != "cpu",
             (known.year, known.name) if known else (9999, ""),
             natural(device.name),
             natural(each.driver),
@@ -62,9 +64,7 @@ def of_device(selector: Device | str | int, stored: Sequence[Stored]) -> list[St
     text = str(selector).strip().casefold()
     if kinds_named(text) and (found := [s for s in stored if kind(s.device) in kinds_named(text)]):
         return found
-    renamed = {former.id: s.device.id for s in stored for former in s.device.former}
-    wanted = renamed.get(text, text)
-    found = [s for s in stored if s.device.id == wanted or text == s.device.name.casefold()]
+    found = [s for s in stored if text in (s.device.id, s.device.name.casefold())]
     found = found or [
         s for s in stored if text in f"{s.device.name} {s.device.architecture}".casefold()
     ]
@@ -92,7 +92,8 @@ def labels(stored: Sequence[Stored]) -> str:
 
 def conditions(size: Size, objective: str, template: str | None = None) -> str:
     stated = f"{size.text or 'no stated size'} {size.dtype}".strip()
-    return f"{stated}, objective {objective}" + f", template {template}" * (template is not None)
+    stated += f", objective {objective}"
+    return stated if template is None else f"{stated}, template {template}"
 
 
 def title(search: StoredSearch) -> str:
@@ -110,9 +111,8 @@ class SearchFilter:
 
     def admits(self, stored: StoredSearch | StoredRule) -> bool:
         """A rule has no size, so it passes only if no size is asked for."""
-        dtype = (
-            self.dtype if self.dtype is None or self.dtype == "" else checked_dtype(self.dtype).name
-        )
+        is_named = self.dtype is not None and self.dtype != ""
+        dtype = checked_dtype(self.dtype).name if is_named else self.dtype
         if isinstance(stored, StoredRule):
             fits = self.size is None and dtype in (None, stored.dtype)
         else:
@@ -149,7 +149,7 @@ def only_one(
     if len(spaces := sorted({search.space for search in searches})) > 1:
         raise RequestError(f"There are several spaces. Give --space one of {', '.join(spaces)}.")
     found = wanted.among(searches if device is None else require_device(device, searches, "search"))
-    if kinds_named(str(device).strip().casefold()):
+    if kinds_named(device):
         # A kind that was guessed from a name must not displace one that a driver gave.
         found = [search for search in found if search.device.kind] or found
     found = [search for search in found if not search.starter] or found
