@@ -36,7 +36,7 @@
 % endfor
 </p></div>
 </%def>\
-<%def name="Code(block)"><pre tabindex="0" class="${'wraps' * block.wraps}"><code>${block.text}</code></pre>
+<%def name="Code(block)"><pre tabindex="0" class="${'wraps' if block.wraps else ''}"><code>${block.text}</code></pre>
 </%def>\
 <%def name="Suggestion(block)"><p>${plain(block.text)} <code class="command">${plain(block.command)}</code></p>
 </%def>\
@@ -55,7 +55,11 @@
 <%
     is_head = loop.parent.first or not column
     tag = "th" if is_head else "td"
-    kind = "words" if column < labels else "changed" if cell.startswith("*") and not is_head else ""
+    kind = ""
+    if column < labels:
+        kind = "words"
+    elif cell.startswith("*") and not is_head:
+        kind = "changed"
     share = min(float(cell[:-1]), 100) if is_shaded and not is_head and cell.endswith("%") else None
 %>\
 <${tag}\
@@ -117,7 +121,7 @@
 % if block.anchor:
  id="${block.anchor}" class="card"\
 % endif
-${" open" * block.is_open}><summary>\
+${" open" if block.is_open else ""}><summary>\
 % if block.badge:
 <span class="badge ${block.badge.split()[0]}">${block.badge}</span> \
 % endif

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 import pytest
 from foreign import saved, table
+from in_process import command
 from playwright.sync_api import sync_playwright
-from support import DATA, cltune, doubling, store
+from support import DATA, doubling, store
 
 import tuner
 from tuner.space import catalog
@@ -290,9 +291,11 @@ def test_every_command_on_the_page_and_in_a_comparison_runs(device, tmp_path, mo
     store(db, space, replace(device, id="other", name="Other"), 1000, ({name: second}, 1))
     commands |= {*visit(space="my space.py", db=db).locator(".command").all_text_contents()}
     assert {each.command for each in tuner.compare("my space.py", db=db).suggestions} & commands
-    shorter = {"search": ["--trials", 1], "probe": ["--quick", "--memory", "copy"], "compare": []}
-    assert {command.split()[1] for command in commands} == {*shorter}
-    # One is to be run on the other device.
-    for _, *words in sorted(shlex.split(each) for each in commands if "--device other" not in each):
-        cltune(*words, *shorter[words[0]])
+    assert {each.split()[1] for each in commands} == {"search", "probe", "compare"}
+    # A real probe takes many seconds, and has its own tests.
+    probed = set()
+    monkeypatch.setattr(tuner, "probe", lambda device, db, **rest: probed.add((device, db)))
+    for _, name, *words in sorted(map(shlex.split, commands)):
+        command(name, *words, *(["--trials", 1] if name == "search" else []))
+    assert (device.id, str(db)) in probed
     assert tuner.compare(space, db=db, device=[device, "other"]).portability[1][0].share

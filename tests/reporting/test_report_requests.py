@@ -9,7 +9,7 @@ from foreign import saved, table
 from support import cltune, store
 
 import tuner
-from tuner.reporting.page import searches
+from tuner.reporting.page import search_section
 
 
 def titles(tmp_path, **options):
@@ -77,7 +77,7 @@ def test_a_stored_name_is_never_run(tmp_path, monkeypatch):
 
 
 def test_a_long_table_is_thinned_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(searches, "_MOST_TRIALS", 100)
+    monkeypatch.setattr(search_section, "_MOST_TRIALS", 100)
     rows = "".join(f"{n},{1 + (n - 777) ** 2}\n" for n in range(1000))
     tuner.import_(saved(tmp_path, "a.csv", "n,time_ms\n" + rows), space="long", device_name="A")
     text = tuner.report(tmp_path / "a.html").read_text()

@@ -4,15 +4,15 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from rich.table import Table
 
 from tuner.objective import Objective, is_resident, timed
 from tuner.probing.figures import buffers
-from tuner.reporting.commands import Suggestion
 from tuner.reporting.importance import Importance
-from tuner.reporting.record import Cell, KernelSource
+from tuner.reporting.review import Cell, KernelSource
 from tuner.space.size import Size
 from tuner.store import selection
 from tuner.text import bullets, listed, number, percent, printable, table, table_text, wrapped
@@ -42,11 +42,11 @@ _MEMORY = {
     "Download latency, us": ("download", "latency_us"),
 }
 
-Row = list[str | list[str]]
+_TableRow = list[str | list[str]]
 
 
 @dataclass(frozen=True)
-class Named:
+class DeviceNames:
     letter: str
     name: str
     short_name: str
@@ -59,7 +59,7 @@ class Named:
 
 
 @dataclass(frozen=True)
-class Optimum(Named):
+class Optimum(DeviceNames):
     config: Config
     # The parameters that differ from the previous device's.
     changed: list[str]
@@ -89,8 +89,14 @@ class Compromise:
 
 
 @dataclass(frozen=True)
-class Probed(Named):
+class Probed(DeviceNames):
     figures: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    text: str
+    command: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -152,7 +158,7 @@ def as_text(comparison: Comparison) -> str:
     return "\n\n".join(b if isinstance(b, str) else table_text(b) for b in blocks if b)
 
 
-def devices_table(named: Sequence[Named], title: str = "Devices") -> Table:
+def devices_table(named: Sequence[DeviceNames], title: str = "Devices") -> Table:
     rows = [
         [n.short_name, n.name, n.kind, n.generation, n.driver, _ORIGINS[n.origin]] for n in named
     ]
@@ -161,7 +167,7 @@ def devices_table(named: Sequence[Named], title: str = "Devices") -> Table:
     return table(title, list(zip(*filled, strict=True)), labels=len(filled))
 
 
-def _head(corner: str, named: Sequence[Named], before: str = "") -> Row:
+def _head(corner: str, named: Sequence[DeviceNames], before: str = "") -> _TableRow:
     def lines(name: str) -> list[str]:
         product, bracket, details = name.partition(" (")
         parts = [before + product, bracket.strip() + details]
@@ -172,36 +178,32 @@ def _head(corner: str, named: Sequence[Named], before: str = "") -> Row:
 
 def _by_device(
     devices: Sequence[Optimum], rows: Mapping[str, Callable[[Optimum], str]]
-) -> list[Row]:
+) -> list[_TableRow]:
     """Makes a column for each device. Rows that are empty for all devices are left out."""
     cells = {label: [*map(cell, devices)] for label, cell in rows.items()}
     filled = ((label, row) for label, row in cells.items() if any(row))
-    body: list[Row] = [[label, *(cell or "-" for cell in row)] for label, row in filled]
+    body: list[_TableRow] = [[label, *(cell or "-" for cell in row)] for label, row in filled]
     return [_head("", devices), *body]
 
 
 def kernel_note(source: KernelSource, on: str = "") -> str:
     if source not in _KERNEL_SOURCES:
         return ""
-    return (
-        f"{f'On {on}, the' if on else 'The'} kernel's figures come from {_KERNEL_SOURCES[source]}."
-    )
-
-
-def _names(devices: Sequence[Optimum], source: KernelSource) -> str:
-    names = [each.short_name for each in devices if each.kernel_source == source]
-    return listed(names) if names else ""
+    start = f"On {on}, the" if on else "The"
+    return f"{start} kernel's figures come from {_KERNEL_SOURCES[source]}."
 
 
 def optima_table(comparison: Comparison) -> Table:
     devices = comparison.devices
     configs = [{**each.kernel_config, **host_part(each.config)} for each in devices]
-    rows: list[Row] = [_head("", devices)]
+    rows: list[_TableRow] = [_head("", devices)]
     for name in dict.fromkeys(name for config in configs for name in config):
         values = [str(config.get(name, "-")) for config in configs]
-        pairs = zip([values[0], *values], values, strict=False)
-        rows.append([name, *("*" * (before != value) + value for before, value in pairs)])
-    legend = ["* differs from the device before."] * any(x != configs[0] for x in configs)
+        marked = [after if after == before else f"*{after}" for before, after in pairwise(values)]
+        rows.append([name, values[0], *marked])
+    legend = []
+    if any(config != configs[0] for config in configs):
+        legend.append("* differs from the device before.")
     others = [each for each in devices if not each.kernel_config.items() <= each.config.items()]
     if others:
         legend.append(
@@ -212,7 +214,8 @@ def optima_table(comparison: Comparison) -> Table:
 
 
 def speed_table(comparison: Comparison) -> Table:
-    devices, is_call = comparison.devices, not is_resident(comparison.objective or "call")
+    devices, objective = comparison.devices, comparison.objective or "call"
+    is_call = not is_resident(objective)
 
     def optional(figure: float | None, text: Callable[[float], str] = number) -> str:
         return text(figure) if figure else ""
@@ -222,15 +225,16 @@ def speed_table(comparison: Comparison) -> Table:
         "kernel, GFLOP/s": lambda each: optional(each.gflops),
         "kernel, GB/s": lambda each: optional(each.gbs),
         "of the roofline": lambda each: optional(each.roofline_share, percent),
-        f"{timed(comparison.objective or '')} on its host, ms": lambda each: (
-            number(each.time_ms) * is_call
-        ),
-        "timed again, ms": lambda each: optional(each.retimed_ms),
-        **{printable(name): partial(_metric, name) for each in devices for name in each.metrics},
-        "trials": lambda each: f"{each.trials:,}",
     }
-    legend = [*_host_notes(devices, is_call)]
-    legend += [kernel_note(x, on) for x in _KERNEL_SOURCES if (on := _names(devices, x))]
+    if is_call:
+        rows[f"{timed(objective)} on its host, ms"] = lambda each: number(each.time_ms)
+    rows["timed again, ms"] = lambda each: optional(each.retimed_ms)
+    rows |= {printable(name): partial(_metric, name) for each in devices for name in each.metrics}
+    rows["trials"] = lambda each: f"{each.trials:,}"
+    legend = list(_host_notes(devices, is_call))
+    for source in _KERNEL_SOURCES:
+        if names := [each.short_name for each in devices if each.kernel_source == source]:
+            legend.append(kernel_note(source, listed(names)))
     if any((each.roofline_share or 0) > 1 for each in devices):
         legend.append("The roofline is the probe's. Caches and streaming stores can exceed it.")
     return table("Speed", _by_device(devices, rows), legend=" ".join(legend))
@@ -253,15 +257,18 @@ def _host_notes(devices: Sequence[Optimum], is_call: bool) -> Iterator[str]:
 def retiming_note(time_ms: float, retimed_ms: float | None, of: str = "") -> str:
     if not retimed_ms or 1 / _UNSTEADY < retimed_ms / time_ms < _UNSTEADY:
         return ""
+    winner = f"The winner of {of}" if of else "The winner"
     return (
-        f"The winner{f' of {of}' * bool(of)} took {number(time_ms)} ms in its search and "
+        f"{winner} took {number(time_ms)} ms in its search and "
         f"{number(retimed_ms)} ms later, so its host or that host's load differed."
     )
 
 
 def portability_table(comparison: Comparison) -> Table:
     def text(cell: Cell) -> str:
-        return percent(cell.share) if cell.share else "x" if cell.state == "infeasible" else "?"
+        if cell.share:
+            return percent(cell.share)
+        return "x" if cell.state == "infeasible" else "?"
 
     rows = [_head("winner of", comparison.devices, "on ")]
     pairs = zip(comparison.devices, comparison.portability, strict=True)
@@ -279,21 +286,21 @@ def _cell_legend(comparison: Comparison) -> str:
     if len(causes) > _MOST_CAUSES:
         causes[_MOST_CAUSES:] = ["The JSON of a comparison has the other causes."]
     cells = [cell for row in comparison.portability for cell in row]
-    legend = {
-        "? is not measured.": any(cell.state == "not measured" for cell in cells),
-        "x is infeasible.": any(cell.state == "infeasible" for cell in cells),
-        "Over 100% is noise, or a config that the device's own search missed.": any(
-            (cell.share or 0) >= 1.005 for cell in cells
-        ),
-    }
-    return " ".join([*(text for text, applies in legend.items() if applies), *causes])
+    legend = []
+    if any(cell.state == "not measured" for cell in cells):
+        legend.append("? is not measured.")
+    if any(cell.state == "infeasible" for cell in cells):
+        legend.append("x is infeasible.")
+    if any((cell.share or 0) >= 1.005 for cell in cells):
+        legend.append("Over 100% is noise, or a config that the device's own search missed.")
+    return " ".join(legend + causes)
 
 
 def compromise_table(comparison: Comparison) -> Table:
     if not (best := comparison.compromise):
         return table("One config for all: none has been measured on every device.", [])
     title = f"One config for all: the best of {best.candidates:,} that ran on every device"
-    rows: list[Row] = [_head("", comparison.devices), ["reaches", *map(percent, best.shares)]]
+    rows: list[_TableRow] = [_head("", comparison.devices), ["reaches", *map(percent, best.shares)]]
     return table(title, rows, legend=describe(best.config))
 
 
@@ -330,7 +337,8 @@ def _importance_table(
     rows["from trials"] = lambda each: f"{fit(each).trials:,}"
     few = [f"{x.short_name} has {fit(x).trials:,}" for x in devices if x not in fitted]
     legend = [f"Too few trials to tell: {listed(few)}."] if few else []
-    legend += ["- did not vary."] * any(name not in own for own in shares for name in names)
+    if any(name not in own for own in shares for name in names):
+        legend.append("- did not vary.")
     if any(name not in notable for own in shares for name in own):
         legend.append("The others explain under 1% each.")
     return table(title, _by_device(fitted, rows) if fitted else [], legend=" ".join(legend))
@@ -353,4 +361,6 @@ def _figure(section: Mapping[str, Any], strategy: str, keys: Sequence[str]) -> s
         return "-" if strategy in section else "?"
     for key in keys:
         figure = figure[key]
-    return figure if isinstance(figure, str) else "no copy" if figure is None else number(figure)
+    if figure is None:
+        return "no copy"
+    return figure if isinstance(figure, str) else number(figure)

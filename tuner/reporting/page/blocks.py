@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from rich.table import Table
 
-from tuner.reporting.commands import Suggestion
+from tuner.reporting.comparison import Suggestion
 from tuner.space.plan import digest
 from tuner.trial import Config
 
@@ -80,7 +80,7 @@ class Bars:
 
 
 @dataclass(frozen=True)
-class Axis:
+class PlotAxis:
     label: str
     log: bool = True
     # The labels of the ticks by their values. By default, they are round numbers.
@@ -102,8 +102,8 @@ class Plot:
     """The browser draws it when it is first shown, at the width that it has there."""
 
     title: str
-    x: Axis
-    y: Axis
+    x: PlotAxis
+    y: PlotAxis
     series: Sequence[Series]
     caption: str = ""
 
@@ -111,7 +111,7 @@ class Plot:
 @dataclass(frozen=True)
 class Column:
     name: str
-    # If it has these, its cells are indices into them.
+    # The texts of a column's values. If there are any, its cells are indices into them.
     levels: Sequence[str] = ()
     # The index of the column that is plotted against this one, if any.
     plotted: int | None = None
@@ -131,7 +131,7 @@ class Data:
 
 @dataclass(frozen=True)
 class ColumnPlots:
-    # That of a `Data` on the same page.
+    # The anchor of the `Data` whose columns are plotted.
     anchor: str
 
 
@@ -167,7 +167,7 @@ class Question:
 
 
 def anchor(kind: str, name: str, *identity: object) -> str:
-    """Depends only on what it points to, so that a link works in every later report."""
+    """An anchor depends only on its target, so that a link works in every later report."""
     words = re.findall(r"[a-z0-9]+", name.lower())
     return "-".join([kind, *words[:4], digest(name, *map(str, identity))[:8]])
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tuner.reporting.page.blocks import (
-    Axis,
     Bar,
     Bars,
     Block,
@@ -16,11 +15,12 @@ from tuner.reporting.page.blocks import (
     Data,
     Fold,
     Plot,
+    PlotAxis,
     Series,
     Text,
     rounded,
 )
-from tuner.reporting.record import Record, has_transfers, is_one_piece
+from tuner.reporting.review import Review, has_transfers, is_one_piece
 from tuner.text import counted, listed, milliseconds
 from tuner.trial import (
     CHUNKS,
@@ -48,19 +48,19 @@ _PHASES = ("upload", "kernel", "download")
 _OVERLAPPED = "overlapped chunks"
 
 
-def progress(record: Record) -> Plot:
-    best = np.minimum.accumulate([trial.ms() for trial in record.trials])
+def progress(review: Review) -> Plot:
+    best = np.minimum.accumulate([trial.ms() for trial in review.trials])
     steps = [*np.flatnonzero(best < np.r_[np.inf, best[:-1]]), len(best) - 1]
     points = [[int(at) + 1, rounded(best[at]) or 0] for at in steps if np.isfinite(best[at])]
     caption = "The run-off timed the winner again, so its time can differ from the curve's end."
-    x, y = Axis("trials", log=False), Axis("best time so far, ms")
+    x, y = PlotAxis("trials", log=False), PlotAxis("best time so far, ms")
     series = [Series("", points, "steps")]
-    return Plot("Search progress", x, y, series, caption * bool(record.run_offs))
+    return Plot("Search progress", x, y, series, caption if review.run_offs else "")
 
 
-def time_against_energy(record: Record) -> Iterator[Plot]:
+def time_against_energy(review: Review) -> Iterator[Plot]:
     """From the latest run-off that measured energy."""
-    measured = ([trial for trial in own if trial.energy_j] for own in reversed(record.run_offs))
+    measured = ([trial for trial in own if trial.energy_j] for own in reversed(review.run_offs))
     if len(entrants := next(filter(None, measured), [])) < 2:
         return
     front = energy_front(entrants)
@@ -72,7 +72,7 @@ def time_against_energy(record: Record) -> Iterator[Plot]:
 
     series = [Series("the front", points(front)), Series("others", points(others), "rings")]
     caption = "A config is on the front if no other is both faster and needs less energy."
-    x, y = Axis("time, ms"), Axis("energy of a call, mJ")
+    x, y = PlotAxis("time, ms"), PlotAxis("energy of a call, mJ")
     yield Plot("Time against energy", x, y, [each for each in series if each.points], caption)
 
 
@@ -113,10 +113,10 @@ def _messages(status: Status, trials: Sequence[Trial]) -> Iterator[Block]:
         )
 
 
-def phases(record: Record) -> Iterator[Fold]:
+def phases(review: Review) -> Iterator[Fold]:
     """Each bar is a call that really ran: the fastest one with some strategy."""
-    sides = [side for side in HOST_PHASES if side in record.winner.config]
-    alike = [trial for trial in record.trials if trial.config.keys() >= {*sides}]
+    sides = [side for side in HOST_PHASES if side in review.winner.config]
+    alike = [trial for trial in review.trials if trial.config.keys() >= {*sides}]
     calls = sorted(filter(has_transfers, alike), key=Trial.ms)
     # Going backwards leaves the fastest call of each strategy.
     fastest = {(side, str(trial.config[side])): trial for trial in calls[::-1] for side in sides}
@@ -124,7 +124,7 @@ def phases(record: Record) -> Iterator[Fold]:
         return
     shown = sorted({id(trial): trial for trial in fastest.values()}.values(), key=Trial.ms)
     tried = {(side, str(trial.config[side])) for trial in alike for side in sides}
-    device = record.search.device.as_device(record.search.driver)
+    device = review.search.device.as_device(review.search.driver)
     offered = {(side, name) for side in sides for name in (device.memory if device else ())}
     gaps = {
         "Tried, with no time for a whole call": tried - {*fastest},
@@ -134,7 +134,9 @@ def phases(record: Record) -> Iterator[Fold]:
     caption = " ".join(
         ["For each strategy, the fastest trial that used it. Their kernels may differ.", *notes]
     )
-    legend = [*_PHASES, *[_OVERLAPPED] * any(not is_one_piece(trial) for trial in shown)]
+    legend = list(_PHASES)
+    if not all(map(is_one_piece, shown)):
+        legend.append(_OVERLAPPED)
     bars = Bars(
         "One strategy for both, or inputs → outputs",
         [_call(trial, sides) for trial in shown],
@@ -161,11 +163,11 @@ def _call(trial: Trial, sides: Sequence[str]) -> Bar:
     return Bar(label, {phase: ms * scale for phase, ms in times.items()}, milliseconds(trial.ms()))
 
 
-def source(title: str, record: Record, trial: Trial) -> Fold:
-    if text := record.source(trial):
+def source(title: str, review: Review, trial: Trial) -> Fold:
+    if text := review.source(trial):
         return Fold(title, [Code(text)])
     reason = "The space has changed since this search."
-    if record.space is None:
+    if review.space is None:
         reason = "The database holds no code. To see it, name the space's file with --space."
     return Fold(title, [Text(reason)], "not at hand")
 
@@ -188,14 +190,14 @@ def table(
     has_phases = any(map(has_transfers, shown))
     statuses = sorted({trial.status for trial in shown})
     columns = [Column("trial"), Column("status", statuses), Column("time, ms")]
-    columns += [Column(f"{phase}, ms") for phase in _PHASES if has_phases]
+    if has_phases:
+        columns += [Column(f"{phase}, ms") for phase in _PHASES]
     rows: list[list[float | None]] = []
     for at, trial in zip(kept, shown, strict=True):
-        # A call in chunks has no phases of its own, because they overlap.
-        whole = [
-            getattr(trial, f"{phase}_ms") if is_one_piece(trial) else None for phase in _PHASES
-        ]
-        times = [trial.time_ms, *whole * has_phases]
+        times = [trial.time_ms]
+        if has_phases:
+            # A call in chunks has no phases of its own, because they overlap.
+            times += [getattr(trial, f"{x}_ms") if is_one_piece(trial) else None for x in _PHASES]
         rows.append([at + 1, statuses.index(trial.status), *map(rounded, times)])
     for name in names:
         values = [trial.config.get(name, "") for trial in shown]

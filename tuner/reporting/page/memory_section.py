@@ -7,18 +7,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tuner.probing.figures import advice, byte_size, cheapest
-from tuner.reporting.building import probed
-from tuner.reporting.commands import Suggestion
-from tuner.reporting.comparison import memory_tables
-from tuner.reporting.names import AnyStored, DeviceKey
+from tuner.reporting.compare import probed
+from tuner.reporting.comparison import Suggestion, memory_tables
 from tuner.reporting.page.blocks import (
-    Axis,
     Bar,
     Bars,
     Block,
     Fold,
     Items,
     Plot,
+    PlotAxis,
     Question,
     Row,
     Series,
@@ -27,8 +25,8 @@ from tuner.reporting.page.blocks import (
     anchor,
 )
 from tuner.reporting.page.contents import Contents, origin
-from tuner.reporting.record import Record, has_transfers, is_one_piece
-from tuner.store.records import StoredProbe
+from tuner.reporting.review import Review, has_transfers, is_one_piece
+from tuner.store.records import AnyStored, DeviceKey, StoredProbe
 from tuner.text import listed, milliseconds
 from tuner.trial import HOST_PHASES, MEMORY_IN, MEMORY_OUT, STRATEGY_NAMES, Value
 
@@ -79,16 +77,21 @@ def _choice(config: Mapping[str, Value]) -> str:
 
 def question(contents: Contents) -> Question:
     probes = {probe.model: probe for probe in contents.probes}
-    searched: dict[DeviceKey, list[Record]] = {}
-    for record in (r for r in contents.records if origin(r.search) == "yours"):
-        searched.setdefault(record.search.model, []).append(record)
+    searched: dict[DeviceKey, list[Review]] = {}
+    for review in (r for r in contents.reviews if origin(r.search) == "yours"):
+        searched.setdefault(review.search.model, []).append(review)
     own = [*searched, *(model for model, probe in probes.items() if not probe.starter)]
     models = dict.fromkeys([*own, *(model for model in contents.names if model in probes)])
     found = [_of_a_device(probes.get(x), searched.get(x, []), contents) for x in models]
-    # The first device's answer stands above all folds.
-    top: list[Block] = [found[0][0] if found else Text("No device here has a probe.", "answer")]
-    folds: list[Block] = [replace(fold, is_open=True) for _, fold in found[:1]]
-    folds += [replace(fold, blocks=[answer, *fold.blocks]) for answer, fold in found[1:]]
+    top: list[Block] = [Text("No device here has a probe.", "answer")]
+    folds: list[Block] = []
+    for answer, fold in found:
+        if folds:
+            folds.append(replace(fold, blocks=[answer, *fold.blocks]))
+        else:
+            # The first device's answer stands above all folds.
+            top = [answer]
+            folds.append(replace(fold, is_open=True))
     if not own:
         top.append(Suggestion("To learn it for your own device:", contents.commands.line("probe")))
     if len(others := folds[_MOST_LISTED:]) > 1:
@@ -102,22 +105,23 @@ def question(contents: Contents) -> Question:
 
 
 def _of_a_device(
-    probe: StoredProbe | None, records: Sequence[Record], contents: Contents
+    probe: StoredProbe | None, reviews: Sequence[Review], contents: Contents
 ) -> tuple[Text, Fold]:
-    stored: AnyStored = probe or records[0].search
-    name, won = contents.names[stored.model], [record for record in records if record.best]
+    stored: AnyStored = probe or reviews[0].search
+    name, won = contents.names[stored.model], [review for review in reviews if review.best]
     blocks: list[Block] = [*_winners(won)]
     sentence, gist = f"On {name}, too few strategies have been timed to tell.", "not known"
     if found := (probe and _from_probe(probe)) or _from_searches(won):
         sentence = f"On {name}, the fastest is {found.choice}{found.ties}. {found.zero_copy}"
         gist = found.choice
         blocks += found.evidence
-    if records and not (found and probe and not probe.starter):
+    has_own_probe = probe is not None and not probe.starter
+    if reviews and not (found and has_own_probe):
         text = "A probe times each strategy, and tells which are zero-copy:"
         if probe and probe.starter:
             text = "That probe ran on another machine with this device. Measure yours:"
         blocks.append(Suggestion(text, contents.commands.probe(stored.device)))
-    badge = "yours" if records else origin(stored)
+    badge = "yours" if reviews else origin(stored)
     fold = Fold(name, blocks, gist, anchor("memory", stored.device.name, *stored.model), badge)
     return Text(sentence, "answer"), fold
 
@@ -143,7 +147,10 @@ def _from_probe(probe: StoredProbe) -> _Advice | None:
         bars.append(_bars(title, costs[side], tags, aligned))
         plots.append(_curves(part, memory))
     evidence: list[Block] = [Row(bars), *_absent(probe.figures, memory)]
-    evidence.append(_meanings([*memory, "zero-copy", *["aligned"] * bool(aligned)]))
+    terms = [*memory, "zero-copy"]
+    if aligned:
+        terms.append("aligned")
+    evidence.append(_meanings(terms))
     evidence.append(Fold("Smaller arrays", [Row(plots)], _for_small_arrays(memory)))
     evidence.append(Fold("The probe's advice", [Items(advice(probe.figures))]))
     return _Advice(costs, _zero_copy(verdicts), evidence)
@@ -159,7 +166,8 @@ def _bars(
 
 
 def _zero_copy(verdicts: Mapping[str, str]) -> str:
-    free, unclear = ([n for n, own in verdicts.items() if own == x] for x in ("yes", "unclear"))
+    free = [name for name, verdict in verdicts.items() if verdict == "yes"]
+    unclear = [name for name, verdict in verdicts.items() if verdict == "unclear"]
     sure = f"Zero-copy: {listed(free) if free else 'none'}."
     return f"{sure} Unclear: {listed(unclear)}." if unclear else sure
 
@@ -192,33 +200,34 @@ def _curves(part: str, memory: Mapping[str, Any]) -> Plot:
         for name, curve in curves.items()
     ]
     sizes = sorted({int(size) for curve in curves.values() for size in curve})
-    x = Axis("size of your array", ticks=[(size, byte_size(size)) for size in sizes])
-    return Plot(part.capitalize(), x, Axis("time, ms"), series)
+    x = PlotAxis("size of your array", ticks=[(size, byte_size(size)) for size in sizes])
+    return Plot(part.capitalize(), x, PlotAxis("time, ms"), series)
 
 
-def _from_searches(records: Sequence[Record]) -> _Advice | None:
+def _from_searches(reviews: Sequence[Review]) -> _Advice | None:
     """Without a probe, the search that tried the most strategies tells."""
-    tables = {record: _median_transfers(record) for record in records}
-    record = max(tables, key=lambda each: sum(map(len, tables[each].values())), default=None)
-    if record is None or max(map(len, tables[record].values())) < 2:
+    tables = {review: _median_transfers(review) for review in reviews}
+    review = max(tables, key=lambda each: sum(map(len, tables[each].values())), default=None)
+    if review is None or max(map(len, tables[review].values())) < 2:
         return None
-    costs = {side: own for side, own in tables[record].items() if own}
+    costs = {side: own for side, own in tables[review].items() if own}
     bars: list[Block] = [
         _bars(f"{_SIDES[side]}: median {HOST_PHASES[side].removesuffix('_ms')}", own, {}, {})
         for side, own in costs.items()
     ]
-    search, names = record.search, [name for own in costs.values() for name in own]
+    search, names = review.search, [name for own in costs.values() for name in own]
     device = search.device.as_device(search.driver)
     untimed = [name for name in (device.memory if device else ()) if name not in names]
     note = f"From the trials of your search of {search.space} at {search.size}."
-    note += f" It did not time {listed(untimed)}." if untimed else ""
+    if untimed:
+        note += f" It did not time {listed(untimed)}."
     evidence: list[Block] = [Row(bars), Text(note, "aside"), _meanings(names)]
     return _Advice(costs, "Without a probe, it is not known which are zero-copy.", evidence)
 
 
-def _median_transfers(record: Record) -> dict[str, dict[str, float]]:
+def _median_transfers(review: Review) -> dict[str, dict[str, float]]:
     times: dict[str, dict[str, list[float]]] = {side: {} for side in HOST_PHASES}
-    for trial in (t for t in record.trials if is_one_piece(t) and has_transfers(t)):
+    for trial in (t for t in review.trials if is_one_piece(t) and has_transfers(t)):
         for side in HOST_PHASES.keys() & trial.config.keys():
             times[side].setdefault(str(trial.config[side]), []).append(trial.ms(HOST_PHASES[side]))
     return {
@@ -226,9 +235,9 @@ def _median_transfers(record: Record) -> dict[str, dict[str, float]]:
     }
 
 
-def _winners(records: Sequence[Record]) -> Iterator[Text]:
+def _winners(reviews: Sequence[Review]) -> Iterator[Text]:
     """A probe times transfers alone. A search times them with a kernel, at its own size."""
-    chosen = Counter(_choice(record.winner.config) for record in records if record.run_offs)
+    chosen = Counter(_choice(review.winner.config) for review in reviews if review.run_offs)
     chosen.pop("", None)
     if chosen:
         (most, count), total = chosen.most_common(1)[0], chosen.total()

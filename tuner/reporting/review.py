@@ -1,4 +1,4 @@
-"""What can be said of one stored search: its winner, its kernel, and how other configs did."""
+"""The review of one stored search: its winner, its kernel, and how other configs did."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,7 @@ from tuner.space.space import Space
 from tuner.store.records import (
     ZERO_TIME,
     ConfigId,
+    StoredProbe,
     StoredSearch,
     StoredTrial,
     config_id,
@@ -40,7 +41,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelFigures:
     config: Config
     ms: float
     source: KernelSource
@@ -63,16 +64,16 @@ def has_transfers(trial: Trial) -> bool:
     return trial.right and trial.time_ms != trial.kernel_ms
 
 
-class Record:
+class Review:
     def __init__(
         self,
         search: StoredSearch,
         space: Space | None,
         probe: Mapping[str, Any],
         twins: Sequence[StoredSearch],
-        kernel_search: "Record | None",
+        kernel_search: "Review | None",
     ) -> None:
-        """`twins` are other copies of this search, and `kernel_search` is it under `kernel`."""
+        """`twins` are copies of this search. `kernel_search` differs only in its objective."""
         self.search, self.space, self.probe = search, space, probe
         self._twins, self._kernel_search = twins, kernel_search
         # None if no config worked.
@@ -111,12 +112,11 @@ class Record:
         """As in "add 256×256 float32"."""
         size = self.problem.size if self.problem else self.search.size
         # The dimensions of a user's own space may be the lengths of separate arrays.
-        is_shape = not size.optional and (
-            self.search.foreign or self.search.space in built_in_names()
-        )
-        lengths = (
-            "×".join(map(str, size.dims.values())) if is_shape else size.spelt.replace(",", ", ")
-        )
+        is_own_space = not self.search.foreign and self.search.space not in built_in_names()
+        if is_own_space or size.optional:
+            lengths = size.spelt.replace(",", ", ")
+        else:
+            lengths = "×".join(map(str, size.dims.values()))
         return " ".join(filter(None, [self.search.space, lengths, size.dtype]))
 
     def source(self, trial: Trial) -> str | None:
@@ -137,7 +137,7 @@ class Record:
             return None
         config = self.problem.baseline if self.problem else self.trials[0].config
         for entrants in reversed(self.run_offs):
-            winner, baseline = (_entrant(entrants, each) for each in (self.winner.config, config))
+            winner, baseline = _entrant(entrants, self.winner.config), _entrant(entrants, config)
             if winner and winner.right and baseline:
                 return winner, baseline
         baseline = _entrant(self.trials[::-1], config)
@@ -153,27 +153,27 @@ class Record:
     # The kernel
 
     @cached_property
-    def own_kernel(self) -> Kernel:
+    def own_kernel(self) -> KernelFigures:
         """The winner's kernel in one piece, or else the fastest kernel that ran so."""
         winner, config = self.winner, kernel_part(self.winner.config)
         if is_one_piece(winner):
-            return self._rated(Kernel(config, winner.ms("kernel_ms"), "winner"))
+            return self._rated(KernelFigures(config, winner.ms("kernel_ms"), "winner"))
         whole = [trial for trial in self.trials if is_one_piece(trial)]
         if same := [t.ms("kernel_ms") for t in whole if kernel_part(t.config) == config]:
-            return self._rated(Kernel(config, statistics.median(same), "one piece"))
+            return self._rated(KernelFigures(config, statistics.median(same), "one piece"))
         if other := min(whole, key=lambda trial: trial.ms("kernel_ms"), default=None):
-            kernel = Kernel(kernel_part(other.config), other.ms("kernel_ms"), "other kernel")
+            kernel = KernelFigures(kernel_part(other.config), other.ms("kernel_ms"), "other kernel")
             return self._rated(kernel)
-        return Kernel(config, winner.ms("kernel_ms"), "chunks")
+        return KernelFigures(config, winner.ms("kernel_ms"), "chunks")
 
     @property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> KernelFigures:
         """The best kernel that is known. Where transfers take most of a call, they hide it."""
         if self._kernel_search:
             return replace(self._kernel_search.own_kernel, source="kernel search")
         return self.own_kernel
 
-    def _rated(self, kernel: Kernel) -> Kernel:
+    def _rated(self, kernel: KernelFigures) -> KernelFigures:
         flops, traffic = self.search.flops, self.search.traffic
         roof = roofline(self.probe, self.search.size.dtype, flops, traffic or 0)
         return replace(
@@ -236,10 +236,10 @@ def _entrant(trials: Sequence[Trial], config: Config) -> Trial | None:
 def _cell(trial: Trial, best: Trial) -> Cell:
     if trial.right:
         return Cell("measured", best.ms() / trial.ms(), trial.time_ms)
-    if trial.status == "timeout" or trial.message == ZERO_TIME:
-        return Cell(
-            "not measured", cause="timeout" if trial.status == "timeout" else "a time of zero"
-        )
+    if trial.status == "timeout":
+        return Cell("not measured", cause="timeout")
+    if trial.message == ZERO_TIME:
+        return Cell("not measured", cause="a time of zero")
     return Cell("infeasible", cause=trial.status)
 
 
@@ -250,35 +250,36 @@ def _obstacle(problem: Problem, config: Config) -> str:
     return "the space's constraints rule it out"
 
 
-class Records:
-    """Makes the record of each search of a space, once."""
+class Reviews:
+    """Makes the review of each search of a space, once."""
 
     def __init__(
         self,
         searches: Sequence[StoredSearch],
         space: Space | None,
-        probes: Mapping[tuple[str, str], Mapping[str, Any]],
+        probes: Sequence[StoredProbe],
     ) -> None:
-        self._space, self._probes = space, probes
-        self._made: dict[StoredSearch, Record] = {}
+        self._space, self._probes = space, {probe.model: probe.figures for probe in probes}
+        self._made: dict[StoredSearch, Review] = {}
         self._alike: dict[tuple[object, ...], list[StoredSearch]] = {}
         for search in searches:
             self._alike.setdefault(_but_objective(search), []).append(search)
 
-    def of(self, search: StoredSearch) -> Record:
+    def of(self, search: StoredSearch) -> Review:
         if search not in self._made:
             others = [each for each in self._alike[_but_objective(search)] if each is not search]
             twins = [each for each in others if each.objective == search.objective]
-            # A user's search is not completed from the starter results.
-            kernels = (
-                self.of(each)
-                for each in others
-                if each.objective == "kernel" != search.objective and each.layer == search.layer
-            )
-            kernel = next((record for record in kernels if record.best), None)
+            kernel = None if search.objective == "kernel" else self._kernel_search(search, others)
             probe = self._probes.get(search.model, {})
-            self._made[search] = Record(search, self._space, probe, twins, kernel)
+            self._made[search] = Review(search, self._space, probe, twins, kernel)
         return self._made[search]
+
+    def _kernel_search(self, search: StoredSearch, others: Sequence[StoredSearch]) -> Review | None:
+        for other in others:
+            # A user's search is not completed from the starter results.
+            if other.objective == "kernel" and other.layer == search.layer and self.of(other).best:
+                return self.of(other)
+        return None
 
 
 def _but_objective(search: StoredSearch) -> tuple[object, ...]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from tuner.probing.figures import bandwidth_gbs, peak_gflops
-from tuner.reporting import building, grouping
-from tuner.reporting.commands import Suggestion
+from tuner.reporting.compare import comparison_of
 from tuner.reporting.comparison import (
     Comparison,
+    Suggestion,
     compromise_table,
     devices_table,
     importance_tables,
@@ -15,12 +15,12 @@ from tuner.reporting.comparison import (
     speed_table,
 )
 from tuner.reporting.page.blocks import (
-    Axis,
     Block,
     Fold,
     HeatMap,
     Items,
     Plot,
+    PlotAxis,
     Question,
     Row,
     Series,
@@ -28,7 +28,8 @@ from tuner.reporting.page.blocks import (
     anchor,
 )
 from tuner.reporting.page.contents import Contents, origin
-from tuner.reporting.record import Record
+from tuner.reporting.review import Review
+from tuner.reporting.scope import comparable
 from tuner.text import counted
 
 # Beside a space's main set of comparable searches, so many others are shown.
@@ -44,24 +45,25 @@ def question(contents: Contents) -> Question:
     folds: list[Block] = []
     answer = f"Nothing can be compared yet. That needs {_NEEDS}."
     for found, *others in by_space:
-        comparison = building.of_records(found, contents.names, contents.commands)
-        fold = _fold(comparison, found, _other_sets(others, contents), is_first=not folds)
-        whose = "the starter results of " * _is_starter(found)
-        answer = answer if folds else f"In {whose}{found[0].title}: {comparison.summary}"
-        folds.append(fold)
+        comparison = comparison_of(found, contents.names, contents.commands)
+        is_first = not folds
+        if is_first:
+            whose = "the starter results of " if _is_starter(found) else ""
+            answer = f"In {whose}{found[0].title}: {comparison.summary}"
+        folds.append(_fold(comparison, found, _other_sets(others, contents), is_first))
     blocks: list[Block] = [Text(answer, "answer")]
     if not by_space or _is_starter(by_space[0][0]):
         blocks += _how_to_compare(contents, has_said_why=not by_space)
     return Question("devices", "Devices", title, blocks + folds)
 
 
-def _is_starter(found: Sequence[Record]) -> bool:
-    return all(record.search.starter for record in found)
+def _is_starter(found: Sequence[Review]) -> bool:
+    return all(review.search.starter for review in found)
 
 
-def _other_sets(sets: Sequence[Sequence[Record]], contents: Contents) -> list[Block]:
+def _other_sets(sets: Sequence[Sequence[Review]], contents: Contents) -> list[Block]:
     blocks: list[Block] = [
-        _fold(building.of_records(found, contents.names, contents.commands), found, [])
+        _fold(comparison_of(found, contents.names, contents.commands), found, [])
         for found in sets[:_MOST_OTHER_SETS]
     ]
     if rest := sets[_MOST_OTHER_SETS:]:
@@ -70,17 +72,17 @@ def _other_sets(sets: Sequence[Sequence[Record]], contents: Contents) -> list[Bl
     return blocks
 
 
-def _sets(contents: Contents, space: str) -> list[list[Record]]:
+def _sets(contents: Contents, space: str) -> list[list[Review]]:
     """The sets of comparable searches on two devices or more, the most telling first."""
-    records = {r.search: r for r in contents.records if r.search.space == space}
+    reviews = {r.search: r for r in contents.reviews if r.search.space == space}
     order = {model: place for place, model in enumerate(contents.names)}
-    groups = grouping.comparable(list(records), contents.spaces[space])
+    groups = comparable(list(reviews), contents.spaces[space])
     ordered = (sorted(group, key=lambda search: order[search.model]) for group in groups)
-    return [[records[search] for search in group] for group in ordered if len(group) > 1]
+    return [[reviews[search] for search in group] for group in ordered if len(group) > 1]
 
 
 def _how_to_compare(contents: Contents, has_said_why: bool) -> Iterator[Block]:
-    own = next((r for r in contents.records if r.best and origin(r.search) == "yours"), None)
+    own = next((r for r in contents.reviews if r.best and origin(r.search) == "yours"), None)
     if own and not has_said_why:
         yield Text(f"None of your searches can be compared yet. That needs {_NEEDS}.")
     if own and own.space and own.space.origin and own.is_current:
@@ -89,10 +91,11 @@ def _how_to_compare(contents: Contents, has_said_why: bool) -> Iterator[Block]:
 
 
 def _fold(
-    comparison: Comparison, found: Sequence[Record], more: Sequence[Block], is_first: bool = False
+    comparison: Comparison, found: Sequence[Review], more: Sequence[Block], is_first: bool = False
 ) -> Fold:
     search = found[0].search
-    blocks: list[Block] = [Text(comparison.summary, "answer")] * (not is_first)
+    # The first summary stands above all folds.
+    blocks: list[Block] = [] if is_first else [Text(comparison.summary, "answer")]
     blocks += [HeatMap(portability_table(comparison)), *comparison.suggestions]
     if comparison.steps:
         blocks.append(Fold("Step by step", [Items(comparison.steps)]))
@@ -109,17 +112,17 @@ def _fold(
         blocks.append(Fold(f"{search.space} at other sizes or objectives", more))
     blocks += [Text(note, "aside") for note in comparison.notes]
     own = anchor("compare", search.space, search.size, search.objective, search.fingerprint)
-    whose = {origin(record.search) for record in found}
+    whose = {origin(review.search) for review in found}
     badge = next(each for each in ("yours", "imported", "results file", "starter") if each in whose)
     gist = f"{search.objective}: {counted(len(found), 'device')}"
     return Fold(found[0].title, blocks, gist, own, badge, is_first)
 
 
-def _roofline(comparison: Comparison, found: Sequence[Record]) -> Iterator[Plot]:
+def _roofline(comparison: Comparison, found: Sequence[Review]) -> Iterator[Plot]:
     series = []
-    for style, (each, record) in enumerate(zip(comparison.devices, found, strict=True)):
-        bandwidth = bandwidth_gbs(record.probe)
-        peak = peak_gflops(record.probe, record.search.size.dtype)
+    for style, (each, review) in enumerate(zip(comparison.devices, found, strict=True)):
+        bandwidth = bandwidth_gbs(review.probe)
+        peak = peak_gflops(review.probe, review.search.size.dtype)
         if bandwidth and peak and each.gflops and each.gbs:
             intensity, ridge = each.gflops / each.gbs, peak / bandwidth
             xs = [min(intensity, ridge, 1) / 4, ridge, 4 * max(intensity, ridge, 25)]
@@ -128,4 +131,4 @@ def _roofline(comparison: Comparison, found: Sequence[Record]) -> Iterator[Plot]
             series.append(Series(each.short_name, [[intensity, each.gflops]], "dots", style))
     if series:
         caption = "Each mark is a device's best kernel, under the line of its probed limits."
-        yield Plot("Roofline", Axis("flops a byte"), Axis("GFLOP/s"), series, caption)
+        yield Plot("Roofline", PlotAxis("flops a byte"), PlotAxis("GFLOP/s"), series, caption)
