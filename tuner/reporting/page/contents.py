@@ -111,7 +111,8 @@ def _chosen(
     """Raises if the options fit no search, or none of a space that was asked for by name."""
     chosen: list[StoredSearch] = []
     every = [search for own in searches.values() for search in own]
-    for group in searches.values() if is_each_needed else [every]:
+    groups = list(searches.values()) if is_each_needed else [every]
+    for group in groups:
         here = [search for search in group if search.model in models]
         if here:
             chosen += scope.wanted.among(here)

@@ -78,8 +78,9 @@ def _choice(config: Mapping[str, Value]) -> str:
 def question(contents: Contents) -> Question:
     probes = {probe.model: probe for probe in contents.probes}
     searched: dict[DeviceKey, list[Review]] = {}
-    for review in (r for r in contents.reviews if origin(r.search) == "yours"):
-        searched.setdefault(review.search.model, []).append(review)
+    for review in contents.reviews:
+        if origin(review.search) == "yours":
+            searched.setdefault(review.search.model, []).append(review)
     own = [*searched, *(model for model, probe in probes.items() if not probe.starter)]
     models = dict.fromkeys([*own, *(model for model in contents.names if model in probes)])
     found = [_of_a_device(probes.get(x), searched.get(x, []), contents) for x in models]
@@ -227,7 +228,9 @@ def _from_searches(reviews: Sequence[Review]) -> _Advice | None:
 
 def _median_transfers(review: Review) -> dict[str, dict[str, float]]:
     times: dict[str, dict[str, list[float]]] = {side: {} for side in HOST_PHASES}
-    for trial in (t for t in review.trials if is_one_piece(t) and has_transfers(t)):
+    for trial in review.trials:
+        if not (is_one_piece(trial) and has_transfers(trial)):
+            continue
         for side in HOST_PHASES.keys() & trial.config.keys():
             times[side].setdefault(str(trial.config[side]), []).append(trial.ms(HOST_PHASES[side]))
     return {

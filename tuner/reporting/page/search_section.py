@@ -207,6 +207,21 @@ def _winner(
 ) -> Iterator[Block]:
     best, search = review.winner, review.search
     yield Figures(list(_figures(review, pair)))
+    row: list[Block] = [
+        Settings("Winner", {name: best.config[name] for name in names if name in best.config})
+    ]
+    # Another tuner's file may hold all configs in order, which is no search.
+    if len(review.trials) > 1 and not search.foreign and any(t.right for t in review.trials):
+        row.append(trials.progress(review))
+    row += trials.time_against_energy(review)
+    if notes := _notes(review):
+        yield Text(notes, "aside")
+    yield Row(row)
+
+
+def _notes(review: Review) -> str:
+    """What a reader should know before trusting the winner's figures."""
+    best, search = review.winner, review.search
     notes = [kernel_note(review.own_kernel.source)]
     if (review.own_kernel.roofline_share or 0) > 1:
         notes.append("Caches and streaming stores can exceed the roofline.")
@@ -220,16 +235,7 @@ def _winner(
             f"On arrays from tuned.empty(), the call takes {milliseconds(direct.ms())} with "
             f"{describe(host_part(direct.config))}."
         )
-    row: list[Block] = [
-        Settings("Winner", {name: best.config[name] for name in names if name in best.config})
-    ]
-    # Another tuner's file may hold all configs in order, which is no search.
-    if len(review.trials) > 1 and not search.foreign and any(t.right for t in review.trials):
-        row.append(trials.progress(review))
-    row += trials.time_against_energy(review)
-    if any(notes):
-        yield Text(" ".join(filter(None, notes)), "aside")
-    yield Row(row)
+    return " ".join(filter(None, notes))
 
 
 def _figures(review: Review, pair: tuple[Trial, Trial] | None) -> Iterator[Figure]:
@@ -237,8 +243,9 @@ def _figures(review: Review, pair: tuple[Trial, Trial] | None) -> Iterator[Figur
     interval = " to ".join(map(number, best.interval_ms or ()))
     if best.energy_j:
         yield Figure(joules(best.energy_j), f"a call, at {number(best.metrics.get(WATTS, 0))} W")
-    for name in (name for name in best.metrics if name not in (ENERGY_J, WATTS)):
-        yield Figure(f"{best.metrics[name]:.4g}", name)
+    for name, value in best.metrics.items():
+        if name not in (ENERGY_J, WATTS):
+            yield Figure(f"{value:.4g}", name)
     what = f"{timed(objective)}, 95% interval {interval}" if interval else timed(objective)
     yield Figure(milliseconds(best.ms()), what)
     if pair and pair[1].right:
@@ -355,7 +362,9 @@ class _RangeCard:
     @cached_property
     def _served(self) -> list[_Served]:
         served = []
-        for review in (review for review in self.reviews if review.best):
+        for review in self.reviews:
+            if not review.best:
+                continue
             leaf = self._rule.leaf(self._size(review))
             if leaf.get("default"):
                 config = review.problem and review.problem.default

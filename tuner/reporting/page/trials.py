@@ -26,6 +26,8 @@ from tuner.trial import (
     CHUNKS,
     ENERGY_J,
     HOST_PHASES,
+    MEMORY_IN,
+    MEMORY_OUT,
     PLAIN_HOST,
     Status,
     Trial,
@@ -84,8 +86,9 @@ def causes(trials: Sequence[Trial]) -> str:
 
 def failures(trials: Sequence[Trial], is_open: bool = False) -> Iterator[Fold]:
     by_cause: dict[Status, list[Trial]] = {}
-    for trial in (trial for trial in trials if not trial.right):
-        by_cause.setdefault(trial.status, []).append(trial)
+    for trial in trials:
+        if not trial.right:
+            by_cause.setdefault(trial.status, []).append(trial)
     if not by_cause:
         return
     ranked = sorted(by_cause.items(), key=lambda pair: -len(pair[1]))
@@ -147,7 +150,8 @@ def phases(review: Review) -> Iterator[Fold]:
 
 
 def _sides(strategies: set[tuple[str, str]]) -> str:
-    ins, outs = ({name for side, name in strategies if side == own} for own in HOST_PHASES)
+    ins = {name for side, name in strategies if side == MEMORY_IN}
+    outs = {name for side, name in strategies if side == MEMORY_OUT}
     parts = {"": ins & outs, " for inputs": ins - outs, " for outputs": outs - ins}
     return "; ".join(", ".join(sorted(names)) + which for which, names in parts.items() if names)
 
