@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tuner.hardware.device import NoSuchDeviceError, matching
-from tuner.hardware.identity import Facts, driver_name, model_id, model_name
+from tuner.hardware.identity import Facts, as_reported, canonical, driver_name, model_name
 from tuner.hardware.kinds import architecture
 from tuner.opencl import discovery
 
@@ -81,6 +81,10 @@ DRIVERS = [
     ("NVIDIA CUDA", "OpenCL 3.0 CUDA 13.0.97", "580.178.04", "NVIDIA CUDA 580.178.04"),
     ("Intel(R) OpenCL", "OpenCL 3.0 LINUX", "2025.20.8.0", "Intel(R) OpenCL 2025.20.8.0"),
 ]
+
+
+def model_id(facts, kind):
+    return canonical(as_reported(facts, kind)).id
 
 
 def test_each_device_has_one_id_and_no_two_share_one():

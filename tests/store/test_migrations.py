@@ -9,7 +9,7 @@ import pytest
 from support import DATA, dump, sql, store
 
 import tuner
-from tuner.hardware.identity import Facts, model_id
+from tuner.hardware.identity import Model
 from tuner.store import database
 from tuner.store.database import writing
 from tuner.store.migrations import current_device
@@ -70,7 +70,7 @@ def test_a_writer_migrates_to_format_2(old):
 
 @pytest.fixture
 def apu(device):
-    today = model_id(Facts("gfx1103", vendor="AMD", compute_units=6), "apu")
+    today = Model("AMD", "gfx1103", compute_units=6, gibibytes=0, is_cpu=False).id
     return replace(
         device, id=today, name=NAMES[NEWER_ID], vendor="AMD", kind="apu", compute_units=12
     )
@@ -138,5 +138,5 @@ def test_an_old_id_without_results_makes_a_reader_copy_nothing(db, apu, monkeypa
 )
 def test_each_released_id_of_an_arm_cpu_leads_to_todays(name, its_id):
     limits = json.dumps({"compute_units": 4, "global_memory": 2**33})
-    today = model_id(Facts("cpu--0xd0b", vendor="ARM", compute_units=4), "cpu")
+    today = Model("Arm", "a76", compute_units=4, gibibytes=0, is_cpu=True).id
     assert current_device(StoredDevice(its_id, name, "Arm", "cpu", "", limits)).id == today

@@ -1,12 +1,11 @@
 """Tells the JSON of other tuners apart, and reads that of Kernel Tuner, KTT and CLBlast."""
 
-import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
-from typing import Any, Protocol, TextIO
+from typing import Any, TextIO
 
 from tuner.formats import t4
 from tuner.formats.cells import in_ms
@@ -33,6 +32,19 @@ Entry = Mapping[str, Any]
 
 _MOST_EMPTY_ENTRIES = 100_000
 _LARGEST_HEADER = 2**25
+_RESULT_KEYS = ("results", "Results", "data")
+# The keys under which an entry of a list may hold its parameters.
+_NESTED = ("tunable_parameters", "parameters", "params", "config")
+# CLBlast's precisions, and those of its arguments that are no lengths.
+_DTYPES = {
+    "16": "float16",
+    "32": "float32",
+    "64": "float64",
+    "3232": "complex64",
+    "6464": "complex128",
+}
+_FACTORS = ("arg_alpha", "arg_beta")
+
 _CHUNK = 2**20
 _LARGEST_VALUE = 2**24
 # No number or word of JSON is longer.
@@ -41,42 +53,46 @@ _NOT_BLANK = re.compile(r"\S")
 _decode = json.JSONDecoder().raw_decode
 
 
-class _Body(Protocol):
-    """The results in one format, as they were read."""
-
-    NAME: str
-
-    def searches(self, header: Entry, notes: list[str]) -> list[StoredSearch]:
-        """`header` holds all else in the file. It comes last, since it may follow the results."""
-
-
 def read_json(text: TextIO, notes: list[str]) -> tuple[str, list[StoredSearch]]:
-    """Returns the name of the format and its searches. Adds remarks for the user to `notes`."""
+    """Returns the name of the format and its searches. Adds remarks for the user to `notes`.
+
+    Each format's function gets the entries as they are read, and `header` with the file's other
+    fields. Those may follow the entries, so `header` is complete only after the last entry.
+    """
     stream = _JsonStream(text)
     header: dict[str, Any] = {}
     if stream.peek() == "{":
-        body = _read_object(stream, header, notes)
+        entries = _without_empty(_entries_of_object(stream, header, notes))
     else:
-        body = _read_list(stream, header)
-    if body is None and "ConfigurationSpace" in header:
-        raise NoResultsError("it is a T1 space, with no results. Give it to cltune search --space")
-    if body is None:
-        raise NoResultsError("it is JSON, but not of Kernel Tuner, KTT, T4, CLBlast or CLTune")
-    return body.NAME, body.searches(header, notes)
+        entries = _without_empty(_entries_of_array(stream, header))
+    if (first := next(entries, None)) is None:
+        raise NoResultsError("it has no configs")
+    entries = chain([first], entries)
+    if "cache" in header and "tune_params_keys" in header:
+        return "Kernel Tuner cache", _read_cache(entries, header, notes)
+    if "configuration" in first:
+        return "T4 results", t4.read(entries, header, notes)
+    if "Configuration" in first:
+        return "KTT JSON", _read_ktt(entries, header)
+    if first.keys() >= {"parameters", "time"}:
+        return "CLBlast or CLTune JSON", _read_clblast(entries, header)
+    return "JSON list of results", _read_list(entries, header, notes)
 
 
-def _read_object(stream: "_JsonStream", header: dict[str, Any], notes: list[str]) -> _Body | None:
-    """Returns the results, and puts the object's other fields into `header`."""
-    body: _Body | None = None
-    length = 0
+def _entries_of_object(
+    stream: "_JsonStream", header: dict[str, Any], notes: list[str]
+) -> Iterator[Entry]:
+    """Yields the results, and puts the object's other fields into `header`."""
+    results_key, length = None, 0
     try:
         for count, key in enumerate(stream.keys(), 1):
             require_at_most(MAX_COLUMNS, count, "fields beside its results", "Remove some")
             if key == "cache" and "tune_params_keys" in header:
-                body = _Cache(header)
-                body.read(stream)
-            elif key in ("results", "Results", "data") and stream.peek() == "[" and not body:
-                body = _read_entries(stream.items())
+                results_key, header["cache"] = key, {}
+                yield from (stream.value() for _ in stream.keys())  # noqa: SIM118
+            elif key in _RESULT_KEYS and stream.peek() == "[" and not results_key:
+                results_key = key
+                yield from stream.items()
             else:
                 header[key] = stream.value()
                 length += stream.last_length
@@ -84,34 +100,39 @@ def _read_object(stream: "_JsonStream", header: dict[str, Any], notes: list[str]
                     _LARGEST_HEADER, length, "characters beside its results", "Remove some"
                 )
     except EOFError:
-        if not isinstance(body, _Cache):
+        if results_key != "cache":
             raise
         notes.append("The run that wrote it had not ended. Its whole entries were read.")
-        return body
-    if body is None and "cache" in header:
+        return
+    stream.require_end()
+    if results_key:
+        return
+    if "cache" in header:
         # The file was saved with sorted keys, so the entries came before the parameter names.
-        body = _Cache(header)
-        body.read(_JsonStream(io.StringIO(json.dumps(header["cache"]))))
-    _require_end(stream)
-    return body
+        if "tune_params_keys" not in header:
+            raise KeyError("tune_params_keys")
+        yield from header["cache"].values()
+    elif "ConfigurationSpace" in header:
+        raise NoResultsError("it is a T1 space, with no results. Give it to cltune search --space")
+    else:
+        raise NoResultsError("it is JSON, but not of Kernel Tuner, KTT, T4, CLBlast or CLTune")
 
 
-def _read_list(stream: "_JsonStream", header: dict[str, Any]) -> _Body:
-    """`tune_kernel` returns a pair: the list of results, and a description of the machine."""
+def _entries_of_array(stream: "_JsonStream", header: dict[str, Any]) -> Iterator[Entry]:
     positions = stream.positions()
     next(positions, None)
     if stream.peek() == "[":
-        body = _read_entries(stream.items())
+        # `tune_kernel` returns a pair: the list of results, and a description of the machine.
+        yield from stream.items()
         for count, _ in enumerate(positions, 1):
             require_at_most(MAX_COLUMNS, count, "fields beside its results", "Remove some")
             header["env"] = stream.value()
     elif stream.peek() == "{":
-        # A plain list of results. The stream is already at the first one.
-        body = _read_entries(chain([stream.value()], (stream.value() for _ in positions)))
+        yield stream.value()
+        yield from (stream.value() for _ in positions)
     else:
-        raise NoResultsError("it has no configs")
-    _require_end(stream)
-    return body
+        return
+    stream.require_end()
 
 
 def _without_empty(entries: Iterator[Entry]) -> Iterator[Entry]:
@@ -124,86 +145,54 @@ def _without_empty(entries: Iterator[Entry]) -> Iterator[Entry]:
             require_at_most(_MOST_EMPTY_ENTRIES, empty, "empty entries", "Remove them")
 
 
-def _read_entries(entries: Iterator[Entry]) -> _Body:
-    entries = _without_empty(entries)
-    if (first := next(entries, None)) is None:
-        raise NoResultsError("it has no configs")
-    entries = chain([first], entries)
-    if "configuration" in first:
-        return t4.T4Results(entries)
-    if "Configuration" in first:
-        return _KttResults(entries)
-    return _ClblastResults(entries) if first.keys() >= {"parameters", "time"} else _List(entries)
+# The formats
 
 
-def _require_end(stream: "_JsonStream") -> None:
-    if stream.peek():
-        raise ValueError("more follows the end of its JSON. Keep one document in a file")
+def _read_cache(entries: Iterable[Entry], header: Entry, notes: list[str]) -> list[StoredSearch]:
+    """Reads one of Kernel Tuner's cache files."""
+    table, names = ResultTable(), header["tune_params_keys"]
+    check_table(1, len(names))
+    # A search for several objectives lists them.
+    objective = header.get("objective") or "time"
+    objective = str(objective[0] if isinstance(objective, list) else objective)
+    time = time_name(objective)
 
-
-# Kernel Tuner's cache files
-
-
-class _Cache:
-    NAME = "Kernel Tuner cache"
-
-    def __init__(self, header: Entry) -> None:
-        self._table, self._names = ResultTable(), header["tune_params_keys"]
-        check_table(1, len(self._names))
-        # A search for several objectives lists them.
-        objective = header.get("objective") or "time"
-        self._objective = str(objective[0] if isinstance(objective, list) else objective)
-        self._time = time_name(self._objective)
-
-    def read(self, stream: "_JsonStream") -> None:
-        for _ in stream.keys():  # noqa: SIM118
-            entry = stream.value()
-            self._table.add({name: entry[name] for name in self._names}, self._outcome(entry))
-
-    def _outcome(self, entry: Entry) -> RowResult:
+    def result(entry: Entry) -> RowResult:
         # Older versions put the failure in the objective's place.
-        for error in (entry.get("__error__"), entry.get(self._objective)):
+        for error in (entry.get("__error__"), entry.get(objective)):
             if isinstance(error, str):
                 return stated(error)
-        if self._time and self._objective in entry:
-            return stated(entry[self._objective], in_ms(self._time.unit or "ms"))
+        if time and objective in entry:
+            return stated(entry[objective], in_ms(time.unit or "ms"))
         return stated(entry["time"])
 
-    def searches(self, header: Entry, notes: list[str]) -> list[StoredSearch]:
-        if not self._time:
-            notes.append(objective_note(self._objective))
-        head, _ = read_metadata(header)
-        return [self._table.search(head)]
+    for entry in entries:
+        table.add({name: entry[name] for name in names}, result(entry))
+    if not time:
+        notes.append(objective_note(objective))
+    head, _ = read_metadata(header)
+    return [table.search(head)]
 
 
-# Lists of results: what Kernel Tuner's `tune_kernel` returns, and what its `store_results` writes
+def _read_list(entries: Iterable[Entry], header: Entry, notes: list[str]) -> list[StoredSearch]:
+    """Reads what Kernel Tuner's `tune_kernel` returns or its `store_results` writes, as a table."""
+    # The entries differ in their keys, so the columns are known only at the end.
+    names: dict[str, None] = {}
+    # As JSON, which takes less memory than a list of cells.
+    texts: list[str] = []
+    for entry in entries:
+        nested = (entry[key] for key in _NESTED if isinstance(entry.get(key), dict))
+        flat = {**next(nested, {}), **entry}
+        cells = {name: _cell(name, x) for name, x in flat.items() if not isinstance(x, dict)}
+        names |= dict.fromkeys(cells)
+        check_table(len(texts) + 1, len(names))
+        texts.append(json.dumps([cells.get(name, "") for name in names]))
 
-_NESTED = ("tunable_parameters", "parameters", "params", "config")
+    def rows() -> NumberedRows:
+        return enumerate(chain([list(names)], map(json.loads, texts)))
 
-
-class _List:
-    """Such a list is a table. Its entries differ in their keys, so the header is known last."""
-
-    NAME = "JSON list of results"
-
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self._names: dict[str, None] = {}
-        # As text, which takes less memory than a list of cells.
-        self._rows: list[str] = []
-        for entry in entries:
-            nested = (entry[key] for key in _NESTED if isinstance(entry.get(key), dict))
-            flat = {**next(nested, {}), **entry}
-            cells = {name: _cell(name, x) for name, x in flat.items() if not isinstance(x, dict)}
-            self._names |= dict.fromkeys(cells)
-            check_table(len(self._rows) + 1, len(self._names))
-            self._rows.append(json.dumps([cells.get(name, "") for name in self._names]))
-
-    def searches(self, header: Entry, notes: list[str]) -> list[StoredSearch]:
-        def rows() -> NumberedRows:
-            return enumerate(chain([list(self._names)], map(json.loads, self._rows)))
-
-        head, unit = read_metadata(header)
-        return RowReader(rows, head, unit, notes).searches()
+    head, unit = read_metadata(header)
+    return RowReader(rows, head, unit, notes).searches()
 
 
 def _cell(name: str, value: Any) -> str:
@@ -215,78 +204,56 @@ def _cell(name: str, value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-# KTT's own JSON
+def _read_ktt(entries: Iterable[Entry], header: Entry) -> list[StoredSearch]:
+    tables: dict[str, ResultTable] = {}
+    for entry in entries:
+        config = {pair["Name"]: pair["Value"] for pair in entry["Configuration"]}
+        # A config with a wrong result has a time too.
+        status = entry["Status"]
+        result = stated(entry["TotalDuration"]) if status == "Ok" else failed(status)
+        tables.setdefault(entry["KernelName"], ResultTable()).add(config, result)
+        require_at_most(MAX_SEARCHES, len(tables), "searches")
+    head, unit = read_metadata(header)
+    if not unit:
+        raise KeyError("TimeUnit")
+    for table in tables.values():
+        table.scale(range(len(table.outcomes)), in_ms(unit))
+    return [table.search(replace(head, space=name)) for name, table in tables.items()]
 
 
-class _KttResults:
-    NAME = "KTT JSON"
-
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self._tables: dict[str, ResultTable] = {}
-        for entry in entries:
-            config = {pair["Name"]: pair["Value"] for pair in entry["Configuration"]}
-            # A config with a wrong result has a time too.
-            status = entry["Status"]
-            outcome = stated(entry["TotalDuration"]) if status == "Ok" else failed(status)
-            self._tables.setdefault(entry["KernelName"], ResultTable()).add(config, outcome)
-            require_at_most(MAX_SEARCHES, len(self._tables), "searches")
-
-    def searches(self, header: Entry, notes: list[str]) -> list[StoredSearch]:
-        head, unit = read_metadata(header)
-        if not unit:
-            raise KeyError("TimeUnit")
-        for table in self._tables.values():
-            table.scale(range(len(table.outcomes)), in_ms(unit))
-        tables = self._tables.items()
-        return [table.search(replace(head, space=name)) for name, table in tables]
+def _read_clblast(entries: Iterable[Entry], header: Entry) -> list[StoredSearch]:
+    """Reads the JSON of CLBlast's tuners, and of the C++ library CLTune from which they derive."""
+    table, kernels = ResultTable(), []
+    for entry in entries:
+        kernels.append(str(entry.get("kernel", "")))
+        table.add(entry["parameters"], stated(entry["time"]))
+    if len(set(kernels)) > 1:
+        # Several kernels compete for one job, so the kernel is one more parameter.
+        table.names = ("kernel", *table.names)
+        table.values = [(kernel, *row) for kernel, row in zip(kernels, table.values, strict=True)]
+    return [table.search(_clblast_head(header, kernels[0]))]
 
 
-# The JSON of CLBlast's tuners, and of the C++ library CLTune from which they derive
-
-_DTYPES = {
-    "16": "float16",
-    "32": "float32",
-    "64": "float64",
-    "3232": "complex64",
-    "6464": "complex128",
-}
-_FACTORS = ("arg_alpha", "arg_beta")
-
-
-class _ClblastResults:
-    NAME = "CLBlast or CLTune JSON"
-
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self._table, self._kernels = ResultTable(), []
-        for entry in entries:
-            self._kernels.append(str(entry.get("kernel", "")))
-            self._table.add(entry["parameters"], stated(entry["time"]))
-
-    def searches(self, header: Entry, notes: list[str]) -> list[StoredSearch]:
-        table, said = self._table, {key: str(text) for key, text in header.items()}
-        if len(set(self._kernels)) > 1:
-            # Several kernels compete for one job, so the kernel is one more parameter.
-            table.names = ("kernel", *table.names)
-            table.values = [(k, *row) for k, row in zip(self._kernels, table.values, strict=True)]
-        chip = said.get("clblast_device_architecture", "")
-        capability = chip.removeprefix("SM") if chip.startswith("SM") else None
-        facts = Facts(said.get("device"), compute_capability=capability)
-        lengths = [
-            f"{key.removeprefix('arg_')}={text}"
-            for key, text in said.items()
-            if key.startswith("arg_") and key not in _FACTORS and text.isdecimal() and int(text)
-        ]
-        head = Header(
-            space=said.get("kernel_family") or said.get("sample") or self._kernels[0],
-            # ROCm gives only the chip's name. CLBlast also records the board's.
-            device=said.get("clblast_device_name", "") if chip == facts.name else model_name(facts),
-            vendor=said.get("device_vendor") or said.get("vendor", ""),
-            architecture=architecture(facts) if facts.compute_capability else chip,
-            driver=said.get("platform_version", "").split("  ")[0],
-            size=",".join(lengths),
-            dtype=_DTYPES.get(said.get("precision", ""), ""),
-        )
-        return [table.search(head)]
+def _clblast_head(header: Entry, kernel: str) -> Header:
+    said = {key: str(text) for key, text in header.items()}
+    chip = said.get("clblast_device_architecture", "")
+    capability = chip.removeprefix("SM") if chip.startswith("SM") else None
+    facts = Facts(said.get("device"), compute_capability=capability)
+    lengths = [
+        f"{key.removeprefix('arg_')}={text}"
+        for key, text in said.items()
+        if key.startswith("arg_") and key not in _FACTORS and text.isdecimal() and int(text)
+    ]
+    return Header(
+        space=said.get("kernel_family") or said.get("sample") or kernel,
+        # ROCm gives only the chip's name. CLBlast also records the board's.
+        device=said.get("clblast_device_name", "") if chip == facts.name else model_name(facts),
+        vendor=said.get("device_vendor") or said.get("vendor", ""),
+        architecture=architecture(facts) if facts.compute_capability else chip,
+        driver=said.get("platform_version", "").split("  ")[0],
+        size=",".join(lengths),
+        dtype=_DTYPES.get(said.get("precision", ""), ""),
+    )
 
 
 # Reading JSON piece by piece
@@ -317,6 +284,10 @@ class _JsonStream:
                 return ""
         self._at = found.start()
         return found[0]
+
+    def require_end(self) -> None:
+        if self.peek():
+            raise ValueError("more follows the end of its JSON. Keep one document in a file")
 
     def _take(self, allowed: str) -> str:
         if not (mark := self.peek()):

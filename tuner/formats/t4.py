@@ -34,10 +34,14 @@ _UNITS = {ENERGY_J: "J", WATTS: "W"}
 _PHASES = {phase: phase.removesuffix("_ms") for phase in TIMES[1:]}
 
 
-class T4Results:
-    """Goes by `invalidity` first, because Kernel Tuner writes `correctness: 1` for failures too."""
+def read(
+    entries: Iterable[Mapping[str, Any]], header: Mapping[str, Any], notes: list[str]
+) -> list[StoredSearch]:
+    return _T4Reader(entries).searches(header, notes)
 
-    NAME = "T4 results"
+
+class _T4Reader:
+    """Goes by `invalidity` first, because Kernel Tuner writes `correctness: 1` for failures too."""
 
     def __init__(self, entries: Iterable[Mapping[str, Any]]) -> None:
         self._table = ResultTable()

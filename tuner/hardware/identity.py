@@ -128,6 +128,7 @@ class Model(NamedTuple):
 
     @property
     def id(self) -> str:
+        """For a `canonical` model, this is the same under any driver."""
         return hashlib.sha256(repr(tuple(self)).encode()).hexdigest()[:12]
 
 
@@ -217,8 +218,3 @@ def as_reported(facts: Facts, detected: Kind) -> Model:
     gibibytes = round((facts.global_memory or 0) / 2**30) if detected == "dgpu" else 0
     name = model_name(facts).casefold()
     return Model(vendor_name(facts), name, facts.compute_units, gibibytes, detected == "cpu")
-
-
-def model_id(facts: Facts, detected: Kind) -> str:
-    """Returns an id that is the same for one model of device under any driver."""
-    return canonical(as_reported(facts, detected)).id
