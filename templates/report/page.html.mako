@@ -152,9 +152,6 @@ ${style | n}</style>
 </div></nav>
 <main>
 <noscript><p class="warning">The plots and the tables of trials need JavaScript.</p></noscript>
-% if warning:
-<p class="warning">${plain(warning)}</p>
-% endif
 % for question in questions:
 <section id="${question.anchor}">
 <h2>${question.title}</h2>

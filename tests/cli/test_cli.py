@@ -118,6 +118,19 @@ def test_a_wrong_request_exits_2(tmp_path, monkeypatch, arguments, message):
     assert message in result.stderr
 
 
+@pytest.mark.parametrize("name", ["best", "export", "check", "compare", "report", "replay"])
+def test_a_command_that_only_reads_needs_its_database(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    message = command(name, "--space", "add", "--db", "tpyo.db", status=2).stderr
+    assert "The database tpyo.db does not exist" in message
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("words", ["devices", "spaces", "init k.cl"])
+def test_a_command_without_a_database_refuses_one(words):
+    assert "No such option" in command(*words.split(), "--db", "a.db", status=2).stderr
+
+
 def test_spaces():
     listed = command_json("spaces")
     assert [space["name"] for space in listed] == SPACES

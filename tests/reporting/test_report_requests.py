@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from foreign import saved, table
-from support import cltune, store
+from support import store
 
 import tuner
 from tuner.reporting.page import search_section
@@ -41,17 +41,9 @@ def test_options_choose_the_searches_and_a_repeat_changes_nothing(device, db, tm
     assert not (tmp_path / "other.html").exists()
 
 
-def test_a_database_that_does_not_exist_is_named(tmp_path, monkeypatch):
+def test_an_empty_report_says_how_to_start(tmp_path):
     with pytest.raises(tuner.RequestError, match="nothing to report"):
         tuner.report(tmp_path / "a.html", space="all")
-    monkeypatch.delenv("CLTUNE_RESULTS")
-    missing, out = tmp_path / "tpyo.db", tmp_path / "a.html"
-    warning = f"The database {missing} does not exist"
-    assert warning in cltune("report", "--space", "add", "--db", missing, "--out", out).stderr
-    assert warning in out.read_text()
-    assert warning in cltune("best", "--space", "add", "--db", missing).stderr
-    assert warning in tuner.compare("add", db=missing).notes[0]
-    assert not missing.exists()
 
 
 def test_a_search_that_two_files_hold_is_shown_once(device, db, tmp_path, monkeypatch):

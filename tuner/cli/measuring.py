@@ -30,7 +30,6 @@ def _input_option(help: str) -> shared.Decorator:
     help="Override a device's kind from now on. `auto` undoes that.",
 )
 @shared.cluster_option
-@shared.unused_db_option
 @shared.json_option
 def devices(set_kind: tuple[str, str] | None, cluster: str | None, as_json: bool) -> None:
     """List the OpenCL devices, their limits and memory strategies.
@@ -96,7 +95,6 @@ def _device_rows(device: Device) -> list[tuple[str, str]]:
 
 
 @click.command()
-@shared.unused_db_option
 @shared.json_option
 def spaces(as_json: bool) -> None:
     """List the built-in spaces, with their sizes and parameters.
@@ -129,7 +127,6 @@ def spaces(as_json: bool) -> None:
 @click.option("--out", type=shared.file, help="The file to write. Default: FILE with .toml.")
 @shared.device_option(help="The device whose predefined macros decide each #if.")
 @click.option("--options", default="", metavar="TEXT", help="Compiler options, such as -DN=4.")
-@shared.unused_db_option
 @shared.json_option
 def init(as_json: bool, **options: Any) -> None:
     """Write a TOML space for your kernel, to check and then to search.

@@ -65,12 +65,11 @@ def _complete_strategies(
     return _starting((before + comma + name for name in STRATEGIES), typed)
 
 
-def _stored_db(context: click.Context, option: click.Parameter, db: str | None) -> str | None:
-    """Only warns, because a program may name its database before its first search."""
-    from tuner.store.database import missing_note
+def _existing_db(context: click.Context, option: click.Parameter, db: str | None) -> str | None:
+    from tuner.store.database import require_database
 
-    if not context.resilient_parsing and (note := missing_note(db)):
-        click.echo(f"Warning: {note}", err=True)
+    if not context.resilient_parsing:
+        require_database(db)
     return db
 
 
@@ -118,8 +117,9 @@ size_help = "As 1080x1920, or as height=1080,width=1920,filter=5."
 size_option = click.option("--size", metavar="SIZE", help=size_help)
 _db_help = "The database. Default: $CLTUNE_DB, else in your data folder."
 db_option = click.option("--db", type=file, help=_db_help)
-# For the commands that read the database and do not create it.
-stored_db_option = click.option("--db", type=file, help=_db_help, callback=_stored_db)
+# For commands that only read. Their functions take a missing file, because an application may
+# name its database before its first search.
+stored_db_option = click.option("--db", type=file, help=_db_help, callback=_existing_db)
 results_option = click.option(
     "--results",
     multiple=True,
@@ -131,8 +131,6 @@ cluster_option = click.option(
     metavar="ADDRESS",
     help="Use the workers of this Dask scheduler, as tcp://head:8786 or scheduler.json.",
 )
-# Scripts may pass --db to every command, also to those that need no database.
-unused_db_option = click.option("--db", hidden=True, expose_value=False)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 seed_option = click.option("--seed", type=int, metavar="N", help="Seeds the random choices.")
 sampler_option = click.option(

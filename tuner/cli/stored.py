@@ -122,7 +122,7 @@ _template_option = click.option(
 @click.option("--probe", is_flag=True, help="Show the probes' memory tables side by side.")
 @click.option("--measure", is_flag=True, help="First time the others' winners on the devices here.")
 @shared.memory_option("The only strategies that --measure may run.")
-@shared.stored_db_option
+@shared.db_option
 @shared.json_option
 def compare(as_json: bool, **options: Any) -> None:
     """Put devices' optima side by side, with their portability.
@@ -152,7 +152,7 @@ def compare(as_json: bool, **options: Any) -> None:
 @shared.dtype_option()
 @_objective_option
 @_template_option
-@shared.stored_db_option
+@shared.db_option
 @shared.json_option
 def report(as_json: bool, **options: Any) -> None:
     """Write one offline HTML page: your searches, memory, and what differs between devices.

@@ -24,7 +24,7 @@ from tuner.reporting.scope import Commands, Scope, reviews_to_compare, short_nam
 from tuner.space.argument_types import DEVICES, checked
 from tuner.space.catalog import SPACE, SpaceLike
 from tuner.space.size import SizeLike
-from tuner.store.database import database_path, missing_note
+from tuner.store.database import database_path, require_database
 from tuner.store.reader import Reader, open_reader, stored_objective
 from tuner.store.records import AnyStored, DeviceKey, StoredProbe, config_id
 from tuner.store.selection import SearchFilter, generation, kind
@@ -77,15 +77,17 @@ def compare(
         raise RequestError("Give a --space to compare its optima, or --probe for memory tables.")
     if memory is not None and not measure:
         raise RequestError("--memory limits what --measure runs. Give both, or neither.")
+    if not measure:
+        require_database(db)
     path = database_path(db)
     wanted = SearchFilter(size, dtype, stored_objective(objective, path), template)
     scope = Scope.of(space, device, wanted)
-    notes = [*filter(None, [missing_note(db)])]
+    notes = []
     if measure:
         from tuner.opencl.discovery import list_devices
         from tuner.reporting.portability import measure_cells
 
-        notes += measure_cells(path, scope, memory, list_devices())
+        notes = measure_cells(path, scope, memory, list_devices())
     with open_reader(path) as reader:
         return _build(reader, scope, probe, notes, Commands(db))
 

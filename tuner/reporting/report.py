@@ -20,7 +20,7 @@ from tuner.reporting.scope import Commands, Scope
 from tuner.space.argument_types import DEVICES, checked, documented_like
 from tuner.space.catalog import SPACES, SpaceLike, as_spaces
 from tuner.space.size import SizeLike
-from tuner.store.database import database_path, missing_note
+from tuner.store.database import database_path, require_database
 from tuner.store.outputs import output_path, write_output
 from tuner.store.reader import open_reader, stored_objective
 from tuner.store.selection import SearchFilter
@@ -53,6 +53,7 @@ def report(
     Example:
         tuner.report("add.html", space="add", device="h100")
     """
+    require_database(db)
     path, commands = database_path(db), Commands(db)
     given = [] if space is None or any(map(is_all, as_spaces(space))) else as_spaces(space)
     of_spaces = [Scope.of(each, None, SearchFilter()) for each in given]
@@ -60,12 +61,12 @@ def report(
     wanted = SearchFilter(size, dtype, stored_objective(objective, path), template)
     scope = Scope.of(None, device, wanted)
     with open_reader(path) as reader:
-        text = _render(Contents.of(reader, of_spaces, scope, commands), missing_note(db))
+        text = _render(Contents.of(reader, of_spaces, scope, commands))
     write_output(target, text)
     return target
 
 
-def _render(contents: Contents, warning: str) -> str:
+def _render(contents: Contents) -> str:
     style, script = ((_FOLDER / name).read_text("utf-8") for name in ("page.css", "page.js"))
     template = Template(
         filename=str(_FOLDER / "page.html.mako"),
@@ -76,7 +77,6 @@ def _render(contents: Contents, warning: str) -> str:
     return str(
         template.render(
             questions=[each.question(contents) for each in _SECTIONS],
-            warning=warning,
             left_out=contents.left_out,
             style=style,
             script=script,

@@ -58,11 +58,12 @@ def _resolved(chosen: str | None, data_home: str | None) -> Path:
     return platformdirs.user_data_path("cltune", appauthor=False) / "cltune.db"
 
 
-def missing_note(given: PathLike) -> str:
-    """Empty unless the user has named a database that does not exist."""
-    if not given or file_exists(path := database_path(given)):
-        return ""
-    return f"The database {path} does not exist, so none of your own results are used."
+def require_database(given: PathLike) -> None:
+    """For a command that only reads. Otherwise a mistyped path would read as "no results"."""
+    if given and not file_exists(path := database_path(given)):
+        raise RequestError(
+            f"The database {path} does not exist. Check the path, or leave --db out."
+        )
 
 
 def stamp(path: Path) -> tuple[object, ...]:

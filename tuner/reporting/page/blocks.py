@@ -15,7 +15,7 @@ from tuner.trial import Config
 @dataclass(frozen=True)
 class Text:
     text: str
-    style: Literal["answer", "plain", "aside", "warning"] = "plain"
+    style: Literal["answer", "plain", "aside"] = "plain"
 
 
 @dataclass(frozen=True)
