@@ -287,15 +287,12 @@ def _one_json(result: Result) -> dict[str, Any]:
 
 
 def _many_json(results: Results) -> dict[str, Any]:
-    searches = [_one_json(result) for result in results.searches]
-    only = searches[0] if len(searches) == 1 else {}
     return {
-        **only,
-        "searches": searches,
+        "searches": [_one_json(result) for result in results.searches],
         "failures": [{**_subject(each), "message": each.message} for each in results.failures],
         "skipped": results.skipped,
         "fastest": results.fastest,
-        "notes": [*results.notes, *only.get("notes", [])],
+        "notes": results.notes,
     }
 
 
