@@ -149,7 +149,7 @@ def test_measuring_fills_the_cells_of_the_device_here(device, db):
 
 
 def test_a_fresh_install_shows_the_shipped_devices_with_no_opencl(tmp_path, db, monkeypatch):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     monkeypatch.setenv("OCL_ICD_VENDORS", f"{tmp_path}/")
     text = cltune("compare", "--space", "convolution", "--probe").stdout
     text = text[text.index("Devices") :]
@@ -250,7 +250,7 @@ def test_another_tuners_parameter_may_be_called_chunks(tmp_path):
 
 
 def test_the_shipped_gpus_compare_by_their_kernels_and_the_hosts_are_named(monkeypatch):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     calls, kernels = (
         tuner.compare("convolution", device="gpu", size="2048x2048x7", objective=objective)
         for objective in ("call", "kernel")

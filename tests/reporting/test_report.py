@@ -80,7 +80,7 @@ def fits(page):
 
 @pytest.mark.soak
 def test_a_search_at_a_size_that_no_other_device_has_comes_first(device, monkeypatch, visit):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     result = tuner.search("add", device=device, size="251x67", trials=6)
     page = visit()
     card = page.locator("#searches > .card").first
@@ -194,7 +194,7 @@ def test_each_phase_bar_is_a_call_that_ran_and_the_rest_is_named(device, db, vis
 
 
 def test_memory_is_answered_from_the_probe_with_sorted_bars(monkeypatch, visit):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     page = visit(space="add", device=["epyc@3.1", "h100"])
     (probe,) = tuner.compare(probe=True, device="epyc@3.1").probes
     memory = {name: own for name, own in probe.figures["memory"].items() if own}

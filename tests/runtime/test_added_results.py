@@ -8,6 +8,7 @@ from in_process import command_json
 from support import doubling, store
 
 import tuner
+from tuner import folders
 
 
 def shipped(folder, device, space, size, config):
@@ -22,7 +23,7 @@ def shipped(folder, device, space, size, config):
 def test_they_come_after_the_database_and_before_the_starter_results(
     device, db, tmp_path, monkeypatch
 ):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     file = shipped(tmp_path / "app", device, "add", "100x100", {"vec": 2, "group": 64})
 
     def vec(size, **options):
@@ -34,12 +35,19 @@ def test_they_come_after_the_database_and_before_the_starter_results(
         assert (vec("100x100", results=results), vec("120x100", results=results)) == (2, 2)
     # Other spaces still get the starter results.
     assert tuner.best("histogram", results=file) == tuner.best("histogram")
-    for setting in (file, f"{file.parent}{os.pathsep}", os.pathsep.join([str(file)] * 2)):
+    for setting in (
+        file,
+        file.parent,
+        f"{file.parent}{os.pathsep}",
+        os.pathsep.join([str(file)] * 2),
+    ):
         monkeypatch.setenv("CLTUNE_RESULTS", str(setting))
         assert vec("120x100") == 2
         assert tuner.best("histogram", device="h200").match == "exact"
-    monkeypatch.setenv("CLTUNE_RESULTS", str(file.parent))
+    monkeypatch.setenv("CLTUNE_STARTER_RESULTS", "0")
     assert (vec("120x100"), tuner.best("histogram", device=device).match) == (2, "default")
+    with pytest.raises(tuner.RequestError, match="No device matches h200"):
+        tuner.best("histogram", device="h200")
     assert not db.exists()
     store(db, "add", device, "100x100", ({"vec": 8}, 5.0))
     assert vec("100x100", results=file) == 8
@@ -60,7 +68,8 @@ def test_an_own_kernel_loads_with_no_database(device, tmp_path):
 
 def test_an_exact_lookup_reads_no_starter_results(device, db, tmp_path, monkeypatch):
     (tmp_path / "damaged.jsonl").write_text("{")
-    monkeypatch.setenv("CLTUNE_RESULTS", str(tmp_path))
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
+    monkeypatch.setattr(folders, "RESULTS", tmp_path)
     store(db, "add", device, "8x8", ({}, 1.0))
     assert tuner.best("add", device=device, size="8x8").match == "exact"
     assert tuner.best("add", device=device).match == "exact"

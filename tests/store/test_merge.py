@@ -104,7 +104,7 @@ def test_a_damaged_database_changes_nothing(other, db, damage, message):
 
 
 def test_the_starter_results_compare_alike_once_imported(db, monkeypatch):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     shipped = tuner.compare("gemm", size="1024x1024x1024", objective="call")
     files = sorted((ROOT / "results").glob("*.jsonl"))
     tuner.import_([path for path in files if '"gemm"' in path.read_text()], space="gemm")

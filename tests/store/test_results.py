@@ -9,6 +9,7 @@ from operations import SPACES, is_right
 from support import DOUBLE, ROOT, store
 
 import tuner
+from tuner import folders
 from tuner.runtime.relevance import has_like_vectors
 from tuner.space import catalog
 from tuner.space.problem import Problem
@@ -84,7 +85,8 @@ def test_a_shipped_result_outlives_a_new_source_parameter_and_dimension(
         store(db, older, each, 256, ({"WG": 32}, 1.0), ({"WG": 64}, 2.0))
         tuner.export(format="results", device=each, out=tmp_path / "shipped" / f"{number}.jsonl")
     db.unlink()
-    monkeypatch.setenv("CLTUNE_RESULTS", str(tmp_path / "shipped"))
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
+    monkeypatch.setattr(folders, "RESULTS", tmp_path / "shipped")
 
     twice, x = tuner.load(newer, device=device), np.arange(256, dtype=np.float32)
     assert np.array_equal(twice(x), 2 * x)
@@ -103,7 +105,7 @@ def test_a_shipped_result_outlives_a_new_source_parameter_and_dimension(
 
 @pytest.mark.parametrize("name", ["convolution", "gemm"])
 def test_a_new_user_gets_a_tuned_kernel_and_history(device, db, monkeypatch, name):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     rng = np.random.default_rng(0)
     shapes = [(90, 70), (70, 1)] if name == "gemm" else [(90, 7), (7, 7)]
     inputs = [rng.random(shape, np.float32) for shape in shapes]

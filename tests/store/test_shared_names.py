@@ -85,7 +85,7 @@ def test_a_file_that_was_not_searched_gets_no_results_but_its_name_does(tmp_path
 
 
 def test_a_file_with_a_built_in_name_gets_no_starter_results(tmp_path, db, device, monkeypatch):
-    monkeypatch.delenv("CLTUNE_RESULTS", raising=False)
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     (tmp_path / "fill.cl").write_text(SOURCE)
     file = t1(tmp_path / "mine.json", KernelName="gemm")
     store(db, file, device, None, ({}, 5))

@@ -23,15 +23,15 @@ def added_paths(results: Paths) -> tuple[Path, ...]:
     return tuple(Path(each).expanduser().absolute() for each in listed)
 
 
-def stamps(added: Sequence[Path] = ()) -> tuple[tuple[Path, int, int], ...]:
-    """Changes when one of the added files does."""
-    return tuple(_stamp(file) for path in added for file in _files(path, "results"))
+def stamps(added: Sequence[Path] = ()) -> tuple[object, ...]:
+    """Changes when one of the `added` files does, or one of the two environment variables."""
+    files = [_stamp(file) for path in added for file in _files(path, "results")]
+    return os.environ.get("CLTUNE_RESULTS"), _starter_is_off(), *files
 
 
+# TODO(callers): use `search.layer < LAYER` alone, and delete this function.
 def is_replaced() -> bool:
-    """One folder alone in `CLTUNE_RESULTS` takes the place of the starter results."""
-    setting = os.environ.get("CLTUNE_RESULTS")
-    return bool(setting and Path(setting).expanduser().is_dir())
+    return False
 
 
 def added_results(added: Sequence[Path]) -> list[DeviceResults]:
@@ -48,7 +48,7 @@ def all_files(added: Sequence[Path] = ()) -> list[Path]:
 
 def _added_files(added: Sequence[Path]) -> list[Path]:
     """The `added` files, and then those that `CLTUNE_RESULTS` lists."""
-    setting = "" if is_replaced() else os.environ.get("CLTUNE_RESULTS", "")
+    setting = os.environ.get("CLTUNE_RESULTS", "")
     listed = added_paths(filter(None, setting.split(os.pathsep)))
     files = [file for path in added for file in _files(path, "results")]
     files += [file for path in listed for file in _files(path, "CLTUNE_RESULTS")]
@@ -56,8 +56,11 @@ def _added_files(added: Sequence[Path]) -> list[Path]:
 
 
 def _starter_files() -> list[Path]:
-    folder = added_paths(os.environ["CLTUNE_RESULTS"])[0] if is_replaced() else folders.RESULTS
-    return _files(folder, "CLTUNE_RESULTS")
+    return [] if _starter_is_off() else _files(folders.RESULTS, "The installation")
+
+
+def _starter_is_off() -> bool:
+    return os.environ.get("CLTUNE_STARTER_RESULTS") == "0"
 
 
 def _files(path: Path, named_by: str) -> list[Path]:
