@@ -23,7 +23,6 @@ _MODULES = {
     "reporting.api": "compare report",
     "reporting.comparison": "Comparison",
     "runtime.best": "best",
-    "runtime.regressions": "Checked check",
     "runtime.load": "load",
     "runtime.query": "Found",
     "runtime.stream": "Stream",
@@ -35,8 +34,9 @@ _MODULES = {
     "space.scalars": "Scalar",
     "space.space": "Space",
     "trial": "Trial",
-    "searching.api": "search search_many tune",
+    "tuning.api": "search search_many tune",
     "tuning.device_group": "devices",
+    "tuning.regressions": "Checked check",
     "tuning.replay": "Replay replay",
     "tuning.result": "Interrupted Result Results",
 }
@@ -57,10 +57,8 @@ if TYPE_CHECKING:
     from tuner.runtime.best import best
     from tuner.runtime.load import load
     from tuner.runtime.query import Found
-    from tuner.runtime.regressions import Checked, check
     from tuner.runtime.stream import Stream
     from tuner.runtime.tuned import Tuned
-    from tuner.searching.api import search, search_many, tune
     from tuner.space.catalog import spaces
     from tuner.space.declarations import (
         Buffer,
@@ -79,7 +77,9 @@ if TYPE_CHECKING:
     from tuner.space.scalars import Scalar
     from tuner.space.space import Space
     from tuner.trial import Trial
+    from tuner.tuning.api import search, search_many, tune
     from tuner.tuning.device_group import devices
+    from tuner.tuning.regressions import Checked, check
     from tuner.tuning.replay import Replay, replay
     from tuner.tuning.result import Interrupted, Result, Results
 

@@ -37,12 +37,14 @@ def is_resident(objective: Objective) -> bool:
 
 
 def objective_rank(objective: Objective) -> int:
-    """Its position in `OBJECTIVE_KINDS`."""
-    return len(TIMED) + is_resident(objective) if figure(objective) else TIMED.index(objective)
+    """The objective's position in `OBJECTIVE_KINDS`."""
+    if not figure(objective):
+        return OBJECTIVE_KINDS.index(objective)
+    return OBJECTIVE_KINDS.index("kernel-figure" if is_resident(objective) else "call-figure")
 
 
 def is_other(objective: Objective, asked: Objective | None) -> bool:
-    """Whether a lookup takes it only as a last resort. One that names no objective wants speed."""
+    """Whether the objective is a lookup's last resort. A lookup that names none wants speed."""
     return objective != asked if asked else bool(figure(objective))
 
 

@@ -23,9 +23,9 @@ SHARE = "share"
 # The parameters that change the host's work and not the kernel, with their default values.
 PLAIN_HOST: Config = {CHUNKS: 1, MEMORY_IN: "copy", MEMORY_OUT: "copy"}
 STRATEGY_NAMES = (
-    *("copy", "map", "pinned", "alloc_host", "use_host", "persistent"),
-    *("svm_coarse", "svm_fine", "svm_system"),
-)
+    "copy", "map", "pinned", "alloc_host", "use_host", "persistent",
+    "svm_coarse", "svm_fine", "svm_system",
+)  # fmt: skip
 # The phase of a call that each strategy decides.
 HOST_PHASES = {MEMORY_IN: "upload_ms", MEMORY_OUT: "download_ms"}
 # With six samples, the least and the largest enclose the median with 95% confidence.
@@ -118,6 +118,8 @@ class Trial:
     bursts_j: tuple[float, ...] = field(default=(), repr=False)
     # The key of its plan and its verdict, if it was read from a database.
     _stored_key: str = field(default="", repr=False, compare=False)
+    # The cost of each round, if energy or a metric decides. See `cost`.
+    _costs: tuple[float, ...] = field(default=(), repr=False, compare=False, kw_only=True)
 
     @classmethod
     def timed(
@@ -149,9 +151,25 @@ class Trial:
         return self.metrics.get(ENERGY_J)
 
     @property
-    def calm_kernel_ms(self) -> float:
-        """The shortest kernel time. Noise only adds time, so this ranks short trials best."""
-        return min((sample.kernel_ms for sample in self.samples), default=self.ms("kernel_ms"))
+    def cost(self) -> float:
+        """What a search minimises: the time, or a number that falls as the objective improves."""
+        return statistics.median(self._costs) if self._costs else self.ms()
+
+    @property
+    def costs(self) -> Sequence[float]:
+        """The cost of each round."""
+        return self._costs or [sample.time_ms for sample in self.samples]
+
+    def cost_of(self, phase: str) -> float:
+        """The phase's part of the cost."""
+        return self.cost * self.ms(phase) / self.ms() if self._costs else self.ms(phase)
+
+    @property
+    def kernel_cost(self) -> float:
+        """Of times it takes the shortest. Noise only adds time, so that ranks short trials best."""
+        if self._costs or not self.samples:
+            return self.cost_of("kernel_ms")
+        return min(sample.kernel_ms for sample in self.samples)
 
     def ms(self, phase: str = "time_ms") -> float:
         """Returns a time that can be sorted. It is infinite for a failure."""
@@ -183,17 +201,29 @@ def with_interval(trial: Trial) -> Trial:
     return replace(trial, interval_ms=median_interval(times)) if times else trial
 
 
+def _ratios(trial: Trial, other: Trial, phase: str) -> list[float]:
+    pairs = zip(trial.samples, other.samples, strict=False)
+    return [getattr(ours, phase) / getattr(theirs, phase) for ours, theirs in pairs]
+
+
+def _is_clearly_over_one(ratios: Sequence[float]) -> bool:
+    return median_interval(ratios)[0] > _NEGLIGIBLE or statistics.median(ratios) > 1.5
+
+
 def slower(trial: Trial, other: Trial, phase: str = "time_ms") -> bool:
     """Whether `trial` is clearly slower, judged by the rounds in which both ran."""
-    pairs = zip(trial.samples, other.samples, strict=False)
-    ratios = [getattr(a, phase) / getattr(b, phase) for a, b in pairs]
-    return median_interval(ratios)[0] > _NEGLIGIBLE or statistics.median(ratios) > 1.5
+    return _is_clearly_over_one(_ratios(trial, other, phase))
+
+
+def costlier(trial: Trial, other: Trial) -> bool:
+    """As `slower`, for the cost."""
+    pairs = zip(trial.costs, other.costs, strict=False)
+    return _is_clearly_over_one([ours / theirs for ours, theirs in pairs])
 
 
 def is_settled(trial: Trial, other: Trial, phase: str = "time_ms") -> bool:
     """Whether further rounds are unlikely to change how the two compare."""
-    pairs = zip(trial.samples, other.samples, strict=False)
-    low, high = median_interval([getattr(a, phase) / getattr(b, phase) for a, b in pairs])
+    low, high = median_interval(_ratios(trial, other, phase))
     is_level = low >= 1 / _NEGLIGIBLE and high <= _NEGLIGIBLE
     return is_level or low > _NEGLIGIBLE or high < 1 / _NEGLIGIBLE
 

@@ -21,7 +21,7 @@ TRIED_LENGTHS = 12
 
 
 def roundness(length: int) -> int:
-    """The largest tile that divides it. A kernel that needs no more divisors is right for both."""
+    """The largest tile that divides the length. Rounder lengths leave a kernel fewer edge cases."""
     return math.gcd(length, _TILES)
 
 
@@ -34,7 +34,7 @@ def as_round_as(length: int, least: int) -> int:
 
 
 def fits(problem: Problem) -> bool:
-    """Whether the memory has room for its test data."""
+    """Whether the memory has room for the problem's test data."""
     try:
         require_fit(Setup.of(problem))
     except RequestError:

@@ -1,7 +1,9 @@
 """Keeps the test data and what is expected of it up to date, as a search goes on."""
 
+import io
 import operator
 import time
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -10,18 +12,28 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import VariantError
-from tuner.measure import reference_cache
 from tuner.measure.cases import Case
 from tuner.measure.client import SharedState
-from tuner.measure.data import DataGenerator, Dataset
-from tuner.measure.expected import ByBounds, ByVerify, Expected, ResultsOf, comparable_outputs
-from tuner.measure.reference import Capture, FunctionReference, KernelReference, Reference
+from tuner.measure.data import DataGenerator, Dataset, add_special_values
+from tuner.measure.expected import (
+    ByBounds,
+    ByPlainKernel,
+    ByVerify,
+    Expected,
+    ResultsOf,
+    comparable_outputs,
+    weakness,
+)
+from tuner.measure.reference_calls import Capture, FunctionReference, KernelReference, Reference
 from tuner.measure.setup import Job
-from tuner.measure.special_values import ByPlainKernel, add_special_values
-from tuner.measure.weakness import weakness
 from tuner.space.plan import Arrays, Plan
 from tuner.space.reference import ReferencePlan
+from tuner.system import cache
 from tuner.system.shared_memory import SharedMemory
+
+# A quicker reference is not worth the disk.
+_WORTH_KEEPING_SECONDS = 1.0
+_MOST_KEPT_BYTES, _MOST_KEPT_BYTES_IN_ALL = 2**29, 2**31
 
 
 class Checker:
@@ -42,6 +54,8 @@ class Checker:
         # The key under which the present reference was found in the cache, if it was.
         self._kept_under = ""
         self._least_rtol = 0.0
+        # Whether the present data has the user's arrays with other values.
+        self.is_rescaled = False
         # How long the reference took on the present data.
         self.reference_seconds = 0.0
         self.notes: list[str] = []
@@ -49,29 +63,30 @@ class Checker:
     def load(self, fresh: bool, key: str = "") -> None:
         """Makes new test data, with each scalar at its default.
 
-        With a `key`, a slow reference is kept under it, or taken from there with its data.
+        With a `key`, a slow reference's inputs and outputs are kept in the cache, so that a resumed
+        search starts at once. A run-off computes them anew, and so does a trial that seems wrong.
         """
+        self.is_rescaled = fresh and bool(self._setup.given)
         key = key if callable(self._setup.reference) and not self._setup.verify else ""
         with self._shared.locks.for_host_work(), self._shared.clock.spend("data"):
             # Made in any case, or a seed would give the run-off the data that was kept.
             dataset = self._generator.dataset(fresh)
-            kept = reference_cache.load(key) if key else None
-            for name, array in kept[0].items() if kept else ():
+            kept_inputs, kept_outputs = _read_kept(key) if key else ({}, {})
+            for name, array in kept_inputs.items():
                 dataset.inputs[name].open(writable=True)[...] = array
 
         def results_of(compute: Callable[[], Arrays]) -> Arrays:
-            started, results = time.monotonic(), kept[1] if kept else compute()
-            if key and time.monotonic() > started + reference_cache.LEAST_SECONDS:
-                made = {
-                    n: x for n, x in dataset.open_inputs().items() if n not in self._setup.given
-                }
-                reference_cache.save(key, made, results)
+            started = time.monotonic()
+            results = kept_outputs or compute()
+            if key and time.monotonic() > started + _WORTH_KEEPING_SECONDS:
+                inputs = dataset.open_inputs()
+                _keep(key, {n: x for n, x in inputs.items() if n not in self._setup.given}, results)
             return results
 
         self._use(dataset, results_of)
-        if kept and self.expected:
+        if kept_outputs and self.expected:
             self._kept_under, self.expected.is_worth_widening = key, False
-            self.reference_seconds = reference_cache.LEAST_SECONDS
+            self.reference_seconds = _WORTH_KEEPING_SECONDS
 
     def load_case(self, case: Case) -> bool:
         """Makes a case's test data. Returns False if that is just the ordinary data."""
@@ -171,7 +186,7 @@ class Checker:
         assert self.expected
         if self._kept_under:
             # The reference may depend on something that its key misses, such as a file.
-            reference_cache.forget(self._kept_under)
+            cache.forget(_entry(self._kept_under))
             self._use(self._plain_dataset())
             return True
         with self._running_the_reference("tolerance"):
@@ -182,7 +197,7 @@ class Checker:
     def may_be_invalid(self, case: Case) -> bool:
         """Whether the case's data may break a rule of the user's that a right kernel relies on."""
         assert self.expected
-        if case.special_values or not (case.change or case.scalars):
+        if not case.is_invented:
             return False
         if not self.expected.is_finite():
             return True
@@ -198,7 +213,7 @@ class Checker:
 
     def back_to_given_data(self) -> bool:
         """Stops rescaling the user's arrays if one may be derived from another."""
-        name = self._setup.given and self._derived_input()
+        name = self._derived_input() if self.is_rescaled else ""
         if name:
             self.notes.append(
                 f"The reference ignores {name}, which may be derived from your other inputs. So "
@@ -232,3 +247,29 @@ class Checker:
             else "The kernel and the reference disagree."
         )
         return f"{finding} {self.expected.advice(results)}"
+
+
+def _entry(key: str) -> str:
+    return f"references/{key}.npz"
+
+
+def _read_kept(key: str) -> tuple[Arrays, Arrays]:
+    """A kept reference's inputs and outputs. Both are empty if the entry is missing or damaged."""
+    parts: dict[str, Arrays] = {"in": {}, "out": {}}
+    try:
+        with np.load(io.BytesIO(cache.read(_entry(key)))) as file:
+            for label, array in file.items():
+                part, _, name = label.partition(" ")
+                parts[part][name] = array
+    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        return {}, {}
+    return parts["in"], parts["out"]
+
+
+def _keep(key: str, inputs: Arrays, outputs: Arrays) -> None:
+    arrays: dict[str, Any] = {f"in {name}": array for name, array in inputs.items()}
+    arrays |= {f"out {name}": array for name, array in outputs.items()}
+    if sum(array.nbytes for array in arrays.values()) <= _MOST_KEPT_BYTES:
+        np.savez(file := io.BytesIO(), **arrays)
+        cache.write(_entry(key), file.getvalue())
+        cache.trim("references", _MOST_KEPT_BYTES_IN_ALL)

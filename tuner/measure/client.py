@@ -1,4 +1,8 @@
-"""The parent's side of a worker: sends requests, enforces deadlines, and replaces the process."""
+"""The parent's side of the workers.
+
+A `WorkerClient` sends requests to one process, and enforces their deadlines. A `WorkerThread` takes
+plans through one such process, and replaces it. A `WorkerPool` has the threads of one device.
+"""
 
 import math
 import re
@@ -10,22 +14,23 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from tuner.errors import CltuneError, MachineError, ResetError, VariantError
 from tuner.hardware.device import Device
 from tuner.measure import worker
 from tuner.measure.data import Dataset
-from tuner.measure.locks import TimingLocks, host_lock
-from tuner.measure.resets import Resets
-from tuner.measure.setup import PROGRAMS_PER_WORKER, Clock, Setup
-from tuner.measure.worker import PlanRequest, Request
-from tuner.objective import timed
+from tuner.measure.setup import PROGRAMS_PER_WORKER, Clock, Setup, room_for_workers
+from tuner.measure.turns import Resets, TimingLocks, host_lock
+from tuner.measure.worker import PlanRequest, WorkerRequest
+from tuner.objective import Objective, is_resident, timed
 from tuner.space.criterion import Verifier
 from tuner.space.plan import Arrays, Plan
 from tuner.system import machine
-from tuner.system.processes import POLL_SECONDS, Child
+from tuner.system.processes import POLL_SECONDS, Child, result_of
+from tuner.system.shared_memory import SharedMemory
 from tuner.trial import BY_WALL_CLOCK, Config, Status, Timing, Trial
 
 T = TypeVar("T")
@@ -59,7 +64,7 @@ class WorkerClient(Child):
     """
 
     def __init__(self, descriptors: Sequence[int] = (), one_queue: bool = False) -> None:
-        """With `one_queue`, it starts and ends sooner, but transfers might not overlap."""
+        """With `one_queue`, the worker starts and ends sooner, but transfers might not overlap."""
         environment = _ENVIRONMENT | (_ONE_QUEUE if one_queue else {})
         super().__init__(worker.__name__, environment, descriptors)
         # Answers the worker's questions about the data that it has loaded.
@@ -67,7 +72,9 @@ class WorkerClient(Child):
         # How long the worker was silent before its last answer. That is about one run.
         self.silent_seconds = 0.0
 
-    def ask(self, request: Request[T], timeout: float, sharers: Callable[[], int] = lambda: 1) -> T:
+    def ask(
+        self, request: WorkerRequest[T], timeout: float, sharers: Callable[[], int] = lambda: 1
+    ) -> T:
         """Returns the worker's answer. Raises `VariantError` if it fails, dies or takes too long.
 
         While `sharers()` workers share the cores, each is allowed that many times as long.
@@ -89,7 +96,9 @@ class WorkerClient(Child):
         answer: T = value
         return answer
 
-    def _wait(self, request: Request[Any], timeout: float, sharers: Callable[[], int]) -> None:
+    def _wait(
+        self, request: WorkerRequest[Any], timeout: float, sharers: Callable[[], int]
+    ) -> None:
         used, started = 0.0, time.monotonic()
         last = started
         while True:
@@ -107,7 +116,7 @@ class WorkerClient(Child):
                 raise VariantError("timeout", message, tainted=True)
 
 
-def timer_fault(device: Device, ask: Callable[[Request[str]], str]) -> str:
+def timer_fault(device: Device, ask: Callable[[WorkerRequest[str]], str]) -> str:
     """What is wrong with the device's event timer, or "". A worker is asked once for each model."""
     if device.model not in _timer_faults:
         _timer_faults[device.model] = ask(worker.CheckTimer())
@@ -317,7 +326,7 @@ class WorkerThread:
     def check_timer(self) -> None:
         self._shared.timer_fault = timer_fault(self._shared.setup.device, self._on_device)
 
-    def _on_device(self, request: Request[T]) -> T:
+    def _on_device(self, request: WorkerRequest[T]) -> T:
         self._open()
         with self._shared.locks.for_device_setup():
             return self._set_up(request)
@@ -357,7 +366,7 @@ class WorkerThread:
         self._is_open, self._has_checks, self._loaded = False, False, None
         self._between_searches(worker.Release())
 
-    def _between_searches(self, request: Request[None]) -> None:
+    def _between_searches(self, request: WorkerRequest[None]) -> None:
         """After a failure, the next search starts a new worker, and reports what goes wrong."""
         try:
             if self._client and not self.stopped:
@@ -365,7 +374,7 @@ class WorkerThread:
         except CltuneError:
             self._discard()
 
-    def _set_up(self, request: Request[T]) -> T:
+    def _set_up(self, request: WorkerRequest[T]) -> T:
         """For requests that run no variant. In a new worker, their failure ends the search."""
         has_run_variants = self._loaded is not None
         try:
@@ -380,7 +389,7 @@ class WorkerThread:
                 "Run `cltune devices` to check the device, or try a smaller size."
             ) from None
 
-    def ask(self, request: Request[T], timeout: float | None = None) -> T:
+    def ask(self, request: WorkerRequest[T], timeout: float | None = None) -> T:
         shared, client = self._shared, self._client
         if self.stopped or client is None:
             raise CancelledError
@@ -419,3 +428,73 @@ class WorkerThread:
             self._client.close()
         self._client, self._loaded, self.programs = None, None, set()
         self._is_open = self._has_checks = False
+
+
+class WorkerPool:
+    """The workers of one device, and the memory that they share. One evaluator borrows them."""
+
+    def __init__(self, objective: Objective, started: int = 0) -> None:
+        """Starts `started` processes at once. They load Python and the drivers, and then wait."""
+        self.memory = SharedMemory()
+        self._new_client = partial(WorkerClient, self.memory.descriptors, is_resident(objective))
+        self._workers: list[WorkerThread] = []
+        self._device: Device | None = None
+        for _ in range(started):
+            thread = self._new()
+            thread.submit(thread.start_early)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _new(self) -> WorkerThread:
+        self._workers.append(WorkerThread(self._new_client))
+        return self._workers[-1]
+
+    def open(self, device: Device) -> None:
+        """Has the workers create their contexts, without waiting. A worker serves one device."""
+        if self._device is None:
+            for thread in self._workers[: room_for_workers(device)]:
+                thread.submit(thread.open_early, device)
+        elif self._device.position != device.position:
+            self._end(self._workers)
+        self._device = device
+
+    def builds_on(self, device: Device) -> bool:
+        """Asks a worker that has started already. False if there is none."""
+        self.open(device)
+        first = next(iter(self._workers), None)
+        return bool(first and result_of(first.submit(first.can_build)))
+
+    def lend(self, shared: SharedState, count: int) -> list[WorkerThread]:
+        """Stops any further workers, because the memory may have no room for them."""
+        self.open(shared.setup.device)
+        running = [thread for thread in self._workers if not thread.stopped]
+        self._end(running[count:])
+        lent = running[:count] + [self._new() for _ in range(count - len(running))]
+        for thread in lent:
+            thread.assign(shared)
+        return lent
+
+    def take_back(self, keep: bool) -> None:
+        """With `keep`, the idle workers stay, without their data. A busy one could be hanging."""
+        for thread in self._workers:
+            if not (keep and thread.is_idle):
+                thread.stop()
+        self._end([thread for thread in self._workers if thread.stopped])
+        for thread in self._workers:
+            thread.submit(thread.release)
+        self.memory.clear()
+
+    def close(self) -> None:
+        self._end(self._workers)
+        self.memory.close()
+
+    def _end(self, workers: Sequence[WorkerThread]) -> None:
+        self._workers = [thread for thread in self._workers if thread not in workers]
+        for thread in workers:
+            thread.stop()
+        for thread in workers:
+            thread.join()

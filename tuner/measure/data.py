@@ -1,4 +1,4 @@
-"""Makes a search's test data."""
+"""Makes test data: from the user's arrays and fills, at random, or with special values."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,6 +21,9 @@ from tuner.space.reference import Answer
 from tuner.system.shared_memory import SharedArray, SharedMemory
 
 Change = Callable[[Array, np.random.Generator], None]
+
+# Two values in so many become special, all in the second half. The first half stays free of NaN.
+_SPACING, _MOST_VALUES = 32, 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +66,7 @@ class DataGenerator:
     ) -> None:
         self._setup, self._memory = setup, memory
         self._rng = rng or np.random.default_rng(setup.seed)
-        self._inputs = [buffer for buffer in setup.buffers if buffer.is_input]
+        self._inputs = setup.inputs
         self._spare: dict[BufferPlan, SharedArray] = {}
 
     def dataset(self, fresh: bool = False) -> Dataset:
@@ -81,10 +84,12 @@ class DataGenerator:
                     scale_floats(array, factor)
             elif buffer.name in related:
                 _store_filled(array, related[buffer.name], buffer)
-            elif fill := setup.fills[buffer.name]:
+            elif fill := setup.fills.get(buffer.name):
                 with users_code(f"fill of {buffer.name}"):
                     made = setup.with_dims(fill, 2)(self._rng, buffer.shape)
                     _store(array, as_array("Its result", made))
+            elif buffer.name in setup.examples:
+                _store(array, _resampled(setup.examples[buffer.name], self._rng, buffer.shape))
             else:
                 for view in column_views(buffer.name, array).values():
                     self._randomise(view)
@@ -104,9 +109,9 @@ class DataGenerator:
         with users_code("fill"):
             made = setup.with_dims(setup.fill, 1)(self._rng)
         if isinstance(made, Mapping):
-            for name in (name for name in made if name not in names):
-                hint = suggestion(str(name), names)
-                raise RequestError(f"fill returned {name!r}, which is no input. {hint}")
+            if unknown := [name for name in made if name not in names]:
+                hint = suggestion(str(unknown[0]), names)
+                raise RequestError(f"fill returned {unknown[0]!r}, which is no input. {hint}")
             return made
         listed = [made] if isinstance(made, np.ndarray) else made
         if not isinstance(listed, tuple | list) or len(listed) != len(names):
@@ -136,7 +141,7 @@ class DataGenerator:
             numbers += 0.125 if is_positive else -0.25
         else:
             most = 1 if column.dtype.kind == "b" else min(np.iinfo(numbers.dtype).max, 255)
-            least = int(is_positive and most > 1)
+            least = 1 if is_positive and most > 1 else 0
             numbers[:] = self._rng.integers(least, most, numbers.size, np.uint8, endpoint=True)
         if whole is not column:
             column[...] = whole
@@ -154,7 +159,7 @@ def _store_filled(array: Array, made: Any, buffer: BufferPlan) -> None:
 
 
 def _store(array: Array, values: Array) -> None:
-    """NumPy would pair a struct's fields by their positions."""
+    """Pairs a struct's fields by their names. NumPy would pair them by their positions."""
     array[...] = (
         converted(values, array.dtype) if is_equivalent(values.dtype, array.dtype) else values
     )
@@ -168,3 +173,60 @@ def users_code(label: str) -> Iterator[None]:
         raise UsersCodeError(
             f"{label} raised {type(error).__name__}: {error}. docs/spaces.md says what it is given."
         ) from error
+
+
+def orders(numbers: Array) -> dict[int, int]:
+    """For each axis along which the numbers are sorted: 1 if they rise, and -1 if they fall."""
+    found = {}
+    for axis in range(numbers.ndim):
+        along = np.moveaxis(numbers, axis, 0)
+        rises, falls = (along[1:] > along[:-1]).any(), (along[1:] < along[:-1]).any()
+        if rises != falls:
+            found[axis] = 1 if rises else -1
+    return found
+
+
+def _resampled(example: Array, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """Draws values for another size from the user's array, and keeps their range and order."""
+    if shape == example.shape:
+        return example
+    if example.dtype.kind == "f" and example.ndim == len(shape) == 1 and orders(example):
+        # Drawn values would repeat, and a table's must not.
+        places = np.linspace(0, example.size - 1, shape[0])
+        return np.asarray(np.interp(places, np.arange(example.size), example), example.dtype)
+    # A short last axis has coordinates or channels, which may each have a range of their own.
+    kept = shape[-1:] if len(shape) > 1 and shape[-1:] == example.shape[-1:] else ()
+    rows = example.reshape(-1, *kept)
+    drawn: Array = rows[rng.integers(len(rows), size=shape[: len(shape) - len(kept)])]
+    if example.dtype.kind not in "iuf" or example.ndim != len(shape):
+        return drawn
+    for axis, direction in orders(example).items():
+        drawn = np.flip(np.sort(drawn, axis), axis if direction < 0 else ())
+    return drawn
+
+
+def special_values(dtype: np.dtype[Any], only_finite: bool = False) -> Array:
+    if dtype.kind != "f":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return np.array([low, low + 1, max(low, -1), 0, 1, high - 1, high], dtype)
+    facts = np.finfo(dtype)
+    # A product of three must not overflow, or the order of a sum would decide between inf and NaN.
+    huge = float(facts.max) ** 0.3
+    sizes = [0, facts.smallest_subnormal, facts.tiny, 1 / huge, 1, huge]
+    if not only_finite:
+        sizes += [np.inf, np.nan]
+    return np.array([*sizes, *np.negative(sizes)], dtype)
+
+
+def add_special_values(dataset: Dataset, rng: np.random.Generator, only_finite: bool) -> None:
+    """Changes the inputs in place. Arrays of one size share half of the places, so pairs occur."""
+    shared = rng.random(_MOST_VALUES // 2)
+    for name, stored in dataset.inputs.items():
+        for view in column_views(name, stored.open(writable=True)).values():
+            if view.dtype.kind not in "iuf":
+                continue
+            count = min(view.size // _SPACING + 1, shared.size)
+            shares = np.concatenate([shared[:count], rng.random(count)])
+            # The last values have code of their own in most kernels.
+            places = [*((1 + shares) / 2 * view.size).astype(int), view.size - 1]
+            view.flat[places] = rng.choice(special_values(view.dtype, only_finite), len(places))

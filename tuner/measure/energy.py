@@ -10,21 +10,29 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Device
 
 T = TypeVar("T")
 
+
+class Burst(NamedTuple):
+    # A load must last this long to be measured.
+    seconds: float
+    # Its start does not count, because clocks and sensors still follow the load before it.
+    settling_seconds: float
+
+
 _POLL_SECONDS = 0.004
 # A counter that stands still for this long is taken to be dead, as in many virtual machines.
 _PATIENCE_SECONDS = 1.5
 # At its power limit, a GPU swings by a fifth about once a second. So a burst spans two swings.
-_GPU_SECONDS = (2.0, 0.3)
-_CPU_SECONDS = (0.3, 0.1)
+_GPU_BURST = Burst(2.0, 0.3)
+_CPU_BURST = Burst(0.3, 0.1)
 # A driver averages the power, for up to a second.
-_AVERAGED_SECONDS = (3.0, 1.0)
+_AVERAGED_BURST = Burst(3.0, 1.0)
 # The power is the median over the spans between so many first and last moves of a counter.
 _ENDS = 3
 _CPU_DRIVERS = ("amd_energy", "zenergy")
@@ -39,7 +47,7 @@ class _UnavailableError(Exception):
 
 
 @dataclass(frozen=True)
-class Counter:
+class Sensor:
     # Returns joules since any start, or watts if it is not `cumulative`.
     read: Callable[[], float]
     cumulative: bool = True
@@ -60,26 +68,23 @@ class Counter:
 
 @dataclass(frozen=True)
 class Meter:
-    """Counters whose sum is the device's energy."""
+    """Sensors whose sum is the device's energy."""
 
     # Says where the figures come from, and what they cover.
     source: str
-    counters: Sequence[Counter]
-    # A load must last this long to be measured.
-    burst_seconds: float
-    # Its start does not count, because clocks and sensors still follow the load before it.
-    settling_seconds: float
+    sensors: Sequence[Sensor]
+    burst: Burst
 
     def watts_during(self, load: Callable[[], T]) -> tuple[float, T]:
-        """Runs a steady load of at least `burst_seconds`. Returns its mean power and result."""
-        readings: list[list[tuple[float, float]]] = [[] for _ in self.counters]
+        """Runs a steady load of at least `burst.seconds`. Returns its mean power and result."""
+        readings: list[list[tuple[float, float]]] = [[] for _ in self.sensors]
         ended = threading.Event()
 
         def watch() -> None:
-            ended.wait(self.settling_seconds)
+            ended.wait(self.burst.settling_seconds)
             with suppress(_UnavailableError):
                 while not ended.wait(_POLL_SECONDS):
-                    for own, counter in zip(readings, self.counters, strict=True):
+                    for own, counter in zip(readings, self.sensors, strict=True):
                         value = counter.read()
                         own.append((time.perf_counter(), value))
 
@@ -90,7 +95,7 @@ class Meter:
         finally:
             ended.set()
             watcher.join()
-        parts = [c.watts(own) if own else 0 for c, own in zip(self.counters, readings, strict=True)]
+        parts = [c.watts(own) if own else 0 for c, own in zip(self.sensors, readings, strict=True)]
         if not 0 < sum(parts) < float("inf"):
             raise CltuneError(
                 f"The energy counter ({self.source}) stopped or could not be read. "
@@ -105,7 +110,8 @@ def open_meter(device: Device) -> Meter:
     if device.vendor.upper() == "NVIDIA" and device.kind != "cpu":
         sources["NVML"] = partial(_nvml, device)
     else:
-        sources |= {"powercap": _powercap} if device.shares_host else {}
+        if device.shares_host:
+            sources["powercap"] = _powercap
         sources["hwmon"] = partial(_hwmon, device)
     reasons = []
     for name, source in sources.items():
@@ -120,8 +126,8 @@ def open_meter(device: Device) -> Meter:
 
 
 def _if_alive(meter: Meter) -> Meter:
-    first, deadline = [c.read() for c in meter.counters], time.monotonic() + _PATIENCE_SECONDS
-    pairs = [*zip(meter.counters, first, strict=True)]
+    first, deadline = [c.read() for c in meter.sensors], time.monotonic() + _PATIENCE_SECONDS
+    pairs = [*zip(meter.sensors, first, strict=True)]
     while not any(c.read() != value if c.cumulative else c.read() > 0 for c, value in pairs):
         if time.monotonic() > deadline:
             raise _UnavailableError("Its counter stands still, as it may in a virtual machine.")
@@ -153,16 +159,14 @@ def _nvml(device: Device) -> Meter:
         handles = [*map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))]
         places = [*map(pynvml.nvmlDeviceGetPciInfo, handles)]
     handle = handles[_position(device, [(x.domain, x.bus, x.device) for x in places])]
-    joules = Counter(partial(read, pynvml.nvmlDeviceGetTotalEnergyConsumption))
+    joules = Sensor(partial(read, pynvml.nvmlDeviceGetTotalEnergyConsumption))
     try:
         joules.read()
     except _UnavailableError:
         # GPUs before Volta count no energy.
-        watts = Counter(partial(read, pynvml.nvmlDeviceGetPowerUsage), cumulative=False)
-        return Meter(
-            "NVML's power, of the GPU's board without the host", [watts], *_AVERAGED_SECONDS
-        )
-    return Meter("NVML, of the GPU's board without the host", [joules], *_GPU_SECONDS)
+        watts = Sensor(partial(read, pynvml.nvmlDeviceGetPowerUsage), cumulative=False)
+        return Meter("NVML's power, of the GPU's board without the host", [watts], _AVERAGED_BURST)
+    return Meter("NVML, of the GPU's board without the host", [joules], _GPU_BURST)
 
 
 def _position(device: Device, addresses: Sequence[tuple[int, int, int]]) -> int:
@@ -216,18 +220,15 @@ def _powercap() -> Meter:
     memory = [zone for zone, name in zones.items() if name == "dram"]
     if not packages:
         raise _UnavailableError("It has no zone for a processor's package.")
-    counters = [
-        Counter(
+    sensors = [
+        Sensor(
             partial(_millionths, zone / "energy_uj"),
             wraps_at=_millionths(zone / "max_energy_range_uj"),
         )
         for zone in packages + memory
     ]
-    return Meter(
-        "powercap, of the whole processor" + " and its memory" * bool(memory),
-        counters,
-        *_CPU_SECONDS,
-    )
+    covered = "the whole processor and its memory" if memory else "the whole processor"
+    return Meter(f"powercap, of {covered}", sensors, _CPU_BURST)
 
 
 def _chips(drivers: Sequence[str]) -> list[Path]:
@@ -278,7 +279,7 @@ def _hwmon(device: Device) -> Meter:
     if not files:
         raise _UnavailableError("The device's sensor has no file of energy or power.")
     counts = files[0].name.startswith("energy")
-    counters = [Counter(partial(_millionths, file), counts) for file in files]
+    sensors = [Sensor(partial(_millionths, file), counts) for file in files]
     covered = "the whole processor" if device.shares_host else "the GPU without the host"
-    seconds = _CPU_SECONDS if is_cpu else _GPU_SECONDS if counts else _AVERAGED_SECONDS
-    return Meter(f"hwmon, of {covered}", counters, *seconds)
+    gpu_burst = _GPU_BURST if counts else _AVERAGED_BURST
+    return Meter(f"hwmon, of {covered}", sensors, _CPU_BURST if is_cpu else gpu_burst)

@@ -20,20 +20,19 @@ from tuner.errors import (
     UsersCodeError,
     VariantError,
 )
-from tuner.measure.cases import Case
+from tuner.measure.cases import Case, revealing_cases
 from tuner.measure.checker import Checker
-from tuner.measure.client import SharedState, WorkerThread
+from tuner.measure.client import SharedState, WorkerPool, WorkerThread
 from tuner.measure.data import Dataset
 from tuner.measure.energy import open_meter
-from tuner.measure.locks import TimingLocks
-from tuner.measure.pool import WorkerPool
-from tuner.measure.resets import Resets
 from tuner.measure.rounds import RunOffRounds
 from tuner.measure.setup import Clock, Job, Setup, Sizing, worker_count
+from tuner.measure.turns import Resets, TimingLocks
 from tuner.measure.worker import PlanRequest, Verify, VerifyCrops, VerifyReuse, VerifyTransfers
 from tuner.opencl.resident import check_source
 from tuner.space.fingerprint import fingerprint
 from tuner.space.plan import Arrays, Plan
+from tuner.space.problem import Problem
 from tuner.space.reference import Answer
 from tuner.system.processes import result_of
 from tuner.trial import MACHINE_FAULT, Config, Trial, describe
@@ -66,7 +65,7 @@ class Findings:
     # By `config_key`, why each wrong config is wrong.
     errors: Mapping[str, VariantError] = field(default_factory=dict)
     is_left_out: bool = False
-    # Why passing it proves little, or "".
+    # Why passing the case proves little, or "".
     weakness: str = ""
     reference_seconds: float = 0
 
@@ -159,8 +158,9 @@ class Evaluator:
             checker.widen()
         result_of(checked)
         self._adopt(context)
-        for worker in self._workers if checker.expected else ():
-            worker.submit(worker.load)
+        if checker.expected:
+            for worker in self._workers:
+                worker.submit(worker.load)
         return Started(len(self._workers), self._shared.timer_fault)
 
     def _adopt(self, context: SearchContext) -> None:
@@ -245,8 +245,7 @@ class Evaluator:
                     )
                     return None
             where = f"With {case.name}: " if case.name else ""
-            is_invented = (case.change or case.scalars) and not case.is_promised
-            way_out = _IF_NOT_VALID if is_invented else ""
+            way_out = _IF_NOT_VALID if case.is_invented else ""
             errors[key] = VariantError(error.status, where + error.message + way_out)
         return errors
 
@@ -307,7 +306,7 @@ class Evaluator:
 
     def _launch(self, number: int, job: Job) -> None:
         worker, dataset, ended = self._workers[number], self._shared.dataset, self._ended
-        worker.last_trial = worker.submit(worker.measure, *job)
+        worker.last_trial = worker.submit(worker.measure, job[0], job[1])
         worker.last_trial.add_done_callback(lambda done: ended.put((done, number, job, dataset)))
 
     def _keep_one_worker(self, jobs: Sequence[Job]) -> WorkerThread:
@@ -349,28 +348,29 @@ class Evaluator:
             if cases:
                 rounds.fail(self._errors_in_all(cases))
                 self._use(self._setup)
-            checker = self._checker
-            checker.reference_job = reference_job
-            checker.load(fresh)
-            for other in self._workers[1:]:
-                if other.stopped:
-                    other.join()
-            while True:
-                with suppress(MismatchError):
-                    return result_of(worker.submit(rounds.run, seconds, False))
-                if checker.widen():
-                    continue
-                if not (fresh and checker.back_to_given_data()):
-                    return result_of(worker.submit(rounds.run, seconds, True))
-                fresh = False
+            self._checker.reference_job = reference_job
+            self._checker.load(fresh)
+            return self._final_trials(rounds, seconds)
         except MachineError as error:
             raise CltuneError(f"The run-off could not end. {error} Run the search again.") from None
         except (VariantError, UsersCodeError) as error:
             # The user's reference may refuse rescaled data. The original data is tried next.
-            if isinstance(error, UsersCodeError) and not (fresh and self._shared.setup.given):
+            if isinstance(error, UsersCodeError) and not self._checker.is_rescaled:
                 raise
             message = f"The reference failed on the run-off's data: {error}"
             return [Trial(config, "wrong", message) for config, _ in jobs]
+
+    def _final_trials(self, rounds: RunOffRounds, seconds: float) -> list[Trial]:
+        """A mismatch is final only once neither the tolerance nor rescaling can be its cause."""
+        worker, *others = self._workers
+        for other in others:
+            if other.stopped:
+                other.join()
+        while True:
+            with suppress(MismatchError):
+                return result_of(worker.submit(rounds.run, seconds, False))
+            if not (self._checker.widen() or self._checker.back_to_given_data()):
+                return result_of(worker.submit(rounds.run, seconds, True))
 
     def in_turn(
         self, jobs: Sequence[Job], direct_jobs: Sequence[Job], seconds: float
@@ -399,6 +399,24 @@ class Evaluator:
         about = checker.weakness(plans) if right else checker.agreement(plans)
         counter = f"The energy is from {self._meter.source}." if right and self._meter else ""
         return [*dict.fromkeys([*self._notes, *checker.notes]), *filter(None, [about, counter])]
+
+
+def retime(
+    problem: Problem,
+    setup: Setup,
+    configs: Sequence[Config],
+    reference: Config | None,
+    seconds: float,
+) -> list[Trial]:
+    """A run-off outside of a search, in a new worker.
+
+    If the space has no reference, the outputs of the config `reference` count as right.
+    """
+    jobs = [(config, problem.plan(config)) for config in configs]
+    reference_job = None if reference is None else (reference, problem.plan(reference))
+    with Evaluator(setup, Clock()) as evaluator:
+        cases = revealing_cases(problem, setup, configs, reference)
+        return evaluator.run_off(jobs, seconds, False, reference_job, cases)
 
 
 def _failure(config: Config, error: VariantError, context: SearchContext) -> Trial:

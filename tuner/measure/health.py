@@ -5,34 +5,27 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from tuner.errors import CltuneError, VariantError
 from tuner.hardware.device import Device, NoSuchDeviceError, Selector, matching
-from tuner.measure.client import WorkerClient, timer_fault
-from tuner.measure.pool import WorkerPool
+from tuner.measure.client import WorkerClient, WorkerPool, timer_fault
 from tuner.measure.worker import BuildTrivialKernel, Open
 from tuner.opencl.discovery import OTHER_RUNTIME, absent_devices, list_devices
 from tuner.space.fingerprint import fingerprint
-from tuner.system import machine
-from tuner.system.files import write_atomically
+from tuner.system import cache
 
 _TIMEOUT = 60.0
 # A fault can end under the same driver, as when a missing package is installed.
 _FAULT_SECONDS = 3600
 
 
-def _marker(device: Device) -> Path:
-    """Holds the fault that the device's last check found, or nothing."""
-    key = fingerprint(device.model, device.slot, device.position)
-    return machine.cache_folder() / "faults" / key
+def _entry(device: Device) -> str:
+    """The cache's entry with the result of the device's last check."""
+    return f"faults/{fingerprint(device.model, device.slot, device.position)}"
 
 
 def _remember(device: Device) -> Device:
-    # Without a writable cache, the next process just checks again.
-    with suppress(OSError):
-        _marker(device).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(device.fault.encode(), _marker(device))
+    cache.write_json(_entry(device), {"fault": device.fault, "time": time.time()})
     return device
 
 
@@ -40,14 +33,12 @@ def works(device: Device, was_tuned: bool = False) -> bool:
     """For lookups, which must be quick: only a device of which nothing is known is checked."""
     if device.fault:
         return False
-    try:
-        marker = _marker(device).stat()
-    except OSError:
-        return was_tuned or not _checked(device).fault
-    if marker.st_size == 0:
-        return True
-    is_recent = time.time() - marker.st_mtime < _FAULT_SECONDS
-    return not is_recent and not _checked(device).fault
+    match cache.read_json(_entry(device)):
+        case {"fault": ""}:
+            return True
+        case {"time": float(when)}:
+            return time.time() > when + _FAULT_SECONDS and not _checked(device).fault
+    return was_tuned or not _checked(device).fault
 
 
 def _checked(device: Device, with_timer: bool = False) -> Device:

@@ -14,7 +14,6 @@ import numpy as np
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
-from tuner.measure.revealing_data import orders
 from tuner.objective import Objective, is_resident
 from tuner.space.criterion import Allowance
 from tuner.space.fields import may_hold_indices
@@ -67,10 +66,12 @@ class Setup:
     objective: Objective
     buffers: tuple[BufferPlan, ...]
     scalars: Mapping[str, Scalar]
-    # The user's own test data. Other inputs come from the space's `fill`, or else from `fills`.
+    # An input's values come from the first of these four that has it, or else they are random:
+    # the user's own test data, the space's fill, the buffer's fill, or an array of another size.
     given: Arrays
     fill: Callable[..., Any] | None
-    fills: Mapping[str, Callable[..., Any] | None]
+    fills: Mapping[str, Callable[..., Any]]
+    examples: Arrays
     reference: AnyReference
     verify: Callable[..., Any] | None
     allowance: Allowance
@@ -92,16 +93,23 @@ class Setup:
     energy_seconds: float = 0
 
     @property
+    def inputs(self) -> list[BufferPlan]:
+        return [buffer for buffer in self.buffers if buffer.is_input]
+
+    @property
+    def outputs(self) -> list[BufferPlan]:
+        return [buffer for buffer in self.buffers if buffer.is_output]
+
+    @property
     def random_inputs(self) -> list[BufferPlan]:
         """The inputs that get cltune's own random values."""
-        inputs = (b for b in self.buffers if b.is_input and b.name not in self.given)
-        return [buffer for buffer in inputs if not (self.fill or self.fills[buffer.name])]
+        covered = {*self.given, *self.fills, *self.examples}
+        return [] if self.fill else [b for b in self.inputs if b.name not in covered]
 
     @property
     def has_resampled_inputs(self) -> bool:
         """Whether values are drawn from a user's array, which can lose what they had in common."""
-        fills = (fill for name, fill in self.fills.items() if name not in self.given)
-        return any(getattr(fill, "func", None) is _resampled for fill in fills)
+        return any(name not in self.given for name in self.examples)
 
     @property
     def may_need_real_inputs(self) -> bool:
@@ -167,7 +175,7 @@ class Setup:
     def with_names(
         self, function: Callable[..., Any], positional: int, scalars: Scalars
     ) -> Callable[..., Any]:
-        """Passes the scalars and dimensions that it names, and the optional dimensions in use."""
+        """Binds the scalars and dimensions that a function names, and the optional ones in use."""
         values = {n: x.in_python(scalars[n]) for n, x in self.scalars.items()}
         parameters = _unfilled(function, 0)
         # A function may list a scalar among its arrays, in the order of the kernel's arguments.
@@ -197,50 +205,37 @@ class Setup:
         seed: int | None = None,
     ) -> Self:
         space = problem.space
+        own_examples = space.examples if problem.is_default_size else {}
+        without_fill = (b.name for b in space.inputs if not b.fill and b.name in space.examples)
+        has_floats = any(np.dtype(each).kind in "fc" for each in space.dtypes)
+        is_answer_void = inputs and isinstance(space.reference, Answer)
         return cls(
-            problem.device,
-            problem.size,
-            problem.objective,
-            problem.buffers,
-            space.scalars,
-            {**(space.examples if problem.is_default_size else {}), **(inputs or {})},
-            space.fill,
-            {b.name: b.fill or _resampling_fill(space.examples.get(b.name)) for b in space.inputs},
-            None if inputs and isinstance(space.reference, Answer) else reference_of(problem),
-            space.verify,
-            Allowance(space.mismatches, advice=space.advice),
-            space.rtol,
-            space.atol,
-            len(space.dtypes) > 1 and any(np.dtype(each).kind in "fc" for each in space.dtypes),
-            timeout,
-            seed,
-            space.valid_values,
+            device=problem.device,
+            size=problem.size,
+            objective=problem.objective,
+            buffers=problem.buffers,
+            scalars=space.scalars,
+            given={**own_examples, **(inputs or {})},
+            fill=space.fill,
+            fills={buffer.name: buffer.fill for buffer in space.inputs if buffer.fill},
+            examples={
+                n: space.examples[n] for n in without_fill if _can_be_resampled(space.examples[n])
+            },
+            reference=None if is_answer_void else reference_of(problem),
+            verify=space.verify,
+            allowance=Allowance(space.mismatches, advice=space.advice),
+            rtol=space.rtol,
+            atol=space.atol,
+            has_float_dtype=len(space.dtypes) > 1 and has_floats,
+            timeout=timeout,
+            seed=seed,
+            valid_values=space.valid_values,
         )
 
 
-def _resampling_fill(example: Array | None) -> Callable[..., Array] | None:
-    """A fill for other sizes that draws from the user's values, and keeps their range and order."""
-    if example is None or (may_hold_indices(example) and np.ravel(example).view(np.uint8).any()):
-        return None
-    return partial(_resampled, example)
-
-
-def _resampled(example: Array, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    if shape == example.shape:
-        return example
-    if example.dtype.kind == "f" and example.ndim == len(shape) == 1 and orders(example):
-        # Drawn values would repeat, and a table's must not.
-        places = np.linspace(0, example.size - 1, shape[0])
-        return np.asarray(np.interp(places, np.arange(example.size), example), example.dtype)
-    # A short last axis has coordinates or channels, which may each have a range of their own.
-    kept = shape[-1:] if len(shape) > 1 and shape[-1:] == example.shape[-1:] else ()
-    rows = example.reshape(-1, *kept)
-    drawn: Array = rows[rng.integers(len(rows), size=shape[: len(shape) - len(kept)])]
-    if example.dtype.kind not in "iuf" or example.ndim != len(shape):
-        return drawn
-    for axis, direction in orders(example).items():
-        drawn = np.flip(np.sort(drawn, axis), axis if direction < 0 else ())
-    return drawn
+def _can_be_resampled(example: Array) -> bool:
+    """Indices would not suit another size, unless all are zero."""
+    return not (may_hold_indices(example) and np.ravel(example).view(np.uint8).any())
 
 
 def _unfilled(function: Callable[..., Any], positional: int) -> list[inspect.Parameter]:
@@ -258,8 +253,7 @@ def too_slow_to_repeat(ms: float, best_ms: float) -> bool:
 
 
 def _sizes(setup: Setup) -> tuple[int, int]:
-    inputs = sum(buffer.nbytes for buffer in setup.buffers if buffer.is_input)
-    return inputs, sum(buffer.nbytes for buffer in setup.buffers if buffer.is_output)
+    return sum(b.nbytes for b in setup.inputs), sum(b.nbytes for b in setup.outputs)
 
 
 def _per_worker(setup: Setup) -> tuple[int, int]:
@@ -271,19 +265,18 @@ def _per_worker(setup: Setup) -> tuple[int, int]:
 
 
 def require_fit(setup: Setup) -> None:
-    inputs, outputs = _sizes(setup)
-    on_device, on_host = _per_worker(setup)
-    # The host also holds two sets of shared test data, and the reference's float64 copies.
-    on_host += 4 * inputs + 6 * outputs
-    for place, needed, there in (
-        (setup.device.name, on_device, setup.device.global_memory),
-        ("the host", on_host, machine.physical_memory()),
-    ):
+    def require(needed: int, place: str, there: int) -> None:
         if needed > there:
             raise RequestError(
                 f"Tuning {setup.size} with verification needs {needed / _GIB:,.1f} GiB on "
                 f"{place}, which has {there / _GIB:,.1f} GiB. Choose a smaller size."
             )
+
+    inputs, outputs = _sizes(setup)
+    on_device, on_host = _per_worker(setup)
+    require(on_device, setup.device.name, setup.device.global_memory)
+    # The host also holds two sets of shared test data, and the reference's float64 copies.
+    require(on_host + 4 * inputs + 6 * outputs, "the host", machine.physical_memory())
 
 
 def usable_cores(neighbours: int = 1) -> int:
@@ -310,6 +303,8 @@ def worker_count(setup: Setup) -> int:
 
 
 class Clock:
+    """Adds up the time of each activity of a search, from all of its threads."""
+
     def __init__(self) -> None:
         self._started = time.monotonic()
         self._lock = threading.Lock()

@@ -6,14 +6,14 @@ measurement, or the user's rtol and atol, into bounds.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tuner import host
 from tuner.errors import MachineError, RequestError, VariantError
-from tuner.measure.reference import Reference
+from tuner.measure.reference_calls import Reference
 from tuner.measure.setup import Setup
 from tuner.space.bounds import Bounds, blocks
 from tuner.space.fields import as_numbers, comparable, has_floats
@@ -96,23 +96,19 @@ class RoundingEstimator:
             if buffer not in floats:
                 found.append(Rounding(0, rounded=None if narrowed else coarse))
                 continue
-            count = max(
-                rounding_from_shapes(buffer, buffers).summing ** 2, terms.get(buffer.name, 0)
-            )
+            by_shapes = rounding_from_shapes(buffer, buffers).summing ** 2
+            count = max(by_shapes, terms.get(buffer.name, 0))
             drift, cancelled = self._drift(round(count), buffer.dtype)
             size = _near_zero(exact, has_float_inputs=probing)
             if (moved := sizes.get(buffer.name)) is not None:
                 lifted = np.minimum(_pooled(moved, exact), _MOST_LIFT * moved)
                 size = np.maximum(np.maximum(moved, lifted, out=moved), size)
-            noise: Array | float = 0.0
+            rounding = Rounding(max(math.sqrt(count), drift), cancelled, size)
             if coarse is not None:
-                # A result at a lower precision than the kernel's has larger errors. Scale them.
-                types = [coarse.dtype] * (coarse.dtype.kind == "f") + [np.dtype("f4")] * narrowed
-                own = float(np.finfo(comparable(buffer.dtype)).eps)
-                scale = own / max([own, *(float(np.finfo(each).eps) for each in types)])
+                scale = _precision_ratio(buffer, coarse, narrowed)
                 noise = scale * _pooled(_distance(coarse, exact), exact)
-                coarse = coarse if scale == 1 else None
-            found.append(Rounding(max(math.sqrt(count), drift), cancelled, size, coarse, noise))
+                rounding = replace(rounding, rounded=coarse if scale == 1 else None, noise=noise)
+            found.append(rounding)
         return found
 
     def _sensitivities(self, outputs: Sequence[BufferPlan]) -> Arrays:
@@ -127,8 +123,9 @@ class RoundingEstimator:
             arguments = self._reference.arguments(self._inputs)
             for name in self._floats:
                 self._move(as_numbers(arguments[name]), step)
-            results = self._results(arguments)
-            for name in (buffer.name for buffer in outputs if results):
+            if not (results := self._results(arguments)):
+                continue
+            for name in (buffer.name for buffer in outputs):
                 moved = _distance(results[name], self._exact[name])
                 most[name] = np.maximum(moved, most.get(name, 0), out=moved)
         return {name: np.divide(moved, step, out=moved) for name, moved in most.items()}
@@ -188,21 +185,37 @@ class RoundingEstimator:
         }
         return (self._results(arguments), narrowed) if floats else ({}, False)
 
-    @np.errstate(all="ignore")
     def ignored_input(self) -> str:
         """Returns the name of an input on which no result depends, or ""."""
-        for name in self._inputs if self._reference.computes else ():
-            # Integers are set to zero. That is safe only for a function, which can refuse them.
-            if name in self._floats or self._reference.is_safe:
-                arguments = self._reference.arguments(self._inputs)
-                numbers = as_numbers(arguments[name]) if name in self._floats else arguments[name]
-                if numbers.any():
-                    numbers[...] = numbers / 2 if name in self._floats else 0
-                    results = self._results(arguments)
-                    same = (np.array_equal(r, self._exact[n], True) for n, r in results.items())
-                    if results and all(same):
-                        return name
-        return ""
+        if not self._reference.computes:
+            return ""
+        return next(filter(self._is_ignored, self._inputs), "")
+
+    @np.errstate(all="ignore")
+    def _is_ignored(self, name: str) -> bool:
+        is_float = name in self._floats
+        # Integers are set to zero. That is safe only for a function, which can refuse them.
+        if not (is_float or self._reference.is_safe):
+            return False
+        arguments = self._reference.arguments(self._inputs)
+        numbers = as_numbers(arguments[name]) if is_float else arguments[name]
+        if not numbers.any():
+            return False
+        numbers[...] = numbers / 2 if is_float else 0
+        results = self._results(arguments)
+        same = (np.array_equal(x, self._exact[n], equal_nan=True) for n, x in results.items())
+        return bool(results) and all(same)
+
+
+def _precision_ratio(output: BufferPlan, coarse: Array, narrowed: bool) -> float:
+    """Scales down the errors of a result that had a lower precision than the kernel has."""
+    own = float(np.finfo(comparable(output.dtype)).eps)
+    coarsest = own
+    if coarse.dtype.kind == "f":
+        coarsest = max(coarsest, float(np.finfo(coarse.dtype).eps))
+    if narrowed:
+        coarsest = max(coarsest, float(np.finfo(np.float32).eps))
+    return own / coarsest
 
 
 def _distance(values: Array, exact: Array) -> Array:
@@ -274,7 +287,7 @@ def stated(setup: Setup, atol: Any, output: BufferPlan) -> tuple[float, Any] | N
             return next((tolerance[path] for path in paths if path in tolerance), None)
         return None if meant_for_floats and not has_floats(output) else tolerance
 
-    floats = any(has_floats(buffer) for buffer in setup.buffers if buffer.is_output)
+    floats = any(map(has_floats, setup.outputs))
     relative, absolute = own(setup.rtol, floats or setup.has_float_dtype), own(atol, floats)
     if relative is None and absolute is None:
         return None

@@ -17,9 +17,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from tuner.errors import CltuneError, MachineError
+import numpy as np
+
+from tuner.errors import CltuneError, MachineError, MismatchError, VariantError
 from tuner.hardware.device import Device
-from tuner.measure.crops import verify_on_crops
 from tuner.measure.data import Dataset
 from tuner.measure.host_calls import HostCalls, as_numpy_aligns
 from tuner.measure.setup import PLANS_KEPT, SLOW_FACTOR, too_slow_to_repeat
@@ -32,7 +33,7 @@ from tuner.opencl.resident import ResidentData
 from tuner.opencl.runner import Runner
 from tuner.space.criterion import Verifier
 from tuner.space.formula import Scalars
-from tuner.space.plan import Array, Arrays, Plan
+from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.trial import Timing
 
 T = TypeVar("T")
@@ -42,6 +43,9 @@ _HEARTBEAT_SECONDS = 0.05
 _CHEAP_MS = 1
 # Runs agree if their range, relative to the shortest, is under this times their number.
 _SPREAD_FOR_EACH_RUN = 0.005
+
+# The rows above and below a crop, and the byte that fills all that is around it.
+_MARGIN, _FILL = 4, 0x7B
 
 
 class Worker:
@@ -67,7 +71,7 @@ class Worker:
         # Called after each run, so that the parent's deadline counts one run and not a request.
         self.heartbeat = heartbeat
         self.programs: dict[str, Program] = {}
-        # Those of `RunKernel`, by their source.
+        # The kernels of `RunKernel`, by their source.
         self.kernels: dict[str, Any] = {}
         # The programs that were also right when their outputs already held the answer.
         self.repeated: set[str] = set()
@@ -76,7 +80,7 @@ class Worker:
         self.scalars: Scalars = {}
 
 
-class Request(ABC, Generic[T]):
+class WorkerRequest(ABC, Generic[T]):
     """The parent pickles a request and sends it. The worker sends back what `run` returns."""
 
     # The name under which a search's summary counts the request's time.
@@ -86,13 +90,17 @@ class Request(ABC, Generic[T]):
     def run(self, worker: Worker) -> T: ...
 
 
-class LoadDrivers(Request[None]):
+# TODO(callers): use WorkerRequest
+Request = WorkerRequest
+
+
+class LoadDrivers(WorkerRequest[None]):
     def run(self, worker: Worker) -> None:
         load_drivers()
 
 
 @dataclass
-class Open(Request[None]):
+class Open(WorkerRequest[None]):
     """A worker keeps its first device, with the programs that it has built."""
 
     device: Device
@@ -103,7 +111,7 @@ class Open(Request[None]):
         worker.runner = Runner(worker.queue, PLANS_KEPT)
 
 
-class Release(Request[None]):
+class Release(WorkerRequest[None]):
     """Frees what belongs to one search."""
 
     def run(self, worker: Worker) -> None:
@@ -112,13 +120,13 @@ class Release(Request[None]):
         gc.collect()
 
 
-class BuildTrivialKernel(Request[None]):
+class BuildTrivialKernel(WorkerRequest[None]):
     def run(self, worker: Worker) -> None:
         build(worker.queue.context, "__kernel void one(__global int *x) { *x = 1; }")
 
 
 @dataclass
-class RunKernel(Request[Array]):
+class RunKernel(WorkerRequest[Array]):
     """Runs a source's one kernel on the arrays, and returns the last of them."""
 
     source: str
@@ -131,13 +139,13 @@ class RunKernel(Request[Array]):
         return run_once(worker.queue, worker.kernels[self.source], self.arrays, self.items)
 
 
-class CheckTimer(Request[str]):
+class CheckTimer(WorkerRequest[str]):
     def run(self, worker: Worker) -> str:
         return timer.fault(worker.queue)
 
 
 @dataclass
-class BuildChecks(Request[None]):
+class BuildChecks(WorkerRequest[None]):
     source: str
 
     def run(self, worker: Worker) -> None:
@@ -145,7 +153,7 @@ class BuildChecks(Request[None]):
 
 
 @dataclass
-class Load(Request[None]):
+class Load(WorkerRequest[None]):
     """Puts the test data and its bounds on the device."""
 
     dataset: Dataset
@@ -161,14 +169,16 @@ class Load(Request[None]):
         vars(worker).update(resident=None, host_calls=None)
         dataset = replace(self.dataset, verifier=worker.verifier if self.has_verifier else None)
         inputs, worker.dataset, worker.scalars = dataset.open_inputs(), dataset, dataset.scalars
-        data = (dataset.buffers, inputs, dataset.criterion())
+        queue, buffers, criterion = worker.queue, dataset.buffers, dataset.criterion()
         worker.scalable_inputs = {name: inputs[name] for name in self.dataset.scalable}
-        worker.resident = ResidentData(worker.queue, worker.check_kernels, *data)
+        worker.resident = ResidentData(queue, worker.check_kernels, buffers, inputs, criterion)
 
         @cache
         def host_calls(direct: bool) -> HostCalls:
-            empty = pool_of(worker.queue, worker.is_discrete).empty if direct else as_numpy_aligns
-            return HostCalls(worker.runner, self.objective, *data, worker.heartbeat, empty)
+            empty = pool_of(queue, worker.is_discrete).empty if direct else as_numpy_aligns
+            return HostCalls(
+                worker.runner, self.objective, buffers, inputs, criterion, worker.heartbeat, empty
+            )
 
         if not is_resident(self.objective):
             worker.host_calls = host_calls
@@ -177,7 +187,7 @@ class Load(Request[None]):
 
 
 @dataclass
-class PlanRequest(Request[T]):
+class PlanRequest(WorkerRequest[T]):
     plan: Plan
     # Whether calls from host to host get direct arrays.
     direct: bool = field(default=False, kw_only=True)
@@ -216,7 +226,7 @@ class Compile(PlanRequest[None]):
         program.check_structs(self.plan, worker.structs)
 
 
-class Ping(Request[None]):
+class Ping(WorkerRequest[None]):
     """Raises if the context is lost."""
 
     activity = "verifying"
@@ -269,7 +279,41 @@ class VerifyCrops(PlanRequest[None]):
     """Checks a call on crops of larger arrays, which the kernels get with their pitches."""
 
     def run(self, worker: Worker) -> None:
-        verify_on_crops(worker.runner, self.program(worker), self.plan, worker.dataset)
+        plan, dataset = self.plan, worker.dataset
+        inputs, criterion = dataset.open_inputs(), dataset.criterion()
+        arrays, frames = {}, {}
+        for number, buffer in enumerate(dataset.buffers):
+            values = np.empty(buffer.shape, buffer.dtype)
+            if buffer.is_input:
+                values[...] = inputs[buffer.name]
+            else:
+                criterion.poison(buffer.name, values)
+            arrays[buffer.name] = values
+            if row_bytes := plan.pitched_rows.get(buffer.name):
+                # Each buffer has another pitch, because a kernel may mix them up.
+                frame, rows = _framed(buffer, row_bytes, gap=3 + 2 * number)
+                frames[buffer.name] = frame, rows
+                crop = rows.view(buffer.dtype).reshape(buffer.shape)
+                crop[...] = values
+                arrays[buffer.name] = crop
+        in_place = replace(plan, memory_in="use_host", memory_out="use_host", overlap=None)
+        worker.runner.call(self.program(worker), in_place, arrays, keep=False)
+
+        compared = (b.name for b in dataset.buffers if b.is_output and criterion.covers(b.name))
+        if error := criterion.error({name: arrays[name].copy() for name in compared}):
+            raise MismatchError("wrong", error)
+        for name, (frame, rows) in frames.items():
+            rows[...] = _FILL
+            if (frame != _FILL).any():
+                raise VariantError("wrong", f"The kernel wrote beside the rows of {name}.")
+
+
+def _framed(buffer: BufferPlan, row_bytes: int, gap: int) -> tuple[Array, Array]:
+    """The bytes of a larger array, and those of the buffer's rows in it, from element 1 on."""
+    item = buffer.dtype.itemsize
+    shape = buffer.nbytes // row_bytes + 2 * _MARGIN, row_bytes + gap * item
+    frame = np.full(shape, _FILL, np.uint8)
+    return frame, frame[_MARGIN:-_MARGIN, item : item + row_bytes]
 
 
 class VerifyReuse(PlanRequest[None]):

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Device
-from tuner.measure.evaluator import Evaluator
-from tuner.measure.setup import DEFAULT_TIMEOUT, Clock, Setup, require_fit
+from tuner.measure.evaluator import retime
+from tuner.measure.setup import DEFAULT_TIMEOUT, Setup, require_fit
 from tuner.reporting import building, grouping
 from tuner.space.problem import Problem
 from tuner.store.database import writing
 from tuner.store.reader import open_reader
 from tuner.store.writer import SearchWriter
 from tuner.text import counted
-from tuner.trial import Config, config_key, with_interval
+from tuner.trial import Config, config_key
 
 _SECONDS = 2.0
 
@@ -61,14 +61,15 @@ def measure_cells(
 def _time_in_turn(
     path: Path, problem: Problem, incumbent: Config, visitors: Sequence[Config]
 ) -> None:
-    setup, jobs = Setup.of(problem), [(c, problem.plan(c)) for c in [incumbent, *visitors]]
+    setup = Setup.of(problem)
     require_fit(setup)
-    with writing(path) as db, Evaluator(setup, Clock()) as evaluator:
-        entrants = evaluator.run_off(jobs, _SECONDS, fresh=False, reference_job=jobs[0])
-        if not any(trial.right and trial.config == incumbent for trial in entrants):
-            cause = next((t.message for t in entrants if t.config == incumbent), "it crashed")
+    with writing(path) as db:
+        entrants = retime(problem, setup, [incumbent, *visitors], incumbent, _SECONDS)
+        own = next((trial for trial in entrants if trial.config == incumbent), None)
+        if not (own and own.right):
+            cause = own.message if own else "it crashed"
             raise CltuneError(
                 f"The winner of {problem.device} fails there now: {cause} Search again."
             )
         writer = SearchWriter(db, problem, fresh=False, timeout=DEFAULT_TIMEOUT, inputs=setup.given)
-        writer.add_run_off([*map(with_interval, entrants)], None)
+        writer.add_run_off(entrants, None)

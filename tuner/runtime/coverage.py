@@ -1,14 +1,12 @@
 """Remembers the sizes and scalars with which a config has passed, and so which calls are covered.
 
-The record is a file in the user's cache folder. It is not in the database, because an application
+The record is in the user's cache folder. It is not in the database, because an application
 may lack the right to write there, and must not wait for it.
 """
 
-import json
 import math
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,14 +16,14 @@ from tuner.space.catalog import is_generated
 from tuner.space.fingerprint import fingerprint, geometry_key, verdict_key
 from tuner.space.formula import Scalars
 from tuner.space.problem import Problem
-from tuner.system import machine
+from tuner.system import cache
 from tuner.trial import Config, config_key
 
 # A key beside the dimensions and the scalars. No name of theirs can have a space.
 _ELEMENTS = "all elements"
 # A small whole number may be a mode, so each is a class of its own.
 _MOST_MODES = 8
-# A larger whole number is a seed or the like. All such have one magnitude.
+# A larger whole number is a seed or the like. All such numbers count as one magnitude.
 _LARGEST_COUNT = 2**20
 # Loops are unrolled by the divisors of this.
 _UNROLLED = 240
@@ -55,7 +53,7 @@ class Coverage:
 
     def __init__(self) -> None:
         self._points: list[Point] = []
-        # Whether it was right on crops. None until that has been tried.
+        # Whether the config was right on crops. None until that has been tried.
         self.takes_crops: bool | None = None
 
     def add(self, problem: Problem, scalars: Scalars) -> None:
@@ -71,9 +69,9 @@ class Coverage:
         return [point[name] for point in self._points if name in point]
 
     def read(self, scope: str) -> None:
-        # A file that is missing or damaged only costs a check.
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            stored = json.loads(_path(scope).read_bytes())
+        # An entry that is missing or damaged only costs a check.
+        with suppress(ValueError, TypeError, KeyError):
+            stored = cache.read_json(f"passed/{scope}")
             for point in stored["points"]:
                 self._add(dict(point))
             if self.takes_crops is None:
@@ -81,10 +79,14 @@ class Coverage:
 
     def write(self, scope: str) -> None:
         self.read(scope)
-        with suppress(OSError):
-            _path(scope).parent.mkdir(parents=True, exist_ok=True)
-            stored = {"points": self._points, "takes_crops": self.takes_crops}
-            _path(scope).write_text(json.dumps(stored))
+        stored = {"points": self._points, "takes_crops": self.takes_crops}
+        cache.write_json(f"passed/{scope}", stored)
+
+    def covers(self, problem: Problem, scalars: Scalars) -> bool:
+        """cltune's own kernels take any scalar."""
+        if not self.has_size(problem):
+            return False
+        return is_generated(problem.space) or self._has_scalars(problem, scalars)
 
     def has_size(self, problem: Problem) -> bool:
         counts, is_ours = lengths(problem), is_generated(problem.space)
@@ -104,8 +106,8 @@ class Coverage:
         was_as_short = any(_bits(each) <= _bits(min(length, _LONGEST_TILE)) for each in checked)
         return was_as_long and was_as_ragged and (was_as_short or is_ours)
 
-    def has_scalars(self, problem: Problem, scalars: Scalars) -> bool:
-        """One case must have had all of them, because a factor of 0 hides what another does."""
+    def _has_scalars(self, problem: Problem, scalars: Scalars) -> bool:
+        """One case must have had all scalars, because a factor of 0 hides what another does."""
         wanted = dict(_numbers({**problem.space.scalar_defaults, **scalars}))
         counts = {name: number for name, number in wanted.items() if isinstance(number, int)}
         # With two counts, a smaller one may mean more work, as with the start of a range.
@@ -139,7 +141,7 @@ def _stands_for(checked: float, number: float, may_be_smaller: bool) -> bool:
     return theirs.magnitude == ours.magnitude or may_be_smaller or isinstance(number, float)
 
 
-class _Class(NamedTuple):
+class _ScalarClass(NamedTuple):
     is_positive: bool
     magnitude: int
     divisors: int = 0
@@ -150,15 +152,15 @@ def scalar_classes(scalars: Scalars) -> Hashable:
     return tuple([(name, _class_of(number)) for name, number in _numbers(scalars)])
 
 
-def _class_of(number: float) -> str | _Class:
+def _class_of(number: float) -> str | _ScalarClass:
     """A special value is a class of its own, which its text names."""
     if isinstance(number, float):
         if number in (0, 1, -1) or not math.isfinite(number):
             return repr(number)
-        return _Class(number > 0, math.frexp(number)[1] // 4)
+        return _ScalarClass(number > 0, math.frexp(number)[1] // 4)
     if abs(number) <= _MOST_MODES:
         return repr(number)
-    return _Class(
+    return _ScalarClass(
         number > 0, _bits(min(abs(number), _LARGEST_COUNT + 1)), math.gcd(number, _UNROLLED)
     )
 
@@ -188,7 +190,3 @@ def _elements(problem: Problem) -> int:
 def _bits(count: float) -> int:
     """How many bits the largest index under this count needs."""
     return (int(count) - 1).bit_length()
-
-
-def _path(scope: str) -> Path:
-    return machine.cache_folder() / "passed" / scope

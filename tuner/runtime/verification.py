@@ -1,4 +1,4 @@
-"""Verifies one config for an application's call, in a worker.
+"""Verifies one config for an application's call, in a worker, and remembers the verdict.
 
 A short problem goes first. Then come other sizes, so that later calls need no check, then the
 call's own size and scalars, and last the revealing cases.
@@ -6,22 +6,31 @@ call's own size and scalars, and last the revealing cases.
 
 import math
 import tempfile
-from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from tuner.errors import CltuneError, MachineError, RequestError, VariantError
 from tuner.measure import case_sizes
 from tuner.measure.cases import Case, revealing_cases
-from tuner.measure.evaluator import Evaluator, Findings
 from tuner.measure.setup import Clock, Setup
-from tuner.runtime.coverage import Coverage
+from tuner.runtime.coverage import Coverage, scalar_classes, scope_of
 from tuner.space.catalog import is_generated
+from tuner.space.fields import is_constant
+from tuner.space.fingerprint import check_key
 from tuner.space.formula import Scalars
-from tuner.space.plan import Arrays
+from tuner.space.plan import Arrays, Plan
 from tuner.space.problem import Problem
-from tuner.space.scalars import describe_scalars
+from tuner.space.scalars import describe_scalars, sets_to_test
 from tuner.trial import Config
+
+if TYPE_CHECKING:
+    from tuner.measure.evaluator import Evaluator, Findings
+
+# Returns the input arrays of the application's present call.
+CallInputs = Callable[[], Arrays]
 
 _TIMEOUT = 60.0
 # How long the reference may take for one case, and then the baseline in its place.
@@ -41,7 +50,104 @@ class Verdict(NamedTuple):
     weakness: str = ""
 
 
+@dataclass(frozen=True)
+class CallData:
+    """What a config must be right for, besides its problem's size."""
+
+    scalars: Scalars = field(default_factory=dict)
+    # Without them, the space's own test data is used.
+    inputs: CallInputs | None = None
+
+
+def verify(
+    problem: Problem, config: Config, data: CallData | None = None, coverage: Coverage | None = None
+) -> Verdict:
+    """Runs the config. It skips the sizes that `coverage` has, and adds those that pass."""
+    # Imported here, because a first call with a search's own winner starts no worker.
+    from tuner.measure.evaluator import Evaluator
+
+    data = data or CallData()
+    inputs = data.inputs() if data.inputs else None
+    setup = Setup.of(problem, inputs, _TIMEOUT, seed=0)
+    allowance = replace(setup.allowance, has_margin=bool(inputs) or not problem.is_default_size)
+    # Private locks, because a search can be suspended while it holds the shared ones.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        setup = replace(setup, allowance=allowance, private_locks=folder)
+        with Evaluator(setup, Clock()) as evaluator:
+            call = _Point(problem, data.scalars)
+            check = _Check(evaluator, setup, config, coverage or Coverage(), call)
+            try:
+                return Verdict(weakness=check.run(may_resize=not inputs))
+            except MachineError as error:
+                raise CltuneError(f"Cannot check {problem.space.name}. {error}") from None
+            except VariantError as error:
+                cause = problem.space.source.with_source_line(error.message)
+                return Verdict(f"{error.status}: {cause}")
+
+
+class VerdictCache:
+    """The verdicts of one config, at all sizes that share its `scope_of`.
+
+    What has passed is a `Coverage`, which later processes read too. Other verdicts stay in memory.
+    """
+
+    def __init__(self, scope: str, is_last_resort: bool) -> None:
+        """A config that fails at one size is given up at all sizes, unless it is a last resort."""
+        self._scope, self._is_last_resort = scope, is_last_resort
+        self.coverage = Coverage()
+        self._error_on_own_data: Verdict | None = None
+        self._by_call: dict[Hashable, Verdict] = {}
+
+    def add_run_off(self, problem: Problem) -> None:
+        """Records what a search's run-off has verified."""
+        for scalars in [{}, *sets_to_test(problem.space.scalars.values())]:
+            self.coverage.add(problem, scalars)
+
+    def verdict(self, problem: Problem, config: Config, data: CallData) -> Verdict:
+        """Calls `verify` only if no run-off, earlier call or earlier process covers this call."""
+        plan = problem.plan(config)
+        self.coverage.read(self._scope)
+        lacks_crops = needs_a_pitch_test(problem, plan) and self.coverage.takes_crops is None
+        if self.coverage.covers(problem, data.scalars) and not lacks_crops:
+            return Verdict()
+        is_own_data = data.inputs is None
+        if is_own_data and self._error_on_own_data:
+            return self._error_on_own_data
+        if data.inputs:
+            # Fetching them from a device is slow, so that is done once.
+            data = replace(data, inputs=cache(data.inputs))
+        # A verdict on a call's data says nothing of the next call's, unless both are constant.
+        is_repeatable = data.inputs is None or is_warm_up(data.inputs())
+        this_call = (plan.key, scalar_classes(data.scalars), is_own_data)
+        if is_repeatable and this_call in self._by_call:
+            return self._by_call[this_call]
+
+        coverage = deepcopy(self.coverage)
+        verdict = verify(problem, config, data, coverage)
+        if not (verdict.error or verdict.weakness):
+            self.coverage = coverage
+            # A reference that keeps a cache or a counter has another key now that it has run.
+            for scope in {self._scope, scope_of(problem, config, check_key(problem.space))}:
+                coverage.write(scope)
+        elif verdict.error and is_own_data and not self._is_last_resort:
+            self._error_on_own_data = verdict
+        elif is_repeatable:
+            self._by_call[this_call] = verdict
+        return verdict
+
+
+def is_warm_up(inputs: Arrays) -> bool:
+    return all(is_constant(array) or array.size == 1 for array in inputs.values())
+
+
+def needs_a_pitch_test(problem: Problem, plan: Plan) -> bool:
+    """A user's kernel gets a crop in place only after it has shown that it heeds the pitch."""
+    return bool(plan.pitched_rows) and not is_generated(problem.space)
+
+
 class _Point(NamedTuple):
+    """A size and scalars to verify at."""
+
     problem: Problem
     scalars: Scalars
 
@@ -53,32 +159,11 @@ class _Point(NamedTuple):
         return {name: max(n, 1) for name, n in {**self.problem.size.values, **whole}.items()}
 
 
-def verify(
-    problem: Problem, config: Config, scalars: Scalars, inputs: Arrays | None, coverage: Coverage
-) -> Verdict:
-    """Uses `inputs`, or else the space's own test data. Adds what has passed to `coverage`."""
-    # Private locks, because a search can be suspended while it holds the shared ones.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        is_other_data = bool(inputs) or not problem.is_default_size
-        setup = Setup.of(problem, inputs, _TIMEOUT, seed=0)
-        allowance = replace(setup.allowance, has_margin=is_other_data)
-        setup = replace(setup, allowance=allowance, private_locks=folder)
-        with Evaluator(setup, Clock()) as evaluator:
-            check = _Check(evaluator, setup, config, coverage, _Point(problem, scalars))
-            try:
-                return Verdict(weakness=check.run(may_resize=not inputs))
-            except MachineError as error:
-                raise CltuneError(f"Cannot check {problem.space.name}. {error}") from None
-            except VariantError as error:
-                cause = problem.space.source.with_source_line(error.message)
-                return Verdict(f"{error.status}: {cause}")
-
-
 class _Check:
     """Its methods raise `VariantError` if the config is wrong for the call."""
 
     def __init__(
-        self, evaluator: Evaluator, setup: Setup, config: Config, coverage: Coverage, call: _Point
+        self, evaluator: "Evaluator", setup: Setup, config: Config, coverage: Coverage, call: _Point
     ) -> None:
         self._evaluator, self._setup = evaluator, setup
         self._config, self._coverage, self._call = config, coverage, call
@@ -111,7 +196,7 @@ class _Check:
         has_pitches = bool(problem.plan(self._config).pitched_rows)
         if is_new_size or (has_pitches and coverage.takes_crops is None):
             self._try_revealing_cases(largest.problem)
-        coverage.add(*call)
+        coverage.add(call.problem, call.scalars)
         return weakness
 
     def _case(self, point: _Point) -> Case:
@@ -119,12 +204,12 @@ class _Check:
         case = Case.of(point.problem, [self._config], None)
         return replace(case, name=name, scalars=point.scalars)
 
-    def _try(self, point: _Point, case: Case) -> Findings:
+    def _try(self, point: _Point, case: Case) -> "Findings":
         findings = self._evaluator.try_case(case)
         if case.is_promised:
             _raise_any_error(findings)
         if findings.passed:
-            self._coverage.add(*point)
+            self._coverage.add(point.problem, point.scalars)
         return findings
 
     def _start_at(self, point: _Point) -> str:
@@ -142,7 +227,7 @@ class _Check:
 
     @cached_property
     def _baseline_is_right(self) -> bool:
-        """Only then may it take the reference's place."""
+        """Only a right baseline may take the reference's place."""
         problem = self._first.problem
         if self._config == problem.baseline or self._setup.reference is None:
             return True
@@ -261,6 +346,6 @@ def _growth(start: _Point, goal: _Point) -> float:
     return math.prod(max(last / start.counts[name], 1) for name, last in goal.counts.items())
 
 
-def _raise_any_error(findings: Findings) -> None:
-    for error in findings.errors.values():
-        raise error
+def _raise_any_error(findings: "Findings") -> None:
+    if findings.errors:
+        raise next(iter(findings.errors.values()))

@@ -1,1 +1,1 @@
-"""The search: optimizer, scheduler, run-off, batches and replay."""
+"""The public searches, with their optimizer, scheduler and run-off. Also `check` and `replay`."""

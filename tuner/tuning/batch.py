@@ -1,17 +1,21 @@
 """Runs one search, or several in one command. All are checked before the first one starts."""
 
+import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Device, Selector, is_all
-from tuner.measure.pool import WorkerPool
+from tuner.measure.client import WorkerPool
 from tuner.measure.setup import Clock
 from tuner.objective import is_resident
+from tuner.runtime.query import Query
 from tuner.space import catalog, declarations
+from tuner.space.plan import Arrays
 from tuner.space.size import SizeLike
 from tuner.space.size_range import RangeLike, as_text
 from tuner.space.space import Space
@@ -21,9 +25,10 @@ from tuner.system.processes import first_done, one_interrupt
 from tuner.text import milliseconds
 from tuner.trial import CHUNKS, PLAIN_HOST, Trial
 from tuner.tuning.device_group import DeviceGroup, device_groups
+from tuner.tuning.explore import Explorer
+from tuner.tuning.options import Options, Task
 from tuner.tuning.progress import ProgressDisplay
 from tuner.tuning.range_search import RangeSearch
-from tuner.tuning.request import Options, Task
 from tuner.tuning.result import Failure, Interrupted, Result, Results, about
 from tuner.tuning.search import Search
 
@@ -38,8 +43,8 @@ class Batch:
     skipped: list[str] = field(default_factory=list)
 
 
-def search_for(task: Task) -> type[Search | RangeSearch]:
-    return RangeSearch if task.range else Search
+def _explorer(task: Task, options: Options, clock: Clock) -> Explorer:
+    return RangeSearch(task, options, clock) if task.range else Search(task, options, clock)
 
 
 def run_search(
@@ -47,7 +52,7 @@ def run_search(
     device: Selector,
     size: SizeLike | RangeLike,
     options: Options,
-    cluster: "Address | None",
+    cluster: "Address | None" = None,
     private_locks: str | None = None,
     started: WorkerPool | None = None,
 ) -> Result:
@@ -55,10 +60,25 @@ def run_search(
     with one_interrupt(), device_groups([device], cluster, started) as (group, *_):
         task = options.task(space, sized, group.device)
         task = replace(task, setup=replace(task.setup, private_locks=private_locks))
-        one_search = search_for(task)(task, group, options, clock)
+        explorer = _explorer(task, options, clock)
         with ProgressDisplay(options.progress).shown() as display:
-            result = one_search.run(display)
+            result = explorer.run(group, display)
         return replace(result, notes=[*group.backend.notes, *result.notes])
+
+
+def tune_for_a_call(seconds: float, db: Path, query: Query, inputs: Arrays) -> None:
+    """The search that `load(tune=seconds)` runs at a size that has not been tuned."""
+    options = Options(
+        dtype=query.size.dtype,
+        inputs=inputs,
+        objective=query.objective or query.preferred,
+        time=seconds,
+        db=db,
+        progress=False,
+    )
+    # Private locks, or the application would wait for other searches.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        run_search(query.space, query.device, query.size.dims, options, private_locks=folder)
 
 
 def resolve_spaces(given: Sequence[catalog.SpaceLike]) -> dict[Space, bool]:
@@ -79,6 +99,7 @@ def plan_batch(
     """Skips impossible combinations. Raises if a named space or size fits no combination."""
     _check_names(list(spaces), groups, options)
     result = Batch([[] for _ in groups])
+    # By a space, or by the position of a size: the first reason why it could not be searched.
     refusals: dict[object, RequestError] = {}
     served: set[object] = set()
     for space in spaces:
@@ -93,17 +114,17 @@ def plan_batch(
                         result.skipped.append(f"{space.name}: {error}")
                         continue
                     served |= {space, position}
-                    if all(
-                        (t.problem.space, t.problem.size, t.range)
-                        != (space, task.problem.size, task.range)
-                        for t in tasks
-                    ):
+                    if _subject(task) not in map(_subject, tasks):
                         tasks.append(task)
-    for asked in [*range(len(sizes)), *(space for space, named in spaces.items() if named)]:
-        if asked not in served:
-            raise refusals[asked]
+    required = [*range(len(sizes)), *(space for space, is_named in spaces.items() if is_named)]
+    if unserved := [each for each in required if each not in served]:
+        raise refusals[unserved[0]]
     result.skipped = list(dict.fromkeys(result.skipped))
     return result
+
+
+def _subject(task: Task) -> object:
+    return task.problem.space, task.problem.size, task.range
 
 
 def _sizes(space: Space, given: Any, options: Options) -> list[tuple[Any, Options]]:
@@ -135,8 +156,11 @@ def _check_names(spaces: Sequence[Space], groups: Sequence[DeviceGroup], options
 
 def _fitted(options: Options, space: Space, group: DeviceGroup) -> Options:
     """Keeps only the entries of `set` and `memory` that this space and this device have."""
-    names = {*space.params, *(PLAIN_HOST if not is_resident(options.objective) else ())}
-    names -= set() if space.split else {CHUNKS}
+    names = set(space.params)
+    if not is_resident(options.objective):
+        names.update(PLAIN_HOST)
+    if not space.split:
+        names.discard(CHUNKS)
     values = {name: wanted for name, wanted in (options.set or {}).items() if name in names}
     if options.memory is None:
         return replace(options, set=values)
@@ -157,9 +181,13 @@ def disturb(ours: Sequence[Device], theirs: Sequence[Device]) -> bool:
 
 
 class BatchRunner:
+    """Runs each group's tasks in a thread. Groups that would disturb each other take turns."""
+
     def __init__(self, groups: Sequence[DeviceGroup], batch: Batch, options: Options) -> None:
         self._groups, self._batch = groups, batch
-        self._options = replace(options, on_trial=_serialized(options.on_trial))
+        self._options = options
+        if options.on_trial:
+            self._options = replace(options, on_trial=_serialized(options.on_trial))
         self._outcomes: dict[Task, Result | Failure] = {}
         self._mistakes: list[RequestError] = []
         self._stop = threading.Event()
@@ -198,15 +226,18 @@ class BatchRunner:
             label = about(problem, as_text(task.range.bounds) if task.range else None)
             try:
                 own = replace(task, setup=replace(task.setup, keeps_workers=task is not tasks[-1]))
-                search = search_for(task)(own, group, self._options, Clock())
-                self._outcomes[task] = result = search.run(self._display, label, self._stop)
+                explorer = _explorer(own, self._options, Clock())
+                self._outcomes[task] = result = explorer.run(
+                    group, self._display, label, self._stop
+                )
                 took = "" if result.rule else f": {milliseconds(result.best.ms())}"
                 self._display.say(f"Tuned {label}{took}")
             except Interrupted as interruption:
                 if isinstance(interruption.result, Result):
                     self._outcomes[task] = interruption.result
             except CltuneError as error:
-                self._mistakes += [error] if isinstance(error, RequestError) else []
+                if isinstance(error, RequestError):
+                    self._mistakes.append(error)
                 self._outcomes[task] = Failure(
                     problem.space, problem.device, problem.size, str(error)
                 )
@@ -225,13 +256,12 @@ class BatchRunner:
         )
 
 
-def _serialized(callback: Callable[[Trial], object] | None) -> Callable[[Trial], object] | None:
+def _serialized(callback: Callable[[Trial], object]) -> Callable[[Trial], object]:
     """Makes threads take turns in the callback, which need not be thread-safe."""
     lock = threading.Lock()
 
     def locked(trial: Trial) -> None:
-        assert callback
         with lock:
             callback(trial)
 
-    return locked if callback else None
+    return locked

@@ -4,9 +4,6 @@
 Kernels run in that worker's child processes, as they do on one machine.
 """
 
-# In older versions of Dask, `Future` takes no subscript.
-from __future__ import annotations
-
 import os
 import pickle
 import platform
@@ -27,6 +24,7 @@ from typing import Any, Self, TypeVar
 
 import cloudpickle
 import distributed
+from distributed.client import ClosedClientError
 from distributed.versions import VersionMismatchWarning
 
 from tuner.errors import CltuneError, RequestError, WorkerLostError
@@ -42,8 +40,6 @@ Address = str | os.PathLike[str] | distributed.Client
 _CONNECT_SECONDS = 10
 _SURVEY_SECONDS = 120
 _REFRESH_SECONDS = 1.0
-# Older versions of Dask have no such class.
-_ClosedClientError: type[Exception] = getattr(distributed.client, "ClosedClientError", OSError)
 _POLL_SECONDS = 0.5
 # How long to wait for an evaluator to close. Dropping its lease also closes it.
 _CLOSING_SECONDS = 5.0
@@ -130,13 +126,13 @@ class DaskBackend:
             if self._client.status != "running":
                 raise OSError
             yield
-        except (OSError, CancelledError, _ClosedClientError):
+        except (OSError, CancelledError, ClosedClientError):
             raise CltuneError(
                 f"The scheduler at {self._address} no longer answers. The finished trials are "
                 "stored: start it again, and run the search again."
             ) from None
 
-    def _submit(
+    def submit(
         self, worker: str, function: Callable[..., Any], *arguments: Any
     ) -> distributed.Future[Any]:
         with self._reaching():
@@ -149,7 +145,7 @@ class DaskBackend:
             if at_once or time.monotonic() > self._refreshed + _REFRESH_SECONDS:
                 workers = set(self._client.nthreads(callback_timeout=3 * _CONNECT_SECONDS))
                 for worker in self._fitting(sorted(workers - self._workers)):
-                    self._surveys[worker] = self._submit(worker, list_worker_devices)
+                    self._surveys[worker] = self.submit(worker, list_worker_devices)
                 self._workers, self._refreshed = workers, time.monotonic()
             for worker, future in list(self._surveys.items()):
                 if worker not in self._workers:
@@ -177,7 +173,7 @@ class DaskBackend:
                     self._misfits.append(f"The worker {worker} has {theirs}. Here it is {own}.")
                     self.notes.append(self._misfits[-1])
 
-    def _alive(self, worker: str, at_once: bool) -> bool:
+    def has_worker(self, worker: str, at_once: bool = False) -> bool:
         self._refresh(at_once)
         return worker in self._workers
 
@@ -196,10 +192,8 @@ class DaskBackend:
     def release(self, devices: Sequence[Device]) -> None:
         """No workers are kept, because other users may want the devices."""
 
-    def open(self, setup: Setup, clock: Clock) -> RemoteEvaluator:
-        worker = setup.device.workers[0]
-        submit, alive = partial(self._submit, worker), partial(self._alive, worker)
-        return RemoteEvaluator(submit, alive, _pickled(setup), clock)
+    def open(self, setup: Setup, clock: Clock) -> "RemoteEvaluator":
+        return RemoteEvaluator(self, setup, clock)
 
 
 def _versions(cltune: object, python: tuple[str, ...]) -> str:
@@ -209,22 +203,20 @@ def _versions(cltune: object, python: tuple[str, ...]) -> str:
 
 
 class RemoteEvaluator:
-    def __init__(
-        self,
-        submit: Callable[..., distributed.Future[Any]],
-        alive: Callable[[bool], bool],
-        shipped: bytes,
-        clock: Clock,
-    ) -> None:
-        """`alive(at_once)` tells whether the Dask worker is still in the cluster."""
-        self._submit, self._alive, self._clock = submit, alive, clock
+    """Stands in for an `Evaluator` on a Dask worker. Each request is a task on that worker."""
+
+    def __init__(self, backend: DaskBackend, setup: Setup, clock: Clock) -> None:
+        self._backend, self._worker, self._clock = backend, setup.device.workers[0], clock
         self._cancelled, self._lost = threading.Event(), False
-        self._lease = submit(Lease)
+        shipped = _pickled(setup)
+        self._lease = backend.submit(self._worker, Lease)
         self._opening = self._send(lambda lease: lease.open(shipped))
         self._opened = False
 
-    def _send(self, request: Callable[[Lease], Any]) -> distributed.Future[Any]:
-        return self._submit(_in_worker, self._lease, cloudpickle.dumps(request))
+    def _send(self, request: Callable[["Lease"], Any]) -> distributed.Future[Any]:
+        return self._backend.submit(
+            self._worker, _in_worker, self._lease, cloudpickle.dumps(request)
+        )
 
     def _receive(self, future: distributed.Future[Any]) -> Any:
         # Poll, because Dask would wait forever for a task whose only worker is gone.
@@ -233,7 +225,7 @@ class RemoteEvaluator:
                 future.exception(_POLL_SECONDS)
             if self._cancelled.is_set():
                 raise CancelledError
-            if not future.done() and not self._alive(False):
+            if not future.done() and not self._backend.has_worker(self._worker):
                 break
         try:
             if future.status not in ("finished", "error"):
@@ -242,13 +234,14 @@ class RemoteEvaluator:
         except (WorkerLostError, TimeoutError, CancelledError, distributed.KilledWorker):
             answer, spent = WorkerLostError(), []
         except Exception as error:
-            alive = self._alive(True)
+            alive = self._backend.has_worker(self._worker, at_once=True)
             answer = CltuneError(f"A worker failed with {error!r}.") if alive else WorkerLostError()
             spent = []
         self._clock.add(spent)
         if isinstance(answer, Exception):
             self._lost = isinstance(answer, WorkerLostError)
-            self._alive(True)
+            # Raises a clearer error if the scheduler itself is gone.
+            self._backend.has_worker(self._worker, at_once=True)
             raise answer
         return answer
 
@@ -263,7 +256,7 @@ class RemoteEvaluator:
         self._cancelled.set()
 
     def close(self) -> None:
-        """Waits until it has closed, so that the next search has the device to itself."""
+        """Waits for the evaluator to close, so that the next search has the device to itself."""
         with suppress(CltuneError, TimeoutError, CancelledError):
             if not self._lost:
                 self._send(Lease.close).exception(_CLOSING_SECONDS)

@@ -18,8 +18,8 @@ from tuner.hardware.device import (
     without_stand_ins,
 )
 from tuner.measure import health
+from tuner.measure.client import WorkerPool
 from tuner.measure.evaluator import Evaluator
-from tuner.measure.pool import WorkerPool
 from tuner.measure.setup import Clock, Setup
 from tuner.space.argument_types import checked
 

@@ -136,8 +136,8 @@ class Posterior:
 
     def assume_measured(self, index: int) -> None:
         """Lowers the variance as if this candidate were measured, so that a batch spreads out."""
-        one = self._points[[index]], self._trend[[index]]
-        shared = self._process.covariance(*one, self._points, self._trend)[0]
+        point, trend = self._points[[index]], self._trend[[index]]
+        shared = self._process.covariance(point, trend, self._points, self._trend)[0]
         shared -= (
             self._whitened[:, index] @ self._whitened + self._assumed[:, index] @ self._assumed
         )

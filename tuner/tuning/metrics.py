@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Mapping
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 from tuner.errors import RequestError, suggestion
 from tuner.objective import ENERGY, TIMED, deciding_metric
@@ -14,7 +14,7 @@ from tuner.store.records import TIMES
 from tuner.trial import ENERGY_J, WATTS, Config, Timing, Trial
 
 _MOST_METRICS, _LONGEST_NAME = 32, 64
-# The exports use these for their own figures.
+# The exports use these names for their own figures.
 _TAKEN = (*TIMED, ENERGY, "time", "upload", "download")
 # A figure's cost is proportional to it, or to its inverse, if it is this far from zero or more.
 _TINY = 1e-30
@@ -39,7 +39,8 @@ class Metrics:
                     f"{own.label} uses flops, which {problem.space.name} does not state. "
                     "Give the space flops=, or write the number into the metric."
                 )
-            self._of_energy |= set() if self._of_energy.isdisjoint(own.needs) else {name}
+            if not self._of_energy.isdisjoint(own.needs):
+                self._of_energy.add(name)
             names = [*names, name]
         if self.goal not in ("", ENERGY_J, *given):
             raise RequestError(
@@ -57,7 +58,7 @@ class Metrics:
         if self.is_by_energy:
             wasteful = self._values(config, timing, 2 * joules)
         else:
-            wasteful = self._values(config, Timing(*(2 * ms for ms in astuple(timing))), joules)
+            wasteful = self._values(config, Timing(1.4, 2.6, 1.8), joules)
         return wasteful.get(self.goal, math.nan) < plain.get(self.goal, math.nan)
 
     def _values(
@@ -65,29 +66,41 @@ class Metrics:
     ) -> dict[str, float]:
         """Leaves out a metric that needs a missing one, divides by zero or is not finite."""
         measured = {name: getattr(timing, name) for name in TIMES}
-        found = (
-            {} if joules is None else {ENERGY_J: joules, WATTS: joules / measured["time_ms"] * 1e3}
-        )
-        if isinstance(timing, Trial) and joules == timing.energy_j:
-            found = {name: timing.metrics[name] for name in found}
+        found: dict[str, float] = {}
+        if joules is not None:
+            found = {ENERGY_J: joules, WATTS: joules / measured["time_ms"] * 1e3}
+            if isinstance(timing, Trial) and joules == timing.energy_j:
+                found[WATTS] = timing.metrics[WATTS]
         for name, expression in self._expressions.items():
             known = {**self._fixed, **config, **measured, **found}
-            if known.keys() >= {*expression.needs}:
-                try:
-                    value = expression(known)
-                except RequestError as error:
-                    if isinstance(error.__cause__, ArithmeticError):
-                        continue
-                    raise
-                if not isinstance(value, numbers.Real):
-                    raise RequestError(f"{expression.label} gives {value!r}. Let it give a number.")
-                found |= {name: float(value)} if math.isfinite(value) else {}
+            if not known.keys() >= {*expression.needs}:
+                continue
+            try:
+                value = expression(known)
+            except RequestError as error:
+                if isinstance(error.__cause__, ArithmeticError):
+                    continue
+                raise
+            if not isinstance(value, numbers.Real):
+                raise RequestError(f"{expression.label} gives {value!r}. Let it give a number.")
+            if math.isfinite(value):
+                found[name] = float(value)
         return found
 
     def added(self, trial: Trial) -> Trial:
-        if not (trial.right and self._expressions):
+        """The trial with its metrics, and with their cost if one of them decides."""
+        if not (trial.right and (self._expressions or self.goal)):
             return trial
-        return replace(trial, metrics=self._values(trial.config, trial, trial.energy_j))
+        metrics = self._values(trial.config, trial, trial.energy_j)
+        if self.is_by_energy:
+            # Only a run-off has bursts. Until then, the time is the cost.
+            rounds = [self._values(trial.config, trial, joules) for joules in trial.bursts_j]
+        elif self.goal:
+            rounds = [self._values(trial.config, sample, None) for sample in trial.samples]
+            rounds = rounds or [metrics]
+        else:
+            rounds = []
+        return replace(trial, metrics=metrics, _costs=tuple(map(self.cost, rounds)))
 
     def cost(self, metrics: Mapping[str, float]) -> float:
         """A positive number that is lower for a better figure of any sign. Infinite without one."""
@@ -95,26 +108,6 @@ class Metrics:
             return math.inf
         scaled = metrics[self.goal] * (-1 if self.is_maximised else 1) / _TINY
         return math.exp(math.asinh(scaled)) * (2 / _TINY if self.is_maximised else _TINY / 2)
-
-    def for_sampler(self, trial: Trial) -> Trial:
-        """The trial with its times scaled to its cost. Energy is not known yet, so time serves."""
-        if not (trial.right and self.goal) or self.is_by_energy:
-            return trial
-        if (factor := self.cost(self.added(trial).metrics) / trial.ms()) == math.inf:
-            return Trial(trial.config, "failed", f"It has no value of {self.goal}.")
-        times = {name: factor * trial.ms(name) for name in TIMES}
-        return replace(trial, samples=(), **times)  # type: ignore[arg-type]
-
-    def for_run_off(self, entrant: Trial) -> Trial:
-        """The entrant with the cost of each round in place of its time."""
-        if not self.goal:
-            return entrant
-        if self.is_by_energy:
-            rounds = [self._values(entrant.config, entrant, joules) for joules in entrant.bursts_j]
-        else:
-            rounds = [self._values(entrant.config, sample, None) for sample in entrant.samples]
-        costs = [Timing(0, min(self.cost(each), 1 / _TINY**3), 0) for each in rounds]
-        return Trial.timed(entrant.config, "ok", costs)
 
     @property
     def notes(self) -> list[str]:

@@ -7,32 +7,31 @@ size, so a program is compiled once. Trials are stored as those of any search.
 """
 
 import math
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from statistics import geometric_mean, mean
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from tuner.errors import CltuneError
 from tuner.measure.setup import Clock
-from tuner.space.launch_facts import LaunchFacts
+from tuner.space.domain import Floats
+from tuner.space.problem import Problem
 from tuner.space.rule import Rule
 from tuner.space.size import Size
 from tuner.space.size_range import as_text
-from tuner.store.database import database_path, writing
-from tuner.store.reader import Reader
-from tuner.store.writer import SearchWriter, add_rule
+from tuner.store.writer import add_rule
 from tuner.text import counted
 from tuner.trial import Config, Trial, config_key
 from tuner.tuning import rule_fit
-from tuner.tuning.device_group import DeviceGroup
-from tuner.tuning.progress import ProgressDisplay, SearchProgress
-from tuner.tuning.range_state import Measured, RangeState
-from tuner.tuning.request import Budget, Options, Task
-from tuner.tuning.result import Interrupted, Result, no_winner
-from tuner.tuning.scheduler import Scheduler
-from tuner.tuning.trial_log import TrialLog
+from tuner.tuning.explore import Explorer, Measured
+from tuner.tuning.options import Options, Task
+from tuner.tuning.result import Result, no_winner
+from tuner.tuning.rule_fit import SpeedTable
+
+if TYPE_CHECKING:
+    from tuner.tuning.optimizer import Optimizer
 
 # The share of the time that goes to searching single sizes, and the share at which timing ends.
 _SEARCHING, _TIMING = 0.42, 0.94
@@ -44,111 +43,86 @@ _WORKER_SECONDS, _TRIALS_OF_A_SIZE = 40, 8
 _NEIGHBOURS, _HISTORY = 6, 3
 # At the sizes without a search of their own, only this many configs are timed.
 _MOST_TIMED_CONFIGS, _WORTH_TIMING = 28, 0.02
+# These statuses show a wrong kernel. Other failures only show that a config does not suit one size.
+_FAULTY = ("wrong", "crash")
 
-Propose = Callable[[int, list[Config]], list[Config]]
 
-
-class RangeSearch:
-    def __init__(self, task: Task, group: DeviceGroup, options: Options, clock: Clock) -> None:
+class RangeSearch(Explorer):
+    def __init__(self, task: Task, options: Options, clock: Clock) -> None:
         assert task.range
-        self._task, self._range, self._sizes = task, task.range, task.sizes
-        self._group, self._options, self._clock = group, options, clock
-        self._budget = Budget(options.trials, options.time, clock)
-        task.problem.plan(task.problem.baseline)
+        super().__init__(task, options, clock, most_workers=options.trials or 2**20)
+        self._range, self._sizes = task.range, task.sizes
         self._state = RangeState(task.problem, options)
+        # The sizes that have had a search of their own.
         self._searched: list[Size] = []
-        self._log = TrialLog(task.problem.space.source, options.on_trial)
-        self._resumed = self._explored = 0
-        self._notes: list[str] = []
 
-    def run(
-        self, display: ProgressDisplay, label: str = "", stop: threading.Event | None = None
-    ) -> Result:
-        task = self._task
-        setup = replace(task.setup, most_workers=self._options.trials or 2**20)
-        self._scheduler = Scheduler(self._group, setup, task.problem, self._clock, stop)
-        with writing(database_path(self._options.db)) as db:
-            try:
-                with display.tracking(self._budget, label) as status, self._scheduler:
-                    self._db, self._status = db, status
-                    with self._clock.spend("trials"):
-                        self._search_sizes(display, status)
-                        self._time_winners(status)
-            except (KeyboardInterrupt, CancelledError):
-                self._notes.append("Interrupted, so no rule is stored. Run it again to go on.")
-                table = self._table()
-                raise Interrupted(
-                    self._result(table) if table and self._searched else None
-                ) from None
-            if not (table := self._table()):
-                tried = [t for each in self._state.sizes.values() for t in each.trials.values()]
-                raise CltuneError("\n".join([no_winner(tried, task.problem), *self._log.unstored]))
-            result = self._result(table)
-            assert result.rule
-            add_rule(db, task.problem, result.rule)
+    def _search(self) -> Result:
+        problem = self._task.problem
+        with self._clock.spend("trials"):
+            self._search_sizes()
+            self._time_winners()
+        if not (table := self._table()):
+            tried = [t for each in self._state.sizes.values() for t in each.trials.values()]
+            raise CltuneError("\n".join([no_winner(tried, problem), *self._unstored]))
+        result = self._with_rule(table)
+        assert result.rule
+        add_rule(self._db, problem, result.rule)
         return result
 
-    def _search_sizes(self, display: ProgressDisplay, status: SearchProgress) -> None:
-        trials, seconds = self._budget.trials, (self._budget.seconds or math.inf) * _SEARCHING
+    def _so_far(self) -> Result | None:
+        self._notes.append("Interrupted, so no rule is stored. Run it again to go on.")
+        table = self._table()
+        return self._with_rule(table) if table else None
+
+    def _search_sizes(self) -> None:
+        trials = self._budget.trials or math.inf
+        seconds = (self._budget.seconds or math.inf) * _SEARCHING
         # Only started workers tell how many they are, and whether their timer is sound.
-        self._scheduler.resize(self._task.problem.at(self._sizes[0]), None)
+        self._start(self._state.at(self._sizes[0]))
         by_time = seconds * self._scheduler.workers / _WORKER_SECONDS
-        wanted = min(by_time, (trials or math.inf) / _TRIALS_OF_A_SIZE, _MOST_SEARCHED)
+        wanted = min(by_time, trials / _TRIALS_OF_A_SIZE, _MOST_SEARCHED)
         count = min(max(int(wanted), _LEAST_SEARCHED), len(self._sizes))
         if count == len(self._sizes):
-            # No further sizes are left to time, so these get their share too.
+            # No further sizes are left to time, so the searches get that share too.
             seconds *= 2
         for number, size in enumerate(self._sizes[:count]):
-            status.stage, left = f"size {number + 1}/{count}", count - number
             if number >= _LEAST_SEARCHED and self._clock.elapsed > seconds:
                 break
-            until = self._clock.elapsed + (seconds - self._clock.elapsed) / left
-            self._search(
-                size, until, math.inf if trials is None else (trials - self._explored) // left
-            )
+            self._show_stage(f"size {number + 1}/{count}")
+            until = self._clock.elapsed + (seconds - self._clock.elapsed) / (count - number)
+            trials -= self._search_size(size, until, float(np.floor(trials / (count - number))))
             if best := self._state.best(size):
-                display.say(f"{size.text}: {best.ms():.3g} ms", on_terminal=False)
+                self._display.log(f"{size.text}: {best.ms():.3g} ms")
 
-    def _search(self, size: Size, until: float, trials: float) -> None:
-        # Imported here, so that Optuna loads while the workers start.
-        from tuner.tuning.optimizer import Optimizer
-
-        options, (known, writer) = self._options, self._open(size)
-        problem = known.problem
+    def _search_size(self, size: Size, until: float, trials: float) -> int:
+        """Returns how many configs the optimizer added to the seeds, which are always tried."""
+        options, state, measured = self._options, self._state, self._opened(size)
+        problem = measured.problem
         domain = problem.narrowed(options.set or {}, options.memory)
         nearest = sorted(self._searched, key=lambda other: size.distance(other.dims))
-        history = [[*self._state.sizes[other].trials.values()] for other in nearest[:_HISTORY]]
+        history = [list(state.sizes[other].trials.values()) for other in nearest[:_HISTORY]]
         if not (history or options.fresh):
-            history = Reader(self._db.conn).history(problem)
-        launches = LaunchFacts(problem, domain.choices)
-        optimizer = Optimizer(domain, options.sampler, options.seed, history, launches)
-        self._optimizer = optimizer
-        for trial in known.trials.values():
-            optimizer.tell(trial)
-        first = [trial.config for trial in map(self._state.best, nearest[:_NEIGHBOURS]) if trial]
-        first.append(domain.closest(problem.default or problem.baseline))
-        # The openings are many, so they run at one size. Its winner leads the way at the next.
-        first += [] if nearest else [config for config in problem.openings if config in domain]
-        first += [] if options.fresh else Reader(self._db.conn).suggestions(problem)
-        waiting, last = self._state.untried(size, first), self._explored + trials
-
-        def propose(count: int, in_flight: Sequence[Config]) -> list[Config]:
-            if waiting:
-                return [waiting.pop(0) for _ in range(min(count, len(waiting)))]
-            if self._clock.elapsed > until or self._explored >= last:
-                return []
-            with self._clock.spend("proposing"):
-                configs = optimizer.ask(int(min(count, last - self._explored)), in_flight)
-            self._explored += len(configs)
-            return configs
-
+            history = self._reader.history(problem)
         self._searched.append(size)
-        self._measure(known, writer, propose, optimizer.tell)
-        optimizer.close()
+        optimizer = self._new_optimizer(problem, domain, history)
 
-    def _time_winners(self, status: SearchProgress) -> None:
-        status.stage, state = "timing", self._state
-        seconds = self._budget.seconds or math.inf
+        promising = [trial.config for trial in map(state.best, nearest[:_NEIGHBOURS]) if trial]
+        promising.append(domain.closest(problem.default or problem.baseline))
+        if not nearest:
+            # The openings are many, so they run at one size. Its winner leads the way at the next.
+            promising += [config for config in problem.openings if config in domain]
+        if not options.fresh:
+            promising += self._reader.suggestions(problem)
+        seeds = self._seeds(measured, promising)
+
+        def room(started: int) -> float:
+            return len(seeds) - started + (trials if self._clock.elapsed <= until else 0)
+
+        return max(self._measure(measured, seeds, optimizer, room) - len(seeds), 0)
+
+    def _time_winners(self) -> None:
+        self._show_stage("timing")
+        state, seconds = self._state, self._budget.seconds or math.inf
         end = seconds * _TIMING
         state.add_defaults(self._sizes[:_MOST_TIMED_SIZES])
         candidates = state.candidates()
@@ -182,8 +156,8 @@ class RangeSearch:
         Otherwise a config that was timed only where it wins looks fast everywhere.
         """
         stored = None
-        while stored != len(self._log.new) and self._clock.elapsed < until:
-            stored, table = len(self._log.new), self._table()
+        while stored != len(self._new_trials) and self._clock.elapsed < until:
+            stored, table = len(self._new_trials), self._table()
             if not table:
                 return
             with self._clock.spend("fitting"):
@@ -193,102 +167,86 @@ class RangeSearch:
                     self._time(size, [config], until)
 
     def _time(self, size: Size, configs: Sequence[Config], until: float) -> None:
-        known, writer = self._open(size)
-        waiting = self._state.untried(size, [*configs, known.problem.default])
-
-        def propose(count: int, in_flight: Sequence[Config]) -> list[Config]:
-            count = min(count, len(waiting)) * (self._clock.elapsed < until)
-            return [waiting.pop(0) for _ in range(count)]
-
-        if waiting:
-            self._measure(known, writer, propose, lambda trial: None)
+        measured = self._opened(size)
+        if seeds := self._seeds(measured, [*configs, measured.problem.default]):
+            self._measure(
+                measured, seeds, None, lambda _: math.inf if self._clock.elapsed < until else 0
+            )
 
     def _recall(self, size: Size) -> None:
         """Adds a size that only an earlier, longer run had time for."""
         problem = self._task.problem
-        key = {"space": problem.space.name, "fingerprint": problem.space.fingerprint}
-        key |= {"device_id": problem.device.id, "driver": problem.device.driver}
-        key |= {"size": size.text, "dtype": size.dtype, "objective": problem.objective}
-        for search in [] if self._options.fresh else Reader(self._db.conn).own(**key):
-            self._state.add(size, self._log.trusted(search.trials(), self._scheduler.timer_fault))
+        if self._options.fresh:
+            return
+        for search in self._reader.own(
+            space=problem.space.name,
+            fingerprint=problem.space.fingerprint,
+            device_id=problem.device.id,
+            driver=problem.device.driver,
+            size=size.text,
+            dtype=size.dtype,
+            objective=problem.objective,
+        ):
+            measured = self._state.at(size)
+            measured.trials |= self._trusted(search.trials())
+            self._state.note_faults(measured)
 
-    def _open(self, size: Size) -> tuple[Measured, SearchWriter]:
-        is_new, options = size not in self._state.sizes, self._options
-        known, fresh = self._state.add(size, ()), options.fresh and is_new
-        writer = SearchWriter(self._db, known.problem, fresh=fresh, timeout=options.timeout)
-        if is_new:
-            stored = self._log.trusted(writer.resumed(), self._scheduler.timer_fault)
-            self._resumed += len(self._state.add(size, stored).trials)
-        return known, writer
+    def _opened(self, size: Size) -> Measured:
+        measured = self._state.at(size)
+        self._open(measured)
+        self._state.note_faults(measured)
+        return measured
+
+    def _seeds(self, measured: Measured, configs: Iterable[Config | None]) -> list[Config]:
+        problem = measured.problem
+        seeds = self._state.fitted(problem, configs)
+        # Without a reference function, the baseline's outputs are right, as in any search.
+        if not (problem.space.reference or measured.trials):
+            seeds.insert(0, problem.baseline)
+        return measured.untried(seeds)
 
     def _measure(
-        self, known: Measured, writer: SearchWriter, propose: Propose, tell: Callable[[Trial], None]
-    ) -> None:
-        problem, size, scheduler = known.problem, known.problem.size, self._scheduler
-        right = (trial.config for trial in known.trials.values() if trial.right)
-        scheduler.resize(problem, next(right, None))
-        if best := self._state.best(size):
-            scheduler.set_best(best.ms())
-        # Without a reference function, the baseline's outputs are right, as in any search.
-        leading = [] if problem.space.reference or known.trials else [problem.baseline]
+        self,
+        measured: Measured,
+        seeds: Sequence[Config],
+        optimizer: "Optimizer | None",
+        room: Callable[[int], float],
+    ) -> int:
+        """Explores one size. Returns the number of new trials."""
+        self._start(measured)
+        if best := self._state.best(measured.problem.size):
+            self._scheduler.set_best(best.ms())
+        before = len(measured.trials)
+        for _ in self.explore(measured, seeds, optimizer, room):
+            self._state.note_faults(measured)
+            self._show_progress()
+        return len(measured.trials) - before
 
-        def in_order(count: int, in_flight: list[Config]) -> list[Config]:
-            if leading:
-                return [leading.pop()]
-            while configs := propose(count, in_flight):
-                if new := [config for config in configs if config_key(config) not in known.trials]:
-                    return new
-            return []
-
-        for trial in self._log.storing(scheduler.trials(in_order, lambda: math.inf), writer, tell):
-            self._state.add(size, [trial])
-            self._status.count(trial)
-
-    def _table(self) -> rule_fit.SpeedTable | None:
+    def _table(self) -> SpeedTable | None:
         return self._state.table(self._sizes, self._range.counts)
 
-    def _result(self, table: rule_fit.SpeedTable) -> Result:
-        problem = self._task.problem
+    def _with_rule(self, table: SpeedTable) -> Result:
         with self._clock.spend("fitting"):
             held_out = rule_fit.held_out_shares(table, self._searched)
             share = geometric_mean(held_out.values()) if held_out else None
             rule = rule_fit.fit(table, as_text(self._range.bounds), share)
+        # The result's `size` and `best` show one size.
         size = table.sizes[0]
-        known = self._state.sizes[size]
-        chosen = map(known.of, rule.choices(size, known.problem.default))
+        shown = self._state.sizes[size]
+        choices = map(shown.problem.adapted, rule.choices(size, shown.problem.default))
+        chosen = (shown.of(config) for config in choices if config)
         best = next((trial for trial in chosen if trial and trial.right), self._state.best(size))
         assert best
-        untimed = Trial(known.problem.baseline, "timeout", "A range search does not time it.")
-        return Result(
-            space=problem.space,
-            device=problem.device,
-            size=size,
-            objective=problem.objective,
-            best=best,
-            baseline=known.trials.get(config_key(untimed.config), untimed),
-            ties=[],
-            finalists=[],
-            trials=self._log.new,
-            resumed=self._resumed,
-            study=self._optimizer.study,
-            flops=known.problem.flops,
-            traffic=known.problem.traffic,
-            seconds={**self._clock.seconds, "total": self._clock.elapsed},
-            roofline=None,
-            workers=self._scheduler.workers,
-            instances=self._scheduler.instances,
-            notes=[
-                *self._coverage(table, rule),
-                *self._notes,
-                *self._log.notes,
-                *self._scheduler.notes,
-            ],
-            db=Path(self._options.db) if self._options.db else None,
+        result = self._result(shown, best, shown.of(shown.problem.baseline))
+        return replace(
+            result,
+            resumed=sum(each.resumed for each in self._state.sizes.values()),
+            notes=[*self._notes_on_the_rule(table, rule), *result.notes],
             rule=rule,
             held_out={size.text: share for size, share in held_out.items()},
         )
 
-    def _coverage(self, table: rule_fit.SpeedTable, rule: Rule) -> list[str]:
+    def _notes_on_the_rule(self, table: SpeedTable, rule: Rule) -> list[str]:
         reached = rule_fit.reached(table, rule, range(len(table.sizes))).values()
         trials = mean(len(self._state.sizes[size].trials) for size in self._searched)
         notes = [
@@ -296,14 +254,142 @@ class RangeSearch:
             f"had a search of their own, of about {trials:.0f} trials each."
         ]
         if reached:
-            untimed = len(table.sizes) - len(reached)
-            notes.append(
+            note = (
                 f"On the fitted sizes it reaches {geometric_mean(reached):.0%} of the best speed."
-                + f" That leaves out {untimed} at which its config was not timed." * bool(untimed)
             )
+            if untimed := len(table.sizes) - len(reached):
+                note += f" That leaves out {untimed} at which its config was not timed."
+            notes.append(note)
         default = table.default_shares
         if default is not None and (shares := [x for x in default if x > 0]):
             notes.append(f"The space's default reaches {geometric_mean(shares):.0%} there.")
         if left := len(self._range.counts.keys() - set(table.sizes)):
             notes.append(f"Not timed: the {counted(left, 'size')} that move the least data.")
         return notes
+
+
+class Candidate(NamedTuple):
+    config: Config
+    # The sizes at which the config won, or at which it is the space's default.
+    sizes: set[Size]
+    is_default: bool
+
+
+class RangeState:
+    """What has been measured at each size, and the table of speeds that follows from it."""
+
+    def __init__(self, problem: Problem, options: Options) -> None:
+        self._problem, self._options = problem, options
+        self.sizes: dict[Size, Measured] = {}
+        self._defaults: dict[str, Candidate] = {}
+        self._faulty: set[tuple[object, ...]] = set()
+
+    def at(self, size: Size) -> Measured:
+        if size not in self.sizes:
+            self.sizes[size] = Measured(self._problem.at(size))
+        return self.sizes[size]
+
+    def note_faults(self, measured: Measured) -> None:
+        faulty = (trial for trial in measured.trials.values() if trial.status in _FAULTY)
+        self._faulty.update(self._kernel(trial.config) for trial in faulty)
+
+    def add_defaults(self, sizes: Iterable[Size]) -> None:
+        for problem in map(self._problem.at, sizes):
+            for config in self.fitted(problem, [problem.default]):
+                own = self._defaults.setdefault(config_key(config), Candidate(config, set(), True))
+                own.sizes.add(problem.size)
+
+    def _allowed(self, problem: Problem) -> Mapping[str, Sequence[object]]:
+        return problem.narrowed_choices(self._options.set or {}, self._options.memory)
+
+    def fitted(self, problem: Problem, configs: Iterable[Config | None]) -> list[Config]:
+        """Gives each config the values that were asked for, and keeps the feasible ones."""
+        allowed, fitted = self._allowed(problem), {}
+        for config in filter(None, map(problem.adapted, filter(None, configs))):
+            within = {
+                name: v if v in allowed[name] else allowed[name][0] for name, v in config.items()
+            }
+            if own := problem.from_stored(within):
+                fitted[config_key(own)] = own
+        return list(fitted.values())
+
+    def _kernel(self, config: Config) -> tuple[object, ...]:
+        return tuple(config.get(name) for name in self._problem.space.params)
+
+    def best(self, size: Size) -> Trial | None:
+        """A kernel that was wrong at one size never wins at another."""
+        known = self.sizes[size]
+        allowed = self._allowed(known.problem).items()
+        eligible = (
+            trial
+            for trial in known.trials.values()
+            if trial.right
+            and self._kernel(trial.config) not in self._faulty
+            and all(trial.config.get(name) in values for name, values in allowed)
+        )
+        return min(eligible, key=lambda trial: _comparable_ms(known, trial), default=None)
+
+    def candidates(self) -> list[Candidate]:
+        """The configs that a rule may use: each size's winner, and the defaults."""
+        winners: dict[str, Candidate] = {}
+        for size in self.sizes:
+            if best := self.best(size):
+                own = winners.setdefault(
+                    config_key(best.config), Candidate(best.config, set(), False)
+                )
+                own.sizes.add(size)
+        every = (winners | self._defaults).values()
+        return [each for each in every if self._kernel(each.config) not in self._faulty]
+
+    def shares(self, size: Size, configs: Iterable[Config]) -> list[float]:
+        """Each config's share of the best speed at this size, as `SpeedTable.shares` holds it."""
+        measured, shares = self.sizes[size], []
+        least_ms = _comparable_ms(measured, self.best(size))
+        for config in map(measured.problem.adapted, configs):
+            if not config:
+                shares.append(0.0)
+            elif trial := measured.of(config):
+                shares.append(min(least_ms / _comparable_ms(measured, trial), 1))
+            else:
+                shares.append(math.nan)
+        return shares
+
+    def _default_shares(self, sizes: Sequence[Size]) -> Floats | None:
+        """None unless the default at each size is right, and has the values that were asked for."""
+        shares: list[float] = []
+        for size in sizes:
+            problem = self.sizes[size].problem
+            if default := problem.default:
+                is_allowed = self.fitted(problem, [default]) == [default]
+                if not is_allowed or self._kernel(default) in self._faulty:
+                    return None
+            shares += self.shares(size, [default]) if default else [0]
+        return np.array(shares) if any(shares) else None
+
+    def table(self, sizes: Sequence[Size], counts: Mapping[Size, int]) -> SpeedTable | None:
+        """`sizes` stand for the range, unless `counts` lists the very sizes that matter."""
+        measured, candidates = [size for size in self.sizes if self.best(size)], self.candidates()
+        if not measured:
+            return None
+        configs = [each.config for each in candidates]
+        return SpeedTable(
+            sizes=measured,
+            configs=configs,
+            shares=np.array([self.shares(size, configs) for size in measured]),
+            # The root keeps a size that is seldom called from counting for nothing.
+            weights=np.sqrt([float(counts.get(size, 1)) for size in measured]),
+            origins=[set() if each.is_default else each.sizes for each in candidates],
+            between=[] if counts else [size for size in sizes if size not in self.sizes],
+            default_shares=self._default_shares(measured),
+        )
+
+
+def _comparable_ms(measured: Measured, trial: Trial | None) -> float:
+    """The trials of a size are minutes apart, and their times must still compare.
+
+    On the host's cores, other programs only add time, so the least is taken. A GPU's timer
+    sometimes gives a short kernel half its usual time, so there it is the median.
+    """
+    if trial and trial.samples and measured.problem.device.shares_host:
+        return min(sample.time_ms for sample in trial.samples)
+    return trial.ms() if trial else math.inf

@@ -14,12 +14,24 @@ from tuner.space.problem import Problem
 from tuner.space.rule import Rule
 from tuner.space.size import Named, Size
 from tuner.space.space import Space
-from tuner.text import bullets, counted, figures, milliseconds, table, table_text, wrapped
+from tuner.text import (
+    bullets,
+    counted,
+    figures,
+    joules,
+    milliseconds,
+    number,
+    table,
+    table_text,
+    wrapped,
+)
 from tuner.trial import (
+    ENERGY_J,
     GUARD_SIDES,
     LEAST_ROUNDS,
     MACHINE_FAULT,
     SHARE,
+    WATTS,
     Status,
     Trial,
     beats,
@@ -27,7 +39,6 @@ from tuner.trial import (
     energy_front,
     host_part,
 )
-from tuner.tuning.energy_summary import figure_rows
 
 if TYPE_CHECKING:
     import optuna
@@ -37,7 +48,7 @@ _STAGES = ("preparing", "trials", "run-off", "fitting")
 _ACTIVITIES = ("starting", "compiling", "verifying", "timing")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Result:
     """What a search found. Print it for a summary.
 
@@ -77,15 +88,15 @@ class Result:
     objective: Objective
     best: Trial
     baseline: Trial
-    ties: list[Trial]
-    finalists: list[Trial]
+    ties: list[Trial] = field(default_factory=list)
+    finalists: list[Trial] = field(default_factory=list)
     trials: list[Trial]
     resumed: int
     study: "optuna.Study"
     flops: float | None
     traffic: float
     seconds: Mapping[str, float]
-    roofline: Roofline | None
+    roofline: Roofline | None = None
     workers: int
     instances: int
     notes: list[str]
@@ -204,14 +215,14 @@ def _shapes_and_grids(problem: Problem) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def summary(result: "Result") -> str:
+def summary(result: Result) -> str:
     if result.parts:
         names = " and ".join(device_names(result.parts).values())
         title = f"{result.space.name}, {result.size}, shared between {names}"
         parts = {part.device.model: part for part in result.parts}.values()
         return "\n\n".join([*map(summary, parts), _block(title, _share_rows(result), result)])
     seconds, rule = result.seconds, result.rule
-    spread = f" on {result.instances} devices" * (result.instances > 1)
+    spread = f" on {result.instances} devices" if result.instances > 1 else ""
     rows = [
         *(_rule_rows(result, rule) if rule else _winner_rows(result)),
         ("Trials", _trials(result)),
@@ -227,7 +238,7 @@ def summary(result: "Result") -> str:
     return _block(title, rows, result)
 
 
-def _block(title: str, rows: Sequence[tuple[str, str]], result: "Result") -> str:
+def _block(title: str, rows: Sequence[tuple[str, str]], result: Result) -> str:
     indent = " " * _LABEL_WIDTH
     lines = [
         textwrap.fill(label.ljust(_LABEL_WIDTH) + text, 100, subsequent_indent=indent)
@@ -237,7 +248,7 @@ def _block(title: str, rows: Sequence[tuple[str, str]], result: "Result") -> str
     return "\n".join([title, "", *lines, "Use it".ljust(_LABEL_WIDTH) + _usage(result)])
 
 
-def _share_rows(result: "Result") -> list[tuple[str, str]]:
+def _share_rows(result: Result) -> list[tuple[str, str]]:
     best, alone, direct = result.best, result.baseline, result.direct
     share = float(best.config[SHARE])
     gain = f", {alone.ms() / best.ms():.2f}x the faster device's speed ({milliseconds(alone.ms())})"
@@ -256,11 +267,12 @@ def _share_rows(result: "Result") -> list[tuple[str, str]]:
     ]
 
 
-def _winner_rows(result: "Result") -> list[tuple[str, str]]:
+def _winner_rows(result: Result) -> list[tuple[str, str]]:
     best = result.best
     return [
         ("Winner", _winner(result)),
-        *figure_rows(best, result.baseline, result.finalists),
+        ("Metrics", figures({n: x for n, x in best.metrics.items() if n not in (ENERGY_J, WATTS)})),
+        *_energy_rows(result),
         ("Time", _time(best) + _speed_up(result)),
         ("Worth", _worth(result)),
         ("Phases", _phases(best) if not is_resident(result.objective) else ""),
@@ -271,15 +283,47 @@ def _winner_rows(result: "Result") -> list[tuple[str, str]]:
     ]
 
 
-def _winner(result: "Result") -> str:
-    """Of the many rewrites, it names only those that are on."""
+def _energy_rows(result: Result) -> list[tuple[str, str]]:
+    best, baseline, front = result.best, result.baseline, result.front
+    if not (best.energy_j and best.bursts_j):
+        return []
+    spread = f"{joules(min(best.bursts_j))} to {joules(max(best.bursts_j))}"
+    bursts = f"{spread} in {len(best.bursts_j)} bursts" if len(best.bursts_j) > 1 else "one burst"
+    energy = f"{joules(best.energy_j)} a call at {_watts(best)} ({bursts})"
+    if baseline.energy_j:
+        energy += f". The baseline takes {joules(baseline.energy_j)}."
+    rows = [("Energy", energy), ("Fastest", _against_the_fastest(best, front[0]))]
+    for at, trial in enumerate(front if len(front) > 1 else ()):
+        changes = {name: x for name, x in trial.config.items() if best.config[name] != x}
+        point = f"{milliseconds(trial.ms())}, {joules(trial.metrics[ENERGY_J])}, {_watts(trial)}"
+        which = f"with {describe(changes)}" if changes else "the winner"
+        rows.append(("" if at else "Front", f"{point}: {which}"))
+    return rows
+
+
+def _watts(trial: Trial) -> str:
+    return f"{number(trial.metrics[WATTS])} W"
+
+
+def _against_the_fastest(best: Trial, fastest: Trial) -> str:
+    if fastest.config == best.config:
+        return "The winner is also the fastest config of the run-off."
+    time, energy = 1 - fastest.ms() / best.ms(), fastest.metrics[ENERGY_J] / best.metrics[ENERGY_J]
+    return (
+        f"The fastest config takes {time:.1%} less time than the winner, and "
+        f"{abs(energy - 1):.1%} {'more' if energy > 1 else 'less'} energy."
+    )
+
+
+def _winner(result: Result) -> str:
+    """The winner's config. Of the many rewrites, only those that are on are named."""
     config, rewriter = result.best.config, result.space.rewriter
     off = {name: values[0] for name, values in rewriter.params.items()} if rewriter else {}
     shown = {name: x for name, x in config.items() if name not in off or x != off[name]}
     return describe(shown) or "the kernel as written"
 
 
-def _worth(result: "Result") -> str:
+def _worth(result: Result) -> str:
     measured = {name: ratio for name, ratio in result.worth.items() if ratio}
     ranked = sorted(measured, key=measured.__getitem__, reverse=True)
     sentences = []
@@ -291,7 +335,7 @@ def _worth(result: "Result") -> str:
     return " ".join(sentences)
 
 
-def _direct(result: "Result") -> str:
+def _direct(result: Result) -> str:
     direct, gain = result.direct, result.direct_gain
     if not (direct and gain):
         return "Arrays from tuned.empty() were not timed." if result.finalists else ""
@@ -304,19 +348,19 @@ def _direct(result: "Result") -> str:
     )
 
 
-def _rule_rows(result: "Result", rule: Rule) -> list[tuple[str, str]]:
+def _rule_rows(result: Result, rule: Rule) -> list[tuple[str, str]]:
     first, *others = rule.configs
     shared = {n: v for n, v in first.items() if others and all(c.get(n) == v for c in others)}
     own = ({n: v for n, v in config.items() if n not in shared} for config in rule.configs)
     return [
-        *(("" if number else "Rule", line) for number, line in enumerate(rule.lines())),
-        *((f"Config {number}", describe(config)) for number, config in enumerate(own, 1)),
+        *(("" if at else "Rule", line) for at, line in enumerate(rule.lines())),
+        *((f"Config {at}", describe(config)) for at, config in enumerate(own, 1)),
         ("In all", describe(shared)),
         ("Speed", _held_out(result, rule)),
     ]
 
 
-def _held_out(result: "Result", rule: Rule) -> str:
+def _held_out(result: Result, rule: Rule) -> str:
     if rule.share is None:
         return "not known for other sizes, because too few were measured to hold one out"
     worst = min(result.held_out, key=result.held_out.__getitem__)
@@ -326,22 +370,22 @@ def _held_out(result: "Result", rule: Rule) -> str:
     )
 
 
-def device_names(searches: Sequence["Result"]) -> dict[Device, str]:
+def device_names(searches: Sequence[Result]) -> dict[Device, str]:
     """Adds the driver if the same device name also appears with another driver."""
     devices = [result.device for result in searches]
     twice = {
         d.name for d in devices if any(x.name == d.name and x.model != d.model for x in devices)
     }
-    return {d: d.name + f", {d.driver}" * (d.name in twice) for d in devices}
+    return {d: f"{d.name}, {d.driver}" if d.name in twice else d.name for d in devices}
 
 
-def winners(results: "Results") -> str:
+def winners(results: Results) -> str:
     names = device_names(results.searches)
     plain = [result for result in results.searches if not result.rule]
     head = ["device", "space", "size", "dtype", "trials", "time", "kernel", "over baseline"]
     rows = [
         [
-            names[result.device] + f" x{result.instances}" * (result.instances > 1),
+            names[result.device] + (f" x{result.instances}" if result.instances > 1 else ""),
             result.space.name,
             result.size.short,
             result.size.dtype,
@@ -372,7 +416,7 @@ def winners(results: "Results") -> str:
     return "\n\n".join(filter(None, blocks)) or "No search got as far as a right config."
 
 
-def about(search: "Result | Failure | Problem", sizes: str | None = None) -> str:
+def about(search: Result | Failure | Problem, sizes: str | None = None) -> str:
     return f"{search.space.name} {sizes or search.size.short} on {search.device.name}"
 
 
@@ -383,7 +427,7 @@ def _time(trial: Trial) -> str:
     return f"{milliseconds(trial.ms())} (95% interval {low.removesuffix(' ms')} to {high})"
 
 
-def _speed_up(result: "Result") -> str:
+def _speed_up(result: Result) -> str:
     best, baseline, ties = result.best, result.baseline, result.ties
     if not baseline.right:
         return f". The baseline failed ({baseline.status})."
@@ -411,25 +455,24 @@ def _phases(trial: Trial) -> str:
     return ", ".join(f"{phase} {milliseconds(trial.ms(phase + '_ms'))}" for phase in phases)
 
 
-def _rates(result: "Result") -> str:
+def _rates(result: Result) -> str:
     nanoseconds = result.best.ms("kernel_ms") * 1e6
     work = [(result.flops, "GFLOP/s"), (result.traffic, "GB/s")]
     return ", ".join(f"{amount / nanoseconds:,.1f} {unit}" for amount, unit in work if amount)
 
 
-def _roofline(result: "Result") -> str:
+def _roofline(result: Result) -> str:
     if not (roof := result.roofline):
         return ""
-    share, unit = (
-        roof.least_ms / result.best.ms("kernel_ms"),
-        "GB/s" if roof.limit == "memory" else "GFLOP/s",
-    )
-    above = "  Caches and streaming stores can exceed it." * (share > 1 and roof.limit == "memory")
-    limit = f"which {roof.limit} sets at {roof.rate:,.0f} {unit}"
-    return f"{share:.0%} of the probed limit, {limit}.{above}"
+    share = roof.least_ms / result.best.ms("kernel_ms")
+    unit = "GB/s" if roof.limit == "memory" else "GFLOP/s"
+    text = f"{share:.0%} of the probed limit, which {roof.limit} sets at {roof.rate:,.0f} {unit}."
+    if share > 1 and roof.limit == "memory":
+        text += "  Caches and streaming stores can exceed it."
+    return text
 
 
-def _ties(result: "Result") -> str:
+def _ties(result: Result) -> str:
     if not result.finalists:
         return ""
     others, rounds = len(result.finalists) - 1, len(result.best.samples)
@@ -447,7 +490,7 @@ def _ties(result: "Result") -> str:
     return f"clearly the {best} of {field} in {counted(rounds, 'round')}"
 
 
-def _trials(result: "Result") -> str:
+def _trials(result: Result) -> str:
     counts = ", ".join(f"{count} {status}" for status, count in result.counts.items())
     earlier = f"; resumed after {result.resumed} stored" if result.resumed else ""
     return f"{len(result.trials)} new" + (f": {counts}" if counts else "") + earlier
@@ -460,20 +503,20 @@ def _failures(trials: Sequence[Trial]) -> str:
     return f"most common ({count}, {example.status}): {' '.join(example.message.split())}"
 
 
-def _failed_baseline(result: "Result") -> str:
+def _failed_baseline(result: Result) -> str:
     if not _may_have_left_its_buffers(result.baseline):
         return ""
     problem = Problem(result.space, result.size, result.device, result.objective)
     return " ".join([*result.baseline.message.split(), *_shapes_and_grids(problem)])
 
 
-def _spent(result: "Result", names: Sequence[str]) -> str:
+def _spent(result: Result, names: Sequence[str]) -> str:
     return ", ".join(
         f"{name} {result.seconds[name]:.1f} s" for name in names if name in result.seconds
     )
 
 
-def _usage(result: "Result") -> str:
+def _usage(result: Result) -> str:
     space = result.space
     arguments = [
         repr(space.origin) if space.origin else "result.space",

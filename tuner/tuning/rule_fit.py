@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,10 +96,8 @@ def held_out_shares(table: SpeedTable, searched: Sequence[Size]) -> dict[Size, f
     shares: dict[Size, float] = {}
     tested = [table.sizes.index(size) for size in searched if size in table.sizes]
     for fold in filter(None, (tested[start::_FOLDS] for start in range(_FOLDS))):
-        rows, held_out = (
-            np.delete(np.arange(len(table.sizes)), fold),
-            {table.sizes[x] for x in fold},
-        )
+        rows = np.delete(np.arange(len(table.sizes)), fold)
+        held_out = {table.sizes[row] for row in fold}
         columns = np.flatnonzero(
             [not origins or not origins <= held_out for origins in table.origins]
         )
@@ -124,8 +122,8 @@ def reached(table: SpeedTable, rule: Rule, rows: Iterable[int]) -> dict[Size, fl
 
 def untimed_picks(table: SpeedTable, rule: Rule) -> list[tuple[Size, Config]]:
     """The measured sizes at which the rule's config is only predicted to be fast."""
-    picks = ((size, *_pick(table, rule, row)) for row, size in enumerate(table.sizes))
-    return [(size, config) for size, config, share in picks if math.isnan(share)]
+    picks = {size: _pick(table, rule, row) for row, size in enumerate(table.sizes)}
+    return [(size, config) for size, (config, share) in picks.items() if math.isnan(share)]
 
 
 def _pick(table: SpeedTable, rule: Rule, row: int) -> tuple[Config, float]:
@@ -186,6 +184,14 @@ def _products(sizes: Sequence[Mapping[str, int]]) -> dict[tuple[str, ...], Float
     }
 
 
+class _Split(NamedTuple):
+    # The summed scores of the best config on either side.
+    total: float
+    # The dimensions whose product is compared with the limit.
+    group: tuple[str, ...]
+    limit: int
+
+
 @dataclass(frozen=True)
 class _Grower:
     scores: Floats
@@ -200,21 +206,19 @@ class _Grower:
         if not (depth and splits):
             return leaf
 
-        def after_another(split: tuple[float, tuple[str, ...], int]) -> float:
+        def after_another(split: _Split) -> float:
             """A good boundary often pays only with a second one, so look one level further."""
-            return split[0] * 0.2 + sum(map(self._best_total, self._sides(rows, *split[1:])))
+            return sum(map(self._best_total, self._sides(rows, split.group, split.limit)))
 
-        total, group, limit = max(splits, key=after_another)
-        sides = self._sides(rows, group, limit)
-        if (
-            max(total, sum(map(self._best_total, sides)) - self.least_gain)
-            < totals.max() + self.least_gain
-        ):
+        best = max(splits, key=lambda split: split.total * 0.2 + after_another(split))
+        if max(best.total, after_another(best) - self.least_gain) < totals.max() + self.least_gain:
             return leaf
+        sides = self._sides(rows, best.group, best.limit)
         then, otherwise = (self.grow(side, depth - 1) for side in sides)
-        if then.get("configs", [0])[:1] == otherwise.get("configs", [-1])[:1] and "configs" in then:
+        are_leaves = "configs" in then and "configs" in otherwise
+        if are_leaves and then["configs"][0] == otherwise["configs"][0]:
             return leaf
-        return {"product": list(group), "at_most": limit, "then": then, "else": otherwise}
+        return {"product": list(best.group), "at_most": best.limit, "then": then, "else": otherwise}
 
     def with_default(self, node: dict[str, Any], rows: Indices, default: Floats) -> dict[str, Any]:
         """Marks the parts of each leaf in which the default has the better scores."""
@@ -236,21 +240,20 @@ class _Grower:
         return [rows[small], rows[~small]]
 
     def _best_total(self, rows: Indices) -> float:
-        splits = (split[0] for group in self.products for split in self._splits(rows, group)[:1])
+        splits = (split.total for group in self.products for split in self._splits(rows, group)[:1])
         return max([float(self.scores[rows].sum(0).max()), *(x - self.least_gain for x in splits)])
 
-    def _splits(
-        self, rows: Indices, group: tuple[str, ...]
-    ) -> list[tuple[float, tuple[str, ...], int]]:
-        """The best two boundaries, each with the total of the best config on either side."""
+    def _splits(self, rows: Indices, group: tuple[str, ...]) -> list[_Split]:
+        """The best two boundaries in the product of these dimensions."""
         order = rows[np.argsort(self.products[group][rows], kind="stable")]
-        values, before = self.products[group][order], self.scores[order].cumsum(0)
-        totals = before[:-1].max(1, initial=-np.inf) + (before[-1] - before[:-1]).max(
-            1, initial=-np.inf
-        )
+        values, sums = self.products[group][order], self.scores[order].cumsum(0)
+        below, above = sums[:-1], sums[-1] - sums[:-1]
+        totals = below.max(1, initial=-np.inf) + above.max(1, initial=-np.inf)
         places = np.flatnonzero(values[:-1] < values[1:])
-        best = places[np.argsort(-totals[places], kind="stable")[:2]]
-        return [(float(totals[at]), group, _between(*map(int, values[at : at + 2]))) for at in best]
+        return [
+            _Split(float(totals[at]), group, _between(int(values[at]), int(values[at + 1])))
+            for at in places[np.argsort(-totals[places], kind="stable")[:2]]
+        ]
 
 
 def _between(low: int, high: int) -> int:

@@ -16,14 +16,16 @@ from tuner.errors import CltuneError, RequestError, WorkerLostError
 from tuner.hardware.device import Device
 from tuner.measure.cases import revealing_cases
 from tuner.measure.evaluator import Evaluator, SearchContext
-from tuner.measure.locks import TimingLocks
 from tuner.measure.setup import Clock, Job, Setup, Sizing
+from tuner.measure.turns import TimingLocks
 from tuner.space.problem import Problem
 from tuner.space.reference import Answer
 from tuner.trial import Config, Trial, config_key, describe
 from tuner.tuning.device_group import AnyEvaluator, DeviceGroup
 
 T = TypeVar("T")
+# Takes a count and the configs in flight. Returns up to that many new configs.
+Propose = Callable[[int, list[Config]], list[Config]]
 
 # How long trials in flight may go on after the deadline.
 _GRACE_SECONDS = 0.5
@@ -85,7 +87,7 @@ class Scheduler:
         self._locks = TimingLocks(group.device, self._stop, setup.private_locks)
         self._members: list[_Member] = []
         self._context = SearchContext()
-        # The baseline, unless that is wrong.
+        # The first config that was right, which is usually the baseline.
         self._first_right: Config | None = None
         self._in_flight: dict[str, _InFlight] = {}
         # Jobs whose device was lost. They go out again before any new one.
@@ -140,7 +142,7 @@ class Scheduler:
             setup = replace(
                 self._setup,
                 device=device,
-                most_workers=-(-self._setup.most_workers // len(present)),
+                most_workers=math.ceil(self._setup.most_workers / len(present)),
                 neighbours=self._group.neighbours(device),
             )
             evaluator = self._group.backend.open(setup, self._clock)
@@ -153,24 +155,23 @@ class Scheduler:
         for member in members:
             member.close()
 
-    def start(self, config: Config | None, reference_key: str = "") -> None:
-        """Waits for the first evaluator. `config` is the first right one that is stored."""
-        job = None
-        if config and self._setup.reference is None:
-            job = (config, self._problem.plan(config))
-        self._first_right = config
-        self._context = SearchContext(math.inf, job, self._context.signature_seen, reference_key)
-        self._until_ready(None)
+    def start(self, problem: Problem, first_right: Config | None, reference_key: str = "") -> None:
+        """Waits until an evaluator is ready for the problem's size. Workers keep their programs.
 
-    def resize(self, problem: Problem, config: Config | None) -> None:
-        """Like `start`, for another size of the same space. The workers keep their programs."""
+        `first_right` is the first stored config that is right at that size.
+        """
         while any(member.answer for member in self._members):
             self._gather()
-        self._setup = self._setup.resized(Sizing.of(problem))
-        self._problem = problem
+        if problem.size != self._setup.size:
+            self._setup = self._setup.resized(Sizing.of(problem))
+        self._problem, self._first_right = problem, first_right
+        job = None
+        if first_right and self._setup.reference is None:
+            job = (first_right, problem.plan(first_right))
+        self._context = SearchContext(math.inf, job, self._context.signature_seen, reference_key)
         for member in self._members:
             member.workers = 0
-        self.start(config)
+        self._until_ready(None)
 
     def set_best(self, best_ms: float) -> None:
         self._context = replace(self._context, best_ms=best_ms)
@@ -181,40 +182,50 @@ class Scheduler:
             self._gather()
         return ready[0]
 
-    def trials(
-        self, propose: Callable[[int, list[Config]], list[Config]], deadline: Callable[[], float]
-    ) -> Iterator[Trial]:
-        """Measures configs until `propose(count, in_flight)` returns none, or time is up."""
-        ended, exhausted = 0, False
+    def trials(self, propose: Propose, deadline: Callable[[], float]) -> Iterator[Trial]:
+        """Measures configs until `propose` returns none, or time is up."""
+        has_a_trial = is_exhausted = False
         while True:
-            # The first config runs alone. It shows mistakes in the space, and sets the best time.
-            is_first = not (ended or self._context.signature_seen)
-            alone = is_first or not (self._setup.reference or self._context.reference_job)
             left = deadline() - time.monotonic()
-            may_start = left > 0 or not ended
-            if not self._in_flight and (not may_start or (exhausted and not self._retries)):
+            may_start = left > 0 or not has_a_trial
+            has_more = bool(self._retries) or not is_exhausted
+            if not (self._in_flight or (may_start and has_more)):
                 return
-            if not alone and left + _GRACE_SECONDS <= 0:
+            is_alone = self._must_run_alone(has_a_trial)
+            if not is_alone and left + _GRACE_SECONDS <= 0:
                 return
-            room = sum(map(self._room, self._members)) if may_start else 0
-            room = min(room, not self._in_flight) if alone else room
+            room = self._total_room(is_alone) if may_start else 0
             jobs, self._retries = self._retries[:room], self._retries[room:]
-            if room > len(jobs) and not exhausted:
-                started = [*jobs, *(each.job for each in self._in_flight.values())]
-                with self._locks.for_host_work():
-                    configs = propose(room - len(jobs), [config for config, _ in started])
-                    jobs += [(config, self._problem.plan(config)) for config in configs]
-                exhausted = not configs
-            for member in sorted(self._members, key=lambda each: len(self._running_on(each))):
-                count, seconds = self._room(member), min(max(left + _GRACE_SECONDS, 0), 1)
-                self._hand_out(member, jobs[:count], 1 if alone else seconds)
-                jobs = jobs[count:]
-            more_to_start = self._retries or not exhausted
-            if may_start and more_to_start:
+            if room > len(jobs) and not is_exhausted:
+                new = self._proposed(propose, room - len(jobs), jobs)
+                jobs, is_exhausted = jobs + new, not new
+            self._hand_out(jobs, 1 if is_alone else min(left + _GRACE_SECONDS, 1))
+            has_more = bool(self._retries) or not is_exhausted
+            if may_start and has_more:
                 self._add_members()
-            for trial in self._gather() if more_to_start or self._in_flight else ():
-                ended += 1
-                yield trial
+            if has_more or self._in_flight:
+                for trial in self._gather():
+                    has_a_trial = True
+                    yield trial
+
+    def _must_run_alone(self, has_a_trial: bool) -> bool:
+        """The first config shows mistakes in the space, and sets the best time or the reference."""
+        is_first = not (has_a_trial or self._context.signature_seen)
+        return is_first or not (self._setup.reference or self._context.reference_job)
+
+    def _total_room(self, is_alone: bool) -> int:
+        room = sum(map(self._room, self._members))
+        if is_alone:
+            return 0 if self._in_flight else min(room, 1)
+        return room
+
+    def _proposed(self, propose: Propose, count: int, about_to_start: Sequence[Job]) -> list[Job]:
+        started = [*about_to_start, *(each.job for each in self._in_flight.values())]
+        with self._locks.for_host_work():
+            return self._jobs(propose(count, [config for config, _ in started]))
+
+    def _jobs(self, configs: Sequence[Config]) -> list[Job]:
+        return [(config, self._problem.plan(config)) for config in configs]
 
     def _running_on(self, member: _Member) -> dict[str, _InFlight]:
         return {key: each for key, each in self._in_flight.items() if each.member is member}
@@ -227,7 +238,14 @@ class Scheduler:
             return 0
         return member.workers - running
 
-    def _hand_out(self, member: _Member, jobs: list[Job], seconds: float) -> None:
+    def _hand_out(self, jobs: list[Job], seconds: float) -> None:
+        """Each busy member then waits up to `seconds` for a trial to end."""
+        for member in sorted(self._members, key=lambda each: len(self._running_on(each))):
+            count = self._room(member)
+            self._assign(member, jobs[:count], seconds)
+            jobs = jobs[count:]
+
+    def _assign(self, member: _Member, jobs: list[Job], seconds: float) -> None:
         """A job goes to the worker that has its program, so that a source is compiled once."""
         assigned, context = [], self._context
         for job in jobs:
@@ -306,7 +324,8 @@ class Scheduler:
         lost, device = self._running_on(member), member.device
         self._losses.update([device.place, *lost])
         who = f"The worker {device.workers[0]}" if device.workers else f"Device {device.index}"
-        self.notes.append(f"{who} {fate}." + " Its trials were handed out again." * bool(lost))
+        sequel = " Its trials were handed out again." if lost else ""
+        self.notes.append(f"{who} {fate}.{sequel}")
         for key in lost:
             job = self._in_flight.pop(key).job
             if self._losses[key] < _MOST_LOSSES:
@@ -318,7 +337,7 @@ class Scheduler:
 
     def run_off(self, configs: Sequence[Config], seconds: float, fresh: bool) -> list[Trial]:
         """Uses only one device, because two of a model can differ by more than the finalists do."""
-        jobs = [(config, self._problem.plan(config)) for config in configs]
+        jobs = self._jobs(configs)
         reference_job, baseline = self._context.reference_job, self.reference_config
         cases = revealing_cases(self._problem, self._setup, configs, baseline or self._first_right)
         return self._ask_one(
@@ -329,12 +348,11 @@ class Scheduler:
         self, configs: Sequence[Config], on_direct_arrays: Sequence[Config], seconds: float
     ) -> list[Trial]:
         """Times more configs, after a run-off."""
-        jobs = [(config, self._problem.plan(config)) for config in configs]
-        direct_jobs = [(config, self._problem.plan(config)) for config in on_direct_arrays]
+        jobs, direct_jobs = self._jobs(configs), self._jobs(on_direct_arrays)
         return self._ask_one(lambda evaluator: evaluator.in_turn(jobs, direct_jobs, seconds))
 
     def remarks(self, configs: Sequence[Config], right: bool) -> list[str]:
-        jobs = [(config, self._problem.plan(config)) for config in configs]
+        jobs = self._jobs(configs)
         return self._ask_one(lambda evaluator: evaluator.remarks(jobs, right))
 
     def _ask_one(self, request: Callable[[Evaluator], list[T]]) -> list[T]:

@@ -36,9 +36,13 @@ class SearchState:
     def rows(self, rows: Sequence[Row]) -> Rows:
         return np.array(rows, np.int32).reshape(len(rows), len(self.domain.choices))
 
-    def propose(self, row: Row) -> None:
-        self.pending.add(row)
-        self._exclude(row)
+    def take(self, rows: Rows) -> list[Row]:
+        """Marks the rows as proposed, and returns them as tuples."""
+        taken = [tuple(row) for row in rows.tolist()]
+        for row in taken:
+            self.pending.add(row)
+            self._exclude(row)
+        return taken
 
     def _exclude(self, row: Row) -> None:
         key = row_keys(self.rows([row]))
@@ -58,8 +62,8 @@ class SearchState:
     def open(self, rows: Rows) -> Rows:
         """Keeps untried rows. A kernel that has only failed is not tried with other strategies."""
         rows = rows[~among(row_keys(rows), self._proposed)]
-        broken = [kernel for kernel, works in self._works.items() if not works] if self.host else []
-        if broken:
+        broken = [kernel for kernel, works in self._works.items() if not works]
+        if broken and self.host:
             broken_keys = np.sort(row_keys(np.array(broken, np.int32)))
             rows = rows[~among(row_keys(rows[:, : self.kernel_width]), broken_keys)]
         return rows
@@ -72,13 +76,17 @@ class SearchState:
             if known is None or self.domain.listed is None:
                 tried = self.rows([*self.finished, *self.pending])
                 rows = np.concatenate([self.domain.draw(rng, 20_000), tried])
-                more = [self.domain.near(rng, rows, 20_000), *([] if known is None else [known])]
-                known = distinct(np.concatenate([rows, *more]))
+                parts = [rows, self.domain.near(rng, rows, 20_000)]
+                if known is not None:
+                    parts.append(known)
+                known = distinct(np.concatenate(parts))
             rows = rng.permutation(self.open(known))
         return rows[:count]
 
 
 class TransferCosts:
+    """What each memory strategy costs, over all trials that used it."""
+
     def __init__(self, trials: Iterable[Trial]) -> None:
         self._samples: dict[Transfer, list[float]] = defaultdict(list)
         for trial in trials:
@@ -87,14 +95,14 @@ class TransferCosts:
             for way in sides:
                 # A space with only in-place arrays has one strategy, which pays for both phases.
                 phases = [HOST_PHASES[way[0]]] if len(sides) == 2 else HOST_PHASES.values()
-                self._samples[way].append(sum(map(trial.ms, phases)))
+                self._samples[way].append(sum(map(trial.cost_of, phases)))
         self._medians = {key: statistics.median(times) for key, times in self._samples.items()}
 
-    def typical_ms(self, config: Mapping[str, Value]) -> float:
+    def typical_cost(self, config: Mapping[str, Value]) -> float:
         """The median cost of the config's transfers. Infinite if a strategy has never worked."""
         return sum(self._medians.get(key, float("inf")) for key in transfers_of(config))
 
-    def hopeful_ms(self, config: Mapping[str, Value]) -> float:
+    def hopeful_cost(self, config: Mapping[str, Value]) -> float:
         """An optimistic cost of the transfers, in case their few timings so far were unlucky."""
         return sum(
             self._medians[key] * (1 - 0.35 / len(self._samples[key]))
@@ -103,9 +111,9 @@ class TransferCosts:
             for key in transfers_of(config)
         )
 
-    def steady_ms(self, trial: Trial) -> float:
-        """The kernel's time plus its transfers' median cost, which is steadier than one trial."""
-        return trial.calm_kernel_ms + self.typical_ms(trial.config)
+    def steady_cost(self, trial: Trial) -> float:
+        """The kernel's cost plus its transfers' median cost, which is steadier than one trial."""
+        return trial.kernel_cost + self.typical_cost(trial.config)
 
 
 def transfers_of(config: Mapping[str, Value]) -> list[Transfer]:

@@ -10,14 +10,12 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Device, Selector, is_all, matching, preferred
-from tuner.measure.cases import revealing_cases
-from tuner.measure.evaluator import Evaluator
-from tuner.measure.setup import Clock
+from tuner.measure.evaluator import retime
 from tuner.objective import Objective, timed
 from tuner.opencl.discovery import list_devices
 from tuner.runtime.best import best
-from tuner.runtime.checks import verify_anew
 from tuner.runtime.relevance import Source, has_like_vectors
+from tuner.runtime.verification import verify
 from tuner.space import catalog
 from tuner.space.argument_types import checked, documented_like
 from tuner.space.fingerprint import check_key, verdict_key
@@ -34,8 +32,8 @@ from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch, split_k
 from tuner.store.starter import Paths
 from tuner.text import counted, milliseconds, wrapped
 from tuner.trial import Config, Trial, describe
-from tuner.tuning.changes import Stored
-from tuner.tuning.request import InputLike, Options, Task, read_inputs
+from tuner.tuning.options import InputLike, Options, Task, read_inputs
+from tuner.tuning.search import StoredWinner
 
 # A winner that seems slower is timed again after each of these pauses, each time in a new process.
 _PAUSES = (1, 2, 4, 8)
@@ -47,7 +45,7 @@ _NO_REFERENCE = (
 
 
 @dataclass(frozen=True)
-class Winner:
+class CheckedWinner:
     device: Device
     size: Size
     objective: Objective
@@ -69,7 +67,9 @@ class Winner:
             times = f": {milliseconds(self.time_ms)}, stored {milliseconds(self.stored_ms)}"
         status = self.status if self.status == "ok" else self.status.upper()
         yield wrapped(f"{self.size}, {self.objective}{times}", f"  {status:7} ", " " * 10)
-        details = [self.message, describe(self.config) * (self.status != "ok")]
+        details = [self.message]
+        if self.status != "ok":
+            details.append(describe(self.config))
         if self.source_changed or self.driver_changed or self.status != "ok":
             driver = f"changed from {self.stored_driver}" if self.driver_changed else "is the same"
             source = "has changed" if self.source_changed else "is the same"
@@ -88,7 +88,7 @@ class Checked:
     """
 
     space: str
-    winners: Sequence[Winner]
+    winners: Sequence[CheckedWinner]
 
     @property
     def ok(self) -> bool:
@@ -150,12 +150,13 @@ def check(
         stored = {x: own for x, own in stored.items() if _is_asked_for(resolved, x, size, dtype)}
         # The database is not held open while kernels run.
         searches = {x: _read(x) for x in stored if isinstance(x, StoredSearch)}
-    winners: list[Winner] = []
+    winners: list[CheckedWinner] = []
     for source, own in stored.items():
         if isinstance(source, StoredRule):
             winners += _check_rule(resolved, source, own)
         elif task := _task(resolved, source, own, options):
-            winners.append(_check_winner(task, *searches[source], tolerance))
+            winner, first_right = searches[source]
+            winners.append(_check_winner(task, winner, first_right, tolerance))
     if not winners:
         raise RequestError(
             f"No stored winner of {resolved.name} fits {' or '.join(map(str, devices))} and this "
@@ -178,15 +179,14 @@ def _current(
     found = [(x, own) for x in sources if (own := device_of(x)) and _has_winners(space, x, rules)]
     if any(source.layer < starter.LAYER for source, _ in found):
         found = [(source, own) for source, own in found if source.layer < starter.LAYER]
-    found.sort(
-        key=lambda pair: (
-            not has_like_vectors(*pair),
-            pair[0].driver != pair[1].driver,
-            pair[0].fingerprint != space.fingerprint,
-        )
-    )
+
+    def unlikeness(pair: tuple[Source, Device]) -> tuple[bool, ...]:
+        source, own = pair
+        is_outdated = source.fingerprint != space.fingerprint
+        return not has_like_vectors(source, own), source.driver != own.driver, is_outdated
+
     chosen: dict[object, tuple[Source, Device]] = {}
-    for source, own in found:
+    for source, own in sorted(found, key=unlikeness):
         sizes = (source.rule.sizes, source.dtype) if isinstance(source, StoredRule) else source.size
         chosen.setdefault((own, sizes, source.objective), (source, own))
     return dict(chosen.values())
@@ -213,11 +213,11 @@ def _is_asked_for(space: Space, source: Source, size: SizeLike, dtype: DTypeLike
     return stated.items() <= {**space.optional_dims, **source.size.dims}.items()
 
 
-def _read(search: StoredSearch) -> tuple[Stored, Config]:
+def _read(search: StoredSearch) -> tuple[StoredWinner, Config]:
     """Also gives the first right config, which was the reference if the space has none."""
     winner = next(search.candidates())
     first = next((trial for trial in search.trials(RECENT_TRIALS) if trial.right), winner)
-    return Stored(search, winner), first.config
+    return StoredWinner(search, winner), first.config
 
 
 def _task(space: Space, search: StoredSearch, device: Device, options: Options) -> Task | None:
@@ -231,10 +231,20 @@ def _task(space: Space, search: StoredSearch, device: Device, options: Options) 
     return replace(options, objective=timed(search.objective)).task(space, size, device)
 
 
-def _check_winner(task: Task, stored: Stored, first: Config, tolerance: float) -> Winner:
+def _check_winner(
+    task: Task, stored: StoredWinner, first: Config, tolerance: float
+) -> CheckedWinner:
     problem, (search, old) = task.problem, stored
-    facts = (problem.device, problem.size, search.objective, old.config)
-    winner = Winner(*facts, "wrong", stored.source_changed(problem), search.driver, old.ms())
+    winner = CheckedWinner(
+        device=problem.device,
+        size=problem.size,
+        objective=search.objective,
+        config=old.config,
+        status="wrong",
+        source_changed=stored.source_changed(problem),
+        stored_driver=search.driver,
+        stored_ms=old.ms(),
+    )
     if (config := problem.adapted(old.config)) is None:
         return replace(winner, message="The space no longer allows this config. Search again.")
     reference = None if task.setup.reference else problem.adapted(first) or problem.baseline
@@ -243,7 +253,8 @@ def _check_winner(task: Task, stored: Stored, first: Config, tolerance: float) -
     limit = (old.interval_ms or [old.ms()])[-1] * (1 + tolerance) if is_judged else math.inf
     for pause in (0, *_PAUSES):
         time.sleep(pause)
-        trial = _measured(task, config, reference)
+        trials = retime(problem, task.setup, [config], reference, _SECONDS)
+        trial = trials[0] if trials else Trial(config, "crash", "It crashed in some runs.")
         if not trial.right:
             cause = problem.space.source.with_source_line(trial.message)
             return replace(winner, message=f"{trial.status}: {cause}".removeprefix("wrong: "))
@@ -258,9 +269,9 @@ def _check_winner(task: Task, stored: Stored, first: Config, tolerance: float) -
     return replace(winner, status="slower", message=message)
 
 
-def _why_unchecked(problem: Problem, stored: Stored, is_its_own_reference: bool) -> str:
+def _why_unchecked(problem: Problem, stored: StoredWinner, is_its_own_reference: bool) -> str:
     """Without a reference, configs are compared with each other. A change can break all alike."""
-    config, verdict = problem.adapted(stored.winner.config), split_key(stored.winner.plan_key)[1]
+    config, verdict = problem.adapted(stored.trial.config), split_key(stored.trial.plan_key)[1]
     assert config
     if stored.source_changed(problem):
         return "The source has changed."
@@ -271,16 +282,7 @@ def _why_unchecked(problem: Problem, stored: Stored, is_its_own_reference: bool)
     return ""
 
 
-def _measured(task: Task, config: Config, reference: Config | None) -> Trial:
-    job = config, task.problem.plan(config)
-    other = (reference, task.problem.plan(reference)) if reference else None
-    with Evaluator(task.setup, Clock()) as evaluator:
-        cases = revealing_cases(task.problem, task.setup, [config], reference)
-        trials = evaluator.run_off([job], _SECONDS, False, other, cases)
-    return trials[0] if trials else Trial(config, "crash", "It crashed in some runs.")
-
-
-def _check_rule(space: Space, stored: StoredRule, device: Device) -> Iterator[Winner]:
+def _check_rule(space: Space, stored: StoredRule, device: Device) -> Iterator[CheckedWinner]:
     """Verifies each config at a size that the rule gives to it. A rule has no times."""
     if stored.dtype not in space.dtypes or not stored.rule.nearest(space.size(None, stored.dtype)):
         return
@@ -288,16 +290,15 @@ def _check_rule(space: Space, stored: StoredRule, device: Device) -> Iterator[Wi
     served = {describe(x): (x, size) for size in sizes[::-1] for x in stored.rule.choices(size)[:1]}
     changed = stored.fingerprint != space.fingerprint
     for config, size in served.values():
-        facts = (device, size, stored.objective, config)
-        winner = Winner(*facts, "ok", changed, stored.driver, message="From a rule, so not timed.")
+        winner = CheckedWinner(device, size, stored.objective, config, "ok", changed, stored.driver)
         problem = Problem(space, size, device, stored.objective)
         # A lookup takes the next config where this one does not fit.
         if own := problem.adapted(config):
-            error = verify_anew(problem, own)
+            error = verify(problem, own).error
             if error:
                 yield replace(winner, status="wrong", message=error)
             elif changed and reference_of(problem) is None:
                 message = f"The source has changed. {_NO_REFERENCE}"
                 yield replace(winner, status="unchecked", message=message)
             else:
-                yield winner
+                yield replace(winner, message="From a rule, so not timed.")

@@ -22,11 +22,11 @@ Capture = Callable[[Plan, Dataset], Arrays]
 class Reference(ABC):
     """Takes and returns columns, so that the tolerance need not know of structs."""
 
-    # Whether it can run on float64 copies of the inputs.
+    # Whether the reference can run on float64 copies of the inputs.
     widens = False
-    # Whether it can be given invalid indices, which would crash a kernel.
+    # Whether the reference can be given invalid indices, which would crash a kernel.
     is_safe = False
-    # Whether it can answer for other inputs than the given ones.
+    # Whether the reference can answer for other inputs than the given ones.
     computes = True
 
     def __init__(self, buffers: Sequence[BufferPlan]) -> None:
@@ -155,7 +155,8 @@ def _shaped(buffer: BufferPlan, value: Any) -> Array:
         array = np.asarray(value)
     flat = 1 in (array.ndim, len(buffer.shape)) or array.size == 1
     fits = array.size == buffer.count and (flat or array.shape == buffer.shape)
-    if not fits or array.dtype.kind in "OSU" or (array.dtype.kind == "c" != buffer.dtype.kind):
+    is_needlessly_complex = array.dtype.kind == "c" and buffer.dtype.kind != "c"
+    if not fits or array.dtype.kind in "OSU" or is_needlessly_complex:
         what = "None" if value is None else f"{array.dtype} of shape {array.shape}"
         raise RequestError(
             f"The reference returned {what} for {buffer.name}. "

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.hardware.device import Selector, Selectors, as_list, is_all, pair_named
+from tuner.measure.client import WorkerPool
 from tuner.measure.health import open_preferred
-from tuner.measure.pool import WorkerPool
 from tuner.measure.setup import DEFAULT_TIMEOUT, usable_cores
 from tuner.space import catalog
 from tuner.space.argument_types import DEVICES, SIZE_OR_RANGE, checked, documented_like
@@ -25,12 +25,12 @@ from tuner.space.size_range import RangeLike
 from tuner.space.space import Tolerance
 from tuner.system.processes import one_interrupt
 from tuner.trial import Trial, Value
-from tuner.tuning.request import InputLike, Options
+from tuner.tuning.options import InputLike, Options
 from tuner.tuning.result import Interrupted, Result, Results
 
 if TYPE_CHECKING:
     from tuner.tuning.dask_backend import Address
-    from tuner.tuning.request import BaseSampler
+    from tuner.tuning.options import BaseSampler
 
 
 @checked(space=catalog.SPACE, device=DEVICES, size=SIZE_OR_RANGE)
@@ -92,8 +92,7 @@ def search(
         from tuner.tuning.batch import run_search
 
         if cluster is None and (pair := pair_named(device, present_devices)):
-            # Imported here, because the client of a cluster may have no OpenCL.
-            from tuner.searching.pair import search_pair
+            from tuner.tuning.several_devices import search_pair
 
             return search_pair(resolved, pair, size, options, started)
         return run_search(resolved, device, size, options, cluster, started=started)
@@ -103,7 +102,7 @@ def search(
 def _early_workers(
     options: Options, selectors: Sequence[Selector], cluster: "Address | None"
 ) -> Iterator[WorkerPool]:
-    """Starts the workers. The rest of cltune is imported only then, so that both take no longer."""
+    """Starts the workers. The rest of cltune is imported only then, while they start."""
     count = min(options.most_workers, usable_cores()) if cluster is None else 0
     with WorkerPool(options.objective, count) as pool:
         if count and len(selectors) == 1 and not is_all(selectors[0]):
@@ -149,10 +148,10 @@ def search_many(
     wanted: Sequence[SizeLike | RangeLike] = [sizes] if isinstance(sizes, str) else sizes or [None]
     selectors: Sequence[Selector] = as_list(devices) or [None]
     with one_interrupt(), _early_workers(options, selectors, cluster) as started:
-        from tuner.searching.crossover import fastest_devices
         from tuner.tuning.batch import BatchRunner, plan_batch, resolve_spaces
         from tuner.tuning.device_group import device_groups
         from tuner.tuning.progress import ProgressDisplay
+        from tuner.tuning.several_devices import fastest_devices
 
         if not (resolved := resolve_spaces(catalog.as_spaces(spaces))):
             raise RequestError("There is nothing to search. Give at least one space.")

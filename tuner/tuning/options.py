@@ -1,9 +1,8 @@
-"""What a user asks of a search: its options, its own test data, and its budget."""
+"""What a user asks of a search: its options and own test data, and the tasks that follow."""
 
 import math
 import os
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -16,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tuner.errors import RequestError
 from tuner.hardware.device import Device
 from tuner.measure.energy import open_meter
-from tuner.measure.setup import DEFAULT_TIMEOUT, Clock, Setup, require_fit
+from tuner.measure.setup import DEFAULT_TIMEOUT, Setup, require_fit
 from tuner.objective import checked_objective, figure
 from tuner.space import conversion
 from tuner.space.argument_types import as_array
@@ -37,19 +36,18 @@ if TYPE_CHECKING:
     from optuna.samplers import BaseSampler as BaseSampler
 
 InputLike = ArrayLike | os.PathLike[str]
-DEFAULT_SECONDS = 60.0
-FINALISTS = 5
-_SHARE_OF_ENERGY = 0.4
 _LEAST_WORKERS, _TRIALS_OF_A_WORKER = 4, 5
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """One search to run: a space on a device, at a size or over a range."""
+
     problem: Problem
     domain: Domain
     setup: Setup
     metrics: Metrics
-    # For a range search: its sizes. `problem` is then the largest of them.
+    # In a range search, `problem` has the largest of the sizes.
     range: SizeRange | None = None
     sizes: Sequence[Size] = ()
 
@@ -116,7 +114,7 @@ class Options:
         try:
             return space.size(size, dtype, self.inputs)
         except RequestError:
-            # Such as a colour image without a filter.
+            # The inputs may be incomplete, such as a colour image without a filter.
             if arranged := self._arranged(space, size, completes=True):
                 return arranged.size
             raise
@@ -155,12 +153,7 @@ class Options:
                 f"The expected outputs of {space.name} hold only for its own inputs. Leave out "
                 "the size and the inputs, or give it a reference that computes."
             )
-        given = [buffer for buffer in problem.buffers if buffer.name in self.inputs]
-        arrays = {buffer.name: converted(buffer, self.inputs[buffer.name]) for buffer in given}
-        if arranged := self._arranged(space, size.dims):
-            views = zip(given, arranged.inputs, strict=True)
-            inputs = [np.asarray(self.inputs[buffer.name], order="C") for buffer in given]
-            arrays = {b.name: as_planned(b, x.view(inputs[x.position])) for b, x in views}
+        arrays = self._test_data(problem)
         domain = problem.narrowed(self.set or {}, self.memory)
         setup = Setup.of(problem, arrays, self.timeout, self.seed)
         metrics = Metrics(problem, self.metrics)
@@ -170,6 +163,16 @@ class Options:
             if metrics.needs_energy:
                 open_meter(device)
         return Task(problem, domain, setup, metrics)
+
+    def _test_data(self, problem: Problem) -> Arrays:
+        """The user's inputs, with the types and shapes of the problem's buffers."""
+        given = [buffer for buffer in problem.buffers if buffer.name in self.inputs]
+        arrays = {buffer.name: _converted(buffer, self.inputs[buffer.name]) for buffer in given}
+        if arranged := self._arranged(problem.space, problem.size.dims):
+            views = zip(given, arranged.inputs, strict=True)
+            inputs = [np.asarray(self.inputs[buffer.name], order="C") for buffer in given]
+            arrays = {b.name: as_planned(b, x.view(inputs[x.position])) for b, x in views}
+        return arrays
 
 
 def read_inputs(given: Mapping[str, InputLike]) -> Arrays:
@@ -183,57 +186,8 @@ def read_inputs(given: Mapping[str, InputLike]) -> Arrays:
     return arrays
 
 
-def converted(buffer: BufferPlan, array: Array) -> Array:
+def _converted(buffer: BufferPlan, array: Array) -> Array:
     if (own := conversion.as_test_data(array, buffer.dtype)) is None:
         hint = conversion.advice(array.dtype, [buffer.dtype])
         raise RequestError(f"The input {buffer.name} is {array.dtype}, not {buffer.dtype}. {hint}")
     return own
-
-
-class Budget:
-    """The limits on trials and time. `seconds` includes the run-off, so time is reserved for it."""
-
-    def __init__(
-        self, trials: int | None, seconds: float | None, clock: Clock, needs_energy: bool = False
-    ) -> None:
-        self.stated = trials is not None or seconds is not None
-        self.trials = trials
-        self.seconds = seconds if self.stated else DEFAULT_SECONDS
-        self.energy_seconds = (self.seconds or DEFAULT_SECONDS) * _SHARE_OF_ENERGY * needs_energy
-        # The configs that are compiled and timed after the run-off.
-        self.later_entrants = 0
-        self._clock = clock
-
-    @property
-    def elapsed(self) -> float:
-        return self._clock.elapsed
-
-    @property
-    def run_off_seconds(self) -> float:
-        """The time for the run-off's timed rounds, without its preparation."""
-        return min(max((self.seconds or self._clock.elapsed) * 0.06, 0.3), 10)
-
-    def deadline(self) -> float:
-        """Returns when the last trial may start, by `time.monotonic`."""
-        if self.seconds is None:
-            return math.inf
-        seconds, counts = self._clock.seconds, self._clock.counts
-        trials = max(counts["compiling"], 1)
-        # The run-off compiles and verifies its entrants again while it recomputes the reference.
-        each = (seconds["compiling"] + seconds["verifying"]) / trials
-        reference = sum(seconds[x] for x in ("data", "reference", "tolerance")) / max(
-            counts["data"], 1
-        )
-        set_aside = max(reference, (FINALISTS + 1) * each) + self.run_off_seconds
-        if self.later_entrants:
-            set_aside += self.later_entrants * each + self.run_off_seconds / 2
-        set_aside = min(set_aside, 0.4 * self.seconds) + self.energy_seconds
-        return time.monotonic() + self.seconds - set_aside - self._clock.elapsed
-
-    def seconds_left(self, done: int) -> float | None:
-        """Estimates the time left, by whichever limit will be reached first."""
-        elapsed = self._clock.elapsed
-        estimates = [] if self.seconds is None else [max(self.seconds - elapsed, 0)]
-        if self.trials is not None and done:
-            estimates.append((self.trials - done) * elapsed / done + self.run_off_seconds)
-        return min(estimates, default=None)

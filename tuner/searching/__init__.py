@@ -1,1 +1,0 @@
-"""The public searches, and what they do with several devices once each is tuned."""
