@@ -1,17 +1,23 @@
 import os
 import shutil
 import tempfile
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
 from several import list_a_cpu_and_a_gpu
 from support import DATA, TARGET
+from warm_workers import WarmWorkers
 
+from tuner.errors import CltuneError
+from tuner.measure.client import WorkerThread
 from tuner.measure.health import choose
+from tuner.measure.rounds import RunOffRounds
 from tuner.opencl.discovery import list_devices, open_queue
-from tuner.runtime.request import Rounds
+from tuner.runtime.placement import CallToPlace
 from tuner.system.machine import cache_folder, pocl_cache
+from tuner.trial import Timing, Trial
 
 settings.register_profile(
     "seeded",
@@ -50,6 +56,22 @@ def own_cache(tmp_path_factory):
     """Passed checks stay out of the user's cache. PoCL's own saves minutes, so it is kept."""
     os.environ["POCL_CACHE_DIR"] = str(pocl_cache())
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_workers(own_locks, own_cache):
+    # Listing the devices sets variables for the drivers, which all workers then inherit.
+    with suppress(CltuneError):
+        list_devices()
+    with pytest.MonkeyPatch.context() as monkeypatch, closing(WarmWorkers(monkeypatch)) as workers:
+        yield workers
+
+
+@pytest.fixture
+def new_workers(warm_workers, monkeypatch):
+    """For tests of how workers start, crash or end: no worker is left from an earlier search."""
+    warm_workers.close()
+    monkeypatch.setattr(warm_workers, "is_on", False)
 
 
 @pytest.fixture(autouse=True)
@@ -97,6 +119,31 @@ def both(device, monkeypatch):
 @pytest.fixture
 def timings(monkeypatch):
     """Has an item for each timing of devices or shares."""
-    runs, real = [], Rounds.run
-    monkeypatch.setattr(Rounds, "run", lambda *given: runs.append(given) or real(*given))
+    runs, real = [], CallToPlace.time_in_turn
+    monkeypatch.setattr(CallToPlace, "time_in_turn", lambda *given: runs.append(1) or real(*given))
     return runs
+
+
+@pytest.fixture
+def script_times(monkeypatch):
+    """`script_times(ms_of)` gives a search its kernel times. Kernels are still verified.
+
+    `ms_of` gets a dict with the config's values and the size's dimensions.
+    """
+    measure = WorkerThread.measure
+
+    def install(ms_of):
+        def sample(config, setup):
+            return Timing(0.0, ms_of({**setup.size.dims, **config}), 0.0)
+
+        def scripted_trial(worker, config, plan):
+            compile_s = measure(worker, config, plan).compile_s
+            return Trial.timed(config, "ok", [sample(config, worker._shared.setup)], compile_s)
+
+        def scripted_sample(rounds, entrant, earlier):
+            return sample(entrant.config, rounds._shared.setup)
+
+        monkeypatch.setattr(WorkerThread, "measure", scripted_trial)
+        monkeypatch.setattr(RunOffRounds, "_take_sample", scripted_sample)
+
+    return install

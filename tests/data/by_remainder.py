@@ -1,4 +1,4 @@
-"""A space whose default is the only fast config at each size, in a pattern that no tree has."""
+"""A space whose default follows the size in a pattern that no tree has."""
 
 import tuner
 
@@ -8,12 +8,8 @@ space = tuner.Space(
     __kernel void twice(__global float *y, __global const float *x, int n)
     {
         const int i = get_global_id(0);
-        if (i >= n)
-            return;
-        volatile float idle = 0;
-        for (int turn = 0; i == 0 && turn < (n % 5 == REMAINDER ? 20000 : 200000); turn++)
-            idle += 1;
-        y[i] = 2 * x[i];
+        if (i < n)
+            y[i] = 2 * x[i];
     }
     """,
     dims={"n": 100},

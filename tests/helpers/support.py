@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+import warnings
 from contextlib import closing
 from pathlib import Path
 
@@ -67,6 +68,15 @@ def tune(n=1000, **changes):
     )
 
 
+def delaying(*delays):
+    """Changes to `doubling` for configs that differ only in `DELAY`. See `script_times`."""
+    return {"params": {"DELAY": delays}, "local_size": 50}
+
+
+def by_delay(values):
+    return 1 + values["DELAY"] / 100
+
+
 def faulty(faults, n=1009, **options):
     x = np.random.default_rng(0).random(n, np.float32) + 1
     tile = tuner.Local(lambda FAULT: 2**30 if FAULT == "huge_tile" else 64)
@@ -123,16 +133,29 @@ def pretending(tick_ns=0, **facts):
 
 
 def cltune(*arguments, status=0, env=None):
-    done = subprocess.run(
-        [*CLTUNE, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        env={**os.environ, **(env or {})},
-        timeout=300,
-    )
+    """Runs the command in this process. With `env`, even an empty one, it gets a new process."""
+    words = [*map(str, arguments)]
+    if env is None:
+        done = _in_this_process(words)
+    else:
+        done = subprocess.run(
+            [*CLTUNE, *words], capture_output=True, text=True, env=os.environ | env, timeout=300
+        )
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stderr
     return done
+
+
+def _in_this_process(words):
+    from click.testing import CliRunner
+
+    from tuner.cli.main import main
+
+    with warnings.catch_warnings(record=True) as caught:
+        ended = CliRunner().invoke(main, words, catch_exceptions=False, prog_name="cltune")
+    # A process would print its warnings.
+    warned = "".join(f"{each.category.__name__}: {each.message}\n" for each in caught)
+    return subprocess.CompletedProcess(words, ended.exit_code, ended.stdout, warned + ended.stderr)
 
 
 def start(*arguments, **options):

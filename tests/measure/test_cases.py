@@ -22,15 +22,20 @@ from support import cltune, soak_except, sql
 import tuner
 from tuner.measure import client
 from tuner.opencl.program import Program
-from tuner.runtime.checks import verify_anew
+from tuner.runtime.verification import verify
 from tuner.space.problem import Problem
 
 QUICK = {"device": "cpu", "objective": "kernel", "sampler": "exhaustive", "trials": 9}
 pytestmark = pytest.mark.filterwarnings("ignore:.*failed its check")
 
 
+@pytest.fixture(autouse=True)
+def the_fast_config_leads(script_times):
+    script_times(lambda values: 1 if values.get("FAST") else 1.5)
+
+
 @pytest.fixture
-def workers(monkeypatch):
+def workers(monkeypatch, new_workers):
     """Has an item for each worker that starts, and so for each check."""
     started, start = [], client.WorkerClient.__init__
     monkeypatch.setattr(
@@ -78,7 +83,7 @@ def test_the_baseline_stands_in_where_the_reference_would_take_too_long(device, 
     widths = []
     space = row_sums(reference=lambda x: widths.append(x.shape[1]) or x.sum(1))
     problem = Problem(space, space.size((8, 30_000)), device, "kernel")
-    assert "wrong or unwritten" in verify_anew(problem, {"FAST": 1})
+    assert "wrong or unwritten" in verify(problem, {"FAST": 1}).error
     assert max(widths) < 1024
 
 
@@ -251,7 +256,6 @@ def test_a_warm_up_on_zeros_does_not_count_as_a_check():
         "__global int *y, __global const int *x, int n",
         args=[tuner.Out(x[:1].copy()), tuner.In(x, ["n"]), "n"],
         global_size=1,
-        delay=200_000,
         reference=np.sum,
     )
     assert tuner.search(space, **QUICK).best.config["FAST"]

@@ -12,7 +12,7 @@ from counters import counting, folder, zone
 
 import tuner
 from tuner.measure import energy
-from tuner.measure.energy import Counter, open_meter
+from tuner.measure.energy import Sensor, open_meter
 from tuner.opencl import discovery
 
 
@@ -23,7 +23,7 @@ def sysfs(tmp_path, monkeypatch):
 
 
 def watts(device):
-    meter = replace(open_meter(device), settling_seconds=0.1)
+    meter = replace(open_meter(device), burst=energy.Burst(0.4, settling_seconds=0.1))
     return meter.watts_during(lambda: time.sleep(0.4))[0]
 
 
@@ -39,16 +39,16 @@ def gpu(device, vendor, bus=None):
 
 def test_a_slow_counter_is_read_from_its_first_move_to_its_last():
     readings = [(ms / 1e3, (ms + 30) // 100 * 25.0) for ms in range(0, 440, 10)]
-    assert Counter(float).watts(readings) == pytest.approx(250)
+    assert Sensor(float).watts(readings) == pytest.approx(250)
     wrapped = [(at, joules % 60) for at, joules in readings]
-    assert Counter(float, wraps_at=60).watts(wrapped) == pytest.approx(250)
-    assert Counter(float).watts(readings[:10]) == 0
+    assert Sensor(float, wraps_at=60).watts(wrapped) == pytest.approx(250)
+    assert Sensor(float).watts(readings[:10]) == 0
 
 
 @pytest.mark.parametrize("late", range(6))
 def test_one_late_reading_does_not_change_the_power(late):
     readings = [(n / 10 + 0.05 * (n == late), 60.0 * n) for n in range(6)]
-    assert Counter(float).watts([(-1, -60), *readings]) == pytest.approx(600)
+    assert Sensor(float).watts([(-1, -60), *readings]) == pytest.approx(600)
 
 
 def test_powercap_counts_packages_and_memory_once(tmp_path, device):

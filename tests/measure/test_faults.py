@@ -15,7 +15,7 @@ from tuner.opencl.program import kernel_time
 
 @pytest.mark.parametrize("kind", ["cpu", "dgpu"])
 @pytest.mark.soak
-def test_damage_is_not_blamed_on_the_next_variant(kind):
+def test_damage_is_not_blamed_on_the_next_variant(kind, new_workers):
     """As a `dgpu` the CPU takes the path on which compiling and timing overlap."""
     kinds.override(choose("cpu").id, kind)
     faults = ["into_the_input", "none", "past_the_end", "wild_pointer", "sluggish"]
@@ -28,7 +28,7 @@ def test_damage_is_not_blamed_on_the_next_variant(kind):
     assert result.best.config["FAULT"] == "none"
 
 
-def test_a_crash_in_a_used_worker_is_not_blamed(monkeypatch):
+def test_a_crash_in_a_used_worker_is_not_blamed(monkeypatch, new_workers):
     measure, killed = WorkerThread.measure, []
 
     def measure_in_a_dying_worker(worker, config, plan):
@@ -84,7 +84,8 @@ def test_a_long_sum_in_another_order_is_right(cancelling):
     assert {t.config["WAYS"]: t.right for t in result.trials} == {1: True, 64: True, 3: False}
 
 
-def test_a_winner_is_never_served_for_a_size_that_it_was_not_verified_on(tmp_path):
+def test_a_winner_is_never_served_for_a_size_that_it_was_not_verified_on(script_times):
+    script_times(lambda values: 2 if values.get("FAULT") == "sluggish" else 1)
     result = faulty(["sluggish", "only_multiples_of_64"], n=640)
     assert result.best.config == {"FAULT": "only_multiples_of_64"}
     with pytest.raises(tuner.RequestError, match="tune it again"):

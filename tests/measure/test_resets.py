@@ -13,7 +13,7 @@ from several import as_kind
 from support import cltune_json, pretending, sql
 
 from tuner.errors import VariantError
-from tuner.measure.resets import Resets
+from tuner.measure.turns import Resets
 from tuner.opencl import pilot
 from tuner.space.plan import LaunchPlan, Plan
 

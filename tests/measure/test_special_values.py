@@ -5,8 +5,8 @@ import pytest
 from support import soak_except
 
 import tuner
-from tuner.measure.special_values import special_values
-from tuner.runtime.checks import verify_anew
+from tuner.measure.data import special_values
+from tuner.runtime.verification import verify
 from tuner.space import catalog
 from tuner.space.problem import Problem
 
@@ -26,7 +26,7 @@ def with_a_fault(space, right, wrong):
 
 def error_of(space, device, dtype="float32", size="100x357", **config):
     problem = Problem(space, space.size(size, dtype), device, "kernel")
-    return verify_anew(problem, problem.completed({**problem.default, **config}))
+    return verify(problem, problem.completed({**problem.default, **config})).error
 
 
 STORE = "*cltune_out = out;"
@@ -55,7 +55,8 @@ def test_a_fault_at_one_kind_of_value_is_found(device, case):
     assert "With special values" in error_of(space, device, dtype, vec=4)
 
 
-def test_such_a_fault_never_wins_a_search(device):
+def test_such_a_fault_never_wins_a_search(device, script_times):
+    script_times(lambda values: 2 - values["vec"] / 4)
     space = with_a_fault(tuner.elementwise("out = x"), STORE, "*cltune_out = out != out ? 0 : out;")
     options = {"size": 5000, "objective": "kernel", "trials": 3, "set": {"vec": [1, 4]}}
     assert tuner.search(space, device=device, **options).best.config["vec"] == 1

@@ -9,7 +9,7 @@ from kernel_table import FAMILIES
 import tuner
 from tuner.measure.data import DataGenerator
 from tuner.measure.expected import ByBounds
-from tuner.measure.reference import FunctionReference
+from tuner.measure.reference_calls import FunctionReference
 from tuner.measure.setup import Setup
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner

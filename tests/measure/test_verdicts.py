@@ -146,8 +146,9 @@ def test_variants_that_disagree_are_not_said_to_agree():
     [(X[::-1].copy(), "z[999 - i]"), (1 / X, "1 / z[i]")],
     ids=["layout", "reciprocal"],
 )
-def test_new_data_keeps_the_relations_between_inputs(other, read):
-    body = f"for (volatile int k = 0; k < 500 * !v; k++); y[i] = v ? {read} : x[i];"
+def test_new_data_keeps_the_relations_between_inputs(other, read, script_times):
+    script_times(lambda values: 2 - values["V"])
+    body = f"y[i] = v ? {read} : x[i];"
     result = search(body, {"y": X}, {"x": X, "z": other}, lambda x, z: x)
     assert result.best.config == {"V": 1}
     assert {trial.status for trial in result.finalists} == {"ok"}
@@ -156,8 +157,9 @@ def test_new_data_keeps_the_relations_between_inputs(other, read):
 
 
 @pytest.mark.parametrize("objective", ["kernel", "call"])
-def test_what_an_output_held_before_must_not_matter(db, objective):
-    body = """for (volatile int k = 0; k < 500 * !v; k++);
+def test_what_an_output_held_before_must_not_matter(db, objective, script_times):
+    script_times(lambda values: 1 if values["V"] else 2)
+    body = """
         y[i] = v == 1 ? (y[i] == 2 * x[i] ? 0 : 2 * x[i]) : v ? fmax(y[i], 2 * x[i]) : 2 * x[i];"""
     result = search(
         body, {"y": X}, {"x": X}, lambda x: 2 * x, 3, objective=objective, memory="copy"
@@ -169,12 +171,12 @@ def test_what_an_output_held_before_must_not_matter(db, objective):
     assert sql(db, "SELECT DISTINCT config ->> 'V' FROM runners_up") == [(0,)]
 
 
-def test_a_result_kept_in_a_scratch_buffer_is_wrong_with_integer_inputs_too():
+def test_a_result_kept_in_a_scratch_buffer_is_wrong_with_integer_inputs_too(script_times):
+    script_times(lambda values: 2 - values["KEEP"])
     space = tuner.Space(
         "kept",
         source="""__kernel void k(__global int *y, __global const int *x, __global int *kept) {
             const int i = get_global_id(0);
-            for (volatile int k = 0; k < 500 * !KEEP; k++);
             if (!KEEP || kept[i] < 0) kept[i] = 2 * x[i];
             y[i] = kept[i];
         }""",
@@ -217,7 +219,7 @@ def test_a_strategy_that_leaves_integer_inputs_stale_is_wrong(monkeypatch, tmp_p
 def test_a_weak_check_is_noted(x, cause):
     result = search("y[i] = fmax(x[i], 0);", {"y": x}, {"x": x}, lambda x: x.clip(0), 1)
     weak = [note for note in result.notes if note.startswith("The check is weak")]
-    assert [cause in note for note in weak] == [True] * bool(cause)
+    assert [cause in note for note in weak] == ([True] if cause else [])
 
 
 def test_a_first_config_that_gives_nan_is_no_reference():

@@ -34,7 +34,7 @@ if TARGET == "rusticl":
     del EXPECTED["endless_loop"]
 
 
-def test_one_space_with_every_fault():
+def test_one_space_with_every_fault(new_workers):
     result = faulty([*EXPECTED, "huge_tile"])
     assert statuses(result, "FAULT") == EXPECTED
     assert result.best.config == {"FAULT": "none"}

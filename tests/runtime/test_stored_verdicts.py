@@ -23,7 +23,6 @@ BLEND = """
 __kernel void blend(__global float *y, __global const float *x, float beta)
 {
     const int i = get_global_id(0);
-    for (volatile int k = 0; k < 2000 * !SHORTCUT; k++);
     y[i] = SHORTCUT ? x[i] : x[i] + beta * y[i];
 }
 """
@@ -45,7 +44,8 @@ def tuned(beta):
     return tuner.tune(**blending(beta), device="cpu", objective="kernel", trials=9)
 
 
-def test_a_winner_that_ignores_a_scalar_is_not_served_once_that_matters():
+def test_a_winner_that_ignores_a_scalar_is_not_served_once_that_matters(script_times):
+    script_times(lambda values: 2 - values["SHORTCUT"])
     assert tuned(0).best.config == {"SHORTCUT": 1}
     space = tuner.define(**blending(0.5))
     with pytest.warns(RuntimeWarning, match="SHORTCUT=1 failed its check"):

@@ -7,26 +7,28 @@ from several import numbers, smoothed, smoothing
 from support import doubling, store
 
 import tuner
+from tuner.runtime.placement import CallToPlace
 from tuner.system.machine import cache_folder
+from tuner.trial import Timing
 
 N = 100_003
 
 
-def test_fastest_times_each_size_once_and_remembers(db, device, both, timings):
-    if device.kind != "cpu":
-        pytest.skip("A GPU's transfers would hide the delay")
+def test_fastest_times_each_size_once_and_remembers(db, both, monkeypatch):
     cpu, gpu = both
-    space, wanted = smoothing([0, 300]), {N: gpu, 3 * N: cpu}
+    space, wanted, timings = smoothing(), {N: gpu, 3 * N: cpu}, []
+
+    def scripted(call, routes, pool, seconds):
+        timings.append(call)
+        winner = wanted[call.query.size.dims["n"]]
+        ms = {choice: 1 if route.query.device == winner else 2 for choice, route in routes.items()}
+        return {choice: [Timing(0, ms[choice], 0)] * 6 for choice in routes}
+
+    monkeypatch.setattr(CallToPlace, "time_in_turn", scripted)
     for n, winner in wanted.items():
         # The stored times are too close to decide, and wrong.
         for device in both:
-            store(
-                db,
-                space,
-                device,
-                n,
-                ({"DELAY": 300 * (device != winner)}, 1 + (device == winner) / 9),
-            )
+            store(db, space, device, n, ({}, 1.1 if device == winner else 1))
     for timed in (2, 0):
         smooth = tuner.load(space, device="fastest")
         del timings[:]

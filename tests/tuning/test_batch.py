@@ -6,15 +6,28 @@ import threading
 from dataclasses import replace
 
 import pytest
-from support import CLTUNE, DATA, cltune, cltune_json, doubling, sql, stored_trials, wait_until
+from rich.console import Console
+from support import (
+    CLTUNE,
+    DATA,
+    by_delay,
+    cltune,
+    cltune_json,
+    delaying,
+    doubling,
+    sql,
+    stored_trials,
+    tune,
+    wait_until,
+)
 
 import tuner
 from tuner.measure.evaluator import Evaluator
-from tuner.measure.locks import TimingLocks
+from tuner.measure.turns import TimingLocks
 from tuner.store.reader import Reader
 from tuner.tuning import batch
 from tuner.tuning.device_group import DeviceGroup, LocalBackend
-from tuner.tuning.request import Options
+from tuner.tuning.options import Options
 
 QUICK = {"objective": "kernel", "trials": 2}
 
@@ -176,3 +189,21 @@ def test_ctrl_c_shows_the_table_so_far(db):
     assert (search.returncode, "Traceback" in err) == (130, False)
     assert "Winners" in out
     assert sql(db, "SELECT size FROM searches") == [("n=10",)]
+
+
+def test_progress_is_a_bar_on_a_terminal_and_a_line_for_each_new_best_elsewhere(
+    capsys, monkeypatch, script_times
+):
+    script_times(by_delay)
+    request = {**delaying(100, 200, 0), "sampler": "exhaustive", "fresh": True}
+    tune(**request)
+    assert capsys.readouterr().err == ""
+    tune(**request, progress=True)
+    first, last = capsys.readouterr().err.splitlines()
+    assert first == "1 tried, best 2.00 ms: DELAY=100"
+    assert last.endswith("tried, best 1.00 ms: DELAY=0")
+    monkeypatch.setattr(Console, "is_terminal", True)
+    monkeypatch.setattr(Console, "is_dumb_terminal", False)
+    tune(**request)
+    drawn = capsys.readouterr().err
+    assert "preparing" in drawn and "DELAY" not in drawn

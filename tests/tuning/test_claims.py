@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from support import DOUBLE, tune
+from support import by_delay, delaying, tune
 
 from tuner import trial
 from tuner.space.domain import Domain
@@ -87,9 +87,9 @@ def test_a_baseline_with_a_shorter_time_wins_a_tie_unless_its_kernel_is_poor():
         assert winner == (other if wins else baseline)
 
 
-def test_the_summary_says_when_nothing_beat_the_baseline():
-    source = DOUBLE.replace("if (i < n)", "for (volatile int k = 0; k < DELAY; k++); if (i < n)")
-    space = {"source": source, "params": {"DELAY": [0, 9000]}, "local_size": 64}
+def test_the_summary_says_when_nothing_beat_the_baseline(script_times):
+    script_times(by_delay)
+    space = delaying(0, 9000)
     for limits in ({}, {"DELAY": 9000}):
         summary = " ".join(str(tune(**space, set=limits)).split())
         assert re.search("nothing beat (it|the baseline)", summary, re.I)

@@ -8,34 +8,37 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from counters import counting, zone
-from support import DOUBLE, cltune, cltune_json, doubling, sql, tune
+from support import DOUBLE, by_delay, cltune, cltune_json, delaying, doubling, sql, tune
 
 import tuner
 from tuner.measure.rounds import RunOffRounds
 from tuner.trial import Timing, Trial, energy_front
 
-DELAYED = DOUBLE.replace("if (i < n)", "for (volatile int k = 0; k < DELAY; k++); if (i < n)")
-TWO_SPEEDS = {"source": DELAYED, "params": {"DELAY": [1000, 100]}, "local_size": 50}
+TWO_SPEEDS = delaying(1000, 100)
 
 
 @pytest.fixture
 def power(tmp_path, monkeypatch):
     """The processor draws 100 W, and only 1 W with the slow config."""
-    drawn, burst = [100], RunOffRounds._take_burst
+    drawn, burst = [100], RunOffRounds._burst
 
-    def take_burst(rounds, entrant, meter):
+    def take_burst(rounds, entrant, *rest):
         drawn[0] = 1 if entrant.config.get("DELAY") == 1000 else 100
-        burst(rounds, entrant, meter)
+        return burst(rounds, entrant, *rest)
 
-    monkeypatch.setattr(RunOffRounds, "_take_burst", take_burst)
+    monkeypatch.setattr(RunOffRounds, "_burst", take_burst)
     monkeypatch.setenv("CLTUNE_SYSFS", str(tmp_path))
     with counting({zone(tmp_path, "intel-rapl:0", "package-0"): lambda: drawn[0]}):
         yield
 
 
 @pytest.mark.soak
-def test_a_slow_config_wins_by_its_energy_and_is_served_only_on_request(power, db, tmp_path):
-    space = tuner.define(**doubling(**TWO_SPEEDS, name="slowly"))
+def test_a_slow_config_wins_by_its_energy_and_is_served_only_on_request(
+    power, db, tmp_path, script_times
+):
+    script_times(by_delay)
+    source = DOUBLE.replace("if (i < n)", "(void)DELAY; if (i < n)")
+    space = tuner.define(**doubling(**TWO_SPEEDS, source=source, name="slowly"))
     per_joule = {"per_joule": "1000 / energy_j"}
     result = tuner.search(
         space, device="cpu", objective="kernel:energy", metrics=per_joule, trials=2
@@ -97,7 +100,10 @@ def test_the_command_tunes_a_whole_call_for_energy(power):
         (lambda DELAY: 500 - DELAY, 1000, "lowest"),
     ],
 )
-def test_a_metric_decides_in_the_direction_that_saves_time(expression, delay, direction):
+def test_a_metric_decides_in_the_direction_that_saves_time(
+    expression, delay, direction, script_times
+):
+    script_times(by_delay)
     figure = {"metrics": {"mine": expression}, "constants": {"n_items": 1000}}
     result = tune(**TWO_SPEEDS, **figure, objective="kernel:mine")
     assert result.best.config == {"DELAY": delay}
@@ -106,7 +112,8 @@ def test_a_metric_decides_in_the_direction_that_saves_time(expression, delay, di
     assert tuner.best(result.space, device="cpu", objective="mine").config == {"DELAY": delay}
 
 
-def test_the_fastest_trial_does_not_win_a_tie_as_a_stored_winner_would():
+def test_the_fastest_trial_does_not_win_a_tie_as_a_stored_winner_would(script_times):
+    script_times(by_delay)
     request = {**TWO_SPEEDS, "params": {"DELAY": [100, 1000]}, "objective": "kernel:mine"}
     result = tune(**request, metrics={"mine": "200_000 - DELAY"})
     assert (result.best.config, len(result.ties)) == ({"DELAY": 1000}, 1)
@@ -149,3 +156,10 @@ def test_the_front_has_no_config_that_a_faster_one_beats():
     trials = [trial(3, 5), trial(1, 9), trial(2, 9.2), trial(4, 5), trial(0.5, None), trial(5, 1)]
     assert [each.time_ms for each in energy_front(trials)] == [1, 3, 5]
     assert [each.time_ms for each in energy_front(trials, 1.04)] == [1, 2, 3, 4, 5]
+
+
+def test_the_study_has_the_cost_as_its_value_and_the_real_times_beside_it(script_times):
+    script_times(by_delay)
+    result = tune(**TWO_SPEEDS, metrics={"mine": "10_000 / DELAY"}, objective="kernel:mine")
+    recorded = [(each.value, each.user_attrs["kernel_ms"]) for each in result.study.trials]
+    assert recorded == [(pytest.approx(10), 11), (pytest.approx(100), 2)]

@@ -18,7 +18,20 @@ from tuner.tuning import rule_fit
 SPACE = DATA / "by_size.py"
 
 
-def test_a_range_search_makes_a_rule_that_lookups_use_and_files_carry(device, db, tmp_path):
+def by_size(values):
+    if values["MODE"] == "FRAGILE":
+        return 0.5
+    return 1 if values["MODE"] == ("LARGE" if values["n"] > 200 else "SMALL") else 4
+
+
+def by_remainder(values):
+    return 1 if values["REMAINDER"] == values["n"] % 5 else 10
+
+
+def test_a_range_search_makes_a_rule_that_lookups_use_and_files_carry(
+    device, db, tmp_path, script_times
+):
+    script_times(by_size)
     result = tuner.search(
         SPACE, device=device, size={"n": (1, 4000)}, trials=24, objective="kernel"
     )
@@ -26,7 +39,8 @@ def test_a_range_search_makes_a_rule_that_lookups_use_and_files_carry(device, db
     assert rule.sizes == "n=1..4000"
     # FRAGILE is the fastest at small sizes, and wrong at large ones.
     assert {config["MODE"] for config in rule.configs} == {"SMALL", "LARGE"}
-    assert 0.05 <= rule.share <= 1 and len(result.held_out) == 3
+    # A rule that was fitted without a size still picks its best config, away from the boundary.
+    assert (rule.share, [*result.held_out.values()]) == (1, [1, 1, 1])
     assert "held out of the fit" in str(result) and "if n <=" in str(result)
     assert sum(trial.compile_s is not None for trial in result.trials) == 3
 
@@ -51,7 +65,10 @@ def test_a_range_search_makes_a_rule_that_lookups_use_and_files_carry(device, db
     assert sql(db, "SELECT count(*) FROM rules") == [(1,)]
 
 
-def test_a_rule_picks_no_config_for_a_measured_size_without_timing_it_there(device, db):
+def test_a_rule_picks_no_config_for_a_measured_size_without_timing_it_there(
+    device, db, script_times
+):
+    script_times(by_remainder)
     space = catalog.resolve(DATA / "by_remainder.py")
     result = tuner.search(space, device=device, size="1..4000", trials=30, objective="kernel")
     timed = defaultdict(list)
@@ -68,7 +85,8 @@ def test_a_rule_picks_no_config_for_a_measured_size_without_timing_it_there(devi
     assert [(x.match, x.config["REMAINDER"]) for x in found] == [("rule", n % 5) for n in range(10)]
 
 
-def test_a_rule_does_not_keep_a_default_that_was_ruled_out(device):
+def test_a_rule_does_not_keep_a_default_that_was_ruled_out(device, script_times):
+    script_times(by_remainder)
     space, asked = DATA / "by_remainder.py", {"REMAINDER": [0, 1, 2]}
     tuner.search(space, device=device, size="1..4000", trials=12, objective="kernel", set=asked)
     found = (tuner.best(space, device=device, size=n) for n in range(1, 4000, 37))
@@ -193,7 +211,7 @@ def test_the_tree_keeps_the_default_only_where_that_is_faster(is_range):
         table,
         shares=np.where(is_tall, 0.8, 1)[:, None],
         default_shares=np.where(is_tall, 1, 0.6),
-        between=table_of(lambda m, n: 0, count=300).sizes[len(table.sizes) :] * is_range,
+        between=table_of(lambda m, n: 0, count=300).sizes[len(table.sizes) :] if is_range else [],
     )
     rule = rule_fit.fit(table, "m=1..4096,n=1..4096", None)
     rule.check()

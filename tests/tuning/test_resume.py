@@ -20,6 +20,7 @@ from support import (
 )
 
 import tuner
+from tuner.tuning.optimizer import Optimizer
 
 
 def many(**options):
@@ -90,7 +91,7 @@ def test_two_searches_and_readers_share_a_new_database(db):
 
 
 @pytest.mark.soak
-def test_memory_and_open_files_stay_level_over_a_thousand_trials():
+def test_memory_and_open_files_stay_level_over_a_thousand_trials(new_workers):
     me, readings, seen = psutil.Process(), [], []
 
     def read(trial):
@@ -132,3 +133,13 @@ def test_another_file_is_refused_and_left_untouched(db, kind):
 def test_the_time_limit_ends_a_search_whose_variants_hang():
     report = cltune_json("search", *HANGING, "--time", "4", "--timeout", "600")
     assert report["trials"] == {"ok": 1}
+
+
+def test_ctrl_c_before_a_resumed_search_has_its_optimizer(monkeypatch):
+    def interrupt(*given):
+        raise KeyboardInterrupt
+
+    many(trials=1)
+    monkeypatch.setattr(Optimizer, "__init__", interrupt)
+    with pytest.raises(tuner.Interrupted):
+        many(trials=1)

@@ -3,12 +3,12 @@ import json
 import numpy as np
 import pytest
 from several import as_kind, smoothing
-from support import DOUBLE, sql, tune
+from support import DOUBLE, by_delay, delaying, sql, tune
 
 import tuner
 from tuner.space.domain import Domain
 from tuner.trial import Timing, Trial, median_interval
-from tuner.tuning import finalists, run_off
+from tuner.tuning import run_off
 
 DELAYED = DOUBLE.replace("if (i < n)", "for (volatile int k = 0; k < DELAY; k++); if (i < n)")
 
@@ -42,28 +42,33 @@ def test_kernel_time_breaks_a_tie_that_transfers_hide():
 
 def test_finalists_go_by_kernel_time_and_not_by_lucky_transfers():
     trials = [entrant(chr(97 + i), 0.2 + i / 100, 30 - i / 4) for i in range(12)]
-    assert [config["name"] for config in finalists.fastest_configs(trials)] == list("abcde")
+    assert [config["name"] for config in run_off.fastest_configs(trials)] == list("abcde")
 
 
-def test_a_short_search_leaves_the_stored_winner(db):
-    space = {"source": DELAYED, "params": {"DELAY": [4000, 2000, 0]}, "local_size": 64}
-    result = tune(**space)
+def test_on_real_times_a_much_faster_kernel_wins(db):
+    result = tune(source=DELAYED, **delaying(4000, 0))
     assert result.best.config == {"DELAY": 0}
     low, high = result.best.interval_ms
     assert low <= result.best.time_ms <= high < result.baseline.time_ms
+    ((samples, median),) = sql(db, "SELECT samples, time_ms FROM finalists WHERE won")
+    assert len(json.loads(samples)) == len(result.best.samples)
+    assert abs(np.median(np.sum(json.loads(samples), axis=1)) - median) < 1e-5
 
+
+def test_a_short_search_leaves_the_stored_winner(script_times):
+    script_times(by_delay)
+    space = delaying(4000, 2000, 0)
+    assert tune(**space).best.config == {"DELAY": 0}
     assert tune(**space, trials=1, fresh=True).best.config == {"DELAY": 0}
     narrow = tune(**space, set={"DELAY": 2000}, fresh=True)
     assert narrow.best.config == {"DELAY": 2000}
     assert "outside this run's limits" in str(narrow)
     assert tuner.best("twice").config == {"DELAY": 0}
-    ((samples, median),) = sql(db, "SELECT samples, time_ms FROM finalists WHERE won LIMIT 1")
-    assert len(json.loads(samples)) == len(result.best.samples)
-    assert abs(np.median(np.sum(json.loads(samples), axis=1)) - median) < 1e-5
 
 
-def test_a_variant_that_suits_only_the_first_data_loses(db):
-    source = DELAYED.replace("2 * x[i]", "DELAY == 9000 ? 2 * x[i] : 2")
+def test_a_variant_that_suits_only_the_first_data_loses(db, script_times):
+    script_times(by_delay)
+    source = DOUBLE.replace("2 * x[i]", "DELAY == 9000 ? 2 * x[i] : 2")
     ones = np.ones(1000, np.float32)
     args = [tuner.Out(ones.copy()), tuner.In(ones), np.int32(1000)]
     result = tune(source=source, args=args, params={"DELAY": [9000, 0, 1]}, local_size=64)
@@ -86,8 +91,9 @@ def test_the_reference_is_computed_once_and_once_more_on_fresh_data():
     assert not np.any(seen[0] == seen[1])
 
 
-def test_a_baseline_far_ahead_needs_only_one_run_off():
-    seen, space = [], {"source": DELAYED, "params": {"DELAY": [0, 20_000]}, "local_size": 64}
+def test_a_baseline_far_ahead_needs_only_one_run_off(script_times):
+    script_times(by_delay)
+    seen, space = [], delaying(0, 20_000)
     result = tune(**space, reference=lambda x: seen.append(x) or 2 * x)
     assert (result.best.config, len(seen)) == ({"DELAY": 0}, 2)
 
@@ -123,12 +129,13 @@ def test_each_close_strategy_enters_with_the_best_kernel():
     trials = [tried(number, 0.3, "pinned", 5) for number in range(5)]
     trials += [tried(0, 0.3, "map", 5.5), tried(7, 0.1, "copy", 20)]
     domain = Domain({"K": tuple(range(9)), "memory_in": ("copy", "map", "pinned")})
-    chosen = finalists.with_best_kernels(trials, [], {"K": 8, "memory_in": "copy"}, domain)
+    chosen = run_off.with_best_kernels(trials, [], {"K": 8, "memory_in": "copy"}, domain)
     pairs = [tuple(config.values()) for config in chosen]
     assert pairs[:4] == [(0, "pinned"), (8, "pinned"), (7, "pinned"), (7, "map")]
 
 
-def test_a_call_search_ends_with_the_kernel_that_its_history_knows(device):
+def test_a_call_search_ends_with_the_kernel_that_its_history_knows(device, script_times):
+    script_times(by_delay)
     gpu, space = as_kind(device, "dgpu"), smoothing([200, 100, 0])
     request = {"device": gpu, "size": 20_000, "sampler": "exhaustive"}
     tuner.search(space, objective="kernel", trials=3, **request)

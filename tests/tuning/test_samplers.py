@@ -284,3 +284,9 @@ def test_a_gpu_starts_with_groups_that_fill_its_lanes(device):
     facts = LaunchFacts(problem, problem.domain.choices)
     firsts = [Optimizer(problem.domain, "model", n, (), facts).ask(1)[0]["WG"] for n in range(40)]
     assert sum(group % 32 == 0 for group in firsts) > 24
+
+
+@pytest.mark.parametrize("sampler", ["model", "tpe", "random", "exhaustive"])
+def test_a_searchs_own_first_config_is_not_proposed_again_while_it_runs(sampler):
+    optimizer = Optimizer(domain_of({"a": (1, 2, 3)}), sampler, 0)
+    assert sorted(config["a"] for config in optimizer.ask(3, in_flight=[{"a": 2}])) == [1, 3]

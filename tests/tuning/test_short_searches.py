@@ -8,19 +8,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from several import as_kind
-from support import DATA, DOUBLE, doubling, tune
+from support import DATA, DOUBLE, by_delay, delaying, tune
 
 import tuner
-from tuner.measure import client, health, reference_cache
-from tuner.measure.pool import WorkerPool
+from tuner.measure import checker, client, health
+from tuner.measure.client import WorkerPool
 from tuner.system.machine import cache_folder
 from tuner.trial import Timing, Trial
-from tuner.tuning import stopping
-from tuner.tuning.stopping import Plateau
+from tuner.tuning import explore
+from tuner.tuning.explore import Plateau
 
 
 @pytest.mark.soak
-def test_the_searches_of_a_command_share_their_workers(monkeypatch):
+def test_the_searches_of_a_command_share_their_workers(monkeypatch, new_workers):
     started, start = [], client.WorkerClient.__init__
     monkeypatch.setattr(
         client.WorkerClient, "__init__", lambda *given: started.append(1) or start(*given)
@@ -32,20 +32,24 @@ def test_the_searches_of_a_command_share_their_workers(monkeypatch):
     assert len(started) == 1
 
 
-def test_workers_that_opened_a_broken_device_do_not_serve_the_next(device, monkeypatch):
+def test_workers_that_opened_a_broken_device_do_not_serve_the_next(
+    device, monkeypatch, new_workers
+):
     broken = replace(as_kind(device, "dgpu"), position=(0, 99))
     monkeypatch.setattr(health, "list_devices", lambda: [broken, device])
     result = tune(device=None)
     assert (result.device, result.best.right) == (device, True)
 
 
-def test_a_pool_replaces_workers_that_have_another_device(device):
+def test_a_pool_replaces_workers_that_have_another_device(device, new_workers):
     with WorkerPool("kernel", 1) as pool:
         assert pool.builds_on(device)
         assert not pool.builds_on(replace(device, position=(0, 99)))
 
 
-def test_a_small_device_gets_no_more_contexts_than_it_has_room_for(device, monkeypatch):
+def test_a_small_device_gets_no_more_contexts_than_it_has_room_for(
+    device, monkeypatch, new_workers
+):
     opened, open_early = [], client.WorkerThread.open_early
     monkeypatch.setattr(
         client.WorkerThread, "open_early", lambda *given: opened.append(1) or open_early(*given)
@@ -62,7 +66,7 @@ def test_a_worker_starts_without_mako():
 
 @pytest.mark.soak
 def test_a_resumed_search_computes_a_slow_reference_only_for_its_run_off(monkeypatch, tmp_path):
-    monkeypatch.setattr(reference_cache, "LEAST_SECONDS", 0.1)
+    monkeypatch.setattr(checker, "_WORTH_KEEPING_SECONDS", 0.1)
     log, factor = tmp_path / "calls", tmp_path / "factor"
 
     def reference(x):
@@ -104,8 +108,8 @@ def test_a_plateau_needs_as_many_trials_as_its_last_gain_did():
 
 
 def test_only_a_search_without_a_budget_ends_early(monkeypatch):
-    monkeypatch.setattr(stopping, "_LEAST_PATIENCE", 3)
-    monkeypatch.setattr(stopping, "_GAIN", 1000)
+    monkeypatch.setattr(explore, "_LEAST_PATIENCE", 3)
+    monkeypatch.setattr(explore, "_GAIN", 1000)
     many = {"params": {"WG": range(1, 11)}, "local_size": None, "source": DOUBLE}
     early = tune(**many, trials=None)
     assert 4 <= len(early.trials) < 10
@@ -113,7 +117,8 @@ def test_only_a_search_without_a_budget_ends_early(monkeypatch):
     assert len(tune(**many, trials=9, fresh=True).trials) == 9
 
 
-def test_a_run_off_ends_once_it_is_decided():
-    source = DOUBLE.replace("if (i < n)", "for (volatile int k = 0; k < DELAY; k++); if (i < n)")
-    space = tuner.define(**doubling(source=source, params={"DELAY": [3000]}, local_size=50))
-    assert len(tuner.search(space, device="cpu", objective="kernel").best.samples) == 12
+def test_a_run_off_ends_once_it_is_decided(script_times, monkeypatch):
+    monkeypatch.setattr(explore.Budget, "run_off_seconds", 600)
+    script_times(by_delay)
+    result = tune(**delaying(10, 0))
+    assert [len(trial.samples) for trial in result.finalists] == [12, 12]

@@ -6,7 +6,7 @@ import pytest
 from support import DOUBLE, cltune, cltune_json, doubling, dump, store
 
 import tuner
-from tuner.runtime import regressions
+from tuner.tuning import regressions
 
 FILE = """
 import numpy as np
