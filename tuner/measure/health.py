@@ -1,6 +1,5 @@
 """Finds out which devices can build a kernel. A worker tries, in case the driver crashes."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -20,12 +19,12 @@ _FAULT_SECONDS = 3600
 
 
 def _entry(device: Device) -> str:
-    """The cache's entry with the result of the device's last check."""
+    """The cache's entry with the fault that the device's last check found, or with nothing."""
     return f"faults/{fingerprint(device.model, device.slot, device.position)}"
 
 
 def _remember(device: Device) -> Device:
-    cache.write_json(_entry(device), {"fault": device.fault, "time": time.time()})
+    cache.write(_entry(device), device.fault.encode())
     return device
 
 
@@ -33,12 +32,12 @@ def works(device: Device, was_tuned: bool = False) -> bool:
     """For lookups, which must be quick: only a device of which nothing is known is checked."""
     if device.fault:
         return False
-    match cache.read_json(_entry(device)):
-        case {"fault": ""}:
-            return True
-        case {"time": float(when)}:
-            return time.time() > when + _FAULT_SECONDS and not _checked(device).fault
-    return was_tuned or not _checked(device).fault
+    age = cache.age_seconds(_entry(device))
+    if age is None:
+        return was_tuned or not _checked(device).fault
+    if not cache.read(_entry(device)):
+        return True
+    return age >= _FAULT_SECONDS and not _checked(device).fault
 
 
 def _checked(device: Device, with_timer: bool = False) -> Device:

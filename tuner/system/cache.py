@@ -5,6 +5,7 @@ missing, damaged or unwritable entry. The caller then just does the work again.
 """
 
 import json
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -37,6 +38,14 @@ def read_json(name: str) -> Any:
 
 def write_json(name: str, value: object) -> None:
     write(name, json.dumps(value).encode())
+
+
+def age_seconds(name: str) -> float | None:
+    """Returns None if there is no such entry."""
+    try:
+        return time.time() - (machine.cache_folder() / name).stat().st_mtime
+    except OSError:
+        return None
 
 
 def forget(name: str) -> None:
