@@ -23,7 +23,7 @@ def sysfs(tmp_path, monkeypatch):
 
 
 def watts(device):
-    meter = replace(open_meter(device), burst=energy.Burst(0.4, settling_seconds=0.1))
+    meter = replace(open_meter(device), burst=energy.BurstLength(0.4, settling_seconds=0.1))
     return meter.watts_during(lambda: time.sleep(0.4))[0]
 
 

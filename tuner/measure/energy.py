@@ -18,7 +18,7 @@ from tuner.hardware.device import Device
 T = TypeVar("T")
 
 
-class Burst(NamedTuple):
+class BurstLength(NamedTuple):
     # A load must last this long to be measured.
     seconds: float
     # Its start does not count, because clocks and sensors still follow the load before it.
@@ -29,10 +29,10 @@ _POLL_SECONDS = 0.004
 # A counter that stands still for this long is taken to be dead, as in many virtual machines.
 _PATIENCE_SECONDS = 1.5
 # At its power limit, a GPU swings by a fifth about once a second. So a burst spans two swings.
-_GPU_BURST = Burst(2.0, 0.3)
-_CPU_BURST = Burst(0.3, 0.1)
+_GPU_BURST = BurstLength(2.0, 0.3)
+_CPU_BURST = BurstLength(0.3, 0.1)
 # A driver averages the power, for up to a second.
-_AVERAGED_BURST = Burst(3.0, 1.0)
+_AVERAGED_BURST = BurstLength(3.0, 1.0)
 # The power is the median over the spans between so many first and last moves of a counter.
 _ENDS = 3
 _CPU_DRIVERS = ("amd_energy", "zenergy")
@@ -73,7 +73,7 @@ class Meter:
     # Says where the figures come from, and what they cover.
     source: str
     sensors: Sequence[Sensor]
-    burst: Burst
+    burst: BurstLength
 
     def watts_during(self, load: Callable[[], T]) -> tuple[float, T]:
         """Runs a steady load of at least `burst.seconds`. Returns its mean power and result."""

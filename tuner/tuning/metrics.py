@@ -70,7 +70,8 @@ class Metrics:
         if joules is not None:
             found = {ENERGY_J: joules, WATTS: joules / measured["time_ms"] * 1e3}
             if isinstance(timing, Trial) and joules == timing.energy_j:
-                found[WATTS] = timing.metrics[WATTS]
+                # The measured power is better than the one that follows from the time.
+                found[WATTS] = timing.metrics.get(WATTS, found[WATTS])
         for name, expression in self._expressions.items():
             known = {**self._fixed, **config, **measured, **found}
             if not known.keys() >= {*expression.needs}:
