@@ -19,12 +19,12 @@ from common import arrays_for, empty_database, median_ratio
 from shapes import Case, draw
 
 import tuner
+from tuner.frontends import catalog
 from tuner.measure.health import choose
 from tuner.measure.host_calls import HostCalls, as_numpy_aligns
 from tuner.opencl.discovery import open_queue
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.space import catalog
 from tuner.space.criterion import Criterion
 from tuner.space.problem import Problem
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tuner.tuning.explore import Plateau
 from tuner.tuning.replay import Recording, read_table
-from tuner.tuning.stopping import Plateau
 
 
 def stops(path: Path, options: argparse.Namespace) -> list[tuple[int, int, float]]:

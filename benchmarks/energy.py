@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from common import cold_search, parser, retime
 
-from tuner.space import catalog
+from tuner.frontends import catalog
 from tuner.space.problem import Problem
 from tuner.text import joules, milliseconds
 from tuner.trial import WATTS, Config, Trial

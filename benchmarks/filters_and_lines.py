@@ -20,8 +20,8 @@ from pyopencl.elementwise import ElementwiseKernel
 from pyopencl.reduction import ReductionKernel
 
 import tuner
+from tuner.frontends import catalog
 from tuner.measure.health import choose
-from tuner.space import catalog
 
 Call = Callable[[], Any]
 Peers = dict[str, Call]

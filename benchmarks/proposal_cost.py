@@ -7,11 +7,11 @@ import zlib
 
 import numpy as np
 
+from tuner.frontends import catalog
 from tuner.measure.health import choose
-from tuner.space import catalog
-from tuner.space.launch_facts import LaunchFacts
 from tuner.space.problem import Problem
 from tuner.trial import Config, Timing, Trial
+from tuner.tuning.launch_facts import LaunchFacts
 from tuner.tuning.optimizer import Optimizer
 
 

@@ -18,13 +18,13 @@ from typing import NamedTuple
 
 from pycparser import c_ast
 
-from tuner.clc.inference import Types
+from tuner.clc.inference import TreeTypes
 from tuner.clc.printing import printed
 from tuner.clc.reading import read
 from tuner.clc.tree import find
 from tuner.clc.types import UNKNOWN
 from tuner.errors import CltuneError
-from tuner.measure.compiler_macros import compiler_macros
+from tuner.measure.driver_queries import compiler_macros
 from tuner.measure.health import choose
 from tuner.opencl.discovery import open_queue
 from tuner.opencl.program import build
@@ -115,7 +115,7 @@ def main() -> None:
                 continue
             counts["programs read"] += 1
             counts["kernels read"] += len(kernels & {*again})
-            types = [*map(Types(tree).of, find(tree, *EXPRESSIONS))]
+            types = [*map(TreeTypes(tree).of, find(tree, *EXPRESSIONS))]
             counts.update(expressions=len(types), untyped=types.count(UNKNOWN))
         print(package.__name__, dict(counts), flush=True)
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import tuner
-from tuner.space import catalog
+from tuner.frontends import catalog
 from tuner.space.problem import Problem
 from tuner.store.database import transaction, writing
 from tuner.store.writer import SearchWriter, trial_row

@@ -17,11 +17,10 @@ from typing import Any
 from pycparser import c_ast
 
 import tuner
-from tuner.clc.inference import Types
+from tuner.clc.inference import TreeTypes
 from tuner.clc.reading import read
-from tuner.clc.tree import arguments_of, called_name, find, parameters_of
+from tuner.clc.tree import arguments_of, called_name, find, kernels_of, parameters_of
 from tuner.clc.types import Opaque, Pointer
-from tuner.codegen.kernel_file import kernels_of
 from tuner.errors import CltuneError
 from tuner.measure.health import choose
 from tuner.opencl.discovery import open_queue
@@ -51,7 +50,7 @@ CONFIGS: dict[str, Config] = {
 
 def spaces_of(path: Path) -> Iterator[tuner.Space]:
     tree = read(Source(path, (), ()).render({}, {}))
-    types = Types(tree)
+    types = TreeTypes(tree)
     for name, kernel in kernels_of(tree).items():
         calls = (x for x in find(kernel, c_ast.FuncCall) if called_name(x).endswith("_id"))
         rank = 1 + max((types.value(arguments_of(x)[0]) or 0 for x in calls), default=0)

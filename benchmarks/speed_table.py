@@ -19,9 +19,9 @@ import tuner
 from tuner import host
 from tuner.measure.health import choose
 from tuner.opencl.discovery import open_queue
-from tuner.opencl.memory import Copy
 from tuner.opencl.program import Program
 from tuner.opencl.queue_runner import QueueRunner
+from tuner.opencl.strategies import Copy
 from tuner.space.problem import Problem
 from tuner.trial import PLAIN_HOST
 from tuner.tuning.result import Result

@@ -9,9 +9,9 @@ import numpy as np
 from common import arrays_for, empty_database, interleaved, median_ratio
 
 import tuner
+from tuner.frontends import catalog
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.space import catalog
 from tuner.space.problem import Problem
 
 

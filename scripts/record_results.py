@@ -9,8 +9,8 @@ from pathlib import Path
 import tuner
 from tuner.hardware.device import Device
 from tuner.measure.health import choose
-from tuner.reporting.grouping import Request
 from tuner.reporting.portability import measure_cells
+from tuner.reporting.scope import ReportScope
 from tuner.store import results_file
 from tuner.store.reader import open_reader
 from tuner.store.records import StoredDevice
@@ -79,7 +79,9 @@ def cross(device: Device, options: argparse.Namespace, db: Path) -> None:
     current = {(s.name, s.fingerprint) for s in tuner.spaces() if options.space in (None, s.name)}
     for search in (s for s in searches if (s.space, s.fingerprint) in current):
         alike = SearchFilter(search.size.dims, search.size.dtype, search.objective)
-        notes = measure_cells(db, Request.of(search.space, None, alike), options.memory, [device])
+        notes = measure_cells(
+            db, ReportScope.of(search.space, None, alike), options.memory, [device]
+        )
         print(search.space, search.size, search.objective, *notes, flush=True)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import HealthCheck, settings
 from several import list_a_cpu_and_a_gpu
-from support import DATA, TARGET
+from support import TARGET
 from warm_workers import WarmWorkers
 
 from tuner.errors import CltuneError
@@ -79,7 +79,8 @@ def db(tmp_path, monkeypatch, own_cache):
     """No test sees the user's database or settings, nor the starter results unless it asks."""
     shutil.rmtree(cache_folder() / "passed", ignore_errors=True)
     monkeypatch.setenv("CLTUNE_DB", str(tmp_path / "cltune.db"))
-    monkeypatch.setenv("CLTUNE_RESULTS", str(DATA))
+    monkeypatch.setenv("CLTUNE_STARTER_RESULTS", "0")
+    monkeypatch.delenv("CLTUNE_RESULTS", raising=False)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     return tmp_path / "cltune.db"
 

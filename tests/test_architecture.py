@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 
+import pytest
 from support import ROOT
 
 import tuner
@@ -16,6 +17,14 @@ ROWS = re.findall(r"^\| (`.*?) \|.*\|(.*)\|$", PAGE[PAGE.index("| Part") :].spli
 PARTS = [part for parts, _ in ROWS for part in re.findall(r"`(\w+)`", parts)]
 OWNERS = {name: parts.strip("`") for parts, names in ROWS for name in re.findall(r"`(\w+)`", names)}
 
+DYNAMIC_IMPORTS = ("import_module", "__import__")
+# The only modules that are loaded by a computed name: public names, built-in spaces and children.
+COMPUTED_IMPORTS = [
+    ("__init__.py", "f'tuner.{_MODULE_OF[name]}'"),
+    ("registry.py", "f'tuner.search_spaces.{name}'"),
+    ("processes.py", "sys.argv[1]"),
+]
+
 
 def imports(path):
     for node in ast.walk(ast.parse(path.read_text())):
@@ -23,6 +32,23 @@ def imports(path):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from ([*(node.module or "").split("."), alias.name] for alias in node.names)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(DYNAMIC_IMPORTS):
+            yield from imported_by_a_call(path, node.args[0])
+
+
+def imported_by_a_call(path, name):
+    if isinstance(name, ast.Constant):
+        yield name.value.split(".")
+    else:
+        assert (path.name, ast.unparse(name)) in COMPUTED_IMPORTS, f"{path} hides an import"
+
+
+def test_an_import_by_importlib_is_seen(tmp_path):
+    (file := tmp_path / "low.py").write_text('importlib.import_module("tuner.cli.main")')
+    assert [*imports(file)] == [["tuner", "cli", "main"]]
+    file.write_text('import_module("tuner." + name)')
+    with pytest.raises(AssertionError, match="hides an import"):
+        list(imports(file))
 
 
 def test_imports_go_one_way():
@@ -55,7 +81,7 @@ def test_there_is_no_import_circle():
 
     graph = {name: {*map(module_of, imports(path))} - {None} for name, path in modules.items()}
     order = list(graphlib.TopologicalSorter(graph).static_order())
-    assert order.index("tuner.space.plan") < order.index("tuner.searching.api")
+    assert order.index("tuner.space.plan") < order.index("tuner.tuning.api")
 
 
 def test_no_public_name_hides_a_package():

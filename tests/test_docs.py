@@ -12,7 +12,7 @@ from support import DATA, ROOT, sql
 
 import tuner
 from tuner.cli.main import main
-from tuner.space import toml_file
+from tuner.frontends import toml_file
 
 REFERENCE = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -97,7 +97,7 @@ def test_the_sql_runs(db):
     ],
 )
 def test_the_other_examples_run(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     monkeypatch.chdir(tmp_path)
     page = f"../{page}" if page == "README.md" else page
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
@@ -131,7 +131,7 @@ def test_a_public_name_explains_each_argument_or_field(name):
 
 @pytest.mark.soak
 def test_the_examples_of_the_reference_run(tmp_path, monkeypatch):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks("python.md", "python")), {})
     assert {path.name for path in tmp_path.glob("add.*")} == {"add.h", "add.html", "add.csv"}

@@ -12,27 +12,28 @@ from tuner.system import machine as _machine  # noqa: F401
 # Each name is imported on first use. So `import tuner` is quick, and loads no OpenCL driver.
 _MODULES = {
     "codegen.export": "Exported export",
-    "codegen.starting_file": "init",
+    "frontends.init.starting_file": "init",
     "errors": "CltuneError NotTunedError RequestError",
     "formats.importing": "Imported import_",
     "hardware.device": "Device",
-    "lines.elementwise": "elementwise",
-    "lines.reduce": "reduce",
-    "lines.stencil": "stencil",
-    "probing.api": "Probe probe",
-    "reporting.api": "compare report",
+    "frontends.lines.elementwise": "elementwise",
+    "frontends.lines.reduce": "reduce",
+    "frontends.lines.stencil": "stencil",
+    "probing.probe": "Probe probe",
+    "reporting.compare": "compare",
+    "reporting.report": "report",
     "reporting.comparison": "Comparison",
     "runtime.best": "best",
-    "runtime.load": "load",
+    "tuning.load": "load",
     "runtime.query": "Found",
     "runtime.stream": "Stream",
     "runtime.tuned": "Tuned",
-    "space.catalog": "spaces",
+    "frontends.registry": "spaces",
     "space.declarations": "Buffer Image In InOut Launch Local Out Pitch Sampler Split",
-    "space.define": "define",
+    "frontends.define": "define",
     "space.rule": "Rule",
     "space.scalars": "Scalar",
-    "space.space": "Space",
+    "frontends.space": "Space",
     "trial": "Trial",
     "tuning.api": "search search_many tune",
     "tuning.device_group": "devices",
@@ -44,22 +45,24 @@ _MODULE_OF = {name: module for module, names in _MODULES.items() for name in nam
 
 if TYPE_CHECKING:
     from tuner.codegen.export import Exported, export
-    from tuner.codegen.starting_file import init
     from tuner.errors import CltuneError, NotTunedError, RequestError
     from tuner.formats.importing import Imported, import_
+    from tuner.frontends.define import define
+    from tuner.frontends.init.starting_file import init
+    from tuner.frontends.lines.elementwise import elementwise
+    from tuner.frontends.lines.reduce import reduce
+    from tuner.frontends.lines.stencil import stencil
+    from tuner.frontends.registry import spaces
+    from tuner.frontends.space import Space
     from tuner.hardware.device import Device
-    from tuner.lines.elementwise import elementwise
-    from tuner.lines.reduce import reduce
-    from tuner.lines.stencil import stencil
-    from tuner.probing.api import Probe, probe
-    from tuner.reporting.api import compare, report
+    from tuner.probing.probe import Probe, probe
+    from tuner.reporting.compare import compare
     from tuner.reporting.comparison import Comparison
+    from tuner.reporting.report import report
     from tuner.runtime.best import best
-    from tuner.runtime.load import load
     from tuner.runtime.query import Found
     from tuner.runtime.stream import Stream
     from tuner.runtime.tuned import Tuned
-    from tuner.space.catalog import spaces
     from tuner.space.declarations import (
         Buffer,
         Image,
@@ -72,13 +75,12 @@ if TYPE_CHECKING:
         Sampler,
         Split,
     )
-    from tuner.space.define import define
     from tuner.space.rule import Rule
     from tuner.space.scalars import Scalar
-    from tuner.space.space import Space
     from tuner.trial import Trial
     from tuner.tuning.api import search, search_many, tune
     from tuner.tuning.device_group import devices
+    from tuner.tuning.load import load
     from tuner.tuning.regressions import Checked, check
     from tuner.tuning.replay import Replay, replay
     from tuner.tuning.result import Interrupted, Result, Results

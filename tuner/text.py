@@ -1,30 +1,17 @@
-"""Text in and out: decodes users' files, and formats numbers, names and tables for a terminal.
+"""Formats numbers, names and tables for a terminal.
 
 cltune's own text is ASCII, so that `print(result)` works under any encoding.
 """
 
 import copy
-import io
-import os
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import IO, TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.table import Table
 
 WIDTH = 100
-
-
-def file_exists(path: Path) -> bool:
-    """False under a home folder that may not be read, where `Path.exists` would raise."""
-    return os.path.exists(path)  # noqa: PTH110
-
-
-def decoded(file: IO[bytes], errors: str = "strict") -> TextIO:
-    """Reads a user's file as UTF-8, with or without a byte-order mark, and with any line ends."""
-    return io.TextIOWrapper(file, encoding="utf-8-sig", errors=errors)
 
 
 def joules(value: float) -> str:

@@ -3,7 +3,7 @@
     from tuner import host
     from tuner.codegen import c_text as c
     from tuner.codegen import comparison, included, variables
-    from tuner.hardware import identity, words
+    from tuner.hardware import identity, kinds
     from tuner.hardware.device import KINDS
     from tuner.runtime import relevance
     from tuner.space import geometry, problem, size
@@ -14,9 +14,9 @@
 enum { ${", ".join(f"CLTUNE_{name}" for name in STRATEGY_NAMES)}, CLTUNE_STRATEGIES };
 enum { ${", ".join(f"CLTUNE_{kind}" for kind in KINDS)} };
 enum { ${", ".join(f"CLTUNE_{vendor}" for vendor in identity.VENDORS)}, CLTUNE_OTHER_VENDOR };
-#define CLTUNE_VENDORS ${", ".join(c.literal((name, c.word_list(own))) for name, own in words.VENDOR_WORDS.items())}
-#define CLTUNE_EMULATORS ${c.string(c.word_list(words.EMULATOR_WORDS))}
-#define CLTUNE_INTEGRATED_CHIPS ${c.string(c.word_list(words.INTEGRATED_CHIP_WORDS))}
+#define CLTUNE_VENDORS ${", ".join(c.literal((name, c.word_list(own))) for name, own in identity.VENDOR_WORDS.items())}
+#define CLTUNE_EMULATORS ${c.string(c.word_list(kinds.EMULATOR_WORDS))}
+#define CLTUNE_INTEGRATED_CHIPS ${c.string(c.word_list(kinds.INTEGRATED_CHIP_WORDS))}
 #define CLTUNE_STRATEGY_NAMES ${", ".join(f'"{name}"' for name in STRATEGY_NAMES)}
 
 #define CLTUNE_PAGE 4096

@@ -7,8 +7,9 @@
 
     from tuner.codegen import c_text as c
     from tuner.codegen.c_expressions import function_body
-    from tuner.space import plan, tracing
-    from tuner.space.symbols import Symbol, Typed, kind_of, select
+    from tuner.space import plan
+    from tuner.expr import tracing
+    from tuner.expr.symbols import Symbol, Typed, kind_of, select
     from tuner.trial import STRATEGY_NAMES
 
     def indented(text):

@@ -8,8 +8,8 @@
     from tuner.codegen.c_expressions import function_body
     from tuner.codegen.tables import Host
     from tuner.runtime.relevance import class_dimensions
-    from tuner.space import symbols, tracing
-    from tuner.space.catalog import is_built_in
+    from tuner.expr import tracing
+    from tuner.expr import symbols
 
     def included(section):
         """The condition that a size has only included values. It trusts no variable's list."""
@@ -121,7 +121,7 @@ ${function_body(partial(capture, default, space, stored.default))}\
 
 static const cltune_results ${p}_stored = {
     ${len(stored.params)}, ${len(stored.configs)}, ${len(stored.devices)}, ${len(stored.results)}, ${class_bits(section)}u,
-    ${space.dtypes.index(dtype)}, ${int(dtype == "float64")}, ${int(is_built_in(space))}, ${int(section.was_checked)}, ${int(section.has_memory)},
+    ${space.dtypes.index(dtype)}, ${int(dtype == "float64")}, ${int(space.is_built_in)}, ${int(section.was_checked)}, ${int(section.has_memory)},
     ${int(stored.direct is not None)}, ${c.literal(stored.direct or Host())}, ${stored.baselines},
     ${p}_parameters, ${p}_configs, ${p}_sizes, ${p}_devices,
     ${p}_results, ${p}_nodes, ${p}_entries,

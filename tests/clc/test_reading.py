@@ -12,7 +12,7 @@ from tuner.clc.printing import printed
 from tuner.clc.reading import attribute, read
 from tuner.clc.tree import find
 from tuner.clc.types import Number, Pointer
-from tuner.measure.compiler_macros import compiler_macros
+from tuner.measure.driver_queries import compiler_macros
 from tuner.opencl.program import build, run_once
 from tuner.space.source import Source
 

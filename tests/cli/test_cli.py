@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from in_process import command, command_json
 from operations import SPACES
-from support import DATA, sql, store
+from support import DATA, cltune, cltune_json, sql, store
 
 import tuner
 from tuner.cli.main import main
-from tuner.space import catalog
+from tuner.frontends import catalog
 from tuner.space.problem import Problem
 from tuner.store.reader import open_reader
 
@@ -34,26 +33,24 @@ def test_search_on_own_arrays_then_best(tmp_path, db):
         "--memory",
         "pinned",
     ]
-    report = command_json("search", *common, *inputs, *limits, "--trials", 3, "--dtype", "float64")
+    report = cltune_json("search", *common, *inputs, *limits, "--trials", 3, "--dtype", "float64")
     assert report["size"] == {"height": 50, "width": 70, "filter": 3}
     assert sum(report["trials"].values()) == 3
     assert report["best"]["config"]["vec"] in (2, 4)
     assert report["best"]["config"]["memory_out"] == "pinned"
     assert report["baseline"]["time_ms"] > report["baseline"]["kernel_ms"] > 0
 
-    found = command_json("best", *common, "--size", "50x70x3")
+    found = cltune_json("best", *common, "--size", "50x70x3")
     assert (found["match"], found["dtype"]) == ("exact", "float64")
     assert sql(tmp_path / "own.db", "SELECT size, time_ms FROM best") == [
         ("height=50,width=70,filter=3", found["time_ms"])
     ]
-    assert "nearest_size" in command("best", *common, "--size", "1080x1920").stdout
+    assert "nearest_size" in cltune("best", *common, "--size", "1080x1920").stdout
     assert not db.exists()
 
 
 def test_the_summarys_line_of_python_runs():
-    printed = command(
-        "search", "--device", "cpu", "--space", DATA / "many.py", "--trials", 2
-    ).stdout
+    printed = cltune("search", "--device", "cpu", "--space", DATA / "many.py", "--trials", 2).stdout
     for word in ("Winner", "baseline", "upload", "GB/s", "compiling", "95% interval"):
         assert word in printed
     x = np.ones(1000, np.float32)
@@ -113,7 +110,7 @@ def test_a_wrong_request_exits_2(tmp_path, monkeypatch, arguments, message):
     np.save("objects.npy", np.array([{}]))
     np.save("colour.npy", np.ones((4, 4, 3), np.float32))
     request = ["search", "--device", "cpu", "--space", "convolution", *arguments.split()]
-    result = command(*request, status=2)
+    result = cltune(*request, status=2)
     assert result.stdout == ""
     assert message in result.stderr
 
@@ -121,22 +118,22 @@ def test_a_wrong_request_exits_2(tmp_path, monkeypatch, arguments, message):
 @pytest.mark.parametrize("name", ["best", "export", "check", "compare", "report", "replay"])
 def test_a_command_that_only_reads_needs_its_database(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    message = command(name, "--space", "add", "--db", "tpyo.db", status=2).stderr
+    message = cltune(name, "--space", "add", "--db", "tpyo.db", status=2).stderr
     assert "The database tpyo.db does not exist" in message
     assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("words", ["devices", "spaces", "init k.cl"])
 def test_a_command_without_a_database_refuses_one(words):
-    assert "No such option" in command(*words.split(), "--db", "a.db", status=2).stderr
+    assert "No such option" in cltune(*words.split(), "--db", "a.db", status=2).stderr
 
 
 def test_spaces():
-    listed = command_json("spaces")
+    listed = cltune_json("spaces")
     assert [space["name"] for space in listed] == SPACES
     space = listed[1]
     assert (space["name"], space["params"]["vec"]) == ("convolution", [1, 2, 4, 8, 16])
-    assert "height=2048,width=2048,filter=7" in command("spaces").stdout
+    assert "height=2048,width=2048,filter=7" in cltune("spaces").stdout
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from support import CLTUNE
 
 import tuner
 from tuner.cli.main import main
-from tuner.space import catalog
+from tuner.frontends import catalog
 
 TOML = 'source = "kernel void k(global float *y) {}"\nkernel = "k"\nargs = ["y"]\nglobal_size = 1\n'
 BUFFERS = '\nbuffers.y = { role = "out", shape = [1] }\n'

@@ -10,7 +10,7 @@ import tuner
 def test_best_and_export_without_opencl(tmp_path, missing):
     (tmp_path / "pyopencl.py").write_text("raise ImportError('libOpenCL.so.1: no such file')")
     variable = {"runtime": "OCL_ICD_VENDORS", "library": "PYTHONPATH"}[missing]
-    env = {variable: str(tmp_path), "CLTUNE_RESULTS": ""}
+    env = {variable: str(tmp_path), "CLTUNE_STARTER_RESULTS": ""}
     found = cltune_json("best", "--space", "separable", "--device", "h100", env=env)
     assert (found["match"], found["device"]["name"]) == ("rule", "NVIDIA H100 80GB HBM3")
     one = cltune("export", "--space", "add", "--device", "h200", env=env).stdout
@@ -25,7 +25,7 @@ def test_best_and_export_without_opencl(tmp_path, missing):
 
 
 def test_a_kind_means_a_device_that_is_here_and_a_stored_one_cannot_run(device, monkeypatch):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     with pytest.raises(tuner.RequestError, match="No device matches"):
         tuner.best("add", device="apu")
     stored = tuner.best("add", device="h200").device

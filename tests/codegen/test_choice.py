@@ -15,11 +15,12 @@ from support import DATA, soak_except, store
 
 import tuner
 from tuner.codegen import c_text
+from tuner.frontends import catalog
 from tuner.hardware.device import KINDS
 from tuner.opencl.discovery import _describe
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Query
-from tuner.space import catalog
+from tuner.space.space import built_in_names
 from tuner.store.database import database_path
 from tuner.store.reader import open_reader
 from tuner.trial import PLAIN_HOST, describe
@@ -248,9 +249,9 @@ def require_equal_choices(folder, name, listed, count, options=(), objective=Non
     return {line.split(";")[3] for line in in_c if ";" in line}
 
 
-@pytest.mark.parametrize("name", soak_except(catalog.built_in_names(), "transpose"))
+@pytest.mark.parametrize("name", soak_except(built_in_names(), "transpose"))
 def test_with_the_starter_results(name, tmp_path, monkeypatch, request):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     matches = require_equal_choices(
         tmp_path, name, LISTED, request.config.getoption("--sizes") or 40
     )
@@ -259,7 +260,7 @@ def test_with_the_starter_results(name, tmp_path, monkeypatch, request):
 
 @pytest.mark.soak
 def test_with_optional_dimensions(tmp_path, monkeypatch):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     options = {"axis": [0, 1], "batch": [1, 2, 50]}
     assert "default" in require_equal_choices(tmp_path, "reduction", LISTED, 20, options)
 
@@ -267,7 +268,7 @@ def test_with_optional_dimensions(tmp_path, monkeypatch):
 @pytest.mark.soak
 @pytest.mark.parametrize("objective", [None, "kernel", "stream"])
 def test_with_the_users_own_results(db, tmp_path, monkeypatch, objective):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     rng, space = np.random.default_rng(1), catalog.resolve("add")
     for device in map(device_of, LISTED[3::2]):
         for _ in range(3):

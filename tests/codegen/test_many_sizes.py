@@ -14,7 +14,7 @@ from operations import is_right, problem_of, random_inputs
 from support import DATA, ROOT, cltune, doubling, soak_except, store
 
 import tuner
-from tuner.space import catalog
+from tuner.frontends import catalog
 
 # y = a * x + sum(x), in two launches with a scratch buffer between them.
 SOURCE = """
@@ -348,7 +348,7 @@ def test_any_value_of_an_optional_dimension_includes_its_default(device, tmp_pat
 
 @pytest.mark.soak
 def test_gemm_and_convolution_from_the_starter_results(device, tmp_path, monkeypatch):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     for name in ("gemm", "convolution"):
         out = tmp_path / f"{name}.h"
         cltune("export", "--space", name, "--device", "all", "--size", "any", "--out", out)

@@ -20,9 +20,7 @@ def test_a_program_still_works(program, tmp_path):
     env["CLTUNE_DB"] = str(tmp_path / "default.db")
     env["XDG_CONFIG_HOME"] = str(tmp_path / "config")
     if release_of(program) == "release_0_1":
-        # An empty folder is that release's way to turn the starter results off.
-        (tmp_path / "no_results").mkdir()
-        env["CLTUNE_RESULTS"] = str(tmp_path / "no_results")
+        env["CLTUNE_STARTER_RESULTS"] = "0"
     command = [sys.executable, program]
     done = subprocess.run(
         command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600

@@ -13,8 +13,7 @@ import pytest
 from foreign import saved
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from in_process import command, command_json
-from support import dump, sql, store
+from support import cltune, cltune_json, dump, sql, store
 
 import tuner
 from tuner.formats import json_formats
@@ -94,14 +93,14 @@ def test_formats_meet_in_one_comparison_whatever_their_letter_case(tmp_path):
 def test_missing_names_are_asked_for(tmp_path, db):
     t4, named = saved(tmp_path, "t4.json", FILES["t4"]), saved(tmp_path, "a.json", FILES["cache"])
     nameless = saved(tmp_path, "b.json", foreign.kernel_tuner(device=""))
-    assert "Give --space NAME and --device-name NAME" in command("import", t4, status=2).stderr
+    assert "Give --space NAME and --device-name NAME" in cltune("import", t4, status=2).stderr
     with pytest.raises(tuner.RequestError, match=r"b\.json names no device"):
         tuner.import_([named, nameless])
     other = saved(tmp_path, "c.json", foreign.kernel_tuner(device="A100"))
     with pytest.raises(tuner.RequestError, match="would make them one"):
         tuner.import_([named, other], device_name="Mine")
     assert not db.exists()
-    done = command_json("import", named, nameless, "--device-name", "MI250X")
+    done = cltune_json("import", named, nameless, "--device-name", "MI250X")
     assert [file["devices"] for file in done["files"]] == [["GTX 1080"], ["MI250X"]]
     assert tuner.import_(named, device_name="Mine")[0].devices == ["Mine"]
 
@@ -187,7 +186,7 @@ def test_what_is_exported_with_no_device_imports_the_same(tmp_path, db, monkeypa
     tuner.import_(saved(tmp_path, "a.json", FILES["cache"]), device_name="=1+1")
     out, other = tmp_path / "out", tmp_path / "other.db"
     monkeypatch.setattr(discovery, "_platforms", lambda: [])
-    command("export", "--space", "stencil", "--format", format, "--out", out)
+    cltune("export", "--space", "stencil", "--format", format, "--out", out)
     tuner.import_(out, db=other)
     for query in ("SELECT config, status, time_ms FROM trials", "SELECT * FROM best"):
         assert sql(other, query) == sql(db, query)

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 import tuner
-from tuner.space import catalog
+from tuner.frontends import catalog
 
 I = "int i = get_global_id(0);"  # noqa: E741
 XY = "int x = get_global_id(0), y = get_global_id(1);"

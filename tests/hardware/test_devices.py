@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from support import cltune, cltune_json
 
+from tuner.frontends import catalog
 from tuner.hardware.device import NoSuchDeviceError, matching
 from tuner.hardware.identity import Facts
 from tuner.hardware.kinds import classify, kind_by_name
-from tuner.space import catalog
 from tuner.space.problem import Problem
 
 POCL_ICD = Path("/etc/OpenCL/vendors/pocl.icd")

@@ -9,10 +9,10 @@ import numpy as np
 from operations import as_kind
 from scipy import ndimage
 
+from tuner.frontends import catalog
 from tuner.opencl.discovery import list_devices, open_queue
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.space import catalog
 from tuner.space.problem import Problem
 
 BORDERS = ["constant", "nearest", "reflect", "mirror", "wrap"]

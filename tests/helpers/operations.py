@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
+from tuner.frontends import catalog
 from tuner.opencl.discovery import list_devices, open_queue
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.space import catalog
 from tuner.space.problem import Problem
 
 SPACES = ["add", "convolution", "gemm", "histogram", "reduction", "separable", "transpose"]

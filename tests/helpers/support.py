@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import tuner
-from tuner.space import catalog
+from tuner.frontends import catalog
 from tuner.space.problem import Problem
 from tuner.store.database import writing
 from tuner.store.writer import SearchWriter

@@ -15,7 +15,13 @@ from tuner.measure.evaluator import Evaluator
 from tuner.objective import is_resident
 
 # Each test has its own, and no worker depends on them.
-_IGNORED = ("CLTUNE_DB", "CLTUNE_RESULTS", "XDG_CONFIG_HOME", "PYTEST_CURRENT_TEST")
+_IGNORED = (
+    "CLTUNE_DB",
+    "CLTUNE_RESULTS",
+    "CLTUNE_STARTER_RESULTS",
+    "XDG_CONFIG_HOME",
+    "PYTEST_CURRENT_TEST",
+)
 
 
 def _inherited():

@@ -5,9 +5,9 @@ import pytest
 from support import soak_except
 
 import tuner
+from tuner.frontends import catalog
 from tuner.measure.data import special_values
 from tuner.runtime.verification import verify
-from tuner.space import catalog
 from tuner.space.problem import Problem
 
 
@@ -58,8 +58,11 @@ def test_a_fault_at_one_kind_of_value_is_found(device, case):
 def test_such_a_fault_never_wins_a_search(device, script_times):
     script_times(lambda values: 2 - values["vec"] / 4)
     space = with_a_fault(tuner.elementwise("out = x"), STORE, "*cltune_out = out != out ? 0 : out;")
-    options = {"size": 5000, "objective": "kernel", "trials": 3, "set": {"vec": [1, 4]}}
-    assert tuner.search(space, device=device, **options).best.config["vec"] == 1
+    # A group that is longer than the array would never reach the code for vectors.
+    values = {"vec": [1, 4], "group": 64, "items": 1, "strided": False, "streaming": False}
+    result = tuner.search(space, device=device, size=5000, objective="kernel", set=values)
+    assert min(result.trials, key=tuner.Trial.ms).config["vec"] == 4
+    assert result.best.config["vec"] == 1
 
 
 def test_a_nan_does_not_hide_a_fault_in_a_sum(device):

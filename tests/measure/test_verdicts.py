@@ -197,7 +197,7 @@ def test_a_result_kept_in_a_scratch_buffer_is_wrong_with_integer_inputs_too(scri
 
 def test_a_strategy_that_leaves_integer_inputs_stale_is_wrong(monkeypatch, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "from tuner.opencl.memory import Map\n"
+        "from tuner.opencl.strategies import Map\n"
         "def once(self, array, upload=Map.upload):\n"
         "    if not vars(self).get('filled'):\n"
         "        self.filled = upload(self, array) or True\n"

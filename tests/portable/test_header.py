@@ -13,7 +13,7 @@ import tuner
 
 @pytest.mark.skipif(not TARGET, reason="test_many_sizes.py does more")
 def test_gemm_and_convolution_from_the_starter_results(device, tmp_path, monkeypatch, request):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     count, filters = request.config.getoption("--sizes") or 3, [3, 5, 9]
     any_size = {"size": "any", "device": device}
     tuner.export("gemm", out=tmp_path / "gemm.h", **any_size)

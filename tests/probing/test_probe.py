@@ -157,7 +157,7 @@ def test_a_strategy_that_is_not_offered_is_refused(db):
 
 
 def test_the_shipped_probes_are_whole_and_give_advice(device, monkeypatch):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     probed = [results for results in starter_results() if results.searches]
     assert len(probed) == 5
     for results in probed:

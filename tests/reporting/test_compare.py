@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import pytest
 from foreign import saved, table
-from in_process import command, command_json
-from support import cltune, doubling, sql, store
+from support import cltune, cltune_json, doubling, sql, store
 
 import tuner
 from tuner.reporting.importance import Fit
@@ -155,7 +154,7 @@ def test_a_fresh_install_shows_the_shipped_devices_with_no_opencl(tmp_path, db, 
     text = text[text.index("Devices") :]
     assert text.index("EPYC") < text.index("Xeon") < text.index("H100") < text.index("H200")
     assert all(word in text for word in ("memory_in", "of the roofline", "Left out", "Zero-copy"))
-    document = command_json("compare", "--space", "gemm", "--device", "gpu", "--probe")
+    document = cltune_json("compare", "--space", "gemm", "--device", "gpu", "--probe")
     assert [len(document[part]) for part in ("devices", "portability", "probes")] == [2, 2, 2]
     assert not db.exists()
 
@@ -163,7 +162,7 @@ def test_a_fresh_install_shows_the_shipped_devices_with_no_opencl(tmp_path, db, 
 def test_names_stay_text_in_the_terminal(tmp_path):
     for name in ("<script>", "=1+1", "[bold]x", "\x1b[2Jy"):
         tuner.import_(saved(tmp_path, "a.csv", table()), space="stencil", device_name=name)
-    text = command("compare", "--space", "stencil").stdout
+    text = cltune("compare", "--space", "stencil").stdout
     assert all(name in text for name in ("<script>", "=1+1", "[bold]x", "\\x1b[2Jy"))
     with pytest.raises(tuner.RequestError, match="no kernel that cltune can run"):
         tuner.compare("stencil", measure=True)

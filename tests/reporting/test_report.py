@@ -8,12 +8,11 @@ from dataclasses import replace
 
 import pytest
 from foreign import saved, table
-from in_process import command
 from playwright.sync_api import sync_playwright
-from support import DATA, doubling, store
+from support import DATA, cltune, doubling, store
 
 import tuner
-from tuner.space import catalog
+from tuner.frontends import catalog
 from tuner.space.problem import Problem
 from tuner.space.rule import Rule
 from tuner.store.database import writing
@@ -296,6 +295,6 @@ def test_every_command_on_the_page_and_in_a_comparison_runs(device, tmp_path, mo
     probed = set()
     monkeypatch.setattr(tuner, "probe", lambda device, db, **rest: probed.add((device, db)))
     for _, name, *words in sorted(map(shlex.split, commands)):
-        command(name, *words, *(["--trials", 1] if name == "search" else []))
+        cltune(name, *words, *(["--trials", 1] if name == "search" else []))
     assert (device.id, str(db)) in probed
     assert tuner.compare(space, db=db, device=[device, "other"]).portability[1][0].share

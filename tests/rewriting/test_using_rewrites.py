@@ -10,7 +10,7 @@ from headers import run_headers
 from support import store
 
 import tuner
-from tuner.space import catalog
+from tuner.frontends import catalog
 from tuner.space.problem import Problem
 
 SOURCE = """

@@ -4,8 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from in_process import command_json
-from support import doubling, store
+from support import cltune_json, doubling, store
 
 import tuner
 from tuner import folders
@@ -60,9 +59,7 @@ def test_an_own_kernel_loads_with_no_database(device, tmp_path):
     twice = tuner.load(space, device=device, results=file, db=nowhere, exact=True)
     np.testing.assert_array_equal(twice(np.ones(1000, np.float32)), 2)
     assert (twice.found.config["WG"], twice.found.starter) == (64, True)
-    by_name = command_json(
-        "best", "--space", "shipped", "--device", device.index, "--results", file
-    )
+    by_name = cltune_json("best", "--space", "shipped", "--device", device.index, "--results", file)
     assert by_name["config"]["WG"] == 64
 
 

@@ -16,7 +16,7 @@ from calls import skip_checks
 from support import DATA, sql, store
 
 import tuner
-from tuner.space import catalog
+from tuner.frontends import catalog
 from tuner.space.problem import Problem
 from tuner.space.rule import Rule
 from tuner.store.database import writing

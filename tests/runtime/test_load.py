@@ -17,9 +17,9 @@ from scipy import ndimage
 from support import HELPERS, doubling, sql, store
 
 import tuner
+from tuner.frontends import catalog
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.space import catalog
 from tuner.space.problem import Problem
 
 RNG = np.random.default_rng(0)

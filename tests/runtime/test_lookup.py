@@ -8,7 +8,8 @@ from operations import SPACES
 from support import cltune, cltune_json, sql, store
 
 import tuner
-from tuner.space import catalog
+from tuner import folders
+from tuner.frontends import catalog
 from tuner.space.problem import Problem
 from tuner.store.database import writing
 
@@ -72,7 +73,7 @@ def test_a_borrowed_config_is_cut_to_what_this_device_and_size_allow(device, db)
 
 @pytest.mark.parametrize("name", SPACES)
 def test_with_the_starter_results_every_answer_is_feasible(device, monkeypatch, name):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     space = catalog.resolve(name)
     limits = {"max_group_size": 64, "local_memory": 4096, "vector_width": 1, "max_image": (0, 0)}
     for kind in ("cpu", "dgpu", "apu"):
@@ -87,7 +88,7 @@ def test_with_the_starter_results_every_answer_is_feasible(device, monkeypatch, 
 def test_a_cpu_borrows_from_other_sizes_only_at_its_own_vector_width(
     device, monkeypatch, width, is_borrowed
 ):
-    monkeypatch.delenv("CLTUNE_RESULTS")
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     asking = other(device, "new", kind="cpu", architecture="new", vector_width=width)
     for name in SPACES:
         found = tuner.best(name, device=asking, size="1500x1500")
@@ -118,7 +119,8 @@ def test_an_outdated_starter_result_serves_only_its_own_size(device, db, tmp_pat
     (tmp_path / "shipped").mkdir()
     tuner.export(format="results", device=device, out=tmp_path / "shipped" / "lab.jsonl")
     db.unlink()
-    monkeypatch.setenv("CLTUNE_RESULTS", str(tmp_path / "shipped"))
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
+    monkeypatch.setattr(folders, "RESULTS", tmp_path / "shipped")
     matches = [tuner.best("add", device=device, size=size).match for size in ("64x64", "80x80")]
     assert matches == ["exact", "default"]
 
@@ -159,7 +161,9 @@ def test_a_lookup_needs_no_right_to_write_and_leaves_no_trace(device, tmp_path):
     # Root ignores permissions unless it gives that power up.
     plain = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
     command = [*plain, sys.executable, "-Pc", script, folder / "x.db"]
-    printed = subprocess.check_output(command, text=True, env={**os.environ, "CLTUNE_RESULTS": ""})
+    printed = subprocess.check_output(
+        command, text=True, env={**os.environ, "CLTUNE_STARTER_RESULTS": ""}
+    )
     folder.chmod(0o755)
     assert printed.splitlines() == ["[]", "exact True", "['pyopencl']"]
     after = [(path, path.read_bytes()) for path in folder.iterdir()], folder.stat().st_mtime_ns

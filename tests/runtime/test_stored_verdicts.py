@@ -16,6 +16,7 @@ import pytest
 from support import DATA, doubling, sql, statuses, store
 
 import tuner
+from tuner.frontends import registry
 from tuner.space.problem import Problem
 
 X, Y = np.random.default_rng(0).random((2, 1000), np.float32) + 1
@@ -335,9 +336,8 @@ def test_sorted_floats_are_checked_on_the_callers_data(device, db):
 
 
 def test_a_kernel_of_ones_own_does_not_replace_a_built_in_space(device, monkeypatch):
-    from tuner.space import catalog
 
-    monkeypatch.setattr(catalog, "_defined", {})
+    monkeypatch.setattr(registry, "_defined", {})
     tuner.define(**doubling(name="add"))
     with pytest.warns(UserWarning, match="means the built-in space"):
         assert "vec" in tuner.best("add", device=device).config

@@ -12,7 +12,7 @@ from support import soak_except, store
 
 import tuner
 from tuner import host
-from tuner.space import catalog
+from tuner.frontends import catalog
 from tuner.space.problem import Problem
 
 PHOTO = data.astronaut()

@@ -9,8 +9,8 @@ from operations import SPACES, as_kind, check, check_random_shapes
 from support import soak_except
 
 import tuner
+from tuner.frontends import catalog
 from tuner.runtime import checks
-from tuner.space import catalog
 from tuner.space.layout import Layout, arrange
 from tuner.space.problem import Problem
 

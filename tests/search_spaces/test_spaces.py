@@ -12,9 +12,9 @@ from scipy import ndimage
 from skimage import data
 
 import tuner
+from tuner.frontends import catalog
 from tuner.opencl.program import Program
 from tuner.opencl.runner import Runner
-from tuner.space import catalog
 
 LENGTHS = st.sampled_from([1, 2, 3, 7, 16, 31, 64, 97, 132, 257, 500])
 

@@ -10,8 +10,8 @@ from support import DOUBLE, ROOT, store
 
 import tuner
 from tuner import folders
+from tuner.frontends import catalog
 from tuner.runtime.relevance import has_like_vectors
-from tuner.space import catalog
 from tuner.space.problem import Problem
 from tuner.store import results_file
 from tuner.store.reader import open_reader

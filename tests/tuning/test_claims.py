@@ -8,8 +8,8 @@ import pytest
 from support import by_delay, delaying, tune
 
 from tuner import trial
+from tuner.expr.expression import Scope
 from tuner.space.domain import Domain
-from tuner.space.expression import Scope
 from tuner.trial import Timing, Trial
 from tuner.tuning import run_off
 from tuner.tuning.optimizer import Optimizer

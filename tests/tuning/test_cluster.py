@@ -130,7 +130,7 @@ def test_a_space_travels_with_its_files_and_a_crash_costs_no_worker(shared_clust
         "space = tuner.define(**doubling(source=source, reference=neighbour_of_the_space.twice,\n"
         f"    include_dirs=[{str(tmp_path)!r}]))\n"
     )
-    space = tuner.space.catalog.resolve(tmp_path / "space.py")
+    space = tuner.frontends.catalog.resolve(tmp_path / "space.py")
     for name in ("factor.h", "neighbour_of_the_space.py", "space.py"):
         (tmp_path / name).unlink()
     result = tuner.search(space, cluster=shared_cluster.address, objective="kernel", trials=5)

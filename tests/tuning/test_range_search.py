@@ -10,7 +10,8 @@ import pytest
 from support import DATA, cltune, cltune_json, sql
 
 import tuner
-from tuner.space import catalog, sizes_file
+from tuner.frontends import catalog
+from tuner.space import size_range
 from tuner.space.size import Size
 from tuner.space.size_range import as_text, parse_range
 from tuner.tuning import rule_fit
@@ -130,7 +131,7 @@ def test_recording_leaves_another_file_alone(device, tmp_path):
 )
 def test_a_file_of_sizes_as_programs_save_it(tmp_path, text):
     (tmp_path / "sizes.csv").write_bytes(text.encode())
-    counts = sizes_file.read(tmp_path / "sizes.csv", catalog.resolve("gemm"))
+    counts = size_range.read_sizes(tmp_path / "sizes.csv", catalog.resolve("gemm"))
     assert {size.text: n for size, n in counts.items()} == {"m=8,n=16,k=32": 2, "m=1,n=2,k=3": 1}
 
 

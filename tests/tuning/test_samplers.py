@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from support import doubling
 
 import tuner
-from tuner.space import catalog
+from tuner.expr.expression import Scope
+from tuner.frontends import catalog
 from tuner.space.domain import Domain
-from tuner.space.expression import Scope
-from tuner.space.launch_facts import LaunchFacts
 from tuner.space.problem import Problem
 from tuner.trial import Timing, Trial, config_key
 from tuner.tuning.gaussian import GaussianProcess
+from tuner.tuning.launch_facts import LaunchFacts
 from tuner.tuning.optimizer import Optimizer
 from tuner.tuning.replay import RecordedSpace, Recording
 

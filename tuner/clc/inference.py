@@ -407,7 +407,3 @@ def _field(whole: Type, name: str) -> Type:
         return Number(whole.dtype, (whole.lanes + 1) // 2)
     lanes = name[1:] if name[0] in "sS" else name
     return Number(whole.dtype, len(lanes))
-
-
-# TODO(callers): use TreeTypes
-Types = TreeTypes

@@ -9,10 +9,11 @@ import click
 from click.shell_completion import CompletionItem
 
 from tuner.errors import CltuneError, RequestError
+from tuner.frontends import registry
 from tuner.hardware.device import KINDS, Device
 from tuner.objective import ENERGY, TIMED
-from tuner.space import catalog
 from tuner.space.size import Size
+from tuner.space.space import built_in_names
 from tuner.text import figures, labelled, milliseconds, printable
 from tuner.trial import Trial, describe
 
@@ -40,7 +41,7 @@ def _complete_spaces(
     context: click.Context, option: click.Parameter, typed: str
 ) -> list[CompletionItem]:
     """If no name starts with what was typed, complete a file name."""
-    names = [*catalog.built_in_names(), *_all(context, option)]
+    names = [*built_in_names(), *_all(context, option)]
     if context.command.name in ("compare", "export", "replay", "report"):
         from tuner.store.database import database_path
         from tuner.store.reader import open_reader
@@ -53,13 +54,13 @@ def _complete_spaces(
 def _complete_dtypes(
     context: click.Context, option: click.Parameter, typed: str
 ) -> list[CompletionItem]:
-    return _starting((dtype for space in catalog.spaces() for dtype in space.dtypes), typed)
+    return _starting((dtype for space in registry.spaces() for dtype in space.dtypes), typed)
 
 
 def _complete_strategies(
     context: click.Context, option: click.Parameter, typed: str
 ) -> list[CompletionItem]:
-    from tuner.opencl.memory import STRATEGIES
+    from tuner.opencl.strategies import STRATEGIES
 
     before, comma, _ = typed.rpartition(",")
     return _starting((before + comma + name for name in STRATEGIES), typed)

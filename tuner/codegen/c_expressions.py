@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tuner.codegen.c_text import WIDTH, number
-from tuner.space import operations as ops
-from tuner.space.symbols import Symbol, Variable
+from tuner.expr import operations as ops
+from tuner.expr.symbols import Symbol, Variable
 
 Print = Callable[[Any], str]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.space.fields import comparable, field_names
+from tuner.space.dtypes import comparable, field_names
 from tuner.space.scalars import LANES, vector_dtype
 
 _TYPES = {

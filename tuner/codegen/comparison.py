@@ -9,16 +9,14 @@ from tuner.codegen.included import IncludedSizes
 from tuner.errors import RequestError
 from tuner.hardware.device import KINDS
 from tuner.measure import case_sizes
-from tuner.measure.data import DataGenerator
-from tuner.measure.revealing_data import orders
+from tuner.measure.data import DataGenerator, orders
 from tuner.measure.setup import Setup
-from tuner.runtime.relevance import Source
-from tuner.space.catalog import is_built_in
-from tuner.space.fields import as_numbers, comparable, has_floats, is_uniform, may_hold_indices
+from tuner.runtime.relevance import StoredResult
+from tuner.space.dtypes import as_numbers, comparable, has_floats, is_uniform, may_hold_indices
 from tuner.space.plan import BufferPlan
 from tuner.space.problem import Problem
 from tuner.space.size import Size
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.store.records import StoredSearch
 from tuner.system.shared_memory import SharedMemory
 from tuner.trial import Config, kernel_part
@@ -46,7 +44,7 @@ class NumberType(NamedTuple):
     order: int
 
 
-def number_types(space: Space, size: Size) -> dict[str, NumberType] | None:
+def number_types(space: BaseSpace, size: Size) -> dict[str, NumberType] | None:
     """None if a header cannot make valid test data, or cannot tell by numbers what is right."""
     buffers = [space.buffer_plan(b, size.context) for b in space.buffers if b.role != "scratch"]
     if space.valid_values == "unknown" or space.verify or space.mismatches:
@@ -54,7 +52,7 @@ def number_types(space: Space, size: Size) -> dict[str, NumberType] | None:
     if not all(is_uniform(buffer.dtype) for buffer in buffers):
         return None
     directions: dict[str, int] | None = {}
-    if not (space.valid_values == "any" or is_built_in(space)):
+    if not (space.valid_values == "any" or space.is_built_in):
         if any(buffer.is_input and may_hold_indices(buffer) for buffer in buffers):
             return None
         directions = _directions_of_own_data(space, size)
@@ -63,7 +61,7 @@ def number_types(space: Space, size: Size) -> dict[str, NumberType] | None:
     return {b.name: _number_type(space, b, buffers, directions.get(b.name, 0)) for b in buffers}
 
 
-def _directions_of_own_data(space: Space, size: Size) -> dict[str, int] | None:
+def _directions_of_own_data(space: BaseSpace, size: Size) -> dict[str, int] | None:
     """The order of each input that the user has data for. None if bytes may be small labels."""
     setup = Setup.of(Problem(space, size, variables.plain_device("cpu"), "kernel"), seed=0)
     own = [b for b in setup.buffers if b.is_input and b not in setup.random_inputs]
@@ -78,7 +76,7 @@ def _directions_of_own_data(space: Space, size: Size) -> dict[str, int] | None:
     return directions
 
 
-def plain_config(space: Space, sources: Sequence[Source]) -> Config | None:
+def plain_config(space: BaseSpace, sources: Sequence[StoredResult]) -> Config | None:
     """The first right config of a search in which the baseline was wrong. None if there is none."""
     for search in sources:
         if isinstance(search, StoredSearch) and search.fingerprint == space.fingerprint:
@@ -90,7 +88,7 @@ def plain_config(space: Space, sources: Sequence[Source]) -> Config | None:
 
 
 def _number_type(
-    space: Space, buffer: BufferPlan, buffers: Sequence[BufferPlan], order: int
+    space: BaseSpace, buffer: BufferPlan, buffers: Sequence[BufferPlan], order: int
 ) -> NumberType:
     number = comparable(buffer.dtype)
     # Each of the two configs may use the whole of a stated tolerance.
@@ -109,14 +107,16 @@ def _stated(tolerance: Any, buffer: BufferPlan) -> float:
     return float(amount) if isinstance(amount, int | float) else 0.0
 
 
-def short_lengths(space: Space, sizes: IncludedSizes) -> dict[str, int]:
+def short_lengths(space: BaseSpace, sizes: IncludedSizes) -> dict[str, int]:
     """For each long dimension that has one value, a shorter one. The plain config can be slow."""
     fixed = {name: own[0] for name in space.dims if (own := sizes.values[name]) and len(own) == 1}
     lengths = {name: SHORT + length % REMAINDER for name, length in fixed.items()}
     return {name: n for name, n in lengths.items() if space.any_size and n < fixed[name]}
 
 
-def shortest_of_tables(space: Space, sizes: IncludedSizes, configs: Sequence[Config]) -> list[int]:
+def shortest_of_tables(
+    space: BaseSpace, sizes: IncludedSizes, configs: Sequence[Config]
+) -> list[int]:
     """A dimension with one value is cut only if that changes no config's source."""
     devices = [*map(variables.plain_device, KINDS)]
 

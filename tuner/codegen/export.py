@@ -15,17 +15,17 @@ from tuner.codegen.included import IncludedSizes, is_any
 from tuner.errors import NotTunedError, RequestError
 from tuner.formats import csv_table, t4
 from tuner.formats.table import Header
+from tuner.frontends import catalog
 from tuner.hardware.device import Device, Selector, Selectors, as_list, is_all
 from tuner.objective import Objective
 from tuner.runtime.best import best, size_for
 from tuner.runtime.devices import as_stored, device_for
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, not_tuned
-from tuner.space import catalog
 from tuner.space.argument_types import DEVICES, DTYPE, checked, documented_like, list_of
 from tuner.space.plan import Plan
 from tuner.space.size import SizeLike
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.store import results_file
 from tuner.store.database import PathLike, database_path
 from tuner.store.outputs import output_path, write_output
@@ -169,7 +169,7 @@ def _listed(dtype: Any) -> list[Any]:
 
 
 def _included(
-    space: Space, size: SizeLike, dtype: Any, include: Mapping[str, Any]
+    space: BaseSpace, size: SizeLike, dtype: Any, include: Mapping[str, Any]
 ) -> IncludedSizes:
     if is_any(size):
         return IncludedSizes.any(space, space.size(None, dtype), include)
@@ -178,7 +178,7 @@ def _included(
 
 def _many_configs(
     reader: Reader,
-    space: Space,
+    space: BaseSpace,
     devices: Sequence[Device | str | int],
     sizes: Sequence[IncludedSizes],
     objective: Objective | None,

@@ -8,7 +8,7 @@ from typing import Any
 from tuner.errors import RequestError, suggestion
 from tuner.space.size import MAX_DIMENSION, Named, Size, parse_dims
 from tuner.space.size_range import SPAN
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 
 # Each value can need programs of its own.
 MOST_VALUES = 64
@@ -39,7 +39,7 @@ class IncludedSizes:
         return cls(size, {name: (size.values[name],) for name in names}, can_resize=False)
 
     @classmethod
-    def any(cls, space: Space, size: Size, include: Mapping[str, Any]) -> "IncludedSizes":
+    def any(cls, space: BaseSpace, size: Size, include: Mapping[str, Any]) -> "IncludedSizes":
         """`size` is the space's default. `include` lists values, or says "any"."""
         if not space.any_size:
             raise RequestError(
@@ -89,13 +89,13 @@ class IncludedSizes:
         return f"{'; '.join(texts)}; {self.example.dtype}"
 
 
-def _allowed(space: Space, name: str, values: Iterable[int]) -> tuple[int, ...]:
+def _allowed(space: BaseSpace, name: str, values: Iterable[int]) -> tuple[int, ...]:
     """Those values of a dimension that meet the limits on it alone."""
     limits = [limit for limit in space.size_limits if limit.needs == (name,)]
     return tuple(x for x in values if all(limit.holds({name: x}) for limit in limits))
 
 
-def _few_values(space: Space, name: str, default: int) -> tuple[int, ...] | None:
+def _few_values(space: BaseSpace, name: str, default: int) -> tuple[int, ...] | None:
     """All values of a dimension that takes only small ones, as a filter's does. Else None."""
     # Only a choice, whose default is under 1, can be 0.
     probed = [x for x in PROBED_VALUES if x >= 1 or default < 1]
@@ -109,7 +109,7 @@ def _as_text(values: tuple[int, ...]) -> str:
 
 
 def _require_fixed_types(
-    space: Space, example: Size, values: Mapping[str, tuple[int, ...] | None]
+    space: BaseSpace, example: Size, values: Mapping[str, tuple[int, ...] | None]
 ) -> None:
     """A C function has one type for each array."""
     for name, buffer in product(space.optional_dims, space.buffers):
@@ -120,7 +120,7 @@ def _require_fixed_types(
             )
 
 
-def _listed(space: Space, name: str, given: Any) -> tuple[int, ...]:
+def _listed(space: BaseSpace, name: str, given: Any) -> tuple[int, ...]:
     values: set[int] = set()
     for value in _numbers(name, given, isinstance(space.optional_dims.get(name), Named)):
         values |= {*parse_dims({name: value}, list(space.dims), space.optional_dims).values()}

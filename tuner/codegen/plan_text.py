@@ -9,9 +9,9 @@ import numpy as np
 from tuner.codegen import c_text, sections
 from tuner.codegen.header import header_text
 from tuner.codegen.programs import self_contained
+from tuner.expr.formula import Formula
 from tuner.runtime.query import Found, Query
-from tuner.space.formula import Formula
-from tuner.space.images import image_format
+from tuner.space.c_types import image_format
 from tuner.space.plan import Argument, Choice, ImagePlan, LocalBytes, Plan, SamplerPlan
 from tuner.trial import Config, describe
 

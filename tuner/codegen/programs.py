@@ -13,10 +13,10 @@ from tuner.codegen.included import MOST_VALUES, PROBED_VALUES, IncludedSizes
 from tuner.codegen.tables import ConfigRow
 from tuner.codegen.traced_space import TracedSpace, untraceable
 from tuner.errors import RequestError
+from tuner.expr import symbols, tracing
+from tuner.expr.symbols import Variable
 from tuner.hardware.device import KINDS
-from tuner.space import symbols, tracing
 from tuner.space.source import GENERATED, Includes
-from tuner.space.symbols import Variable
 
 MOST_PROGRAMS = 20_000
 # The usual length of a list of lines.

@@ -14,19 +14,18 @@ from tuner.codegen.stored_results import RELATIONS, TableFiller
 from tuner.codegen.tables import DeviceRow, Host, ResultRow, Tables
 from tuner.codegen.traced_space import TracedSpace
 from tuner.errors import NotTunedError, RequestError, UsersCodeError
+from tuner.expr.symbols import Variable
 from tuner.hardware.device import KINDS, Device, Kind, is_all, is_index, kinds_named
 from tuner.measure import case_sizes
 from tuner.measure.setup import Setup
 from tuner.objective import Objective, is_resident
 from tuner.runtime.devices import contenders, device_for, present_devices
 from tuner.runtime.query import Found, Query
-from tuner.runtime.relevance import Source, kinds_served
-from tuner.space import catalog
+from tuner.runtime.relevance import StoredResult, kinds_served
 from tuner.space.plan import Plan
 from tuner.space.problem import Problem
 from tuner.space.size import Named
-from tuner.space.space import Space
-from tuner.space.symbols import Variable
+from tuner.space.space import BaseSpace
 from tuner.store.reader import Reader
 from tuner.store.records import StoredDevice, StoredSearch
 from tuner.store.selection import of_device
@@ -100,7 +99,7 @@ def _as_run(problem: Problem, config: Config) -> Config:
 def _for_direct_arrays(query: Query, found: Found) -> Config:
     """A header checks no chunks. So it gets other chunks only if they are known to be right."""
     host = query.with_direct(found).direct
-    if not (query.device.shares_host or found.direct_ms or catalog.is_built_in(query.space)):
+    if not (query.device.shares_host or found.direct_ms or query.space.is_built_in):
         host.pop(CHUNKS, None)
     # Page-locked arrays need no staging.
     host = {name: "copy" if value == "pinned" else value for name, value in host.items()}
@@ -146,7 +145,7 @@ def _traced_at_one_size(
 
 def of_stored_results(
     reader: Reader,
-    space: Space,
+    space: BaseSpace,
     selectors: Sequence[Device | str | int],
     sizes: IncludedSizes,
     objective: Objective | None,
@@ -196,7 +195,7 @@ def of_stored_results(
 
 
 def _traced_for_any_device(
-    space: Space, sizes: IncludedSizes, dims: Mapping[str, Any], drawer: variables.SampleDrawer
+    space: BaseSpace, sizes: IncludedSizes, dims: Mapping[str, Any], drawer: variables.SampleDrawer
 ) -> TracedSpace:
     listed = variables.lengths_of(sizes.values)
 
@@ -213,13 +212,13 @@ def _traced_for_any_device(
 
 
 def _chosen_results(
-    reader: Reader, space: Space, selectors: Sequence[Device | str | int]
-) -> tuple[list[Source], list[Kind]]:
+    reader: Reader, space: BaseSpace, selectors: Sequence[Device | str | int]
+) -> tuple[list[StoredResult], list[Kind]]:
     """The results for these devices, and their kinds. A stored device's name gives only its own."""
     stored = reader.sources(space)
     if any(map(is_all, selectors)) or not (selectors or present_devices()):
         return stored, [*KINDS]
-    chosen: list[Source] = []
+    chosen: list[StoredResult] = []
     kinds: set[str] = set()
     for selector in [*selectors] or [""]:
         text = str(selector).strip().casefold()
@@ -236,11 +235,11 @@ def _chosen_results(
 
 
 def _checker(
-    space: Space, sizes: IncludedSizes, sources: Sequence[Source], path: Path
+    space: BaseSpace, sizes: IncludedSizes, sources: Sequence[StoredResult], path: Path
 ) -> Callable[[Config], bool] | None:
     """A header has no reference. So a user's kernel is checked now. None if that cannot be done."""
     tuned = {source.device.id for source in sources}
-    is_built_in = catalog.is_built_in(space)
+    is_built_in = space.is_built_in
     here = [] if is_built_in else contenders([x for x in present_devices() if x.id in tuned])
     if not here:
         return None
@@ -275,7 +274,7 @@ def _checker(
 
 
 def _summary(
-    space: Space, sizes: IncludedSizes, tables: Tables, programs: Programs, shaping: set[str]
+    space: BaseSpace, sizes: IncludedSizes, tables: Tables, programs: Programs, shaping: set[str]
 ) -> Iterator[str]:
     yield f"{space.name} for any device, written by cltune."
     yield f"Sizes: {sizes}."

@@ -13,12 +13,12 @@ from tuner.codegen.included import Extent, IncludedSizes
 from tuner.codegen.tables import DeviceRow, Entry, Host, ResultRow, Tables
 from tuner.codegen.traced_space import TracedSpace
 from tuner.errors import RequestError
+from tuner.expr import symbols, tracing
 from tuner.hardware.device import KINDS, Kind
 from tuner.objective import Objective, is_other, is_resident
 from tuner.runtime import lookup, relevance
 from tuner.runtime.query import Match
-from tuner.runtime.relevance import Source, kinds_served
-from tuner.space import symbols, tracing
+from tuner.runtime.relevance import StoredResult, kinds_served
 from tuner.space.declarations import narrow_choices
 from tuner.space.problem import Problem
 from tuner.space.rule import Tree
@@ -65,7 +65,7 @@ class TableFiller:
         self._objective, self._is_right = objective, is_right
         self._tables = Tables(self._space.params, sizes)
 
-    def filled(self, stored: Sequence[Source], kinds: Sequence[Kind]) -> Tables:
+    def filled(self, stored: Sequence[StoredResult], kinds: Sequence[Kind]) -> Tables:
         """Devices of these `kinds` get the space's default where nothing is stored."""
         tables, space = self._tables, self._space
         tables.add_config(space.defaults)
@@ -89,7 +89,7 @@ class TableFiller:
                 self._entries([config], [kind], extent)
         return tables
 
-    def _can_serve(self, result: Source) -> bool:
+    def _can_serve(self, result: StoredResult) -> bool:
         example = self._sizes.example
         if result.device.kind not in KINDS:
             return False
@@ -97,10 +97,10 @@ class TableFiller:
             return result.rule.nearest(example) is not None and self._is_general(result)
         return not result.foreign and example.is_comparable(result.size.dims)
 
-    def _is_general(self, result: Source) -> bool:
+    def _is_general(self, result: StoredResult) -> bool:
         return relevance.serves_other_sizes(result, self._space, self._sizes.example.dtype)
 
-    def _row(self, result: Source, results: Sequence[Source]) -> ResultRow:
+    def _row(self, result: StoredResult, results: Sequence[StoredResult]) -> ResultRow:
         tables, space, own_dtype = self._tables, self._space, self._sizes.example.dtype
         if isinstance(result, StoredRule):
             bounds = from_text(result.rule.sizes)
@@ -137,7 +137,7 @@ class TableFiller:
             winner=Host.of(winner),
         )
 
-    def _device(self, result: Source) -> int:
+    def _device(self, result: StoredResult) -> int:
         latest = lookup.latest_memory(self._reader, result.model, self._objective or "call")
         row = DeviceRow.of(result.device, result.driver, result.starter, Host.of(latest))
         return self._tables.add_device(row)
@@ -289,7 +289,7 @@ class TableFiller:
                 yield variables.decoded(self._space, row[len(listed) :]), KINDS[kind], extent
 
 
-def _title(result: Source) -> str:
+def _title(result: StoredResult) -> str:
     if isinstance(result, StoredRule):
         return f"{result.device.name}: {result.rule.sizes} {result.dtype}"
     return f"{result.device.name}: {result.size}"

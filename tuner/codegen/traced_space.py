@@ -13,20 +13,20 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import RequestError
-from tuner.space import tracing
+from tuner.expr import tracing
+from tuner.expr.expression import Expression
+from tuner.expr.formula import ITERATION, Formula, is_deferred, undeferred
+from tuner.expr.operations import LARGEST
+from tuner.expr.stand_ins import trace
+from tuner.expr.symbols import Symbol, Typed, Variable, all_of, any_of, is_number, negation, select
+from tuner.expr.tracing import FAILED, UntraceableError
+from tuner.space.c_types import ImageFormat, image_format
 from tuner.space.declarations import Buffer
-from tuner.space.expression import Expression
-from tuner.space.formula import ITERATION, Formula, is_deferred, undeferred
 from tuner.space.geometry import LaunchRule
-from tuner.space.images import ImageFormat, image_format
-from tuner.space.operations import LARGEST
 from tuner.space.plan import BufferPlan, Choice, ImagePlan, LaunchPlan, LocalBytes, SamplerPlan
 from tuner.space.size import MAX_DIMENSION
-from tuner.space.space import Space
-from tuner.space.stand_ins import trace
+from tuner.space.space import BaseSpace
 from tuner.space.swap import SwapRule
-from tuner.space.symbols import Symbol, Typed, Variable, all_of, any_of, is_number, negation, select
-from tuner.space.tracing import FAILED, UntraceableError
 
 _AXES = 3
 _COUNT = Formula("count", ("count",))
@@ -91,7 +91,7 @@ class TracedSpace:
 
     def __init__(
         self,
-        space: Space,
+        space: BaseSpace,
         values: Mapping[str, Any],
         example: Mapping[str, Any],
         values_of: tracing.ValuesOf,

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tuner.codegen.included import IncludedSizes
+from tuner.expr.symbols import OneOf, Symbol, Variable, select
 from tuner.hardware import identity
 from tuner.hardware.device import ABSENT, KINDS, Device, Kind
 from tuner.space.declarations import Choices
 from tuner.space.size import MAX_DIMENSION
-from tuner.space.space import Space
-from tuner.space.symbols import OneOf, Symbol, Variable, select
+from tuner.space.space import BaseSpace
 from tuner.trial import STRATEGY_NAMES, Config, Value
 
 # A header lowers a device's counts and bytes to these, so that products seldom need a check.
@@ -65,7 +65,7 @@ def code_of(values: Sequence[Value], value: Any) -> Any:
     return code
 
 
-def decoded(space: Space, codes: Sequence[int]) -> Config:
+def decoded(space: BaseSpace, codes: Sequence[int]) -> Config:
     """The stated values of a config. Raises `ValueError` or `IndexError` for a wrong code."""
     return {
         name: values[range(len(values)).index(code) if is_coded(values) else values.index(code)]
@@ -74,13 +74,13 @@ def decoded(space: Space, codes: Sequence[int]) -> Config:
     }
 
 
-def dimension(space: Space, name: str, position: int, values: Sequence[int] = ()) -> Variable:
+def dimension(space: BaseSpace, name: str, position: int, values: Sequence[int] = ()) -> Variable:
     """It can have these values, or else any."""
     ends = values or (min(space.optional_dims.get(name, 1), 1), MAX_DIMENSION)
     return Variable(c_name(name), f"v->size[{position}]", (min(ends), max(ends)), values)
 
 
-def size_variables(space: Space, sizes: IncludedSizes) -> dict[str, Any]:
+def size_variables(space: BaseSpace, sizes: IncludedSizes) -> dict[str, Any]:
     """A dimension with one value is that number. Chunks give a split's axis other values."""
     found: dict[str, Any] = {"dtype": np.dtype(sizes.example.dtype)}
     for position, (name, own) in enumerate(sizes.values.items()):
@@ -92,7 +92,7 @@ def size_variables(space: Space, sizes: IncludedSizes) -> dict[str, Any]:
 
 
 def with_short_lengths(
-    space: Space, sizes: IncludedSizes, dims: Mapping[str, Any], short: Mapping[str, int]
+    space: BaseSpace, sizes: IncludedSizes, dims: Mapping[str, Any], short: Mapping[str, int]
 ) -> dict[str, Any]:
     """Lets some of the `size_variables` that are numbers have a second value, for a test."""
     found = dict(dims)
@@ -118,7 +118,7 @@ def config_variables(params: Choices) -> dict[str, Any]:
     return found
 
 
-def dtype_variable(space: Space, dtypes: Sequence[str]) -> Any:
+def dtype_variable(space: BaseSpace, dtypes: Sequence[str]) -> Any:
     options = [*map(np.dtype, space.dtypes)]
     indices = [*map(space.dtypes.index, dtypes)]
     index = Variable("dtype", "v->dtype", (-1, len(options)), indices)
@@ -175,7 +175,7 @@ def facts_of(device: Device) -> dict[str, int]:
     }
 
 
-def codes_of(space: Space, configs: Sequence[Config]) -> Samples:
+def codes_of(space: BaseSpace, configs: Sequence[Config]) -> Samples:
     """The value of each parameter's variable, with a row for each config."""
     return {
         c_name(name): np.array([code_of(values, config[name]) for config in configs])[:, None]
@@ -190,7 +190,7 @@ def lengths_of(dims: Mapping[str, Any]) -> Samples:
 class SampleDrawer:
     """Draws sizes and devices. A header has the configs that it would pick for some of them."""
 
-    def __init__(self, space: Space, sizes: IncludedSizes, stored: Sequence[Device]) -> None:
+    def __init__(self, space: BaseSpace, sizes: IncludedSizes, stored: Sequence[Device]) -> None:
         self._space, self._sizes = space, sizes
         self._stored = [*map(facts_of, stored)]
 

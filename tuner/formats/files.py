@@ -29,7 +29,8 @@ from tuner.store.reader import read_probes, read_rules, read_searches, with_samp
 from tuner.store.records import StoredProbe, StoredRule, StoredSearch, checked_search, checked_trial
 from tuner.store.results_file import naming_the_file, require_at_most
 from tuner.store.writer import Database
-from tuner.text import abridged, decoded, printable
+from tuner.system.files import decoded
+from tuner.text import abridged, printable
 
 _MAX_BYTES = 2 * 2**30
 _MAX_MEMBERS = 5000

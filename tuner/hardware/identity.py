@@ -7,15 +7,19 @@ from typing import NamedTuple
 
 from tuner.hardware.device import Kind
 
-_VENDOR_WORDS = {
-    "AMD": r"\bamd\b|authenticamd|advanced micro",
-    "Intel": "intel",
-    "NVIDIA": "nvidia",
-    "Apple": "apple",
-    "Arm": r"\barm\b",
-    "Qualcomm": "qualcomm",
+VENDOR_WORDS = {
+    "AMD": ("amd", "authenticamd", "advanced micro"),
+    "Intel": ("intel", "genuineintel"),
+    "NVIDIA": ("nvidia",),
+    "Apple": ("apple",),
+    "Arm": ("arm",),
+    "Qualcomm": ("qualcomm",),
 }
-VENDORS = {name: re.compile(words, re.I) for name, words in _VENDOR_WORDS.items()}
+# Three letters could be a part of another word, so those must stand alone.
+VENDORS = {
+    name: re.compile("|".join(rf"\b{word}\b" if len(word) == 3 else word for word in words), re.I)
+    for name, words in VENDOR_WORDS.items()
+}
 POCL = re.compile(r"^(?:pthread|cpu|basic)(?:-[a-z0-9_]+(?=-))*-")
 ROCM = re.compile(r"(gfx[0-9a-f]+)[-:+]")
 MESA = re.compile(r"(.*?) ?\(([^()]*\b(?:LLVM|DRM) \d[^()]*)\)")

@@ -12,16 +12,18 @@ import platformdirs
 from tuner.errors import RequestError
 from tuner.hardware.device import KINDS, Kind, Standing
 from tuner.hardware.identity import GFX, Facts, Model, canonical, model_name, tidy, vendor_name
-from tuner.text import file_exists
+from tuner.system.files import file_exists
 
 # ROCm before 6.2 reports no unified memory on real APUs, so these are recognized by name.
-INTEGRATED_CHIPS = re.compile(
-    r"\b(gfx(?:70[03]|705|801|810|90[29c]|1013|103[356]|1103|115\d)"
-    r"|beavercreek|winterpark|loveland|devastator|scrapper|spectre|spooky|kalindi|mullins"
-    r"|kaveri|kabini|carrizo|bristol|stoney|raven2?|picasso|renoir|lucienne|cezanne|vangogh"
-    r"|rembrandt|raphael\w*|mendocino|phoenix\d?|strix\w*)(?![0-9a-z])",
-    re.I,
-)
+# Each is the start of a word.
+INTEGRATED_CHIP_WORDS = (
+    "gfx700", "gfx703", "gfx705", "gfx801", "gfx810", "gfx902", "gfx909", "gfx90c", "gfx1013",
+    "gfx1033", "gfx1035", "gfx1036", "gfx1103", "gfx115", "beavercreek", "winterpark", "loveland",
+    "devastator", "scrapper", "spectre", "spooky", "kalindi", "mullins", "kaveri", "kabini",
+    "carrizo", "bristol", "stoney", "raven", "picasso", "renoir", "lucienne", "cezanne", "vangogh",
+    "rembrandt", "raphael", "mendocino", "phoenix", "strix",
+)  # fmt: skip
+INTEGRATED_CHIPS = re.compile(rf"\b(?:{'|'.join(INTEGRATED_CHIP_WORDS)})[0-9a-z]*", re.I)
 INTEGRATED_BOARDS = re.compile(
     r"Radeon(?: ?\(TM\))? (?:(?:R\d|RX Vega \d+|Vega \d+) )?Graphics|Radeon HD \d{4}[DG]\b"
     r"|Radeon(?: ?\(TM\))? (?:[678]\d0M|80\d\dS)\b|\bVega (?:\d|1[01]|Mobile)\b|\bRyzen\b|\bAPU\b"
@@ -33,7 +35,15 @@ INTEGRATED_BOARDS = re.compile(
 )
 NAMED_CHIPS = re.compile(r"gfx[0-9a-f]{3}|\((?:radeonsi, )?(?:navi|polaris|vega)\d", re.I)
 # These run on the host's processor, though most report a GPU or an accelerator.
-EMULATORS = re.compile(r"emulat|simulator|llvmpipe|softpipe|swiftshader|Basic Render Driver", re.I)
+EMULATOR_WORDS = (
+    "emulat",
+    "simulator",
+    "llvmpipe",
+    "softpipe",
+    "swiftshader",
+    "basic render driver",
+)
+EMULATORS = re.compile("|".join(EMULATOR_WORDS), re.I)
 # Names of platforms and of GPUs. PoCL reaches a GPU through CUDA, Level Zero or Vulkan.
 _LAYERS = re.compile(r"OpenCLOn12|\bclvk\b|\bzink\b|\bD3D12\b|\bANGLE\b|Portable Computing", re.I)
 POCL_TARGET = re.compile(r"(?:pthread|cpu|basic)((?:-[a-z0-9_]+(?=-))+)")

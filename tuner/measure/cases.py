@@ -9,12 +9,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from tuner.expr.formula import Scalars
 from tuner.measure.case_sizes import small_problem
 from tuner.measure.data import Change, orders
 from tuner.measure.setup import Setup, Sizing
-from tuner.space.catalog import is_generated
-from tuner.space.fields import has_floats, is_constant, may_hold_indices
-from tuner.space.formula import Scalars
+from tuner.space.dtypes import has_floats, is_constant, may_hold_indices
 from tuner.space.plan import Array, BufferPlan, Plan
 from tuner.space.problem import Problem
 from tuner.space.scalars import describe_scalars, sets_to_test
@@ -81,7 +80,7 @@ def revealing_cases(
         replace(usual, name=describe_scalars(each), scalars=each, is_promised=True)
         for each in sets_to_test(setup.scalars.values())
     ]
-    if not is_generated(problem.space):
+    if not problem.space.is_generated:
         for each in [*_invented_scalars(setup)][:_MOST_INVENTED]:
             cases.append(replace(usual, name=describe_scalars(each), scalars=each))
     cases += _with_other_data(usual, setup)
@@ -92,7 +91,7 @@ def revealing_cases(
         cases.append(small)
     if any(plan.pitched_rows for plan in usual.plans.values()):
         # A small size costs less. But for a user's kernel, only the usual size is sure to be valid.
-        like = small if small and is_generated(problem.space) else usual
+        like = small if small and problem.space.is_generated else usual
         cases.append(replace(like, name="crops of larger arrays", on_crops=True))
     return cases
 

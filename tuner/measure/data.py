@@ -9,13 +9,18 @@ import numpy as np
 
 from tuner import host
 from tuner.errors import RequestError, UsersCodeError, suggestion
+from tuner.expr.formula import Scalars
 from tuner.measure.setup import Setup
 from tuner.space.argument_types import as_array
-from tuner.space.bounds import Bounds
-from tuner.space.conversion import converted, is_equivalent
-from tuner.space.criterion import Allowance, Criterion, Verifier
-from tuner.space.fields import as_numbers, column_views, has_floats, scale_floats
-from tuner.space.formula import Scalars
+from tuner.space.criterion import Allowance, Bounds, Criterion, Verifier
+from tuner.space.dtypes import (
+    as_numbers,
+    column_views,
+    converted,
+    has_floats,
+    is_equivalent,
+    scale_floats,
+)
 from tuner.space.plan import Array, Arrays, BufferPlan
 from tuner.space.reference import Answer
 from tuner.system.shared_memory import SharedArray, SharedMemory

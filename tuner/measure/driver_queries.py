@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tuner.clc.built_ins import FLOAT_TESTS
+from tuner.clc.built_ins import FLOAT_TESTS, Signature
 from tuner.clc.reading import ANY_DEVICE, without_comments
-from tuner.clc.signature import Signature
 from tuner.errors import CltuneError, MachineError, VariantError
 from tuner.hardware.device import Device
 from tuner.measure.data import special_values

@@ -16,8 +16,8 @@ from tuner.measure.data import Dataset, users_code
 from tuner.measure.reference_calls import Reference
 from tuner.measure.setup import Setup
 from tuner.measure.tolerance import Rounding, RoundingEstimator, rounding_from_shapes
-from tuner.space.bounds import Bounds
-from tuner.space.fields import as_numbers, column_plans, columns, comparable, has_floats, is_uniform
+from tuner.space.criterion import Bounds
+from tuner.space.dtypes import as_numbers, column_plans, columns, comparable, has_floats, is_uniform
 from tuner.space.plan import Array, Arrays, BufferPlan
 from tuner.system.shared_memory import SharedArray, SharedMemory
 

@@ -16,7 +16,7 @@ from tuner.opencl.runner import Runner
 from tuner.opencl.strategies import STRATEGIES
 from tuner.opencl.timer import wall_ms
 from tuner.space.criterion import Criterion
-from tuner.space.fields import has_floats, scale_floats
+from tuner.space.dtypes import has_floats, scale_floats
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.source import NUMPY_ALIGNMENT
 from tuner.trial import Timing

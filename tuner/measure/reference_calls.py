@@ -9,10 +9,10 @@ import numpy as np
 
 from tuner import host
 from tuner.errors import MachineError, RequestError, VariantError
+from tuner.expr.formula import Scalars
 from tuner.measure.data import DataGenerator, Dataset, users_code
 from tuner.measure.setup import Setup
-from tuner.space.fields import field_names, has_floats, is_uniform, joined
-from tuner.space.formula import Scalars
+from tuner.space.dtypes import field_names, has_floats, is_uniform, joined
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.reference import Answer, ReferencePlan
 

@@ -13,11 +13,11 @@ from typing import Any, Self
 import numpy as np
 
 from tuner.errors import RequestError
+from tuner.expr.formula import Scalars
 from tuner.hardware.device import Device
 from tuner.objective import Objective, is_resident
 from tuner.space.criterion import Allowance
-from tuner.space.fields import may_hold_indices
-from tuner.space.formula import Scalars
+from tuner.space.dtypes import may_hold_indices
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.problem import Problem
 from tuner.space.reference import Answer, AnyReference, ReferencePlan, reference_of

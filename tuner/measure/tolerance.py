@@ -15,8 +15,8 @@ from tuner import host
 from tuner.errors import MachineError, RequestError, VariantError
 from tuner.measure.reference_calls import Reference
 from tuner.measure.setup import Setup
-from tuner.space.bounds import Bounds, blocks
-from tuner.space.fields import as_numbers, comparable, has_floats
+from tuner.space.criterion import Bounds, blocks
+from tuner.space.dtypes import as_numbers, comparable, has_floats
 from tuner.space.plan import Array, Arrays, BufferPlan
 
 # An unusual seed. With the user's own, the random changes would correlate with the data.

@@ -15,7 +15,7 @@ from tuner.errors import ResetError, VariantError
 from tuner.hardware.device import Device
 from tuner.space.plan import Plan
 from tuner.system import cache
-from tuner.system.locks import ReadWriteLock
+from tuner.system.processes import ReadWriteLock
 
 # The time that a driver gets to recover.
 _PAUSE_SECONDS = 5.0

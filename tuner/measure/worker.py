@@ -20,6 +20,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from tuner.errors import CltuneError, MachineError, MismatchError, VariantError
+from tuner.expr.formula import Scalars
 from tuner.hardware.device import Device
 from tuner.measure.data import Dataset
 from tuner.measure.host_calls import HostCalls, as_numpy_aligns
@@ -32,7 +33,6 @@ from tuner.opencl.program import Program, build, failing_as, run_once
 from tuner.opencl.resident import ResidentData
 from tuner.opencl.runner import Runner
 from tuner.space.criterion import Verifier
-from tuner.space.formula import Scalars
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.trial import Timing
 
@@ -88,10 +88,6 @@ class WorkerRequest(ABC, Generic[T]):
 
     @abstractmethod
     def run(self, worker: Worker) -> T: ...
-
-
-# TODO(callers): use WorkerRequest
-Request = WorkerRequest
 
 
 class LoadDrivers(WorkerRequest[None]):

@@ -12,10 +12,10 @@ import pyopencl as cl
 import pyopencl.array
 
 from tuner.errors import RequestError
+from tuner.expr.formula import Scalars
 from tuner.opencl.program import Objects, Program, build
 from tuner.opencl.queue_runner import QueueRunner
 from tuner.opencl.strategies import Copy
-from tuner.space.formula import Scalars
 from tuner.space.layout import Layout
 from tuner.space.plan import BufferPlan, Plan
 from tuner.space.source import render_own_template

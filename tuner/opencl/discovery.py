@@ -15,7 +15,7 @@ from tuner.errors import CltuneError, RequestError
 from tuner.hardware import kinds
 from tuner.hardware.device import Device, Kind, Selector, matching
 from tuner.hardware.identity import Facts, as_reported, canonical, driver_name, model_name, tidy
-from tuner.opencl.memory import POCL, STRATEGIES
+from tuner.opencl.strategies import POCL, STRATEGIES
 from tuner.system import machine
 
 OTHER_RUNTIME = "Install another OpenCL runtime, or a newer one."

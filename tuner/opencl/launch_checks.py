@@ -8,10 +8,8 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.errors import SignatureError, VariantError
-from tuner.space.c_types import built_in, stored_lanes
-from tuner.space.conversion import advice
-from tuner.space.fields import field_names, number_types
-from tuner.space.images import image_format
+from tuner.space.c_types import built_in, image_format, stored_lanes
+from tuner.space.dtypes import advice, field_names, number_types
 from tuner.space.plan import (
     Argument,
     BufferPlan,

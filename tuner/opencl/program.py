@@ -13,10 +13,10 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.errors import CltuneError, SignatureError, VariantError
+from tuner.expr.formula import Scalars
 from tuner.opencl import launch_checks
 from tuner.opencl.strategies import wrap
-from tuner.space.formula import Scalars
-from tuner.space.images import ORDERS, ImageFormat, image_format
+from tuner.space.c_types import ORDERS, ImageFormat, image_format
 from tuner.space.plan import (
     Array,
     BufferPlan,

@@ -13,7 +13,7 @@ from tuner.opencl import pilot
 from tuner.opencl.program import Images, Objects, Program, device_ms, load_image
 from tuner.opencl.timer import Burst
 from tuner.space.criterion import Criterion
-from tuner.space.fields import columns, comparable, has_floats, is_uniform, leaves, scale_floats
+from tuner.space.dtypes import columns, comparable, has_floats, is_uniform, leaves, scale_floats
 from tuner.space.plan import Array, Arrays, BufferPlan, LaunchPlan, Plan
 from tuner.space.source import render_own_template
 from tuner.trial import GUARD_SIDES

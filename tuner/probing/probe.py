@@ -12,8 +12,8 @@ from tuner.errors import CltuneError, VariantError
 from tuner.hardware.device import Device, Selector
 from tuner.measure.client import WorkerClient, timer_fault
 from tuner.measure.health import choose
-from tuner.measure.locks import TimingLocks
-from tuner.measure.worker import Open, Request, Worker
+from tuner.measure.turns import TimingLocks
+from tuner.measure.worker import Open, Worker, WorkerRequest
 from tuner.opencl.strategies import STRATEGIES
 from tuner.probing import experiments
 from tuner.probing.figures import advice, as_text
@@ -110,7 +110,7 @@ class Experiment:
 
 
 @dataclass
-class _RunExperiment(Request[Any]):
+class _RunExperiment(WorkerRequest[Any]):
     experiment: Experiment
     device: Device
     quick: bool

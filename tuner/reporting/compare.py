@@ -10,6 +10,7 @@ from typing import NamedTuple
 from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
+from tuner.frontends.catalog import SPACE, SpaceLike
 from tuner.hardware.device import Selectors
 from tuner.reporting.comparison import (
     Comparison,
@@ -20,9 +21,8 @@ from tuner.reporting.comparison import (
     Suggestion,
 )
 from tuner.reporting.review import Review
-from tuner.reporting.scope import Commands, Scope, reviews_to_compare, short_names
+from tuner.reporting.scope import Commands, ReportScope, reviews_to_compare, short_names
 from tuner.space.argument_types import DEVICES, checked
-from tuner.space.catalog import SPACE, SpaceLike
 from tuner.space.size import SizeLike
 from tuner.store.database import database_path, require_database
 from tuner.store.reader import Reader, open_reader, stored_objective
@@ -81,7 +81,7 @@ def compare(
         require_database(db)
     path = database_path(db)
     wanted = SearchFilter(size, dtype, stored_objective(objective, path), template)
-    scope = Scope.of(space, device, wanted)
+    scope = ReportScope.of(space, device, wanted)
     notes = []
     if measure:
         from tuner.opencl.discovery import list_devices
@@ -93,7 +93,7 @@ def compare(
 
 
 def _build(
-    reader: Reader, scope: Scope, probe: bool, notes: Sequence[str], commands: Commands
+    reader: Reader, scope: ReportScope, probe: bool, notes: Sequence[str], commands: Commands
 ) -> Comparison:
     found, left_out = reviews_to_compare(reader, scope) if scope.name is not None else ([], [])
     probes = []

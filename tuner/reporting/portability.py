@@ -7,7 +7,7 @@ from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Device
 from tuner.measure.evaluator import retime
 from tuner.measure.setup import DEFAULT_TIMEOUT, Setup, require_fit
-from tuner.reporting import building, grouping
+from tuner.reporting.scope import ReportScope, reviews_to_compare
 from tuner.space.problem import Problem
 from tuner.store.database import writing
 from tuner.store.reader import open_reader
@@ -20,16 +20,16 @@ _SECONDS = 2.0
 
 def measure_cells(
     path: Path,
-    request: grouping.Request,
+    scope: ReportScope,
     memory: str | Sequence[str] | None,
     here: Sequence[Device],
 ) -> list[str]:
     """Stores the new timings as a run-off without a winner. Returns notes for the user."""
     with open_reader(path) as reader:
-        records, _ = building.records(reader, request)
-        winners = [record.winner.config for record in records]
-        gaps = [[c for c in winners if r.cell(c).state == "not measured"] for r in records]
-    space, search = request.space, records[0].search
+        reviews, _ = reviews_to_compare(reader, scope)
+        winners = [review.winner.config for review in reviews]
+        gaps = [[c for c in winners if r.cell(c).state == "not measured"] for r in reviews]
+    space, search = scope.space, reviews[0].search
     if search.foreign:
         raise RequestError("These results are another tuner's, with no kernel that cltune can run.")
     if space is None or space.fingerprint != search.fingerprint:
@@ -39,13 +39,13 @@ def measure_cells(
         )
     present = {device.model: device for device in reversed(here)}
     notes = []
-    for record, unmeasured in zip(records, gaps, strict=True):
-        device = present.get(record.search.model)
+    for review, unmeasured in zip(reviews, gaps, strict=True):
+        device = present.get(review.search.model)
         if device is None:
             continue
         size = space.size(search.size.dims, search.size.dtype)
         problem = Problem(space, size, device, search.objective)
-        domain, incumbent = problem.narrowed({}, memory), problem.from_stored(record.winner.config)
+        domain, incumbent = problem.narrowed({}, memory), problem.from_stored(review.winner.config)
         wanted = map(problem.from_stored, unmeasured)
         visitors = {config_key(config): config for config in wanted if config and config in domain}
         if incumbent is None or incumbent not in domain:

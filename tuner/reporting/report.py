@@ -12,13 +12,13 @@ from mako.template import Template
 from numpy.typing import DTypeLike
 
 from tuner import folders
+from tuner.frontends.catalog import SPACES, SpaceLike, as_spaces
 from tuner.hardware.device import Selectors, is_all
 from tuner.reporting.compare import compare
 from tuner.reporting.page import device_section, memory_section, search_section
 from tuner.reporting.page.contents import Contents
-from tuner.reporting.scope import Commands, Scope
+from tuner.reporting.scope import Commands, ReportScope
 from tuner.space.argument_types import DEVICES, checked, documented_like
-from tuner.space.catalog import SPACES, SpaceLike, as_spaces
 from tuner.space.size import SizeLike
 from tuner.store.database import database_path, require_database
 from tuner.store.outputs import output_path, write_output
@@ -56,10 +56,10 @@ def report(
     require_database(db)
     path, commands = database_path(db), Commands(db)
     given = [] if space is None or any(map(is_all, as_spaces(space))) else as_spaces(space)
-    of_spaces = [Scope.of(each, None, SearchFilter()) for each in given]
+    of_spaces = [ReportScope.of(each, None, SearchFilter()) for each in given]
     target = output_path(out, path, [each.space for each in of_spaces], all_files())
     wanted = SearchFilter(size, dtype, stored_objective(objective, path), template)
-    scope = Scope.of(None, device, wanted)
+    scope = ReportScope.of(None, device, wanted)
     with open_reader(path) as reader:
         text = _render(Contents.of(reader, of_spaces, scope, commands))
     write_output(target, text)

@@ -11,9 +11,8 @@ from tuner.errors import RequestError
 from tuner.objective import is_resident
 from tuner.probing.figures import Roofline, roofline
 from tuner.reporting.importance import Fit
-from tuner.space.catalog import built_in_names
 from tuner.space.problem import Problem
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace, built_in_names
 from tuner.store.records import (
     ZERO_TIME,
     ConfigId,
@@ -68,7 +67,7 @@ class Review:
     def __init__(
         self,
         search: StoredSearch,
-        space: Space | None,
+        space: BaseSpace | None,
         probe: Mapping[str, Any],
         twins: Sequence[StoredSearch],
         kernel_search: "Review | None",
@@ -256,7 +255,7 @@ class Reviews:
     def __init__(
         self,
         searches: Sequence[StoredSearch],
-        space: Space | None,
+        space: BaseSpace | None,
         probes: Sequence[StoredProbe],
     ) -> None:
         self._space, self._probes = space, {probe.model: probe.figures for probe in probes}

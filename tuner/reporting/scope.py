@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from tuner.errors import RequestError
+from tuner.frontends import catalog
 from tuner.hardware.device import Device, Selectors, as_list, kinds_named
 from tuner.hardware.identity import Facts, model_name
 from tuner.objective import objective_rank
 from tuner.reporting.review import Review, Reviews
 from tuner.runtime.devices import as_stored
-from tuner.space import catalog
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.store.database import PathLike
 from tuner.store.own_results import SearchOrRule, own_results
 from tuner.store.reader import Reader
@@ -45,13 +45,13 @@ _DRIVERS = {"Portable Computing Language": "PoCL", "NVIDIA CUDA": "driver", "+de
 
 
 @dataclass(frozen=True)
-class Scope:
+class ReportScope:
     """The space, the devices and the conditions that the user asked for."""
 
     # The space's name, or None if no space was given.
     name: str | None
     # None if only the space's name is known.
-    space: Space | None
+    space: BaseSpace | None
     devices: list[Device | str | int]
     wanted: SearchFilter
     # True if only the space's own results count, and not all those under its name.
@@ -94,7 +94,7 @@ class Scope:
 # Searches that can be compared
 
 
-def reviews_to_compare(reader: Reader, scope: Scope) -> tuple[list[Review], list[str]]:
+def reviews_to_compare(reader: Reader, scope: ReportScope) -> tuple[list[Review], list[str]]:
     """Returns one search for each device and driver, and a description of those left out."""
     assert scope.name is not None
     stored = scope.of_the_space(reader.require(scope.name), scope.wanted.template)
@@ -109,7 +109,9 @@ def _conditions(search: StoredSearch) -> tuple[object, ...]:
     return search.size, search.objective, search.fingerprint
 
 
-def comparable(searches: Sequence[StoredSearch], space: Space | None) -> list[list[StoredSearch]]:
+def comparable(
+    searches: Sequence[StoredSearch], space: BaseSpace | None
+) -> list[list[StoredSearch]]:
     """Groups the searches that have winners by their conditions, the most telling group first.
 
     A group has one search for each device and driver.
@@ -133,7 +135,7 @@ def comparable(searches: Sequence[StoredSearch], space: Space | None) -> list[li
 
 
 def _choose_group(
-    searches: Sequence[StoredSearch], scope: Scope
+    searches: Sequence[StoredSearch], scope: ReportScope
 ) -> tuple[list[StoredSearch], list[str]]:
     """Returns the group of comparable searches to show, and a description of the rest."""
     if not (groups := comparable(searches, scope.space)):
@@ -202,12 +204,12 @@ class Commands:
     def probe(self, device: StoredDevice) -> str:
         return self.line("probe", device=device.id)
 
-    def search(self, space: Space, like: StoredSearch) -> str:
+    def search(self, space: BaseSpace, like: StoredSearch) -> str:
         """Searches under the same conditions on the machine's strongest device."""
         options = {**_options(like), "template": ""}
         return self.line("search", space=space.origin, **options)
 
-    def measure(self, space: Space, like: StoredSearch) -> str:
+    def measure(self, space: BaseSpace, like: StoredSearch) -> str:
         options = {**_options(like), "template": like.fingerprint[:8]}
         return self.line("compare", "--measure", space=space.origin, **options)
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tuner.expr.expression import Combined, Expression
 from tuner.rewriting.rewrites import GRID_REWRITES, ORDERS, REWRITES, Rewrites
-from tuner.space.expression import Combined, Expression
 from tuner.space.geometry import LaunchRule
 
 # A variant keeps its ids in ints, and goes past the edge by up to a group's work.

@@ -13,8 +13,10 @@ from pycparser import c_ast
 from tuner.clc.reading import ANY_DEVICE, option_macros
 from tuner.clc.tree import deep_trees, find, line_number, size_of, walk
 from tuner.errors import RequestError
+from tuner.expr.expression import Expression
+from tuner.expr.formula import is_deferred
 from tuner.hardware.device import Device
-from tuner.measure.compiler_macros import compiler_macros, tested_macros
+from tuner.measure.driver_queries import compiler_macros, tested_macros
 from tuner.rewriting.kernel import Kernel, ObstacleError
 from tuner.rewriting.launches import LONGEST_AXIS, VariantLaunches, lengths_of, whole_grid
 from tuner.rewriting.obstacles import use_of_the_group
@@ -32,11 +34,9 @@ from tuner.rewriting.source_file import Buffers, SourceFile, Variant, read_sourc
 from tuner.rewriting.variant import OriginalLaunch, variant
 from tuner.rewriting.vector_values import Lanes, with_trusted_functions
 from tuner.space.declarations import Choices, Image
-from tuner.space.expression import Expression
-from tuner.space.formula import is_deferred
 from tuner.space.geometry import LaunchRule
 from tuner.space.source import assumed_alignment, locate, render_own_template
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.trial import Config, Value
 
 
@@ -62,7 +62,7 @@ class Rewriter:
     """`space` is as its user declared it. The space then adopts `params`, `launches` and more."""
 
     @deep_trees()
-    def __init__(self, space: Space, rewrite: bool | Sequence[str]) -> None:
+    def __init__(self, space: BaseSpace, rewrite: bool | Sequence[str]) -> None:
         self._source, self._users_params = space.source, [*space.params]
         self._options_of = space.options_of
         self._kernel_names = tuple(rule.kernel for rule in space.launches)
@@ -98,7 +98,7 @@ class Rewriter:
         return name
 
     def _add(
-        self, rule: LaunchRule, space: Space, values: Mapping[str, Any], allowed: list[str]
+        self, rule: LaunchRule, space: BaseSpace, values: Mapping[str, Any], allowed: list[str]
     ) -> list[LaunchRule]:
         """Adds one kernel's parameters and constraints, and returns its new launches."""
         if self._kernel_names.count(rule.kernel) > 1:
@@ -250,7 +250,7 @@ def _variant(
     return Variant(function, helpers, rewrites, launch)
 
 
-def _buffers_of(rule: LaunchRule, space: Space, values: Mapping[str, Any]) -> Buffers:
+def _buffers_of(rule: LaunchRule, space: BaseSpace, values: Mapping[str, Any]) -> Buffers:
     """The buffers that each argument may be. One that an expression picks may be any."""
     every = frozenset(buffer.name for buffer in space.buffers)
     found = []

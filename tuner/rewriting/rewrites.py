@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from tuner.errors import RequestError, suggestion
-from tuner.space.expression import Expression
+from tuner.expr.expression import Expression
 from tuner.trial import Value
 
 # Each rewrite that a user can list, with its parameters.

@@ -6,8 +6,6 @@ promoted, and types do not mix. So this spells out each conversion that C would 
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from pycparser import c_ast
@@ -21,8 +19,7 @@ from tuner.hardware.device import Device
 from tuner.space.c_types import c_number
 from tuner.space.plan import digest
 from tuner.space.source import render_own_template
-from tuner.system import machine
-from tuner.system.files import write_atomically
+from tuner.system import cache
 
 # Each of these is an instruction or a few, and no library call that a driver could get wrong.
 _SIMPLE = ("min", "max", "abs", "fabs", "copysign")
@@ -33,7 +30,7 @@ T = TypeVar("T")
 # Raise it when the test of functions changes, so that old verdicts do not count.
 _TEST_VERSION = 1
 # For each file of the cache, the numbers of lanes with which its function has passed.
-_passed: dict[Path, Sequence[int]] = {}
+_passed: dict[str, Sequence[int]] = {}
 _lock = threading.Lock()
 
 
@@ -174,28 +171,26 @@ def _trusted_functions(device: Device, wanted: Collection[Signature], lanes: int
 
 def _that_passed(device: Device, wanted: Collection[Signature], lanes: int) -> set[Signature]:
     """Tests those that have no verdict yet, if the device is on this machine."""
-    folder = machine.cache_folder() / "vector_functions"
-    files = {
-        each: folder / f"{each.name}-{digest(device.model, each, _TEST_VERSION)}"
+    entries = {
+        each: f"vector_functions/{each.name}-{digest(device.model, each, _TEST_VERSION)}"
         for each in sorted(wanted)
     }
     with _lock:
-        for path in {*files.values()} - _passed.keys():
-            with suppress(OSError, ValueError):
-                _passed[path] = [int(word) for word in path.read_text().split()]
-        untested = {each: path for each, path in files.items() if path not in _passed}
+        for entry in {*entries.values()} - _passed.keys():
+            if isinstance(stored := cache.read_json(entry), list):
+                _passed[entry] = stored
+        untested = {each: entry for each, entry in entries.items() if entry not in _passed}
         if untested and device.is_here:
             _test(device, untested)
-    return {each for each, path in files.items() if lanes in _passed.get(path, ())}
+    return {each for each, entry in entries.items() if lanes in _passed.get(entry, ())}
 
 
-def _test(device: Device, files: dict[Signature, Path]) -> None:
+def _test(device: Device, entries: dict[Signature, str]) -> None:
     # Imported here, because an export needs no OpenCL library.
-    from tuner.measure.vector_functions import verdicts
+    from tuner.measure.driver_queries import try_vector_functions
 
-    for path, verdict in zip(files.values(), verdicts(device, [*files]), strict=True):
-        _passed[path] = verdict.lanes
+    verdicts = try_vector_functions(device, [*entries])
+    for entry, verdict in zip(entries.values(), verdicts, strict=True):
+        _passed[entry] = verdict.lanes
         if verdict.is_final:
-            with suppress(OSError):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(" ".join(map(str, verdict.lanes)).encode(), path)
+            cache.write_json(entry, verdict.lanes)

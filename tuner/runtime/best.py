@@ -1,7 +1,6 @@
 """`best`: looks up a config, and caches the answer until the database changes."""
 
 import math
-import os
 import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -12,15 +11,15 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from tuner.errors import NotTunedError, RequestError
+from tuner.frontends import catalog
 from tuner.hardware.device import Device, Selector, is_fastest
 from tuner.objective import objective_rank
 from tuner.runtime.devices import contenders, device_for, present_devices
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, found_in, not_tuned
-from tuner.space import catalog
 from tuner.space.argument_types import checked
 from tuner.space.size import Size, SizeLike, hashable, parse_stored
-from tuner.space.space import Space, checked_dtype
+from tuner.space.space import BaseSpace, checked_dtype
 from tuner.store.database import PathLike, database_path, stamp
 from tuner.store.reader import Reader, open_reader, stored_objective
 from tuner.store.starter import Paths, added_paths, stamps
@@ -59,7 +58,7 @@ def best(
         print(found.config, found.match)
     """
     path, added = database_path(db), added_paths(results)
-    state = (stamp(path), stamps(added), os.environ.get("CLTUNE_RESULTS"))
+    state = (stamp(path), stamps(added))
     known = catalog.find(space)
     # A weak reference, so that the cache does not keep a space's arrays alive.
     subject = weakref.ref(known) if known else str(space)
@@ -71,7 +70,7 @@ def best(
 
 @lru_cache(_ANSWERS_KEPT)
 def _look_up(
-    subject: weakref.ref[Space] | str,
+    subject: weakref.ref[BaseSpace] | str,
     selector: Selector,
     size: SizeLike,
     dtype: Any,
@@ -127,7 +126,7 @@ def _fastest(look_up: Callable[[Selector], Found]) -> Found:
 
 
 def size_for(
-    reader: Reader, space: Space, device: Device, size: SizeLike, dtype: DTypeLike | None
+    reader: Reader, space: BaseSpace, device: Device, size: SizeLike, dtype: DTypeLike | None
 ) -> Size:
     """Fills in a missing size or dtype: with the default, unless the user has tuned only others."""
     asked = space.size(size, dtype)

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import RequestError
+from tuner.expr.formula import Scalars
 from tuner.opencl.device_arrays import Binding, DeviceArray, DeviceQueue, empty_beside
 from tuner.opencl.direct import Pool
 from tuner.runtime.routes import Route
-from tuner.space.conversion import assign, is_equivalent
-from tuner.space.formula import Scalars
+from tuner.space.dtypes import assign, is_equivalent
 from tuner.space.layout import Arrangement, Layout, Shape, as_planned
 from tuner.space.plan import Array, Arrays, BufferPlan
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT
 
 
@@ -28,7 +28,7 @@ class PreparedCall:
 
     def __init__(
         self,
-        space: Space,
+        space: BaseSpace,
         arranged: Arrangement,
         given: Sequence[Layout],
         out_dtypes: Sequence[Any] = (),
@@ -65,7 +65,7 @@ class PreparedCall:
         if self.is_empty:
             self._require_a_result(space)
 
-    def _require_a_result(self, space: Space) -> None:
+    def _require_a_result(self, space: BaseSpace) -> None:
         """Without a kernel, only an empty output and a sum of nothing are known."""
         unknown = [b.name for b, own in self._in_place if 0 not in own.shape]
         if not space.sums_nothing(self.size.values):

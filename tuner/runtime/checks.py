@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -16,12 +15,12 @@ from tuner.runtime.lookup import answers
 from tuner.runtime.query import Found, Query, not_tuned
 from tuner.runtime.verification import (
     CallData,
+    CallInputs,
     Verdict,
     VerdictCache,
     is_warm_up,
     needs_a_pitch_test,
 )
-from tuner.runtime.verification import CallInputs as CallInputs  # TODO(callers): use verification
 from tuner.space.plan import Arrays, Plan
 from tuner.space.scalars import describe_scalars
 from tuner.store.reader import open_reader
@@ -43,17 +42,12 @@ class CheckedLookup:
         self,
         path: Path,
         exact: bool = False,
-        tune: Tune | float | None = None,
+        tune: Tune | None = None,
         config: Mapping[str, Any] | None = None,
         results: Sequence[Path] = (),
     ) -> None:
         if config is not None and (exact or tune):
             raise RequestError("config= takes the place of a lookup. Leave out exact and tune.")
-        # TODO(callers): use tune=partial(tuning.batch.tune_for_a_call, seconds, path)
-        if tune is not None and not callable(tune):
-            from tuner.tuning.batch import tune_for_a_call
-
-            tune = partial(tune_for_a_call, tune, path)
         self._path, self._exact, self._tune, self._config = path, exact, tune, config
         self._files = results
         # By `scope_of`.

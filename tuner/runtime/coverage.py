@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tuner.expr.formula import Scalars
 from tuner.measure.case_sizes import holds_at_any_size, kernel_names, lengths, roundness
-from tuner.space.catalog import is_generated
 from tuner.space.fingerprint import fingerprint, geometry_key, verdict_key
-from tuner.space.formula import Scalars
 from tuner.space.problem import Problem
 from tuner.system import cache
 from tuner.trial import Config, config_key
@@ -86,10 +85,10 @@ class Coverage:
         """cltune's own kernels take any scalar."""
         if not self.has_size(problem):
             return False
-        return is_generated(problem.space) or self._has_scalars(problem, scalars)
+        return problem.space.is_generated or self._has_scalars(problem, scalars)
 
     def has_size(self, problem: Problem) -> bool:
-        counts, is_ours = lengths(problem), is_generated(problem.space)
+        counts, is_ours = lengths(problem), problem.space.is_generated
         for name, value in problem.size.values.items():
             if value not in self.values(name) and not (
                 name in counts and self._has_length(name, value, is_ours)

@@ -12,16 +12,15 @@ from tuner.objective import is_other, is_resident, objective_rank
 from tuner.runtime.query import Found, Match, Query, found_in
 from tuner.runtime.relevance import (
     ALIKE,
-    Source,
+    StoredResult,
     is_relevant,
     relation,
     serves_other_sizes,
     sort_key,
 )
-from tuner.space.catalog import is_generated
 from tuner.space.fingerprint import verdict_key
 from tuner.space.size import Size
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.store.reader import Reader
 from tuner.store.records import (
     PASSED_CASES,
@@ -51,7 +50,7 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Fo
     yield from _own_exact_answers(reader, query, slow_too)
 
     searches = reader.for_space(space)
-    results: list[Source] = [*searches, *reader.rules(space.name)]
+    results: list[StoredResult] = [*searches, *reader.rules(space.name)]
     relevant = [result for result in results if is_relevant(result, query)]
     memory = cache(partial(_own_memory, reader, searches, query))
     for result in sorted(relevant, key=partial(sort_key, query=query)):
@@ -93,7 +92,7 @@ def _best_trials(search: StoredSearch, slow_too: bool = False) -> Iterator[Store
         yield from map(StoredTrial.of, sorted(slow, key=Trial.ms)[:_RANKS])
 
 
-def _match(result: Source, query: Query) -> Match:
+def _match(result: StoredResult, query: Query) -> Match:
     if is_other(result.objective, query.objective):
         return "other_objective"
     return relation(result, query.device)
@@ -180,7 +179,7 @@ def _as_exact(found: Found, trial: StoredTrial, query: Query) -> Found:
         return replace(found, match="exact")
     if verdict != verdict_key(problem, config, query.check_key):
         return replace(found, match="exact", _stale=True)
-    had_cases = trial.plan_key.endswith(PASSED_CASES) or is_generated(query.space)
+    had_cases = trial.plan_key.endswith(PASSED_CASES) or query.space.is_generated
     verified_key = plan_key if trial.won_run_off and had_cases else ""
     return replace(found, match="exact", _verified_key=verified_key)
 
@@ -197,7 +196,7 @@ def _with_direct_winner(found: Found, winner: Trial, query: Query) -> Found:
 
 
 def peers_of(
-    search: StoredSearch, searches: Iterable[StoredSearch], space: Space, closeness: Match
+    search: StoredSearch, searches: Iterable[StoredSearch], space: BaseSpace, closeness: Match
 ) -> list[StoredSearch]:
     """Searches like this one on other devices, which are as close to a device as its own is.
 
@@ -220,7 +219,7 @@ def peers_of(
     return [*nearest.values()]
 
 
-def _traits(search: StoredSearch, space: Space, closeness: Match) -> tuple[object, ...]:
+def _traits(search: StoredSearch, space: BaseSpace, closeness: Match) -> tuple[object, ...]:
     """What peers have in common. Times can be compared only under one objective."""
     device = search.device
     family = {
@@ -240,7 +239,7 @@ def _traits(search: StoredSearch, space: Space, closeness: Match) -> tuple[objec
     )
 
 
-def _can_stand_for(search: StoredSearch, size: Size, space: Space) -> bool:
+def _can_stand_for(search: StoredSearch, size: Size, space: BaseSpace) -> bool:
     if search.size == size:
         return True
     dims = search.size.dims
@@ -314,7 +313,7 @@ def winning_memory(searches: Sequence[StoredSearch]) -> Config:
     return {name: winner[name] for name in PLAIN_HOST if name in winner}
 
 
-def moved_bytes(space: Space, search: StoredSearch) -> int:
+def moved_bytes(space: BaseSpace, search: StoredSearch) -> int:
     """The bytes of the host's arrays in a call of that search. Zero if it moved none."""
     if is_resident(search.objective):
         return 0

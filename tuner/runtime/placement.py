@@ -17,6 +17,7 @@ import numpy as np
 
 from tuner import host
 from tuner.errors import CltuneError, RequestError
+from tuner.expr.formula import Scalars
 from tuner.hardware.device import KINDS, Device
 from tuner.measure.data import DataGenerator
 from tuner.measure.setup import Setup
@@ -24,14 +25,12 @@ from tuner.objective import Objective
 from tuner.opencl.direct import Pool, pool_of
 from tuner.runtime.call import direct_parameters
 from tuner.runtime.checks import CheckedLookup
-from tuner.runtime.executor import Executor, Route
 from tuner.runtime.query import Found, Query
-from tuner.runtime.sharing import SharedRoute, can_share, shared_route
+from tuner.runtime.routes import Executor, Route, SharedRoute, can_share, shared_route
 from tuner.space.fingerprint import fingerprint
-from tuner.space.formula import Scalars
 from tuner.space.plan import Arrays
 from tuner.space.size import Size
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.store.reader import open_reader
 from tuner.system import cache, machine
 from tuner.system.shared_memory import SharedMemory
@@ -166,7 +165,7 @@ class Placement:
     @classmethod
     def of(
         cls,
-        space: Space,
+        space: BaseSpace,
         queues: Sequence[tuple[Device, Any]],
         db: Path,
         *,

@@ -6,14 +6,14 @@ from functools import cached_property
 from typing import Any, Literal
 
 from tuner.errors import NotTunedError
+from tuner.expr.formula import Scalars
 from tuner.hardware.device import Device
 from tuner.objective import Objective
 from tuner.space.fingerprint import check_key
-from tuner.space.formula import Scalars
 from tuner.space.plan import Plan
 from tuner.space.problem import Problem
 from tuner.space.size import Size
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.store.records import StoredSearch
 from tuner.system import shell
 from tuner.trial import Config, Trial, host_part
@@ -102,7 +102,7 @@ def found_in(search: StoredSearch, trial: Trial, match: Match, device: Device) -
 
 @dataclass(frozen=True)
 class Query:
-    space: Space
+    space: BaseSpace
     size: Size
     device: Device
     # None accepts any objective, and tries `preferred` first.

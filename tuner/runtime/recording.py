@@ -8,10 +8,10 @@ from collections import Counter
 from pathlib import Path
 
 from tuner.errors import RequestError
-from tuner.space import sizes_file
+from tuner.space import size_range
 from tuner.space.plan import digest
 from tuner.space.size import Size
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.system.files import write_atomically
 from tuner.system.processes import ReadWriteLock
 
@@ -22,7 +22,7 @@ _PROMPT_CALLS, _SECONDS = 100, 1.0
 class Recorder:
     """Adds to the counts that the file has, so that runs and processes can share one."""
 
-    def __init__(self, path: Path, space: Space) -> None:
+    def __init__(self, path: Path, space: BaseSpace) -> None:
         self._path, self._space = path.expanduser().resolve(), space
         self._lock = ReadWriteLock(f"sizes-{digest(str(self._path))}", threading.Event())
         self._unwritten: Counter[Size] = Counter()
@@ -49,9 +49,9 @@ class Recorder:
         path = self._path
         try:
             with self._lock.exclusive():
-                counts = sizes_file.read(path, self._space) if path.exists() else Counter()
+                counts = size_range.read_sizes(path, self._space) if path.exists() else Counter()
                 counts.update(self._unwritten)
-                write_atomically(sizes_file.render(self._space, counts).encode(), path)
+                write_atomically(size_range.sizes_as_csv(self._space, counts).encode(), path)
         except OSError as error:
             raise RequestError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
         self._unwritten.clear()

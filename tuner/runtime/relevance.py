@@ -12,16 +12,16 @@ from tuner.hardware.device import KINDS, Device, Kind
 from tuner.objective import Objective, is_other, objective_rank
 from tuner.runtime.query import Match, Query
 from tuner.space.size import Size
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.store.records import StoredRule, StoredSearch
 
 # Sizes are alike if no dimension differs by more than a factor of two.
 ALIKE = 2.001
 
-Source = StoredSearch | StoredRule
+StoredResult = StoredSearch | StoredRule
 
 
-def sort_key(result: Source, query: Query) -> tuple[object, ...]:
+def sort_key(result: StoredResult, query: Query) -> tuple[object, ...]:
     """The result with the least key is tried first."""
     size = query.size
     nearest = _nearest_size(result, size) or size
@@ -37,14 +37,14 @@ def sort_key(result: Source, query: Query) -> tuple[object, ...]:
     )
 
 
-def tier(result: Source, dtype: str, preferred: Objective) -> tuple[int, ...]:
+def tier(result: StoredResult, dtype: str, preferred: Objective) -> tuple[int, ...]:
     """The user's own results go first. A rule was fitted to many sizes, so it beats a search."""
     if isinstance(result, StoredRule):
         return result.layer, 0, result.dtype != dtype
     return result.layer, 1, result.size.dtype != dtype, _preference(result.objective, preferred)
 
 
-def tie_break(result: Source, preferred: Objective) -> tuple[float, ...]:
+def tie_break(result: StoredResult, preferred: Objective) -> tuple[float, ...]:
     """Of two rules that are equally near, the one with the narrower range is more precise."""
     width = result.rule.width if isinstance(result, StoredRule) else 0
     return _preference(result.objective, preferred), width
@@ -54,7 +54,7 @@ def _preference(objective: Objective, preferred: Objective) -> int:
     return -1 if objective == preferred else objective_rank(objective)
 
 
-def relation(result: Source, device: Device) -> Match:
+def relation(result: StoredResult, device: Device) -> Match:
     """How close the device of a result is to `device`."""
     other = result.device
     if other.id == device.id and result.driver != device.driver:
@@ -74,14 +74,14 @@ def kinds_served(kind: str) -> list[Kind]:
     return [each for each in KINDS if each == kind or (each, kind) == ("apu", "dgpu")]
 
 
-def has_like_vectors(result: Source, device: Device) -> bool:
+def has_like_vectors(result: StoredResult, device: Device) -> bool:
     """Virtual CPUs of different generations share one name, and need different kernels."""
     if device.kind != "cpu" or not result.starter:
         return True
     return result.device.vector_width in (None, device.vector_width)
 
 
-def is_relevant(result: Source, query: Query) -> bool:
+def is_relevant(result: StoredResult, query: Query) -> bool:
     device, space = query.device, query.space
     if result.device.id != device.id and device.kind not in kinds_served(result.device.kind):
         return False
@@ -98,7 +98,7 @@ def is_relevant(result: Source, query: Query) -> bool:
     return nearest is not None and _is_of_one_class(nearest, query)
 
 
-def serves_other_sizes(result: Source, space: Space, dtype: str) -> bool:
+def serves_other_sizes(result: StoredResult, space: BaseSpace, dtype: str) -> bool:
     """A default follows today's template and the dtype, so it beats a result that does not."""
     if not space.any_size:
         return False
@@ -109,18 +109,18 @@ def serves_other_sizes(result: Source, space: Space, dtype: str) -> bool:
     return isinstance(result, StoredSearch) or result.dtype == dtype
 
 
-def _is_tuned_at(result: Source, size: Size) -> bool:
+def _is_tuned_at(result: StoredResult, size: Size) -> bool:
     return isinstance(result, StoredSearch) and result.size == size
 
 
-def _nearest_size(result: Source, size: Size) -> Size | None:
+def _nearest_size(result: StoredResult, size: Size) -> Size | None:
     """The result's size that is nearest to `size`. None if their dimensions differ."""
     if isinstance(result, StoredRule):
         return result.rule.nearest(size)
     return result.size if size.is_comparable(result.size.dims) else None
 
 
-def class_dimensions(space: Space) -> list[str]:
+def class_dimensions(space: BaseSpace) -> list[str]:
     """The optional dimensions that call for other configs. A border, for one, does not."""
     asked = space.default_config.needs if space.default_config else ()
     return [name for name in space.optional_dims if name in asked]

@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from tuner.errors import RequestError
+from tuner.expr.formula import Scalars
 from tuner.hardware.device import Device
 from tuner.objective import Objective, is_resident
 from tuner.opencl.device_arrays import DeviceQueue
@@ -17,13 +18,13 @@ from tuner.opencl.program import Program
 from tuner.opencl.queue_runner import Pending, QueueRunner, Timer
 from tuner.opencl.runner import Pieces, Runner, summed
 from tuner.opencl.strategies import is_moved_alone
-from tuner.runtime.checks import CallInputs, CheckedLookup
+from tuner.runtime.checks import CheckedLookup
 from tuner.runtime.query import Found, Query
-from tuner.space.formula import Scalars
+from tuner.runtime.verification import CallInputs
 from tuner.space.geometry import ROUND_ROWS
 from tuner.space.plan import Arrays, Plan
 from tuner.space.size import Size
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.trial import CHUNKS, HOST_PHASES, MEMORY_IN, Config
 
 _BUFFER_SETS_KEPT = 4
@@ -56,7 +57,7 @@ class Executor:
 
     def __init__(
         self,
-        space: Space,
+        space: BaseSpace,
         device: Device,
         queue: Any,
         objective: Objective | None,

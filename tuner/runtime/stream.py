@@ -18,6 +18,7 @@ import numpy as np
 
 from tuner import host
 from tuner.errors import RequestError, suggestion
+from tuner.expr.formula import Scalars
 from tuner.opencl import discovery
 from tuner.opencl.program import Program
 from tuner.opencl.queue_runner import QueueCall
@@ -26,8 +27,6 @@ from tuner.opencl.strategies import Memory
 from tuner.runtime.coverage import scalar_classes
 from tuner.runtime.routes import Route
 from tuner.space.argument_types import ArgumentNameError
-from tuner.space.catalog import is_generated
-from tuner.space.formula import Scalars
 from tuner.space.plan import Array, Arrays, Plan
 from tuner.space.scalars import describe_scalars, take_scalars
 from tuner.system import forks, machine
@@ -53,7 +52,7 @@ class Stream:
         self.found, self.depth = route.found, depth
         self._route, self._queue = route, route.executor.queue
         self._declared, self._scalars = route.query.space.scalars, scalars
-        self._checks_scalars = not is_generated(route.query.space)
+        self._checks_scalars = not route.query.space.is_generated
         # For frames with scalars of their own, by the classes of those scalars.
         self._programs: dict[Hashable, tuple[Program, Plan]] = {}
         self._plan = self._plan_of(route)

@@ -1,6 +1,5 @@
-"""`load`, and the `Tuned` that it returns: a tuned space as a function of arrays."""
+"""`Tuned`: a tuned space as a function of arrays."""
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -13,32 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tuner.errors import RequestError
-from tuner.hardware.device import Device, Selector, is_fastest, pair_named
+from tuner.expr.formula import Scalars
 from tuner.objective import Objective
 from tuner.opencl import discovery
 from tuner.opencl.device_arrays import Binding, DeviceArray, DeviceQueue
-from tuner.runtime.best import best
 from tuner.runtime.call import PreparedCall
-from tuner.runtime.checks import CheckedLookup
 from tuner.runtime.coverage import scalar_classes
-from tuner.runtime.devices import contenders, distinct_pair, present_device
-from tuner.runtime.placement import Placement, checked_share
+from tuner.runtime.placement import Placed, Placement
 from tuner.runtime.query import Found, Query
 from tuner.runtime.recording import Recorder
-from tuner.runtime.request import Placed
 from tuner.runtime.routes import Executor, Route
 from tuner.runtime.stream import MappedFrame, Stream, in_order
-from tuner.space import catalog
-from tuner.space.argument_types import (
-    ANYTHING,
-    SHAPE,
-    ArgumentNameError,
-    as_array,
-    check,
-    checked,
-    documented_like,
-)
-from tuner.space.formula import Scalars
+from tuner.space.argument_types import ANYTHING, SHAPE, ArgumentNameError, as_array, check, checked
 from tuner.space.layout import (
     Layout,
     arrange,
@@ -51,13 +36,9 @@ from tuner.space.layout import (
 from tuner.space.plan import Array, Arrays, BufferPlan
 from tuner.space.scalars import take_scalars
 from tuner.space.size import Size, SizeLike, hashable
-from tuner.space.space import Space, checked_dtype
-from tuner.store.database import PathLike, database_path
-from tuner.store.outputs import output_path
-from tuner.store.reader import open_reader, stored_objective
-from tuner.store.starter import Paths, added_paths, added_results
+from tuner.space.space import BaseSpace, checked_dtype
 from tuner.system import machine
-from tuner.trial import HOST_PHASES, PLAIN_HOST, SHARE, Timing, Value
+from tuner.trial import HOST_PHASES, PLAIN_HOST, Timing
 
 _CALLS_KEPT = 1024
 _SEQUENCES = (tuple, list)
@@ -103,7 +84,7 @@ class Tuned:
         share: With two devices, the first one's part of the last call, from 0 to 1. Else `None`.
     """
 
-    def __init__(self, space: Space, placement: Placement, record: Path | None = None) -> None:
+    def __init__(self, space: BaseSpace, placement: Placement, record: Path | None = None) -> None:
         self._space, self._placement = space, placement
         self._pool, self.queue = placement.pool, placement.main.queue
         self.share: float | None = None
@@ -114,7 +95,7 @@ class Tuned:
         self._lock = threading.Lock()
         self._input_names = [buffer.name for buffer in space.inputs]
         # The variants of cltune's own kernels all treat a scalar alike.
-        self._checks_scalars = not catalog.is_generated(space)
+        self._checks_scalars = not space.is_generated
         self.found: Found | None = None
         self._timing: Callable[[], Timing] | None = None
         self._recorder = Recorder(record, space) if record else None
@@ -439,7 +420,7 @@ class Tuned:
         return Stream(route, depth, arrays, scalars)
 
 
-def _fixed_inputs(space: Space, buffers: Sequence[BufferPlan], arrays: Arrays) -> Arrays:
+def _fixed_inputs(space: BaseSpace, buffers: Sequence[BufferPlan], arrays: Arrays) -> Arrays:
     """Checks the types of a stream's inputs. Returns the fixed ones as the plan takes them."""
     given = {b.name: arrays.get(b.name, b).dtype for b in buffers if b.is_input}
     dtypes = space.converted_dtypes(given)
@@ -448,78 +429,3 @@ def _fixed_inputs(space: Space, buffers: Sequence[BufferPlan], arrays: Arrays) -
         dtypes = given
     check_dtypes(buffers, dtypes)
     return {b.name: as_planned(b, arrays[b.name]) for b in buffers if b.name in arrays}
-
-
-@documented_like(best)
-@checked(space=catalog.SPACE)
-def load(
-    space: catalog.SpaceLike,
-    *,
-    device: Selector = None,
-    objective: str | None = None,
-    exact: bool = False,
-    tune: float | None = None,
-    config: Mapping[str, Value] | None = None,
-    context: Any = None,
-    queue: Any = None,
-    profiling: bool = True,
-    record: str | os.PathLike[str] | None = None,
-    results: Paths = None,
-    db: PathLike = None,
-) -> Tuned:
-    """Returns a function that runs the best known config for the size of each call's arrays.
-
-    Args:
-        space: A built-in name, the path of a space's file, a `Space`, or a name given to `define`.
-        device: As for `best`. Or `"fastest"`, or two that share each call, as in `"cpu+gpu"`.
-        tune: Seconds to search on the first call at a size that has not been tuned.
-        config: Your own config, to run after its check. Missing values are the baseline's.
-        context: Your own `pyopencl.Context` to run in.
-        queue: Your own `pyopencl.CommandQueue` to run on.
-        profiling: `False` makes launches quicker, on a queue that cltune creates for you.
-        record: A CSV file that counts the calls of each size, for `size="@FILE"` in a search.
-
-    Example:
-        add = tuner.load("add")
-        total = add(np.ones((30, 40), np.float32), np.ones((30, 40), np.float32))
-    """
-    resolved, path = catalog.resolve(space), database_path(db)
-    added = added_paths(results)
-    goal = stored_objective(objective, path, added)
-    # A wrong file should show now, and not at the first call.
-    if added:
-        added_results(added)
-    pair = pair_named(device, discovery.list_devices)
-    if context is None and queue is None:
-        chosen = _devices(resolved.name, device, pair, path)
-        queues = [(each, discovery.open_queue(each, profiling)) for each in chosen]
-    elif pair or is_fastest(device):
-        raise RequestError(f"device={device!r} makes its own queues. Leave out context and queue.")
-    else:
-        queues = [discovery.adopt(context, queue, device, profiling)]
-    share, config = _stated_share(config) if pair else (None, config)
-    sizes = None if record is None else output_path(record, path, [resolved], added)
-    lookup = partial(CheckedLookup, exact=exact, tune=tune, config=config, results=added)
-    placement = Placement.of(
-        resolved, queues, path, objective=goal, lookup=lookup, shares=bool(pair), stated=share
-    )
-    return Tuned(resolved, placement, sizes)
-
-
-def _devices(name: str, selector: Selector, pair: tuple[str, str] | None, db: Path) -> list[Device]:
-    if is_fastest(selector):
-        return contenders(discovery.list_devices())
-    with open_reader(db) as reader:
-        if pair:
-            return distinct_pair(reader, name, pair)
-        return [present_device(reader, name, selector)]
-
-
-def _stated_share(
-    config: Mapping[str, Value] | None,
-) -> tuple[float | None, Mapping[str, Value] | None]:
-    """Returns the share in a user's config, and the rest of it."""
-    if config is None or SHARE not in config:
-        return None, config
-    rest = {name: value for name, value in config.items() if name != SHARE}
-    return checked_share(config[SHARE]), rest or None

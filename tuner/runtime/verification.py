@@ -13,14 +13,13 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from tuner.errors import CltuneError, MachineError, RequestError, VariantError
+from tuner.expr.formula import Scalars
 from tuner.measure import case_sizes
 from tuner.measure.cases import Case, revealing_cases
 from tuner.measure.setup import Clock, Setup
 from tuner.runtime.coverage import Coverage, scalar_classes, scope_of
-from tuner.space.catalog import is_generated
-from tuner.space.fields import is_constant
+from tuner.space.dtypes import is_constant
 from tuner.space.fingerprint import check_key
-from tuner.space.formula import Scalars
 from tuner.space.plan import Arrays, Plan
 from tuner.space.problem import Problem
 from tuner.space.scalars import describe_scalars, sets_to_test
@@ -142,7 +141,7 @@ def is_warm_up(inputs: Arrays) -> bool:
 
 def needs_a_pitch_test(problem: Problem, plan: Plan) -> bool:
     """A user's kernel gets a crop in place only after it has shown that it heeds the pitch."""
-    return bool(plan.pitched_rows) and not is_generated(problem.space)
+    return bool(plan.pitched_rows) and not problem.space.is_generated
 
 
 class _Point(NamedTuple):
@@ -167,7 +166,7 @@ class _Check:
     ) -> None:
         self._evaluator, self._setup = evaluator, setup
         self._config, self._coverage, self._call = config, coverage, call
-        self._is_ours = is_generated(call.problem.space)
+        self._is_ours = call.problem.space.is_generated
         # The point of the first case, and how long the reference took there.
         self._first, self._first_seconds = call, 0.0
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tuner.errors import RequestError, suggestion
+from tuner.expr.expression import parse
 from tuner.space.argument_types import (
     ANYTHING,
     DTYPE,
@@ -27,7 +28,6 @@ from tuner.space.argument_types import (
     list_of,
     one_of,
 )
-from tuner.space.expression import parse
 from tuner.space.plan import Array, Role
 from tuner.space.scalars import Scalar
 from tuner.trial import PLAIN_HOST, Value

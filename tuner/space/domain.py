@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.errors import RequestError
-from tuner.space.expression import Expression
+from tuner.expr.expression import Expression
 from tuner.trial import Config, Value
 
 Rows = NDArray[np.int32]
@@ -380,8 +380,14 @@ class Domain:
         target = [
             p.get(wanted[name], 0) for name, p in zip(self.choices, self._positions, strict=True)
         ]
-        nearest = np.sum([group.closest(np.array(target, np.int32)) for group in self._groups], 0)
-        return self.config(nearest)
+        row = np.array(target, np.int32)
+        # One step often suffices, and finding the feasible rows can take seconds.
+        if not len(self.keep_feasible(row[None])):
+            adjacent = self.adjacent(row[None])
+            one_step = adjacent[np.abs(adjacent - row).sum(axis=1) == 1]
+            if len(one_step) == 1:
+                return self.config(one_step[0])
+        return self.config(np.sum([group.closest(row) for group in self._groups], 0))
 
 
 class TableDomain(Domain):

@@ -18,12 +18,14 @@ from typing import Any
 import numpy as np
 
 from tuner.space.problem import Problem
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.trial import Config
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(Ellipsis))
 # Deeper objects are ignored, or Python's stack would overflow.
 _MOST_DEPTH = 100
+# Stored keys have these names for modules whose functions a string expression can call.
+_STORED_NAMES = {"tuner.expr.expression": "tuner.space.expression"}
 _BOOKKEEPING = ("__module__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__")
 
 
@@ -128,7 +130,8 @@ class _Walk:
                 {**dict(enumerate(cells)), **_among(scope, names)}, names, set()
             )
         else:
-            yield from (scope.get("__name__"), function.__qualname__)
+            module = scope.get("__name__")
+            yield from (_STORED_NAMES.get(str(module), module), function.__qualname__)
         self._home = outer
 
     def _reachable(
@@ -173,41 +176,38 @@ def _of_object(thing: Any) -> list[Any]:
         return [type(thing), getattr(thing, "__dict__", None)]
 
 
-# These fields of a space cannot affect a verification. Any field that is not listed does.
-_NO_EFFECT = {
-    *("name", "description", "origin", "flops", "traffic", "params", "constraints", "dims"),
-    *("dtypes", "size_limits", "any_size", "any_shape", "arrange", "default_config"),
-    *("budget", "notes", "_is_built_in"),
-    # Those in use are part of the size.
-    *("optional_dims", "_all_dims"),
-}
-# These fields affect it only through the plan, which `verdict_key` covers.
-_IN_THE_PLAN = {
-    "source",
-    "launches",
-    "shapes",
-    "extended_shapes",
-    "buffer_dtypes",
-    "split",
-    "_sized",
-    "_line",
-    "rewriter",
-}
+def check_key(space: BaseSpace) -> str:
+    """A digest of how outputs are judged. Stored verdicts depend on these names and their order.
 
-
-def check_key(space: Space) -> str:
-    """A digest of how outputs are judged, such as the reference and the tolerance."""
-    # The test data does not count, because an application may pass zeros to `define`.
-    left_out = {"examples", *_NO_EFFECT, *_IN_THE_PLAN}
-    if space.reference is not None:
-        left_out.add("baseline")
-    fields = {name: each for name, each in vars(space).items() if name not in left_out}
-    if isinstance(kernel := space.reference, Space):
-        fields["reference"] = (kernel.source.fingerprint, kernel.defaults, geometry_key(kernel))
+    The test data does not count, because an application may pass zeros to `define`.
+    """
+    reference: object = space.reference
+    if isinstance(reference, BaseSpace):
+        reference = (reference.source.fingerprint, reference.defaults, geometry_key(reference))
+    fields = {
+        "reference": reference,
+        "rtol": space.rtol,
+        "atol": space.atol,
+        "alignment": space.alignment,
+        "fill": space.fill,
+        "verify": space.verify,
+        "mismatches": space.mismatches,
+        "baseline": space.baseline,
+        "scalars": space.scalars,
+        "scalar_defaults": space.scalar_defaults,
+        "buffers": space.buffers,
+        "fingerprint": space.fingerprint,
+        "valid_values": space.valid_values,
+    }
+    # Only without a reference do the baseline's outputs count as right.
+    if reference is not None:
+        del fields["baseline"]
+    if space.valid_values == "usual":
+        del fields["valid_values"]
     return fingerprint(fields)
 
 
-def geometry_key(space: Space) -> str:
+def geometry_key(space: BaseSpace) -> str:
     """A digest of the rules that give the launches and buffers at every size."""
     rules = [*space.shapes.values(), *space.extended_shapes.values(), *space.buffer_dtypes.values()]
     parts: list[Any] = [*rules, space.split and vars(space.split), space.scalar_defaults]

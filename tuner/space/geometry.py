@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import RequestError, suggestion
+from tuner.expr.expression import Expression, Scope
+from tuner.expr.formula import ITERATION, Formula, Scalars, deferred, is_deferred
 from tuner.hardware.device import Device
 from tuner.space.declarations import Buffer, Image, Launch, Local, Pitch, Sampler, Split
-from tuner.space.expression import Expression, Scope
-from tuner.space.formula import ITERATION, Formula, Scalars, deferred, is_deferred
 from tuner.space.plan import Argument, BufferPlan, ImagePlan, LaunchPlan, LocalBytes, SamplerPlan
 from tuner.space.scalars import Scalar, by_value
 from tuner.space.swap import SwapRule

@@ -11,10 +11,10 @@ import numpy as np
 
 from tuner.errors import RequestError, suggestion
 from tuner.space.argument_types import ArgumentNameError
-from tuner.space.conversion import advice, converted, is_equivalent
+from tuner.space.dtypes import advice, converted, is_equivalent
 from tuner.space.plan import Array, BufferPlan
 from tuner.space.size import Named, Size, SizeLike
-from tuner.space.space import Space, checked_dtype
+from tuner.space.space import BaseSpace, checked_dtype
 
 Shape = tuple[int, ...]
 
@@ -77,7 +77,7 @@ class Arrangement:
 
 
 def arrange(
-    space: Space,
+    space: BaseSpace,
     layouts: Sequence[Layout],
     size: SizeLike,
     options: Mapping[str, Any],
@@ -109,7 +109,7 @@ def arrange(
     return arranged
 
 
-def _check_keywords(space: Space, options: Mapping[str, Any]) -> None:
+def _check_keywords(space: BaseSpace, options: Mapping[str, Any]) -> None:
     names = [buffer.name for buffer in space.inputs]
     known = _keywords(space.arrange, len(names)) if space.arrange else []
     if not (unknown := [name for name in options if name not in known]):
@@ -121,7 +121,7 @@ def _check_keywords(space: Space, options: Mapping[str, Any]) -> None:
     raise ArgumentNameError(f"{space.name} has no argument {unknown[0]!r}. {hint}")
 
 
-def _check_element_counts(space: Space, arranged: Arrangement) -> None:
+def _check_element_counts(space: BaseSpace, arranged: Arrangement) -> None:
     """Checks the shapes that a space's own `arrange` gave."""
     pairs = zip(space.inputs, arranged.inputs, strict=True)
     shapes = {buffer.name: layout.shape for buffer, layout in pairs} | dict(arranged.shapes)
@@ -141,11 +141,11 @@ def _keywords(function: Callable[..., Any], positional: int) -> list[str]:
     ]
 
 
-def choices_of(space: Space) -> dict[str, Named]:
+def choices_of(space: BaseSpace) -> dict[str, Named]:
     return {name: x for name, x in space.optional_dims.items() if isinstance(x, Named)}
 
 
-def take_choices(space: Space, keywords: dict[str, Any]) -> dict[str, Any]:
+def take_choices(space: BaseSpace, keywords: dict[str, Any]) -> dict[str, Any]:
     """Removes those of a call's keywords that name a choice, such as `border`, and returns them."""
     given = {name: keywords.pop(name) for name in choices_of(space) if name in keywords}
     return {
@@ -155,7 +155,7 @@ def take_choices(space: Space, keywords: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def with_choices(space: Space, size: Size, choices: Mapping[str, Any]) -> Size:
+def with_choices(space: BaseSpace, size: Size, choices: Mapping[str, Any]) -> Size:
     """A choice called `NAME_dtype` is the type of that buffer. It is set only if that differs."""
     typed = {f"{buffer.name}_dtype": buffer for buffer in space.buffers}
     for name, default in choices_of(space).items():
@@ -167,7 +167,7 @@ def with_choices(space: Space, size: Size, choices: Mapping[str, Any]) -> Size:
 
 
 def _as_told(
-    space: Space,
+    space: BaseSpace,
     size: SizeLike,
     dtype: np.dtype[Any] | None,
     dims: Mapping[str, int],
@@ -187,7 +187,7 @@ def _as_told(
 
 
 def _by_shapes(
-    space: Space, size: SizeLike, dtype: np.dtype[Any] | None, layouts: Sequence[Layout]
+    space: BaseSpace, size: SizeLike, dtype: np.dtype[Any] | None, layouts: Sequence[Layout]
 ) -> Arrangement:
     stand_ins, shapes = {}, {}
     for buffer, layout in zip(space.inputs, layouts, strict=True):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.errors import RequestError
-from tuner.space.formula import ITERATION, Formula, Scalars
+from tuner.expr.formula import ITERATION, Formula, Scalars
 from tuner.space.size import MAX_DIMENSION
 
 Array = NDArray[Any]

@@ -7,17 +7,17 @@ from functools import cached_property
 from typing import Any
 
 from tuner.errors import RequestError
+from tuner.expr.expression import Expression
 from tuner.hardware.device import Device
 from tuner.objective import Objective, is_resident
 from tuner.space import declarations
 from tuner.space.argument_types import AMOUNT, ANYTHING, dict_of, optional
 from tuner.space.declarations import Buffer
 from tuner.space.domain import Answers, Domain
-from tuner.space.expression import Expression
 from tuner.space.geometry import CHUNK_COUNTS, LEAST_CHUNK_BYTES
 from tuner.space.plan import BufferPlan, Chunk, LaunchPlan, Overlap, Plan, buffer_name, launch_key
 from tuner.space.size import Size
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT, PLAIN_HOST, Config, config_key, describe
 
 _PLANS_KEPT = 32
@@ -28,7 +28,7 @@ DIRECT_CHUNK_BYTES, MOST_DIRECT_CHUNKS = 2**21, 8
 
 
 class Problem:
-    def __init__(self, space: Space, size: Size, device: Device, objective: Objective) -> None:
+    def __init__(self, space: BaseSpace, size: Size, device: Device, objective: Objective) -> None:
         self.space, self.size, self.device, self.objective = space, size, device, objective
         self.context = {**size.context, "device": device}
         # The buffers that the host sees, which are the same for every config.

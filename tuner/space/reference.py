@@ -12,7 +12,7 @@ from tuner.space.declarations import Buffer
 from tuner.space.plan import Array, Plan
 from tuner.space.problem import Problem
 from tuner.space.size import Size
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,47 +42,18 @@ class ReferencePlan:
         return cls("", plan, inputs, outputs)
 
 
-def use_test_data(space: Space, arrays: Mapping[str, Array]) -> None:
-    """Gives a space its user's arrays, which must have the shapes of its default size."""
-    size = space.size()
-    for buffer in (buffer for buffer in space.buffers if buffer.name in arrays):
-        space.check_shape(buffer, arrays[buffer.name], size)
-    space.examples = {b.name: arrays[b.name] for b in space.inputs if b.name in arrays}
-    if not isinstance(space.reference, Answer):
-        return
-    if missing := [buffer.name for buffer in space.inputs if buffer.name not in arrays]:
-        raise RequestError(
-            f"Expected outputs hold only for known inputs. Give data for {missing[0]}."
-        )
-    if varied := [name for name, scalar in space.scalars.items() if scalar.test_values]:
-        raise RequestError(
-            f"Expected outputs hold only for the default of {varied[0]}. "
-            "Leave out its test_values, or give a reference that computes."
-        )
-    outputs = [buffer.name for buffer in space.outputs]
-    answers = space.reference.outputs
-    if len(answers) != len(outputs) or all(answer is None for answer in answers):
-        raise RequestError(
-            f"The reference must hold the expected {', '.join(outputs)}, in that order. "
-            "Give None for an output that is not to be compared."
-        )
-    unchecked = [name for name, answer in zip(outputs, answers, strict=True) if answer is None]
-    if unchecked:
-        space.notes.append(f"Not compared, for lack of expected values: {', '.join(unchecked)}.")
-
-
 AnyReference = Callable[..., Any] | ReferencePlan | None
 
 
 def reference_of(problem: Problem) -> AnyReference:
     """Returns None where the first config that runs must serve."""
     reference = problem.space.reference
-    if isinstance(reference, Space):
+    if isinstance(reference, BaseSpace):
         return _planned(reference, problem)
     return None if isinstance(reference, Answer) and not problem.is_default_size else reference
 
 
-def _planned(reference: Space, problem: Problem) -> ReferencePlan:
+def _planned(reference: BaseSpace, problem: Problem) -> ReferencePlan:
     inputs, outputs = _pairs(reference, problem.space)
     other = Problem(reference, _size(reference, problem, inputs), problem.device, "kernel")
     ours = {buffer.name: buffer for buffer in problem.buffers}
@@ -99,7 +70,7 @@ def _planned(reference: Space, problem: Problem) -> ReferencePlan:
     return ReferencePlan(reference.name, other.plan(other.baseline), inputs, outputs)
 
 
-def _size(reference: Space, problem: Problem, inputs: Mapping[str, str]) -> Size:
+def _size(reference: BaseSpace, problem: Problem, inputs: Mapping[str, str]) -> Size:
     if reference.has_fixed_size:
         return reference.size()
     ours, size = {buffer.name: buffer for buffer in problem.buffers}, problem.size
@@ -114,7 +85,7 @@ def _size(reference: Space, problem: Problem, inputs: Mapping[str, str]) -> Size
     return reference.size({} if problem.space.has_fixed_size else shared, dtype, stand_ins)
 
 
-def _pairs(reference: Space, space: Space) -> tuple[dict[str, str], dict[str, str]]:
+def _pairs(reference: BaseSpace, space: BaseSpace) -> tuple[dict[str, str], dict[str, str]]:
     """Pairs buffers by the user's names. Or else in order: within each role, if that can be."""
 
     def names(buffers: Sequence[Buffer], *roles: str) -> list[str]:

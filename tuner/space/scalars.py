@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import RequestError, suggestion
+from tuner.expr.formula import ITERATION, Scalars
 from tuner.space.argument_types import ANYTHING, check_fields, list_of, shown
-from tuner.space.fields import PADDING, field_names, leaves, native
-from tuner.space.formula import ITERATION, Scalars
+from tuner.space.dtypes import PADDING, field_names, leaves, native
 from tuner.space.plan import Array
 
 LANES = (2, 3, 4, 8, 16)

@@ -20,7 +20,7 @@ from tuner import folders
 from tuner.errors import RequestError
 from tuner.space.plan import digest
 from tuner.system import machine, shell
-from tuner.system.files import write_atomically
+from tuner.system.files import decoded, write_atomically
 from tuner.trial import Value
 
 MAX_SOURCE_BYTES = 16 * 2**20
@@ -52,7 +52,7 @@ NUMPY_ALIGNMENT, FULL_ALIGNMENT = 16, 128
 
 def read_source(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
+        with decoded(path.open("rb"), errors="replace") as file:
             # A pipe or a device does not tell its size.
             text = file.read(MAX_SOURCE_BYTES + 1)
     except OSError as error:

@@ -12,11 +12,11 @@ from functools import cache
 import numpy as np
 
 from tuner.errors import RequestError, suggestion
+from tuner.expr.formula import ITERATION, Formula
+from tuner.expr.symbols import typed
 from tuner.space.declarations import Buffer
-from tuner.space.formula import ITERATION, Formula
 from tuner.space.plan import Argument, BufferPlan, Choice, ImagePlan, LaunchPlan, buffer_name
 from tuner.space.source import origin_mark, render_own_template
-from tuner.space.symbols import typed
 
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint"}
 # A grid that is a multiple of this lets the driver choose a good work-group.

@@ -17,7 +17,7 @@ import platformdirs
 from tuner.errors import CltuneError, RequestError
 from tuner.store import migrations
 from tuner.store.migrations import APPLICATION_ID, FORMAT
-from tuner.text import file_exists
+from tuner.system.files import file_exists
 
 if TYPE_CHECKING:
     from sqlite_utils import Database

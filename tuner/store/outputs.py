@@ -6,14 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from tuner.errors import RequestError
-from tuner.space import catalog
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 
 
 def output_path(
     out: str | os.PathLike[str],
     database: Path,
-    spaces: Iterable[Space | None],
+    spaces: Iterable[BaseSpace | None],
     results: Iterable[Path],
 ) -> Path:
     """Raises if `out` is the database, a file of one of the spaces, or one of the results files."""
@@ -21,7 +20,7 @@ def output_path(
     inputs = {Path(f"{database}{log}"): "the database" for log in ("", "-wal", "-shm")}
     inputs |= dict.fromkeys(results, "a results file that is read")
     for space in filter(None, spaces):
-        inputs |= dict.fromkeys(catalog.files_of(space), f"a file of the space {space.name}")
+        inputs |= dict.fromkeys(space.files, f"a file of the space {space.name}")
     for path, role in inputs.items():
         if _is_same(target, path):
             raise RequestError(f"{target} is {role}. It is untouched: choose another output file.")

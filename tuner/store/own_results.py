@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 from tuner.errors import RequestError
 from tuner.space.fingerprint import check_key, verdict_key
 from tuner.space.problem import Problem
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.store.records import StoredRule, StoredSearch, StoredTrial, split_key
 from tuner.system import shell
 from tuner.trial import Trial, kernel_part
@@ -23,7 +23,7 @@ SearchOrRule = TypeVar("SearchOrRule", bound=StoredSearch | StoredRule)
 _BEFORE_ANY_VERDICT = ("compile_error", "launch_error")
 
 
-def own_results(space: Space | None, stored: Sequence[SearchOrRule]) -> list[SearchOrRule]:
+def own_results(space: BaseSpace | None, stored: Sequence[SearchOrRule]) -> list[SearchOrRule]:
     """Narrows the results under a space's name to its own. Without a space, all count."""
     if space is None:
         return list(stored)
@@ -39,7 +39,7 @@ def own_results(space: Space | None, stored: Sequence[SearchOrRule]) -> list[Sea
     return own
 
 
-def own_winners_first(space: Space, stored: Sequence[SearchOrRule]) -> list[SearchOrRule]:
+def own_winners_first(space: BaseSpace, stored: Sequence[SearchOrRule]) -> list[SearchOrRule]:
     """Where the space has a winner of its own on a device, leaves out other spaces' there.
 
     A winner at another size stays if an older version could have found it, as lookups serve it.
@@ -63,7 +63,7 @@ def own_winners_first(space: Space, stored: Sequence[SearchOrRule]) -> list[Sear
     return cast(list[SearchOrRule], kept)
 
 
-def _own_parts(space: Space, stored: Sequence[SearchOrRule]) -> Iterator[SearchOrRule | None]:
+def _own_parts(space: BaseSpace, stored: Sequence[SearchOrRule]) -> Iterator[SearchOrRule | None]:
     """Yields, for each result, the part of it that belongs to the space, or None."""
     judged_by = check_key(space)
     for each in stored:
@@ -77,7 +77,7 @@ def _own_parts(space: Space, stored: Sequence[SearchOrRule]) -> Iterator[SearchO
             yield each
 
 
-def _may_be_older(space: Space, stored: StoredSearch | StoredRule) -> bool:
+def _may_be_older(space: BaseSpace, stored: StoredSearch | StoredRule) -> bool:
     """Whether the space has each dimension of a search, and each value of its winner."""
     if isinstance(stored, StoredRule) or not (winner := next(stored.candidates(), None)):
         return False
@@ -86,13 +86,13 @@ def _may_be_older(space: Space, stored: StoredSearch | StoredRule) -> bool:
     return has_values and stored.size.dims.keys() <= {*space.dims, *space.optional_dims}
 
 
-def _has_same_parameters(space: Space, search: StoredSearch) -> bool:
+def _has_same_parameters(space: BaseSpace, search: StoredSearch) -> bool:
     """Another tuner's results tell only the parameters' names of their space."""
     theirs = {name.lower() for trial in search.trials(1) for name in kernel_part(trial.config)}
     return theirs == {name.lower() for name in space.params}
 
 
-def _own_part(space: Space, search: StoredSearch, judged_by: str) -> StoredSearch | None:
+def _own_part(space: BaseSpace, search: StoredSearch, judged_by: str) -> StoredSearch | None:
     """Returns the search with only the trials that the space would run as they were run."""
     device = search.device.as_device(search.driver)
     if device is None:

@@ -16,7 +16,7 @@ from tuner.hardware.device import Device
 from tuner.objective import Objective, checked_objective
 from tuner.space.problem import Problem
 from tuner.space.size import Size
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.store.database import reading
 from tuner.store.records import (
     RECENT_TRIALS,
@@ -72,7 +72,7 @@ class Reader:
         shipped = (r for results in self._files for r in results.rules if r.space == space)
         return [*self.own_rules(space), *shipped]
 
-    def sources(self, space: Space) -> list[StoredSearch | StoredRule]:
+    def sources(self, space: BaseSpace) -> list[StoredSearch | StoredRule]:
         return [*self.for_space(space), *self.rules(space.name)]
 
     def suggestions(self, problem: Problem) -> list[Config]:
@@ -125,7 +125,7 @@ class Reader:
         row = self._db.execute("SELECT share FROM shares WHERE key = ?", [key]).fetchone()
         return float(row[0]) if row else None
 
-    def for_space(self, space: Space) -> list[StoredSearch]:
+    def for_space(self, space: BaseSpace) -> list[StoredSearch]:
         """Like `searches`, but a search that is older than a dimension gets its default."""
 
         def completed(search: StoredSearch) -> StoredSearch:
@@ -188,7 +188,7 @@ class Reader:
         return list(islice(useful, _HISTORY_SEARCHES))
 
 
-def _completed_trials(search: StoredSearch, space: Space) -> list[Trial]:
+def _completed_trials(search: StoredSearch, space: BaseSpace) -> list[Trial]:
     """A trial from before a parameter existed gets that parameter's default."""
     trials, defaults = search.trials(RECENT_TRIALS), space.defaults
     if search.foreign or search.fingerprint == space.fingerprint:

@@ -30,7 +30,8 @@ from tuner.store.records import (
     checked_search,
     checked_trial,
 )
-from tuner.text import decoded, printable
+from tuner.system.files import decoded
+from tuner.text import printable
 from tuner.trial import Trial
 
 # Gives a context in which an error from damaged content names the file.

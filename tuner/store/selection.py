@@ -12,7 +12,7 @@ from tuner.hardware import kinds
 from tuner.hardware.device import Device, is_all, kinds_named
 from tuner.objective import objective_rank
 from tuner.space.size import Size, SizeLike, parse_stored
-from tuner.space.space import Space, checked_dtype
+from tuner.space.space import BaseSpace, checked_dtype
 from tuner.store.records import AnyStored, StoredDevice, StoredRule, StoredSearch
 from tuner.system import shell
 from tuner.text import printable
@@ -140,7 +140,7 @@ def only_one(
     searches: Sequence[StoredSearch],
     device: Device | str | int | None,
     wanted: SearchFilter,
-    space: Space | None = None,
+    space: BaseSpace | None = None,
 ) -> StoredSearch:
     """Picks one search of one space on one device.
 

@@ -29,11 +29,6 @@ def stamps(added: Sequence[Path] = ()) -> tuple[object, ...]:
     return os.environ.get("CLTUNE_RESULTS"), _starter_is_off(), *files
 
 
-# TODO(callers): use `search.layer < LAYER` alone, and delete this function.
-def is_replaced() -> bool:
-    return False
-
-
 def added_results(added: Sequence[Path]) -> list[DeviceResults]:
     return [_read(_stamp(file), True) for file in _added_files(added)]
 

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from tuner.system import native
+from tuner.system.files import file_exists
 
 PAGE = mmap.PAGESIZE
 
@@ -68,9 +69,8 @@ def cache_folder() -> Path:
 
 def can_write_in(folder: Path) -> bool:
     """The folder need not exist yet."""
-    # `Path.exists` raises for a folder that may not be read.
     above = (folder.absolute(), *folder.absolute().parents)
-    nearest = next((path for path in above if os.path.exists(path)), folder)  # noqa: PTH110
+    nearest = next(filter(file_exists, above), folder)
     return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 

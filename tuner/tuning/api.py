@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
+from tuner.frontends import catalog
+from tuner.frontends.define import DEFINE_TYPES, Reference, Swap, define
 from tuner.hardware.device import Selector, Selectors, as_list, is_all, pair_named
 from tuner.measure.client import WorkerPool
 from tuner.measure.health import open_preferred
 from tuner.measure.setup import DEFAULT_TIMEOUT, usable_cores
-from tuner.space import catalog
 from tuner.space.argument_types import DEVICES, SIZE_OR_RANGE, checked, documented_like
 from tuner.space.declarations import ExpressionLike, Extent
-from tuner.space.define import DEFINE_TYPES, Reference, Swap, define
 from tuner.space.scalars import Scalar
 from tuner.space.size import SizeLike
 from tuner.space.size_range import RangeLike

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.errors import CltuneError, RequestError
+from tuner.frontends import catalog, registry
 from tuner.hardware.device import Device, Selector, is_all
 from tuner.measure.client import WorkerPool
 from tuner.measure.setup import Clock
 from tuner.objective import is_resident
 from tuner.runtime.query import Query
-from tuner.space import catalog, declarations
+from tuner.space import declarations
 from tuner.space.plan import Arrays
 from tuner.space.size import SizeLike
 from tuner.space.size_range import RangeLike, as_text
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.store.database import database_path
 from tuner.store.reader import open_reader
 from tuner.system.processes import first_done, one_interrupt
@@ -48,7 +49,7 @@ def _explorer(task: Task, options: Options, clock: Clock) -> Explorer:
 
 
 def run_search(
-    space: Space,
+    space: BaseSpace,
     device: Selector,
     size: SizeLike | RangeLike,
     options: Options,
@@ -81,17 +82,17 @@ def tune_for_a_call(seconds: float, db: Path, query: Query, inputs: Arrays) -> N
         run_search(query.space, query.device, query.size.dims, options, private_locks=folder)
 
 
-def resolve_spaces(given: Sequence[catalog.SpaceLike]) -> dict[Space, bool]:
+def resolve_spaces(given: Sequence[catalog.SpaceLike]) -> dict[BaseSpace, bool]:
     """Returns each space once, with whether the user named it or it came from `all`."""
-    spaces: dict[Space, bool] = {}
+    spaces: dict[BaseSpace, bool] = {}
     for each in given:
-        for space in catalog.spaces() if is_all(each) else [catalog.resolve(each, anew=True)]:
+        for space in registry.spaces() if is_all(each) else [catalog.resolve(each, anew=True)]:
             spaces[space] = spaces.get(space, False) or not is_all(each)
     return spaces
 
 
 def plan_batch(
-    spaces: Mapping[Space, bool],
+    spaces: Mapping[BaseSpace, bool],
     sizes: Sequence[SizeLike | RangeLike],
     groups: Sequence[DeviceGroup],
     options: Options,
@@ -127,7 +128,7 @@ def _subject(task: Task) -> object:
     return task.problem.space, task.problem.size, task.range
 
 
-def _sizes(space: Space, given: Any, options: Options) -> list[tuple[Any, Options]]:
+def _sizes(space: BaseSpace, given: Any, options: Options) -> list[tuple[Any, Options]]:
     """Expands `all` to the default size, and each size and dtype that the database has."""
     if not is_all(given):
         return [(given, options)]
@@ -143,7 +144,9 @@ def _sizes(space: Space, given: Any, options: Options) -> list[tuple[Any, Option
     return [(None, options), *typed]
 
 
-def _check_names(spaces: Sequence[Space], groups: Sequence[DeviceGroup], options: Options) -> None:
+def _check_names(
+    spaces: Sequence[BaseSpace], groups: Sequence[DeviceGroup], options: Options
+) -> None:
     """Rejects a `--set` or `--memory` name that no requested space or device has: it is a typo."""
     known = {name: values for space in spaces for name, values in space.params.items()}
     declarations.narrow_choices(
@@ -154,7 +157,7 @@ def _check_names(spaces: Sequence[Space], groups: Sequence[DeviceGroup], options
         declarations.narrow_choices({"memory": offered}, {"memory": options.memory})
 
 
-def _fitted(options: Options, space: Space, group: DeviceGroup) -> Options:
+def _fitted(options: Options, space: BaseSpace, group: DeviceGroup) -> Options:
     """Keeps only the entries of `set` and `memory` that this space and this device have."""
     names = set(space.params)
     if not is_resident(options.objective):

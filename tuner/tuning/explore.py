@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING
 from tuner.errors import CltuneError
 from tuner.measure.setup import Clock
 from tuner.space.domain import Domain
-from tuner.space.launch_facts import LaunchFacts
 from tuner.space.problem import Problem
 from tuner.store.database import database_path, writing
 from tuner.store.reader import Reader
@@ -25,6 +24,7 @@ from tuner.store.writer import SearchWriter
 from tuner.text import counted, milliseconds, wall_clock_note
 from tuner.trial import BY_WALL_CLOCK, MACHINE_FAULT, Config, Trial, config_key, describe
 from tuner.tuning.device_group import DeviceGroup
+from tuner.tuning.launch_facts import LaunchFacts
 from tuner.tuning.options import Options, Task
 from tuner.tuning.progress import ProgressDisplay
 from tuner.tuning.result import Interrupted, Result

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tuner.errors import RequestError, suggestion
+from tuner.expr.expression import Scope
 from tuner.objective import ENERGY, TIMED, deciding_metric
 from tuner.space.declarations import ExpressionLike
-from tuner.space.expression import Scope
 from tuner.space.problem import Problem
 from tuner.store.records import TIMES
 from tuner.trial import ENERGY_J, WATTS, Config, Timing, Trial

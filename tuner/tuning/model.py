@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.space.domain import Domain, Floats, Rows, among, distinct, row_keys
-from tuner.space.launch_facts import LaunchFacts
 from tuner.trial import Trial, Value
 from tuner.tuning.gaussian import GaussianProcess
+from tuner.tuning.launch_facts import LaunchFacts
 from tuner.tuning.state import Row, SearchState
 
 _MOST_CATEGORIES = 32

@@ -23,8 +23,8 @@ from threadpoolctl import ThreadpoolController
 
 from tuner.errors import RequestError
 from tuner.space.domain import LIST_LIMIT, Domain, Rows
-from tuner.space.launch_facts import LaunchFacts
 from tuner.trial import CHUNKS, Config, Trial
+from tuner.tuning.launch_facts import LaunchFacts
 from tuner.tuning.model import KernelModel, LaunchFeatures
 from tuner.tuning.state import Row, SearchState, Transfer, TransferCosts, transfers_of
 

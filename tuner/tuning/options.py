@@ -13,22 +13,22 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tuner.errors import RequestError
+from tuner.frontends.file_data import read_npy
 from tuner.hardware.device import Device
 from tuner.measure.energy import open_meter
 from tuner.measure.setup import DEFAULT_TIMEOUT, Setup, require_fit
 from tuner.objective import checked_objective, figure
-from tuner.space import conversion
+from tuner.space import dtypes
 from tuner.space.argument_types import as_array
 from tuner.space.declarations import ExpressionLike
 from tuner.space.domain import Domain
-from tuner.space.file_data import read_npy
 from tuner.space.layout import Arrangement, Layout, arrange, as_planned
 from tuner.space.plan import Array, Arrays, BufferPlan
 from tuner.space.problem import Problem
 from tuner.space.reference import Answer
 from tuner.space.size import Size
 from tuner.space.size_range import SizeRange, is_range, parse_range
-from tuner.space.space import Space, checked_dtype
+from tuner.space.space import BaseSpace, checked_dtype
 from tuner.trial import Trial
 from tuner.tuning.metrics import Metrics
 
@@ -100,7 +100,7 @@ class Options:
             self, time=stated.get("time"), trials=math.ceil(trials) if trials < math.inf else None
         )
 
-    def size(self, space: Space, size: Any) -> Size | SizeRange:
+    def size(self, space: BaseSpace, size: Any) -> Size | SizeRange:
         dtype = self.dtype
         if is_range(size):
             if self.inputs:
@@ -119,7 +119,7 @@ class Options:
                 return arranged.size
             raise
 
-    def _arranged(self, space: Space, size: Any, completes: bool = False) -> Arrangement | None:
+    def _arranged(self, space: BaseSpace, size: Any, completes: bool = False) -> Arrangement | None:
         """Reads test data as a call reads its arrays. `completes` supplies the missing ones."""
         names = {buffer.name for buffer in space.inputs}
         is_enough = self.inputs.keys() <= names if completes else self.inputs.keys() == names
@@ -136,7 +136,7 @@ class Options:
                 return arranged
         return None
 
-    def task(self, space: Space, size: Size | SizeRange, device: Device) -> Task:
+    def task(self, space: BaseSpace, size: Size | SizeRange, device: Device) -> Task:
         objective = checked_objective(self.objective)
         if isinstance(size, SizeRange):
             if figure(objective) or self.metrics:
@@ -187,7 +187,7 @@ def read_inputs(given: Mapping[str, InputLike]) -> Arrays:
 
 
 def _converted(buffer: BufferPlan, array: Array) -> Array:
-    if (own := conversion.as_test_data(array, buffer.dtype)) is None:
-        hint = conversion.advice(array.dtype, [buffer.dtype])
+    if (own := dtypes.as_test_data(array, buffer.dtype)) is None:
+        hint = dtypes.advice(array.dtype, [buffer.dtype])
         raise RequestError(f"The input {buffer.name} is {array.dtype}, not {buffer.dtype}. {hint}")
     return own

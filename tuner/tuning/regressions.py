@@ -9,21 +9,21 @@ from typing import Literal
 from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
+from tuner.frontends import catalog
 from tuner.hardware.device import Device, Selector, is_all, matching, preferred
 from tuner.measure.evaluator import retime
 from tuner.objective import Objective, timed
 from tuner.opencl.discovery import list_devices
 from tuner.runtime.best import best
-from tuner.runtime.relevance import Source, has_like_vectors
+from tuner.runtime.relevance import StoredResult, has_like_vectors
 from tuner.runtime.verification import verify
-from tuner.space import catalog
 from tuner.space.argument_types import checked, documented_like
 from tuner.space.fingerprint import check_key, verdict_key
 from tuner.space.problem import Problem
 from tuner.space.reference import reference_of
 from tuner.space.size import Size, SizeLike, parse_dims
 from tuner.space.size_range import SizeRange, from_text
-from tuner.space.space import Space, checked_dtype
+from tuner.space.space import BaseSpace, checked_dtype
 from tuner.store import starter
 from tuner.store.database import PathLike, database_path
 from tuner.store.own_results import own_winners_first
@@ -144,7 +144,7 @@ def check(
     devices = present if device is None or is_all(device) else matching(device, present)
     with open_reader(path, starter.added_paths(results)) as reader:
         sources = reader.sources(resolved)
-        if not catalog.is_built_in(resolved):
+        if not resolved.is_built_in:
             sources = own_winners_first(resolved, sources)
         stored = _current(resolved, sources, devices, present)
         stored = {x: own for x, own in stored.items() if _is_asked_for(resolved, x, size, dtype)}
@@ -166,11 +166,14 @@ def check(
 
 
 def _current(
-    space: Space, sources: Sequence[Source], devices: Sequence[Device], present: Sequence[Device]
-) -> dict[Source, Device]:
+    space: BaseSpace,
+    sources: Sequence[StoredResult],
+    devices: Sequence[Device],
+    present: Sequence[Device],
+) -> dict[StoredResult, Device]:
     """For each device and size or range, the result that nothing newer has replaced."""
 
-    def device_of(source: Source) -> Device | None:
+    def device_of(source: StoredResult) -> Device | None:
         alike = [device for device in present if device.id == source.device.id]
         own = next((d for d in alike if d.driver == source.driver), alike[0] if alike else None)
         return own if own in devices else None
@@ -180,19 +183,19 @@ def _current(
     if any(source.layer < starter.LAYER for source, _ in found):
         found = [(source, own) for source, own in found if source.layer < starter.LAYER]
 
-    def unlikeness(pair: tuple[Source, Device]) -> tuple[bool, ...]:
+    def unlikeness(pair: tuple[StoredResult, Device]) -> tuple[bool, ...]:
         source, own = pair
         is_outdated = source.fingerprint != space.fingerprint
         return not has_like_vectors(source, own), source.driver != own.driver, is_outdated
 
-    chosen: dict[object, tuple[Source, Device]] = {}
+    chosen: dict[object, tuple[StoredResult, Device]] = {}
     for source, own in sorted(found, key=unlikeness):
         sizes = (source.rule.sizes, source.dtype) if isinstance(source, StoredRule) else source.size
         chosen.setdefault((own, sizes, source.objective), (source, own))
     return dict(chosen.values())
 
 
-def _has_winners(space: Space, source: Source, rules: Sequence[StoredRule]) -> bool:
+def _has_winners(space: BaseSpace, source: StoredResult, rules: Sequence[StoredRule]) -> bool:
     """The sizes of a range search had no run-off. They count through their rule."""
     if isinstance(source, StoredRule):
         return True
@@ -203,7 +206,9 @@ def _has_winners(space: Space, source: Source, rules: Sequence[StoredRule]) -> b
     return bool(source.run_offs()) or not any(in_a_range)
 
 
-def _is_asked_for(space: Space, source: Source, size: SizeLike, dtype: DTypeLike | None) -> bool:
+def _is_asked_for(
+    space: BaseSpace, source: StoredResult, size: SizeLike, dtype: DTypeLike | None
+) -> bool:
     own = source.dtype if isinstance(source, StoredRule) else source.size.dtype
     if dtype is not None and own != checked_dtype(dtype).name:
         return False
@@ -220,7 +225,7 @@ def _read(search: StoredSearch) -> tuple[StoredWinner, Config]:
     return StoredWinner(search, winner), first.config
 
 
-def _task(space: Space, search: StoredSearch, device: Device, options: Options) -> Task | None:
+def _task(space: BaseSpace, search: StoredSearch, device: Device, options: Options) -> Task | None:
     """None if the space no longer takes that size, or the given inputs have another."""
     try:
         size = space.size(search.size.dims, search.size.dtype)
@@ -249,7 +254,7 @@ def _check_winner(
         return replace(winner, message="The space no longer allows this config. Search again.")
     reference = None if task.setup.reference else problem.adapted(first) or problem.baseline
     # The starter results were timed on another machine.
-    is_judged = search.layer < starter.LAYER or starter.is_replaced()
+    is_judged = search.layer < starter.LAYER
     limit = (old.interval_ms or [old.ms()])[-1] * (1 + tolerance) if is_judged else math.inf
     for pause in (0, *_PAUSES):
         time.sleep(pause)
@@ -282,7 +287,7 @@ def _why_unchecked(problem: Problem, stored: StoredWinner, is_its_own_reference:
     return ""
 
 
-def _check_rule(space: Space, stored: StoredRule, device: Device) -> Iterator[CheckedWinner]:
+def _check_rule(space: BaseSpace, stored: StoredRule, device: Device) -> Iterator[CheckedWinner]:
     """Verifies each config at a size that the rule gives to it. A rule has no times."""
     if stored.dtype not in space.dtypes or not stored.rule.nearest(space.size(None, stored.dtype)):
         return

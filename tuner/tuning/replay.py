@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from optuna.samplers import BaseSampler
 
 from tuner.errors import RequestError
-from tuner.formats import sources
+from tuner.formats.files import open_searches
 from tuner.objective import checked_objective
 from tuner.space.argument_types import TEXT, checked
 from tuner.space.domain import TableDomain
@@ -106,10 +106,8 @@ class Recording:
 
 
 def read_table(file: File) -> RecordedSpace:
-    with sources.open_source(Path(file)) as source:
-        return RecordedSpace.of(
-            only_one([*source.searches.values()], None, SearchFilter()).read_trials(None)
-        )
+    with open_searches(Path(file)) as searches:
+        return RecordedSpace.of(only_one(searches, None, SearchFilter()).read_trials(None))
 
 
 @checked(space=TEXT)
@@ -163,8 +161,8 @@ def replay(
 @contextmanager
 def _searches(file: File | None, space: str | None, db: PathLike) -> Iterator[list[StoredSearch]]:
     if file is not None:
-        with sources.open_source(Path(file)) as source:
-            searches = [s for s in source.searches.values() if space in (None, s.space)]
+        with open_searches(Path(file)) as stored:
+            searches = [s for s in stored if space in (None, s.space)]
             if not searches:
                 raise RequestError(f"{file} has no search of {space or 'any space'}.")
             yield searches
@@ -178,8 +176,8 @@ def _searches(file: File | None, space: str | None, db: PathLike) -> Iterator[li
 def _history(path: Path, table: RecordedSpace) -> list[list[Trial]]:
     """Returns the file's searches that have the same parameters, ignoring letter case."""
     spelt = {name.lower(): name for name in table.choices}
-    with sources.open_source(path) as source:
-        searches = [search.trials() for search in source.searches.values()]
+    with open_searches(path) as stored:
+        searches = [search.trials() for search in stored]
     found, missing = [], list(spelt)
     for trials in filter(None, searches):
         own = {name.lower(): name for name in trials[0].config}

@@ -13,7 +13,7 @@ from tuner.probing.figures import Roofline
 from tuner.space.problem import Problem
 from tuner.space.rule import Rule
 from tuner.space.size import Named, Size
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.text import (
     bullets,
     counted,
@@ -82,7 +82,7 @@ class Result:
         parts: After a search on two devices, each one's own `Result`. `best` then has the `share`.
     """
 
-    space: Space
+    space: BaseSpace
     device: Device
     size: Size
     objective: Objective
@@ -122,7 +122,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Failure:
-    space: Space
+    space: BaseSpace
     device: Device
     size: Size
     message: str

@@ -20,7 +20,7 @@ from tuner.runtime.devices import distinct_pair
 from tuner.runtime.placement import ARRAY_KINDS, OnDevice, Placement, TimedChoices, checked_share
 from tuner.space.plan import Arrays
 from tuner.space.size import Size
-from tuner.space.space import Space
+from tuner.space.space import BaseSpace
 from tuner.store.database import database_path, writing
 from tuner.store.reader import open_reader
 from tuner.store.writer import add_shares
@@ -44,7 +44,7 @@ _CLEAR = 1.1
 
 
 def search_pair(
-    space: Space, selectors: tuple[str, str], size: Any, options: Options, started: WorkerPool
+    space: BaseSpace, selectors: tuple[str, str], size: Any, options: Options, started: WorkerPool
 ) -> Result:
     clock, sized, path = Clock(), options.size(space, size), database_path(options.db)
     if options.objective != "call" or not isinstance(sized, Size):

@@ -1,1 +1,1 @@
-"""`cltune init`: guesses a TOML space from a kernel's source."""
+"""`init`: guesses a TOML space from a kernel's source."""

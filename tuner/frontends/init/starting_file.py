@@ -38,7 +38,7 @@ from tuner.frontends.init.kernel_file import KernelFile, Macro, default_first, r
 from tuner.frontends.init.polynomial import Polynomial, product_of
 from tuner.frontends.init.subscripts import Subscripts
 from tuner.hardware.device import Selector
-from tuner.measure.compiler_macros import compiler_macros
+from tuner.measure.driver_queries import compiler_macros
 from tuner.measure.health import choose
 from tuner.space.argument_types import checked
 from tuner.space.c_types import stored_lanes

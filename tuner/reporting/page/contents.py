@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from tuner.errors import RequestError
+from tuner.frontends import registry
 from tuner.reporting.review import Review, Reviews
-from tuner.reporting.scope import Commands, Scope, short_names
-from tuner.space import catalog
-from tuner.space.space import Space
+from tuner.reporting.scope import Commands, ReportScope, short_names
+from tuner.space.space import BaseSpace
 from tuner.store.reader import Reader
 from tuner.store.records import AnyStored, DeviceKey, StoredProbe, StoredRule, StoredSearch
 from tuner.store.selection import SearchFilter, in_order, require_device
@@ -17,7 +17,7 @@ from tuner.store.selection import SearchFilter, in_order, require_device
 @dataclass(frozen=True)
 class Contents:
     # None for a space of which only the name is known. The user's own come first.
-    spaces: Mapping[str, Space | None]
+    spaces: Mapping[str, BaseSpace | None]
     # The user's own come first, from the latest back.
     reviews: Sequence[Review]
     rules: Sequence[StoredRule]
@@ -28,7 +28,9 @@ class Contents:
     left_out: Sequence[str]
 
     @classmethod
-    def of(cls, reader: Reader, named: Sequence[Scope], scope: Scope, commands: Commands) -> Self:
+    def of(
+        cls, reader: Reader, named: Sequence[ReportScope], scope: ReportScope, commands: Commands
+    ) -> Self:
         """`named` are the spaces that were asked for, and `scope` holds the other options."""
         spaces, searches, rules = _by_space(reader, named, scope.wanted.template)
         probes = reader.probes()
@@ -59,10 +61,10 @@ class Contents:
 
 
 def _by_space(
-    reader: Reader, named: Sequence[Scope], template: str | None
-) -> tuple[dict[str, Space | None], dict[str, list[StoredSearch]], list[StoredRule]]:
+    reader: Reader, named: Sequence[ReportScope], template: str | None
+) -> tuple[dict[str, BaseSpace | None], dict[str, list[StoredSearch]], list[StoredRule]]:
     """Returns the spaces and their searches by their labels, and the rules of all of them."""
-    spaces: dict[str, Space | None] = {}
+    spaces: dict[str, BaseSpace | None] = {}
     searches: dict[str, list[StoredSearch]] = {}
     rules: list[StoredRule] = []
     for scope in named or _all_spaces(reader):
@@ -78,14 +80,14 @@ def _by_space(
     return spaces, searches, rules
 
 
-def _all_spaces(reader: Reader) -> list[Scope]:
+def _all_spaces(reader: Reader) -> list[ReportScope]:
     names = [search.space for search in reader.own()]
     names += [rule.space for rule in reader.own_rules()]
     names += reader.space_names()
-    return [Scope(x, catalog.by_name(x), [], SearchFilter()) for x in dict.fromkeys(names)]
+    return [ReportScope(x, registry.by_name(x), [], SearchFilter()) for x in dict.fromkeys(names)]
 
 
-def _label(scope: Scope, scopes: Sequence[Scope]) -> str:
+def _label(scope: ReportScope, scopes: Sequence[ReportScope]) -> str:
     """The space's name, or its file if several of the requested spaces have that name."""
     assert scope.name is not None
     alike = [x.space for x in scopes if x.name == scope.name and x.is_particular]
@@ -94,7 +96,9 @@ def _label(scope: Scope, scopes: Sequence[Scope]) -> str:
     return scope.space.origin or f"{scope.name} {alike.index(scope.space) + 1}"
 
 
-def _results(reader: Reader, scope: Scope, template: str | None) -> list[StoredSearch | StoredRule]:
+def _results(
+    reader: Reader, scope: ReportScope, template: str | None
+) -> list[StoredSearch | StoredRule]:
     assert scope.name is not None
     rules = reader.rules(scope.name)
     searches = reader.searches(scope.name) if rules else reader.require(scope.name)
@@ -105,7 +109,7 @@ def _results(reader: Reader, scope: Scope, template: str | None) -> list[StoredS
 def _chosen(
     searches: Mapping[str, Sequence[StoredSearch]],
     models: Mapping[DeviceKey, None],
-    scope: Scope,
+    scope: ReportScope,
     is_each_needed: bool,
 ) -> list[StoredSearch]:
     """Raises if the options fit no search, or none of a space that was asked for by name."""

@@ -1,1 +1,0 @@
-"""Spaces from one line of OpenCL C: `elementwise`, `reduce` and `stencil`."""

@@ -1,2 +1,0 @@
-# TODO(callers): use tuner.measure.data
-from tuner.measure.data import orders as orders

@@ -1,2 +1,0 @@
-# TODO(callers): use tuner.measure.data
-from tuner.measure.data import special_values as special_values

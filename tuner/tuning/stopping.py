@@ -1,2 +1,0 @@
-# TODO(callers): use tuner.tuning.explore
-from tuner.tuning.explore import Plateau as Plateau
