@@ -18,9 +18,10 @@ PARTS = [part for parts, _ in ROWS for part in re.findall(r"`(\w+)`", parts)]
 OWNERS = {name: parts.strip("`") for parts, names in ROWS for name in re.findall(r"`(\w+)`", names)}
 
 DYNAMIC_IMPORTS = ("import_module", "__import__")
-# The only modules that are loaded by a computed name: public names, built-in spaces and children.
+# All that is loaded by a computed name: public names, folders of data, built-in spaces, children.
 COMPUTED_IMPORTS = [
     ("__init__.py", "f'tuner.{_MODULE_OF[name]}'"),
+    ("folders.py", "f'tuner.{name}'"),
     ("registry.py", "f'tuner.search_spaces.{name}'"),
     ("processes.py", "sys.argv[1]"),
 ]
