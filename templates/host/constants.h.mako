@@ -40,5 +40,6 @@ enum { ${", ".join(f"CLTUNE_{vendor}" for vendor in identity.VENDORS)}, CLTUNE_O
 #define CLTUNE_REMAINDER ${comparison.REMAINDER}
 #define CLTUNE_LONGEST_COMPARED ${comparison.LONGEST}
 #define CLTUNE_UNSTATED (${variables.UNSTATED}LL)
+#define CLTUNE_RELATION_NAMES ${", ".join(map(c.string, relevance.RELATIONS))}
 #define CLTUNE_ALIKE ${relevance.ALIKE}
 #define CLTUNE_DESCRIPTION 4096

@@ -5,7 +5,7 @@
     from tuner.codegen import c_text as c
 
     def arrays(section):
-        return [b for b in section.traced.space.buffers if b.role != "scratch"]
+        return section.traced.space.host_buffers
 
     def scalars_of(space, optional):
         return {name: x.value for name, x in space.scalars.items() if bool(x.optional) == optional}
@@ -59,10 +59,10 @@
 % if sizes.variable_options:
  *     ${p}_resize_all(&state${dims}, ${", ".join(sizes.variable_options)});
 % endif
-% if not section.tables.direct:
+% if not section.tables.has_one_result:
  *     ${p}_prepare(&state, CLTUNE_RUN, &choice);    builds now, and tells what was picked
- *     ${p}_build_log(&state);
 % endif
+ *     ${p}_build_log(&state);
  *     ${p}_release(&state);
  *
 % for b in arrays(section):
@@ -133,20 +133,20 @@ static inline cl_int ${p}_${name}(${p}_state *state${parameters(names)})
     return cltune_resize(state ? state->own : NULL, size);
 }
 % endfor
-% if not section.tables.direct:
+% if not section.tables.has_one_result:
 
 /* Does now what the first call at a size would do. `call` is CLTUNE_RUN or CLTUNE_ENQUEUE. `choice` may be NULL. */
 static inline cl_int ${p}_prepare(${p}_state *state, int call, cltune_choice *choice)
 {
     return cltune_tell_choice(state ? state->own : NULL, call, choice);
 }
+% endif
 
 /* The configs that failed so far, with the compiler's messages. Empty if none did. */
 static inline const char *${p}_build_log(const ${p}_state *state)
 {
     return state && state->own && state->own->log ? state->own->log : "";
 }
-% endif
 
 /* Host memory that `run` moves fastest on this device, or NULL. It lives until `free` or `release`. */
 static inline void *${p}_alloc(${p}_state *state, size_t bytes)

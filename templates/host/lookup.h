@@ -232,7 +232,7 @@ static inline void cltune_plan_memory(const cltune_lookup *lookup, cltune_plan *
 
 static inline const char *cltune_match_name(const cltune_lookup *lookup, const cltune_result *result)
 {
-    static const char *const names[] = {"nearest_size", "other_driver", "same_architecture", "same_vendor", "same_kind", "other_kind"};
+    static const char *const names[] = {CLTUNE_RELATION_NAMES};
     if (!result)
         return "default";
     if (result->is_other_objective)
@@ -330,6 +330,7 @@ static inline cltune_host cltune_default_direct(const cltune_lookup *lookup)
     /* A header checks no chunks, so a user's kernel keeps those of its search. */
     if (!lookup->stored->is_built_in)
         return host;
+    /* The bytes that are cut into chunks: all, less those that are not. */
     const long long up = cltune_bytes(state, CLTUNE_IN, 0) - cltune_bytes(state, CLTUNE_IN, CLTUNE_CUT);
     const long long down = cltune_bytes(state, CLTUNE_OUT, 0) - cltune_bytes(state, CLTUNE_OUT, CLTUNE_CUT);
     const long long most = cltune_min(cltune_min(up, down) / CLTUNE_DIRECT_CHUNK_BYTES, CLTUNE_MOST_DIRECT_CHUNKS);

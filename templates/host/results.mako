@@ -120,9 +120,19 @@ ${function_body(partial(capture, default, space, stored.default))}\
 % endif
 
 static const cltune_results ${p}_stored = {
-    ${len(stored.params)}, ${len(stored.configs)}, ${len(stored.devices)}, ${len(stored.results)}, ${class_bits(section)}u,
-    ${space.dtypes.index(dtype)}, ${int(dtype == "float64")}, ${int(space.is_built_in)}, ${int(section.was_checked)}, ${int(section.has_memory)},
-    ${int(stored.direct is not None)}, ${c.literal(stored.direct or Host())}, ${stored.baselines},
+    ${len(stored.params)}, /* parameter_count */
+    ${len(stored.configs)}, /* config_count */
+    ${len(stored.devices)}, /* device_count */
+    ${len(stored.results)}, /* result_count */
+    ${class_bits(section)}u, /* class_dimensions */
+    ${space.dtypes.index(dtype)}, /* dtype */
+    ${int(dtype == "float64")}, /* needs_float64 */
+    ${int(space.is_built_in)}, /* is_built_in */
+    ${int(section.was_checked)}, /* was_checked */
+    ${int(section.has_memory)}, /* has_memory */
+    ${int(stored.has_one_result)}, /* has_one_result */
+    ${c.literal(stored.direct or Host())}, /* direct */
+    ${stored.baselines}, /* baselines */
     ${p}_parameters, ${p}_configs, ${p}_sizes, ${p}_devices,
     ${p}_results, ${p}_nodes, ${p}_entries,
     ${p}_includes, ${p}_takes, ${p}_fits, ${p}_measure_arrays,

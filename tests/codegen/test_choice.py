@@ -283,6 +283,31 @@ def test_with_the_users_own_results(db, tmp_path, monkeypatch, objective):
     assert matches >= {"exact", "nearest_size"}
 
 
+SIMILAR_NAMES = [
+    "Intel(R) Graphics",
+    "Intel(R) Graphics [0x7d55]",
+    "Mesa Intel(R) Graphics (MTL)",
+    "Mesa Intel(R) Graphics (LNL)",
+    "QUALCOMM Adreno(TM)",
+    "QUALCOMM Adreno(TM) 620",
+]
+
+
+def test_results_of_narrower_vectors_are_not_exact_on_a_cpu_of_the_same_name(db, tmp_path):
+    listed = [
+        {"name": f"cpu-{chip}-Xeon", "vendor": "Intel", "units": 8, "cpu": True, "width": width}
+        for chip, width in (("skylake", 8), ("skylake-avx512", 16))
+    ]
+    space, narrow, file = catalog.resolve("histogram"), device_of(listed[0]), tmp_path / "a.jsonl"
+    store(db, space, narrow, None, ({}, 1.0))
+    tuner.export(format="results", device=narrow, out=file)
+    db.unlink()
+    request = {"device": "all", "size": "any", "name": "space", "results": file}
+    tuner.export(space, out=tmp_path / "space.h", **request)
+    lines = chosen_in_c(tmp_path, space, listed, [(at, space.size()) for at in (0, 1)])
+    assert [line.split(";")[3] for line in lines] == ["exact", "same_vendor"]
+
+
 def test_a_header_tells_its_devices_apart(db, tmp_path):
     """Each model has a search under its first spelling. Another spelling is another driver's."""
     models = [
@@ -297,6 +322,10 @@ def test_a_header_tells_its_devices_apart(db, tmp_path):
         versions = {"platform_version": version, "driver_version": driver}
         models.append([{"name": f"GPU {number}", "units": 8, "platform": platform, **versions}])
     models.append([{"name": "Microsoft Basic Render Driver", "units": 1, "unified": True}])
+    # Each of these names is a part of the next, or differs from it only in its last part.
+    for name in SIMILAR_NAMES:
+        models.append([{"name": name, "vendor": "Intel", "units": 7, "unified": True}])
+    models.append([{"name": "llvmpipe (LLVM 15.0.6, 256 bits)", "units": 1, "cpu": True}])
     space = catalog.resolve("histogram")
     for first, *_ in models:
         store(db, space, device_of(first), None, ({}, 1.0))

@@ -153,3 +153,17 @@ def test_the_examples_filter_the_same_frames(device, db, tmp_path):
         assert all(
             is_right("convolution", *pair, weights) for pair in zip(blurred, frames, strict=True)
         )
+
+
+def test_too_many_dimensions_are_refused_also_at_one_size(device):
+    arrays = [tuner.In(np.ones((2, 2, 2), "f4")) for _ in range(11)]
+    pointers = "".join(f", global float *x{number}" for number in range(11))
+    space = tuner.define(
+        source=f"kernel void many(global float *y{pointers}) {{ y[0] = 1; }}",
+        kernel="many",
+        args=[tuner.Out(np.ones(1, "f4")), *arrays],
+        params={"UNUSED": [1]},
+        global_size=1,
+    )
+    with pytest.raises(tuner.RequestError, match="at most 32 dimensions"):
+        tuner.export(space, device=device)

@@ -46,7 +46,7 @@ class NumberType(NamedTuple):
 
 def number_types(space: BaseSpace, size: Size) -> dict[str, NumberType] | None:
     """None if a header cannot make valid test data, or cannot tell by numbers what is right."""
-    buffers = [space.buffer_plan(b, size.context) for b in space.buffers if b.role != "scratch"]
+    buffers = [space.buffer_plan(b, size.context) for b in space.host_buffers]
     if space.valid_values == "unknown" or space.verify or space.mismatches:
         return None
     if not all(is_uniform(buffer.dtype) for buffer in buffers):

@@ -33,6 +33,13 @@ class IncludedSizes:
     values: Mapping[str, tuple[int, ...] | None]
     can_resize: bool
 
+    def __post_init__(self) -> None:
+        if len(self.values) > MOST_DIMENSIONS:
+            raise RequestError(
+                f"A header takes at most {MOST_DIMENSIONS} dimensions, and this space has "
+                f"{len(self.values)}. Let its arrays share named dimensions, with dims=."
+            )
+
     @classmethod
     def only(cls, size: Size) -> "IncludedSizes":
         names = dict.fromkeys([*(x for x in size.dims if x not in size.defaults), *size.defaults])

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tuner.codegen import comparison, variables
-from tuner.codegen.included import MOST_DIMENSIONS, IncludedSizes
+from tuner.codegen.included import IncludedSizes
 from tuner.codegen.programs import Programs, SourceTracer
-from tuner.codegen.stored_results import RELATIONS, TableFiller
+from tuner.codegen.stored_results import TableFiller
 from tuner.codegen.tables import DeviceRow, Host, ResultRow, Tables
 from tuner.codegen.traced_space import TracedSpace
 from tuner.errors import NotTunedError, RequestError, UsersCodeError
@@ -21,7 +21,7 @@ from tuner.measure.setup import Setup
 from tuner.objective import Objective, is_resident
 from tuner.runtime.devices import contenders, device_for, present_devices
 from tuner.runtime.query import Found, Query
-from tuner.runtime.relevance import StoredResult, kinds_served
+from tuner.runtime.relevance import RELATIONS, StoredResult, kinds_served
 from tuner.space.plan import Plan
 from tuner.space.problem import Problem
 from tuner.space.size import Named
@@ -152,10 +152,6 @@ def of_stored_results(
     prefix: str,
     db: Path,
 ) -> Section:
-    if len(sizes.values) > MOST_DIMENSIONS:
-        raise RequestError(
-            f"{space.name} has over {MOST_DIMENSIONS} dimensions. Export it for one device."
-        )
     results, kinds = _chosen_results(reader, space, selectors)
     is_right = _checker(space, sizes, results, db)
     devices = {(x.device.limits, x.device.kind): x.device.as_device(x.driver) for x in results}
@@ -226,7 +222,7 @@ def _chosen_results(
         named = of_device(selector, stored) if is_name else []
         if named:
             chosen += named
-            kinds.update(source.device.kind for source in named)
+            kinds.update(result.device.kind for result in named)
         else:
             own = kinds_named(text) or [device_for(reader, space.name, selector).kind]
             chosen += [x for x in stored if {*own} & {*kinds_served(x.device.kind)}]
@@ -235,10 +231,10 @@ def _chosen_results(
 
 
 def _checker(
-    space: BaseSpace, sizes: IncludedSizes, sources: Sequence[StoredResult], path: Path
+    space: BaseSpace, sizes: IncludedSizes, results: Sequence[StoredResult], path: Path
 ) -> Callable[[Config], bool] | None:
     """A header has no reference. So a user's kernel is checked now. None if that cannot be done."""
-    tuned = {source.device.id for source in sources}
+    tuned = {result.device.id for result in results}
     is_built_in = space.is_built_in
     here = [] if is_built_in else contenders([x for x in present_devices() if x.id in tuned])
     if not here:
@@ -249,7 +245,7 @@ def _checker(
     # Imported here, because it loads OpenCL.
     from tuner.runtime.checks import CheckedLookup
 
-    searched = (x.size for x in sources if isinstance(x, StoredSearch) and sizes.has(x.size))
+    searched = (x.size for x in results if isinstance(x, StoredSearch) and sizes.has(x.size))
     starts = [sizes.example, *(sizes.example.changed(size.dims) for size in searched)]
     free = [name for name in space.dims if sizes.values[name] is None]
 

@@ -17,8 +17,7 @@ from tuner.expr import symbols, tracing
 from tuner.hardware.device import KINDS, Kind
 from tuner.objective import Objective, is_other, is_resident
 from tuner.runtime import lookup, relevance
-from tuner.runtime.query import Match
-from tuner.runtime.relevance import StoredResult, kinds_served
+from tuner.runtime.relevance import RELATIONS, StoredResult, kinds_served
 from tuner.space.declarations import narrow_choices
 from tuner.space.problem import Problem
 from tuner.space.rule import Tree
@@ -28,15 +27,6 @@ from tuner.store.reader import Reader
 from tuner.store.records import StoredRule, StoredSearch
 from tuner.trial import Config, host_part
 
-# How close a stored device can be to the one at hand, in the order of the header's numbers.
-RELATIONS: tuple[Match, ...] = (
-    "nearest_size",
-    "other_driver",
-    "same_architecture",
-    "same_vendor",
-    "same_kind",
-    "other_kind",
-)
 # The objectives that `run` and `enqueue` prefer.
 _PREFERRED = ("call", "kernel")
 # The devices and sizes on which a search's configs are tried. Some have the search's own size.
@@ -114,6 +104,7 @@ class TableFiller:
             dtype, nbytes = result.size.dtype, lookup.moved_bytes(space, result)
             winner = lookup.winning_memory([result])
 
+        # C gets each of these tuples as its rank among those of all results.
         tiers, tie_breaks = [], []
         for preferred in _PREFERRED:
             all_tiers = sorted(relevance.tier(x, own_dtype, preferred) for x in results)
@@ -220,23 +211,23 @@ class TableFiller:
         codes = variables.codes_of(self._space, [config for _, config in ranked])
         fits = symbols.evaluator(samples | codes)(self._traced.fits)
         # The user's own result also gives a runner-up, in case a build fails.
-        wanted = np.full(_SAMPLES, 1 if search.layer == starter.LAYER else 2)
+        configs_missing = np.full(_SAMPLES, 1 if search.layer == starter.LAYER else 2)
         taken: list[Config] = []
         rows = np.broadcast_to(fits, (len(ranked), _SAMPLES))
         for (origin, config), fit in zip(ranked, rows, strict=True):
-            needed = fit & (wanted > 0)
-            if config in taken or not needed.any():
+            served = fit & (configs_missing > 0)
+            if config in taken or not served.any():
                 continue
-            extent = self._extent(samples, needed, only_own_size=at_own_size[needed].all())
+            extent = self._extent(samples, served, only_own_size=at_own_size[served].all())
             for entry in self._entries([config], kinds, extent, self._device(origin)):
-                wanted -= fit
+                configs_missing -= fit
                 taken.append(config)
                 yield entry
 
-    def _extent(self, samples: variables.Samples, needed: Any, only_own_size: bool) -> Extent:
+    def _extent(self, samples: variables.Samples, served: Any, only_own_size: bool) -> Extent:
         """Samples cannot cover a dimension that takes any value, so a config is kept for all."""
         return {
-            name: frozenset(samples[variables.c_name(name)][needed].tolist())
+            name: frozenset(samples[variables.c_name(name)][served].tolist())
             for name, listed in self._sizes.values.items()
             if listed or only_own_size
         }

@@ -8,7 +8,7 @@ from tuner.codegen.c_text import word_list
 from tuner.codegen.included import Extent, IncludedSizes
 from tuner.hardware import identity
 from tuner.hardware.device import KINDS, Kind
-from tuner.hardware.kinds import LAST_CHIP
+from tuner.hardware.kinds import EMULATORS, LAST_CHIP
 from tuner.space.declarations import Choices
 from tuner.store.records import StoredDevice
 from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT, PLAIN_HOST, STRATEGY_NAMES, Config
@@ -95,13 +95,13 @@ def _spellings_of_model(device: StoredDevice) -> list[str]:
     if not (model := device.identity):
         return []
     names = [device.name.lower(), *_spellings_of_chip(model.name.removeprefix("nvidia "))]
-    if model.is_cpu:
-        # PoCL's name ends with the model, and may start with the name of another, as "cpu-" is.
+    if device.vendor == "AMD" and (chip := LAST_CHIP.search(names[0])):
+        # The board's name stands before the chip's, or after it.
+        names.append(chip[1])
+    # These could be the start of another model's name, so they must end the driver's name.
+    # A header puts " |" after that.
+    if (model.is_cpu and not EMULATORS.search(model.name)) or model.name == "intel(r) graphics":
         return [f"{name} |" for name in names]
-    if chip := LAST_CHIP.search(names[0]):
-        # Many of AMD's chips are on a board called "Radeon Graphics", so there the chip tells.
-        is_amd_chip = identity.GFX.fullmatch(model.name)
-        names.append(chip[1] if is_amd_chip else names[0][: chip.start()].strip())
     return names
 
 
@@ -166,6 +166,11 @@ class Tables:
         self.default: Any = None
         # If the only result serves any device: its strategies for direct arrays.
         self.direct: Host | None = None
+
+    @property
+    def has_one_result(self) -> bool:
+        """Whether the header is for one size and one config."""
+        return self.direct is not None
 
     def add_config(self, config: Config) -> int:
         key = tuple(config[name] for name in self.params)
