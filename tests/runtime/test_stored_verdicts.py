@@ -16,7 +16,8 @@ import pytest
 from support import DATA, doubling, sql, statuses, store
 
 import tuner
-from tuner.frontends import registry
+from tuner.frontends import catalog, registry
+from tuner.runtime import verification
 from tuner.space.problem import Problem
 
 X, Y = np.random.default_rng(0).random((2, 1000), np.float32) + 1
@@ -361,3 +362,18 @@ def test_a_lookup_keeps_no_space_alive(device):
         tuner.best(space, device=device)
     gc.collect()
     assert len(spaces) == 1
+
+
+def test_a_failure_as_a_last_resort_holds_only_for_its_own_size(device, monkeypatch):
+    space, sizes = catalog.resolve("add"), []
+
+    def wrong_at_100(problem, *rest):
+        sizes.append(problem.size.dims["width"])
+        return verification.Verdict("wrong" if sizes[-1] == 100 else "")
+
+    monkeypatch.setattr(verification, "verify", wrong_at_100)
+    cache = verification.VerdictCache("scope")
+    for width, is_last_resort in [(64, False), (100, True), (256, False)]:
+        problem = Problem(space, space.size((64, width)), device, "kernel")
+        cache.verdict(problem, problem.baseline, verification.CallData(), is_last_resort)
+    assert sizes == [64, 100, 256]

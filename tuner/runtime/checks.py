@@ -187,13 +187,13 @@ class CheckedLookup:
         cache = self._cache_of(query, found)
         if has_won:
             cache.add_run_off(problem)
-        return cache.verdict(problem, found.config, CallData(query.scalars, inputs))
+        is_last_resort = found.match == "given" or found.config == problem.baseline
+        return cache.verdict(problem, found.config, CallData(query.scalars, inputs), is_last_resort)
 
     def _cache_of(self, query: Query, found: Found) -> VerdictCache:
         problem = query.problem(found.objective)
         scope = scope_of(problem, found.config, query.check_key)
-        is_last_resort = found.match == "given" or found.config == problem.baseline
-        return self._caches.setdefault(scope, VerdictCache(scope, is_last_resort))
+        return self._caches.setdefault(scope, VerdictCache(scope))
 
 
 def _tune_first(tune: Tune, query: Query, inputs: CallInputs | None, needs_inputs: bool) -> None:

@@ -90,9 +90,8 @@ class VerdictCache:
     What has passed is a `Coverage`, which later processes read too. Other verdicts stay in memory.
     """
 
-    def __init__(self, scope: str, is_last_resort: bool) -> None:
-        """A config that fails at one size is given up at all sizes, unless it is a last resort."""
-        self._scope, self._is_last_resort = scope, is_last_resort
+    def __init__(self, scope: str) -> None:
+        self._scope = scope
         self.coverage = Coverage()
         self._error_on_own_data: Verdict | None = None
         self._by_call: dict[Hashable, Verdict] = {}
@@ -102,8 +101,13 @@ class VerdictCache:
         for scalars in [{}, *sets_to_test(problem.space.scalars.values())]:
             self.coverage.add(problem, scalars)
 
-    def verdict(self, problem: Problem, config: Config, data: CallData) -> Verdict:
-        """Calls `verify` only if no run-off, earlier call or earlier process covers this call."""
+    def verdict(
+        self, problem: Problem, config: Config, data: CallData, is_last_resort: bool
+    ) -> Verdict:
+        """Calls `verify` only if no run-off, earlier call or earlier process covers this call.
+
+        A config that fails at one size is given up at all sizes, unless it is a last resort.
+        """
         plan = problem.plan(config)
         self.coverage.read(self._scope)
         lacks_crops = needs_a_pitch_test(problem, plan) and self.coverage.takes_crops is None
@@ -128,7 +132,7 @@ class VerdictCache:
             # A reference that keeps a cache or a counter has another key now that it has run.
             for scope in {self._scope, scope_of(problem, config, check_key(problem.space))}:
                 coverage.write(scope)
-        elif verdict.error and is_own_data and not self._is_last_resort:
+        elif verdict.error and is_own_data and not is_last_resort:
             self._error_on_own_data = verdict
         elif is_repeatable:
             self._by_call[this_call] = verdict
