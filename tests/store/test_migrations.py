@@ -53,6 +53,15 @@ def test_a_reader_leaves_the_file_as_it_is(old, device):
     assert {path.name: path.read_bytes() for path in old.parent.iterdir()} == {old.name: before}
 
 
+def test_a_reader_migrates_one_copy_until_the_file_changes(old, monkeypatch):
+    copies, copy = [], database._copy_in_memory
+    monkeypatch.setattr(database, "_copy_in_memory", lambda x: copies.append(x) or copy(x))
+    counts = [tuner.compare("many", db=old).devices[0].trials for _ in range(2)]
+    assert (counts, len(copies)) == ([2, 2], 1)
+    sql(old, "UPDATE searches SET space = 'renamed'")
+    assert tuner.compare("renamed", db=old).devices[0].trials == 2
+
+
 def test_a_writer_migrates_to_format_2(old):
     tables = [name for (name,) in sql(old, "SELECT name FROM sqlite_master WHERE type = 'table'")]
     before = {name: sql(old, f"SELECT * FROM {name}") for name in tables}

@@ -4,6 +4,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -102,16 +103,24 @@ def reading(path: Path) -> Iterator[sqlite3.Connection | None]:
     if not file_exists(path):
         yield None
         return
+    version = stamp(path)
     with _explained(path), closing(_connect_to_read(path)) as connection:
         if _checked_format(connection, path) == 0:
             yield None
         elif migrations.is_outdated(connection):
-            with closing(_copy_in_memory(connection)) as copy:
-                with transaction(copy):
-                    migrations.migrate(copy)
-                yield copy
+            yield _migrated_copy(path, version, threading.get_ident())
         else:
             yield connection
+
+
+@lru_cache(4)
+def _migrated_copy(path: Path, version: object, thread: int) -> sqlite3.Connection:
+    """It is kept, because a read-only file stays outdated. A connection serves only one thread."""
+    with closing(_connect_to_read(path)) as connection:
+        copy = _copy_in_memory(connection)
+    with transaction(copy):
+        migrations.migrate(copy)
+    return copy
 
 
 @contextmanager
