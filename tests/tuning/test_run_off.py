@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -141,3 +142,11 @@ def test_a_call_search_ends_with_the_kernel_that_its_history_knows(device, scrip
     tuner.search(space, objective="kernel", trials=3, **request)
     result = tuner.search(space, memory="copy", trials=1, **request)
     assert [trial.config["DELAY"] for trial in (*result.trials, result.best)] == [200, 0]
+
+
+def test_one_noisy_burst_does_not_save_a_much_costlier_stored_winner():
+    stored, rival = (
+        replace(Trial.timed({"a": a}, "ok", [Timing(0, 1, 0)] * 6), _costs=costs)
+        for a, costs in enumerate([(1.4,) * 5 + (1.0,), (1.0,) * 6])
+    )
+    assert run_off.decide([stored, rival], stored.config, by_time=False)[0] is rival

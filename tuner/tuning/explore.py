@@ -73,8 +73,8 @@ class Explorer(ABC):
         self._optimizer: Optimizer | None = None
         self._new_trials: list[Trial] = []
         self._notes: list[str] = []
-        # A note for each trial that failed through a fault of the machine.
-        self._unstored: list[str] = []
+        # The trials that failed through a fault of the machine.
+        self._spoiled: list[Trial] = []
         self._faults_in_a_row = self._distrusted = self._failed = 0
         # Make a plan now, so that mistakes in the space show before anything starts.
         task.problem.plan(task.problem.baseline)
@@ -92,7 +92,7 @@ class Explorer(ABC):
         try:
             with (
                 writing(database_path(self._options.db)) as self._db,
-                display.bar(label) as self._bar,
+                display.bar(label, lambda: self._budget.spent(len(self._new_trials))) as self._bar,
                 self._scheduler,
             ):
                 return self._search()
@@ -135,12 +135,16 @@ class Explorer(ABC):
             for trial in measured.trials.values():
                 optimizer.tell(trial)
         for trial in map(self._task.metrics.added, self._scheduler.trials(propose, deadline)):
-            if optimizer:
-                optimizer.tell(trial)
-            if trial.message.startswith(MACHINE_FAULT):
+            # Store it first, because Ctrl-C may come while the optimizer is busy.
+            is_spoiled = trial.message.startswith(MACHINE_FAULT)
+            if is_spoiled:
                 self._skip(trial)
             else:
-                yield self._store(measured, trial)
+                trial = self._store(measured, trial)
+            if optimizer:
+                optimizer.tell(trial)
+            if not is_spoiled:
+                yield trial
 
     def _store(self, measured: Measured, trial: Trial) -> Trial:
         assert measured.writer
@@ -162,7 +166,11 @@ class Explorer(ABC):
         self._faults_in_a_row += 1
         if self._faults_in_a_row >= _MOST_MACHINE_FAULTS:
             raise CltuneError(f"{trial.message} Trials stored so far are kept.")
-        self._unstored.append(f"Not stored: {describe(trial.config)}. {trial.message}")
+        self._spoiled.append(trial)
+
+    @property
+    def _unstored(self) -> list[str]:
+        return [f"Not stored: {describe(t.config)}. {t.message}" for t in self._spoiled]
 
     @property
     def _reader(self) -> Reader:
@@ -220,7 +228,7 @@ class Explorer(ABC):
         figures = f"{done} tried ({self._failed} failed)" if self._failed else f"{done} tried"
         if best:
             figures += f", best {milliseconds(best.ms())}"
-        self._display.bars.update(self._bar, completed=self._budget.spent(done), figures=figures)
+        self._display.bars.update(self._bar, figures=figures)
         return figures
 
     def _result(self, measured: Measured, best: Trial, baseline: Trial | None) -> Result:

@@ -1,12 +1,20 @@
 """Shows running searches on standard error."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from tuner.text import printable
+
+
+class _Bars(Progress):
+    def get_renderables(self) -> Iterator[RenderableType]:
+        """A bar follows the clock also while no trial ends, as in a run-off."""
+        for task in self.tasks:
+            self.update(task.id, completed=task.fields["share_done"]())
+        yield from super().get_renderables()
 
 
 class ProgressDisplay:
@@ -17,7 +25,7 @@ class ProgressDisplay:
         is_live = console.is_terminal or console.is_jupyter
         self._has_bars = is_live and wanted is not False
         self._has_lines = bool(wanted) and not is_live
-        self.bars = Progress(
+        self.bars = _Bars(
             TextColumn("{task.description:9}"),
             BarColumn(16),
             TextColumn("{task.fields[figures]}"),
@@ -36,8 +44,10 @@ class ProgressDisplay:
             yield self
 
     @contextmanager
-    def bar(self, label: str) -> Iterator[TaskID]:
-        bar = self.bars.add_task("preparing", total=1, figures="", label=printable(label))
+    def bar(self, label: str, share_done: Callable[[], float]) -> Iterator[TaskID]:
+        bar = self.bars.add_task(
+            "preparing", total=1, figures="", label=printable(label), share_done=share_done
+        )
         try:
             yield bar
         finally:

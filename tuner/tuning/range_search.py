@@ -90,7 +90,9 @@ class RangeSearch(Explorer):
                 break
             self._show_stage(f"size {number + 1}/{count}")
             until = self._clock.elapsed + (seconds - self._clock.elapsed) / (count - number)
-            trials -= self._search_size(size, until, float(np.floor(trials / (count - number))))
+            allowed = float(np.floor(trials / (count - number)))
+            used = self._search_size(size, until, allowed)
+            trials -= used
             if best := self._state.best(size):
                 self._display.log(f"{size.text}: {best.ms():.3g} ms")
 

@@ -77,7 +77,7 @@ class RunOff:
         self._problem, self._domain, self._metrics = task.problem, task.domain, task.metrics
         self._eligible = [trial for trial in trials if trial.config in task.domain]
         self._incumbent = writer.winner()
-        # They take part even if they are outside this run's limits.
+        # The baseline and the stored winner take part even if they are outside this run's limits.
         self._guests = [t.config for t in trials if t.config == task.problem.baseline and t.right]
         if self._incumbent and self._has_allowed_strategies(self._incumbent.config):
             self._guests.append(self._incumbent.config)
@@ -99,7 +99,8 @@ class RunOff:
         if not right:
             self._writer.add_run_off(result.entrants, None)
             return result
-        best, result.ties = self._decide([t for t in right if t.config in self._domain] or right)
+        within_limits = [trial for trial in right if trial.config in self._domain]
+        best, result.ties = self._decide(within_limits or right)
         result.best = best
         self._store(result, best, overall_best=self._decide(right)[0])
         if direct_seconds:
@@ -234,8 +235,8 @@ def decide(
 ) -> tuple[Trial, list[Trial]]:
     """Returns the winner, and the entrants that cannot be told apart from it.
 
-    The stored winner wins a tie, and so does a baseline with a lower cost. But where the time
-    decides, neither does so with a poor kernel.
+    The stored winner wins a tie, and so does a baseline with a lower cost. But a few noisy rounds
+    can hide a wide gap, so a poor kernel or a much higher cost does not win a tie.
     """
     held = [trial for trial in entrants if trial.config == incumbent]
     if by_time:
@@ -244,6 +245,7 @@ def decide(
         held = [trial for trial in held if not _has_a_worse_kernel(trial, rival)]
     else:
         preferred = sorted(entrants, key=lambda trial: (trial.cost, trial.ms()))
+        held = [trial for trial in held if trial.cost <= _GOOD_KERNEL * preferred[0].cost]
     winner = pick([*held, *preferred])
     for trial in entrants:
         if trial.config == baseline and trial.cost < winner.cost:

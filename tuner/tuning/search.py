@@ -162,7 +162,8 @@ class Search(Explorer):
         return "\n".join([*lines, *self._unstored, *self._scheduler.notes])
 
     def _note_untried_seeds(self, seeds: Sequence[Config]) -> None:
-        left = self._measured.untried(seeds)
+        spoiled = [trial.config for trial in self._spoiled]
+        left = [config for config in self._measured.untried(seeds) if config not in spoiled]
         if left and self._problem.space.rewriter and self._budget.trials is None:
             self._notes.append(
                 f"The time ran out with {counted(len(left), 'promising config')} left to "
