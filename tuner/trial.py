@@ -166,7 +166,7 @@ class Trial:
 
     @property
     def kernel_cost(self) -> float:
-        """Of times it takes the shortest. Noise only adds time, so that ranks short trials best."""
+        """The kernel's part of the cost. Its shortest time counts, as noise only adds time."""
         if self._costs or not self.samples:
             return self.cost_of("kernel_ms")
         return min(sample.kernel_ms for sample in self.samples)

@@ -28,17 +28,17 @@ _CONDITION_TYPES = {bool, np.bool_, int, float, str, type(None)}
 _ATTRIBUTES = {
     "dtype": ["itemsize", "kind", "name"],
     "device": [
-        *("kind", "vendor", "compute_units", "vector_width", "max_group_size", "local_memory"),
-        *("constant_memory", "max_image", "float64"),
+        "kind", "vendor", "compute_units", "vector_width", "max_group_size", "local_memory",
+        "constant_memory", "max_image", "float64",
     ],
-}
+}  # fmt: skip
 # The syntax that needs no further check. `_Translator` has a method for the rest that is allowed.
 _PLAIN_SYNTAX = (
-    *(ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Tuple, ast.List, ast.Load),
-    *(ast.boolop, ast.unaryop, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In),
-    *(ast.NotIn, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow),
-    *(ast.LShift, ast.RShift, ast.BitAnd, ast.BitOr, ast.BitXor),
-)
+    ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Tuple, ast.List, ast.Load,
+    ast.boolop, ast.unaryop, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In,
+    ast.NotIn, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow,
+    ast.LShift, ast.RShift, ast.BitAnd, ast.BitOr, ast.BitXor,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -65,11 +65,11 @@ _GENERAL = (
 # These choose a device or a way to measure. The command line does that here.
 _UNUSED = ("Device", "Profiling", "SimulationInput")
 _KERNEL = (
-    *("Language", "KernelName", "KernelFile", "CompilerOptions", "Arguments", "ReferenceArguments"),
-    *("GlobalSize", "LocalSize", "GlobalSizeType", "SharedMemory", *_UNUSED),
+    "Language", "KernelName", "KernelFile", "CompilerOptions", "Arguments", "ReferenceArguments",
+    "GlobalSize", "LocalSize", "GlobalSizeType", "SharedMemory", *_UNUSED,
     # Kernel Tuner's additions.
-    *("ProblemSize", "GridDivX", "GridDivY", "GridDivZ", "BenchmarkName", "Stream"),
-)
+    "ProblemSize", "GridDivX", "GridDivY", "GridDivZ", "BenchmarkName", "Stream",
+)  # fmt: skip
 _FILL = ("FillType", "FillValue", "DataSource", "RandomSeed")
 _ARGUMENT = (
     "Name",

@@ -58,15 +58,15 @@ from tuner.space.space import checked_dtype
 _LAUNCH = tuple(field.name for field in fields(Launch))
 # These go to `Space` as they are.
 _PLAIN = (
-    *("description", "optional_dims", "constants", "constraints", "size_limits", "baseline"),
-    *("rtol", "atol", "mismatches", "flops", "traffic", "options", "alignment"),
-    *("any_size", "any_shape", "rewrite"),
-)
+    "description", "optional_dims", "constants", "constraints", "size_limits", "baseline",
+    "rtol", "atol", "mismatches", "flops", "traffic", "options", "alignment",
+    "any_size", "any_shape", "rewrite",
+)  # fmt: skip
 _KERNELS = ("source", "include_dirs", "params", "launches", *_LAUNCH)
 _TOP = (
-    *("name", *_KERNELS, "dims", "dtypes", "structs", "buffers", "scalars"),
-    *("default_config", "split", "reference", *_PLAIN),
-)
+    "name", *_KERNELS, "dims", "dtypes", "structs", "buffers", "scalars",
+    "default_config", "split", "reference", *_PLAIN,
+)  # fmt: skip
 _REFERENCE = (*_KERNELS, "baseline", "constraints", "options")
 _BUFFER = ("role", "shape", "dtype", "zeroed", "extended_shape")
 _BUFFER_DATA = ("fill", "data", "expected", "unordered", "length")

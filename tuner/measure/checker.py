@@ -1,6 +1,5 @@
 """Keeps the test data and what is expected of it up to date, as a search goes on."""
 
-import io
 import operator
 import time
 import zipfile
@@ -243,7 +242,7 @@ class Checker:
         finding = (
             f"The {len(plans)} configs that were compared agree with each other, and not with the "
             "reference."
-            if plans[1:]
+            if len(plans) > 1
             else "The kernel and the reference disagree."
         )
         return f"{finding} {self.expected.advice(results)}"
@@ -257,7 +256,7 @@ def _read_kept(key: str) -> tuple[Arrays, Arrays]:
     """A kept reference's inputs and outputs. Both are empty if the entry is missing or damaged."""
     parts: dict[str, Arrays] = {"in": {}, "out": {}}
     try:
-        with np.load(io.BytesIO(cache.read(_entry(key)))) as file:
+        with np.load(cache.path_of(_entry(key))) as file:
             for label, array in file.items():
                 part, _, name = label.partition(" ")
                 parts[part][name] = array
@@ -270,6 +269,9 @@ def _keep(key: str, inputs: Arrays, outputs: Arrays) -> None:
     arrays: dict[str, Any] = {f"in {name}": array for name, array in inputs.items()}
     arrays |= {f"out {name}": array for name, array in outputs.items()}
     if sum(array.nbytes for array in arrays.values()) <= _MOST_KEPT_BYTES:
-        np.savez(file := io.BytesIO(), **arrays)
-        cache.write(_entry(key), file.getvalue())
+        # Straight into the file, because the arrays are large. Its checksums show any damage.
+        path = cache.path_of(_entry(key))
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            np.savez(path, **arrays)
         cache.trim("references", _MOST_KEPT_BYTES_IN_ALL)

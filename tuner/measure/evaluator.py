@@ -207,9 +207,11 @@ class Evaluator:
         except CltuneError as error:
             if case.is_promised or isinstance(error, MachineError):
                 raise
-            errors, weakness = None, ""
+            errors = None
         seconds = self._checker.reference_seconds
-        return Findings(errors or {}, errors is None, weakness, seconds)
+        if errors is None:
+            return Findings(is_left_out=True, reference_seconds=seconds)
+        return Findings(errors, weakness=weakness, reference_seconds=seconds)
 
     def _changed_for(self, case: Case, setup: Setup) -> Setup:
         if setup is not self._setup or case.change or case.scalars:
@@ -368,9 +370,9 @@ class Evaluator:
                 other.join()
         while True:
             with suppress(MismatchError):
-                return result_of(worker.submit(rounds.run, seconds, False))
+                return result_of(worker.submit(partial(rounds.run, seconds, final=False)))
             if not (self._checker.widen() or self._checker.back_to_given_data()):
-                return result_of(worker.submit(rounds.run, seconds, True))
+                return result_of(worker.submit(partial(rounds.run, seconds, final=True)))
 
     def in_turn(
         self, jobs: Sequence[Job], direct_jobs: Sequence[Job], seconds: float
@@ -382,7 +384,7 @@ class Evaluator:
         worker = self._keep_one_worker([*jobs, *direct_jobs])
         rounds = RunOffRounds(worker, self._shared, jobs, direct_jobs)
         with suppress(VariantError):
-            return result_of(worker.submit(rounds.run, seconds, True))
+            return result_of(worker.submit(partial(rounds.run, seconds, final=True)))
         return []
 
     def _errors_in_all(self, cases: Sequence[Case]) -> dict[str, VariantError]:

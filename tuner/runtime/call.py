@@ -34,7 +34,7 @@ class PreparedCall:
         out_dtypes: Sequence[Any] = (),
     ) -> None:
         self.size, self.is_empty = arranged.size, space.is_empty(arranged.size.values)
-        declared = (buffer for buffer in space.buffers if buffer.role != "scratch")
+        declared = space.host_buffers
         planned = [space.buffer_plan(buffer, self.size.context) for buffer in declared]
         inputs = [buffer for buffer in planned if buffer.is_input]
         self._inputs = list(zip(inputs, arranged.inputs, strict=True))

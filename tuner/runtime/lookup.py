@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 
 from tuner.errors import RequestError
 from tuner.hardware import identity
-from tuner.objective import is_other, is_resident, objective_rank
+from tuner.objective import is_other, is_resident
 from tuner.runtime.query import Found, Match, Query, found_in
 from tuner.runtime.relevance import (
     ALIKE,
@@ -124,11 +124,11 @@ def _of_a_search(
     query: Query,
     memory: Callable[[], Config],
 ) -> Iterator[Found]:
-    closeness = relation(search, query.device)
-    peers = peers_of(search, searches, query.space, closeness)
+    related = relation(search, query.device)
+    peers = peers_of(search, searches, query.space, related)
     for origin, trial in ranked_trials(search, peers):
         found = _adapted(origin, trial, query, _match(search, query))
-        if found and closeness == "other_kind":
+        if found and related == "other_kind":
             problem = query.problem(query.preferred)
             if config := problem.adapted({**kernel_part(found.config), **memory()}):
                 yield replace(found, config=config, objective=problem.objective)
@@ -196,21 +196,21 @@ def _with_direct_winner(found: Found, winner: Trial, query: Query) -> Found:
 
 
 def peers_of(
-    search: StoredSearch, searches: Iterable[StoredSearch], space: BaseSpace, closeness: Match
+    search: StoredSearch, searches: Iterable[StoredSearch], space: BaseSpace, related: Match
 ) -> list[StoredSearch]:
-    """Searches like this one on other devices, which are as close to a device as its own is.
+    """Searches like this one, on other devices that are `related` to the query's in the same way.
 
     Each of those devices gives the search whose size is the nearest.
     """
-    if closeness == "nearest_size":
+    if related == "nearest_size":
         return []
     size = Size(search.size.dims, search.size.dtype, space.optional_dims)
-    traits = _traits(search, space, closeness)
+    traits = _traits(search, space, related)
     alike = [
         other
         for other in searches
         if other.model != search.model
-        and _traits(other, space, closeness) == traits
+        and _traits(other, space, related) == traits
         and _can_stand_for(other, size, space)
     ]
     nearest: dict[tuple[str, str], StoredSearch] = {}
@@ -219,7 +219,7 @@ def peers_of(
     return [*nearest.values()]
 
 
-def _traits(search: StoredSearch, space: BaseSpace, closeness: Match) -> tuple[object, ...]:
+def _traits(search: StoredSearch, space: BaseSpace, related: Match) -> tuple[object, ...]:
     """What peers have in common. Times can be compared only under one objective."""
     device = search.device
     family = {
@@ -228,13 +228,13 @@ def _traits(search: StoredSearch, space: BaseSpace, closeness: Match) -> tuple[o
         "same_vendor": device.vendor,
     }
     return (
-        family.get(closeness),
+        family.get(related),
         device.kind,
         device.vector_width if device.kind == "cpu" and search.starter else None,
         search.layer,
         search.foreign,
         search.fingerprint == space.fingerprint,
-        objective_rank(search.objective),
+        search.objective,
         search.size.dtype,
     )
 
@@ -318,8 +318,6 @@ def moved_bytes(space: BaseSpace, search: StoredSearch) -> int:
     if is_resident(search.objective):
         return 0
     try:
-        context = space.size(search.size.dims, search.size.dtype).context
-        shared = (buffer for buffer in space.buffers if buffer.role != "scratch")
-        return sum(space.buffer_plan(buffer, context).nbytes for buffer in shared)
+        return space.host_bytes(space.size(search.size.dims, search.size.dtype))
     except RequestError:
         return 0

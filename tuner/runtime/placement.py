@@ -333,7 +333,7 @@ class Placement:
             return min(trials, key=lambda choice: trials[choice].ms())
 
         try:
-            final = trials = in_turn(places)
+            trials = in_turn(places)
             chosen = alone = fastest(trials)
             if self.shares and len(trials) == 2:
                 first_ms, second_ms = map(Trial.ms, trials.values())
@@ -341,6 +341,7 @@ class Placement:
                     if route := request.shared(share):
                         places[Shared(share)] = Placed(route, share)
                 trials |= in_turn(choice for choice in places if isinstance(choice, Shared))
+            final = trials
             if (leader := fastest(trials)) != alone:
                 # Again and in turn, because the least of many noisy times is too low.
                 final = in_turn([alone, leader])

@@ -5,7 +5,6 @@ A C header gets each part of the key that depends on neither the size nor the de
 """
 
 from dataclasses import replace
-from typing import get_args
 
 from tuner.hardware import identity
 from tuner.hardware.device import KINDS, Device, Kind
@@ -17,6 +16,15 @@ from tuner.store.records import StoredRule, StoredSearch
 
 # Sizes are alike if no dimension differs by more than a factor of two.
 ALIKE = 2.001
+# How close a stored device can be to the one at hand, the closest first.
+RELATIONS: tuple[Match, ...] = (
+    "nearest_size",
+    "other_driver",
+    "same_architecture",
+    "same_vendor",
+    "same_kind",
+    "other_kind",
+)
 
 StoredResult = StoredSearch | StoredRule
 
@@ -28,7 +36,7 @@ def sort_key(result: StoredResult, query: Query) -> tuple[object, ...]:
     return (
         is_other(result.objective, query.objective),
         not has_like_vectors(result, query.device),
-        get_args(Match).index(relation(result, query.device)),
+        RELATIONS.index(relation(result, query.device)),
         result.fingerprint != query.space.fingerprint,
         not _is_tuned_at(result, size),
         tier(result, size.dtype, query.preferred),

@@ -96,7 +96,8 @@ class Constraint:
 
     def _ask(self, indices: Sequence[NDArray[Any]], count: int) -> NDArray[np.bool_]:
         if not self.columns:
-            return np.full(count, count and self.expression.holds(self._fixed), bool)
+            # With no rows left, an earlier constraint may have ruled out what this one needs.
+            return np.full(count, count > 0 and self.expression.holds(self._fixed), bool)
         own = {n: vs[i].tolist() for (n, vs), i in zip(self._values.items(), indices, strict=True)}
         needs = self.expression.needs
         columns = [own[name] if name in own else repeat(self._fixed[name]) for name in needs]
@@ -124,12 +125,8 @@ class Group:
             new = [column for column in constraint.columns if column in unset]
             unset -= set(new)
             # It uses only new parameters, so solve it alone. A later one ties them in.
-            alone = (
-                position
-                and new
-                and new == constraint.columns
-                and Group([constraint], self._sizes, new)
-            )
+            is_independent = position > 0 and bool(new) and new == constraint.columns
+            alone = Group([constraint], self._sizes, new) if is_independent else None
             if alone and alone.complete:
                 yield alone.rows
             else:

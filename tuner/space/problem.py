@@ -33,9 +33,7 @@ class Problem:
         self.context = {**size.context, "device": device}
         # The buffers that the host sees, which are the same for every config.
         self.buffers = tuple(
-            space.buffer_plan(buffer, self.context)
-            for buffer in space.buffers
-            if buffer.role != "scratch"
+            space.buffer_plan(buffer, self.context) for buffer in space.host_buffers
         )
         if size.dtype == "float64" and not device.float64:
             raise RequestError(f"{device} has no float64. Use float32, or another device.")

@@ -93,7 +93,8 @@ class Rule:
 
 def _lines(node: Tree, indent: str, word: str = "if") -> Iterator[str]:
     if "configs" in node:
-        yield f"{indent}{'default, or ' * node.get('default', 0)}config {node['configs'][0] + 1}"
+        default = "default, or " if node.get("default") else ""
+        yield f"{indent}{default}config {node['configs'][0] + 1}"
         return
     question = f"{word} {'*'.join(node['product'])} <= {node['at_most']}"
     for head, branch in ((question, node["then"]), ("else", node["else"])):

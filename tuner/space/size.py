@@ -249,10 +249,11 @@ def solve_axes(
             found.setdefault(axis, length)
     rules = [(scope.expression("A shape", axis), n) for axis, n in axes if axis not in scope.names]
     # One solution can make another axis solvable.
-    for rule, length in rules * len(rules):
-        unknown = [name for name in rule.needs if name not in found]
-        if len(unknown) == 1 and (value := _solution(rule, unknown[0], length, found)):
-            found[unknown[0]] = value
+    for _ in rules:
+        for rule, length in rules:
+            unknown = [name for name in rule.needs if name not in found]
+            if len(unknown) == 1 and (value := _solution(rule, unknown[0], length, found)):
+                found[unknown[0]] = value
     return found
 
 

@@ -44,7 +44,7 @@ class SizeRange:
     def sample(self, space: BaseSpace, device: Device) -> list[Size]:
         """The sizes to measure, the most important first. The same request gives the same ones."""
         if self.counts:
-            load = {size: count * _traffic(space, size) for size, count in self.counts.items()}
+            load = {size: count * space.host_bytes(size) for size, count in self.counts.items()}
             return sorted(load, key=load.__getitem__, reverse=True)[:_MOST_SIZES]
         drawn = [*dict.fromkeys(islice(self._draws(space), _DRAWS // 5))]
         if not drawn:
@@ -53,7 +53,7 @@ class SizeRange:
         kind = "cpu" if device.kind == "cpu" else "gpu"
         excess = {
             size: max(
-                _traffic(space, size) / _MOST_BYTES[kind],
+                space.host_bytes(size) / _MOST_BYTES[kind],
                 (space.flops(size.context) or 0) / _MOST_FLOPS[kind],
             )
             for size in drawn
@@ -82,11 +82,6 @@ def _draw(rng: np.random.Generator, low: int, high: int, step: int) -> int:
         return int(rng.integers(low, high + 1))
     value = round(math.exp(rng.uniform(math.log(low - 0.5), math.log(high + 0.5))))
     return min(max(value if value < 2 * step else round(value / step) * step, low), high)
-
-
-def _traffic(space: BaseSpace, size: Size) -> int:
-    shared = (buffer for buffer in space.buffers if buffer.role != "scratch")
-    return sum(space.buffer_plan(buffer, size.context).nbytes for buffer in shared)
 
 
 def as_text(bounds: Bounds) -> str:

@@ -189,6 +189,14 @@ class BaseSpace:
     def inputs(self) -> list[Buffer]:
         return [buffer for buffer in self.buffers if buffer.role in ("in", "inout")]
 
+    @property
+    def host_buffers(self) -> list[Buffer]:
+        """Those that a call has arrays for."""
+        return [buffer for buffer in self.buffers if buffer.role != "scratch"]
+
+    def host_bytes(self, size: Size) -> int:
+        return sum(self.buffer_plan(buffer, size.context).nbytes for buffer in self.host_buffers)
+
     def stated_dims(self, given: SizeLike, may_be_empty: bool = False) -> dict[str, int]:
         return parse_dims(given, list(self.dims), self.optional_dims, may_be_empty)
 

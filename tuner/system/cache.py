@@ -7,22 +7,27 @@ missing, damaged or unwritable entry. The caller then just does the work again.
 import json
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from tuner.system import machine
 from tuner.system.files import write_atomically
 
 
+def path_of(name: str) -> Path:
+    return machine.cache_folder() / name
+
+
 def read(name: str) -> bytes:
     """Returns no bytes if there is no such entry."""
     try:
-        return (machine.cache_folder() / name).read_bytes()
+        return path_of(name).read_bytes()
     except OSError:
         return b""
 
 
 def write(name: str, content: bytes) -> None:
-    path = machine.cache_folder() / name
+    path = path_of(name)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(content, path)
@@ -43,21 +48,21 @@ def write_json(name: str, value: object) -> None:
 def age_seconds(name: str) -> float | None:
     """Returns None if there is no such entry."""
     try:
-        return time.time() - (machine.cache_folder() / name).stat().st_mtime
+        return time.time() - path_of(name).stat().st_mtime
     except OSError:
         return None
 
 
 def forget(name: str) -> None:
     with suppress(OSError):
-        (machine.cache_folder() / name).unlink()
+        path_of(name).unlink()
 
 
 def trim(folder: str, most_bytes: int) -> None:
     """Removes the oldest entries of a folder until the rest fit."""
     total = 0
     with suppress(OSError):
-        entries = (machine.cache_folder() / folder).iterdir()
+        entries = path_of(folder).iterdir()
         for entry in sorted(entries, key=lambda each: each.stat().st_mtime, reverse=True):
             total += entry.stat().st_size
             if total > most_bytes:
