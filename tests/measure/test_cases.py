@@ -187,6 +187,8 @@ def test_a_winner_from_before_the_cases_is_checked_once(db, monkeypatch):
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert tuner.load(space)(np.ones(LONG, np.float32)) == LONG
     assert "With spikes" in str(caught[0].message)
+    with pytest.warns(RuntimeWarning, match="With spikes"):
+        assert tuner.best(space).config["FAST"] == 0
 
 
 NO_REFERENCE = """

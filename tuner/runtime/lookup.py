@@ -177,11 +177,11 @@ def _as_exact(found: Found, trial: StoredTrial, query: Query) -> Found:
         return replace(found, match="exact", outdated=True)
     if found.starter:
         return replace(found, match="exact")
-    if verdict != verdict_key(problem, config, query.check_key):
-        return replace(found, match="exact", _stale=True)
     had_cases = trial.plan_key.endswith(PASSED_CASES) or query.space.is_generated
-    verified_key = plan_key if trial.won_run_off and had_cases else ""
-    return replace(found, match="exact", _verified_key=verified_key)
+    won_without_cases = trial.won_run_off and not had_cases
+    if won_without_cases or verdict != verdict_key(problem, config, query.check_key):
+        return replace(found, match="exact", _stale=True)
+    return replace(found, match="exact", _verified_key=plan_key if trial.won_run_off else "")
 
 
 def _with_direct_winner(found: Found, winner: Trial, query: Query) -> Found:

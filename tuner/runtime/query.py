@@ -75,7 +75,7 @@ class Found:
     _direct_ran: bool = field(default=False, repr=False, compare=False)
     # The plan's key, if this config won a run-off of this very problem in the user's database.
     _verified_key: str = field(default="", repr=False, compare=False)
-    # True for the user's own exact result, if it was verified against another reference or scalar.
+    # True for the user's own exact result, if its search made other checks than today's would.
     _stale: bool = field(default=False, repr=False, compare=False)
     # True if it was checked only on a call's constant data. The next call must choose again.
     _is_provisional: bool = field(default=False, repr=False, compare=False)
