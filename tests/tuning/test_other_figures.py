@@ -112,6 +112,12 @@ def test_a_metric_decides_in_the_direction_that_saves_time(
     assert tuner.best(result.space, device="cpu", objective="mine").config == {"DELAY": delay}
 
 
+def test_a_search_says_if_its_metric_never_had_a_value(script_times):
+    script_times(by_delay)
+    result = tune(**TWO_SPEEDS, metrics={"mine": "1 / (DELAY - DELAY)"}, objective="kernel:mine")
+    assert any("No config has a value for mine" in note for note in result.notes)
+
+
 def test_the_fastest_trial_does_not_win_a_tie_as_a_stored_winner_would(script_times):
     script_times(by_delay)
     request = {**TWO_SPEEDS, "params": {"DELAY": [100, 1000]}, "objective": "kernel:mine"}

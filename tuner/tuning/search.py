@@ -65,6 +65,8 @@ class Search(Explorer):
                 raise CltuneError(self._why_none_won(outcome.entrants or self._all_trials))
             self._notes += self._scheduler.remarks([outcome.best.config], right=True)
         self._note_untried_seeds(seeds)
+        if (goal := self._task.metrics.goal) and goal not in outcome.best.metrics:
+            self._notes.append(f"No config has a value for {goal}, so the winner is arbitrary.")
         if before and (note := _comparison(before, problem, outcome.best)):
             self._notes.append(note)
         self._note_the_reference()
