@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -37,6 +38,8 @@ class _CommandGroup(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A name or a path can hold characters that the console or the pipe cannot encode.
             sys.stdout.reconfigure(errors="backslashreplace")
+        # Python would add a path and a line of cltune's source, which tell the user nothing.
+        warnings.formatwarning = lambda message, *place, **more: f"Warning: {message}\n"
         try:
             return super().invoke(ctx)
         except NoSuchDeviceError as error:
