@@ -78,6 +78,7 @@ def export(
     """Writes the best known config for a program in another language, or writes stored results.
 
     Args:
+        space: A built-in name, the path of a space's file, a `Space`, or a name given to `define`.
         format: `"c"`, `"cl"` or `"json"` for a config. `"results"`, `"t4"` or `"csv"` for results.
         out: A file to write the text to.
         device: As for `best`. A C header also takes a list, or `"all"`.
