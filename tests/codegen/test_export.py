@@ -159,8 +159,8 @@ def test_too_many_dimensions_are_refused_also_at_one_size(device):
     arrays = [tuner.In(np.ones((2, 2, 2), "f4")) for _ in range(11)]
     pointers = "".join(f", global float *x{number}" for number in range(11))
     space = tuner.define(
-        source=f"kernel void many(global float *y{pointers}) {{ y[0] = 1; }}",
-        kernel="many",
+        source=f"kernel void wide(global float *y{pointers}) {{ y[0] = 1; }}",
+        kernel="wide",
         args=[tuner.Out(np.ones(1, "f4")), *arrays],
         params={"UNUSED": [1]},
         global_size=1,

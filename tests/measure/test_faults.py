@@ -7,9 +7,9 @@ import pytest
 from support import DATA, DOUBLE, cltune, doubling, faulty, statuses, tune
 
 import tuner
-from tuner.hardware import kinds
 from tuner.measure.client import WorkerThread
 from tuner.measure.health import choose
+from tuner.opencl.discovery import set_kind
 from tuner.opencl.program import kernel_time
 
 
@@ -17,7 +17,7 @@ from tuner.opencl.program import kernel_time
 @pytest.mark.soak
 def test_damage_is_not_blamed_on_the_next_variant(kind, new_workers):
     """As a `dgpu` the CPU takes the path on which compiling and timing overlap."""
-    kinds.override(choose("cpu").id, kind)
+    set_kind(choose("cpu"), kind)
     faults = ["into_the_input", "none", "past_the_end", "wild_pointer", "sluggish"]
     result = faulty(
         faults, device=kind, objective="call", memory="copy,use_host", sampler="exhaustive"
