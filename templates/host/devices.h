@@ -66,7 +66,9 @@ static inline int cltune_mentions(const char *text, const char *names, int is_wh
             if ((at > text && !strchr(" -(", at[-1])) || strncmp(at, name, length) != 0)
                 continue;
             const char *after = at[length] == ' ' ? at + length + 1 : at + length;
-            if (!is_whole || !*after || strchr("-:+,()[|", *after))
+            /* "skylake" and "skylake-avx512" are different chips. */
+            const int ends = !*after || (strchr("-:+,()[|", *after) && strncmp(after, "-avx", 4) != 0);
+            if (!is_whole || ends)
                 return 1;
         }
     }
@@ -215,9 +217,7 @@ static inline int cltune_is_same_model(const cltune_device *device, const cltune
 
 static inline int cltune_relation(const cltune_device *device, const cltune_stored_device *stored)
 {
-    /* The name of "skylake" is a part of "skylake-avx512", whose vectors are wider. */
-    const int has_like_vectors = !stored->vector_width || stored->vector_width == device->vector_width;
-    const int is_same_chip = has_like_vectors && cltune_mentions(device->names.text, stored->chip_names, 1);
+    const int is_same_chip = cltune_mentions(device->names.text, stored->chip_names, 1);
     if (cltune_is_same_model(device, stored)) {
         if (!cltune_is(stored->driver, stored->has_versioned_driver ? device->driver.text : device->driver_and_build.text))
             return CLTUNE_OTHER_DRIVER;

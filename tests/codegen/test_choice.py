@@ -308,6 +308,18 @@ def test_results_of_narrower_vectors_are_not_exact_on_a_cpu_of_the_same_name(db,
     assert [line.split(";")[3] for line in lines] == ["exact", "same_vendor"]
 
 
+def test_the_name_of_a_chip_is_no_part_of_anothers(db, tmp_path):
+    listed = [
+        {"name": name, "vendor": "Intel", "units": 8, "cpu": True}
+        for name in ("cpu-skylake-Core", "cpu-skylake-avx512-Xeon", "cpu-skylake-Pentium")
+    ]
+    space = catalog.resolve("histogram")
+    store(db, space, device_of(listed[0]), None, ({}, 1.0))
+    tuner.export(space, out=tmp_path / "space.h", device="all", size="any", name="space")
+    lines = chosen_in_c(tmp_path, space, listed, [(at, space.size()) for at in (1, 2)])
+    assert [line.split(";")[3] for line in lines] == ["same_vendor", "same_architecture"]
+
+
 def test_a_header_tells_its_devices_apart(db, tmp_path):
     """Each model has a search under its first spelling. Another spelling is another driver's."""
     models = [

@@ -189,6 +189,18 @@ def test_enqueue_waits_for_events_and_not_for_the_queue(device, tmp_path):
     assert run_in_main(tmp_path, "c", device, ["shift"], ONES + code) == str(102 + 100 * 102)
 
 
+def test_a_header_for_one_size_logs_why_it_runs_the_baseline(device, db, tmp_path):
+    space, absent = shifting(), replace(device, id="other", name="Other")
+    store(db, space, absent, 100, ({"FAULT": 1}, 1.0))
+    tuner.export(space, device="Other", size=100, out=tmp_path / "shift.h")
+    code = """
+    OK(shift_run(&state, x, y, 2));
+    printf("%g|%s", y[0], shift_build_log(&state));
+    """
+    first, log = run_in_main(tmp_path, "c", device, ["shift"], ONES + code).split("|", 1)
+    assert first == "102" and "This variant does not build" in log
+
+
 def test_the_next_config_is_taken_after_a_failed_build_or_launch(device, db, tmp_path):
     space = shifting()
     absent = replace(
