@@ -154,7 +154,7 @@ def _in_this_process(words):
     with warnings.catch_warnings(record=True) as caught:
         ended = CliRunner().invoke(main, words, catch_exceptions=False, prog_name="cltune")
     # A process would print its warnings.
-    warned = "".join(f"{each.category.__name__}: {each.message}\n" for each in caught)
+    warned = "".join(f"Warning: {each.message}\n" for each in caught)
     return subprocess.CompletedProcess(words, ended.exit_code, ended.stdout, warned + ended.stderr)
 
 

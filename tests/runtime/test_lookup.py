@@ -62,6 +62,13 @@ def test_of_several_devices_the_config_that_suits_all_wins(device, db):
     assert tuner.best("add", device=device).config["vec"] == 4
 
 
+def test_winners_by_another_metric_have_no_say(device, db):
+    for name, metric, times in (("a", "x", [9.0, 1.2, 1.0]), ("b", "y", [1.0, 1.1, 9.0])):
+        timed = [({"vec": vec}, ms) for vec, ms in zip((2, 4, 8), times, strict=True)]
+        store(db, "add", other(device, name), "512x512", *timed, objective=f"call:{metric}")
+    assert tuner.best("add", device=device, objective="x").config["vec"] == 8
+
+
 def test_a_borrowed_config_is_cut_to_what_this_device_and_size_allow(device, db):
     host = {"memory_in": "persistent", "memory_out": "pinned", "chunks": 32}
     timed = [({"group": 1024, **host}, 1.0), ({"group": 64, **host}, 2.0)]

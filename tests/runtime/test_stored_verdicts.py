@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DATA, doubling, sql, statuses, store
+from support import DATA, cltune, doubling, sql, statuses, store
 
 import tuner
 from tuner.frontends import catalog, registry
@@ -364,7 +364,8 @@ def test_a_lookup_keeps_no_space_alive(device):
     assert len(spaces) == 1
 
 
-def test_a_failure_as_a_last_resort_holds_only_for_its_own_size(device, monkeypatch):
+@pytest.mark.parametrize("last_resort_at", [100, 256])
+def test_a_last_resort_is_judged_only_at_its_own_size(device, monkeypatch, last_resort_at):
     space, sizes = catalog.resolve("add"), []
 
     def wrong_at_100(problem, *rest):
@@ -373,7 +374,20 @@ def test_a_failure_as_a_last_resort_holds_only_for_its_own_size(device, monkeypa
 
     monkeypatch.setattr(verification, "verify", wrong_at_100)
     cache = verification.VerdictCache("scope")
-    for width, is_last_resort in [(64, False), (100, True), (256, False)]:
+    for width in (64, 100, 256):
         problem = Problem(space, space.size((64, width)), device, "kernel")
-        cache.verdict(problem, problem.baseline, verification.CallData(), is_last_resort)
+        cache.verdict(problem, problem.baseline, verification.CallData(), width == last_resort_at)
     assert sizes == [64, 100, 256]
+
+
+def test_a_command_warns_of_a_wrong_winner_in_one_plain_line(device, db, tmp_path):
+    (file := tmp_path / "blend.py").write_text(
+        "import numpy as np, tuner\n"
+        "x = np.linspace(1, 2, 1000, dtype='f4')\n"
+        f"space = tuner.define(source={BLEND!r}, kernel='blend', params={{'SHORTCUT': [0, 1]}},\n"
+        "    args=[tuner.InOut(x), tuner.In(x), np.float32(2)], global_size=1000)"
+    )
+    store(db, file, device, None, ({"SHORTCUT": 1}, 1.0))
+    sql(db, "UPDATE finalists SET plan_key = ''")
+    (line,) = cltune("best", "--space", file, env={}).stderr.splitlines()
+    assert line.startswith("Warning: blend: SHORTCUT=1")

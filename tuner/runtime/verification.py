@@ -114,7 +114,7 @@ class VerdictCache:
         if self.coverage.covers(problem, data.scalars) and not lacks_crops:
             return Verdict()
         is_own_data = data.inputs is None
-        if is_own_data and self._error_on_own_data:
+        if is_own_data and self._error_on_own_data and not is_last_resort:
             return self._error_on_own_data
         if data.inputs:
             # Fetching them from a device is slow, so that is done once.
