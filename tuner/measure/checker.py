@@ -256,7 +256,7 @@ def _read_kept(key: str) -> tuple[Arrays, Arrays]:
     """A kept reference's inputs and outputs. Both are empty if the entry is missing or damaged."""
     parts: dict[str, Arrays] = {"in": {}, "out": {}}
     try:
-        with np.load(cache.path_of(_entry(key))) as file:
+        with cache.path_of(_entry(key)).open("rb") as stored, np.load(stored) as file:
             for label, array in file.items():
                 part, _, name = label.partition(" ")
                 parts[part][name] = array

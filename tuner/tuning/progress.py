@@ -1,7 +1,7 @@
 """Shows running searches on standard error."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
@@ -13,7 +13,9 @@ class _Bars(Progress):
     def get_renderables(self) -> Iterator[RenderableType]:
         """A bar follows the clock also while no trial ends, as in a run-off."""
         for task in self.tasks:
-            self.update(task.id, completed=task.fields["share_done"]())
+            # Another thread's search may have just removed its bar.
+            with suppress(KeyError):
+                self.update(task.id, completed=task.fields["share_done"]())
         yield from super().get_renderables()
 
 

@@ -46,6 +46,8 @@ _MOST_RUN_OFFS_ON_RESCALED_DATA = 3
 _TIE_BREAK_RANGE = 1.03
 # A winner's kernel is within this ratio of the best.
 _GOOD_KERNEL = 1.1
+# Under a metric or energy, a stored winner keeps a tie only within this ratio of the best cost.
+_COSTLIEST_TIE = 1.1
 # Figures from different run-offs differ by up to this ratio.
 _CLEARLY = 1.05
 
@@ -245,7 +247,7 @@ def decide(
         held = [trial for trial in held if not _has_a_worse_kernel(trial, rival)]
     else:
         preferred = sorted(entrants, key=lambda trial: (trial.cost, trial.ms()))
-        held = [trial for trial in held if trial.cost <= _GOOD_KERNEL * preferred[0].cost]
+        held = [trial for trial in held if trial.cost <= _COSTLIEST_TIE * preferred[0].cost]
     winner = pick([*held, *preferred])
     for trial in entrants:
         if trial.config == baseline and trial.cost < winner.cost:

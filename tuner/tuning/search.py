@@ -66,7 +66,10 @@ class Search(Explorer):
             self._notes += self._scheduler.remarks([outcome.best.config], right=True)
         self._note_untried_seeds(seeds)
         if (goal := self._task.metrics.goal) and goal not in outcome.best.metrics:
-            self._notes.append(f"No config has a value for {goal}, so the winner is arbitrary.")
+            self._notes.append(
+                f"No config has a value for {goal}, so it did not decide the winner. "
+                "Check the metric for a division by zero."
+            )
         if before and (note := _comparison(before, problem, outcome.best)):
             self._notes.append(note)
         self._note_the_reference()
