@@ -191,7 +191,7 @@ class BaseSpace:
 
     @property
     def host_buffers(self) -> list[Buffer]:
-        """Those that a call has arrays for."""
+        """The buffers for which a call has arrays: all but the scratch ones."""
         return [buffer for buffer in self.buffers if buffer.role != "scratch"]
 
     def host_bytes(self, size: Size) -> int:

@@ -103,19 +103,22 @@ def reading(path: Path) -> Iterator[sqlite3.Connection | None]:
     if not file_exists(path):
         yield None
         return
-    version = stamp(path)
+    file_stamp = stamp(path)
     with _explained(path), closing(_connect_to_read(path)) as connection:
         if _checked_format(connection, path) == 0:
             yield None
         elif migrations.is_outdated(connection):
-            yield _migrated_copy(path, version, threading.get_ident())
+            yield _migrated_copy(path, file_stamp, threading.get_ident())
         else:
             yield connection
 
 
 @lru_cache(4)
-def _migrated_copy(path: Path, version: object, thread: int) -> sqlite3.Connection:
-    """It is kept, because a read-only file stays outdated. A connection serves only one thread."""
+def _migrated_copy(path: Path, file_stamp: object, thread: int) -> sqlite3.Connection:
+    """Cached, because a read-only file stays outdated.
+
+    `file_stamp` and `thread` are only keys: a changed file or another thread gets a new copy.
+    """
     with closing(_connect_to_read(path)) as connection:
         copy = _copy_in_memory(connection)
     with transaction(copy):
