@@ -137,7 +137,7 @@ class RunKernel(WorkerRequest[Array]):
 
 class CheckTimer(WorkerRequest[str]):
     def run(self, worker: Worker) -> str:
-        return timer.fault(worker.queue)
+        return timer.check(worker.queue)
 
 
 @dataclass

@@ -29,7 +29,7 @@ _faults: dict[cl.Device, str] = {}
 def fault(queue: cl.CommandQueue) -> str:
     """Returns what is wrong with the device's event timer, or "". Each is checked once."""
     if queue.device not in _faults:
-        _faults[queue.device] = _check(sibling_queue(queue))
+        _faults[queue.device] = check(queue)
     return _faults[queue.device]
 
 
@@ -38,7 +38,9 @@ def assume(queue: cl.CommandQueue, known_fault: str) -> None:
     _faults[queue.device] = known_fault
 
 
-def _check(queue: cl.CommandQueue) -> str:
+def check(queue: cl.CommandQueue) -> str:
+    """Tests the timer now, whatever has been assumed of it."""
+    queue = sibling_queue(queue)
     source = read_source(folders.TEMPLATES / "checks" / "spin.cl")
     (kernel,) = build(queue.context, source).values()
     result = cl.Buffer(queue.context, cl.mem_flags.WRITE_ONLY, 4)
