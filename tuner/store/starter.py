@@ -19,7 +19,9 @@ LAYER = 2
 
 def added_paths(results: Paths) -> tuple[Path, ...]:
     """The argument `results` as absolute paths, which a later change of folder cannot affect."""
-    listed = [results] if isinstance(results, str | os.PathLike) else results or ()
+    if results is None:
+        return ()
+    listed = [results] if isinstance(results, str | os.PathLike) else results
     return tuple(Path(each).expanduser().absolute() for each in listed)
 
 
