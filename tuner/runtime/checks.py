@@ -151,7 +151,7 @@ class CheckedLookup:
             failure = f"{describe(found.config)} failed its check on {query.device}: {error}"
             if found.match == "given":
                 raise NotTunedError(f"At {query.size}, your config {failure}")
-            if _is_last_resort(found, query):
+            if _is_last_answer(found, query):
                 scalars = f" with {describe_scalars(query.scalars)}" if query.scalars else ""
                 raise NotTunedError(
                     f"No known config of {query.space.name} is right at {query.size}{scalars}. "
@@ -169,7 +169,7 @@ class CheckedLookup:
             left = (
                 found
                 for found in answers(reader, query, slow_too=bool(failed))
-                if (found.config not in failed or _is_last_resort(found, query))
+                if (found.config not in failed or _is_last_answer(found, query))
                 and (found.match == "default" or len(failed) < _MOST_FAILURES)
             )
             first = next(left)
@@ -206,5 +206,5 @@ def _tune_first(tune: Tune, query: Query, inputs: CallInputs | None, needs_input
         tune(query, inputs())
 
 
-def _is_last_resort(found: Found, query: Query) -> bool:
+def _is_last_answer(found: Found, query: Query) -> bool:
     return found.match == "default" and found.config == query.problem(found.objective).baseline
