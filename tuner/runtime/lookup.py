@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 from tuner.errors import RequestError
 from tuner.hardware import identity
 from tuner.objective import is_other, is_resident
-from tuner.runtime.query import Found, Match, Query, found_in
+from tuner.runtime.query import Found, Match, Query, Relation, found_in
 from tuner.runtime.relevance import (
     ALIKE,
     StoredResult,
@@ -196,7 +196,7 @@ def _with_direct_winner(found: Found, winner: Trial, query: Query) -> Found:
 
 
 def peers_of(
-    search: StoredSearch, searches: Iterable[StoredSearch], space: BaseSpace, related: Match
+    search: StoredSearch, searches: Iterable[StoredSearch], space: BaseSpace, related: Relation
 ) -> list[StoredSearch]:
     """Searches like this one, on other devices that are `related` to the query's in the same way.
 
@@ -219,7 +219,7 @@ def peers_of(
     return [*nearest.values()]
 
 
-def _traits(search: StoredSearch, space: BaseSpace, related: Match) -> tuple[object, ...]:
+def _traits(search: StoredSearch, space: BaseSpace, related: Relation) -> tuple[object, ...]:
     """What peers have in common. Times can be compared only under one objective."""
     device = search.device
     family = {

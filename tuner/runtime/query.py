@@ -18,16 +18,15 @@ from tuner.store.records import StoredSearch
 from tuner.system import shell
 from tuner.trial import Config, Trial, host_part
 
+# How close a stored device can be to the one at hand, the closest first.
+Relation = Literal[
+    "nearest_size", "other_driver", "same_architecture", "same_vendor", "same_kind", "other_kind"
+]
 # The steps of a lookup, in the order in which they are tried.
 Match = Literal[
     "exact",
     "rule",
-    "nearest_size",
-    "other_driver",
-    "same_architecture",
-    "same_vendor",
-    "same_kind",
-    "other_kind",
+    Relation,
     "other_objective",
     "built_in",
     "default",

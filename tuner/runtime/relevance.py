@@ -5,26 +5,19 @@ A C header gets each part of the key that depends on neither the size nor the de
 """
 
 from dataclasses import replace
+from typing import get_args
 
 from tuner.hardware import identity
 from tuner.hardware.device import KINDS, Device, Kind
 from tuner.objective import Objective, is_other, objective_rank
-from tuner.runtime.query import Match, Query
+from tuner.runtime.query import Query, Relation
 from tuner.space.size import Size
 from tuner.space.space import BaseSpace
 from tuner.store.records import StoredRule, StoredSearch
 
 # Sizes are alike if no dimension differs by more than a factor of two.
 ALIKE = 2.001
-# How close a stored device can be to the one at hand, the closest first.
-RELATIONS: tuple[Match, ...] = (
-    "nearest_size",
-    "other_driver",
-    "same_architecture",
-    "same_vendor",
-    "same_kind",
-    "other_kind",
-)
+RELATIONS: tuple[Relation, ...] = get_args(Relation)
 
 StoredResult = StoredSearch | StoredRule
 
@@ -62,7 +55,7 @@ def _preference(objective: Objective, preferred: Objective) -> int:
     return -1 if objective == preferred else objective_rank(objective)
 
 
-def relation(result: StoredResult, device: Device) -> Match:
+def relation(result: StoredResult, device: Device) -> Relation:
     """How close the device of a result is to `device`."""
     other = result.device
     if other.id == device.id and result.driver != device.driver:
