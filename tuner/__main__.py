@@ -8,6 +8,11 @@ from tuner.system.processes import one_interrupt
 def main() -> None:
     with one_interrupt(for_good=True):
         try:
+            if sys.argv[1:2] == ["run"]:
+                # The other commands need NumPy, and the program should not wait for that.
+                from tuner.cli.running import run
+
+                run(sys.argv[2:], prog_name="cltune run")
             # Imported here, because Ctrl-C can come while the libraries load.
             from tuner.cli import main as commands
         except KeyboardInterrupt:

@@ -21,7 +21,7 @@ from tuner.opencl.discovery import _describe
 from tuner.runtime.lookup import answers
 from tuner.runtime.query import Query
 from tuner.space.space import built_in_names
-from tuner.store.database import database_path
+from tuner.store.location import database_path
 from tuner.store.reader import open_reader
 from tuner.trial import PLAIN_HOST, describe
 

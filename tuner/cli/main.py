@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tuner.cli import measuring, stored
+from tuner.cli import measuring, programs, running, stored
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import NoSuchDeviceError
 from tuner.system import shell
@@ -17,6 +17,8 @@ _COMMANDS = [
     measuring.spaces,
     measuring.init,
     measuring.search,
+    running.run,
+    programs.capture,
     stored.best,
     stored.export,
     measuring.check,
@@ -76,6 +78,7 @@ def main() -> None:
     """Tune OpenCL kernels together with their host memory strategies.
 
     \b
-    Start with:  cltune search --space convolution
+    A program:   cltune search -- ./app ARGS, and then cltune run -- ./app ARGS
+    A built-in:  cltune search --space convolution
     Completion:  eval "$(_CLTUNE_COMPLETE=bash_source cltune)", or zsh_source
     """

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import tuner
-from tuner.cli import shared
+from tuner.cli import programs, shared
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import KINDS, Device, is_all, matching
 from tuner.measure.setup import DEFAULT_TIMEOUT
@@ -143,14 +143,14 @@ def init(as_json: bool, **options: Any) -> None:
 
 
 @click.command()
+@click.argument("command", nargs=-1, metavar="[-- PROGRAM ARGS...]", type=shared.file)
 @shared.device_option(
     multiple=True,
     help="cpu, apu, dgpu, gpu, all, cpu+gpu, or from `cltune devices`. Default: the strongest.",
 )
 @shared.space_option(
     multiple=True,
-    required=True,
-    help="From `cltune spaces`, your own .py, .toml or T1 .json file, or all.",
+    help="From `cltune spaces`, your own .py, .toml or T1 .json file, a recording, or all.",
 )
 @click.option(
     "--size",
@@ -173,7 +173,7 @@ def init(as_json: bool, **options: Any) -> None:
     "--time",
     type=float,
     metavar="SECONDS",
-    help="End each search after this long. Default: up to 60, without --trials.",
+    help="End each search after this long. Default: up to 60, or 120 for a whole program.",
 )
 @shared.memory_option("Try only these strategies, as in copy,pinned.")
 @click.option(
@@ -194,10 +194,13 @@ def init(as_json: bool, **options: Any) -> None:
 )
 @shared.seed_option
 @click.option("--fresh", is_flag=True, help="Start over. The stored best still enters the run-off.")
+@click.option("--exact", is_flag=True, help="For a program: keep every bit of its floats too.")
+@programs.disk_option
 @shared.cluster_option
 @shared.db_option
 @shared.json_option
 def search(
+    command: tuple[str, ...],
     space: tuple[str, ...],
     device: tuple[str, ...],
     size: tuple[str, ...],
@@ -206,12 +209,15 @@ def search(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Find the fastest config of a space on a device, and store it.
+    """Make a program's kernels faster, or find the fastest config of a space.
 
-    The same search run again goes on from its stored trials. --device, --space and --size can be
-    repeated, and each combination is then searched.
+    A program is recorded, tuned, and then run a few more times with and without its winners.
+
+    The same search run again goes on from its stored trials. For spaces, --device, --space and
+    --size can be repeated, and each combination is then searched.
 
     \b
+    cltune search -- ./app input.dat
     cltune search --device cpu --space convolution --size 1080x1920
     cltune search --space gemm --size m=1..4096,n=1..4096,k=64..65536 --time 300
     cltune search --space my_space.py --objective kernel --trials 200
@@ -220,6 +226,15 @@ def search(
     cltune search --device cpu+gpu --space convolution
     cltune search --cluster tcp://head:8786 --space gemm --size m=512 --size m=4096
     """
+    if command or any(map(programs.is_recording, space)):
+        programs.search(command, space, device, as_json, options)
+        return
+    if not space:
+        raise RequestError(
+            "Give a program, as in `cltune search -- ./app`, or a space, as in --space convolution."
+        )
+    shared.refuse_options(("exact", "disk"), "a space")
+    del options["exact"], options["disk"]
     options["inputs"] = shared.assignments("--input", inputs)
     options["set"] = shared.assignments("--set", values)
     options["metrics"] = shared.assignments("--metric", options["metrics"])

@@ -1,11 +1,12 @@
 """Options, shell completion and output that several commands share."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
 from tuner.errors import CltuneError, RequestError
@@ -43,7 +44,7 @@ def _complete_spaces(
     """If no name starts with what was typed, complete a file name."""
     names = [*built_in_names(), *_all(context, option)]
     if context.command.name in ("compare", "export", "replay", "report"):
-        from tuner.store.database import database_path
+        from tuner.store.location import database_path
         from tuner.store.reader import open_reader
 
         with suppress(CltuneError), open_reader(database_path(context.params.get("db"))) as reader:
@@ -158,6 +159,15 @@ def assignments(flag: str, given: Sequence[str]) -> dict[str, str]:
             raise RequestError(f"{flag} gives {name} twice. Give it once.")
         pairs[name] = value
     return pairs
+
+
+def refuse_options(names: Collection[str], subject: str) -> None:
+    """Raises if the command was given one of these options, which do not apply to the subject."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if option.name in names and source is ParameterSource.COMMANDLINE:
+            raise RequestError(f"{option.opts[0]} does not apply to {subject}. Leave it out.")
 
 
 def print_json(document: Any) -> None:

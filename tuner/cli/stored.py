@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 import tuner
-from tuner.cli import shared
+from tuner.cli import programs, shared
+from tuner.errors import RequestError
 from tuner.text import counted, milliseconds, wrapped
 from tuner.trial import Trial, describe
 
@@ -54,9 +55,9 @@ def best(as_json: bool, **options: Any) -> None:
     "--format",
     default="c",
     show_default=True,
-    type=click.Choice(["c", "cl", "json", "results", "t4", "csv"]),
+    type=click.Choice(["c", "cl", "json", "results", "t4", "csv", "layer"]),
     help="The winner as a C header, a kernel or a plan. All of a device's results. "
-    "One search's trials as T4 or CSV.",
+    "One search's trials as T4 or CSV. For a recording: cl, or a layer's folder.",
 )
 @click.option(
     "--config",
@@ -82,7 +83,13 @@ def export(
     cltune export --space convolution --size 1080x1920x5 --format c --out convolution.h
     cltune export --space gemm --device all --size any --out gemm.h
     cltune export --space convolution --device cpu --format csv --out trials.csv
+    cltune export --space recording --format layer --out tuned
     """
+    if programs.is_recording(options["space"]):
+        programs.export(out, as_json, options)
+        return
+    if options["format"] == "layer":
+        raise RequestError("The format layer needs a recording. Make one with `cltune capture`.")
     options["config"] = shared.assignments("--config", config) or None
     exported = tuner.export(out=out, include=shared.assignments("--include", include), **options)
     found = exported.found
@@ -161,6 +168,7 @@ def report(as_json: bool, **options: Any) -> None:
     cltune report --out report.html
     cltune report --space convolution --device gpu --objective kernel
     """
+    options["space"] = programs.with_kernels_of_recordings(options["space"], options["db"])
     out = tuner.report(**options)
     if as_json:
         shared.print_json({"out": str(out)})

@@ -27,7 +27,7 @@ from tuner.space.plan import Plan
 from tuner.space.size import SizeLike
 from tuner.space.space import BaseSpace
 from tuner.store import results_file
-from tuner.store.database import PathLike, database_path
+from tuner.store.location import PathLike, database_path
 from tuner.store.outputs import output_path, write_output
 from tuner.store.own_results import own_results
 from tuner.store.reader import Reader, open_reader, stored_objective

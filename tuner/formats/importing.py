@@ -16,7 +16,8 @@ from tuner.space.argument_types import TEXT, checked
 from tuner.space.size import Size, SizeLike
 from tuner.space.space import checked_dtype
 from tuner.store import writer
-from tuner.store.database import PathLike, database_path, transaction, writing
+from tuner.store.database import transaction, writing
+from tuner.store.location import PathLike, database_path
 from tuner.store.records import AnyStored, StoredSearch
 from tuner.store.writer import Database
 from tuner.text import printable

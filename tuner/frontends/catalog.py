@@ -31,6 +31,11 @@ def find(given: SpaceLike, anew: bool = False) -> BaseSpace | None:
     """
     if isinstance(given, BaseSpace):
         return given
+    if (Path(given).expanduser() / "recording.json").is_file() and not by_name(str(given)):
+        raise RequestError(
+            f"{given} is a recording, which only the commands search, export and report take. Name "
+            "one of its kernels, as in --space PROGRAM:KERNEL."
+        )
     # An imported space may be named after a JSON file that is no longer there.
     is_a_document = str(given).lower().endswith(_DOCUMENTS) and Path(given).expanduser().is_file()
     if not isinstance(given, str) or given.lower().endswith(".py") or is_a_document:

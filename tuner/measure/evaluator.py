@@ -248,7 +248,7 @@ class Evaluator:
                     return None
             where = f"With {case.name}: " if case.name else ""
             way_out = _IF_NOT_VALID if case.is_invented else ""
-            errors[key] = VariantError(error.status, where + error.message + way_out)
+            errors[key] = type(error)(error.status, where + error.message + way_out)
         return errors
 
     def _error_of(self, plan: Plan, case: Case) -> VariantError | None:
@@ -386,6 +386,18 @@ class Evaluator:
         with suppress(VariantError):
             return result_of(worker.submit(partial(rounds.run, seconds, final=True)))
         return []
+
+    def timed(self, request: PlanRequest[T]) -> T:
+        """Asks a worker, on the data of the last case, while nothing else uses the machine."""
+        worker = self._workers[0]
+
+        def ask() -> T:
+            worker.compile(request.plan)
+            worker.load()
+            with self._shared.locks.for_whole_machine():
+                return worker.ask(request)
+
+        return result_of(worker.submit(ask))
 
     def _errors_in_all(self, cases: Sequence[Case]) -> dict[str, VariantError]:
         errors: dict[str, VariantError] = {}

@@ -32,6 +32,7 @@ from tuner.opencl.discovery import load_drivers, open_queue
 from tuner.opencl.program import Program, build, failing_as, run_once
 from tuner.opencl.resident import ResidentData
 from tuner.opencl.runner import Runner
+from tuner.opencl.transfers import time_transfers
 from tuner.space.criterion import Verifier
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.trial import Timing
@@ -343,6 +344,23 @@ class Sample(PlanRequest[Timing]):
         # Waiting after each step slows a short call. So the steps give only the phases' shares.
         kernel_ms = min(steps.kernel_ms, worker.resident.burst_ms(program, plan))
         return replace(steps, kernel_ms=kernel_ms).scaled_to(calls.run(program, plan).time_ms)
+
+
+@dataclass
+class TimeTransfers(PlanRequest[Timing]):
+    """Times one run for which only one input moves, by this strategy."""
+
+    name: str
+    strategy: str
+    # Whether the time includes making the buffer.
+    is_new: bool
+    activity = "timing"
+
+    def run(self, worker: Worker) -> Timing:
+        buffer = next(each for each in self.plan.buffers if each.name == self.name)
+        launch = partial(worker.resident.wall_ms_on, self.program(worker), self.plan, self.name)
+        data = worker.dataset.inputs[self.name].open()
+        return time_transfers(worker.queue, buffer, data, self.strategy, launch, self.is_new)
 
 
 @dataclass

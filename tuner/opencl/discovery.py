@@ -1,6 +1,7 @@
 """Lists the OpenCL devices and opens one. Explains why a runtime has none, or cannot work."""
 
 import os
+import re
 import threading
 from collections import Counter
 from collections.abc import Sequence
@@ -58,6 +59,14 @@ def _platforms() -> list[list[cl.Device]]:
 def _handle(device: Device) -> cl.Device:
     platform, index = device.position
     return _platforms()[platform][index]
+
+
+def driver_words(device: Device) -> str:
+    """The device's name and its driver's versions, as `device_words` in the layer has them."""
+    handle = _handle(device)
+    facts = (handle.name, handle.driver_version, handle.platform.version)
+    words = " | ".join(each.partition("\0")[0] for each in facts)
+    return re.sub(rb'[^ -~]|["\\]', b"_", words.encode()).decode()
 
 
 def load_drivers() -> None:

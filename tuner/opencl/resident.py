@@ -234,6 +234,14 @@ class ResidentData:
         self._queue.finish()
         return program.run(self._queue, plan, objects)
 
+    def wall_ms_on(self, program: Program, plan: Plan, name: str, memory: object) -> float:
+        """Runs the plan with other memory for one buffer, and times that by the wall clock."""
+        objects = {**self._objects(plan), name: memory}
+        self._restore()
+        self._queue.finish()
+        program.run(self._queue, plan, objects)
+        return program.wall_ms
+
     def sample_ms(self, program: Program, plan: Plan) -> float:
         """Times a run by its events. One short run varies by half, so it takes several."""
         first_ms = self.run(program, plan)

@@ -20,7 +20,8 @@ from tuner.probing.figures import advice, as_text
 from tuner.probing.harness import Harness, buffer_bytes
 from tuner.space import declarations
 from tuner.space.argument_types import checked
-from tuner.store.database import database_path, writing
+from tuner.store.database import writing
+from tuner.store.location import database_path
 from tuner.store.writer import add_probe
 
 # The deadline for one kernel or one compile. A whole experiment may take longer.

@@ -24,7 +24,8 @@ from tuner.reporting.review import Review
 from tuner.reporting.scope import Commands, ReportScope, reviews_to_compare, short_names
 from tuner.space.argument_types import DEVICES, checked
 from tuner.space.size import SizeLike
-from tuner.store.database import database_path, require_database
+from tuner.store.database import require_database
+from tuner.store.location import database_path
 from tuner.store.reader import Reader, open_reader, stored_objective
 from tuner.store.records import AnyStored, DeviceKey, StoredProbe, config_id
 from tuner.store.selection import SearchFilter, generation, kind

@@ -20,7 +20,8 @@ from tuner.reporting.page.contents import Contents
 from tuner.reporting.scope import Commands, ReportScope
 from tuner.space.argument_types import DEVICES, checked, documented_like
 from tuner.space.size import SizeLike
-from tuner.store.database import database_path, require_database
+from tuner.store.database import require_database
+from tuner.store.location import database_path
 from tuner.store.outputs import output_path, write_output
 from tuner.store.reader import open_reader, stored_objective
 from tuner.store.selection import SearchFilter

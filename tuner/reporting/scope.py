@@ -18,7 +18,7 @@ from tuner.objective import objective_rank
 from tuner.reporting.review import Review, Reviews
 from tuner.runtime.devices import as_stored
 from tuner.space.space import BaseSpace
-from tuner.store.database import PathLike
+from tuner.store.location import PathLike
 from tuner.store.own_results import SearchOrRule, own_results
 from tuner.store.reader import Reader
 from tuner.store.records import AnyStored, DeviceKey, StoredDevice, StoredSearch

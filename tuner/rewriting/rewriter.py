@@ -138,6 +138,10 @@ class Rewriter:
 
     # One config
 
+    def rewrites(self, config: Config) -> list[Rewrites]:
+        """Those of each kernel that can be rewritten."""
+        return [each.rewrites(config) for each in self._launched]
+
     def options(self, config: Config) -> tuple[str, ...]:
         return ("-cl-fast-relaxed-math",) if config.get(self._fast_math) else ()
 

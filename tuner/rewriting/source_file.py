@@ -86,11 +86,14 @@ class SourceFile:
             self._kernels[name, buffers] = in_normal_form(self._as_written(name, buffers))
         return self._kernels[name, buffers]
 
-    def _as_written(self, name: str, buffers: Buffers) -> Kernel:
+    def function(self, name: str) -> Node:
         functions = [x for x in self._items if isinstance(x, c_ast.FuncDef) and x.decl.name == name]
         if len(functions) != 1:
             raise ObstacleError(f"the source has no kernel {name}")
-        (function,) = functions
+        return functions[0]
+
+    def _as_written(self, name: str, buffers: Buffers) -> Kernel:
+        function = self.function(name)
         if size_of(function) > _MOST_KERNEL_NODES:
             raise ObstacleError(f"it has over {_MOST_KERNEL_NODES:,} operations and names")
         parameters = parameters_of(function)

@@ -20,7 +20,8 @@ from tuner.runtime.query import Found, Query, found_in, not_tuned
 from tuner.space.argument_types import checked
 from tuner.space.size import Size, SizeLike, hashable, parse_stored
 from tuner.space.space import BaseSpace, checked_dtype
-from tuner.store.database import PathLike, database_path, stamp
+from tuner.store.database import stamp
+from tuner.store.location import PathLike, database_path
 from tuner.store.reader import Reader, open_reader, stored_objective
 from tuner.store.starter import Paths, added_paths, stamps
 

@@ -13,17 +13,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-import platformdirs
-
 from tuner.errors import CltuneError, RequestError
 from tuner.store import migrations
+from tuner.store.location import PathLike, database_path
 from tuner.store.migrations import APPLICATION_ID, FORMAT
 from tuner.system.files import file_exists
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
-
-PathLike = str | os.PathLike[str] | None
 
 _BUSY_SECONDS = 30
 _MAGIC, _HEADER_BYTES = b"SQLite format 3\0", 100
@@ -44,19 +41,6 @@ _REMEDIES = {
     sqlite3.SQLITE_CANTOPEN: _NO_RIGHTS,
     sqlite3.SQLITE_FULL: "Trials stored so far are kept. Check the free space on its disk.",
 }
-
-
-def database_path(given: PathLike) -> Path:
-    chosen = os.fspath(given) if given else os.environ.get("CLTUNE_DB")
-    return _resolved(chosen, os.environ.get("XDG_DATA_HOME"))
-
-
-@lru_cache
-def _resolved(chosen: str | None, data_home: str | None) -> Path:
-    """Cached, because finding the data folder takes as long as a whole repeated lookup."""
-    if chosen:
-        return Path(chosen).expanduser()
-    return platformdirs.user_data_path("cltune", appauthor=False) / "cltune.db"
 
 
 def require_database(given: PathLike) -> None:

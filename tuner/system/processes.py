@@ -158,6 +158,32 @@ def one_interrupt(for_good: bool = False) -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.SIG_IGN if ignores else signal.default_int_handler)
 
 
+def end_with_children(process: "subprocess.Popen[bytes]") -> None:
+    """Ends a user's program that is still running: as Ctrl-C would, and then by force."""
+    import psutil
+
+    if process.returncode is not None:
+        return
+    try:
+        family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(True)]
+    except psutil.Error:
+        return
+
+    def is_alive(member: psutil.Process) -> bool:
+        with suppress(psutil.Error):
+            return member.is_running() and member.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    # A terminal has sent its Ctrl-C to the program too, and a second one may cut its cleanup short.
+    for name in ("", "SIGINT", "SIGTERM", "SIGKILL"):
+        for member in family if name else ():
+            with suppress(psutil.Error):
+                member.send_signal(getattr(signal, name))
+        deadline = time.monotonic() + (_CLEANING_SECONDS if name else 0.5)
+        while any(map(is_alive, family)) and time.monotonic() < deadline:
+            time.sleep(_RETRY_SECONDS)
+
+
 def first_done(futures: Collection[Future[T]]) -> set[Future[T]]:
     """Waits in short steps, because on Windows Ctrl-C cannot interrupt a wait for a thread."""
     while not (done := wait(futures, POLL_SECONDS, FIRST_COMPLETED).done):

@@ -20,7 +20,7 @@ from tuner.space.plan import Arrays
 from tuner.space.size import SizeLike
 from tuner.space.size_range import RangeLike, as_text
 from tuner.space.space import BaseSpace
-from tuner.store.database import database_path
+from tuner.store.location import database_path
 from tuner.store.reader import open_reader
 from tuner.system.processes import first_done, one_interrupt
 from tuner.text import milliseconds

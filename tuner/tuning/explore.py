@@ -18,7 +18,8 @@ from tuner.errors import CltuneError
 from tuner.measure.setup import Clock
 from tuner.space.domain import Domain
 from tuner.space.problem import Problem
-from tuner.store.database import database_path, writing
+from tuner.store.database import writing
+from tuner.store.location import database_path
 from tuner.store.reader import Reader
 from tuner.store.writer import SearchWriter
 from tuner.text import counted, milliseconds, wall_clock_note

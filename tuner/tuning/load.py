@@ -18,7 +18,7 @@ from tuner.runtime.query import Query
 from tuner.runtime.tuned import Tuned
 from tuner.space.argument_types import checked, documented_like
 from tuner.space.plan import Arrays
-from tuner.store.database import PathLike, database_path
+from tuner.store.location import PathLike, database_path
 from tuner.store.outputs import output_path
 from tuner.store.reader import open_reader, stored_objective
 from tuner.store.starter import Paths, added_paths, added_results

@@ -22,7 +22,9 @@ class _Bars(Progress):
 class ProgressDisplay:
     """Has a bar for each search on a terminal. Elsewhere, if asked to, it prints plain lines."""
 
-    def __init__(self, wanted: bool | None) -> None:
+    def __init__(self, wanted: bool | None, logs: bool = True) -> None:
+        """Without `logs`, the plain lines leave out each search's progress."""
+        self._logs = logs
         console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         is_live = console.is_terminal or console.is_jupyter
         self._has_bars = is_live and wanted is not False
@@ -61,5 +63,5 @@ class ProgressDisplay:
 
     def log(self, line: str) -> None:
         """Prints a line only where there are no bars."""
-        if self._has_lines:
+        if self._has_lines and self._logs:
             self.say(line)

@@ -25,7 +25,7 @@ from tuner.space.size import Size, SizeLike, parse_dims
 from tuner.space.size_range import SizeRange, from_text
 from tuner.space.space import BaseSpace, checked_dtype
 from tuner.store import starter
-from tuner.store.database import PathLike, database_path
+from tuner.store.location import PathLike, database_path
 from tuner.store.own_results import own_winners_first
 from tuner.store.reader import open_reader
 from tuner.store.records import RECENT_TRIALS, StoredRule, StoredSearch, split_key

@@ -18,7 +18,7 @@ from tuner.space.argument_types import TEXT, checked
 from tuner.space.domain import TableDomain
 from tuner.space.size import SizeLike
 from tuner.store import reader
-from tuner.store.database import PathLike, database_path
+from tuner.store.location import PathLike, database_path
 from tuner.store.records import StoredSearch, fastest
 from tuner.store.selection import SearchFilter, only_one, title
 from tuner.trial import PLAIN_HOST, Config, Trial, Value, value_order

@@ -11,7 +11,7 @@ from tuner.objective import is_resident, timed
 from tuner.probing.figures import roofline
 from tuner.space.plan import digest
 from tuner.space.problem import Problem
-from tuner.store.database import database_path
+from tuner.store.location import database_path
 from tuner.store.reader import Reader
 from tuner.store.records import StoredSearch, StoredTrial, split_key
 from tuner.store.writer import SearchWriter
@@ -31,7 +31,9 @@ _USUAL_REWRITES = 7
 
 
 class Search(Explorer):
-    def __init__(self, task: Task, options: Options, clock: Clock) -> None:
+    def __init__(self, task: Task, options: Options, clock: Clock, least_trials: int = 0) -> None:
+        """Until it has `least_trials`, stored or new, the search goes on past its time."""
+        self._least_trials = least_trials
         problem, domain = self._problem, self._domain = task.problem, task.domain
         options = options.with_budget_of(task)
         configs = len(domain.listed) + 1 if domain.listed is not None else options.most_workers
@@ -117,8 +119,8 @@ class Search(Explorer):
         stored = (t for t in self._all_trials if t.right and t.config in self._domain)
         if best := min(stored, key=Trial.ms, default=None):
             self._scheduler.set_best(best.ms())
-        deadline = self._budget.deadline
-        for trial in self.explore(self._measured, seeds, self._optimizer, self._room, deadline):
+        trials = self.explore(self._measured, seeds, self._optimizer, self._room, self._deadline)
+        for trial in trials:
             self._plateau.add(trial)
             if trial.right and (best is None or trial.ms() < best.ms()):
                 best = trial
@@ -128,6 +130,10 @@ class Search(Explorer):
                 self._display.log(f"{self._label}: {line}" if self._label else line)
         if self._optimizer.is_exhausted:
             self._notes.append(self._why_none_is_left())
+
+    def _deadline(self) -> float:
+        has_enough = len(self._measured.trials) >= self._least_trials
+        return self._budget.deadline() if has_enough else math.inf
 
     def _room(self, started: int) -> float:
         """Without a budget of the user's, the search ends once more trials seem useless."""

@@ -21,7 +21,8 @@ from tuner.runtime.placement import ARRAY_KINDS, OnDevice, Placement, TimedChoic
 from tuner.space.plan import Arrays
 from tuner.space.size import Size
 from tuner.space.space import BaseSpace
-from tuner.store.database import database_path, writing
+from tuner.store.database import writing
+from tuner.store.location import database_path
 from tuner.store.reader import open_reader
 from tuner.store.writer import add_shares
 from tuner.trial import SHARE

@@ -1,0 +1,328 @@
+/* Follows each program from its source to its build. A binary stands for a source if the layer has
+ * seen the program take that very binary from a build of it.
+ */
+
+#include "layer.h"
+
+#include <unistd.h>
+
+struct Program {
+    cl_program handle;
+    /* Those of the program's owner, and one for each kernel. */
+    int references;
+    /* As it was given. NULL if it has none. */
+    char *source;
+    /* After clCompileProgram, these two wait for clLinkProgram. */
+    char *compiled_source, *compiled_options;
+    /* For a binary: the key of its source, or 0. */
+    uint64_t known_key;
+    Origin origin;
+    Build *build;
+};
+
+static Map programs;
+
+static Program *add_program(cl_program handle, Origin origin)
+{
+    Program *program = allocate(sizeof *program);
+    *program = (Program){.handle = handle, .references = 1, .origin = origin};
+    pthread_mutex_lock(&state_lock);
+    map_set(&programs, handle, program);
+    pthread_mutex_unlock(&state_lock);
+    return program;
+}
+
+static Program *find_program(cl_program handle)
+{
+    pthread_mutex_lock(&state_lock);
+    Program *program = map_get(&programs, handle);
+    pthread_mutex_unlock(&state_lock);
+    return program;
+}
+
+Program *hold_program(cl_program handle)
+{
+    pthread_mutex_lock(&state_lock);
+    Program *program = map_get(&programs, handle);
+    if (program)
+        program->references++;
+    pthread_mutex_unlock(&state_lock);
+    return program;
+}
+
+/* Returns the build that it replaces, which the caller must drop. */
+static Build *set_build(Program *program, Build *build)
+{
+    pthread_mutex_lock(&state_lock);
+    Build *old = program->build;
+    program->build = build;
+    pthread_mutex_unlock(&state_lock);
+    return old;
+}
+
+Build *hold_build(const Program *program)
+{
+    pthread_mutex_lock(&state_lock);
+    Build *build = program ? program->build : NULL;
+    if (build)
+        build->references++;
+    pthread_mutex_unlock(&state_lock);
+    return build;
+}
+
+void drop_build(Build *build)
+{
+    if (build && --build->references == 0) {
+        free_winners(build->winners);
+        free(build->devices);
+        free(build);
+    }
+}
+
+void drop_program(Program *program)
+{
+    if (!program)
+        return;
+    pthread_mutex_lock(&state_lock);
+    const bool is_last = --program->references == 0;
+    if (is_last)
+        map_set(&programs, program->handle, NULL);
+    pthread_mutex_unlock(&state_lock);
+    if (is_last) {
+        drop_build(program->build);
+        free(program->source);
+        free(program->compiled_source);
+        free(program->compiled_options);
+        free(program);
+    }
+}
+
+Origin origin_of(const Program *program)
+{
+    return program ? program->origin : FROM_ELSEWHERE;
+}
+
+static Build *new_build(uint64_t key, cl_uint device_count, const cl_device_id *devices)
+{
+    if (!key)
+        return NULL;
+    Build *build = allocate(sizeof *build);
+    build->references = 1;
+    build->key = key;
+    build->device_count = devices ? device_count : 0;
+    build->devices = allocate(build->device_count * sizeof *devices);
+    for (cl_uint at = 0; at < build->device_count; at++)
+        build->devices[at] = devices[at];
+    build->winners = winners ? load_winners(key) : NULL;
+    return build;
+}
+
+/* Returns the key of a whole source and its options. A recording keeps both under that key. */
+static uint64_t key_of(const char *source, const char *options)
+{
+    if (!source)
+        return 0;
+    char *plain = plain_options(options), *text = text_of("%s\n%s", plain, source);
+    const uint64_t key = hash_of(0, text, strlen(text));
+    if (recording) {
+        char *path = text_of("%s/sources/%016lx", recording, key);
+        if (access(path, F_OK))
+            write_file(path, text);
+        free(path);
+    }
+    free(text);
+    free(plain);
+    return key;
+}
+
+static void count_build(uint64_t started)
+{
+    bool is_new;
+    Tally *tally = recording ? tally_for(hash_of(0, "build", 5), &is_new) : NULL;
+    if (tally && is_new)
+        describe(tally, "\"build\": true");
+    count_call(tally, nanoseconds_now() - started);
+}
+
+static cl_program on_clCreateProgramWithSource(cl_context context, cl_uint count, const char **parts,
+                                               const size_t *lengths, cl_int *status)
+{
+    cl_program handle = CALL(clCreateProgramWithSource, context, count, parts, lengths, status);
+    char *source = NULL;
+    size_t length;
+    FILE *out = handle ? open_memstream(&source, &length) : NULL;
+    if (!out)
+        return handle;
+    for (cl_uint at = 0; at < count; at++)
+        fwrite(parts[at], 1, lengths && lengths[at] ? lengths[at] : strlen(parts[at]), out);
+    /* Many programs count the final zero. Drivers differ in what they make of text after one. */
+    bool is_plain = fclose(out) == 0;
+    for (size_t at = is_plain ? strlen(source) : length; at < length; at++)
+        is_plain &= !source[at];
+    if (is_plain)
+        add_program(handle, FROM_SOURCE)->source = source;
+    else
+        free(source);
+    return handle;
+}
+
+static cl_int on_clBuildProgram(cl_program handle, cl_uint device_count, const cl_device_id *devices,
+                                const char *options, program_callback notify, void *data)
+{
+    Program *program = hold_program(handle);
+    if (program) {
+        char *source = program->source ? whole_source(program->source, options ?: "", NULL, 0) : NULL;
+        const uint64_t key = source ? key_of(source, options ?: "") : program->known_key;
+        /* The callback may create kernels before the driver returns. */
+        drop_build(set_build(program, new_build(key, device_count, devices)));
+        free(source);
+    }
+    const uint64_t started = nanoseconds_now();
+    const cl_int status = CALL(clBuildProgram, handle, device_count, devices, options, notify, data);
+    count_build(started);
+    if (program && status != CL_SUCCESS)
+        drop_build(set_build(program, NULL));
+    drop_program(program);
+    return status;
+}
+
+static cl_int on_clCompileProgram(cl_program handle, cl_uint device_count, const cl_device_id *devices,
+                                  const char *options, cl_uint header_count, const cl_program *header_programs,
+                                  const char **names, program_callback notify, void *data)
+{
+    Program *program = find_program(handle);
+    if (program && program->source) {
+        Header *headers = allocate(header_count * sizeof *headers);
+        bool is_known = !header_count || (header_programs && names);
+        for (cl_uint at = 0; is_known && at < header_count; at++) {
+            const Program *header = find_program(header_programs[at]);
+            headers[at] = (Header){names[at], header ? header->source : NULL};
+            is_known = headers[at].name && headers[at].text;
+        }
+        /* A second compile may be for another device, with other options. */
+        is_known &= !program->compiled_options;
+        free(program->compiled_source);
+        free(program->compiled_options);
+        program->compiled_source =
+            is_known ? whole_source(program->source, options ?: "", headers, header_count) : NULL;
+        program->compiled_options = text_of("%s", options ?: "");
+        free(headers);
+    }
+    const uint64_t started = nanoseconds_now();
+    const cl_int status = CALL(clCompileProgram, handle, device_count, devices, options, header_count, header_programs,
+                               names, notify, data);
+    count_build(started);
+    return status;
+}
+
+static cl_program on_clLinkProgram(cl_context context, cl_uint device_count, const cl_device_id *devices,
+                                   const char *options, cl_uint count, const cl_program *parts,
+                                   program_callback notify, void *data, cl_int *status)
+{
+    const Program *part = count == 1 && parts && !notify ? find_program(parts[0]) : NULL;
+    const uint64_t started = nanoseconds_now();
+    cl_program handle =
+        CALL(clLinkProgram, context, device_count, devices, options, count, parts, notify, data, status);
+    count_build(started);
+    if (handle && part && part->compiled_source) {
+        char *both = text_of("%s %s", part->compiled_options, options ?: "");
+        Build *build = new_build(key_of(part->compiled_source, both), device_count, devices);
+        set_build(add_program(handle, FROM_SOURCE), build);
+        free(both);
+    }
+    return handle;
+}
+
+/* Binaries. For each one that is known, a file that is named after its hash holds its source's key. */
+
+static char *binary_path(const char *folder, const unsigned char *binary, size_t size)
+{
+    return text_of("%s/binaries/%016lx", folder, hash_of(0, binary, size));
+}
+
+static uint64_t key_of_binary(const unsigned char *binary, size_t size)
+{
+    char *path = binary_path(winners ?: recording, binary, size), *text = read_file(path);
+    const uint64_t key = text ? strtoull(text, NULL, 16) : 0;
+    free(text);
+    free(path);
+    return key;
+}
+
+static cl_program on_clCreateProgramWithBinary(cl_context context, cl_uint count, const cl_device_id *devices,
+                                               const size_t *sizes, const unsigned char **binaries,
+                                               cl_int *statuses, cl_int *status)
+{
+    uint64_t key = 0;
+    for (cl_uint at = 0; sizes && binaries && at < count; at++) {
+        const uint64_t own = binaries[at] ? key_of_binary(binaries[at], sizes[at]) : 0;
+        key = at == 0 || own == key ? own : 0;
+    }
+    /* A program that caches binaries builds from its source when the driver refuses one. */
+    if (!key && recording && table->refuses_binaries) {
+        for (cl_uint at = 0; statuses && at < count; at++)
+            statuses[at] = CL_INVALID_BINARY;
+        if (status)
+            *status = CL_INVALID_BINARY;
+        return NULL;
+    }
+    cl_program handle = CALL(clCreateProgramWithBinary, context, count, devices, sizes, binaries, statuses, status);
+    if (handle)
+        add_program(handle, FROM_BINARY)->known_key = key;
+    return handle;
+}
+
+static void note_binaries(cl_program handle, const Build *build, unsigned char **binaries, size_t count)
+{
+    size_t room = count * sizeof(size_t), *sizes = allocate(room), length = 0;
+    const cl_int status = CALL(clGetProgramInfo, handle, CL_PROGRAM_BINARY_SIZES, room, sizes, &length);
+    const size_t devices = status == CL_SUCCESS ? length / sizeof *sizes : 0;
+    char *key = text_of("%016lx\n", build->key);
+    /* Devices that the build left out may have binaries of an earlier one. */
+    for (size_t at = 0; at < devices && (!build->device_count || build->device_count == devices); at++) {
+        if (!binaries[at] || !sizes[at])
+            continue;
+        char *path = binary_path(winners ?: recording, binaries[at], sizes[at]);
+        write_file(path, key);
+        free(path);
+    }
+    free(key);
+    free(sizes);
+}
+
+static cl_int on_clGetProgramInfo(cl_program handle, QUERY)
+{
+    const cl_int status = CALL(clGetProgramInfo, handle, what, room, answer, length);
+    if (status == CL_SUCCESS && what == CL_PROGRAM_BINARIES && answer) {
+        Build *build = hold_build(find_program(handle));
+        if (build && (build->winners || !winners))
+            note_binaries(handle, build, answer, room / sizeof(void *));
+        drop_build(build);
+    }
+    return status;
+}
+
+static cl_int on_clRetainProgram(cl_program handle)
+{
+    hold_program(handle);
+    return CALL(clRetainProgram, handle);
+}
+
+static cl_int on_clReleaseProgram(cl_program handle)
+{
+    /* First, because the driver may give the handle to another thread at once. */
+    drop_program(find_program(handle));
+    return CALL(clReleaseProgram, handle);
+}
+
+void hook_programs(void **hooks)
+{
+    HOOK(clCreateProgramWithSource);
+    HOOK(clCreateProgramWithBinary);
+    HOOK(clBuildProgram);
+    HOOK(clCompileProgram);
+    HOOK(clLinkProgram);
+    HOOK(clGetProgramInfo);
+    HOOK(clRetainProgram);
+    HOOK(clReleaseProgram);
+}

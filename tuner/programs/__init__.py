@@ -1,0 +1,1 @@
+"""Unmodified programs: records one through the layer, tunes its kernels, and runs the winners."""
