@@ -105,6 +105,8 @@ void drop_program(Program *program);
 Build *hold_build(const Program *program);
 void drop_build(Build *build);
 Origin origin_of(const Program *program);
+/* 0 unless it was made from a binary. */
+uint64_t binary_hash_of(const Program *program);
 
 /* kernels.c */
 

@@ -1,5 +1,8 @@
-/* Follows each program from its source to its build. A binary stands for a source if the layer has
- * seen the program take that very binary from a build of it.
+/* Follows each program from its source to its build.
+ *
+ * A binary stands for a source if the program took it from a build of that source, or if it built
+ * that source when the layer refused the binary. For each such binary, the file `binaries/HASH`
+ * holds the source's key.
  */
 
 #include "layer.h"
@@ -14,13 +17,28 @@ struct Program {
     char *source;
     /* After clCompileProgram, these two wait for clLinkProgram. */
     char *compiled_source, *compiled_options;
-    /* For a binary: the key of its source, or 0. */
-    uint64_t known_key;
+    /* For a binary: its hash, and the key of its source or 0. */
+    uint64_t binary_hash, known_key;
     Origin origin;
     Build *build;
 };
 
 static Map programs;
+/* The hash of the binary that this thread was refused last, until it builds a source. */
+static _Thread_local uint64_t refused;
+
+static char *binary_path(uint64_t hash)
+{
+    return text_of("%s/binaries/%016lx", winners ?: recording, hash);
+}
+
+static void note_binary(uint64_t hash, uint64_t key)
+{
+    char *path = binary_path(hash), *text = text_of("%016lx\n", key);
+    write_file(path, text);
+    free(text);
+    free(path);
+}
 
 static Program *add_program(cl_program handle, Origin origin)
 {
@@ -102,6 +120,11 @@ Origin origin_of(const Program *program)
     return program ? program->origin : FROM_ELSEWHERE;
 }
 
+uint64_t binary_hash_of(const Program *program)
+{
+    return program ? program->binary_hash : 0;
+}
+
 static Build *new_build(uint64_t key, cl_uint device_count, const cl_device_id *devices)
 {
     if (!key)
@@ -130,6 +153,9 @@ static uint64_t key_of(const char *source, const char *options)
             write_file(path, text);
         free(path);
     }
+    if (refused)
+        note_binary(refused, key);
+    refused = 0;
     free(text);
     free(plain);
     return key;
@@ -233,16 +259,9 @@ static cl_program on_clLinkProgram(cl_context context, cl_uint device_count, con
     return handle;
 }
 
-/* Binaries. For each one that is known, a file that is named after its hash holds its source's key. */
-
-static char *binary_path(const char *folder, const unsigned char *binary, size_t size)
+static uint64_t key_of_binary(uint64_t hash)
 {
-    return text_of("%s/binaries/%016lx", folder, hash_of(0, binary, size));
-}
-
-static uint64_t key_of_binary(const unsigned char *binary, size_t size)
-{
-    char *path = binary_path(winners ?: recording, binary, size), *text = read_file(path);
+    char *path = binary_path(hash), *text = read_file(path);
     const uint64_t key = text ? strtoull(text, NULL, 16) : 0;
     free(text);
     free(path);
@@ -253,13 +272,16 @@ static cl_program on_clCreateProgramWithBinary(cl_context context, cl_uint count
                                                const size_t *sizes, const unsigned char **binaries,
                                                cl_int *statuses, cl_int *status)
 {
-    uint64_t key = 0;
+    /* It stays 0 unless all devices get the same binary. */
+    uint64_t hash = 0;
     for (cl_uint at = 0; sizes && binaries && at < count; at++) {
-        const uint64_t own = binaries[at] ? key_of_binary(binaries[at], sizes[at]) : 0;
-        key = at == 0 || own == key ? own : 0;
+        const uint64_t own = binaries[at] ? hash_of(0, binaries[at], sizes[at]) : 0;
+        hash = at == 0 || own == hash ? own : 0;
     }
+    const uint64_t key = hash ? key_of_binary(hash) : 0;
     /* A program that caches binaries builds from its source when the driver refuses one. */
-    if (!key && recording && table->refuses_binaries) {
+    if (hash && !key && recording && table->refuses_binaries) {
+        refused = hash;
         for (cl_uint at = 0; statuses && at < count; at++)
             statuses[at] = CL_INVALID_BINARY;
         if (status)
@@ -267,8 +289,11 @@ static cl_program on_clCreateProgramWithBinary(cl_context context, cl_uint count
         return NULL;
     }
     cl_program handle = CALL(clCreateProgramWithBinary, context, count, devices, sizes, binaries, statuses, status);
-    if (handle)
-        add_program(handle, FROM_BINARY)->known_key = key;
+    if (handle) {
+        Program *program = add_program(handle, FROM_BINARY);
+        program->binary_hash = hash;
+        program->known_key = key;
+    }
     return handle;
 }
 
@@ -277,16 +302,11 @@ static void note_binaries(cl_program handle, const Build *build, unsigned char *
     size_t room = count * sizeof(size_t), *sizes = allocate(room), length = 0;
     const cl_int status = CALL(clGetProgramInfo, handle, CL_PROGRAM_BINARY_SIZES, room, sizes, &length);
     const size_t devices = status == CL_SUCCESS ? length / sizeof *sizes : 0;
-    char *key = text_of("%016lx\n", build->key);
     /* Devices that the build left out may have binaries of an earlier one. */
-    for (size_t at = 0; at < devices && (!build->device_count || build->device_count == devices); at++) {
-        if (!binaries[at] || !sizes[at])
-            continue;
-        char *path = binary_path(winners ?: recording, binaries[at], sizes[at]);
-        write_file(path, key);
-        free(path);
-    }
-    free(key);
+    const bool is_for_all = !build->device_count || build->device_count == devices;
+    for (size_t at = 0; is_for_all && at < devices; at++)
+        if (binaries[at] && sizes[at])
+            note_binary(hash_of(0, binaries[at], sizes[at]), build->key);
     free(sizes);
 }
 

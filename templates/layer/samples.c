@@ -68,10 +68,11 @@ Tally *tally_of_launch(const Launch *launch)
 {
     const Kernel *kernel = launch->kernel;
     const uint64_t source = kernel->build ? kernel->build->key : 0;
+    const uint64_t binary = source ? 0 : binary_hash_of(kernel->program);
     const bool is_plain = has_plain_arguments(kernel);
     const bool has_offset = launch->offset[0] || launch->offset[1] || launch->offset[2];
     const uint64_t facts[] = {
-        source, is_plain, has_offset, launch->rank, launch->local[0], launch->local[1], launch->local[2],
+        source, binary, is_plain, has_offset, launch->rank, launch->local[0], launch->local[1], launch->local[2],
         octave(launch->global[0]), octave(launch->global[1]), octave(launch->global[2]),
     };
     char *device = device_words(launch->device);
@@ -88,9 +89,10 @@ Tally *tally_of_launch(const Launch *launch)
     if (tally && is_new) {
         char *name = hex_of(kernel->name, strlen(kernel->name));
         describe(tally,
-                 "\"kernel\": \"%s\", \"source\": \"%016lx\", \"origin\": %d, \"is_plain\": %d, \"device\": \"%s\", "
-                 "\"rank\": %u, \"global\": [%zu, %zu, %zu], \"local\": [%zu, %zu, %zu]",
-                 name, source, origin_of(kernel->program), is_plain, device, launch->rank, launch->global[0],
+                 "\"kernel\": \"%s\", \"source\": \"%016lx\", \"binary\": \"%016lx\", \"origin\": %d, "
+                 "\"is_plain\": %d, \"device\": \"%s\", \"rank\": %u, \"global\": [%zu, %zu, %zu], "
+                 "\"local\": [%zu, %zu, %zu]",
+                 name, source, binary, origin_of(kernel->program), is_plain, device, launch->rank, launch->global[0],
                  launch->global[1], launch->global[2], launch->local[0], launch->local[1], launch->local[2]);
         free(name);
     }
@@ -328,7 +330,8 @@ static void close_sample(Sample *sample, bool is_whole)
 Sample *begin_sample(const Launch *launch, Tally *tally)
 {
     const Kernel *kernel = launch->kernel;
-    if (!table->most_bytes || sample_number(tally) < 0 || !kernel->build || !has_plain_arguments(kernel))
+    const bool may_have_a_source = kernel->build || binary_hash_of(kernel->program);
+    if (!table->most_bytes || sample_number(tally) < 0 || !may_have_a_source || !has_plain_arguments(kernel))
         return NULL;
     if (has_open_user_events() || atomic_exchange(&tally->is_sampling, 1))
         return NULL;

@@ -90,7 +90,7 @@ static void build(void)
     CHECK(clBuildProgram(program, 1, &device, getenv("OPTIONS"), NULL, NULL));
 }
 
-/* Without `falls_back`, it trusts its cache. */
+/* It never writes its cache again. Without `falls_back`, it fails if that does not load. */
 static void build_with_a_cache(int falls_back)
 {
     static unsigned char binary[1 << 24];
@@ -105,15 +105,16 @@ static void build_with_a_cache(int falls_back)
     }
     if (file && (!status || !falls_back))
         return CHECK(status);
-    const char *only_sums = strndup(source, strstr(source, "__kernel void plane") - source);
-    program = clCreateProgramWithSource(context, 1, &only_sums, NULL, NULL);
-    CHECK(clBuildProgram(program, 1, &device, NULL, NULL, NULL));
+    const size_t only_sums = strstr(source, "__kernel void plane") - source;
+    program = clCreateProgramWithSource(context, 1, &source, &only_sums, NULL);
+    CHECK(clBuildProgram(program, 1, &device, getenv("OPTIONS"), NULL, NULL));
+    if (file)
+        return;
     CHECK(clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL));
     CHECK(clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof start, &start, NULL));
     file = fopen("cache.bin", "wb");
     fwrite(binary, 1, size, file);
     fclose(file);
-    free((void *)only_sums);
 }
 
 static cl_mem numbers(cl_mem_flags flags)

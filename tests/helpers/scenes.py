@@ -49,7 +49,7 @@ class Scenes:
         """Makes this config the winner of the scene's kernel. Returns the winner's file."""
         kernel, recording = self.kernel(scene)
         (file,) = self.winners.replace(kernel, [self.winner(kernel, **config or DEMANDING)])
-        self.winners.add_binaries(recording)
+        self.winners.set_binaries(recording, kernel.launches.source_key, True)
         return file
 
     def output(self, scene, environment=None):
@@ -61,7 +61,7 @@ class Scenes:
         return self.output(scene, layer.environment(self.winners.path) | {"CLTUNE_VERBOSE": "1"})
 
     def outcomes(self, scene, is_a_race=False):
-        """What the layer says of the winners. The program must print what it prints without them."""
+        """What the layer says of the winners. The program must print the same as without them."""
         done = self.under_the_layer(scene)
         assert is_a_race or done.stdout == self.output(scene).stdout
         lines = (line for line in done.stderr.splitlines() if line.startswith("cltune: "))

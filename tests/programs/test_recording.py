@@ -79,10 +79,10 @@ def test_a_hot_kernel_takes_the_room_of_a_cold_one(scenes):
 def test_a_program_that_caches_binaries_shows_its_source(scenes):
     scenes.output("cache")
     (launches,) = scenes.record("cache").kernels
-    assert (launches.origin, bool(launches.source_key)) == (Origin.SOURCE, True)
-    # This one fails without its binary, so the first recording stands.
+    assert (launches.origin, bool(launches.source_key)) == (Origin.BINARY, True)
+    # This one fails without its binary.
     recording = scenes.record("trusted_cache")
-    assert (recording.kernels[0].origin, recording.ending) == (Origin.BINARY, "")
+    assert (recording.kernels[0].source_key, recording.ending) == ("", "")
 
 
 def test_a_program_without_a_launch_gets_a_message(scenes):

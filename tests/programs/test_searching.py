@@ -105,6 +105,14 @@ def test_a_kernel_is_left_alone_with_its_reason(scenes, scene, reason):
     assert not list(scenes.winners.path.glob("*/*"))
 
 
+def test_a_source_does_not_stand_for_a_binary_that_is_out_of_date(scenes, monkeypatch):
+    scenes.output("cache")
+    monkeypatch.setenv("OPTIONS", "-DBIAS=5")
+    scenes.install("cache")
+    assert "binary is out of date" in search(*scenes.command("cache"))["kernels"][0]["left_alone"]
+    assert scenes.outcomes("cache") == []
+
+
 def test_a_variant_that_is_wrong_at_a_ragged_edge_never_runs(scenes, variants_win, monkeypatch):
     real = Winner.of
 

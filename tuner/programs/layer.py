@@ -41,7 +41,7 @@ def require_linux() -> None:
 
 
 def winners_folder(db: PathLike) -> Path:
-    """A winner is source code, which the database never holds. So they are in a folder beside it."""
+    """A winner is source code, which the database never holds. So winners are beside it."""
     path = database_path(db).absolute()
     return path.with_name(f"{path.name}-winners")
 

@@ -147,24 +147,19 @@ def capture(
     layer.built_layer()
     target = Path(out).expanduser() if out else _place_in_the_cache(program.name, disk_gib)
     _require_replaceable(target)
-    with _private_folder(target) as first, _private_folder(target) as second:
-        most_bytes = int(min(disk_gib * 2**30, shutil.disk_usage(first).free / 2)) + 1
-        recording, ended = program.record(first, seconds, output, most_bytes)
+    with _private_folder(target) as folder:
+        most_bytes = int(min(disk_gib * 2**30, shutil.disk_usage(folder).free / 2)) + 1
+        recording, ended = program.record(folder, seconds, output, most_bytes)
         _require_launches(recording)
-        if _unknown_binaries(recording) and not ended.was_interrupted:
-            say(f"{program.name} loads binaries. Recording it again, to get at their source.")
-            again, end = program.record(
-                second, seconds, subprocess.DEVNULL, most_bytes, refuses_binaries=True
-            )
-            # A program that has only binaries fails now, or goes on without those kernels.
-            if _names(again) >= _names(recording) and end.status == ended.status:
-                recording = again
+        if _has_unknown_binaries(recording):
+            say(f"{program.name} loads binaries. Running it again, to get at their source.")
+            _add_sources(program, folder, seconds if ended.by_itself else ended.seconds)
         for launches in recording.kernels:
             if not is_hot(recording, launches):
                 recording.drop_samples(launches)
         _require_replaceable(target)
         shutil.rmtree(target, ignore_errors=True)
-        recording.folder.rename(target)
+        folder.rename(target)
     return Recording(target), ended
 
 
@@ -172,11 +167,18 @@ def is_hot(recording: Recording, launches: Launches) -> bool:
     return launches.seconds >= LEAST_SHARE * recording.kernel_seconds
 
 
-def _names(recording: Recording) -> set[str]:
-    return {each.kernel for each in recording.kernels}
+def _add_sources(program: Program, folder: Path, seconds: float) -> None:
+    """Refuses the program its binaries, and notes the sources that it builds in their place.
+
+    The data stays that of the binaries. So a replay shows whether a source really stands for one.
+    """
+    with tempfile.TemporaryDirectory() as other:
+        program.record(Path(other), seconds, subprocess.DEVNULL, refuses_binaries=True)
+        for part in ("sources", "binaries"):
+            shutil.copytree(Path(other, part), folder / part, dirs_exist_ok=True)
 
 
-def _unknown_binaries(recording: Recording) -> bool:
+def _has_unknown_binaries(recording: Recording) -> bool:
     hot = (each for each in recording.kernels if is_hot(recording, each))
     return any(each.origin == Origin.BINARY and not each.source_key for each in hot)
 

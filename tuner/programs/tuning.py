@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tuner.errors import CltuneError, RequestError
-from tuner.frontends.capture.recording import Launches, Recording
+from tuner.frontends.capture.recording import Launches, Origin, Recording
 from tuner.frontends.capture.signature import LeftAloneError
 from tuner.frontends.capture.spaces import RecordedKernel
 from tuner.hardware.device import Device, Selector
@@ -134,6 +134,8 @@ class _DeviceTuner:
         self._folder = WinnersFolder(tuning.folder, driver_words(group.device))
         self._replayer = Replayer(group, options)
         self._read: dict[Launches, RecordedKernel | LeftAloneError] = {}
+        # The keys of the sources that did not give the outputs of their binaries.
+        self._doubted: set[str] = set()
 
     def run(self, hot: Sequence[TunedKernel], seconds: float, exact: bool) -> None:
         deadline = time.monotonic() + seconds * (1 - _SHARE_OF_FLAGS)
@@ -154,8 +156,6 @@ class _DeviceTuner:
                 self._tune(outcome, kernel, own_seconds if is_timed else None, exact)
             except (LeftAloneError, RequestError) as error:
                 outcome.reason = str(error).rstrip(".")
-            finally:
-                self._folder.add_binaries(self._recording)
         replayed = {each.kernel: each.winners[:1] for each in hot if each.kernel}
         self._tuning.buffers += flags.advise(
             self._recording, replayed, self._replayer, self._folder, seconds * _SHARE_OF_FLAGS
@@ -197,6 +197,23 @@ class _DeviceTuner:
         except LeftAloneError:
             return True
 
+    def _require_steady(self, kernel: RecordedKernel) -> bool:
+        """As the replayer's. A binary counts for its source only while all its kernels pass."""
+        launches, key = kernel.launches, kernel.launches.source_key
+        is_recorded_here = launches.device == self._folder.device
+        try:
+            return self._replayer.require_steady(kernel, is_recorded_here)
+        except LeftAloneError as error:
+            if launches.origin != Origin.BINARY:
+                raise
+            self._doubted.add(key)
+            raise LeftAloneError(
+                f"{error}. Or the program's cached binary is out of date"
+            ) from None
+        finally:
+            if is_recorded_here:
+                self._folder.set_binaries(self._recording, key, key not in self._doubted)
+
     def _tune(
         self, outcome: TunedKernel, kernel: RecordedKernel, seconds: float | None, exact: bool
     ) -> None:
@@ -204,8 +221,7 @@ class _DeviceTuner:
         self._display.say(
             f"Tuning {kernel.name} at {'x'.join(map(str, kernel.sample.global_size))}"
         )
-        is_recorded_here = kernel.launches.device == self._folder.device
-        overwrites = self._replayer.require_steady(kernel, is_recorded_here)
+        overwrites = self._require_steady(kernel)
         outcome.kernel, is_exact = kernel, exact or not kernel.writes_only_floats
         space = kernel.to_search(is_exact, overwrites)
 

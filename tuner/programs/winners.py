@@ -164,6 +164,8 @@ class WinnersFolder:
     def _write(self, name: str, text: str) -> Path:
         # The layer runs what is here, so nobody else may write it.
         self.path.mkdir(0o700, parents=True, exist_ok=True)
+        # The layer adds the binaries that it sees later.
+        (self.path / "binaries").mkdir(exist_ok=True)
         path = self.path / name
         path.parent.mkdir(exist_ok=True)
         write_atomically(text.encode(), path)
@@ -194,13 +196,13 @@ class WinnersFolder:
             ):
                 stored.path.unlink(missing_ok=True)
 
-    def add_binaries(self, recording: Recording) -> None:
-        for name, key in recording.binaries().items():
-            if (self.path / key).is_dir():
+    def set_binaries(self, recording: Recording, key: str, are_right: bool) -> None:
+        """Says whether the binaries that the recording has for a source do stand for it."""
+        for name in (name for name, own in recording.binaries().items() if own == key):
+            if are_right:
                 self._write(f"binaries/{name}", f"{key}\n")
-        # The layer adds those that it sees later.
-        if self.path.is_dir():
-            (self.path / "binaries").mkdir(exist_ok=True)
+            else:
+                (self.path / "binaries" / name).unlink(missing_ok=True)
 
     def set_flag(self, buffers: Buffers, is_on: bool) -> None:
         path = self.path / "buffers" / buffers.key

@@ -193,14 +193,15 @@ class Recording:
 
     def _read_tallies(self, rows: Array) -> None:
         by_key = {f"{row['key']:016x}": row for row in rows}
-        transfers = []
+        transfers, binaries = [], self.binaries()
         # What follows the last line end is a line that a full disk has cut short.
         for line in (self.folder / "tallies.jsonl").read_bytes().split(b"\n")[:-1]:
             facts = json.loads(line)
             row = by_key[facts["key"]]
             tally = _tally(facts["key"], row)
             if "kernel" in facts and tally.count:
-                self.kernels.append(_launches(tally, facts, int(row["varying"])))
+                source_key = binaries.get(facts["binary"]) or _key(facts["source"])
+                self.kernels.append(_launches(tally, facts, source_key, int(row["varying"])))
             elif "memory" in facts:
                 self.buffers.append(_buffers(tally, facts))
             elif "transfer" in facts:
@@ -273,12 +274,12 @@ def _numbers(listed: Any) -> tuple[int, ...]:
     return tuple(map(int, listed))
 
 
-def _launches(tally: Tally, facts: Mapping[str, Any], varying: int) -> Launches:
+def _launches(tally: Tally, facts: Mapping[str, Any], source_key: str, varying: int) -> Launches:
     rank, local = facts["rank"], _numbers(facts["local"])
     return Launches(
         **vars(tally),
         kernel=_text(facts["kernel"]),
-        source_key=_key(facts["source"]) if int(facts["source"], 16) else "",
+        source_key=source_key if int(source_key, 16) else "",
         origin=Origin(facts["origin"]),
         is_plain=bool(facts["is_plain"]),
         device=str(facts["device"]),
