@@ -170,10 +170,25 @@ static void patch_library(const char *name)
             patch_platform(platforms[at]);
 }
 
+/* NVIDIA's loader cuts this variable apart in place, and child processes would inherit that. The
+ * layer is its last entry, so the loader is done with the others.
+ */
+static const char *mended_filenames(void)
+{
+    char *listed = getenv("OCL_ICD_FILENAMES");
+    while (listed && !strstr(listed, "libcltune.so")) {
+        char *end = listed + strlen(listed);
+        if (!end[1] || strchr(end + 1, '='))
+            break;
+        *end = ':';
+    }
+    return listed ?: "";
+}
+
 static void patch_drivers(void)
 {
     start();
-    char *listed = text_of("%s", getenv("OCL_ICD_FILENAMES") ?: ""), *rest = listed;
+    char *listed = text_of("%s", mended_filenames()), *rest = listed;
     for (char *name; (name = strsep(&rest, ":"));)
         if (*name)
             patch_library(name);

@@ -169,6 +169,10 @@ def test_it_works_under_the_loader_of_the_cuda_toolkit(scenes, monkeypatch):
     scenes.install("plain")
     assert scenes.outcomes("plain") == scenes.outcomes("threads") == RUNS
     assert [each.count for each in scenes.record("children").kernels] == [10]
+    # Containers name their drivers in this variable, and have no folder of them.
+    monkeypatch.setenv("OCL_ICD_VENDORS", "/no/such/folder/")
+    monkeypatch.setenv("OCL_ICD_FILENAMES", "libmissing.so:libpocl.so.2")
+    assert scenes.outcomes("plain") == RUNS
 
 
 def test_a_layer_that_is_listed_twice_sees_each_call_once(scenes):
