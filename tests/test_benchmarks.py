@@ -46,6 +46,7 @@ RUNS = {
         "--only add --rounds 1",
         "| add 8192",
     ),
+    "whole_programs": ("pyopencl --time 6", "output: same bits"),
 }
 HELPERS = {"common", "kernel_tuner_replay"}
 

@@ -89,7 +89,9 @@ def export(
         programs.export(out, as_json, options)
         return
     if options["format"] == "layer":
-        raise RequestError("The format layer needs a recording. Make one with `cltune capture`.")
+        raise RequestError(
+            "The format layer needs a recording. Make one with: cltune capture --out DIR -- ./app"
+        )
     options["config"] = shared.assignments("--config", config) or None
     exported = tuner.export(out=out, include=shared.assignments("--include", include), **options)
     found = exported.found

@@ -32,7 +32,7 @@ from tuner.opencl.discovery import load_drivers, open_queue
 from tuner.opencl.program import Program, build, failing_as, run_once
 from tuner.opencl.resident import ResidentData
 from tuner.opencl.runner import Runner
-from tuner.opencl.transfers import time_transfers
+from tuner.opencl.transfers import Transfers
 from tuner.space.criterion import Verifier
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.trial import Timing
@@ -360,7 +360,8 @@ class TimeTransfers(PlanRequest[Timing]):
         buffer = next(each for each in self.plan.buffers if each.name == self.name)
         launch = partial(worker.resident.wall_ms_on, self.program(worker), self.plan, self.name)
         data = worker.dataset.inputs[self.name].open()
-        return time_transfers(worker.queue, buffer, data, self.strategy, launch, self.is_new)
+        transfers = Transfers(worker.queue, buffer, data, launch, worker.is_discrete)
+        return transfers.timed(self.strategy, self.is_new)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import pyopencl as cl
@@ -25,48 +26,50 @@ class CopyToHostMemory(Copy):
 _STRATEGIES: dict[str, type[Memory]] = {**STRATEGIES, CopyToHostMemory.name: CopyToHostMemory}
 
 
-def time_transfers(
-    queue: cl.CommandQueue,
-    buffer: BufferPlan,
-    data: Array,
-    strategy: str,
-    launch: Callable[[Any], float],
-    is_new: bool,
-) -> Timing:
-    """`launch` runs the kernel on the memory that it is given, and returns its time in ms.
+@dataclass(frozen=True)
+class Transfers:
+    queue: cl.CommandQueue
+    buffer: BufferPlan
+    data: Array
+    # Runs the kernel on the memory that it is given, and returns its time in ms.
+    launch: Callable[[Any], float]
+    is_discrete: bool
 
-    With `is_new`, making the buffer and its first use count too.
-    """
-    array = host.page_aligned(buffer.shape, buffer.dtype)
-    host.copy(array, data)
-    started = time.perf_counter()
-    memory = _STRATEGIES[strategy](queue, buffer)
-    try:
-        timing = _one_call(memory, array, launch, started)
-        if not is_new:
-            host.copy(array, data)
-            timing = _one_call(memory, array, launch, time.perf_counter())
-    finally:
-        queue.finish()
-        memory.release()
-    return timing
+    def timed(self, strategy: str, is_new: bool) -> Timing:
+        """With `is_new`, making the buffer and its first use count too."""
+        array = host.page_aligned(self.buffer.shape, self.buffer.dtype)
+        host.copy(array, self.data)
+        started = time.perf_counter()
+        memory = _STRATEGIES[strategy](self.queue, self.buffer)
+        try:
+            timing = self._one_call(memory, array, started)
+            if not is_new:
+                host.copy(array, self.data)
+                timing = self._one_call(memory, array, time.perf_counter())
+        finally:
+            self.queue.finish()
+            memory.release()
+        return timing
 
-
-def _one_call(
-    memory: Memory, array: Array, launch: Callable[[Any], float], started: float
-) -> Timing:
-    is_adopted = memory.adopt(array, array.itemsize)
-    if not is_adopted:
-        memory.prepare()
-        memory.upload(array)
-    memory.queue.finish()
-    upload_ms = (time.perf_counter() - started) * 1e3
-    kernel_ms = launch(memory.argument)
-    started = time.perf_counter()
-    if is_adopted:
-        memory.settle()
-    else:
-        memory.download(array)
-    memory.queue.finish()
-    memory.disown()
-    return Timing(upload_ms, kernel_ms, (time.perf_counter() - started) * 1e3)
+    def _one_call(self, memory: Memory, array: Array, started: float) -> Timing:
+        is_adopted = memory.adopt(array, array.itemsize)
+        if not is_adopted:
+            memory.prepare()
+            memory.upload(array)
+        self.queue.finish()
+        upload_ms = (time.perf_counter() - started) * 1e3
+        first_ms = kernel_ms = self.launch(memory.argument)
+        if self.is_discrete and isinstance(memory.argument, cl.Buffer):
+            # A driver may move the data at its first use. Later launches do not pay for that.
+            if self.buffer.is_output:
+                cl.enqueue_copy(self.queue, memory.argument, self.data)
+            kernel_ms = min(self.launch(memory.argument), first_ms)
+        started = time.perf_counter()
+        if is_adopted:
+            memory.settle()
+        else:
+            memory.download(array)
+        self.queue.finish()
+        memory.disown()
+        download_ms = (time.perf_counter() - started) * 1e3
+        return Timing(upload_ms + first_ms - kernel_ms, kernel_ms, download_ms)

@@ -120,8 +120,10 @@ def environment(winners: Path | None, recording: Path | None = None) -> dict[str
 
 def cannot_start(command: Sequence[str], error: OSError) -> RequestError:
     advice = "Check its path, and that you may run it."
+    if "/" not in command[0] and not shutil.which(command[0]):
+        advice += " For a space, write --space before it."
     if "/" not in command[0] and Path(command[0]).is_file():
-        advice = f"For a program in this folder, write ./{command[0]}"
+        advice = f"For a program in this folder, write ./{command[0]}, and for a space use --space."
     return RequestError(f"Cannot run {shell.quote(command[0])}: {error.strerror}. {advice}")
 
 
