@@ -6,12 +6,11 @@ static Map kernels;
 /* True once the program has a way to set an argument that the layer does not see. */
 static atomic_bool is_blind;
 
+_Thread_local bool is_in_a_callback;
+
 static Kernel *find_kernel(cl_kernel handle)
 {
-    pthread_mutex_lock(&state_lock);
-    Kernel *kernel = map_get(&kernels, handle);
-    pthread_mutex_unlock(&state_lock);
-    return kernel;
+    return locked_get(&kernels, handle);
 }
 
 static void free_kernel(Kernel *kernel)
@@ -39,9 +38,9 @@ static Kernel *add_kernel(cl_kernel handle, cl_program program)
     kernel->program = hold_program(program);
     kernel->build = hold_build(kernel->program);
     kernel->is_followed = recording || has_winner(kernel->build, kernel->name);
-    pthread_mutex_lock(&state_lock);
-    map_set(&kernels, handle, kernel);
-    pthread_mutex_unlock(&state_lock);
+    if (is_verbose && kernel->build && !kernel->build->winners && !atomic_exchange(&kernel->build->was_shown, true))
+        fprintf(stderr, "cltune: no winner is for the source and the options of %s\n", kernel->name);
+    locked_set(&kernels, handle, kernel);
     return kernel;
 }
 
@@ -164,6 +163,31 @@ static void *on_clGetExtensionFunctionAddressForPlatform(cl_platform_id platform
     return function;
 }
 
+typedef struct {
+    event_callback function;
+    void *data;
+} Callback;
+
+static void call_back(cl_event event, cl_int status, void *given)
+{
+    const Callback callback = *(Callback *)given;
+    const bool was_in_one = is_in_a_callback;
+    free(given);
+    is_in_a_callback = true;
+    callback.function(event, status, callback.data);
+    is_in_a_callback = was_in_one;
+}
+
+static cl_int on_clSetEventCallback(cl_event event, cl_int when, event_callback function, void *data)
+{
+    Callback *callback = allocate(sizeof *callback);
+    *callback = (Callback){function, data};
+    const cl_int status = CALL(clSetEventCallback, event, when, function ? call_back : NULL, callback);
+    if (status != CL_SUCCESS)
+        free(callback);
+    return status;
+}
+
 bool has_plain_arguments(const Kernel *kernel)
 {
     bool is_plain = !kernel->has_hidden_memory && !is_blind;
@@ -219,5 +243,6 @@ void hook_kernels(void **hooks)
     HOOK(clSetKernelArgSVMPointer);
     HOOK(clSetKernelExecInfo);
     HOOK(clGetExtensionFunctionAddressForPlatform);
+    HOOK(clSetEventCallback);
     HOOK(clEnqueueNDRangeKernel);
 }

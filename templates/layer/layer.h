@@ -3,6 +3,10 @@
  *   With CLTUNE_RECORDING set to a folder, it records the program's launches and transfers there.
  *   With a folder of winners, it runs a winner in place of each launch that meets its conditions.
  *
+ * A source with its options is known by a hash, its key. A recording counts in tallies: one for each
+ * kernel and size, each call that makes buffers, and each kind of transfer of those buffers. A sample
+ * is one launch, with its data before and after.
+ *
  * Whatever fails in the layer, the program's own call goes to the driver as it was made.
  */
 
@@ -52,6 +56,9 @@ typedef struct {
 void *map_get(const Map *map, const void *key);
 /* A value of NULL removes the key. */
 void map_set(Map *map, const void *key, void *value);
+/* The same, for a caller that does not hold the lock. */
+void *locked_get(const Map *map, const void *key);
+void locked_set(Map *map, const void *key, void *value);
 
 /* Ends the process if there is no memory, because a lost argument would give a wrong launch. */
 void *allocate(size_t bytes);
@@ -79,6 +86,8 @@ typedef struct {
 char *whole_source(const char *source, const char *options, const Header *headers, size_t header_count);
 /* The options as one line, without `-I`. */
 char *plain_options(const char *options);
+/* The program's options, and those that a driver would add from the environment. */
+char *all_options(const char *options);
 
 /* programs.c */
 
@@ -91,6 +100,8 @@ typedef struct {
     cl_device_id *devices;
     cl_uint device_count;
     struct Winner *winners;
+    /* Whether CLTUNE_VERBOSE has said that it has none. */
+    atomic_bool was_shown;
 } Build;
 
 /* Where a kernel's code comes from. frontends/capture/recording.py has the same list. */
@@ -142,6 +153,9 @@ typedef struct {
     const cl_event *wait_list;
 } Launch;
 
+/* True while the driver calls the program back. The layer must then neither wait nor build. */
+extern _Thread_local bool is_in_a_callback;
+
 void hook_kernels(void **hooks);
 /* Whether all its arguments are set, and the layer knows each one's value. */
 bool has_plain_arguments(const Kernel *kernel);
@@ -190,9 +204,10 @@ typedef struct Tally {
 
 /* A file that all processes of the program map. It needs no saving, so it outlives a crash. */
 typedef struct {
-    /* cltune sets these three. */
-    uint64_t capacity, most_bytes, refuses_binaries;
-    Counter used_bytes, processes;
+    /* cltune sets these four. */
+    uint64_t capacity, most_bytes, refuses_binaries, hashes_reads;
+    /* `read_hash` adds up the hashes of what blocking reads gave. */
+    Counter used_bytes, processes, read_hash;
     Tally tallies[];
 } Table;
 
@@ -209,8 +224,8 @@ uint64_t nanoseconds_now(void);
 /* Without `all`, it stops at the first command that has not ended. */
 void collect_times(bool all);
 void hook_queues(void **hooks);
-/* A wait for a queue could then never end. */
-bool has_open_user_events(void);
+/* Waits for all that a launch would wait for. Returns false if that might never end. */
+bool wait_until_ready(const Launch *launch);
 
 /* transfers.c */
 

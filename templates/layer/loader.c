@@ -170,8 +170,8 @@ static void patch_library(const char *name)
             patch_platform(platforms[at]);
 }
 
-/* NVIDIA's loader cuts this variable apart in place, and child processes would inherit that. The
- * layer is its last entry, so the loader is done with the others.
+/* NVIDIA's loader replaces each colon in this variable with a zero. This puts the colons back, up to
+ * the layer's own entry, which is the last. So child processes get the whole list too.
  */
 static const char *mended_filenames(void)
 {

@@ -15,21 +15,8 @@ static char sampler_mark;
 /* The buffers to which the layer has added CL_MEM_ALLOC_HOST_PTR. */
 static Map flagged;
 static bool adds_flags;
-
-static void *locked_get(const Map *map, const void *key)
-{
-    pthread_mutex_lock(&state_lock);
-    void *value = map_get(map, key);
-    pthread_mutex_unlock(&state_lock);
-    return value;
-}
-
-static void locked_set(Map *map, const void *key, void *value)
-{
-    pthread_mutex_lock(&state_lock);
-    map_set(map, key, value);
-    pthread_mutex_unlock(&state_lock);
-}
+/* All users of a library make their buffers at the same place in it. This tells them apart. */
+static uint64_t program_hash;
 
 Tally *tally_of_memory(const void *object)
 {
@@ -112,7 +99,7 @@ static void find_caller(Place *place)
 static uint64_t key_of_buffer(const Place *place, cl_ulong flags, size_t size)
 {
     const char *name = basename(place->file);
-    const uint64_t facts[] = {place->address, place->outer_address, flags, octave(size)};
+    const uint64_t facts[] = {program_hash, place->address, place->outer_address, flags, octave(size)};
     uint64_t key = hash_of(0, name, strlen(name));
     return MIX(key, facts);
 }
@@ -142,7 +129,7 @@ static cl_mem recorded(cl_mem memory, cl_ulong flags, uint64_t started)
     return memory;
 }
 
-/* The flag that cannot change what a program means: it only says where the buffer's memory is. */
+/* Adding CL_MEM_ALLOC_HOST_PTR. It only says where the memory is, so it cannot change a result. */
 
 static bool gains_by_the_flag(cl_context context, cl_ulong flags, size_t size)
 {
@@ -260,8 +247,26 @@ static cl_sampler on_clCreateSamplerWithProperties(cl_context context, const cl_
     return marked(CALL(clCreateSamplerWithProperties, context, properties, status));
 }
 
+/* A hash of the program's name. For Python, that of its script. */
+static uint64_t hash_of_the_program(void)
+{
+    char words[4096] = "";
+    FILE *file = fopen("/proc/self/cmdline", "re");
+    if (file) {
+        (void)!fread(words, 1, sizeof words - 2, file);
+        fclose(file);
+    }
+    const char *name = words;
+    if (!strncmp(basename(name), "python", strlen("python")))
+        do
+            name += strlen(name) + 1;
+        while (*name == '-');
+    return hash_of(0, basename(name), strlen(basename(name)));
+}
+
 void hook_memory(void **hooks)
 {
+    program_hash = hash_of_the_program();
     char *folder = winners ? text_of("%s/buffers", winners) : NULL;
     adds_flags = folder && access(folder, X_OK) == 0;
     free(folder);

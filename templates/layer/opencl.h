@@ -9,6 +9,7 @@ typedef uint64_t cl_ulong;
 typedef void *cl_platform_id, *cl_device_id, *cl_context, *cl_command_queue, *cl_mem, *cl_program;
 typedef void *cl_kernel, *cl_event, *cl_sampler;
 typedef void (*program_callback)(cl_program, void *);
+typedef void (*event_callback)(cl_event, cl_int, void *);
 
 enum {
     CL_SUCCESS = 0,
@@ -98,6 +99,7 @@ typedef const size_t *axes;
     X(43, cl_int, clRetainEvent, cl_event) \
     X(44, cl_int, clReleaseEvent, cl_event) \
     X(45, cl_int, clGetEventProfilingInfo, cl_event, QUERY) \
+    X(46, cl_int, clFlush, cl_command_queue) \
     X(47, cl_int, clFinish, cl_command_queue) \
     X(48, cl_int, clEnqueueReadBuffer, cl_command_queue, cl_mem, cl_uint, size_t, size_t, void *, EVENTS) \
     X(49, cl_int, clEnqueueWriteBuffer, cl_command_queue, cl_mem, cl_uint, size_t, size_t, const void *, EVENTS) \
@@ -113,6 +115,7 @@ typedef const size_t *axes;
       EVENTS, cl_int *) \
     X(58, cl_int, clEnqueueUnmapMemObject, cl_command_queue, cl_mem, void *, EVENTS) \
     X(59, cl_int, clEnqueueNDRangeKernel, cl_command_queue, cl_kernel, cl_uint, axes, axes, axes, EVENTS) \
+    X(81, cl_int, clSetEventCallback, cl_event, cl_int, event_callback, void *) \
     X(82, cl_mem, clCreateSubBuffer, cl_mem, cl_ulong, cl_uint, const void *, cl_int *) \
     X(83, cl_int, clSetMemObjectDestructorCallback, cl_mem, void (*)(cl_mem, void *), void *) \
     X(84, cl_event, clCreateUserEvent, cl_context, cl_int *) \
@@ -127,6 +130,7 @@ typedef const size_t *axes;
     X(99, cl_program, clLinkProgram, cl_context, cl_uint, const cl_device_id *, const char *, cl_uint, \
       const cl_program *, program_callback, void *, cl_int *) \
     X(102, cl_int, clEnqueueFillBuffer, cl_command_queue, cl_mem, const void *, size_t, size_t, size_t, EVENTS) \
+    X(105, cl_int, clEnqueueMarkerWithWaitList, cl_command_queue, EVENTS) \
     X(107, void *, clGetExtensionFunctionAddressForPlatform, cl_platform_id, const char *) \
     X(123, cl_command_queue, clCreateCommandQueueWithProperties, cl_context, cl_device_id, const cl_ulong *, cl_int *) \
     X(133, cl_sampler, clCreateSamplerWithProperties, cl_context, const cl_ulong *, cl_int *) \

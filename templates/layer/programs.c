@@ -44,18 +44,13 @@ static Program *add_program(cl_program handle, Origin origin)
 {
     Program *program = allocate(sizeof *program);
     *program = (Program){.handle = handle, .references = 1, .origin = origin};
-    pthread_mutex_lock(&state_lock);
-    map_set(&programs, handle, program);
-    pthread_mutex_unlock(&state_lock);
+    locked_set(&programs, handle, program);
     return program;
 }
 
 static Program *find_program(cl_program handle)
 {
-    pthread_mutex_lock(&state_lock);
-    Program *program = map_get(&programs, handle);
-    pthread_mutex_unlock(&state_lock);
-    return program;
+    return locked_get(&programs, handle);
 }
 
 Program *hold_program(cl_program handle)
@@ -197,11 +192,13 @@ static cl_int on_clBuildProgram(cl_program handle, cl_uint device_count, const c
 {
     Program *program = hold_program(handle);
     if (program) {
-        char *source = program->source ? whole_source(program->source, options ?: "", NULL, 0) : NULL;
-        const uint64_t key = source ? key_of(source, options ?: "") : program->known_key;
+        char *all = all_options(options);
+        char *source = program->source ? whole_source(program->source, all, NULL, 0) : NULL;
+        const uint64_t key = source ? key_of(source, all) : program->known_key;
         /* The callback may create kernels before the driver returns. */
         drop_build(set_build(program, new_build(key, device_count, devices)));
         free(source);
+        free(all);
     }
     const uint64_t started = nanoseconds_now();
     const cl_int status = CALL(clBuildProgram, handle, device_count, devices, options, notify, data);
@@ -229,9 +226,8 @@ static cl_int on_clCompileProgram(cl_program handle, cl_uint device_count, const
         is_known &= !program->compiled_options;
         free(program->compiled_source);
         free(program->compiled_options);
-        program->compiled_source =
-            is_known ? whole_source(program->source, options ?: "", headers, header_count) : NULL;
-        program->compiled_options = text_of("%s", options ?: "");
+        char *all = program->compiled_options = all_options(options);
+        program->compiled_source = is_known ? whole_source(program->source, all, headers, header_count) : NULL;
         free(headers);
     }
     const uint64_t started = nanoseconds_now();

@@ -202,13 +202,11 @@ static bool read_memory(cl_command_queue queue, const Memory *memory, void *host
     return status == CL_SUCCESS || read_a_copy(queue, memory, host);
 }
 
-/* Waits for the queue, and saves each memory. After the launch, it saves only what has changed. */
+/* Saves each memory. After the launch, it saves only what has changed. */
 static bool save_memories(Sample *sample, bool is_after)
 {
     const Launch *launch = sample->launch;
-    if (launch->waits && !is_after && CALL_FOR(launch->queue, clWaitForEvents, launch->waits, launch->wait_list))
-        return false;
-    if (CALL(clFinish, launch->queue) != CL_SUCCESS)
+    if (is_after && CALL(clFinish, launch->queue) != CL_SUCCESS)
         return false;
     for (cl_uint at = 0; at < launch->kernel->count; at++) {
         Memory *memory = &sample->memories[at];
@@ -333,7 +331,7 @@ Sample *begin_sample(const Launch *launch, Tally *tally)
     const bool may_have_a_source = kernel->build || binary_hash_of(kernel->program);
     if (!table->most_bytes || sample_number(tally) < 0 || !may_have_a_source || !has_plain_arguments(kernel))
         return NULL;
-    if (has_open_user_events() || atomic_exchange(&tally->is_sampling, 1))
+    if (!wait_until_ready(launch) || atomic_exchange(&tally->is_sampling, 1))
         return NULL;
     /* Another thread may have kept this sample meanwhile. */
     const int number = sample_number(tally);
@@ -353,7 +351,6 @@ Sample *begin_sample(const Launch *launch, Tally *tally)
         largest = memory->bytes > largest ? memory->bytes : largest;
     }
     /* Who gets the room depends on the times so far. */
-    CALL(clFinish, launch->queue);
     collect_times(false);
     if (reserve(tally, needed, number == 0)) {
         char *path = path_of(tally, number, "bin");

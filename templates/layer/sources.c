@@ -74,6 +74,21 @@ char *plain_options(const char *options)
     return split_options(options, NULL);
 }
 
+char *all_options(const char *options)
+{
+    static const char *const variables[] = {
+        "POCL_EXTRA_BUILD_FLAGS", "AMD_OCL_BUILD_OPTIONS", "AMD_OCL_BUILD_OPTIONS_APPEND", "IGC_ExtraOCLOptions",
+        "CLOVER_EXTRA_BUILD_OPTIONS", "CLOVER_EXTRA_COMPILE_OPTIONS", "OCLGRIND_BUILD_OPTIONS",
+    };
+    char *all = text_of("%s", options ?: "");
+    for (size_t at = 0; at < sizeof variables / sizeof *variables; at++) {
+        char *longer = text_of("%s %s", all, getenv(variables[at]) ?: "");
+        free(all);
+        all = longer;
+    }
+    return all;
+}
+
 /* Returns a file's text and sets its path, or returns NULL. */
 static char *find_file(Expansion *expansion, const char *name, const char *includer, char **path)
 {
@@ -135,6 +150,8 @@ static bool include(Expansion *expansion, const char *name, const OpenFile *oute
 static const char *directive(const char *line, const char *word)
 {
     line += strspn(line, " \t");
+    for (const char *end; !strncmp(line, "/*", 2) && (end = strstr(line + 2, "*/")) && end < strchrnul(line, '\n');)
+        line = end + 2 + strspn(end + 2, " \t");
     if (*line != '#')
         return NULL;
     line += 1 + strspn(line + 1, " \t");

@@ -61,6 +61,21 @@ void map_set(Map *map, const void *key, void *value)
     }
 }
 
+void *locked_get(const Map *map, const void *key)
+{
+    pthread_mutex_lock(&state_lock);
+    void *value = map_get(map, key);
+    pthread_mutex_unlock(&state_lock);
+    return value;
+}
+
+void locked_set(Map *map, const void *key, void *value)
+{
+    pthread_mutex_lock(&state_lock);
+    map_set(map, key, value);
+    pthread_mutex_unlock(&state_lock);
+}
+
 void *allocate(size_t bytes)
 {
     void *memory = calloc(1, bytes ?: 1);

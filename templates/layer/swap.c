@@ -12,6 +12,8 @@
 enum { MOST_ARGUMENTS = 256, MOST_IDLE_KERNELS = 16 };
 /* A variant keeps its ids in ints, as rewriting/launches.py says. */
 static const size_t LONGEST_AXIS = ((size_t)1 << 31) - ((size_t)1 << 24);
+/* By the number of axes. On a smaller part of its grid, a winner could leave most of the device idle. */
+static const double LEAST_SHARE[] = {[1] = 0.25, [2] = 0.25, [3] = 0.125};
 
 typedef struct {
     enum { ANYTHING, CONSTANT, READ, WRITTEN } use;
@@ -58,18 +60,19 @@ typedef struct Winner {
 } Winner;
 
 typedef enum {
-    RUNS, OTHER_DEVICE, OTHER_GROUP, OTHER_SIZE, OFFSET, ODD_ARGUMENT, OTHER_VALUE, ALIASED, REFUSED
+    RUNS, OTHER_DEVICE, OTHER_GROUP, OTHER_SIZE, OFFSET, ODD_ARGUMENT, OTHER_VALUE, ALIASED, NOT_BUILT, REFUSED
 } Outcome;
 
 static const char *const OUTCOMES[] = {
     [RUNS] = "runs",
     [OTHER_DEVICE] = "is for another device or driver",
-    [OTHER_GROUP] = "is for another local size",
+    [OTHER_GROUP] = "is for another local size or number of axes",
     [OTHER_SIZE] = "does not cover this global size",
     [OFFSET] = "is for launches with no offset",
-    [ODD_ARGUMENT] = "needs arguments that are set with clSetKernelArg",
+    [ODD_ARGUMENT] = "needs each argument to be set with clSetKernelArg, with no error",
     [OTHER_VALUE] = "is for other values of its integer arguments",
     [ALIASED] = "needs arguments that do not overlap",
+    [NOT_BUILT] = "cannot be built inside a callback",
     [REFUSED] = "was refused by the driver",
 };
 
@@ -172,12 +175,14 @@ Winner *load_winners(uint64_t key)
 void free_winners(Winner *winner)
 {
     for (Winner *next; winner; winner = next) {
-        for (Compiled *compiled; (compiled = winner->compiled); free(compiled)) {
-            while (compiled->idle_count--)
-                CALL(clReleaseKernel, compiled->idle[compiled->idle_count]);
+        while (winner->compiled) {
+            Compiled *compiled = winner->compiled;
+            for (int at = 0; at < compiled->idle_count; at++)
+                CALL(clReleaseKernel, compiled->idle[at]);
             if (compiled->program)
                 CALL(clReleaseProgram, compiled->program);
             winner->compiled = compiled->next;
+            free(compiled);
         }
         next = winner->next;
         pthread_mutex_destroy(&winner->lock);
@@ -225,17 +230,21 @@ static Outcome check_device(Winner *winner, const Launch *launch)
         is_in_the_build |= build->devices[at] == launch->device;
     pthread_mutex_lock(&winner->lock);
     const Compiled *compiled = compiled_for(winner, launch->device);
-    const bool is_its_device = compiled->is_its_device, is_refused = compiled->was_built && !compiled->program;
+    Outcome outcome = RUNS;
+    if (!is_in_the_build || !compiled->is_its_device)
+        outcome = OTHER_DEVICE;
+    else if (compiled->was_built && !compiled->program)
+        outcome = REFUSED;
+    else if (!compiled->was_built && is_in_a_callback)
+        outcome = NOT_BUILT;
     pthread_mutex_unlock(&winner->lock);
-    if (!is_in_the_build || !is_its_device)
-        return OTHER_DEVICE;
-    return is_refused ? REFUSED : RUNS;
+    return outcome;
 }
 
 static Outcome check_grid(const Winner *winner, const Launch *launch)
 {
     if (launch->rank != winner->rank)
-        return OTHER_SIZE;
+        return OTHER_GROUP;
     double share = 1;
     for (unsigned axis = 0; axis < winner->rank; axis++) {
         const size_t global = launch->global[axis], local = launch->local[axis], offset = launch->offset[axis];
@@ -248,8 +257,7 @@ static Outcome check_grid(const Winner *winner, const Launch *launch)
         if (global < winner->global[axis])
             share *= (double)global / winner->global[axis];
     }
-    /* On a much smaller grid, a winner that merges work-items would leave the device idle. */
-    return share * (winner->rank == 3 ? 8 : 4) < 1 ? OTHER_SIZE : RUNS;
+    return share < LEAST_SHARE[winner->rank] ? OTHER_SIZE : RUNS;
 }
 
 static Outcome check_arguments(const Winner *winner, const Kernel *kernel)
@@ -276,7 +284,8 @@ static Outcome check_aliasing(const Winner *winner, const Kernel *kernel)
     Region regions[winner->count + 1];
     for (unsigned at = 0; at < winner->count; at++) {
         const Condition *own = &winner->conditions[at];
-        cl_mem memory = own->use >= READ ? object_in(&kernel->arguments[at]) : NULL;
+        const bool is_memory = own->use == READ || own->use == WRITTEN;
+        cl_mem memory = is_memory ? object_in(&kernel->arguments[at]) : NULL;
         regions[at] = (Region){0};
         if (memory && !find_region(memory, &regions[at]))
             return ODD_ARGUMENT;
@@ -298,7 +307,6 @@ static void show(Winner *winner, Outcome outcome)
         fprintf(stderr, "cltune: the winner %s %s\n", basename(winner->file), OUTCOMES[outcome]);
 }
 
-/* Less is better: the nearest tuned size goes first, and then a winner with constants. */
 static double distance(const Winner *winner, const Launch *launch)
 {
     double factor = 1;
@@ -306,7 +314,14 @@ static double distance(const Winner *winner, const Launch *launch)
         const double ratio = (double)launch->global[axis] / winner->global[axis];
         factor *= ratio > 1 ? ratio : 1 / ratio;
     }
-    return winner->has_constants ? 0.999 * factor : factor;
+    return factor;
+}
+
+/* The nearest tuned size goes first, and then a winner with constants. */
+static bool is_better(const Winner *winner, const Winner *other, const Launch *launch)
+{
+    const double own = distance(winner, launch), others = distance(other, launch);
+    return own < others || (own == others && winner->has_constants && !other->has_constants);
 }
 
 static Winner *choose(const Launch *launch)
@@ -317,11 +332,14 @@ static Winner *choose(const Launch *launch)
         if (strcmp(winner->kernel, kernel->name))
             continue;
         Outcome outcome = check_grid(winner, launch);
-        if (!outcome && best && distance(winner, launch) >= distance(best, launch))
+        if (outcome == RUNS && best && !is_better(winner, best, launch))
             continue;
-        outcome = outcome ?: check_arguments(winner, kernel);
-        outcome = outcome ?: check_device(winner, launch);
-        outcome = outcome ?: check_aliasing(winner, kernel);
+        if (outcome == RUNS)
+            outcome = check_arguments(winner, kernel);
+        if (outcome == RUNS)
+            outcome = check_device(winner, launch);
+        if (outcome == RUNS)
+            outcome = check_aliasing(winner, kernel);
         if (outcome == RUNS)
             best = winner;
         else

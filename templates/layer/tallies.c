@@ -11,6 +11,7 @@
 
 /* A driver keeps memory for each event. Commands past this many are counted, and not timed. */
 enum { MOST_PENDING = 1 << 16 };
+enum { PATIENCE_NANOSECONDS = 1000000000, MOST_FAILED_WAITS = 3 };
 
 typedef struct Pending {
     cl_event event;
@@ -23,7 +24,6 @@ Table *table;
 static Pending *pending, **pending_end = &pending;
 static atomic_int pending_count, open_user_events;
 
-/* These events are the parent's. */
 static void forget_pending(void)
 {
     pending = NULL;
@@ -44,6 +44,7 @@ bool open_table(void)
     if (table == MAP_FAILED || sizeof(Table) + table->capacity * sizeof(Tally) != (size_t)facts.st_size)
         return false;
     table->processes++;
+    /* A forked child must not ask for its parent's events. */
     pthread_atfork(NULL, NULL, forget_pending);
     return true;
 }
@@ -126,12 +127,16 @@ void collect_times(bool all)
             *link = command->next;
             free(command);
             pending_count--;
+        } else if (all) {
+            link = &command->next;
         } else {
-            link = all ? &command->next : old_end;
+            link = old_end;
+            break;
         }
     }
     if (!left)
         return;
+    /* What is left goes in front of what other threads have added meanwhile. */
     pthread_mutex_lock(&state_lock);
     if (!pending)
         pending_end = link;
@@ -223,9 +228,38 @@ static cl_int on_clSetUserEventStatus(cl_event event, cl_int value)
     return status;
 }
 
-bool has_open_user_events(void)
+/* Enqueues a marker, and waits for it until the deadline. */
+static bool passes_a_marker(cl_command_queue queue, cl_uint waits, const cl_event *wait_list, uint64_t deadline)
 {
-    return open_user_events > 0;
+    cl_event marker;
+    cl_int status = 1;
+    if (CALL(clEnqueueMarkerWithWaitList, queue, waits, wait_list, &marker) != CL_SUCCESS)
+        return false;
+    CALL(clFlush, queue);
+    while (ASK(clGetEventInfo, marker, CL_EVENT_COMMAND_EXECUTION_STATUS, status) && status > CL_COMPLETE &&
+           nanoseconds_now() < deadline)
+        usleep(100);
+    CALL(clReleaseEvent, marker);
+    return status == CL_COMPLETE;
+}
+
+bool wait_until_ready(const Launch *launch)
+{
+    static atomic_int failures;
+    cl_command_queue queue = launch->queue;
+    if (is_in_a_callback)
+        return false;
+    if (open_user_events <= 0) {
+        const cl_int status = launch->waits ? CALL_FOR(queue, clWaitForEvents, launch->waits, launch->wait_list) : 0;
+        return status == CL_SUCCESS && CALL(clFinish, queue) == CL_SUCCESS;
+    }
+    /* The program may set its user event only after this launch, or may never have used it. */
+    const uint64_t deadline = nanoseconds_now() + PATIENCE_NANOSECONDS;
+    const bool is_ready = failures < MOST_FAILED_WAITS && passes_a_marker(queue, 0, NULL, deadline) &&
+                          passes_a_marker(queue, launch->waits, launch->wait_list, deadline);
+    if (!is_ready && failures < MOST_FAILED_WAITS)
+        failures++;
+    return is_ready;
 }
 
 void hook_queues(void **hooks)

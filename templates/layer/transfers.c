@@ -34,6 +34,13 @@ static size_t image_bytes(cl_int status, cl_mem image, axes region)
     return is_known ? pixel * volume(region) : 0;
 }
 
+/* So cltune can tell whether the program gets the same results with its winners. */
+static void hash_what_was_read(bool has_arrived, const void *host, size_t size)
+{
+    if (has_arrived && table->hashes_reads)
+        table->read_hash += hash_of(0, host, size);
+}
+
 static const char *kind_of_map(cl_ulong flags)
 {
     return flags == CL_MAP_READ ? "map to read" : "map to write";
@@ -52,6 +59,7 @@ static cl_int on_clEnqueueReadBuffer(cl_command_queue queue, cl_mem buffer, cl_u
 {
     cl_event own;
     const cl_int status = CALL(clEnqueueReadBuffer, queue, buffer, blocks, start, size, host, OWN_EVENT);
+    hash_what_was_read(status == CL_SUCCESS && blocks, host, size);
     return counted(status, "read", buffer, size, &own, event);
 }
 
@@ -96,6 +104,7 @@ static void *on_clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_uin
 {
     cl_event own;
     void *host = CALL(clEnqueueMapBuffer, queue, buffer, blocks, flags, start, size, OWN_EVENT, status);
+    hash_what_was_read(host && blocks && flags == CL_MAP_READ, host, size);
     if (host)
         counted(CL_SUCCESS, kind_of_map(flags), buffer, size, &own, event);
     return host;

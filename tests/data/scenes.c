@@ -67,6 +67,7 @@ static cl_context context;
 static cl_device_id device;
 static cl_command_queue queue;
 static cl_program program;
+static cl_event was_launched;
 static int n = 4096, k = 50;
 static size_t bytes;
 
@@ -219,6 +220,26 @@ static void events_and_errors(cl_mem in, cl_mem out)
     clReleaseKernel(kernel);
 }
 
+static void launch_and_tell(cl_event event, cl_int status, void *kernel)
+{
+    CHECK(launch(queue, kernel, 0, 64));
+    CHECK(clSetUserEventStatus(was_launched, CL_COMPLETE));
+}
+
+/* The driver's own thread calls back, so no command can finish meanwhile. */
+static void in_a_callback(cl_mem in, cl_mem out)
+{
+    cl_kernel kernel = kernel_on("sums", in, out);
+    cl_event gate = clCreateUserEvent(context, NULL), filled;
+    was_launched = clCreateUserEvent(context, NULL);
+    CHECK(clEnqueueFillBuffer(queue, out, &k, sizeof k, 0, bytes, 1, &gate, &filled));
+    CHECK(clSetEventCallback(filled, CL_COMPLETE, launch_and_tell, kernel));
+    CHECK(clSetUserEventStatus(gate, CL_COMPLETE));
+    CHECK(clWaitForEvents(1, &was_launched));
+    show(queue, out, bytes);
+    clReleaseKernel(kernel);
+}
+
 static void images(void)
 {
     enum { SIDE = 64 };
@@ -353,6 +374,8 @@ int main(int argc, char **argv)
             pthread_join(threads[at], NULL);
     } else if (SCENE("events")) {
         events_and_errors(in, out);
+    } else if (SCENE("callback")) {
+        in_a_callback(in, out);
     } else if (SCENE("images")) {
         images();
     } else if (SCENE("plane")) {

@@ -1,11 +1,13 @@
 """Runs tests/data/scenes.c: as it is, for a recording, and with winners of a chosen config."""
 
+import json
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
 
-from support import DATA
+from support import DATA, cltune
 
 from tuner.frontends.capture.spaces import RecordedKernel
 from tuner.opencl.discovery import driver_words
@@ -64,8 +66,11 @@ class Scenes:
         """What the layer says of the winners. The program must print the same as without them."""
         done = self.under_the_layer(scene)
         assert is_a_race or done.stdout == self.output(scene).stdout
-        lines = (line for line in done.stderr.splitlines() if line.startswith("cltune: "))
-        return [line.partition(".cl ")[2] for line in lines]
+        return re.findall(r"^cltune: the winner \S+ (.*)", done.stderr, re.M)
+
+
+def search(*command, options=("--trials", 2)):
+    return json.loads(cltune("search", *options, "--json", "--", *command).stdout)
 
 
 def nvidia_loader():

@@ -85,6 +85,18 @@ def test_a_program_that_caches_binaries_shows_its_source(scenes):
     assert (recording.kernels[0].source_key, recording.ending) == ("", "")
 
 
+def test_each_run_reads_its_input_file_again(scenes, tmp_path):
+    (tmp_path / "input").write_text("cache\n")
+    scenes.output("cache")
+    script = f"read scene; {scenes.program} $scene"
+    with (tmp_path / "input").open() as given:
+        command = [*CLTUNE, "capture", "--out", "a", "--", "sh", "-c", script]
+        subprocess.run(command, stdin=given, check=True)
+    # Only a second run, which refuses the binary, shows the source.
+    (launches,) = Recording(tmp_path / "a").kernels
+    assert (launches.origin, bool(launches.source_key)) == (Origin.BINARY, True)
+
+
 def test_a_program_without_a_launch_gets_a_message(scenes):
     said = cltune("search", "--", "sh", "-c", "exit 3", status=1).stderr
     assert "sh made no OpenCL call that cltune could see. It ended with the status 3." in said

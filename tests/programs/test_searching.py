@@ -9,25 +9,13 @@ import sys
 
 import numpy as np
 import pytest
+from scenes import search
 from support import CLTUNE, ROOT, cltune, sql
 
 from tuner.frontends.capture.signature import LeftAloneError, signature_of
-from tuner.programs import comparing, layer
-from tuner.programs.winners import Winner
+from tuner.programs import layer
 
 PROGRAMS = ROOT / "benchmarks" / "programs"
-
-
-@pytest.fixture
-def variants_win(script_times, monkeypatch):
-    """Any variant is twice as fast as the kernel as written, whatever the machine's noise."""
-    script_times(lambda values: 1 if values.get("restrict") or values.get("local_x") else 2)
-    monkeypatch.setattr(comparing, "_SLOWER", float("inf"))
-    monkeypatch.setattr(comparing, "_MOST_PAIRS", 1)
-
-
-def search(*command, options=("--trials", 2)):
-    return json.loads(cltune("search", *options, "--json", "--", *command).stdout)
 
 
 def test_a_program_is_searched_run_compared_and_exported(scenes, variants_win, db, tmp_path):
@@ -113,27 +101,6 @@ def test_a_source_does_not_stand_for_a_binary_that_is_out_of_date(scenes, monkey
     assert scenes.outcomes("cache") == []
 
 
-def test_a_variant_that_is_wrong_at_a_ragged_edge_never_runs(scenes, variants_win, monkeypatch):
-    real = Winner.of
-
-    def with_a_fault(*arguments):
-        winner = real(*arguments)
-        fault = winner.source.replace("const int end_x = ", "const int end_x = ~3 & ")
-        assert fault != winner.source
-        return Winner(**{**vars(winner), "source": fault})
-
-    monkeypatch.setattr(Winner, "of", with_a_fault)
-    (kernel,) = search(*scenes.command("plain"))["kernels"]
-    assert "wrong on another launch" in kernel["left_alone"]
-    assert scenes.outcomes("plain") == []
-
-
-def test_winners_with_which_the_program_fails_are_withdrawn(scenes, variants_win):
-    found = search(*scenes.command("picky"))
-    assert "ended with the status 3. So they were all withdrawn" in found["notes"][0]
-    assert not list(scenes.winners.path.glob("*/*.cl"))
-
-
 def test_ctrl_c_ends_the_recording_and_the_search_goes_on(scenes):
     command = [*CLTUNE, "search", "--trials", "2", "--", *scenes.command("forever")]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as process:
@@ -143,6 +110,11 @@ def test_ctrl_c_ends_the_recording_and_the_search_goes_on(scenes):
     assert process.returncode == 0
     assert "stopped with Ctrl-C" in text
     assert "sums at 4096" in text
+
+
+def test_an_unknown_strategy_is_refused_before_any_trial(scenes):
+    said = cltune("search", "--memory", "fast", "--", *scenes.command("plain"), status=2).stderr
+    assert ("use_host" in said, "Tuning" in said) == (True, False)
 
 
 def test_each_strategy_is_measured_for_a_hot_buffer(scenes):
@@ -155,40 +127,6 @@ def test_each_strategy_is_measured_for_a_hot_buffer(scenes):
     assert (file, "CL_MEM_READ_ONLY, bytes" in source[int(line) - 1]) == ("scenes.c", True)
     assert buffers["in of sums"]["present"] == "copy"
     assert buffers["in of sums"]["ms"].keys() == {"copy", "copy_alloc_host", "map", "use_host"}
-
-
-SCRIPT = """
-import sys, numpy as np, pyopencl as cl, pyopencl.array as arrays
-queue = cl.CommandQueue(cl.create_some_context(False))
-program = cl.Program(queue.context, '''
-__kernel void sums(__global const float *x, __global float *y) {
-    float sum = 0;
-    for (int k = 0; k < 512; k++) sum += x[get_global_id(0) * 512 + k];
-    y[get_global_id(0)] = sum;
-}
-__kernel void rounded(__global const float *y, __global int *z) { z[0] = 1000 * y[0]; }
-''').build()
-x = arrays.to_device(queue, np.random.default_rng(0).random(512 * 512, "f4"))
-y, z = arrays.empty(queue, 512, "f4"), arrays.empty(queue, 1, "i4")
-program.sums(queue, (512,), (16,), x.data, y.data)
-if sys.argv[1:]:
-    program.rounded(queue, (1,), None, y.data, z.data)
-print(y.get().sum())
-"""
-
-
-@pytest.mark.parametrize(
-    ("options", "arguments", "is_exact"),
-    [([], [], False), (["--exact"], [], True), ([], [1], True)],
-)
-def test_floats_keep_their_bits_where_integers_depend_on_them(
-    scenes, variants_win, options, arguments, is_exact
-):
-    (scenes.folder / "sums.py").write_text(SCRIPT)
-    found = search(sys.executable, "sums.py", *arguments, options=["--trials", 2, *options])
-    kernel = next(each for each in found["kernels"] if each["space"] == "sums.py:sums")
-    assert kernel["exact"] == is_exact
-    assert ("vector_loop" in kernel["config"]) != is_exact
 
 
 def test_what_a_kernel_does_with_each_argument():
@@ -216,6 +154,16 @@ def test_what_a_kernel_does_with_each_argument():
     assert (local.is_local, count.integer, number.integer) == (True, np.dtype("u4"), None)
     with pytest.raises(LeftAloneError, match="global variable"):
         signature_of("k", source, (), ())
+
+
+@pytest.mark.parametrize(
+    ("value", "reason"), [("__LINE__", "__LINE__"), ("__has_feature(x)", "only the compiler")]
+)
+def test_a_source_that_a_variant_would_read_differently_is_left_alone(value, reason):
+    source = f"__kernel void k(__global int *out) {{ *out = {value}; }}"
+    with pytest.raises(LeftAloneError, match=reason):
+        signature_of("k", source, (), ())
+    assert signature_of("k", f"// {value}\n" + source.replace(value, "1"), (), ())
 
 
 def ffmpeg():

@@ -33,10 +33,14 @@ def test_the_original_runs_where_a_launch_breaks_a_condition(scenes):
     assert scenes.outcomes("overlap", is_a_race=True) == overlap
     assert scenes.outcomes("one_array", is_a_race=True) == overlap
     assert scenes.outcomes("offset") == ["is for launches with no offset"]
-    assert scenes.outcomes("other_group") == ["is for another local size"]
-    assert scenes.outcomes("any_group") == ["is for another local size"]
-    assert scenes.outcomes("shared") == ["needs arguments that are set with clSetKernelArg"]
-    assert scenes.outcomes("rebuilt") == []
+    other_group = ["is for another local size or number of axes"]
+    assert scenes.outcomes("other_group") == scenes.outcomes("any_group") == other_group
+    assert scenes.outcomes("shared") == [
+        "needs each argument to be set with clSetKernelArg, with no error"
+    ]
+    assert scenes.under_the_layer("rebuilt").stderr == (
+        "cltune: no winner is for the source and the options of sums\n"
+    )
 
 
 def test_a_winner_that_was_tuned_in_place_also_serves_two_buffers(scenes):
@@ -56,7 +60,15 @@ def test_constants_must_have_their_values(scenes):
 def test_an_argument_that_changed_in_the_recording_is_no_constant(scenes):
     scenes.install("steps", constant_sizes=True)
     assert scenes.outcomes("plain 4096 3") == RUNS
-    assert scenes.outcomes("plain 4095") != RUNS
+    assert scenes.outcomes("plain 4095") == ["is for other values of its integer arguments"]
+
+
+def test_a_winner_without_constants_serves_the_other_values(scenes):
+    kernel, _ = scenes.kernel("plain")
+    winners = [scenes.winner(kernel, local_x=16, constant_sizes=has) for has in (True, False)]
+    special, general = scenes.winners.replace(kernel, winners)
+    assert f"{special.name} runs" in scenes.under_the_layer("plain").stderr
+    assert f"{general.name} runs" in scenes.under_the_layer("plain 4096 51").stderr
 
 
 def test_the_source_its_includes_and_its_options_must_be_the_same(scenes, monkeypatch, tmp_path):
@@ -78,6 +90,19 @@ def test_the_source_its_includes_and_its_options_must_be_the_same(scenes, monkey
     monkeypatch.setenv("OPTIONS", "-DSHIFT=3 -Imoved")
     (folder / "inner.h").write_text("#define BIAS (SHIFT + 9)\r\n")
     assert scenes.outcomes("plain") == []
+
+
+def test_options_that_the_driver_takes_from_the_environment_count(scenes, monkeypatch):
+    scenes.install("plain")
+    monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-DBIAS=4")
+    assert scenes.outcomes("plain") == []
+
+
+def test_a_launch_inside_a_callback_does_not_wait_for_a_build(scenes):
+    scenes.install("plain")
+    assert scenes.outcomes("callback") == ["cannot be built inside a callback"]
+    recording = scenes.record("callback", seconds=30)
+    assert (recording.ending, recording.kernels[0].count) == ("", 1)
 
 
 def test_a_winner_of_another_driver_or_a_damaged_one_does_not_run(scenes):
@@ -192,7 +217,7 @@ def test_the_layer_is_clean_under_a_sanitizer(scenes, sanitizer, tmp_path, monke
     # The driver leaks and races by itself. So a report counts if the layer is where it starts.
     monkeypatch.setenv("ASAN_OPTIONS", f"exitcode=0:log_path={tmp_path}/report")
     monkeypatch.setenv("TSAN_OPTIONS", f"exitcode=0:log_path={tmp_path}/report")
-    for scene in (*every, "cache"):
+    for scene in (*every, "cache", "callback"):
         assert not checked.record(scene).ending, scene
         assert "runtime error" not in checked.under_the_layer(scene).stderr
     assert all(any(file.parent.glob("*.bin")) for file in files)
@@ -230,7 +255,8 @@ def test_run_starts_the_program_whatever_is_missing(scenes, tmp_path):
     assert done.stdout == scenes.output("plain").stdout
     assert "apt-get install gcc" in done.stderr
     (tmp_path / "app").touch()
-    assert "write ./app" in cltune("run", "--", "app", status=2, env={}).stderr
+    assert "write ./app" in cltune("run", "--", "app", status=127, env={}).stderr
+    assert "Permission denied" in cltune("run", "--", "./app", status=126, env={}).stderr
 
 
 def test_run_loads_no_large_library(scenes):

@@ -46,6 +46,11 @@ ON_FLOATS = _names(
 ) | {f"{start}_{name}" for start in ("native", "half") for name in _APPROXIMATE}
 # The second argument is an int.
 WITH_AN_INT = _names("pown rootn ldexp")
+# A driver may compute these in another way for a vector, so that they round differently.
+INEXACT = (ON_FLOATS | WITH_AN_INT) - _names(
+    "ceil copysign fabs fdim floor fma fmax fmin fmod ldexp logb mad maxmag minmag nextafter "
+    "remainder rint round sign sqrt step trunc"
+)
 # The last argument points to a second result.
 WITH_A_POINTER = _names("sincos fract modf frexp remquo lgamma_r")
 FLOAT_TESTS = _names(

@@ -93,20 +93,23 @@ def search(
         output = _STANDARD_ERROR if as_json else None
         recording, ended = recorder.capture(program, None, seconds, given["disk"], output, _say)
     else:
+        shared.refuse_options(["disk"], "a recording")
         recording = Recording(Path(spaces[0]).expanduser())
     click.echo(summary.where_the_time_goes(recording) + "\n", err=as_json)
 
     tuned = tuning.tune(recording, device, options, given["exact"])
-    gain: comparing.Gain | str = ""
+    gain, notes = None, []
     if program and ended and not tuned.was_interrupted:
         try:
-            gain = comparing.compare(program, ended, tuned, _say)
+            gain = comparing.Comparison(program, ended, tuned).gain(_say)
+        except comparing.NotComparedError as error:
+            notes.append(str(error))
         except KeyboardInterrupt:
             tuned.was_interrupted = True
     if as_json:
-        shared.print_json(summary.tuning_json(tuned, gain))
+        shared.print_json(summary.tuning_json(tuned, gain, notes))
     else:
-        click.echo("\n" + summary.what_was_gained(tuned, gain, command, given["db"]))
+        click.echo(summary.what_was_gained(tuned, gain, notes, command, given["db"]))
     if tuned.was_interrupted:
         raise KeyboardInterrupt
 

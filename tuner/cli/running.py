@@ -25,4 +25,5 @@ def run(command: tuple[str, ...], db: str | None, verbose: bool) -> None:
         layer.run(command, db, verbose)
     except CltuneError as error:
         click.echo(f"Error: {error}", err=True)
-        raise click.exceptions.Exit(2) from None
+        status = error.status if isinstance(error, layer.CannotStartError) else 2
+        raise click.exceptions.Exit(status) from None

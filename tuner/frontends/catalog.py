@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tuner.errors import RequestError, suggestion
+from tuner.frontends.capture.recording import is_recording
 from tuner.frontends.registry import by_name, defined_names
 from tuner.space.argument_types import PATH, instance, list_of
 from tuner.space.space import BaseSpace, built_in_names
@@ -31,7 +32,7 @@ def find(given: SpaceLike, anew: bool = False) -> BaseSpace | None:
     """
     if isinstance(given, BaseSpace):
         return given
-    if (Path(given).expanduser() / "recording.json").is_file() and not by_name(str(given)):
+    if is_recording(given) and not by_name(str(given)):
         raise RequestError(
             f"{given} is a recording, which only the commands search, export and report take. Name "
             "one of its kernels, as in --space PROGRAM:KERNEL."

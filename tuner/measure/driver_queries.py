@@ -53,8 +53,8 @@ def _kernel_runner(device: Device) -> Iterator[_Run]:
 def compiler_macros(device: Device, source: str) -> tuple[str, ...]:
     """Each macro as `NAME` or `NAME=VALUE`. Another machine's device has those of `ANY_DEVICE`."""
     names = _in_conditions(source) | {x for x in _VERSIONS if x in without_comments(source)}
-    if not device.is_here:
-        names = set()
+    # `__has_feature` and the like are functions of the preprocessor, and have no value.
+    names = {name for name in names if device.is_here and not name.startswith("__has_")}
     assumed = [each for each in ANY_DEVICE if each.partition("=")[0] not in (*names, _DOUBLES)]
     if device.float64:
         assumed.append(_DOUBLES)

@@ -3,16 +3,17 @@
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 
-from tuner.frontends.capture.recording import Recording
+from tuner.errors import CltuneError
+from tuner.frontends.capture.recording import Launches, Recording
 from tuner.programs.recorder import Ended, Program
 from tuner.programs.tuning import Tuning
 
-_MOST_PAIRS = 5
+_MOST_PAIRS = 4
 # More pairs of runs are made while they fit in this time.
 _SECONDS = 10.0
 # A run is stopped after this many times the recording's time, and this long for building winners.
@@ -22,14 +23,19 @@ _MOST_OUTPUT_BYTES = 2**24
 _SLOWER = 1.05
 
 
+class NotComparedError(CltuneError):
+    """The message says why the program's gain is not known."""
+
+
 @dataclass(frozen=True)
-class Run:
+class _Run:
     recording: Recording
     ended: Ended
     output: bytes
 
-    def seconds_of(self, kernel: str) -> float:
-        return sum(each.seconds for each in self.recording.kernels if each.kernel == kernel)
+    def seconds_of(self, kernel: Launches) -> float:
+        # Without the winners' folder, the layer does not know the source of a binary.
+        return sum(each.seconds for each in self.recording.kernels if each.kernel == kernel.kernel)
 
 
 @dataclass(frozen=True)
@@ -45,90 +51,120 @@ class Gain:
     unused: list[str]
 
 
-def compare(
-    program: Program, first: Ended, tuning: Tuning, say: Callable[[str], None]
-) -> Gain | str:
-    """Returns the gain, or a sentence on why it is not known. `first` is the recorded run."""
-    if not (tuning.tuned or any(each.applied for each in tuning.buffers)):
-        return ""
-    if not first.by_itself:
-        return "The program did not end by itself, so it was not run again with the winners."
-    say(f"Running {program.name} with and without the winners")
-    limit = _PATIENCE * first.seconds + _BUILDING_SECONDS
+class Comparison:
+    """`first` is how the recorded run ended."""
 
-    def run(winners: Path | None) -> Run:
+    def __init__(self, program: Program, first: Ended, tuning: Tuning) -> None:
+        self._program, self._first, self._tuning = program, first, tuning
+
+    def gain(self, say: Callable[[str], None]) -> Gain | None:
+        """None if the program has no winner."""
+        if not (self._tuning.tuned or any(each.applied for each in self._tuning.buffers)):
+            return None
+        if not self._first.by_itself:
+            raise NotComparedError(
+                "The program did not end by itself, so it was not run again with the winners."
+            )
+        say(f"Running {self._program.name} with and without the winners")
+        self._require_the_same_results()
+        started = time.monotonic()
+        pairs = [self._pair()]
+        while len(pairs) < _MOST_PAIRS and time.monotonic() < started + _SECONDS:
+            pairs.append(self._pair())
+        return self.gain(say) if self._withdraw_slower(pairs) else self._medians(pairs)
+
+    def _run(self, has_winners: bool, hashes_reads: bool = False) -> _Run:
+        limit = _PATIENCE * self._first.seconds + _BUILDING_SECONDS
+        winners = self._tuning.folder if has_winners else None
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
-            recording, ended = program.record(Path(folder), limit, output, winners=winners)
+            recording, ended = self._program.record(
+                Path(folder), limit, output, winners=winners, hashes_reads=hashes_reads
+            )
             if ended.was_interrupted:
                 raise KeyboardInterrupt
             output.seek(0)
-            return Run(recording, ended, output.read(_MOST_OUTPUT_BYTES))
+            return _Run(recording, ended, output.read(_MOST_OUTPUT_BYTES))
 
-    def is_as_recorded(each: Run) -> bool:
-        return each.ended.status == first.status and bool(each.recording.kernels)
+    def _ends_as_recorded(self, run: _Run) -> bool:
+        return run.ended.status == self._first.status and bool(run.recording.kernels)
 
-    # This run fills the driver's cache with the winners. Its time does not count.
-    warming, started = run(tuning.folder), time.monotonic()
-    pairs: list[tuple[Run, Run]] = []
-    while len(pairs) < _MOST_PAIRS and (not pairs or time.monotonic() < started + _SECONDS):
-        # The original runs last, so the files that the program leaves behind are its own.
-        tuned, plain = run(tuning.folder), run(None)
-        if not is_as_recorded(plain):
-            return (
-                f"Run again as it is, the program {plain.ended or 'launched no kernel'}, so the "
+    def _plain_run(self, hashes_reads: bool = False) -> _Run:
+        run = self._run(has_winners=False, hashes_reads=hashes_reads)
+        if not self._ends_as_recorded(run):
+            raise NotComparedError(
+                f"Run again as it is, the program {run.ended or 'launched no kernel'}, so the "
                 "winners were not tried in it. It may need its input again, or refuse to replace "
                 "its output."
             )
-        if failed := next((each for each in (warming, tuned) if not is_as_recorded(each)), None):
-            return _withdraw_all(tuning, failed)
-        pairs.append((plain, tuned))
+        return run
 
-    if _withdraw_slower(tuning, pairs):
-        return compare(program, first, tuning, say)
-    return _gain(tuning, pairs)
+    def _require_the_same_results(self) -> None:
+        """This run also builds the winners, so its time does not count."""
+        tuned = self._run(has_winners=True, hashes_reads=True)
+        expected = self._tuning.recording.read_hash
+        has_other_data = tuned.recording.read_hash != expected and not self._may_round
+        if self._ends_as_recorded(tuned) and not has_other_data:
+            return
+        # The program may end or compute differently in each run.
+        plain = self._plain_run(hashes_reads=True)
+        self._require_the_same_end(tuned)
+        if plain.recording.read_hash == expected:
+            raise self._all_withdrawn("read other data from the device")
 
-
-def _withdraw_all(tuning: Tuning, failed: Run) -> str:
-    may_round = not all(each.winners[0].is_exact for each in tuning.tuned)
-    for each in tuning.tuned:
-        each.withdraw("the program failed with the winners")
-    for at, advice in enumerate(tuning.buffers):
-        advice.folder.set_flag(advice.buffers, False)
-        tuning.buffers[at] = replace(advice, applied="")
-    ending = failed.ended or "ended with another status"
-    way_out = " If it needs the same bits in its floats, search with --exact." if may_round else ""
-    return f"With the winners, the program {ending}. So they were all withdrawn.{way_out}"
-
-
-def _withdraw_slower(tuning: Tuning, pairs: list[tuple[Run, Run]]) -> bool:
-    slower = [
-        each
-        for each in tuning.tuned
-        if all(
-            tuned.seconds_of(each.launches.kernel)
-            > _SLOWER * plain.seconds_of(each.launches.kernel)
-            for plain, tuned in pairs
-        )
-    ]
-    for each in slower:
-        each.withdraw("its winner was slower inside the program")
-    return bool(slower)
-
-
-def _gain(tuning: Tuning, pairs: list[tuple[Run, Run]]) -> Gain:
-    def medians(seconds_of: Callable[[Run], float]) -> tuple[float, float]:
-        plain, tuned = (
-            statistics.median(map(seconds_of, runs)) for runs in zip(*pairs, strict=True)
-        )
+    def _pair(self) -> tuple[_Run, _Run]:
+        tuned = self._run(has_winners=True)
+        # The original runs last, so the files that the program leaves behind are its own.
+        plain = self._plain_run()
+        self._require_the_same_end(tuned)
         return plain, tuned
 
-    _, tuned = pairs[-1]
-    lines = zip_longest(*(each.output.decode(errors="replace").splitlines() for each in pairs[-1]))
-    swapped = {each.kernel for each in tuned.recording.kernels if each.swapped}
-    return Gain(
-        program=medians(lambda each: each.ended.seconds),
-        kernels=medians(lambda each: each.recording.kernel_seconds),
-        pairs=len(pairs),
-        difference=next(((a or "", b or "") for a, b in lines if a != b), None),
-        unused=sorted({each.launches.kernel for each in tuning.tuned} - swapped),
-    )
+    def _require_the_same_end(self, tuned: _Run) -> None:
+        if not self._ends_as_recorded(tuned):
+            raise self._all_withdrawn(str(tuned.ended) or "ended with another status")
+
+    @property
+    def _may_round(self) -> bool:
+        """Winners of earlier searches run too."""
+        folders = {each.folder for each in self._tuning.outcomes if each.folder}
+        return any(folder.rounding_winners(self._tuning.recording) for folder in folders)
+
+    def _all_withdrawn(self, what_happened: str) -> NotComparedError:
+        tuning = self._tuning
+        message = f"With the winners, the program {what_happened}. So they were all withdrawn."
+        if self._may_round:
+            message += " If it needs the same bits in its floats, search with --exact."
+        for outcome in tuning.tuned:
+            tuning.withdraw(outcome, "the program failed with the winners")
+        for folder in {each.folder for each in tuning.outcomes if each.folder}:
+            for launches in tuning.recording.kernels:
+                folder.drop(launches)
+            for buffers in tuning.recording.buffers:
+                folder.set_flag(buffers, False)
+        tuning.buffers = [replace(each, applied="") for each in tuning.buffers]
+        return NotComparedError(message)
+
+    def _withdraw_slower(self, pairs: Sequence[tuple[_Run, _Run]]) -> bool:
+        def is_slower(kernel: Launches) -> bool:
+            times = ((plain.seconds_of(kernel), tuned.seconds_of(kernel)) for plain, tuned in pairs)
+            return all(after > _SLOWER * before for before, after in times)
+
+        slower = [each for each in self._tuning.tuned if is_slower(each.launches)]
+        for each in slower:
+            self._tuning.withdraw(each, "its winner was slower inside the program")
+        return bool(slower)
+
+    def _medians(self, pairs: Sequence[tuple[_Run, _Run]]) -> Gain:
+        def of_both(seconds_of: Callable[[_Run], float]) -> tuple[float, float]:
+            before = statistics.median(seconds_of(plain) for plain, _ in pairs)
+            return before, statistics.median(seconds_of(tuned) for _, tuned in pairs)
+
+        texts = [each.output.decode(errors="replace").splitlines() for each in pairs[-1]]
+        lines = zip_longest(*texts, fillvalue="")
+        swapped = {each.kernel for each in pairs[-1][1].recording.kernels if each.swapped}
+        return Gain(
+            program=of_both(lambda run: run.ended.seconds),
+            kernels=of_both(lambda run: run.recording.kernel_seconds),
+            pairs=len(pairs),
+            difference=next(((plain, tuned) for plain, tuned in lines if plain != tuned), None),
+            unused=sorted({each.launches.kernel for each in self._tuning.tuned} - swapped),
+        )

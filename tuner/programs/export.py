@@ -2,13 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from tuner.clc.reading import without_comments
 from tuner.codegen import c_text
 from tuner.errors import NotTunedError, RequestError
-from tuner.frontends.capture.recording import Recording
+from tuner.frontends.capture.recording import Launches, Recording
 from tuner.hardware.device import Selector, matching
 from tuner.opencl.discovery import driver_words, list_devices
 from tuner.programs import layer
@@ -22,7 +23,7 @@ _LAYER_PARTS = {layer.LIBRARY, "winners", "source", "README.md"}
 
 
 def _winners(recording: Recording, selector: Selector, db: PathLike) -> list[StoredWinner]:
-    found = [*stored_winners(layer.winners_folder(db), recording)]
+    found = stored_winners(layer.winners_folder(db), recording)
     if selector is not None:
         device = driver_words(matching(selector, list_devices())[0])
         found = [each for each in found if each.fields.get("device") == device]
@@ -41,32 +42,23 @@ def as_kernels(recording: Recording, selector: Selector, db: PathLike) -> str:
         )
     by_source: dict[str, dict[str, StoredWinner]] = {}
     for launches in recording.kernels:
-        own = [
-            each
-            for each in found
-            if (each.path.parent.name, each.fields["kernel"])
-            == (launches.source_key, launches.kernel)
-        ]
-
-        def drawbacks(
-            each: StoredWinner, length: int = launches.global_size[0]
-        ) -> tuple[float, ...]:
-            ratio = each.numbers("axis 0")["global"] / length
-            return each.has_constants, max(ratio, 1 / ratio)
-
-        if own:
-            by_source.setdefault(launches.source_key, {}).setdefault(
-                launches.kernel, min(own, key=drawbacks)
-            )
+        if own := [each for each in found if each.code == launches.code]:
+            chosen = by_source.setdefault(launches.source_key, {})
+            chosen.setdefault(launches.kernel, min(own, key=partial(_drawbacks, launches)))
     title = f"Kernels of {recording.program} for {devices.pop()}, rewritten by cltune."
     sources = [_one_source([*winners.values()]) for winners in by_source.values()]
     return "\n".join([f"// {c_text.comment(title)}\n", *sources])
 
 
+def _drawbacks(launches: Launches, winner: StoredWinner) -> tuple[bool, float]:
+    ratio = winner.numbers("axis 0")["global"] / launches.global_size[0]
+    return winner.has_constants, max(ratio, 1 / ratio)
+
+
 def _one_source(winners: Sequence[StoredWinner]) -> str:
     """Each winner has the types and functions that it uses. Those that they share stand once."""
     options = winners[0].fields["options"].removesuffix("-w").strip()
-    lines = [f"// ==== For the source that is built with {c_text.comment(options or 'no options')}"]
+    lines = [f"// ==== One source. Its options, apart from -I: {c_text.comment(options or 'none')}"]
     seen = set()
     for winner in winners:
         lines += ["", *(f"// {line}" for line in _how_to_launch(winner))]
@@ -87,29 +79,28 @@ def _items(source: str) -> Iterator[str]:
         item.append(line)
         depth += code.count("{") - code.count("}")
         is_alone = len(item) == 1 and (not code.strip() or code.startswith("#"))
-        if (
-            not code.endswith("\\")
-            and not depth
-            and (is_alone or code.rstrip().endswith(("}", ";")))
-        ):
+        is_complete = not depth and code.rstrip().endswith(("}", ";"))
+        if (is_alone or is_complete) and not code.endswith("\\"):
             yield "\n".join(item)
             item = []
     yield "\n".join(item)
 
 
+def _length_of(axis: Mapping[str, float]) -> str:
+    """An axis of the winner's global size, as C."""
+    merged, factor, local = (int(axis[name]) for name in ("merged", "factor", "new_local"))
+    length = AXES[int(axis["source"])]
+    if merged > 1:
+        length = f"({length} + {merged - 1}) / {merged}"
+    if factor > 1:
+        length = f"{length} * {factor}"
+    return f"({length} + {local - 1}) / {local} * {local}" if local > 1 else length
+
+
 def _how_to_launch(winner: StoredWinner) -> list[str]:
     launch = winner.numbers("launch")
     axes = [winner.numbers(f"axis {at}") for at in range(int(launch["rank"]))]
-    old, grid = ", ".join(AXES[: len(axes)]), []
-    for axis in axes:
-        length, merged, local = (
-            AXES[int(axis["source"])],
-            int(axis["merged"]),
-            int(axis["new_local"]),
-        )
-        length = f"({length} + {merged - 1}) / {merged}" if merged > 1 else length
-        length += f" * {axis['factor']:.0f}" if axis["factor"] > 1 else ""
-        grid.append(f"({length} + {local - 1}) / {local} * {local}" if local > 1 else length)
+    old, grid = ", ".join(AXES[: len(axes)]), map(_length_of, axes)
     group = ", ".join(f"{axis['new_local']:.0f}" for axis in axes)
     tuned = " x ".join(f"{axis['global']:.0f}" for axis in axes)
     lines = [
@@ -135,13 +126,13 @@ def as_layer(recording: Recording, selector: Selector, db: PathLike, out: str) -
     if os.path.lexists(folder):
         names = {each.name for each in folder.iterdir()} if folder.is_dir() else {""}
         if names and names != _LAYER_PARTS:
-            raise RequestError(f"{folder} exists, and is no exported layer. Name a new folder.")
+            raise RequestError(f"{folder} exists, and holds more than a layer. Name a new folder.")
         shutil.rmtree(folder / "winners", ignore_errors=True)
         # A running program has the old library mapped, so that file must not be written over.
         (folder / layer.LIBRARY).unlink(missing_ok=True)
 
     keys = {each.path.parent.name for each in found}
-    files = [file for each in found for file in each.path.parent.glob(f"{each.path.name}*")]
+    files = [file for each in found for file in each.files]
     files += [each for each in source.glob("binaries/*") if each.read_text().strip() in keys]
     files += filter(Path.exists, (source / "buffers" / each.key for each in recording.buffers))
     (folder / "winners" / "binaries").mkdir(parents=True)

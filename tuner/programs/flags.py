@@ -16,6 +16,7 @@ from pathlib import Path
 from tuner.errors import VariantError
 from tuner.frontends.capture.recording import Buffers, Recording
 from tuner.frontends.capture.spaces import RecordedKernel
+from tuner.hardware.device import Device
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.rounds import run_rounds
 from tuner.measure.worker import TimeTransfers
@@ -62,39 +63,136 @@ class Advice:
     # The strategy that the layer applies, and a faster one that needs a change. Each may be "".
     applied: str
     advised: str
-    folder: WinnersFolder
 
     def saving_ms(self, strategy: str) -> float:
         return self.ms[self.present] - self.ms[strategy]
 
 
-def advise(
-    recording: Recording,
-    kernels: Mapping[RecordedKernel, Sequence[Winner]],
-    replayer: Replayer,
-    folder: WinnersFolder,
-    seconds: float,
-) -> list[Advice]:
-    """`kernels` has those that can be replayed, each with its winner or with none."""
-    saved = sum(k.launches.seconds * (1 - 1 / x.gain) for k, own in kernels.items() for x in own)
-    total = recording.kernel_seconds - saved + recording.moving_seconds
-    hot = [
-        each
-        for each in recording.buffers
-        if each.moving_seconds >= max(_LEAST_SHARE * total, _LEAST_SECONDS)
-        and any(_whole_transfers(each))
-        and any(_positions(kernel, each) for kernel in kernels)
-        and not each.is_image
-    ][:_MOST_BUFFERS]
-    found, least_ms = [], _LEAST_SAVING * total * 1e3
-    for buffers in hot:
-        strategies = _strategies(replayer, _present_strategy(buffers))
-        users = {kernel: own for kernel, own in kernels.items() if _positions(kernel, buffers)}
-        trials = _replayed(buffers, users, strategies, replayer, seconds / len(hot))
-        if _present_strategy(buffers) in trials:
-            found.append(_advice(recording, buffers, [*users], trials, folder, least_ms))
-            folder.set_flag(buffers, bool(found[-1].applied))
-    return found
+def strategies_of(device: Device, wanted: str | Sequence[str] | None) -> list[str]:
+    offered: declarations.Choices = {"memory": tuple(device.memory)}
+    if wanted is not None:
+        offered = declarations.narrow_choices(offered, {"memory": wanted})
+    return [*map(str, offered["memory"])]
+
+
+class Advisor:
+    """`kernels` has those that can be replayed, each with its winner if it has one."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        kernels: Mapping[RecordedKernel, Winner | None],
+        replayer: Replayer,
+        folder: WinnersFolder,
+    ) -> None:
+        self._recording, self._kernels = recording, kernels
+        self._replayer, self._folder = replayer, folder
+        # The program's time on the device, with the winners.
+        self._seconds = recording.kernel_seconds + recording.moving_seconds
+        for kernel, winner in kernels.items():
+            if winner:
+                self._seconds -= kernel.launches.seconds * (1 - 1 / winner.gain)
+
+    def advise(self, strategies: Sequence[str], seconds: float) -> list[Advice]:
+        hot = [*filter(self._is_hot, self._recording.buffers)][:_MOST_BUFFERS]
+        found = []
+        for buffers in hot:
+            present = _present_strategy(buffers)
+            names = dict.fromkeys([present, _WITH_THE_FLAG.get(present, present), *strategies])
+            trials = self._replayed(buffers, [*names], seconds / len(hot))
+            if present in trials:
+                found.append(self._advice(buffers, trials))
+                self._folder.set_flag(buffers, bool(found[-1].applied))
+        return found
+
+    def _users(self, buffers: Buffers) -> list[RecordedKernel]:
+        return [kernel for kernel in self._kernels if _positions(kernel, buffers)]
+
+    def _is_hot(self, buffers: Buffers) -> bool:
+        if buffers.is_image or not (any(_whole_transfers(buffers)) and self._users(buffers)):
+            return False
+        return buffers.moving_seconds >= max(_LEAST_SHARE * self._seconds, _LEAST_SECONDS)
+
+    def _timings(
+        self, kernel: RecordedKernel, buffers: Buffers, strategies: Sequence[str], seconds: float
+    ) -> dict[str, list[Timing]]:
+        """Each timing is of one upload, one launch and one download."""
+        is_new = 2 * buffers.count >= max(_whole_transfers(buffers))
+        name, winner = kernel.buffer_names[_positions(kernel, buffers)[0]], self._kernels[kernel]
+        space = kernel.to_check(kernel.sample, is_exact=True)
+        with self._replayer.opened(space) as (evaluator, case):
+            # This loads the data.
+            evaluator.try_case(case)
+            plan = winner.in_place_of(case.baseline) if winner else case.baseline
+            one_round = partial(_one_round, evaluator, plan, name, is_new)
+            return run_rounds(
+                strategies, one_round, partial(_next_round, time.monotonic() + seconds)
+            )
+
+    def _replayed(
+        self, buffers: Buffers, strategies: Sequence[str], seconds: float
+    ) -> dict[str, Trial]:
+        """By strategy, a trial whose phases are the sums over the whole program."""
+        users = self._users(buffers)
+        counts = [kernel.launches.count for kernel in users]
+        timings = [self._timings(x, buffers, strategies, seconds / len(users)) for x in users]
+        uploads, downloads = _whole_transfers(buffers)
+
+        def total(of_each_user: Sequence[Timing]) -> Timing:
+            pairs, first = zip(counts, of_each_user, strict=True), of_each_user[0]
+            kernel_ms = sum(count * timing.kernel_ms for count, timing in pairs)
+            return Timing(uploads * first.upload_ms, kernel_ms, downloads * first.download_ms)
+
+        trials = {}
+        for strategy in strategies:
+            if all(strategy in each for each in timings):
+                rounds = zip(*(each[strategy] for each in timings), strict=False)
+                trials[strategy] = Trial.timed({}, "ok", [*map(total, rounds)])
+        return trials
+
+    def _advice(self, buffers: Buffers, measured: Mapping[str, Trial]) -> Advice:
+        present, users = _present_strategy(buffers), self._users(buffers)
+        trials = {name: _with_equal_kernels(x, measured[present]) for name, x in measured.items()}
+        ms = {name: trial.ms() for name, trial in trials.items()}
+        if users[0].launches.device == self._folder.device:
+            # The program may move its data faster than the replay does, as from pinned memory.
+            recorded_ms = trials[present].ms("kernel_ms") + buffers.moving_seconds * 1e3
+            ms[present] = min(ms[present], recorded_ms)
+
+        def pays(strategy: str, other: str) -> bool:
+            if strategy not in trials:
+                return False
+            pairs = zip(trials[other].costs, trials[strategy].costs, strict=False)
+            least_saving, _ = median_interval([theirs - ours for theirs, ours in pairs])
+            is_large = ms[other] - ms[strategy] >= _LEAST_SAVING * self._seconds * 1e3
+            return least_saving > 0 and is_large
+
+        flagged = _WITH_THE_FLAG.get(present, "")
+        applied = flagged if self._may_add_the_flag(buffers) and pays(flagged, present) else ""
+        best = min(ms, key=ms.__getitem__)
+        arguments = [
+            f"{kernel.parameters[at].name} of {kernel.launches.kernel}"
+            for kernel in users
+            for at in _positions(kernel, buffers)
+        ]
+        return Advice(
+            buffers=buffers,
+            argument=", ".join([*dict.fromkeys(arguments)][:2]),
+            place=_place(buffers),
+            present=present,
+            ms=ms,
+            applied=applied,
+            advised=best if pays(best, applied or present) else "",
+        )
+
+    def _may_add_the_flag(self, buffers: Buffers) -> bool:
+        """In the host's memory, the buffer could slow down a kernel that was not replayed."""
+        replayed = {kernel.launches for kernel in self._kernels}
+        for launches in {*self._recording.kernels} - replayed:
+            for sample in self._recording.samples(launches):
+                if any(memory.key == buffers.key for memory in sample.memories.values()):
+                    return False
+        return not buffers.flags & _USE_HOST_PTR
 
 
 def _positions(kernel: RecordedKernel, buffers: Buffers) -> list[int]:
@@ -123,52 +221,6 @@ def _present_strategy(buffers: Buffers) -> str:
     return _WITH_THE_FLAG[plain] if buffers.flags & _ALLOC_HOST_PTR else plain
 
 
-def _strategies(replayer: Replayer, present: str) -> list[str]:
-    offered: declarations.Choices = {"memory": tuple(replayer.device.memory)}
-    if replayer.options.memory is not None:
-        offered = declarations.narrow_choices(offered, {"memory": replayer.options.memory})
-    names = [present, _WITH_THE_FLAG.get(present, present), *map(str, offered["memory"])]
-    return [*dict.fromkeys(names)]
-
-
-def _replayed(
-    buffers: Buffers,
-    users: Mapping[RecordedKernel, Sequence[Winner]],
-    strategies: Sequence[str],
-    replayer: Replayer,
-    seconds: float,
-) -> dict[str, Trial]:
-    """By strategy, a trial whose phases are the sums over the whole program."""
-    uploads, downloads = _whole_transfers(buffers)
-    is_new = 2 * buffers.count >= max(uploads, downloads)
-    timings = {}
-    for kernel, winners in users.items():
-        with replayer.opened(kernel.to_check(kernel.sample, is_exact=True)) as (evaluator, case):
-            evaluator.try_case(case)
-            plan = winners[0].in_place_of(case.baseline) if winners else case.baseline
-            name = kernel.buffer_names[_positions(kernel, buffers)[0]]
-            timings[kernel] = run_rounds(
-                strategies,
-                partial(_one_round, evaluator, plan, name, is_new),
-                partial(_next_round, time.monotonic() + seconds / len(users)),
-            )
-    trials = {}
-    for strategy in strategies:
-        totals = []
-        for one_round in zip(*(own.get(strategy, []) for own in timings.values()), strict=False):
-            kernel_ms = sum(
-                timing.kernel_ms * kernel.launches.count
-                for kernel, timing in zip(users, one_round, strict=True)
-            )
-            first = one_round[0]
-            totals.append(
-                Timing(uploads * first.upload_ms, kernel_ms, downloads * first.download_ms)
-            )
-        if totals:
-            trials[strategy] = Trial.timed({}, "ok", totals)
-    return trials
-
-
 def _one_round(
     evaluator: Evaluator, plan: Plan, name: str, is_new: bool, strategy: str, _: object
 ) -> Timing | None:
@@ -192,62 +244,11 @@ def _with_equal_kernels(trial: Trial, present: Trial) -> Trial:
     return Trial.timed({}, "ok", [replace(each, kernel_ms=kernel_ms) for each in trial.samples])
 
 
-def _advice(
-    recording: Recording,
-    buffers: Buffers,
-    users: Sequence[RecordedKernel],
-    measured: Mapping[str, Trial],
-    folder: WinnersFolder,
-    least_ms: float,
-) -> Advice:
-    present = _present_strategy(buffers)
-    trials = {name: _with_equal_kernels(x, measured[present]) for name, x in measured.items()}
-    ms = {name: trial.ms() for name, trial in trials.items()}
-    if users[0].launches.device == folder.device:
-        # The program may move its data faster than the replay does, as from pinned memory.
-        recorded_ms = trials[present].ms("kernel_ms") + buffers.moving_seconds * 1e3
-        ms[present] = min(ms[present], recorded_ms)
-
-    def pays(strategy: str, other: str) -> bool:
-        if strategy not in trials:
-            return False
-        pairs = zip(trials[other].costs, trials[strategy].costs, strict=False)
-        least_saving, _ = median_interval([theirs - ours for theirs, ours in pairs])
-        return least_saving > 0 and ms[other] - ms[strategy] >= least_ms
-
-    flagged = _WITH_THE_FLAG.get(present, "")
-    may_flag = not buffers.flags & _USE_HOST_PTR and _are_all_users(recording, buffers, users)
-    applied = flagged if may_flag and pays(flagged, present) else ""
-    best = min(ms, key=ms.__getitem__)
-    names = {
-        k.parameters[at].name: k.launches.kernel
-        for k in reversed(users)
-        for at in _positions(k, buffers)
-    }
-    return Advice(
-        buffers=buffers,
-        argument=", ".join(f"{name} of {kernel}" for name, kernel in [*names.items()][::-1][:2]),
-        place=_place(buffers),
-        present=present,
-        ms=ms,
-        applied=applied,
-        advised=best if pays(best, applied or present) else "",
-        folder=folder,
-    )
-
-
-def _are_all_users(recording: Recording, buffers: Buffers, users: Sequence[RecordedKernel]) -> bool:
-    """In the host's memory, the buffer could slow down a kernel that was not replayed."""
-    replayed = {kernel.launches for kernel in users}
-    samples = (
-        x for each in recording.kernels if each not in replayed for x in recording.samples(each)
-    )
-    return all(each.key != buffers.key for sample in samples for each in sample.memories.values())
-
-
 def _place(buffers: Buffers) -> str:
     """The call's file and line, if the program has debug information. Otherwise its function."""
     program = Path(buffers.file)
+    if "pyopencl" in program.parts:
+        return "pyopencl"
     lines = ["??", "??"]
     if shutil.which("addr2line") and program.is_absolute() and program.is_file():
         command = ["addr2line", "-f", "-C", "-s", "-e", buffers.file, hex(buffers.address)]

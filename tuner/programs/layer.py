@@ -1,8 +1,9 @@
 """Builds the layer in `templates/layer/`, and starts a program with it.
 
-`cltune run` needs only this module. It imports little, because the program is waiting.
+The command `run` needs only this module. It imports little, because the program is waiting.
 """
 
+import errno
 import hashlib
 import os
 import platform
@@ -40,6 +41,26 @@ def require_linux() -> None:
         )
 
 
+class CannotStartError(RequestError):
+    def __init__(self, program: str, error: OSError) -> None:
+        advice = "Check its path, and that you may run it."
+        if error.errno == errno.ENOEXEC:
+            advice = "A script needs a first line such as #!/bin/sh."
+        elif "/" not in program and Path(program).is_file():
+            advice = f"For a program in this folder, write ./{program}. For a space, use --space."
+        elif "/" not in program:
+            advice += " For a space, use --space."
+        super().__init__(f"Cannot run {shell.quote(program)}: {error.strerror}. {advice}")
+        # The exit status that a shell would give.
+        self.status = 127 if error.errno == errno.ENOENT else 126
+
+
+def require_a_program(command: Sequence[str]) -> None:
+    require_linux()
+    if not command[0]:
+        raise RequestError("The program's name is empty. Give one, as in -- ./app")
+
+
 def winners_folder(db: PathLike) -> Path:
     """A winner is source code, which the database never holds. So winners are beside it."""
     path = database_path(db).absolute()
@@ -52,7 +73,7 @@ def built_layer() -> Path:
     compiler = shell.split(os.environ.get("CC", "")) or ["cc"]
     sources = sorted(SOURCES.glob("*.[ch]"))
     # Machines with different systems can share a home folder.
-    facts = repr((compiler, platform.machine(), os.confstr("CS_GNU_LIBC_VERSION"), FLAGS)).encode()
+    facts = repr((compiler, platform.machine(), platform.libc_ver(), FLAGS)).encode()
     key = hashlib.sha256(facts + b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
     library = cache.path_of(f"layers/{key}/{LIBRARY}")
     if not os.access(library, os.R_OK):
@@ -106,7 +127,7 @@ def environment(winners: Path | None, recording: Path | None = None) -> dict[str
             "Set XDG_CACHE_HOME to a folder without one."
         )
     for name in LOADER_VARIABLES:
-        # An exported layer, or that of an outer `cltune run`, would see each call too.
+        # An exported layer, or that of an outer run, would see each call too.
         others = [x for x in changed.get(name, "").split(":") if x and Path(x).name != LIBRARY]
         changed[name] = ":".join([*others, library])
     # pyopencl's own cache, which it uses on AMD's and Intel's drivers, cannot be made to refresh.
@@ -118,18 +139,9 @@ def environment(winners: Path | None, recording: Path | None = None) -> dict[str
     return changed
 
 
-def cannot_start(command: Sequence[str], error: OSError) -> RequestError:
-    advice = "Check its path, and that you may run it."
-    if "/" not in command[0] and not shutil.which(command[0]):
-        advice += " For a space, write --space before it."
-    if "/" not in command[0] and Path(command[0]).is_file():
-        advice = f"For a program in this folder, write ./{command[0]}, and for a space use --space."
-    return RequestError(f"Cannot run {shell.quote(command[0])}: {error.strerror}. {advice}")
-
-
 def run(command: Sequence[str], db: PathLike = None, verbose: bool = False) -> NoReturn:
     """This process becomes the program, so its streams, signals and exit status are its own."""
-    require_linux()
+    require_a_program(command)
     winners = winners_folder(db)
     try:
         if not winners.is_dir():
@@ -148,4 +160,4 @@ def run(command: Sequence[str], db: PathLike = None, verbose: bool = False) -> N
     try:
         os.execvpe(command[0], list(command), changed)
     except OSError as error:
-        raise cannot_start(command, error) from None
+        raise CannotStartError(command[0], error) from None

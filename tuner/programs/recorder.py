@@ -29,7 +29,7 @@ DEFAULT_DISK_GIB = 4.0
 # what is left, once the hottest kernel has its winner.
 LEAST_SHARE = 0.001
 
-_RECORDINGS_KEPT, _IN_USE_SECONDS = 5, 3600
+_RECORDINGS_KEPT, _RECENT_SECONDS = 3, 3600
 _INTERPRETERS = ("python", "sh", "bash")
 
 
@@ -59,7 +59,7 @@ class Program:
     """A command that can be run several times."""
 
     def __init__(self, command: Sequence[str]) -> None:
-        layer.require_linux()
+        layer.require_a_program(command)
         self.command = command
         self._input_start: int | None = None
         # A file can be read again. A pipe or a terminal serves only the first run.
@@ -94,7 +94,7 @@ class Program:
                 stderr=None if is_first else subprocess.DEVNULL,
             )
         except OSError as error:
-            raise layer.cannot_start(self.command, error) from None
+            raise layer.CannotStartError(self.command[0], error) from None
         try:
             status = _wait(process, seconds)
             return Ended(time.monotonic() - started, status)
@@ -111,10 +111,11 @@ class Program:
         most_bytes: int = 0,
         winners: Path | None = None,
         refuses_binaries: bool = False,
+        hashes_reads: bool = False,
     ) -> tuple[Recording, Ended]:
         """With `most_bytes` of 0, the layer only counts and times. `folder` must be empty."""
         environment = layer.environment(winners, folder)
-        files.prepare(folder, most_bytes, refuses_binaries)
+        files.prepare(folder, most_bytes, refuses_binaries, hashes_reads)
         files.write_summary(folder, self.name, 0, "was running when cltune was killed")
         ended = self.run(environment, seconds, output)
         files.write_summary(folder, self.name, ended.seconds, str(ended))
@@ -145,15 +146,15 @@ def capture(
     if not (0 < seconds < threading.TIMEOUT_MAX and 0 < disk_gib < math.inf):
         raise RequestError("--time and --disk must be numbers above 0.")
     layer.built_layer()
-    target = Path(out).expanduser() if out else _place_in_the_cache(program.name, disk_gib)
+    target = Path(out).expanduser() if out else _place_in_the_cache(program.name)
     _require_replaceable(target)
     with _private_folder(target) as folder:
         most_bytes = int(min(disk_gib * 2**30, shutil.disk_usage(folder).free / 2)) + 1
-        recording, ended = program.record(folder, seconds, output, most_bytes)
+        recording, ended = program.record(folder, seconds, output, most_bytes, hashes_reads=True)
         _require_launches(recording)
         if _has_unknown_binaries(recording):
             say(f"{program.name} loads binaries. Running it again, to get at their source.")
-            _add_sources(program, folder, seconds if ended.by_itself else ended.seconds)
+            _add_sources(program, folder, ended, seconds if ended.by_itself else ended.seconds)
         for launches in recording.kernels:
             if not is_hot(recording, launches):
                 recording.drop_samples(launches)
@@ -167,15 +168,18 @@ def is_hot(recording: Recording, launches: Launches) -> bool:
     return launches.seconds >= LEAST_SHARE * recording.kernel_seconds
 
 
-def _add_sources(program: Program, folder: Path, seconds: float) -> None:
+def _add_sources(program: Program, folder: Path, first: Ended, seconds: float) -> None:
     """Refuses the program its binaries, and notes the sources that it builds in their place.
 
     The data stays that of the binaries. So a replay shows whether a source really stands for one.
     """
     with tempfile.TemporaryDirectory() as other:
-        program.record(Path(other), seconds, subprocess.DEVNULL, refuses_binaries=True)
+        _, ended = program.record(Path(other), seconds, subprocess.DEVNULL, refuses_binaries=True)
         for part in ("sources", "binaries"):
             shutil.copytree(Path(other, part), folder / part, dirs_exist_ok=True)
+    if first.by_itself and ended.status != first.status:
+        # The run that failed may have left the program's output files empty.
+        program.run(layer.users_environment(), seconds, subprocess.DEVNULL)
 
 
 def _has_unknown_binaries(recording: Recording) -> bool:
@@ -227,15 +231,12 @@ def _private_folder(beside: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _place_in_the_cache(name: str, disk_gib: float) -> Path:
-    """Removes the oldest recordings there, until the others are few and within the limit."""
-    parent, total = cache.path_of("recordings"), 0
+def _place_in_the_cache(name: str) -> Path:
+    """Removes old recordings there. Another search or an export may still need a recent one."""
+    parent = cache.path_of("recordings")
     with suppress(OSError):
-        folders = sorted(parent.iterdir(), key=lambda each: each.stat().st_mtime, reverse=True)
-        for count, folder in enumerate(folders, 1):
-            total += sum(file.stat().st_size for file in folder.glob("samples/*"))
-            # Another search may be at work on a recent one.
-            is_recent = time.time() < folder.stat().st_mtime + _IN_USE_SECONDS
-            if total > disk_gib * 2**30 or (count >= _RECORDINGS_KEPT and not is_recent):
+        changed = {folder: folder.stat().st_mtime for folder in parent.iterdir()}
+        for folder in sorted(changed, key=changed.__getitem__)[:-_RECORDINGS_KEPT]:
+            if time.time() > changed[folder] + _RECENT_SECONDS:
                 shutil.rmtree(folder)
     return parent / f"{name}-{uuid.uuid4().hex[:6]}"

@@ -9,7 +9,7 @@ from typing import Any
 from tuner.frontends.capture.recording import Launches, Recording
 from tuner.programs.comparing import Gain
 from tuner.programs.flags import CHANGES, Advice
-from tuner.programs.tuning import TunedKernel, Tuning
+from tuner.programs.tuning import Outcome, Tuning
 from tuner.system import shell
 from tuner.text import bullets, labelled, milliseconds, percent, table, table_text, wrapped
 
@@ -31,7 +31,7 @@ def _size(lengths: Sequence[int]) -> str:
 
 
 def _bytes(count: float) -> str:
-    return f"{count / 2**20:,.1f} MiB" if count >= 2**17 else f"{count:,.0f} bytes"
+    return f"{count / 2**20:,.1f} MiB" if count >= 2**16 else f"{count:,.0f} bytes"
 
 
 def _time(seconds: float) -> str:
@@ -39,7 +39,9 @@ def _time(seconds: float) -> str:
 
 
 def _times(gain: float) -> str:
-    return f"{gain:.0f}x" if gain >= 9.95 else f"{gain:.2g}x" if gain >= 2 else f"{gain:.2f}x"
+    if gain >= 9.95:
+        return f"{gain:.0f}x"
+    return f"{gain:.1f}x" if gain >= 2 else f"{gain:.2f}x"
 
 
 def _rows(recording: Recording) -> list[_Row]:
@@ -117,7 +119,7 @@ def _label(launches: Launches) -> str:
     return f"{launches.kernel} at {_size(launches.global_size)}"
 
 
-def _rewrites(tuned: TunedKernel) -> list[str]:
+def _rewrites(tuned: Outcome) -> list[str]:
     """Those of the winner, the most valuable first."""
     assert tuned.result and tuned.trial and tuned.result.space.rewriter
     names = [name for name, _ in tuned.result.space.rewriter.without_each(tuned.trial.config)]
@@ -142,7 +144,9 @@ def _about_buffers(advice: Advice) -> str:
     sentences = []
     if advice.applied:
         saving = milliseconds(advice.saving_ms(advice.applied))
-        sentences.append(f"`cltune run` adds CL_MEM_ALLOC_HOST_PTR, which saves {saving}.")
+        sentences.append(
+            f"Running with the winners adds CL_MEM_ALLOC_HOST_PTR, which saves {saving}."
+        )
     if advice.advised:
         saving = milliseconds(advice.saving_ms(advice.advised))
         sentences.append(f"To save {saving}, {CHANGES[advice.advised]}.")
@@ -173,14 +177,14 @@ def _gain_rows(gain: Gain) -> list[tuple[str, str]]:
 
 
 def what_was_gained(
-    tuning: Tuning, gain: Gain | str, command: Sequence[str], db: str | None
+    tuning: Tuning, gain: Gain | None, notes: Sequence[str], command: Sequence[str], db: str | None
 ) -> str:
-    """`gain` may be a sentence that says why it is not known."""
-    left = [f"{_label(each.launches)}: {each.reason}." for each in tuning.kernels if each.reason]
-    rows = _gain_rows(gain) if isinstance(gain, Gain) else [("Note", gain)] * bool(gain)
+    left = [f"{_label(each.launches)}: {each.reason}." for each in tuning.outcomes if each.reason]
+    rows = _gain_rows(gain) if gain else []
+    rows += [("Note", note) for note in notes]
     if rounding := [each.launches.kernel for each in tuning.tuned if not each.winners[0].is_exact]:
         names = ", ".join(dict.fromkeys(rounding))
-        rows.append(("Floats", f"Those of {names} may round differently. --exact rules that out."))
+        rows.append(("Floats", f"{names} may round differently. --exact rules that out."))
     if not (tuning.tuned or any(each.applied for each in tuning.buffers)):
         rows.append(("Result", f"Nothing in {tuning.recording.program} was made faster."))
     lines = [labelled(rows, label_width=10)] if rows else []
@@ -205,7 +209,7 @@ def _from_home(path: Path) -> str:
     return shell.quote(str(path))
 
 
-def tuning_json(tuning: Tuning, gain: Gain | str) -> dict[str, Any]:
+def tuning_json(tuning: Tuning, gain: Gain | None, notes: Sequence[str]) -> dict[str, Any]:
     kernels = [
         {
             "kernel": each.launches.kernel,
@@ -218,7 +222,7 @@ def tuning_json(tuning: Tuning, gain: Gain | str) -> dict[str, Any]:
             "exact": each.winners[0].is_exact if each.winners else None,
             "trials": each.result.counts if each.result else {},
         }
-        for each in tuning.kernels
+        for each in tuning.outcomes
     ]
     names = ("argument", "place", "present", "ms", "applied", "advised")
     return {
@@ -227,7 +231,7 @@ def tuning_json(tuning: Tuning, gain: Gain | str) -> dict[str, Any]:
         "buffers": [
             {name: getattr(each, name) or None for name in names} for each in tuning.buffers
         ],
-        "both_ways": asdict(gain) if isinstance(gain, Gain) else None,
-        "notes": [gain] if isinstance(gain, str) and gain else [],
+        "both_ways": asdict(gain) if gain else None,
+        "notes": notes,
         "interrupted": tuning.was_interrupted,
     }

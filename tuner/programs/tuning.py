@@ -7,14 +7,14 @@ recorded launches.
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tuner.errors import CltuneError, RequestError
 from tuner.frontends.capture.recording import Launches, Origin, Recording
 from tuner.frontends.capture.signature import LeftAloneError
-from tuner.frontends.capture.spaces import RecordedKernel
+from tuner.frontends.capture.spaces import RecordedKernel, turns_floats_into_integers
 from tuner.hardware.device import Device, Selector
 from tuner.measure.setup import DEFAULT_TIMEOUT, Clock
 from tuner.opencl.discovery import driver_words, list_devices
@@ -44,37 +44,49 @@ _NO_TIME = "the time went to hotter kernels. Raise --time"
 
 
 @dataclass
-class TunedKernel:
-    """What became of one tally of launches."""
+class Outcome:
+    """What became of one kernel at one size."""
 
     launches: Launches
+    folder: WinnersFolder | None = None
     # Completes "It is left alone, because ...". It is "" if the kernel has a winner.
     reason: str = ""
     # Set once its replay has given the program's own outputs.
     kernel: RecordedKernel | None = None
     result: Result | None = None
     trial: Trial | None = None
+    # The fastest one, and if that has constants, perhaps one without them.
     winners: list[Winner] = field(default_factory=list)
-    files: list[Path] = field(default_factory=list)
-
-    def withdraw(self, reason: str) -> None:
-        for file in self.files:
-            file.unlink(missing_ok=True)
-        self.reason, self.trial, self.winners, self.files = reason, None, [], []
 
 
 @dataclass
 class Tuning:
     recording: Recording
     folder: Path
+    outcomes: list[Outcome]
     devices: list[Device] = field(default_factory=list)
-    kernels: list[TunedKernel] = field(default_factory=list)
     buffers: list[flags.Advice] = field(default_factory=list)
     was_interrupted: bool = False
 
     @property
-    def tuned(self) -> list[TunedKernel]:
-        return [each for each in self.kernels if each.winners]
+    def tuned(self) -> list[Outcome]:
+        return [each for each in self.outcomes if each.winners]
+
+    def alike(self, outcome: Outcome) -> list[Outcome]:
+        """Those of the same kernel on the same device, at all sizes."""
+        return [
+            each
+            for each in self.outcomes
+            if each.folder is outcome.folder and each.launches.code == outcome.launches.code
+        ]
+
+    def withdraw(self, outcome: Outcome, reason: str) -> None:
+        """A winner serves many sizes. So the kernel loses all, also those of earlier searches."""
+        if outcome.folder:
+            outcome.folder.drop(outcome.launches)
+        for each in self.alike(outcome):
+            if each is outcome or each.winners or not each.reason:
+                each.reason, each.trial, each.winners = reason, None, []
 
 
 @checked()
@@ -95,22 +107,21 @@ def checked_options(
 
 def tune(recording: Recording, selector: Selector, options: Options, exact: bool) -> Tuning:
     """Without a `selector`, each kernel is tuned on the device that it ran on, if that is here."""
-    tuning = Tuning(recording, winners_folder(options.db))
-    hot = [TunedKernel(each) for each in recording.kernels if is_hot(recording, each)]
-    tuning.kernels = hot
+    hot = [Outcome(each) for each in recording.kernels if is_hot(recording, each)]
+    tuning = Tuning(recording, winners_folder(options.db), hot)
     present = {driver_words(device): device for device in reversed(list_devices())}
-    by_device: dict[Selector, list[TunedKernel]] = {}
+    by_device: dict[Selector, list[Outcome]] = {}
     for each in hot:
         chosen = present.get(each.launches.device) if selector is None else selector
         by_device.setdefault(chosen, []).append(each)
-    total = options.time or DEFAULT_SECONDS
     try:
         for chosen, own in by_device.items():
-            with ExitStack() as stack:
-                (group,) = stack.enter_context(device_groups([chosen], None))
-                display = stack.enter_context(ProgressDisplay(options.progress, logs=False).shown())
+            seconds = (options.time or DEFAULT_SECONDS) * _seconds_of(own) / _seconds_of(hot)
+            with (
+                device_groups([chosen], None) as (group,),
+                ProgressDisplay(options.progress, logs=False).shown() as display,
+            ):
                 tuning.devices.append(group.device)
-                seconds = total * _seconds_of(own) / _seconds_of(hot)
                 _DeviceTuner(tuning, group, options, display).run(own, seconds, exact)
     except KeyboardInterrupt:
         tuning.was_interrupted = True
@@ -120,9 +131,9 @@ def tune(recording: Recording, selector: Selector, options: Options, exact: bool
     return tuning
 
 
-def _seconds_of(kernels: Sequence[TunedKernel]) -> float:
+def _seconds_of(outcomes: Sequence[Outcome]) -> float:
     # A timer can give zeros.
-    return sum(each.launches.seconds + 1e-9 for each in kernels)
+    return sum(each.launches.seconds + 1e-9 for each in outcomes)
 
 
 class _DeviceTuner:
@@ -133,118 +144,112 @@ class _DeviceTuner:
         self._group, self._options, self._display = group, options, display
         self._folder = WinnersFolder(tuning.folder, driver_words(group.device))
         self._replayer = Replayer(group, options)
-        self._read: dict[Launches, RecordedKernel | LeftAloneError] = {}
+        self._strategies = flags.strategies_of(group.device, options.memory)
+        # With --trials alone, time sets no limit.
+        self._is_timed = options.time is not None or options.trials is None
         # The keys of the sources that did not give the outputs of their binaries.
         self._doubted: set[str] = set()
 
-    def run(self, hot: Sequence[TunedKernel], seconds: float, exact: bool) -> None:
+    def run(self, hot: Sequence[Outcome], seconds: float, exact: bool) -> None:
         deadline = time.monotonic() + seconds * (1 - _SHARE_OF_FLAGS)
-        # With --trials alone, time sets no limit.
-        is_timed = self._options.time is not None or self._options.trials is None
-        waiting = self._readable(hot, seconds if is_timed else math.inf)
-        rounds = any(kernel.writes_only_floats for _, kernel in waiting)
-        exact = exact or (rounds and self._turns_floats_into_integers())
-        if exact:
-            self._folder.drop_rounding_winners(self._recording)
+        for outcome in hot:
+            outcome.folder = self._folder
+        waiting = self._replayable(hot, seconds if self._is_timed else math.inf)
+        may_round = any(kernel.writes_only_floats for _, kernel in waiting)
+        if exact or (may_round and turns_floats_into_integers(self._recording, self._group.device)):
+            self._folder.demand_same_bits(self._recording)
+
         for at, (outcome, kernel) in enumerate(waiting):
             rest = [each for each, _ in waiting[at:]]
             spare = max(deadline - time.monotonic() - _LEAST_SECONDS * len(rest), 0)
             own_seconds = _LEAST_SECONDS + spare * _seconds_of([outcome]) / _seconds_of(rest)
-            try:
-                if at and is_timed and time.monotonic() > deadline:
-                    raise LeftAloneError(_NO_TIME)
-                self._tune(outcome, kernel, own_seconds if is_timed else None, exact)
-            except (LeftAloneError, RequestError) as error:
-                outcome.reason = str(error).rstrip(".")
-        replayed = {each.kernel: each.winners[:1] for each in hot if each.kernel}
-        self._tuning.buffers += flags.advise(
-            self._recording, replayed, self._replayer, self._folder, seconds * _SHARE_OF_FLAGS
-        )
+            if at and self._is_timed and time.monotonic() > deadline:
+                outcome.reason = outcome.reason or _NO_TIME
+            if not outcome.reason:
+                self._replay_and_tune(outcome, kernel, own_seconds if self._is_timed else None)
 
-    def _kernel_of(self, launches: Launches) -> RecordedKernel:
-        if launches not in self._read:
-            try:
-                self._read[launches] = RecordedKernel(self._recording, launches, self._group.device)
-            except LeftAloneError as error:
-                self._read[launches] = error
-        if isinstance(found := self._read[launches], LeftAloneError):
-            raise found
-        return found
+        replayed = {x.kernel: next(iter(x.winners), None) for x in hot if x.kernel}
+        advisor = flags.Advisor(self._recording, replayed, self._replayer, self._folder)
+        self._tuning.buffers += advisor.advise(self._strategies, seconds * _SHARE_OF_FLAGS)
 
-    def _readable(
-        self, hot: Sequence[TunedKernel], seconds: float
-    ) -> list[tuple[TunedKernel, RecordedKernel]]:
+    def _kernel_of(self, outcome: Outcome) -> RecordedKernel:
+        return RecordedKernel(self._recording, outcome.launches, self._group.device)
+
+    def _replayable(
+        self, hot: Sequence[Outcome], seconds: float
+    ) -> list[tuple[Outcome, RecordedKernel]]:
         """The hottest kernels that have a source and data. The others get their reason."""
-        found: list[tuple[TunedKernel, RecordedKernel]] = []
+        found: list[tuple[Outcome, RecordedKernel]] = []
         for outcome in hot:
             is_minor = outcome.launches.seconds < _MINOR_SHARE * self._recording.kernel_seconds
             needed = (len(found) + 1) * _LEAST_SECONDS * (2 if is_minor else 1)
             try:
                 if found and needed > seconds:
                     raise LeftAloneError(_NO_TIME)
-                kernel = self._kernel_of(outcome.launches)
-                kernel.to_check(kernel.sample, is_exact=True)
-                found.append((outcome, kernel))
+                found.append((outcome, self._kernel_of(outcome)))
             except LeftAloneError as error:
                 outcome.reason = str(error)
         return found
 
-    def _turns_floats_into_integers(self) -> bool:
-        """If any kernel may do that, one float's rounding could change the program's result."""
+    def _replay_and_tune(
+        self, outcome: Outcome, kernel: RecordedKernel, seconds: float | None
+    ) -> None:
+        clock, size = Clock(), "x".join(map(str, kernel.sample.global_size))
+        self._display.say(f"Tuning {kernel.name} at {size}")
         try:
-            kernels = map(self._kernel_of, self._recording.kernels)
-            return any(kernel.turns_floats_into_integers for kernel in kernels)
-        except LeftAloneError:
-            return True
+            if fault := self._why_unsteady(kernel):
+                self._tuning.withdraw(outcome, fault)
+                return
+            outcome.kernel = kernel
+            self._tune(outcome, kernel, seconds, clock)
+        except (LeftAloneError, RequestError) as error:
+            outcome.reason = str(error).rstrip(".")
 
-    def _require_steady(self, kernel: RecordedKernel) -> bool:
-        """As the replayer's. A binary counts for its source only while all its kernels pass."""
+    def _why_unsteady(self, kernel: RecordedKernel) -> str:
+        """Replays the kernel. That also shows whether a cached binary stands for its source."""
         launches, key = kernel.launches, kernel.launches.source_key
         is_recorded_here = launches.device == self._folder.device
-        try:
-            return self._replayer.require_steady(kernel, is_recorded_here)
-        except LeftAloneError as error:
-            if launches.origin != Origin.BINARY:
-                raise
+        fault = self._replayer.why_unsteady(kernel, is_recorded_here)
+        if fault and launches.origin == Origin.BINARY:
             self._doubted.add(key)
-            raise LeftAloneError(
-                f"{error}. Or the program's cached binary is out of date"
-            ) from None
-        finally:
-            if is_recorded_here:
-                self._folder.set_binaries(self._recording, key, key not in self._doubted)
+            fault += ". Or the program's cached binary is out of date"
+        if is_recorded_here:
+            self._folder.set_binaries(self._recording, key, key not in self._doubted)
+        return fault
 
     def _tune(
-        self, outcome: TunedKernel, kernel: RecordedKernel, seconds: float | None, exact: bool
+        self, outcome: Outcome, kernel: RecordedKernel, seconds: float | None, clock: Clock
     ) -> None:
-        clock = Clock()
-        self._display.say(
-            f"Tuning {kernel.name} at {'x'.join(map(str, kernel.sample.global_size))}"
-        )
-        overwrites = self._require_steady(kernel)
-        outcome.kernel, is_exact = kernel, exact or not kernel.writes_only_floats
-        space = kernel.to_search(is_exact, overwrites)
-
+        is_exact = self._folder.demands_same_bits(kernel) or not kernel.writes_only_floats
+        space = kernel.to_search(is_exact, self._replayer.fills_its_outputs(kernel))
         options = replace(self._options, time=seconds, memory=None)
         task = options.task(space, space.size(), self._group.device)
         task = replace(task, setup=replace(task.setup, keeps_workers=True))
+        search = Search(task, options, clock, _LEAST_TRIALS)
         try:
-            result = outcome.result = Search(task, options, clock, _LEAST_TRIALS).run(
-                self._group, self._display, space.name
-            )
+            result = outcome.result = search.run(self._group, self._display, space.name)
         except CltuneError as error:
             raise LeftAloneError(f"its search failed. {error}") from None
 
         tried = len(result.trials) + result.resumed - 1
-        outcome.reason = f"no variant was right and clearly faster, of {tried} tried"
-        for trial, winners in _candidates(kernel, task.problem, result, is_exact):
-            if fault := self._replayer.error_of(winners[0]):
-                outcome.reason = f"its fastest variants were wrong on another launch. {fault}"
+        reason = f"no variant was right and clearly faster, of {tried} tried"
+        other_sizes = [*self._at_other_sizes(outcome)]
+        for trial, (fastest, *others) in _candidates(kernel, task.problem, result, is_exact):
+            if fault := self._replayer.why_wrong(fastest, other_sizes):
+                reason = f"its fastest variants were wrong on another launch. {fault}"
                 continue
-            others = [each for each in winners[1:] if not self._replayer.error_of(each)]
-            outcome.trial, outcome.winners, outcome.reason = trial, [winners[0], *others], ""
+            right = [each for each in others if not self._replayer.why_wrong(each, other_sizes)]
+            outcome.trial, outcome.winners, reason = trial, [fastest, *right], ""
             break
-        outcome.files = self._folder.replace(kernel, outcome.winners)
+        outcome.reason = reason
+        self._folder.replace(kernel, outcome.winners)
+
+    def _at_other_sizes(self, outcome: Outcome) -> Iterator[RecordedKernel]:
+        """The outcome's winner may get their launches too, unless they have one of their own."""
+        for other in self._tuning.alike(outcome):
+            if other is not outcome and not other.winners:
+                with suppress(LeftAloneError):
+                    yield other.kernel or self._kernel_of(other)
 
 
 def _candidates(

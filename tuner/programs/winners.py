@@ -4,12 +4,13 @@
 
     WINNERS/KEY/NAME.cl     a winner for the source and options with that key
     WINNERS/KEY/NAME.*.bin  the driver's binary of that winner, which the layer keeps
+    WINNERS/KEY/exact       a search needed the same bits from that source, so later ones keep them
     WINNERS/binaries/HASH   the key of the source that a binary was built from
     WINNERS/buffers/KEY     the devices on which a call's buffers get CL_MEM_ALLOC_HOST_PTR
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tuner.frontends.capture.recording import Buffers, Recording, Sample
+from tuner.frontends.capture.recording import Buffers, Launches, Recording, Sample
 from tuner.frontends.capture.spaces import RecordedKernel
 from tuner.rewriting.launches import ceil_div
 from tuner.rewriting.rewriter import Rewriter
@@ -96,8 +97,18 @@ class Winner:
         )
         return replace(original, source=self.source, launches=(changed,))
 
-    def covers(self, sample: Sample) -> bool:
-        return all(sample.arguments[at].value == value for at, value in self.constants.items())
+    def may_get(self, kernel: RecordedKernel, sample: Sample) -> bool:
+        """Whether a launch meets the conditions, apart from those on its global size."""
+        own = self.kernel
+        aliases = [(at, each.alias) for at, each in sample.memories.items() if each.alias != at]
+        own_aliases = {at: each.alias for at, each in own.sample.memories.items()}
+        return (
+            kernel.launches.local_size == own.launches.local_size
+            and len(sample.global_size) == len(self.axes)
+            and kernel.has_offset == own.has_offset
+            and all(own_aliases.get(at) == own_aliases.get(first) for at, first in aliases)
+            and all(sample.arguments[at].value == value for at, value in self.constants.items())
+        )
 
     def text(self, device: str) -> str:
         kernel, sample = self.kernel, self.kernel.sample
@@ -132,7 +143,7 @@ class Winner:
 
 @dataclass(frozen=True)
 class StoredWinner:
-    """A winner's file, as far as an export needs it."""
+    """A winner's file, with its conditions as text."""
 
     path: Path
     # The rest of each line of its conditions, by the line's first word, or by two as in "axis 0".
@@ -149,6 +160,23 @@ class StoredWinner:
     def numbers(self, field: str) -> dict[str, float]:
         pairs = re.findall(r"(\w+)=(\d[\d.e+]*)", self.fields.get(field, ""))
         return {name: float(value) for name, value in pairs}
+
+    @property
+    def code(self) -> tuple[str, str]:
+        """As that of `Launches`."""
+        return self.path.parent.name, self.fields["kernel"]
+
+    @property
+    def files(self) -> list[Path]:
+        return [*self.path.parent.glob(f"{self.path.name}*")]
+
+    def remove(self) -> None:
+        for file in self.files:
+            file.unlink(missing_ok=True)
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.numbers("result").get("exact"))
 
     @property
     def has_constants(self) -> bool:
@@ -188,13 +216,26 @@ class WinnersFolder:
             for each in winners
         ]
 
-    def drop_rounding_winners(self, recording: Recording) -> None:
-        """An earlier search, or one of another program, may have allowed them."""
-        for stored in stored_winners(self.path, recording):
-            if stored.fields.get("device") == self.device and not stored.numbers("result").get(
-                "exact"
-            ):
-                stored.path.unlink(missing_ok=True)
+    def drop(self, launches: Launches) -> None:
+        """Removes a kernel's winners at all sizes."""
+        for stored in _stored_for(self.path, launches):
+            if stored.fields.get("device") == self.device:
+                stored.remove()
+
+    def rounding_winners(self, recording: Recording) -> list[StoredWinner]:
+        """Those that may not give the same bits as the kernel as written."""
+        stored = stored_winners(self.path, recording)
+        return [x for x in stored if x.fields.get("device") == self.device and not x.is_exact]
+
+    def demand_same_bits(self, recording: Recording) -> None:
+        """It holds for good, because programs that share a source also share its winners."""
+        for key in {each.source_key for each in recording.kernels if each.source_key}:
+            self._write(f"{key}/exact", "")
+        for stored in self.rounding_winners(recording):
+            stored.remove()
+
+    def demands_same_bits(self, kernel: RecordedKernel) -> bool:
+        return (self.path / kernel.launches.source_key / "exact").exists()
 
     def set_binaries(self, recording: Recording, key: str, are_right: bool) -> None:
         """Says whether the binaries that the recording has for a source do stand for it."""
@@ -217,11 +258,13 @@ class WinnersFolder:
             path.parent.rmdir()
 
 
-def stored_winners(folder: Path, recording: Recording) -> Iterator[StoredWinner]:
+def _stored_for(folder: Path, launches: Launches) -> list[StoredWinner]:
+    paths = sorted((folder / launches.source_key).glob("*.cl")) if launches.source_key else []
+    stored = map(StoredWinner.read, paths)
+    return [each for each in stored if each.fields.get("kernel") == launches.kernel]
+
+
+def stored_winners(folder: Path, recording: Recording) -> list[StoredWinner]:
     """Those for the recording's kernels, on any device."""
-    kernels = {(each.source_key, each.kernel) for each in recording.kernels if each.source_key}
-    for key in dict.fromkeys(each.source_key for each in recording.kernels if each.source_key):
-        for path in sorted((folder / key).glob("*.cl")):
-            stored = StoredWinner.read(path)
-            if (key, stored.fields.get("kernel")) in kernels:
-                yield stored
+    kernels = {each.code: each for each in recording.kernels}
+    return [each for launches in kernels.values() for each in _stored_for(folder, launches)]

@@ -61,6 +61,9 @@ class _Launched:
 class Rewriter:
     """`space` is as its user declared it. The space then adopts `params`, `launches` and more."""
 
+    # If set, no vector goes to a function that may round it differently from a single number.
+    keeps_bits = False
+
     @deep_trees()
     def __init__(self, space: BaseSpace, rewrite: bool | Sequence[str]) -> None:
         self._source, self._users_params = space.source, [*space.params]
@@ -188,7 +191,7 @@ class Rewriter:
             for each in changed:
                 kernel = file.kernel(each.rule.kernel, each.buffers)
                 launch, rewrites = self._launch(each, values), each.rewrites(config)
-                variants[each.rule.kernel] = _variant(kernel, launch, rewrites, device)
+                variants[each.rule.kernel] = self._variant(kernel, launch, rewrites, device)
         except ObstacleError as obstacle:
             # With these parameters or device macros, the kernel no longer meets a condition.
             cause = "".join(x for x in _cause_of(obstacle, source) if x.isalnum() or x in " ,.()_")
@@ -202,6 +205,22 @@ class Rewriter:
             unknown_macros=[] if device and device.is_here else tested_macros(source),
             code=file.text(variants),
         )
+
+    def _variant(
+        self, kernel: Kernel, launch: OriginalLaunch, rewrites: Rewrites, device: Device | None
+    ) -> Variant:
+        count = rewrites.vector * rewrites.vector_loop
+        make = partial(variant, kernel, launch, rewrites)
+        try:
+            function, helpers = with_trusted_functions(device, count, make, self.keeps_bits)
+        except ObstacleError:
+            # These two may not apply beside other rewrites, or in a group of some shape. The launch
+            # is the same without them.
+            if not (rewrites.local_tile or rewrites.clamp_edges):
+                raise
+            plainer = replace(rewrites, local_tile=0, clamp_edges=False)
+            return self._variant(kernel, launch, plainer, device)
+        return Variant(function, helpers, rewrites, launch)
 
     # Guiding a search
 
@@ -237,21 +256,6 @@ class Rewriter:
                 yield prefix + rewrite, {**config, **launched.config(rewrites.without(rewrite))}
         if config.get(self._fast_math):
             yield FAST_MATH, {**config, self._fast_math: False}
-
-
-def _variant(
-    kernel: Kernel, launch: OriginalLaunch, rewrites: Rewrites, device: Device | None
-) -> Variant:
-    count, make = rewrites.vector * rewrites.vector_loop, partial(variant, kernel, launch, rewrites)
-    try:
-        function, helpers = with_trusted_functions(device, count, make)
-    except ObstacleError:
-        # These two may not apply beside other rewrites, or in a group of some shape. The launch
-        # is the same without them.
-        if not (rewrites.local_tile or rewrites.clamp_edges):
-            raise
-        return _variant(kernel, launch, replace(rewrites, local_tile=0, clamp_edges=False), device)
-    return Variant(function, helpers, rewrites, launch)
 
 
 def _buffers_of(rule: LaunchRule, space: BaseSpace, values: Mapping[str, Any]) -> Buffers:

@@ -9,7 +9,7 @@ from pycparser import c_ast
 
 from tuner.clc.pragmas import as_text, is_comment, with_comments
 from tuner.clc.printing import printed
-from tuner.clc.reading import read
+from tuner.clc.reading import read, without_comments
 from tuner.clc.tree import (
     Node,
     SourceError,
@@ -68,6 +68,8 @@ class SourceFile:
         macros: tuple[str, ...],
         kernels: tuple[str, ...],
     ) -> None:
+        if asked := re.search(r"\b__has_\w+", without_comments(source)):
+            raise ObstacleError(f"its source uses {asked[0]}, which only the compiler can answer")
         try:
             tree = read(source, options, macros)
         except SourceError as error:

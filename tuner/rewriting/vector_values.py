@@ -151,12 +151,13 @@ class Lanes:
 
 
 def with_trusted_functions(
-    device: Device | None, count: int, vectorise: Callable[[Lanes], T]
+    device: Device | None, count: int, vectorise: Callable[[Lanes], T], keeps_bits: bool = False
 ) -> tuple[T, dict[str, str]]:
     """What `vectorise` gives, and the code that this calls. A first run tells what to test."""
     lanes = Lanes(count, trusted=())
     result = vectorise(lanes)
-    if device and (trusted := _trusted_functions(device, lanes.wanted, count)):
+    wanted = {x for x in lanes.wanted if not (keeps_bits and x.name in built_ins.INEXACT)}
+    if device and (trusted := _trusted_functions(device, wanted, count)):
         lanes = Lanes(count, trusted)
         result = vectorise(lanes)
     return result, lanes.functions

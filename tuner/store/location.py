@@ -1,4 +1,4 @@
-"""Where the database is. This module imports little, because `cltune run` needs it."""
+"""Where the database is. This module imports little, because the command `run` needs it."""
 
 import os
 from functools import lru_cache

@@ -174,14 +174,18 @@ def end_with_children(process: "subprocess.Popen[bytes]") -> None:
             return member.is_running() and member.status() != psutil.STATUS_ZOMBIE
         return False
 
-    # A terminal has sent its Ctrl-C to the program too, and a second one may cut its cleanup short.
-    for name in ("", "SIGINT", "SIGTERM", "SIGKILL"):
-        for member in family if name else ():
-            with suppress(psutil.Error):
-                member.send_signal(getattr(signal, name))
-        deadline = time.monotonic() + (_CLEANING_SECONDS if name else 0.5)
+    def wait_up_to(seconds: float) -> None:
+        deadline = time.monotonic() + seconds
         while any(map(is_alive, family)) and time.monotonic() < deadline:
             time.sleep(_RETRY_SECONDS)
+
+    # A terminal has sent its Ctrl-C to the program too, and a second one may cut its cleanup short.
+    wait_up_to(0.5)
+    for name in ("SIGINT", "SIGTERM", "SIGKILL"):
+        for member in family:
+            with suppress(psutil.Error):
+                member.send_signal(getattr(signal, name))
+        wait_up_to(_CLEANING_SECONDS)
 
 
 def first_done(futures: Collection[Future[T]]) -> set[Future[T]]:

@@ -30,7 +30,8 @@ TRACKED_ARGUMENTS = 64
 BUFFER_TYPE = 0x10F0
 
 _CAPACITY = 8192
-_HEAD = ("capacity", "most_bytes", "refuses_binaries", "used_bytes", "processes")
+_SETTINGS = ("capacity", "most_bytes", "refuses_binaries", "hashes_reads")
+_HEAD = (*_SETTINGS, "used_bytes", "processes", "read_hash")
 _COUNTERS = ("key", "count", "bytes", "swapped", "timed", "nanoseconds", "varying", "is_sampling")
 _TALLY = np.dtype(
     [
@@ -76,6 +77,11 @@ class Launches(Tally):
     local_size: tuple[int, ...] | None
     # The positions of the arguments whose values changed.
     varying: frozenset[int]
+
+    @property
+    def code(self) -> tuple[str, str]:
+        """The same for a kernel's launches at all sizes."""
+        return self.source_key, self.kernel
 
 
 @dataclass(frozen=True)
@@ -142,13 +148,13 @@ def is_recording(given: object) -> bool:
     return isinstance(given, str | Path) and (Path(given).expanduser() / SUMMARY).is_file()
 
 
-def prepare(folder: Path, most_bytes: int, refuses_binaries: bool) -> None:
+def prepare(folder: Path, most_bytes: int, refuses_binaries: bool, hashes_reads: bool) -> None:
     """Makes an empty folder ready for the layer. With `most_bytes` of 0, it keeps no data."""
     for name in ("sources", "binaries", "samples"):
         (folder / name).mkdir(0o700)
     table = np.zeros((), _TABLE)
     table["capacity"], table["most_bytes"] = _CAPACITY, most_bytes
-    table["refuses_binaries"] = refuses_binaries
+    table["refuses_binaries"], table["hashes_reads"] = refuses_binaries, hashes_reads
     (folder / "tallies").write_bytes(table.tobytes())
     (folder / "tallies.jsonl").touch()
 
@@ -175,6 +181,8 @@ class Recording:
             self.ending = str(summary["ending"])
             (table,) = np.fromfile(folder / "tallies", _TABLE)
             self.processes, self.most_bytes = int(table["processes"]), int(table["most_bytes"])
+            # A hash of what the program's blocking reads gave, in any order.
+            self.read_hash = int(table["read_hash"])
             self._read_tallies(table["tallies"][table["tallies"]["key"] > 0])
         self.kernels.sort(key=lambda each: (-each.seconds, each.key))
         self.buffers.sort(key=lambda each: (-each.moving_seconds, each.key))

@@ -1,5 +1,6 @@
 """What a recorded kernel's source tells: what it does with each parameter, and its hazards."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from tuner.clc import types
 from tuner.clc.editing import code, expression, replaced, substituted
 from tuner.clc.inference import TreeTypes
 from tuner.clc.printing import printed
-from tuner.clc.reading import option_macros, read
+from tuner.clc.reading import option_macros, read, without_comments
 from tuner.clc.tree import (
     LOOPS,
     Node,
@@ -27,7 +28,7 @@ from tuner.clc.tree import (
 from tuner.errors import CltuneError
 from tuner.rewriting.kernel import Kernel, NameSupply, ObstacleError
 from tuner.rewriting.obstacles import is_analysable, use_of_the_group
-from tuner.rewriting.source_file import read_source_file
+from tuner.rewriting.source_file import SourceFile, read_source_file
 
 BYTE = np.dtype(np.uint8)
 _OFFSET_FUNCTIONS = ("get_global_id", "get_global_offset")
@@ -58,37 +59,77 @@ class Signature:
     uses_its_group: bool
     # Whether it reads or writes memory as another kind of number than its pointer says.
     reinterprets: bool
+    has_floats: bool
     has_floats_in_a_loop: bool
+
+    @property
+    def turns_floats_into_integers(self) -> bool:
+        """Whether a float that is one rounding off could change an integer that it writes."""
+        reads_floats = writes_integers = False
+        for each in self.parameters:
+            kinds = {number.kind for number in each.numbers}
+            # An image, or a pointer that is cast, may hold either.
+            if self.reinterprets or not kinds:
+                kinds = {"f", "i"}
+            reads_floats |= each.is_read and "f" in kinds
+            writes_integers |= each.is_written and kinds != {"f"}
+        return self.has_floats and reads_floats and writes_integers
+
+
+def _kernel_in(file: SourceFile, name: str) -> Kernel:
+    """Each of its arguments is a memory of its own."""
+    count = len(parameters_of(file.function(name)))
+    return file.kernel(name, tuple(frozenset([f"argument {at}"]) for at in range(count)))
 
 
 @deep_trees()
 def signature_of(
     name: str, source: str, options: tuple[str, ...], macros: tuple[str, ...]
 ) -> Signature:
+    if found := re.search(r"\b__(LINE|FILE|COUNTER|DATE|TIME)__\b", without_comments(source)):
+        raise LeftAloneError(f"its source uses {found[0]}, which would differ in a variant")
     try:
         file = read_source_file(source, options, macros, (name,))
-        count = len(parameters_of(file.function(name)))
-        kernel = file.kernel(name, tuple(frozenset([f"argument {at}"]) for at in range(count)))
+        kernel = _kernel_in(file, name)
     except ObstacleError as obstacle:
         raise LeftAloneError(str(obstacle).rstrip(".")) from None
-    functions = kernel.types.with_callees(kernel.function)
     if "printf" in kernel.called_by(kernel.function):
         raise LeftAloneError("it prints, and a variant would print in another order")
-    if _has_state(kernel, functions):
+    if _has_state(kernel, kernel.types.with_callees(kernel.function)):
         raise LeftAloneError("its program has a global variable, which a variant would not share")
-    names = [each.name for each in parameters_of(file.function(name))]
-    read_memory = _memory_read(kernel)
-    loops = [loop for function in functions for loop in find(function, *LOOPS)]
-    in_loops = (x for loop in loops for part in kernel.types.with_callees(loop) for x in walk(part))
+    return _signature(kernel, file.function(name))
+
+
+def _signature(kernel: Kernel, as_written: Node) -> Signature:
+    def nodes_of(region: Node) -> list[Node]:
+        return [node for part in kernel.types.with_callees(region) for node in walk(part)]
+
+    def has_floats(nodes: Sequence[Node]) -> bool:
+        return any(types.has_floats(kernel.types.of(node)) for node in nodes)
+
+    nodes, read_memory = nodes_of(kernel.function), _memory_read(kernel)
+    # The normal form renames a parameter that the kernel changes.
+    named = zip(parameters_of(as_written), kernel.parameters, strict=True)
     return Signature(
-        parameters=tuple(
-            _parameter(kernel, names[at], node, read_memory)
-            for at, node in enumerate(kernel.parameters)
-        ),
+        parameters=tuple(_parameter(kernel, old.name, new, read_memory) for old, new in named),
         uses_its_group=use_of_the_group(kernel) is not None,
-        reinterprets=any(_reinterprets(kernel, x) for each in functions for x in walk(each)),
-        has_floats_in_a_loop=any(types.has_floats(kernel.types.of(x)) for x in in_loops),
+        reinterprets=any(_reinterprets(kernel, node) for node in nodes),
+        has_floats=has_floats(nodes),
+        has_floats_in_a_loop=any(has_floats(nodes_of(x)) for x in nodes if isinstance(x, LOOPS)),
     )
+
+
+@deep_trees()
+def all_signatures(
+    source: str, options: tuple[str, ...], macros: tuple[str, ...]
+) -> list[Signature]:
+    """Those of all kernels in a source, also of those that a recording did not launch."""
+    try:
+        names = tuple(kernels_of(read(source, options, macros)))
+        file = read_source_file(source, options, macros, names)
+        return [_signature(_kernel_in(file, name), file.function(name)) for name in names]
+    except (ObstacleError, SourceError) as error:
+        raise LeftAloneError(str(error)) from None
 
 
 def _has_state(kernel: Kernel, functions: Sequence[Node]) -> bool:

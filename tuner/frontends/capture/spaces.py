@@ -1,11 +1,12 @@
 """Makes ordinary spaces of a recorded kernel: one to search, and some to check a launch with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tuner.errors import RequestError, VariantError
 from tuner.frontends.capture.recording import (
     BUFFER_TYPE,
     TRACKED_ARGUMENTS,
@@ -19,6 +20,7 @@ from tuner.frontends.capture.signature import (
     BYTE,
     LeftAloneError,
     Parameter,
+    all_signatures,
     signature_of,
     with_offset_arguments,
 )
@@ -27,6 +29,7 @@ from tuner.hardware.device import Device
 from tuner.measure.driver_queries import compiler_macros
 from tuner.rewriting.kernel import NameSupply
 from tuner.rewriting.launches import LONGEST_AXIS
+from tuner.rewriting.rewriter import Rewriter
 from tuner.rewriting.rewrites import AXES, REWRITES
 from tuner.space.declarations import TAKEN_NAMES, Buffer, Image, Launch, Local, Sampler
 from tuner.space.plan import Array, Role, digest
@@ -35,6 +38,7 @@ from tuner.space.source import split_options
 
 _DIMENSIONS = tuple(f"global_{letter}" for letter in AXES)
 _REORDERING_SUMS = ("vector_loop", "split_sum")
+_NOISE = 1 / 8
 
 # OpenCL's numbers for what an image or a sampler can be.
 _IMAGE_RANKS = {0x10F1: 2, 0x10F2: 3}
@@ -67,13 +71,15 @@ class RecordedKernel:
         self.name = recording.space_name(launches)
         _require_a_source(launches)
         self._source, self.options = recording.source(launches)
-        self._option_words = split_options(self.options)[0]
-        self._macros = compiler_macros(device, self._source)
-        self.signature = signature_of(
-            launches.kernel, self._source, self._option_words, self._macros
-        )
+        settings = _compiler_settings(self._source, self.options, device)
+        self._option_words = settings[0]
+        self.signature = signature_of(launches.kernel, self._source, *settings)
         self.samples = recording.samples(launches)
         self._most_bytes = recording.most_bytes
+        self._require_replayable()
+        if self.has_offset:
+            rank = len(self.sample.offset)
+            self._source = with_offset_arguments(launches.kernel, rank, self._source, *settings)
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -94,6 +100,12 @@ class RecordedKernel:
             return sum(each.before is not each.after for each in sample.memories.values())
 
         return max(reversed(self.samples), key=changes)
+
+    def _require_replayable(self) -> None:
+        if self.signature.uses_its_group and self.launches.local_size is None:
+            raise LeftAloneError("it uses its work-group, whose size the driver chooses")
+        if not any(use.is_written for use in self._uses(self.sample).values()):
+            raise LeftAloneError("it writes no buffer")
 
     def _require_plain(self, sample: Sample) -> None:
         if len(sample.arguments) != len(self.parameters):
@@ -126,14 +138,6 @@ class RecordedKernel:
         return any(self.sample.offset)
 
     @cached_property
-    def source(self) -> str:
-        """The program's own. Only a global offset changes it."""
-        if not self.has_offset:
-            return self._source
-        kernel, rank = self.launches.kernel, len(self.sample.offset)
-        return with_offset_arguments(kernel, rank, self._source, self._option_words, self._macros)
-
-    @cached_property
     def constants(self) -> dict[int, bytes]:
         """The integer arguments that were the same in each launch, by their positions."""
         found = {}
@@ -163,19 +167,20 @@ class RecordedKernel:
         written = (use.dtype for use in self._uses(self.sample).values() if use.is_written)
         return not self.signature.reinterprets and all(dtype.kind == "f" for dtype in written)
 
-    @property
-    def turns_floats_into_integers(self) -> bool:
-        """Whether a float that is one rounding off could change an integer that it writes."""
-        reads_floats = writes_integers = False
-        for at, parameter in enumerate(self.parameters):
-            kinds = {number.kind for number in parameter.numbers}
-            if parameter.is_memory and not kinds:
-                image = self.samples[0].memories.get(at) if self.samples else None
-                is_known = image and _is_a_plain_image(image)
-                kinds = {_dtype_of(image, set()).kind} if image and is_known else {"f", "u"}
-            reads_floats |= parameter.is_read and "f" in kinds
-            writes_integers |= parameter.is_written and bool(kinds - {"f"})
-        return reads_floats and writes_integers
+    def varied_sample(self) -> Sample | None:
+        """`sample` with a little noise on its floats and pixels. None if that shows nothing."""
+        if self.signature.reinterprets or not self.signature.has_floats:
+            return None
+        sample, rng = self.sample, np.random.default_rng(0)
+        arguments = [*sample.arguments]
+        for at, use in self._uses(sample).items():
+            memory, numbers = sample.memories[at], self.parameters[at].numbers
+            # Wider integers and the bytes of a struct may be indices.
+            is_a_number = use.dtype.kind == "f" or numbers <= {BYTE}
+            if use.is_read and is_a_number:
+                noisy = _with_noise(memory.before.view(use.dtype), rng).view(BYTE)
+                arguments[at] = replace(arguments[at], memory=replace(memory, before=noisy))
+        return replace(sample, arguments=(*arguments,))
 
     @cached_property
     def buffer_names(self) -> list[str]:
@@ -191,9 +196,10 @@ class RecordedKernel:
         if is_exact and self.signature.has_floats_in_a_loop:
             rewrites = [name for name in rewrites if name not in _REORDERING_SUMS]
         space = self._space(self.sample, rewrites, is_exact, overwrites, is_answered=False)
-        if not space.rewriter:
+        if not isinstance(space.rewriter, Rewriter):
             cause = " ".join(space.notes).partition(": ")[2].rstrip(".")
             raise LeftAloneError(f"no rewrite applies. {cause}")
+        space.rewriter.keeps_bits = is_exact
         return space
 
     def to_check(
@@ -227,8 +233,6 @@ class RecordedKernel:
             buffers.append(Buffer(name, role, arrays[name].shape, dtype=dtype))
             if use.is_written:
                 answers.append(_shaped(memory, memory.after, dtype))
-        if not answers:
-            raise LeftAloneError("it writes no buffer")
 
         dims = dict(zip(_DIMENSIONS, sample.global_size, strict=False))
         args = [self._argument(sample, at) for at in range(len(self.parameters))]
@@ -243,7 +247,7 @@ class RecordedKernel:
         dtypes = [use.dtype for use in self._uses(sample).values()]
         space = Space(
             self.name,
-            source=self.source + "\n",
+            source=self._source + "\n",
             options=self._option_words,
             rewrite=rewrites,
             dims=dims,
@@ -254,7 +258,7 @@ class RecordedKernel:
             rtol=0 if is_exact else None,
             atol=0 if is_exact else None,
         )
-        # The same on each device, although `source` may have had one device's macros expanded.
+        # The same on each device, although the source may have had one device's macros expanded.
         space.fingerprint = digest(self.launches.source_key, self.has_offset, sorted(space.params))
         if self.signature.reinterprets:
             # Its bytes may be indices, so a test must not change them.
@@ -279,6 +283,39 @@ class RecordedKernel:
             return np.frombuffer(argument.value, f"u{argument.size}")[0]
         # No rewrite makes a constant of plain bytes.
         return np.void(argument.value)
+
+
+@np.errstate(all="ignore")
+def _with_noise(numbers: Array, rng: np.random.Generator) -> Array:
+    """Each number moves a little towards zero, so it stays in the range that the kernel expects."""
+    if numbers.dtype.kind == "f":
+        return np.asarray(numbers * rng.uniform(1 - _NOISE, 1, numbers.size), numbers.dtype)
+    return np.asarray(np.ceil(numbers * rng.uniform(1 - _NOISE, 1, numbers.size)), numbers.dtype)
+
+
+def turns_floats_into_integers(recording: Recording, device: Device) -> bool:
+    """Whether any kernel of the program's sources may do that. One that cannot be read may."""
+    for launches in {each.source_key: each for each in recording.kernels}.values():
+        if not launches.source_key:
+            return True
+        source, options = recording.source(launches)
+        try:
+            signatures = all_signatures(source, *_compiler_settings(source, options, device))
+        except LeftAloneError:
+            return True
+        if any(each.turns_floats_into_integers for each in signatures):
+            return True
+    return False
+
+
+def _compiler_settings(
+    source: str, options: str, device: Device
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The words of the options, and the macros that the device's compiler defines."""
+    try:
+        return split_options(options)[0], compiler_macros(device, source)
+    except (RequestError, VariantError) as error:
+        raise LeftAloneError(f"cltune cannot read it. {error}".rstrip(".")) from None
 
 
 def _require_a_source(launches: Launches) -> None:
