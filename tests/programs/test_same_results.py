@@ -71,6 +71,7 @@ def test_a_variant_that_is_wrong_at_a_ragged_edge_never_runs(scenes, variants_wi
     assert not stored(scenes)
 
 
+@pytest.mark.soak
 def test_a_race_at_one_size_withdraws_the_winners_of_all(scenes, variants_win, program_of):
     source = """
     __kernel void k(__global const int *x, __global int *y) {
@@ -105,6 +106,7 @@ def test_winners_with_which_the_program_reads_other_data_are_withdrawn(
     assert not stored(scenes)
 
 
+@pytest.mark.soak
 def test_a_winner_that_is_slower_in_the_program_is_withdrawn(scenes, variants_win, monkeypatch):
     monkeypatch.setattr(comparing, "_SLOWER", 0)
     (kernel,) = search(*scenes.command("plain"))["kernels"]
@@ -112,12 +114,14 @@ def test_a_winner_that_is_slower_in_the_program_is_withdrawn(scenes, variants_wi
     assert not stored(scenes)
 
 
+@pytest.mark.soak
 def test_floats_keep_their_bits_for_good_after_an_exact_search(variants_win, program_of):
     for options, is_exact in (([], False), (["--exact"], True), ([], True)):
         (kernel,) = search(*program_of(SUMS), options=["--trials", 2, *options])["kernels"]
         assert (kernel["exact"], "vector_loop" in kernel["config"]) == (is_exact, not is_exact)
 
 
+@pytest.mark.soak
 def test_floats_keep_their_bits_if_any_kernel_makes_integers_of_them(variants_win, program_of):
     assert search(*program_of(SUMS + ROUNDS))["kernels"][0]["exact"]
 
@@ -153,6 +157,7 @@ def test_an_exact_vector_keeps_its_bits_on_other_data(scenes, program_of):
     assert tuned.stdout == subprocess.check_output(program_of(source))
 
 
+@pytest.mark.soak
 def test_an_exact_winner_is_checked_on_more_than_a_test_card(variants_win, program_of, spoil):
     source = """
     __kernel void k(__global const float *x, __global float *y) {
