@@ -4,7 +4,6 @@ The package `programs` is imported only when it is needed, because it loads Open
 """
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -94,7 +93,7 @@ def search(
         recording, ended = recorder.capture(program, None, seconds, given["disk"], output, _say)
     else:
         shared.refuse_options(["disk"], "a recording")
-        recording = Recording(Path(spaces[0]).expanduser())
+        recording = Recording(spaces[0])
     click.echo(summary.where_the_time_goes(recording) + "\n", err=as_json)
 
     tuned = tuning.tune(recording, device, options, given["exact"])
@@ -123,7 +122,7 @@ def export(out: str | None, as_json: bool, given: Mapping[str, Any]) -> None:
     shared.refuse_options(unfit, "a recording")
     if given["format"] not in ("cl", "layer") or len(given["device"]) > 1:
         raise RequestError("For a recording, give --format cl or --format layer, and one device.")
-    recording = Recording(Path(given["space"]).expanduser())
+    recording = Recording(given["space"])
     device, db = next(iter(given["device"]), None), given["db"]
     if given["format"] == "layer":
         if out is None:
@@ -151,7 +150,7 @@ def with_kernels_of_recordings(spaces: Sequence[str], db: str | None) -> list[st
 
     names = [space for space in spaces if not is_recording(space)]
     for folder in filter(is_recording, spaces):
-        recording = Recording(Path(folder).expanduser())
+        recording = Recording(folder)
         with open_reader(database_path(db)) as reader:
             own = [
                 x for x in map(recording.space_name, recording.kernels) if reader.own(1, space=x)

@@ -125,8 +125,8 @@ class Comparison:
     @property
     def _may_round(self) -> bool:
         """Winners of earlier searches run too."""
-        folders = {each.folder for each in self._tuning.outcomes if each.folder}
-        return any(folder.rounding_winners(self._tuning.recording) for folder in folders)
+        tuning = self._tuning
+        return any(folder.rounding_winners(tuning.recording) for folder in tuning.device_folders)
 
     def _all_withdrawn(self, what_happened: str) -> NotComparedError:
         tuning = self._tuning
@@ -135,7 +135,7 @@ class Comparison:
             message += " If it needs the same bits in its floats, search with --exact."
         for outcome in tuning.tuned:
             tuning.withdraw(outcome, "the program failed with the winners")
-        for folder in {each.folder for each in tuning.outcomes if each.folder}:
+        for folder in tuning.device_folders:
             for launches in tuning.recording.kernels:
                 folder.drop(launches)
             for buffers in tuning.recording.buffers:

@@ -26,7 +26,7 @@ def _winners(recording: Recording, selector: Selector, db: PathLike) -> list[Sto
     found = stored_winners(layer.winners_folder(db), recording)
     if selector is not None:
         device = driver_words(matching(selector, list_devices())[0])
-        found = [each for each in found if each.fields.get("device") == device]
+        found = [each for each in found if each.device == device]
     if not found:
         search = shell.join(["cltune", "search", "--space", str(recording.folder)])
         raise NotTunedError(f"No kernel of {recording.program} has a winner yet. Run: {search}")
@@ -36,7 +36,7 @@ def _winners(recording: Recording, selector: Selector, db: PathLike) -> list[Sto
 def as_kernels(recording: Recording, selector: Selector, db: PathLike) -> str:
     """One winner of each kernel: that of its hottest size, without constants if there is one."""
     found = _winners(recording, selector, db)
-    if len(devices := {each.fields["device"] for each in found}) > 1:
+    if len(devices := {each.device for each in found}) > 1:
         raise RequestError(
             f"There are winners for {' and for '.join(sorted(devices))}. Choose one with --device."
         )

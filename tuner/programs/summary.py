@@ -13,7 +13,7 @@ from tuner.programs.tuning import Outcome, Tuning
 from tuner.system import shell
 from tuner.text import bullets, labelled, milliseconds, percent, table, table_text, wrapped
 
-_MOST_ROWS = 10
+_MOST_ROWS, _LEAST_SHARE = 10, 0.001
 _MOST_QUOTED = 80
 
 
@@ -66,9 +66,8 @@ def _share(seconds: float, recording: Recording) -> float:
 
 def where_the_time_goes(recording: Recording) -> str:
     rows = _rows(recording)
-    shown = [row for row in rows[:_MOST_ROWS] if _share(row.seconds, recording) >= 0.001] or rows[
-        :1
-    ]
+    large = [row for row in rows if _share(row.seconds, recording) >= _LEAST_SHARE]
+    shown = large[:_MOST_ROWS] or rows[:1]
     if len(rest := rows[len(shown) :]) > 1:
         count, seconds = sum(row.count for row in rest), sum(row.seconds for row in rest)
         rest = [_Row(f"{len(rest)} others", True, "", count, seconds)]
@@ -104,14 +103,15 @@ def recording_json(recording: Recording) -> dict[str, Any]:
             "share": _share(row.seconds, recording),
         }
 
+    rows = _rows(recording)
     return {
         "program": recording.program,
         "recording": str(recording.folder),
         "seconds": recording.seconds,
         "ending": recording.ending or None,
         "build_seconds": recording.build_seconds,
-        "kernels": [entry(row) for row in _rows(recording) if row.is_kernel],
-        "transfers": [entry(row) for row in _rows(recording) if not row.is_kernel],
+        "kernels": [entry(row) for row in rows if row.is_kernel],
+        "transfers": [entry(row) for row in rows if not row.is_kernel],
     }
 
 

@@ -72,6 +72,10 @@ class Tuning:
     def tuned(self) -> list[Outcome]:
         return [each for each in self.outcomes if each.winners]
 
+    @property
+    def device_folders(self) -> set[WinnersFolder]:
+        return {each.folder for each in self.outcomes if each.folder}
+
     def alike(self, outcome: Outcome) -> list[Outcome]:
         """Those of the same kernel on the same device, at all sizes."""
         return [

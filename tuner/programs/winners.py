@@ -167,6 +167,10 @@ class StoredWinner:
         return self.path.parent.name, self.fields["kernel"]
 
     @property
+    def device(self) -> str:
+        return self.fields.get("device", "")
+
+    @property
     def files(self) -> list[Path]:
         return [*self.path.parent.glob(f"{self.path.name}*")]
 
@@ -219,13 +223,13 @@ class WinnersFolder:
     def drop(self, launches: Launches) -> None:
         """Removes a kernel's winners at all sizes."""
         for stored in _stored_for(self.path, launches):
-            if stored.fields.get("device") == self.device:
+            if stored.device == self.device:
                 stored.remove()
 
     def rounding_winners(self, recording: Recording) -> list[StoredWinner]:
         """Those that may not give the same bits as the kernel as written."""
         stored = stored_winners(self.path, recording)
-        return [x for x in stored if x.fields.get("device") == self.device and not x.is_exact]
+        return [x for x in stored if x.device == self.device and not x.is_exact]
 
     def demand_same_bits(self, recording: Recording) -> None:
         """It holds for good, because programs that share a source also share its winners."""

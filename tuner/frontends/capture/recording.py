@@ -167,8 +167,8 @@ def write_summary(folder: Path, program: str, seconds: float, ending: str) -> No
 class Recording:
     """Its kernels and its buffers are in the order of their time, the longest first."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, given: str | Path) -> None:
+        folder = self.folder = Path(given).expanduser()
         self.kernels: list[Launches] = []
         self.buffers: list[Buffers] = []
         self.build_seconds = 0.0
