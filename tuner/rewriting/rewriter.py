@@ -139,6 +139,10 @@ class Rewriter:
         self.constraints += launches.constraints(has_one_grid and max(grid) <= LONGEST_AXIS)
         return launches.rules(passes_grid=launch.grid is None and not launched.keeps_groups)
 
+    @property
+    def params_by_kernel(self) -> dict[str, list[str]]:
+        return {each.rule.kernel: [*each.names.values()] for each in self._launched}
+
     # One config
 
     def rewrites(self, config: Config) -> list[Rewrites]:

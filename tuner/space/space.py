@@ -48,6 +48,9 @@ class Rewriting(Protocol):
     # The first value of each turns it off.
     params: declarations.Choices
 
+    @property
+    def params_by_kernel(self) -> Mapping[str, Sequence[str]]: ...
+
     def render(self, config: Config, context: Mapping[str, Any]) -> str: ...
 
     def options(self, config: Config) -> tuple[str, ...]: ...
