@@ -1,7 +1,47 @@
 ## The functions by which a line defines what C leaves undefined. `helpers` has each one's name,
-## split at its underscores. They have no branches, so that they can be translated to vectors.
+## split at its underscores. They avoid branches, so that they become quick code for vectors.
+<%namespace name="edges" file="borders.mako"/>\
 % for _, kind, T, *rest in helpers:
-% if kind == "bits":
+% if kind == "resolve":
+${edges.resolver(border).replace("resolve(", "cltune_resolve_int(")}
+% elif kind == "narrow":
+// An int that stands for the same element of an axis of n.
+int cltune_narrow_${T}(${T} i, int n)
+{
+  % if border in ("constant", "nearest"):
+    return (int)(i >= (${T})n ? n : ${"i < 0 ? -1 : " if T == "long" else ""}i);
+  % else:
+    return (int)(i % (${T})${dict(wrap="n", reflect="(2L * n)", mirror="max(2L * n - 2, 1L)")[border]});
+  % endif
+}
+## PoCL converts a vector of halves lane by lane. This arithmetic it does on all lanes at once.
+% elif kind == "unpack":
+float cltune_unpack_half(ushort bits)
+{
+  % if is_cpu:
+    const uint size = bits & 0x7fff, sign = (uint)(bits & 0x8000) << 16;
+    const uint normal = (size << 13) + (size >= 0x7c00 ? 0x70000000u : 0x38000000u);
+    return as_float(sign | (size < 0x400 ? as_uint((float)(int)size * 0x1p-24f) : normal));
+  % else:
+    return vload_half(0, (const half *)&bits);
+  % endif
+}
+% elif kind == "pack":
+ushort cltune_pack_half(float v)
+{
+  % if is_cpu:
+    const uint size = as_uint(v) & 0x7fffffff, sign = as_uint(v) >> 16 & 0x8000;
+    // Beside 0.5, a float has the steps of a subnormal half. Both ways round ties to even.
+    const uint subnormal = as_uint(fabs(v) + 0.5f) - 0x3f000000;
+    const uint normal = min((size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13, 0x7c00u);
+    return (ushort)(sign | (size > 0x7f800000 ? 0x7e00u : size < 0x38800000 ? subnormal : normal));
+  % else:
+    ushort bits;
+    vstore_half_rte(v, 0, (half *)&bits);
+    return bits;
+  % endif
+}
+% elif kind == "bits":
 <% (real,) = rest %>\
 ${T} cltune_bits_${T}_${real}(${real} v)
 {

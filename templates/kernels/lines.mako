@@ -1,4 +1,4 @@
-## What the kernels from one line share. `line` is a `TypedLine` of tuner/lines/typed_line.py.
+## What the kernels from one line share. `line` is a `LineCode` of tuner/frontends/lines/line_code.py.
 <%namespace name="cl" file="shared.mako"/>
 
 <%def name="type_of(name, lanes=1)" buffered="True">${cl.vector(cl.scalar(line.types[name]), lanes)}</%def>
@@ -7,22 +7,24 @@
 <%def name="parameters(arrays, qualifier='restrict ')" buffered="True">\
 ${", ".join([
     *(f"__global {'const ' * (name not in line.outputs)}{type_of(name)} *{qualifier}{name}_array" for name in arrays),
-    *(f"{type_of(name)} {name}_value" for name in line.scalars),
+    *(f"{c_type} {name}_value" for name, c_type in line.uniforms.items()),
 ])}\
 </%def>
 
 <%def name="arguments(arrays)" buffered="True">\
-${", ".join([*(f"{name}_array" for name in arrays), *(f"{name}_value" for name in line.scalars)])}\
+${", ".join([*(f"{name}_array" for name in arrays), *(f"{name}_value" for name in line.uniforms)])}\
 </%def>
 
-## Runs the line. `value_of(tap)` gives each value that it reads. Each result is `NAME_new{suffix}`.
+## Runs the line. `value_of(tap)` gives each value that it reads, and `NAME_index` each coordinate.
+## Each result is `NAME_new{suffix}`.
 <%def name="run(lanes, value_of, suffix='')" buffered="True">\
 % for name in line.outputs:
 ${type_of(name, lanes)} ${name}_new${suffix};
 % endfor
 ${"cltune_line" if lanes == 1 else "cltune_vector_line"}(${", ".join([
     *map(value_of, line.taps),
-    *(f"{name}_value" for name in line.scalars),
+    *(f"{name}_value" for name in line.uniforms),
+    *(f"{name}_index" for name in line.index),
     *(f"&{name}_new{suffix}" for name in line.outputs),
 ])});
 </%def>
@@ -31,14 +33,16 @@ ${"cltune_line" if lanes == 1 else "cltune_vector_line"}(${", ".join([
 __attribute__((always_inline))
 void ${name}(${", ".join([
     *(f"{'const ' * (tap.array not in line.outputs)}{type_of(tap.array, lanes)} {tap.name}" for tap in line.taps),
-    *(f"const {type_of(name)} {name}" for name in line.scalars),
+    *(f"{c_type} {name}" for name, c_type in line.uniforms.items()),
+    *(f"int {name}" for name in line.index),
     *(f"{type_of(name, lanes)} *cltune_{name}" for name in line.outputs),
 ])})\
 </%def>
 
 ## Defines `cltune_line`, and `cltune_vector_line`, which does the same to each lane.
-<%def name="functions(lanes)" buffered="True">\
-<% translated = lanes > 1 and device.kind == "cpu" and line.for_vectors(lanes) %>\
+## The coordinate `along` grows by 1 from lane to lane.
+<%def name="functions(lanes, along='')" buffered="True">\
+<% translated = lanes > 1 and device.kind == "cpu" and line.for_vectors(lanes, along) %>\
 % if line.has_doubles:
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 % endif
@@ -84,7 +88,8 @@ ${signature("cltune_vector_line", lanes)}
   % for i in range(lanes):
     cltune_line(${", ".join([
         *(cl.lane(tap.name, i, lanes) for tap in line.taps),
-        *line.scalars,
+        *line.uniforms,
+        *(cl.plus(name, i) if name == along else name for name in line.index),
         *(f"cltune_{name}_lanes + {i}" for name in line.outputs),
     ])});
   % endfor

@@ -3,7 +3,7 @@
 <%namespace name="lines" file="lines.mako"/>\
 <%namespace name="reduce" file="reduce_terms.mako"/>\
 <%
-    each, kind = range(accumulators), line.types[line.outputs[0]]
+    each, kind = range(accumulators), line.total_dtype
     # The work-items that share a sum, and how far apart their ids are.
     ranks, stride = (lanes, 1) if axis else (group // lanes, lanes)
 %>\
@@ -16,7 +16,19 @@
 ${reduce.definitions(device.kind != "cpu" and width % line.piece(vec) == 0)}
 typedef real stored;
 
-${sums.second_stage(kind, op, "NEUTRAL")}
+% if line.has_pairs:
+__kernel void add_parts(__global const real *parts, __global real *out, long count, int part_count, int across)
+{
+    for (long i = get_global_id(0); i < count; i += get_global_size(0)) {
+        real best = NEUTRAL;
+        for (int part = 0; part < part_count; part++)
+            best = maximum(best, parts[part * count + i]);
+        out[i] = best;
+    }
+}
+% else:
+${sums.second_stage(kind, line.combine, "NEUTRAL")}
+% endif
 
 % if not axis:
 // The last vector of a row moves left until it fits, so that the inner loop needs no checks.
@@ -58,21 +70,21 @@ void sum_axis(${lines.parameters(line.inputs)},
   % if accumulators > 1:
         for (; i + ${(accumulators - 1) * step} <= last; i += ${accumulators * step}) {
     % for s in each:
-            ${sums.update(f"run{s}", [f"terms(ARGUMENTS, {cl.plus('base + i', s * step)})"], op, vec)};
+            ${sums.update(f"run{s}", [f"terms(ARGUMENTS, {cl.plus('base + i', s * step)})"], line.combine, vec)};
     % endfor
         }
   % endif
         for (; i <= last; i += ${step})
-            ${sums.update("run0", ["terms(ARGUMENTS, base + i)"], op, vec)};
-        ${cl.vector("add_run", vec)}(${sums.combined([f"run{s}" for s in each], op, vec)}, &total, &lost);
+            ${sums.update("run0", ["terms(ARGUMENTS, base + i)"], line.combine, vec)};
+        ${cl.vector("add_run", vec)}(${sums.combined([f"run{s}" for s in each], line.combine, vec)}, &total, &lost);
     }
-    real sum = ${sums.lane_sum("total", vec, op)};
+    real sum = ${sums.lane_sum("total", vec, line.combine)};
   % if vec > 1:
     for (int i = end - (end - first) % ${vec} + x; i < end; i += ${lanes})
-        ${sums.update("sum", ["term(ARGUMENTS, base + i)"], op)};
+        ${sums.update("sum", ["term(ARGUMENTS, base + i)"], line.combine)};
   % endif
 
-${sums.group_sums(["sum"], ranks, stride, op)}\
+${sums.group_sums(["sum"], ranks, stride, line.combine)}\
     if (rank == 0 && row < height)
         out[(size_t)part * height + row] = sum;
 % else:
@@ -90,7 +102,7 @@ ${sums.group_sums(["sum"], ranks, stride, op)}\
         #pragma unroll ${max(8 // accumulators, 2)}
         for (; row < stop; row += ${ranks}) {
   % for s in each:
-            ${sums.update(f"run{s}", [f"get_columns(ARGUMENTS, base + (long)row * width + start{s}, width)"], op, vec)};
+            ${sums.update(f"run{s}", [f"get_columns(ARGUMENTS, base + (long)row * width + start{s}, width)"], line.combine, vec)};
   % endfor
         }
   % for s in each:
@@ -98,7 +110,7 @@ ${sums.group_sums(["sum"], ranks, stride, op)}\
   % endfor
     }
 
-${sums.group_sums([f"total{s}" for s in each], ranks, stride, op, vec)}\
+${sums.group_sums([f"total{s}" for s in each], ranks, stride, line.combine, vec)}\
     if (rank == 0) {
   % for s in each:
         put_columns(total${s}, out + (size_t)layer * width, ${column(s)}, start${s}, width);

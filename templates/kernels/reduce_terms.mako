@@ -2,13 +2,56 @@
 <%namespace name="cl" file="shared.mako"/>
 <%namespace name="lines" file="lines.mako"/>
 
+## Defines `ranked` or `ranked4` and so on. The larger of two ranks is that of the term that NumPy picks:
+## a NaN, or else the extreme, and of equal terms the first.
+<%def name="ranker(lanes)" buffered="True">\
+<%
+    term = line.types[line.outputs[0]]
+    word, width = ("ulong", 64) if line.has_pairs else ("uint", 32)
+    words, wide = cl.vector(word, lanes), cl.vector("ulong", lanes)
+    sign, flip = f"(({word})1 << {width - 1})", "~" if op == "argmin" else ""
+    infinity = "0x7ff0000000000000ul" if line.has_pairs else "0x7f800000u"
+
+    def converted(value, c_type):
+        return f"CONVERT({value}, {c_type})" if lanes > 1 else f"({c_type})({value})"
+%>\
+${cl.vector(line.total_type, lanes)} ${cl.vector("ranked", lanes)}(${lines.type_of(line.outputs[0], lanes)} term, long i)
+{
+% if term.kind == "f":
+    const ${words} bits = as_${words}(term), size = bits & ~${sign};
+    // 0 and -0 are equal.
+    const ${words} order = bits == size ? ${sign} + size : ${sign} - size;
+    const ${words} key = size > ${infinity} ? ~(${words})0 : ${flip}order;
+% else:
+    const ${words} key = ${flip}(${converted("term", words)}${f" ^ {sign}" if term.kind == "i" else ""});
+% endif
+% if line.has_pairs:
+    return (ulong2)(key, ~i);
+% else:
+    const ${wide} place = (ulong)~(uint)i - (${wide})(${", ".join(map(str, range(lanes)))});
+    return ${converted("key", wide)} << 32 | place;
+% endif
+}
+</%def>
+
+## Declares each coordinate of the term `i`. The last of `order` changes fastest.
+<%def name="coordinates(order)" buffered="True">\
+<% rest = "ulong" if line.addressing.is_huge else "uint" %>\
+    ${rest} rest = i;
+% for name in reversed(order):
+    const int ${name}_index = rest % (uint)${name}_size_value;
+    rest /= (uint)${name}_size_value;
+% endfor
+</%def>
+
 ## Defines `term` and `terms`, which give one term and a vector of them, and `NEUTRAL`.
-<%def name="definitions(aligned)" buffered="True">\
+## An input that repeats has one row of `length` terms.
+<%def name="definitions(aligned, length=0)" buffered="True">\
 <%
     (result,) = line.outputs
-    kind, name = line.types[result], lines.type_of(result)
+    kind, name, combine = line.total_dtype, line.total_type, line.combine
     limit = name.upper().replace("SHORT", "SHRT")
-    if op == "sum":
+    if combine == "sum" or combine != op:
         neutral = "0"
     elif kind.kind == "f":
         neutral = "INFINITY" if op == "min" else "-INFINITY"
@@ -16,33 +59,79 @@
         neutral = str(int(op == "min"))
     else:
         neutral = f"{limit}_MAX" if op == "min" else "0" if kind.kind == "u" else f"{limit}_MIN"
+
+    # The axes in `gathered` are reduced, and follow each other from the place of the first.
+    gathered = [x for axis, x in enumerate(line.index) if context.get("gathered", 0) & 2**axis]
+    order = [x for x in line.index if x not in gathered]
+    if gathered:
+        start = line.index.index(gathered[0])
+        order[start:start] = gathered
+    along = order[-1] if order else ""
+
+    def value(tap, lanes):
+        array = f"{tap.array}_array"
+        if context.get(f"{tap.array}_repeats", 0):
+            values = (f"{array}[((uint)((ulong)i % {length}) + {lane % length}) % {length}]" for lane in range(lanes))
+            return f"({lines.type_of(tap.array, lanes)})({', '.join(values)})"
+        return f"load_{lines.type_of(tap.array)}({array} + i)" if lanes > 1 else f"{array}[i]"
+
+    def returned(lanes):
+        return f"{result}_new" if combine == op else f"{cl.vector('ranked', lanes)}({result}_new, i)"
 %>\
-${lines.functions(vec)}
+${lines.functions(vec, along)}
 typedef ${name} real;
-typedef ${lines.type_of(result, vec)} vec_t;
+typedef ${cl.vector(name, vec)} vec_t;
 #define NEUTRAL ((real)${neutral})
 #define INPUTS ${lines.parameters(line.inputs, "")}
 #define ARGUMENTS ${lines.arguments(line.inputs)}
 
+% if combine != op:
+${cl.converter()}
+
+  % for lanes in sorted({1, vec}):
+${ranker(lanes)}
+  % endfor
+% endif
 ${lines.readers(line.inputs, vec, aligned)}\
 real term(INPUTS, long i)
 {
-${cl.indent(lines.run(1, lambda tap: f"{tap.array}_array[i]"))}\
-    return ${result}_new;
+% if order:
+${coordinates(order)}\
+% endif
+${cl.indent(lines.run(1, lambda tap: value(tap, 1)))}\
+    return ${returned(1)};
 }
 
 __attribute__((always_inline))
 vec_t terms(INPUTS, long i)
 {
-${cl.indent(lines.run(vec, lambda tap: f"load_{lines.type_of(tap.array)}({tap.array}_array + i)"))}\
-    return ${result}_new;
+% if order:
+${coordinates(order)}\
+% endif
+% if order and vec > 1:
+    if (${along}_index + ${vec} > ${along}_size_value) {
+        real lanes[${vec}];
+        #pragma unroll 1
+        for (int lane = 0; lane < ${vec}; lane++)
+            lanes[lane] = term(ARGUMENTS, i + lane);
+        return ${cl.load(vec, "lanes")};
+    }
+% endif
+${cl.indent(lines.run(vec, lambda tap: value(tap, vec)))}\
+    return ${returned(vec)};
 }
-% if op != "sum":
-  % for lanes in sorted({1, vec, 16 if device.kind == "cpu" else 1}):
-<% own = lines.type_of(result, lanes) %>
-${own} ${cl.vector(op + "imum", lanes)}(${own} a, ${own} b)
+% if line.has_pairs:
+
+real maximum(real a, real b)
 {
-    return a ${"<" if op == "min" else ">"} b${" || a != a" * (kind.kind == "f")} ? a : b;
+    return a.x > b.x || (a.x == b.x && a.y > b.y) ? a : b;
+}
+% elif combine != "sum":
+  % for lanes in sorted({1, vec, 16 if device.kind == "cpu" else 1}):
+<% own = cl.vector(name, lanes) %>
+${own} ${cl.vector(combine + "imum", lanes)}(${own} a, ${own} b)
+{
+    return a ${"<" if combine == "min" else ">"} b${" || a != a" * (kind.kind == "f")} ? a : b;
 }
   % endfor
 % endif
@@ -51,11 +140,11 @@ ${own} ${cl.vector(op + "imum", lanes)}(${own} a, ${own} b)
 // the error does not grow with the size.
 #define RUN 32
 % for lanes in sorted({1, vec}):
-<% own = lines.type_of(result, lanes) %>
+<% own = cl.vector(name, lanes) %>
 void ${cl.vector("add_run", lanes)}(${own} run, ${own} *total, ${own} *lost)
 {
-  % if op != "sum":
-    *total = ${cl.vector(op + "imum", lanes)}(*total, run);
+  % if combine != "sum":
+    *total = ${cl.vector(combine + "imum", lanes)}(*total, run);
   % elif kind.kind != "f":
     *total += run;
   % else:

@@ -3,10 +3,10 @@
 <%namespace name="lines" file="lines.mako"/>\
 <%namespace name="reduce" file="reduce_terms.mako"/>\
 <%
-    kind = line.types[line.outputs[0]]
+    kind = line.total_dtype
     words = max(kind.itemsize // 4, 1)
     bits = cl.vector("uint", words)
-    to_bits, from_bits = (f"as_{bits}", f"as_{cl.scalar(kind)}") if kind.itemsize >= 4 else ("(uint)", "(real)")
+    to_bits, from_bits = (f"as_{bits}", f"as_{line.total_type}") if kind.itemsize >= 4 else ("(uint)", "(real)")
 %>\
 // Takes the ${op} of all terms: each group leaves a part, and a second stage combines the parts.
 //   vec = ${vec}: elements in a vector
@@ -29,12 +29,12 @@ real group_sum(real own, __local real *shared)
   % while tree and left > 4:
 <% left //= 4 %>\
     if (id < ${left})
-        shared[id] = own = ${sums.combined(["own", *(f"shared[id + {way * left}]" for way in (1, 2, 3))], op)};
+        shared[id] = own = ${sums.combined(["own", *(f"shared[id + {way * left}]" for way in (1, 2, 3))], line.combine)};
     barrier(CLK_LOCAL_MEM_FENCE);
   % endwhile
     if (id == 0)
         for (int other = 1; other < ${left}; other++)
-            ${sums.update("own", ["shared[other]"], op)};
+            ${sums.update("own", ["shared[other]"], line.combine)};
 % endif
     return own;
 }
@@ -49,15 +49,15 @@ real group_sum(real own, __local real *shared)
   % if count > 1:
         for (; i + ${count - 1} * step < stop; i += ${count} * step) {
     % for s in range(count):
-            ${sums.update(f"sum{s}", [at(f"(i + {s} * step)" if s else "i")], op, lanes)};
+            ${sums.update(f"sum{s}", [at(f"(i + {s} * step)" if s else "i")], line.combine, lanes)};
     % endfor
         }
   % endif
         for (; i < stop; i += step)
-            ${sums.update("sum0", [at("i")], op, lanes)};
-        ${cl.vector("add_run", lanes)}(${sums.combined([f"sum{s}" for s in range(count)], op, lanes)}, &total, &lost);
+            ${sums.update("sum0", [at("i")], line.combine, lanes)};
+        ${cl.vector("add_run", lanes)}(${sums.combined([f"sum{s}" for s in range(count)], line.combine, lanes)}, &total, &lost);
     }
-    return ${sums.lane_sum("total", lanes, op)};\
+    return ${sums.lane_sum("total", lanes, line.combine)};\
 </%def>
 
 real sum_of_share(INPUTS, long vectors)
@@ -100,7 +100,7 @@ void sum_array(${lines.parameters(line.inputs)},
 % if vec > 1:
     if (get_global_id(0) == 0)
         for (long i = count / ${vec} * ${vec}; i < count; i++)
-            ${sums.update("own", ["term(ARGUMENTS, i)"], op)};
+            ${sums.update("own", ["term(ARGUMENTS, i)"], line.combine)};
 % endif
     own = group_sum(own, shared);
 % if second_stage != "last_group":

@@ -26,6 +26,11 @@
         outside = " || ".join(f"{index} < 0" for index in indices)
         return f"{outside} ? ({type_of(name, lanes)})(({type_of(name)}){cval or name + '_cval'}) : {value}" if has_cval else value
 
+    def cval_parameter(name):
+        if name in line.halves:
+            return f"float {name}_float_cval"
+        return f"{'int' if line.types[name].itemsize < 4 else type_of(name)} {name}_cval"
+
     def element(name, z, y, x):
         return f"{type_of(name)}_at({name}_array, {z}, {y}, {x}, {dims}, {name}_cval)"
 
@@ -80,8 +85,13 @@ ${lines.readers(line.inputs, vec, aligned)}\
 ${lines.writers(vec, aligned, streaming)}\
 __kernel __attribute__((reqd_work_group_size(${group_x}, ${group_y}, 1)))
 void stencil(${lines.parameters(line.arrays)},
-             ${"".join(f"{'int' if line.types[name].itemsize < 4 else type_of(name)} {name}_cval, " for name in line.inputs)}${dim_parameters})
+             ${"".join(f"{cval_parameter(name)}, " for name in line.inputs)}${dim_parameters})
 {
+% for name in line.inputs:
+  % if name in line.halves:
+    const ushort ${name}_cval = cltune_pack_half(${name}_float_cval);
+  % endif
+% endfor
 % if rank == 1:
     const int height = 1, z = 0, block_y = 0, block_x = get_group_id(0) * BLOCK_W;
 % else:

@@ -1,5 +1,35 @@
 ## One of the functions that vectorised code calls. `job` says which.
-<% vector, mask = f"{element}{lanes}", f"int{lanes}" %>\
+<%
+    vector, mask = f"{element}{lanes}", f"int{lanes}"
+    # Lane i is `stride` * i elements from the pointer.
+    places = [stride * lane for lane in range(lanes)]
+    low, high = min(places), max(places)
+    # NVIDIA moves narrow numbers one by one, unless it is told that they form aligned words.
+    word = min(lanes, 16 // itemsize)
+    has_words = space == "global" and itemsize < 4 and word * itemsize >= 4 and stride > 0 and channel < word
+
+    def packed(pointer, const=""):
+        return f"((__{space} {const}struct __attribute__((packed)) {{ {vector} all; }} *)({pointer}))->all"
+
+    def words(count):
+        """The start and the length of the widest aligned pieces in so many elements."""
+        start, length = 0, word
+        while length * itemsize >= 4:
+            if start + length <= count:
+                yield start, length
+                start += length
+            else:
+                length //= 2
+
+    def picked(pieces):
+        """The vector, from the variables `piece0` and so on, or else from memory."""
+        held = {start + i: f"piece{n}.s{i:x}" for n, (start, length) in enumerate(pieces) for i in range(length)}
+        return f"({vector})({', '.join(held.get(place, f'from[{place}]') for place in places)})"
+
+    def interleaved(start, length):
+        values = (f"value{at % stride}.s{at // stride:x}" for at in range(start, start + length))
+        return f"({element}{length})({', '.join(values)})"
+%>\
 % if job in ("any", "all"):
 __attribute__((always_inline))
 int ${name}(${mask} lanes)
@@ -11,24 +41,57 @@ int ${name}(${mask} lanes)
 #endif
 }
 ## PoCL's vload and vstore go element by element. A stencil then takes twice as long.
+## No piece reaches past the last lane. An aligned one may start before the first, but not before
+## the buffer, which is aligned too.
 % elif job == "load":
 __attribute__((always_inline))
 ${vector} ${name}(__${space} const ${element} *from)
 {
 #ifdef __x86_64__
-    return ((__${space} const struct __attribute__((packed)) { ${vector} all; } *)from)->all;
+  % if stride == 1:
+    return ${packed("from", "const ")};
+  % else:
+<% pieces = [(min(start, high + 1 - lanes), lanes) for start in range(low, high + 1, lanes)] %>\
+    % for number, (start, _) in enumerate(pieces):
+    const ${vector} piece${number} = ${packed(f"from + {start}", "const ")};
+    % endfor
+    return ${picked(pieces)};
+  % endif
 #else
-    return vload${lanes}(0, from);
+  % if has_words:
+<% pieces = [(start - channel, length) for start, length in words(channel + high + 1)] %>\
+    if ((size_t)from % ${word * itemsize} == ${channel * itemsize}) {
+    % for number, (start, length) in enumerate(pieces):
+        const ${element}${length} piece${number} = *(__global const ${element}${length} *)(from + ${start});
+    % endfor
+        return ${picked(pieces)};
+    }
+  % endif
+    return ${f"vload{lanes}(0, from)" if stride == 1 else picked([])};
 #endif
 }
+## It takes `stride` vectors, and stores their lanes in turn.
 % elif job == "store":
+<% parts = ["value0"] if stride == 1 else [interleaved(part * lanes, lanes) for part in range(stride)] %>\
 __attribute__((always_inline))
-void ${name}(${vector} value, __${space} ${element} *to)
+void ${name}(${"".join(f"{vector} value{number}, " for number in range(stride))}__${space} ${element} *to)
 {
 #ifdef __x86_64__
-    ((__${space} struct __attribute__((packed)) { ${vector} all; } *)to)->all = value;
+  % for number, part in enumerate(parts):
+    ${packed(f"to + {number * lanes}")} = ${part};
+  % endfor
 #else
-    vstore${lanes}(value, 0, to);
+  % if has_words:
+    if ((size_t)to % ${word * itemsize} == 0) {
+    % for start, length in words(stride * lanes):
+        *(__global ${element}${length} *)(to + ${start}) = ${interleaved(start, length)};
+    % endfor
+        return;
+    }
+  % endif
+  % for number, part in enumerate(parts):
+    vstore${lanes}(${part}, ${number}, to);
+  % endfor
 #endif
 }
 % elif job == "gather":

@@ -21,6 +21,7 @@ from tuner.clc.editing import (
 )
 from tuner.clc.inference import TreeTypes
 from tuner.clc.pragmas import without_pragmas
+from tuner.clc.printing import printed
 from tuner.clc.tree import (
     LOOPS,
     Node,
@@ -43,6 +44,8 @@ from tuner.rewriting.kernel import Kernel, NameSupply
 
 # Calls inside calls multiply the size of an expression, and of a kernel.
 _MOST_EXPRESSION_NODES, _MOST_NODES_AFTER_INLINING = 200, 1500
+# The same for a function that asks to be inlined.
+_MOST_NODES_ON_REQUEST = 8000
 
 
 def _only_function(kernel: Kernel, call: Node) -> Node | None:
@@ -110,10 +113,10 @@ def _as(types: TreeTypes, declaration: Node, value: Node, written: Node) -> Node
 def with_statements_inlined(kernel: Kernel) -> Kernel:
     """A function on plain numbers stays, because vectors can call it. Bodies must be blocks."""
     while True:
-        room = _MOST_NODES_AFTER_INLINING - size_of(kernel.function.body)
+        size = size_of(kernel.function.body)
         statements = all_statements(kernel.function.body)
         calls = ((x, call) for x in statements for call in _movable_calls(kernel, x))
-        found = next(((x, call) for x, call in calls if _is_worth_it(kernel, call, room)), None)
+        found = next(((x, call) for x, call in calls if _is_worth_it(kernel, call, size)), None)
         if found is None:
             return kernel
         kernel = _inlined(kernel, *found)
@@ -136,9 +139,14 @@ def _movable_calls(kernel: Kernel, statement: Node) -> list[Node]:
     return [value] if value in calls and all(map(kernel.is_pure, operands(value))) else []
 
 
-def _is_worth_it(kernel: Kernel, call: Node, room: int) -> bool:
+def _is_worth_it(kernel: Kernel, call: Node, size: int) -> bool:
+    """`size` is that of the kernel so far."""
     function, types = _only_function(kernel, call), kernel.types
-    if function is None or size_of(function) > room:
+    if function is None:
+        return False
+    is_requested = "always_inline" in printed(function.decl)
+    most = _MOST_NODES_ON_REQUEST if is_requested else _MOST_NODES_AFTER_INLINING
+    if size + size_of(function) > most:
         return False
     result = types.of(function)
     if not (isinstance(result, Number | Struct) or result == Opaque("void")):

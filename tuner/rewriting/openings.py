@@ -114,6 +114,8 @@ def _for_a_gpu(start: Rewrites, rank: int, has_loop: bool, is_small: bool) -> It
     yield replace(strided, merge_x=2, merge_y=2)
     yield replace(start, merge_y=4)
     yield replace(start, merge_y=8)
+    # Bytes then move as whole words.
+    yield replace(start, vector=4, merge_y=4)
     yield replace(start, merge_y=2, merge_z=4)
 
 

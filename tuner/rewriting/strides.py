@@ -17,6 +17,7 @@ from tuner.clc.tree import (
     declared,
     escaping_jumps,
     find,
+    is_binary,
     is_simple,
     is_unary,
     operands,
@@ -24,7 +25,7 @@ from tuner.clc.tree import (
     target_of,
     without_casts,
 )
-from tuner.clc.types import INT, UINT, Array, Pointer, Type, scalar_dtype
+from tuner.clc.types import INT, LONG, UINT, Array, Pointer, Type, scalar_dtype, usual_type
 from tuner.rewriting.kernel import Kernel
 
 Stride = int | None
@@ -192,6 +193,16 @@ class Strides:
             return self.of(access.expr)
         return None if self.varies(access) else 0
 
+    def is_monotone(self, test: Node) -> bool:
+        """Whether it is a comparison that changes at most once from neighbour to neighbour."""
+        if not is_binary(test, "<", "<=", ">", ">="):
+            return False
+        common = usual_type(self._types.of(test.left), self._types.of(test.right))
+        return all(
+            self._converted(common, side) is not None and not self._may_wrap_in(common, side)
+            for side in (test.left, test.right)
+        )
+
     def index_may_wrap(self, address: Node) -> bool:
         """Whether its index may wrap around, as that of `a[i - 1u]` does where i is 0."""
         dtypes = {each: self._kernel.dtype(each) for each in operands(address)}
@@ -221,6 +232,8 @@ class Strides:
 
     def _may_wrap_in(self, wanted: Type, node: Node) -> bool:
         if wanted == self._types.of(node):
+            return self._may_wrap(node)
+        if (scalar_dtype(wanted), self._kernel.dtype(node)) == (LONG, INT):
             return self._may_wrap(node)
         return bool(self.of(node)) and not self._is_a_seed(node)
 

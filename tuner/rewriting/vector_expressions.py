@@ -12,11 +12,15 @@ from pycparser import c_ast
 
 from tuner.clc import built_ins
 from tuner.clc.editing import call, cast, code, expression, number
-from tuner.clc.tree import COMPARISONS, Node, arguments_of, called_name, is_binary, operands
+from tuner.clc.printing import printed
+from tuner.clc.tree import COMPARISONS, Node, arguments_of, called_name, is_binary, operands, terms
 from tuner.clc.types import BOOL, INT, Array, Dtype, Number, Pointer, promoted, signed, usual_dtype
 from tuner.rewriting.kernel import Kernel, ObstacleError
 from tuner.rewriting.strides import Strides
 from tuner.rewriting.vector_values import Lanes, Vector, is_lane_wise
+
+# Elements that lie further apart are moved one by one.
+_LONGEST_STRIDE = 8
 
 
 class UntranslatableError(ObstacleError):
@@ -205,6 +209,8 @@ class VectorExpressions:
 
     def _load(self, node: Node, dtype: Dtype, mask: Mask | None) -> Vector:
         lanes = self.lanes
+        if strided := self._strided_load(node, dtype, mask):
+            return strided
         pointer, index, usual = self._addresses(node, dtype, mask)
         if usual == 1:
             load = lanes.helper("load", dtype, self._space(node))
@@ -217,6 +223,68 @@ class VectorExpressions:
             gathered = call(gather, pointer, *self._scattered(index, mask))
             value = c_ast.TernaryOp(test, value, gathered)
         return Vector(self._unless_empty(node, value, lanes.constant(0, dtype).node, mask), dtype)
+
+    def _strided_load(self, node: Node, dtype: Dtype, mask: Mask | None) -> Vector | None:
+        """Elements that lie a few apart, as one channel of pixels does, come from whole vectors."""
+        kernel, lanes, stride = self.kernel, self.lanes, self.strides.of_address(node)
+        if stride is None or stride in (0, 1) or abs(stride) > _LONGEST_STRIDE:
+            return None
+        # Nothing may write the elements between them, which are read too.
+        if dtype == BOOL or not self._space(node) or kernel.uses_written_memory(node):
+            return None
+        if mask and self.strides.index_may_wrap(node):
+            return None
+        channel = self._offset(node)[1] % stride if stride > 0 else 0
+        load = lanes.helper("load", dtype, self._space(node), stride=stride, channel=channel)
+        value = call(load, c_ast.UnaryOp("&", node))
+        if mask:
+            by_lanes = self._lane_by_lane(node, dtype, mask).node
+            value = c_ast.TernaryOp(lanes.in_all(mask.vector), value, by_lanes)
+        return Vector(value, dtype)
+
+    def _offset(self, access: Node) -> tuple[list[str], int]:
+        """For `p[3 * i + 2]`: the texts of `p` and `3 * i`, and 2."""
+        if not isinstance(access, c_ast.ArrayRef):
+            return [printed(access)], 0
+        texts, offset = [printed(access.name)], 0
+        for term in terms("+", access.subscript):
+            if (value := self.kernel.types.value(term)) is None:
+                texts.append(printed(term))
+            else:
+                offset += value
+        return texts, offset
+
+    def interleaved_stores(self, statements: list[Node], start: int) -> list[Node]:
+        """The statements from `start` on, if they are like `p[2 * i] = a; p[2 * i + 1] = b;`."""
+        kernel, first = self.kernel, getattr(statements[start], "lvalue", None)
+        if not (isinstance(first, c_ast.ArrayRef) and self._space(first)):
+            return []
+        count = self.strides.of_address(first) or 0
+        stores = statements[start : start + max(count, 0)]
+        if not 2 <= len(stores) == count <= _LONGEST_STRIDE or self.strides.index_may_wrap(first):
+            return []
+        if lane_dtype(kernel, first) in (None, BOOL):
+            return []
+        base, offset = self._offset(first)
+        for at, each in enumerate(stores):
+            if not (isinstance(each, c_ast.Assignment) and each.op == "="):
+                return []
+            # All values are computed before the first is stored.
+            parts = [each.rvalue, *operands(each.lvalue)]
+            if any(kernel.uses_written_memory(x) or not kernel.is_pure(x) for x in parts):
+                return []
+            is_next = self._offset(each.lvalue) == (base, offset + at)
+            if not (is_next and lane_dtype(kernel, each.rvalue)):
+                return []
+        return stores
+
+    def store_interleaved(self, stores: list[Node]) -> Node:
+        first = stores[0].lvalue
+        dtype = lane_dtype(self.kernel, first)
+        assert dtype is not None
+        values = [self.as_type(dtype, each.rvalue, None).node for each in stores]
+        store = self.lanes.helper("store", dtype, self._space(first), stride=len(stores))
+        return call(store, *values, c_ast.UnaryOp("&", first))
 
     def store(self, target: Node, value: Vector, mask: Mask | None) -> list[Node]:
         pointer, index, usual = self._addresses(target, value.dtype, mask)

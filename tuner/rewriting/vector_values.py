@@ -128,9 +128,18 @@ class Lanes:
             return Vector(node, signed(arguments[0].dtype), is_mask=True)
         return Vector(node, result)
 
-    def helper(self, job: str, dtype: Dtype, space: str = "", index: Dtype = INT) -> str:
+    def helper(
+        self,
+        job: str,
+        dtype: Dtype,
+        space: str = "",
+        index: Dtype = INT,
+        stride: int = 1,
+        channel: int = 0,
+    ) -> str:
         """The name of one of the functions in vector_helpers.mako."""
-        name = "_".join(filter(None, ["cltune", job, space, self.type_name(dtype)]))
+        pattern = "" if stride == 1 else f"every{stride}_from{channel}".replace("-", "_minus")
+        name = "_".join(filter(None, ["cltune", job, pattern, space, self.type_name(dtype)]))
         if index != INT:
             name += f"_by_{c_number(index)}"
         if name not in self.functions:
@@ -141,7 +150,10 @@ class Lanes:
                 space=space,
                 element=c_number(dtype),
                 index=self.type_name(index),
+                itemsize=dtype.itemsize,
                 lanes=self.count,
+                stride=stride,
+                channel=channel,
             )
         return name
 

@@ -15,6 +15,7 @@ from tuner.clc.editing import (
     call,
     cast,
     code,
+    joined,
     new_value,
     plus,
     renamed,
@@ -32,6 +33,7 @@ from tuner.clc.tree import (
     parameters_of,
     statements_of,
     target_of,
+    terms,
     walk,
 )
 from tuner.clc.types import BOOL, INT, Array, Dtype, Number
@@ -118,6 +120,19 @@ class Vectoriser(Merger):
                 return False
         return super()._is_replicated(node)
 
+    def statements(self, nodes: list[Node]) -> list[Node]:
+        result: list[Node] = []
+        at = 0
+        while at < len(nodes):
+            stores = [] if self._mask else self._values.interleaved_stores(nodes, at)
+            if stores:
+                store = self._values.store_interleaved(stores)
+                result += [*self._taken(), store]
+            else:
+                result += self._statement(nodes[at])
+            at += len(stores) or 1
+        return result
+
     def _statement(self, node: Node) -> list[Node]:
         if node in self._breaks and self._running and self._mask:
             return code(f"{self._running.name} &= ~{self._mask.name};")
@@ -128,6 +143,14 @@ class Vectoriser(Merger):
 
     def _agreement(self, test: Node) -> list[Node]:
         lanes = self._lanes
+        varying = [each for each in terms("&&", test) if self._strides.varies(each)]
+        if all(map(self._strides.is_monotone, varying)) and not self._kernel.may_fault(test):
+            # Then the first and the last lane speak for all.
+            ends = (
+                [self._for_one(each, lane) for lane in (0, lanes.count - 1)] for each in varying
+            )
+            differs = joined("||", (c_ast.BinaryOp("!=", *pair) for pair in ends))
+            return code(f"if ($differs) {{ goto {ONE_BY_ONE}; }}", differs=differs)
         mask = self._values.narrowed(None, self._values.of(test, None), "test").vector
         text = f"if ($any && !$all) {{ goto {ONE_BY_ONE}; }}"
         return [*self._taken(), *code(text, any=lanes.in_any(mask), all=lanes.in_all(mask))]

@@ -9,22 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tuner.errors import RequestError
+from tuner.frontends.lines.indexed import indexed
 from tuner.frontends.lines.line import Line
-from tuner.frontends.lines.line_space import (
-    ARGUMENT_TYPES,
-    LineArrays,
-    LineSpace,
-    common_shape,
-    from_built_in,
-    widened,
-)
+from tuner.frontends.lines.line_arrays import LineArrays
+from tuner.frontends.lines.line_space import ARGUMENT_TYPES, LineSpace, from_built_in, widened
+from tuner.frontends.lines.shapes import common_shape, require_in_place_shapes, table_size
 from tuner.frontends.lines.typed_line import TypedLine
 from tuner.frontends.space import Number, Space
 from tuner.space.argument_types import checked, documented_like
 from tuner.space.built_in_geometry import IMAGE, steps, template
 from tuner.space.declarations import Launch, Split
-from tuner.space.layout import Layout, Shape
+from tuner.space.layout import Layout, Shape, folded
 from tuner.space.size import MAX_DIMENSION, Size
 from tuner.space.space import StartingPoint, Tolerance
 from tuner.trial import Config
@@ -35,23 +30,23 @@ _AXES = {"batch": 4, "height": 2, "width": 1}
 
 def _arrange(line: Line, *layouts: Layout) -> tuple[dict[str, int], list[Layout], Shape] | None:
     """Merges neighbouring axes along which the same inputs repeat, until three are left."""
-    if len({layout.shape for layout in layouts}) == 1:
-        return None
-    shape = common_shape(layouts)
-    padded = [(1,) * (len(shape) - len(x.shape)) + x.shape for x in layouts]
-    for name, own in zip(line.inputs, padded, strict=True):
-        if name in line.outputs and own != shape:
-            raise RequestError(f"{name} is changed in place, so it must have the shape {shape}.")
+    given = dict(zip(line.inputs, layouts, strict=True))
+    dims, elements = table_size(line, given), line.element_inputs
+    shape = common_shape(given[name] for name in elements)
+    if all(given[name].shape == shape for name in elements):
+        matrix = dict(zip(IMAGE, folded(shape), strict=True))
+        return (matrix | dims, [*layouts], shape) if line.tables else None
+    require_in_place_shapes(line, given, shape)
+    padded = [(1,) * (len(shape) - len(given[x].shape)) + given[x].shape for x in elements]
     runs = _runs_of_axes(shape, padded)
-    dims = {name: math.prod(shape[x] for x in run) for name, run in zip(_AXES, runs, strict=True)}
-    views = []
-    for name, layout, own in zip(line.inputs, layouts, padded, strict=True):
+    dims |= {name: math.prod(shape[x] for x in run) for name, run in zip(_AXES, runs, strict=True)}
+    for name, own in zip(elements, padded, strict=True):
         repeats = [bool(run) and all(own[axis] == 1 for axis in run) for run in runs]
         kept = [axis for run, skips in zip(runs, repeats, strict=True) if not skips for axis in run]
-        views.append(layout.broadcast_to(shape).transpose(kept))
+        given[name] = given[name].broadcast_to(shape).transpose(kept)
         if any(repeats):
             dims[f"{name}_repeats"] = sum(compress(_AXES.values(), repeats))
-    return dims, views, shape
+    return dims, [*given.values()], shape
 
 
 def _runs_of_axes(shape: Shape, padded: Sequence[Shape]) -> list[list[int]]:
@@ -92,6 +87,9 @@ def _start(line: TypedLine, size: Size) -> StartingPoint:
 def elementwise(
     line: str,
     *,
+    index: str | Sequence[str] | None = None,
+    border: str = "constant",
+    cval: float = 0,
     scalars: Mapping[str, Any] | None = None,
     types: Mapping[str, DTypeLike] | None = None,
     preamble: str = "",
@@ -110,6 +108,9 @@ def elementwise(
 
     Args:
         line: The statements. A name that they read is an input, and one that they assign an output.
+        index: Names the output's coordinates, as in `"y,x"`. A call then takes `shape`.
+        border: `"constant"`, `"nearest"`, `"reflect"`, `"mirror"` or `"wrap"`, as in SciPy.
+        cval: The value outside an array, for `"constant"`.
         scalars: The default of each name that a call gives as a number, such as `{"a": 2.0}`.
         types: Fixes an array's type: a dtype, or the name of an input that has the same.
         preamble: Helper functions, types and macros that the line uses.
@@ -124,9 +125,11 @@ def elementwise(
     given = locals()
     arrays = LineArrays(given)
     read = arrays.line
+    if index is not None:
+        return indexed(arrays, given)
     repeats = {}
-    if len(read.inputs) > 1:
-        repeats = {x: f"{x}_repeats" for x in read.inputs if x not in read.outputs}
+    if len(read.element_inputs) > 1:
+        repeats = {x: f"{x}_repeats" for x in read.element_inputs if x not in read.outputs}
     launch = Launch(
         "elementwise",
         args=[

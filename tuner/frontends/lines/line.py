@@ -1,7 +1,7 @@
-"""Reads a user's line: which arrays it reads, at which offsets, and which it writes."""
+"""Reads a user's line: which arrays it reads and where, and which it writes."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,26 +14,24 @@ from tuner.clc.editing import replaced, rewritten
 from tuner.clc.inference import TreeTypes
 from tuner.clc.reading import ANY_DEVICE, option_macros, read, without_comments
 from tuner.clc.tree import (
-    INCREMENTS,
-    LOOPS,
     Node,
     SourceError,
-    arguments_of,
-    called_name,
     changed_by,
     deep_trees,
     find,
     is_unary,
     line_number,
-    parameters_of,
-    terms,
+    statements_of,
     walk,
 )
-from tuner.clc.types import Array, Number, Pointer, has_floats
+from tuner.clc.types import Array, Pointer
 from tuner.errors import RequestError
+from tuner.frontends.lines.uses import Uses, is_safe_for_all_values, names_in_values
 from tuner.space.source import AS_WRITTEN, Includes, origin_mark, split_options
 
 MOST_CHARACTERS, MOST_ARRAYS, MOST_OFFSET, MOST_TAPS = 20_000, 12, 31, 512
+# A guard repeats its subscripts, so each level of nesting doubles their code.
+MOST_AXES, _MOST_NESTED_SUBSCRIPTS = 8, 6
 # The function that holds the line's statements, at the end of its tree.
 FUNCTION = "cltune_line"
 _CODE = "your code"
@@ -50,10 +48,6 @@ _EXPRESSIONS = (
     c_ast.StructRef,
     c_ast.ExprList,
 )
-_STEPS, _DIVISIONS = ("+", "-", "+=", "-=", *INCREMENTS), ("/", "%", "/=", "%=")
-
-# The names that are sure to have been assigned, whichever way the code took.
-Assigned = frozenset[str]
 
 
 class Tap(NamedTuple):
@@ -78,8 +72,10 @@ class LineText:
     options: str | Sequence[str]
     scalars: Collection[str]
     has_offsets: bool = False
-    # If the last statement is a bare expression, it is assigned to this name.
-    result: str = ""
+    # That of a reduction. Its last statement may be a bare expression.
+    op: str = ""
+    # The names of the element's coordinates.
+    index: tuple[str, ...] = ()
 
     @cached_property
     def source(self) -> str:
@@ -107,6 +103,10 @@ class Line:
     taps: tuple[Tap, ...]
     # The number of offsets in a tap.
     rank: int
+    # The inputs that have subscripts, each with its number of axes. They have no taps.
+    tables: Mapping[str, int]
+    # The inputs whose values reach an output, and not only a subscript.
+    value_inputs: tuple[str, ...]
     # What the preamble declares.
     own_names: tuple[str, ...]
     # False if some values could make it hang or crash.
@@ -121,6 +121,16 @@ class Line:
         return [*self.inputs, *self.fresh_outputs]
 
     @property
+    def element_inputs(self) -> list[str]:
+        """The inputs without subscripts."""
+        return [name for name in self.inputs if name not in self.tables]
+
+    @property
+    def lengths(self) -> list[str]:
+        """The names for the lengths of the index's axes and of the tables' axes."""
+        return _lengths(self.given.index, self.tables)
+
+    @property
     def summary(self) -> str:
         return " ".join(without_comments(self.given.statements).split())
 
@@ -128,7 +138,9 @@ class Line:
     def is_a_bare_array(self) -> bool:
         """As in `reduce("x")`."""
         first, *rest = self.tree.ext[-1].body.block_items
-        return not rest and isinstance(getattr(first, "rvalue", None), c_ast.ID)
+        value = getattr(first, "rvalue", None)
+        array = value.name if isinstance(value, c_ast.ArrayRef) else value
+        return not rest and isinstance(array, c_ast.ID)
 
     @property
     def macros(self) -> list[str]:
@@ -138,6 +150,25 @@ class Line:
 
     def reach(self, axis: int) -> int:
         return max(abs(tap.offset[axis]) for tap in self.taps)
+
+
+def index_dims(index: Sequence[str]) -> list[str]:
+    return [f"{name}_size" for name in index]
+
+
+def table_dims(name: str, rank: int) -> list[str]:
+    return [f"{name}_dim{axis}" for axis in range(rank)]
+
+
+def _lengths(index: Sequence[str], tables: Mapping[str, int]) -> list[str]:
+    of_tables = [dim for name, rank in tables.items() for dim in table_dims(name, rank)]
+    return index_dims(index) + of_tables
+
+
+def table_reads(line: Line, tree: Node) -> list[Node]:
+    """Each `u[y, x]` in the line's tree, or in a lowered form of it."""
+    reads = find(tree.ext[-1], c_ast.ArrayRef)
+    return [node for node in reads if getattr(node.name, "name", "") in line.tables]
 
 
 @deep_trees()
@@ -166,8 +197,13 @@ def read_line(given: LineText, device_macros: Sequence[str] = ANY_DEVICE) -> Lin
 def _fault_of(line: Line) -> str:
     if not line.outputs:
         return "assigns to no array. Write it as in: out = 2 * x"
-    if not line.inputs:
+    if not (line.inputs or line.given.index):
         return "reads no array, so nothing tells its size. Write it as in: out = 2 * x"
+    if not (line.element_inputs or line.given.index):
+        return (
+            "has subscripts on every input, so nothing tells its size. Name the coordinates, as "
+            'in index="y,x". For offsets from the element, use tuner.stencil.'
+        )
     if line.given.has_offsets and not line.rank:
         return "has no offset, so nothing tells its dimensions. Write one as in u[-1,0]."
     if len(line.arrays) > MOST_ARRAYS or len(line.taps) > MOST_TAPS:
@@ -185,6 +221,7 @@ class _LineReader:
         self._rank: int | None = None
         # The offsets of each name that stands for an element of an array.
         self._taps: dict[Node, Tap] = {}
+        self._tables: dict[str, int] = {}
 
     def _refuse(self, node: Node, cause: str) -> NoReturn:
         raise SourceError(cause, self._given.source, line_number(node))
@@ -196,6 +233,10 @@ class _LineReader:
         function = self._with_result(function)
         self._types = TreeTypes(c_ast.FileAST([*preamble, function]))
         self._check(function)
+        if not self._given.has_offsets:
+            self._find_tables(function)
+        self._numbers = {*self._given.scalars, *self._given.index}
+        self._numbers.update(_lengths(self._given.index, self._tables))
         function = rewritten(function, self._with_taps)
         tree = c_ast.FileAST([*preamble, function])
         types = TreeTypes(tree)
@@ -203,34 +244,39 @@ class _LineReader:
         def name_of(node: Node) -> str:
             if node in self._taps:
                 return self._taps[node].array
-            return node.name if node in self._free and node.name in self._given.scalars else ""
+            return node.name if node in self._free and node.name in self._numbers else ""
 
-        uses = _Uses(function.body, name_of, types)
+        uses = Uses(function.body, name_of, types)
         self._check_targets(uses.written)
         elements = sorted((node for node in walk(function) if node in self._taps), key=_place)
         taps = [self._taps[node] for node in elements]
         centre = (0,) * (self._rank or 0)
         taps = [Tap(name, offset or centre) for name, offset in taps if name in uses.read_first]
-        scalars = self._given.scalars
+        tables = [node for node in self._free if node.name in self._tables]
+        read = [*tables, *(node for node in elements if name_of(node) in uses.read_first)]
+        inputs = dict.fromkeys(name_of(node) or node.name for node in sorted(read, key=_place))
+        in_values = names_in_values(function.body, self._tables) if self._tables else inputs
         return Line(
             given=self._given,
             tree=tree,
-            inputs=tuple(dict.fromkeys(tap.array for tap in taps)),
+            inputs=tuple(inputs),
             outputs=tuple(sorted(uses.written, key=lambda name: _place(uses.written[name]))),
             taps=tuple(dict.fromkeys(taps)),
             rank=len(centre),
+            tables={name: self._tables[name] for name in inputs if name in self._tables},
+            value_inputs=tuple(name for name in inputs if name in in_values),
             own_names=tuple(x for x in types.at_file_scope if x.isidentifier() and x != FUNCTION),
             is_safe_for_all_values=all(
-                _is_safe_for_all_values(each, types, scalars)
+                is_safe_for_all_values(each, types, self._numbers)
                 for each in types.with_callees(function)
             ),
         )
 
     def _with_result(self, function: Node) -> Node:
         body = [x for x in function.body.block_items if not isinstance(x, c_ast.EmptyStatement)]
-        if self._given.result and body and isinstance(body[-1], _EXPRESSIONS):
+        if self._given.op and body and isinstance(body[-1], _EXPRESSIONS):
             place = next(each.coord for each in walk(body[-1]) if each.coord)
-            body[-1] = c_ast.Assignment("=", c_ast.ID(self._given.result, place), body[-1], place)
+            body[-1] = c_ast.Assignment("=", c_ast.ID("out", place), body[-1], place)
         return replaced(function, body=replaced(function.body, block_items=body))
 
     def _check(self, function: Node) -> None:
@@ -248,7 +294,8 @@ class _LineReader:
                     self._refuse(
                         call,
                         f"A line cannot call {name}, because each variant spreads the elements "
-                        "over work-items in its own way. For an index, add np.arange(n) as input.",
+                        "over work-items in its own way. Name the element's coordinates with "
+                        'index=, as in index="y,x".',
                     )
 
     @cached_property
@@ -257,8 +304,71 @@ class _LineReader:
         names = (node for node in self._types.undeclared if isinstance(node, c_ast.ID))
         return {node for node in names if not built_ins.constant(node.name)}
 
+    def _find_tables(self, function: Node) -> None:
+        """The names that have subscripts."""
+        reads = [node for node in find(function, c_ast.ArrayRef) if node.name in self._free]
+        for node in reads:
+            name, count = node.name.name, len(statements_of(node.subscript))
+            if name in self._given.scalars or name in self._given.index:
+                self._refuse(node, f"{name} is a number, so it takes no subscript.")
+            if self._tables.setdefault(name, count) != count or count > MOST_AXES:
+                cause = (
+                    f"Give {name} one subscript for each axis, everywhere, and at most {MOST_AXES}."
+                )
+                self._refuse(node, cause)
+            self._check_subscripts(node)
+        subscripted = {node.name for node in reads}
+        for node in walk(function):
+            if isinstance(node, c_ast.ArrayRef) and node.name in reads:
+                self._refuse(node, "Give all subscripts in one bracket, as in u[y, x].")
+            self._check_table_use(node, subscripted)
+
+    def _check_subscripts(self, read: Node) -> None:
+        if any(changed_by(each) for each in walk(read.subscript)):
+            self._refuse(read, "A subscript changes a variable. Do that in a statement before it.")
+        if _nesting(read) > _MOST_NESTED_SUBSCRIPTS:
+            cause = f"Subscripts are nested over {_MOST_NESTED_SUBSCRIPTS} deep. Use a variable."
+            self._refuse(read, cause)
+        values = [self._types.value(each) for each in statements_of(read.subscript)]
+        if any(value is not None and value < 0 for value in values):
+            self._refuse(
+                read,
+                "A negative subscript is outside the array, and does not count from its end. For "
+                f"the last element, write {read.name.name}_dim0 - 1. For offsets from the element, "
+                "use tuner.stencil.",
+            )
+
+    def _check_table_use(self, node: Node, subscripted: Collection[Node]) -> None:
+        target = changed_by(node)
+        target = target.name if isinstance(target, c_ast.ArrayRef) else target
+        if target in self._free and target.name in self._tables:
+            self._refuse(
+                node,
+                f"{target.name} has subscripts, so it can only be read. Assign to an array without "
+                'subscripts. To write channels, give them an axis, as in index="y,x,c".',
+            )
+        is_bare = node in self._free and node.name in self._tables and node not in subscripted
+        if is_bare and self._tables[node.name] != len(self._given.index):
+            cause = (
+                f"{node.name} is read with subscripts and without. Give it subscripts everywhere, "
+                "or pass the array twice under two names."
+            )
+            self._refuse(node, cause)
+        if isinstance(node, c_ast.Decl) and node.name:
+            stem, _, ending = node.name.rpartition("_")
+            is_taken = stem in self._tables and re.fullmatch(r"cval|dim\d", ending)
+            if is_taken or node.name in self._tables:
+                self._refuse(node, f"The name {node.name} belongs to an input. Choose another.")
+
     def _with_taps(self, node: Node) -> Node:
-        if node in self._free and node.name not in self._given.scalars:
+        if node in self._free and node.name in self._tables:
+            # Without subscripts, it is the element at the index.
+            own = c_ast.ExprList([c_ast.ID(name, node.coord) for name in self._given.index])
+            return c_ast.ArrayRef(node, own, node.coord)
+        if isinstance(node, c_ast.ArrayRef) and isinstance(node.name, c_ast.ArrayRef):
+            table = node.name.name
+            return replaced(node, name=table) if table in self._free else node
+        if node in self._free and node.name not in self._numbers:
             self._taps[node] = Tap(node.name, ())
         if not (isinstance(node, c_ast.ArrayRef) and node.name in self._taps):
             return node
@@ -269,13 +379,7 @@ class _LineReader:
 
     def _offset(self, node: Node) -> tuple[int, ...]:
         name, earlier = self._taps[node.name]
-        if not self._given.has_offsets:
-            cause = (
-                f"The line indexes {name}. Write {name} alone. For neighbours, use tuner.stencil."
-            )
-            self._refuse(node, cause)
-        is_a_list = isinstance(node.subscript, c_ast.ExprList)
-        stated = node.subscript.exprs if is_a_list else [node.subscript]
+        stated = statements_of(node.subscript)
         offset = tuple(n for n in map(self._types.value, stated) if n is not None)
         if earlier or len(offset) < len(stated) or len(offset) > 3:
             self._refuse(node, f"Give 1 to 3 whole numbers as offsets, as in {name}[-1,0].")
@@ -292,8 +396,9 @@ class _LineReader:
 
     def _check_targets(self, written: dict[str, Node]) -> None:
         for name, node in written.items():
-            if name in self._given.scalars:
-                self._refuse(node, f"The line assigns to the scalar {name}. Use another name.")
+            if name in self._numbers:
+                kind = "scalar" if name in self._given.scalars else "index or length"
+                self._refuse(node, f"The line assigns to the {kind} {name}. Use another name.")
             if any(self._taps[node].offset):
                 self._refuse(node, f"The line writes a neighbour. Assign to {name} with no offset.")
             if any(tap.array == name and any(tap.offset) for tap in self._taps.values()):
@@ -307,160 +412,6 @@ def _place(name: Node) -> tuple[int, int]:
     return name.coord.line, name.coord.column
 
 
-# Which names a line reads first, and which it writes
-
-
-class _Uses:
-    """Follows every path through `body`. `name_of` gives the name that a node stands for, or ""."""
-
-    def __init__(
-        self,
-        body: Node,
-        name_of: Callable[[Node], str],
-        types: TreeTypes,
-        callers: Collection[Node] = (),
-    ) -> None:
-        self._name_of, self._types, self._callers = name_of, types, callers
-        # What some path reads before it has assigned it.
-        self.read_first: set[str] = set()
-        # In order, each with the node of its first assignment.
-        self.written: dict[str, Node] = {}
-        self._at_breaks: list[Assigned] = []
-        self._at_returns: list[Assigned] = []
-        self.always_written = self._after(body, frozenset()).intersection(*self._at_returns)
-
-    def _after(self, node: Node | None, before: Assigned) -> Assigned:
-        if node is None:
-            return before
-        if name := self._name_of(node):
-            self.read_first |= {name} - before
-            return before
-        match node:
-            case c_ast.Assignment(op="=") if self._name_of(node.lvalue):
-                self._write(node.lvalue)
-                return self._after(node.rvalue, before) | {self._name_of(node.lvalue)}
-            case c_ast.If() | c_ast.TernaryOp():
-                tested = self._after(node.cond, before)
-                return self._after(node.iftrue, tested) & self._after(node.iffalse, tested)
-            case c_ast.BinaryOp(op="&&" | "||"):
-                tested = self._after(node.left, before)
-                self._after(node.right, tested)
-                return tested
-            case c_ast.For() | c_ast.While() | c_ast.DoWhile() | c_ast.Switch():
-                return self._after_a_block(node, before)
-            case c_ast.FuncCall():
-                return self._after_a_call(node, before)
-        self._write(changed_by(node))
-        for child in node:
-            before = self._after(child, before)
-        if isinstance(node, c_ast.Break | c_ast.Continue):
-            self._at_breaks.append(before)
-        elif isinstance(node, c_ast.Return | c_ast.Goto):
-            self._at_returns.append(before)
-        return before
-
-    def _write(self, target: Node | None) -> None:
-        if target is not None and (name := self._name_of(target)):
-            self.written.setdefault(name, target)
-
-    def _after_a_block(self, node: Node, before: Assigned) -> Assigned:
-        outer, self._at_breaks = self._at_breaks, []
-        if isinstance(node, c_ast.DoWhile):
-            after_the_body = self._after(node.stmt, before).intersection(*self._at_breaks)
-            after = self._after(node.cond, after_the_body)
-        else:
-            started = self._after(getattr(node, "init", None), before)
-            after = tested = self._after(node.cond, started)
-            cases = [*node.stmt] if isinstance(node, c_ast.Switch) else [node.stmt]
-            ends = [self._after(case, tested) for case in cases]
-            self._after(getattr(node, "next", None), tested)
-            if any(isinstance(case, c_ast.Default) for case in cases):
-                after = ends[-1].intersection(*self._at_breaks)
-        self._at_breaks = outer
-        return after
-
-    def _after_a_call(self, call: Node, before: Assigned) -> Assigned:
-        """A function can read or write through a pointer, as `sincos(x, &out)` does."""
-        assigned = set()
-        for position, argument in enumerate(arguments_of(call)):
-            name = self._name_of(argument.expr) if is_unary(argument, "&") else ""
-            if not name:
-                before = self._after(argument, before)
-                continue
-            reads, writes, always_writes = self._through_a_pointer(call, position)
-            if reads:
-                self._after(argument.expr, before)
-            if writes:
-                self._write(argument.expr)
-            if always_writes:
-                assigned.add(name)
-        return before | assigned
-
-    def _through_a_pointer(self, call: Node, position: int) -> tuple[bool, bool, bool]:
-        """Whether the function reads first, may write, and always writes."""
-        function = self._types.definition(call)
-        if function is None or function in self._callers:
-            only_writes = called_name(call) in built_ins.WITH_A_POINTER
-            return not only_writes, True, only_writes
-        parameter = parameters_of(function)[position : position + 1]
-
-        def is_the_pointer(node: Node) -> bool:
-            return self._types.declaration.get(node) in parameter
-
-        def name_of(node: Node) -> str:
-            if is_unary(node, "*") and is_the_pointer(node.expr):
-                return "target"
-            if isinstance(node, c_ast.ArrayRef) and is_the_pointer(node.name):
-                return "target"
-            return "pointer" if is_the_pointer(node) else ""
-
-        own = _Uses(function.body, name_of, self._types, [*self._callers, function])
-        # What becomes of a pointer that is passed on is not followed.
-        may_write = bool(own.written) or "pointer" in own.read_first
-        return bool(own.read_first), may_write, "target" in own.always_written
-
-
-# Where a line may hang or crash
-
-
-def _is_safe_for_all_values(function: Node, types: TreeTypes, scalars: Collection[str]) -> bool:
-    """False if some data could make the function loop for ever, leave an array or divide by 0."""
-    counters = {*_counters(function, types)}
-
-    def is_steady(node: Node) -> bool:
-        """Whether its value is the same for all data."""
-        return all(map(is_a_steady_name, find(node, c_ast.ID)))
-
-    def is_a_steady_name(name: Node) -> bool:
-        if name in types.declaration:
-            return types.declaration[name] in counters or types.value(name) is not None
-        is_a_field_or_function = name not in types.undeclared
-        return is_a_field_or_function or name.name in scalars or types.value(name) is not None
-
-    while unsteady := {each for each in counters if not is_steady(each.init)}:
-        counters -= unsteady
-    return not any(_is_risky(node, types, is_steady) for node in walk(function))
-
-
-def _is_risky(node: Node, types: TreeTypes, is_steady: Callable[[Node], bool]) -> bool:
-    if isinstance(node, c_ast.For) and node.cond and node.next and is_steady(node.next):
-        tests = (test for test in terms("&&", node.cond) if find(test, c_ast.ID))
-        return not any(map(is_steady, tests))
-    if isinstance(node, (c_ast.Goto, *LOOPS)):
-        return True
-    if isinstance(node, c_ast.ArrayRef):
-        return not is_steady(node.subscript)
-    if getattr(node, "op", "") in _STEPS:
-        return isinstance(types.of(node), Pointer)
-    if getattr(node, "op", "") in _DIVISIONS:
-        own = types.of(node)
-        return isinstance(own, Number) and own.lanes > 1 and not has_floats(own)
-    return called_name(node).startswith(("vload", "vstore"))
-
-
-def _counters(function: Node, types: TreeTypes) -> Iterator[Node]:
-    """The variables that a `for` declares, and that its body leaves alone."""
-    for loop in find(function, c_ast.For):
-        changed = {types.declaration.get(changed_by(node)) for node in walk(loop.stmt)}
-        if isinstance(loop.init, c_ast.DeclList):
-            yield from (each for each in loop.init.decls if each.init and each not in changed)
+def _nesting(node: Node) -> int:
+    deepest = max(map(_nesting, node), default=0)
+    return deepest + 1 if isinstance(node, c_ast.ArrayRef) else deepest

@@ -14,6 +14,7 @@ from pycparser import c_ast
 from tuner.clc import built_ins
 from tuner.clc.editing import call, cast, number, replaced, rewritten, with_children
 from tuner.clc.inference import TreeTypes
+from tuner.clc.printing import printed
 from tuner.clc.tree import (
     COMPARISONS,
     INCREMENTS,
@@ -21,11 +22,14 @@ from tuner.clc.tree import (
     MIRRORED,
     OPPOSITE,
     Node,
+    SourceError,
     arguments_of,
     called_name,
     changed_by,
     find,
+    line_number,
     parameters_of,
+    statements_of,
     walk,
 )
 from tuner.clc.types import (
@@ -55,6 +59,7 @@ from tuner.frontends.lines.arithmetic import (
     truth,
 )
 from tuner.frontends.lines.line import FUNCTION, Line
+from tuner.space.size import MAX_DIMENSION
 
 T = TypeVar("T")
 # A variable is known by its declaration, and an array by its name.
@@ -77,6 +82,12 @@ def _spelt(node: Node, has_doubles: bool) -> Node:
     return node
 
 
+def given_types(line: Line, dtypes: Mapping[str, Dtype]) -> dict[str, Type]:
+    """The types in C of the names that a line does not declare."""
+    types: dict[str, Type] = {name: Number(dtype) for name, dtype in dtypes.items()}
+    return types | {name: Pointer(Number(dtypes[name])) for name in line.tables}
+
+
 class Lowering:
     """`dtypes` has the arrays and the scalars, and `chosen` names the outputs with a user's type.
 
@@ -93,9 +104,9 @@ class Lowering:
     ) -> None:
         tree = rewritten(line.tree, lambda node: _spelt(node, has_doubles))
         self._dtypes = {**{tap.name: dtypes[tap.array] for tap in line.taps}, **dtypes}
-        self._types = TreeTypes(tree, {name: Number(dtype) for name, dtype in self._dtypes.items()})
+        self._types = TreeTypes(tree, given_types(line, self._dtypes))
         self._line, self._chosen, self._weak = line, chosen, weak
-        self._has_wide_integers = any(_is_wide(dtypes[name]) for name in line.inputs)
+        self._has_wide_integers = any(_is_wide(dtypes[name]) for name in line.value_inputs)
         # What is known of the variables at the present point of the code.
         self._known: dict[Variable, Operand] = {}
         self._unfollowed: set[Variable] = set()
@@ -106,6 +117,8 @@ class Lowering:
         self.untyped: dict[str, Node] = {}
         # The type that a function needs an output to have, because it gets a pointer to it.
         self.pointed_to: dict[str, Dtype] = {}
+        # By the node with a table's name, the type of each subscript there.
+        self.subscript_types: dict[Node, list[Dtype]] = {}
         self.tree = c_ast.FileAST([self._at_file_scope(node) for node in tree.ext])
 
     def knows(self, call: Node) -> bool:
@@ -117,10 +130,10 @@ class Lowering:
         self._function, self._known = node, {}
         self._unfollowed = {*map(self._variable, _hard_to_follow(node.body))}
         is_the_line = node.decl.name == FUNCTION
-        self._plain = Arithmetic(is_in_a_reduction=is_the_line and bool(self._line.given.result))
+        self._plain = Arithmetic(is_in_a_reduction=is_the_line and bool(self._line.given.op))
         if is_the_line:
             for name in self._line.fresh_outputs:
-                self._known[name] = self._argument(c_ast.ID(name)).within(0, 0)
+                self._known[name] = self.argument(c_ast.ID(name)).within(0, 0)
         return replaced(node, body=self._statement(node.body))
 
     def _variable(self, node: Node) -> Variable | None:
@@ -284,6 +297,8 @@ class Lowering:
         match node:
             case c_ast.Constant() | c_ast.ID():
                 return self._named(node, dtype)
+            case c_ast.ArrayRef() if self._variable(node.name) in self._line.tables:
+                return self._table_read(node)
             case c_ast.UnaryOp(op="sizeof"):
                 return any_value(node, dtype).within(0, 2**24)
             case c_ast.UnaryOp(op="+" | "-" | "~" | "!") if self._are_numbers(node.expr):
@@ -310,6 +325,21 @@ class Lowering:
                 return self._call(node, dtype, arithmetic)
         return None
 
+    def _table_read(self, node: Node) -> Operand:
+        subscripts = []
+        for each in statements_of(node.subscript):
+            value = self._number_or_none(each)
+            if value is None or value.is_float:
+                cause = (
+                    f"The subscript {printed(each)[:60]} is no integer. Check the types of its "
+                    "arrays. To round a float, write (int)floor(v) or (int)rint(v)."
+                )
+                raise SourceError(cause, self._line.given.source, line_number(node))
+            subscripts.append(value)
+        self.subscript_types[node.name] = [value.dtype for value in subscripts]
+        read = replaced(node, subscript=c_ast.ExprList([value.node for value in subscripts]))
+        return replace(self.argument(node.name), node=read)
+
     def _binary(self, node: Node, arithmetic: Arithmetic) -> Operand:
         inner = arithmetic
         if node.op in (">>", "&", "|", "^", "%"):
@@ -325,7 +355,7 @@ class Lowering:
         if variable in self._known and variable not in self._unfollowed:
             return replace(self._known[variable], node=node)
         if isinstance(variable, str) and variable in self._dtypes:
-            return self._argument(node)
+            return self.argument(node)
         is_declared = isinstance(variable, c_ast.Decl)
         if is_declared and whole is None:
             return self._unknown(node, dtype)
@@ -337,10 +367,14 @@ class Lowering:
         value = replace(any_value(node, dtype, is_written), is_weak=not is_written)
         return value if whole is None else value.within(whole, whole)
 
-    def _argument(self, node: Node) -> Operand:
-        """An array's element, or a scalar."""
+    def argument(self, node: Node) -> Operand:
+        """An array's element, a scalar, a coordinate or a length."""
         dtype = self._dtypes[node.name]
         value = any_value(node, dtype, is_written=False)
+        if node.name in self._line.given.index:
+            return value.within(0, MAX_DIMENSION - 1)
+        if node.name in self._line.lengths:
+            return value.within(1, MAX_DIMENSION)
         if node.name not in self._line.given.scalars:
             return replace(value, is_from_wide_integers=_is_wide(dtype))
         # A float scalar does not decide the precision of an output.
@@ -375,7 +409,7 @@ class Lowering:
             return cast(str(Number(dtype)), self._non_number(source)), None
         self.assigned.append((target.name, value))
         stored = converted(value, dtype)
-        return stored.node, self._argument(target).within(stored.low, stored.high)
+        return stored.node, self.argument(target).within(stored.low, stored.high)
 
     def _call(self, node: Node, dtype: Dtype, arithmetic: Arithmetic) -> Operand | None:
         name, arguments = called_name(node), arguments_of(node)

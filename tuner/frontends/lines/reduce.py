@@ -1,9 +1,9 @@
-"""`reduce`: a space that takes the sum, the minimum or the maximum of an expression."""
+"""`reduce`: a space that takes the sum of an expression, an extreme, or the position of one."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -11,14 +11,11 @@ from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.frontends.lines.elementwise import elementwise
-from tuner.frontends.lines.line_space import (
-    ARGUMENT_TYPES,
-    LineArrays,
-    LineSpace,
-    common_shape,
-    from_built_in,
-)
-from tuner.frontends.lines.typed_line import TypedLine
+from tuner.frontends.lines.line import Line, index_dims
+from tuner.frontends.lines.line_arrays import LineArrays
+from tuner.frontends.lines.line_space import ARGUMENT_TYPES, LineSpace, from_built_in
+from tuner.frontends.lines.shapes import common_shape, index_shape, table_size
+from tuner.frontends.lines.typed_line import POSITIONS, TypedLine
 from tuner.frontends.space import Number, Space
 from tuner.space.argument_types import WHOLE as WHOLE_NUMBER
 from tuner.space.argument_types import checked, documented_like, list_of, one_of
@@ -36,18 +33,20 @@ from tuner.space.built_in_geometry import (
     template,
 )
 from tuner.space.declarations import Buffer, Launch, Split
-from tuner.space.layout import Layout
+from tuner.space.layout import Layout, Shape
 from tuner.space.size import Size
 from tuner.space.space import StartingPoint, Tolerance
 
 # The default of the dimension `axis`, which sums everything.
 WHOLE = -1
+# Rows of up to so many terms have a kernel of their own, with their length written into it.
+SHORT = 8
 
 
 @documented_like(elementwise)
 @checked(
     **ARGUMENT_TYPES,
-    op=one_of("sum", "min", "max"),
+    op=one_of("sum", "min", "max", *POSITIONS),
     axis=WHOLE_NUMBER | list_of("a tuple of them", WHOLE_NUMBER),
 )
 def reduce(
@@ -55,6 +54,9 @@ def reduce(
     op: str = "sum",
     *,
     axis: int | Sequence[int] | None = None,
+    index: str | Sequence[str] | None = None,
+    border: str = "constant",
+    cval: float = 0,
     scalars: Mapping[str, Any] | None = None,
     types: Mapping[str, DTypeLike] | None = None,
     preamble: str = "",
@@ -73,7 +75,8 @@ def reduce(
 
     Args:
         line: The expression. Statements that declare variables may come before it.
-        op: `"sum"`, `"min"` or `"max"`.
+        op: `"sum"`, `"min"`, `"max"`, `"argmin"` or `"argmax"`.
+        index: Names a term's coordinates, as in `"y,x"`. A call then takes `shape`.
         axis: The default of a call's `axis`, as in NumPy. `None` reduces all axes.
 
     Example:
@@ -90,7 +93,7 @@ def reduce(
             f"\n    {read.summary}"
         )
     (result,) = read.outputs
-    computed_dtype = arrays.given_the_line(lambda line: line.types[result])
+    computed_dtype = arrays.given_the_line(lambda line: line.total_dtype)
     scratch = [
         Buffer("parts", "scratch", _parts, dtype=computed_dtype),
         Buffer("board", "scratch", _board_words, dtype=np.uint32, zeroed=True),
@@ -98,32 +101,35 @@ def reduce(
     # As in the built-in `reduction`, a float array that is reduced to its own type needs none.
     stated = (types or {}).get(result)
     is_bare = read.is_a_bare_array and isinstance(stated, str) and stated in read.inputs
-    may_convert = not (is_bare and all(np.dtype(each).kind == "f" for each in arrays.dtypes))
+    may_convert = op in POSITIONS or not (is_bare and {*arrays.dtypes} <= {"float32", "float64"})
     totals = arrays.given_the_line(lambda line: "cltune_totals" if _converts(line) else result)
     launches = [*_whole_launches(arrays, totals), *_axis_launches(arrays, totals)]
+    launches.append(_short_launch(arrays, totals))
     if may_convert:
         scratch.append(Buffer("cltune_totals", "scratch", _result_count, dtype=computed_dtype))
         launches.append(_conversion(arrays))
-    # Chunks would each be converted.
-    splits = arrays.given_the_line(lambda axis, line: axis == WHOLE and not _converts(line))
-    stacked = "(batch, height, width) if batch > 1 else (height, width)"
+    split = None
+    if not (op in POSITIONS or index):
+        # Chunks would each be converted.
+        splits = arrays.given_the_line(lambda axis, line: axis == WHOLE and not _converts(line))
+        split = Split("height", combine=op, when=splits)  # type: ignore[arg-type]
+    repeats = {}
+    if len(read.element_inputs) > 1:
+        repeats = {name: f"{name}_repeats" for name in read.element_inputs}
+    optional_dims = {"axis": WHOLE, "batch": 1, **dict.fromkeys(repeats.values(), 0)}
+    if len(read.given.index) > 2:
+        optional_dims["gathered"] = 0
     return LineSpace(
         kind="reduce",
         arrays=arrays,
         given=given,
-        names={"op": op},
+        names={"op": op, "short": SHORT},
         start=_start,
         keywords=_axis_of_the_buffers,
         template=template("reduce"),
         dims={"height": 4096, "width": 4096},
-        optional_dims={"axis": WHOLE, "batch": 1},
-        size_limits={
-            "axis must be 0 or 1": lambda axis: axis <= 1,
-            "a batch needs axis=0": lambda axis, batch: batch == 1 or axis == 0,
-            "a sum cannot be a bool": arrays.given_the_line(
-                lambda line: op != "sum" or line.array_dtype(result).kind != "b"
-            ),
-        },
+        optional_dims=optional_dims,
+        size_limits=_size_limits(arrays, repeats.values()),
         params={
             "vec": [1, 2, 4, 8, 16],
             "group": [1, 16, 64, 128, 256, 512, 1024],
@@ -138,13 +144,15 @@ def reduce(
         default_config=arrays.given_the_line(_default_config),
         constraints=[
             _suits_the_axis,
+            _keeps_a_cpu_busy,
+            arrays.given_the_line(_suits_pairs),
             # Without these, several configs would generate the same code.
             lambda spread, group: spread != "group" or group > 1,
             # One work-item has nothing to add up, and a long serial sum would lose accuracy.
             lambda tree, group: group > 1 if tree else group <= 16,
         ],
         buffers=[
-            *(arrays.buffer(each, IMAGE, stacked) for each in read.inputs),
+            *(arrays.buffer(each, IMAGE, _input_shape(repeats.get(each))) for each in read.inputs),
             *scratch,
             arrays.buffer(
                 result, (), "(height,) if axis else (batch, width) if batch > 1 else (width,)"
@@ -152,80 +160,189 @@ def reduce(
         ],
         launches=launches,
         any_shape=True,
-        arrange=partial(_arrange, op, axis=axis),
-        split=Split("height", combine=op, when=splits),  # type: ignore[arg-type]
+        arrange=partial(_arrange if index is None else _arrange_by_index, read, axis=axis),
+        split=split,
     )
+
+
+def _input_shape(repeats: str | None) -> str:
+    stacked = "(batch, height, width) if batch > 1 else (height, width)"
+    return f"(width,) if {repeats} else {stacked}" if repeats else stacked
+
+
+def _size_limits(arrays: LineArrays, repeats: Iterable[str]) -> dict[str, Any]:
+    op, (result,) = arrays.line.given.op, arrays.line.outputs
+    limits: dict[str, Any] = {
+        "axis must be 0 or 1": lambda axis: axis <= 1,
+        "a batch needs axis=0": lambda axis, batch: batch == 1 or axis == 0,
+    }
+    for name in repeats:
+        message = f"{name} must be 1, and needs axis=1 and a width of up to {SHORT}"
+        limits[message] = f"{name} == 0 or ({name} == 1 and axis == 1 and width <= {SHORT})"
+    if op == "sum":
+        limits["a sum cannot be a bool"] = arrays.given_the_line(
+            lambda line: line.array_dtype(result).kind != "b"
+        )
+    if op in POSITIONS:
+        limits["a position needs an integer of 32 or 64 bits"] = arrays.given_the_line(
+            lambda line: line.array_dtype(result).name in ("int32", "uint32", "int64", "uint64")
+        )
+        limits[f"{op} takes under 2^31 terms. Split the array"] = lambda height, width, batch: (
+            height * width * batch < 2**31
+        )
+    return limits
+
+
+# From a call's arrays to a stack of matrices, whose columns or rows are reduced
+
+Arranged = tuple[dict[str, int], list[Layout], Shape]
 
 
 def _arrange(
-    op: str, /, *layouts: Layout, axis: Any = None, keepdims: bool = False
-) -> tuple[dict[str, int], list[Layout], tuple[int, ...]] | None:
-    """Sees the arrays as stacks of matrices, whose columns or rows are reduced."""
-    whole = common_shape(layouts)
-    views, rank = [layout.broadcast_to(whole) for layout in layouts], len(whole)
+    line: Line, /, *layouts: Layout, axis: Any = None, keepdims: bool = False
+) -> Arranged | None:
+    given = dict(zip(line.inputs, layouts, strict=True))
+    whole = common_shape(given[name] for name in line.element_inputs)
+    views = [given[name].broadcast_to(whole) for name in line.element_inputs]
     lead = next((x for x in views if all(x.strides)), views[0])
-    is_plain = all(x.shape == whole for x in layouts) and (lead.is_contiguous or rank != 2)
-    if axis is None and not keepdims and is_plain and 0 not in whole:
+    is_plain = all(x.shape == whole for x in layouts) and (lead.is_contiguous or len(whole) != 2)
+    if axis is None and not keepdims and is_plain and 0 not in whole and not line.tables:
         return None
-    try:
-        summed = range(rank) if axis is None else normalize_axis_tuple(axis, rank)
-    except (TypeError, ValueError):
-        raise RequestError(
-            f"axis cannot be {axis!r} for the shape {lead.shape}. Give a whole number from "
-            f"{-rank} to {rank - 1}, or a tuple of different ones."
-        ) from None
+    return _arranged_like(lead, line, given, axis, keepdims)[0]
+
+
+def _arrange_by_index(
+    line: Line, /, *layouts: Layout, axis: Any = None, keepdims: bool = False, shape: Any = None
+) -> Arranged:
+    given = dict(zip(line.inputs, layouts, strict=True))
+    whole = index_shape(line, given, shape)
+    lead = Layout.in_c_order(whole, np.dtype("uint8"))
+    (dims, views, result), (_, inner, after) = _arranged_like(lead, line, given, axis, keepdims)
+    dims |= dict(zip(index_dims(line.given.index), whole, strict=True))
+    if after and after[0] < inner[-1]:
+        # The reduced axes have others between them, so the kernel must know which they are.
+        dims["gathered"] = sum(2**each for each in inner)
+    return dims, views, result
+
+
+def _arranged_like(
+    lead: Layout, line: Line, given: Mapping[str, Layout], axis: Any, keepdims: bool
+) -> tuple[Arranged, "_Axes"]:
+    """`lead` has the shape of all terms, and the order in which they are best read."""
+    op, whole = line.given.op, lead.shape
+    summed = _reduced_axes(whole, axis)
     if op != "sum" and any(whole[x] == 0 for x in summed):
         raise RequestError(
-            f"An array of the shape {whole} has no {op}imum along an empty axis. "
+            f"An array of the shape {whole} has no {op[-3:]}imum along an empty axis. "
             "Give at least one value."
         )
     shape = tuple(
-        1 if x in summed else n for x, n in enumerate(lead.shape) if keepdims or x not in summed
+        1 if x in summed else n for x, n in enumerate(whole) if keepdims or x not in summed
     )
-    dims, order = _as_matrices(lead, summed)
-    return dims, [view.transpose(order) for view in views], shape
+    axes = _sorted_axes(lead, summed, keeps_order=op in POSITIONS)
+    dims, views = _matrix_size(whole, axes) | table_size(line, given), dict(given)
+    is_short = dims.get("axis") == 1 and dims["width"] <= SHORT and len(line.element_inputs) > 1
+    for name in line.element_inputs:
+        view = given[name].broadcast_to(whole)
+        if is_short and not any(view.strides[x] for x in (*axes.before, *axes.after)):
+            dims[f"{name}_repeats"] = 1
+            views[name] = view.transpose(axes.inner)
+        else:
+            views[name] = view.transpose([*axes.before, *axes.inner, *axes.after])
+    return (dims, [*views.values()], shape), axes
 
 
-def _as_matrices(lead: Layout, summed: Collection[int]) -> tuple[dict[str, int], list[int]]:
-    """The size of the stack, and the order of the array's axes in it."""
+def _reduced_axes(shape: Shape, axis: Any) -> Collection[int]:
+    rank = len(shape)
+    try:
+        return range(rank) if axis is None else normalize_axis_tuple(axis, rank)
+    except (TypeError, ValueError):
+        raise RequestError(
+            f"axis cannot be {axis!r} for the shape {shape}. Give a whole number from "
+            f"{-rank} to {rank - 1}, or a tuple of different ones."
+        ) from None
+
+
+class _Axes(NamedTuple):
+    """An array's axes in the order of the stack, without those of length 1. `inner` is reduced."""
+
+    before: list[int]
+    inner: list[int]
+    after: list[int]
+
+
+def _sorted_axes(lead: Layout, summed: Collection[int], keeps_order: bool) -> _Axes:
     # The axes in the order of memory, so that a transposed view needs no copy.
     axes = (x for x, length in enumerate(lead.shape) if length != 1)
     order = sorted(axes, key=lambda x: -abs(lead.strides[x]))
     kept, inner = sorted(x for x in order if x not in summed), [x for x in order if x in summed]
     start = order.index(inner[0]) if inner else len(kept)
-    before, after = kept[:start], kept[start:]
-    shape = lead.shape
-    outer, length, rest = (math.prod(shape[x] for x in part) for part in (before, inner, after))
-    if not kept:
-        width = shape[inner[-1]] if inner else 1
-        dims = {"height": length // max(width, 1), "width": width}
-    elif rest == 1:
-        dims = {"height": outer, "width": length, "axis": 1}
-    else:
-        dims = {"height": length, "width": rest, "axis": 0, "batch": outer}
-    return dims, [*before, *inner, *after]
+    return _Axes(kept[:start], sorted(inner) if keeps_order else inner, kept[start:])
+
+
+def _matrix_size(shape: Shape, axes: _Axes) -> dict[str, int]:
+    outer, length, rest = (math.prod(shape[x] for x in part) for part in axes)
+    if not (axes.before or axes.after):
+        width = shape[axes.inner[-1]] if axes.inner else 1
+        return {"height": length // max(width, 1), "width": width}
+    if rest == 1:
+        return {"height": outer, "width": length, "axis": 1}
+    return {"height": length, "width": rest, "axis": 0, "batch": outer}
+
+
+# Configs
+
+
+def _is_short(axis: int, width: int) -> bool:
+    return axis == 1 and width <= SHORT
+
+
+def _keeps_a_cpu_busy(
+    axis: int, height: int, width: int, group: int, lanes: int, device: Any
+) -> bool:
+    """A CPU runs idle work-items one after another, so a group must not dwarf what it reduces."""
+    if axis == WHOLE or device.kind != "cpu":
+        return True
+    return lanes <= width and (axis == 1 or group <= lanes * height)
+
+
+def _suits_pairs(vec: int, second_stage: str, line: TypedLine) -> bool:
+    return not line.has_pairs or (vec == 1 and second_stage != "last_group")
 
 
 def _suits_the_axis(
-    axis: int, group: int, lanes: int, spread: str, tree: bool, second_stage: str
+    axis: int,
+    width: int,
+    group: int,
+    lanes: int,
+    accumulators: int,
+    spread: str,
+    tree: bool,
+    second_stage: str,
 ) -> bool:
     """Along an axis, only `lanes` shapes the kernel. The other three are fixed."""
     if axis == WHOLE:
         return lanes == 1 and (second_stage != "tree" or group > 1)
+    if _is_short(axis, width) and (lanes > 1 or accumulators > 1):
+        return False
     return lanes <= group and (spread, tree, second_stage) == ("grid", group > 1, "serial")
 
 
 def _default_config(
     height: int, width: int, axis: int, batch: int, device: Any, line: TypedLine
 ) -> dict[str, Any]:
+    is_cpu, piece = device.kind == "cpu", min(16 // line.itemsize, 4)
+    config: dict[str, Any]
     if axis != WHOLE:
-        piece = min(16 // line.itemsize, 4)
         along = _default_along_an_axis(height, width, axis, batch, piece, device)
-        return {"second_stage": "serial", "tree": device.kind != "cpu", **along}
-    shared = {"accumulators": 4, "second_stage": "last_group"}
-    if device.kind == "cpu":
-        return {"vec": 16, "group": 1, "tree": False, "spread": "contiguous", **shared}
-    return {"vec": 4, **shared}
+        config = {"second_stage": "serial", "tree": along.get("group") != 1, **along}
+    else:
+        config = {"vec": 4, "accumulators": 4, "second_stage": "last_group"}
+        if is_cpu:
+            config |= {"vec": 16, "group": 1, "tree": False, "spread": "contiguous"}
+    if line.has_pairs:
+        config |= {"vec": 1, "second_stage": "serial" if is_cpu or axis != WHOLE else "tree"}
+    return config
 
 
 def _default_along_an_axis(
@@ -233,16 +350,28 @@ def _default_along_an_axis(
 ) -> dict[str, int]:
     """`piece` is the number of elements in 16 bytes."""
     units = device.compute_units
+    if _is_short(axis, width):
+        if device.kind == "cpu":
+            return {"vec": 16 if width <= 4 else 8, "group": 1, "groups_per_unit": 8}
+        return {"vec": piece if width <= 4 else 1, "groups_per_unit": 32}
     if device.kind == "cpu":
-        vec = _by_width(width, {16: 16, 2: 4})
+        vec = _by_width(width, {16: 16, 8: 8, 2: 4})
         sums = _by_width(width, {512: 8, 64: 4})
-        return {"vec": vec, "accumulators": sums, "group": 1, "groups_per_unit": 32}
+        config = {"vec": vec, "accumulators": sums, "group": 1, "groups_per_unit": 32}
+        # Starting a group costs as much as adding several hundred terms.
+        if axis and width < 512:
+            config["group"] = 64
+        elif not axis and height <= SHORT and width >= 4096:
+            config |= {"group": 64, "lanes": 64, "accumulators": 1}
+        return config
     if axis:
         lanes = _by_width(width, {129: 32, 17: 4})
         if width >= 2048 and height < 16 * units:
             lanes = 256
         return {"vec": piece if width % 4 == 0 else 1, "lanes": lanes, "accumulators": 4}
     vec = piece if width >= 8 else 1
+    if height <= SHORT and width >= 1024:
+        return {"vec": vec, "lanes": 256}
     if batch * width > 64 * units:
         return {"vec": vec, "lanes": 8 if width >= 32 else 4}
     # Large groups on narrow strips need no second launch, unless the columns are long and few.
@@ -282,10 +411,7 @@ def _parts(**values: Any) -> int:
 
 
 def _whole_launches(arrays: LineArrays, totals: Any) -> list[Launch]:
-    (result,) = arrays.line.outputs
-    local_bytes = arrays.given_the_line(
-        lambda group, line: (group + 4) * line.types[result].itemsize
-    )
+    local_bytes = arrays.given_the_line(lambda group, line: (group + 4) * line.total_dtype.itemsize)
     first = Launch(
         "sum_array",
         when=lambda axis: axis == WHOLE,
@@ -328,6 +454,10 @@ def _second_group(second_stage: str, group: int) -> int:
 # Reducing along an axis
 
 
+def _is_along_an_axis(axis: int, width: int) -> bool:
+    return axis != WHOLE and not _is_short(axis, width)
+
+
 def sum_count(height: int, width: int, axis: int, batch: int) -> int:
     return height if axis else batch * width
 
@@ -354,7 +484,7 @@ def axis_parts(values: dict[str, Any]) -> int:
 
 
 def is_split(**values: Any) -> bool:
-    return bool(values["axis"] != WHOLE and axis_parts(values) > 1)
+    return bool(_is_along_an_axis(values["axis"], values["width"]) and axis_parts(values) > 1)
 
 
 def axis_scratch(values: dict[str, Any]) -> int:
@@ -369,11 +499,11 @@ def _axis_launches(arrays: LineArrays, totals: Any) -> list[Launch]:
         axis: int, group: int, lanes: int, vec: int, accumulators: int, line: Any
     ) -> int:
         sums = 1 if axis else vec * accumulators * (group > lanes)
-        return int(group * line.types[line.outputs[0]].itemsize * sums + 16)
+        return int(group * line.total_dtype.itemsize * sums + 16)
 
     first = Launch(
         "sum_axis",
-        when=lambda axis: axis != WHOLE,
+        when=_is_along_an_axis,
         args=[
             *arrays.arguments(arrays.line.inputs),
             totals,
@@ -406,21 +536,41 @@ def _axis_launches(arrays: LineArrays, totals: Any) -> list[Launch]:
     return [first, second]
 
 
+def _short_launch(arrays: LineArrays, totals: Any) -> Launch:
+    return Launch(
+        "sum_short_rows",
+        when=_is_short,
+        args=[*arrays.arguments(arrays.line.inputs), totals, "height"],
+        global_size=lambda groups_per_unit, group, vec, height, device: grid_size(
+            groups_per_unit, group, vec, height, 1, device
+        ),
+        local_size=lambda group: group,
+    )
+
+
 # Converting the result
 
 
 def _conversion(arrays: LineArrays) -> Launch:
     """The last launch, if the result has another type than it is computed in."""
+    args = [
+        "cltune_totals",
+        arrays.line.outputs[0],
+        lambda height, width, axis, batch: np.int64(_result_count(height, width, axis, batch)),
+    ]
+    if arrays.line.given.op in POSITIONS:
+        args += [lambda axis, width: np.int64(width if axis == 0 else 1), _term_count]
     return Launch(
         "convert_result",
         when=arrays.given_the_line(_converts),
-        args=[
-            "cltune_totals",
-            arrays.line.outputs[0],
-            lambda height, width, axis, batch: np.int64(_result_count(height, width, axis, batch)),
-        ],
+        args=args,
         global_size=_result_count,
     )
+
+
+def _term_count(height: int, width: int, axis: int) -> np.int64:
+    """Of one result."""
+    return np.int64(height * width if axis == WHOLE else width if axis else height)
 
 
 def _converts(line: TypedLine) -> bool:

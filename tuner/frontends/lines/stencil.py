@@ -5,37 +5,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from tuner.clc.types import promoted
 from tuner.errors import RequestError, suggestion
-from tuner.expr.formula import Formula, SaturatedFormula
 from tuner.frontends.lines.elementwise import elementwise
 from tuner.frontends.lines.line import Line
-from tuner.frontends.lines.line_space import (
-    ARGUMENT_TYPES,
-    LineArrays,
-    LineSpace,
-    from_built_in,
-    widened,
-)
+from tuner.frontends.lines.line_arrays import LineArrays
+from tuner.frontends.lines.line_space import ARGUMENT_TYPES, LineSpace, from_built_in, widened
 from tuner.frontends.lines.typed_line import TypedLine
 from tuner.frontends.space import Number, Space
-from tuner.space.argument_types import (
-    REAL,
-    TEXT,
-    WHOLE,
-    ArgumentType,
-    checked,
-    dict_of,
-    documented_like,
-    one_of,
-)
-from tuner.space.built_in_geometry import BORDERS, template
+from tuner.space.argument_types import TEXT, WHOLE, ArgumentType, checked, dict_of, documented_like
+from tuner.space.built_in_geometry import template
 from tuner.space.declarations import Launch, Split
 from tuner.space.layout import Layout, Shape
-from tuner.space.scalars import Scalar
 from tuner.space.size import MAX_DIMENSION, Size
 from tuner.space.space import StartingPoint, Tolerance
 from tuner.trial import Config
@@ -46,40 +28,6 @@ _DIMS = {
     3: {"depth": 256, "height": 256, "width": 256},
 }
 _STEPS = ArgumentType("a whole number from 1 up", lambda x: WHOLE.fits(x) and x >= 1)
-
-
-class _BorderValue(Scalar):
-    """A double, or a 64-bit integer where a double would round it."""
-
-    def converted(self, given: Any) -> np.generic:
-        if isinstance(given, int | np.integer) and abs(int(given)) > 2**53:
-            for kind in (np.int64, np.uint64):
-                if np.iinfo(kind).min <= int(given) <= np.iinfo(kind).max:
-                    return kind(given)
-        return _DOUBLE.converted(given)
-
-
-_DOUBLE = Scalar("cval", np.float64(0))
-
-
-def _border_value(name: str, line: TypedLine) -> Formula:
-    """`cval` in the type of one array. An integer cuts off a fraction, and saturates."""
-    dtype = line.types[name]
-    if dtype.kind == "f":
-        return Formula(f"{dtype.name}(cval)", ("cval",))
-    if dtype.kind == "b":
-        return Formula("int32(1 if cval != 0 else 0)", ("cval",))
-    if dtype.itemsize == 8:
-        # A header can turn a double into an integer only below 9e18.
-        most = 8.9e18
-        clamped = f"min(max(cval, {-most if dtype.kind == 'i' else 0.0}), {most})"
-        return SaturatedFormula(f"{dtype.name}(int({clamped}) if cval == cval else 0)", ("cval",))
-    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    nearest = (
-        f"{high} if cval >= {high} else int(cval) if cval > {low} else {low} if cval < 0 else 0"
-    )
-    # As an argument, a byte is 5% slower than an int on NVIDIA's GPUs.
-    return Formula(f"{promoted(dtype).name}({nearest})", ("cval",))
 
 
 def _arrange(
@@ -126,7 +74,9 @@ def _tile_bytes(
     layers, tall, wide = (max(axis) - min(axis) for axis in zip(*offsets, strict=True))
     staged = {tap.array for tap in line.taps if any(tap.offset)}
     count = (layers + 1) * (group_y * tile_y + tall) * (group_x * vec + wide)
-    return 0 if local_tile == "none" else sum(count * line.types[x].itemsize + 16 for x in staged)
+    if local_tile == "none":
+        return 0
+    return sum(count * line.array_dtype(name).itemsize + 16 for name in staged)
 
 
 def _wants_a_window(line: TypedLine) -> bool:
@@ -168,8 +118,6 @@ def _start(line: TypedLine, size: Size) -> StartingPoint:
 @documented_like(elementwise)
 @checked(
     **ARGUMENT_TYPES,
-    border=one_of(*BORDERS),
-    cval=REAL,
     steps=_STEPS,
     swap=dict_of("a dict from an input to an output", TEXT),
 )
@@ -198,8 +146,6 @@ def stencil(
 
     Args:
         line: OpenCL C statements, in which `u[-1,0]` is the element of `u` one row up.
-        border: `"constant"`, `"nearest"`, `"reflect"`, `"mirror"` or `"wrap"`, as in SciPy.
-        cval: The value outside the array, for `"constant"`.
         steps: How often the line runs. Each step reads what the one before wrote.
         swap: The output that takes each input's place in the next step. Default: in order.
 
@@ -210,16 +156,12 @@ def stencil(
     given = locals()
     arrays = LineArrays(given, has_offsets=True)
     read, dims = arrays.line, _DIMS[arrays.line.rank]
-    pairs, borders = _pairs(read, swap), [border, *(x for x in BORDERS if x != border)]
-    outside = _BorderValue("cval", 0).converted(cval)
-    # A user's reference may know only its own value.
-    tests = [3] if reference is None and border == "constant" else []
+    pairs, borders = _pairs(read, swap), arrays.border.names
     blocks = ["ceil_div(width, group_x * vec)", "ceil_div(height, group_y * tile_y)", "depth"]
-    border_values = [arrays.given_the_line(partial(_border_value, name)) for name in read.inputs]
     launch = partial(
         Launch,
         "stencil",
-        args=[*arrays.arguments(read.arrays), *border_values, *dims],
+        args=[*arrays.arguments(read.arrays), *map(arrays.border_value, read.inputs), *dims],
         global_size=[" * ".join([*blocks[: read.rank], "group_x"]), "group_y"],
         local_size=["group_x", "group_y"],
         local_bytes=arrays.given_the_line(_tile_bytes),
@@ -232,30 +174,23 @@ def stencil(
     taps = len(read.taps)
     has_shifts, has_offsets = read.reach(-1) > 0, any(any(tap.offset) for tap in read.taps)
 
-    def keywords(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            "border": borders[values.get("border", 0)],
-            "steps": values.get("steps", steps),
-            "cval": values.get("cval", cval),
-        }
-
     return LineSpace(
         kind="stencil",
         arrays=arrays,
         given=given,
-        names={"borders": borders, "first_steps": steps, "pairs": pairs},
+        names={"first_steps": steps, "pairs": pairs},
         start=_start,
-        keywords=keywords,
+        keywords=lambda values: {"steps": values.get("steps", steps)},
         template=template("stencil"),
-        dims=dims,
-        optional_dims={"border": borders, "steps": steps},
-        scalars=[_BorderValue("cval", outside, test_values=tests, optional=True)],
+        dims=dict(dims),
+        optional_dims={"steps": steps},
         size_limits={
             "for several steps, an output must have the type of the input that it replaces, as "
             'with types={"out": "u"}': (
                 arrays.given_the_line(
                     lambda steps, line: (
-                        steps == 1 or all(line.types[x] == line.types[y] for x, y in pairs)
+                        steps == 1
+                        or all(line.array_dtype(x) == line.array_dtype(y) for x, y in pairs)
                     )
                 )
             )

@@ -24,6 +24,7 @@ from tuner.clc.types import (
     BOOL,
     DOUBLE,
     FLOAT,
+    HALF,
     INT,
     LONG,
     ULONG,
@@ -36,7 +37,10 @@ from tuner.errors import RequestError
 from tuner.frontends.lines.arithmetic import Operand
 from tuner.frontends.lines.line import Line
 from tuner.frontends.lines.lowering import Lowering
-from tuner.space.scalars import Scalar
+from tuner.space.scalars import Scalar, vector_dtype
+
+# The reductions whose result is the position of a term.
+POSITIONS = ("argmin", "argmax")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +48,7 @@ class TypedLine:
     """It also has the attributes of its `Line`."""
 
     line: Line
-    # Of the arrays and the scalars, as the kernel has them.
+    # The type in which the line computes with each array, scalar, coordinate and length.
     types: Mapping[str, Dtype]
     # The outputs whose type the user chose.
     chosen: Collection[str]
@@ -55,6 +59,8 @@ class TypedLine:
     converts_to: Dtype | None = None
     # The values that a call may give a scalar, where others would be lost.
     scalar_limits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    # The arrays of float16. The line has their values as float32.
+    halves: Collection[str] = ()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.line, name)
@@ -66,21 +72,70 @@ class TypedLine:
     def array_dtype(self, name: str) -> Dtype:
         """The type of the caller's array."""
         is_converted = self.converts_to is not None and name in self.line.outputs
-        return np.dtype(self.converts_to) if is_converted else self.types[name]
+        return np.dtype(self.converts_to) if is_converted else self.stored_dtype(name)
+
+    def stored_dtype(self, name: str) -> Dtype:
+        return HALF if name in self.halves else self.types[name]
+
+    @cached_property
+    def kernel_types(self) -> dict[str, Dtype]:
+        """A kernel moves a float16 as its bits, so that it needs no extension."""
+        return {**self.types, **dict.fromkeys(self.halves, np.dtype("uint16"))}
+
+    @property
+    def total_dtype(self) -> Dtype:
+        """What a reduction combines. For a position, that is a term's rank and its place."""
+        term = self.types[self.line.outputs[0]]
+        if self.line.given.op not in POSITIONS:
+            return term
+        return vector_dtype(ULONG, 2) if self.has_pairs else ULONG
+
+    @property
+    def has_pairs(self) -> bool:
+        """Whether a term's rank and its place need 64 bits each."""
+        return self.line.given.op in POSITIONS and self.types[self.line.outputs[0]].itemsize == 8
 
     @property
     def itemsize(self) -> int:
         """Of the widest array."""
-        return max(self.types[name].itemsize for name in self.line.arrays)
+        return max(self.stored_dtype(name).itemsize for name in self.line.arrays)
 
     def piece(self, lanes: int) -> int:
         """The most elements in one aligned access, which has up to 16 bytes."""
-        return min(lanes, 16 // min(self.types[name].itemsize for name in self.line.arrays))
+        return min(lanes, 16 // min(self.stored_dtype(name).itemsize for name in self.line.arrays))
 
 
 @deep_trees()
 def with_types(line: Line, known: Mapping[str, Dtype], weak: Collection[str], op: str) -> TypedLine:
     """Finds the types that are not `known`. `op` is that of a reduction, or ""."""
+    result = line.outputs[0]
+    as_floats = {name: FLOAT if dtype == HALF else dtype for name, dtype in known.items()}
+    halves = [name for name in line.arrays if known.get(name, INT) == HALF]
+    if op in POSITIONS:
+        as_floats.pop(result, None)
+    typed = _with_computed_types(line, as_floats, weak, op)
+    # A sum would soon overflow a float16.
+    if op != "sum" and _are_like_halves([known[name] for name in line.value_inputs]):
+        halves += [name for name in line.outputs if name not in known and _fits_a_half(typed, name)]
+    if op in POSITIONS:
+        typed = replace(typed, converts_to=known.get(result, LONG))
+    elif op and result in halves:
+        typed = replace(typed, converts_to=HALF)
+    return replace(typed, halves=[name for name in halves if not (op and name == result)])
+
+
+def _are_like_halves(dtypes: Sequence[Dtype]) -> bool:
+    return HALF in dtypes and np.result_type(*dtypes) == HALF
+
+
+def _fits_a_half(typed: TypedLine, output: str) -> bool:
+    values = [value for name, value in typed.lowering.assigned if name == output]
+    return typed.types[output] == FLOAT and all(x.is_float or x.fits(HALF) for x in values)
+
+
+def _with_computed_types(
+    line: Line, known: Mapping[str, Dtype], weak: Collection[str], op: str
+) -> TypedLine:
     floats = [name for name in weak if known[name].kind == "f"]
     gets_doubles = any(known[name] == DOUBLE for name in known if name not in floats)
     has_doubles = gets_doubles or _names_doubles(line.tree)
@@ -128,7 +183,7 @@ def with_a_python_int(
 
     If its default does not fit, it is an int32. A limit is set only where the result would differ.
     """
-    integers = [known[name] for name in typed.inputs if known[name].kind in "iu"]
+    integers = [known[name] for name in typed.value_inputs if known[name].kind in "iu"]
     if not integers or (common := np.result_type(*integers)).kind == "f" or common in (INT, LONG):
         return typed
     low, high = limits(common)
@@ -178,15 +233,17 @@ def _require_a_number(line: Line, lowering: Lowering, output: str) -> None:
 
 def _output_dtype(line: Line, types: Mapping[str, Dtype], values: list[Operand], op: str) -> Dtype:
     """An output is like the inputs, unless that would lose one of its values."""
-    inputs = [types[name] for name in line.inputs]
+    inputs = [types[name] for name in line.value_inputs]
     floats = [dtype for dtype in inputs if dtype.kind == "f"]
     gets_a_float = any(value.is_float for value in values)
     if gets_a_float and not floats:
         floats = [FLOAT, *(types[name] for name in line.given.scalars if types[name].kind == "f")]
-    usual = np.result_type(*(floats or inputs))
+    usual = np.result_type(*(floats or inputs or [INT]))
     if op and not gets_a_float:
         # Whole numbers are counted in 64 bits. Their extremes have the type that C computes in.
-        if op == "sum" or usual.kind == "f":
+        if op in POSITIONS:
+            usual = INT
+        elif op == "sum" or usual.kind == "f":
             usual = usual if usual == ULONG else LONG
         elif usual.itemsize < 4 and not line.is_a_bare_array:
             usual = INT
@@ -231,7 +288,7 @@ def _converted_once(typed: TypedLine, op: str) -> TypedLine:
     if own == stated or not terms:
         return typed
     known = {**typed.types, result: own}
-    computed = with_types(line, known, typed.weak, "")
+    computed = _with_computed_types(line, known, typed.weak, "")
     return replace(
         computed, converts_to=stated, has_doubles=computed.has_doubles or stated == DOUBLE
     )

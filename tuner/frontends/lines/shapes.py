@@ -1,0 +1,158 @@
+"""The shapes in a call of a line: that of its elements, and those of the inputs with subscripts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tuner.clc.tree import statements_of, variables
+from tuner.errors import RequestError
+from tuner.frontends.lines.line import MOST_AXES, Line, index_dims, table_dims, table_reads
+from tuner.frontends.lines.subscripts import Addressing, Span, Spans
+from tuner.space.argument_types import SHAPE
+from tuner.space.built_in_geometry import IMAGE
+from tuner.space.layout import Layout, Shape
+
+# A last axis of up to this length holds channels. Its length is written into the kernel.
+MOST_CHANNELS = 4
+# By the number of axes of the index.
+DEFAULT_SHAPES: dict[int, Shape] = {0: (), 1: (2**24,), 2: (4096, 4096), 3: (256, 256, 256)}
+DEFAULT_SHAPES |= {rank: (*[2] * (rank - 2), 512, 512) for rank in range(4, MOST_AXES + 1)}
+# Random integers are under this, so a table of this length has a value for each.
+_TABLE_LENGTH = 256
+
+# A call's inputs by name.
+Given = Mapping[str, Layout]
+
+
+def common_shape(layouts: Iterable[Layout]) -> Shape:
+    shapes = [layout.shape for layout in layouts]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise RequestError(
+            f"The shapes {listed} cannot be broadcast. Give each axis the same length, or 1."
+        ) from None
+
+
+def require_in_place_shapes(line: Line, given: Given, shape: Shape) -> None:
+    for name in line.inputs:
+        own = given[name].shape
+        if name in line.outputs and (1,) * (len(shape) - len(own)) + own != shape:
+            raise RequestError(f"{name} is changed in place, so it must have the shape {shape}.")
+
+
+def table_size(line: Line, given: Given) -> dict[str, int]:
+    dims: dict[str, int] = {}
+    for name, rank in line.tables.items():
+        shape = given[name].shape
+        if len(shape) != rank:
+            raise RequestError(
+                f"{name} has the shape {shape}, and the line gives it {rank} "
+                f"{'subscript' if rank == 1 else 'subscripts'}. Give one for each axis."
+            )
+        dims |= dict(zip(table_dims(name, rank), shape, strict=True))
+    return dims
+
+
+def index_shape(line: Line, given: Given, stated: Any) -> Shape:
+    """The length of each axis of the index. `stated` is the call's `shape`, or None."""
+    index = line.given.index
+    plain = common_shape(given[name] for name in line.element_inputs)
+    if stated is None:
+        shape = _usual_shape(line, given, plain)
+    else:
+        SHAPE.require("shape", stated)
+        shape = tuple(map(int, np.atleast_1d(stated)))
+    if len(shape) != len(index):
+        cause = "No input tells the shape" if stated is None else f"The shape cannot be {shape}"
+        raise RequestError(f"{cause}. Give shape= with a length for each of {', '.join(index)}.")
+    if not _repeats_to(plain, shape):
+        raise RequestError(
+            f"The inputs without subscripts have the shape {plain}, which cannot be broadcast to "
+            f"{shape}. Give them subscripts, or give another shape=."
+        )
+    return shape
+
+
+def _usual_shape(line: Line, given: Given, plain: Shape) -> Shape:
+    """The leading axes of the first input, unless the inputs without subscripts need others."""
+    rank = len(line.given.index)
+    if any(name in line.outputs for name in line.inputs) and len(plain) == rank:
+        return plain
+    first = next((x.shape[:rank] for x in given.values() if len(x.shape) >= rank), ())
+    return first if _repeats_to(plain, first) or len(plain) != rank else plain
+
+
+def _repeats_to(own: Shape, shape: Shape) -> bool:
+    with suppress(ValueError):
+        return np.broadcast_shapes(own, shape) == shape
+    return False
+
+
+def usual_table_size(line: Line, spans: Spans, shape: Sequence[int]) -> dict[str, int]:
+    """For a search that has only the index's shape: lengths that suit the subscripts."""
+    lengths = dict(zip(line.given.index, shape, strict=False))
+    dims: dict[str, int] = {}
+    for read in table_reads(line, line.tree):
+        subscripts = statements_of(read.subscript)
+        is_an_image = len(subscripts) >= len(lengths) > 1
+        others = [*shape] if is_an_image else []
+        for axis, dim in enumerate(table_dims(read.name.name, len(subscripts))):
+            length = _suitable_length(spans.of(subscripts[axis]), lengths)
+            length = length or (others[axis] if axis < len(others) else _TABLE_LENGTH)
+            dims[dim] = max(dims.get(dim, 1), length)
+    return dims
+
+
+def _suitable_length(span: Span | None, lengths: Mapping[str, int]) -> int:
+    """0 if the subscript does not tell."""
+    if span is None:
+        return 0
+    if not span.high.names:
+        return max(span.high.constant + 1, 0)
+    used = span.high.names & lengths.keys()
+    return sum(abs(span.high.coefficient(name).constant) * lengths[name] for name in used)
+
+
+def addressing(line: Line, borders: Sequence[str], values: Mapping[str, Any]) -> Addressing:
+    """For a header, `values` has symbols, and each comparison of one makes two programs."""
+    shapes = [table_dims(name, rank) for name, rank in line.tables.items()]
+    index = index_dims(line.given.index)
+    terms = ["batch", *IMAGE] if index and line.given.op else []
+    is_huge = any(
+        _count(values, dims) >= 2**31 for dims in [*shapes, index, terms] if len(dims) > 1
+    )
+    channels = {}
+    if len(index) > 1 and not line.given.op:
+        channels = _channels(values, index[-1])
+    # Neighbouring elements are near in memory, unless the last axis itself has channels.
+    along_rows = set() if channels else _read_along_rows(line)
+    for name, dims in zip(line.tables, shapes, strict=True):
+        if len(dims) > 1 and name not in along_rows:
+            channels |= _channels(values, dims[-1])
+    border = borders[values["border"]] if line.tables else borders[0]
+    return Addressing(border, tuple(channels.items()), bool(is_huge))
+
+
+def _count(values: Mapping[str, Any], dims: Sequence[str]) -> Any:
+    count = 1.0
+    for dim in dims:
+        count *= values[dim]
+    return count
+
+
+def _channels(values: Mapping[str, Any], dim: str) -> dict[str, int]:
+    for count in range(1, MOST_CHANNELS + 1):
+        if values[dim] == count:
+            return {dim: count}
+    return {}
+
+
+def _read_along_rows(line: Line) -> set[str]:
+    """The tables whose last subscript has the last coordinate."""
+    last = line.given.index[-1:]
+    reads = table_reads(line, line.tree)
+    return {x.name.name for x in reads if {*last} & {*variables(statements_of(x.subscript)[-1])}}
