@@ -98,6 +98,8 @@ void ${name}(${"".join(f"{vector} value{number}, " for number in range(stride))}
 __attribute__((noinline))
 ${vector} ${name}(__${space} const ${element} *from, ${index} index, ${mask} active)
 {
+    if (cltune_all_int${lanes}(active))
+        return (${vector})(${", ".join(f"from[index.s{lane:x}]" for lane in range(lanes))});
     ${vector} value = 0;
   % for lane in (f"s{each:x}" for each in range(lanes)):
     if (active.${lane}) value.${lane} = from[index.${lane}];

@@ -276,6 +276,9 @@ def one_by_one(axes: Sequence[GridAxis], body: list[Node], kernel: Kernel) -> li
     statements = [*ids, *code(f"if ({inside}) {{ $body; }}", body=as_remainder(body))]
     for loop in loops:
         statements = code(f"{loop} {{ $body; }}", body=[c_ast.Pragma("unroll 1"), *statements])
+    # A CPU would spend as long on the loops of an idle work-item as on real work.
+    has_work = " && ".join(f"{axis.first} < {axis.end}" for axis in axes)
+    statements = code(f"if ({has_work}) {{ $loops; }}", loops=statements)
     note = comment("At an edge, or where they take different branches, work-items run one by one.")
     return [c_ast.Return(None), note, c_ast.Label(ONE_BY_ONE, block(statements))]
 

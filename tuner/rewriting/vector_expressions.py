@@ -13,10 +13,10 @@ from pycparser import c_ast
 from tuner.clc import built_ins
 from tuner.clc.editing import call, cast, code, expression, number
 from tuner.clc.printing import printed
-from tuner.clc.tree import COMPARISONS, Node, arguments_of, called_name, is_binary, operands, terms
+from tuner.clc.tree import COMPARISONS, Node, arguments_of, called_name, is_binary, operands, terms, walk
 from tuner.clc.types import BOOL, INT, Array, Dtype, Number, Pointer, promoted, signed, usual_dtype
 from tuner.rewriting.kernel import Kernel, ObstacleError
-from tuner.rewriting.strides import Strides
+from tuner.rewriting.strides import Stride, Strides
 from tuner.rewriting.vector_values import Lanes, Vector, is_lane_wise
 
 # Elements that lie further apart are moved one by one.
@@ -212,16 +212,17 @@ class VectorExpressions:
         if strided := self._strided_load(node, dtype, mask):
             return strided
         pointer, index, usual = self._addresses(node, dtype, mask)
+        value = None
         if usual == 1:
             load = lanes.helper("load", dtype, self._space(node))
             value = call(load, self._first(pointer, index))
-        else:
-            first = c_ast.UnaryOp("*", self._first(pointer, index))
-            value = lanes.broadcast(first, dtype).node
-        if test := self._is_usual(index, usual, mask):
+        elif usual == 0:
+            value = lanes.broadcast(c_ast.UnaryOp("*", self._first(pointer, index)), dtype).node
+        test = None if usual is None else self._is_usual(index, usual, mask)
+        if test or value is None:
             gather = lanes.helper("gather", dtype, self._space(node), index.dtype if index else INT)
             gathered = call(gather, pointer, *self._scattered(index, mask))
-            value = c_ast.TernaryOp(test, value, gathered)
+            value = c_ast.TernaryOp(test, value, gathered) if test else gathered
         return Vector(self._unless_empty(node, value, lanes.constant(0, dtype).node, mask), dtype)
 
     def _strided_load(self, node: Node, dtype: Dtype, mask: Mask | None) -> Vector | None:
@@ -236,11 +237,13 @@ class VectorExpressions:
             return None
         channel = self._offset(node)[1] % stride if stride > 0 else 0
         load = lanes.helper("load", dtype, self._space(node), stride=stride, channel=channel)
-        value = call(load, c_ast.UnaryOp("&", node))
+        first = c_ast.UnaryOp("&", node)
+        value = call(load, first)
         if mask:
-            by_lanes = self._lane_by_lane(node, dtype, mask).node
-            value = c_ast.TernaryOp(lanes.in_all(mask.vector), value, by_lanes)
-        return Vector(value, dtype)
+            gather = lanes.helper("gather", dtype, self._space(node))
+            gathered = call(gather, first, lanes.counting(stride, INT).node, mask.vector.node)
+            value = c_ast.TernaryOp(lanes.in_all(mask.vector), value, gathered)
+        return Vector(self._unless_empty(node, value, lanes.constant(0, dtype).node, mask), dtype)
 
     def _offset(self, access: Node) -> tuple[list[str], int]:
         """For `p[3 * i + 2]`: the texts of `p` and `3 * i`, and 2."""
@@ -303,7 +306,7 @@ class VectorExpressions:
 
     def _addresses(
         self, node: Node, dtype: Dtype, mask: Mask | None
-    ) -> tuple[Node, Vector | None, int]:
+    ) -> tuple[Node, Vector | None, Stride]:
         """A pointer, each lane's index from it, and the stride that those usually have.
 
         There is no index if the stride is sure to be 1.
@@ -315,7 +318,11 @@ class VectorExpressions:
         if not isinstance(node, c_ast.ArrayRef) or self.strides.varies(node.name):
             raise UntranslatableError
         usual, index_type = self.strides.likely(node.subscript), self.kernel.dtype(node.subscript)
-        if usual is None or usual not in (0, 1) or index_type is None:
+        if usual not in (0, 1):
+            usual = None
+        # A plain index such as `i * n + k` is quicker to compute for each lane.
+        is_plain = not any(self.is_vector(x) or called_name(x) for x in walk(node.subscript))
+        if index_type is None or (usual is None and is_plain and not mask):
             raise UntranslatableError
         index = self.as_type(promoted(index_type), node.subscript, mask)
         return node.name, self._kept("index", index), usual

@@ -142,6 +142,8 @@ class Lanes:
         name = "_".join(filter(None, ["cltune", job, pattern, space, self.type_name(dtype)]))
         if index != INT:
             name += f"_by_{c_number(index)}"
+        if job == "gather":
+            self.helper("all", INT)
         if name not in self.functions:
             self.functions[name] = render_own_template(
                 "rewriting/vector_helpers.mako",
