@@ -225,10 +225,15 @@ def _require_writable(buffer: BufferPlan, shape: Shape, array: Any, kind: Any) -
     name = f"out= for {buffer.name}" if buffer.role == "out" else buffer.name
     if fits and kind is DeviceArray:
         raise RequestError(f"{name} is not C-contiguous. On the device, an output must be.")
-    raise RequestError(
+    message = (
         f"{name} must be a writable {buffer.dtype} {kind.__module__} array "
         f"of the shape {shape}, with no mask."
     )
+    if kind is np.ndarray and isinstance(array, kind) and not fits:
+        message += f" It is {array.dtype} of the shape {array.shape}."
+        if array.ndim == 1 and array.nbytes == buffer.nbytes:
+            message += f" To use its memory, give numpy.ndarray({shape}, dtype, buffer=...)."
+    raise RequestError(message)
 
 
 def _is_writable(array: Array) -> bool:

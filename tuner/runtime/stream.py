@@ -24,6 +24,7 @@ from tuner.opencl.program import Program
 from tuner.opencl.queue_runner import QueueCall
 from tuner.opencl.runner import Runner, streamed_buffers
 from tuner.opencl.strategies import Memory
+from tuner.runtime.array_views import Views, as_given
 from tuner.runtime.coverage import scalar_classes
 from tuner.runtime.routes import Route
 from tuner.space.argument_types import ArgumentNameError
@@ -319,8 +320,9 @@ class _Loan:
 class MappedFrame:
     """One frame of `map`. `result` returns what is yielded, once its call has been waited for."""
 
-    def __init__(self, result: Callable[[], Any]) -> None:
-        self.result = result
+    def __init__(self, complete: Callable[[], Any]) -> None:
+        self._complete = complete
+        self.views: Views = []
         # None unless the call is in flight.
         self._call: QueueCall | None = None
 
@@ -329,6 +331,9 @@ class MappedFrame:
         self._in_place = [arrays[b.name] for b in route.plan.buffers if b.role == "inout"]
         self._executor, self._runner = route.executor, route.executor.take_runner()
         self._call = self._runner.submit(route.given(scalars), route.plan, arrays)
+
+    def result(self) -> Any:
+        return as_given(self._complete(), self.views)
 
     def release_inputs(self) -> None:
         if self._call:

@@ -3,19 +3,19 @@
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from tuner.errors import RequestError
 from tuner.expr.formula import Scalars
 from tuner.objective import Objective
 from tuner.opencl import discovery
 from tuner.opencl.device_arrays import Binding, DeviceArray, DeviceQueue
+from tuner.runtime.array_views import OWN_ARRAYS, Viewer, Views, as_given
 from tuner.runtime.call import PreparedCall
 from tuner.runtime.coverage import scalar_classes
 from tuner.runtime.placement import Placed, Placement
@@ -94,6 +94,7 @@ class Tuned:
         self._repeats: dict[object, _Repeat] = {}
         self._lock = threading.Lock()
         self._input_names = [buffer.name for buffer in space.inputs]
+        self._viewer = Viewer(space)
         # The variants of cltune's own kernels all treat a scalar alike.
         self._checks_scalars = not space.is_generated
         self.found: Found | None = None
@@ -110,7 +111,7 @@ class Tuned:
         """Runs the kernels. Returns the output, or a tuple if there are several.
 
         Args:
-            inputs: NumPy or pyopencl arrays, in the order of the space's inputs.
+            inputs: Arrays of NumPy, pyopencl or another library, in the space's order.
             out: An array to write the result into, or a list with one for each output.
             size: Dimensions that the inputs' shapes do not show.
             options: Inputs by name, named scalars, and the space's keywords, such as `axis`.
@@ -142,16 +143,20 @@ class Tuned:
                 if self._recorder:
                     self._recorder.count(repeat.size, is_new=False)
                 return repeat.result()
-            outs = out if out is None or isinstance(out, _SEQUENCES) else (out,)
-            call, given, resident = self._known(inputs, outs, size, options, scalars, keywords)
+            listed = out if out is None or isinstance(out, _SEQUENCES) else (out,)
+            call, given, outs, resident, views = self._known(
+                inputs, listed, size, options, scalars, keywords
+            )
             if resident or call.prepared.is_empty:
                 # A list of outputs could change while its id stays the same.
                 may_repeat = size is None and not isinstance(out, _SEQUENCES)
                 key = identity if may_repeat else None
-                return self._call_without_waiting(call, given, resident, outs, scalars, key)
-            written, arrays = call.prepared.on_host(given, outs, self._pool)
-            self._timing = self._place(call, arrays, scalars).route.call(arrays, scalars)
-            return call.prepared.completed(written, arrays, outs)
+                result = self._call_without_waiting(call, given, resident, outs, scalars, key)
+            else:
+                written, arrays = call.prepared.on_host(given, outs, self._pool)
+                self._timing = self._place(call, arrays, scalars).route.call(arrays, scalars)
+                result = call.prepared.completed(written, arrays, outs)
+            return as_given(result, views) if views else result
 
     def _keywords(self, options: Mapping[str, Any], scalars: Scalars | None) -> Hashable:
         """Calls with equal keywords can share a config."""
@@ -178,23 +183,33 @@ class Tuned:
         options: Mapping[str, Any],
         scalars: Scalars | None,
         keywords: Hashable,
-    ) -> tuple[_KnownCall, list[Any], list[Any]]:
-        """Returns what is kept for such calls, the inputs as arrays, and the device arrays."""
+    ) -> tuple[_KnownCall, list[Any], Sequence[Any] | None, list[Any], Views]:
+        """Returns what is kept for such calls, the inputs, the outputs and the device arrays.
+
+        Other libraries' arrays become NumPy views. The last item has those that are written.
+        """
         # This runs in each call on host arrays, often with cold caches, so it does little.
         given, resident = [*inputs], []
+        views: Views = []
         forms: list[object] = []
         for position, array in enumerate(inputs):
             if type(array) is not np.ndarray:
                 if isinstance(array, DeviceArray):
                     resident.append(array)
                 else:
-                    array = given[position] = self._as_array(position, inputs)
+                    array = given[position] = self._viewer.input(position, inputs, views)
             forms += (array.shape, array.strides, array.dtype)
-        if outs and isinstance(outs[0], DeviceArray):
-            resident.append(outs[0])
+        out_dtypes = []
+        if outs:
+            outs = [*outs]
+            for position, array in enumerate(outs):
+                if not isinstance(array, OWN_ARRAYS):
+                    array = outs[position] = self._viewer.output(position, array, views)
+                out_dtypes.append(array.dtype)
+            if isinstance(outs[0], DeviceArray):
+                resident.append(outs[0])
         if size is not None:
             check("size", size)
-        out_dtypes = [getattr(x, "dtype", None) for x in outs] if outs else ()
         forms += out_dtypes
         key = (size if size is None else hashable(size), keywords, not resident, *forms)
         if (call := self._calls.get(key)) is None:
@@ -206,7 +221,7 @@ class Tuned:
             if len(self._calls) >= _CALLS_KEPT:
                 del self._calls[next(iter(self._calls))]
             call = self._calls[key] = _KnownCall(prepared, queries, routes={}, places={})
-        return call, given, resident
+        return call, given, outs, resident, views
 
     def _queries(
         self, size: Size, preferred: Objective, scalars: Scalars | None
@@ -278,15 +293,6 @@ class Tuned:
             call.routes[executor] = route
         return call.routes[executor]
 
-    def _as_array(self, position: int, inputs: Sequence[Any]) -> Array:
-        names, given = self._input_names, inputs[position]
-        dtypes = [x.dtype for x in inputs if isinstance(x, np.ndarray | DeviceArray)]
-        if type(given) in (int, float) and dtypes:
-            # As in NumPy, a Python number takes on the type of an array, if that can hold it.
-            with suppress(OverflowError, TypeError):
-                return np.asarray(given, np.result_type(dtypes[0], given))
-        return as_array(names[position] if position < len(names) else f"Input {position}", given)
-
     @checked(shape=SHAPE)
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike | None = None) -> Array:
         """Returns a NumPy array in the memory that this device moves fastest.
@@ -342,19 +348,23 @@ class Tuned:
                 inputs = self._with_named(inputs, own)
             scalars = take_scalars(self._space.scalars, own)
             discovery.require_working_driver(self.queue.device)
-            for earlier in flying:
-                if any(earlier.still_writes(x) for x in inputs if isinstance(x, np.ndarray)):
-                    earlier.wait()
+            keywords = self._keywords(own, scalars)
             with self._lock:
-                return self._start_frame(inputs, size, own, scalars)
+                call, given, _, resident, views = self._known(
+                    inputs, None, size, own, scalars, keywords
+                )
+                for earlier in flying:
+                    if any(earlier.still_writes(x) for x in given if isinstance(x, np.ndarray)):
+                        earlier.wait()
+                started = self._start_frame(call, given, resident, scalars)
+            started.views = views
+            return started
 
         return in_order(iter(frames), start, depth)
 
     def _start_frame(
-        self, inputs: Sequence[Any], size: SizeLike, options: Mapping[str, Any], scalars: Scalars
+        self, call: _KnownCall, given: Sequence[Any], resident: Sequence[Any], scalars: Scalars
     ) -> MappedFrame:
-        keywords = self._keywords(options, scalars)
-        call, given, resident = self._known(inputs, None, size, options, scalars, keywords)
         if resident or call.prepared.is_empty:
             result = self._call_without_waiting(call, given, resident, None, scalars, None)
             return MappedFrame(lambda: result)
@@ -385,7 +395,7 @@ class Tuned:
         dtype: DTypeLike | None = None,
         *,
         depth: Any = None,
-        **fixed: ArrayLike,
+        **fixed: Any,
     ) -> Stream:
         """Opens a `Stream`, which processes frames of one size without extra copies.
 

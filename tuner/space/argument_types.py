@@ -17,6 +17,7 @@ import numpy as np
 
 from tuner.errors import RequestError, suggestion
 from tuner.hardware.device import Device
+from tuner.space.array_protocols import is_array, numpy_view
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -154,6 +155,7 @@ _LENGTH = ArgumentType("", lambda x: _is_whole(x) and x >= 0)
 SHAPE = (_LENGTH | _ordered(_LENGTH)).called("whole numbers from 0 up, as in (1080, 1920)")
 # Each frame in flight has its own queue and buffers.
 MOST_DEPTH = 16
+ARRAY = ArgumentType("an array, such as one of NumPy or PyTorch", is_array)
 SOURCE = instance("text or a Path", str, Path)
 
 # Other arguments are turned from NumPy's values into Python's.
@@ -315,16 +317,43 @@ def check_fields(declaration: Any, **own: ArgumentType) -> None:
 
 
 def as_array(name: str, given: Any) -> np.ndarray[Any, Any]:
-    """Like `numpy.asarray`, but refuses masked arrays and anything that is not numbers."""
+    """Views an array of any library, or converts a list. Refuses masks, and all but numbers."""
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         raise RequestError(
             f"{name} is a masked array, and a kernel sees no mask. Pass its .filled(VALUE), "
             "or its .data to ignore the mask."
         )
     try:
-        array = np.asarray(given)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise RequestError(f"{name} cannot be read as an array: {error}") from None
+        array = numpy_view(given)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        message = f"{name} cannot be read as an array: {str(error).rstrip('.')}."
+        if is_array(given):
+            message += (
+                " It must be in host memory, with a dtype that NumPy has. In PyTorch, .cpu() "
+                "fetches a tensor from a GPU, and .float() converts bfloat16."
+            )
+        raise RequestError(message) from None
     if array.dtype.kind not in "biufcV" or array.dtype.hasobject:
         raise RequestError(f"{name} cannot be {shown(given)}. Give an array of numbers.")
     return array
+
+
+def as_output(name: str, given: Any) -> np.ndarray[Any, Any]:
+    """Views an array of any library, so that what is written reaches the caller's own memory."""
+    if not is_array(given):
+        raise RequestError(f"{name} must be a writable array, and cannot be {shown(given)}.")
+    first = as_array(name, given)
+    # DLPack before 1.0 cannot say that memory is writable. PyTorch's `__array__` can.
+    needs_fallback = not first.flags.writeable and hasattr(given, "__array__")
+    second = np.asarray(given) if needs_fallback else as_array(name, given)
+    if not second.flags.writeable:
+        cause = "lends its memory only for reading"
+    # A library may hand out a copy without saying so. Two copies never overlap.
+    elif second.size and not np.may_share_memory(first, second):
+        cause = "gives only a copy of its values, in which the result would be lost"
+    else:
+        return second
+    raise RequestError(
+        f"{name} must be a writable array, and this {type(given).__name__} {cause}. "
+        "Give another, such as its copy from numpy.array."
+    )

@@ -14,6 +14,7 @@ from tuner.errors import RequestError, suggestion
 from tuner.expr.expression import parse
 from tuner.space.argument_types import (
     ANYTHING,
+    ARRAY,
     DTYPE,
     EXPRESSION,
     FLAG,
@@ -28,7 +29,7 @@ from tuner.space.argument_types import (
     list_of,
     one_of,
 )
-from tuner.space.plan import Array, Role
+from tuner.space.plan import Role
 from tuner.space.scalars import Scalar
 from tuner.trial import PLAIN_HOST, Value
 
@@ -190,15 +191,17 @@ class Launch:
 
 @dataclass(frozen=True, eq=False)
 class _Wrapped:
-    array: Array
+    # Any library's array. It is replaced by a NumPy view of the same memory.
+    array: Any
     shape: Sequence[str | int] | str | None = None
     _: KW_ONLY
     name: str | None = None
 
     def __post_init__(self) -> None:
-        name, array = f"The array of {type(self).__name__}", self.array
-        instance("a NumPy array", np.ndarray).require(name, array)
-        as_array(name, array)
+        name = f"The array of {type(self).__name__}"
+        ARRAY.require(name, self.array)
+        array = as_array(name, self.array)
+        object.__setattr__(self, "array", array)
         _split_shape(self, f"The shape of {type(self).__name__}")
         check_fields(self, array=ANYTHING, shape=_SHAPE)
         if self.shape is not None and len(self.shape) != array.ndim:
@@ -212,7 +215,7 @@ class In(_Wrapped):
     """An array that the kernel reads.
 
     Args:
-        array: The test data.
+        array: The test data: a NumPy array, or any other with DLPack or the buffer protocol.
         shape: Names its axes, as `["height", "width"]` or `"rows + 1"` do, so that they may vary.
         name: Its name in messages, in `swap` and in a header. The default is `arg0`, `arg1`, ...
 
