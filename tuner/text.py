@@ -1,17 +1,22 @@
-"""Formats numbers, names and tables for a terminal.
+"""Formats numbers, names and tables for a terminal or a notebook.
 
 cltune's own text is ASCII, so that `print(result)` works under any encoding.
 """
 
 import copy
+import html
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
     from rich.table import Table
 
 WIDTH = 100
+# One part of a summary: text that is laid out already, or a table. Empty text is left out.
+Block: TypeAlias = "str | Table"
+# The style of a table's first row, if that names the columns.
+_HEAD = "bold"
 
 
 def joules(value: float) -> str:
@@ -91,7 +96,11 @@ def labelled(rows: Sequence[tuple[str, str]], indent: str = "", label_width: int
 
 
 def table(
-    title: str, rows: Sequence[Sequence[str | list[str]]], labels: int = 1, legend: str = ""
+    title: str,
+    rows: Sequence[Sequence[str | list[str]]],
+    labels: int = 1,
+    legend: str = "",
+    has_head: bool = True,
 ) -> "Table":
     """The first `labels` columns hold words and align left. The others hold figures.
 
@@ -108,7 +117,14 @@ def table(
     for row in rows:
         cells = ([cell] if isinstance(cell, str) else cell for cell in row)
         made.add_row(*(Text("\n".join(map(printable, lines))) for lines in cells))
+    if has_head and rows:
+        made.rows[0].style = _HEAD
     return made
+
+
+def labelled_table(title: str, rows: Sequence[tuple[str, str]]) -> "Table":
+    """The rows of `labelled` as a table."""
+    return table(title, rows, labels=2, has_head=False)
 
 
 def table_text(shown: "Table") -> str:
@@ -121,3 +137,37 @@ def table_text(shown: "Table") -> str:
     rows = [("  " + "".join(part.text for part in line)).rstrip() for line in lines]
     legend = [wrapped(str(shown.caption), "  ", "  ")] if shown.caption else []
     return "\n".join([wrapped(str(shown.title)), *rows, *legend])
+
+
+def blocks_text(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(b if isinstance(b, str) else table_text(b) for b in blocks if b)
+
+
+def blocks_html(blocks: Iterable[Block]) -> str:
+    """The same blocks for a notebook, which brings its own style for tables."""
+    parts = (_text_html(b) if isinstance(b, str) else _table_html(b) for b in blocks if b)
+    # Without these classes, Jupyter takes the text between two dollar signs for a formula.
+    return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
+
+
+def _text_html(text: str) -> str:
+    return f'<pre style="white-space: pre-wrap; margin: 1em 0">{html.escape(text)}</pre>'
+
+
+def _table_html(shown: "Table") -> str:
+    lines = [f"<p><b>{html.escape(printable(str(shown.title)))}</b></p>"]
+    if shown.rows:
+        lines += ['<table style="margin-left: 0">', *_rows_html(shown), "</table>"]
+    if shown.caption:
+        lines.append(f"<p>{html.escape(printable(str(shown.caption)))}</p>")
+    return "\n".join(lines)
+
+
+def _rows_html(shown: "Table") -> Iterator[str]:
+    columns = [[*column.cells] for column in shown.columns]
+    for number, row in enumerate(shown.rows):
+        tag, cells = "th" if row.style == _HEAD else "td", []
+        for column, texts in zip(shown.columns, columns, strict=True):
+            style = f"text-align: {column.justify}; white-space: pre-wrap"
+            cells.append(f'<{tag} style="{style}">{html.escape(str(texts[number]))}</{tag}>')
+        yield f"<tr>{''.join(cells)}</tr>"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuner import text
 from tuner.hardware.device import Device
-from tuner.text import bullets, listed, table, table_text
+from tuner.text import Block, bullets, listed, table
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -62,19 +62,16 @@ def byte_size(nbytes: int | str) -> str:
     return f"{count // 2**20} MiB" if count >= 2**20 else f"{count // 2**10} KiB"
 
 
-def as_text(device: Device, figures: Figures, advice: Sequence[str], seconds: float) -> str:
+def summary(device: Device, figures: Figures, advice: Sequence[str], seconds: float) -> list[Block]:
     kind = "Quick probe" if figures["quick"] else "Probe"
-    blocks = [
+    blocks: list[Block] = [
         f"{kind} of {device}, {device.driver}\n"
         f"Buffers of {byte_size(figures['bytes'])}, measured in {seconds:.0f} s"
     ]
     if fault := figures.get("timer_fault"):
         blocks.append(text.wrapped(text.wall_clock_note(fault)))
-    blocks += map(table_text, tables(figures))
     failures = [f"{label}: {message}" for label, message in figures["failures"].items()]
-    return "\n\n".join(
-        filter(None, [*blocks, bullets("Failed", failures), bullets("Advice", advice)])
-    )
+    return [*blocks, *tables(figures), bullets("Failed", failures), bullets("Advice", advice)]
 
 
 def buffers(figures: Figures) -> str:
@@ -167,9 +164,11 @@ def _of_device(figures: Figures) -> Iterator[Table]:
         yield table("A copy by work-group size and vector width, GB/s read and written", rows)
     if launch := figures.get("launch"):
         alone, queued = number(launch["latency_us"]), number(launch["queued_us"])
-        yield table("A launch from Python, us", [["with the wait", alone], ["one of many", queued]])
+        rows = [["with the wait", alone], ["one of many", queued]]
+        yield table("A launch from Python, us", rows, has_head=False)
     if hops := figures.get("hop_ns"):
-        yield table("A linked list, ns a hop", [[name, number(ns)] for name, ns in hops.items()])
+        rows = [[name, number(ns)] for name, ns in hops.items()]
+        yield table("A linked list, ns a hop", rows, has_head=False)
 
 
 def _operations(unit: Figures) -> dict[str, float | None]:

@@ -16,13 +16,14 @@ from tuner.measure.turns import TimingLocks
 from tuner.measure.worker import Open, Worker, WorkerRequest
 from tuner.opencl.strategies import STRATEGIES
 from tuner.probing import experiments
-from tuner.probing.figures import advice, as_text
+from tuner.probing.figures import advice, summary
 from tuner.probing.harness import Harness, buffer_bytes
 from tuner.space import declarations
 from tuner.space.argument_types import checked
 from tuner.store.database import writing
 from tuner.store.location import database_path
 from tuner.store.writer import add_probe
+from tuner.text import blocks_html, blocks_text
 
 # The deadline for one kernel or one compile. A whole experiment may take longer.
 _TIMEOUT = 120.0
@@ -50,7 +51,10 @@ class Probe:
         return advice(self.figures)
 
     def __repr__(self) -> str:
-        return as_text(self.device, self.figures, self.advice, self.seconds)
+        return blocks_text(summary(self.device, self.figures, self.advice, self.seconds))
+
+    def _repr_html_(self) -> str:
+        return blocks_html(summary(self.device, self.figures, self.advice, self.seconds))
 
 
 @checked()

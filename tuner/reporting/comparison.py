@@ -1,4 +1,4 @@
-"""What `compare` returns, and its tables for the terminal and the report."""
+"""What `compare` returns, and its tables for the terminal, a notebook and the report."""
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,7 +15,18 @@ from tuner.reporting.importance import Importance
 from tuner.reporting.review import Cell, KernelSource
 from tuner.space.size import Size
 from tuner.store import selection
-from tuner.text import bullets, listed, number, percent, printable, table, table_text, wrapped
+from tuner.text import (
+    Block,
+    blocks_html,
+    blocks_text,
+    bullets,
+    listed,
+    number,
+    percent,
+    printable,
+    table,
+    wrapped,
+)
 from tuner.trial import PLAIN_HOST, Config, describe, host_part
 
 _NOTABLE = 0.01
@@ -134,11 +145,14 @@ class Comparison:
     suggestions: list[Suggestion] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        return as_text(self)
+        return blocks_text(_blocks(self))
+
+    def _repr_html_(self) -> str:
+        return blocks_html(_blocks(self))
 
 
-def as_text(comparison: Comparison) -> str:
-    blocks: list[str | Table] = []
+def _blocks(comparison: Comparison) -> list[Block]:
+    blocks: list[Block] = []
     if comparison.devices:
         assert comparison.size and comparison.objective
         conditions = selection.conditions(
@@ -155,7 +169,7 @@ def as_text(comparison: Comparison) -> str:
     blocks += [bullets("Left out", comparison.left_out), bullets("Notes", comparison.notes)]
     # A command stays on one line, so that it can be copied.
     blocks += [f"{wrapped(x.text)}\n  {printable(x.command)}" for x in comparison.suggestions]
-    return "\n\n".join(b if isinstance(b, str) else table_text(b) for b in blocks if b)
+    return blocks
 
 
 def devices_table(named: Sequence[DeviceNames], title: str = "Devices") -> Table:

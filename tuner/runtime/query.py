@@ -16,7 +16,8 @@ from tuner.space.size import Size
 from tuner.space.space import BaseSpace
 from tuner.store.records import StoredSearch
 from tuner.system import shell
-from tuner.trial import Config, Trial, host_part
+from tuner.text import blocks_html, figures, labelled_table, milliseconds
+from tuner.trial import Config, Trial, describe, host_part
 
 # How close a stored device can be to the one at hand, the closest first.
 Relation = Literal[
@@ -82,6 +83,29 @@ class Found:
     @property
     def is_exact(self) -> bool:
         return self.match == "exact" and not self.outdated
+
+    def _repr_html_(self) -> str:
+        return blocks_html([labelled_table(f"The config for {self.device}", found_rows(self))])
+
+
+def found_rows(found: Found) -> list[tuple[str, str]]:
+    stale = ", outdated: the space has changed since. Search again." if found.outdated else ""
+    rows = [("config", describe(found.config)), ("match", found.match + stale)]
+    tuned_on = ("tuned on", f"{found.tuned_on}{' (starter results)' if found.starter else ''}")
+    if found.match == "given":
+        return rows
+    if found.rule:
+        return [*rows, ("tuned for", f"the range {found.rule}"), tuned_on]
+    if found.time_ms is None or found.kernel_ms is None:
+        return [*rows, ("tuned for", "nothing yet. A search will find a faster config.")]
+    if found.direct_ms:
+        rows.append(("with empty()", f"{describe(found.direct)}, {milliseconds(found.direct_ms)}"))
+    times = f"{milliseconds(found.time_ms)}, kernel {milliseconds(found.kernel_ms)}"
+    rows.append(("tuned for", f"{found.size}, objective {found.objective}"))
+    rows += [tuned_on, ("time there", times)]
+    if found.metrics:
+        rows.append(("metrics", figures(found.metrics)))
+    return rows
 
 
 def found_in(search: StoredSearch, trial: Trial, match: Match, device: Device) -> Found:
