@@ -23,6 +23,7 @@ _MODULES = {
     "reporting.compare": "compare",
     "reporting.report": "report",
     "reporting.comparison": "Comparison",
+    "reporting.stored_trials": "read_trials",
     "runtime.best": "best",
     "tuning.load": "load",
     "runtime.query": "Found",
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     from tuner.reporting.compare import compare
     from tuner.reporting.comparison import Comparison
     from tuner.reporting.report import report
+    from tuner.reporting.stored_trials import read_trials
     from tuner.runtime.best import best
     from tuner.runtime.query import Found
     from tuner.runtime.stream import Stream
@@ -90,8 +92,8 @@ __all__ = [
     "Imported", "In", "InOut", "Interrupted", "Launch", "Local", "NotTunedError", "Out", "Pitch",
     "Probe", "Replay", "RequestError", "Result", "Results", "Rule", "Sampler", "Scalar", "Space",
     "Split", "Stream", "Trial", "Tuned", "best", "check", "compare", "define", "devices",
-    "elementwise", "export", "import_", "init", "load", "probe", "reduce", "replay", "report",
-    "search", "search_many", "spaces", "stencil", "tune",
+    "elementwise", "export", "import_", "init", "load", "probe", "read_trials", "reduce",
+    "replay", "report", "search", "search_many", "spaces", "stencil", "tune",
 ]  # fmt: skip
 
 
