@@ -17,10 +17,12 @@ SECTIONS = {
     "Split Pitch init",
     "Using the winners": "load Tuned Stream best Found export Exported check Checked",
     "Devices and built-in spaces": "devices Device spaces probe Probe",
-    "Stored results": "compare Comparison report import_ Imported replay Replay",
+    "Stored results": "compare Comparison report import_ Imported replay Replay read_trials",
     "Errors": "CltuneError RequestError NotTunedError Interrupted",
 }
 METHODS = {
+    "Result": ["to_pandas"],
+    "Results": ["to_pandas"],
     "Tuned": ["__call__", "empty", "map", "stream"],
     "Stream": ["write", "read"],
     "Replay": ["share"],

@@ -11,7 +11,7 @@ import tuner
 from tuner.errors import VariantError
 from tuner.opencl.program import Program
 from tuner.probing import experiments, probe
-from tuner.probing.figures import advice, as_text, roofline
+from tuner.probing.figures import advice, roofline
 from tuner.probing.harness import Harness
 from tuner.store import results_file
 from tuner.store.starter import starter_results
@@ -163,5 +163,5 @@ def test_the_shipped_probes_are_whole_and_give_advice(device, monkeypatch):
     for results in probed:
         assert results.probe["failures"] == {}
         sentences = advice(results.probe)
-        assert max(map(len, as_text(device, results.probe, sentences, 1).splitlines())) <= 100
+        assert max(map(len, repr(tuner.Probe(device, results.probe, 1)).splitlines())) <= 100
         assert ("None of the measured" in sentences[0]) == (results.device.kind == "dgpu")

@@ -48,6 +48,7 @@ VALID = {
     "init": {"file": "kernel.cl"},
     "load": {"space": "add"},
     "probe": {},
+    "read_trials": {},
     "reduce": {"line": "x"},
     "replay": {"file": "table.csv"},
     "report": {},
@@ -82,7 +83,7 @@ LISTS = """args options include_dirs memory shape files history space spaces siz
 VALUES = [
     (st.builds(object), accepted()),
     (st.complex_numbers(), accepted()),
-    (st.binary(min_size=9).map(lambda b: b"?" + b), accepted()),
+    (st.binary(min_size=9).map(lambda b: b"?" + b), accepted("array reference")),
     (st.floats(0.5, 9.5).filter(lambda x: x % 1), accepted(NUMBERS)),
     (st.integers(1, 9), accepted(FLAGS, NUMBERS, WHOLE)),
     (st.booleans(), accepted(FLAGS, "when")),

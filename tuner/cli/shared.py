@@ -15,8 +15,8 @@ from tuner.hardware.device import KINDS, Device
 from tuner.objective import ENERGY, TIMED
 from tuner.space.size import Size
 from tuner.space.space import built_in_names
-from tuner.text import figures, labelled, milliseconds, printable
-from tuner.trial import Trial, describe
+from tuner.text import labelled, printable
+from tuner.trial import Trial
 
 if TYPE_CHECKING:
     from tuner.runtime.query import Found
@@ -190,26 +190,6 @@ def size_json(size: Size) -> dict[str, Any]:
 def found_json(found: "Found") -> dict[str, Any]:
     public = {name: value for name, value in vars(found).items() if not name.startswith("_")}
     return {**public, "device": device_json(found.device), **size_json(found.size)}
-
-
-def found_rows(found: "Found") -> list[tuple[str, str]]:
-    stale = ", outdated: the space has changed since. Search again." if found.outdated else ""
-    rows = [("config", describe(found.config)), ("match", found.match + stale)]
-    tuned_on = ("tuned on", f"{found.tuned_on}{' (starter results)' if found.starter else ''}")
-    if found.match == "given":
-        return rows
-    if found.rule:
-        return [*rows, ("tuned for", f"the range {found.rule}"), tuned_on]
-    if found.time_ms is None or found.kernel_ms is None:
-        return [*rows, ("tuned for", "nothing yet. A search will find a faster config.")]
-    if found.direct_ms:
-        rows.append(("with empty()", f"{describe(found.direct)}, {milliseconds(found.direct_ms)}"))
-    times = f"{milliseconds(found.time_ms)}, kernel {milliseconds(found.kernel_ms)}"
-    rows.append(("tuned for", f"{found.size}, objective {found.objective}"))
-    rows += [tuned_on, ("time there", times)]
-    if found.metrics:
-        rows.append(("metrics", figures(found.metrics)))
-    return rows
 
 
 def trial_json(trial: Trial) -> dict[str, Any]:

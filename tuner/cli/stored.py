@@ -8,6 +8,7 @@ import click
 import tuner
 from tuner.cli import programs, shared
 from tuner.errors import RequestError
+from tuner.runtime.query import found_rows
 from tuner.text import counted, milliseconds, wrapped
 from tuner.trial import Trial, describe
 
@@ -32,7 +33,7 @@ def best(as_json: bool, **options: Any) -> None:
     if as_json:
         shared.print_json(shared.found_json(found))
     else:
-        shared.print_rows(f"{options['space']} on {found.device}", shared.found_rows(found))
+        shared.print_rows(f"{options['space']} on {found.device}", found_rows(found))
 
 
 @click.command()
@@ -103,7 +104,7 @@ def export(
         # Print the same bytes that --out would write, whatever the pipe's encoding is.
         click.echo(exported.text.encode(), nl=False)
     elif found:
-        shared.print_rows(f"Wrote {out}", shared.found_rows(found))
+        shared.print_rows(f"Wrote {out}", found_rows(found))
     else:
         click.echo(": ".join(filter(None, [f"Wrote {out}", exported.source])))
         for note in exported.notes:

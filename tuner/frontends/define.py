@@ -3,22 +3,25 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tuner.errors import RequestError
 from tuner.frontends import registry
 from tuner.frontends.space import ARGUMENT_TYPES, Space, dims_of, fixed_size
 from tuner.space.argument_types import (
     ANYTHING,
+    ARRAY,
     ArgumentType,
+    as_array,
     checked,
     documented_like,
-    instance,
     list_of,
     optional,
 )
+from tuner.space.array_protocols import is_array
 from tuner.space.declarations import (
     REPEAT,
     Buffer,
@@ -32,14 +35,14 @@ from tuner.space.declarations import (
 )
 from tuner.space.dtypes import comparable
 from tuner.space.geometry import has_channel_axis
-from tuner.space.plan import Array, Arrays, Role, digest
+from tuner.space.plan import Arrays, Role, digest
 from tuner.space.reference import Answer
 from tuner.space.scalars import Scalar
 from tuner.space.size import default_dims
 from tuner.space.space import Tolerance
 from tuner.trial import Value
 
-Reference = Callable[..., Any] | Space | Array | Sequence[Array | None]
+Reference = Callable[..., Any] | Space | ArrayLike | Sequence[ArrayLike | None]
 Swap = Sequence[int | str] | Sequence[Sequence[int | str]]
 
 _Wrapper = In | Out | InOut
@@ -51,7 +54,7 @@ _ACCESS: dict[type, Literal["read", "write", "read_write"]] = {
 }
 # A larger integer argument that equals a dimension is hardly a coincidence.
 _MOST_BY_COINCIDENCE = 16
-_ARRAY = instance("the expected output", np.ndarray)
+_ARRAY = ARRAY.called("the expected output")
 DEFINE_TYPES: dict[str, ArgumentType] = {
     **ARGUMENT_TYPES,
     "reference": ARGUMENT_TYPES["reference"]
@@ -114,8 +117,6 @@ def define(
         )
     """
     declared = _Arguments(args, dims or {}, constants or {})
-    if isinstance(reference, np.ndarray | Sequence):
-        reference = Answer(tuple([reference] if isinstance(reference, np.ndarray) else reference))
     launch = Launch(
         kernel,
         args=declared.args,
@@ -143,7 +144,7 @@ def define(
         size_limits=None if declared.any_size else fixed_size(declared.dims),
         baseline=baseline,
         fill=fill,
-        reference=reference,
+        reference=_as_reference(reference),
         verify=verify,
         rtol=rtol,
         atol=atol,
@@ -160,6 +161,17 @@ def define(
     space.use_test_data(declared.arrays)
     registry.remember(space)
     return space
+
+
+def _as_reference(given: Any) -> Callable[..., Any] | Space | None:
+    """Turns expected outputs into an `Answer`. NumPy's arrays stay as they are, for `verify`."""
+    if not (is_array(given) or isinstance(given, Sequence)):
+        return cast("Callable[..., Any] | Space | None", given)
+    outputs = [given] if is_array(given) else list(given)
+    for at, output in enumerate(outputs):
+        if output is not None and not isinstance(output, np.ndarray):
+            outputs[at] = as_array("reference", output)
+    return Answer(tuple(outputs))
 
 
 class _Arguments:
@@ -200,7 +212,7 @@ class _Arguments:
             )
 
     def _buffer(self, position: int, given: _Wrapper) -> Buffer:
-        name, array = given.name or f"arg{position}", np.asarray(given.array)
+        name, array = given.name or f"arg{position}", given.array
         if not array.size:
             raise RequestError(f"Argument {position} must wrap a NumPy array that holds numbers.")
         self.arrays[name], axes = array, given.shape

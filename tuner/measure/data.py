@@ -12,6 +12,7 @@ from tuner.errors import RequestError, UsersCodeError, suggestion
 from tuner.expr.formula import Scalars
 from tuner.measure.setup import Setup
 from tuner.space.argument_types import as_array
+from tuner.space.array_protocols import is_array
 from tuner.space.criterion import Allowance, Bounds, Criterion, Verifier
 from tuner.space.dtypes import (
     as_numbers,
@@ -118,7 +119,7 @@ class DataGenerator:
                 hint = suggestion(str(unknown[0]), names)
                 raise RequestError(f"fill returned {unknown[0]!r}, which is no input. {hint}")
             return made
-        listed = [made] if isinstance(made, np.ndarray) else made
+        listed = [made] if is_array(made) else made
         if not isinstance(listed, tuple | list) or len(listed) != len(names):
             raise RequestError(
                 f"fill must return a dict by name, or a tuple of {', '.join(names)}."

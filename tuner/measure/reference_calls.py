@@ -12,6 +12,7 @@ from tuner.errors import MachineError, RequestError, VariantError
 from tuner.expr.formula import Scalars
 from tuner.measure.data import DataGenerator, Dataset, users_code
 from tuner.measure.setup import Setup
+from tuner.space.array_protocols import numpy_view
 from tuner.space.dtypes import field_names, has_floats, is_uniform, joined
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
 from tuner.space.reference import Answer, ReferencePlan
@@ -125,7 +126,7 @@ def _fields(buffer: BufferPlan, value: Any) -> list[tuple[str, Array]]:
         return [(buffer.name, _shaped(buffer, value))]
     if not isinstance(value, Mapping):
         with users_code(f"Reading the reference's {buffer.name}"):
-            array = np.asarray(value)
+            array = numpy_view(value)
         if array.dtype.names:
             own = field_names(array.dtype)
             # Fields of other names go by their order, as NumPy assigns them.
@@ -152,7 +153,7 @@ def _fields(buffer: BufferPlan, value: Any) -> list[tuple[str, Array]]:
 
 def _shaped(buffer: BufferPlan, value: Any) -> Array:
     with users_code(f"Reading the reference's {buffer.name}"):
-        array = np.asarray(value)
+        array = numpy_view(value)
     flat = 1 in (array.ndim, len(buffer.shape)) or array.size == 1
     fits = array.size == buffer.count and (flat or array.shape == buffer.shape)
     is_needlessly_complex = array.dtype.kind == "c" and buffer.dtype.kind != "c"

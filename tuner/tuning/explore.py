@@ -18,6 +18,7 @@ from tuner.errors import CltuneError
 from tuner.measure.setup import Clock
 from tuner.space.domain import Domain
 from tuner.space.problem import Problem
+from tuner.space.size import Size
 from tuner.store.database import writing
 from tuner.store.location import database_path
 from tuner.store.reader import Reader
@@ -73,6 +74,7 @@ class Explorer(ABC):
         # The optimizer of the size that was searched last.
         self._optimizer: Optimizer | None = None
         self._new_trials: list[Trial] = []
+        self._trial_sizes: list[Size] = []
         self._notes: list[str] = []
         # The trials that failed through a fault of the machine.
         self._spoiled: list[Trial] = []
@@ -155,6 +157,7 @@ class Explorer(ABC):
         measured.writer.add(trial)
         measured.trials[config_key(trial.config)] = trial
         self._new_trials.append(trial)
+        self._trial_sizes.append(measured.problem.size)
         self._faults_in_a_row = 0
         if not trial.right:
             self._failed += 1
@@ -250,6 +253,7 @@ class Explorer(ABC):
             best=best,
             baseline=baseline or Trial(problem.baseline, "timeout", "This search did not time it."),
             trials=self._new_trials,
+            _trial_sizes=self._trial_sizes,
             resumed=measured.resumed,
             study=self._optimizer.study,
             flops=problem.flops,

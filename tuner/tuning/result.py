@@ -2,11 +2,12 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tuner.formats.data_frame import TrialRow, data_frame
 from tuner.hardware.device import Device
 from tuner.objective import Objective, figure, is_resident
 from tuner.probing.figures import Roofline
@@ -15,10 +16,12 @@ from tuner.space.rule import Rule
 from tuner.space.size import Named, Size
 from tuner.space.space import BaseSpace
 from tuner.text import (
+    blocks_html,
     bullets,
     counted,
     figures,
     joules,
+    labelled_table,
     milliseconds,
     number,
     table,
@@ -42,8 +45,10 @@ from tuner.trial import (
 
 if TYPE_CHECKING:
     import optuna
+    import pandas
 
 _LABEL_WIDTH = 10
+_NO_WINNERS = "No search got as far as a right config."
 _STAGES = ("preparing", "trials", "run-off", "fitting")
 _ACTIVITIES = ("starting", "compiling", "verifying", "timing")
 
@@ -107,6 +112,8 @@ class Result:
     direct: Trial | None = None
     direct_gain: float | None = None
     parts: list["Result"] = field(default_factory=list)
+    # The size of each trial. Only those of a range search differ from `size`.
+    _trial_sizes: Sequence[Size] = ()
 
     @property
     def counts(self) -> dict[Status, int]:
@@ -118,6 +125,13 @@ class Result:
 
     def __repr__(self) -> str:
         return summary(self)
+
+    def _repr_html_(self) -> str:
+        return summary(self, _html_block)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Returns `trials` as a pandas `DataFrame`, with a column for each parameter."""
+        return data_frame(_trial_rows(self), self.best.config)
 
 
 @dataclass(frozen=True)
@@ -149,6 +163,13 @@ class Results:
     def __repr__(self) -> str:
         return winners(self)
 
+    def _repr_html_(self) -> str:
+        return _winners_html(self)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Returns the trials of all searches as one pandas `DataFrame`."""
+        return data_frame([row for result in self.searches for row in _trial_rows(result)])
+
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a search. It is a `KeyboardInterrupt`.
@@ -160,6 +181,23 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Result | Results | None) -> None:
         super().__init__(f"\n{result}" if result else "Interrupted before any config was right.")
         self.result = result
+
+
+def _trial_rows(result: Result) -> list[TrialRow]:
+    devices = [part.device for part in result.parts or [result]]
+    sizes = result._trial_sizes if result.rule else [result.size] * len(result.trials)
+    return [
+        TrialRow(
+            trial,
+            space=result.space.name,
+            device=" + ".join(device.name for device in devices),
+            driver=" + ".join(device.driver for device in devices),
+            template=result.space.fingerprint,
+            objective=result.objective,
+            size=size,
+        )
+        for trial, size in zip(result.trials, sizes, strict=True)
+    ]
 
 
 def most_common_failure(trials: Sequence[Trial]) -> tuple[Trial, int]:
@@ -215,12 +253,15 @@ def _shapes_and_grids(problem: Problem) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def summary(result: Result) -> str:
+def summary(result: Result, block: Callable[..., str] | None = None) -> str:
+    """`block` lays out a title and its rows. By default, that is for a terminal."""
+    block = block or _block
     if result.parts:
         names = " and ".join(device_names(result.parts).values())
         title = f"{result.space.name}, {result.size}, shared between {names}"
         parts = {part.device.model: part for part in result.parts}.values()
-        return "\n\n".join([*map(summary, parts), _block(title, _share_rows(result), result)])
+        alone = [summary(part, block) for part in parts]
+        return "\n\n".join([*alone, block(title, _share_rows(result), result)])
     seconds, rule = result.seconds, result.rule
     spread = f" on {result.instances} devices" if result.instances > 1 else ""
     rows = [
@@ -235,7 +276,7 @@ def summary(result: Result) -> str:
     ]
     size = f"{rule.sizes} {result.size.dtype}" if rule else result.size
     title = f"{result.space.name}, {size}, on {result.device}, objective {result.objective}"
-    return _block(title, rows, result)
+    return block(title, rows, result)
 
 
 def _block(title: str, rows: Sequence[tuple[str, str]], result: Result) -> str:
@@ -246,6 +287,11 @@ def _block(title: str, rows: Sequence[tuple[str, str]], result: Result) -> str:
         if text
     ]
     return "\n".join([title, "", *lines, "Use it".ljust(_LABEL_WIDTH) + _usage(result)])
+
+
+def _html_block(title: str, rows: Sequence[tuple[str, str]], result: Result) -> str:
+    filled = [(label, text) for label, text in rows if text]
+    return blocks_html([labelled_table(title, [*filled, ("Use it", _usage(result))])])
 
 
 def _share_rows(result: Result) -> list[tuple[str, str]]:
@@ -380,8 +426,39 @@ def device_names(searches: Sequence[Result]) -> dict[Device, str]:
 
 
 def winners(results: Results) -> str:
+    plain, blocks = [result for result in results.searches if not result.rule], []
+    if plain:
+        rows = _rows_of_winners(results, plain)
+        top = table_text(table(_winners_title(results), rows, labels=4)).split("\n")
+        configs = (wrapped(_config_and_metrics(r), " " * 6, " " * 6) for r in plain)
+        blocks.append("\n".join([*top[:2], *map("\n".join, zip(top[2:], configs, strict=True))]))
+    blocks += [summary(result) for result in results.searches if result.rule]
+    return "\n\n".join(filter(None, [*blocks, *_remarks(results, plain)])) or _NO_WINNERS
+
+
+def _winners_html(results: Results) -> str:
+    plain, parts = [result for result in results.searches if not result.rule], []
+    if plain:
+        configs = ["config", *map(_config_and_metrics, plain)]
+        pairs = zip(_rows_of_winners(results, plain), configs, strict=True)
+        rows = [[*row, config] for row, config in pairs]
+        parts.append(blocks_html([table(_winners_title(results), rows, labels=4)]))
+    parts += [summary(result, _html_block) for result in results.searches if result.rule]
+    if any(remarks := _remarks(results, plain)):
+        parts.append(blocks_html(remarks))
+    return "\n".join(parts) or _NO_WINNERS
+
+
+def _winners_title(results: Results) -> str:
+    return f"Winners, objective {results.searches[0].objective}"
+
+
+def _config_and_metrics(result: Result) -> str:
+    return f"{describe(result.best.config)}  {figures(result.best.metrics)}".rstrip()
+
+
+def _rows_of_winners(results: Results, plain: Sequence[Result]) -> list[list[str]]:
     names = device_names(results.searches)
-    plain = [result for result in results.searches if not result.rule]
     head = ["device", "space", "size", "dtype", "trials", "time", "kernel", "over baseline"]
     rows = [
         [
@@ -396,24 +473,19 @@ def winners(results: Results) -> str:
         ]
         for result in plain
     ]
-    blocks = []
-    if rows:
-        title = f"Winners, objective {results.searches[0].objective}"
-        top = table_text(table(title, [head, *rows], labels=4)).split("\n")
-        about_winners = (f"{describe(r.best.config)}  {figures(r.best.metrics)}" for r in plain)
-        configs = (wrapped(text.rstrip(), " " * 6, " " * 6) for text in about_winners)
-        blocks.append("\n".join([*top[:2], *map("\n".join, zip(top[2:], configs, strict=True))]))
-    blocks += [summary(result) for result in results.searches if result.rule]
+    return [head, *rows]
+
+
+def _remarks(results: Results, plain: Sequence[Result]) -> list[str]:
     notes = [f"{about(r)}: {note}" for r in plain for note in r.notes]
     tied = [r for r in plain if _gain(r.best, r.baseline) == "none" and not figure(r.objective)]
     notes += [f"{about(result)}: Nothing beat the baseline." for result in tied]
-    blocks += [
+    return [
         bullets("Failed", [f"{about(f)}: {' '.join(f.message.split())}" for f in results.failures]),
         bullets("Skipped", results.skipped),
         bullets("Notes", [*results.notes, *notes]),
         bullets("Fastest device", results.fastest),
     ]
-    return "\n\n".join(filter(None, blocks)) or "No search got as far as a right config."
 
 
 def about(search: Result | Failure | Problem, sizes: str | None = None) -> str:
