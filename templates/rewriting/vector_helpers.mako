@@ -8,8 +8,8 @@
     word = min(lanes, 16 // itemsize)
     has_words = space == "global" and itemsize < 4 and word * itemsize >= 4 and stride > 0 and channel < word
 
-    def packed(pointer, const=""):
-        return f"((__{space} {const}struct __attribute__((packed)) {{ {vector} all; }} *)({pointer}))->all"
+    def packed(pointer, const="", c_type=vector):
+        return f"((__{space} {const}struct __attribute__((packed)) {{ {c_type} all; }} *)({pointer}))->all"
 
     def words(count):
         """The start and the length of the widest aligned pieces in so many elements."""
@@ -70,16 +70,24 @@ ${vector} ${name}(__${space} const ${element} *from)
     return ${f"vload{lanes}(0, from)" if stride == 1 else picked([])};
 #endif
 }
-## It takes `stride` vectors, and stores their lanes in turn.
+## It takes up to four vectors, and stores their lanes in turn.
 % elif job == "store":
 <% parts = ["value0"] if stride == 1 else [interleaved(part * lanes, lanes) for part in range(stride)] %>\
 __attribute__((always_inline))
 void ${name}(${"".join(f"{vector} value{number}, " for number in range(stride))}__${space} ${element} *to)
 {
 #ifdef __x86_64__
-  % for number, part in enumerate(parts):
-    ${packed(f"to + {number * lanes}")} = ${part};
-  % endfor
+  % if stride == 1:
+    ${packed("to")} = value0;
+  % else:
+    // LLVM knows this form of an interleaved store. Any other takes three times as long.
+    typedef ${element} pixels __attribute__((ext_vector_type(${stride * lanes})));
+    ${packed("to", c_type="pixels")} = __builtin_shufflevector(
+    % for pair in ((0, 1), (min(2, stride - 1), stride - 1)):
+        __builtin_shufflevector(value${pair[0]}, value${pair[1]}, ${", ".join(map(str, range(2 * lanes)))}),
+    % endfor
+        ${", ".join(str(at % stride * lanes + at // stride) for at in range(stride * lanes))});
+  % endif
 #else
   % if has_words:
     if ((size_t)to % ${word * itemsize} == 0) {

@@ -13,14 +13,23 @@ from pycparser import c_ast
 from tuner.clc import built_ins
 from tuner.clc.editing import call, cast, code, expression, number
 from tuner.clc.printing import printed
-from tuner.clc.tree import COMPARISONS, Node, arguments_of, called_name, is_binary, operands, terms, walk
+from tuner.clc.tree import (
+    COMPARISONS,
+    Node,
+    arguments_of,
+    called_name,
+    is_binary,
+    operands,
+    terms,
+    walk,
+)
 from tuner.clc.types import BOOL, INT, Array, Dtype, Number, Pointer, promoted, signed, usual_dtype
 from tuner.rewriting.kernel import Kernel, ObstacleError
 from tuner.rewriting.strides import Stride, Strides
 from tuner.rewriting.vector_values import Lanes, Vector, is_lane_wise
 
-# Elements that lie further apart are moved one by one.
-_LONGEST_STRIDE = 8
+# Elements that lie further apart are loaded, or stored, one by one.
+_LONGEST_STRIDE, _MOST_CHANNELS = 8, 4
 
 
 class UntranslatableError(ObstacleError):
@@ -264,7 +273,7 @@ class VectorExpressions:
             return []
         count = self.strides.of_address(first) or 0
         stores = statements[start : start + max(count, 0)]
-        if not 2 <= len(stores) == count <= _LONGEST_STRIDE or self.strides.index_may_wrap(first):
+        if not 2 <= len(stores) == count <= _MOST_CHANNELS or self.strides.index_may_wrap(first):
             return []
         if lane_dtype(kernel, first) in (None, BOOL):
             return []

@@ -30,6 +30,7 @@ from tuner.space.layout import (
     as_planned,
     check_dtypes,
     choices_of,
+    output_dims,
     take_choices,
     with_choices,
 )
@@ -94,7 +95,7 @@ class Tuned:
         self._repeats: dict[object, _Repeat] = {}
         self._lock = threading.Lock()
         self._input_names = [buffer.name for buffer in space.inputs]
-        self._viewer = Viewer(space)
+        self._viewer, self._output_dims = Viewer(space), output_dims(space)
         # The variants of cltune's own kernels all treat a scalar alike.
         self._checks_scalars = not space.is_generated
         self.found: Found | None = None
@@ -206,6 +207,9 @@ class Tuned:
                 if not isinstance(array, OWN_ARRAYS):
                     array = outs[position] = self._viewer.output(position, array, views)
                 out_dtypes.append(array.dtype)
+            if self._output_dims:
+                forms.append(outs[0].shape)
+                options = {"shape": outs[0].shape, **options}
             if isinstance(outs[0], DeviceArray):
                 resident.append(outs[0])
         if size is not None:

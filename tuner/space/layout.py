@@ -96,6 +96,10 @@ def arrange(
     lead = next((input_dtypes[b.name] for b in space.inputs if b.dtype is None), None)
     if typed := space.typed_dims(input_dtypes):
         size = {**space.stated_dims(size), **typed}
+    if axes := output_dims(space):
+        stated = space.stated_dims(size)
+        if stated.keys() >= {*axes}:
+            own_options.setdefault("shape", [stated[axis] for axis in axes])
     own = space.arrange(*layouts, **own_options) if space.arrange else None
     arranged = _as_told(space, size, lead, *own) if own else _by_shapes(space, size, lead, layouts)
     results = (buffer.name for buffer in space.buffers if buffer.role == "out")
@@ -107,6 +111,14 @@ def arrange(
     if own and not space.is_empty(arranged.size.values):
         _check_element_counts(space, arranged)
     return arranged
+
+
+def output_dims(space: BaseSpace) -> list[str]:
+    """For a line whose outputs have the call's `shape`: its dimensions. `out=` tells it too."""
+    if not (space.is_a_line and space.arrange and "shape" in _keywords(space.arrange, 0)):
+        return []
+    shape = space.outputs[0].shape
+    return [] if callable(shape) else [*map(str, shape)]
 
 
 def _check_keywords(space: BaseSpace, options: Mapping[str, Any]) -> None:

@@ -196,8 +196,8 @@ class _LineSource(TemplateSource):
         arrays, device = self._arrays, context["device"]
         source = arrays.line.given.source
         macros = compiler_macros(device, source) if isinstance(device, Device) else ANY_DEVICE
-        reads = addressing(arrays.line, arrays.border.names, context)
-        line = code_of(arrays.typed(context, macros), reads, device)
+        typed = arrays.typed(context, macros)
+        line = code_of(typed, addressing(typed, arrays.border.names, context), device)
         return super().render(parameters, {**context, **self._names, "line": line}) + line.ending
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from tuner.clc.tree import statements_of, variables
 from tuner.errors import RequestError
 from tuner.frontends.lines.line import MOST_AXES, Line, index_dims, table_dims, table_reads
-from tuner.frontends.lines.subscripts import Addressing, Span, Spans
+from tuner.frontends.lines.subscripts import Addressing, Span, Spans, bounds_of
+from tuner.frontends.lines.typed_line import TypedLine
 from tuner.space.argument_types import SHAPE
 from tuner.space.built_in_geometry import IMAGE
 from tuner.space.layout import Layout, Shape
@@ -117,8 +118,9 @@ def _suitable_length(span: Span | None, lengths: Mapping[str, int]) -> int:
     return sum(abs(span.high.coefficient(name).constant) * lengths[name] for name in used)
 
 
-def addressing(line: Line, borders: Sequence[str], values: Mapping[str, Any]) -> Addressing:
+def addressing(typed: TypedLine, borders: Sequence[str], values: Mapping[str, Any]) -> Addressing:
     """For a header, `values` has symbols, and each comparison of one makes two programs."""
+    line = typed.line
     shapes = [table_dims(name, rank) for name, rank in line.tables.items()]
     index = index_dims(line.given.index)
     terms = ["batch", *IMAGE] if index and line.given.op else []
@@ -134,7 +136,7 @@ def addressing(line: Line, borders: Sequence[str], values: Mapping[str, Any]) ->
         if len(dims) > 1 and name not in along_rows:
             channels |= _channels(values, dims[-1])
     border = borders[values["border"]] if line.tables else borders[0]
-    return Addressing(border, tuple(channels.items()), bool(is_huge))
+    return Addressing(border, tuple(channels.items()), is_huge, bounds_of(typed).hold_at(values))
 
 
 def _count(values: Mapping[str, Any], dims: Sequence[str]) -> Any:

@@ -4,10 +4,13 @@ A guard on each read would be slow. But most subscripts are linear in the coordi
 test tells that all of them are inside for an element. So the line is written twice:
 
     if (y >= 1 && y + 1 < u_dim0) { the line with plain reads } else { the line with guards }
+
+At a size where that test holds for every element, only the plain line is left.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from pycparser import c_ast
 
@@ -26,7 +29,7 @@ from tuner.clc.tree import (
 )
 from tuner.clc.types import INT, ULONG, Dtype, limits, promoted
 from tuner.frontends.init.polynomial import Polynomial
-from tuner.frontends.lines.line import Line, table_dims, table_reads
+from tuner.frontends.lines.line import Line, index_dims, table_dims, table_reads
 from tuner.frontends.lines.lowering import given_types
 from tuner.frontends.lines.typed_line import TypedLine
 from tuner.space.c_types import c_number
@@ -152,49 +155,73 @@ class Addressing(NamedTuple):
     channels: tuple[tuple[str, int], ...] = ()
     # Whether an array has too many elements for an int.
     is_huge: bool = False
+    # Whether the size alone tells that the linear subscripts are inside.
+    is_inside: bool = False
+
+
+class Bounds:
+    """When the linear subscripts of a line are all inside their arrays."""
+
+    def __init__(self, typed: TypedLine) -> None:
+        self._typed, line = typed, typed.line
+        spans = Spans(line, typed.types)
+        # The nodes with the table's name, of the reads whose subscripts are all linear.
+        self.covered: set[Node] = set()
+        found: list[Polynomial] = []
+        for read in table_reads(line, line.tree):
+            own = [span for each in statements_of(read.subscript) if (span := spans.of(each))]
+            if len(own) == line.tables[read.name.name]:
+                self.covered.add(read.name)
+                for span, dim in zip(own, table_dims(read.name.name, len(own)), strict=True):
+                    found += [span.low, Polynomial.of(dim) - 1 - span.high, *span.conditions]
+        # Of those that differ only in their constant, the least is enough.
+        found.sort(key=lambda each: -each.constant)
+        least = {each - each.constant: each for each in found}
+        # None of these may be negative. Those with a scalar can only be tested in the kernel.
+        conditions = [each for each in least.values() if not self._always_holds(each)]
+        self.with_scalars = [each for each in conditions if each.names & {*line.given.scalars}]
+        self.of_the_size = [each for each in conditions if each not in self.with_scalars]
+
+    def _always_holds(self, condition: Polynomial) -> bool:
+        values = {name: self._typed.lowering.argument(c_ast.ID(name)) for name in condition.names}
+        return bool(_least(condition, {name: (x.low, x.high) for name, x in values.items()}) >= 0)
+
+    def hold_at(self, size: Mapping[str, Any]) -> bool:
+        """Whether the conditions `of_the_size` hold for every element."""
+        line = self._typed.line
+        ranges = {name: (size[name], size[name]) for name in line.lengths}
+        for name, dim in zip(line.given.index, index_dims(line.given.index), strict=True):
+            ranges[name] = (0, size[dim] - 1)
+        # A sum, so that a header branches only once.
+        return bool(sum(_least(each, ranges) < 0 for each in self.of_the_size) == 0)
+
+
+bounds_of = lru_cache(256)(Bounds)
+
+
+def _least(linear: Polynomial, ranges: Mapping[str, tuple[Any, Any]]) -> Any:
+    total = linear.constant
+    for name in sorted(linear.names):
+        (low, high), factor = ranges[name], linear.coefficient(name).constant
+        total += factor * (low if factor > 0 else high)
+    return total
 
 
 class Guards:
     def __init__(self, typed: TypedLine, addressing: Addressing) -> None:
         self._typed, self._addressing = typed, addressing
-        self._channels = dict(addressing.channels)
-        line, spans = typed.line, Spans(typed.line, typed.types)
-        # The nodes with the table's name, of the reads that the one test covers.
-        self._covered: set[Node] = set()
-        # For each sum of names, the constant that it needs so that no subscript is outside.
-        self._least: dict[Polynomial, int] = {}
-        for read in table_reads(line, line.tree):
-            found = [span for each in statements_of(read.subscript) if (span := spans.of(each))]
-            if len(found) == line.tables[read.name.name]:
-                self._covered.add(read.name)
-                for span, dim in zip(found, self._dims(read), strict=True):
-                    room = Polynomial.of(self._channels.get(dim, dim)) - 1 - span.high
-                    self._require([span.low, room, *span.conditions])
-
-    def _dims(self, read: Node) -> list[str]:
-        return table_dims(read.name.name, self._typed.line.tables[read.name.name])
-
-    def _require(self, conditions: Sequence[Polynomial]) -> None:
-        for each in conditions:
-            if not self._always_holds(each):
-                names = each - each.constant
-                self._least[names] = min(self._least.get(names, each.constant), each.constant)
-
-    def _always_holds(self, condition: Polynomial) -> bool:
-        least = condition.constant
-        for name in condition.names:
-            value = self._typed.lowering.argument(c_ast.ID(name))
-            ends = (value.low, value.high)
-            least += min(condition.coefficient(name).constant * end for end in ends)
-        return least >= 0
 
     def applied(self, body: Node) -> Node:
         """`body` is the lowered line."""
-        tests = [self._test(names + constant) for names, constant in self._least.items()]
-        plain = self._with_reads(body, self._covered)
-        if not tests:
+        bounds = bounds_of(self._typed)
+        conditions = [*bounds.with_scalars]
+        if not self._addressing.is_inside:
+            conditions += bounds.of_the_size
+        plain = self._with_reads(body, bounds.covered)
+        if not conditions:
             return plain
-        return block([c_ast.If(joined("&&", tests), plain, self._with_reads(body, set()))])
+        test = joined("&&", map(self._test, conditions))
+        return block([c_ast.If(test, plain, self._with_reads(body, set()))])
 
     def _test(self, condition: Polynomial) -> Node:
         """As `y + 1 <= u_dim0`. Only a lone coordinate plus a little is sure to fit an int."""
@@ -227,8 +254,9 @@ class Guards:
         return rewritten(body, changed)
 
     def _lengths(self, read: Node) -> list[Node]:
-        channels = self._channels
-        return [number(channels[x]) if x in channels else c_ast.ID(x) for x in self._dims(read)]
+        channels, name = dict(self._addressing.channels), read.name.name
+        dims = table_dims(name, self._typed.line.tables[name])
+        return [number(channels[dim]) if dim in channels else c_ast.ID(dim) for dim in dims]
 
     def _subscripts(self, read: Node) -> list[tuple[Node, Dtype]]:
         given = statements_of(read.subscript)
