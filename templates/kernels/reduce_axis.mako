@@ -78,7 +78,7 @@ void sum_axis(${lines.parameters(line.inputs)},
             ${sums.update("run0", ["terms(ARGUMENTS, base + i)"], line.combine, vec)};
         ${cl.vector("add_run", vec)}(${sums.combined([f"run{s}" for s in each], line.combine, vec)}, &total, &lost);
     }
-    real sum = ${sums.lane_sum("total", vec, line.combine)};
+    real sum = ${reduce.of_lanes("total", vec)};
   % if vec > 1:
     for (int i = end - (end - first) % ${vec} + x; i < end; i += ${lanes})
         ${sums.update("sum", ["term(ARGUMENTS, base + i)"], line.combine)};

@@ -1,6 +1,20 @@
 ## What the kernels of `tuner.reduce` share: the terms, and how they are combined.
 <%namespace name="cl" file="shared.mako"/>
+<%namespace name="sums" file="sums.mako"/>
 <%namespace name="lines" file="lines.mako"/>
+
+## A vector of pairs has their keys in its low half, and their places in its high half.
+<%def name="total_type(lanes)" buffered="True">\
+${f"ulong{2 * lanes}" if line.has_pairs else cl.vector(cl.scalar(line.total_dtype), lanes)}\
+</%def>
+
+<%def name="of_lanes(name, lanes)" buffered="True">\
+% if line.has_pairs and lanes > 1:
+${sums.combined([f"(real)({name}.lo.s{lane}, {name}.hi.s{lane})" for lane in range(lanes)], "max")}\
+% else:
+${sums.lane_sum(name, lanes, line.combine)}\
+% endif
+</%def>
 
 ## Defines `ranked` or `ranked4` and so on. The larger of two ranks is that of the term that NumPy picks:
 ## a NaN, or else the extreme, and of equal terms the first.
@@ -15,7 +29,7 @@
     def converted(value, c_type):
         return f"CONVERT({value}, {c_type})" if lanes > 1 else f"({c_type})({value})"
 %>\
-${cl.vector(line.total_type, lanes)} ${cl.vector("ranked", lanes)}(${lines.type_of(line.outputs[0], lanes)} term, long i)
+${total_type(lanes)} ${cl.vector("ranked", lanes)}(${lines.type_of(line.outputs[0], lanes)} term, long i)
 {
 % if term.kind == "f":
     const ${words} bits = as_${words}(term), size = bits & ~${sign};
@@ -25,10 +39,10 @@ ${cl.vector(line.total_type, lanes)} ${cl.vector("ranked", lanes)}(${lines.type_
 % else:
     const ${words} key = ${flip}(${converted("term", words)}${f" ^ {sign}" if term.kind == "i" else ""});
 % endif
-% if line.has_pairs:
-    return (ulong2)(key, ~i);
-% else:
     const ${wide} place = (ulong)~(uint)i - (${wide})(${", ".join(map(str, range(lanes)))});
+% if line.has_pairs:
+    return (${total_type(lanes)})(key, place);
+% else:
     return ${converted("key", wide)} << 32 | place;
 % endif
 }
@@ -49,7 +63,7 @@ ${cl.vector(line.total_type, lanes)} ${cl.vector("ranked", lanes)}(${lines.type_
 <%def name="definitions(aligned, length=0)" buffered="True">\
 <%
     (result,) = line.outputs
-    kind, name, combine = line.total_dtype, line.total_type, line.combine
+    kind, name, combine = line.total_dtype, total_type(1), line.combine
     limit = name.upper().replace("SHORT", "SHRT")
     if combine == "sum" or combine != op:
         neutral = "0"
@@ -80,8 +94,8 @@ ${cl.vector(line.total_type, lanes)} ${cl.vector("ranked", lanes)}(${lines.type_
 %>\
 ${lines.functions(vec, along)}
 typedef ${name} real;
-typedef ${cl.vector(name, vec)} vec_t;
-#define NEUTRAL ((real)${neutral})
+typedef ${total_type(vec)} vec_t;
+#define NEUTRAL ((${"ulong" if line.has_pairs else "real"})${neutral})
 #define INPUTS ${lines.parameters(line.inputs, "")}
 #define ARGUMENTS ${lines.arguments(line.inputs)}
 
@@ -121,14 +135,17 @@ ${cl.indent(lines.run(vec, lambda tap: value(tap, vec)))}\
     return ${returned(vec)};
 }
 % if line.has_pairs:
-
-real maximum(real a, real b)
+  % for lanes in sorted({1, vec}):
+<% own = total_type(lanes) %>
+${own} ${cl.vector("maximum", lanes)}(${own} a, ${own} b)
 {
-    return a.x > b.x || (a.x == b.x && a.y > b.y) ? a : b;
+    const ${cl.vector("long", lanes)} wins = a.lo > b.lo | (a.lo == b.lo & a.hi > b.hi);
+    return (${own})(wins ? a.lo : b.lo, wins ? a.hi : b.hi);
 }
+  % endfor
 % elif combine != "sum":
   % for lanes in sorted({1, vec, 16 if device.kind == "cpu" else 1}):
-<% own = cl.vector(name, lanes) %>
+<% own = total_type(lanes) %>
 ${own} ${cl.vector(combine + "imum", lanes)}(${own} a, ${own} b)
 {
     return a ${"<" if combine == "min" else ">"} b${" || a != a" * (kind.kind == "f")} ? a : b;
@@ -140,7 +157,7 @@ ${own} ${cl.vector(combine + "imum", lanes)}(${own} a, ${own} b)
 // the error does not grow with the size.
 #define RUN 32
 % for lanes in sorted({1, vec}):
-<% own = cl.vector(name, lanes) %>
+<% own = total_type(lanes) %>
 void ${cl.vector("add_run", lanes)}(${own} run, ${own} *total, ${own} *lost)
 {
   % if combine != "sum":

@@ -6,7 +6,7 @@
     kind = line.total_dtype
     words = max(kind.itemsize // 4, 1)
     bits = cl.vector("uint", words)
-    to_bits, from_bits = (f"as_{bits}", f"as_{line.total_type}") if kind.itemsize >= 4 else ("(uint)", "(real)")
+    to_bits, from_bits = (f"as_{bits}", f"as_{reduce.total_type(1)}") if kind.itemsize >= 4 else ("(uint)", "(real)")
 %>\
 // Takes the ${op} of all terms: each group leaves a part, and a second stage combines the parts.
 //   vec = ${vec}: elements in a vector
@@ -57,7 +57,7 @@ real group_sum(real own, __local real *shared)
             ${sums.update("sum0", [at("i")], line.combine, lanes)};
         ${cl.vector("add_run", lanes)}(${sums.combined([f"sum{s}" for s in range(count)], line.combine, lanes)}, &total, &lost);
     }
-    return ${sums.lane_sum("total", lanes, line.combine)};\
+    return ${reduce.of_lanes("total", lanes)};\
 </%def>
 
 real sum_of_share(INPUTS, long vectors)

@@ -20,7 +20,7 @@ from tuner.space.layout import Layout, arrange
 from tuner.space.problem import Problem
 from tuner.space.scalars import take_scalars
 
-NUMBERS = ["float32", "uint8", "float64", "int16", "int32", "int8", "uint16", "int64"]
+NUMBERS = ["float32", "uint8", "float64", "int16", "int32", "int8", "uint16", "int64", "float16"]
 
 
 def call(space, device, queue, inputs, choose, **options):
@@ -81,11 +81,14 @@ def check_elementwise(device, queue, rng, number, longest):
 
 
 def check_reduce(device, queue, rng, number, longest):
-    op, shape = ["sum", "min", "max"][number % 3], random_shape(rng, 1 + number // 3 % 3, longest)
+    op = ["sum", "min", "max", "argmax", "argmin"][number % 5]
+    shape = random_shape(rng, 1 + number // 3 % 3, longest)
     if number % 2:
         shape = (shape[-1] * 9, *shape[:-1])
     axis = [None, 0, -1, tuple(range(len(shape)))[1:] or None][rng.integers(4)]
-    x = small_numbers(rng, shape, NUMBERS[number // 2 % 8])
+    if op.startswith("arg") and isinstance(axis, tuple):
+        axis = axis[0]
+    x = small_numbers(rng, shape, NUMBERS[number // 2 % 9])
     y = small_numbers(rng, shape[rng.integers(2) :], rng.choice(NUMBERS))
     if x.dtype.kind == "f" and op != "sum" and number % 4 == 1:
         x.flat[x.size // 2] = np.nan
@@ -94,7 +97,7 @@ def check_reduce(device, queue, rng, number, longest):
     )
     choose = any_config(rng, group=[1, 16, 64], groups_per_unit=[1, 4])
     (got,) = call(tuner.reduce(line, op), device, queue, inputs, choose, axis=axis)
-    np.testing.assert_array_equal(got, getattr(terms, op)(axis))
+    np.testing.assert_array_equal(got, getattr(terms.astype(float), op)(axis))
     assert np.shape(got) == terms.sum(axis).shape
 
 

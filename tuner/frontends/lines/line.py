@@ -330,7 +330,7 @@ class _LineReader:
             cause = f"Subscripts are nested over {_MOST_NESTED_SUBSCRIPTS} deep. Use a variable."
             self._refuse(read, cause)
         values = [self._types.value(each) for each in statements_of(read.subscript)]
-        if any(value is not None and value < 0 for value in values):
+        if not self._given.index and any(value is not None and value < 0 for value in values):
             self._refuse(
                 read,
                 "A negative subscript is outside the array, and does not count from its end. For "
@@ -351,7 +351,7 @@ class _LineReader:
         if is_bare and self._tables[node.name] != len(self._given.index):
             cause = (
                 f"{node.name} is read with subscripts and without. Give it subscripts everywhere, "
-                "or pass the array twice under two names."
+                "or pass the array twice under two names. For neighbours, use tuner.stencil."
             )
             self._refuse(node, cause)
         if isinstance(node, c_ast.Decl) and node.name:

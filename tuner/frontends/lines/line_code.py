@@ -67,9 +67,9 @@ class LineCode:
         self.inputs = line.element_inputs
         self.arrays = [name for name in line.arrays if name not in line.tables]
         self.uniforms = _uniforms(typed)
-        # How a reduction combines its terms, and in which type.
+        # How a reduction combines its terms.
         self.combine = "max" if line.given.op in POSITIONS else line.given.op
-        self.total_type = "ulong2" if typed.has_pairs else c_number(typed.total_dtype)
+
 
         *declarations, function = typed.lowering.tree.ext
         body = _with_halves(typed, Guards(typed, addressing).applied(function.body))

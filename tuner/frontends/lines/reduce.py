@@ -306,8 +306,15 @@ def _keeps_a_cpu_busy(
     return lanes <= width and (axis == 1 or group <= lanes * height)
 
 
-def _suits_pairs(vec: int, second_stage: str, line: TypedLine) -> bool:
-    return not line.has_pairs or (vec == 1 and second_stage != "last_group")
+def _most_lanes_of_pairs(axis: int, width: int, line: TypedLine) -> int:
+    """Only long rows that are loaded as they lie have vectors of pairs."""
+    return 1 if axis == 0 or _is_short(axis, width) or line.given.index else 8
+
+
+def _suits_pairs(axis: int, width: int, vec: int, second_stage: str, line: TypedLine) -> bool:
+    if not line.has_pairs:
+        return True
+    return vec <= _most_lanes_of_pairs(axis, width, line) and second_stage != "last_group"
 
 
 def _suits_the_axis(
@@ -341,7 +348,8 @@ def _default_config(
         if is_cpu:
             config |= {"vec": 16, "group": 1, "tree": False, "spread": "contiguous"}
     if line.has_pairs:
-        config |= {"vec": 1, "second_stage": "serial" if is_cpu or axis != WHOLE else "tree"}
+        config["vec"] = min(config["vec"], _most_lanes_of_pairs(axis, width, line))
+        config["second_stage"] = "serial" if is_cpu or axis != WHOLE else "tree"
     return config
 
 
