@@ -1,5 +1,6 @@
 """Each example tunes, and then calls its winner at other sizes and compares the results."""
 
+import re
 import runpy
 import shutil
 from functools import partial
@@ -40,6 +41,17 @@ def test_the_edges_of_a_photograph(device, monkeypatch, capsys):
     monkeypatch.setattr(tuner, "load", partial(tuner.load, device=device))
     runpy.run_path(str(EXAMPLES / "edges.py"), run_name="__main__")
     assert "of the pixels are edges" in capsys.readouterr().out
+
+
+@pytest.mark.soak
+def test_the_camera_pipeline_agrees_with_opencv(device, strategies, monkeypatch, capsys):
+    pytest.importorskip("cv2")
+    monkeypatch.setattr(tuner, "search", partial(tuner.search, device=device, memory=strategies))
+    monkeypatch.setattr(tuner, "load", partial(tuner.load, device=device))
+    runpy.run_path(str(EXAMPLES / "camera.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert len(re.findall("at most [01] from OpenCV", printed)) == 7
+    assert "wrong" not in printed
 
 
 @pytest.mark.soak

@@ -7,7 +7,7 @@
 <%def name="parameters(arrays, qualifier='restrict ')" buffered="True">\
 ${", ".join([
     *(f"__global {'const ' * (name not in line.outputs)}{type_of(name)} *{qualifier}{name}_array" for name in arrays),
-    *(f"{c_type} {name}_value" for name, c_type in line.uniforms.items()),
+    *(f"{c_type}{qualifier if name in line.tables else ' '}{name}_value" for name, c_type in line.uniforms.items()),
 ])}\
 </%def>
 

@@ -139,7 +139,7 @@ ${cl.indent(lines.run(vec, lambda tap: value(tap, vec)))}\
 <% own = total_type(lanes) %>
 ${own} ${cl.vector("maximum", lanes)}(${own} a, ${own} b)
 {
-    const ${cl.vector("long", lanes)} wins = a.lo > b.lo | (a.lo == b.lo & a.hi > b.hi);
+    const ${cl.vector("long", lanes)} wins = (a.lo > b.lo) | ((a.lo == b.lo) & (a.hi > b.hi));
     return (${own})(wins ? a.lo : b.lo, wins ? a.hi : b.hi);
 }
   % endfor

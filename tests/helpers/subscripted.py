@@ -97,7 +97,7 @@ def check_subscripts(device, queue, rng, number, longest):
 
     terms = " + ".join(f"u[{', '.join(each)}]" for each in reads)
     line = f"float s = k; for (int d = -1; d <= 1; d++) s += {terms}; "
-    arrays = {"u": u, **{name: x for name, x in dict(v=v, big=big).items() if name in terms}}
+    arrays = {"u": u, **{name: x for name, x in [("v", v), ("big", big)] if name in terms}}
     known = dict(zip(index, np.indices(shape), strict=True))
     known |= {f"u_dim{axis}": length for axis, length in enumerate(u.shape)}
     known |= {"v": v.astype(int), "big": big, "k": k}

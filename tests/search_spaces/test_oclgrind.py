@@ -20,9 +20,9 @@ cl.Program(context, source).build().race(cl.CommandQueue(context), (4,), (4,), m
 """
 
 
-def under_oclgrind(tmp_path, *arguments):
+def under_oclgrind(tmp_path, *arguments, options=()):
     log = tmp_path / "oclgrind.log"
-    command = ["oclgrind", "--data-races", "--log", log, sys.executable, *arguments]
+    command = ["oclgrind", "--data-races", *options, "--log", log, sys.executable, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr
     return done.stdout, log.read_text()
@@ -40,6 +40,16 @@ def test_no_race_and_no_bad_access(tmp_path, name):
 def test_no_race_and_no_bad_access_with_random_options(tmp_path, name):
     script = HELPERS / ("filters.py" if name in SPACES else "one_line.py")
     printed, log = under_oclgrind(tmp_path, script, name, "0", "40", "24")
+    assert "checked on Oclgrind" in printed
+    assert log == ""
+
+
+@pytest.mark.parametrize(("seed", "count"), [(0, 10), pytest.param(1, 90, marks=pytest.mark.soak)])
+def test_no_subscript_reads_outside_its_array(tmp_path, seed, count):
+    # Oclgrind 21.10 miscomputes some optimised code on vectors.
+    options = ["--build-options", "-cl-opt-disable"]
+    arguments = map(str, (HELPERS / "subscripted.py", seed, count, 20))
+    printed, log = under_oclgrind(tmp_path, *arguments, options=options)
     assert "checked on Oclgrind" in printed
     assert log == ""
 

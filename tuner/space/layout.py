@@ -186,7 +186,7 @@ def _as_told(
     inputs: Sequence[Layout],
     shape: Sequence[int],
 ) -> Arrangement:
-    is_empty = any(0 in x.shape for x in inputs)
+    is_empty = any(0 in x.shape for x in inputs) or any(dims.get(x) == 0 for x in space.dims)
     stated = space.stated_dims(size, is_empty)
     sized = space.size({**stated, **dims}, dtype, may_be_empty=is_empty)
     # The arrays say nothing of a choice, such as a border.

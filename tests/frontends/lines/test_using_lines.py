@@ -233,7 +233,7 @@ rate = { dtype = "float32", default = 0.25, test_values = [0.1] }
             {},
             "never closed. Check its brackets.\n    low = (x + 1;",
         ),
-        ("elementwise", "out[i] = x[i]", {}, "Write out alone"),
+        ("elementwise", "out[i] = x[i]", {}, "Assign to an array without subscripts"),
         ("elementwise", "out = x ** 2", {}, "and not Python"),
         ("elementwise", "out = x \N{MINUS SIGN} 1", {}, "which is not OpenCL C"),
         ("elementwise", "return x", {}, "has a return"),

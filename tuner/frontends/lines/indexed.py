@@ -104,18 +104,9 @@ def _grid(shape: Sequence[int]) -> tuple[int, ...]:
 def _default_config(shape: Sequence[int], device: Any, line: TypedLine) -> dict[str, int]:
     width, height, *_ = [*_lengths_on_the_grid(shape), 1]
     if device.kind == "cpu":
-        vector = 16 if width >= 64 else 4 if width >= 8 else 1
-        across = 128 if width >= 1024 else 16
-        down = 1 if height < 64 else 512 // across
-        return {"vector": vector, "local_x": across, "local_y": down, "local_z": 1}
-    vector = 4 if line.itemsize < 4 and width >= 64 else 1
+        across, down = (256, 1) if height < 64 else (4, 32) if width < 512 else (128, 4)
+        return {"vector": 16, "local_x": across, "local_y": down, "local_z": 1}
+    config = {"vector": 4 if line.itemsize < 4 else 1, "local_z": 1}
     if height < 64:
-        return {
-            "vector": vector,
-            "merge_x": 4,
-            "strided_x": True,
-            "local_x": 128,
-            "local_y": 1,
-            "local_z": 1,
-        }
-    return {"vector": vector, "merge_y": 4, "local_x": 32, "local_y": 4, "local_z": 1}
+        return {**config, "merge_x": 4, "strided_x": True, "local_x": 128, "local_y": 1}
+    return {**config, "merge_y": 4, "local_x": 32, "local_y": 4}

@@ -339,7 +339,7 @@ class _LineReader:
             )
 
     def _check_table_use(self, node: Node, subscripted: Collection[Node]) -> None:
-        target = changed_by(node)
+        target: Node = changed_by(node)
         target = target.name if isinstance(target, c_ast.ArrayRef) else target
         if target in self._free and target.name in self._tables:
             self._refuse(

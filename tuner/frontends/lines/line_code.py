@@ -70,7 +70,6 @@ class LineCode:
         # How a reduction combines its terms.
         self.combine = "max" if line.given.op in POSITIONS else line.given.op
 
-
         *declarations, function = typed.lowering.tree.ext
         body = _with_halves(typed, Guards(typed, addressing).applied(function.body))
         conversion = _conversion(typed)
@@ -148,7 +147,7 @@ def _uniforms(typed: TypedLine) -> dict[str, str]:
     line = typed.line
     found = {name: c_number(typed.types[name]) for name in (*line.given.scalars, *line.lengths)}
     for name in line.tables:
-        found[name] = f"__global const {c_number(typed.kernel_types[name])} *restrict"
+        found[name] = f"__global const {c_number(typed.kernel_types[name])} *"
         found[f"{name}_cval"] = c_number(promoted(typed.types[name]))
     return found
 

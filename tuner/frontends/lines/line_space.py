@@ -238,6 +238,13 @@ def _with_keywords(
                 arguments.insert(place, own.pop(name))
         return function(*arguments, **own)
 
+    # It gets a dimension that is not optional only if it names it.
+    kinds = inspect.Parameter
+    listed = [kinds("arrays", kinds.VAR_POSITIONAL), *(kinds(x, kinds.KEYWORD_ONLY) for x in dims)]
+    if dims:
+        vars(call)["__signature__"] = inspect.Signature(
+            [*listed, kinds("values", kinds.VAR_KEYWORD)]
+        )
     return call
 
 

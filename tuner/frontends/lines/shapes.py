@@ -1,5 +1,6 @@
 """The shapes in a call of a line: that of its elements, and those of the inputs with subscripts."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,6 +18,7 @@ from tuner.space.layout import Layout, Shape
 
 # A last axis of up to this length holds channels. Its length is written into the kernel.
 MOST_CHANNELS = 4
+_CHANNELS = [*range(1, MOST_CHANNELS + 1)]
 # By the number of axes of the index.
 DEFAULT_SHAPES: dict[int, Shape] = {0: (), 1: (2**24,), 2: (4096, 4096), 3: (256, 256, 256)}
 DEFAULT_SHAPES |= {rank: (*[2] * (rank - 2), 512, 512) for rank in range(4, MOST_AXES + 1)}
@@ -121,33 +123,33 @@ def _suitable_length(span: Span | None, lengths: Mapping[str, int]) -> int:
 def addressing(typed: TypedLine, borders: Sequence[str], values: Mapping[str, Any]) -> Addressing:
     """For a header, `values` has symbols, and each comparison of one makes two programs."""
     line = typed.line
-    shapes = [table_dims(name, rank) for name, rank in line.tables.items()]
-    index = index_dims(line.given.index)
-    terms = ["batch", *IMAGE] if index and line.given.op else []
-    is_huge = any(
-        _count(values, dims) >= 2**31 for dims in [*shapes, index, terms] if len(dims) > 1
-    )
-    channels = {}
+    border = borders[values["border"]] if line.tables else borders[0]
+    index, channels = index_dims(line.given.index), {}
     if len(index) > 1 and not line.given.op:
-        channels = _channels(values, index[-1])
+        channels = _channels(values, index[-1], _CHANNELS)
+    if _is_huge(line, values):
+        return Addressing(border, tuple(channels.items()), is_huge=True)
+
+    # Each count is one more program in a header, so rare pairs of counts get none.
+    counts = sorted({*channels.values(), 3, 4}) if channels else _CHANNELS
     # Neighbouring elements are near in memory, unless the last axis itself has channels.
     along_rows = set() if channels else _read_along_rows(line)
-    for name, dims in zip(line.tables, shapes, strict=True):
-        if len(dims) > 1 and name not in along_rows:
-            channels |= _channels(values, dims[-1])
-    border = borders[values["border"]] if line.tables else borders[0]
-    return Addressing(border, tuple(channels.items()), is_huge, bounds_of(typed).hold_at(values))
+    for name, rank in line.tables.items():
+        if rank > 1 and name not in along_rows:
+            channels |= _channels(values, table_dims(name, rank)[-1], counts)
+    return Addressing(border, tuple(channels.items()), is_inside=bounds_of(typed).hold_at(values))
 
 
-def _count(values: Mapping[str, Any], dims: Sequence[str]) -> Any:
-    count = 1.0
-    for dim in dims:
-        count *= values[dim]
-    return count
+def _is_huge(line: Line, values: Mapping[str, Any]) -> bool:
+    shapes = [table_dims(name, rank) for name, rank in line.tables.items()]
+    if line.given.index:
+        shapes.append(["batch", *IMAGE] if line.given.op else index_dims(line.given.index))
+    counts = (math.prod((values[dim] for dim in dims), start=1.0) for dims in shapes)
+    return bool(sum(count >= 2**31 for count in counts))
 
 
-def _channels(values: Mapping[str, Any], dim: str) -> dict[str, int]:
-    for count in range(1, MOST_CHANNELS + 1):
+def _channels(values: Mapping[str, Any], dim: str, counts: Sequence[int]) -> dict[str, int]:
+    for count in counts:
         if values[dim] == count:
             return {dim: count}
     return {}
