@@ -18,6 +18,7 @@ EXAMPLES = ROOT / "examples"
     ("name", "last_words"),
     [
         ("heat", "3 steps of 0.01"),
+        ("fdtd", "500 steps in one call"),
         ("csr", "(40000, 9) with"),
         ("nbody", "777 bodies"),
         ("sharpen", "amount 2: the contrast grew"),

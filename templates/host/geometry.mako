@@ -158,14 +158,34 @@ static const cltune_space ${p}_space = {
 </%def>
 
 <%def name="launches(p, traced, kernels, C)">\
-% for at, launch in enumerate(traced.launches):
-  % if isinstance(launch.count, Symbol):
-    const long long count${at} = ${C(launch.count if launch.when is True else select(launch.when, launch.count, 0))};
-    if (count${at} < 0 || count${at} > CLTUNE_LARGEST_DIMENSION)
-        return CL_INVALID_VALUE;
+<% numbered = list(enumerate(traced.launches)) %>\
+% if traced.group_count is not None:
+${count("group_count", traced.group_count, True, C)}\
+% endif
+% for at, launch in numbered:
+  % if isinstance(launch.count, Symbol) and not launch.count_varies:
+${count(f"count{at}", launch.count, launch.when, C)}\
   % endif
 % endfor
-% for at, launch in enumerate(traced.launches):
+${in_turn(p, traced, kernels, [(at, x) for at, x in numbered if not x.is_grouped], C)}\
+% if traced.group_count is not None:
+    for (long long group_iteration = 0; group_iteration < group_count; group_iteration++) {
+${indented(capture(in_turn, p, traced, kernels, [(at, x) for at, x in numbered if x.is_grouped], C))}\
+    }
+% endif
+</%def>
+
+<%def name="count(name, value, when, C)">\
+    const long long ${name} = ${C(value if when is True else select(when, value, 0))};
+    if (${name} < 0 || ${name} > CLTUNE_LARGEST_DIMENSION)
+        return CL_INVALID_VALUE;
+</%def>
+
+<%def name="in_turn(p, traced, kernels, numbered, C)">\
+% for at, launch in numbered:
+  % if isinstance(launch.count, Symbol) and launch.count_varies:
+${count(f"count{at}", launch.count, launch.when, C)}\
+  % endif
   % if launch.count is None:
     ${"" if launch.when is True else f"if ({C(launch.when)}) "}{
   % elif isinstance(launch.count, Symbol):

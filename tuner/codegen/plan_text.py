@@ -12,7 +12,15 @@ from tuner.codegen.programs import self_contained
 from tuner.expr.formula import Formula
 from tuner.runtime.query import Found, Query
 from tuner.space.c_types import image_format
-from tuner.space.plan import Argument, Choice, ImagePlan, LocalBytes, Plan, SamplerPlan
+from tuner.space.plan import (
+    GROUP_ITERATION,
+    Argument,
+    Choice,
+    ImagePlan,
+    LocalBytes,
+    Plan,
+    SamplerPlan,
+)
 from tuner.trial import Config, describe
 
 
@@ -29,6 +37,9 @@ def as_kernel(query: Query, found: Found, plan: Plan) -> str:
         zeros = ", zeros at first" if buffer.zeroed else ""
         lines.append(f"Scratch buffer {buffer.name}: {buffer.nbytes} bytes{zeros}")
     for launch in plan.launches:
+        if plan.group and launch is plan.group[0]:
+            steps = _in_words(launch.group_repeat)
+            lines.append(f"Repeat all that follows {steps} times, counted by {GROUP_ITERATION}:")
         arguments = ", ".join(map(_in_words, launch.args))
         grid = f"global size {launch.global_size}, local size {launch.local_size or 'any'}"
         times = "" if launch.repeat == 1 else f", {_in_words(launch.repeat)} times"
@@ -47,7 +58,7 @@ def as_json(query: Query, found: Found, plan: Plan) -> str:
         "source": self_contained(plan.source),
         "options": plan.options,
         "alignment": plan.alignment,
-        "scalars": {name: _as_data(value, plan) for name, value in plan.scalars.items()},
+        "scalars": {name: _as_data(plan.scalars[name], plan) for name in query.space.scalars},
         **_geometry(plan),
         "overlap": plan.overlap
         and {
@@ -86,6 +97,7 @@ def _geometry(plan: Plan) -> dict[str, Any]:
                 "global_size": launch.global_size,
                 "local_size": launch.local_size,
                 "repeat": getattr(launch.repeat, "text", launch.repeat),
+                "group_repeat": getattr(launch.group_repeat, "text", launch.group_repeat),
             }
             for launch in plan.launches
         ],

@@ -7,7 +7,6 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,11 @@ from tuner.expr.tracing import FAILED, UntraceableError
 from tuner.space.c_types import ImageFormat, image_format
 from tuner.space.declarations import Buffer
 from tuner.space.geometry import LaunchRule
-from tuner.space.plan import BufferPlan, Choice, ImagePlan, LaunchPlan, LocalBytes, SamplerPlan
+from tuner.space.plan import GROUP_ITERATION, BufferPlan, Choice, ImagePlan, LocalBytes, SamplerPlan
+from tuner.space.repeats import RepeatRule
 from tuner.space.size import MAX_DIMENSION
 from tuner.space.space import BaseSpace
-from tuner.space.swap import SwapRule
+from tuner.space.swap import chosen
 
 _AXES = 3
 _COUNT = Formula("count", ("count",))
@@ -44,6 +44,9 @@ class TracedLaunch:
     group: tuple[Any, ...]
     # Trees. A leaf is a buffer's number, a named scalar's `Formula`, a `Typed`, or as in a plan.
     args: list[Any]
+    is_grouped: bool = False
+    # Whether its count may differ between the repetitions of its group.
+    count_varies: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +121,12 @@ class TracedSpace:
         self.samplers: list[SamplerPlan] = []
         # The buffer whose shape each spare one of a swap has.
         self._originals: dict[str, str] = {}
-        self.launches = [launch for rule in space.launches for launch in self._launches(rule)]
-        self.conditions.append(("a launch", any_of(*(x.when for x in self.launches))))
+        # None unless the launches repeat together.
+        self.group_count: Any = None
+        copies = self._start_group(space.group) if space.group else []
+        launches = [launch for rule in space.launches for launch in self._launches(rule)]
+        self.launches = [*copies, *launches]
+        self.conditions.append(("a launch", any_of(*(launch.when for launch in launches))))
         self.fits = all_of(*(holds for _, holds in self.conditions))
 
     def place(self, name: str) -> int:
@@ -174,6 +181,16 @@ class TracedSpace:
             self.size_conditions.append((label, all_of(*needs, nbytes >= 1)))
         return nbytes
 
+    def _start_group(self, rule: RepeatRule) -> list[TracedLaunch]:
+        """Sets the group's count and its counter, and returns the copies that its swaps need."""
+        needs: list[Any] = []
+        self.group_count = self._count(rule, needs)
+        self.conditions.append((rule.repeat.label, all_of(*needs)))
+        self._values[GROUP_ITERATION] = Variable(GROUP_ITERATION, "", (0, MAX_DIMENSION))
+        self._example[GROUP_ITERATION] = 0
+        copies = self._copies(rule, self.group_count, when=True)
+        return [self._with_numbers(copy, []) for copy in copies]
+
     def _launches(self, rule: LaunchRule) -> list[TracedLaunch]:
         if (when := self._holds(rule.when)) is False:
             return []
@@ -185,18 +202,8 @@ class TracedSpace:
         needs += _grid_limits(rank, grid, axes, group, device)
         needs.append(local_bytes <= device.local_memory)
 
-        count = self._number(rule.repeat, _whole, [] if rule.repeats_by_scalar else needs)
-        if not rule.repeats_by_scalar:
-            needs += [count >= 0, count <= MAX_DIMENSION]
+        count = self._count(rule, needs)
         args = [self._argument(rule, argument, needs) for argument in rule.args]
-        launches = []
-        for pair in rule.swaps:
-            choices, copies = self._swap(pair, rule.kernel, count)
-            args = [tracing.mapped(tree, partial(self._swapped, choices, count)) for tree in args]
-            launches += [self._copy(copy, when, count) for copy in copies]
-        numbered = [self._numbered(tree, needs) for tree in args]
-        fits = any_of(negation(when), all_of(*needs))
-        self.conditions.append((f"the limits of {rule.kernel}", fits))
         runs_once = not (isinstance(count, Symbol) or count != 1 or _uses_the_iteration(rule))
         own = TracedLaunch(
             kernel=rule.kernel,
@@ -205,9 +212,31 @@ class TracedSpace:
             rank=rank,
             grid=tuple(grid),
             group=tuple(group),
-            args=numbered,
+            args=args,
         )
-        return [*launches, own]
+        launches = self._copies(rule, count, when)
+        launches.append(self._with_swaps(own, rule, count, ITERATION))
+        if rule.when_in_a_call:
+            now = self._holds(rule.when_in_a_call)
+            launches = [_only_if(launch, now) for launch in launches]
+        if outer := self.space.group:
+            varies = rule.when_in_a_call or GROUP_ITERATION in undeferred(rule.repeat).needs
+            launches = [
+                self._with_swaps(launch, outer, self.group_count, GROUP_ITERATION)
+                for launch in launches
+            ]
+            launches = [replace(x, is_grouped=True, count_varies=bool(varies)) for x in launches]
+        launches = [self._with_numbers(launch, needs) for launch in launches]
+        fits = any_of(negation(when), all_of(*needs))
+        self.conditions.append((f"the limits of {rule.kernel}", fits))
+        return launches
+
+    def _count(self, rule: RepeatRule, needs: list[Any]) -> Any:
+        if rule.repeats_by_scalar:
+            return self._number(rule.repeat, _whole, [])
+        count = self._number(rule.repeat, _whole, needs)
+        needs += [count >= 0, count <= MAX_DIMENSION]
+        return count
 
     def _argument(self, rule: LaunchRule, argument: str | Expression, needs: list[Any]) -> Any:
         if isinstance(argument, str):
@@ -233,22 +262,21 @@ class TracedSpace:
             raise untraceable(argument.label, UntraceableError())
         return tree
 
-    def _swap(
-        self, pair: SwapRule, kernel: str, count: Any
-    ) -> tuple[dict[str, Any], list[LaunchPlan]]:
-        """Returns the choice that takes the place of each of the two buffers, and the copies."""
-        names, dtype = (pair.source, pair.target), self.dtypes[pair.source]
-        like = BufferPlan("", "scratch", (self.nbytes[pair.source] // dtype.itemsize,), dtype)
-        repeat = _COUNT if isinstance(count, Symbol) else count
-        copies, swapped = pair.applied(
-            LaunchPlan(kernel, names, (1,), None, repeat), lambda _: like
-        )
-        self.buffers[pair.spare] = replace(
-            self.buffers[pair.target], name=pair.spare, role="scratch"
-        )
-        self.nbytes[pair.spare], self.dtypes[pair.spare] = self.nbytes[pair.target], dtype
-        self._originals[pair.spare] = pair.target
-        return dict(zip(names, swapped.args, strict=True)), copies
+    def _copies(self, rule: RepeatRule, count: Any, when: Any) -> list[TracedLaunch]:
+        """The launches that go before the rule's first repetition. Adds its spare buffers."""
+        launches = []
+        for pair in rule.swaps:
+            dtype = self.dtypes[pair.source]
+            spare = replace(self.buffers[pair.target], name=pair.spare, role="scratch")
+            self.buffers[pair.spare], self._originals[pair.spare] = spare, pair.target
+            self.nbytes[pair.spare], self.dtypes[pair.spare] = self.nbytes[pair.target], dtype
+            like = BufferPlan("", "scratch", (self.nbytes[pair.source] // dtype.itemsize,), dtype)
+            for copy in pair.copies(_as_repeat(count), like):
+                times, grid = self._formula(copy.repeat, count), (*copy.global_size, 0, 0)
+                launches.append(
+                    TracedLaunch(copy.kernel, when, times, 1, grid, (0, 0, 0), [*copy.args])
+                )
+        return launches
 
     def _formula(self, formula: Formula | int, count: Any) -> Any:
         if not isinstance(formula, Formula):
@@ -257,22 +285,27 @@ class TracedSpace:
             self.tree(formula.expression, _whole, count=count, iteration=self._iteration)
         )
 
-    def _swapped(self, choices: Mapping[str, Choice], count: Any, argument: Any) -> Any:
-        name = argument.name if isinstance(argument, ImagePlan) else argument
-        if not (isinstance(name, str) and name in choices):
-            return argument
-        index, tree = self._formula(choices[name].index, count), FAILED
-        for number, option in reversed([*enumerate(choices[name].options)]):
-            own = replace(argument, name=str(option)) if isinstance(argument, ImagePlan) else option
-            tree = tracing.branch(index == number, own, tree)
-        return tree
+    def _with_swaps(
+        self, launch: TracedLaunch, rule: RepeatRule, count: Any, counter: str
+    ) -> TracedLaunch:
+        """Puts a tree of buffers in place of each buffer that the rule swaps."""
+        choices: dict[str, Choice] = {}
+        for pair in rule.swaps:
+            choices |= pair.choices(_as_repeat(count), counter)
 
-    def _copy(self, copy: LaunchPlan, when: Any, count: Any) -> TracedLaunch:
-        args = [self._numbered(argument, []) for argument in copy.args]
-        grid = (*copy.global_size, 0, 0)
-        return TracedLaunch(
-            copy.kernel, when, self._formula(copy.repeat, count), 1, grid, (0, 0, 0), args
-        )
+        def as_tree(argument: Any) -> Any:
+            choice = chosen(argument, choices)
+            if not isinstance(choice, Choice):
+                return argument
+            index, tree = self._formula(choice.index, count), FAILED
+            for number, option in reversed([*enumerate(choice.options)]):
+                tree = tracing.branch(index == number, option, tree)
+            return tree
+
+        return replace(launch, args=[tracing.mapped(tree, as_tree) for tree in launch.args])
+
+    def _with_numbers(self, launch: TracedLaunch, needs: list[Any]) -> TracedLaunch:
+        return replace(launch, args=[self._numbered(tree, needs) for tree in launch.args])
 
     def _numbered(self, tree: Any, needs: list[Any]) -> Any:
         """Gives buffers their numbers, and lists the images and samplers. Merges what it can."""
@@ -313,6 +346,14 @@ def _grid_limits(rank: Any, grid: list[Any], axes: Any, group: list[Any], device
         limits.append(any_of(axes <= axis, all_of(group[axis] >= 1, group[axis] <= most)))
     items = math.prod(select(axes > axis, side, 1) for axis, side in enumerate(group))
     return [*limits, items <= device.max_group_size]
+
+
+def _as_repeat(count: Any) -> Any:
+    return _COUNT if isinstance(count, Symbol) else count
+
+
+def _only_if(launch: TracedLaunch, condition: Any) -> TracedLaunch:
+    return replace(launch, count=select(condition, 1 if launch.count is None else launch.count, 0))
 
 
 def _uses_the_iteration(rule: LaunchRule) -> bool:

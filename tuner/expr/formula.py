@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, cast
@@ -34,15 +34,6 @@ class Formula:
         if self.text in scalars:
             return scalars[self.text]
         return self.expression(self.numbers(scalars))
-
-    def by_iteration(self, scalars: Scalars) -> Callable[[int], Any]:
-        expression, numbers = self.expression, self.numbers(scalars)
-
-        def value_at(iteration: int) -> Any:
-            numbers[ITERATION] = iteration
-            return expression(numbers)
-
-        return value_at
 
     def numbers(self, scalars: Scalars) -> dict[str, Any]:
         return {name: 0 if name == ITERATION else scalars[name].item() for name in self.names}

@@ -10,11 +10,19 @@ from numpy.typing import DTypeLike
 from tuner.errors import RequestError, suggestion
 from tuner.expr.expression import Scope
 from tuner.space import declarations
-from tuner.space.argument_types import SOURCE, ArgumentType, checked, instance, list_of
-from tuner.space.declarations import Buffer, ExpressionLike, Launch, Split, declared_constants
+from tuner.space.argument_types import SOURCE, TEXT, ArgumentType, checked, instance, list_of
+from tuner.space.declarations import (
+    REPEAT,
+    Buffer,
+    ExpressionLike,
+    Launch,
+    Split,
+    declared_constants,
+)
 from tuner.space.geometry import LaunchRule, SplitRule
-from tuner.space.plan import Array, Role, digest
+from tuner.space.plan import GROUP_ITERATION, Array, Role, digest
 from tuner.space.reference import Answer
+from tuner.space.repeats import GroupRule
 from tuner.space.scalars import Scalar, declared_scalars
 from tuner.space.size import Named, parse_dims
 from tuner.space.source import Source, TemplateSource, option_words
@@ -56,6 +64,8 @@ class Space(BaseSpace):
         optional_dims: Dimensions that a size may leave out: each one's default, or its choices.
         buffers: The arrays that the kernels use, as a list of `Buffer`.
         launches: The kernel launches of one call, as a list of `Launch`.
+        repeat: How often all launches run in turn: a number, a `Scalar`, or an expression.
+        swap: The buffer that they read and the one that they write, which then trade places.
         scalars: Each `Scalar` that launches use only by its name, or in an expression.
         dtypes: The element types that the space takes. The first is the default.
         constraints: Expressions that must be true for a config to be tried.
@@ -96,6 +106,8 @@ class Space(BaseSpace):
         **ARGUMENT_TYPES,
         buffers=list_of("a list of tuner.Buffer", instance("", Buffer)),
         launches=list_of("a list of tuner.Launch", instance("", Launch)),
+        repeat=REPEAT,
+        swap=list_of('two names as in ("u", "v"), or a list of pairs', TEXT | list_of("", TEXT)),
         split=instance("a tuner.Split", Split),
     )
     def __init__(
@@ -110,6 +122,8 @@ class Space(BaseSpace):
         optional_dims: Mapping[str, int | Sequence[str]] | None = None,
         buffers: Sequence[Buffer],
         launches: Sequence[Launch],
+        repeat: int | Scalar | ExpressionLike | None = None,
+        swap: Sequence[str] | Sequence[Sequence[str]] = (),
         scalars: Sequence[Scalar] = (),
         dtypes: Sequence[DTypeLike] = ("float32",),
         constraints: Sequence[ExpressionLike] = (),
@@ -147,13 +161,14 @@ class Space(BaseSpace):
         self._declare_parameters(params or {}, baseline or {})
         self._declare_source(source, template, include_dirs, options)
         self.constants = declared_constants(constants or {}, [*self.params, *self._dimensions])
-        self._declare_scalars(scalars, launches)
+        self._declare_scalars(scalars, launches, repeat)
         self._declare_conditions(constraints, size_limits or {}, default_config)
         self._declare_work(flops, traffic)
         self._check_buffers()
         self._check_criterion()
         self._declare_shapes()
         self._declare_split(split)
+        self._declare_group(repeat, swap, launches)
         self._declare_launches(launches, split)
         if rewrite and template is not None:
             raise RequestError("rewrite takes plain OpenCL C. Give source= in place of template=.")
@@ -230,9 +245,11 @@ class Space(BaseSpace):
     ) -> Source:
         return TemplateSource(template, include_dirs, options)
 
-    def _declare_scalars(self, listed: Sequence[Scalar], launches: Sequence[Launch]) -> None:
+    def _declare_scalars(
+        self, listed: Sequence[Scalar], launches: Sequence[Launch], repeat: object
+    ) -> None:
         uses = (each for launch in launches for each in (*launch.args, launch.repeat))
-        self.scalars = declared_scalars([*listed, *uses])
+        self.scalars = declared_scalars([*listed, *uses, repeat])
         self.scalar_defaults = {name: scalar.value for name, scalar in self.scalars.items()}
         buffers = [buffer.name for buffer in self.buffers]
         for name in self.scalars:
@@ -326,15 +343,24 @@ class Space(BaseSpace):
                 split, self.buffers, self.dims, self.optional_dims, self.size_scope
             )
 
+    def _declare_group(self, repeat: Any, swap: Any, launches: Sequence[Launch]) -> None:
+        if repeat is None and not swap:
+            return
+        buffers, scope = {buffer.name: buffer for buffer in self.buffers}, self._config_scope
+        if GROUP_ITERATION in (*scope.names, *self.constants, *self.scalars, *buffers):
+            raise RequestError(f"With repeat, the name {GROUP_ITERATION} is taken. Choose another.")
+        self.group = GroupRule(repeat, swap, launches, buffers, scope, self.scalar_defaults)
+
     def _declare_launches(self, launches: Sequence[Launch], split: Split | None) -> None:
         if not launches:
             raise RequestError(f"The space {self.name} has no launch. Give at least one.")
         buffers = {buffer.name: buffer for buffer in self.buffers}
+        scope, scalars = self._config_scope, self.formula_defaults
         self.launches = [
-            LaunchRule(launch, buffers, self._dimensions, self._config_scope, self.scalar_defaults)
+            LaunchRule(launch, buffers, self._dimensions, scope, scalars, bool(self.group))
             for launch in launches
         ]
-        if split and split.halo and any(launch.repeats_by_scalar for launch in self.launches):
+        if split and split.halo and any(rule.repeats_by_scalar for rule in self.repeat_rules):
             raise RequestError(
                 "A split's halo cannot grow with a scalar that repeats a launch. "
                 "Leave out the split, or repeat by a dimension."

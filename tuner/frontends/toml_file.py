@@ -56,6 +56,8 @@ from tuner.space.size import default_dims
 from tuner.space.space import checked_dtype
 
 _LAUNCH = tuple(field.name for field in fields(Launch))
+# Beside `launches`, these are for all of them together.
+_GROUP = ("repeat", "swap")
 # These go to `Space` as they are.
 _PLAIN = (
     "description", "optional_dims", "constants", "constraints", "size_limits", "baseline",
@@ -245,6 +247,7 @@ class _TomlReader:
             buffers=buffers,
             scalars=self._scalars,
             launches=self._launches(table),
+            **(table.among(_GROUP) if "launches" in table else {}),
             **arguments,
         )
 
@@ -261,7 +264,8 @@ class _TomlReader:
             own.require("kernel", TEXT.called("the name of the reference kernel"))
         left_out = ["launches"]
         if "launches" in own:
-            left_out += _LAUNCH
+            # A group's keys hold for the reference too. Those of the file's one launch do not.
+            left_out += [key for key in _LAUNCH if not (key in _GROUP and "launches" in top)]
         if "params" in own:
             left_out += ["baseline", "constraints"]
         inherited = top.among([key for key in _REFERENCE if key not in left_out])
@@ -278,7 +282,7 @@ class _TomlReader:
         return params.get(name, list_of("a list of values", ANYTHING) | NUMBER)
 
     def _launches(self, table: Table) -> list[Launch]:
-        if "launches" in table and (stray := table.among(_LAUNCH)):
+        if "launches" in table and (stray := table.among(set(_LAUNCH) - set(_GROUP))):
             raise RequestError(f"{table.key_of(min(stray))} is beside launches. Move it into one.")
         return [self._launch(each) for each in table.tables("launches", _LAUNCH) or [table]]
 

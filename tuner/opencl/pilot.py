@@ -65,7 +65,7 @@ def _foreseen_seconds(
     count, before = max(min(groups // _GROWTH, _FIRST_GROUPS), 1), math.inf
     while True:
         part_of_the_grid = (*grid[:axis], count * group[axis], *grid[axis + 1 :])
-        part = replace(launch, global_size=part_of_the_grid, repeat=1)
+        part = replace(launch, global_size=part_of_the_grid, repeat=1, group_repeat=None)
         seconds = seconds_of(part)
         if seconds * _GROWTH > allowed:
             # A driver may have compiled the kernel at that launch.

@@ -13,11 +13,13 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.errors import CltuneError, SignatureError, VariantError
-from tuner.expr.formula import Scalars
+from tuner.expr.formula import ITERATION, Formula, Scalars
 from tuner.opencl import launch_checks
+from tuner.opencl.commands import Commands
 from tuner.opencl.strategies import wrap
 from tuner.space.c_types import ORDERS, ImageFormat, image_format
 from tuner.space.plan import (
+    GROUP_ITERATION,
     Array,
     BufferPlan,
     Choice,
@@ -26,6 +28,7 @@ from tuner.space.plan import (
     LocalBytes,
     Plan,
     SamplerPlan,
+    checked_count,
 )
 from tuner.space.source import locate
 from tuner.trial import Status
@@ -43,8 +46,6 @@ _LocalMemory: Any = cl.LocalMemory
 _set_bytes: Any = cl.Kernel._set_arg_buf  # type: ignore[attr-defined]
 # In pyopencl 2026.1, `set_arg` refuses None.
 _set_null: Any = cl.Kernel._set_arg_null  # type: ignore[attr-defined]
-# A driver keeps memory for each launch that waits. So a long run queues at most this many.
-_MOST_QUEUED = 4096
 
 
 class Program:
@@ -61,6 +62,8 @@ class Program:
         self._samplers: dict[SamplerPlan, cl.Sampler] = {}
         self._scalars: Scalars = {}
         self._pitches: Mapping[str, int] = {}
+        # Where each run's commands go, if their times are wanted.
+        self._log: list[Commands] | None = None
         # The kernels whose scalars and pitches may not be at their defaults.
         self._changed: set[str] = set()
         self._kernels = build(queue.context, plan.source, ["-cl-kernel-arg-info", *plan.options])
@@ -75,6 +78,12 @@ class Program:
         """The same kernels, for buffers whose rows are so many elements apart."""
         other = self._copy()
         other._pitches = pitches
+        return other
+
+    def logged(self, log: list[Commands]) -> "Program":
+        """The same kernels, which add the commands of each run to `log`."""
+        other = self._copy()
+        other._log = log
         return other
 
     def _copy(self) -> "Program":
@@ -131,25 +140,50 @@ class Program:
                     events.append(_enqueue(queue, kernel, launch.global_size, launch.local_size))
                 except cl.Error as error:
                     raise self._refusal(error, launch) from None
+        if self._log is not None:
+            self._log.append(Commands.of([launch.kernel for launch in plan.launches], events))
         return events
 
     def _enqueue_repeats(
         self, queue: cl.CommandQueue, plan: Plan, memory: Objects, scalars: Scalars
     ) -> list[cl.Event]:
         # A wrong count must be refused before any array has changed.
-        counts = [launch.count(scalars) for launch in plan.launches]
-        events: list[cl.Event] = []
-        with self._lock:
-            for launch, count in zip(plan.launches, counts, strict=True):
+        counts = plan.counts(scalars)
+        # The values for all formulas, with the two counters.
+        numbers: dict[str, Any] = {}
+        runs = [
+            _Repeated(launch, count, scalars, numbers)
+            for launch, count in zip(plan.launches, counts, strict=False)
+        ]
+        before = len(plan.launches) - len(plan.group)
+        commands = Commands(self._log is not None)
+        # For each kernel, the run whose arguments it has.
+        holders: dict[str, _Repeated] = {}
+
+        def enqueue_each(runs: Sequence[_Repeated]) -> None:
+            for run in runs:
+                launch = run.launch
                 try:
-                    if count:
-                        kernel = self._kernel_for(launch, memory, scalars)
-                        _repeat(queue, kernel, launch, memory, scalars, count, events)
+                    if count := run.count():
+                        if holders.get(launch.kernel) is not run:
+                            self._kernel_for(launch, memory, scalars)
+                            holders[launch.kernel] = run
+                        run.enqueue(queue, self._kernels[launch.kernel], memory, count, commands)
                 except cl.Error as error:
                     raise self._refusal(error, launch) from None
+
+        with self._lock:
+            enqueue_each(runs[:before])
+            group = runs[before:]
+            for iteration in range(counts[-1] if group else 0):
+                numbers[GROUP_ITERATION] = iteration
+                enqueue_each(group)
+        if self._log is not None:
+            self._log.append(commands)
         if not plan.repeats:
-            return events
-        return Span([events[0], events[-1]] if events else [cl.enqueue_marker(queue)])
+            return commands.events
+        first_and_last = commands.events[:1] + commands.events[-1:]
+        return Span(first_and_last or [cl.enqueue_marker(queue)])
 
     def _kernel_for(self, launch: LaunchPlan, memory: Objects, scalars: Scalars) -> cl.Kernel:
         """Returns the launch's kernel. Sets only the arguments that may have changed."""
@@ -205,36 +239,62 @@ class Program:
         return VariantError("launch_error", f"{error}. {limit}.")
 
 
-def _repeat(
-    queue: cl.CommandQueue,
-    kernel: cl.Kernel,
-    launch: LaunchPlan,
-    memory: Objects,
-    scalars: Scalars,
-    count: int,
-    events: list[cl.Event],
-) -> None:
-    """Runs a launch `count` times, each between the copies into and out of its images."""
-    args, varying = list(launch.args), []
-    for position, argument in launch.iteration_arguments:
-        formula = argument.index if isinstance(argument, Choice) else argument
-        varying.append((position, argument, formula.by_iteration(scalars)))
-    for iteration in range(count):
-        for position, argument, value_at in varying:
-            if isinstance(argument, Choice):
-                args[position] = argument.options[value_at(iteration)]
-                kernel.set_arg(position, memory[args[position]])
-            else:
-                _set_bytes(kernel, position, value_at(iteration).tobytes())
-        if launch.images:
-            images = dict.fromkeys(x for x in args if isinstance(x, ImagePlan))
-            events += [load_image(queue, image, memory) for image in images if image.loads]
-        events.append(_enqueue(queue, kernel, launch.global_size, launch.local_size))
-        if launch.images:
-            events += [_store_image(queue, image, memory) for image in images if image.stores]
-        if len(events) > _MOST_QUEUED:
-            events[_MOST_QUEUED // 2].wait()
-            del events[1 : _MOST_QUEUED // 2]
+class _Repeated:
+    """A launch during one call. `numbers` is shared by all launches of that call."""
+
+    def __init__(
+        self, launch: LaunchPlan, count: int, scalars: Scalars, numbers: dict[str, Any]
+    ) -> None:
+        self.launch, self._count, self._numbers = launch, count, numbers
+        # The expression for its count, if that differs between the repetitions of its group.
+        self._repeat = None
+        if isinstance(launch.repeat, Formula) and launch.varies(launch.repeat):
+            self._repeat = launch.repeat.expression
+            numbers.update(launch.repeat.numbers(scalars))
+        self._varying = []
+        for position, argument in launch.iteration_arguments:
+            formula = argument.index if isinstance(argument, Choice) else argument
+            options = argument.options if isinstance(argument, Choice) else None
+            self._varying.append((position, options, formula.expression))
+            numbers.update(formula.numbers(scalars))
+        self._args = list(launch.args)
+
+    def count(self) -> int:
+        if self._repeat is None:
+            return self._count
+        return checked_count(self.launch.kernel, self._repeat(self._numbers))
+
+    def enqueue(
+        self,
+        queue: cl.CommandQueue,
+        kernel: cl.Kernel,
+        memory: Objects,
+        count: int,
+        commands: Commands,
+    ) -> None:
+        """Runs the launch `count` times, each between the copies into and out of its images."""
+        launch, numbers, args = self.launch, self._numbers, self._args
+        for iteration in range(count):
+            numbers[ITERATION] = iteration
+            for position, options, expression in self._varying:
+                if options:
+                    args[position] = options[expression(numbers)]
+                    kernel.set_arg(position, memory[args[position]])
+                else:
+                    _set_bytes(kernel, position, expression(numbers).tobytes())
+            images = _images_among(args) if launch.images else ()
+            for image in images:
+                if image.loads:
+                    commands.add(launch.kernel, load_image(queue, image, memory))
+            event = _enqueue(queue, kernel, launch.global_size, launch.local_size)
+            commands.add(launch.kernel, event)
+            for image in images:
+                if image.stores:
+                    commands.add(launch.kernel, _store_image(queue, image, memory))
+
+
+def _images_among(args: Sequence[object]) -> list[ImagePlan]:
+    return list(dict.fromkeys(each for each in args if isinstance(each, ImagePlan)))
 
 
 # Images, and the copies between them and their buffers

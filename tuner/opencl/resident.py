@@ -152,7 +152,9 @@ class ResidentData:
             objects = self._objects(plan)
             self._restore()
             if number:
-                earlier = replace(plan, launches=plan.launches[:number])
+                # Of a group, only the first repetition runs.
+                once = (replace(launch, group_repeat=None) for launch in plan.launches[:number])
+                earlier = replace(plan, launches=tuple(once))
                 program.enqueue(self._queue, earlier, objects)
             self._queue.finish()
             program.run(self._queue, replace(plan, launches=(part,)), objects)

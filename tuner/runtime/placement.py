@@ -267,9 +267,8 @@ class Placement:
         found = self._found(request)
         devices = [(each.device.model, each.config, each.direct) for each in found]
         # A count of steps changes how long the kernels take, and not the transfers.
-        scalars = {**space.scalar_defaults, **(request.scalars or {})}
         outline = request.query.problem(found[0].objective).outline(found[0].config)
-        repeats = [launch.count(scalars) for launch in outline.launches]
+        repeats = outline.counts(request.scalars or {})
         kind = (sorted(request.direct), self.shares, machine.cores(), repeats)
         return fingerprint(
             repr((space.name, space.fingerprint, devices, lengths, size.dtype, kind))

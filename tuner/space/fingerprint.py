@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.space.plan import ADDED
 from tuner.space.problem import Problem
 from tuner.space.space import BaseSpace
 from tuner.trial import Config
@@ -75,7 +76,10 @@ class _Walk:
             yield from (thing.dtype, thing.shape, np.ravel(thing).view(np.uint8).data)
         elif type(thing).__module__.startswith("tuner.") and dataclasses.is_dataclass(thing):
             # Only the fields count, and not the properties that a plan has cached.
-            yield from (getattr(thing, field.name) for field in dataclasses.fields(thing))
+            for field in dataclasses.fields(thing):
+                value = getattr(thing, field.name)
+                if not (ADDED in field.metadata and value is field.default):
+                    yield value
         elif isinstance(thing, np.generic):
             yield from (thing.dtype, thing.tobytes())
         else:
@@ -215,6 +219,9 @@ def geometry_key(space: BaseSpace) -> str:
         parts += [launch.kernel, launch.when, launch.global_size, launch.local_size, *launch.args]
         parts += [launch.repeat, *((swap.source, swap.target) for swap in launch.swaps)]
         parts += [argument in launch.local_bytes for argument in launch.args]
+    if group := space.group:
+        parts += [group.repeat, *((swap.source, swap.target) for swap in group.swaps)]
+        parts += [launch.when_in_a_call for launch in space.launches]
     return fingerprint(parts)
 
 

@@ -11,12 +11,19 @@ import numpy as np
 
 from tuner.errors import RequestError, suggestion
 from tuner.expr.expression import Expression, Scope
-from tuner.expr.formula import ITERATION, Formula, Scalars, deferred, is_deferred
+from tuner.expr.formula import ITERATION, Formula, Scalars, deferred
 from tuner.hardware.device import Device
 from tuner.space.declarations import Buffer, Image, Launch, Local, Pitch, Sampler, Split
-from tuner.space.plan import Argument, BufferPlan, ImagePlan, LaunchPlan, LocalBytes, SamplerPlan
+from tuner.space.plan import (
+    GROUP_ITERATION,
+    Argument,
+    ImagePlan,
+    LaunchPlan,
+    LocalBytes,
+    SamplerPlan,
+)
+from tuner.space.repeats import BufferOf, RepeatRule, in_a_group, only_if, split_condition
 from tuner.space.scalars import Scalar, by_value
-from tuner.space.swap import SwapRule
 
 CHUNK_COUNTS = (1, 4, 8, 16, 32)
 # A smaller chunk would take longer to enqueue than to move.
@@ -40,11 +47,13 @@ def extent(label: str, given: Any) -> tuple[int, ...]:
     return lengths
 
 
-class LaunchRule:
+class LaunchRule(RepeatRule):
     """A `Launch` with its names resolved."""
 
     # The launches whose limits hold in place of its own.
     limited_by: "Sequence[LaunchRule] | None" = None
+    # In a group: the part of `when` that uses scalars or the iteration.
+    when_in_a_call: Expression | None = None
 
     def __init__(
         self,
@@ -53,19 +62,23 @@ class LaunchRule:
         dims: Collection[str],
         scope: Scope,
         scalars: Scalars,
+        is_grouped: bool,
     ) -> None:
-        self.kernel, self._buffers, self._scalars = launch.kernel, buffers, scalars
+        self.kernel, self._buffers, self._is_grouped = launch.kernel, buffers, is_grouped
+        if is_grouped:
+            launch = in_a_group(launch, [*scope.names, *scope.constants, *buffers])
+            label = f"when of {self.kernel}"
+            early, late = split_condition(label, launch.when, scalars)
+            launch = replace(launch, when=early)
+            if late:
+                self.when_in_a_call = deferred(label, late, scope, scalars, False)
         self.when, self.global_size, self.local_size, own_bytes = (
             scope.expression(f"{name} of {self.kernel}", getattr(launch, name))
             for name in ("when", "global_size", "local_size", "local_bytes")
         )
         self.local_bytes = [own_bytes]
         self._is_repeated = launch.repeat is not None
-        repeat = launch.repeat.name if isinstance(launch.repeat, Scalar) else launch.repeat
-        label = f"repeat of {self.kernel}"
-        self.repeat = deferred(label, 1 if repeat is None else repeat, scope, scalars, False)
-        self.repeats_by_scalar = is_deferred(self.repeat)
-        self.swaps = [SwapRule(pair, buffers) for pair in launch.swap]
+        super().__init__(launch, buffers, scope, scalars)
         # A buffer's name, or an expression.
         self.args = [
             self._declared(f"argument {position} of {self.kernel}", given, dims, scope)
@@ -90,8 +103,9 @@ class LaunchRule:
                 return Expression(label, (given,), np.int32, positional=True)
             if given in self._buffers:
                 return given
-            if given == ITERATION and self._is_repeated:
-                given = f"int32({ITERATION})"
+            is_own_counter = given == ITERATION and self._is_repeated
+            if is_own_counter or (given == GROUP_ITERATION and self._is_grouped):
+                given = f"int32({given})"
             elif given not in (*self._scalars, "None"):
                 hint = suggestion(given, [*self._buffers, *dims, *self._scalars])
                 raise RequestError(
@@ -137,9 +151,7 @@ class LaunchRule:
         both = tuple(dict.fromkeys(needs + self.when.needs))
         return Expression(label, both, lambda **given: not self.when.holds(given) or fits(**given))
 
-    def plans(
-        self, values: Mapping[str, Any], buffer_of: Callable[[str], BufferPlan]
-    ) -> list[LaunchPlan]:
+    def plans(self, values: Mapping[str, Any], buffer_of: BufferOf) -> list[LaunchPlan]:
         """The launch, after the copies that its swaps need."""
         grid, group = extent(self.global_size.label, self.global_size(values)), self._group(values)
         if not 1 <= len(grid) <= 3 or (group is not None and len(group) != len(grid)):
@@ -152,15 +164,12 @@ class LaunchRule:
         given = [x if isinstance(x, str) else x(values) for x in self.args]
         args = tuple(map(self._argument, self.args, given))
         pitches = tuple((at, x.name, x.row_axes) for at, x in enumerate(given) if type(x) is Pitch)
-        launch = LaunchPlan(self.kernel, args, grid, group, self.repeat(values), pitches)
-        copies: list[LaunchPlan] = []
-        count = launch.count(self._scalars)
-        if not isinstance(launch.repeat, Formula):
-            launch = replace(launch, repeat=count)
-        for swap in self.swaps:
-            own, launch = swap.applied(launch, buffer_of)
-            copies += own
-        return [*copies, launch]
+        repeat = self._count(values)
+        launch = LaunchPlan(self.kernel, args, grid, group, repeat, pitches)
+        copies, swapped = self._swapped([launch], repeat, ITERATION, buffer_of)
+        if self.when_in_a_call is None:
+            return [*copies, *swapped]
+        return [only_if(each, self.when_in_a_call(values)) for each in [*copies, *swapped]]
 
     def _group(self, values: Mapping[str, Any]) -> tuple[int, ...] | None:
         group = self.local_size(values)

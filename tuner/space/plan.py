@@ -19,6 +19,11 @@ Array = NDArray[Any]
 Arrays = dict[str, Array]
 Role = Literal["in", "out", "inout", "scratch"]
 _WHOLE = (int, np.integer)
+# The number of a group's repetition, from 0. To a formula it is one more scalar.
+GROUP_ITERATION = "group_iteration"
+# Marks a field that older releases lack. At its default it is no part of a stored key.
+ADDED = "added"
+THE_GROUP = "the group of launches"
 
 
 def digest(*parts: object) -> str:
@@ -118,6 +123,8 @@ class LaunchPlan:
     repeat: int | Formula = 1
     # Each argument that is a row pitch: its position, its buffer, and the axes of a row.
     pitches: tuple[tuple[int, str, int], ...] = ()
+    # How often its group repeats, if it is in one. A plan's group is its last launches.
+    group_repeat: int | Formula | None = field(default=None, metadata={ADDED: True})
 
     @cached_property
     def memory_arguments(self) -> list[tuple[int, str | ImagePlan]]:
@@ -136,26 +143,42 @@ class LaunchPlan:
     def call_arguments(self) -> list[tuple[int, Formula]]:
         """The arguments that change from call to call, and not within one."""
         formulas = ((at, x) for at, x in enumerate(self.args) if isinstance(x, Formula))
-        return [(at, formula) for at, formula in formulas if ITERATION not in formula.names]
+        return [(at, formula) for at, formula in formulas if not self.varies(formula)]
 
     @cached_property
     def iteration_arguments(self) -> list[tuple[int, Choice | Formula]]:
         return [
             (at, each)
             for at, each in enumerate(self.args)
-            if isinstance(each, Choice) or (isinstance(each, Formula) and ITERATION in each.names)
+            if isinstance(each, Choice) or (isinstance(each, Formula) and self.varies(each))
         ]
 
+    def varies(self, formula: Formula) -> bool:
+        """Whether one of its formulas changes within a call."""
+        is_grouped = self.group_repeat is not None
+        return ITERATION in formula.names or (is_grouped and GROUP_ITERATION in formula.names)
+
     def count(self, scalars: Scalars) -> int:
-        """How often it runs in a call with these scalars."""
-        repeat = self.repeat
-        count = repeat(scalars) if isinstance(repeat, Formula) else repeat
-        if not (isinstance(count, _WHOLE) and 0 <= count <= MAX_DIMENSION):
-            raise RequestError(
-                f"{self.kernel} cannot repeat {count} times. "
-                f"Give a whole number from 0 to {MAX_DIMENSION:,} (divide with //)."
-            )
-        return operator.index(count)
+        """How often it runs in a call with these scalars, or in one repetition of its group."""
+        return count_of(self.kernel, self.repeat, scalars)
+
+
+def spelt_count(repeat: int | Formula) -> tuple[str, tuple[str, ...]]:
+    """Its text and the names in that, for use in another formula."""
+    return (repeat.text, repeat.names) if isinstance(repeat, Formula) else (str(repeat), ())
+
+
+def count_of(subject: str, repeat: int | Formula, scalars: Scalars) -> int:
+    return checked_count(subject, repeat(scalars) if isinstance(repeat, Formula) else repeat)
+
+
+def checked_count(subject: str, count: Any) -> int:
+    if not (isinstance(count, _WHOLE) and 0 <= count <= MAX_DIMENSION):
+        raise RequestError(
+            f"{subject} cannot repeat {count} times. "
+            f"Give a whole number from 0 to {MAX_DIMENSION:,} (divide with //)."
+        )
+    return operator.index(count)
 
 
 @dataclass(frozen=True)
@@ -192,12 +215,25 @@ class Plan:
     alignment: int
     # How a call on host arrays is cut into chunks. A call on device arrays is never cut.
     overlap: Overlap | None = None
-    # The default of each named scalar.
+    # The default of each named scalar. With a group, also the first `GROUP_ITERATION`.
     scalars: Scalars = field(default_factory=dict, hash=False)
 
     @cached_property
     def repeats(self) -> bool:
-        return any(launch.repeat != 1 for launch in self.launches)
+        return bool(self.group) or any(launch.repeat != 1 for launch in self.launches)
+
+    @cached_property
+    def group(self) -> tuple[LaunchPlan, ...]:
+        """The launches that repeat together. The others run before them."""
+        return tuple(launch for launch in self.launches if launch.group_repeat is not None)
+
+    def counts(self, scalars: Scalars) -> list[int]:
+        """How often each launch repeats on its own, and then how often the group does."""
+        scalars = {**self.scalars, **scalars}
+        counts = [launch.count(scalars) for launch in self.launches]
+        if self.group:
+            counts.append(count_of(THE_GROUP, self.group[0].group_repeat or 0, scalars))
+        return counts
 
     @cached_property
     def is_plain(self) -> bool:
@@ -250,11 +286,14 @@ class Plan:
 
 def launch_key(launches: Sequence[LaunchPlan], buffers: Sequence[BufferPlan]) -> str:
     """The first half of a plan's key. It can be computed without rendering the source."""
-    described = []
+    described: list[object] = []
     for launch in launches:
         arguments = [_shape_of(argument) for argument in launch.args]
         parts = (launch.kernel, launch.global_size, launch.local_size, arguments)
-        described.append(parts if launch.repeat == 1 else (*parts, launch.repeat))
+        if launch.group_repeat is not None:
+            described.append((*parts, launch.repeat, launch.group_repeat))
+        else:
+            described.append(parts if launch.repeat == 1 else (*parts, launch.repeat))
     return digest(described, [(b.name, b.role, b.shape, b.dtype.str) for b in buffers])
 
 

@@ -214,8 +214,9 @@ class Problem:
         optional(AMOUNT).require("traffic", stated)
         if stated:
             return float(stated)
-        plan = self.outline(self.baseline)
-        return float(least * max(1, *(x.count(plan.scalars) for x in plan.launches)))
+        counts = self.outline(self.baseline).counts({})
+        # A launch that repeats within a group seldom uses all buffers, so only the group counts.
+        return float(least * max(1, counts[-1] if self.space.group else max(counts)))
 
     def from_stored(self, stored: Mapping[str, Any]) -> Config | None:
         """Maps a stored config to the space's own values, so stored text never reaches a kernel.
@@ -279,7 +280,7 @@ class Problem:
             memory_in=str(config.get(MEMORY_IN, "copy")),
             memory_out=str(config.get(MEMORY_OUT, "copy")),
             alignment=self.space.alignment_of(source, options),
-            scalars=self.space.scalar_defaults,
+            scalars=self.space.formula_defaults,
         )
         return replace(whole, overlap=self._overlap(config, whole))
 
@@ -293,16 +294,20 @@ class Problem:
         rules = [rule for rule in self.space.launches if rule.when.holds(values)]
         if not rules:
             raise RequestError(f"No launch is left for {config}. Loosen a `when`.")
-        launches = tuple(launch for rule in rules for launch in rule.plans(values, buffer_of))
+        launches = [launch for rule in rules for launch in rule.plans(values, buffer_of)]
+        swaps = [swap for rule in rules for swap in rule.swaps]
+        if group := self.space.group:
+            launches = group.plans(launches, values, buffer_of)
+            swaps += group.swaps
         used = {buffer_name(each) for launch in launches for each in launch.possible_arguments}
         buffers = [buffer_of(n) for n, b in declared.items() if b.role != "scratch" or n in used]
-        spares = {swap.spare: swap.target for rule in rules for swap in rule.swaps}
+        spares = {swap.spare: swap.target for swap in swaps}
         buffers += [
             replace(buffer_of(like), name=spare, role="scratch")
             for spare, like in spares.items()
             if spare in used
         ]
-        return launches, tuple(buffers)
+        return tuple(launches), tuple(buffers)
 
     def _overlap(self, config: Config, whole: Plan) -> Overlap | None:
         """Returns None for one chunk, or if the config cannot run at the size of a chunk."""

@@ -15,7 +15,8 @@ from tuner.space import declarations
 from tuner.space.declarations import Buffer
 from tuner.space.dtypes import advice, native
 from tuner.space.geometry import LaunchRule, SplitRule, extent, whole_numbers
-from tuner.space.plan import Array, BufferPlan
+from tuner.space.plan import GROUP_ITERATION, Array, BufferPlan
+from tuner.space.repeats import GroupRule, RepeatRule
 from tuner.space.scalars import Scalar
 from tuner.space.size import Size, SizeLike, parse_dims, solve_axes
 from tuner.space.source import Source, assumed_alignment, option_words
@@ -102,6 +103,8 @@ class BaseSpace:
     extended_shapes: dict[str, Expression]
     buffer_dtypes: dict[str, Expression]
     launches: list[LaunchRule]
+    # Set if all launches repeat together.
+    group: GroupRule | None = None
     split: SplitRule | None = None
     alignment: int | None
     flops: Expression
@@ -197,6 +200,17 @@ class BaseSpace:
         """The buffers for which a call has arrays: all but the scratch ones."""
         return [buffer for buffer in self.buffers if buffer.role != "scratch"]
 
+    @property
+    def repeat_rules(self) -> list[RepeatRule]:
+        return [*self.launches, self.group] if self.group else [*self.launches]
+
+    @property
+    def formula_defaults(self) -> dict[str, np.generic]:
+        """What a plan's formulas may use, as it is at the start of a call with no keywords."""
+        if self.group is None:
+            return self.scalar_defaults
+        return {**self.scalar_defaults, GROUP_ITERATION: np.int32(0)}
+
     def host_bytes(self, size: Size) -> int:
         return sum(self.buffer_plan(buffer, size.context).nbytes for buffer in self.host_buffers)
 
@@ -283,7 +297,7 @@ class BaseSpace:
             text = self.rewriter.render(config, context)
         else:
             text = self.source.render({name: config[name] for name in self.params}, context)
-        return text + (copy_kernels() if any(launch.swaps for launch in self.launches) else "")
+        return text + (copy_kernels() if any(rule.swaps for rule in self.repeat_rules) else "")
 
     def options_of(self, config: Config) -> tuple[str, ...]:
         """The compiler options with which the config's source is built."""

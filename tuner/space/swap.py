@@ -1,4 +1,4 @@
-"""Lets two buffers of a repeated launch trade places, and still end in the same one for any count.
+"""Lets two buffers trade places between repetitions, and still end in the same one for any count.
 
 The repetitions write in turn to the buffer that keeps the result and to another one. The count's
 parity decides which comes first. Before that, copies put the starting values where they are needed.
@@ -8,19 +8,21 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from tuner.errors import RequestError, suggestion
-from tuner.expr.formula import ITERATION, Formula
+from tuner.expr.formula import Formula
 from tuner.expr.symbols import typed
 from tuner.space.declarations import Buffer
-from tuner.space.plan import Argument, BufferPlan, Choice, ImagePlan, LaunchPlan, buffer_name
+from tuner.space.plan import BufferPlan, Choice, ImagePlan, LaunchPlan, buffer_name, spelt_count
 from tuner.space.source import origin_mark, render_own_template
 
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint"}
 # A grid that is a multiple of this lets the driver choose a good work-group.
 _GRID_STEP = 256
+COPY_KERNELS = tuple(f"cltune_copy_{word}" for word in _WORDS.values())
 _ALWAYS, _NONE, _ODD, _EVEN = "1", "({}) == 0", "({}) % 2 == 1", "({}) % 2 == 0"
 
 
@@ -68,38 +70,48 @@ class SwapRule:
             self._copies = [(spare, target, _EVEN), *self._copies, last]
         self.spare = spare
 
-    def applied(
-        self, launch: LaunchPlan, buffer_of: Callable[[str], BufferPlan]
-    ) -> tuple[list[LaunchPlan], LaunchPlan]:
-        """Returns the copies, and the launch with a choice of buffers in place of the pair."""
+    def copies(self, repeat: int | Formula, like: BufferPlan) -> list[LaunchPlan]:
+        """The launches that go before the first repetition."""
+        count, names = spelt_count(repeat)
+        copies = []
+        for to, origin, condition in self._copies:
+            times = Formula(f"int({condition.format(count)})", names)
+            copies.append(_copy(to, origin, like, times if names else times({})))
+        return [copy for copy in copies if copy.repeat != 0]
+
+    def choices(self, repeat: int | Formula, counter: str) -> dict[str, Choice]:
+        """What takes the place of each of the two buffers. `counter` numbers the repetitions."""
+        count, names = spelt_count(repeat)
+        read, written = f"(({count}) - {counter}) % 2", f"(({count}) - 1 - {counter}) % 2"
+        if len(self._turns) > 2:
+            read = f"{read} if {counter} else 2"
+        return {
+            self.source: Choice(tuple(self._turns), Formula(read, (*names, counter))),
+            self.target: Choice(tuple(self._turns[:2]), Formula(written, (*names, counter))),
+        }
+
+    def checked_buffer(self, buffer_of: Callable[[str], BufferPlan]) -> BufferPlan:
+        """Returns one of the two buffers, which must be alike."""
         source, target = buffer_of(self.source), buffer_of(self.target)
         if (source.shape, source.dtype) != (target.shape, target.dtype):
             raise RequestError(
                 f"swap needs two buffers of one shape and dtype. {source.name} is {source.dtype} "
                 f"{source.shape}, and {target.name} is {target.dtype} {target.shape}."
             )
-        if missing := {self.source, self.target} - set(map(buffer_name, launch.args)):
-            raise RequestError(f"swap names {min(missing)}, which {launch.kernel} is not given.")
-        repeat = launch.repeat
-        count, names = (repeat.text, repeat.names) if isinstance(repeat, Formula) else (repeat, ())
-        read, written = f"(({count}) - {ITERATION}) % 2", f"(({count}) - 1 - {ITERATION}) % 2"
-        if len(self._turns) > 2:
-            read = f"{read} if {ITERATION} else 2"
-        turns = {self.source: (read, self._turns), self.target: (written, self._turns[:2])}
+        return source
 
-        def chosen(argument: Argument) -> Argument:
-            if not isinstance(argument, str | ImagePlan) or buffer_name(argument) not in turns:
-                return argument
-            index, among = turns[str(buffer_name(argument))]
-            options = (n if isinstance(argument, str) else replace(argument, name=n) for n in among)
-            return Choice(tuple(options), Formula(index, (*names, ITERATION)))
 
-        copies = []
-        for to, origin, condition in self._copies:
-            times = Formula(f"int({condition.format(count)})", names)
-            copies.append(_copy(to, origin, source, times if names else times({})))
-        needed = [copy for copy in copies if copy.repeat != 0]
-        return needed, replace(launch, args=tuple(map(chosen, launch.args)))
+def with_choices(launch: LaunchPlan, choices: Mapping[str, Choice]) -> LaunchPlan:
+    return replace(launch, args=tuple(chosen(argument, choices) for argument in launch.args))
+
+
+def chosen(argument: Any, choices: Mapping[str, Choice]) -> Any:
+    """The choice that takes the place of a swapped buffer or image. Other arguments stay."""
+    choice = choices.get(buffer_name(argument) or "")
+    if choice and isinstance(argument, ImagePlan):
+        images = (replace(argument, name=str(name)) for name in choice.options)
+        return Choice(tuple(images), choice.index)
+    return choice or argument
 
 
 def _copy(to: str, origin: str, like: BufferPlan, times: int | Formula) -> LaunchPlan:
