@@ -10,11 +10,14 @@ ${key} = ${toml(value)}
   % endfor
 % endfor
 </%def>\
-# A space for the kernel ${guess.kernel_name}. Its sizes, shapes and values are guesses, so check them.
+<% first, names = guess.launches[0], ", ".join(launch["kernel"] for launch in guess.launches) %>\
+# A space for the kernel${"s" if guess.repeat else ""} ${names}.${"\n#" if guess.repeat else ""} Its sizes, shapes and values are guesses, so check them.
 # Then tune it with `cltune search --space FILE.toml`. docs/space-files.md lists all keys.
 
 source = ${toml(source)}
-kernel = ${toml(guess.kernel_name)}
+% if not guess.repeat:
+kernel = ${toml(first["kernel"])}
+% endif
 % if options:
 options = ${toml([*options])}
 % endif
@@ -22,13 +25,20 @@ options = ${toml([*options])}
 include_dirs = ${toml(include_dirs)}
 % endif
 
+% if guess.repeat:
+# One call runs all [[launches]] in their order, so many times. Remove this line to run them once.
+repeat = ${toml(guess.repeat)}
+# If a step reads one buffer and writes another, which the next step reads, name the two:
+# swap = ["READ", "WRITTEN"]
+% else:
 # The kernel's arguments in order. A name is a buffer, a dimension or a scalar from below.
-args = ${toml(guess.args)}
+args = ${toml(first["args"])}
 
 # The number of work-items, which is rounded up to whole groups. If each one handles ITEMS
 # elements, write "ceil_div(${next(iter(guess.dims))}, ITEMS)".
-global_size = ${toml(guess.global_size)}
-local_size = ${toml(guess.local_size)}
+global_size = ${toml(first["global_size"])}
+local_size = ${toml(first["local_size"])}
+% endif
 
 # cltune generates variants of the kernel, with other local sizes, vectors and more.
 rewrite = true
@@ -43,6 +53,17 @@ any_size = ${toml(guess.any_size)}
 # The source asks only whether these are defined: ${", ".join(guess.switches)}. To tune one, change
 # its #ifdef to #if, and add it to [params]. To turn one on for good:
 # options = "-D${guess.switches[0]}"
+% endif
+% if guess.repeat:
+
+# In args, a name is a buffer, a dimension or a scalar from below. "iteration" is the number of the
+# repetition, from 0. global_size is the number of work-items, which is rounded up to whole groups.
+  % for at, launch in enumerate(guess.launches):
+${"\n" if at else ""}[[launches]]
+    % for key, value in launch.items():
+${key} = ${toml(value)}
+    % endfor
+  % endfor
 % endif
 
 # The values to try. The kernel sees each parameter as a macro. The first values are the baseline.
@@ -74,6 +95,11 @@ ${tables("scalars", guess.scalars)}\
 % endif
 
 # The baseline's outputs count as right. To compare with a plain kernel in the same file instead:
+% if guess.repeat:
+# [[reference.launches]]
+# kernel = "NAME", with its args and global_size, and so on for each launch
+% else:
 # [reference]
 # kernel = "NAME"
+% endif
 # Or give each output expected = "FILE.npy", and each input its data.

@@ -116,12 +116,12 @@ def test_images_and_a_file_in_another_folder(device, tmp_path):
 @pytest.mark.parametrize(
     ("source", "kernel", "message"),
     [
-        (PICTURE, None, "has the kernels other, invert. Choose one with --kernel."),
+        (PICTURE, "other,inverse", "has no kernel 'inverse'"),
         ("__global__ void cuda(float *x) {}", None, "has no `__kernel void NAME(...)`"),
         ("// A kernel is to come.", None, "has no `__kernel void NAME(...)`"),
         (PICTURE, "invert", "k.toml exists already"),
     ],
-    ids=["several", "cuda", "none", "exists"],
+    ids=["unknown", "cuda", "none", "exists"],
 )
 def test_a_wrong_request_is_named_and_no_file_is_lost(tmp_path, source, kernel, message):
     (tmp_path / "k.cl").write_text(source)

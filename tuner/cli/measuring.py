@@ -123,13 +123,13 @@ def spaces(as_json: bool) -> None:
 
 @click.command()
 @click.argument("file", type=shared.file)
-@click.option("--kernel", metavar="NAME", help="Which kernel, if the file has several.")
+@click.option("--kernel", metavar="NAME", help="Which kernel, or several as in a,b. Default: all.")
 @click.option("--out", type=shared.file, help="The file to write. Default: FILE with .toml.")
 @shared.device_option(help="The device whose predefined macros decide each #if.")
 @click.option("--options", default="", metavar="TEXT", help="Compiler options, such as -DN=4.")
 @shared.json_option
 def init(as_json: bool, **options: Any) -> None:
-    """Write a TOML space for your kernel, to check and then to search.
+    """Write a TOML space for your kernels, to check and then to search.
 
     \b
     cltune init kernel.cl
