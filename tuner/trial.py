@@ -71,6 +71,10 @@ class Timing:
     upload_ms: float
     kernel_ms: float
     download_ms: float
+    # In a search, each kernel's time in this run. See `Trial.launch_ms`.
+    _launch_ms: Mapping[str, float] = field(
+        default_factory=dict, repr=False, compare=False, kw_only=True
+    )
 
     @property
     def time_ms(self) -> float:
@@ -96,6 +100,7 @@ class Trial:
         upload_ms: The part of that time before the kernels start.
         kernel_ms: The part in the kernels.
         download_ms: The part after the kernels.
+        launch_ms: With several kernels, each one's time by its name, summed over all repetitions.
         interval_ms: The 95% interval of `time_ms`. Only a trial from a run-off has one.
         compile_s: Seconds of compiling, or `None` if an earlier trial had built the same source.
         samples: The phases of each single run.
@@ -116,6 +121,7 @@ class Trial:
     samples: tuple[Timing, ...] = field(default=(), repr=False)
     metrics: Mapping[str, float] = field(default_factory=dict)
     bursts_j: tuple[float, ...] = field(default=(), repr=False)
+    launch_ms: Mapping[str, float] = field(default_factory=dict, kw_only=True)
     # The key of its plan and its verdict, if it was read from a database.
     _stored_key: str = field(default="", repr=False, compare=False)
     # The cost of each round, if energy or a metric decides. See `cost`.
@@ -130,6 +136,8 @@ class Trial:
         compile_s: float | None = None,
         message: str = "",
     ) -> Self:
+        runs = [sample._launch_ms for sample in samples if sample._launch_ms]
+        kernels = runs[0] if runs else ()
         return cls(
             config,
             status,
@@ -140,6 +148,7 @@ class Trial:
             download_ms=statistics.median(sample.download_ms for sample in samples),
             compile_s=compile_s,
             samples=tuple(samples),
+            launch_ms={name: statistics.median(run[name] for run in runs) for name in kernels},
         )
 
     @property
@@ -170,6 +179,11 @@ class Trial:
         if self._costs or not self.samples:
             return self.cost_of("kernel_ms")
         return min(sample.kernel_ms for sample in self.samples)
+
+    def launch_cost(self, kernel: str) -> float:
+        """As `kernel_cost`, for one of the kernels in `launch_ms`."""
+        times = (sample._launch_ms[kernel] for sample in self.samples if sample._launch_ms)
+        return min(times, default=self.launch_ms[kernel])
 
     def ms(self, phase: str = "time_ms") -> float:
         """Returns a time that can be sorted. It is infinite for a failure."""

@@ -122,6 +122,54 @@ def test_a_launch_repeats_and_swaps_within_its_group(queue, device, tmp_path):
         np.testing.assert_array_equal(got, (a, p), label)
 
 
+@pytest.mark.soak
+def test_a_group_swaps_images(queue, device, tmp_path):
+    source = """
+    kernel void halve(read_only image2d_t a, write_only image2d_t b)
+    {
+        const int2 at = (int2)(get_global_id(0), get_global_id(1));
+        write_imagef(b, at, read_imagef(a, at) / 2);
+    }
+    kernel void add(global float *b, int step) { b[get_global_id(0)] += step; }
+    """
+    images = [tuner.Image("a"), tuner.Image("b", access="write")]
+    space = tuner.Space(
+        "images",
+        source=source,
+        dims={"n": 8},
+        buffers=[tuner.Buffer("a", "in", "n, n, 4"), tuner.Buffer("b", "out", "n, n, 4")],
+        launches=[
+            tuner.Launch("halve", args=images, global_size="n, n"),
+            tuner.Launch("add", args=["b", "iteration"], global_size="4 * n * n"),
+        ],
+        repeat=STEPS,
+        swap=("a", "b"),
+    )
+    a = np.arange(256, dtype=np.float32).reshape(8, 8, 4)
+    expected = {2: a / 4 + 1, 3: a / 8 + 2.5}
+    rounds = [{"a": a, "steps": steps} for steps in expected]
+    for label, own, got in everywhere(space, queue, device, ["copy"], rounds, tmp_path):
+        np.testing.assert_array_equal(got, expected[own["steps"]], label)
+
+
+@pytest.mark.soak
+def test_each_chunk_and_each_frame_repeats_the_group(device):
+    launches = [launch("mix_in", "b", "a", "iteration"), launch("bump", "b", "int32(1)")]
+    n, more = 2**18 + 5, {"any_size": True, "split": tuner.Split("n")}
+    space = space_of({"a": "in", "b": "inout"}, launches, dims={"n": n}, **more)
+    a = expected = np.arange(n, dtype=np.uint32)
+    for step in range(4):
+        expected = 7 * (7 * expected + a + step) + 1
+    advance = tuner.load(space, device=device, config={"chunks": 4, "memory_in": "copy"})
+    np.testing.assert_array_equal(advance(a, a.copy(), steps=4), expected)
+    with advance.stream(steps=4) as stream:
+        with stream.write() as frame:
+            for array in frame:
+                array[...] = a
+        with stream.read() as got:
+            np.testing.assert_array_equal(got, expected)
+
+
 def test_a_wrong_count_is_refused_before_an_array_changes(device):
     a, config = A.copy(), {"WHOLE": False, "memory_in": "use_host"}
     with pytest.raises(tuner.RequestError, match="group of launches cannot repeat -1 times"):
@@ -236,9 +284,8 @@ def test_a_tuned_fdtd_solver_equals_a_plain_loop_from_python_and_from_c(device, 
     # The winner may be the baseline, so one header has a config with rewrites for sure.
     rewritten = next(trial.config for trial in result.trials[1:] if trial.right)
     tuner.export(space, device=device, size=size, config=rewritten, out=tmp_path / "fdtd.h")
-    tuner.export(space, device=device, name=RESIDENT, out=tmp_path / f"{RESIDENT}.h")
+    tuner.export(space, device=device, size=size, name=RESIDENT, out=tmp_path / f"{RESIDENT}.h")
     problem = Problem(space, space.size(size), device, "call")
     rounds = [{**dict(zip(example["FIELDS"], start, strict=True)), "steps": 500}]
-    for name, any_size in (("fdtd", False), (RESIDENT, True)):
-        (got,) = run_headers(tmp_path, "c", problem, [name], rounds, any_size).values()
+    for got in run_headers(tmp_path, "c", problem, ["fdtd", RESIDENT], rounds).values():
         np.testing.assert_allclose(got, expected, atol=1e-4)

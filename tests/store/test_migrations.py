@@ -1,12 +1,13 @@
-"""Files as the first release wrote them. They are never written again."""
+"""Files as earlier releases wrote them. They are never written again."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from support import DATA, dump, sql, store
+from support import DATA, ROOT, dump, sql, store
 
 import tuner
 from tuner.hardware.identity import Model
@@ -16,6 +17,7 @@ from tuner.store.migrations import current_device
 from tuner.store.records import StoredDevice
 
 FIRST = DATA / "format_1"
+SECOND = ROOT / "tests" / "compatibility" / "release_0_2" / "files"
 # One APU, as two versions of Mesa name it, with the ids that release 0.1 made of those names.
 NAMES = {
     "9207a909cdcf": "AMD Radeon Graphics (gfx1103_r1)",
@@ -62,14 +64,18 @@ def test_a_reader_migrates_one_copy_until_the_file_changes(old, monkeypatch):
     assert tuner.compare("renamed", db=old).devices[0].trials == 2
 
 
-def test_a_writer_migrates_to_format_2(old):
+@pytest.mark.parametrize(("start", "new_columns"), [(1, ("{}", "{}")), (2, ("{}",))])
+def test_a_writer_migrates_to_format_3(old, start, new_columns):
+    if start == 2:
+        shutil.copyfile(SECOND / "database.sqlite", old)
+    assert sql(old, "PRAGMA user_version") == [(start,)]
     tables = [name for (name,) in sql(old, "SELECT name FROM sqlite_master WHERE type = 'table'")]
     before = {name: sql(old, f"SELECT * FROM {name}") for name in tables}
     for name in ("trials", "finalists"):
-        before[name] = [(*row, "{}") for row in before[name]]
+        before[name] = [(*row, *new_columns) for row in before[name]]
     with writing(old):
         pass
-    assert sql(old, "PRAGMA user_version") == [(2,)]
+    assert sql(old, "PRAGMA user_version") == [(3,)]
     assert {name: sql(old, f"SELECT * FROM {name}") for name in tables} == before
     with writing(old.with_name("new.db")):
         pass

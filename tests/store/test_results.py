@@ -161,7 +161,7 @@ def test_a_folder_of_your_own_backs_the_database(device, exported, tmp_path, mon
     ("spoilt", "message"),
     [
         (lambda text: "", "does not name the format"),
-        (lambda text: text.replace('"version":2', '"version":3'), "needs a newer cltune"),
+        (lambda text: text.replace('"version":3', '"version":4'), "needs a newer cltune"),
         (lambda text: text.replace('"winner"', '"best"'), "'winner' is missing"),
         (lambda text: text.replace("1.235", '"fast"'), "holds the wrong kind of value"),
         (lambda text: text.replace("1.235", "0"), "wrong status or time"),

@@ -214,5 +214,5 @@ def found_rows(found: "Found") -> list[tuple[str, str]]:
 
 def trial_json(trial: Trial) -> dict[str, Any]:
     fields = ("config", "status", "time_ms", "interval_ms", "upload_ms", "kernel_ms", "download_ms")
-    metrics = {"metrics": trial.metrics} if trial.metrics else {}
-    return {**{name: getattr(trial, name) for name in fields}, **metrics}
+    present = [name for name in ("metrics", "launch_ms") if getattr(trial, name)]
+    return {name: getattr(trial, name) for name in (*fields, *present)}

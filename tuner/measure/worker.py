@@ -27,6 +27,7 @@ from tuner.measure.host_calls import HostCalls, as_numpy_aligns
 from tuner.measure.setup import PLANS_KEPT, SLOW_FACTOR, too_slow_to_repeat
 from tuner.objective import Objective, is_resident
 from tuner.opencl import pilot, timer
+from tuner.opencl.commands import Commands
 from tuner.opencl.direct import pool_of
 from tuner.opencl.discovery import load_drivers, open_queue
 from tuner.opencl.program import Program, build, failing_as, run_once
@@ -35,6 +36,7 @@ from tuner.opencl.runner import Runner
 from tuner.opencl.transfers import Transfers
 from tuner.space.criterion import Verifier
 from tuner.space.plan import Array, Arrays, BufferPlan, Plan
+from tuner.space.swap import COPY_KERNELS
 from tuner.trial import Timing
 
 T = TypeVar("T")
@@ -44,6 +46,8 @@ _HEARTBEAT_SECONDS = 0.05
 _CHEAP_MS = 1
 # Runs agree if their range, relative to the shortest, is under this times their number.
 _SPREAD_FOR_EACH_RUN = 0.005
+# A timing may come from several runs, so the launches of one can add up to a little more.
+_MOST_OVER_THE_TIMING = 1.25
 
 # The rows above and below a crop, and the byte that fills all that is around it.
 _MARGIN, _FILL = 4, 0x7B
@@ -65,6 +69,8 @@ class Worker:
     scalable_inputs: Arrays
     # The time of the run that `Verify` last made.
     verified_ms: float
+    # The runs of the latest timing, if their plan has several kernels and the timer is good.
+    runs: list[Commands]
 
     def __init__(self, heartbeat: Callable[[], None], verifier: Verifier) -> None:
         # Has the parent call the user's `verify`, because a worker runs none of their Python.
@@ -79,6 +85,7 @@ class Worker:
         # The name and size of each struct that the compiler lays out as the dtype does.
         self.structs: set[tuple[str, int]] = set()
         self.scalars: Scalars = {}
+        self.runs = []
 
 
 class WorkerRequest(ABC, Generic[T]):
@@ -113,7 +120,7 @@ class Release(WorkerRequest[None]):
 
     def run(self, worker: Worker) -> None:
         vars(worker).update(resident=None, host_calls=None, runner=None, scalable_inputs={})
-        worker.repeated, worker.structs = set(), set()
+        worker.repeated, worker.structs, worker.runs = set(), set(), []
         gc.collect()
 
 
@@ -193,6 +200,26 @@ class PlanRequest(WorkerRequest[T]):
     def program(self, worker: Worker) -> Program:
         return worker.programs[self.plan.program_key].given(worker.scalars)
 
+    def logged_program(self, worker: Worker) -> Program:
+        """The program for a new timing, whose runs `with_launch_times` then reads."""
+        worker.runs = []
+        kernels = {launch.kernel for launch in self.plan.launches}.difference(COPY_KERNELS)
+        if worker.by_wall_clock or len(kernels) < 2:
+            return self.program(worker)
+        return self.program(worker).logged(worker.runs)
+
+    def with_launch_times(self, worker: Worker, timing: Timing) -> Timing:
+        """Adds each kernel's time in the median run, unless that contradicts the timing."""
+        runs = [times for run in worker.runs if (times := run.ms_by_kernel())]
+        worker.runs = []
+        runs.sort(key=lambda times: sum(times.values()))
+        if not runs:
+            return timing
+        middle = runs[(len(runs) - 1) // 2]
+        if sum(middle.values()) > _MOST_OVER_THE_TIMING * timing.kernel_ms:
+            return timing
+        return replace(timing, _launch_ms=middle)
+
     def calls(self, worker: Worker) -> HostCalls | None:
         return worker.host_calls(self.direct) if worker.host_calls else None
 
@@ -204,7 +231,7 @@ class PlanRequest(WorkerRequest[T]):
         is_hidden = worker.is_discrete and 2 * call.kernel_ms < call.time_ms
         if not (self.plan.overlap or is_hidden):
             return call
-        sample = partial(worker.resident.sample_ms, self.program(worker), self.plan)
+        sample = partial(worker.resident.sample_ms, self.logged_program(worker), self.plan)
         kernel_ms = sample()
         if kernel_ms < _CHEAP_MS:
             # The first run after a call is up to a fifth slower.
@@ -258,7 +285,7 @@ class Verify(PlanRequest[float]):
     """
 
     def run(self, worker: Worker) -> float:
-        program = self.program(worker)
+        program = self.logged_program(worker)
         worker.resident.verify(program, self.plan, worker.heartbeat)
         worker.verified_ms = program.wall_ms if worker.by_wall_clock else program.event_ms
         return max(program.wall_ms - worker.verified_ms, 0) / 1e3
@@ -269,7 +296,7 @@ class VerifyTransfers(PlanRequest[Timing | None]):
 
     def run(self, worker: Worker) -> Timing | None:
         calls = self.calls(worker)
-        return calls.verify(self.program(worker), self.plan) if calls else None
+        return calls.verify(self.logged_program(worker), self.plan) if calls else None
 
 
 class VerifyCrops(PlanRequest[None]):
@@ -329,9 +356,12 @@ class Sample(PlanRequest[Timing]):
     activity = "timing"
 
     def run(self, worker: Worker) -> Timing:
-        plan, program, calls = self.plan, self.program(worker), self.calls(worker)
         if self.warm_up:
-            replace(self, warm_up=False).run(worker)
+            self._timed(worker)
+        return self.with_launch_times(worker, self._timed(worker))
+
+    def _timed(self, worker: Worker) -> Timing:
+        plan, program, calls = self.plan, self.logged_program(worker), self.calls(worker)
         worker.heartbeat()
         if calls is None:
             run = worker.resident.burst_ms if worker.by_wall_clock else worker.resident.sample_ms
@@ -396,12 +426,14 @@ class Time(PlanRequest[tuple[list[Timing], bool]]):
             # The wall time of a first launch can include compiling.
             first_ms = worker.resident.burst_ms(program, plan)
         if too_slow_to_repeat(first_ms, best_ms):
-            return [Timing(0.0, first_ms, 0.0)], True
+            return [self.with_launch_times(worker, Timing(0.0, first_ms, 0.0))], True
         checked = VerifyTransfers(plan).run(worker)
         # Under `stream` the check copies the outputs, but a timed run only reads them.
         is_a_sample = worker.objective != "stream" and not worker.by_wall_clock
-        first = self.with_kernel_alone(worker, checked) if checked and is_a_sample else None
-        samples = [first or Sample(plan).run(worker)]
+        if checked and is_a_sample:
+            samples = [self.with_launch_times(worker, self.with_kernel_alone(worker, checked))]
+        else:
+            samples = [Sample(plan).run(worker)]
         while not _enough(times := [sample.time_ms for sample in samples], best_ms):
             samples.append(Sample(plan).run(worker))
         if not worker.host_calls:

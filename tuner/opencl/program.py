@@ -272,7 +272,6 @@ class _Repeated:
         count: int,
         commands: Commands,
     ) -> None:
-        """Runs the launch `count` times, each between the copies into and out of its images."""
         launch, numbers, args = self.launch, self._numbers, self._args
         for iteration in range(count):
             numbers[ITERATION] = iteration
@@ -282,19 +281,23 @@ class _Repeated:
                     kernel.set_arg(position, memory[args[position]])
                 else:
                     _set_bytes(kernel, position, expression(numbers).tobytes())
-            images = _images_among(args) if launch.images else ()
-            for image in images:
-                if image.loads:
-                    commands.add(launch.kernel, load_image(queue, image, memory))
-            event = _enqueue(queue, kernel, launch.global_size, launch.local_size)
+            if launch.images:
+                self._enqueue_with_images(queue, kernel, memory, commands)
+            else:
+                event = _enqueue(queue, kernel, launch.global_size, launch.local_size)
+                commands.add(launch.kernel, event)
+
+    def _enqueue_with_images(
+        self, queue: cl.CommandQueue, kernel: cl.Kernel, memory: Objects, commands: Commands
+    ) -> None:
+        """Runs the launch once, between the copies into and out of its images."""
+        launch = self.launch
+        images = dict.fromkeys(each for each in self._args if isinstance(each, ImagePlan))
+        events = [load_image(queue, image, memory) for image in images if image.loads]
+        events.append(_enqueue(queue, kernel, launch.global_size, launch.local_size))
+        events += [_store_image(queue, image, memory) for image in images if image.stores]
+        for event in events:
             commands.add(launch.kernel, event)
-            for image in images:
-                if image.stores:
-                    commands.add(launch.kernel, _store_image(queue, image, memory))
-
-
-def _images_among(args: Sequence[object]) -> list[ImagePlan]:
-    return list(dict.fromkeys(each for each in args if isinstance(each, ImagePlan)))
 
 
 # Images, and the copies between them and their buffers

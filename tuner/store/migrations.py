@@ -1,7 +1,8 @@
 """Brings what an older release stored up to date. The rest of cltune sees only today's format.
 
 Format 1, of release 0.1, lacks what `schema_2.sql` adds. That release also made a device's id from
-its driver's own spelling, so one model could have several ids.
+its driver's own spelling, so one model could have several ids. Format 2, of release 0.2, lacks
+what `schema_3.sql` adds.
 """
 
 import sqlite3
@@ -14,7 +15,7 @@ from tuner.store.records import StoredDevice, read_devices, reported_models
 
 APPLICATION_ID = int.from_bytes(b"CLTN")
 # schema_N.sql takes a database from format N - 1 to N. An empty file has format 0.
-FORMAT = 2
+FORMAT = 3
 _TABLES_WITH_A_DEVICE = ("searches", "probes", "rules")
 _TABLES_WITH_A_SEARCH = ("runs", "trials", "finalists", "direct_winners")
 

@@ -216,6 +216,12 @@ def stored_objective(text: str | None, path: Path, added: Sequence[Path] = ()) -
 
 # The database's tables
 
+# Where a row of each view has the columns that the view lacks.
+_ROW_OF_A_VIEW = {
+    "winners": "finalists WHERE finalists.id = -winners.rank",
+    "runners_up": "trials WHERE trials.id = runners_up.id",
+}
+
 
 def read_searches(db: Connection, most: int = -1, /, **equal: str) -> list[StoredSearch]:
     """Returns the searches whose columns have the given values, the latest first."""
@@ -278,8 +284,9 @@ def read_probes(db: Connection) -> list[StoredProbe]:
 
 def read_candidates(db: Connection, search_id: int) -> Iterator[StoredTrial]:
     # Two queries, so that each can follow an index and stop early.
-    for view in ("winners", "runners_up"):
-        query = f"SELECT * FROM {view} WHERE search_id = ? ORDER BY rank"
+    for view, origin in _ROW_OF_A_VIEW.items():
+        launch_ms = f"(SELECT launch_ms FROM {origin}) AS launch_ms"
+        query = f"SELECT *, {launch_ms} FROM {view} WHERE search_id = ? ORDER BY rank"
         for row in _query(db, query, [search_id]):
             yield StoredTrial.of(_as_trial(row), row["plan_key"], won_run_off=view == "winners")
 
@@ -294,13 +301,14 @@ def with_samples(row: Mapping[str, Any]) -> Trial:
 
 def _as_trial(row: Mapping[str, Any]) -> Trial:
     """The views and `direct_winners` hold only right trials, and lack some of the columns."""
-    metrics = row.get("metrics", "{}")
+    metrics, launch_ms = row.get("metrics", "{}"), row.get("launch_ms", "{}")
     return Trial(
         json.loads(row["config"]),
         row.get("status", "ok"),
         row.get("message", ""),
         interval_ms=None if row.get("low_ms") is None else (row["low_ms"], row["high_ms"]),
         metrics={} if metrics == "{}" else json.loads(metrics),
+        launch_ms={} if launch_ms == "{}" else json.loads(launch_ms),
         _stored_key=row.get("plan_key", ""),
         **{name: row[name] for name in TIMES},
     )

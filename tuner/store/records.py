@@ -266,6 +266,8 @@ def checked_trial(trial: Trial) -> Trial:
         raise ValueError(f"the trial of {json.dumps(trial.config)} has a wrong status or time")
     if not all(name.isprintable() and math.isfinite(x) for name, x in trial.metrics.items()):
         raise ValueError(f"the trial of {json.dumps(trial.config)} has a wrong metric")
+    if not all(name.isprintable() and 0 < ms < math.inf for name, ms in trial.launch_ms.items()):
+        raise ValueError(f"the trial of {json.dumps(trial.config)} has a wrong time of a launch")
     if any(isinstance(value, list | dict) for value in trial.config.values()):
         raise ValueError(f"the config {json.dumps(trial.config)} holds more than plain values")
     return trial

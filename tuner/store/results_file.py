@@ -37,7 +37,7 @@ from tuner.trial import Trial
 # Gives a context in which an error from damaged content names the file.
 Blaming = Callable[[], AbstractContextManager[None]]
 
-FORMAT, VERSION = "cltune-results", 2
+FORMAT, VERSION = "cltune-results", 3
 MAX_BYTES = 256 * 2**20
 # These two also hold for other tuners' files. Blank lines count.
 MAX_LINES, MAX_SEARCHES = 5_000_000, 50_000
@@ -83,9 +83,13 @@ def _search_lines(search: StoredSearch, winner: StoredTrial) -> Iterator[Any]:
 
     def row(trial: Trial) -> list[Any]:
         times = [getattr(trial, name) for name in TIMES]
-        rounded = [None if ms is None else float(f"{ms:.4g}") for ms in times]
-        metrics = [trial.metrics] if trial.metrics else []
-        return [*(trial.config.get(name) for name in names), trial.status, *rounded, *metrics]
+        rounded = [None if ms is None else _rounded(ms) for ms in times]
+        values: list[Any] = [*(trial.config.get(name) for name in names), trial.status, *rounded]
+        if trial.metrics or trial.launch_ms:
+            values.append(trial.metrics)
+        if trial.launch_ms:
+            values.append({kernel: _rounded(ms) for kernel, ms in trial.launch_ms.items()})
+        return values
 
     line = {
         "space": search.space,
@@ -104,6 +108,10 @@ def _search_lines(search: StoredSearch, winner: StoredTrial) -> Iterator[Any]:
         line["direct"] = row(direct)
     yield line
     yield from map(row, search.read_trials(None))
+
+
+def _rounded(ms: float) -> float:
+    return float(f"{ms:.4g}")
 
 
 def read(path: Path) -> DeviceResults:
@@ -202,15 +210,17 @@ def _search(
 
 
 def _trial(names: Sequence[str], row: Sequence[Any]) -> Trial:
-    metrics = {}
-    if isinstance(row[-1], dict):
-        *row, metrics = row
-    if len(row) != len(names) + 1 + len(TIMES):
+    end = len(names) + 1 + len(TIMES)
+    # The metrics may follow the columns, and the launches' times may follow those.
+    extras = row[end:]
+    if len(row) < end or len(extras) > 2 or not all(isinstance(x, dict) for x in extras):
         raise ValueError(f"the trial {json.dumps(row)} does not fit its search's columns")
-    values, status, times = row[: len(names)], row[len(names)], row[len(names) + 1 :]
+    metrics = extras[0] if extras else {}
+    launch_ms = extras[1] if len(extras) > 1 else {}
+    values, status, times = row[: len(names)], row[len(names)], row[len(names) + 1 : end]
     timed = dict(zip(TIMES, times, strict=True))
     config = dict(zip(names, values, strict=True))
-    return checked_trial(Trial(config, status, metrics=metrics, **timed))
+    return checked_trial(Trial(config, status, metrics=metrics, launch_ms=launch_ms, **timed))
 
 
 def blaming(path: Path) -> AbstractContextManager[None]:

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -33,7 +33,8 @@ from tuner.store.records import (
 from tuner.trial import Config, Trial, config_key
 
 Row = dict[str, Any]
-_TRIAL_COLUMNS = ("config", "plan_key", "status", "message", *TIMES, "samples", "metrics")
+_JSON_COLUMNS = ("samples", "metrics", "launch_ms")
+_TRIAL_COLUMNS = ("config", "plan_key", "status", "message", *TIMES, *_JSON_COLUMNS)
 COLUMNS = {"trials": _TRIAL_COLUMNS, "finalists": (*_TRIAL_COLUMNS, "low_ms", "high_ms", "won")}
 # Runs in two databases that agree in these columns are the same run.
 _RUN_KEY = ("started", "timeout_s", "check_key")
@@ -366,7 +367,8 @@ def _add_trials(db: Database, table: str, search_id: int, run_id: int, rows: Ite
 
 
 def trial_row(trial: Trial, plan_key: str) -> Row:
-    samples = [[round(ms, 6) for ms in astuple(sample)] for sample in trial.samples]
+    phases = [(each.upload_ms, each.kernel_ms, each.download_ms) for each in trial.samples]
+    samples = [[round(ms, 6) for ms in own] for own in phases]
     return {
         "config": config_key(trial.config),
         "plan_key": plan_key,
@@ -375,6 +377,7 @@ def trial_row(trial: Trial, plan_key: str) -> Row:
         **{name: getattr(trial, name) for name in TIMES},
         "samples": json.dumps(samples) if samples else "[]",
         "metrics": json.dumps(trial.metrics) if trial.metrics else "{}",
+        "launch_ms": json.dumps(trial.launch_ms) if trial.launch_ms else "{}",
     }
 
 

@@ -276,11 +276,25 @@ def _winner_rows(result: Result) -> list[tuple[str, str]]:
         ("Time", _time(best) + _speed_up(result)),
         ("Worth", _worth(result)),
         ("Phases", _phases(best) if not is_resident(result.objective) else ""),
+        *_launch_rows(result),
         ("Kernel", _rates(result)),
         ("Roofline", _roofline(result)),
         ("Run-off", _ties(result)),
         ("Arrays", _direct(result) if result.objective == "call" else ""),
     ]
+
+
+def _launch_rows(result: Result) -> list[tuple[str, str]]:
+    """A row for each of the winner's kernels, the slowest first."""
+    times, before = result.best.launch_ms, result.baseline.launch_ms
+    rows: list[tuple[str, str]] = []
+    for kernel in sorted(times, key=times.__getitem__, reverse=True):
+        share = times[kernel] / sum(times.values())
+        text = f"{kernel} {milliseconds(times[kernel])} ({share:.0%})"
+        if kernel in before and result.baseline.config != result.best.config:
+            text += f", against {milliseconds(before[kernel])} in the baseline"
+        rows.append(("" if rows else "Launches", text))
+    return rows
 
 
 def _energy_rows(result: Result) -> list[tuple[str, str]]:

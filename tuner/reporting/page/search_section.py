@@ -165,6 +165,7 @@ def _card(review: Review, device: str, most: int) -> _Card:
         answer = f"found no config that works: {trials.causes(review.trials)}."
     blocks += trials.failures(review.trials, is_open=not best)
     if best:
+        blocks += trials.launches(review)
         blocks += trials.phases(review)
         if len(review.trials) > 1:
             blocks.append(Fold("Time by parameter", [ColumnPlots(f"{own}-trials")]))

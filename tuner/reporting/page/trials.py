@@ -21,7 +21,7 @@ from tuner.reporting.page.blocks import (
     rounded,
 )
 from tuner.reporting.review import Review, has_transfers, is_one_piece
-from tuner.text import counted, listed, milliseconds
+from tuner.text import counted, listed, milliseconds, percent
 from tuner.trial import (
     CHUNKS,
     ENERGY_J,
@@ -114,6 +114,27 @@ def _messages(status: Status, trials: Sequence[Trial]) -> Iterator[Block]:
         yield Text(
             f"{sum(map(len, others)):,} more {_CAUSES[status]}, with other messages.", "aside"
         )
+
+
+def launches(review: Review) -> Iterator[Fold]:
+    """The winner's kernels, the slowest first. Each has the baseline's time below it."""
+    winner, baseline = review.against_baseline() or (review.winner, review.winner)
+    times = winner.launch_ms
+    if not times:
+        return
+    before = baseline.launch_ms if baseline.config != winner.config else {}
+    kernels, total = sorted(times, key=times.__getitem__, reverse=True), sum(times.values())
+    bars = []
+    for kernel in kernels:
+        text = f"{milliseconds(times[kernel])}, {percent(times[kernel] / total)}"
+        bars.append(Bar(kernel, {"winner": times[kernel]}, text))
+        if kernel in before:
+            ms = before[kernel]
+            bars.append(Bar(kernel, {"baseline": ms}, milliseconds(ms), "baseline"))
+    caption = "Summed over all repetitions, without the gaps between launches."
+    legend = ["winner", "baseline"] if before else []
+    gist = f"{kernels[0]} takes {percent(times[kernels[0]] / total)}"
+    yield Fold("Time by launch", [Bars("The time of each kernel", bars, caption, legend)], gist)
 
 
 def phases(review: Review) -> Iterator[Fold]:
