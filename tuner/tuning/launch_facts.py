@@ -59,11 +59,15 @@ def _count(lengths: Any) -> float:
 
 
 class LaunchFacts:
-    def __init__(self, problem: Problem, choices: Mapping[str, Sequence[Value]]) -> None:
+    """With `kernel`, only its launches count."""
+
+    def __init__(
+        self, problem: Problem, choices: Mapping[str, Sequence[Value]], kernel: str | None = None
+    ) -> None:
         def table(expression: Expression, number: Callable[[Any], float], unknown: float) -> _Table:
             return _Table(expression, number, unknown, choices, problem.context)
 
-        self.device = problem.device
+        self.problem, self.device = problem, problem.device
         self._launches = [
             [
                 table(launch.when, bool, 0),
@@ -72,6 +76,7 @@ class LaunchFacts:
                 *(table(part, float, 0) for part in launch.local_bytes),
             ]
             for launch in problem.space.launches
+            if kernel in (None, launch.kernel)
         ]
 
     def __call__(self, rows: Rows) -> tuple[Floats, Floats, Floats]:

@@ -25,6 +25,7 @@ from tuner.errors import RequestError
 from tuner.space.domain import LIST_LIMIT, Domain, Rows
 from tuner.trial import CHUNKS, Config, Trial
 from tuner.tuning.launch_facts import LaunchFacts
+from tuner.tuning.launch_sampler import LaunchSampler
 from tuner.tuning.model import KernelModel, LaunchFeatures
 from tuner.tuning.state import Row, SearchState, Transfer, TransferCosts, transfers_of
 
@@ -234,6 +235,7 @@ class ModelSampler:
         self._guided = KernelModel(state, rng, history, launch)
         unguided = KernelModel(state, rng, (), launch) if history else self._guided
         self._in_turn = itertools.cycle([unguided, self._guided])
+        self._by_launch = LaunchSampler(state, rng, history, launches) if launches else None
         self._width = state.kernel_width
         self._hosts = list(itertools.product(*map(range, state.domain.sizes[self._width :])))
         self._turns = itertools.count()
@@ -254,7 +256,7 @@ class ModelSampler:
         state = self._state
         right = [row for row, trial in state.finished.items() if trial.right] if state.host else []
         if not right:
-            return state.take(self._new_kernels(count, self._hosts[0]))
+            return self._new_kernels(count, self._hosts[0])
         transfers = TransferCosts(state.finished.values())
         leader = min(right, key=lambda row: transfers.steady_cost(state.finished[row]))
         rows = []
@@ -262,13 +264,18 @@ class ModelSampler:
             if next(self._turns) % 2:
                 rows += state.take(self._probe(leader, transfers))
         if len(rows) < count:
-            kernels = state.take(self._new_kernels(count - len(rows), leader[self._width :]))
+            kernels = self._new_kernels(count - len(rows), leader[self._width :])
             rows += kernels or state.take(self._probe(leader, transfers, doubtful=True))
         return rows
 
-    def _new_kernels(self, count: int, host: Row) -> Rows:
-        early = self._state.kernels_tried < _KERNELS_BY_HISTORY
-        return (self._guided if early else next(self._in_turn)).propose(count, host)
+    def _new_kernels(self, count: int, host: Row) -> list[Row]:
+        state = self._state
+        rows = self._by_launch.propose(count, host) if self._by_launch else []
+        if len(rows) < count:
+            early = state.kernels_tried < _KERNELS_BY_HISTORY
+            model = self._guided if early else next(self._in_turn)
+            rows += state.take(model.propose(count - len(rows), host))
+        return rows
 
     def _probe(self, leader: Row, transfers: TransferCosts, doubtful: bool = False) -> Rows:
         """Returns the best kernel with strategies that are untried, or that might beat its own."""

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -15,11 +15,14 @@ Transfer = tuple[str, Value, Value]
 
 
 class SearchState:
-    """What has been tried. A row has the kernel's parameters first, and then the host's."""
+    """What has been tried. A row has the kernel's parameters first, and then the host's.
 
-    def __init__(self, domain: Domain) -> None:
+    A `KernelModel` is told the values of the `host` parameters, and chooses the others.
+    """
+
+    def __init__(self, domain: Domain, host: Collection[str] = PLAIN_HOST) -> None:
         self.domain = domain
-        self.host = [name for name in domain.choices if name in PLAIN_HOST]
+        self.host = [name for name in domain.choices if name in host]
         self.kernel_width = len(domain.choices) - len(self.host)
         self.finished: dict[Row, Trial] = {}
         # The scheduler's trials in flight, and the batch that is being chosen.
