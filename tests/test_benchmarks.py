@@ -26,6 +26,7 @@ RUNS = {
     "filters_and_lines": ("--scale 0.02 --trials 1 --rounds 1", "| stencil |"),
     "importing": ("100", "imported"),
     "latency": ("lookups calls launches first --scale 0.02", "In a later process"),
+    "launches": ("macros --size 128 --trials 2 --seeds 1", "by total, seed 0: median"),
     "plain_kernels": ("group_sums --time 3", "over 1 kernels"),
     "probe_beside_clpeak": ("--rounds 1 --quick", "clpeak"),
     "proposal_cost": ("--trials 12", "ask and tell"),

@@ -1,10 +1,11 @@
 """Tunes each of a space's kernels by its own time, and combines their best parameters.
 
 A proposal starts from each kernel's best values so far. It changes those of the slowest kernel,
-and those of each other one with a chance that follows its time. One trial can so teach about
+and those of each other one with a chance that follows its time. So one trial can teach about
 several kernels, and a slow variant of one does not hide a fast variant of another.
 """
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,8 +20,12 @@ from tuner.tuning.model import KernelModel, LaunchFeatures
 from tuner.tuning.owners import Owners
 from tuner.tuning.state import Row, SearchState
 
-# Even the quickest kernel is changed in this share of the proposals.
+# Each kernel first gets this many variants, because its first values may be far from its best.
+_FIRST_VARIANTS = 6
+# After those, even the quickest kernel is changed in this share of the proposals.
 _LEAST_CHANCE = 0.1
+# After this many variants without a gain of 1%, a kernel counts as if it took half of its time.
+_PATIENCE, _GAIN = 8, 1.01
 # The parameters without an owner get their share of the proposals, but at most this.
 _MOST_FOR_THE_SHARED = 0.5
 # The best values of all kernels get a trial of their own if they promise this ratio.
@@ -64,6 +69,7 @@ class _Part:
         self.kernel, self._domain, self._state = kernel, domain, SearchState(domain, given)
         self._width = self._state.kernel_width
         self._times: dict[Row, list[float]] = defaultdict(list)
+        self._least_ms, self._variants_since_gain = math.inf, 0
         if kernel:
             # Where an earlier search has no time for this kernel, that of all kernels is a hint.
             history = [
@@ -84,12 +90,27 @@ class _Part:
     def record(self, row: Row, trial: Trial) -> None:
         own = self._own(row)
         if ms := self.ms_in(trial):
+            if _GAIN * ms < self._least_ms:
+                self._least_ms, self._variants_since_gain = ms, 0
+            elif own not in self._times:
+                self._variants_since_gain += 1
             self._times[own].append(ms)
             ms = statistics.median(self._times[own])
-            self._state.record(own, Trial(trial.config, "ok", time_ms=ms, kernel_ms=ms))
+            # Later trials with these values were compiled for the sake of another part.
+            compile_s = self._state.finished.get(own, trial).compile_s
+            timed = Trial(trial.config, "ok", time_ms=ms, kernel_ms=ms, compile_s=compile_s)
+            self._state.record(own, timed)
         elif not trial.right and own not in self._times:
             # Nothing tells which kernel failed, so the blame is on each one that was new.
             self._state.record(own, trial)
+
+    @property
+    def variants(self) -> int:
+        return self._state.kernels_tried
+
+    def weight(self, ms: float) -> float:
+        """Its time, which counts for less the longer its variants have gained nothing."""
+        return ms / (1 + self._variants_since_gain / _PATIENCE)
 
     def best(self, base: Row) -> tuple[Row, float]:
         """Its fastest row among those with the given values of `base`, and that row's time."""
@@ -149,13 +170,14 @@ class LaunchSampler:
         leader = min(timed, key=lambda row: state.finished[row].kernel_cost)
         fastest = state.finished[leader]
         base, hoped_ms = leader[: state.kernel_width] + host, fastest.kernel_cost
-        times: dict[_Part, float] = {}
+        weights: dict[_Part, float] = {}
         for part in self._kernels:
             if leader_ms := part.ms_in(fastest):
-                best, times[part] = part.best(leader)
+                best, ms = part.best(leader)
                 base = part.put(best, base)
-                hoped_ms -= leader_ms - times[part]
-        if not times:
+                hoped_ms -= leader_ms - ms
+                weights[part] = part.weight(ms)
+        if not weights:
             return []
 
         # Never twice in a row, because other proposals have most of the best values too.
@@ -163,26 +185,28 @@ class LaunchSampler:
         rows = self._take([base]) if is_worth and not self._has_just_combined else []
         self._has_just_combined = bool(rows) and count == 1
         of_shared = self._rng.binomial(count - len(rows), self._shared_chance)
-        rows += self._varied(base, times, count - len(rows) - of_shared)
-        return rows + self._varied(base, dict.fromkeys(self._shared, hoped_ms), of_shared)
+        rows += self._varied(base, weights, count - len(rows) - of_shared)
+        return rows + self._varied(base, dict.fromkeys(self._shared, 1.0), of_shared)
 
     def _take(self, rows: Sequence[Row]) -> list[Row]:
         state = self._state
         return state.take(state.open(state.domain.keep_feasible(distinct(state.rows(rows)))))
 
-    def _varied(self, base: Row, times: dict[_Part, float], count: int) -> list[Row]:
+    def _varied(self, base: Row, weights: dict[_Part, float], count: int) -> list[Row]:
         """Takes up to `count` rows, which differ from `base` in those parts."""
         rows, in_flight = [base] * count, sorted(self._state.pending)
-        # The time of the slowest part that has something left to try.
-        slowest = 0.0
-        for part in sorted(times, key=times.__getitem__, reverse=True):
-            chance = max(times[part] / slowest, _LEAST_CHANCE) if slowest else 1.0
+        # The weight of the heaviest part that has something left to try.
+        heaviest = 0.0
+        for part in sorted(weights, key=weights.__getitem__, reverse=True):
+            chance = 1.0
+            if heaviest and part.variants >= _FIRST_VARIANTS:
+                chance = max(weights[part] / heaviest, _LEAST_CHANCE)
             places = np.flatnonzero(self._rng.random(count) < chance)
             proposed = part.propose(len(places), base, in_flight) if len(places) else []
             for at, own in zip(places, proposed, strict=False):
                 rows[at] = part.put(own, rows[at])
-            if proposed and not slowest:
-                slowest = times[part]
+            if proposed and not heaviest:
+                heaviest = weights[part]
         return self._take(rows)
 
     def _update(self, timed: Sequence[Trial]) -> None:
