@@ -11,7 +11,7 @@ from tuner.space.space import BaseSpace
 
 # These reach a verdict through the plan or the size, or cannot affect one.
 IN_THE_PLAN = """source rewriter constants launches shapes extended_shapes buffer_dtypes split dims
-    optional_dims dtypes"""
+    optional_dims dtypes group"""
 NO_EFFECT = """name description notes origin origin_files is_a_line size_limits any_size any_shape
     arrange params constraints default_config budget flops traffic examples"""
 

@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import pyopencl.array as cla
@@ -12,6 +13,7 @@ from headers import RESIDENT, run_headers
 from support import ROOT, soak_except
 
 import tuner
+from tuner.opencl.program import Program
 from tuner.space.problem import Problem
 
 # Some of these spaces have a scratch buffer and only whole numbers.
@@ -184,6 +186,16 @@ def test_the_exported_plan_tells_which_launches_repeat_together(device):
     assert list(plan["scalars"]) == ["steps"]
     text = tuner.export(swapping(ROLES[0]), format="cl", **request).text
     assert re.search(r"Repeat all that follows steps times.*\n// Launch leap", text)
+
+
+def test_one_launch_of_a_group_runs_alone_as_a_pilot_needs(queue, device):
+    space = swapping(ROLES[3])
+    plan = Problem(space, space.size(), device, "kernel").plan({"WHOLE": False})
+    memory = {buffer.name: cla.to_device(queue, A) for buffer in plan.buffers}
+    objects, program = {name: array.data for name, array in memory.items()}, Program(queue, plan)
+    alone = replace(plan.group[1], repeat=1, group_repeat=None)
+    program.run(queue, replace(plan, launches=(alone,)), objects)
+    np.testing.assert_array_equal(memory["b"].get(), 7 * A)
 
 
 def test_the_count_of_a_group_is_part_of_a_plans_key(device):

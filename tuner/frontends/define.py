@@ -102,6 +102,7 @@ def define(
         args: The kernel's arguments in order: `In`, `Out`, `InOut`, and all that `Launch` takes.
         name: The name under which results are stored. The default is the kernel's.
         dims: Dimensions, such as `{"n": 1000}`. An axis of that length gets that dimension.
+        repeat: How often it runs: a number, a `Scalar`, or an expression such as `"steps"`.
         swap: The array that it reads and the one that it writes, by name or by place in `args`.
         reference: A function of the inputs, another kernel's `Space`, or the expected outputs.
 
