@@ -27,6 +27,7 @@ RUNS = {
     "importing": ("100", "imported"),
     "latency": ("lookups calls launches first --scale 0.02", "In a later process"),
     "pipeline": ("--sizes 64x96 --trials 1 --rounds 1", "| all |"),
+    "launches": ("macros --size 128 --trials 2 --seeds 1", "by total, seed 0: median"),
     "plain_kernels": ("group_sums --time 3", "over 1 kernels"),
     "probe_beside_clpeak": ("--rounds 1 --quick", "clpeak"),
     "proposal_cost": ("--trials 12", "ask and tell"),
