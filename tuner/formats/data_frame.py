@@ -43,11 +43,13 @@ def data_frame(rows: Sequence[TrialRow], parameters: Iterable[str] = ()) -> "pan
     taken = set(_FIXED)
     configs = _columns([row.trial.config for row in rows], "param", taken, parameters)
     metrics = _columns([row.trial.metrics for row in rows], "metric", taken)
+    by_kernel = [{f"{x}_ms": ms for x, ms in row.trial.launch_ms.items()} for row in rows]
+    launches = _columns(by_kernel, "launch", taken)
     dims = _columns([row.size.dims for row in rows], "size", taken)
     fixed = [*map(_fixed_values, rows)]
     of_trials = {name: [own[name] for own in fixed] for name in _OF_A_TRIAL}
     rest = {name: [own[name] for own in fixed] for name in _FIXED if name not in _OF_A_TRIAL}
-    frame = pandas.DataFrame({**configs, **of_trials, **metrics, **rest, **dims})
+    frame = pandas.DataFrame({**configs, **of_trials, **launches, **metrics, **rest, **dims})
     # A column of only failures would otherwise hold None, and not NaN.
     return frame.astype(dict.fromkeys([*_TIMES, *metrics], float))
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from tuner.frontends.init.polynomial import Polynomial, greatest
+from tuner.clc.polynomial import Polynomial, greatest
 from tuner.frontends.init.subscripts import Access, Subscripts, unknowns
 
 # By the number of the grid's axes: the first lengths to try. Powers of two fill every work-group.

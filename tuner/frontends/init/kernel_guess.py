@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pycparser import c_ast
 
+from tuner.clc.polynomial import Polynomial, product_of
 from tuner.clc.printing import printed
 from tuner.clc.tree import (
     Node,
@@ -28,7 +29,6 @@ from tuner.frontends.init.buffer_shapes import (
     unguarded_axes,
 )
 from tuner.frontends.init.kernel_file import KernelFile, Macro, default_first, required_group
-from tuner.frontends.init.polynomial import Polynomial, product_of
 from tuner.frontends.init.subscripts import Subscripts
 from tuner.space.c_types import stored_lanes
 from tuner.space.declarations import TAKEN_NAMES

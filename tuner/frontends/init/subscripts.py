@@ -19,6 +19,7 @@ from typing import NamedTuple
 from pycparser import c_ast
 
 from tuner.clc.inference import TreeTypes
+from tuner.clc.polynomial import Polynomial, greatest, product_of
 from tuner.clc.tree import (
     COMPARISONS,
     INCREMENTS,
@@ -34,7 +35,6 @@ from tuner.clc.tree import (
     walk,
 )
 from tuner.clc.types import Number, Pointer, is_whole
-from tuner.frontends.init.polynomial import Polynomial, greatest, product_of
 
 Facts = tuple[Polynomial, ...]
 _ID_FUNCTIONS = ("get_global_id", "get_local_id", "get_group_id", "get_local_size")

@@ -16,6 +16,7 @@ from pycparser import c_ast
 
 from tuner.clc.editing import block, call, cast, expression, joined, number, rewritten
 from tuner.clc.inference import TreeTypes
+from tuner.clc.polynomial import Polynomial
 from tuner.clc.tree import (
     Node,
     changed_by,
@@ -28,7 +29,6 @@ from tuner.clc.tree import (
     walk,
 )
 from tuner.clc.types import INT, ULONG, Dtype, limits, promoted
-from tuner.frontends.init.polynomial import Polynomial
 from tuner.frontends.lines.line import Line, index_dims, table_dims, table_reads
 from tuner.frontends.lines.lowering import given_types
 from tuner.frontends.lines.typed_line import TypedLine
@@ -112,7 +112,7 @@ class Spans:
         test, step = loop.cond, self._step(loop.next)
         if step <= 0 or not is_binary(test, "<", "<="):
             return None
-        if self._types.declaration.get(test.left) is not counter:
+        if self._types.declaration.get(test.left) != counter:
             return None
         first, bound = self.of(counter.init), self.of(test.right)
         if first is None or bound is None:
