@@ -30,7 +30,13 @@ LINES = {
         5,
     ),
 }
+BURST = 10
 COPY = "kernel void copy(global uint4 *a, global uint4 *b) { b[ID] = a[ID]; }"
+
+
+def burst(call: Callable[[], object]) -> None:
+    for _ in range(BURST):
+        call()
 
 
 def chained(stages: Mapping[str, Callable[[Any], Any]], image: Any) -> Any:
@@ -51,12 +57,16 @@ def beside_opencv(options: argparse.Namespace) -> None:
         rows[name] = (partial(stage, image), partial(camera.WITH_OPENCV[name], image))
         image = stage(image)
     rows["all"] = (partial(chained, ours, frame), partial(chained, camera.WITH_OPENCV, frame))
-    print("| Stage | cltune, ms | OpenCV, ms | Speed |\n|---|---|---|---|")
+    print("| Stage | cltune, ms | OpenCV, ms | Speed | After a pause |\n|---|---|---|---|---|")
     for name, (own, theirs) in rows.items():
         # Each library's idle threads spin for a while, and would slow the other.
+        bursts = {"own": partial(burst, own), "theirs": partial(burst, theirs)}
+        times = interleaved(bursts, options.rounds, pause=0.01)
+        cells = [f"{statistics.median(each) / BURST:.2f}" for each in times.values()]
+        cells.append(f"{median_ratio(times['theirs'], times['own']):.2f}×")
         times = interleaved({"own": own, "theirs": theirs}, options.rounds, pause=0.01)
-        medians = " | ".join(f"{statistics.median(each):.2f}" for each in times.values())
-        print(f"| {name} | {medians} | {median_ratio(times['theirs'], times['own']):.2f}× |")
+        cells.append(f"{median_ratio(times['theirs'], times['own']):.2f}×")
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 def share_of_a_copy(function: Any, image: Any, out: Any, nbytes: int, rounds: int) -> float:
@@ -101,7 +111,7 @@ def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--device", default="cpu")
     arguments.add_argument("--trials", type=int, default=40)
-    arguments.add_argument("--rounds", type=int, default=101)
+    arguments.add_argument("--rounds", type=int, default=41)
     arguments.add_argument(
         "--sizes", nargs="+", type=lambda text: [*map(int, text.split("x"))], default=[[1080, 1920]]
     )

@@ -3,7 +3,10 @@
     vector, mask = f"{element}{lanes}", f"int{lanes}"
     # Lane i is `stride` * i elements from the pointer.
     places = [stride * lane for lane in range(lanes)]
+    # The first and the last element that may be read.
     low, high = min(places), max(places)
+    if job == "load_pixels":
+        low, high = -channel, stride * lanes - 1 - channel
     # NVIDIA moves narrow numbers one by one, unless it is told that they form aligned words.
     word = min(lanes, 16 // itemsize)
     has_words = space == "global" and itemsize < 4 and word * itemsize >= 4 and stride > 0 and channel < word
@@ -41,15 +44,29 @@ int ${name}(${mask} lanes)
 #endif
 }
 ## PoCL's vload and vstore go element by element. A stencil then takes twice as long.
-## No piece reaches past the last lane. An aligned one may start before the first, but not before
+## No piece reaches past `high`. An aligned one may start before the first, but not before
 ## the buffer, which is aligned too.
-% elif job == "load":
+% elif job in ("load", "load_pixels"):
 __attribute__((always_inline))
 ${vector} ${name}(__${space} const ${element} *from)
 {
 #ifdef __x86_64__
   % if stride == 1:
     return ${packed("from", "const ")};
+  % elif job == "load_pixels" and itemsize == 1 and stride <= 4:
+    // Each pixel becomes one number, which all channels share.
+<% pixels = f"{'ushort' if stride == 2 else 'uint'}{lanes}" %>\
+    % if stride == 3:
+<% bytes_of_pixels = (3 * lane + min(at, 2) for lane in range(lanes) for at in range(4)) %>\
+    typedef uchar bytes __attribute__((ext_vector_type(${2 * lanes})));
+    const bytes first = ${packed(f"from + {low}", "const ", "bytes")};
+    const bytes last = ${packed(f"from + {low + lanes}", "const ", "bytes")};
+    const ${pixels} pixels = __builtin_astype(__builtin_shufflevector(first, last,
+        ${", ".join(str(at if at < 3 * lanes // 2 else at + lanes) for at in bytes_of_pixels)}), ${pixels});
+    % else:
+    const ${pixels} pixels = ${packed(f"from + {low}", "const ", pixels)};
+    % endif
+    return CONVERT(pixels >> ${8 * channel}, ${vector});
   % else:
 <% pieces = [(min(start, high + 1 - lanes), lanes) for start in range(low, high + 1, lanes)] %>\
     % for number, (start, _) in enumerate(pieces):

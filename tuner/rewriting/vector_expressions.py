@@ -5,7 +5,7 @@ that has no form for vectors is computed lane by lane, so the translation cannot
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pycparser import c_ast
@@ -72,6 +72,8 @@ class VectorExpressions:
     own_call: Callable[[Node, Mask | None], Vector]
     # Declarations that must run before the statement that is being translated.
     before: list[Node]
+    # The loads that are sure to be made along with the present statement.
+    sure_loads: list[Node] = field(default_factory=list)
 
     def as_type(self, dtype: Dtype, node: Node, mask: Mask | None) -> Vector:
         source = lane_dtype(self.kernel, node)
@@ -244,8 +246,13 @@ class VectorExpressions:
             return None
         if mask and self.strides.index_may_wrap(node):
             return None
-        channel = self._offset(node)[1] % stride if stride > 0 else 0
-        load = lanes.helper("load", dtype, self._space(node), stride=stride, channel=channel)
+        base, offset = self._offset(node)
+        channel = offset % stride if stride > 0 else 0
+        # If all channels are read, they can share the loads of whole pixels.
+        sure = [*map(self._offset, self.sure_loads)] if node in self.sure_loads else []
+        is_whole = stride > 0 and all((base, offset - channel + at) in sure for at in range(stride))
+        job = "load_pixels" if is_whole else "load"
+        load = lanes.helper(job, dtype, self._space(node), stride=stride, channel=channel)
         first = c_ast.UnaryOp("&", node)
         value = call(load, first)
         if mask:

@@ -6,6 +6,7 @@ run together, and a mask says in which of them an assignment, a load or a store 
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import takewhile
 
 from pycparser import c_ast
 
@@ -27,13 +28,16 @@ from tuner.clc.tree import (
     Node,
     arguments_of,
     called_name,
+    certain_parts,
     declared,
     escaping_jumps,
+    is_simple,
     operands,
     parameters_of,
     statements_of,
     target_of,
     terms,
+    variables,
     walk,
 )
 from tuner.clc.types import BOOL, INT, Array, Dtype, Number
@@ -124,6 +128,8 @@ class Vectoriser(Merger):
         result: list[Node] = []
         at = 0
         while at < len(nodes):
+            if not (at and is_simple(nodes[at - 1])):
+                self._values.sure_loads = _sure_loads(self._kernel, nodes[at:])
             stores = [] if self._mask else self._values.interleaved_stores(nodes, at)
             if stores:
                 store = self._values.store_interleaved(stores)
@@ -358,6 +364,18 @@ class Vectoriser(Merger):
         if mask and is_masked:
             given.append(mask.vector.node)
         return Vector(call(name, *given), result)
+
+
+def _sure_loads(kernel: Kernel, statements: list[Node]) -> list[Node]:
+    """The loads up to the first branch or loop, where an address means the same in each."""
+    found = []
+    for statement in takewhile(is_simple, statements):
+        value = getattr(statement, "init", None) or getattr(statement, "rvalue", None)
+        parts = certain_parts(value) if value else ()
+        for load in (each for each in parts if isinstance(each, c_ast.ArrayRef)):
+            if {*variables(load)} & kernel.declarations.keys() <= kernel.definitions.keys():
+                found.append(load)
+    return found
 
 
 def _on_vectors(
