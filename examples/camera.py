@@ -1,6 +1,7 @@
 """A camera pipeline of seven stages, with no kernel written by hand. It needs OpenCV to compare."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cv2
@@ -13,8 +14,8 @@ Stages = dict[str, Callable[[np.ndarray], np.ndarray]]
 
 GREY = "out = (77 * c[y,x,0] + 150 * c[y,x,1] + 29 * c[y,x,2] + 128) >> 8"
 SOBEL = """
-    short down = u[1,-1] + 2 * u[1,0] + u[1,1] - u[-1,-1] - 2 * u[-1,0] - u[-1,1];
-    short across = u[-1,1] + 2 * u[0,1] + u[1,1] - u[-1,-1] - 2 * u[0,-1] - u[1,-1];
+    int down = u[1,-1] + 2 * u[1,0] + u[1,1] - u[-1,-1] - 2 * u[-1,0] - u[-1,1];
+    int across = u[-1,1] + 2 * u[0,1] + u[1,1] - u[-1,-1] - 2 * u[0,-1] - u[1,-1];
     out = min(abs(down) + abs(across), 255);
 """
 DILATE = """
@@ -26,31 +27,33 @@ DILATE = """
 HALVE = "out = (u[2*y,2*x] + u[2*y,2*x+1] + u[2*y+1,2*x] + u[2*y+1,2*x+1] + 2) >> 2"
 BELL, LEVEL = np.float32([1, 4, 6, 4, 1]) / 16, 60
 
+# Each stage's space, and the name of its image.
 SPACES = {
-    "grey": tuner.elementwise(GREY, index="y,x"),
-    "blur": "separable",
-    "gradient": tuner.stencil(SOBEL, border="mirror"),
-    "threshold": tuner.elementwise("out = u > level ? 255 : 0", scalars={"level": LEVEL}),
-    "dilate": tuner.stencil(DILATE),
-    "halve": tuner.elementwise(HALVE, index="y,x"),
-    "histogram": "histogram",
+    "grey": (tuner.elementwise(GREY, index="y,x"), "c"),
+    "blur": ("separable", "image"),
+    "gradient": (tuner.stencil(SOBEL, border="mirror"), "u"),
+    "threshold": (tuner.elementwise("out = u > level ? 255 : 0", scalars={"level": LEVEL}), "u"),
+    "dilate": (tuner.stencil(DILATE), "u"),
+    "halve": (tuner.elementwise(HALVE, index="y,x"), "u"),
+    "histogram": ("histogram", "a"),
 }
 
 
 def with_cltune(frame: np.ndarray, trials: int = 0, **settings: Any) -> Stages:
-    """Each stage as a function of an image. With `trials`, a search comes first."""
-    height, width, _ = frame.shape
-    half = (height // 2, width // 2)
-    sizes = {"blur": f"{height}x{width}x5,border=mirror", "halve": half, "histogram": half}
+    """Each stage as a function of an image. With `trials`, it is first searched on this frame."""
+    half = (frame.shape[0] // 2, frame.shape[1] // 2)
+    # What a stage takes beside its image: more inputs, a search's size, and a call's keywords.
+    weights = {"blur": {"along_y": BELL, "along_x": BELL}}
+    sizes = {"blur": "border=mirror", "halve": half}
+    keywords = {"blur": {"border": "mirror", **weights["blur"]}, "halve": {"shape": half}}
     stages: Stages = {}
-    for name, space in SPACES.items():
+    image = frame
+    for name, (space, first) in SPACES.items():
         if trials:
-            size = sizes.get(name, (height, width))
-            print(tuner.search(space, size=size, dtype="uint8", trials=trials, **settings))
-        stages[name] = tuner.load(space, **settings)
-    blur, halve = stages["blur"], stages["halve"]
-    stages["blur"] = lambda image: blur(image, BELL, BELL, border="mirror")
-    stages["halve"] = lambda image: halve(image, shape=half)
+            inputs, size = {first: image, **weights.get(name, {})}, sizes.get(name)
+            print(tuner.search(space, size=size, inputs=inputs, trials=trials, **settings))
+        stages[name] = partial(tuner.load(space, **settings), **keywords.get(name, {}))
+        image = stages[name](image)
     return stages
 
 

@@ -124,6 +124,34 @@ void stencil(${lines.parameters(line.arrays)},
     if (x >= width || y >= height)
         return;
 
+% if window and device.kind == "cpu" and line.itemsize < 4:
+<%
+    inside = [f"x >= {-low[2]}", f"x + {vec + high[2]} <= width"]
+    if rank > 1:
+        inside += [f"y >= {-low[1]}", f"y + {tile_y + high[1]} <= height"]
+    if rank > 2:
+        inside += [f"z >= {-low[0]}", f"z + {high[0]} < depth"]
+
+    def unaligned(tap, ty):
+        dz, dy, dx = offsets[tap]
+        packed = f"__global const struct __attribute__((packed)) {{ {type_of(tap.array, vec)} all; }}"
+        return f"(({packed} *)({tap.array}_array + centre + ({dz}L * height + {dy + ty}) * width + {dx}))->all"
+%>\
+    // Away from the edges, a CPU loads narrow numbers again faster than it shifts them.
+    if (${" && ".join(inside)}) {
+        const long centre = ((long)z * height + y) * width + x;
+  % for ty in range(tile_y):
+        {
+${cl.indent(lines.run(vec, lambda tap: unaligned(tap, ty)), 3)}\
+    % for name in line.outputs:
+            store_${type_of(name)}(${name}_new, ${name}_array + centre + ${ty}L * width);
+    % endfor
+        }
+  % endfor
+        return;
+    }
+
+% endif
 <% left, right = (0, 0) if window or staged else (-low[2], high[2]) %>\
     if (${f"x >= {left} && " * bool(left)}x + ${vec + right} <= width) {
 % for dz, dy in sorted({(dz, dy) for _, dz, dy in rows} | {(0, ty) for ty in range(tile_y)}):
