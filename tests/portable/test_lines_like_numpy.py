@@ -10,7 +10,7 @@ from support import TARGET
 
 import tuner
 from tuner.clc import built_ins
-from tuner.frontends.lines.line_space import DTYPES
+from tuner.frontends.lines.line_arrays import DTYPES
 
 # No multiple of any vector, so that the last elements take the path for single numbers.
 COUNT = 2047

@@ -11,6 +11,7 @@ import tuner
 from tuner import folders
 from tuner.frontends import catalog
 from tuner.space.problem import Problem
+from tuner.store import results_file
 from tuner.store.database import writing
 
 
@@ -97,7 +98,13 @@ def test_a_cpu_borrows_from_other_sizes_only_at_its_own_vector_width(
 ):
     monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     asking = other(device, "new", kind="cpu", architecture="new", vector_width=width)
-    for name in SPACES:
+    # Only the results of today's templates serve other sizes.
+    shipped = results_file.read(folders.RESULTS / "amd-epyc-pocl-3.1-debian.jsonl")
+    current = {
+        x.space for x in shipped.rules if x.fingerprint == catalog.resolve(x.space).fingerprint
+    }
+    assert current
+    for name in current:
         found = tuner.best(name, device=asking, size="1500x1500")
         assert (found.match != "default") == is_borrowed, name
 

@@ -140,6 +140,8 @@ EFFECTIVE = {
     ],
     "rtol": [{"rtol": 1e-3}, {"rtol": {"y": 1e-3}}],
     "atol": [{"atol": 1e-3}, {"atol": lambda x: 1e-3}, {"atol": np.full(1, 1e-3)}],
+    "repeat": [{"repeat": 3}, {"repeat": 4}],
+    "swap": [{"repeat": 3, "swap": ("x", "y")}],
     "alignment": [{"alignment": 64}],
     "split": [{"split": tuner.Split("n", halo=1)}, {"split": tuner.Split("n", combine="max")}],
     "buffers": [

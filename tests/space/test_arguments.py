@@ -73,7 +73,7 @@ FUNCTIONS = "reference fill on_trial atol flops traffic local_bytes nbytes halo 
 FUNCTIONS += " extended_shape arrange default_config verify repeat"
 TEXTS = """name description kernel role axis combine source template options include_dirs space
     spaces device devices device_name size sizes dtype objective memory sampler cluster db format
-    out file files history results record extended_shape line preamble"""
+    out file files history results record extended_shape line preamble index"""
 EXPRESSIONS = "global_size local_size local_bytes nbytes flops traffic halo when shape repeat"
 RESULT_TYPES = "Comparison Device Exported Found Imported Probe Replay Result Results Stream Trial"
 RESULT_TYPES += " Rule Checked"

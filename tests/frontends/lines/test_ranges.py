@@ -57,7 +57,7 @@ def test_random_integer_lines(device, queue, seed):
         return call(space, as_kind(device, "cpu"), queue, inputs, choose)
 
     plain, on_vectors = with_lanes(1), with_lanes(8)
-    assigned = dict(space._line[0].typed(sizes[0].context).lowering.assigned)
+    assigned = dict(space._arrays.typed(sizes[0].context).lowering.assigned)
     for name, text, one, other in zip(names, statements[2:], plain, on_vectors, strict=True):
         known = assigned[name]
         np.testing.assert_array_equal(one, other, text)
