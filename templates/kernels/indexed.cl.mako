@@ -12,7 +12,7 @@
     # The coordinates that the grid's x, y and z stand for.
     on_grid = [names for names in (outer[-1:], outer[-2:-1], outer[:-2]) if names]
 
-    def position(name):
+    def position(name, channel=None):
         """Of the element in an array. The last axis has the lowest bit of `repeats`."""
         repeats = context.get(f"{name}_repeats", 0)
         text = ""
@@ -20,7 +20,8 @@
             if repeats & 2 ** (len(line.index) - 1 - axis):
                 continue
             if text:
-                text = f"({text}) * {size[coordinate]} + {coordinate}_index"
+                is_stated = channel is not None and coordinate not in outer
+                text = f"({text}) * {size[coordinate]} + {channel if is_stated else coordinate + '_index'}"
             else:
                 text = f"{'(long)' if line.addressing.is_huge else ''}{coordinate}_index"
         return text or "0"
@@ -64,7 +65,7 @@ ${cl.indent(lines.run(1, lambda tap: f"{tap.array}_array[{position(tap.array)}]"
   % endfor
   % for name in line.outputs:
     % for channel in range(channels):
-    ${name}_array[${position(name).removesuffix(line.index[-1] + "_index")}${channel}] = ${name}_channel${channel};
+    ${name}_array[${position(name, channel)}] = ${name}_channel${channel};
     % endfor
   % endfor
 % else:

@@ -67,7 +67,10 @@ def _some_variant(rng, is_on_a_gpu):
         }
         assert "vector" in problem.choices
         offered = {name: int(x) for name, x in wanted.items() if name in problem.choices}
-        return problem.from_stored({**problem.baseline, **offered}) or problem.default
+        # A long line may be too large to merge as well.
+        unmerged = {**offered, **dict.fromkeys({"merge_x", "merge_y"} & offered.keys(), 1)}
+        config = problem.from_stored({**problem.baseline, **offered})
+        return config or problem.completed(unmerged)
 
     return choose
 

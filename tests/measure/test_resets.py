@@ -104,6 +104,20 @@ def test_parts_of_a_grid_foresee_its_time(groups, at_once, each, is_refused):
     assert max(times) < 2
 
 
+def test_a_launch_that_the_first_step_leaves_out_gets_no_pilot():
+    launches, piloted = (
+        [LaunchPlan(name, (), (6400,), (64,), n) for name, n in zip("ab", (0, 1), strict=True)],
+        set(),
+    )
+
+    def seconds_of(number, part):
+        piloted.add(part.kernel)
+        return 1e-6
+
+    pilot.require_in_time(replace(plan_of(0), launches=tuple(launches)), 2, seconds_of)
+    assert piloted == {"b"}
+
+
 def test_no_minute_has_a_third_reset_even_from_several_searches(device, monkeypatch):
     now, stop, times = [1e9], threading.Event(), []
     monkeypatch.setattr(time, "time", lambda: now[0])

@@ -13,6 +13,7 @@ from headers import RESIDENT, run_headers
 from support import ROOT, soak_except
 
 import tuner
+from tuner.expr.formula import Formula
 from tuner.opencl.program import Program
 from tuner.space.problem import Problem
 
@@ -177,6 +178,19 @@ def test_a_wrong_count_is_refused_before_an_array_changes(device):
     with pytest.raises(tuner.RequestError, match="group of launches cannot repeat -1 times"):
         tuner.load(swapping(ROLES[2]), device=device, config=config)(a, steps=-1)
     np.testing.assert_array_equal(a, A)
+
+
+def test_a_count_that_goes_wrong_at_a_later_step_is_refused_at_once(queue, device):
+    space = swapping(ROLES[2])
+    plan = Problem(space, space.size(), device, "kernel").plan({"WHOLE": False})
+    falling = Formula("2 - group_iteration", ("group_iteration",))
+    plan = replace(plan, launches=(*plan.launches[:-1], replace(plan.launches[-1], repeat=falling)))
+    memory = {buffer.name: cla.to_device(queue, A) for buffer in plan.buffers}
+    program = Program(queue, plan).given({"steps": np.int32(5)})
+    with pytest.raises(tuner.RequestError, match="cannot repeat -1 times"):
+        program.run(queue, plan, {name: array.data for name, array in memory.items()})
+    for array in memory.values():
+        np.testing.assert_array_equal(array.get(), A)
 
 
 def test_the_exported_plan_tells_which_launches_repeat_together(device):

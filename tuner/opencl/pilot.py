@@ -43,6 +43,9 @@ def require_in_time(
     if limit == math.inf or _NEEDS_ITS_GRID.search(plan.source):
         return
     for number, launch in enumerate(plan.launches):
+        # Its arguments may be invalid at a step that leaves it out.
+        if not launch.count(plan.scalars):
+            continue
         seconds = _foreseen_seconds(launch, _MARGIN * limit, partial(seconds_of, number))
         if seconds >= _MARGIN * limit:
             raise VariantError(

@@ -147,7 +147,6 @@ class Program:
     def _enqueue_repeats(
         self, queue: cl.CommandQueue, plan: Plan, memory: Objects, scalars: Scalars
     ) -> list[cl.Event]:
-        # A wrong count must be refused before any array has changed.
         counts = plan.counts(scalars)
         # The values for all formulas, with the two counters.
         numbers: dict[str, Any] = {}
@@ -172,10 +171,16 @@ class Program:
                 except cl.Error as error:
                     raise self._refusal(error, launch) from None
 
+        group = runs[before:]
+        iterations = range(counts[-1] if group else 0)
+        # A wrong count must be refused before any array has changed.
+        for run in (run for run in group if run.has_a_varying_count):
+            for iteration in iterations:
+                numbers[GROUP_ITERATION] = iteration
+                run.count()
         with self._lock:
             enqueue_each(runs[:before])
-            group = runs[before:]
-            for iteration in range(counts[-1] if group else 0):
+            for iteration in iterations:
                 numbers[GROUP_ITERATION] = iteration
                 enqueue_each(group)
         if self._log is not None:
@@ -258,6 +263,10 @@ class _Repeated:
             self._varying.append((position, options, formula.expression))
             numbers.update(formula.numbers(scalars))
         self._args = list(launch.args)
+
+    @property
+    def has_a_varying_count(self) -> bool:
+        return self._repeat is not None
 
     def count(self) -> int:
         if self._repeat is None:

@@ -216,12 +216,6 @@ def stored_objective(text: str | None, path: Path, added: Sequence[Path] = ()) -
 
 # The database's tables
 
-# Where a row of each view has the columns that the view lacks.
-_ROW_OF_A_VIEW = {
-    "winners": "finalists WHERE finalists.id = -winners.rank",
-    "runners_up": "trials WHERE trials.id = runners_up.id",
-}
-
 
 def read_searches(db: Connection, most: int = -1, /, **equal: str) -> list[StoredSearch]:
     """Returns the searches whose columns have the given values, the latest first."""
@@ -284,9 +278,8 @@ def read_probes(db: Connection) -> list[StoredProbe]:
 
 def read_candidates(db: Connection, search_id: int) -> Iterator[StoredTrial]:
     # Two queries, so that each can follow an index and stop early.
-    for view, origin in _ROW_OF_A_VIEW.items():
-        launch_ms = f"(SELECT launch_ms FROM {origin}) AS launch_ms"
-        query = f"SELECT *, {launch_ms} FROM {view} WHERE search_id = ? ORDER BY rank"
+    for view in ("winners", "runners_up"):
+        query = f"SELECT * FROM {view} WHERE search_id = ? ORDER BY rank"
         for row in _query(db, query, [search_id]):
             yield StoredTrial.of(_as_trial(row), row["plan_key"], won_run_off=view == "winners")
 

@@ -83,6 +83,12 @@ def test_short_rows_with_weights_that_repeat(run, width):
     same(run(tuner.reduce("x", "max"), x, axis=-1), x.max(-1))
 
 
+def test_a_reference_gets_repeated_weights_in_the_full_shape(device):
+    space = tuner.reduce("x * w", axis=1, reference=lambda x, w, axis: np.einsum("ij,ij->i", x, w))
+    x, weights = np.ones((50, 3), np.float32), np.float32([1, 2, 3])
+    same(tuner.load(space, device=device)(x, weights), np.full(50, 6, np.float32))
+
+
 def test_no_group_on_a_cpu_dwarfs_a_short_axis(device):
     space, cpu = tuner.reduce("x"), as_kind(device, "cpu")
     for dims, most_for_one in [("1000000x3,axis=1", "lanes"), ("3x1000000,axis=0", "rows")]:

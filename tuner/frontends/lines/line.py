@@ -148,6 +148,14 @@ class Line:
         names = option_macros(split_options(self.given.options)[0])
         return [name.partition("(")[0] for name in names]
 
+    @property
+    def table_reads(self) -> list[Node]:
+        return [*filter(self.is_a_table_read, walk(self.tree.ext[-1]))]
+
+    def is_a_table_read(self, node: Node) -> bool:
+        """Whether it is like `u[y, x]`, in the line's statements or in a lowered form of them."""
+        return isinstance(node, c_ast.ArrayRef) and getattr(node.name, "name", "") in self.tables
+
     def reach(self, axis: int) -> int:
         return max(abs(tap.offset[axis]) for tap in self.taps)
 
@@ -163,12 +171,6 @@ def table_dims(name: str, rank: int) -> list[str]:
 def _lengths(index: Sequence[str], tables: Mapping[str, int]) -> list[str]:
     of_tables = [dim for name, rank in tables.items() for dim in table_dims(name, rank)]
     return index_dims(index) + of_tables
-
-
-def table_reads(line: Line, tree: Node) -> list[Node]:
-    """Each `u[y, x]` in the line's tree, or in a lowered form of it."""
-    reads = find(tree.ext[-1], c_ast.ArrayRef)
-    return [node for node in reads if getattr(node.name, "name", "") in line.tables]
 
 
 @deep_trees()
@@ -237,6 +239,8 @@ class _LineReader:
             self._find_tables(function)
         self._numbers = {*self._given.scalars, *self._given.index}
         self._numbers.update(_lengths(self._given.index, self._tables))
+        if self._tables or self._given.index:
+            self._check_declarations(function)
         function = rewritten(function, self._with_taps)
         tree = c_ast.FileAST([*preamble, function])
         types = TreeTypes(tree)
@@ -354,11 +358,21 @@ class _LineReader:
                 "or pass the array twice under two names. For neighbours, use tuner.stencil."
             )
             self._refuse(node, cause)
-        if isinstance(node, c_ast.Decl) and node.name:
-            stem, _, ending = node.name.rpartition("_")
-            is_taken = stem in self._tables and re.fullmatch(r"cval|dim\d", ending)
-            if is_taken or node.name in self._tables:
+
+    def _check_declarations(self, function: Node) -> None:
+        """A guard would take the wrong one of two things with the same name."""
+        of_tables = {*self._tables, *_lengths((), self._tables)}
+        of_tables |= {f"{name}_cval" for name in self._tables}
+        for name, node in self._types.at_file_scope.items():
+            if name in of_tables | self._numbers:
+                self._refuse(node, f"The line gets {name} from its call. Choose another name.")
+        subscripted = {node.name for node in find(function, c_ast.ArrayRef)}
+        has_a_bare_table = any(node.name in self._tables for node in self._free - subscripted)
+        for node in find(function, c_ast.Decl, c_ast.Enumerator):
+            if node.name in of_tables:
                 self._refuse(node, f"The name {node.name} belongs to an input. Choose another.")
+            if node.name in self._given.index and has_a_bare_table:
+                self._refuse(node, f"The name {node.name} is a coordinate. Choose another.")
 
     def _with_taps(self, node: Node) -> Node:
         if node in self._free and node.name in self._tables:

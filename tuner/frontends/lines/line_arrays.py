@@ -15,17 +15,9 @@ from tuner.clc.types import INT
 from tuner.errors import RequestError, suggestion
 from tuner.expr.formula import BoundedFormula, Formula
 from tuner.frontends.lines.borders import Border, border_value
-from tuner.frontends.lines.line import (
-    MOST_AXES,
-    Line,
-    LineText,
-    index_dims,
-    read_line,
-    table_dims,
-    table_reads,
-)
+from tuner.frontends.lines.bounds import Spans
+from tuner.frontends.lines.line import MOST_AXES, Line, LineText, index_dims, read_line, table_dims
 from tuner.frontends.lines.shapes import usual_table_size
-from tuner.frontends.lines.subscripts import Spans
 from tuner.frontends.lines.typed_line import TypedLine, with_a_python_int, with_types
 from tuner.space.declarations import Buffer
 from tuner.space.dtypes import advice
@@ -179,7 +171,7 @@ class LineArrays:
         needs = [*names, *dims] if "shape" in wanted else [*names]
         if "line" in wanted:
             needs += ["dtype", *self.type_dims]
-        return _named(expression, needs)
+        return named(expression, needs)
 
     def dtype_of(self, name: str) -> Any:
         if name == self._lead:
@@ -262,17 +254,19 @@ def _needs_integers(line: Line, lead: str) -> bool:
     has_bit_operations = any(
         is_binary(x, ">>", "<<", "&", "|", "^") for x in walk(line.tree.ext[-1])
     )
-    in_subscripts = {
-        name for read in table_reads(line, line.tree) for name in variables(read.subscript)
-    }
+    in_subscripts = {name for read in line.table_reads for name in variables(read.subscript)}
     return has_bit_operations or lead in in_subscripts
 
 
-def _named(function: Callable[..., Any], names: Iterable[str]) -> Callable[..., Any]:
-    """Gives a function of `**values` a signature, so that it is asked only for these."""
-    parameters = [
-        inspect.Parameter(x, inspect.Parameter.KEYWORD_ONLY) for x in dict.fromkeys(names)
-    ]
+def named(
+    function: Callable[..., Any], names: Iterable[str], takes_more: bool = False
+) -> Callable[..., Any]:
+    """Gives a function of `**values` a signature, so that it is asked for these."""
+    kinds = inspect.Parameter
+    parameters = [kinds(name, kinds.KEYWORD_ONLY) for name in dict.fromkeys(names)]
+    if takes_more:
+        arrays, others = kinds("arrays", kinds.VAR_POSITIONAL), kinds("others", kinds.VAR_KEYWORD)
+        parameters = [arrays, *parameters, others]
     vars(function)["__signature__"] = inspect.Signature(parameters)
     return function
 

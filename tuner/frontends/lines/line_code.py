@@ -14,8 +14,8 @@ from tuner.clc.tree import Node, called_names, deep_trees, find
 from tuner.clc.types import FLOAT, HALF, LONG, Number, promoted
 from tuner.errors import RequestError
 from tuner.frontends.lines.arithmetic import any_value, converted
+from tuner.frontends.lines.guards import Addressing, Guards
 from tuner.frontends.lines.line import FUNCTION
-from tuner.frontends.lines.subscripts import Addressing, Guards
 from tuner.frontends.lines.typed_line import POSITIONS, TypedLine
 from tuner.hardware.device import Device
 from tuner.rewriting.kernel import Kernel, NameSupply, ObstacleError

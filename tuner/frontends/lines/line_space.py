@@ -17,7 +17,7 @@ from tuner.errors import RequestError
 from tuner.expr.expression import Expression
 from tuner.frontends import registry
 from tuner.frontends.lines.line import index_dims, table_dims
-from tuner.frontends.lines.line_arrays import LineArrays
+from tuner.frontends.lines.line_arrays import LineArrays, named
 from tuner.frontends.lines.shapes import DEFAULT_SHAPES, addressing
 from tuner.frontends.lines.typed_line import TypedLine
 from tuner.frontends.space import Space
@@ -209,7 +209,8 @@ def _with_keywords(
     """A user's function gets the scalars that it names, and no dimension of the generator's."""
     scalars = [scalar.name for scalar in line_arrays.scalars]
     border = line_arrays.border if line_arrays.has_a_border else None
-    dims = index_dims(line_arrays.line.given.index)
+    line = line_arrays.line
+    dims = index_dims(line.given.index)
 
     def keywords(values: Mapping[str, Any]) -> dict[str, Any]:
         return {**(border.keywords(values) if border else {}), **own_keywords(values)}
@@ -231,21 +232,19 @@ def _with_keywords(
             for k, x in keywords(values).items()
             if k in parameters or takes_all or x != plain[k]
         }
-        # A scalar may stand among the arrays, as in `lambda a, x, y`.
         arguments = [*arrays]
+        for place, name in enumerate(line.inputs):
+            # The terms of a reduction all have one shape.
+            if line.given.op and values.get(f"{name}_repeats"):
+                arguments[place] = np.tile(arrays[place], (values["height"], 1))
+        # A scalar may stand among the arrays, as in `lambda a, x, y`.
         for place, name in enumerate(by_position):
             if name in own and place < len(arguments):
                 arguments.insert(place, own.pop(name))
         return function(*arguments, **own)
 
-    # It gets a dimension that is not optional only if it names it.
-    kinds = inspect.Parameter
-    listed = [kinds("arrays", kinds.VAR_POSITIONAL), *(kinds(x, kinds.KEYWORD_ONLY) for x in dims)]
-    if dims:
-        vars(call)["__signature__"] = inspect.Signature(
-            [*listed, kinds("values", kinds.VAR_KEYWORD)]
-        )
-    return call
+    needs = [*dims, "height"] if line.given.op and len(line.inputs) > 1 else dims
+    return named(call, needs, takes_more=True) if needs else call
 
 
 def from_built_in(

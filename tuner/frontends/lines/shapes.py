@@ -9,8 +9,9 @@ import numpy as np
 
 from tuner.clc.tree import statements_of, variables
 from tuner.errors import RequestError
-from tuner.frontends.lines.line import MOST_AXES, Line, index_dims, table_dims, table_reads
-from tuner.frontends.lines.subscripts import Addressing, Span, Spans, bounds_of
+from tuner.frontends.lines.bounds import Span, Spans, bounds_of
+from tuner.frontends.lines.guards import Addressing
+from tuner.frontends.lines.line import MOST_AXES, Line, index_dims, table_dims
 from tuner.frontends.lines.typed_line import TypedLine
 from tuner.space.argument_types import SHAPE
 from tuner.space.built_in_geometry import IMAGE
@@ -99,7 +100,7 @@ def usual_table_size(line: Line, spans: Spans, shape: Sequence[int]) -> dict[str
     """For a search that has only the index's shape: lengths that suit the subscripts."""
     lengths = dict(zip(line.given.index, shape, strict=False))
     dims: dict[str, int] = {}
-    for read in table_reads(line, line.tree):
+    for read in line.table_reads:
         subscripts = statements_of(read.subscript)
         is_an_image = len(subscripts) >= len(lengths) > 1
         others = [*shape] if is_an_image else []
@@ -158,5 +159,5 @@ def _channels(values: Mapping[str, Any], dim: str, counts: Sequence[int]) -> dic
 def _read_along_rows(line: Line) -> set[str]:
     """The tables whose last subscript has the last coordinate."""
     last = line.given.index[-1:]
-    reads = table_reads(line, line.tree)
+    reads = line.table_reads
     return {x.name.name for x in reads if {*last} & {*variables(statements_of(x.subscript)[-1])}}
