@@ -67,6 +67,9 @@
  *
 % for b in arrays(section):
  * ${b.name}: ${b.role}, ${c.comment(c.layout(section.traced.dtypes[b.name]) + "".join(f"[{n}]" for n in shape(section, b)))}
+  % if sizes.can_resize and isinstance(b.extended_shape, str) and space.extending(b):
+ *     With ${" or ".join(space.extending(b))}: ${c.comment(b.extended_shape)}
+  % endif
 % endfor
 % for name, value in space.scalar_defaults.items():
  * ${"state." if name in scalars_of(space, True) else ""}${name}: ${c.comment(f"{c.layout(value.dtype)}, tuned at {value!s}")}

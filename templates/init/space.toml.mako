@@ -60,6 +60,9 @@ any_size = ${toml(guess.any_size)}
 # repetition, from 0. global_size is the number of work-items, which is rounded up to whole groups.
   % for at, launch in enumerate(guess.launches):
 ${"\n" if at else ""}[[launches]]
+    % for name in guess.counted[launch["kernel"]]:
+# By its name, ${name} gets "iteration". If it is something else, make it a scalar.
+    % endfor
     % for key, value in launch.items():
 ${key} = ${toml(value)}
     % endfor

@@ -41,6 +41,14 @@ ushort cltune_pack_half(float v)
     return bits;
   % endif
 }
+% elif kind == "odd":
+// An inexact result gets an odd last bit. Rounding that to a half is then as good as rounding v.
+float cltune_odd_float(double v)
+{
+    const float nearest = (float)v;
+    const int bits = as_int(nearest), step = fabs(v) > fabs((double)nearest) ? 1 : -1;
+    return as_float((double)nearest == v || (bits & 1) ? bits : bits + step);
+}
 % elif kind == "bits":
 <% (real,) = rest %>\
 ${T} cltune_bits_${T}_${real}(${real} v)

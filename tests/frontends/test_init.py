@@ -174,3 +174,18 @@ def test_the_source_is_read_as_the_compiler_reads_it(device, tmp_path, options, 
     assert guess["params"].keys() == {"SPARE", "METHOD", "SECOND", "THIRD"}
     roles = {name: (table["role"], table["dtype"]) for name, table in guess["buffers"].items()}
     assert roles == {"a": ("in", dtype), "b": ("out", dtype)}
+
+
+def test_a_trace_with_a_value_for_each_step_makes_their_count_a_dimension(tmp_path):
+    (tmp_path / "wave.cl").write_text("""
+        kernel void heat(global float *u, int n, int step)
+        { int i = get_global_id(0); if (i < n) u[i] += step % 3; }
+        kernel void probe(global const float *u, global float *trace, int n, int step)
+        { if (get_global_id(0) == 0) trace[step] = u[n / 2]; }""")
+    cltune("init", tmp_path / "wave.cl")
+    text = (tmp_path / "wave.toml").read_text()
+    written = tomllib.loads(text)
+    assert [launch["args"][-1] for launch in written["launches"]] == ["iteration"] * 2
+    assert text.count('By its name, step gets "iteration"') == 2
+    assert written["dims"].keys() == {"n", "steps"}
+    assert written["buffers"]["trace"] == {"role": "inout", "dtype": "float32", "shape": ["steps"]}

@@ -57,11 +57,7 @@ def _only_function(kernel: Kernel, call: Node) -> Node | None:
     # The kernel may have a variable with the name of something that the function uses.
     used = {x.name for x in find(function, c_ast.ID)}
     used |= {x.names[-1] for x in find(function, c_ast.IdentifierType)}
-    from_outside = {
-        name
-        for name in used
-        if name not in declared(function) or name in kernel.types.at_file_scope
-    }
+    from_outside = used - (declared(function) - kernel.types.at_file_scope.keys())
     hidden = from_outside & {*kernel.declarations, *(each.name for each in kernel.parameters)}
     return None if hidden or kernel.types.is_recursive(function) else function
 

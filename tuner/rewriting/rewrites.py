@@ -215,7 +215,7 @@ def constraints_of(
     names = {**names, "device": "device"}
     rules = dict(_RULES)
     rules["the merged kernel stays small"] = is_small
-    rules["a group fits a CPU's stack"] = fits_the_stack
+    rules["a group fits a CPU's stack (state a small enough local_x)"] = fits_the_stack
     for text, rule in rules.items():
         wanted = inspect.signature(rule).parameters
         present = [field for field in wanted if field in names]

@@ -117,11 +117,21 @@ def test_a_half_is_rounded_as_in_numpy(run):
     same(np.signbit(got[-1]), np.True_)
 
 
+def test_a_double_is_rounded_only_once(run):
+    finite = np.sort(EVERY_HALF[np.isfinite(EVERY_HALF)]).astype(np.float64)
+    ties = (finite[1:] + finite[:-1]) / 2
+    x = np.concatenate([ties, ties * (1 + 2**-40), ties * (1 - 2**-40), [1e300, np.nan, 1e-300]])
+    with np.errstate(over="ignore"):
+        same(run(tuner.elementwise("out = x"), x, out_dtype="float16"), x.astype("f2"))
+        same(run(tuner.reduce("x", "max"), x[:, None], axis=1, out_dtype="f2"), x.astype("f2"))
+
+
 def test_halves_give_halves_unless_that_loses_a_value(run):
     x = RNG.integers(-20, 20, (5, 70)).astype(np.float16)
     same(run(tuner.elementwise("float d = x - y; out = d * 0.5"), x, x[0]), (x - x[0]) / 2)
     same(run(tuner.elementwise("out = x + y"), x, x.astype("f4")), 2 * x.astype("f4"))
     same(run(tuner.elementwise("out = x > 0 ? 70001 : 0"), x), np.float32(x > 0) * 70001)
+    same(run(tuner.elementwise("out = x * a", scalars={"a": np.float16(2)}), x), x * 2)
     same(run(tuner.elementwise("x += 1"), x.copy()), x + 1)
     same(run(tuner.elementwise("out = t[i]"), x[0], np.arange(70)), x[0])
     same(run(tuner.reduce("x", "min"), x, axis=0), x.min(0))

@@ -77,6 +77,12 @@ def test_the_shape_comes_from_the_call_from_out_or_from_the_first_input(device):
         ("out = u[y0, x0]", "y,x", [IMAGE, Y[:3, :7], X[:3, 7:14]], IMAGE[:3, 7:14]),
         ("out = u[y,x] + x", "y,x", [IMAGE], (IMAGE + X).astype("i4")),
         ("out = u[y,x] * gain", "y,x", [IMAGE, X[0] * np.float32(0.5)], IMAGE * X * 0.5),
+        (
+            "out = m * c[y,x,k]",
+            "y,x,k",
+            [FRAME[..., :1] > 99, FRAME],
+            FRAME * (FRAME[..., :1] > 99),
+        ),
         ("out = u - u[y, x - 1]", "y,x", [X], np.minimum(X, 1)),
         ("total += u[x, y]", "y,x", [X.T.copy(), IMAGE], X.T + IMAGE.T),
         # What a loop or a declaration does to a name must not pass for a linear subscript.
@@ -124,10 +130,27 @@ def test_a_huge_scalar_cannot_carry_a_loop_outside(run, k):
     same(run(space, np.zeros(200, "i8"), TABLE, k=k), sum(x.astype("i8") for x in steps))
 
 
+def test_a_long_axis_is_resized_without_overflow(run):
+    space, u = tuner.elementwise("out = u[i * u_dim0 / i_size]", index="i"), np.arange(100_000)
+    same(run(space, u, shape=60_000), np.arange(60_000) * 100_000 // 60_000)
+
+
+@pytest.mark.soak
+def test_a_stream_has_a_fixed_table_and_frames_of_any_shape(device):
+    look_up = tuner.load(tuner.elementwise("out = t[v]"), device=device)
+    with look_up.stream(FRAME.shape, "uint8", t=TABLE) as stream:
+        with stream.write() as frame:
+            assert frame.dtype == np.uint8
+            frame[...] = FRAME.reshape(frame.shape)
+        with stream.read() as result:
+            same(result.reshape(FRAME.shape), read(TABLE, [FRAME], "constant", 0))
+
+
 def test_a_reduction_with_an_index(run):
     assert run(tuner.reduce("x * u[y,x]", index="y,x"), IMAGE) == (X * IMAGE).sum()
     product = tuner.reduce("a[i,k] * b[k,j]", index="i,k,j", axis=1)
-    same(run(product, IMAGE, IMAGE.T, shape=(9, 131, 9)), IMAGE.astype("i8") @ IMAGE.T)
+    same(run(product, IMAGE, IMAGE.T), IMAGE.astype("i8") @ IMAGE.T)
+    assert run(tuner.reduce("w * u[x,y]", index="y,x"), Y.T[:1], IMAGE) == (Y * IMAGE).sum()
     same(run(tuner.reduce("t[v]", "max"), TABLE, X, axis=0), TABLE[X].max(0))
 
 
@@ -192,7 +215,7 @@ def test_a_toml_file_has_an_index(device, tmp_path):
         (
             tuner.elementwise("out = t[v]", dtypes=["uint8"]),
             "9x131,t_dim0=200",
-            {"t": TABLE, "v": X.astype("i4")},
+            {"t": TABLE, "v": X.astype("u1")},
             TABLE[X],
         ),
         (

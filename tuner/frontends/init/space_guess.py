@@ -36,17 +36,34 @@ class SpaceGuess:
 
         aliases = _aliases(guesses)
         self.dims = _lengths(guesses, aliases)
+        # A counter looks like a dimension if it is a subscript, as in `trace[step]`.
+        self._counters = [] if self._is_alone else _counters_among(self.dims, guesses)
+        # For each kernel, its arguments that get the number of the step.
+        self.counted: dict[str, list[str]] = defaultdict(list)
         for guess in guesses:
             self._add_parameters(guess, aliases[guess])
         self.launches = [self._launch(guess, aliases[guess]) for guess in guesses]
         self.switches = [name for name in guesses[0].switches if name not in self.params]
         self.any_size = not self._guessed or all(guess.any_size for guess in guesses)
-        # The scalar that tells how often several launches repeat.
-        self.repeat = ""
-        if not self._is_alone:
-            self.repeat = self._free("steps")
+        # The scalar or the dimension that tells how often several launches repeat.
+        self.repeat = "" if self._is_alone else self._free("steps")
+        if self._counters:
+            self._size_by_the_steps()
+        elif self.repeat:
             count = {"dtype": "int32", "default": _STEPS}
             self.scalars[self.repeat] = Entry(count, "How often the launches repeat in one call.")
+
+    def _size_by_the_steps(self) -> None:
+        """A buffer with a value for each step makes their count a dimension."""
+        self.dims = {name: n for name, n in self.dims.items() if name not in self._counters}
+        self.dims[self.repeat] = _STEPS
+        last = dict.fromkeys(self._counters, f"{self.repeat} - 1")
+        for name, (entry, comment) in self.buffers.items():
+            shape = _replaced(entry["shape"], last)
+            if shape != entry["shape"]:
+                shape = [self.repeat if x == f"({self.repeat} - 1) + 1" else x for x in shape]
+                role = "in" if entry["role"] == "in" else "inout"
+                self.buffers[name] = Entry({**entry, "role": role, "shape": shape}, comment)
 
     def _free(self, name: str) -> str:
         while name in (*self.params, *self.dims, *self.buffers, *self.scalars):
@@ -84,6 +101,9 @@ class SpaceGuess:
     def _argument(self, guess: KernelGuess, argument: str, aliases: Mapping[str, str]) -> Any:
         if argument in guess.buffers:
             return self._buffer(guess, argument, aliases)
+        if argument in self._counters:
+            self.counted[guess.kernel_name].append(argument)
+            return ITERATION
         if argument in guess.scalars:
             return self._scalar(guess, argument)
         (size,) = _replaced([argument], aliases)
@@ -95,6 +115,8 @@ class SpaceGuess:
         is_whole = bool(re.fullmatch(r"u?int\d+", dtype))
         if is_whole and not self._is_alone and (name in self.dims or _COUNTER.fullmatch(name)):
             number = name if name in self.dims else ITERATION
+            if number == ITERATION:
+                self.counted[guess.kernel_name].append(name)
             return number if dtype == "int32" else f"{dtype}({number})"
         name = self._shared_name(guess, name, self.scalars, dtype)
         self.scalars.setdefault(name, entry)
@@ -133,6 +155,11 @@ class SpaceGuess:
         role = known["role"] if stays_in or stays_out else "inout"
         self.buffers[name] = Entry({**known, "role": role, "shape": shape}, comment)
         return name
+
+
+def _counters_among(dims: Mapping[str, int], guesses: Sequence[KernelGuess]) -> list[str]:
+    in_grids = {word for guess in guesses for word in re.findall(r"\w+", str(guess.global_size))}
+    return [name for name in dims if _COUNTER.fullmatch(name) and name not in in_grids]
 
 
 def _aliases(guesses: Sequence[KernelGuess]) -> dict[KernelGuess, dict[str, str]]:

@@ -110,7 +110,7 @@ class LineArrays:
     def _usual_dtype(self, name: str, of_the_lead: str) -> str:
         """An input that only says where to read has integers."""
         is_a_subscript = name != self._lead and name not in self.line.value_inputs
-        return "int32" if is_a_subscript else of_the_lead
+        return "int32" if is_a_subscript and np.dtype(of_the_lead).kind == "f" else of_the_lead
 
     def typed(
         self, values: Mapping[str, Any], device_macros: tuple[str, ...] = ANY_DEVICE
@@ -276,6 +276,9 @@ def _scalar(name: str, given: Any, may_vary: bool) -> Scalar:
         scalar = Scalar(name, given.default, test_values=given.test_values)
     else:
         scalar = Scalar(name, np.float64(given) if type(given) is float else given)
+    if scalar.value.dtype == np.float16:
+        # No kernel takes a half as an argument.
+        scalar = Scalar(name, np.float32(scalar.value), test_values=scalar.test_values)
     if scalar.value.dtype.name not in DTYPES:
         raise RequestError(f"The scalar {name} must be a plain number, such as np.float32(1).")
     is_neutral = scalar.value.dtype.kind == "f" and scalar.value in (0, 1)

@@ -11,7 +11,7 @@ from tuner.clc.pragmas import as_text, with_hints_outside
 from tuner.clc.printing import printed, printed_with_origins
 from tuner.clc.reading import bracket_depths, parse, without_comments
 from tuner.clc.tree import Node, called_names, deep_trees, find
-from tuner.clc.types import FLOAT, HALF, LONG, Number, promoted
+from tuner.clc.types import DOUBLE, FLOAT, HALF, LONG, Number, promoted
 from tuner.errors import RequestError
 from tuner.frontends.lines.arithmetic import any_value, converted
 from tuner.frontends.lines.guards import Addressing, Guards
@@ -177,7 +177,11 @@ def _conversion(typed: TypedLine) -> Node:
     if typed.converts_to is None:
         return value.node
     if typed.converts_to == HALF:
-        return call("cltune_pack_half", converted(value, FLOAT).node)
+        is_a_double = value.dtype == DOUBLE
+        rounded = (
+            call("cltune_odd_float", value.node) if is_a_double else converted(value, FLOAT).node
+        )
+        return call("cltune_pack_half", rounded)
     return converted(value, typed.converts_to).node
 
 

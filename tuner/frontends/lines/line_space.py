@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
@@ -150,7 +150,8 @@ class LineSpace(Space):
     ) -> Size:
         """A count or a shape means what it would in a call. For `add`, one number is a height."""
         line = self._arrays.line
-        if self._folds_shapes and not (self._is_built_in or arrays):
+        fixed = (arrays or {}).keys()
+        if self._folds_shapes and not self._is_built_in and fixed <= line.tables.keys():
             if given is None:
                 # The default shape may not have the axis to reduce.
                 with suppress(RequestError):
@@ -160,13 +161,18 @@ class LineSpace(Space):
             elif shape := lengths_in(given):
                 given = self._size_of_a_call(shape)
         if line.tables:
-            stated = self.stated_dims(given, may_be_empty)
-            shape = tuple(stated.get(dim, self.dims[dim]) for dim in index_dims(line.given.index))
-            usual = self._arrays.table_size(shape)
-            for name in line.tables.keys() - (arrays or {}).keys():
-                stated = {**{x: usual[x] for x in table_dims(name, line.tables[name])}, **stated}
-            given = stated
+            given = self._with_table_size(self.stated_dims(given, may_be_empty), fixed)
         return super().size(given, dtype, arrays, may_be_empty)
+
+    def _with_table_size(self, stated: dict[str, int], fixed: Collection[str]) -> dict[str, int]:
+        """The tables in `fixed` come as arrays, which tell their own lengths."""
+        line = self._arrays.line
+        shape = [stated.get(dim, self.dims[dim]) for dim in index_dims(line.given.index)]
+        dims = self._arrays.table_size(shape) | stated
+        of_arrays = [
+            dim for x in line.tables if x in fixed for dim in table_dims(x, line.tables[x])
+        ]
+        return {name: length for name, length in dims.items() if name not in of_arrays}
 
     def _size_of_a_call(self, shape: Shape) -> SizeLike:
         assert self.arrange

@@ -27,6 +27,7 @@ from tuner.clc.tree import (
     called_name,
     changed_by,
     find,
+    is_binary,
     line_number,
     parameters_of,
     statements_of,
@@ -34,8 +35,10 @@ from tuner.clc.tree import (
 )
 from tuner.clc.types import (
     BOOL,
+    DOUBLE,
     FLOAT,
     INT,
+    LONG,
     UNKNOWN,
     Array,
     Dtype,
@@ -91,7 +94,7 @@ def given_types(line: Line, dtypes: Mapping[str, Dtype]) -> dict[str, Type]:
 class Lowering:
     """`dtypes` has the arrays and the scalars, and `chosen` names the outputs with a user's type.
 
-    The scalars in `weak` were given as Python numbers.
+    The scalars in `weak` were given as Python numbers, and the arrays in `halves` are float16.
     """
 
     def __init__(
@@ -101,11 +104,12 @@ class Lowering:
         chosen: Collection[str],
         weak: Collection[str],
         has_doubles: bool,
+        halves: Collection[str],
     ) -> None:
         tree = rewritten(line.tree, lambda node: _spelt(node, has_doubles))
         self._dtypes = {**{tap.name: dtypes[tap.array] for tap in line.taps}, **dtypes}
         self._types = TreeTypes(tree, given_types(line, self._dtypes))
-        self._line, self._chosen, self._weak = line, chosen, weak
+        self._line, self._chosen, self._weak, self._halves = line, chosen, weak, halves
         self._has_wide_integers = any(_is_wide(dtypes[name]) for name in line.value_inputs)
         # What is known of the variables at the present point of the code.
         self._known: dict[Variable, Operand] = {}
@@ -328,7 +332,14 @@ class Lowering:
     def _table_read(self, node: Node) -> Operand:
         subscripts = []
         for each in statements_of(node.subscript):
-            value = self._number_or_none(each)
+            # A product such as `x * u_dim0` overflows an int on a long axis.
+            products = (x for x in walk(each) if is_binary(x, "*"))
+            is_wide = any(
+                self._types.value(x.left) is self._types.value(x.right) is None for x in products
+            )
+            value = self._number_or_none(
+                each, replace(self._plain, target=LONG if is_wide else None)
+            )
             if value is None or value.is_float:
                 cause = (
                     f"The subscript {printed(each)[:60]} is no integer. Check the types of its "
@@ -408,6 +419,8 @@ class Lowering:
             self.untyped[target.name] = source
             return cast(str(Number(dtype)), self._non_number(source)), None
         self.assigned.append((target.name, value))
+        if target.name in self._halves and value.dtype == DOUBLE:
+            value = replace(value, node=call("cltune_odd_float", value.node), dtype=FLOAT)
         stored = converted(value, dtype)
         return stored.node, self.argument(target).within(stored.low, stored.high)
 

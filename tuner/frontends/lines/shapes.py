@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from pycparser import c_ast
 
 from tuner.clc.tree import statements_of, variables
 from tuner.errors import RequestError
@@ -82,12 +83,30 @@ def index_shape(line: Line, given: Given, stated: Any) -> Shape:
 
 
 def _usual_shape(line: Line, given: Given, plain: Shape) -> Shape:
-    """The leading axes of the first input, unless the inputs without subscripts need others."""
-    rank = len(line.given.index)
-    if any(name in line.outputs for name in line.inputs) and len(plain) == rank:
+    """That of the inputs with subscripts, unless those without need another."""
+    index = line.given.index
+    if any(name in line.outputs for name in line.inputs) and len(plain) == len(index):
         return plain
-    first = next((x.shape[:rank] for x in given.values() if len(x.shape) >= rank), ())
-    return first if _repeats_to(plain, first) or len(plain) != rank else plain
+    tables = (given[name].shape for name in line.tables if line.tables[name] >= len(index))
+    lengths = dict(zip(index, next(tables, ()), strict=False))
+    if line.given.op:
+        # A result does not show the shape of its terms, so a wrong guess would go unseen.
+        lengths |= _lengths_of_subscripted_axes(line, given)
+    if len(plain) == len(index):
+        lengths = dict(zip(index, plain, strict=True)) | lengths
+    shape = tuple(lengths[name] for name in index if name in lengths)
+    return shape if _repeats_to(plain, shape) or len(plain) != len(index) else plain
+
+
+def _lengths_of_subscripted_axes(line: Line, given: Given) -> dict[str, int]:
+    """For each coordinate, the length of the first axis that has it as a whole subscript."""
+    lengths: dict[str, int] = {}
+    for read in line.table_reads:
+        pairs = zip(statements_of(read.subscript), given[read.name.name].shape, strict=True)
+        for subscript, length in pairs:
+            if isinstance(subscript, c_ast.ID) and subscript.name in line.given.index:
+                lengths.setdefault(subscript.name, length)
+    return lengths
 
 
 def _repeats_to(own: Shape, shape: Shape) -> bool:
@@ -131,8 +150,10 @@ def addressing(typed: TypedLine, borders: Sequence[str], values: Mapping[str, An
     if _is_huge(line, values):
         return Addressing(border, tuple(channels.items()), is_huge=True)
 
-    # Each count is one more program in a header, so rare pairs of counts get none.
-    counts = sorted({*channels.values(), 3, 4}) if channels else _CHANNELS
+    counts = _CHANNELS
+    if not getattr(values["device"], "is_here", False):
+        # Each count is one more program in a header, so only the usual ones get one.
+        counts = [*channels.values()] or [3, 4]
     # Neighbouring elements are near in memory, unless the last axis itself has channels.
     along_rows = set() if channels else _read_along_rows(line)
     for name, rank in line.tables.items():

@@ -67,7 +67,9 @@ class TypedLine:
 
     @cached_property
     def lowering(self) -> Lowering:
-        return Lowering(self.line, self.types, self.chosen, self.weak, self.has_doubles)
+        return Lowering(
+            self.line, self.types, self.chosen, self.weak, self.has_doubles, self.halves
+        )
 
     def array_dtype(self, name: str) -> Dtype:
         """The type of the caller's array."""
