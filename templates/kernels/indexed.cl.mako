@@ -36,7 +36,7 @@ __kernel void elementwise(${lines.parameters(line.arrays)})
 <% loops = 0 %>\
 % for axis, names in enumerate(on_grid):
 <% item, end = "_".join([*names, "index"]), " * ".join(size[name] for name in names) %>\
-  % if axis and prod(context[f"{name}_size"] for name in names) > most_groups:
+  % if axis and (is_tall or prod(context[f"{name}_size"] for name in names) > most_groups):
 <% loops += 1 %>\
     for (int ${item} = get_global_id(${axis}); ${item} < ${end}; ${item} += get_global_size(${axis})) {
   % else:

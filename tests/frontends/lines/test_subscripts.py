@@ -13,6 +13,7 @@ from subscripted import check_random_subscripts, read
 from support import cltune_json, soak_except
 
 import tuner
+from tuner.measure.case_sizes import short_problem
 from tuner.space.problem import Problem
 
 RNG = np.random.default_rng(0)
@@ -119,6 +120,12 @@ def test_an_axis_may_be_longer_than_a_gpu_has_groups(run, shape):
     index = ["z", "y", "x"][-len(shape) :]
     space = tuner.elementwise(f"out = {index[0]} * 10 + x", index=index)
     same(run(space, shape=shape), (np.indices(shape)[0] * 10 + np.indices(shape)[-1]).astype("i4"))
+
+
+def test_the_check_of_a_long_axis_is_short(device):
+    space = tuner.elementwise("out = u[y, 7 - x]", index="y,x")
+    problem = Problem(space, space.size((200_000, 8)), device, "call")
+    assert max(short_problem(problem, problem.default).size.dims.values()) < 1000
 
 
 @pytest.mark.parametrize("k", [-(2**31), 2**31 - 1, 2**31 - 100, 3])

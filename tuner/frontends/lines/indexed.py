@@ -20,12 +20,24 @@ from tuner.frontends.lines.shapes import (
 from tuner.frontends.lines.typed_line import TypedLine
 from tuner.space.built_in_geometry import template
 from tuner.space.declarations import Launch
-from tuner.space.layout import Layout, Shape
-from tuner.space.size import MAX_DIMENSION
+from tuner.space.layout import Layout, Shape, output_dims
+from tuner.space.size import MAX_DIMENSION, Size
 
 # NVIDIA allows only so many groups along y and z. On a longer axis, a work-item takes several.
 _MOST_GROUPS = 65_535
 _REWRITES = ["local_size", "merge", "vector", "vector_loop", "swap_axes", "unroll"]
+
+
+class _IndexedSpace(LineSpace):
+    def size(self, *given: Any, **options: Any) -> Size:
+        size = super().size(*given, **options)
+        return size.changed(_tallness([size.dims[dim] for dim in output_dims(self)]))
+
+
+def _tallness(shape: Sequence[int]) -> dict[str, int]:
+    """A dimension of its own keeps the kernel the same when a check shortens the long axis."""
+    _, *others = _lengths_on_the_grid(shape)
+    return {"is_tall": 1} if max(others, default=0) > _MOST_GROUPS else {}
 
 
 def indexed(arrays: LineArrays, given: Mapping[str, Any]) -> LineSpace:
@@ -43,7 +55,7 @@ def indexed(arrays: LineArrays, given: Mapping[str, Any]) -> LineSpace:
     if rank > 3:
         message = f"the axes before the last two may have {MAX_DIMENSION:,} elements in all"
         size_limits[message] = f"{' * '.join(dims[:-2])} <= {MAX_DIMENSION}"
-    return LineSpace(
+    return _IndexedSpace(
         kind="elementwise",
         arrays=arrays,
         given=given,
@@ -51,7 +63,7 @@ def indexed(arrays: LineArrays, given: Mapping[str, Any]) -> LineSpace:
         rewrites=_REWRITES,
         template=template("indexed"),
         dims={},
-        optional_dims=dict.fromkeys(repeats.values(), 0),
+        optional_dims={"is_tall": 0, **dict.fromkeys(repeats.values(), 0)},
         size_limits=size_limits,
         default_config=arrays.given_the_line(_default_config),
         buffers=[
@@ -80,6 +92,7 @@ def _arrange(
     shape = index_shape(line, given, shape)
     require_in_place_shapes(line, given, shape)
     dims |= dict(zip(index_dims(line.given.index), shape, strict=True))
+    dims |= _tallness(shape)
     for name in line.element_inputs:
         padded = (1,) * (len(shape) - len(given[name].shape)) + given[name].shape
         repeated = [axis for axis, length in enumerate(shape) if padded[axis] != length]
