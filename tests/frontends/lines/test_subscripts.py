@@ -13,6 +13,7 @@ from subscripted import check_random_subscripts, read
 from support import cltune_json, soak_except
 
 import tuner
+from tuner.frontends.lines import shapes
 from tuner.measure.case_sizes import short_problem
 from tuner.space.problem import Problem
 
@@ -44,6 +45,13 @@ def run(device, queue):
 @pytest.mark.parametrize("seed", soak_except(range(5), 0))
 def test_random_subscripts_and_borders(device, queue, seed):
     check_random_subscripts(device, queue, seed, 8, 37)
+
+
+@pytest.mark.soak
+def test_the_addresses_of_huge_arrays(device, queue, monkeypatch):
+    """Small arrays get the code for those of 2^31 elements or more."""
+    monkeypatch.setattr(shapes, "_is_huge", lambda line, values: True)
+    check_random_subscripts(device, queue, 9, 8, 37)
 
 
 def test_the_shape_comes_from_the_call_from_out_or_from_the_first_input(device):
