@@ -58,7 +58,7 @@ def store(db: Path, problem: Problem, copies: int = 1, **changes: str) -> Plan:
                 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < :copies)
                 INSERT INTO trials SELECT NULL, search_id, run_id, config, plan_key, status,
                     message, time_ms + abs(random() % 1000), upload_ms, kernel_ms, download_ms,
-                    samples, metrics
+                    samples, metrics, launch_ms
                 FROM n, (SELECT * FROM trials ORDER BY id DESC LIMIT 1) WHERE i < :copies
                 """,
                 {"copies": copies},

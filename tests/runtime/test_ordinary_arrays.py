@@ -129,8 +129,7 @@ def test_the_advice_of_a_line_works(device, monkeypatch):
     assert call("out = (long)x / k", x, k) == [2, -3]
     assert call("(long)x / k", x, k, kind=tuner.reduce) == -1
     assert call("out = x / (ulong)k", x, abs(k)) == [2, 3]
-    with pytest.raises(tuner.RequestError, match=r"k is float16.*astype\('float32'\)"):
-        call("out = x + k", x, k.astype(np.float16))
+    assert call("out = x + k", x, k.astype(np.float16)) == [7, 5]
     with pytest.raises(tuner.RequestError, match=r"k is complex128.*its \.imag"):
         call("out = x + k", x, k * 1j)
 
