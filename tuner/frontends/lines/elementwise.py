@@ -13,7 +13,7 @@ from tuner.frontends.lines.indexed import indexed
 from tuner.frontends.lines.line import Line
 from tuner.frontends.lines.line_arrays import LineArrays
 from tuner.frontends.lines.line_space import ARGUMENT_TYPES, LineSpace, from_built_in, widened
-from tuner.frontends.lines.shapes import common_shape, require_in_place_shapes, table_size
+from tuner.frontends.lines.shapes import aligned, common_shape, require_in_place_shapes, table_size
 from tuner.frontends.lines.typed_line import TypedLine
 from tuner.frontends.space import Number, Space
 from tuner.space.argument_types import checked, documented_like
@@ -37,7 +37,7 @@ def _arrange(line: Line, *layouts: Layout) -> tuple[dict[str, int], list[Layout]
         matrix = dict(zip(IMAGE, folded(shape), strict=True))
         return (matrix | dims, [*layouts], shape) if line.tables else None
     require_in_place_shapes(line, given, shape)
-    padded = [(1,) * (len(shape) - len(given[x].shape)) + given[x].shape for x in elements]
+    padded = [aligned(given[x].shape, shape) for x in elements]
     runs = _runs_of_axes(shape, padded)
     dims |= {name: math.prod(shape[x] for x in run) for name, run in zip(_AXES, runs, strict=True)}
     for name, own in zip(elements, padded, strict=True):

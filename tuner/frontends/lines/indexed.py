@@ -13,6 +13,7 @@ from tuner.frontends.lines.line_arrays import LineArrays
 from tuner.frontends.lines.line_space import LineSpace
 from tuner.frontends.lines.shapes import (
     MOST_CHANNELS,
+    aligned,
     index_shape,
     require_in_place_shapes,
     table_size,
@@ -94,7 +95,7 @@ def _arrange(
     dims |= dict(zip(index_dims(line.given.index), shape, strict=True))
     dims |= _tallness(shape)
     for name in line.element_inputs:
-        padded = (1,) * (len(shape) - len(given[name].shape)) + given[name].shape
+        padded = aligned(given[name].shape, shape)
         repeated = [axis for axis, length in enumerate(shape) if padded[axis] != length]
         if repeated:
             dims[f"{name}_repeats"] = sum(2 ** (len(shape) - 1 - axis) for axis in repeated)

@@ -203,6 +203,8 @@ class LineArrays:
 
     def table_size(self, shape: Sequence[int]) -> dict[str, int]:
         """For a search that has only the index's shape, lengths that suit the subscripts."""
+        if not self.line.tables:
+            return {}
         numbers = {scalar.name: scalar.value.dtype for scalar in self.scalars}
         numbers |= dict.fromkeys([*self.line.given.index, *self.line.lengths], INT)
         spans = Spans(self.line, {**dict.fromkeys(self.line.arrays, INT), **numbers})

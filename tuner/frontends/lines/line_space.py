@@ -111,6 +111,7 @@ class LineSpace(Space):
             registry.remember(self)
 
     def _add_variants(self, rewrites: Sequence[str]) -> None:
+        # The reference is a shallow copy of this space, and must not share what the rewrites add.
         self.constraints, self.notes = [*self.constraints], []
         self._add_rewrites(rewrites)
         # The kernel is not the user's, so its lines would mean nothing to them.

@@ -42,10 +42,14 @@ def common_shape(layouts: Iterable[Layout]) -> Shape:
         ) from None
 
 
+def aligned(own: Shape, shape: Shape) -> Shape:
+    """`own` with leading axes of length 1, up to as many axes as `shape` has."""
+    return (1,) * (len(shape) - len(own)) + own
+
+
 def require_in_place_shapes(line: Line, given: Given, shape: Shape) -> None:
     for name in line.inputs:
-        own = given[name].shape
-        if name in line.outputs and (1,) * (len(shape) - len(own)) + own != shape:
+        if name in line.outputs and aligned(given[name].shape, shape) != shape:
             raise RequestError(f"{name} is changed in place, so it must have the shape {shape}.")
 
 
