@@ -161,7 +161,7 @@ def row(case: Case, options: argparse.Namespace, on_gpu: bool) -> str:
     inputs = {buffer.name: x for buffer, x in zip(space.inputs, case.inputs, strict=True)}
     options.size, objective = case.choices, "kernel" if on_gpu else "call"
     result = cold_search(options, space, inputs=inputs, objective=objective, db=options.db)
-    tuned = tuner.load(space, device=result.device, db=result.db, exact=True, profiling=not on_gpu)
+    tuned = tuner.load(space, device=result.device, db=result.db, exact=True)
     place = partial(pyopencl.array.to_device, tuned.queue) if on_gpu else np.asarray
     arrays = [*map(place, case.inputs)]
     expected = on_host(tuned(*arrays, **case.choices))

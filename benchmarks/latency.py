@@ -171,7 +171,7 @@ def launches(device: str, scale: float) -> None:
     calls = [("add", [(64, 64)] * 2, {}), ("gemm", [(32, 32)] * 2, {})]
     calls.append(("reduction", [(64, 64)], {"axis": 1}))
     calls += [(scaling(), [(64,)], {"a": 0.5}), (scaling(repeat=STEPS, swap=(0, 1)), [(64,)], {})]
-    for (space, shapes, options), profiling in itertools.product(calls, (False, True)):
+    for (space, shapes, options), profiling in itertools.product(calls, (None, True)):
         tuned = tuner.load(space, device=device, db=empty_database(), profiling=profiling)
         queue = tuned.queue
         inputs = [pyopencl.array.to_device(queue, np.ones(shape, "f4")) for shape in shapes]

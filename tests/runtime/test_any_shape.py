@@ -17,6 +17,7 @@ from support import DATA, sql, store
 
 import tuner
 from tuner.frontends import catalog
+from tuner.opencl import queue_runner
 from tuner.space.problem import Problem
 from tuner.space.rule import Rule
 from tuner.store.database import writing
@@ -120,10 +121,29 @@ def test_a_stack_may_lie_in_memory_in_any_order(device, monkeypatch, order):
         np.testing.assert_array_equal(gemm(view, b), view @ b)
 
 
+@pytest.mark.parametrize(
+    ("profiling", "on_the_device", "on_the_host"),
+    [(None, False, True), (True, True, True), (False, False, False)],
+)
+def test_by_default_only_calls_that_report_a_timing_are_profiled(
+    device, monkeypatch, profiling, on_the_device, on_the_host
+):
+    skip_checks(monkeypatch)
+    timed = []
+    monkeypatch.setattr(queue_runner, "device_ms", lambda events: timed.append(1) or 1e-6)
+    add, a = tuner.load("add", device=device, profiling=profiling), np.ones(5000, "f4")
+    resident = cla.to_device(add.queue, a)
+    total = add(resident, resident)
+    flags = total.events[-1].command_queue.properties
+    assert bool(flags & cl.command_queue_properties.PROFILING_ENABLE) == on_the_device
+    np.testing.assert_array_equal(add(a, a), total.get())
+    assert add.timing.kernel_ms > 0
+    assert bool(timed) == on_the_host
+
+
 def test_a_repeated_call_follows_its_arrays_and_does_not_keep_them(device, monkeypatch):
     skip_checks(monkeypatch)
-    add = tuner.load("add", device=device, profiling=False)
-    assert not add.queue.properties & cl.command_queue_properties.PROFILING_ENABLE
+    add = tuner.load("add", device=device)
     other = cl.CommandQueue(add.queue.context)
     a, out = (cla.zeros(other, 5000, "f4") for _ in range(2))
     for value in range(1, 30):

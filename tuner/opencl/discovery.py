@@ -114,10 +114,10 @@ def open_queue(device: Device, profiling: bool = True) -> cl.CommandQueue:
     return _Queue(cl.Context([handle]), handle, profiling)
 
 
-def sibling_queue(queue: cl.CommandQueue) -> cl.CommandQueue:
-    """A new in-order queue to the same device. It profiles if `queue` does."""
+def sibling_queue(queue: cl.CommandQueue, profiling: bool = False) -> cl.CommandQueue:
+    """A new in-order queue to the same device. It also profiles if `queue` does."""
     profiles = queue.properties & cl.command_queue_properties.PROFILING_ENABLE
-    return _Queue(queue.context, queue.device, bool(profiles))
+    return _Queue(queue.context, queue.device, profiling or bool(profiles))
 
 
 def adopt(

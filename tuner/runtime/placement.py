@@ -173,9 +173,11 @@ class Placement:
         lookup: Callable[[Path], CheckedLookup] = CheckedLookup,
         shares: bool = False,
         stated: float | None = None,
+        times_host_calls: bool = False,
     ) -> Self:
         executors = [
-            Executor(space, device, queue, objective, lookup(db)) for device, queue in queues
+            Executor(space, device, queue, objective, lookup(db), times_host_calls)
+            for device, queue in queues
         ]
         # Page-locked memory is page-aligned too, so it suits every device.
         main = min(executors, key=lambda each: KINDS.index(each.device.kind))

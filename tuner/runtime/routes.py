@@ -12,11 +12,12 @@ from tuner.errors import RequestError
 from tuner.expr.formula import Scalars
 from tuner.hardware.device import Device
 from tuner.objective import Objective, is_resident
+from tuner.opencl.chunks import Pieces
 from tuner.opencl.device_arrays import DeviceQueue
 from tuner.opencl.discovery import sibling_queue
 from tuner.opencl.program import Program
 from tuner.opencl.queue_runner import Pending, QueueRunner, Timer
-from tuner.opencl.runner import Pieces, Runner, summed
+from tuner.opencl.runner import Runner, summed
 from tuner.opencl.strategies import is_moved_alone
 from tuner.runtime.checks import CheckedLookup
 from tuner.runtime.query import Found, Query
@@ -53,7 +54,11 @@ class Route:
 
 
 class Executor:
-    """One device of a loaded space. It looks up configs, and builds their routes."""
+    """One device of a loaded space. It looks up configs, and builds their routes.
+
+    With `times_host_calls`, calls on host arrays get a queue of their own, which profiles. So the
+    calls that report no timing do not pay for it.
+    """
 
     def __init__(
         self,
@@ -62,11 +67,13 @@ class Executor:
         queue: Any,
         objective: Objective | None,
         lookup: CheckedLookup,
+        times_host_calls: bool,
     ) -> None:
         self._space, self._objective = space, objective
         self.device, self.queue, self.lookup = device, queue, lookup
-        self.runner = Runner(queue, _BUFFER_SETS_KEPT)
-        self.on_device = DeviceQueue(self.runner.unchunked)
+        host_queue = sibling_queue(queue, profiling=True) if times_host_calls else queue
+        self.runner = Runner(host_queue, _BUFFER_SETS_KEPT)
+        self.on_device = DeviceQueue(QueueRunner(queue, _BUFFER_SETS_KEPT))
         self._programs: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
         self._spare_runners: list[QueueRunner] = []
 

@@ -81,7 +81,7 @@ class Tuned:
     Attributes:
         found: The `Found` of the last call.
         timing: The last call's `upload_ms`, `kernel_ms`, `download_ms` and `time_ms`.
-        queue: The `pyopencl.CommandQueue` that calls run on.
+        queue: The `pyopencl.CommandQueue` that calls on device arrays run on.
         share: With two devices, the first one's part of the last call, from 0 to 1. Else `None`.
     """
 

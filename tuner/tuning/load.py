@@ -37,7 +37,7 @@ def load(
     config: Mapping[str, Value] | None = None,
     context: Any = None,
     queue: Any = None,
-    profiling: bool = True,
+    profiling: bool | None = None,
     record: str | os.PathLike[str] | None = None,
     results: Paths = None,
     db: PathLike = None,
@@ -51,7 +51,7 @@ def load(
         config: Your own config, to run after its check. Missing values are the baseline's.
         context: Your own `pyopencl.Context` to run in.
         queue: Your own `pyopencl.CommandQueue` to run on.
-        profiling: `False` makes launches quicker, on a queue that cltune creates for you.
+        profiling: Whether cltune's own queues profile. By default, only calls with a timing do.
         record: A CSV file that counts the calls of each size, for `size="@FILE"` in a search.
 
     Example:
@@ -67,17 +67,25 @@ def load(
     pair = pair_named(device, discovery.list_devices)
     if context is None and queue is None:
         chosen = _devices(resolved.name, device, pair, path)
-        queues = [(each, discovery.open_queue(each, profiling)) for each in chosen]
+        queues = [(each, discovery.open_queue(each, bool(profiling))) for each in chosen]
     elif pair or is_fastest(device):
         raise RequestError(f"device={device!r} makes its own queues. Leave out context and queue.")
     else:
-        queues = [discovery.adopt(context, queue, device, profiling)]
+        queues = [discovery.adopt(context, queue, device, bool(profiling))]
     share, config = _stated_share(config) if pair else (None, config)
     sizes = None if record is None else output_path(record, path, [resolved], added)
     search = None if tune is None else partial(_search, tune, path)
     lookup = partial(CheckedLookup, exact=exact, tune=search, config=config, results=added)
     placement = Placement.of(
-        resolved, queues, path, objective=goal, lookup=lookup, shares=bool(pair), stated=share
+        resolved,
+        queues,
+        path,
+        objective=goal,
+        lookup=lookup,
+        shares=bool(pair),
+        stated=share,
+        # The user's own queue runs every call, so that they stay in order with the user's commands.
+        times_host_calls=profiling is None and queues[0][1] is not queue,
     )
     return Tuned(resolved, placement, sizes)
 
