@@ -4,18 +4,22 @@ import argparse
 import itertools
 import random
 import statistics
+import tempfile
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from c_header import numbers, program
 from common import empty_database, interleaved, median_ratio, retime
 
 import tuner
 from tuner import host
+from tuner.measure.health import choose
 from tuner.opencl.direct import page_locked
 from tuner.trial import kernel_part
 
@@ -92,10 +96,7 @@ def bus(options: argparse.Namespace) -> None:
     frames["A frame of `map`, ordinary"] = partial(mapped, plain)
     times = in_turn({**calls, **frames}, options.rounds)
     times |= {name: [ms / FRAMES for ms in times[name]] for name in frames}
-    print("| Call | ms | Over the bus's time |\n|---|---|---|")
-    for name, own in times.items():
-        ratio = median_ratio(own, next(iter(times.values())))
-        print(f"| {name} | {statistics.median(own):.2f} | {ratio:.2f} |")
+    print_over_the_bus(times)
 
     source = plain.copy()
     for label, rewrites, own_out in [
@@ -112,6 +113,46 @@ def bus(options: argparse.Namespace) -> None:
             own.append((time.perf_counter() - started) * 1e3)
         ms = statistics.median(own)
         print(f"load in a loop, {label}: {ms:.2f} ms, {ms / result.best.ms():.2f} of the search's")
+
+
+def untuned(options: argparse.Namespace) -> None:
+    """A call with an empty database, beside the bus and beside an exported header's call."""
+    request = {"device": choose(options.first), "db": empty_database()}
+    height, width, taps = map(int, options.size.split("x"))
+    shape, convolve = (height, width), tuner.load("convolution", **request)
+    weights, plain, plain_out = drawn((taps, taps)), drawn(shape), drawn(shape)
+    frame, out = drawn(shape, empty=convolve.empty), drawn(shape, empty=convolve.empty)
+    plain[...] = frame
+    calls = {
+        "The bytes, both ways at once": both_ways(convolve.queue, shape),
+        "Python, direct arrays": lambda: convolve(frame, weights, out=out),
+        "Python, an ordinary array and a new result": lambda: convolve(plain, weights),
+        "Python, ordinary arrays": lambda: convolve(plain, weights, out=plain_out),
+    }
+    times: dict[str, list[float]] = defaultdict(list)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        tuner.export("convolution", size=options.size, out=folder / "convolution.h", **request)
+        with program("frame", folder, request["device"], [height, width, taps]) as in_c:
+            for _ in range(options.rounds):
+                for name, (ms,) in interleaved(calls, 1).items():
+                    times[name].append(ms)
+                for kind, name in enumerate(("C, ordinary arrays", "C, direct arrays")):
+                    # As in Python, each timed call follows one of its own kind.
+                    numbers(in_c, str(kind))
+                    times[name] += numbers(in_c, str(kind))
+    np.testing.assert_allclose(plain_out, out, 1e-6)
+    print_over_the_bus(times)
+    ratio = median_ratio(times["Python, direct arrays"], times["C, direct arrays"])
+    print(f"On direct arrays, Python takes {ratio:.2f} of C's time.\n{convolve.found.config}")
+
+
+def print_over_the_bus(times: dict[str, list[float]]) -> None:
+    """The first entry is the bus's."""
+    print("| Call | ms | Over the bus's time |\n|---|---|---|")
+    for name, own in times.items():
+        ratio = median_ratio(own, next(iter(times.values())))
+        print(f"| {name} | {statistics.median(own):.2f} | {ratio:.2f} |")
 
 
 def kernel(options: argparse.Namespace) -> None:
@@ -191,12 +232,12 @@ def shared(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"bus": bus, "kernel": kernel, "fastest": fastest, "shared": shared}
+    parts = {"bus": bus, "untuned": untuned, "kernel": kernel, "fastest": fastest, "shared": shared}
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("parts", nargs="+", choices=parts)
     arguments.add_argument("--first", default="gpu", help="the device of `bus`, and one of two")
     arguments.add_argument("--second", default="cpu")
-    arguments.add_argument("--size", default="2160x3840x7", help="for `bus`")
+    arguments.add_argument("--size", default="2160x3840x7", help="for `bus` and `untuned`")
     arguments.add_argument("--memory", help="only these strategies, as in copy,pinned")
     arguments.add_argument("--time", type=float, default=40, help="seconds for each search")
     arguments.add_argument("--sides", type=int, nargs="+", default=[64, 256, 1024, 4096, 8192])

@@ -32,3 +32,12 @@ def test_any_array_has_an_address():
     plain = np.zeros(9, "i8")[1:]
     for array in (plain, plain.view("M8[s]"), np.broadcast_to(plain, (2, 8)), plain[::2]):
         assert host.address(array) == plain.ctypes.data
+
+
+def test_copiers_end_their_copies_and_pass_on_an_error(monkeypatch):
+    monkeypatch.setattr(host, "COPIED_PART_BYTES", 1000)
+    source, target = np.arange(90_000).reshape(300, 300), np.zeros((300, 300), int)
+    with pytest.raises(ValueError, match="read-only"), host.Copiers() as copiers:
+        copiers.start(np.broadcast_to(0, (300, 300)), source)
+        copiers.start(target, source)
+    np.testing.assert_array_equal(target, source)

@@ -1,11 +1,13 @@
 """Copies and scans large host arrays. Uses several threads, as one cannot fill the memory bus."""
 
 import ctypes
+import itertools
 import math
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +25,9 @@ _one_pass = threading.Lock()
 # A smaller part is not worth waking a thread for. A larger one does not fit the caches.
 LEAST_PART_BYTES, MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
 MOST_THREADS = 12
+# For `Copiers`. Each part takes the interpreter's lock twice, and a thread that finds it taken
+# sleeps for 30 µs. So more threads, or smaller parts, were slower on 16 cores.
+MOST_COPIERS, COPIED_PART_BYTES = 6, 2**21
 # Intel's GPUs use host memory in place only if its length is a multiple of this.
 PADDING = 64
 # Three queues keep upload, kernel and download busy. More only speed up the staging copies.
@@ -116,6 +121,61 @@ def in_parts(function: Callable[..., T], *arrays: NDArray[Any]) -> list[T]:
 
 def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
     in_parts(np.copyto, target, source)
+
+
+class Copiers:
+    """Threads that copy arrays while the caller goes on. Leaving the `with` waits for them."""
+
+    def __enter__(self) -> Self:
+        self._inboxes = [_idle_thread() for _ in range(min(max(cores() - 1, 1), MOST_COPIERS))]
+        self._turns = itertools.cycle(self._inboxes)
+        self._started: list[PendingCopy] = []
+        return self
+
+    def start(self, target: NDArray[Any], source: NDArray[Any]) -> "PendingCopy":
+        """Copies start in the order of these calls."""
+        pending, rows = PendingCopy(), len(target)
+        self._started.append(pending)
+        parts = min(-(-target.nbytes // COPIED_PART_BYTES), rows)
+        for number in range(parts):
+            part = slice(rows * number // parts, rows * (number + 1) // parts)
+            pending.add(next(self._turns), target[part], source[part])
+        return pending
+
+    def __exit__(self, *error: object) -> None:
+        # Wait even after an error or Ctrl-C, because the threads use the caller's memory.
+        with ExitStack() as each:
+            each.callback(_idle.extend, self._inboxes)
+            for pending in self._started:
+                each.callback(pending.wait)
+
+
+class PendingCopy:
+    """The parts of one copy, which other threads make."""
+
+    def __init__(self) -> None:
+        self._running = 0
+        self._ended: SimpleQueue[BaseException | None] = SimpleQueue()
+
+    def add(self, inbox: Inbox, target: NDArray[Any], source: NDArray[Any]) -> None:
+        def work() -> None:
+            try:
+                np.copyto(target, source)
+            except BaseException as error:
+                self._ended.put(error)
+            else:
+                self._ended.put(None)
+
+        inbox.put(work)
+        self._running += 1
+
+    def wait(self) -> None:
+        errors = []
+        while self._running:
+            errors.append(self._ended.get())
+            self._running -= 1
+        if error := next(filter(None, errors), None):
+            raise error
 
 
 def address(array: NDArray[Any]) -> int:

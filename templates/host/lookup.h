@@ -132,6 +132,16 @@ static inline long long cltune_bytes(const cltune_state *state, int wanted, int 
     return sum;
 }
 
+/* As `Problem._useful_chunks`. */
+static inline int cltune_useful_chunks(const cltune_state *state, int most)
+{
+    /* The bytes that are cut into chunks: all, less those that are not. */
+    const long long up = cltune_bytes(state, CLTUNE_IN, 0) - cltune_bytes(state, CLTUNE_IN, CLTUNE_CUT);
+    const long long down = cltune_bytes(state, CLTUNE_OUT, 0) - cltune_bytes(state, CLTUNE_OUT, CLTUNE_CUT);
+    const long long count = cltune_min(cltune_min(up, down) / CLTUNE_USEFUL_CHUNK_BYTES, most);
+    return count && cltune_bytes(state, CLTUNE_INOUT, CLTUNE_CUT) <= up / 8 ? (int)count : 1;
+}
+
 /* As `Problem.default_memory`. */
 static inline int cltune_default_strategy(const cltune_device *device, double bytes)
 {
@@ -147,7 +157,8 @@ static inline void cltune_find_memory(cltune_lookup *lookup)
     const cltune_results *stored = lookup->stored;
     const double bytes = (double)cltune_bytes(lookup->state, CLTUNE_INOUT, 0);
     const int strategy = cltune_default_strategy(&lookup->device, bytes);
-    const cltune_host plain = {strategy, strategy, 1};
+    const int is_staged = strategy == CLTUNE_pinned && stored->is_built_in;
+    const cltune_host plain = {strategy, strategy, is_staged ? cltune_useful_chunks(lookup->state, CLTUNE_MOST_STAGED_CHUNKS) : 1};
     lookup->default_memory = lookup->own_memory = plain;
     if (lookup->device.kind != CLTUNE_dgpu) {
         for (int i = 0; i < stored->device_count; i++)
@@ -312,6 +323,11 @@ static inline cl_int cltune_find(cltune_lookup *lookup, int call, int builds)
     const cltune_entry by_default = {lookup->default_config, 0, lookup->own_memory};
     if (cltune_try(lookup, by_default, NULL))
         return CL_SUCCESS;
+    /* The driver may lack the matrix instructions that its device has. Start over without them. */
+    if (lookup->device.compute_capability && lookup->error != CL_INVALID_VALUE) {
+        lookup->device.compute_capability = 0;
+        return cltune_find(lookup, call, builds);
+    }
     for (int i = 0; i < baselines->count; i++)
         if (cltune_try(lookup, lookup->stored->entries[baselines->first + i], NULL))
             return CL_SUCCESS;
@@ -328,13 +344,8 @@ static inline cltune_host cltune_default_direct(const cltune_lookup *lookup)
     if (!state->is_discrete)
         return lookup->default_memory;
     /* A header checks no chunks, so a user's kernel keeps those of its search. */
-    if (!lookup->stored->is_built_in)
-        return host;
-    /* The bytes that are cut into chunks: all, less those that are not. */
-    const long long up = cltune_bytes(state, CLTUNE_IN, 0) - cltune_bytes(state, CLTUNE_IN, CLTUNE_CUT);
-    const long long down = cltune_bytes(state, CLTUNE_OUT, 0) - cltune_bytes(state, CLTUNE_OUT, CLTUNE_CUT);
-    const long long most = cltune_min(cltune_min(up, down) / CLTUNE_DIRECT_CHUNK_BYTES, CLTUNE_MOST_DIRECT_CHUNKS);
-    host.chunks = cltune_bytes(state, CLTUNE_INOUT, CLTUNE_CUT) <= up / 8 ? (int)most : 1;
+    if (lookup->stored->is_built_in)
+        host.chunks = cltune_useful_chunks(state, CLTUNE_MOST_DIRECT_CHUNKS);
     return host;
 }
 
@@ -449,7 +460,8 @@ static inline cl_int cltune_open_lookup(cltune_state *state, const cltune_result
     state->dtype = stored->dtype;
     CLTUNE_TRY(cltune_describe_device(&lookup->device, state->device));
     cltune_relate_devices(lookup);
-    state->local_memory = lookup->device.local_memory;
+    /* NVIDIA's count for a kernel is too high, and its driver refuses one that needs too much. */
+    state->local_memory = cltune_starts(lookup->device.driver.text, "NVIDIA") ? 0 : lookup->device.local_memory;
     state->is_discrete = lookup->device.kind == CLTUNE_dgpu;
     if (stored->needs_float64 && !lookup->device.float64)
         return CL_INVALID_DEVICE;

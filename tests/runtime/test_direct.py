@@ -1,6 +1,7 @@
 """Arrays from `empty`, the pool of results, and the search's winner for such arrays."""
 
 import gc
+import itertools
 import json
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from support import sql, store
 
 import tuner
 from tuner import host
+from tuner.opencl import chunks as chunked
 from tuner.opencl import direct, runner, strategies
 from tuner.opencl.program import Program
 from tuner.space.problem import Problem
@@ -82,7 +84,7 @@ def test_wrong_arguments_of_empty():
 def test_page_locked_arrays_skip_the_staging_copy_and_overlap_in_chunks(db, device, monkeypatch):
     smooth = stored_smoothing(db, as_kind(device, "dgpu"), 2 * N, memory_in="map", memory_out="map")
     x, out = numbers(2 * N, empty=smooth.empty), smooth.empty(2 * N + 3, "int32")[3:]
-    copies, chunks = spy(monkeypatch, host, "copy"), spy(monkeypatch, runner, "send")
+    copies, chunks = spy(monkeypatch, host, "copy"), spy(monkeypatch, chunked, "send")
     np.testing.assert_array_equal(smooth(x.copy(), out=out.copy()), smoothed(x))
     assert (len(copies), len(chunks)) == (2, 0)
     np.testing.assert_array_equal(smooth(x.copy()), smoothed(x))
@@ -101,7 +103,7 @@ def test_page_locked_arrays_skip_the_staging_copy_and_overlap_in_chunks(db, devi
 def test_crops_images_and_sums_in_direct_chunks(device, monkeypatch):
     skip_checks(monkeypatch)
     gpu, rng = as_kind(device, "dgpu"), np.random.default_rng(0)
-    chunks, config = spy(monkeypatch, runner, "send"), {"chunks": 4, "memory_in": "pinned"}
+    chunks, config = spy(monkeypatch, chunked, "send"), {"chunks": 4, "memory_in": "pinned"}
     image = tuner.load("add", device=gpu).empty((601, 730))
     image[...], weights = rng.random(image.shape), rng.random((3, 3), "f4")
     crop = image[1:, 20:700]
@@ -116,12 +118,47 @@ def test_crops_images_and_sums_in_direct_chunks(device, monkeypatch):
 
 
 @pytest.mark.parametrize(("n", "halo", "chunks"), [(1001, 1, 8), (203, 40, 8), (37, 9, 32)])
+def test_ordinary_arrays_are_staged_while_chunks_run(device, queue, monkeypatch, n, halo, chunks):
+    monkeypatch.setattr(host, "COPIED_PART_BYTES", 100)
+    space = smoothing(split=tuner.Split("n", halo=halo))
+    problem = Problem(space, space.size(n), device, "call")
+    pinned = {"memory_in": "pinned", "memory_out": "pinned", "chunks": chunks}
+    plan = problem.plan({**problem.baseline, **pinned})
+    program, own = Program(queue, plan), runner.Runner(queue, 1)
+    staged = spy(monkeypatch, host.Copiers, "start")
+    kinds = {
+        "ordinary": lambda: np.zeros(n, "i4"),
+        "strided": lambda: np.zeros(2 * n, "i4")[::-2],
+        "locked": lambda: direct.page_locked(queue, (n,), np.dtype("i4")),
+    }
+    for seed, pair in enumerate(itertools.product(kinds, repeat=2)):
+        x, y = (kinds[name]() for name in pair)
+        x[...] = numbers(n, seed)
+        del staged[:]
+        own.call(program, plan, {"x": x, "y": y})
+        np.testing.assert_array_equal(y, smoothed(x))
+        assert len(staged) == (2 - pair.count("locked")) * len(plan.overlap.chunks)
+
+
+def test_a_large_call_on_a_gpu_is_staged_in_chunks_by_default(device, monkeypatch):
+    skip_checks(monkeypatch)
+    add, staged = tuner.load("add", device=as_kind(device, "dgpu")), spy(monkeypatch, host, "copy")
+    a, b = np.random.default_rng(0).random((2, 1500, 1501), "f4")
+    expected = a + b
+    np.testing.assert_array_equal(add(a, b), expected)
+    assert add(a, b, out=a) is a
+    np.testing.assert_array_equal(a, expected)
+    assert (add.found.config["chunks"], staged) == (4, [])
+    assert 0 < add.timing.kernel_ms < add.timing.time_ms
+
+
+@pytest.mark.parametrize(("n", "halo", "chunks"), [(1001, 1, 8), (203, 40, 8), (37, 9, 32)])
 def test_direct_chunks_with_halos_of_any_length(device, queue, monkeypatch, n, halo, chunks):
     space = smoothing(split=tuner.Split("n", halo=halo))
     problem = Problem(space, space.size(n), device, "call")
     plan = problem.plan({**problem.baseline, "chunks": chunks})
     program, own = Program(queue, plan), runner.Runner(queue, 1)
-    sent = spy(monkeypatch, runner, "send")
+    sent = spy(monkeypatch, chunked, "send")
     x, y = (direct.page_locked(queue, (n,), np.dtype("int32")) for _ in range(2))
     for seed in range(2):
         x[...] = numbers(n, seed)

@@ -472,15 +472,14 @@ def is_moved_alone(array: Array) -> bool:
     return direct.is_locked(array) and (array.flags.c_contiguous or _has_long_rows(array))
 
 
-def send(queue: cl.CommandQueue, buffer: Any, array: Array, skip: int = 0) -> cl.Event:
-    """Uploads into the buffer, after its first `skip` rows. It does not wait.
+def send(queue: cl.CommandQueue, buffer: Any, array: Array) -> cl.Event:
+    """Uploads into the buffer. It does not wait.
 
     Keep the event. Dropping it would wait, and hold the interpreter's lock meanwhile.
     """
-    offset = skip * array[0].nbytes if skip else 0
     if array.flags.c_contiguous:
-        return _write(queue, buffer, array, offset, None, False)
-    span, rectangle = _as_rectangle(array, offset)
+        return _write(queue, buffer, array, 0, None, False)
+    span, rectangle = _as_rectangle(array, 0)
     return cl.enqueue_copy(queue, buffer, span, is_blocking=False, **rectangle)
 
 

@@ -24,7 +24,9 @@ _PLANS_KEPT = 32
 _MOST_LISTED_ANSWERS = 200_000
 WORTH_PINNING_BYTES = 2**24
 # On an H100, a chunk takes 70 µs to enqueue, and these bytes take as long to cross the bus.
-DIRECT_CHUNK_BYTES, MOST_DIRECT_CHUNKS = 2**21, 8
+USEFUL_CHUNK_BYTES = 2**21
+# Enqueueing takes longer while other threads copy, because all need the interpreter's lock.
+MOST_DIRECT_CHUNKS, MOST_STAGED_CHUNKS = 8, 4
 
 
 class Problem:
@@ -171,8 +173,13 @@ class Problem:
     def default_memory(self) -> Config:
         """The strategies that suit this kind of device, where none has been measured."""
         if self.device.kind == "dgpu":
-            is_large = sum(buffer.nbytes for buffer in self.buffers) >= WORTH_PINNING_BYTES
-            return dict.fromkeys((MEMORY_IN, MEMORY_OUT), "pinned" if is_large else "copy")
+            if sum(buffer.nbytes for buffer in self.buffers) < WORTH_PINNING_BYTES:
+                return {MEMORY_IN: "copy", MEMORY_OUT: "copy"}
+            pinned: Config = {MEMORY_IN: "pinned", MEMORY_OUT: "pinned"}
+            # Only a search can tell whether a user's kernel gains by chunks, and is right in them.
+            if self.space.is_built_in and CHUNKS in self.choices:
+                pinned[CHUNKS] = self._useful_chunks(MOST_STAGED_CHUNKS)
+            return pinned
         # The GPUs of Arm and NVIDIA avoid a copy only in memory that their drivers allocate.
         allocates = self.device.kind == "apu" and self.device.vendor.upper() in ("ARM", "NVIDIA")
         return dict.fromkeys((MEMORY_IN, MEMORY_OUT), "alloc_host" if allocates else "use_host")
@@ -183,16 +190,17 @@ class Problem:
         if self.device.shares_host:
             wanted = {CHUNKS: 1, **self.default_memory}
         else:
-            wanted = {CHUNKS: self._direct_chunks(), MEMORY_IN: "pinned", MEMORY_OUT: "pinned"}
+            chunks = self._useful_chunks(MOST_DIRECT_CHUNKS)
+            wanted = {CHUNKS: chunks, MEMORY_IN: "pinned", MEMORY_OUT: "pinned"}
         return {name: value for name, value in wanted.items() if name in self.choices}
 
-    def _direct_chunks(self) -> int:
+    def _useful_chunks(self, most: int) -> int:
         """Chunks pay if much goes both ways, and little must go to each queue whole."""
         cut = self.space.split.cut if self.space.split else ()
         up = sum(b.nbytes for b in self.buffers if b.is_input and b.name in cut)
         down = sum(b.nbytes for b in self.buffers if b.is_output and b.name in cut)
         whole = sum(b.nbytes for b in self.buffers if b.name not in cut)
-        most = min(min(up, down) // DIRECT_CHUNK_BYTES, MOST_DIRECT_CHUNKS)
+        most = min(min(up, down) // USEFUL_CHUNK_BYTES, most)
         offered = self.choices.get(CHUNKS, ()) if 8 * whole <= up else ()
         return max((count for count in map(int, offered) if count <= most), default=1)
 
