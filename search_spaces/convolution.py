@@ -130,9 +130,11 @@ def grid(
     return batch * steps(width * channels, vec * tile_x * group_x) * group_x, steps(height, tile_y)
 
 
-def default_config(filter: int, filter_width: int, channels: int, device: Any) -> dict[str, Any]:
+def default_config(
+    filter: int, filter_width: int, channels: int, dtype: np.dtype[Any], device: Any
+) -> dict[str, Any]:
     columns = filter_width or filter
-    shared = {"unroll_x": columns <= 15, "unroll_y": filter <= 9, "interior": True}
+    shared = {"unroll_x": columns <= 15, "unroll_y": filter <= 10, "interior": True}
     if device.kind == "cpu":
         tile_y = 8 if device.vector_width >= 8 else 4
         return {
@@ -143,6 +145,17 @@ def default_config(filter: int, filter_width: int, channels: int, device: Any) -
             "group_y": 1,
             "tile_y": tile_y,
         }
+    if filter > 10 or columns > 10:
+        # Arithmetic is the limit. With 16 pixels of a row each, one load serves many taps.
+        tile: dict[str, Any] = {"vec": 8, "tile_x": 2, "tile_y": 1, "local_tile": "padded"}
+        tile |= {"group_x": 4, "group_y": 16}
+        size: dict[str, Any] = {
+            "filter": filter,
+            "filter_width": filter_width,
+            "channels": channels,
+        }
+        if tile_bytes(**tile, **size, dtype=dtype) <= device.local_memory:
+            return {**tile, "strided": True, "unroll_x": True, "window": True}
     return {
         **shared,
         "vec": 4,

@@ -23,6 +23,7 @@ RUNS = {
     "early_stop": ("toy-A.csv --trials 20 --seeds 1", "of the speed"),
     "energy": ("--size 64x64x3 --time 3 --repeats 1 --seconds 0.1", "In a new process"),
     "false_alarms": ("--runs 1 --trials 1 --slowdowns", "false alarms in 1"),
+    "filter_sizes": ("--frame 64 64 9", "| 9 |"),
     "filters_and_lines": ("--scale 0.02 --trials 1 --rounds 1", "| stencil |"),
     "importing": ("100", "imported"),
     "latency": ("lookups calls launches first --scale 0.02", "In a later process"),
@@ -44,8 +45,8 @@ RUNS = {
     "untuned": ("64x64x3", "speed of the baseline"),
     "verdicts": ("--families 1", "wrong kernels: 0 misses"),
     "whole_call": (
-        "bus fastest shared --first 0 --second 1 --size 64x64x3 --time 1 --sides 64 --scale 0.01 "
-        "--only add --rounds 1",
+        "bus untuned fastest shared --first 0 --second 1 --size 64x64x3 --time 1 --sides 64 "
+        "--scale 0.01 --only add --rounds 1",
         "| add 8192",
     ),
     "whole_programs": ("pyopencl --time 6", "output: same bits"),

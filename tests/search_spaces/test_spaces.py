@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from operations import SPACES, check, check_structures, is_right, problem_of, random_inputs
+from operations import SPACES, as_kind, check, check_structures, is_right, problem_of, random_inputs
 from scipy import ndimage
 from skimage import data
 
@@ -78,6 +78,24 @@ def test_image_objects_in_a_search(device):
 @pytest.mark.parametrize("size", [(1, 1, 31), (70, 90, 31)])
 def test_largest_filter(device, queue, size):
     check("convolution", device, queue, size, "float32", 3, tile_x=1, tile_y=[1, 2], unroll_y=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "dtype"),
+    [
+        ((70, 131), (11, 11), "f4"),
+        pytest.param((40, 70, 3), (31, 31), "u1", marks=pytest.mark.soak),
+        pytest.param((50, 67), (2, 24), "f8", marks=pytest.mark.soak),
+    ],
+)
+def test_a_gpus_default_for_large_filters(device, shape, taps, dtype):
+    rng = np.random.default_rng(0)
+    image, weights = rng.integers(9, size=shape).astype(dtype), rng.integers(-2, 3, taps) / 4
+    convolve = tuner.load("convolution", device=as_kind(device, "dgpu"))
+    out = convolve(image, weights, border="mirror", out_dtype="f4")
+    spread = weights.reshape(taps + (1,) * (len(shape) - 2))
+    np.testing.assert_array_equal(out, ndimage.correlate(image.astype("f8"), spread, mode="mirror"))
+    assert convolve.found.config["window"] and convolve.found.config["local_tile"] == "padded"
 
 
 @pytest.mark.soak
