@@ -1,10 +1,12 @@
 """`tuner.load` with an empty database, beside the fastest library, on 30 shapes from a seed.
 
 On a GPU the data is resident, and the peers are PyTorch and CuPy. On a CPU, calls go from host to
-host, and the peers are NumPy and OpenCV. All write into an existing array where they can.
+host, and the peers are NumPy, OpenCV, and for `gemm` PyTorch if it is installed. All write into an
+existing array where they can.
 """
 
 import argparse
+import importlib.util
 import math
 import statistics
 import time
@@ -125,8 +127,8 @@ def pytorch(case: Case, inputs: list[Any], out: Any) -> Call:
     import torch
 
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    (a, *rest), out = [torch.from_dlpack(x) for x in inputs], out.astype("f4")
-    out = torch.from_dlpack(out)
+    a, *rest = map(torch.from_dlpack, inputs)
+    out = torch.from_dlpack(out if case.space == "gemm" else out.astype("f4"))
     match case.space:
         case "gemm" if a.ndim == 1:
             return partial(torch.matmul, a[None], *rest, out=out[None])
@@ -144,7 +146,8 @@ def pytorch(case: Case, inputs: list[Any], out: Any) -> Call:
 
 def expected(case: Case, inputs: list[Any]) -> Any:
     if case.space == "gemm":
-        return inputs[0] @ inputs[1]
+        # NumPy has no quick product of float16.
+        return np.matmul(*inputs, dtype=np.result_type(inputs[0], "f4"))
     if case.space == "reduction":
         return inputs[0].sum(dtype=float, **case.options)
     return tuner.spaces()[[s.name for s in tuner.spaces()].index(case.space)].reference(*inputs)
@@ -162,13 +165,15 @@ def burst_us(call: Call, wait: Call, count: int) -> float:
     return (time.perf_counter() - started) / count * 1e6
 
 
-def measure(case: Case, tuned: tuner.Tuned, on_gpu: bool, rounds: int) -> dict[str, list[float]]:
+def measure(
+    case: Case, tuned: tuner.Tuned, on_gpu: bool, rounds: int, dtype: str
+) -> dict[str, list[float]]:
     """Returns the microseconds of a call in each round, for cltune and for each peer."""
     rng = np.random.default_rng(0)
     stored = [
         rng.integers(256, size=shape, dtype="u1")
         if case.space == "histogram"
-        else rng.random(shape, "f4")
+        else rng.random(shape, "f4").astype(dtype)
         for shape in case.shapes
     ]
 
@@ -178,7 +183,8 @@ def measure(case: Case, tuned: tuner.Tuned, on_gpu: bool, rounds: int) -> dict[s
     inputs = views(partial(pyopencl.array.to_device, tuned.queue) if on_gpu else np.asarray)
     first = tuned(*inputs, **case.options)
     result = np.asarray(first.get() if on_gpu else first)
-    np.testing.assert_allclose(result, expected(case, views(np.asarray)), 2e-4)
+    tolerance = {"float16": 2e-3, "float32": 2e-4, "float64": 1e-12}[dtype]
+    np.testing.assert_allclose(result, expected(case, views(np.asarray)), tolerance)
     own = partial(tuned, *inputs, out=first if on_gpu else result, **case.options)
     if on_gpu:
         import cupy
@@ -191,6 +197,8 @@ def measure(case: Case, tuned: tuner.Tuned, on_gpu: bool, rounds: int) -> dict[s
     else:
         theirs, wait = (case, inputs, result.copy()), lambda: None
         peers = {"NumPy": array_library(np, *theirs), "OpenCV": opencv(*theirs)}
+        if case.space == "gemm" and importlib.util.find_spec("torch"):
+            peers["PyTorch"] = pytorch(*theirs)
     calls = {name: (call, wait) for name, call in peers.items() if call}
     calls["cltune"] = (own, tuned.queue.finish)
     counts = {n: math.ceil(BURST_SECONDS * 1e6 / burst_us(*call, 2)) for n, call in calls.items()}
@@ -208,13 +216,16 @@ def main() -> None:
     arguments.add_argument("--device", default="cpu")
     arguments.add_argument("--seed", type=int, nargs="+", default=[0])
     arguments.add_argument("--rounds", type=int, default=7)
+    arguments.add_argument(
+        "--dtype", default="float32", help="for gemm alone, also float16 or float64"
+    )
     arguments.add_argument("only", nargs="*", help="the shapes whose names hold one of these")
     options = arguments.parse_args()
     device, db = choose(options.device), empty_database()
     on_gpu = device.kind != "cpu"
     # A peer that takes less is timed mostly for its launch, or its call.
     substantial_us = 20 if on_gpu else 500
-    loaded = {s.name: tuner.load(s, device=device, db=db, profiling=False) for s in tuner.spaces()}
+    loaded = {s.name: tuner.load(s, device=device, db=db) for s in tuner.spaces()}
     for seed in options.seed:
         print(
             f"\nSeed {seed}\n\n| Shape | cltune, µs | Fastest peer, µs | Speed |\n|---|---|---|---|"
@@ -223,7 +234,7 @@ def main() -> None:
         for case in sorted(draw(seed, on_gpu), key=lambda case: (case.space, case.kind)):
             if options.only and not any(part in str(case) for part in options.only):
                 continue
-            times = measure(case, loaded[case.space], on_gpu, options.rounds)
+            times = measure(case, loaded[case.space], on_gpu, options.rounds, options.dtype)
             own = times.pop("cltune")
             peer = min(times, key=lambda name: statistics.median(times[name]))
             ratio, peer_us = median_ratio(times[peer], own), statistics.median(times[peer])

@@ -11,8 +11,9 @@ import tuner
 from tuner.space.built_in_geometry import template
 
 from ._gemm_defaults import default_config
-from ._gemm_geometry import LAUNCHES, SCRATCH, Dtype, computed_in
+from ._gemm_geometry import LAUNCHES, MATRIX_FAMILIES, SCRATCH, Dtype, computed_in
 from ._gemm_layouts import OPTIONAL_DIMS, arrange, operands, shape_of_a, shape_of_b, shape_of_out
+from ._gemm_matrix import has_instruction, suits_matrix_units
 
 
 def reference(a: NDArray[Any], b: NDArray[Any], **dims: int) -> NDArray[Any]:
@@ -34,6 +35,9 @@ def suits_the_family(
     family: str, vec: int, tile_m: int, tile_n: int, group_x: int, group_y: int, device: Any
 ) -> bool:
     threads, sums = group_x * group_y, vec * tile_m * tile_n
+    if family in MATRIX_FAMILIES:
+        # Whole warps, and at most 256 work-items, because each needs many registers.
+        return vec == 1 and group_x >= 32 and threads <= 256
     if family == "blocked":
         return max(group_x, group_y) <= 32 and tile_n <= 4
     if family == "axpy":
@@ -69,6 +73,7 @@ def suits_local_tiles(
 
 
 def suits_the_depth(
+    family: str,
     local_tiles: str,
     depth: int,
     vec: int,
@@ -79,11 +84,11 @@ def suits_the_depth(
     dtype: Dtype,
 ) -> bool:
     if local_tiles == "none":
-        return depth <= 8
+        return depth <= 8 or family in MATRIX_FAMILIES
     edge, wide = max(tile_m * group_y, vec * tile_n * group_x), 16 // computed_in(dtype).itemsize
     # A work-item loads at most 8 pieces of a tile. Longer loop bodies take seconds to compile.
     few_pieces = edge * depth <= 8 * group_x * group_y * wide
-    return depth >= 8 and few_pieces and vec * tile_m * tile_n * depth <= 2048
+    return 8 <= depth <= 32 and few_pieces and vec * tile_m * tile_n * depth <= 2048
 
 
 def sums_fit_registers(vec: int, tile_m: int, tile_n: int, dtype: Dtype, device: Any) -> bool:
@@ -97,7 +102,7 @@ def suits_the_shape(family: str, m: int, n: int, k: int, batch: int, b_transpose
         return m * n * k <= 2**24 and batch * m * n < 2**31
     if family == "axpy":
         return m <= 64 and not b_transposed
-    return family == "blocked" or min(m, n) <= 64 or m * n <= 2**18
+    return family == "blocked" or family in MATRIX_FAMILIES or min(m, n) <= 64 or m * n <= 2**18
 
 
 class Product(tuner.Space):
@@ -121,13 +126,14 @@ space = Product(
         )
     },
     params={
-        "family": ["blocked", "matvec", "vecmat", "small", "axpy"],
+        "family": ["blocked", "matvec", "vecmat", "small", "axpy", *MATRIX_FAMILIES],
         "vec": [1, 2, 4, 8, 16],
         "tile_m": [1, 2, 4, 6, 8, 12, 16],
         "tile_n": [1, 2, 3, 4, 8],
         "group_x": [1, 4, 8, 16, 32, 64, 128, 256],
-        "group_y": [1, 4, 8, 16, 32, 64, 128],
-        "depth": [1, 2, 4, 8, 16, 32],
+        "group_y": [1, 2, 4, 8, 16, 32, 64, 128],
+        "depth": [1, 2, 4, 8, 16, 32, 64],
+        "stages": [1, 2, 3, 4, 6],
         "local_tiles": ["none", "single", "double"],
         "padded": [False, True],
         "zigzag": [False, True],
@@ -136,16 +142,19 @@ space = Product(
         "scalar_stores": [False, True],
         "pack_a": [False, True],
         "pack_b": [False, True],
-        "split_k": [0, 1, 2, 4, 8, 16, 64, 256],
+        "split_k": [0, 1, 2, 3, 4, 6, 8, 12, 16, 64, 256],
     },
     baseline={"group_x": 16, "group_y": 16},
     default_config=default_config,
     constraints=[
         suits_the_shape,
+        has_instruction,
+        lambda family, stages: (stages > 1) == (family in MATRIX_FAMILIES),
         sums_fit_registers,
         suits_the_family,
         suits_local_tiles,
         suits_the_depth,
+        suits_matrix_units,
         # On a GPU, these two families keep the operands of `depth` steps in registers.
         lambda family, vec, tile_m, tile_n, depth, device: (
             device.kind == "cpu"
@@ -157,10 +166,13 @@ space = Product(
         lambda zigzag, local_tiles, group_x, group_y: (
             not zigzag or (local_tiles != "none" and group_x >= 8 and group_y >= 4)
         ),
-        # These three change how a GPU's compiler assigns registers, which matters for large tiles.
-        lambda serpentine, eager_fetch, scalar_stores, local_tiles, vec, tile_m, tile_n, device: (
-            not (serpentine or eager_fetch or scalar_stores)
-            or (local_tiles == "double" and vec * tile_m * tile_n >= 64 and device.kind != "cpu")
+        # These two change how a GPU's compiler assigns registers, which matters for large tiles.
+        lambda serpentine, eager_fetch, local_tiles, vec, tile_m, tile_n, device: (
+            not (serpentine or eager_fetch)
+            or (local_tiles == "double" and vec * tile_m * tile_n >= 32 and device.kind != "cpu")
+        ),
+        lambda scalar_stores, local_tiles, device: (
+            not scalar_stores or (local_tiles != "none" and device.kind != "cpu")
         ),
         # A stack is packed along the grid's z, where NVIDIA allows few groups.
         lambda family, pack_a, pack_b, batch: (

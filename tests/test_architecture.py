@@ -113,8 +113,9 @@ def test_the_files_that_the_page_names_exist():
 def test_built_in_spaces_use_the_public_interface_alone():
     used = set()
     for path in (ROOT / "search_spaces").glob("*.py"):
-        # That module only computes the grids of shipped templates.
-        own = (x for x in imports(path) if x[1:3] != ["space", "built_in_geometry"])
+        # One computes the grids of shipped templates, and the other tests a vendor's instructions.
+        helpers = (["space", "built_in_geometry"], ["measure", "driver_queries"])
+        own = (x for x in imports(path) if x[1:3] not in helpers)
         used |= {name[1] for name in own if name[0] == "tuner" and len(name) > 1}
         nodes = (x for x in ast.walk(ast.parse(path.read_text())) if isinstance(x, ast.Attribute))
         used |= {node.attr for node in nodes if ast.unparse(node.value) == "tuner"}

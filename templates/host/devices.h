@@ -8,7 +8,7 @@ typedef struct {
 } cltune_text;
 
 typedef struct cltune_device {
-    long long kind, known_vendor, compute_units, vector_width, max_group_size, max_group_shape[3];
+    long long kind, known_vendor, compute_capability, compute_units, vector_width, max_group_size, max_group_shape[3];
     long long local_memory, constant_memory, global_memory, cache, max_buffer, float64, max_image[2];
     long long capacity[CLTUNE_STRATEGIES]; /* the most bytes for one direction, or 0 */
     cltune_text names;                     /* of the device, its board and its chip, in lower case */
@@ -192,8 +192,10 @@ static inline cl_int cltune_describe_device(cltune_device *facts, cl_device_id d
     memset(facts, 0, sizeof *facts);
     CLTUNE_TRY(clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof platform, &platform, NULL));
     const int is_nvidia = cltune_has_extension(device, "cl_nv_device_attribute_query");
-    if (is_nvidia) /* CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV and _MINOR_NV */
-        more = cltune_format("sm_%d%d", (int)cltune_number(device, 0x4000, 4), (int)cltune_number(device, 0x4001, 4));
+    if (is_nvidia) { /* CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV and _MINOR_NV */
+        facts->compute_capability = cltune_min(10 * cltune_number(device, 0x4000, 4) + cltune_number(device, 0x4001, 4), CLTUNE_MOST_COUNT);
+        more = cltune_format("sm_%d", (int)facts->compute_capability);
+    }
     if (cltune_has_extension(device, "cl_amd_device_attribute_query"))
         more = cltune_words(device, NULL, 0x4038 /* CL_DEVICE_BOARD_NAME_AMD */);
     const cltune_text name = cltune_words(device, NULL, CL_DEVICE_NAME);

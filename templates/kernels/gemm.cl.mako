@@ -24,6 +24,8 @@ typedef stored result;
 <%include file="gemm_axpy.mako"/>\
 % elif family == "small":
 <%include file="gemm_small.mako"/>\
+% elif family in ("mma", "wgmma"):
+<%include file="gemm_matrix.mako"/>\
 % elif local_tiles == "none":
 <%include file="gemm_registers.mako"/>\
 % else:

@@ -16,9 +16,15 @@
     # Local tiles hold a line for each step. A matrix whose lines run along k is turned on its way.
     turned = {"a": not (pack_a or a_transposed), "b": b_transposed and not pack_b}
     aligned = {s: packed[s] or (k if turned[s] else m if s == "a" else n) % wide == 0 for s in "ab"}
-    # A tile moves in pieces of `wide_t`, first to registers and then to local memory.
-    pieces = {s: panel[s] * depth // wide for s in "ab"}
-    line = {s: (depth if turned[s] else panel[s]) // wide for s in "ab"}
+    # A tile moves in pieces of `wide_t`, first to registers and then to local memory. Without
+    # alignment each value is a load of its own, and adjacent work-items should load adjacent values.
+    # So a piece's values lie apart. Along k, pieces are single values, if registers are left for that.
+    apart = {s: not (aligned[s] or turned[s]) for s in "ab"}
+    width = {s: 1 if turned[s] and not aligned[s] and vec * tile_m * tile_n <= 32 else wide for s in "ab"}
+    pieces = {s: panel[s] * depth // width[s] for s in "ab"}
+    line = {s: (depth if turned[s] else panel[s]) // width[s] for s in "ab"}
+    # Where each value of a piece is, from the first.
+    offsets = {s: [e * (line[s] if apart[s] else 1) for e in range(width[s])] for s in "ab"}
     advance = {s: f"DEPTH * {panel[s]}" if packed[s] else "DEPTH" if turned[s] else f"(size_t)DEPTH * {edge[s]}" for s in "ab"}
     moves = [(s, f"{s}{i}", i) for s in "ab" for i in range(max(1, pieces[s] // threads))]
 %>\
@@ -32,7 +38,7 @@
 //   zigzag = ${zigzag}: 32 consecutive work-items cover 8 x 4 places, so they share local loads
 //   serpentine = ${serpentine}: every other row is multiplied backwards, so an operand is always reused
 //   eager_fetch = ${eager_fetch}: the next tile is fetched without a branch
-//   scalar_stores = ${scalar_stores}: results are stored one by one, so the compiler may put them in any registers
+//   scalar_stores = ${scalar_stores}: results pass through local memory one by one. Any registers can then hold them, and any row is coalesced
 //   pack_a = ${pack_a}, pack_b = ${pack_b}: a first pass copies the matrix into contiguous panels
 #define PANEL_M ${panel["a"]}
 #define PANEL_N ${panel["b"]}
@@ -44,7 +50,9 @@
 typedef ${cl.vector(real, wide)} wide_t;
 typedef ${cl.vector(real, run)} run_t;
 ${gemm.packing(run, vec)}
+% if not scalar_stores:
 ${gemm.column_writer()}
+% endif
 ##
 <%def name="fetch(first)" buffered="True">\
   % for side, name, _ in moves:
@@ -57,11 +65,14 @@ ${gemm.column_writer()}
         if first and not packed[side]:
             value = f"{step} < lead ? (wide_t)0 : {value}"
     else:
-        offsets = [e if turned[side] else f"min({e}, {name}_last)" for e in range(wide)]
-        lanes = [sums.load(dtype, 1, f"{name} + {offset}") for offset in offsets]
-        if first:
-            lanes = [f"{cl.plus(step, e * turned[side])} < lead ? 0 : {x}" for e, x in enumerate(lanes)]
-        value = f"(wide_t)({', '.join(lanes)})"
+        lanes = []
+        for offset in offsets[side]:
+            outside = [f"{offset} > {name}_last"] if apart[side] and offset else []
+            if first:
+                outside.append(f"{cl.plus(step, offset if turned[side] else 0)} < lead")
+            lane = sums.load(dtype, 1, cl.plus(name, offset))
+            lanes.append(f"{' || '.join(outside)} ? 0 : {lane}" if outside else lane)
+        value = f"({cl.vector(real, width[side])})({', '.join(lanes)})"
 %>\
 next_${name} = ${value};
 ${name} += ${advance[side]};
@@ -71,9 +82,10 @@ ${name} += ${advance[side]};
 <%def name="stage()" buffered="True">\
   % for side, name, _ in moves:
 <% guard = f"if (id < {pieces[side]}) " if pieces[side] < threads else "" %>\
-    % if turned[side]:
-      % for e in range(wide):
-${guard}tile_${side}[turn][${cl.plus(f"{name}_place", e)}][${name}_line] = next_${name}.s${e};
+    % if turned[side] or apart[side]:
+      % for e, offset in enumerate(offsets[side]):
+<% place = cl.plus(f"{name}_place", offset) %>\
+${guard}tile_${side}[turn]${f"[{place}][{name}_line]" if turned[side] else f"[{name}_line][{place}]"} = ${cl.lane(f"next_{name}", e, width[side])};
       % endfor
     % else:
 ${guard}*(__local wide_t *)&tile_${side}[turn][${name}_line][${name}_place] = next_${name};
@@ -109,6 +121,9 @@ ${gemm.signature()}
 % for side in "ab":
     __local real tile_${side}[${1 + double}][DEPTH][${cl.plus(f"PANEL_{edge[side].upper()}", wide * padded * turned[side])}] __attribute__((aligned(16)));
 % endfor
+% if scalar_stores:
+    __local real staged[${group_y}][PANEL_N + 1];
+% endif
 ${gemm.place(*panel.values(), *(f"WHOLE({edge[s]}, {panel[s]}) * (k + LEAD(k))" if packed[s] else f"(size_t){edge[s]} * k" for s in "ab"))}\
     const uint id = get_local_id(1) * ${group_x} + get_local_id(0);
     const int lead = LEAD(length);
@@ -119,10 +134,10 @@ ${gemm.place(*panel.values(), *(f"WHOLE({edge[s]}, {panel[s]}) * (k + LEAD(k))" 
     const int x = get_local_id(0) * ${vec}, y = get_local_id(1) * ${run};
 % endif
 
-    // Rows and columns past the edges repeat the last ones. Their sums are never stored.
+    // Rows and columns past the edges repeat the last ones, or are zeros. Their sums are never stored.
 % for side, name, i in moves:
 <% index = f"id % {pieces[side]}" if pieces[side] < threads else "id" %>\
-    const int ${name}_line = ${cl.plus(f"{index} / {line[side]}", i * threads // line[side])}, ${name}_place = id % ${line[side]} * ${wide};
+    const int ${name}_line = ${cl.plus(f"{index} / {line[side]}", i * threads // line[side])}, ${name}_place = id % ${line[side]} * ${1 if apart[side] else width[side]};
   % if packed[side]:
     __global const real *${name} = ${side} + (size_t)${origin[side]} * (k + lead) + (${cl.plus(index, i * threads)}) * ${wide};
   % elif turned[side]:
@@ -132,7 +147,9 @@ ${gemm.place(*panel.values(), *(f"WHOLE({edge[s]}, {panel[s]}) * (k + LEAD(k))" 
     __global const stored *${name} = ${side} + (long)(first + ${name}_line - lead) * ${edge[side]} + ${name}_start;
   % endif
 % endfor
-    wide_t ${", ".join(f"next_{name}" for _, name, _ in moves)};
+% for side in "ab":
+    ${cl.vector(real, width[side])} ${", ".join(f"next_{name}" for own, name, _ in moves if own == side)};
+% endfor
     run_t ${", ".join(f"u{s}_{i}" for s in range(2) for i in range(tile_m // run))};
     vec_t ${", ".join(f"v{s}_{j}" for s in range(2) for j in range(tile_n))};
 ${gemm.zeroed_sums()}\
@@ -146,8 +163,8 @@ ${cl.indent(stage() + operands(0))}\
 % if not double:
 ${cl.indent(stage() + operands(0), 2)}\
 % endif
-## That repeated fetch has no checks, so the last tile must be whole.
-% if eager_fetch and (k % depth == 0 or (k > depth and not split_k)):
+## That repeated fetch has no checks, so the last tile must not start before the matrix does.
+% if eager_fetch and k >= depth:
         // After the last tile, that tile is fetched again.
   % for side, name, _ in moves:
         ${name} -= rest > 0 ? 0 : ${advance[side]};
@@ -171,6 +188,15 @@ ${cl.indent(multiply(step), 2)}\
 % endfor
     }
 
+% if scalar_stores:
+  % for i in range(tile_m):
+    % for j in range(tile_n):
+    ${" ".join(f"staged[y / {run}][{cl.plus('x', j * vec * group_x + e)}] = {cl.lane(f'sum{i}_{j}', e, vec)};" for e in range(vec))}
+    % endfor
+${cl.indent(gemm.put_staged(group_y, panel["b"], cl.plus(f"top + line * {run}", i // run * run * group_y + i % run)))}\
+  % endfor
+% else:
 <% column = lambda j: cl.plus("left + x", j * vec * group_x) %>\
 ${gemm.put_tile(lambda i: cl.plus("top + y", i // run * run * group_y + i % run), column, column)}\
+% endif
 }

@@ -11,15 +11,22 @@ void gemm(__global const ${"real" if pack_a else "stored"} *restrict a, __global
 </%def>
 
 <%def name="column_writer()" buffered="True">\
-${sums.column_writer(np.result_type(dtype, "f4") if split_k else dtype, "result", vec, n, not scalar_stores)}\
+${sums.column_writer(np.result_type(dtype, "f4") if split_k else dtype, "result", vec, n)}\
 </%def>
 
 ## Finds the group's block of the output, at `top` and `left`, and its `length` steps along k from
-## `first` on. Moves the pointers to its matrices, whose sizes are `a_size` and `b_size`.
-<%def name="place(rows, columns, a_size='(size_t)m * k', b_size='(size_t)n * k')" buffered="True">\
+## `first` on. Moves the pointers to its matrices, whose sizes are `a_size` and `b_size`. Groups go
+## down a `band` of blocks before they go across, so that those that run together share their tiles.
+<%def name="place(rows, columns, a_size='(size_t)m * k', b_size='(size_t)n * k', band=1)" buffered="True">\
     const uint across = (n + ${columns - 1}) / ${columns}, down = (m + ${rows - 1}) / ${rows};
     const uint block = get_group_id(0), layer = block / across / down;
+% if band > 1:
+    const uint own = block - layer * down * across, above = own / across / ${band} * ${band};
+    const uint in_band = own - above * across, height = min(down - above, ${band}u);
+    const int left = in_band / height * ${columns}, top = (above + in_band % height) * ${rows};
+% else:
     const int left = block % across * ${columns}, top = (block / across - layer * down) * ${rows};
+% endif
 % if split_k:
     __global real *restrict out = ${"parts" if dtype.itemsize == 2 else "span < k ? parts : whole"};
     const int first = ${"layer / batch" if batch > 1 else "layer"} * span, length = min(span, k - first);
@@ -58,6 +65,34 @@ get_columns(${f"b + (long){start} * k + {step}, n, k" if b_transposed else f"b +
   % endfor
     }
 % endfor
+</%def>
+
+## Stores `lines` rows of sums from the local array `staged`, so that adjacent work-items write
+## adjacent memory. `row` is the output's row for a `line`. Each work-item takes `lanes` sums at once.
+<%def name="put_staged(lines, columns, row, lanes=1)" buffered="True">\
+<%
+    threads, pieces = group_x * group_y, columns // lanes
+    result = np.result_type(dtype, "f4") if split_k else dtype
+    wide = cl.vector(cl.scalar(np.result_type(dtype, "f4")), lanes)
+%>\
+barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll
+for (uint each = 0; each < ${lines * pieces}; each += ${threads}) {
+    const uint line = (each + id) / ${pieces}, place = (each + id) % ${pieces} * ${lanes};
+    if (${row} < m && left + place < n) {
+        const ${wide} sum = *(__local const ${wide} *)&staged[line][place];
+        __global result *to = out + (size_t)(${row}) * n + left + place;
+% if result.itemsize == 2 and lanes > 1:
+        // NVIDIA's vstore_half writes the values one by one.
+        ushort${lanes} bits;
+        vstore_half${lanes}(sum, 0, (half *)&bits);
+        *(__global ${cl.vector("uint", lanes // 2)} *)to = as_${cl.vector("uint", lanes // 2)}(bits);
+% else:
+        ${sums.store(result, lanes, "sum", "to", True)};
+% endif
+    }
+}
+barrier(CLK_LOCAL_MEM_FENCE);
 </%def>
 
 <%def name="zeroed_sums()" buffered="True">\

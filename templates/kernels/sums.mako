@@ -48,12 +48,12 @@ vec_t get_columns(__global const stored *from, int width${", long pitch" * trans
 </%def>
 
 ## Defines `put_columns`. `dtype` is that of the array, and `kind` its name in C.
-<%def name="column_writer(dtype, kind, lanes, width, wide=True)" buffered="True">\
+<%def name="column_writer(dtype, kind, lanes, width)" buffered="True">\
 // Stores the columns from `column` on. The first lane of `sum` is that of the column `start`.
 void put_columns(vec_t sum, __global ${kind} *row, int column, int start, int width)
 {
     if (column + ${lanes} <= width) {
-        ${store(dtype, lanes, "sum", "row + column", wide and width % lanes == 0)};
+        ${store(dtype, lanes, "sum", "row + column", width % lanes == 0)};
 % if lanes > 1 and (width % lanes or device.kind == "cpu"):
     } else {
         real lanes[${lanes}];

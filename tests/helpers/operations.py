@@ -162,6 +162,17 @@ def check_structures(name, device, queue, strategies):
         check(name, device, queue, next(sizes), dtype, seed, pairs, **shape)
 
 
+def check_eager_parts(device, queue):
+    """The last part of k is shorter than a tile, and that tile is fetched again without checks."""
+    chosen = {"family": "blocked", "eager_fetch": True, "scalar_stores": True, "split_k": 16}
+    chosen |= {"vec": 4, "tile_m": 8, "depth": 8, "group_x": 8, "group_y": 8}
+    for number, lengths in enumerate([(9, 19, 33), (21, 7, 65), (5, 18, 68), (6, 5, 9)]):
+        size = dict(zip("mnk", lengths, strict=True))
+        size |= {"a_transposed": number % 2, "b_transposed": int(number in (1, 2))}
+        gpu, tile_n = as_kind(device, "dgpu"), 1 + number // 2
+        check("gemm", gpu, queue, size, "float32", number, calls=1, tile_n=tile_n, **chosen)
+
+
 def as_kind(device, kind):
     """The same device, for which the templates write a CPU's kernels or a GPU's."""
     width = 16 if kind == "cpu" else 1
@@ -230,8 +241,11 @@ def check_random_shapes(name, device, queue, seed, count, longest):
 
 if __name__ == "__main__":
     simulator, name = list_devices()[0], sys.argv[1]
+    queue = open_queue(simulator)
     if sys.argv[2:]:
-        check_random_shapes(name, simulator, open_queue(simulator), *map(int, sys.argv[2:]))
+        check_random_shapes(name, simulator, queue, *map(int, sys.argv[2:]))
     else:
-        check_structures(name, simulator, open_queue(simulator), simulator.memory)
+        check_structures(name, simulator, queue, simulator.memory)
+        if name == "gemm":
+            check_eager_parts(simulator, queue)
     print(f"checked on {simulator.name}")

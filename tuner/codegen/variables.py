@@ -25,6 +25,7 @@ _BYTES = ("local_memory", "constant_memory", "global_memory", "cache", "max_buff
 # What the devices of customers may report. A device with less may get only the baseline.
 _USUAL: dict[str, tuple[int, ...]] = {
     "compute_units": (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 132, 256, 512),
+    "compute_capability": (0, 75, 80, 90, 120),
     "vector_width": (1, 2, 4, 8, 16),
     "max_group_size": (256, 512, 1024, 4096, 8192),
     "local_memory": (2**15, 3 * 2**14, 2**16, 2**17, 2**18, 2**19, 2**20),
@@ -136,6 +137,7 @@ _FACTS = {
     **{name: _fact(name, 1, MOST_COUNT) for name in _COUNTS},
     **{name: _fact(name, 0, MOST_BYTES) for name in _BYTES},
     "float64": _fact("float64", 0, 1, True),
+    "compute_capability": _fact("compute_capability", 0, MOST_COUNT),
     "max_group_shape": tuple(_fact(f"max_group_shape[{i}]", 0, MOST_COUNT) for i in range(3)),
     "max_image": tuple(_fact(f"max_image[{i}]", 0, MOST_BYTES) for i in range(2)),
     "vendor": OneOf(_fact("known_vendor", 0, len(_VENDORS) - 1, True), _VENDORS),
@@ -146,7 +148,7 @@ _KIND = _fact("kind", 0, len(KINDS) - 1, True)
 def device_variables(kinds: Sequence[Kind] = KINDS) -> SimpleNamespace:
     """A device of one of these kinds."""
     kind = OneOf(_KIND, KINDS, [*map(KINDS.index, kinds)]) if len(kinds) > 1 else kinds[0]
-    return SimpleNamespace(**_FACTS, kind=kind)
+    return SimpleNamespace(**_FACTS, kind=kind, is_here=False)
 
 
 def plain_device(kind: Kind, max_group_size: int = 256) -> Device:
@@ -154,6 +156,7 @@ def plain_device(kind: Kind, max_group_size: int = 256) -> Device:
     limits: dict[str, Any] = {name: max(values) for name, values in _USUAL.items()}
     limits |= {"max_group_size": max_group_size, "max_group_shape": (max_group_size,) * 3}
     limits |= {"compute_units": 8, "vector_width": 4, "local_memory": 2**15, "max_image": (0, 0)}
+    del limits["compute_capability"]
     names: dict[str, Any] = dict.fromkeys(
         ("id", "name", "vendor", "kind_reason", "architecture", "driver"), ""
     )
@@ -165,7 +168,8 @@ def plain_device(kind: Kind, max_group_size: int = 256) -> Device:
 
 def facts_of(device: Device) -> dict[str, int]:
     """The value of each variable of a device."""
-    values = {name: getattr(device, name) for name in (*_COUNTS, *_BYTES, "float64")}
+    plain = (*_COUNTS, *_BYTES, "float64", "compute_capability")
+    values = {name: getattr(device, name) for name in plain}
     for name in ("max_group_shape", "max_image"):
         values |= {f"{name}{axis}": n for axis, n in enumerate(getattr(device, name)[:3])}
     values["known_vendor"] = _VENDORS.index(device.vendor if device.vendor in _VENDORS else "")

@@ -222,7 +222,8 @@ def _assignments(symbolic: Any, real: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(symbolic, OneOf):
         yield symbolic.index.name, symbolic.options.index(real)
     elif isinstance(symbolic, SimpleNamespace):
-        yield from _assignments(vars(symbolic), vars(real))
+        for name, own in vars(symbolic).items():
+            yield from _assignments(own, getattr(real, name))
     elif isinstance(symbolic, Mapping | tuple):
         for key in symbolic if isinstance(symbolic, Mapping) else range(len(symbolic)):
             yield from _assignments(symbolic[key], real[key])

@@ -27,6 +27,7 @@ class Device:
         vendor: Such as `"AMD"` or `"NVIDIA"`.
         kind: `"cpu"`, `"apu"` or `"dgpu"`.
         architecture: Such as `"gfx1103"` or `"Hopper sm_90"`.
+        compute_capability: NVIDIA's, such as 90 for `sm_90`. Other devices have 0.
         driver: The platform's name and the driver's version.
         compute_units: Its cores or multiprocessors.
         vector_width: The number of floats in its native vector.
@@ -98,6 +99,11 @@ class Device:
         """NVIDIA's domain, bus and slot, or AMD's function, bus and device. Otherwise none."""
         parts = self.slot.split("-")
         return tuple(int(part, 16) for part in parts[1:]) if parts[0] == "pci" else ()
+
+    @property
+    def compute_capability(self) -> int:
+        _, mark, number = self.architecture.rpartition("sm_")
+        return int(number) if mark and number.isdecimal() else 0
 
     @property
     def shares_host(self) -> bool:

@@ -1,6 +1,7 @@
 """Asks a driver what no query of a device tells, by running small kernels in a worker.
 
-That is which macros its compiler defines, and which of its functions are right with vectors.
+That is which macros its compiler defines, which of its functions are right with vectors, and
+whether it takes a kernel with a vendor's own instructions.
 """
 
 import re
@@ -17,8 +18,13 @@ from tuner.errors import CltuneError, MachineError, VariantError
 from tuner.hardware.device import Device
 from tuner.measure.data import special_values
 from tuner.space.c_types import NUMBERS
-from tuner.space.plan import Array
+from tuner.space.plan import Array, Arrays, digest
+from tuner.space.problem import Problem
+from tuner.space.size import Size
 from tuner.space.source import render_own_template
+from tuner.space.space import BaseSpace
+from tuner.system import cache
+from tuner.trial import Config, config_key
 
 _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if(?:\\\n|.)*", re.M)
 _OF_A_COMPILER = re.compile(r"\b(?:__\w+|cl_\w+|FP_FAST_FMA\w*)")
@@ -81,6 +87,33 @@ def _asked(device: Device, names: tuple[str, ...]) -> list[str]:
         answers = run(source, [np.zeros((len(names), 2), np.int64)], 1, _COMPILE_SECONDS)
     pairs = zip(names, answers.tolist(), strict=True)
     return [f"{name}={value}" for name, (is_defined, value) in pairs if is_defined]
+
+
+def gives_exactly(
+    space: BaseSpace, size: Size, device: Device, config: Config, arrays: Arrays
+) -> bool:
+    """Whether a config builds, and turns the inputs in `arrays` into the outputs there.
+
+    The answer is kept in the user's cache, unless it may be due to the machine's state.
+    """
+    from tuner.measure.client import WorkerClient
+    from tuner.measure.worker import Open, RunPlan
+
+    entry = f"exact/{digest(device.model, space.fingerprint, str(size), config_key(config))}"
+    if isinstance(known := cache.read_json(entry), bool):
+        return known
+    plan = Problem(space, size, device, "kernel").plan({**space.defaults, **config})
+    try:
+        with closing(WorkerClient()) as client:
+            client.ask(Open(device), _COMPILE_SECONDS)
+            outputs = client.ask(RunPlan(plan, arrays), _COMPILE_SECONDS)
+        is_right = all(np.array_equal(own, arrays[name]) for name, own in outputs.items())
+    except VariantError as error:
+        if error.status != "compile_error" or isinstance(error, MachineError):
+            return False
+        is_right = False
+    cache.write_json(entry, is_right)
+    return is_right
 
 
 class SoundLanes(NamedTuple):

@@ -143,6 +143,22 @@ class RunKernel(WorkerRequest[Array]):
         return run_once(worker.queue, worker.kernels[self.source], self.arrays, self.items)
 
 
+@dataclass
+class RunPlan(WorkerRequest[Arrays]):
+    """Runs a plan once on the inputs among the arrays, and returns its outputs."""
+
+    plan: Plan
+    arrays: Arrays
+
+    def run(self, worker: Worker) -> Arrays:
+        outputs = {b.name: np.zeros(b.shape, b.dtype) for b in self.plan.buffers if b.role == "out"}
+        program = Program(worker.queue, self.plan)
+        with failing_as("launch_error"):
+            program.check(self.plan)
+            Runner(worker.queue, 1).call(program, self.plan, {**self.arrays, **outputs}, keep=False)
+        return outputs
+
+
 class CheckTimer(WorkerRequest[str]):
     def run(self, worker: Worker) -> str:
         return timer.check(worker.queue)

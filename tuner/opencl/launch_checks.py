@@ -55,7 +55,10 @@ def check_launch(
             local: Any = cl.LocalMemory(argument.nbytes)
             kernel.set_arg(position, local)
     used = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
-    if used > device.local_mem_size:
+    # NVIDIA's count is too high by the arrays' alignment, and its compiler has checked them.
+    has_only_arrays = not any(isinstance(argument, LocalBytes) for argument in launch.args)
+    was_checked = has_only_arrays and device.platform.name.startswith("NVIDIA")
+    if used > device.local_mem_size and not was_checked:
         raise VariantError(
             "launch_error",
             f"{launch.kernel} needs {used} bytes of local memory, and the device has "
