@@ -1,3 +1,6 @@
+import subprocess
+import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,10 +21,10 @@ def test_copies_from_several_threads_are_whole(shape):
 
 
 @pytest.mark.parametrize("failing", [0, 1])
-def test_an_error_is_raised_only_when_every_job_has_ended(failing):
-    ended = []
-    jobs = [lambda: (time.sleep(0.05), ended.append(True))] * 3
-    jobs[failing] = lambda: 1 / 0
+def test_an_error_is_raised_only_when_no_job_runs_any_more(failing):
+    ended, all_began = [], threading.Barrier(3)
+    jobs = [lambda: (all_began.wait(), time.sleep(0.05), ended.append(True))] * 3
+    jobs[failing] = lambda: (all_began.wait(), 1 / 0)
     with pytest.raises(ZeroDivisionError):
         run_together(jobs)
     assert len(ended) == 2
@@ -34,10 +37,40 @@ def test_any_array_has_an_address():
         assert host.address(array) == plain.ctypes.data
 
 
-def test_copiers_end_their_copies_and_pass_on_an_error(monkeypatch):
+def test_a_team_copies_in_parts_and_passes_on_an_error(monkeypatch):
     monkeypatch.setattr(host, "COPIED_PART_BYTES", 1000)
     source, target = np.arange(90_000).reshape(300, 300), np.zeros((300, 300), int)
-    with pytest.raises(ValueError, match="read-only"), host.Copiers() as copiers:
-        copiers.start(np.broadcast_to(0, (300, 300)), source)
-        copiers.start(target, source)
-    np.testing.assert_array_equal(target, source)
+    with host.Team(3) as team:
+        team.start_copy(target, source)
+        team.wait()
+        np.testing.assert_array_equal(target, source)
+        team.start_copy(np.broadcast_to(0, (300, 300)), source)
+        with pytest.raises(ValueError, match="read-only"):
+            team.wait()
+
+
+INTERRUPTED = """
+import random, signal, time
+import numpy as np
+from tuner import host
+
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+random.seed(0)
+source, target, interrupts = np.ones((2, 2**20)), np.zeros((2, 2**20)), 0
+while interrupts < 300:
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-3))
+        host.copy(target, source)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except KeyboardInterrupt:
+        interrupts += 1
+        target[:, -1] = 0
+        time.sleep(0.002)
+        assert not target[:, -1].any()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It needs an interval timer")
+def test_ctrl_c_neither_hangs_a_copy_nor_lets_it_go_on():
+    done = subprocess.run([sys.executable, "-Pc", INTERRUPTED], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")

@@ -1,13 +1,12 @@
 """Copies and scans large host arrays. Uses several threads, as one cannot fill the memory bus."""
 
 import ctypes
-import itertools
 import math
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from functools import partial
 from queue import SimpleQueue
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +24,8 @@ _one_pass = threading.Lock()
 # A smaller part is not worth waking a thread for. A larger one does not fit the caches.
 LEAST_PART_BYTES, MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
 MOST_THREADS = 12
-# For `Copiers`. Each part takes the interpreter's lock twice, and a thread that finds it taken
-# sleeps for 30 µs. So more threads, or smaller parts, were slower on 16 cores.
+# Each part of a copy takes the interpreter's lock twice, and a thread that finds it taken sleeps
+# for 30 µs. So more threads, or smaller parts, were slower on 16 cores.
 MOST_COPIERS, COPIED_PART_BYTES = 6, 2**21
 # Intel's GPUs use host memory in place only if its length is a multiple of this.
 PADDING = 64
@@ -50,39 +49,84 @@ def queue_count(chunks: int) -> int:
     return min(chunks, max(LEAST_QUEUES, min(cores(), MOST_QUEUES)))
 
 
-def run_together(jobs: Sequence[Callable[[], T]]) -> list[T]:
-    """Runs the jobs at the same time: the first in this thread, and the others in waiting ones."""
-    results: list[Any] = [None] * len(jobs)
-    errors: list[BaseException] = []
-    done: SimpleQueue[None] = SimpleQueue()
+class Job(Generic[T]):
+    """A function that another thread runs. Its state is in locks, which Ctrl-C cannot miscount."""
 
-    def hand_over(number: int, inbox: Inbox) -> None:
-        def work() -> None:
+    _result: T
+
+    def __init__(self, function: Callable[[], T]) -> None:
+        self._function: Callable[[], T] | None = function
+        self._error: BaseException | None = None
+        self._running, self._unfinished = threading.Lock(), threading.Lock()
+        self._unfinished.acquire()
+
+    def run(self) -> None:
+        with self._running:
             try:
-                results[number] = jobs[number]()
+                if self._function:
+                    self._result = self._function()
             except BaseException as error:
-                errors.append(error)
-            _idle.append(inbox)
-            done.put(None)
+                self._error = error
+        self._unfinished.release()
 
-        inbox.put(work)
+    def result(self) -> T:
+        """Waits for the function, and raises its error if it had one."""
+        with self._unfinished:
+            if self._error:
+                raise self._error
+            return self._result
 
-    running = 0
-    try:
-        for number in range(1, len(jobs)):
-            hand_over(number, _idle_thread())
-            running += 1
-        results[0] = jobs[0]()
-        while running:
-            done.get()
-            running -= 1
-    finally:
-        # Wait even after an error or Ctrl-C, because the jobs use the caller's memory.
-        for _ in range(running):
-            done.get()
-    if errors:
-        raise errors[0]
-    return results
+    def cancel(self) -> None:
+        """Afterwards the function does not run any more. If it is running, this waits."""
+        self._function = None
+        with self._running:
+            pass
+
+
+class Team:
+    """Threads that take jobs in turn. Leaving the `with` cancels the jobs that have not begun."""
+
+    def __init__(self, threads: int) -> None:
+        self._inboxes = [_idle_thread() for _ in range(threads)]
+        self._jobs: list[Job[Any]] = []
+
+    def start(self, function: Callable[[], T]) -> Job[T]:
+        job, inbox = Job(function), self._inboxes[len(self._jobs) % len(self._inboxes)]
+        self._jobs.append(job)
+        inbox.put(job.run)
+        return job
+
+    def start_copy(self, target: NDArray[Any], source: NDArray[Any]) -> list[Job[None]]:
+        """Starts a job for each part of the copy."""
+        rows = len(target)
+        count = min(-(-target.nbytes // COPIED_PART_BYTES), rows)
+        parts = (slice(rows * n // count, rows * (n + 1) // count) for n in range(count))
+        return [self.start(partial(np.copyto, target[part], source[part])) for part in parts]
+
+    def wait(self) -> None:
+        for job in self._jobs:
+            job.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        # After an error or Ctrl-C, no job may go on to use the caller's memory.
+        for job in self._jobs:
+            job.cancel()
+        _idle.extend(self._inboxes)
+
+
+def run_together(functions: Sequence[Callable[[], T]]) -> list[T]:
+    """Runs them at the same time: the first in this thread, and the others in waiting ones."""
+    with Team(len(functions) - 1) as team:
+        others = [team.start(function) for function in functions[1:]]
+        return [functions[0](), *(job.result() for job in others)]
+
+
+def copier_count() -> int:
+    """The threads that copy while this one enqueues."""
+    return min(max(cores() - 1, 1), MOST_COPIERS)
 
 
 def _idle_thread() -> Inbox:
@@ -121,61 +165,6 @@ def in_parts(function: Callable[..., T], *arrays: NDArray[Any]) -> list[T]:
 
 def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
     in_parts(np.copyto, target, source)
-
-
-class Copiers:
-    """Threads that copy arrays while the caller goes on. Leaving the `with` waits for them."""
-
-    def __enter__(self) -> Self:
-        self._inboxes = [_idle_thread() for _ in range(min(max(cores() - 1, 1), MOST_COPIERS))]
-        self._turns = itertools.cycle(self._inboxes)
-        self._started: list[PendingCopy] = []
-        return self
-
-    def start(self, target: NDArray[Any], source: NDArray[Any]) -> "PendingCopy":
-        """Copies start in the order of these calls."""
-        pending, rows = PendingCopy(), len(target)
-        self._started.append(pending)
-        parts = min(-(-target.nbytes // COPIED_PART_BYTES), rows)
-        for number in range(parts):
-            part = slice(rows * number // parts, rows * (number + 1) // parts)
-            pending.add(next(self._turns), target[part], source[part])
-        return pending
-
-    def __exit__(self, *error: object) -> None:
-        # Wait even after an error or Ctrl-C, because the threads use the caller's memory.
-        with ExitStack() as each:
-            each.callback(_idle.extend, self._inboxes)
-            for pending in self._started:
-                each.callback(pending.wait)
-
-
-class PendingCopy:
-    """The parts of one copy, which other threads make."""
-
-    def __init__(self) -> None:
-        self._running = 0
-        self._ended: SimpleQueue[BaseException | None] = SimpleQueue()
-
-    def add(self, inbox: Inbox, target: NDArray[Any], source: NDArray[Any]) -> None:
-        def work() -> None:
-            try:
-                np.copyto(target, source)
-            except BaseException as error:
-                self._ended.put(error)
-            else:
-                self._ended.put(None)
-
-        inbox.put(work)
-        self._running += 1
-
-    def wait(self) -> None:
-        errors = []
-        while self._running:
-            errors.append(self._ended.get())
-            self._running -= 1
-        if error := next(filter(None, errors), None):
-            raise error
 
 
 def address(array: NDArray[Any]) -> int:

@@ -114,7 +114,8 @@ def test_crops_images_and_sums_in_direct_chunks(device, monkeypatch):
         np.testing.assert_allclose(out, convolve(crop.copy(), weights), 1e-5)
     total = tuner.load("reduction", device=gpu, config={**config, "memory_out": "copy"})(image)
     assert total == pytest.approx(image.sum(dtype="f8"), 1e-5)
-    assert len(chunks) == 12
+    # Five calls of four chunks, since the ordinary copies of the crop are staged in chunks too.
+    assert len(chunks) == 20
 
 
 @pytest.mark.parametrize(("n", "halo", "chunks"), [(1001, 1, 8), (203, 40, 8), (37, 9, 32)])
@@ -125,7 +126,7 @@ def test_ordinary_arrays_are_staged_while_chunks_run(device, queue, monkeypatch,
     pinned = {"memory_in": "pinned", "memory_out": "pinned", "chunks": chunks}
     plan = problem.plan({**problem.baseline, **pinned})
     program, own = Program(queue, plan), runner.Runner(queue, 1)
-    staged = spy(monkeypatch, host.Copiers, "start")
+    staged = spy(monkeypatch, host.Team, "start_copy")
     kinds = {
         "ordinary": lambda: np.zeros(n, "i4"),
         "strided": lambda: np.zeros(2 * n, "i4")[::-2],

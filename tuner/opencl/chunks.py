@@ -56,13 +56,15 @@ class Pieces:
             self._arrays[name][...] = _COMBINE[str(how)].reduce(results)
 
 
-def staged_buffers(plan: Plan, overlap: Overlap, arrays: Arrays) -> list[BufferPlan] | None:
-    """The buffers whose arrays must be staged. None if a strategy rules out a `ChunkedCall`."""
-    if not all(issubclass(STRATEGIES[x], Copy) for x in (plan.memory_in, plan.memory_out)):
-        return None
+def staged_buffers(plan: Plan, overlap: Overlap, arrays: Arrays) -> list[BufferPlan]:
+    """The buffers that are cut, and whose arrays are not page-locked."""
     cut = [buffer for buffer in plan.buffers if buffer.name in overlap.cut]
-    staged = [buffer for buffer in cut if not is_moved_alone(arrays[buffer.name])]
-    return staged if all(plan.memory(buffer) == Pinned.name for buffer in staged) else None
+    return [buffer for buffer in cut if not is_moved_alone(arrays[buffer.name])]
+
+
+def suits_a_chunked_call(plan: Plan, staged: Sequence[BufferPlan]) -> bool:
+    copies = all(issubclass(STRATEGIES[x], Copy) for x in (plan.memory_in, plan.memory_out))
+    return copies and all(plan.memory(buffer) == Pinned.name for buffer in staged)
 
 
 class _ChunkBuffers(NamedTuple):
@@ -153,14 +155,14 @@ class ChunkedCall:
         self._inputs = [buffer.name for buffer in cut if buffer.is_input]
         self._outputs = [buffer.name for buffer in cut if buffer.is_output]
         self._transfers: list[cl.Event] = []
-        # For each chunk.
+        # The events of each chunk's kernels.
         self._launches: list[list[cl.Event]] = []
 
     def start(self) -> None:
-        """Enqueues all chunks, and is then `Pending`. Staged arrays are copied before it ends."""
+        """Enqueues all chunks, and waits for the copies of staged arrays. Then call `wait`."""
         try:
             if self._staged:
-                with host.Copiers() as copiers:
+                with host.Team(host.copier_count()) as copiers:
                     self._run_staged(copiers)
             else:
                 for number in range(len(self._overlap.chunks)):
@@ -169,7 +171,7 @@ class ChunkedCall:
             self._end()
             raise
 
-    def _run_staged(self, copiers: host.Copiers) -> None:
+    def _run_staged(self, copiers: host.Team) -> None:
         """Each chunk is enqueued once it is copied in, and copied out once it is downloaded."""
         chunks, given, locked = self._overlap.chunks, self._given, self._arrays
         inputs = [buffer.name for buffer in self._staged if buffer.is_input]
@@ -177,19 +179,24 @@ class ChunkedCall:
         copies_in, copied = [], 0
         for chunk in chunks:
             # The chunk before this one has staged a part of its halo.
-            rows, copied = slice(copied, chunk.rows.stop), chunk.rows.stop
-            copies_in.append([copiers.start(locked[x][rows], given[x][rows]) for x in inputs])
+            rows = slice(copied, chunk.rows.stop)
+            jobs = []
+            for name in inputs:
+                jobs += copiers.start_copy(locked[name][rows], given[name][rows])
+            copies_in.append(jobs)
+            copied = rows.stop
         last_transfers = []
-        for number, copies in enumerate(copies_in):
-            for copy in copies:
-                copy.wait()
+        for number, jobs in enumerate(copies_in):
+            for job in jobs:
+                job.result()
             self._enqueue(number)
             last_transfers.append(self._transfers[-1])
         for chunk, download in zip(chunks, last_transfers, strict=True):
             download.wait()
             rows = slice(chunk.kept.start, chunk.kept.stop)
             for name in outputs:
-                copiers.start(given[name][rows], locked[name][rows])
+                copiers.start_copy(given[name][rows], locked[name][rows])
+        copiers.wait()
 
     def _enqueue(self, number: int) -> None:
         """Enqueues a chunk's uploads, kernels and downloads, each on their own queue."""

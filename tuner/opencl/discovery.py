@@ -115,7 +115,7 @@ def open_queue(device: Device, profiling: bool = True) -> cl.CommandQueue:
 
 
 def sibling_queue(queue: cl.CommandQueue, profiling: bool = False) -> cl.CommandQueue:
-    """A new in-order queue to the same device. It also profiles if `queue` does."""
+    """A new in-order queue to the same device. It profiles if asked to, or if `queue` does."""
     profiles = queue.properties & cl.command_queue_properties.PROFILING_ENABLE
     return _Queue(queue.context, queue.device, profiling or bool(profiles))
 

@@ -15,7 +15,13 @@ from typing import Any, NamedTuple
 import pyopencl as cl
 
 from tuner import host
-from tuner.opencl.chunks import ChunkedCall, ChunkQueues, Pieces, staged_buffers
+from tuner.opencl.chunks import (
+    ChunkedCall,
+    ChunkQueues,
+    Pieces,
+    staged_buffers,
+    suits_a_chunked_call,
+)
 from tuner.opencl.discovery import sibling_queue
 from tuner.opencl.program import Program
 from tuner.opencl.queue_runner import Pending, QueueRunner, Timer
@@ -34,9 +40,9 @@ class Runner:
 
     def __init__(self, queue: cl.CommandQueue, plans_kept: int) -> None:
         self.queue, self.unchunked = queue, QueueRunner(queue, plans_kept)
-        # For chunks: a runner for each thread, and the queues for page-locked arrays.
+        # For chunks: a runner for each thread, and the queues of a `ChunkedCall`.
         self._lanes: list[QueueRunner] = []
-        self._direct: ChunkQueues | None = None
+        self._chunk_queues: ChunkQueues | None = None
 
     def call(
         self,
@@ -63,11 +69,11 @@ class Runner:
         overlap = plan.overlap
         if overlap is None:
             return self.unchunked.submit(program, plan, arrays)
-        staged = None if stepwise else staged_buffers(plan, overlap, arrays)
-        if staged is None:
+        staged = staged_buffers(plan, overlap, arrays)
+        if stepwise or not suits_a_chunked_call(plan, staged):
             return _Ended(self._call_in_threads(program, plan, overlap, arrays, stepwise))
-        self._direct = self._direct or ChunkQueues(self.queue)
-        call = ChunkedCall(self._direct, program, plan, arrays, staged)
+        self._chunk_queues = self._chunk_queues or ChunkQueues(self.queue)
+        call = ChunkedCall(self._chunk_queues, program, plan, arrays, staged)
         call.start()
         return call
 
@@ -102,8 +108,8 @@ class Runner:
             return
         for lane in self._lanes:
             lane.spoil_outputs(plan)
-        if self._direct:
-            self._direct.spoil_outputs(plan)
+        if self._chunk_queues:
+            self._chunk_queues.spoil_outputs(plan)
 
     def release(self) -> None:
         self.unchunked.release()
@@ -112,8 +118,8 @@ class Runner:
     def _release_chunks(self) -> None:
         for lane in self._lanes:
             lane.release()
-        if self._direct:
-            self._direct.release()
+        if self._chunk_queues:
+            self._chunk_queues.release()
 
     # A stream's frames. They are in memory that the runner lends, and not in the caller's arrays.
 
