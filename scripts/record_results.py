@@ -5,12 +5,11 @@ That is a probe, searches and a rule for each built-in space, and the other devi
 
 import argparse
 import re
+import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
 from dataclasses import replace
 from pathlib import Path
-from time import perf_counter
 
 import tuner
 from tuner.hardware.device import Device
@@ -22,8 +21,10 @@ from tuner.store.reader import open_reader
 from tuner.store.records import StoredDevice, StoredRule, StoredSearch
 from tuner.store.results_file import DeviceResults
 from tuner.store.selection import SearchFilter
+from tuner.system.files import write_atomically
 
-STEPS = ("probe", "searches", "rules", "others")
+STEPS = ("probe", "searches", "rules", "visitors")
+RESULTS = Path(__file__).parent.parent / "results"
 # Searches under `call`, beside those at each space's default size and dtype.
 FRAMES = [
     ("convolution", "height=1080,width=1920,filter=5", "uint8"),
@@ -44,7 +45,7 @@ RANGES = {
 
 
 class Recording:
-    """One device's file. It is written after each search, so an interrupted run loses little."""
+    """One device's file. An old result stays in it until its successor has been recorded."""
 
     def __init__(self, device: Device, options: argparse.Namespace, scratch: Path) -> None:
         self.device, self.options = device, options
@@ -52,55 +53,64 @@ class Recording:
         self.spaces = {s.name: s for s in tuner.spaces() if options.space in (None, s.name)}
         # The trials of a range stay out of the file, because each lookup reads all files.
         self.db_of_ranges = scratch / "ranges.db"
-        held = DeviceResults(StoredDevice.of(device), device.driver, [], None)
+        stored = DeviceResults(StoredDevice.of(device), device.driver, [], None)
         if self.file.exists():
-            held = results_file.read(self.file)
-        self.rules = [rule for rule in held.rules if self.keeps(rule, "rules")]
-        searches = [search for search in held.searches if self.keeps(search, "searches")]
-        self.probe = None if options.again and "probe" in options.steps else held.probe
-        if searches:
-            kept = scratch / "kept.jsonl"
-            kept.write_text(results_file.render(replace(held, searches=searches, rules=[])))
-            tuner.import_(kept, db=self.db)
+            stored = results_file.read(self.file)
+        self.probe = stored.probe
+        self.rules = {rule.space: rule for rule in stored.rules}
+        self.old_searches = [search for search in stored.searches if self.is_old(search)]
+        # The database holds the current searches, so that other winners can be added to them.
+        if current := [search for search in stored.searches if not self.is_old(search)]:
+            file = scratch / "current.jsonl"
+            file.write_text(results_file.render(replace(stored, searches=current, rules=[])))
+            tuner.import_(file, db=self.db)
 
-    def keeps(self, result: StoredSearch | StoredRule, step: str) -> bool:
+    def is_old(self, result: StoredSearch | StoredRule) -> bool:
         space = self.spaces.get(result.space)
-        if space is None or step not in self.options.steps:
-            return True
-        if isinstance(result, StoredRule) and result.rule.sizes != RANGES[space.name][0]:
+        if space is None:
             return False
-        return result.fingerprint == space.fingerprint and not self.options.again
+        if isinstance(result, StoredRule):
+            is_redone = self.options.again or result.rule.sizes != RANGES[space.name][0]
+        else:
+            is_redone = self.options.again and "searches" in self.options.steps
+        return is_redone or result.fingerprint != space.fingerprint
 
-    @contextmanager
-    def step(self, title: str) -> Iterator[None]:
-        started = perf_counter()
-        yield
+    def save(self, title: str) -> None:
         with open_reader(self.db) as reader:
-            stored, driver = StoredDevice.of(self.device), self.device.driver
-            results = DeviceResults(stored, driver, reader.own(), self.probe, self.rules)
-            self.file.write_text(results_file.render(results))
-        print(f"Recorded {title} in {perf_counter() - started:.0f} s.\n", flush=True)
+            searches = reader.own()
+            keys = {(x.space, x.size, x.objective) for x in searches}
+            searches += [x for x in self.old_searches if (x.space, x.size, x.objective) not in keys]
+            stored, rules = StoredDevice.of(self.device), [*self.rules.values()]
+            results = DeviceResults(stored, self.device.driver, searches, self.probe, rules)
+            write_atomically(results_file.render(results).encode(), self.file)
+        print(f"{time.strftime('%X')} {self.file.name} has {title}.", flush=True)
 
     def record_probe(self) -> None:
-        if self.probe is None:
-            with self.step("the probe"):
-                print(tuner.probe(device=self.device, memory=self.options.memory, db=self.db))
-                with open_reader(self.db) as reader:
-                    self.probe = reader.own_probe(self.device)
+        if self.probe is None or self.options.again:
+            tuner.probe(device=self.device, memory=self.options.memory, db=self.db)
+            with open_reader(self.db) as reader:
+                self.probe = reader.own_probe(self.device)
+            self.save("the probe")
 
     def record_searches(self) -> None:
-        usual = [(s.name, s.size().text, s.dtypes[0]) for s in self.spaces.values()]
-        wanted = [("call", *each) for each in usual + FRAMES if each[0] in self.spaces]
+        sizes = [(s.name, s.size().text, s.dtypes[0]) for s in self.spaces.values()]
+        wanted = [("call", *each) for each in sizes + FRAMES if each[0] in self.spaces]
         if self.device.kind != "cpu":
             # Where data is copied, a call says little about the kernel, so that is searched first.
-            wanted = [("kernel", *each) for each in usual] + wanted
+            wanted = [("kernel", *each) for each in sizes] + wanted
         for objective, name, size, dtype in wanted:
             key = {"size": size, "dtype": dtype, "objective": objective}
             with open_reader(self.db) as reader:
                 if reader.own(space=name, **key):
                     continue
-            with self.step(f"{name} at {size} under {objective}"):
-                self.search(name, SEARCH_SECONDS, memory=self.options.memory, db=self.db, **key)
+            result = self.search(
+                name, SEARCH_SECONDS, memory=self.options.memory, db=self.db, **key
+            )
+            outcome = f"{result.best.ms():.3g} ms after {len(result.trials)} trials"
+            self.save(f"{name} at {size} under {objective}: {outcome}")
+        if self.old_searches:
+            self.old_searches = []
+            self.save("no old searches any more")
 
     def record_rules(self) -> None:
         request = {"objective": "kernel", "db": self.db_of_ranges}
@@ -108,28 +118,27 @@ class Recording:
             # Its kernels work on the caller's arrays, whose alignment changes which is fastest.
             request |= {"objective": "call", "memory": "use_host"}
         for name in self.spaces:
-            if any(rule.space == name for rule in self.rules):
+            if name in self.rules and not self.is_old(self.rules[name]):
                 continue
-            with self.step(f"the rule of {name}"):
-                sizes, seconds = RANGES[name]
-                self.search(name, seconds, size=sizes, **request)
-                with open_reader(self.db_of_ranges) as reader:
-                    self.rules += reader.own_rules(name)
+            sizes, seconds = RANGES[name]
+            result = self.search(name, seconds, size=sizes, **request)
+            with open_reader(self.db_of_ranges) as reader:
+                (self.rules[name],) = reader.own_rules(name)
+            self.save(f"a rule for {name}")
+            print(*result.notes[:2], sep="\n")
 
-    def record_others(self) -> None:
+    def record_visitors(self) -> None:
         """Times the other files' winners here, which fills this device's portability cells."""
         with open_reader(self.db) as reader:
             searches = [search for search in reader.own() if search.space in self.spaces]
         for search in searches:
-            if search.fingerprint != self.spaces[search.space].fingerprint:
-                continue
             alike = SearchFilter(search.size.dims, search.size.dtype, search.objective)
             scope = ReportScope.of(search.space, None, alike)
-            with self.step(f"other winners of {search.space} at {search.size}"):
-                print(*measure_cells(self.db, scope, self.options.memory, [self.device]))
+            print(*measure_cells(self.db, scope, self.options.memory, [self.device]))
+            self.save(f"the visitors of {search.space} at {search.size} under {search.objective}")
 
-    def search(self, name: str, seconds: float, **request: object) -> None:
-        print(tuner.search(name, device=self.device, time=seconds * self.options.scale, **request))
+    def search(self, name: str, seconds: float, **request: object) -> tuner.Result:
+        return tuner.search(name, device=self.device, time=seconds * self.options.scale, **request)
 
 
 def file_of(device: Device, folder: Path) -> Path:
@@ -146,26 +155,36 @@ def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--device")
     arguments.add_argument("--space", choices=RANGES, help="leave the other spaces as they are")
-    arguments.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
+    arguments.add_argument("--steps", nargs="+", choices=STEPS, help="take only these")
     arguments.add_argument("--again", action="store_true", help="replace current results too")
     arguments.add_argument("--memory", help="the strategies to search and probe")
     arguments.add_argument("--scale", type=float, default=1, help="multiplies the searches' time")
-    arguments.add_argument("--folder", type=Path, default=Path(__file__).parent.parent / "results")
+    arguments.add_argument("--folder", type=Path, default=RESULTS, help="where the file is")
     options = arguments.parse_args()
-    if options.space:
-        options.steps = [step for step in options.steps if step != "probe"]
+    if not options.folder.is_dir():
+        arguments.error(f"{options.folder} is no folder. Create it first.")
+    if options.steps is None:
+        options.steps = STEPS[1:] if options.space else STEPS
+    try:
+        record(options)
+    except tuner.CltuneError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("Interrupted. The file is whole, and another run goes on from there.")
+
+
+def record(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         recording = Recording(choose(options.device), options, Path(scratch))
         steps = {
             "probe": recording.record_probe,
             "searches": recording.record_searches,
             "rules": recording.record_rules,
-            "others": recording.record_others,
+            "visitors": recording.record_visitors,
         }
-        for name, record in steps.items():
+        for name, step in steps.items():
             if name in options.steps:
-                record()
-    print(f"{recording.file} is up to date.")
+                step()
 
 
 if __name__ == "__main__":
