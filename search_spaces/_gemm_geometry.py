@@ -155,6 +155,8 @@ def _pieces(values: dict[str, Any], side: str) -> int:
 
 
 def _padded(side: str) -> tuner.Buffer:
+    """A plan has this buffer only if its padding runs."""
+
     def count(**values: Any) -> int:
         if values["family"] not in MATRIX_FAMILIES:
             return 1

@@ -5,12 +5,12 @@ from typing import Any
 from tuner.space.built_in_geometry import span_of_a_part, steps
 
 from ._gemm_geometry import Config, Dtype, at_most, by_limits, computed_in, is_whole_pieces
-from ._gemm_matrix import LARGE_TILES, SMALL_TILES, has_instruction
+from ._gemm_matrix import LARGE_TILES, SMALL_TILES, is_offered
 
 # A variant of the family `blocked`, for float32: tile_m, tile_n, group_x, group_y and depth.
 Variant = tuple[int, int, int, int, int]
 
-# Each with the time of a multiply-add, in percent of what a compute unit could do.
+# Each with its slowness: 140 means that it takes 1.4 times as long as the hardware's peak allows.
 _USUAL = [
     ((8, 2, 8, 16, 8), 140),
     ((8, 2, 16, 8, 8), 141),
@@ -37,11 +37,11 @@ def for_a_gpu(
     if m * n * k <= 2**24 and (k < 16 or (max(m, n) <= 24 and k <= 128 and min(m, n) > 1)):
         tile = {"vec": vec if n >= vec else 1, "tile_m": at_most(m // 2, 1, 2, 4)}
         return {"family": "small", **tile, "group_x": 128, "group_y": 1, "depth": 4}
-    rows = (m if a_transposed else k, k if b_transposed else n)
-    is_aligned = all(is_whole_pieces(length, dtype) for length in rows)
+    row_lengths = (m if a_transposed else k, k if b_transposed else n)
+    is_aligned = all(is_whole_pieces(length, dtype) for length in row_lengths)
     for family, name in LARGE_TILES:
-        suits = dtype.name == name and _suits_matrix_units(m, n, k, batch, is_aligned)
-        if suits and has_instruction(family, dtype, device):
+        suits = dtype.name == name and _gains_by_matrix_units(m, n, k, batch, is_aligned)
+        if suits and is_offered(family, dtype, device):
             return _matrix_tiles(family, m, n, k, batch, dtype, device.compute_units)
 
     long = {"split_k": 4 if k >= 8192 else 0}
@@ -60,7 +60,7 @@ def for_a_gpu(
     return {**_local_tiles(variant, dtype), "split_k": split_k}
 
 
-def _suits_matrix_units(m: int, n: int, k: int, batch: int, is_aligned: bool) -> bool:
+def _gains_by_matrix_units(m: int, n: int, k: int, batch: int, is_aligned: bool) -> bool:
     if is_aligned:
         return min(m, n) >= (8 if batch == 1 else 64)
     # The first pass, which pads the rows, must be short beside the product.
@@ -133,7 +133,7 @@ def _cost(choice: tuple[Variant, int, int], m: int, n: int, k: int, batch: int, 
     waves = steps(blocks * parts, units)
     percent = 100 * waves
     if group_x * group_y < 256:
-        # A few small groups on a compute unit cannot hide each other's waits.
+        # A few small groups cannot hide each other's waits: one alone takes 1.4 times as long.
         percent += 40 // waves
     time = rows * columns * slowness // 100 * span * percent // 100
     if split_k:

@@ -9,40 +9,41 @@ import tuner
 
 from ._gemm_geometry import MATRIX_FAMILIES, Config, Dtype, computed_in, stage_bytes
 
-
-def _tiles(tile: tuple[int, int], group: tuple[int, int], depth: int, stages: int) -> Config:
-    shape = {"tile_m": tile[0], "tile_n": tile[1], "group_x": group[0], "group_y": group[1]}
-    return {**shape, "depth": depth, "stages": stages}
+_NAMES = ("tile_m", "tile_n", "group_x", "group_y", "depth", "stages")
 
 
-# By family and dtype, the faster family first. float32 is missing, because the matrix units would
-# round its operands to 11 bits. The large tiles also serve as the test.
+def _tiles(*values: int) -> Config:
+    return dict(zip(_NAMES, values, strict=True))
+
+
+# The default tiles by family and dtype, the faster family first. float32 is missing, because the
+# matrix units would round its operands to 11 bits.
 LARGE_TILES = {
-    ("wgmma", "float16"): _tiles((2, 4), (32, 4), 32, 3),
-    ("mma", "float16"): _tiles((4, 2), (64, 2), 32, 3),
-    ("mma", "float64"): _tiles((2, 1), (64, 2), 16, 3),
+    ("wgmma", "float16"): _tiles(2, 4, 32, 4, 32, 3),
+    ("mma", "float16"): _tiles(4, 2, 64, 2, 32, 3),
+    ("mma", "float64"): _tiles(2, 1, 64, 2, 16, 3),
 }
 SMALL_TILES = {
-    ("wgmma", "float16"): _tiles((1, 2), (32, 4), 64, 3),
-    ("mma", "float16"): _tiles((2, 1), (64, 2), 64, 3),
-    ("mma", "float64"): _tiles((1, 1), (32, 2), 16, 4),
+    ("wgmma", "float16"): _tiles(1, 2, 32, 4, 64, 3),
+    ("mma", "float16"): _tiles(2, 1, 64, 2, 64, 3),
+    ("mma", "float64"): _tiles(1, 1, 32, 2, 16, 4),
 }
-# The test has ragged edges, rows that need padding, and more tiles along k than there are stages.
+# A driver's test product has ragged edges, rows that need padding, and more tiles than stages.
 _M, _N, _K = 150, 139, 165
 
 
-def has_instruction(family: str, dtype: Dtype, device: Any) -> bool:
-    """A device that is not here is taken at its word."""
+def is_offered(family: str, dtype: Dtype, device: Any) -> bool:
+    """By the compute capability. A device that is here must also pass a test, once."""
     if family not in MATRIX_FAMILIES:
         return True
     capability = device.compute_capability
     if family == "wgmma":
-        is_stated = dtype.name == "float16" and capability == 90
+        has_it = dtype.name == "float16" and capability == 90
     elif dtype.name == "float16":
-        is_stated = capability >= 80
+        has_it = capability >= 80
     else:
-        is_stated = dtype.name == "float64" and capability >= 90
-    return bool(is_stated and (not device.is_here or _passes_the_test(family, dtype.name, device)))
+        has_it = dtype.name == "float64" and capability >= 90
+    return bool(has_it and (not device.is_here or _passes_the_test(family, dtype.name, device)))
 
 
 @cache
@@ -87,6 +88,6 @@ def suits_matrix_units(
         and min(rows, columns) * line_bytes >= 16 * threads
         and max(rows, columns) * dtype.itemsize <= 16 * threads
     )
-    # In the end, the tiles' memory holds eight rows of each warp's sums.
+    # In the end, the tiles' memory is the template's array `gathered`.
     room = stages * stage_bytes(tile_m, tile_n, group_x, group_y, depth, dtype)
     return fits_registers and copies_evenly and 8 * group_y * (columns + 8) * sum_bytes <= room

@@ -13,7 +13,7 @@ from tuner.space.built_in_geometry import template
 from ._gemm_defaults import default_config
 from ._gemm_geometry import LAUNCHES, MATRIX_FAMILIES, SCRATCH, Dtype, computed_in
 from ._gemm_layouts import OPTIONAL_DIMS, arrange, operands, shape_of_a, shape_of_b, shape_of_out
-from ._gemm_matrix import has_instruction, suits_matrix_units
+from ._gemm_matrix import is_offered, suits_matrix_units
 
 
 def reference(a: NDArray[Any], b: NDArray[Any], **dims: int) -> NDArray[Any]:
@@ -86,7 +86,7 @@ def suits_the_depth(
     if local_tiles == "none":
         return depth <= 8 or family in MATRIX_FAMILIES
     edge, wide = max(tile_m * group_y, vec * tile_n * group_x), 16 // computed_in(dtype).itemsize
-    # A work-item loads at most 8 pieces of a tile. Longer loop bodies take seconds to compile.
+    # A work-item loads at most 128 bytes of a tile. Longer loop bodies take seconds to compile.
     few_pieces = edge * depth <= 8 * group_x * group_y * wide
     return 8 <= depth <= 32 and few_pieces and vec * tile_m * tile_n * depth <= 2048
 
@@ -148,7 +148,7 @@ space = Product(
     default_config=default_config,
     constraints=[
         suits_the_shape,
-        has_instruction,
+        is_offered,
         lambda family, stages: (stages > 1) == (family in MATRIX_FAMILIES),
         sums_fit_registers,
         suits_the_family,

@@ -323,11 +323,14 @@ static inline cl_int cltune_find(cltune_lookup *lookup, int call, int builds)
     const cltune_entry by_default = {lookup->default_config, 0, lookup->own_memory};
     if (cltune_try(lookup, by_default, NULL))
         return CL_SUCCESS;
-    /* The driver may lack the matrix instructions that its device has. Start over without them. */
-    if (lookup->device.compute_capability && lookup->error != CL_INVALID_VALUE) {
-        lookup->device.compute_capability = 0;
-        return cltune_find(lookup, call, builds);
-    }
+    /* The default may need matrix instructions that the driver lacks. Try the one without them. */
+    const long long capability = lookup->device.compute_capability;
+    lookup->device.compute_capability = 0;
+    cltune_find_default(lookup);
+    lookup->device.compute_capability = capability;
+    const cltune_entry plainer = {lookup->default_config, 0, lookup->own_memory};
+    if (plainer.config != by_default.config && cltune_try(lookup, plainer, NULL))
+        return CL_SUCCESS;
     for (int i = 0; i < baselines->count; i++)
         if (cltune_try(lookup, lookup->stored->entries[baselines->first + i], NULL))
             return CL_SUCCESS;

@@ -16,15 +16,17 @@
     # Local tiles hold a line for each step. A matrix whose lines run along k is turned on its way.
     turned = {"a": not (pack_a or a_transposed), "b": b_transposed and not pack_b}
     aligned = {s: packed[s] or (k if turned[s] else m if s == "a" else n) % wide == 0 for s in "ab"}
-    # A tile moves in pieces of `wide_t`, first to registers and then to local memory. Without
-    # alignment each value is a load of its own, and adjacent work-items should load adjacent values.
-    # So a piece's values lie apart. Along k, pieces are single values, if registers are left for that.
-    apart = {s: not (aligned[s] or turned[s]) for s in "ab"}
+    # A tile moves in pieces of `width` values, first to registers and then to local memory. Without
+    # alignment, each value is a load of its own, and adjacent work-items should load adjacent values:
+    # - Across k, the values of a piece are then strided.
+    # - Along k, a piece is one value. Each needs a pointer, so over 32 sums leave too few registers.
+    strided = {s: not (aligned[s] or turned[s]) for s in "ab"}
     width = {s: 1 if turned[s] and not aligned[s] and vec * tile_m * tile_n <= 32 else wide for s in "ab"}
+    # The pieces in a tile, and in one line of its matrix.
     pieces = {s: panel[s] * depth // width[s] for s in "ab"}
     line = {s: (depth if turned[s] else panel[s]) // width[s] for s in "ab"}
     # Where each value of a piece is, from the first.
-    offsets = {s: [e * (line[s] if apart[s] else 1) for e in range(width[s])] for s in "ab"}
+    offsets = {s: [e * (line[s] if strided[s] else 1) for e in range(width[s])] for s in "ab"}
     advance = {s: f"DEPTH * {panel[s]}" if packed[s] else "DEPTH" if turned[s] else f"(size_t)DEPTH * {edge[s]}" for s in "ab"}
     moves = [(s, f"{s}{i}", i) for s in "ab" for i in range(max(1, pieces[s] // threads))]
 %>\
@@ -38,7 +40,7 @@
 //   zigzag = ${zigzag}: 32 consecutive work-items cover 8 x 4 places, so they share local loads
 //   serpentine = ${serpentine}: every other row is multiplied backwards, so an operand is always reused
 //   eager_fetch = ${eager_fetch}: the next tile is fetched without a branch
-//   scalar_stores = ${scalar_stores}: results pass through local memory one by one. Any registers can then hold them, and any row is coalesced
+//   scalar_stores = ${scalar_stores}: sums go singly through local memory, so the compiler may put them in any registers, and their stores coalesce
 //   pack_a = ${pack_a}, pack_b = ${pack_b}: a first pass copies the matrix into contiguous panels
 #define PANEL_M ${panel["a"]}
 #define PANEL_N ${panel["b"]}
@@ -67,7 +69,7 @@ ${gemm.column_writer()}
     else:
         lanes = []
         for offset in offsets[side]:
-            outside = [f"{offset} > {name}_last"] if apart[side] and offset else []
+            outside = [f"{offset} > {name}_last"] if strided[side] and offset else []
             if first:
                 outside.append(f"{cl.plus(step, offset if turned[side] else 0)} < lead")
             lane = sums.load(dtype, 1, cl.plus(name, offset))
@@ -82,10 +84,14 @@ ${name} += ${advance[side]};
 <%def name="stage()" buffered="True">\
   % for side, name, _ in moves:
 <% guard = f"if (id < {pieces[side]}) " if pieces[side] < threads else "" %>\
-    % if turned[side] or apart[side]:
+    % if turned[side] or strided[side]:
       % for e, offset in enumerate(offsets[side]):
 <% place = cl.plus(f"{name}_place", offset) %>\
-${guard}tile_${side}[turn]${f"[{place}][{name}_line]" if turned[side] else f"[{name}_line][{place}]"} = ${cl.lane(f"next_{name}", e, width[side])};
+        % if turned[side]:
+${guard}tile_${side}[turn][${place}][${name}_line] = ${cl.lane(f"next_{name}", e, width[side])};
+        % else:
+${guard}tile_${side}[turn][${name}_line][${place}] = ${cl.lane(f"next_{name}", e, width[side])};
+        % endif
       % endfor
     % else:
 ${guard}*(__local wide_t *)&tile_${side}[turn][${name}_line][${name}_place] = next_${name};
@@ -122,7 +128,8 @@ ${gemm.signature()}
     __local real tile_${side}[${1 + double}][DEPTH][${cl.plus(f"PANEL_{edge[side].upper()}", wide * padded * turned[side])}] __attribute__((aligned(16)));
 % endfor
 % if scalar_stores:
-    __local real staged[${group_y}][PANEL_N + 1];
+    // The odd pitch is against bank conflicts.
+    __local real gathered[${group_y}][PANEL_N + 1];
 % endif
 ${gemm.place(*panel.values(), *(f"WHOLE({edge[s]}, {panel[s]}) * (k + LEAD(k))" if packed[s] else f"(size_t){edge[s]} * k" for s in "ab"))}\
     const uint id = get_local_id(1) * ${group_x} + get_local_id(0);
@@ -137,7 +144,7 @@ ${gemm.place(*panel.values(), *(f"WHOLE({edge[s]}, {panel[s]}) * (k + LEAD(k))" 
     // Rows and columns past the edges repeat the last ones, or are zeros. Their sums are never stored.
 % for side, name, i in moves:
 <% index = f"id % {pieces[side]}" if pieces[side] < threads else "id" %>\
-    const int ${name}_line = ${cl.plus(f"{index} / {line[side]}", i * threads // line[side])}, ${name}_place = id % ${line[side]} * ${1 if apart[side] else width[side]};
+    const int ${name}_line = ${cl.plus(f"{index} / {line[side]}", i * threads // line[side])}, ${name}_place = id % ${line[side]} * ${1 if strided[side] else width[side]};
   % if packed[side]:
     __global const real *${name} = ${side} + (size_t)${origin[side]} * (k + lead) + (${cl.plus(index, i * threads)}) * ${wide};
   % elif turned[side]:
@@ -164,6 +171,7 @@ ${cl.indent(stage() + operands(0))}\
 ${cl.indent(stage() + operands(0), 2)}\
 % endif
 ## That repeated fetch has no checks, so the last tile must not start before the matrix does.
+## A later part of a split never does, because a part's `span` is at least `depth`.
 % if eager_fetch and k >= depth:
         // After the last tile, that tile is fetched again.
   % for side, name, _ in moves:
@@ -191,9 +199,9 @@ ${cl.indent(multiply(step), 2)}\
 % if scalar_stores:
   % for i in range(tile_m):
     % for j in range(tile_n):
-    ${" ".join(f"staged[y / {run}][{cl.plus('x', j * vec * group_x + e)}] = {cl.lane(f'sum{i}_{j}', e, vec)};" for e in range(vec))}
+    ${" ".join(f"gathered[y / {run}][{cl.plus('x', j * vec * group_x + e)}] = {cl.lane(f'sum{i}_{j}', e, vec)};" for e in range(vec))}
     % endfor
-${cl.indent(gemm.put_staged(group_y, panel["b"], cl.plus(f"top + line * {run}", i // run * run * group_y + i % run)))}\
+${cl.indent(gemm.put_gathered(group_y, panel["b"], cl.plus(f"top + line * {run}", i // run * run * group_y + i % run)))}\
   % endfor
 % else:
 <% column = lambda j: cl.plus("left + x", j * vec * group_x) %>\

@@ -1,18 +1,23 @@
 <%namespace name="cl" file="shared.mako"/>\
-<%namespace name="sums" file="sums.mako"/>\
 <%namespace name="gemm" file="gemm_shared.mako"/>\
 <%
     panel = {"a": 16 * tile_m * group_y, "b": tile_n * group_x}
     edge, origin = {"a": "m", "b": "n"}, {"a": "top", "b": "left"}
-    # A tile lies in local memory as its matrix does in global memory: in lines along k, or across.
+    # A tile has the same layout as its matrix: `lines` of `columns` adjacent elements, which run
+    # along k or across it.
     along_k = {"a": not a_transposed, "b": bool(b_transposed)}
     lines = {side: panel[side] if along_k[side] else depth for side in "ab"}
     columns = {side: depth if along_k[side] else panel[side] for side in "ab"}
     line_bytes = {side: min(128, columns[side] * dtype.itemsize) for side in "ab"}
+    # In C: the elements from one line of a matrix to the next, and those of one matrix of a stack.
     pitch = {side: f"PADDED({'k' if along_k[side] else edge[side]})" for side in "ab"}
-    size = {side: f"(size_t){edge[side] if along_k[side] else 'k'} * {pitch[side]}" for side in "ab"}
-    # An element's bits, two sums, and the most sums that are stored at once.
-    bits, pair, widest = ("ushort", "float2", 4) if dtype.itemsize == 2 else ("ulong", "double2", 2)
+    matrix_size = {side: f"(size_t){edge[side] if along_k[side] else 'k'} * {pitch[side]}" for side in "ab"}
+
+    bits_type = "ushort" if dtype.itemsize == 2 else "ulong"
+    # The sums that a work-item stores at once.
+    stored_lanes = 4 if dtype.itemsize == 2 else 2
+    if n % stored_lanes:
+        stored_lanes = 1
 %>\
 // On the matrix units: a warp multiplies fragments of 16 x 8 sums, from tiles in local memory.
 //   tile = ${tile_m} x ${tile_n}: a warp has ${16 * tile_m} rows and ${32 * tile_n} columns
@@ -20,7 +25,6 @@
 //   depth = ${depth}: steps along k that a local tile holds
 //   stages = ${stages}: pairs of tiles, so that later ones are copied while one is multiplied
 #define INLINE __attribute__((always_inline))
-#define PANEL_M ${panel["a"]}
 #define PANEL_N ${panel["b"]}
 #define DEPTH ${depth}
 #define STAGES ${stages}
@@ -34,25 +38,29 @@
 #define PADDED(length) (((long)(length) + PIECE - 1) / PIECE * PIECE)
 typedef real sums_t[FRAGMENTS_M][FRAGMENTS_N][4];
 
-// A first pass for a matrix whose rows are not. It fills each row up with zeros.
+// A first pass for a matrix whose rows are not whole pieces. It fills each row up with zeros.
 __kernel void pad_rows(__global const stored *restrict from, __global stored *restrict to, long rows, int length)
 {
     const long first = get_global_id(0) * PIECE, row = first / PADDED(length);
     const int column = first - row * PADDED(length);
     if (row >= rows)
         return;
-    __global const ${bits} *own = (__global const ${bits} *)from + row * length + column;
-    *(__global uint4 *)(to + first) = as_uint4((${cl.vector(bits, 16 // dtype.itemsize)})(
-        ${",\n        ".join(f"({bits})(column + {i} < length ? own[{i}] : 0)" for i in range(16 // dtype.itemsize))}));
+    __global const ${bits_type} *source = (__global const ${bits_type} *)from + row * length + column;
+    *(__global uint4 *)(to + first) = as_uint4((${cl.vector(bits_type, 16 // dtype.itemsize)})(
+        ${",\n        ".join(f"({bits_type})(column + {i} < length ? source[{i}] : 0)" for i in range(16 // dtype.itemsize))}));
 }
 
-// The byte of an element in a tile. Long lines are cut into strips of up to 128 bytes. Each line
-// of a strip has another order, so that the same column of several lines lies in different banks.
+// The byte of an element in a tile. Long lines are cut into strips of up to 128 bytes. Within a
+// strip, the byte is XORed with a mask that depends on the line. So the same column of several
+// lines lies in different banks.
+## A warp reads 16 bytes of each line for float16, and 32 for float64, and the mask moves those
+## together. For float16, it must be just the swizzle that `wgmma` applies.
 INLINE uint swizzled(uint line, uint column, uint lines, uint line_bytes)
 {
-    const uint byte = column * sizeof(${bits}), order = line * line_bytes / 128 * ${16 if dtype.itemsize == 2 else 32};
-    return (byte / line_bytes * lines + line) * line_bytes + (byte ^ order) % line_bytes;
+    const uint byte = column * sizeof(${bits_type}), mask = line * line_bytes / 128 * ${16 if dtype.itemsize == 2 else 32};
+    return (byte / line_bytes * lines + line) * line_bytes + (byte ^ mask) % line_bytes;
 }
+// `at` is a row of a, or a column of b, and `step` counts along k.
 % for side in "ab":
 #define IN_${side.upper()}(at, step) swizzled(${"at, step" if along_k[side] else "step, at"}, ${lines[side]}, ${line_bytes[side]})
 % endfor
@@ -64,22 +72,25 @@ INLINE uint swizzled(uint line, uint column, uint lines, uint line_bytes)
     at, step = ("line", "column") if along_k[side] else ("column", "line")
 %>\
 
-// Starts to copy a tile of ${side}. Past `edge`, and past `steps` along k, the tile gets zeros.
-INLINE void fetch_${side}(__local uchar *tile, __global const stored *from, long pitch, int edge, int steps, uint id)
+// Starts to copy a tile of ${side}. The matrix has `edge_left` more ${"rows" if side == "a" else "columns"}, and `steps_left` more
+// steps along k. Past those, the tile gets zeros.
+INLINE void fetch_${side}(__local uchar *tile, __global const stored *from, long pitch, int edge_left, int steps_left, uint id)
 {
     const int column = id % ${pieces} * PIECE;
     #pragma unroll
     for (int i = 0; i < ${lines[side]}; i += ${group_x * group_y // pieces}) {
         const int line = i + id / ${pieces};
-        start_copy(tile + IN_${side.upper()}(${at}, ${step}), from + line * pitch + column, ${at} < edge && ${step} < steps);
+        start_copy(tile + IN_${side.upper()}(${at}, ${step}), from + line * pitch + column, ${at} < edge_left && ${step} < steps_left);
     }
 }
 % endfor
 
 ${gemm.signature()}
 {
+    // The swizzle repeats every 1024 bytes, and `wgmma` takes it from the address.
     __local uchar tiles[STAGES * STAGE_BYTES] __attribute__((aligned(1024)));
-${gemm.place(panel["a"], panel["b"], size["a"], size["b"], band=8)}\
+## Bands of 8 made float16 products a tenth faster on an H200.
+${gemm.place(panel["a"], panel["b"], matrix_size["a"], matrix_size["b"], band=8)}\
     const uint id = get_local_id(1) * ${group_x} + get_local_id(0), warp = id / 32, lane = id % 32;
     // The warp's first row and column in the tiles. Its fragments are 16 * WARPS_M rows apart.
     const uint row = warp % WARPS_M * 16, column = warp / WARPS_M * FRAGMENTS_N * 8;
@@ -117,17 +128,17 @@ ${cl.indent(fetch("spare"), 2)}\
         used = used + 1 < STAGES ? used + 1 : 0;
     }
 
-    // Of each fragment, a work-item has two adjacent sums in each of two rows. The tiles' memory
-    // now gathers them into whole rows.
-    __local real (*staged)[PANEL_N + 8] = (__local real (*)[PANEL_N + 8])tiles;
+    // The tiles' memory now gathers the sums into whole rows. Each pass takes 8 rows of each warp.
+    // The longer pitch is against bank conflicts.
+    __local real (*gathered)[PANEL_N + 8] = (__local real (*)[PANEL_N + 8])tiles;
     barrier(CLK_LOCAL_MEM_FENCE);
     #pragma unroll
-    for (int i = 0; i < 2 * FRAGMENTS_M; i++) {
+    for (int pass = 0; pass < 2 * FRAGMENTS_M; pass++) {
+        const int i = pass / 2, lower = pass % 2, pass_top = top + i * 16 * WARPS_M + lower * 8;
         #pragma unroll
-        for (int j = 0; j < FRAGMENTS_N; j++) {
-            const ${pair} pair = (${pair})(sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]);
-            *(__local ${pair} *)&staged[row / 2 + lane / 4][column + j * 8 + lane % 4 * 2] = pair;
-        }
-${cl.indent(gemm.put_staged(8 * group_y, panel["b"], "top + (i / 2 * WARPS_M + line / 8) * 16 + i % 2 * 8 + line % 8", widest if n % widest == 0 else 1), 2)}\
+        for (int j = 0; j < FRAGMENTS_N; j++)
+            put_half_fragment(&gathered[warp % WARPS_M * 8][column + j * 8], PANEL_N + 8, sums[i][j], lower, lane);
+## A `line` of `gathered` is one of the 8 rows of the warp `line / 8`.
+${cl.indent(gemm.put_gathered(8 * group_y, panel["b"], "pass_top + line / 8 * 16 + line % 8", stored_lanes), 2)}\
     }
 }

@@ -15,15 +15,15 @@ ${sums.column_writer(np.result_type(dtype, "f4") if split_k else dtype, "result"
 </%def>
 
 ## Finds the group's block of the output, at `top` and `left`, and its `length` steps along k from
-## `first` on. Moves the pointers to its matrices, whose sizes are `a_size` and `b_size`. Groups go
-## down a `band` of blocks before they go across, so that those that run together share their tiles.
+## `first` on. Moves the pointers to its matrices, whose sizes are `a_size` and `b_size`. A band is
+## `band` rows of blocks. Groups go down a band and then across, so those that run together share tiles.
 <%def name="place(rows, columns, a_size='(size_t)m * k', b_size='(size_t)n * k', band=1)" buffered="True">\
     const uint across = (n + ${columns - 1}) / ${columns}, down = (m + ${rows - 1}) / ${rows};
     const uint block = get_group_id(0), layer = block / across / down;
 % if band > 1:
-    const uint own = block - layer * down * across, above = own / across / ${band} * ${band};
-    const uint in_band = own - above * across, height = min(down - above, ${band}u);
-    const int left = in_band / height * ${columns}, top = (above + in_band % height) * ${rows};
+    const uint in_matrix = block - layer * down * across, band_top = in_matrix / across / ${band} * ${band};
+    const uint in_band = in_matrix - band_top * across, band_height = min(down - band_top, ${band}u);
+    const int left = in_band / band_height * ${columns}, top = (band_top + in_band % band_height) * ${rows};
 % else:
     const int left = block % across * ${columns}, top = (block / across - layer * down) * ${rows};
 % endif
@@ -67,21 +67,22 @@ get_columns(${f"b + (long){start} * k + {step}, n, k" if b_transposed else f"b +
 % endfor
 </%def>
 
-## Stores `lines` rows of sums from the local array `staged`, so that adjacent work-items write
-## adjacent memory. `row` is the output's row for a `line`. Each work-item takes `lanes` sums at once.
-<%def name="put_staged(lines, columns, row, lanes=1)" buffered="True">\
+## Stores `lines` rows of sums from the local array `gathered`, so that adjacent work-items write
+## adjacent memory. Each takes `lanes` sums at once, and all must get the same number of turns.
+## `row` is a C expression in `line`, for that line's row of the output. It uses `id` and `left`.
+<%def name="put_gathered(lines, columns, row, lanes=1)" buffered="True">\
 <%
     threads, pieces = group_x * group_y, columns // lanes
     result = np.result_type(dtype, "f4") if split_k else dtype
-    wide = cl.vector(cl.scalar(np.result_type(dtype, "f4")), lanes)
+    sum_type = cl.vector(cl.scalar(np.result_type(dtype, "f4")), lanes)
 %>\
 barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll
-for (uint each = 0; each < ${lines * pieces}; each += ${threads}) {
-    const uint line = (each + id) / ${pieces}, place = (each + id) % ${pieces} * ${lanes};
-    if (${row} < m && left + place < n) {
-        const ${wide} sum = *(__local const ${wide} *)&staged[line][place];
-        __global result *to = out + (size_t)(${row}) * n + left + place;
+for (uint done = 0; done < ${lines * pieces}; done += ${threads}) {
+    const uint line = (done + id) / ${pieces}, offset = (done + id) % ${pieces} * ${lanes};
+    if (${row} < m && left + offset < n) {
+        const ${sum_type} sum = *(__local const ${sum_type} *)&gathered[line][offset];
+        __global result *to = out + (size_t)(${row}) * n + left + offset;
 % if result.itemsize == 2 and lanes > 1:
         // NVIDIA's vstore_half writes the values one by one.
         ushort${lanes} bits;

@@ -306,15 +306,22 @@ int main(void)
 
 
 @pytest.mark.soak
-def test_a_header_does_without_matrix_instructions_that_do_not_build(tmp_path, device):
+def test_a_header_does_without_matrix_instructions_that_fail(tmp_path, device):
     if device.compute_capability:
         pytest.skip("This driver takes PTX")
     request = {"device": "all", "size": "any", "include": {"k": [256]}, "dtype": "float16"}
     tuner.export("gemm", out=tmp_path / "gemm.h", **request)
-    printed = subprocess.check_output([compiled(tmp_path, "c", PRETENDING)], text=True)
-    config, log = printed.split("\n", 1)
-    assert "family=blocked" in config and "local_tiles=none" not in config
-    assert "family=wgmma" in log
+    header = (tmp_path / "gemm.h").read_text()
+    # The second header's kernel builds, and is wrong, because its instructions do nothing.
+    ignoring = header.replace(
+        "#define ADDRESS", r"#define asm\n#define volatile(...)\n#define ADDRESS"
+    )
+    for text in (header, ignoring):
+        (tmp_path / "gemm.h").write_text(text)
+        printed = subprocess.check_output([compiled(tmp_path, "c", PRETENDING)], text=True)
+        config, log = printed.split("\n", 1)
+        assert "family=blocked" in config and "local_tiles=none" not in config
+        assert "family=wgmma" in log
 
 
 @pytest.mark.soak

@@ -23,6 +23,11 @@ void start_copy(__local uchar *to, __global const stored *from, bool is_inside)
 void end_copies(void) {}
 void wait_for_copies(void) {}
 void wait_for_product(sums_t sums) {}
+void put_half_fragment(__local real *to, uint pitch, const real sum[4], int lower, uint lane)
+{
+    for (int e = 0; e < 2; e++)
+        to[lane / 4 * pitch + lane % 4 * 2 + e] = sum[2 * lower + e];
+}
 void start_product(sums_t sums, __local const uchar *a, __local const uchar *b,
                    uint row, uint column, uint lane)
 {

@@ -225,6 +225,11 @@ def _require_writable(buffer: BufferPlan, shape: Shape, array: Any, kind: Any) -
     name = f"out= for {buffer.name}" if buffer.role == "out" else buffer.name
     if fits and kind is DeviceArray:
         raise RequestError(f"{name} is not C-contiguous. On the device, an output must be.")
+    if kind is DeviceArray and isinstance(array, np.ndarray):
+        raise RequestError(
+            f"{name} is on the host, and another array of this call is on the device. "
+            f"Give a {buffer.dtype} pyopencl array of the shape {shape}."
+        )
     message = (
         f"{name} must be a writable {buffer.dtype} {kind.__module__} array "
         f"of the shape {shape}, with no mask."

@@ -251,7 +251,8 @@ class Problem:
         memory = dict.fromkeys((MEMORY_IN, MEMORY_OUT), tuple(self.device.memory))
         offered = {**self.space.params, CHUNKS: CHUNK_COUNTS, **memory}
         values = self._narrow(offered, {name: [x] for name, x in given.items()})
-        stated = {**self._plainest, **self.default_memory, **{n: values[n][0] for n in given}}
+        defaults = {**self._plainest, **self.default_memory, CHUNKS: 1}
+        stated = {**defaults, **{name: values[name][0] for name in given}}
         if (config := self.adapted(stated)) is None:
             broken = next(x for x in self._constraints if not x.holds({**stated, **self.context}))
             own = describe({name: stated[name] for name in self.space.params})

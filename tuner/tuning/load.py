@@ -51,7 +51,7 @@ def load(
         config: Your own config, to run after its check. Missing values are the baseline's.
         context: Your own `pyopencl.Context` to run in.
         queue: Your own `pyopencl.CommandQueue` to run on.
-        profiling: Whether cltune's own queues profile. By default, only calls with a timing do.
+        profiling: Whether cltune's own queues profile. By default, only calls on host arrays do.
         record: A CSV file that counts the calls of each size, for `size="@FILE"` in a search.
 
     Example:
