@@ -137,6 +137,9 @@ def untuned(options: argparse.Namespace) -> None:
             for _ in range(options.rounds):
                 for name, (ms,) in interleaved(calls, 1).items():
                     times[name].append(ms)
+                # The copying threads get faster over the first calls of a loop.
+                in_a_loop = interleaved({"ms": calls["Python, ordinary arrays"]}, 8)["ms"]
+                times["The same in a loop of 16 calls"].append(statistics.median(in_a_loop))
                 for kind, name in enumerate(("C, ordinary arrays", "C, direct arrays")):
                     # As in Python, each timed call follows one of its own kind.
                     numbers(in_c, str(kind))

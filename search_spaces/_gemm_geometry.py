@@ -29,7 +29,11 @@ _PACKING_GROUP, _PADDING_GROUP = (8, 8, 1), 128
 _AXPY_VECTORS = 128
 # The families that run on a GPU's matrix units, each named after its instruction.
 MATRIX_FAMILIES = ("mma", "wgmma")
-# They copy rows in pieces of this many bytes.
+# The matrix units cut a float32 sum off and do not round it, so its error grows in step with k. A
+# longer float16 product is split, and its parts are added with rounding. On an H100, `wgmma` left
+# the space's rounding bound near k = 18,000. Older GPUs, which have only `mma`, cut off more.
+_MOST_HALF_STEPS = {"wgmma": 8192, "mma": 2048}
+# The matrix families copy rows in pieces of this many bytes.
 _PIECE_BYTES = 16
 
 
@@ -65,12 +69,20 @@ def blocks(values: dict[str, Any]) -> int:
     return steps(count, values["group_x"]) if values["family"] == "small" else count
 
 
+def least_parts(family: str, k: int, dtype: Dtype) -> int:
+    if family in MATRIX_FAMILIES and dtype.itemsize == 2:
+        return steps(k, _MOST_HALF_STEPS[family])
+    return 1
+
+
 def span(values: dict[str, Any]) -> int:
     if not values["split_k"]:
         return int(values["k"])
     sharers = {"matvec": values["group_x"] * values["vec"], "vecmat": values["group_y"]}
     least = max(32, values["depth"], 4 * sharers.get(values["family"], 1))
-    return span_of_a_part(values["k"], blocks(values), values["split_k"], least, values["device"])
+    k, parts = values["k"], least_parts(values["family"], values["k"], values["dtype"])
+    filling = span_of_a_part(k, blocks(values), values["split_k"], least, values["device"])
+    return min(filling, steps(steps(k, parts), least) * least)
 
 
 def part_count(values: dict[str, Any]) -> int:

@@ -4,7 +4,15 @@ from typing import Any
 
 from tuner.space.built_in_geometry import span_of_a_part, steps
 
-from ._gemm_geometry import Config, Dtype, at_most, by_limits, computed_in, is_whole_pieces
+from ._gemm_geometry import (
+    Config,
+    Dtype,
+    at_most,
+    by_limits,
+    computed_in,
+    is_whole_pieces,
+    least_parts,
+)
 from ._gemm_matrix import LARGE_TILES, SMALL_TILES, is_offered
 
 # A variant of the family `blocked`, for float32: tile_m, tile_n, group_x, group_y and depth.
@@ -21,6 +29,8 @@ _LARGEST, _LARGEST_SLOWNESS = (16, 2, 32, 8, 8), 132
 _SPLITS = (0, 2, 3, 4, 6, 8, 12)
 # The launch that adds the parts, and each value that it adds, cost so many multiply-adds.
 _SECOND_LAUNCH, _ADDED_VALUE = 900_000, 46
+# The host needs as long to enqueue two launches, so a shorter product gains nothing by a split.
+_TWO_ENQUEUES = 4_500_000
 
 
 def for_a_gpu(
@@ -41,7 +51,9 @@ def for_a_gpu(
     is_aligned = all(is_whole_pieces(length, dtype) for length in row_lengths)
     for family, name in LARGE_TILES:
         suits = dtype.name == name and _gains_by_matrix_units(m, n, k, batch, is_aligned)
-        if suits and is_offered(family, dtype, device):
+        parts = least_parts(family, k, dtype)
+        has_room = parts == 1 or 4 * parts * batch * m * n <= device.max_buffer // 2
+        if suits and has_room and is_offered(family, dtype, device):
             return _matrix_tiles(family, m, n, k, batch, dtype, device.compute_units)
 
     long = {"split_k": 4 if k >= 8192 else 0}
@@ -72,11 +84,13 @@ def _matrix_tiles(
 ) -> Config:
     """Large tiles need enough sums to give most compute units a group or two."""
     least = 10_000 if dtype.itemsize == 2 else 6_000
+    least_split = 1 if least_parts(family, k, dtype) > 1 else 0
     if min(m, n) >= 64 and batch * m * n >= least * units:
-        return {"family": family, **LARGE_TILES[family, dtype.name]}
+        return {"family": family, **LARGE_TILES[family, dtype.name], "split_k": least_split}
     edge, groups = (64, units) if dtype.itemsize == 2 else (32, 2 * units)
     splits = k >= 2048 and batch * steps(m, edge) * steps(n, edge) < groups
-    return {"family": family, **SMALL_TILES[family, dtype.name], "split_k": 4 if splits else 0}
+    split_k = 4 if splits else least_split
+    return {"family": family, **SMALL_TILES[family, dtype.name], "split_k": split_k}
 
 
 def _matrix_times_vector(m: int, k: int, vec: int, dtype: Dtype) -> Config:
@@ -138,6 +152,7 @@ def _cost(choice: tuple[Variant, int, int], m: int, n: int, k: int, batch: int, 
     time = rows * columns * slowness // 100 * span * percent // 100
     if split_k:
         time += _SECOND_LAUNCH + _ADDED_VALUE * (parts * batch * m * n // units)
+        time = max(time, _TWO_ENQUEUES)
     return time
 
 

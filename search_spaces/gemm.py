@@ -11,7 +11,7 @@ import tuner
 from tuner.space.built_in_geometry import template
 
 from ._gemm_defaults import default_config
-from ._gemm_geometry import LAUNCHES, MATRIX_FAMILIES, SCRATCH, Dtype, computed_in
+from ._gemm_geometry import LAUNCHES, MATRIX_FAMILIES, SCRATCH, Dtype, computed_in, least_parts
 from ._gemm_layouts import OPTIONAL_DIMS, arrange, operands, shape_of_a, shape_of_b, shape_of_out
 from ._gemm_matrix import is_offered, suits_matrix_units
 
@@ -152,6 +152,7 @@ space = Product(
         lambda family, stages: (stages > 1) == (family in MATRIX_FAMILIES),
         sums_fit_registers,
         suits_the_family,
+        lambda family, split_k, k, dtype: split_k > 0 or least_parts(family, k, dtype) == 1,
         suits_local_tiles,
         suits_the_depth,
         suits_matrix_units,

@@ -77,7 +77,7 @@ def check_random_products(device, queue, seed, count, longest, **values):
         family, dtype = KINDS[number % 3]
         size = random_size(rng, longest)
         problem = problem_of("gemm", device if is_real else as_nvidia(device), size, dtype)
-        chosen = {"family": family, "split_k": [2, 16] if number % 4 == 3 else 0, **values}
+        chosen = {"family": family, "split_k": [1, 16] if number % 4 == 3 else 0, **values}
         domain = problem.narrowed(chosen, "copy")
         config = domain.config(domain.draw(rng, 1)[0])
         plan = problem.plan(config)

@@ -35,6 +35,29 @@ def test_a_gpu_gets_only_its_own_instructions_and_float32_none(device, capabilit
         assert bool(problem.adapted(mma)) == (family != "blocked")
 
 
+@pytest.mark.parametrize(("capability", "most"), [(90, 8192), (86, 2048)])
+def test_no_float16_sum_on_the_matrix_units_is_long(device, capability, most):
+    gpu = as_nvidia(device, capability)
+    for m, k in [(2000, most), (2000, most + 8), (2000, 100_000), (64, 10**7)]:
+        problem = problem_of("gemm", gpu, (m, m, k), "float16")
+        assert problem.default["family"] in ("mma", "wgmma")
+        (product,) = (x for x in problem.outline(problem.default).launches if x.kernel == "gemm")
+        assert product.args[7] <= most
+        assert bool(problem.adapted({**problem.default, "split_k": 0})) == (k == most)
+    small = replace(gpu, max_buffer=2**29)
+    assert problem_of("gemm", small, (8192, 8192, 20_000), "float16").default["family"] == "blocked"
+
+
+def test_a_long_float16_product_passes_its_check(device):
+    if device.compute_capability < 80:
+        pytest.skip("It needs real matrix units")
+    a = np.random.default_rng(0).random((1280, 40_000), "f4").astype("f2")
+    gemm = tuner.load("gemm", device=device)
+    wide = a.astype("f8")
+    np.testing.assert_allclose(gemm(a, a.T), wide @ wide.T, 2**-11 + 1e-4)
+    assert gemm.found.config["family"] in ("mma", "wgmma")
+
+
 def test_a_driver_that_cannot_build_the_instructions_gets_other_kernels(device):
     if device.compute_capability:
         pytest.skip("This driver takes PTX")
