@@ -221,6 +221,22 @@ def test_the_tree_keeps_the_default_only_where_that_is_faster(is_range):
     assert np.mean([*rule_fit.held_out_shares(table, table.sizes).values()]) > 0.98
 
 
+def test_the_default_stays_where_no_size_was_measured():
+    table = table_of(lambda m, n: 0, count=300)
+    wide = [size for size in table.sizes if size.dims["m"] >= 200][:20]
+    table = replace(
+        table,
+        sizes=wide,
+        shares=np.ones((20, 1)),
+        weights=np.ones(20),
+        default_shares=np.full(20, 0.85),
+        between=[size for size in table.sizes if size not in wide],
+    )
+    rule = rule_fit.fit(table, "m=1..4096,n=1..4096", None)
+    measured, unseen = (rule.leaf(Size({"m": m, "n": 50}, "f")) for m in (1000, 3))
+    assert (measured.get("default", False), unseen.get("default")) == (False, True)
+
+
 def test_a_held_out_size_gains_nothing_from_its_own_winner():
     table = table_of(lambda m, n: m * 5000 + n, count=20)
     assert set(rule_fit.held_out_shares(table, table.sizes).values()) == {0.5}

@@ -45,6 +45,9 @@ _CHOICE = 4.0
 # The log speed by which a config must beat the default. A fixed config can be much slower than
 # predicted at a size that was not measured.
 _MARGIN = 0.03
+# Beyond this log distance from all measured sizes, that margin grows by so much for each unit. So a
+# short search leaves the default in the parts of its range that it never saw.
+_TRUSTED_DISTANCE, _MARGIN_FOR_DISTANCE = 1.0, 0.2
 # The levels of splits that may be added to a leaf, to choose between its config and the default.
 _DEFAULT_DEPTH = 2
 
@@ -139,8 +142,11 @@ def _tree(table: SpeedTable, rows: Indices, columns: Indices) -> dict[str, Any]:
         shares = np.column_stack([shares, table.default_shares])
     sizes, scores = known + [size.values for size in table.between], table.scores(shares)[rows]
     if table.between:
-        scores = _predicted(_points(sizes), scores, ~np.isnan(shares[rows]))
-        scores[:, len(columns) :] += _MARGIN
+        points = _points(sizes)
+        distances = np.linalg.norm(points[:, None] - points[: len(known)], axis=2)
+        scores = _predicted(distances, scores, ~np.isnan(shares[rows]))
+        unknown = np.maximum(distances.min(1) - _TRUSTED_DISTANCE, 0)
+        scores[:, len(columns) :] += (_MARGIN + _MARGIN_FOR_DISTANCE * unknown)[:, None]
         slowdown = np.exp(scores.max(1, keepdims=True) - scores).clip(max=_MOST_SLOWDOWN)
         scores = (1 - slowdown**_STEEPNESS) / _STEEPNESS
     least_gain = _LEAST_GAIN * len(sizes) / len(known) if table.between else _LEAST_GAIN / 3
@@ -153,11 +159,10 @@ def _tree(table: SpeedTable, rows: Indices, columns: Indices) -> dict[str, Any]:
     return grower.with_default(tree, everywhere, scores[:, -1])
 
 
-def _predicted(points: Floats, scores: Floats, timed: NDArray[np.bool_]) -> Floats:
-    """The scores at all points, of which the first are the measured ones."""
-    distances = np.linalg.norm(points[:, None] - points[: len(scores)], axis=2)
+def _predicted(distances: Floats, scores: Floats, timed: NDArray[np.bool_]) -> Floats:
+    """The scores at all sizes, from the distance of each to the measured ones."""
     likeness, nearest = np.exp(-distances / _SMOOTHNESS), distances.min(1)
-    predicted = np.full((len(points), scores.shape[1]), math.log(_LEAST_SHARE))
+    predicted = np.full((len(distances), scores.shape[1]), math.log(_LEAST_SHARE))
     for column in np.flatnonzero(timed.sum(0) >= min(_LEAST_TIMINGS, len(scores))):
         rows = np.flatnonzero(timed[:, column])
         own, gram = scores[rows, column], likeness[np.ix_(rows, rows)] + _NOISE * np.eye(len(rows))
