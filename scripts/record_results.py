@@ -32,6 +32,8 @@ FRAMES = [
     ("separable", "height=2160,width=3840,filter=5,channels=3", "uint8"),
 ]
 SEARCH_SECONDS = 20
+# A CPU may spend all that time on the baseline, which must not ship as a winner.
+LEAST_TRIALS = 4
 # The range of each space's rule, and its seconds.
 RANGES = {
     "add": ("height=64..16777216,width=1..16384", 20),
@@ -103,9 +105,10 @@ class Recording:
             with open_reader(self.db) as reader:
                 if reader.own(space=name, **key):
                     continue
-            result = self.search(
-                name, SEARCH_SECONDS, memory=self.options.memory, db=self.db, **key
-            )
+            request = {"memory": self.options.memory, "db": self.db, **key}
+            result = self.search(name, SEARCH_SECONDS, **request)
+            if len(result.trials) < LEAST_TRIALS:
+                result = tuner.search(name, device=self.device, trials=LEAST_TRIALS, **request)
             outcome = f"{result.best.ms():.3g} ms after {len(result.trials)} trials"
             self.save(f"{name} at {size} under {objective}: {outcome}")
         if self.old_searches:

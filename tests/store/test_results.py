@@ -33,11 +33,7 @@ def test_a_cpu_and_a_gpu_have_rules_for_all_spaces():
 def test_each_still_answers_on_its_device(path):
     """A result may be outdated by a newer template. Its winner must still be a feasible config."""
     results = results_file.read(path)
-    # That CPU has no rule for gemm, and gets the default.
-    expected = {*SPACES} - ({"gemm"} if "avx512" in path.name else set())
-    # Some devices were measured before that space existed.
-    assert {each.space for each in [*results.searches, *results.rules]} | {"separable"} == expected
-    assert {each.space for each in results.searches} | {"separable"} in ({*SPACES}, {"separable"})
+    assert sorted({search.space for search in results.searches}) == SPACES
     for stored in results.rules:
         space = catalog.resolve(stored.space)
         for config in stored.rule.configs:
@@ -49,6 +45,7 @@ def test_each_still_answers_on_its_device(path):
         problem = Problem(space, size, results.device.as_device(results.driver), search.objective)
         winner = next(search.candidates())
         assert problem.adapted(winner.config), space
+        assert len(search.trials()) > 1, "Only the baseline was tried"
         for trial in [winner, *search.trials()]:
             config = {**space.defaults, **trial.config}
             assert all(config[name] in values for name, values in space.params.items())
