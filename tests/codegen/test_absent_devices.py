@@ -11,7 +11,8 @@ def test_best_and_export_without_opencl(tmp_path, missing):
     (tmp_path / "pyopencl.py").write_text("raise ImportError('libOpenCL.so.1: no such file')")
     variable = {"runtime": "OCL_ICD_VENDORS", "library": "PYTHONPATH"}[missing]
     env = {variable: str(tmp_path), "CLTUNE_STARTER_RESULTS": ""}
-    found = cltune_json("best", "--space", "separable", "--device", "h100", env=env)
+    unsearched = ["--space", "separable", "--size", "1000x1700x9"]
+    found = cltune_json("best", *unsearched, "--device", "h100", env=env)
     assert (found["match"], found["device"]["name"]) == ("rule", "NVIDIA H100 80GB HBM3")
     one = cltune("export", "--space", "add", "--device", "h200", env=env).stdout
     assert "add for NVIDIA H200" in one

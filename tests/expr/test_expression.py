@@ -228,7 +228,8 @@ def test_the_built_in_geometry_means_the_same_in_c(space, device, tmp_path):
             values = {**problem.domain.config(row), **problem.context}
             sizes = [{n: int(rng.integers(1, top)) for n in space.dims} for top in (4, 99, 9999)]
             cases += [(expression, values, sizes) for expression in of_the_size]
-    check_in_c(tmp_path, cases)
+    # An argument may choose a buffer by its name, which is no arithmetic.
+    check_in_c(tmp_path, [case for case in cases if not isinstance(case[0](case[1]), str)])
 
 
 def test_a_kernel_is_tuned_with_strings_alone():

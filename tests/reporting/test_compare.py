@@ -5,11 +5,14 @@ from dataclasses import replace
 
 import pytest
 from foreign import saved, table
+from operations import problem_of
 from support import cltune, cltune_json, doubling, sql, store
 
 import tuner
 from tuner.reporting.importance import Fit
-from tuner.trial import Trial
+from tuner.store.database import writing
+from tuner.store.writer import SearchWriter
+from tuner.trial import Timing, Trial
 
 
 def imported(folder, **tables):
@@ -256,12 +259,24 @@ def test_the_shipped_gpus_compare_by_their_kernels_and_the_hosts_are_named(monke
     )
     for call, kernel in zip(calls.devices, kernels.devices, strict=True):
         assert (call.kernel_config, call.roofline_share) == (kernel.config, kernel.roofline_share)
-    h100, text = calls.devices[0], " ".join(str(calls).split())
-    assert (
-        f"H100 took {h100.time_ms:.3g} ms in its search and {h100.retimed_ms:#.3g} ms later" in text
-    )
-    assert "the hosts may have differed" in text
-    assert "The best kernels are level" in calls.summary
+    assert "the hosts may have differed" in " ".join(str(calls).split())
+    fast, slow = sorted(kernels.devices, key=lambda each: each.kernel_ms)
+    gain = slow.kernel_ms / fast.kernel_ms
+    assert f"The best kernel is {gain:.2f}x as fast on {fast.short_name}" in calls.summary
+
+
+def test_a_winner_that_a_later_run_off_timed_otherwise_is_named(device, db):
+    first, second = (replace(device, id=name, name=name) for name in ("A1", "A2"))
+    store(db, "add", first, "64x64", ({"vec": 4}, 1.5))
+    store(db, "add", second, "64x64", ({"vec": 4}, 1.5))
+    problem = problem_of("add", first, "64x64")
+    with writing(db) as opened:
+        writer = SearchWriter(opened, problem, fresh=False, timeout=30)
+        again = Trial.timed({**problem.baseline, "vec": 4}, "ok", [Timing(0, 3.25, 0)])
+        writer.add_run_off([again], None)
+    text = " ".join(str(tuner.compare("add")).split())
+    assert "The winner of A1 took 1.50 ms in its search and 3.25 ms later" in text
+    assert "The winner of A2 took" not in text
 
 
 def test_a_device_with_too_few_trials_gets_words_and_no_empty_column(tmp_path):

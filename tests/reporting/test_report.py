@@ -202,10 +202,10 @@ def test_memory_is_answered_from_the_probe_with_sorted_bars(monkeypatch, visit):
     assert {*re.findall(r"\w+", answer(page, "memory").split("Zero-copy:")[1])} == {*free, "and"}
     card = page.locator("#memory > .card").first
     labels = card.locator(".bars").first.locator(".label").all_text_contents()
-    uploads = sorted(
-        memory, key=lambda name: memory[name]["upload"]["ms"][str(probe.figures["bytes"])]
-    )
-    assert labels == [name + " zero-copy" * (name in free) for name in uploads]
+    bars = {name + " zero-copy" * (name in free): own for name, own in memory.items()}
+    bars |= {f"{name}, aligned": own["direct"] for name, own in memory.items() if "direct" in own}
+    size = str(probe.figures["bytes"])
+    assert labels == sorted(bars, key=lambda label: bars[label]["upload"]["ms"][size])
     assert {*card.locator("dt").all_text_contents()} > {*memory}
 
 
