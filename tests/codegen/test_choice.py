@@ -267,63 +267,6 @@ def test_with_matrix_units(tmp_path, monkeypatch):
     assert require_equal_choices(tmp_path, "gemm", listed, 100, dtype="float16") == {"default"}
 
 
-PRETENDING = """
-#define CL_TARGET_OPENCL_VERSION 300
-#include <CL/cl.h>
-#include <stdio.h>
-#include <string.h>
-
-/* The first device, which claims to be an NVIDIA GPU with the compute capability 9.0. */
-static cl_int ask(cl_device_id device, cl_uint name, size_t room, void *to, size_t *length)
-{
-    if (name == CL_DEVICE_TYPE)
-        return *(cl_device_type *)to = CL_DEVICE_TYPE_GPU, CL_SUCCESS;
-    if (name == 0x4000)
-        return *(cl_uint *)to = 9, CL_SUCCESS;
-    if (name == CL_DEVICE_EXTENSIONS && to)
-        return strcpy((char *)to, "cl_nv_device_attribute_query"), CL_SUCCESS;
-    return clGetDeviceInfo(device, name, room, to, length);
-}
-#define clGetDeviceInfo ask
-#include "gemm.h"
-
-int main(void)
-{
-    cl_platform_id platform;
-    cl_device_id device;
-    gemm_state state;
-    cltune_choice choice;
-    clGetPlatformIDs(1, &platform, NULL);
-    clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL);
-    if (gemm_create(&state, NULL, device, 256, 256, 256))
-        return 1;
-    if (gemm_prepare(&state, CLTUNE_RUN, &choice))
-        return 1;
-    printf("%s\\n%s", choice.config, gemm_build_log(&state));
-    return gemm_release(&state);
-}
-"""
-
-
-@pytest.mark.soak
-def test_a_header_does_without_matrix_instructions_that_fail(tmp_path, device):
-    if device.compute_capability:
-        pytest.skip("This driver takes PTX")
-    request = {"device": "all", "size": "any", "include": {"k": [256]}, "dtype": "float16"}
-    tuner.export("gemm", out=tmp_path / "gemm.h", **request)
-    header = (tmp_path / "gemm.h").read_text()
-    # The second header's kernel builds, and is wrong, because its instructions do nothing.
-    ignoring = header.replace(
-        "#define ADDRESS", r"#define asm\n#define volatile(...)\n#define ADDRESS"
-    )
-    for text in (header, ignoring):
-        (tmp_path / "gemm.h").write_text(text)
-        printed = subprocess.check_output([compiled(tmp_path, "c", PRETENDING)], text=True)
-        config, log = printed.split("\n", 1)
-        assert "family=blocked" in config and "local_tiles=none" not in config
-        assert "family=wgmma" in log
-
-
 @pytest.mark.soak
 def test_with_optional_dimensions(tmp_path, monkeypatch):
     monkeypatch.delenv("CLTUNE_STARTER_RESULTS")

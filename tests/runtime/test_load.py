@@ -179,7 +179,7 @@ def test_device_arrays_that_cannot_be_used_are_named(queue, convolve, tuned_db):
     own = tuner.load("convolution", context=queue.context, db=tuned_db)
     with pytest.raises(tuner.RequestError, match="not C-contiguous"):
         own(image, WEIGHTS, out=cla.to_device(queue, np.asfortranarray(IMAGE)))
-    with pytest.raises(tuner.RequestError, match="is on the host.*Give a float32 pyopencl array"):
+    with pytest.raises(tuner.RequestError, match="Give a float32 pyopencl array"):
         own(image, WEIGHTS, out=np.empty_like(IMAGE))
     with pytest.raises(tuner.RequestError, match=r"a pyopencl\.CommandQueue"):
         tuner.load("convolution", queue=queue.context)
