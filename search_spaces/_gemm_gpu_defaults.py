@@ -1,6 +1,6 @@
 """A sound config of `gemm` on a GPU. The numbers were fitted to 300 shapes on an H100."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.space.built_in_geometry import span_of_a_part, steps
 
@@ -18,19 +18,33 @@ from ._gemm_matrix import LARGE_TILES, SMALL_TILES, is_offered
 # A variant of the family `blocked`, for float32: tile_m, tile_n, group_x, group_y and depth.
 Variant = tuple[int, int, int, int, int]
 
-# Each with its slowness: 140 means that it takes 1.4 times as long as the hardware's peak allows.
+# Each with its slowness: 130 means that it takes 1.3 times as long as the hardware's peak allows.
 _USUAL = [
-    ((8, 2, 8, 16, 8), 140),
-    ((8, 2, 16, 8, 8), 141),
-    ((8, 1, 16, 8, 16), 163),
-    ((4, 1, 16, 8, 32), 200),
+    ((8, 2, 8, 16, 8), 129),
+    ((8, 2, 16, 8, 8), 129),
+    ((8, 1, 16, 8, 16), 145),
+    ((4, 1, 16, 8, 32), 176),
 ]
-_LARGEST, _LARGEST_SLOWNESS = (16, 2, 32, 8, 8), 132
+_LARGEST, _LARGEST_SLOWNESS = (16, 2, 32, 8, 8), 126
 _SPLITS = (0, 2, 3, 4, 6, 8, 12)
 # The launch that adds the parts, and each value that it adds, cost so many multiply-adds.
-_SECOND_LAUNCH, _ADDED_VALUE = 900_000, 46
+_SECOND_LAUNCH, _ADDED_VALUE = 1_000_000, 54
 # The host needs as long to enqueue two launches, so a shorter product gains nothing by a split.
 _TWO_ENQUEUES = 4_500_000
+# Loading a value costs so many more multiply-adds if its tile is turned on the way to local memory.
+# A row that is not aligned costs the same again.
+_SLOW_LOAD = 6
+
+
+class _Operand(NamedTuple):
+    """How the rows of a or b lie in memory."""
+
+    is_along_k: bool
+    is_aligned: bool
+
+    @property
+    def load_cost(self) -> int:
+        return _SLOW_LOAD * (self.is_along_k + (not self.is_aligned))
 
 
 def for_a_gpu(
@@ -47,8 +61,9 @@ def for_a_gpu(
     if m * n * k <= 2**24 and (k < 16 or (max(m, n) <= 24 and k <= 128 and min(m, n) > 1)):
         tile = {"vec": vec if n >= vec else 1, "tile_m": at_most(m // 2, 1, 2, 4)}
         return {"family": "small", **tile, "group_x": 128, "group_y": 1, "depth": 4}
-    row_lengths = (m if a_transposed else k, k if b_transposed else n)
-    is_aligned = all(is_whole_pieces(length, dtype) for length in row_lengths)
+    a = _Operand(not a_transposed, is_whole_pieces(m if a_transposed else k, dtype))
+    b = _Operand(bool(b_transposed), is_whole_pieces(k if b_transposed else n, dtype))
+    is_aligned = a.is_aligned and b.is_aligned
     for family, name in LARGE_TILES:
         suits = dtype.name == name and _gains_by_matrix_units(m, n, k, batch, is_aligned)
         parts = least_parts(family, k, dtype)
@@ -68,7 +83,7 @@ def for_a_gpu(
         return {"family": "matvec", **tile, "group_x": 128, "group_y": 1, "depth": 2, **long}
     if m <= few and k >= 64 and not b_transposed:
         return _few_rows(m, n, k, vec, device)
-    variant, split_k = _variant_and_split(m, n, k, batch, is_aligned, device)
+    variant, split_k = _variant_and_split(m, n, k, batch, a, b, device)
     return {**_local_tiles(variant, dtype), "split_k": split_k}
 
 
@@ -115,7 +130,7 @@ def _few_rows(m: int, n: int, k: int, vec: int, device: Any) -> Config:
 
 
 def _variant_and_split(
-    m: int, n: int, k: int, batch: int, is_aligned: bool, device: Any
+    m: int, n: int, k: int, batch: int, a: _Operand, b: _Operand, device: Any
 ) -> tuple[Variant, int]:
     units, is_long = device.compute_units, k >= 512
     if n <= 32 < m:
@@ -131,13 +146,22 @@ def _variant_and_split(
 
     choices = [(*each, split_k) for each in _USUAL for split_k in _SPLITS]
     # The largest variant has no registers to spare for rows that are not aligned.
-    if is_aligned and k >= 1024 and device.local_memory >= 48 * 1024:
+    if a.is_aligned and b.is_aligned and k >= 1024 and device.local_memory >= 48 * 1024:
         choices.append((_LARGEST, _LARGEST_SLOWNESS, 0))
-    variant, _, split_k = min(choices, key=lambda choice: _cost(choice, m, n, k, batch, device))
+    variant, _, split_k = min(choices, key=lambda x: _cost(x, m, n, k, batch, a, b, device))
     return variant, split_k
 
 
-def _cost(choice: tuple[Variant, int, int], m: int, n: int, k: int, batch: int, device: Any) -> int:
+def _cost(
+    choice: tuple[Variant, int, int],
+    m: int,
+    n: int,
+    k: int,
+    batch: int,
+    a: _Operand,
+    b: _Operand,
+    device: Any,
+) -> int:
     """The busiest compute unit's time, in multiply-adds. A nearly empty last wave counts whole."""
     (tile_m, tile_n, group_x, group_y, _), slowness, split_k = choice
     rows, columns = tile_m * group_y, 4 * tile_n * group_x
@@ -149,7 +173,8 @@ def _cost(choice: tuple[Variant, int, int], m: int, n: int, k: int, batch: int, 
     if group_x * group_y < 256:
         # A few small groups cannot hide each other's waits: one alone takes 1.4 times as long.
         percent += 40 // waves
-    time = rows * columns * slowness // 100 * span * percent // 100
+    step = rows * columns * slowness // 100 + rows * a.load_cost + columns * b.load_cost
+    time = step * span * percent // 100
     if split_k:
         time += _SECOND_LAUNCH + _ADDED_VALUE * (parts * batch * m * n // units)
         time = max(time, _TWO_ENQUEUES)
