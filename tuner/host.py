@@ -25,8 +25,8 @@ _one_pass = threading.Lock()
 LEAST_PART_BYTES, MOST_PART_BYTES = 3 * 2**20, 8 * 2**20
 MOST_THREADS = 12
 # Each part of a copy takes the interpreter's lock twice, and a thread that finds it taken sleeps
-# for 30 µs. So more threads, or smaller parts, were slower on 16 cores.
-MOST_COPIERS, COPIED_PART_BYTES = 6, 2**21
+# for 30 µs. So more threads, or smaller parts, gained nothing on 16 cores.
+MOST_COPIERS, COPIED_PART_BYTES = 8, 2**21
 # Intel's GPUs use host memory in place only if its length is a multiple of this.
 PADDING = 64
 # Three queues keep upload, kernel and download busy. More only speed up the staging copies.
