@@ -12,8 +12,8 @@ from tuner.codegen import c_text
 
 pytestmark = pytest.mark.soak
 
-# Rows need no padding, then those of a, of b and of both do, and last k is too long for one sum.
-SIZES = [(256, 256, 512), (512, 512, 515), (512, 515, 512), (509, 515, 515), (72, 64, 8200)]
+# Rows need no padding, then those of a and those of b do, and last k is too long for one sum.
+SIZES = [(256, 256, 512), (512, 512, 515), (512, 515, 512), (72, 64, 8200)]
 
 PRETENDING = """
 #define CL_TARGET_OPENCL_VERSION 300

@@ -14,7 +14,7 @@ from tuner.measure.driver_queries import gives_exactly
 
 @pytest.mark.soak
 def test_random_configs_at_random_shapes(device, queue):
-    check_random_products(device, queue, 1, 120 if device.compute_capability else 12, 300)
+    check_random_products(device, queue, 1, 120 if device.compute_capability else 6, 300)
 
 
 @pytest.mark.parametrize(

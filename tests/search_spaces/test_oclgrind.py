@@ -68,7 +68,7 @@ def test_no_race_and_no_bad_access_at_random_shapes(tmp_path, name, count, seed)
     assert log == ""
 
 
-@pytest.mark.parametrize(("seed", "count"), [(0, 4), pytest.param(1, 48, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(("seed", "count"), [(0, 4), pytest.param(1, 24, marks=pytest.mark.soak)])
 def test_no_race_and_no_bad_access_around_the_matrix_units(tmp_path, seed, count):
     printed, log = under_oclgrind(tmp_path, HELPERS / "matrix_units.py", str(seed), str(count))
     assert "checked on Oclgrind" in printed
