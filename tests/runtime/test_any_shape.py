@@ -206,6 +206,17 @@ def test_a_check_holds_for_later_processes_at_other_sizes(cpu, tmp_path, monkeyp
     assert workers("add", 50) == 1
 
 
+@pytest.mark.parametrize("length", [2 * 100_003, 200_003])
+def test_the_check_of_a_long_thin_array_is_at_most_twice_as_large(
+    device, db, tmp_path, monkeypatch, length
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert tuner.load("reduction", device=device, db=db)(np.ones(length, "f4")) == length
+    (passed,) = tmp_path.glob("**/passed/*")
+    sizes = [point["all elements"] for point in json.loads(passed.read_text())["points"]]
+    assert length <= max(sizes) <= 2 * length
+
+
 def test_a_check_at_a_tiny_size_does_not_speak_for_a_kernel_that_fails_later(device, db):
     declared = (DATA / "by_size.py").read_text().replace("i > 500", "i > 100")
     path = db.with_name("fragile.py")

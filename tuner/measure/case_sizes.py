@@ -76,7 +76,7 @@ def resized(problem: Problem, config: Config, dims: Mapping[str, int]) -> Proble
         return None
 
 
-def _shortened(problem: Problem, config: Config, dims: Mapping[str, int]) -> Problem:
+def shortened(problem: Problem, config: Config, dims: Mapping[str, int]) -> Problem:
     for name, length in dims.items():
         if length < problem.size.dims[name]:
             problem = resized(problem, config, {name: length}) or problem
@@ -91,7 +91,7 @@ def short_problem(problem: Problem, config: Config) -> Problem:
         name: _FEW if name in problem.size.defaults else _SHORT + length % _REMAINDER
         for name, length in lengths(problem).items()
     }
-    return _shortened(problem, config, dims)
+    return shortened(problem, config, dims)
 
 
 def small_problem(problem: Problem, config: Config) -> Problem:
@@ -100,7 +100,7 @@ def small_problem(problem: Problem, config: Config) -> Problem:
     for name, length in lengths(problem).items():
         step = roundness(length)
         dims[name] = step * _most_ragged(math.ceil(SMALL / step), 1)
-    return _shortened(problem, config, dims)
+    return shortened(problem, config, dims)
 
 
 def ragged_problem(problem: Problem, config: Config, names: Iterable[str], least: int) -> Problem:

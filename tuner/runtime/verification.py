@@ -251,12 +251,15 @@ class _Check:
         if not self._is_ours:
             tiny = _Point(case_sizes.ragged_problem(narrow, config, lengths, 1), {})
             self._try(tiny, self._case(tiny))
+        thin = case_sizes.shortened(narrow, config, lengths)
         for name, length in lengths.items():
             # A user's kernel often has its limit at a power of two, so it stays under the next.
             power = 1 << (length - 1).bit_length()
             least = max(power, _USUAL_LENGTH) if self._is_ours else power - case_sizes.TRIED_LENGTHS
             if least > max(self._coverage.values(name)) and least >= length:
-                longer = case_sizes.with_length(narrow, config, name, least, length)
+                # Millions of rows of 2 must not become as many rows of 41.
+                start = thin if least > _USUAL_LENGTH else narrow
+                longer = case_sizes.with_length(start, config, name, least, length)
                 if longer:
                     self._climb(_Point(longer, {}), must_pass=False)
         return not findings.weakness
