@@ -40,7 +40,9 @@ _MODULES = {
     "tuning.device_group": "devices",
     "tuning.regressions": "Checked check",
     "tuning.replay": "Replay replay",
-    "tuning.result": "Interrupted Result Results",
+    "tuning.interrupted": "Interrupted",
+    "tuning.result": "Result",
+    "tuning.winners": "Results",
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 
@@ -82,10 +84,12 @@ if TYPE_CHECKING:
     from tuner.trial import Trial
     from tuner.tuning.api import search, search_many, tune
     from tuner.tuning.device_group import devices
+    from tuner.tuning.interrupted import Interrupted
     from tuner.tuning.load import load
     from tuner.tuning.regressions import Checked, check
     from tuner.tuning.replay import Replay, replay
-    from tuner.tuning.result import Interrupted, Result, Results
+    from tuner.tuning.result import Result
+    from tuner.tuning.winners import Results
 
 __all__ = [
     "Buffer", "Checked", "CltuneError", "Comparison", "Device", "Exported", "Found", "Image",

@@ -13,7 +13,8 @@ from tuner.measure.setup import DEFAULT_TIMEOUT
 from tuner.space.size import Named
 from tuner.system import shell
 from tuner.text import wall_clock_note
-from tuner.tuning.result import Failure, Result, Results
+from tuner.tuning.result import Result
+from tuner.tuning.winners import Failure, Results
 
 _INTERNAL = ("position", "slot", "machine", "group_multiple")
 

@@ -25,8 +25,10 @@ from tuner.space.size_range import RangeLike
 from tuner.space.space import Tolerance
 from tuner.system.processes import one_interrupt
 from tuner.trial import Trial, Value
+from tuner.tuning.interrupted import Interrupted
 from tuner.tuning.options import InputLike, Options
-from tuner.tuning.result import Interrupted, Result, Results
+from tuner.tuning.result import Result
+from tuner.tuning.winners import Results
 
 if TYPE_CHECKING:
     from tuner.tuning.dask_backend import Address

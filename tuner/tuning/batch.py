@@ -27,11 +27,13 @@ from tuner.text import milliseconds
 from tuner.trial import CHUNKS, PLAIN_HOST, Trial
 from tuner.tuning.device_group import DeviceGroup, device_groups
 from tuner.tuning.explore import Explorer
+from tuner.tuning.interrupted import Interrupted
 from tuner.tuning.options import Options, Task
 from tuner.tuning.progress import ProgressDisplay
 from tuner.tuning.range_search import RangeSearch
-from tuner.tuning.result import Failure, Interrupted, Result, Results, about
+from tuner.tuning.result import Result
 from tuner.tuning.search import Search
+from tuner.tuning.winners import Failure, Results, about
 
 if TYPE_CHECKING:
     from tuner.tuning.dask_backend import Address

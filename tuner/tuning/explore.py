@@ -26,10 +26,11 @@ from tuner.store.writer import SearchWriter
 from tuner.text import counted, milliseconds, wall_clock_note
 from tuner.trial import BY_WALL_CLOCK, MACHINE_FAULT, Config, Trial, config_key, describe
 from tuner.tuning.device_group import DeviceGroup
+from tuner.tuning.interrupted import Interrupted
 from tuner.tuning.launch_facts import LaunchFacts
 from tuner.tuning.options import Options, Task
 from tuner.tuning.progress import ProgressDisplay
-from tuner.tuning.result import Interrupted, Result
+from tuner.tuning.result import Result
 from tuner.tuning.run_off import FINALISTS
 from tuner.tuning.scheduler import Scheduler
 

@@ -26,8 +26,9 @@ from tuner.text import counted
 from tuner.trial import Config, Trial, config_key
 from tuner.tuning import rule_fit
 from tuner.tuning.explore import Explorer, Measured
+from tuner.tuning.failures import no_winner
 from tuner.tuning.options import Options, Task
-from tuner.tuning.result import Result, no_winner
+from tuner.tuning.result import Result
 from tuner.tuning.rule_fit import SpeedTable
 
 if TYPE_CHECKING:

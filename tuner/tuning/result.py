@@ -15,24 +15,10 @@ from tuner.space.problem import Problem
 from tuner.space.rule import Rule
 from tuner.space.size import Named, Size
 from tuner.space.space import BaseSpace
-from tuner.text import (
-    blocks_html,
-    bullets,
-    counted,
-    figures,
-    joules,
-    labelled_table,
-    milliseconds,
-    number,
-    table,
-    table_text,
-    wrapped,
-)
+from tuner.text import blocks_html, counted, figures, joules, labelled_table, milliseconds, number
 from tuner.trial import (
     ENERGY_J,
-    GUARD_SIDES,
     LEAST_ROUNDS,
-    MACHINE_FAULT,
     SHARE,
     WATTS,
     Status,
@@ -42,13 +28,13 @@ from tuner.trial import (
     energy_front,
     host_part,
 )
+from tuner.tuning.failures import may_have_left_its_buffers, most_common_failure, shapes_and_grids
 
 if TYPE_CHECKING:
     import optuna
     import pandas
 
 _LABEL_WIDTH = 10
-_NO_WINNERS = "No search got as far as a right config."
 _STAGES = ("preparing", "trials", "run-off", "fitting")
 _ACTIVITIES = ("starting", "compiling", "verifying", "timing")
 
@@ -131,59 +117,10 @@ class Result:
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Returns `trials` as a pandas `DataFrame`, with a column for each parameter."""
-        return data_frame(_trial_rows(self), self.best.config)
+        return data_frame(trial_rows(self), self.best.config)
 
 
-@dataclass(frozen=True)
-class Failure:
-    space: BaseSpace
-    device: Device
-    size: Size
-    message: str
-
-
-@dataclass(frozen=True, repr=False)
-class Results:
-    """What `search_many` found. Print it for a table of winners.
-
-    Attributes:
-        searches: The `Result` of each search that found a winner.
-        failures: The other searches, each with `space`, `device`, `size` and `message`.
-        skipped: Why some combinations of space, size and device were not searched.
-        notes: Remarks, as a list of sentences.
-        fastest: For each space, which device wins and from which size, in sentences.
-    """
-
-    searches: list[Result]
-    failures: list[Failure]
-    skipped: list[str]
-    notes: list[str]
-    fastest: list[str] = field(default_factory=list)
-
-    def __repr__(self) -> str:
-        return winners(self)
-
-    def _repr_html_(self) -> str:
-        return _winners_html(self)
-
-    def to_pandas(self) -> "pandas.DataFrame":
-        """Returns the trials of all searches as one pandas `DataFrame`."""
-        return data_frame([row for result in self.searches for row in _trial_rows(result)])
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped a search. It is a `KeyboardInterrupt`.
-
-    Attributes:
-        result: The `Result` or `Results` so far, or `None` if no config was right yet.
-    """
-
-    def __init__(self, result: Result | Results | None) -> None:
-        super().__init__(f"\n{result}" if result else "Interrupted before any config was right.")
-        self.result = result
-
-
-def _trial_rows(result: Result) -> list[TrialRow]:
+def trial_rows(result: Result) -> list[TrialRow]:
     devices = [part.device for part in result.parts or [result]]
     sizes = result._trial_sizes if result.rule else [result.size] * len(result.trials)
     return [
@@ -198,59 +135,6 @@ def _trial_rows(result: Result) -> list[TrialRow]:
         )
         for trial, size in zip(result.trials, sizes, strict=True)
     ]
-
-
-def most_common_failure(trials: Sequence[Trial]) -> tuple[Trial, int]:
-    """Returns the first trial with the most common failure, and how many failed that way."""
-    failed = [trial for trial in trials if not trial.right]
-    status = Counter(trial.status for trial in failed).most_common(1)[0][0]
-    message, count = Counter(t.message for t in failed if t.status == status).most_common(1)[0]
-    return next(trial for trial in failed if trial.message == message), count
-
-
-def no_winner(trials: Sequence[Trial], problem: Problem) -> str:
-    if all(trial.right for trial in trials):
-        return "No config was verified. Allow more trials or more time."
-    counts = Counter(trial.status for trial in trials).most_common()
-    example, count = most_common_failure(trials)
-    message = (
-        f"No config worked: {', '.join(f'{n} {status}' for status, n in counts)}. "
-        f"The most common reason ({count} of {len(trials)}), first with "
-        f"{describe(example.config)}:\n{example.message}"
-    )
-    baselines = [trial for trial in trials if trial.config == problem.baseline]
-    if any(map(_may_have_left_its_buffers, [example, *baselines])):
-        message += "\n" + "\n    ".join(_shapes_and_grids(problem))
-    return message
-
-
-def _may_have_left_its_buffers(trial: Trial) -> bool:
-    if trial.status == "crash":
-        return not trial.message.startswith(MACHINE_FAULT)
-    return any(f"wrote {side}" in trial.message for side in GUARD_SIDES)
-
-
-def _shapes_and_grids(problem: Problem) -> list[str]:
-    """The likely cause of a crash or a changed guard band, and then the facts to check."""
-    plan = problem.outline(problem.baseline)
-    declared = {buffer.name: buffer.shape for buffer in problem.space.buffers}
-    lines = [
-        "The likely cause is a buffer that is too small for the kernel's subscripts, or a grid "
-        f"that is too large. Check the shapes and the grid. For the baseline at {problem.size}:"
-    ]
-    for buffer in plan.buffers:
-        axes, shape = declared.get(buffer.name, ()), str(buffer.shape)
-        if not callable(axes) and len(axes) == len(buffer.shape):
-            shape = f"[{', '.join(map(str, axes))}] = {shape}"
-        lines.append(f"{buffer.name} has the shape {shape}.")
-    for launch in plan.launches:
-        group = f"the local size {launch.local_size}" if launch.local_size else "any local size"
-        lines.append(f"{launch.kernel} runs with the global size {launch.global_size} and {group}.")
-    if any(launch.local_size for launch in plan.launches):
-        lines.append(
-            "A global size is rounded up to whole groups, so a kernel must test its index."
-        )
-    return list(dict.fromkeys(lines))
 
 
 def summary(result: Result, block: Callable[..., str] | None = None) -> str:
@@ -439,73 +323,6 @@ def device_names(searches: Sequence[Result]) -> dict[Device, str]:
     return {d: f"{d.name}, {d.driver}" if d.name in twice else d.name for d in devices}
 
 
-def winners(results: Results) -> str:
-    plain, blocks = [result for result in results.searches if not result.rule], []
-    if plain:
-        rows = _rows_of_winners(results, plain)
-        top = table_text(table(_winners_title(results), rows, labels=4)).split("\n")
-        configs = (wrapped(_config_and_metrics(r), " " * 6, " " * 6) for r in plain)
-        blocks.append("\n".join([*top[:2], *map("\n".join, zip(top[2:], configs, strict=True))]))
-    blocks += [summary(result) for result in results.searches if result.rule]
-    return "\n\n".join(filter(None, [*blocks, *_remarks(results, plain)])) or _NO_WINNERS
-
-
-def _winners_html(results: Results) -> str:
-    plain, parts = [result for result in results.searches if not result.rule], []
-    if plain:
-        configs = ["config", *map(_config_and_metrics, plain)]
-        pairs = zip(_rows_of_winners(results, plain), configs, strict=True)
-        rows = [[*row, config] for row, config in pairs]
-        parts.append(blocks_html([table(_winners_title(results), rows, labels=4)]))
-    parts += [summary(result, _html_block) for result in results.searches if result.rule]
-    if any(remarks := _remarks(results, plain)):
-        parts.append(blocks_html(remarks))
-    return "\n".join(parts) or _NO_WINNERS
-
-
-def _winners_title(results: Results) -> str:
-    return f"Winners, objective {results.searches[0].objective}"
-
-
-def _config_and_metrics(result: Result) -> str:
-    return f"{describe(result.best.config)}  {figures(result.best.metrics)}".rstrip()
-
-
-def _rows_of_winners(results: Results, plain: Sequence[Result]) -> list[list[str]]:
-    names = device_names(results.searches)
-    head = ["device", "space", "size", "dtype", "trials", "time", "kernel", "over baseline"]
-    rows = [
-        [
-            names[result.device] + (f" x{result.instances}" if result.instances > 1 else ""),
-            result.space.name,
-            result.size.short,
-            result.size.dtype,
-            str(len(result.trials)),
-            milliseconds(result.best.ms()),
-            milliseconds(result.best.ms("kernel_ms")),
-            _gain(result.best, result.baseline),
-        ]
-        for result in plain
-    ]
-    return [head, *rows]
-
-
-def _remarks(results: Results, plain: Sequence[Result]) -> list[str]:
-    notes = [f"{about(r)}: {note}" for r in plain for note in r.notes]
-    tied = [r for r in plain if _gain(r.best, r.baseline) == "none" and not figure(r.objective)]
-    notes += [f"{about(result)}: Nothing beat the baseline." for result in tied]
-    return [
-        bullets("Failed", [f"{about(f)}: {' '.join(f.message.split())}" for f in results.failures]),
-        bullets("Skipped", results.skipped),
-        bullets("Notes", [*results.notes, *notes]),
-        bullets("Fastest device", results.fastest),
-    ]
-
-
-def about(search: Result | Failure | Problem, sizes: str | None = None) -> str:
-    return f"{search.space.name} {sizes or search.size.short} on {search.device.name}"
-
-
 def _time(trial: Trial) -> str:
     if trial.interval_ms is None:
         return milliseconds(trial.ms())
@@ -528,12 +345,6 @@ def _speed_up(result: Result) -> str:
     if not beats(best, baseline):
         return ", the speed of the baseline: nothing beat it"
     return gain
-
-
-def _gain(best: Trial, baseline: Trial) -> str:
-    if not baseline.right:
-        return ""
-    return f"{baseline.ms() / best.ms():.2f}x" if beats(best, baseline) else "none"
 
 
 def _phases(trial: Trial) -> str:
@@ -590,10 +401,10 @@ def _failures(trials: Sequence[Trial]) -> str:
 
 
 def _failed_baseline(result: Result) -> str:
-    if not _may_have_left_its_buffers(result.baseline):
+    if not may_have_left_its_buffers(result.baseline):
         return ""
     problem = Problem(result.space, result.size, result.device, result.objective)
-    return " ".join([*result.baseline.message.split(), *_shapes_and_grids(problem)])
+    return " ".join([*result.baseline.message.split(), *shapes_and_grids(problem)])
 
 
 def _spent(result: Result, names: Sequence[str]) -> str:

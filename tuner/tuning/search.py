@@ -18,8 +18,9 @@ from tuner.store.writer import SearchWriter
 from tuner.text import counted, milliseconds
 from tuner.trial import CHUNKS, Config, Trial, describe
 from tuner.tuning.explore import Explorer, Measured, Plateau
+from tuner.tuning.failures import no_winner
 from tuner.tuning.options import Options, Task
-from tuner.tuning.result import Result, no_winner
+from tuner.tuning.result import Result
 from tuner.tuning.run_off import RunOff, RunOffResult, finalists
 
 # With the default budget, the search stops if its first trials all have one compile error.

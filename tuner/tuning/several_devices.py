@@ -28,8 +28,9 @@ from tuner.store.writer import add_shares
 from tuner.trial import SHARE
 from tuner.tuning.batch import run_search
 from tuner.tuning.explore import DEFAULT_SECONDS
+from tuner.tuning.interrupted import Interrupted
 from tuner.tuning.options import Options
-from tuner.tuning.result import Interrupted, Result, device_names
+from tuner.tuning.result import Result, device_names
 from tuner.tuning.run_off import clear_gain
 
 # The parts of the time for each device's search, and for the rounds of each kind of arrays.
