@@ -257,7 +257,7 @@ class _Check:
             power = 1 << (length - 1).bit_length()
             least = max(power, _USUAL_LENGTH) if self._is_ours else power - case_sizes.TRIED_LENGTHS
             if least > max(self._coverage.values(name)) and least >= length:
-                # Millions of rows of 2 must not become as many rows of 41.
+                # Beside a long dimension, widening the others would multiply the call's data.
                 start = thin if least > _USUAL_LENGTH else narrow
                 longer = case_sizes.with_length(start, config, name, least, length)
                 if longer:
