@@ -9,7 +9,9 @@ from operations import problem_of
 from support import cltune, cltune_json, doubling, sql, store
 
 import tuner
+from tuner import folders
 from tuner.reporting.importance import Fit
+from tuner.store import results_file
 from tuner.store.database import writing
 from tuner.store.writer import SearchWriter
 from tuner.trial import Timing, Trial
@@ -313,3 +315,20 @@ def test_short_names_are_short_and_distinct(tmp_path):
     for name in names:
         tuner.import_(saved(tmp_path, "a.csv", table()), space="stencil", device_name=name)
     assert {each.name: each.short_name for each in tuner.compare("stencil").devices} == names
+
+
+@pytest.mark.parametrize("architecture", ["skylake-avx512", "znver1"])
+def test_a_namesake_lends_its_roofline_and_cells_only_to_its_own_generation(
+    db, monkeypatch, architecture
+):
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
+    shipped = results_file.read(folders.RESULTS / "amd-epyc-pocl-3.1-debian-skylake-avx512.jsonl")
+    search = next(each for each in shipped.searches if each.space == "add")
+    mine = replace(shipped.device.as_device(shipped.driver), architecture=architecture)
+    store(db, "add", mine, None, (next(search.candidates()).config, 9))
+    comparison = tuner.compare("add", objective="call")
+    own, *_ = comparison.devices
+    is_alike = architecture == shipped.device.architecture
+    assert own.origin == "own"
+    assert (own.roofline_share is not None) == is_alike
+    assert any(row[0].state == "measured" for row in comparison.portability[1:]) == is_alike

@@ -258,7 +258,7 @@ class Reviews:
         space: BaseSpace | None,
         probes: Sequence[StoredProbe],
     ) -> None:
-        self._space, self._probes = space, {probe.model: probe.figures for probe in probes}
+        self._space, self._probes = space, {_chip(probe): probe.figures for probe in probes}
         self._made: dict[StoredSearch, Review] = {}
         self._alike: dict[tuple[object, ...], list[StoredSearch]] = {}
         for search in searches:
@@ -269,7 +269,7 @@ class Reviews:
             others = [each for each in self._alike[_but_objective(search)] if each is not search]
             twins = [each for each in others if each.objective == search.objective]
             kernel = None if search.objective == "kernel" else self._kernel_search(search, others)
-            probe = self._probes.get(search.model, {})
+            probe = self._probes.get(_chip(search), {})
             self._made[search] = Review(search, self._space, probe, twins, kernel)
         return self._made[search]
 
@@ -282,4 +282,9 @@ class Reviews:
 
 
 def _but_objective(search: StoredSearch) -> tuple[object, ...]:
-    return search.model, search.size, search.fingerprint
+    return _chip(search), search.size, search.fingerprint
+
+
+def _chip(stored: StoredSearch | StoredProbe) -> tuple[str, ...]:
+    """Virtual CPUs of different generations share one name, but not their speed."""
+    return *stored.model, stored.device.architecture
