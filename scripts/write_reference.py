@@ -1,4 +1,4 @@
-"""Writes docs/python.md from the public docstrings. A test checks that the page is current."""
+"""Writes docs/reference/python.md from the public docstrings. A test checks that the page is current."""
 
 import inspect
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 import tuner
 
-PAGE = Path(__file__).parent.parent / "docs" / "python.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "python.md"
 SECTIONS = {
     "Tuning": "search search_many tune Result Results Trial Rule",
     "A space from one line": "elementwise reduce stencil",
