@@ -22,6 +22,10 @@ def imported(folder, **tables):
     tuner.import_(files, from_file_names=True)
 
 
+def flat(comparison):
+    return " ".join(str(comparison).split())
+
+
 def shares(comparison):
     return [[cell.share or cell.state for cell in row] for row in comparison.portability]
 
@@ -56,7 +60,7 @@ def test_a_cell_is_never_guessed(tmp_path):
         [0.25, "not measured", 1],
     ]
     assert [each.changed for each in comparison.devices] == [[], ["tile"], ["block", "tile"]]
-    assert "a on b: compile_error" in " ".join(str(comparison).split())
+    assert "a on b: compile_error" in flat(replace(comparison, verbose=True))
 
 
 def test_what_a_device_cannot_run_is_infeasible(device, db):
@@ -69,7 +73,7 @@ def test_what_a_device_cannot_run_is_infeasible(device, db):
     assert column[0].cause == "the device lacks use_host"
 
 
-def test_only_like_is_compared_with_like(device, db):
+def test_options_select_like_with_like_and_name_your_devices_that_they_leave_out(device, db):
     a, b, c = (replace(device, id=name, name=name) for name in "abc")
     for each in (a, b):
         store(db, "add", each, "64x64", ({}, 1))
@@ -79,13 +83,23 @@ def test_only_like_is_compared_with_like(device, db):
     store(db, "add", c, "64x64", ({}, 1), objective="kernel")
     store(db, "add", c, "64x64", ({}, 1), dtype="float64")
     comparison = tuner.compare("add")
-    assert [each.name for each in comparison.devices] == ["a", "b"]
+    assert [(d.name, d.differs) for d in comparison.devices] == [
+        ("a", []),
+        ("b", []),
+        ("c", ["template"]),
+    ]
     assert sorted(comparison.left_out) == [
         "Another dtype, on c: --dtype float64",
         "Another objective, on c: --objective kernel",
         "Another size, on c: --size height=32,width=32",
-        "Another template, on c: --template old",
     ]
+    current = tuner.compare("add", template=comparison.template, size="64x64", objective="call")
+    assert [d.name for d in current.devices] == ["a", "b", "c"]
+    assert current.devices[2].differs == ["dtype"]
+    small = tuner.compare("add", size="32x32")
+    assert [each.name for each in small.devices] == ["c"]
+    (line,) = small.missing
+    assert line.endswith("--size height=64,width=64") and line in str(small)
     assert "another version" in tuner.compare("add", template="old").notes[0]
     assert [each.name for each in tuner.compare("add", device=["b", "a"]).devices] == ["b", "a"]
     for request, message in [
@@ -155,7 +169,7 @@ def test_measuring_fills_the_cells_of_the_device_here(device, db):
 def test_a_fresh_install_shows_the_shipped_devices_with_no_opencl(tmp_path, db, monkeypatch):
     monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     monkeypatch.setenv("OCL_ICD_VENDORS", f"{tmp_path}/")
-    text = cltune("compare", "--space", "convolution", "--probe").stdout
+    text = cltune("compare", "--space", "convolution", "--probe", "--verbose").stdout
     text = text[text.index("Devices") :]
     assert text.index("EPYC") < text.index("Xeon") < text.index("H100") < text.index("H200")
     assert all(word in text for word in ("memory_in", "of the roofline", "Left out", "Zero-copy"))
@@ -195,8 +209,8 @@ def test_the_summary_names_what_differs_and_matters_and_what_carrying_over_costs
     imported(tmp_path, P100=timed(16, 0), V100=timed(32, 1))
     assert tuner.compare("stencil").summary == (
         "From P100 to V100, the winners differ in 2 parameters, above all: block from 16 to 32, "
-        "worth 50% on V100. The winner of P100 loses 50% of the speed on V100, and that of V100 "
-        "loses 50% of the speed on P100. The best kernels are level."
+        "worth 50% on V100. The winner of P100 loses 50% of the speed on V100, and the winner of "
+        "V100 loses 50% of the speed on P100. The best kernels are level."
     )
     imported(tmp_path, A100=timed(32, 0))
     comparison = tuner.compare("stencil")
@@ -261,7 +275,7 @@ def test_the_shipped_gpus_compare_by_their_kernels_and_the_hosts_are_named(monke
     )
     for call, kernel in zip(calls.devices, kernels.devices, strict=True):
         assert (call.kernel_config, call.roofline_share) == (kernel.config, kernel.roofline_share)
-    assert "the hosts may have differed" in " ".join(str(calls).split())
+    assert "the hosts may have differed" in flat(replace(calls, verbose=True))
     fast, slow = sorted(kernels.devices, key=lambda each: each.kernel_ms)
     gain = slow.kernel_ms / fast.kernel_ms
     assert f"The best kernel is {gain:.2f}x as fast on {fast.short_name}" in calls.summary
@@ -276,7 +290,7 @@ def test_a_winner_that_a_later_run_off_timed_otherwise_is_named(device, db):
         writer = SearchWriter(opened, problem, fresh=False, timeout=30)
         again = Trial.timed({**problem.baseline, "vec": 4}, "ok", [Timing(0, 3.25, 0)])
         writer.add_run_off([again], None)
-    text = " ".join(str(tuner.compare("add")).split())
+    text = flat(tuner.compare("add", verbose=True))
     assert "The winner of A1 took 1.50 ms in its search and 3.25 ms later" in text
     assert "The winner of A2 took" not in text
 
@@ -284,7 +298,7 @@ def test_a_winner_that_a_later_run_off_timed_otherwise_is_named(device, db):
 def test_a_device_with_too_few_trials_gets_words_and_no_empty_column(tmp_path):
     many = "".join(f"{n % 3},{n // 3},{1 + n % 3 + n / 99}\n" for n in range(30))
     imported(tmp_path, Many="block,tile,time_ms\n" + many, Few=table())
-    _, matters = str(tuner.compare("stencil")).split("What matters")
+    _, matters = str(tuner.compare("stencil", verbose=True)).split("What matters")
     assert "Too few trials to tell: Few has 4." in matters
     assert matters.count("Few") == 1
 

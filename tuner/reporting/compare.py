@@ -1,11 +1,8 @@
-"""`compare`: computes a comparison from stored searches, and sums it up in sentences."""
+"""`compare`: computes a comparison from stored searches."""
 
 import os
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise, permutations
-from typing import NamedTuple
 
 from numpy.typing import DTypeLike
 
@@ -21,26 +18,28 @@ from tuner.reporting.comparison import (
     Suggestion,
 )
 from tuner.reporting.review import Review
-from tuner.reporting.scope import Commands, ReportScope, reviews_to_compare, short_names
+from tuner.reporting.scope import (
+    Commands,
+    ReportScope,
+    Selection,
+    ShortNames,
+    differences,
+    is_yours,
+    reviews_to_compare,
+    short_names,
+    typical,
+    unmeasured_winners,
+)
+from tuner.reporting.summary import summary_of
 from tuner.space.argument_types import DEVICES, checked
 from tuner.space.size import SizeLike
 from tuner.store.database import require_database
 from tuner.store.location import database_path
 from tuner.store.reader import Reader, open_reader, stored_objective
-from tuner.store.records import AnyStored, DeviceKey, StoredProbe, config_id
+from tuner.store.records import AnyStored, StoredProbe, StoredSearch
 from tuner.store.selection import SearchFilter, generation, kind
-from tuner.text import counted, listed, number, percent
-from tuner.trial import PLAIN_HOST, Config, Value, host_part
-
-ShortNames = Mapping[DeviceKey, str]
-
-# A change matters if it is worth this share of the speed.
-_MATTERS = 0.05
-_MOST_NAMED = 3
-# Speeds within this ratio are called level.
-_LEVEL = 1.05
-# A winner with this share of the best speed is said to lose nothing.
-_ALL_THE_SPEED = 0.995
+from tuner.text import listed
+from tuner.trial import PLAIN_HOST, Config
 
 
 @checked(space=SPACE, device=DEVICES)
@@ -55,6 +54,7 @@ def compare(
     probe: bool = False,
     measure: bool = False,
     memory: str | Sequence[str] | None = None,
+    verbose: bool = False,
     db: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Puts the stored winners of several devices side by side. It needs no device.
@@ -62,13 +62,14 @@ def compare(
     Args:
         space: The space whose results are compared. It may be left out with `probe`.
         device: Only these devices, in this order: by kind, id, part of a name, or `NAME@DRIVER`.
-        size: Compares results of this size. By default, the one that most devices have.
-        dtype: Compares results of this element type.
-        objective: Compares results of this objective.
-        template: Compares results of this version of the source, as `left_out` names it.
+        size: Compares only results of this size.
+        dtype: Compares only results of this element type.
+        objective: Compares only results of this objective.
+        template: Compares only results of this version of the source, as `left_out` names it.
         probe: Adds the probes' memory tables.
         measure: First times the other devices' winners on the devices that are present.
         memory: The only memory strategies that `measure` may run.
+        verbose: Printing the result shows every table, and not only the answer.
         db: The database file. The default is `$CLTUNE_DB`, or else a file in your data folder.
 
     Example:
@@ -90,13 +91,14 @@ def compare(
 
         notes = measure_cells(path, scope, memory, list_devices())
     with open_reader(path) as reader:
-        return _build(reader, scope, probe, notes, Commands(db))
+        commands = Commands(db, is_default_choice=wanted == SearchFilter() and not scope.devices)
+        comparison = _build(reader, scope, probe, commands)
+    return replace(comparison, notes=[*notes, *comparison.notes], verbose=verbose)
 
 
-def _build(
-    reader: Reader, scope: ReportScope, probe: bool, notes: Sequence[str], commands: Commands
-) -> Comparison:
-    found, left_out = reviews_to_compare(reader, scope) if scope.name is not None else ([], [])
+def _build(reader: Reader, scope: ReportScope, probe: bool, commands: Commands) -> Comparison:
+    selection = Selection([], [], []) if scope.name is None else reviews_to_compare(reader, scope)
+    found, missing, others = selection
     probes = []
     if probe:
         if not (stored := reader.probes()):
@@ -104,9 +106,7 @@ def _build(
         probes = scope.of_the_devices(stored, "probe")
     names = short_names([*(review.search for review in found), *probes])
     result = comparison_of(found, names, commands) if found else Comparison()
-    return replace(
-        result, probes=probed(probes, names), left_out=left_out, notes=[*notes, *result.notes]
-    )
+    return replace(result, probes=probed(probes, names), left_out=missing + others, missing=missing)
 
 
 def probed(stored: Sequence[StoredProbe], names: ShortNames) -> list[Probed]:
@@ -117,28 +117,29 @@ def probed(stored: Sequence[StoredProbe], names: ShortNames) -> list[Probed]:
 
 
 def comparison_of(found: Sequence[Review], names: ShortNames, commands: Commands) -> Comparison:
-    first, winners = found[0], [review.winner.config for review in found]
-    search, parameters = first.search, parameter_order(first, winners)
+    search = typical([review.search for review in found])
+    usual = next(review for review in found if review.search is search)
+    winners = [review.winner.config for review in found]
+    parameters = parameter_order(next((r for r in found if r.is_current), usual), winners)
     notes = []
-    if first.space and not first.is_current and not search.foreign:
+    if usual.space and not search.foreign and not any(review.is_current for review in found):
         notes.append(f"These searches ran another version of {search.space} than today's.")
     if len(found) == 1:
         notes.append("There is one device only. Search or import another to compare it with.")
-    portability = [[review.cell(winner) for review in found] for winner in winners]
-    has_gaps = any(cell.state == "not measured" for row in portability for cell in row)
-    summary, steps = _in_words(found, names)
+    summary = summary_of(found, names)
     return Comparison(
         space=search.space,
         size=search.size,
         objective=search.objective,
         template=search.fingerprint,
-        devices=[_optimum(found, at, parameters, names) for at in range(len(found))],
-        portability=portability,
+        devices=[_optimum(found, at, search, parameters, names) for at in range(len(found))],
+        portability=[[review.cell(winner) for review in found] for winner in winners],
         compromise=_compromise(found, parameters),
         notes=notes,
-        summary=summary,
-        steps=steps,
-        suggestions=list(_suggestions(found, has_gaps, names, commands)),
+        summary=summary.text,
+        steps=summary.steps,
+        differing=summary.differing,
+        suggestions=list(_suggestions(found, usual, names, commands)),
     )
 
 
@@ -152,17 +153,25 @@ def parameter_order(review: Review, configs: Sequence[Config]) -> list[str]:
 
 
 def _suggestions(
-    found: Sequence[Review], has_gaps: bool, names: ShortNames, commands: Commands
+    found: Sequence[Review], usual: Review, names: ShortNames, commands: Commands
 ) -> Iterator[Suggestion]:
-    first = found[0]
-    if has_gaps and first.space and first.is_current and first.space.origin:
-        text = "To fill a device's ? cells, run this on that device:"
-        yield Suggestion(text, commands.measure(first.space, first.search))
-    for review in found:
-        search = review.search
-        if review.kernel.gbs and not review.probe and not search.starter:
-            text = f"For a share of the roofline, run this on {names[search.model]}:"
-            yield Suggestion(text, commands.probe(search.device))
+    space = usual.space
+    if not (space and space.origin) or usual.search.foreign:
+        return
+    yours = [review for review in found if is_yours(review.search)]
+    # A new search runs today's source, so it cannot match older results.
+    if usual.is_current:
+        for search in (review.search for review in yours):
+            if differences(search, usual.search):
+                command = commands.search(space, usual.search, search.device.id)
+                yield Suggestion(f"To compare {names[search.model]} like for like:", command)
+    if not yours:
+        yield Suggestion("To add your device:", commands.search(space, usual.search))
+    with_gaps = [r for r in yours if r.is_current and unmeasured_winners(r, found)]
+    if with_gaps:
+        places = listed(names[review.search.model] for review in with_gaps)
+        command = commands.measure(space, [review.search for review in found])
+        yield Suggestion(f"To time the other winners on {places}:", command)
 
 
 def _letters(position: int) -> str:
@@ -182,13 +191,14 @@ def _named(position: int, stored: AnyStored, names: ShortNames) -> DeviceNames:
         vendor=device.vendor,
         kind=kind(device),
         generation=known.name if known else "",
-        origin="starter" if stored.starter else origin,
+        origin="starter" if stored.starter and not stored.added else origin,
     )
 
 
 def _optimum(
     found: Sequence[Review],
     position: int,
+    usual: StoredSearch,
     parameters: Sequence[str],
     names: ShortNames,
 ) -> Optimum:
@@ -196,6 +206,10 @@ def _optimum(
     best, kernel = review.winner, review.kernel
     return Optimum(
         **vars(_named(position, review.search, names)),
+        size=review.search.size,
+        objective=review.search.objective,
+        template=review.search.fingerprint,
+        differs=list(differences(review.search, usual)),
         config={name: best.config[name] for name in parameters if name in best.config},
         changed=[name for name in parameters if best.config.get(name) != before.get(name)],
         time_ms=best.ms(),
@@ -216,161 +230,12 @@ def _optimum(
 def _compromise(found: Sequence[Review], parameters: Sequence[str]) -> Compromise | None:
     """Finds the config with the least total time, where each device's best time counts as 1."""
     shares = [{key: x.share for key, x in review.cells.items() if x.share} for review in found]
-    everywhere = [
-        key for key in shares[0] if len(key) == len(parameters) and all(key in s for s in shares)
-    ]
-    if len(found) < 2 or not everywhere:
+    everywhere = [key for key in shares[0] if all(key in own for own in shares)]
+    have_same_parameters = all(review.winner.config.keys() == {*parameters} for review in found)
+    everywhere = [key for key in everywhere if len(key) == len(parameters)]
+    if len(found) < 2 or not everywhere or not have_same_parameters:
         return None
     best = min(everywhere, key=lambda key: sum(1 / own[key] for own in shares))
     values = dict(zip(sorted(parameters), best, strict=True))
     config = {name: values[name] for name in parameters}
     return Compromise(config, [own[best] for own in shares], len(everywhere))
-
-
-# What differs between the winners, and what carrying one over costs
-
-
-def _in_words(reviews: Sequence[Review], names: ShortNames) -> tuple[str, list[str]]:
-    """Returns a summary, and with three devices or more the step from each to the next."""
-    changes = {pair: _changes(*pair) for pair in pairwise(reviews)}
-    steps = [" ".join(_step(*pair, own, names)) for pair, own in changes.items()]
-    if len(reviews) < 3:
-        return "".join(steps), []
-    return _summary(reviews, [change for own in changes.values() for change in own], names), steps
-
-
-class _Cost(NamedTuple):
-    """The share of the speed that a device loses with another device's value of one parameter."""
-
-    share: float
-    on: Review
-    # False if it comes from a fit, because that very config was not timed.
-    is_measured: bool
-
-
-class _Change(NamedTuple):
-    name: str
-    before: Value
-    after: Value
-    cost: _Cost | None
-
-    @property
-    def weight(self) -> float:
-        return self.cost.share if self.cost and self.cost.share >= _MATTERS else 0
-
-
-def _best_config(review: Review) -> Config:
-    """The best kernel's parameters, with the winner's memory strategies and chunks."""
-    return {**review.kernel.config, **host_part(review.winner.config)}
-
-
-def _cost(review: Review, name: str, other: Value) -> _Cost | None:
-    if name in PLAIN_HOST:
-        share, fit = review.cell({**review.winner.config, name: other}).share, review.fit
-    else:
-        kernel, times, fit = review.kernel, review.kernel_times, review.kernel_fit
-        swapped = times.get(config_id({**kernel.config, name: other}))
-        share = swapped and times.get(config_id(kernel.config), kernel.ms) / swapped
-    if share is not None:
-        return _Cost(max(1 - share, 0), review, True)
-    fitted = fit.cost(name, _best_config(review)[name], other)
-    return None if fitted is None else _Cost(fitted, review, False)
-
-
-def _changes(first: Review, second: Review) -> list[_Change]:
-    """Returns the parameters that differ, the costliest first."""
-    changes, earlier = [], _best_config(first)
-    for name, after in _best_config(second).items():
-        if (before := earlier.get(name, after)) != after:
-            costs = filter(None, [_cost(second, name, before), _cost(first, name, after)])
-            worst = max(costs, key=lambda cost: cost.share, default=None)
-            changes.append(_Change(name, before, after, worst))
-    return sorted(changes, key=lambda change: -change.weight)
-
-
-def _step(
-    first: Review, second: Review, changes: Sequence[_Change], names: ShortNames
-) -> Iterator[str]:
-    a, b = names[first.search.model], names[second.search.model]
-    named = []
-    for name, before, after, cost in changes[:_MOST_NAMED]:
-        if cost and cost.share >= _MATTERS:
-            worth = percent(cost.share) if cost.is_measured else f"about {percent(cost.share)}"
-            place = names[cost.on.search.model]
-            named.append(f"{name} from {before} to {after}, worth {worth} on {place}")
-    if named:
-        which = counted(len(changes), "parameter")
-        if len(changes) > len(named):
-            which += ", above all"
-        yield f"From {a} to {b}, the winners differ in {which}: {'; '.join(named)}."
-    else:
-        yield f"From {a} to {b}, {_nothing_matters(changes)}."
-    if first.winner.config != second.winner.config:
-        there, back = _fate(first, second, b), _fate(second, first, a)
-        yield f"The winner of {a} {there}, and that of {b} {back}."
-    if "chunks" not in (first.kernel.source, second.kernel.source):
-        ratio = first.kernel.ms / second.kernel.ms
-        factor, faster = max(ratio, 1 / ratio), b if ratio > 1 else a
-        if factor > _LEVEL:
-            yield f"The best kernel is {number(factor)}x as fast on {faster}."
-        else:
-            yield "The best kernels are level."
-
-
-def _fate(origin: Review, target: Review, name: str) -> str:
-    cell = target.cell(origin.winner.config)
-    if cell.state == "infeasible":
-        return f"does not work on {name}"
-    return f"{_loses(cell.share)} on {name}" if cell.share else f"has not been timed on {name}"
-
-
-def _nothing_matters(changes: Sequence[_Change]) -> str:
-    names = list(dict.fromkeys(change.name for change in changes))
-    if not names:
-        return "the best config stays the same"
-    which = listed(names) if len(names) <= _MOST_NAMED else counted(len(names), "parameter")
-    if all(change.cost is None for change in changes):
-        return f"the winners differ in {which}, with too few trials to tell what that is worth"
-    return f"the winners differ in {which}, but no one change is known to be worth {_MATTERS:.0%}"
-
-
-def _loses(share: float) -> str:
-    return (
-        "loses nothing" if share >= _ALL_THE_SPEED else f"loses {percent(1 - share)} of the speed"
-    )
-
-
-def _summary(reviews: Sequence[Review], changes: Sequence[_Change], names: ShortNames) -> str:
-    weights: dict[str, float] = {}
-    for change in changes:
-        weights[change.name] = weights.get(change.name, 0) + change.weight
-    most = sorted(filter(weights.get, weights), key=lambda name: -weights[name])[:_MOST_NAMED]
-    if not most:
-        differ = _nothing_matters(changes)
-    elif len(weights) > len(most):
-        differ = f"the winners differ in {len(weights)} parameters, above all in {listed(most)}"
-    else:
-        differ = f"the winners differ in {listed(most)}"
-    return f"Over {len(reviews)} devices, {differ}. {_carrying(reviews, names)}"
-
-
-def _carrying(reviews: Sequence[Review], names: ShortNames) -> str:
-    cells = {(a, b): b.cell(a.winner.config) for a, b in permutations(reviews, 2)}
-    shares = {pair: cell.share for pair, cell in cells.items() if cell.share}
-    sentences = []
-    if shares:
-        sentences.append(
-            f"Carried to another device, a winner {_loses(statistics.median(shares.values()))}, "
-            f"as the median of {counted(len(shares), 'measured pair')}."
-        )
-        (origin, target), worst = min(shares.items(), key=lambda item: item[1])
-        if worst < _ALL_THE_SPEED:
-            sentences.append(
-                f"At worst, that of {names[origin.search.model]} loses {percent(1 - worst)} "
-                f"on {names[target.search.model]}."
-            )
-    else:
-        sentences.append("No winner has a time on another device.")
-    if failing := sum(cell.state == "infeasible" for cell in cells.values()):
-        sentences.append(f"In {counted(failing, 'case')} it does not work there.")
-    return " ".join(sentences)

@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.table import Table
 
-from tuner.objective import Objective, is_resident, timed
+from tuner.objective import Objective, figure, is_resident, timed
 from tuner.probing.figures import buffers
 from tuner.reporting.importance import Importance
 from tuner.reporting.review import Cell, KernelSource
@@ -20,6 +20,7 @@ from tuner.text import (
     blocks_html,
     blocks_text,
     bullets,
+    counted,
     listed,
     number,
     percent,
@@ -34,7 +35,25 @@ _NOTABLE = 0.01
 _UNSTEADY = 1.25
 _HEAD_LINES = textwrap.TextWrapper(10, break_long_words=False, break_on_hyphens=False)
 _MOST_CAUSES = 6
-_ORIGINS = {"own": "yours", "starter": "starter results", "imported": "another tuner"}
+# With so many, the short form of a comparison fits on a screen.
+_MOST_PARAMETERS = 11
+_DIFFERENCES = {
+    "size": "other size",
+    "dtype": "other type",
+    "objective": "other goal",
+    "template": "other code",
+}
+_TIME_LABELS = {
+    "call": "whole call, ms",
+    "stream": "call in a stream, ms",
+    "first-call": "first call, ms",
+}
+_WINNERS = "The winners: the best config (set of parameter values) that each device's search found"
+_HOST_TERMS = (
+    "memory_in and memory_out say how data reaches the device and returns, "
+    "and chunks in how many pieces."
+)
+_ORIGINS = {"own": "yours", "starter": "shipped with cltune", "imported": "another tuner"}
 _KERNEL_SOURCES: dict[KernelSource, str] = {
     "kernel search": "a search under the objective kernel",
     "one piece": "trials of the winner's kernel in one piece",
@@ -71,6 +90,11 @@ class DeviceNames:
 
 @dataclass(frozen=True)
 class Optimum(DeviceNames):
+    size: Size
+    objective: Objective
+    template: str
+    # Those of "size", "dtype", "objective" and "template" that are not the comparison's own.
+    differs: list[str]
     config: Config
     # The parameters that differ from the previous device's.
     changed: list[str]
@@ -116,18 +140,21 @@ class Comparison:
 
     Attributes:
         space: The name of the space.
-        size: The size that was compared.
-        objective: The objective that was compared.
-        template: The version of the source that was compared.
-        devices: For each device, its names, its winner's `config` and its speeds.
+        size: The size that most of the devices ran.
+        objective: The objective that most of them ran.
+        template: The version of the source that most of them ran.
+        devices: Each one's names, winning `config`, speeds, and what `differs` in how it ran.
         portability: `portability[a][b]` tells how the winner of `devices[a]` does on `devices[b]`.
         compromise: The best single `config` for all devices, with its `shares` of their top speeds.
         probes: With `probe`, each device's names and `figures`.
         left_out: The stored searches that were not compared, with the options that select them.
+        missing: Those lines of `left_out` that name a device of yours which is not compared.
         notes: Remarks, as a list of sentences.
         summary: Which parameters differ and matter, and what carrying a winner over costs.
         steps: With three devices or more, the same for the step from each device to the next.
+        differing: The parameters in which the winners differ, the costliest first.
         suggestions: What would fill the gaps: each has a `text` and a `command`.
+        verbose: Whether printing shows every table.
     """
 
     space: str | None = None
@@ -139,10 +166,13 @@ class Comparison:
     compromise: Compromise | None = None
     probes: list[Probed] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     summary: str = ""
     steps: list[str] = field(default_factory=list)
+    differing: list[str] = field(default_factory=list)
     suggestions: list[Suggestion] = field(default_factory=list)
+    verbose: bool = False
 
     def __repr__(self) -> str:
         return blocks_text(_blocks(self))
@@ -154,22 +184,43 @@ class Comparison:
 def _blocks(comparison: Comparison) -> list[Block]:
     blocks: list[Block] = []
     if comparison.devices:
-        assert comparison.size and comparison.objective
-        conditions = selection.conditions(
-            comparison.size, comparison.objective, comparison.template
-        )
-        blocks += [wrapped(f"{comparison.space}: {conditions}"), wrapped(comparison.summary)]
-        blocks += [devices_table(comparison.devices), optima_table(comparison)]
-        blocks.append(speed_table(comparison))
-        if len(comparison.devices) > 1:
-            blocks += [portability_table(comparison), compromise_table(comparison)]
-        blocks += [*importance_tables(comparison), bullets("Step by step", comparison.steps)]
+        blocks += [wrapped(_heading(comparison)), wrapped(comparison.summary)]
+        blocks += _every_table(comparison) if comparison.verbose else _short_form(comparison)
     if probes := comparison.probes:
         blocks += [devices_table(probes, "Probed devices"), *memory_tables(probes)]
-    blocks += [bullets("Left out", comparison.left_out), bullets("Notes", comparison.notes)]
+    left_out = comparison.left_out if comparison.verbose else comparison.missing
+    blocks += [bullets("Left out", left_out), bullets("Notes", comparison.notes)]
     # A command stays on one line, so that it can be copied.
-    blocks += [f"{wrapped(x.text)}\n  {printable(x.command)}" for x in comparison.suggestions]
+    advice = [printable(f"{each.text}  {each.command}") for each in comparison.suggestions]
+    if comparison.devices and not comparison.verbose:
+        advice.append("For all parameters, what matters most, and the other results: --verbose")
+    return [*blocks, "\n".join(advice)]
+
+
+def _heading(comparison: Comparison) -> str:
+    assert comparison.size and comparison.objective
+    size, objective = comparison.size, comparison.objective
+    if comparison.verbose:
+        return f"{comparison.space}: {selection.conditions(size, objective, comparison.template)}"
+    parts = [comparison.space, size.text.replace(",", ", "), size.dtype]
+    if figure(objective):
+        parts.append(f"tuned for {figure(objective)}")
+    return ", ".join(filter(None, parts))
+
+
+def _short_form(comparison: Comparison) -> list[Block]:
+    blocks: list[Block] = [_winners_in_short(comparison)]
+    if len(comparison.devices) > 1:
+        blocks.append(portability_table(comparison, with_causes=False))
     return blocks
+
+
+def _every_table(comparison: Comparison) -> list[Block]:
+    blocks: list[Block] = [devices_table(comparison.devices), optima_table(comparison)]
+    blocks.append(speed_table(comparison))
+    if len(comparison.devices) > 1:
+        blocks += [portability_table(comparison), compromise_table(comparison)]
+    return [*blocks, *importance_tables(comparison), bullets("Step by step", comparison.steps)]
 
 
 def devices_table(named: Sequence[DeviceNames], title: str = "Devices") -> Table:
@@ -182,12 +233,19 @@ def devices_table(named: Sequence[DeviceNames], title: str = "Devices") -> Table
 
 
 def _head(corner: str, named: Sequence[DeviceNames], before: str = "") -> _TableRow:
-    def lines(name: str) -> list[str]:
-        product, bracket, details = name.partition(" (")
+    """Under a device's name stands whether it is the user's, and what differs in how it ran."""
+    is_mixed = any(each.origin != "own" for each in named)
+
+    def lines(each: DeviceNames) -> list[str]:
+        product, bracket, details = printable(each.short_name).partition(" (")
         parts = [before + product, bracket.strip() + details]
+        if is_mixed and each.origin == "own":
+            parts.append("(yours)")
+        if isinstance(each, Optimum):
+            parts += [_DIFFERENCES[name] for name in each.differs]
         return [line for part in parts for line in _HEAD_LINES.wrap(part)]
 
-    return [corner, *(lines(printable(each.short_name)) for each in named)]
+    return [corner, *map(lines, named)]
 
 
 def _by_device(
@@ -207,50 +265,98 @@ def kernel_note(source: KernelSource, on: str = "") -> str:
     return f"{start} kernel's figures come from {_KERNEL_SOURCES[source]}."
 
 
+def _values_by_parameter(devices: Sequence[Optimum]) -> dict[str, list[str]]:
+    names = dict.fromkeys(name for each in devices for name in each.config)
+    return {name: [str(each.config.get(name, "-")) for each in devices] for name in names}
+
+
+def _time_rows(devices: Sequence[Optimum]) -> dict[str, Callable[[Optimum], str]]:
+    """A row for each way in which the winners were timed with their transfers."""
+
+    def time_under(way: str) -> Callable[[Optimum], str]:
+        return lambda each: number(each.time_ms) if timed(each.objective) == way else ""
+
+    return {label: time_under(way) for way, label in _TIME_LABELS.items()}
+
+
+def _winners_in_short(comparison: Comparison) -> Table:
+    """The speeds, and the parameters in which the winners differ, as far as there is room."""
+    devices = comparison.devices
+    speeds = {**_time_rows(devices), "best kernel, ms": lambda each: number(each.kernel_ms)}
+    speeds |= {printable(name): partial(_metric, name) for x in devices for name in x.metrics}
+    values = _values_by_parameter(devices)
+    wanted = comparison.differing if len(devices) > 1 else list(values)
+    shown = {*wanted[:_MOST_PARAMETERS], *PLAIN_HOST.keys() & wanted}
+    rows = _by_device(devices, speeds)
+    rows += [[name, *values[name]] for name in values if name in shown]
+    legend = []
+    if any(each.origin == "starter" for each in devices):
+        others = "The others' results" if any(x.origin == "own" for x in devices) else "These"
+        legend.append(f"{others} ship with cltune.")
+    if not all(is_resident(each.objective) for each in devices):
+        legend.append("A call includes moving the data, and a kernel's time does not.")
+    if any(each.kernel_source == "chunks" for each in devices):
+        legend.append(kernel_note("chunks", "some devices"))
+    if PLAIN_HOST.keys() & shown:
+        legend.append(_HOST_TERMS)
+    hidden = [row for name, row in values.items() if name not in shown]
+    if len(devices) > 1 and hidden and all(len({*row}) == 1 for row in hidden):
+        legend.append("The winners agree in all other parameters.")
+    elif hidden:
+        legend.append(f"Not shown: {counted(len(hidden), 'more parameter')}.")
+    return table(_WINNERS, rows, legend=" ".join(legend))
+
+
 def optima_table(comparison: Comparison) -> Table:
     devices = comparison.devices
-    configs = [{**each.kernel_config, **host_part(each.config)} for each in devices]
     rows: list[_TableRow] = [_head("", devices)]
-    for name in dict.fromkeys(name for config in configs for name in config):
-        values = [str(config.get(name, "-")) for config in configs]
+    for name, values in _values_by_parameter(devices).items():
         marked = [after if after == before else f"*{after}" for before, after in pairwise(values)]
         rows.append([name, values[0], *marked])
     legend = []
-    if any(config != configs[0] for config in configs):
-        legend.append("* differs from the device before.")
+    if any(each.changed for each in devices):
+        legend.append("* differs from the device to its left.")
+    if any(host_part(each.config) for each in devices):
+        legend.append(_HOST_TERMS)
     others = [each for each in devices if not each.kernel_config.items() <= each.config.items()]
     if others:
         legend.append(
-            f"On {listed(each.short_name for each in others)}, these are the parameters of the "
-            "fastest kernel, and not those in the winning call, whose transfers hide the kernel."
+            f"On {listed(each.short_name for each in others)}, the best kernel is not the "
+            "winner's, as moving the data hides a kernel's time. See --objective kernel."
         )
-    return table("Optima", rows, legend=" ".join(legend))
+    return table(_WINNERS, rows, legend=" ".join(legend))
 
 
 def speed_table(comparison: Comparison) -> Table:
-    devices, objective = comparison.devices, comparison.objective or "call"
-    is_call = not is_resident(objective)
+    devices = comparison.devices
+    is_call = not all(is_resident(each.objective) for each in devices)
 
-    def optional(figure: float | None, text: Callable[[float], str] = number) -> str:
-        return text(figure) if figure else ""
+    def optional(amount: float | None, text: Callable[[float], str] = number) -> str:
+        return text(amount) if amount else ""
 
     rows: dict[str, Callable[[Optimum], str]] = {
-        "kernel, ms": lambda each: number(each.kernel_ms),
-        "kernel, GFLOP/s": lambda each: optional(each.gflops),
-        "kernel, GB/s": lambda each: optional(each.gbs),
+        "best kernel, ms": lambda each: number(each.kernel_ms),
+        "its GFLOP/s": lambda each: optional(each.gflops),
+        "its GB/s": lambda each: optional(each.gbs),
         "of the roofline": lambda each: optional(each.roofline_share, percent),
+        **_time_rows(devices),
+        "timed again, ms": lambda each: optional(each.retimed_ms),
     }
-    if is_call:
-        rows[f"{timed(objective)} on its host, ms"] = lambda each: number(each.time_ms)
-    rows["timed again, ms"] = lambda each: optional(each.retimed_ms)
     rows |= {printable(name): partial(_metric, name) for each in devices for name in each.metrics}
-    rows["trials"] = lambda each: f"{each.trials:,}"
+    rows["configs tried"] = lambda each: f"{each.trials:,}"
     legend = list(_host_notes(devices, is_call))
     for source in _KERNEL_SOURCES:
         if names := [each.short_name for each in devices if each.kernel_source == source]:
             legend.append(kernel_note(source, listed(names)))
-    if any((each.roofline_share or 0) > 1 for each in devices):
-        legend.append("The roofline is the probe's. Caches and streaming stores can exceed it.")
+    if shares := [each.roofline_share for each in devices if each.roofline_share]:
+        legend.append("The roofline is the speed that the device's memory and arithmetic allow.")
+        if max(shares) > 1:
+            legend.append(
+                "It was measured on large arrays, so a kernel exceeds 100% if its data fits in a "
+                "cache, or if it writes with streaming stores."
+            )
+    if unprobed := [x.short_name for x in devices if x.gbs and not x.roofline_share]:
+        legend.append(f"For a share of the roofline, run `cltune probe` on {listed(unprobed)}.")
     return table("Speed", _by_device(devices, rows), legend=" ".join(legend))
 
 
@@ -278,7 +384,7 @@ def retiming_note(time_ms: float, retimed_ms: float | None, of: str = "") -> str
     )
 
 
-def portability_table(comparison: Comparison) -> Table:
+def portability_table(comparison: Comparison, with_causes: bool = True) -> Table:
     def text(cell: Cell) -> str:
         if cell.share:
             return percent(cell.share)
@@ -287,11 +393,12 @@ def portability_table(comparison: Comparison) -> Table:
     rows = [_head("winner of", comparison.devices, "on ")]
     pairs = zip(comparison.devices, comparison.portability, strict=True)
     rows += [[each.short_name, *map(text, row)] for each, row in pairs]
-    title = "Portability: the share of a device's best speed that each winner reaches there"
-    return table(title, rows, legend=_cell_legend(comparison))
+    title = "Each winner on the other devices, as a share of the best speed there"
+    legend = _cell_legend(comparison) + (_causes(comparison) if with_causes else [])
+    return table(title, rows, legend=" ".join(legend))
 
 
-def _cell_legend(comparison: Comparison) -> str:
+def _causes(comparison: Comparison) -> list[str]:
     names, causes = [each.short_name for each in comparison.devices], []
     for a, row in zip(names, comparison.portability, strict=True):
         for cause in dict.fromkeys(cell.cause for cell in row if cell.cause):
@@ -299,15 +406,19 @@ def _cell_legend(comparison: Comparison) -> str:
             causes.append(f"{a} on {listed(places)}: {cause}.")
     if len(causes) > _MOST_CAUSES:
         causes[_MOST_CAUSES:] = ["The JSON of a comparison has the other causes."]
+    return causes
+
+
+def _cell_legend(comparison: Comparison) -> list[str]:
     cells = [cell for row in comparison.portability for cell in row]
     legend = []
     if any(cell.state == "not measured" for cell in cells):
-        legend.append("? is not measured.")
+        legend.append("? was not timed there.")
     if any(cell.state == "infeasible" for cell in cells):
-        legend.append("x is infeasible.")
+        legend.append("x cannot run there.")
     if any((cell.share or 0) >= 1.005 for cell in cells):
         legend.append("Over 100% is noise, or a config that the device's own search missed.")
-    return " ".join(legend + causes)
+    return legend
 
 
 def compromise_table(comparison: Comparison) -> Table:
@@ -319,7 +430,7 @@ def compromise_table(comparison: Comparison) -> Table:
 
 
 def importance_tables(comparison: Comparison) -> Iterator[Table]:
-    devices, variance = comparison.devices, "each parameter's share of the variance in log time"
+    devices, variance = comparison.devices, "how much of the spread in time each parameter explains"
     if any(each.kernel_config for each in devices):
         title = f"What matters to the kernel: {variance}"
         yield _importance_table(title, devices, lambda each: each.kernel_importance)
@@ -371,10 +482,10 @@ def memory_tables(probes: Sequence[Probed]) -> Iterator[Table]:
 
 
 def _figure(section: Mapping[str, Any], strategy: str, keys: Sequence[str]) -> str:
-    if not (figure := section.get(strategy)):
+    if not (found := section.get(strategy)):
         return "-" if strategy in section else "?"
     for key in keys:
-        figure = figure[key]
-    if figure is None:
+        found = found[key]
+    if found is None:
         return "no copy"
-    return figure if isinstance(figure, str) else number(figure)
+    return found if isinstance(found, str) else number(found)

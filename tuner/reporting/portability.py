@@ -7,7 +7,7 @@ from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Device
 from tuner.measure.evaluator import retime
 from tuner.measure.setup import DEFAULT_TIMEOUT, Setup, require_fit
-from tuner.reporting.scope import ReportScope, reviews_to_compare
+from tuner.reporting.scope import ReportScope, reviews_to_compare, unmeasured_winners
 from tuner.space.problem import Problem
 from tuner.store.database import writing
 from tuner.store.reader import open_reader
@@ -26,22 +26,25 @@ def measure_cells(
 ) -> list[str]:
     """Stores the new timings as a run-off without a winner. Returns notes for the user."""
     with open_reader(path) as reader:
-        reviews, _ = reviews_to_compare(reader, scope)
-        winners = [review.winner.config for review in reviews]
-        gaps = [[c for c in winners if r.cell(c).state == "not measured"] for r in reviews]
-    space, search = scope.space, reviews[0].search
-    if search.foreign:
+        reviews = reviews_to_compare(reader, scope).reviews
+        gaps = {review: unmeasured_winners(review, reviews) for review in reviews}
+    space = scope.space
+    if all(review.search.foreign for review in reviews):
         raise RequestError("These results are another tuner's, with no kernel that cltune can run.")
-    if space is None or space.fingerprint != search.fingerprint:
+    if space is None or not any(review.is_current for review in reviews):
         raise RequestError(
-            f"Measuring needs {search.space} as it was searched. "
+            f"Measuring needs {scope.name} as it was searched. "
             "Give --space the FILE.py of that version, or search again."
         )
     present = {device.model: device for device in reversed(here)}
     notes = []
-    for review, unmeasured in zip(reviews, gaps, strict=True):
-        device = present.get(review.search.model)
+    for review, unmeasured in gaps.items():
+        search = review.search
+        device = present.get(search.model)
         if device is None:
+            continue
+        if not review.is_current:
+            notes.append(f"{device} ran another version of {scope.name}. Search on it again first.")
             continue
         size = space.size(search.size.dims, search.size.dtype)
         problem = Problem(space, size, device, search.objective)

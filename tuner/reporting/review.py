@@ -23,7 +23,7 @@ from tuner.store.records import (
     fastest,
     split_key,
 )
-from tuner.trial import CHUNKS, HOST_PHASES, Config, Trial, kernel_part
+from tuner.trial import CHUNKS, HOST_PHASES, Config, Trial, host_part, kernel_part
 
 # Where a kernel's figures come from. If a call has chunks, its kernel time may be their sum.
 KernelSource = Literal["winner", "kernel search", "one piece", "other kernel", "chunks"]
@@ -220,7 +220,23 @@ class Review:
                 cells |= {config_id(t.config): _cell(t, beside or best) for t in entrants}
         return cells | {config_id(best.config): _cell(best, best)}
 
-    def cell(self, config: Config) -> Cell:
+    def carried(self, config: Config) -> Config | None:
+        """Fits a config of another version or objective to this search's parameters.
+
+        Returns None if the config needs a parameter that this search lacks, or the reverse.
+        """
+        own = self.winner.config
+        defaults = self.space.defaults if self.space and not self.search.foreign else {}
+        for name, value in kernel_part(config).items():
+            if name not in own and defaults.get(name) != value:
+                return None
+        # A winner whose kernel was timed alone keeps this search's memory strategies.
+        completed = {**defaults, **host_part(own), **config}
+        return {name: completed[name] for name in own} if own.keys() <= completed.keys() else None
+
+    def cell(self, other: Config) -> Cell:
+        if (config := self.carried(other)) is None:
+            return Cell("not measured", cause="its parameters differ")
         if known := self.cells.get(config_id(config)):
             return known
         if self.problem is None or self.problem.from_stored(config):

@@ -3,12 +3,13 @@
 Devices get short names, and other searches are named by the options that select them.
 """
 
+import math
 import os
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from tuner.errors import RequestError
 from tuner.frontends import catalog
@@ -19,7 +20,7 @@ from tuner.reporting.review import Review, Reviews
 from tuner.runtime.devices import as_stored
 from tuner.space.space import BaseSpace
 from tuner.store.location import PathLike
-from tuner.store.own_results import SearchOrRule, own_results
+from tuner.store.own_results import SearchOrRule, older_on_other_devices, own_results
 from tuner.store.reader import Reader
 from tuner.store.records import AnyStored, DeviceKey, StoredDevice, StoredSearch
 from tuner.store.selection import (
@@ -32,6 +33,10 @@ from tuner.store.selection import (
     require_device,
 )
 from tuner.system import shell
+from tuner.trial import Config
+
+ShortNames = Mapping[DeviceKey, str]
+Unlikeness = tuple[bool, float, bool, bool]
 
 _MOST_LINES = 8
 _LONGEST_NAME = 28
@@ -91,22 +96,58 @@ class ReportScope:
         ]
 
 
-# Searches that can be compared
+# Searches that are compared
 
 
-def reviews_to_compare(reader: Reader, scope: ReportScope) -> tuple[list[Review], list[str]]:
-    """Returns one search for each device and driver, and a description of those left out."""
+class Selection(NamedTuple):
+    # One for each device and driver.
+    reviews: list[Review]
+    # Describes each of the user's devices that is not among them.
+    missing: list[str]
+    # Describes the other stored searches.
+    others: list[str]
+
+
+def reviews_to_compare(reader: Reader, scope: ReportScope) -> Selection:
     assert scope.name is not None
-    stored = scope.of_the_space(reader.require(scope.name), scope.wanted.template)
+    every = reader.require(scope.name)
+    stored = scope.of_the_space(every, scope.wanted.template)
+    if scope.space and scope.is_particular:
+        stored += older_on_other_devices(scope.space, every, stored)
     ordered = scope.of_the_devices(stored, f"search of {scope.name}")
-    chosen, left_out = _choose_group([s for s in stored if s in ordered], scope)
+    searches = [search for search in stored if search in ordered]
+    groups = comparable(searches, scope.space)
+    if not groups:
+        raise RequestError(f"No config of {scope.name} has worked yet. Search again.")
+    admitted = scope.wanted.among([search for group in groups for search in group])
+    chosen = side_by_side([search for search in searches if search in admitted], scope.space)
     reviews = Reviews(stored, scope.space, reader.probes())
-    return [reviews.of(s) for s in ordered if s in chosen], left_out + scope.of_unknown_kind(stored)
+    missing, others = _not_chosen(searches, groups, chosen)
+    return Selection(
+        reviews=[reviews.of(search) for search in ordered if search in chosen],
+        missing=missing + scope.of_unknown_kind(stored),
+        others=others,
+    )
 
 
-def _conditions(search: StoredSearch) -> tuple[object, ...]:
-    """Times can be compared only between searches that agree in these."""
+def is_yours(stored: AnyStored) -> bool:
+    """Whether cltune measured it for the user. Another tuner's device has no kind."""
+    return bool(stored.device.kind) and (stored.added or not stored.starter)
+
+
+def conditions_of(search: StoredSearch) -> tuple[object, ...]:
+    """Times compare like for like only between searches that agree in these."""
     return search.size, search.objective, search.fingerprint
+
+
+def _unlikeness(search: StoredSearch, other: StoredSearch) -> Unlikeness:
+    size, dims = search.size, other.size.dims
+    return (
+        size.dtype != other.size.dtype,
+        size.distance(dims) if size.is_comparable(dims) else math.inf,
+        search.objective != other.objective,
+        search.fingerprint != other.fingerprint,
+    )
 
 
 def comparable(
@@ -116,55 +157,93 @@ def comparable(
 
     A group has one search for each device and driver.
     """
+    won = [search for search in searches if next(search.candidates(), None)]
     groups: dict[tuple[object, ...], dict[DeviceKey, StoredSearch]] = defaultdict(dict)
-    for search in searches:
-        if next(search.candidates(), None):
-            groups[_conditions(search)].setdefault(search.model, search)
+    for search in won:
+        groups[conditions_of(search)].setdefault(search.model, search)
+    yours = [search for search in won if is_yours(search)]
 
-    def merit(group: Sequence[StoredSearch]) -> tuple[int, ...]:
+    def rank(group: Sequence[StoredSearch]) -> tuple[object, ...]:
+        first = group[0]
         return (
-            len(group) > 1,
-            not all(search.starter for search in group),
-            len(group),
-            bool(space and group[0].fingerprint == space.fingerprint),
-            bool(space and group[0].size.dims == space.dims),
-            -objective_rank(group[0].objective),
+            len(group) == 1,
+            not any(map(is_yours, group)),
+            all(search.starter for search in group),
+            min((_unlikeness(first, search) for search in yours), default=()),
+            -len(group),
+            not (space and first.fingerprint == space.fingerprint),
+            not (space and first.size.dims == space.dims),
+            objective_rank(first.objective),
         )
 
-    return sorted((list(group.values()) for group in groups.values()), key=merit, reverse=True)
+    return sorted((list(group.values()) for group in groups.values()), key=rank)
 
 
-def _choose_group(
-    searches: Sequence[StoredSearch], scope: ReportScope
-) -> tuple[list[StoredSearch], list[str]]:
-    """Returns the group of comparable searches to show, and a description of the rest."""
-    if not (groups := comparable(searches, scope.space)):
-        raise RequestError(f"No config of {searches[0].space} has worked yet. Search again.")
-    admitted = scope.wanted.among([group[0] for group in groups])[0]
-    chosen = next(group for group in groups if group[0] is admitted)
-    others = [group for group in groups if group is not chosen]
-    # First list the groups with a device that is missing from the comparison.
-    shown = {search.device.id for search in chosen}
-    others.sort(key=lambda group: all(search.device.id in shown for search in group))
-    lines = [_left_out(group, chosen[0]) for group in others[:_MOST_LINES]]
-    if rest := others[_MOST_LINES:]:
-        lines.append(
-            f"{sum(map(len, rest))} more searches, at other sizes, objectives or templates"
-        )
-    lines += [
-        f"{label(search)}: no config worked"
-        for search in searches
-        if _conditions(search) == _conditions(chosen[0])
-        and all(search.model != other.model for other in chosen)
-        and search.trials(1)
-    ]
-    return chosen, lines
+def side_by_side(searches: Sequence[StoredSearch], space: BaseSpace | None) -> list[StoredSearch]:
+    """Returns the most telling group, with the nearest search of each device of the user's."""
+    groups = comparable(searches, space)
+    if not groups:
+        return []
+    chosen = {search.model: search for search in groups[0]}
+    yours = [search for group in groups for search in group if is_yours(search)]
+    for search in sorted(yours, key=lambda search: _unlikeness(search, groups[0][0])):
+        if search.model not in chosen or not is_yours(chosen[search.model]):
+            chosen[search.model] = search
+    return list(chosen.values())
 
 
-def _left_out(group: Sequence[StoredSearch], chosen: StoredSearch) -> str:
+def typical(searches: Sequence[StoredSearch]) -> StoredSearch:
+    """Returns a search with the commonest conditions. In a tie, the user's is the odd one."""
+    counts = Counter(map(conditions_of, searches))
+    return max(searches, key=lambda search: (counts[conditions_of(search)], not is_yours(search)))
+
+
+def unmeasured_winners(review: Review, reviews: Sequence[Review]) -> list[Config]:
+    """Returns the other devices' winners that this device could run, and has not timed."""
+    winners = (other.winner.config for other in reviews)
+    gaps = (winner for winner in winners if review.cell(winner).state == "not measured")
+    return list(filter(None, map(review.carried, gaps)))
+
+
+def _not_chosen(
+    searches: Sequence[StoredSearch],
+    groups: Sequence[Sequence[StoredSearch]],
+    chosen: Sequence[StoredSearch],
+) -> tuple[list[str], list[str]]:
+    """Describes the user's devices that are missing from a comparison, and the other searches."""
+    usual = typical(chosen)
+    shown = {search.model for search in chosen if search.layer < 2}
+    missing, others = [], []
+    for group in groups:
+        rest = [search for search in group if search not in chosen]
+        if not rest or conditions_of(rest[0]) == conditions_of(usual):
+            continue
+        absent = {search.model for search in rest if search.layer < 2} - shown
+        if absent:
+            missing.append(_left_out(rest, usual))
+            shown |= absent
+        else:
+            others.append(_left_out(rest, usual))
+    failed = (s for s in searches if s.layer < 2 and s.model not in shown and s.trials(1))
+    missing += dict.fromkeys(f"{label(search)}: no config worked" for search in failed)
+    return _abridged(missing), _abridged(others)
+
+
+def _abridged(lines: list[str]) -> list[str]:
+    if len(lines) <= _MOST_LINES:
+        return lines
+    return [*lines[:_MOST_LINES], f"{len(lines) - _MOST_LINES} more sets of searches"]
+
+
+def differences(search: StoredSearch, usual: StoredSearch) -> dict[str, str]:
+    """The options that select a search, of those in which it differs from the usual one."""
+    shown = _options(usual)
+    return {name: text for name, text in _options(search).items() if text != shown[name]}
+
+
+def _left_out(group: Sequence[StoredSearch], usual: StoredSearch) -> str:
     """Describes a group of searches, with the options that would select it."""
-    shown = _options(chosen)
-    other = {name: text for name, text in _options(group[0]).items() if text != shown[name]}
+    other = differences(group[0], usual)
     words = [f"--{name} {shell.quote(text)}" for name, text in other.items()]
     names = ", ".join(dict.fromkeys(search.device.name for search in group))
     return f"Another {' and '.join(other)}, on {names}: {' '.join(words)}"
@@ -189,6 +268,8 @@ class Commands:
 
     # As the user gave it, or None for the default one.
     db: PathLike
+    # True if `compare` picks the searches at hand without any option.
+    is_default_choice: bool = False
 
     def line(self, command: str, *flags: str, **options: str) -> str:
         """An option with an empty value is left out."""
@@ -204,13 +285,24 @@ class Commands:
     def probe(self, device: StoredDevice) -> str:
         return self.line("probe", device=device.id)
 
-    def search(self, space: BaseSpace, like: StoredSearch) -> str:
-        """Searches under the same conditions on the machine's strongest device."""
-        options = {**_options(like), "template": ""}
-        return self.line("search", space=space.origin, **options)
+    def search(self, space: BaseSpace, like: StoredSearch, device: str = "") -> str:
+        """Searches under the same conditions, by default on the machine's strongest device."""
+        size = like.size
+        return self.line(
+            "search",
+            space=space.origin,
+            device=device,
+            size="" if size.dims == space.dims else size.text,
+            dtype="" if size.dtype == space.size().dtype else size.dtype,
+            objective="" if like.objective == "call" else like.objective,
+        )
 
-    def measure(self, space: BaseSpace, like: StoredSearch) -> str:
-        options = {**_options(like), "template": like.fingerprint[:8]}
+    def measure(self, space: BaseSpace, searches: Sequence[StoredSearch]) -> str:
+        """Selects these searches again, by the conditions that all of them share."""
+        options = {} if self.is_default_choice else _options(searches[0])
+        for search in searches:
+            for name in differences(search, searches[0]):
+                options.pop(name, None)
         return self.line("compare", "--measure", space=space.origin, **options)
 
 

@@ -39,6 +39,15 @@ def own_results(space: BaseSpace | None, stored: Sequence[SearchOrRule]) -> list
     return own
 
 
+def older_on_other_devices(
+    space: BaseSpace, stored: Sequence[StoredSearch], own: Sequence[StoredSearch]
+) -> list[StoredSearch]:
+    """Returns other versions' searches, of the devices that have no search in `own`."""
+    models = {search.model for search in own}
+    others = (s for s in stored if s.model not in models and s.fingerprint != space.fingerprint)
+    return [search for search in others if not search.foreign and _may_be_older(space, search)]
+
+
 def own_winners_first(space: BaseSpace, stored: Sequence[SearchOrRule]) -> list[SearchOrRule]:
     """Where the space has a winner of its own on a device, leaves out other spaces' there.
 
