@@ -1,0 +1,49 @@
+"""Virtual CPUs of two generations report one name, and so have one id."""
+
+from dataclasses import replace
+
+import pytest
+from support import sql, store
+
+import tuner
+from tuner import folders
+
+EPYCS = sorted(folders.RESULTS.glob("amd-epyc-*.jsonl"))
+TRIALS = (
+    "SELECT architecture, count(*) FROM trials JOIN searches ON searches.id = search_id "
+    "JOIN devices ON devices.id = device_id GROUP BY architecture"
+)
+
+
+@pytest.mark.parametrize("files", [EPYCS, EPYCS[::-1]])
+def test_an_import_keeps_them_apart(db, tmp_path, files):
+    apart = []
+    for file in files:
+        tuner.import_(file, space="add", db=tmp_path / f"{file.stem}.db")
+        apart += sql(tmp_path / f"{file.stem}.db", TRIALS)
+    tuner.import_(files, space="add")
+    assert sql(db, TRIALS) == sorted(apart)
+    assert [each.new_trials for each in tuner.import_(files[::-1], space="add")] == [0, 0]
+    tuner.import_(db, db=tmp_path / f"{files[1].stem}.db")
+    assert sql(tmp_path / f"{files[1].stem}.db", TRIALS) == sorted(apart)
+    names = {each.short_name for each in tuner.compare("add").devices}
+    assert names == {"EPYC (haswell)", "EPYC (skylake-avx512)"}
+    assert tuner.export("add", device="all", size="any").text
+
+
+def test_a_database_that_moves_between_them_keeps_each_ones_winner(device, db):
+    old, new = (replace(device, name="AMD EPYC", architecture=name) for name in ("zen2", "zen4"))
+    store(db, "add", old, "64x64", ({"vec": 4}, 2))
+    store(db, "add", new, "64x64", ({"vec": 8}, 1))
+    assert tuner.best("add", device=new, size="64x64", exact=True).config["vec"] == 8
+    store(db, "add", old, "32x32", ({}, 1))
+    assert tuner.best("add", device=old, size="64x64", exact=True).config["vec"] == 4
+    assert sql(db, TRIALS) == [("zen2", 2), ("zen4", 1)]
+
+
+def test_another_drivers_name_for_the_architecture_is_the_same_cpu(device, db):
+    cpu = replace(device, name="AMD EPYC")
+    store(db, "add", cpu, "64x64", ({}, 1))
+    store(db, "add", replace(cpu, architecture="AMD EPYC", driver="Intel"), "64x64", ({}, 1))
+    store(db, "add", cpu, "32x32", ({}, 1))
+    assert sql(db, "SELECT id FROM devices") == [(device.id,)]
