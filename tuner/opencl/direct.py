@@ -110,6 +110,7 @@ class Pool:
         self._locks, self._forks = locks, machine.forks()
         # NVIDIA also takes as much device memory as it locks.
         room = min(queue.device.global_mem_size, machine.physical_memory())
+        # Locked memory cannot be paged out. Past these limits, arrays are ordinary ones.
         self._most_locked, self._most_pooled = room // 2, min(MOST_POOLBYTES, room // 8)
         self._lock = threading.Lock()
         # Garbage collection can return a block at any time, even while this thread has the lock.

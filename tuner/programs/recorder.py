@@ -29,6 +29,7 @@ DEFAULT_DISK_GIB = 4.0
 # what is left, once the hottest kernel has its winner.
 LEAST_SHARE = 0.001
 
+# The cache keeps the newest recordings, and any that a search may still be using.
 _RECORDINGS_KEPT, _RECENT_SECONDS = 3, 3600
 _INTERPRETERS = ("python", "sh", "bash")
 
@@ -149,6 +150,7 @@ def capture(
     target = Path(out).expanduser() if out else _place_in_the_cache(program.name)
     _require_replaceable(target)
     with _private_folder(target) as folder:
+        # The program itself may need the disk too, so half of the free space stays free.
         most_bytes = int(min(disk_gib * 2**30, shutil.disk_usage(folder).free / 2)) + 1
         recording, ended = program.record(folder, seconds, output, most_bytes, hashes_reads=True)
         _require_launches(recording)

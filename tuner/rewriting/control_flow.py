@@ -119,7 +119,10 @@ def with_statements_inlined(kernel: Kernel) -> Kernel:
 
 
 def _movable_calls(kernel: Kernel, statement: Node) -> list[Node]:
-    """The calls that may as well run before the rest of the statement."""
+    """The calls that may as well run before the rest of the statement.
+
+    A call in a condition, or under `?:`, `&&` or `||`, is not among them.
+    """
     value = statement.init if isinstance(statement, c_ast.Decl) else statement
     if not is_simple(statement) or value is None:
         return []
