@@ -1,4 +1,8 @@
-"""Tells from a table's names and first rows what each column holds."""
+"""Tells from a table's names and first rows what each column holds.
+
+Of several times, `time_ms` or `time` counts. Next come repeats, a kernel's or a median time, and
+then the `_QUALIFIERS` in their order. Compile and transfer times never count.
+"""
 
 import re
 from collections.abc import Sequence

@@ -21,6 +21,7 @@ from tuner.trial import Config, config_key
 
 # An input with this many times as many values as an output is summed, or the like.
 _MANY_TERMS = 64
+# The most cases with scalar values that cltune has made up.
 _MOST_INVENTED = 6
 # Spikes show gross errors. They also change how a sum rounds, which must not count.
 _SPIKE_RTOL = 2.0**-8

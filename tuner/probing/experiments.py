@@ -38,6 +38,7 @@ from tuner.space.source import NUMPY_ALIGNMENT
 _SMALL_SIZES = (4096, 65536, MIB, 16 * MIB)
 # Limits for a cost's growth with size, relative to one host copy: no copy, and surely a copy.
 _NO_COPY, _COPY = 0.03, 0.25
+# A transfer or a round trip is repeated for about this long, and the best run counts.
 _TURNS_SECONDS = 0.1
 # These are also timed on arrays from `Tuned.empty`, which are page-aligned or page-locked.
 _WITH_DIRECT_ARRAYS = ("copy", "use_host")
@@ -46,6 +47,7 @@ _GROUPS, _QUICK_GROUPS, _QUICK_WIDTHS = (1, 4, 16, 64, 256, 1024), (1, 16, 256),
 _LAUNCHES = 200
 # Few hops, because Mesa's llvmpipe ends a loop after 65,535 iterations.
 _NODE_WORDS, _HOPS = 8, 2**15
+# The chains of multiply-adds are independent, so that an instruction's latency is hidden.
 _CHAINS, _STEPS = 12, 16
 _FUNCTIONS, _QUICK_FUNCTIONS = ("sin", "exp", "sqrt"), ("sin",)
 

@@ -147,6 +147,7 @@ def assumed_alignment(source: str) -> int:
     """The alignment that a kernel may rely on: the size of the widest type that it names."""
     if stated := _STATED_ALIGNMENT.match(source):
         return int(stated[1])
+    # A macro could paste the name of any vector type together.
     if "##" in source:
         return FULL_ALIGNMENT
     widths = [

@@ -38,7 +38,9 @@ if TYPE_CHECKING:
     from tuner.tuning.optimizer import Optimizer
 
 DEFAULT_SECONDS = 60.0
+# The part of the time for the run-off's bursts, where energy is measured.
 _SHARE_OF_ENERGY = 0.4
+# A search stops after this many in a row, because the machine is then unlikely to recover.
 _MOST_MACHINE_FAULTS = 3
 # A search has levelled off after at least this many trials that gained less than this ratio.
 _LEAST_PATIENCE, _GAIN = 100, 1.01

@@ -2,6 +2,9 @@
 
 Configs become points with `Features`. `KernelModel` fits a Gaussian process to their speeds, and
 proposes the configs with the largest expected improvement.
+
+Trials in flight count as measured, so that they differ. Thompson sampling, local penalties and
+trust regions did no better on recorded spaces.
 """
 
 import math
