@@ -14,6 +14,12 @@ TIMED = ("call", "stream", "first-call", "kernel")
 ENERGY = "energy"
 # The kinds of objective, in the order in which a lookup prefers them.
 OBJECTIVE_KINDS = (*TIMED, "call-figure", "kernel-figure")
+_TIMED_IN_WORDS = {
+    "call": "a call with its transfers",
+    "stream": "one frame of a stream",
+    "first-call": "a first call, which also makes its buffers",
+    "kernel": "the kernel without transfers",
+}
 
 
 def timed(objective: Objective) -> str:
@@ -24,6 +30,12 @@ def timed(objective: Objective) -> str:
 def figure(objective: Objective) -> str:
     """`energy` or the name of a metric. It is empty if the time decides."""
     return ENERGY if objective == ENERGY else objective.partition(":")[2]
+
+
+def in_words(objective: Objective) -> str:
+    """What is timed, and which figure decides if the time does not."""
+    what = _TIMED_IN_WORDS.get(timed(objective), objective)
+    return f"{what}, judged by {figure(objective)}" if figure(objective) else what
 
 
 def deciding_metric(objective: Objective) -> str:

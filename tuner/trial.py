@@ -22,10 +22,19 @@ CHUNKS = "chunks"
 SHARE = "share"
 # The parameters that change the host's work and not the kernel, with their default values.
 PLAIN_HOST: Config = {CHUNKS: 1, MEMORY_IN: "copy", MEMORY_OUT: "copy"}
-STRATEGY_NAMES = (
-    "copy", "map", "pinned", "alloc_host", "use_host", "persistent",
-    "svm_coarse", "svm_fine", "svm_system",
-)  # fmt: skip
+# How each memory strategy moves an array.
+STRATEGY_MEANINGS = {
+    "copy": "a plain write or read of a device buffer",
+    "map": "a mapped device buffer",
+    "pinned": "a copy through page-locked memory",
+    "alloc_host": "a CL_MEM_ALLOC_HOST_PTR buffer",
+    "use_host": "CL_MEM_USE_HOST_PTR on your array",
+    "persistent": "a CL_MEM_USE_PERSISTENT_MEM_AMD buffer",
+    "svm_coarse": "coarse-grained shared virtual memory",
+    "svm_fine": "fine-grained shared virtual memory",
+    "svm_system": "your array's own pointer",
+}
+STRATEGY_NAMES = tuple(STRATEGY_MEANINGS)
 # The phase of a call that each strategy decides.
 HOST_PHASES = {MEMORY_IN: "upload_ms", MEMORY_OUT: "download_ms"}
 # With six samples, the least and the largest enclose the median with 95% confidence.
@@ -62,6 +71,21 @@ def kernel_part(config: Mapping[str, Value]) -> Config:
 
 def describe(config: Mapping[str, Value]) -> str:
     return " ".join(f"{name}={value}" for name, value in config.items())
+
+
+def describe_transfers(config: Mapping[str, Value]) -> str:
+    """A config's host part in words. It is empty if the config moves no arrays."""
+    arrays: dict[str, list[str]] = {}
+    for side, name in ((MEMORY_IN, "inputs"), (MEMORY_OUT, "outputs")):
+        if side in config:
+            arrays.setdefault(str(config[side]), []).append(name)
+    parts = [
+        f"{' and '.join(names)} by {strategy} ({STRATEGY_MEANINGS.get(strategy, 'unknown')})"
+        for strategy, names in arrays.items()
+    ]
+    if config.get(CHUNKS, 1) != 1:
+        parts.append(f"cut into {config[CHUNKS]} chunks, so that transfers and kernels overlap")
+    return ", ".join(parts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,19 +244,19 @@ def _ratios(trial: Trial, other: Trial, phase: str) -> list[float]:
     return [getattr(ours, phase) / getattr(theirs, phase) for ours, theirs in pairs]
 
 
-def _is_clearly_over_one(ratios: Sequence[float]) -> bool:
+def is_clearly_over_one(ratios: Sequence[float]) -> bool:
     return median_interval(ratios)[0] > _NEGLIGIBLE or statistics.median(ratios) > 1.5
 
 
 def slower(trial: Trial, other: Trial, phase: str = "time_ms") -> bool:
     """Whether `trial` is clearly slower, judged by the rounds in which both ran."""
-    return _is_clearly_over_one(_ratios(trial, other, phase))
+    return is_clearly_over_one(_ratios(trial, other, phase))
 
 
 def costlier(trial: Trial, other: Trial) -> bool:
     """As `slower`, for the cost."""
     pairs = zip(trial.costs, other.costs, strict=False)
-    return _is_clearly_over_one([ours / theirs for ours, theirs in pairs])
+    return is_clearly_over_one([ours / theirs for ours, theirs in pairs])
 
 
 def is_settled(trial: Trial, other: Trial, phase: str = "time_ms") -> bool:

@@ -12,7 +12,7 @@ ${key} = ${toml(value)}
 </%def>\
 <% first, names = guess.launches[0], ", ".join(launch["kernel"] for launch in guess.launches) %>\
 # A space for the kernel${"s" if guess.repeat else ""} ${names}.${"\n#" if guess.repeat else ""} Its sizes, shapes and values are guesses, so check them.
-# Then tune it with `cltune search --space FILE.toml`. docs/space-files.md lists all keys.
+# Then tune it with `cltune search --space FILE.toml`. docs/spaces.md lists all keys.
 
 source = ${toml(source)}
 % if not guess.repeat:
@@ -43,7 +43,7 @@ local_size = ${toml(first["local_size"])}
 # cltune generates variants of the kernel, with other local sizes, vectors and more.
 rewrite = true
 
-# A config is tried only if all of these hold, as in ["A * B <= 256", "A % B == 0"].
+# Values are tried together only if all of these hold, as in ["A * B <= 256", "A % B == 0"].
 constraints = ${toml(guess.constraints)}
 
 # true promises that a config that is right at one size is right at all, so a call takes any size.
@@ -69,7 +69,7 @@ ${key} = ${toml(value)}
   % endfor
 % endif
 
-# The values to try. The kernel sees each parameter as a macro. The first values are the baseline.
+# The values to try, the untuned one first. The kernel sees each parameter as a macro.
 [params]
 % for name, entry in guess.params.items():
 ${name} = ${toml(entry.value)}${f"  # {entry.comment}" if entry.comment else ""}
@@ -97,7 +97,7 @@ ${tables("buffers", guess.buffers)}\
 ${tables("scalars", guess.scalars)}\
 % endif
 
-# The baseline's outputs count as right. To compare with a plain kernel in the same file instead:
+# The untuned outputs count as right. To compare with a plain kernel in the same file instead:
 % if guess.repeat:
 # [[reference.launches]]
 # kernel = "NAME", with its args and global_size, and so on for each launch

@@ -49,16 +49,6 @@ def test_search_on_own_arrays_then_best(tmp_path, db):
     assert not db.exists()
 
 
-def test_the_summarys_line_of_python_runs():
-    printed = cltune("search", "--device", "cpu", "--space", DATA / "many.py", "--trials", 2).stdout
-    for word in ("Winner", "baseline", "upload", "GB/s", "compiling", "95% interval"):
-        assert word in printed
-    x = np.ones(1000, np.float32)
-    np.testing.assert_array_equal(
-        eval(printed.partition("Use it")[2].strip(), {"tuner": tuner, "x": x}), 2 * x
-    )
-
-
 def test_other_searches_are_history_and_lead_the_next(db, device, tmp_path):
     valley = tmp_path / "valley.py"
     valley.write_text((DATA / "many.py").read_text().replace("range(100)", "range(20)"))

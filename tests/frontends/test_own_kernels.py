@@ -176,7 +176,7 @@ def test_an_optuna_sampler_object_and_its_study():
 
 def test_the_one_call_example(capsys):
     runpy.run_path(str(ROOT / "examples" / "scale.py"))
-    assert "the speed of the baseline" in capsys.readouterr().out
+    assert "the untuned kernel" in capsys.readouterr().out
 
 
 @pytest.mark.soak

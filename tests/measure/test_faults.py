@@ -104,7 +104,7 @@ def test_a_winner_is_never_served_for_a_size_that_it_was_not_verified_on(script_
 def test_the_grid_is_rounded_up_and_two_configs_make_two_trials(n):
     result = tune(n)
     assert sorted(trial.config["WG"] for trial in result.trials if trial.right) == [16, 64]
-    assert "No feasible config is left" in str(result)
+    assert "No feasible config is left" in result.details()
 
 
 def test_when_nothing_ran_the_most_common_reason_is_shown():

@@ -54,7 +54,7 @@ def test_the_times_are_measured_stored_and_shown(path, device, db, tmp_path):
         assert list(trial.launch_ms) == ["heavy", "light"]
         assert min(trial.launch_ms.values()) > 0
         assert max(trial.launch_ms.values()) <= 1.25 * max(x.kernel_ms for x in trial.samples)
-    assert "Launches  heavy " in str(result)
+    assert "Launches   heavy " in result.details()
     assert stored(db, "trials") == [trial.launch_ms for trial in result.trials]
     assert result.best.launch_ms in stored(db, "finalists")
 

@@ -54,7 +54,7 @@ def test_it_is_stored_exported_and_used_by_a_search(probed, tmp_path):
     assert json.loads(sql(path, "SELECT figures FROM probes")[0][0]) == printed["figures"]
     result = tuner.tune(**doubling(), device="cpu", objective="kernel", trials=1, db=path)
     assert result.roofline.limit == "memory"
-    assert "of the probed limit, which memory sets at" in str(result)
+    assert "of the limit that memory sets, which the probe" in result.details()
     cltune(
         "export", "--device", "cpu", "--format", "results", "--db", path, "--out", tmp_path / "r"
     )

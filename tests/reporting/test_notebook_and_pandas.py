@@ -74,11 +74,11 @@ def test_a_search_on_two_devices_and_many_searches_show_as_tables(searched):
 
 
 def test_a_lookup_shows_as_a_table(db, device):
-    assert dict(rows(tuner.best("add", device=device)))["match"] == "default"
+    assert dict(rows(tuner.best("add", device=device)))["match"].startswith("default")
     store(db, "add", device, None, ({}, 2.0))
     found = replace(tuner.best("add", device=device), tuned_on=MARKUP)
     cells = dict(rows(found))
-    assert (cells["tuned on"], cells["time there"]) == (MARKUP, "2.00 ms, kernel 2.00 ms")
+    assert cells["tuned on"] == MARKUP and "2.00 ms for a call" in cells["tuned for"]
 
 
 def test_a_comparison_and_a_probe_show_as_tables(device, monkeypatch):

@@ -106,7 +106,7 @@ def test_a_search_finds_a_variant_and_says_what_its_rewrites_are_worth(device):
     assert {"local_size", "swap_axes"} <= result.worth.keys()
     assert all(ratio > 0 for ratio in result.worth.values() if ratio is not None)
     for part in ("Worth", "Rewrites left out of product: private_sum", "kernel as written"):
-        assert part in " ".join(str(result).split())
+        assert part in " ".join(result.details().split())
 
 
 @pytest.mark.soak

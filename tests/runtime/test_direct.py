@@ -283,7 +283,7 @@ def test_a_search_keeps_a_winner_for_each_kind_of_caller(db, kind, tmp_path, mon
     # Only a discrete GPU tries chunks for direct arrays.
     chunks, gain = {"cpu": (1, 2), "dgpu": (4, 4)}[kind.kind]
     assert (result.best.config["chunks"], host_part["chunks"]) == (1, chunks)
-    assert result.direct_gain == pytest.approx(gain, 1e-3) and "tuned.empty()" in str(result)
+    assert result.direct_gain == pytest.approx(gain, 1e-3) and "tuned.empty()" in result.details()
     assert sql(db, "SELECT count(*) FROM searches") == [(1,)]
     assert json.loads(sql(db, "SELECT config FROM direct_winners")[0][0]) == result.direct.config
     tuner.export(format="results", device=kind, out=tmp_path / "own.jsonl")

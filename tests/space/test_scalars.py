@@ -35,7 +35,7 @@ def axpy(scalar, **changes):
 def test_a_call_and_a_stream_set_a_scalar_and_compile_nothing(device, monkeypatch):
     space = axpy(tuner.Scalar("a", np.float32(3)))
     result = tuner.search(space, device=device, trials=1, memory="copy")
-    assert "(arg0, arg1, a=...)" in str(result)
+    assert "(arg0, arg1, a=3.0)" in str(result)
     tuned = tuner.load(space, device=device, exact=True)
     x, y = cla.to_device(tuned.queue, X), cla.to_device(tuned.queue, Y)
     np.testing.assert_allclose(tuned(Y.copy(), X), Y + 3 * X, rtol=1e-6)

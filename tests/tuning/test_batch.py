@@ -200,10 +200,10 @@ def test_progress_is_a_bar_on_a_terminal_and_a_line_for_each_new_best_elsewhere(
     assert capsys.readouterr().err == ""
     tune(**request, progress=True)
     first, last = capsys.readouterr().err.splitlines()
-    assert first == "1 tried, best 2.00 ms: DELAY=100"
-    assert last.endswith("tried, best 1.00 ms: DELAY=0")
+    assert first == "1 tried, best 2.00 ms"
+    assert last.endswith("tried, best 1.00 ms")
     monkeypatch.setattr(Console, "is_terminal", True)
     monkeypatch.setattr(Console, "is_dumb_terminal", False)
     tune(**request)
     drawn = capsys.readouterr().err
-    assert "preparing" in drawn and "DELAY" not in drawn
+    assert "preparing" in drawn and "1 tried, best 2.00 ms\n" not in drawn

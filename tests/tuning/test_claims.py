@@ -1,7 +1,6 @@
 """A search says only what it has proved."""
 
 import itertools
-import re
 
 import numpy as np
 import pytest
@@ -92,5 +91,5 @@ def test_the_summary_says_when_nothing_beat_the_baseline(script_times):
     space = delaying(0, 9000)
     for limits in ({}, {"DELAY": 9000}):
         summary = " ".join(str(tune(**space, set=limits)).split())
-        assert re.search("nothing beat (it|the baseline)", summary, re.I)
-        assert "x the speed" not in summary
+        assert "Nothing beat the untuned kernel" in summary
+        assert "x faster" not in summary

@@ -47,8 +47,8 @@ def test_a_slow_config_wins_by_its_energy_and_is_served_only_on_request(
     assert (best.config, fastest.config, last) == ({"DELAY": 1000}, {"DELAY": 100}, best)
     assert best.metrics["watts"] == pytest.approx(1, rel=0.3)
     assert best.metrics["per_joule"] == 1000 / best.energy_j
-    assert "less time than the winner" in str(result)
-    assert "W: with DELAY=100" in str(result)
+    assert "less time than the winner" in result.details()
+    assert "W: with DELAY=100" in result.details()
     assert sql(db, "SELECT objective, metrics ->> 'energy_j' FROM best") == [
         ("kernel:energy", pytest.approx(best.energy_j))
     ]

@@ -42,7 +42,7 @@ def test_a_range_search_makes_a_rule_that_lookups_use_and_files_carry(
     assert {config["MODE"] for config in rule.configs} == {"SMALL", "LARGE"}
     # A rule that was fitted without a size still picks its best config, away from the boundary.
     assert (rule.share, [*result.held_out.values()]) == (1, [1, 1, 1])
-    assert "held out of the fit" in str(result) and "if n <=" in str(result)
+    assert "At a size that was not measured, expect" in str(result) and "if n <=" in str(result)
     assert sum(trial.compile_s is not None for trial in result.trials) == 3
 
     twice = tuner.load(SPACE, device=device)

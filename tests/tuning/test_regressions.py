@@ -79,7 +79,7 @@ def test_a_newer_search_replaces_the_old_winner(device, db):
     store(db, twice(), device, None, ({"WG": 64}, 1e-5), objective="kernel")
     result = tuner.search(edited, device=device, objective="kernel", trials=2)
     (note,) = (note for note in result.notes if note.startswith("Before the source changed"))
-    assert "× as long" in note
+    assert "x as long" in note
     again = tuner.search(edited, device=device, objective="kernel", trials=1)
     assert not any(note.startswith("Before") for note in again.notes)
     (winner,) = tuner.check(edited, tolerance=1e3).winners

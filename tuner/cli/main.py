@@ -72,13 +72,44 @@ def _with_device(arguments: list[str], device: str) -> list[str]:
     cls=_CommandGroup,
     commands=_COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="""
+    \b
+    Exit statuses:
+      0    Success
+      1    The work failed: no runtime, no config worked, --exact found nothing,
+           check found a fault, or the disk is full
+      2    The request is wrong
+      130  Ctrl-C
+
+    With --json, a command prints one JSON document. Progress goes to standard error.
+
+    \b
+    Completion:
+      bash  eval "$(_CLTUNE_COMPLETE=bash_source cltune)"
+      zsh   eval "$(_CLTUNE_COMPLETE=zsh_source cltune)"
+      fish  _CLTUNE_COMPLETE=fish_source cltune | source
+    """,
 )
 @click.version_option(package_name="cltune", prog_name="cltune")
 def main() -> None:
-    """Tune OpenCL kernels together with their host memory strategies.
+    """Make OpenCL kernels faster on your device. Start from what you have.
 
     \b
-    A program:   cltune search -- ./app ARGS, and then cltune run -- ./app ARGS
-    A built-in:  cltune search --space convolution
-    Completion:  eval "$(_CLTUNE_COMPLETE=bash_source cltune)", or zsh_source
+    A program, which needs no change:
+      cltune search -- ./app ARGS
+      cltune run -- ./app ARGS
+
+    \b
+    A kernel in a file:
+      cltune init kernel.cl
+      cltune search --space kernel.toml
+
+    \b
+    Nothing yet, so try a built-in operation:
+      cltune search --space convolution
+      cltune compare --space convolution
+
+    A space is a kernel with the parameters that can be tuned. A config is one choice of their
+    values, and a trial is one config that was checked and timed. A search stores its trials in a
+    database, and the fastest right config is its winner.
     """

@@ -31,9 +31,11 @@ def _input_option(help: str) -> shared.Decorator:
     help="Override a device's kind from now on. `auto` undoes that.",
 )
 @shared.cluster_option
-@shared.json_option
+@shared.json_option_with("each device's fields of tuner.Device, among them fault and timer_fault")
 def devices(set_kind: tuple[str, str] | None, cluster: str | None, as_json: bool) -> None:
-    """List the OpenCL devices, their limits and memory strategies.
+    """List the OpenCL devices, with their kinds, drivers and limits.
+
+    A device that cannot build a trivial kernel is marked, and so is one whose event timer is wrong.
 
     \b
     cltune devices
@@ -88,7 +90,7 @@ def _device_rows(device: Device) -> list[tuple[str, str]]:
         ("driver", device.driver),
         ("id", device.id),
         ("limits", limits),
-        ("memory", ", ".join(device.memory)),
+        ("memory", f"{', '.join(device.memory)} (the ways in which arrays can reach it)"),
     ]
     if device.timer_fault:
         rows.append(("timer", wall_clock_note(device.timer_fault)))
@@ -96,9 +98,9 @@ def _device_rows(device: Device) -> list[tuple[str, str]]:
 
 
 @click.command()
-@shared.json_option
+@shared.json_option_with("each one's name, description, dims, optional_dims, dtypes and params")
 def spaces(as_json: bool) -> None:
-    """List the built-in spaces, with their sizes and parameters.
+    """List the built-in operations, with their sizes and parameters.
 
     \b
     cltune spaces --json
@@ -128,9 +130,12 @@ def spaces(as_json: bool) -> None:
 @click.option("--out", type=shared.file, help="The file to write. Default: FILE with .toml.")
 @shared.device_option(help="The device whose predefined macros decide each #if.")
 @click.option("--options", default="", metavar="TEXT", help="Compiler options, such as -DN=4.")
-@shared.json_option
+@shared.json_option_with("out, the file that was written")
 def init(as_json: bool, **options: Any) -> None:
-    """Write a TOML space for your kernels, to check and then to search.
+    """Describe your kernels in a TOML file that a search takes.
+
+    The sizes, shapes and values in that file are guesses, so check them. Several kernels become
+    launches that repeat together.
 
     \b
     cltune init kernel.cl
@@ -143,15 +148,33 @@ def init(as_json: bool, **options: Any) -> None:
         click.echo(f"  cltune search --space {shell.quote(written)}")
 
 
-@click.command()
+@click.command(
+    epilog="""
+    The JSON of one search has space, device, size, dtype, objective, best, baseline (the untuned
+    kernel), ties, trials (this run's count by status), resumed, interrupted, instances, seconds,
+    notes, roofline and direct. Each of best, baseline and ties has config, status, time_ms,
+    interval_ms, upload_ms, kernel_ms, download_ms, and any metrics and launch_ms. Where they apply,
+    there are front, worth, parts, rule and held_out. All are as in tuner.Result, and direct also
+    has its gain.
+
+    The JSON of several searches, or of a cluster's, has searches (a list of the above), failures,
+    skipped, notes and fastest.
+
+    The JSON of a program has recorded (as for capture), kernels (each with space, config, gain,
+    exact and left_alone), buffers, notes and both_ways. That has the seconds of the program and of
+    its kernels, without the winners and with them. The program then prints to standard error.
+    """
+)
 @click.argument("command", nargs=-1, metavar="[-- PROGRAM ARGS...]", type=shared.file)
 @shared.device_option(
     multiple=True,
-    help="cpu, apu, dgpu, gpu, all, cpu+gpu, or from `cltune devices`. Default: the strongest.",
+    help="cpu, gpu, apu, dgpu, one from `cltune devices`, all, or two that share each call, as in "
+    "cpu+gpu. Default: a GPU if there is one, or the device that the program used.",
 )
 @shared.space_option(
     multiple=True,
-    help="From `cltune spaces`, your own .py, .toml or T1 .json file, a recording, or all.",
+    help="A built-in operation from `cltune spaces`, your own .py, .toml or T1 .json file, the "
+    "folder of a recorded program, or all.",
 )
 @click.option(
     "--size",
@@ -160,29 +183,37 @@ def init(as_json: bool, **options: Any) -> None:
     help=f"{shared.size_help} Or a range as in m=1..4096, or @sizes.csv, or all.",
 )
 @shared.dtype_option()
-@_input_option("Tune on your own array.")
-@shared.objective_option("Or kernel:energy, and the like.", default="call", show_default=True)
+@_input_option("Tune on your own array, which also sets the size. Repeatable.")
+@shared.objective_option(
+    "call times a kernel with its transfers, and kernel without. kernel:energy combines two.",
+    default="call",
+    show_default=True,
+)
 @click.option(
     "--metric",
     "metrics",
     multiple=True,
     metavar="NAME=EXPRESSION",
-    help="A figure of your own, as in gflops=flops/kernel_ms/1e6.",
+    help="A figure of your own, as in gflops=flops/kernel_ms/1e6. Repeatable.",
 )
-@click.option("--trials", type=int, metavar="N", help="End each search after this many new trials.")
+@click.option(
+    "--trials", type=int, metavar="N", help="Try this many new configs, the untuned one included."
+)
 @click.option(
     "--time",
     type=float,
     metavar="SECONDS",
-    help="End each search after this long. Default: up to 60, or 120 for a whole program.",
+    help="End each search after this long. Without --trials, the default is up to 60, or 120 for "
+    "a whole program. The untuned kernel and a short final timing always finish.",
 )
-@shared.memory_option("Try only these strategies, as in copy,pinned.")
+@shared.memory_option("Try only these ways to move arrays, as in copy,pinned.")
 @click.option(
     "--set",
     "values",
     multiple=True,
     metavar="NAME=LIST",
-    help="Try only these values, as in vec=4,8.",
+    help="Try only these values of a parameter, as in vec=4,8. It takes memory_in, memory_out and "
+    "chunks too. Repeatable.",
 )
 @shared.sampler_option
 @click.option(
@@ -194,12 +225,17 @@ def init(as_json: bool, **options: Any) -> None:
     help="The deadline for one compile, and for one run.",
 )
 @shared.seed_option
-@click.option("--fresh", is_flag=True, help="Start over. The stored best still enters the run-off.")
+@click.option(
+    "--fresh",
+    is_flag=True,
+    help="Ignore stored trials. Nothing is deleted, and the stored winner still competes.",
+)
 @click.option("--exact", is_flag=True, help="For a program: keep every bit of its floats too.")
 @programs.disk_option
 @shared.cluster_option
 @shared.db_option
-@shared.json_option
+@click.option("--verbose", is_flag=True, help="Show all figures and notes in the summary.")
+@shared.json_option_with("the keys below")
 def search(
     command: tuple[str, ...],
     space: tuple[str, ...],
@@ -207,15 +243,20 @@ def search(
     size: tuple[str, ...],
     inputs: tuple[str, ...],
     values: tuple[str, ...],
+    verbose: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Make a program's kernels faster, or find the fastest config of a space.
+    """Make a program, a kernel or a built-in operation faster.
 
-    A program is recorded, tuned, and then run a few more times with and without its winners.
+    A search tries many configs (choices of parameter values), checks their results, and stores the
+    fastest as its winner. Run it again to go on from there.
 
-    The same search run again goes on from its stored trials. For spaces, --device, --space and
-    --size can be repeated, and each combination is then searched.
+    A program is recorded, tuned, and then run a few more times with and without its winners. With
+    --space, you can repeat --device, --space and --size, and each combination is searched.
+
+    The untuned kernel always runs, with plain copies. If --set or --memory leaves it out, it wins
+    only when nothing else is right.
 
     \b
     cltune search -- ./app input.dat
@@ -228,7 +269,7 @@ def search(
     cltune search --cluster tcp://head:8786 --space gemm --size m=512 --size m=4096
     """
     if command or any(map(programs.is_recording, space)):
-        programs.search(command, space, device, as_json, options)
+        programs.search(command, space, device, as_json, verbose, options)
         return
     if not space:
         raise RequestError(
@@ -250,11 +291,14 @@ def search(
             result = tuner.search(space[0], progress=True, **options)
     except tuner.Interrupted as interruption:
         if interruption.result:
-            _print(interruption.result, as_json, interrupted=True)
+            _print(interruption.result, as_json, verbose, interrupted=True)
         elif as_json:
             shared.print_json({"best": None, "baseline": None, "trials": {}, "interrupted": True})
         raise
-    _print(result, as_json, interrupted=False)
+    _print(result, as_json, verbose, interrupted=False)
+    if not (as_json or verbose):
+        report = ["cltune", "report", *(["--db", options["db"]] if options["db"] else [])]
+        click.echo(f"\nFor more, search with --verbose, or run: {shell.join(report)}")
     if isinstance(result, Results) and result.failures:
         total = len(result.failures) + len(result.searches)
         raise CltuneError(
@@ -262,12 +306,12 @@ def search(
         )
 
 
-def _print(result: Result | Results, as_json: bool, interrupted: bool) -> None:
+def _print(result: Result | Results, as_json: bool, verbose: bool, interrupted: bool) -> None:
     if as_json:
         document = _one_json(result) if isinstance(result, Result) else _many_json(result)
         shared.print_json({**document, "interrupted": interrupted})
     else:
-        click.echo(result)
+        click.echo(result.details() if verbose else result)
 
 
 def _subject(search: Result | Failure) -> dict[str, Any]:
@@ -320,7 +364,7 @@ def _many_json(results: Results) -> dict[str, Any]:
     default=0.1,
     show_default=True,
     metavar="SHARE",
-    help="How much slower than stored a winner may be.",
+    help="How much slower than stored a winner may be. 0.1 is 10%.",
 )
 @shared.device_option(help="Only this device. Default: each one that has winners.")
 @shared.size_option
@@ -328,7 +372,11 @@ def _many_json(results: Results) -> dict[str, Any]:
 @_input_option("An array that you tuned with.")
 @shared.results_option
 @shared.stored_db_option
-@shared.json_option
+@shared.json_option_with(
+    "space, ok and winners. Each winner has device, size, dtype, objective, config, status (ok, "
+    "slower, wrong or unchecked), message, time_ms, stored_ms, source_changed, driver_changed and"
+    " stored_driver"
+)
 def check(as_json: bool, inputs: tuple[str, ...], **options: Any) -> None:
     """Verify and time the stored winners again.
 
@@ -358,10 +406,10 @@ def check(as_json: bool, inputs: tuple[str, ...], **options: Any) -> None:
 
 @click.command()
 @shared.device_option()
-@shared.memory_option("Measure only these strategies, as in copy,pinned.")
+@shared.memory_option("Measure only these ways to move arrays, as in copy,pinned.")
 @click.option("--quick", is_flag=True, help="Smaller buffers, fewer repeats and fewer shapes.")
 @shared.db_option
-@shared.json_option
+@shared.json_option_with("device, figures, advice and seconds")
 def probe(as_json: bool, **options: Any) -> None:
     """Measure which memory is zero-copy, and how fast a device is.
 

@@ -41,7 +41,12 @@ def _say(line: str) -> None:
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True, metavar="-- PROGRAM ARGS...", type=shared.file)
-@click.option("--out", required=True, type=shared.file, help="The folder to record into.")
+@click.option(
+    "--out",
+    required=True,
+    type=shared.file,
+    help="The folder to record into. It must be new, empty, or a recording to replace.",
+)
 @click.option(
     "--time",
     type=float,
@@ -51,7 +56,7 @@ def _say(line: str) -> None:
     help="Stop the program after this long.",
 )
 @disk_option
-@shared.json_option
+@shared.json_option_with("kernels and transfers, each with name, size, count, seconds and share")
 def capture(command: tuple[str, ...], out: str, time: float, disk: float, as_json: bool) -> None:
     """Record a program, and show where its time goes.
 
@@ -74,6 +79,7 @@ def search(
     spaces: Sequence[str],
     devices: Sequence[str],
     as_json: bool,
+    verbose: bool,
     given: Mapping[str, Any],
 ) -> None:
     from tuner.programs import comparing, summary, tuning
@@ -108,7 +114,7 @@ def search(
     if as_json:
         shared.print_json(summary.tuning_json(tuned, gain, notes))
     else:
-        click.echo(summary.what_was_gained(tuned, gain, notes, command, given["db"]))
+        click.echo(summary.what_was_gained(tuned, gain, notes, command, given["db"], verbose))
     if tuned.was_interrupted:
         raise KeyboardInterrupt
 

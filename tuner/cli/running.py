@@ -14,7 +14,13 @@ from tuner.errors import CltuneError
 )
 @click.option("--db", metavar="PATH", help="The database that the search was given.")
 def run(command: tuple[str, ...], db: str | None, verbose: bool) -> None:
-    """Run a program with the winners that a search has found for it.
+    """Run a program with the faster kernels that a search found.
+
+    If nothing is tuned, or cltune's OpenCL layer cannot be built, it says so and starts the program
+    as it is. SIGPIPE has its default action there.
+
+    The exit status is the program's. As in a shell, it is 127 if the program is missing, and 126 if
+    it cannot start.
 
     \b
     cltune run -- ./app input.dat

@@ -84,7 +84,8 @@ file = click.Path(readable=False)
 def device_option(**changes: Any) -> Decorator:
     settings: dict[str, Any] = {
         "metavar": "KIND|INDEX|NAME",
-        "help": "cpu, apu, dgpu, gpu, or from `cltune devices`. Default: the strongest kind.",
+        "help": "cpu, gpu, apu (integrated), dgpu (discrete), or an index, id or part of a name "
+        "from `cltune devices`. Default: a GPU if there is one.",
     }
     return click.option("--device", shell_complete=_complete_devices, **settings | changes)
 
@@ -92,7 +93,7 @@ def device_option(**changes: Any) -> Decorator:
 def space_option(**changes: Any) -> Decorator:
     settings: dict[str, Any] = {
         "metavar": "NAME|FILE",
-        "help": "From `cltune spaces`, or your own .py, .toml or T1 .json file.",
+        "help": "A built-in from `cltune spaces`, or your own .py, .toml or T1 .json file.",
     }
     return click.option("--space", shell_complete=_complete_spaces, **settings | changes)
 
@@ -102,7 +103,7 @@ def objective_option(help: str, **settings: Any) -> Decorator:
         "--objective",
         metavar="NAME",
         shell_complete=lambda context, option, typed: _starting([*TIMED, ENERGY], typed),
-        help=f"{', '.join(TIMED)}, {ENERGY}, or a metric. {help}",
+        help=f"What counts: {', '.join(TIMED)}, {ENERGY}, or a metric. {help}",
         **settings,
     )
 
@@ -111,30 +112,39 @@ def memory_option(help: str) -> Decorator:
     return click.option("--memory", metavar="LIST", shell_complete=_complete_strategies, help=help)
 
 
+def json_option_with(keys: str) -> Decorator:
+    help = f"Print JSON with {keys}." if keys else "Print one JSON document."
+    return click.option("--json", "as_json", is_flag=True, help=help)
+
+
 def dtype_option(help: str = "Such as float32 or float64.") -> Decorator:
     return click.option("--dtype", metavar="TYPE", shell_complete=_complete_dtypes, help=help)
 
 
-size_help = "As 1080x1920, or as height=1080,width=1920,filter=5."
+size_help = "As 1080x1920 or height=1080,filter=5. Other dimensions keep their defaults."
 size_option = click.option("--size", metavar="SIZE", help=size_help)
-_db_help = "The database. Default: $CLTUNE_DB, else in your data folder."
+_db_help = "The database. Default: $CLTUNE_DB, else cltune.db in your data folder."
 db_option = click.option("--db", type=file, help=_db_help)
 # For commands that only read. Their functions take a missing file, because an application may
 # name its database before its first search.
-stored_db_option = click.option("--db", type=file, help=_db_help, callback=_existing_db)
+stored_db_option = click.option(
+    "--db", type=file, help=f"{_db_help} It must exist.", callback=_existing_db
+)
 results_option = click.option(
     "--results",
     multiple=True,
     type=file,
-    help="A results file, or a folder of them, to put in front of the starter results.",
+    help="A results file or a folder of them, preferred to those shipped with cltune. Repeatable.",
 )
 cluster_option = click.option(
     "--cluster",
     metavar="ADDRESS",
     help="Use the workers of this Dask scheduler, as tcp://head:8786 or scheduler.json.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-seed_option = click.option("--seed", type=int, metavar="N", help="Seeds the random choices.")
+json_option = json_option_with("")
+seed_option = click.option(
+    "--seed", type=int, metavar="N", help="Seeds the random choices. Timings still vary."
+)
 sampler_option = click.option(
     "--sampler",
     type=click.Choice(["model", "tpe", "random", "exhaustive"]),
@@ -142,10 +152,10 @@ sampler_option = click.option(
     show_default=True,
     help="How the next config is chosen.",
 )
-tuned_objective_option = objective_option("Default: the first of these that is tuned.")
+tuned_objective_option = objective_option("Default: the first of these that was tuned for.")
 stored_device_help = "By kind, id or name, or as NAME@DRIVER."
 exact_option = click.option(
-    "--exact", is_flag=True, help="Fail unless it is tuned for this device, size and source."
+    "--exact", is_flag=True, help="Fail unless a config was tuned for this device, size and source."
 )
 
 

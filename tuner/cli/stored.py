@@ -22,9 +22,11 @@ from tuner.trial import Trial, describe
 @shared.exact_option
 @shared.results_option
 @shared.stored_db_option
-@shared.json_option
+@shared.json_option_with("the fields of tuner.Found")
 def best(as_json: bool, **options: Any) -> None:
     """Show the best known config, and where it comes from.
+
+    --device also takes fastest, or the name of a device that only has stored results.
 
     \b
     cltune best --device cpu --space convolution --size 1080x1920 --json
@@ -58,19 +60,22 @@ def best(as_json: bool, **options: Any) -> None:
     show_default=True,
     type=click.Choice(["c", "cl", "json", "results", "t4", "csv", "layer"]),
     help="The winner as a C header, a kernel or a plan. All of a device's results. "
-    "One search's trials as T4 or CSV. For a recording: cl, or a layer's folder.",
+    "One search's trials as T4 or CSV. For a recorded program: cl, or a layer's folder.",
 )
 @click.option(
     "--config",
     multiple=True,
     metavar="NAME=VALUE",
-    help="Check and export this config in place of the stored winner.",
+    help="Check and export this config in place of the stored winner. Repeatable.",
 )
 @click.option("--name", metavar="PREFIX", help="Starts the header's names. Default: the space's.")
 @click.option("--out", type=shared.file, help="The file to write. Default: standard output.")
 @shared.results_option
 @shared.stored_db_option
-@shared.json_option
+@shared.json_option_with(
+    "out or text. For one config it has the fields of tuner.Found too, and for a header of "
+    "several, notes"
+)
 def export(
     as_json: bool,
     out: str | None,
@@ -78,7 +83,13 @@ def export(
     include: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Write winners as C, or trials for another tool.
+    """Write a winner as C or OpenCL C, or trials for another tool.
+
+    Several spaces can share a name. Given a space's file, export, compare and report take the
+    trials of that space. Given its name, they choose among all results under that name.
+
+    --out must not name one of the command's inputs: the database, a results file, or a file of the
+    space. Only --format results may replace a results file.
 
     \b
     cltune export --space convolution --size 1080x1920x5 --format c --out convolution.h
@@ -132,6 +143,7 @@ _template_option = click.option(
 @click.option("--probe", is_flag=True, help="Show the probes' memory tables side by side.")
 @click.option("--measure", is_flag=True, help="First time the others' winners on the devices here.")
 @shared.memory_option("The only strategies that --measure may run.")
+@click.option("--verbose", is_flag=True, help="Show every table, and the results left out.")
 @shared.db_option
 @shared.json_option
 def compare(as_json: bool, **options: Any) -> None:
@@ -156,16 +168,16 @@ def compare(as_json: bool, **options: Any) -> None:
 @click.option(
     "--out", default="report.html", show_default=True, type=shared.file, help="The page to write."
 )
-@shared.space_option(multiple=True, help="It can be repeated. Default: all.")
+@shared.space_option(multiple=True, help="A space or a recorded program. Repeatable. Default: all.")
 @_devices_option
 @shared.size_option
 @shared.dtype_option()
 @_objective_option
 @_template_option
 @shared.db_option
-@shared.json_option
+@shared.json_option_with("out, the file that was written")
 def report(as_json: bool, **options: Any) -> None:
-    """Write one offline HTML page: your searches, memory, and what differs between devices.
+    """Write one offline HTML page about your searches and devices.
 
     \b
     cltune report --out report.html
@@ -189,7 +201,7 @@ def report(as_json: bool, **options: Any) -> None:
     "--from-file-names", is_flag=True, help="Take missing names from SPACE-DEVICE.csv and the like."
 )
 @shared.db_option
-@shared.json_option
+@shared.json_option_with("new_trials, and files with the fields of tuner.Imported")
 def import_(as_json: bool, **options: Any) -> None:
     """Merge results from elsewhere into the database.
 
@@ -244,7 +256,7 @@ def import_(as_json: bool, **options: Any) -> None:
     default=1,
     show_default=True,
     metavar="N",
-    help="How many trials are in flight at once.",
+    help="How many trials are in flight at once, as on a GPU. The first to start ends first.",
 )
 @shared.seed_option
 @shared.sampler_option
@@ -253,14 +265,17 @@ def import_(as_json: bool, **options: Any) -> None:
     multiple=True,
     metavar="FILE",
     type=shared.file,
-    help="Results of the same space from another device.",
+    help="Results of the same space from another device. Repeatable.",
 )
 @shared.stored_db_option
-@shared.json_option
+@shared.json_option_with(
+    "configs in the order tried, their times_ms (null for a failure), best and optimum"
+)
 def replay(as_json: bool, **options: Any) -> None:
     """Run the search against recorded results, with no device.
 
-    FILE is anything that the import command reads. Without it, the database is replayed.
+    FILE is anything that the import command reads. Without it, the database is replayed. Only
+    the recorded configs can be tried.
 
     \b
     cltune replay a100.csv --trials 50 --seed 1 --history a4000.csv

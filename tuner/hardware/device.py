@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from tuner.errors import RequestError
-from tuner.system import shell
+from tuner.system import machine, shell
 
 Kind = Literal["dgpu", "apu", "cpu"]
 # In the order in which a default device is chosen.
@@ -126,8 +126,8 @@ Selectors = Selector | Sequence[Device | str | int]
 class NoSuchDeviceError(RequestError):
     """Holds the devices that are present, so that a command can suggest one."""
 
-    def __init__(self, cause: str, present: Sequence[Device]) -> None:
-        self.cause, self.present = cause, present
+    def __init__(self, cause: str, present: Sequence[Device], advice: str = "") -> None:
+        self.cause, self.present, self.advice = cause, present, advice
         self.alternative = preferred(present)[0].selector
         super().__init__(self.explain(f"device={self.alternative!r}"))
 
@@ -136,6 +136,8 @@ class NoSuchDeviceError(RequestError):
             f"  {device.index}  {device}" + (f", unusable: {device.fault}" if device.fault else "")
             for device in self.present
         ]
+        if self.advice:
+            lines.append(self.advice)
         return "\n".join([f"{self.cause} The devices here are:", *lines, f"Try: {remedy}"])
 
 
@@ -242,7 +244,11 @@ def matching(selector: Selector, present: Sequence[Device]) -> list[Device]:
         cause = f"{shell.quote(text)} is taken only by load, and by a search of one space and size."
     else:
         cause = f"No device matches {shell.quote(text)}."
-    raise NoSuchDeviceError(cause, present)
+    advice = ""
+    if kinds_named(text):
+        whose = "CPU" if text == "cpu" else "GPU"
+        advice = f"The {whose}'s OpenCL runtime may be missing. {machine.runtime_advice()}"
+    raise NoSuchDeviceError(cause, present, advice)
 
 
 def _named(text: str, present: Sequence[Device]) -> list[Device]:

@@ -77,7 +77,7 @@ def choose(selector: Selector, pool: WorkerPool | None = None) -> Device:
     except NoSuchDeviceError as error:
         # Check the devices, so that the one that the message suggests really works.
         cause = " ".join([error.cause, *absent_devices()])
-        raise NoSuchDeviceError(cause, devices()) from None
+        raise NoSuchDeviceError(cause, devices(), error.advice) from None
     first = candidates[0]
     if len(candidates) == 1 and not first.fault:
         # With only one candidate, skip the check. The search's own workers will find any fault.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tuner import text
 from tuner.hardware.device import Device
 from tuner.text import Block, bullets, listed, table
+from tuner.trial import STRATEGY_MEANINGS
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -71,6 +72,9 @@ def summary(device: Device, figures: Figures, advice: Sequence[str], seconds: fl
     if fault := figures.get("timer_fault"):
         blocks.append(text.wrapped(text.wall_clock_note(fault)))
     failures = [f"{label}: {message}" for label, message in figures["failures"].items()]
+    if ways := [(name, STRATEGY_MEANINGS.get(name, "")) for name in figures.get("memory", {})]:
+        title = "Memory strategies, the ways in which an array can reach the device"
+        blocks.append(text.labelled_table(title, ways))
     return [*blocks, *tables(figures), bullets("Failed", failures), bullets("Advice", advice)]
 
 

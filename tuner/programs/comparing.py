@@ -1,5 +1,6 @@
 """Runs the whole program with and without its winners, and withdraws those that do not hold up."""
 
+import math
 import statistics
 import tempfile
 import time
@@ -12,6 +13,7 @@ from tuner.errors import CltuneError
 from tuner.frontends.capture.recording import Launches, Recording
 from tuner.programs.recorder import Ended, Program
 from tuner.programs.tuning import Tuning
+from tuner.trial import is_clearly_over_one
 
 _MOST_PAIRS = 4
 # More pairs of runs are made while they fit in this time.
@@ -49,6 +51,8 @@ class Gain:
     difference: tuple[str, str] | None
     # The kernels whose winner never ran.
     unused: list[str]
+    # Which of "program" and "kernels" did not gain clearly in the pairs.
+    within_noise: list[str]
 
 
 class Comparison:
@@ -65,7 +69,7 @@ class Comparison:
             raise NotComparedError(
                 "The program did not end by itself, so it was not run again with the winners."
             )
-        say(f"Running {self._program.name} with and without the winners")
+        say(f"Running {self._program.name} with the fastest kernels that were found, and without")
         self._require_the_same_results()
         started = time.monotonic()
         pairs = [self._pair()]
@@ -158,13 +162,22 @@ class Comparison:
             before = statistics.median(seconds_of(plain) for plain, _ in pairs)
             return before, statistics.median(seconds_of(tuned) for _, tuned in pairs)
 
+        def is_clear(seconds_of: Callable[[_Run], float]) -> bool:
+            ratios = [seconds_of(plain) / (seconds_of(tuned) or math.inf) for plain, tuned in pairs]
+            return is_clearly_over_one(ratios)
+
+        figures: dict[str, Callable[[_Run], float]] = {
+            "program": lambda run: run.ended.seconds,
+            "kernels": lambda run: run.recording.kernel_seconds,
+        }
         texts = [each.output.decode(errors="replace").splitlines() for each in pairs[-1]]
         lines = zip_longest(*texts, fillvalue="")
         swapped = {each.kernel for each in pairs[-1][1].recording.kernels if each.swapped}
         return Gain(
-            program=of_both(lambda run: run.ended.seconds),
-            kernels=of_both(lambda run: run.recording.kernel_seconds),
+            program=of_both(figures["program"]),
+            kernels=of_both(figures["kernels"]),
             pairs=len(pairs),
             difference=next(((plain, tuned) for plain, tuned in lines if plain != tuned), None),
             unused=sorted({each.launches.kernel for each in self._tuning.tuned} - swapped),
+            within_noise=[name for name, figure in figures.items() if not is_clear(figure)],
         )

@@ -11,10 +11,11 @@ from tuner.programs.comparing import Gain
 from tuner.programs.flags import CHANGES, Advice
 from tuner.programs.tuning import Outcome, Tuning
 from tuner.system import shell
-from tuner.text import bullets, labelled, milliseconds, percent, table, table_text, wrapped
+from tuner.text import bullets, labelled, milliseconds, percent, table, table_text, times, wrapped
 
 _MOST_ROWS, _LEAST_SHARE = 10, 0.001
 _MOST_QUOTED = 80
+_LEAST_GAIN = 1.02
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,6 @@ def _bytes(count: float) -> str:
 
 def _time(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else milliseconds(seconds * 1e3)
-
-
-def _times(gain: float) -> str:
-    if gain >= 9.95:
-        return f"{gain:.0f}x"
-    return f"{gain:.1f}x" if gain >= 2 else f"{gain:.2f}x"
 
 
 def _rows(recording: Recording) -> list[_Row]:
@@ -128,11 +123,11 @@ def _rewrites(tuned: Outcome) -> list[str]:
 
 
 def _winners_table(tuning: Tuning) -> str:
-    rows = [["", "mainly by", "before", "after", "gain"]]
+    rows = [["", "rewritten mainly by", "before", "after", "gain"]]
     for each in tuning.tuned:
         assert each.result and each.trial
         before, after = each.result.baseline.ms(), each.trial.ms()
-        figures = [milliseconds(before), milliseconds(after), _times(before / after)]
+        figures = [milliseconds(before), milliseconds(after), times(before / after)]
         rows.append([_label(each.launches), ", ".join(_rewrites(each)[:3]), *figures])
     title = f"Winners on {' and '.join(map(str, tuning.devices))}, for one launch"
     return table_text(table(title, rows, labels=2)) if tuning.tuned else ""
@@ -153,10 +148,12 @@ def _about_buffers(advice: Advice) -> str:
     return f"{what}: {' '.join(sentences) or 'No other flags are clearly faster.'}"
 
 
-def _faster(before: float, after: float) -> str:
+def _faster(before: float, after: float, is_noise: bool) -> str:
     gain = before / after if after else 1
-    verdict = f"{_times(gain)} faster" if gain > 1.02 else "no faster"
-    return f"{verdict}: {_time(after)}, from {_time(before)}"
+    if gain <= _LEAST_GAIN:
+        return f"{_time(after)}, no faster than before ({_time(before)})"
+    verdict = "within noise of the time" if is_noise else f"{times(gain)} faster than"
+    return f"{_time(after)}, {verdict} before ({_time(before)})"
 
 
 def _gain_rows(gain: Gain) -> list[tuple[str, str]]:
@@ -165,8 +162,8 @@ def _gain_rows(gain: Gain) -> list[tuple[str, str]]:
         plain, tuned = (repr(line[:_MOST_QUOTED]) for line in gain.difference)
         output = f"It printed {tuned} in place of {plain}."
     rows = [
-        ("Kernels", _faster(*gain.kernels)),
-        ("Program", _faster(*gain.program)),
+        ("Program", _faster(*gain.program, "program" in gain.within_noise)),
+        ("Kernels", _faster(*gain.kernels, "kernels" in gain.within_noise)),
         ("Output", output),
     ]
     if gain.unused:
@@ -177,29 +174,39 @@ def _gain_rows(gain: Gain) -> list[tuple[str, str]]:
 
 
 def what_was_gained(
-    tuning: Tuning, gain: Gain | None, notes: Sequence[str], command: Sequence[str], db: str | None
+    tuning: Tuning,
+    gain: Gain | None,
+    notes: Sequence[str],
+    command: Sequence[str],
+    db: str | None,
+    verbose: bool = False,
 ) -> str:
     left = [f"{_label(each.launches)}: {each.reason}." for each in tuning.outcomes if each.reason]
+    has_winners = tuning.tuned or any(each.applied for each in tuning.buffers)
     rows = _gain_rows(gain) if gain else []
+    if not has_winners:
+        rows.append(("Result", f"Nothing in {tuning.recording.program} was made faster."))
     rows += [("Note", note) for note in notes]
     if rounding := [each.launches.kernel for each in tuning.tuned if not each.winners[0].is_exact]:
         names = ", ".join(dict.fromkeys(rounding))
         rows.append(("Floats", f"{names} may round differently. --exact rules that out."))
-    if not (tuning.tuned or any(each.applied for each in tuning.buffers)):
-        rows.append(("Result", f"Nothing in {tuning.recording.program} was made faster."))
-    lines = [labelled(rows, label_width=10)] if rows else []
-    if tuning.tuned:
-        # A command is not wrapped, so that it can be copied.
+    buffers = [each for each in tuning.buffers if verbose or each.applied or each.advised]
+    # A command is not wrapped, so that it can be copied.
+    lines = []
+    if has_winners:
         words = ["cltune", "run", *(["--db", db] if db else []), "--"]
         lines.append(f"Run it    {shell.join(words)} {shell.join(command) or 'PROGRAM'}")
     if command:
         lines.append(f"Recorded  {_from_home(tuning.recording.folder)}")
     blocks = [
+        labelled(rows, label_width=10) if rows else "",
         _winners_table(tuning),
         bullets("Left alone", left),
-        bullets("Buffers, over the whole run", [*map(_about_buffers, tuning.buffers)]),
+        bullets("Buffers, over the whole run", [*map(_about_buffers, buffers)]),
         "\n".join(lines),
     ]
+    if verbose:
+        blocks = [*(each.result.details() for each in tuning.outcomes if each.result), *blocks]
     return "\n\n".join(filter(None, blocks))
 
 

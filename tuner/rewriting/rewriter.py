@@ -37,6 +37,7 @@ from tuner.space.declarations import Choices, Image
 from tuner.space.geometry import LaunchRule
 from tuner.space.source import assumed_alignment, locate, render_own_template
 from tuner.space.space import BaseSpace
+from tuner.text import Detail
 from tuner.trial import Config, Value
 
 
@@ -123,7 +124,7 @@ class Rewriter:
         group = rule.local_size(values)
         offer = _Offer(kernel, launch, allowed, has_group=group is not None)
         if notes := offer.notes(source):
-            self.notes.append(f"Rewrites left out of {rule.kernel}: {'. '.join(notes)}.")
+            self.notes.append(Detail(f"Rewrites left out of {rule.kernel}: {'. '.join(notes)}."))
         prefix = f"{rule.kernel}_" if len(self._kernel_names) > 1 else ""
         for field, listed in offer.params.items():
             launched.names[field] = self._add_parameter(prefix + field, listed)

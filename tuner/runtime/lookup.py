@@ -114,6 +114,7 @@ def _of_a_rule(stored: StoredRule, query: Query, memory: Callable[[], Config]) -
                 tuned_on=f"{stored.device.name}, {stored.driver}",
                 outdated=stored.fingerprint != query.space.fingerprint,
                 starter=stored.starter,
+                added=stored.added,
                 rule=stored.rule.sizes,
             )
 
@@ -151,6 +152,7 @@ def _of_a_built_in(reader: Reader, query: Query) -> Iterator[Found]:
                 found.objective,
                 tuned_on=found.tuned_on,
                 starter=found.starter,
+                added=found.added,
             )
 
 

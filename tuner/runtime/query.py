@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tuner.errors import NotTunedError
 from tuner.expr.formula import Scalars
 from tuner.hardware.device import Device
-from tuner.objective import Objective
+from tuner.objective import Objective, in_words
 from tuner.space.fingerprint import check_key
 from tuner.space.plan import Plan
 from tuner.space.problem import Problem
@@ -16,8 +16,8 @@ from tuner.space.size import Size
 from tuner.space.space import BaseSpace
 from tuner.store.records import StoredSearch
 from tuner.system import shell
-from tuner.text import blocks_html, figures, labelled_table, milliseconds
-from tuner.trial import Config, Trial, describe, host_part
+from tuner.text import blocks_html, figures, labelled, labelled_table, milliseconds, wrapped
+from tuner.trial import Config, Trial, describe, describe_transfers, host_part, kernel_part
 
 # How close a stored device can be to the one at hand, the closest first.
 Relation = Literal[
@@ -36,9 +36,25 @@ Match = Literal[
 ]
 
 
-@dataclass(frozen=True)
+_MATCHES: dict[Match, str] = {
+    "exact": "tuned on this model of device, at this size",
+    "rule": "tuned on this model of device, for a range of sizes",
+    "nearest_size": "tuned on this model of device, at another size or type",
+    "other_driver": "tuned on this model of device, under another driver",
+    "same_architecture": "tuned on another device of this architecture",
+    "same_vendor": "tuned on another device of this vendor",
+    "same_kind": "tuned on another device of this kind",
+    "other_kind": "tuned on another kind of device",
+    "other_objective": "tuned for another objective than the one that you asked for",
+    "built_in": "tuned for the most similar built-in operation",
+    "default": "not tuned yet. A search may find a faster config.",
+    "given": "your own choice",
+}
+
+
+@dataclass(frozen=True, repr=False)
 class Found:
-    """The config that a lookup chose, and the search that it comes from.
+    """The config that a lookup chose, and the search that it comes from. Print it for a summary.
 
     Attributes:
         config: The value of each parameter, and the memory strategies.
@@ -50,11 +66,12 @@ class Found:
         kernel_ms: Its kernel's time in that search.
         tuned_on: The device and driver of that search.
         outdated: Whether the space's source or launches have changed since.
-        starter: Whether it comes from the starter results and not from your database.
+        starter: Whether it comes from a results file, cltune's or yours, and not from a database.
         rule: The range of the rule that chose it, or `None` if it won at a single size.
         direct: The strategies and chunks that replace the config's for arrays from `Tuned.empty`.
         direct_ms: The time of a call on such arrays, if a search has measured it at this size.
         metrics: Its metrics in that search. With energy, they include `energy_j` and `watts`.
+        added: Whether that results file is one of your own.
     """
 
     config: Config
@@ -71,6 +88,7 @@ class Found:
     direct: Config = field(default_factory=dict, compare=False)
     direct_ms: float | None = field(default=None, compare=False)
     metrics: Mapping[str, float] = field(default_factory=dict, compare=False)
+    added: bool = False
     # Whether a search has verified the strategies in `direct` on this device.
     _direct_ran: bool = field(default=False, repr=False, compare=False)
     # The plan's key, if this config won a run-off of this very problem in the user's database.
@@ -84,28 +102,31 @@ class Found:
     def is_exact(self) -> bool:
         return self.match == "exact" and not self.outdated
 
+    def __repr__(self) -> str:
+        return f"{wrapped(f'The config for {self.device}')}\n{labelled(found_rows(self), '  ')}"
+
     def _repr_html_(self) -> str:
         return blocks_html([labelled_table(f"The config for {self.device}", found_rows(self))])
 
 
 def found_rows(found: Found) -> list[tuple[str, str]]:
-    stale = ", outdated: the space has changed since. Search again." if found.outdated else ""
-    rows = [("config", describe(found.config)), ("match", found.match + stale)]
-    tuned_on = ("tuned on", f"{found.tuned_on}{' (starter results)' if found.starter else ''}")
-    if found.match == "given":
-        return rows
+    match = f"{found.match}: {_MATCHES[found.match]}"
+    if found.outdated:
+        match += ". It is outdated: the kernel has changed since. Search again."
+    rows = [
+        ("config", describe(kernel_part(found.config))),
+        ("transfers", describe_transfers(found.config)),
+        ("match", match),
+    ]
     if found.rule:
-        return [*rows, ("tuned for", f"the range {found.rule}"), tuned_on]
-    if found.time_ms is None or found.kernel_ms is None:
-        return [*rows, ("tuned for", "nothing yet. A search will find a faster config.")]
-    if found.direct_ms:
-        rows.append(("with empty()", f"{describe(found.direct)}, {milliseconds(found.direct_ms)}"))
-    times = f"{milliseconds(found.time_ms)}, kernel {milliseconds(found.kernel_ms)}"
-    rows.append(("tuned for", f"{found.size}, objective {found.objective}"))
-    rows += [tuned_on, ("time there", times)]
-    if found.metrics:
-        rows.append(("metrics", figures(found.metrics)))
-    return rows
+        rows.append(("tuned for", f"the range {found.rule}"))
+    elif found.time_ms is not None:
+        time = f"{milliseconds(found.time_ms)} for {in_words(found.objective)}"
+        rows += [("tuned for", f"{found.size}: {time}"), ("metrics", figures(found.metrics))]
+    if found.tuned_on:
+        source = " (from your results file)" if found.added else " (shipped with cltune)"
+        rows.append(("tuned on", found.tuned_on + (source if found.starter else "")))
+    return [(label, text) for label, text in rows if text]
 
 
 def found_in(search: StoredSearch, trial: Trial, match: Match, device: Device) -> Found:
@@ -119,6 +140,7 @@ def found_in(search: StoredSearch, trial: Trial, match: Match, device: Device) -
         kernel_ms=trial.kernel_ms,
         tuned_on=f"{search.device.name}, {search.driver}",
         starter=search.starter,
+        added=search.added,
         metrics=trial.metrics,
     )
 

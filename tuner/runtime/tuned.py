@@ -104,6 +104,11 @@ class Tuned:
         if self._recorder:
             weakref.finalize(self, self._recorder.flush)
 
+    def __repr__(self) -> str:
+        arguments = ", ".join([*self._input_names, *(f"{x}=" for x in self._space.scalars)])
+        devices = " and ".join(str(each.device) for each in self._placement.executors)
+        return f"<Tuned {self._space.name}({arguments}) on {devices}>"
+
     @property
     def timing(self) -> Timing | None:
         return self._timing() if self._timing else None

@@ -121,9 +121,13 @@ def output_dims(space: BaseSpace) -> list[str]:
     return [] if callable(shape) else [*map(str, shape)]
 
 
+def call_keywords(space: BaseSpace) -> list[str]:
+    """Those that the space's own `arrange` takes, such as `axis`."""
+    return _keywords(space.arrange, len(space.inputs)) if space.arrange else []
+
+
 def _check_keywords(space: BaseSpace, options: Mapping[str, Any]) -> None:
-    names = [buffer.name for buffer in space.inputs]
-    known = _keywords(space.arrange, len(names)) if space.arrange else []
+    names, known = [buffer.name for buffer in space.inputs], call_keywords(space)
     if not (unknown := [name for name in options if name not in known]):
         return
     if unknown[0] in names:

@@ -22,7 +22,7 @@ from tuner.space.rule import Rule
 from tuner.space.size import Size
 from tuner.space.size_range import as_text
 from tuner.store.writer import add_rule
-from tuner.text import counted
+from tuner.text import Detail, counted, milliseconds
 from tuner.trial import Config, Trial, config_key
 from tuner.tuning import rule_fit
 from tuner.tuning.explore import Explorer, Measured
@@ -71,7 +71,7 @@ class RangeSearch(Explorer):
         return result
 
     def _so_far(self) -> Result | None:
-        self._notes.append("Interrupted, so no rule is stored. Run it again to go on.")
+        self._notes.append("Interrupted, so these winners are not stored. Run it again to go on.")
         table = self._table()
         return self._with_rule(table) if table else None
 
@@ -95,7 +95,7 @@ class RangeSearch(Explorer):
             used = self._search_size(size, until, allowed)
             trials -= used
             if best := self._state.best(size):
-                self._display.log(f"{size.text}: {best.ms():.3g} ms")
+                self._display.log(f"{size.text}: best {milliseconds(best.ms())}")
 
     def _search_size(self, size: Size, until: float, trials: float) -> int:
         """Returns how many configs the optimizer added to the seeds, which are always tried."""
@@ -252,20 +252,20 @@ class RangeSearch(Explorer):
     def _notes_on_the_rule(self, table: SpeedTable, rule: Rule) -> list[str]:
         reached = rule_fit.reached(table, rule, range(len(table.sizes))).values()
         trials = mean(len(self._state.sizes[size].trials) for size in self._searched)
-        notes = [
+        fitted = (
             f"The rule was fitted to {counted(len(table.sizes), 'size')}. {len(self._searched)} "
             f"had a search of their own, of about {trials:.0f} trials each."
-        ]
+        )
+        notes: list[str] = [Detail(fitted)]
         if reached:
-            note = (
-                f"On the fitted sizes it reaches {geometric_mean(reached):.0%} of the best speed."
-            )
+            share = geometric_mean(reached)
+            note = f"At the measured sizes, the winners reach {share:.0%} of the best speed."
             if untimed := len(table.sizes) - len(reached):
-                note += f" That leaves out {untimed} at which its config was not timed."
+                note += f" That leaves out {untimed} at which the winner was not timed."
             notes.append(note)
         default = table.default_shares
         if default is not None and (shares := [x for x in default if x > 0]):
-            notes.append(f"The space's default reaches {geometric_mean(shares):.0%} there.")
+            notes.append(f"With no search, the default reaches {geometric_mean(shares):.0%} there.")
         if left := len(self._range.counts.keys() - set(table.sizes)):
             notes.append(f"Not timed: the {counted(left, 'size')} that move the least data.")
         return notes

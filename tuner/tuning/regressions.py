@@ -12,7 +12,7 @@ from tuner.errors import RequestError
 from tuner.frontends import catalog
 from tuner.hardware.device import Device, Selector, is_all, matching, preferred
 from tuner.measure.evaluator import retime
-from tuner.objective import Objective, timed
+from tuner.objective import Objective, in_words, timed
 from tuner.opencl.discovery import list_devices
 from tuner.runtime.best import best
 from tuner.runtime.relevance import StoredResult, has_like_vectors
@@ -66,7 +66,7 @@ class CheckedWinner:
         if self.time_ms and self.stored_ms:
             times = f": {milliseconds(self.time_ms)}, stored {milliseconds(self.stored_ms)}"
         status = self.status if self.status == "ok" else self.status.upper()
-        yield wrapped(f"{self.size}, {self.objective}{times}", f"  {status:7} ", " " * 10)
+        yield wrapped(f"{self.size}, {in_words(self.objective)}{times}", f"  {status:7} ", " " * 10)
         details = [self.message]
         if self.status != "ok":
             details.append(describe(self.config))

@@ -1,6 +1,5 @@
 """What a search returns, and its summary in words."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,39 +8,60 @@ from typing import TYPE_CHECKING
 
 from tuner.formats.data_frame import TrialRow, data_frame
 from tuner.hardware.device import Device
-from tuner.objective import Objective, figure, is_resident
+from tuner.objective import Objective, figure, in_words, is_resident
 from tuner.probing.figures import Roofline
 from tuner.space.problem import Problem
 from tuner.space.rule import Rule
-from tuner.space.size import Named, Size
+from tuner.space.size import Size
 from tuner.space.space import BaseSpace
-from tuner.text import blocks_html, counted, figures, joules, labelled_table, milliseconds, number
+from tuner.text import (
+    Detail,
+    blocks_html,
+    counted,
+    figures,
+    glossary,
+    joules,
+    labelled,
+    labelled_table,
+    milliseconds,
+    number,
+    printable,
+    times,
+    wrapped,
+)
 from tuner.trial import (
     ENERGY_J,
     LEAST_ROUNDS,
     SHARE,
     WATTS,
+    Config,
     Status,
     Trial,
     beats,
     describe,
+    describe_transfers,
     energy_front,
-    host_part,
+    kernel_part,
 )
-from tuner.tuning.failures import may_have_left_its_buffers, most_common_failure, shapes_and_grids
+from tuner.tuning.failures import failures_by_cause, may_have_left_its_buffers, shapes_and_grids
+from tuner.tuning.usage import Usage
 
 if TYPE_CHECKING:
     import optuna
     import pandas
 
-_LABEL_WIDTH = 10
+Rows = list[tuple[str, str]]
+
+_LABEL_WIDTH = 11
+# Times that no run-off took in turns are minutes apart, and noise can make this much of a gain.
+_SURE_WITHOUT_RUN_OFF = 1.2
 _STAGES = ("preparing", "trials", "run-off", "fitting")
 _ACTIVITIES = ("starting", "compiling", "verifying", "timing")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Result:
-    """What a search found. Print it for a summary.
+    """What a search found. Print it for a summary, or print `details()` for all of it.
 
     Attributes:
         space: The `Space` that was searched.
@@ -113,7 +133,11 @@ class Result:
         return summary(self)
 
     def _repr_html_(self) -> str:
-        return summary(self, _html_block)
+        return summary(self, block=_html_block)
+
+    def details(self) -> str:
+        """Returns the summary with all figures and notes, as `cltune search --verbose` shows it."""
+        return summary(self, verbose=True)
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Returns `trials` as a pandas `DataFrame`, with a column for each parameter."""
@@ -137,111 +161,159 @@ def trial_rows(result: Result) -> list[TrialRow]:
     ]
 
 
-def summary(result: Result, block: Callable[..., str] | None = None) -> str:
-    """`block` lays out a title and its rows. By default, that is for a terminal."""
+def usage(result: Result) -> Usage:
+    devices = [part.device for part in result.parts or [result]]
+    return Usage(result.space, result.size, devices, result.objective, result.db, bool(result.rule))
+
+
+def summary(
+    result: Result, verbose: bool = False, block: Callable[[str, Rows, Rows], str] | None = None
+) -> str:
+    """`block` lays out a title, its rows and its rows of code. By default, for a terminal."""
     block = block or _block
+    size = f"{result.rule.sizes} {result.size.dtype}" if result.rule else result.size
     if result.parts:
-        names = " and ".join(device_names(result.parts).values())
-        title = f"{result.space.name}, {result.size}, shared between {names}"
-        parts = {part.device.model: part for part in result.parts}.values()
-        alone = [summary(part, block) for part in parts]
-        return "\n\n".join([*alone, block(title, _share_rows(result), result)])
-    seconds, rule = result.seconds, result.rule
-    spread = f" on {result.instances} devices" if result.instances > 1 else ""
-    rows = [
-        *(_rule_rows(result, rule) if rule else _winner_rows(result)),
-        ("Trials", _trials(result)),
-        ("Failures", _failures(result.trials)),
-        ("Baseline", _failed_baseline(result)),
-        ("Spent", f"{seconds['total']:.1f} s: " + _spent(result, _STAGES)),
-        ("Workers", f"{result.workers}{spread}, in all: " + _spent(result, _ACTIVITIES)),
-        ("Sampler", f"{seconds.get('proposing', 0):.1f} s"),
-        *(("Note", note) for note in result.notes),
-    ]
-    size = f"{rule.sizes} {result.size.dtype}" if rule else result.size
-    title = f"{result.space.name}, {size}, on {result.device}, objective {result.objective}"
-    return block(title, rows, result)
+        where = f"shared between {' and '.join(device_names(result.parts).values())}"
+        rows = _share_rows(result, verbose)
+    else:
+        where = f"on {result.device}"
+        rows = _rule_rows(result, result.rule) if result.rule else _winner_rows(result)
+        rows += [("Tried", _tried(result)), *(_detail_rows(result) if verbose else ())]
+    rows += warning_rows(result)
+    if verbose:
+        rows += [("Note", note) for note in result.notes if isinstance(note, Detail)]
+    rows = [(label, text) for label, text in rows if text]
+    if terms := glossary(" ".join(map(" ".join, rows))):
+        rows.append(("Terms", terms))
+    whole = block(f"{result.space.name}, {size}, {where}", rows, usage(result).rows())
+    parts = {part.device.model: part for part in result.parts}.values()
+    return "\n\n".join([whole, *(summary(part, verbose, block) for part in parts)])
 
 
-def _block(title: str, rows: Sequence[tuple[str, str]], result: Result) -> str:
-    indent = " " * _LABEL_WIDTH
-    lines = [
-        textwrap.fill(label.ljust(_LABEL_WIDTH) + text, 100, subsequent_indent=indent)
-        for label, text in rows
-        if text
-    ]
-    return "\n".join([title, "", *lines, "Use it".ljust(_LABEL_WIDTH) + _usage(result)])
+def _block(title: str, rows: Rows, code: Rows) -> str:
+    # Code is not wrapped, so that it can be copied.
+    lines = (label.ljust(_LABEL_WIDTH) + printable(text) for label, text in code)
+    return "\n".join([wrapped(title), "", labelled(rows, label_width=_LABEL_WIDTH), "", *lines])
 
 
-def _html_block(title: str, rows: Sequence[tuple[str, str]], result: Result) -> str:
-    filled = [(label, text) for label, text in rows if text]
-    return blocks_html([labelled_table(title, [*filled, ("Use it", _usage(result))])])
+def _html_block(title: str, rows: Rows, code: Rows) -> str:
+    return blocks_html([labelled_table(title, [*rows, *code])])
 
 
-def _share_rows(result: Result) -> list[tuple[str, str]]:
+def warning_rows(result: Result) -> Rows:
+    """What every summary shows, however short it is."""
+    rows = [("Failed", sentence) for sentence in failures_by_cause(result.trials)]
+    if may_have_left_its_buffers(result.baseline):
+        problem = Problem(result.space, result.size, result.device, result.objective)
+        words = [*result.baseline.message.split(), *shapes_and_grids(problem)]
+        rows.append(("Untuned", " ".join(words)))
+    notes = (note for note in result.notes if not isinstance(note, Detail))
+    return rows + [("Note", " ".join(note.split())) for note in notes]
+
+
+def _share_rows(result: Result, verbose: bool) -> Rows:
     best, alone, direct = result.best, result.baseline, result.direct
     share = float(best.config[SHARE])
-    gain = f", {alone.ms() / best.ms():.2f}x the faster device's speed ({milliseconds(alone.ms())})"
+    gain = f", {_against(best, alone, 'the faster device alone')}"
+    rows = [
+        (
+            "Speed",
+            milliseconds(best.ms()) + (gain if 0 < share < 1 else ". Sharing gains nothing."),
+        ),
+        ("Winner", f"{share:.0%} of a call on the first device, {1 - share:.0%} on the second"),
+    ]
+    if not verbose:
+        return rows
     tried = sorted((float(trial.config[SHARE]), trial.ms()) for trial in result.trials)
     on_direct = f"{milliseconds(direct.ms())}, with {describe(direct.config)}" if direct else ""
     return [
-        (
-            "Winner",
-            f"share={share:g}: {share:.0%} on the first device, {1 - share:.0%} on the second",
-        ),
-        ("Time", _time(best) + (gain if 0 < share < 1 else ". Sharing gains nothing here.")),
-        ("Tried", ", ".join(f"{x:.0%}={ms:.3g}" for x, ms in tried) + " (share=ms)"),
+        *rows,
+        ("Interval", _interval(best)),
+        ("Tried", ", ".join(f"{x:.0%}: {milliseconds(ms)}" for x, ms in tried)),
         ("Arrays", f"On arrays from tuned.empty(): {on_direct}"),
         ("Spent", f"{result.seconds['total']:.1f} s, with both devices' searches"),
-        *(("Note", note) for note in result.notes),
     ]
 
 
-def _winner_rows(result: Result) -> list[tuple[str, str]]:
+def _winner_rows(result: Result) -> Rows:
     best = result.best
+    speed = [("Speed", _speed(result))]
+    metrics = {name: x for name, x in best.metrics.items() if name not in (ENERGY_J, WATTS)}
+    others = [("Metrics", figures(metrics)), ("Energy", _energy(result))]
     return [
-        ("Winner", _winner(result)),
-        ("Metrics", figures({n: x for n, x in best.metrics.items() if n not in (ENERGY_J, WATTS)})),
-        *_energy_rows(result),
-        ("Time", _time(best) + _speed_up(result)),
-        ("Worth", _worth(result)),
-        ("Phases", _phases(best) if not is_resident(result.objective) else ""),
-        *_launch_rows(result),
-        ("Kernel", _rates(result)),
-        ("Roofline", _roofline(result)),
-        ("Run-off", _ties(result)),
-        ("Arrays", _direct(result) if result.objective == "call" else ""),
+        *(others + speed if figure(result.objective) else speed + others),
+        ("Winner", winner(result)),
+        ("Transfers", describe_transfers(best.config)),
+        ("Timed", _timed(result)),
     ]
 
 
-def _launch_rows(result: Result) -> list[tuple[str, str]]:
+def _detail_rows(result: Result) -> Rows:
+    best, seconds = result.best, result.seconds
+    rows = []
+    if not result.rule:
+        rows = [
+            ("Interval", _interval(best)),
+            ("Baseline", _in_words(result.baseline.config, result.space)),
+            *_front_rows(result),
+            ("Worth", _worth(result)),
+            ("Phases", _phases(best) if not is_resident(result.objective) else ""),
+            *_launch_rows(result),
+            ("Kernel", _rates(result)),
+            ("Limit", _roofline(result)),
+            ("Run-off", _ties(result)),
+            ("Arrays", _direct(result) if result.objective == "call" else ""),
+        ]
+    counts = ", ".join(f"{count} {status}" for status, count in result.counts.items())
+    if "slow" in result.counts:
+        counts += " (slow: right, but too slow to be timed in full)"
+    spread = f" on {result.instances} devices" if result.instances > 1 else ""
+    return [
+        *rows,
+        ("Trials", counts),
+        ("Spent", f"{seconds['total']:.1f} s: " + _spent(result, _STAGES)),
+        ("Workers", f"{result.workers}{spread}, in all: " + _spent(result, _ACTIVITIES)),
+        ("Sampler", f"{seconds.get('proposing', 0):.1f} s to choose the next configs"),
+    ]
+
+
+def _launch_rows(result: Result) -> Rows:
     """A row for each of the winner's kernels, the slowest first."""
-    times, before = result.best.launch_ms, result.baseline.launch_ms
-    rows: list[tuple[str, str]] = []
-    for kernel in sorted(times, key=times.__getitem__, reverse=True):
-        share = times[kernel] / sum(times.values())
-        text = f"{kernel} {milliseconds(times[kernel])} ({share:.0%})"
+    after, before = result.best.launch_ms, result.baseline.launch_ms
+    rows: Rows = []
+    for kernel in sorted(after, key=after.__getitem__, reverse=True):
+        share = after[kernel] / sum(after.values())
+        text = f"{kernel} {milliseconds(after[kernel])} ({share:.0%})"
         if kernel in before and result.baseline.config != result.best.config:
             text += f", against {milliseconds(before[kernel])} in the baseline"
         rows.append(("" if rows else "Launches", text))
     return rows
 
 
-def _energy_rows(result: Result) -> list[tuple[str, str]]:
-    best, baseline, front = result.best, result.baseline, result.front
+def _energy(result: Result) -> str:
+    best, baseline = result.best, result.baseline
+    if not (best.energy_j and best.bursts_j):
+        return ""
+    energy = f"{joules(best.energy_j)} a call at {_watts(best)}"
+    if baseline.energy_j:
+        energy += f". The untuned kernel takes {joules(baseline.energy_j)}."
+    return energy
+
+
+def _front_rows(result: Result) -> Rows:
+    best, front = result.best, result.front
     if not (best.energy_j and best.bursts_j):
         return []
-    spread = f"{joules(min(best.bursts_j))} to {joules(max(best.bursts_j))}"
-    bursts = f"{spread} in {len(best.bursts_j)} bursts" if len(best.bursts_j) > 1 else "one burst"
-    energy = f"{joules(best.energy_j)} a call at {_watts(best)} ({bursts})"
-    if baseline.energy_j:
-        energy += f". The baseline takes {joules(baseline.energy_j)}."
-    rows = [("Energy", energy), ("Fastest", _against_the_fastest(best, front[0]))]
+    spread = f"{joules(min(best.bursts_j))} to {joules(max(best.bursts_j))} a call"
+    rows = [
+        ("Bursts", f"{spread}, in {counted(len(best.bursts_j), 'burst')} of calls"),
+        ("Fastest", _against_the_fastest(best, front[0])),
+    ]
     for at, trial in enumerate(front if len(front) > 1 else ()):
         changes = {name: x for name, x in trial.config.items() if best.config[name] != x}
         point = f"{milliseconds(trial.ms())}, {joules(trial.metrics[ENERGY_J])}, {_watts(trial)}"
         which = f"with {describe(changes)}" if changes else "the winner"
-        rows.append(("" if at else "Front", f"{point}: {which}"))
+        rows.append(("" if at else "Trade-off", f"{point}: {which}"))
     return rows
 
 
@@ -259,12 +331,17 @@ def _against_the_fastest(best: Trial, fastest: Trial) -> str:
     )
 
 
-def _winner(result: Result) -> str:
-    """The winner's config. Of the many rewrites, only those that are on are named."""
-    config, rewriter = result.best.config, result.space.rewriter
-    off = {name: values[0] for name, values in rewriter.params.items()} if rewriter else {}
-    shown = {name: x for name, x in config.items() if name not in off or x != off[name]}
-    return describe(shown) or "the kernel as written"
+def winner(result: Result) -> str:
+    return _in_words(result.best.config, result.space)
+
+
+def _in_words(config: Config, space: BaseSpace) -> str:
+    """A config's kernel part. Of the many rewrites, only those that are on are named."""
+    rewrites = space.rewriter.params if space.rewriter else {}
+    own = {name: x for name, x in kernel_part(config).items() if name not in rewrites}
+    on = {name: x for name, x in config.items() if name in rewrites and x != rewrites[name][0]}
+    parts = [describe(own), f"the kernel rewritten with {describe(on)}" if on else ""]
+    return ", and ".join(filter(None, parts)) or "the kernel as written"
 
 
 def _worth(result: Result) -> str:
@@ -288,29 +365,54 @@ def _direct(result: Result) -> str:
     return (
         f"Arrays from tuned.empty() make the call {gain:.2f}x as fast: "
         f"{milliseconds(direct.ms())} against {milliseconds(direct.ms() * gain)} in the same "
-        f"rounds, with {describe(host_part(direct.config))}"
+        f"rounds, with {describe_transfers(direct.config)}"
     )
 
 
-def _rule_rows(result: Result, rule: Rule) -> list[tuple[str, str]]:
-    first, *others = rule.configs
-    shared = {n: v for n, v in first.items() if others and all(c.get(n) == v for c in others)}
-    own = ({n: v for n, v in config.items() if n not in shared} for config in rule.configs)
+def _rule_rows(result: Result, rule: Rule) -> Rows:
+    # A range search times the baseline only if the space has no default config.
+    speeds = [f"At {result.size.spelt}: {_speed(result)}"] if result.baseline.right else []
+    lines = [*rule.lines()]
+    if lines == ["config 1"]:
+        lines = ["config 1 at every size"]
+    if any("default" in line for line in lines):
+        lines.append("The default is the config that a size gets without any search.")
     return [
-        *(("" if at else "Rule", line) for at, line in enumerate(rule.lines())),
-        *((f"Config {at}", describe(config)) for at, config in enumerate(own, 1)),
-        ("In all", describe(shared)),
-        ("Speed", _held_out(result, rule)),
+        *_under("Speed", [*speeds, _held_out(result, rule)]),
+        *_under("Winners", lines),
+        *_config_rows(rule.configs, result.space),
+        ("Timed", in_words(result.objective)),
     ]
+
+
+def _under(label: str, lines: Sequence[str]) -> Rows:
+    return [("" if at else label, line) for at, line in enumerate(lines)]
+
+
+def _config_rows(configs: Sequence[Config], space: BaseSpace) -> Rows:
+    """What several configs share is said once. Rewrites are short enough without that."""
+    shared: Config = {}
+    if len(configs) > 1 and not space.rewriter:
+        shared = {n: x for n, x in configs[0].items() if all(c.get(n) == x for c in configs)}
+    labelled_configs = [
+        (f"Config {at}", {name: x for name, x in config.items() if name not in shared})
+        for at, config in enumerate(configs, 1)
+    ]
+    rows = []
+    for label, config in [*labelled_configs, ("In all", shared)]:
+        kernel = _in_words(config, space) if kernel_part(config) else ""
+        rows.append((label, "; ".join(filter(None, [kernel, describe_transfers(config)]))))
+    return rows
 
 
 def _held_out(result: Result, rule: Rule) -> str:
     if rule.share is None:
-        return "not known for other sizes, because too few were measured to hold one out"
+        return "Too few sizes were measured to say how well the winners suit other sizes."
     worst = min(result.held_out, key=result.held_out.__getitem__)
     return (
-        f"{rule.share:.0%} of each size's own best, on {len(result.held_out)} sizes that were each "
-        f"held out of the fit. The worst is {result.held_out[worst]:.0%}, at {worst}."
+        f"At a size that was not measured, expect {rule.share:.0%} of the speed that a search "
+        f"there would find. That was tested on {counted(len(result.held_out), 'size')}, and the "
+        f"worst got {result.held_out[worst]:.0%} ({worst})."
     )
 
 
@@ -323,28 +425,48 @@ def device_names(searches: Sequence[Result]) -> dict[Device, str]:
     return {d: f"{d.name}, {d.driver}" if d.name in twice else d.name for d in devices}
 
 
-def _time(trial: Trial) -> str:
+def _interval(trial: Trial) -> str:
     if trial.interval_ms is None:
-        return milliseconds(trial.ms())
+        return ""
     low, high = map(milliseconds, trial.interval_ms)
-    return f"{milliseconds(trial.ms())} (95% interval {low.removesuffix(' ms')} to {high})"
+    return f"The winner takes {low.removesuffix(' ms')} to {high}, with 95% confidence."
 
 
-def _speed_up(result: Result) -> str:
-    best, baseline, ties = result.best, result.baseline, result.ties
+def _speed(result: Result) -> str:
+    best, baseline = result.best, result.baseline
+    time, untuned = milliseconds(best.ms()), milliseconds(baseline.ms())
     if not baseline.right:
-        return f". The baseline failed ({baseline.status})."
-    ratio = baseline.ms() / best.ms()
-    gain = f", {ratio:.2f}x the speed of the baseline ({milliseconds(baseline.ms())})"
-    if figure(result.objective):
-        return gain
-    if best.ms() > baseline.ms() and baseline not in ties:
-        return (
-            f". Nothing beat the baseline ({milliseconds(baseline.ms())}), which this run left out."
-        )
-    if not beats(best, baseline):
-        return ", the speed of the baseline: nothing beat it"
-    return gain
+        return f"{time}. The untuned kernel failed ({baseline.status})."
+    if best.config == baseline.config:
+        return f"{time}. Nothing beat the untuned kernel by more than noise."
+    is_behind = best.ms() > baseline.ms() and baseline not in result.ties
+    if is_behind and not (result.rule or figure(result.objective)):
+        return f"{time}. Nothing beat the untuned kernel ({untuned}), which this run left out."
+    return f"{time}, {_against(best, baseline, 'the untuned kernel')}"
+
+
+def _against(best: Trial, other: Trial, name: str) -> str:
+    named = f"{name} ({milliseconds(other.ms())})"
+    return (
+        f"{gain} than {named}" if (gain := sure_gain(best, other)) else f"within noise of {named}"
+    )
+
+
+def sure_gain(best: Trial, other: Trial) -> str:
+    """Such as "28x faster". It is empty if the difference may be noise."""
+    for first, second, word in ((best, other, "faster"), (other, best, "slower")):
+        ratio = second.ms() / first.ms()
+        in_turns = first.interval_ms and second.interval_ms
+        if beats(first, second) if in_turns else ratio > _SURE_WITHOUT_RUN_OFF:
+            return f"{times(ratio)} {word}"
+    return ""
+
+
+def _timed(result: Result) -> str:
+    if is_resident(result.objective):
+        return in_words(result.objective)
+    kernel = milliseconds(result.best.ms("kernel_ms"))
+    return f"{in_words(result.objective)}. The kernel takes {kernel} of that."
 
 
 def _phases(trial: Trial) -> str:
@@ -363,9 +485,12 @@ def _roofline(result: Result) -> str:
         return ""
     share = roof.least_ms / result.best.ms("kernel_ms")
     unit = "GB/s" if roof.limit == "memory" else "GFLOP/s"
-    text = f"{share:.0%} of the probed limit, which {roof.limit} sets at {roof.rate:,.0f} {unit}."
+    text = (
+        f"The kernel reaches {share:.0%} of the limit that {roof.limit} sets, which the probe "
+        f"measured as {roof.rate:,.0f} {unit}."
+    )
     if share > 1 and roof.limit == "memory":
-        text += "  Caches and streaming stores can exceed it."
+        text += " Caches and streaming stores can exceed it."
     return text
 
 
@@ -375,9 +500,9 @@ def _ties(result: Result) -> str:
     others, rounds = len(result.finalists) - 1, len(result.best.samples)
     if figure(result.objective):
         rounds = len(result.best.bursts_j) or rounds
-    field = f"{others + 1} entrants"
+    field = f"{others + 1} configs"
     if not others:
-        return "the only entrant"
+        return "No other config took part."
     if result.ties:
         tied = len(result.ties) + 1
         return f"the best {tied} of {field} cannot be told apart in {counted(rounds, 'round')}"
@@ -387,49 +512,18 @@ def _ties(result: Result) -> str:
     return f"clearly the {best} of {field} in {counted(rounds, 'round')}"
 
 
-def _trials(result: Result) -> str:
-    counts = ", ".join(f"{count} {status}" for status, count in result.counts.items())
-    earlier = f"; resumed after {result.resumed} stored" if result.resumed else ""
-    return f"{len(result.trials)} new" + (f": {counts}" if counts else "") + earlier
-
-
-def _failures(trials: Sequence[Trial]) -> str:
-    if all(trial.right for trial in trials):
-        return ""
-    example, count = most_common_failure(trials)
-    return f"most common ({count}, {example.status}): {' '.join(example.message.split())}"
-
-
-def _failed_baseline(result: Result) -> str:
-    if not may_have_left_its_buffers(result.baseline):
-        return ""
-    problem = Problem(result.space, result.size, result.device, result.objective)
-    return " ".join([*result.baseline.message.split(), *shapes_and_grids(problem)])
+def _tried(result: Result) -> str:
+    count = len(result.trials)
+    text = f"{counted(count, 'config')} (parameter settings)"
+    text += f" in {result.seconds['total']:.0f} s"
+    if result.resumed:
+        text += f", after {result.resumed:,} in earlier searches"
+    if count and all(trial.right for trial in result.trials):
+        text += ". None failed."
+    return text
 
 
 def _spent(result: Result, names: Sequence[str]) -> str:
     return ", ".join(
         f"{name} {result.seconds[name]:.1f} s" for name in names if name in result.seconds
     )
-
-
-def _usage(result: Result) -> str:
-    space = result.space
-    arguments = [
-        repr(space.origin) if space.origin else "result.space",
-        f"device={'+'.join(part.device.selector for part in result.parts or [result])!r}",
-    ]
-    if result.objective != "call":
-        arguments.append(f"objective={result.objective!r}")
-    if result.db is not None:
-        arguments.append(f"db={str(result.db)!r}")
-    scalars = (f"{name}=..." for name, scalar in space.scalars.items() if not scalar.optional)
-    read, size = [b.name for b in space.inputs], result.size
-    # A call sees the types of its inputs, but must be told the other choices.
-    choices = (
-        f"{name}={size.spelling(name)!r}"
-        for name in size.optional
-        if isinstance(size.defaults[name], Named) and name.removesuffix("_dtype") not in read
-    )
-    inputs = ", ".join([*read, *scalars, *choices])
-    return f"tuner.load({', '.join(arguments)})({inputs})"

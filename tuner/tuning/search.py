@@ -15,8 +15,8 @@ from tuner.store.location import database_path
 from tuner.store.reader import Reader
 from tuner.store.records import StoredSearch, StoredTrial, split_key
 from tuner.store.writer import SearchWriter
-from tuner.text import counted, milliseconds
-from tuner.trial import CHUNKS, Config, Trial, describe
+from tuner.text import Detail, counted, milliseconds
+from tuner.trial import CHUNKS, Config, Trial, describe, kernel_part
 from tuner.tuning.explore import Explorer, Measured, Plateau
 from tuner.tuning.failures import no_winner
 from tuner.tuning.options import Options, Task
@@ -60,7 +60,7 @@ class Search(Explorer):
         self._clock.seconds["preparing"] = self._clock.elapsed
         with self._clock.spend("trials"):
             self._run_trials(seeds)
-        self._show_stage("run-off")
+        self._show_stage("retiming")
         with self._clock.spend("run-off"):
             run_off = RunOff(self._scheduler, writer, self._task, self._all_trials)
             outcome = run_off.hold(self._budget.run_off_seconds, known_kernel)
@@ -127,8 +127,7 @@ class Search(Explorer):
                 best = trial
             figures = self._show_progress(best)
             if best is trial:
-                line = f"{figures}: {describe(trial.config)}"
-                self._display.log(f"{self._label}: {line}" if self._label else line)
+                self._display.log(f"{self._label}: {figures}" if self._label else figures)
         if self._optimizer.is_exhausted:
             self._notes.append(self._why_none_is_left())
 
@@ -143,10 +142,11 @@ class Search(Explorer):
         if self._never_compiles():
             return 0
         if self._options.sampler == "model" and self._plateau.is_reached:
-            self._notes.append(
+            note = (
                 f"It ended early, because the last {self._plateau.trials_since_gain} trials gained "
                 "under 1%, and more are unlikely to. Give --trials or --time to go on."
             )
+            self._notes.append(Detail(note))
             return 0
         return math.inf
 
@@ -164,7 +164,7 @@ class Search(Explorer):
             )
         if self._unstored:
             return "Only the configs that were not stored are left to try."
-        return "No feasible config is left to try."
+        return Detail("No feasible config is left to try.")
 
     def _why_none_won(self, failed: Sequence[Trial]) -> str:
         lines = [no_winner(failed, self._problem)]
@@ -189,7 +189,7 @@ class Search(Explorer):
         elif config:
             self._notes.append(
                 f"No reference was given, so outputs were compared with those of the first config "
-                f"that ran: {describe(config)}"
+                f"that ran: {describe(kernel_part(config))}"
             )
 
     def _so_far(self) -> Result | None:
@@ -199,7 +199,7 @@ class Search(Explorer):
             return None
         allowed = [leaders[0], baseline] if baseline in self._domain else [leaders[0]]
         best = min((t for t in trials if t.config in allowed), key=lambda trial: trial.cost)
-        note = "Interrupted, so no run-off has confirmed this. Run the same search again to go on."
+        note = "Interrupted, so the winner was not checked again. Run the same search to go on."
         return self._with_run_off(best, RunOffResult(entrants=[], notes=[note]))
 
     def _with_run_off(self, best: Trial, outcome: RunOffResult) -> Result:
@@ -249,9 +249,9 @@ def _comparison(before: StoredWinner, problem: Problem, best: Trial) -> str:
         return ""
     (old_low, old_high), (low, high) = (x.interval_ms or (x.ms(), x.ms()) for x in (old, best))
     if high < old_low:
-        verdict = f"is {old.ms() / best.ms():.2f}× as fast"
+        verdict = f"is {old.ms() / best.ms():.2f}x as fast"
     elif low > old_high:
-        verdict = f"takes {best.ms() / old.ms():.2f}× as long"
+        verdict = f"takes {best.ms() / old.ms():.2f}x as long"
     else:
         verdict = "is not clearly faster or slower"
     config = "the same config" if old.config == best.config else describe(old.config)

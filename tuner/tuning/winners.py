@@ -6,13 +6,32 @@ from typing import TYPE_CHECKING
 
 from tuner.formats.data_frame import data_frame
 from tuner.hardware.device import Device
-from tuner.objective import figure
+from tuner.objective import in_words
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.space.space import BaseSpace
-from tuner.text import blocks_html, bullets, figures, milliseconds, table, table_text, wrapped
-from tuner.trial import Trial, beats, describe
-from tuner.tuning.result import Result, device_names, summary, trial_rows
+from tuner.text import (
+    blocks_html,
+    bullets,
+    figures,
+    glossary,
+    milliseconds,
+    printable,
+    table,
+    table_text,
+    wrapped,
+)
+from tuner.trial import describe_transfers
+from tuner.tuning.result import (
+    Result,
+    device_names,
+    summary,
+    sure_gain,
+    trial_rows,
+    usage,
+    warning_rows,
+    winner,
+)
 
 if TYPE_CHECKING:
     import pandas
@@ -52,19 +71,24 @@ class Results:
     def _repr_html_(self) -> str:
         return _winners_html(self)
 
+    def details(self) -> str:
+        """Returns each search's `details()`, and then the table of winners."""
+        plain = (result.details() for result in self.searches if not result.rule)
+        return "\n\n".join([*plain, winners(self, verbose=True)])
+
     def to_pandas(self) -> "pandas.DataFrame":
         """Returns the trials of all searches as one pandas `DataFrame`."""
         return data_frame([row for result in self.searches for row in trial_rows(result)])
 
 
-def winners(results: Results) -> str:
+def winners(results: Results, verbose: bool = False) -> str:
     plain, blocks = [result for result in results.searches if not result.rule], []
     if plain:
         rows = _rows_of_winners(results, plain)
         top = table_text(table(_winners_title(results), rows, labels=4)).split("\n")
         configs = (wrapped(_config_and_metrics(r), " " * 6, " " * 6) for r in plain)
         blocks.append("\n".join([*top[:2], *map("\n".join, zip(top[2:], configs, strict=True))]))
-    blocks += [summary(result) for result in results.searches if result.rule]
+    blocks += [summary(result, verbose) for result in results.searches if result.rule]
     return "\n\n".join(filter(None, [*blocks, *_remarks(results, plain)])) or _NO_WINNERS
 
 
@@ -82,26 +106,26 @@ def _winners_html(results: Results) -> str:
 
 
 def _winners_title(results: Results) -> str:
-    return f"Winners, objective {results.searches[0].objective}"
+    return f"Winners. Each time is for {in_words(results.searches[0].objective)}."
 
 
 def _config_and_metrics(result: Result) -> str:
-    return f"{describe(result.best.config)}  {figures(result.best.metrics)}".rstrip()
+    parts = [winner(result), describe_transfers(result.best.config), figures(result.best.metrics)]
+    return "; ".join(filter(None, parts))
 
 
 def _rows_of_winners(results: Results, plain: Sequence[Result]) -> list[list[str]]:
     names = device_names(results.searches)
-    head = ["device", "space", "size", "dtype", "trials", "time", "kernel", "over baseline"]
+    head = ["device", "space", "size", "dtype", "time", "against untuned", "tried"]
     rows = [
         [
             names[result.device] + (f" x{result.instances}" if result.instances > 1 else ""),
             result.space.name,
             result.size.short,
             result.size.dtype,
-            str(len(result.trials)),
             milliseconds(result.best.ms()),
-            milliseconds(result.best.ms("kernel_ms")),
-            _gain(result.best, result.baseline),
+            _gain(result),
+            str(len(result.trials)),
         ]
         for result in plain
     ]
@@ -109,14 +133,18 @@ def _rows_of_winners(results: Results, plain: Sequence[Result]) -> list[list[str
 
 
 def _remarks(results: Results, plain: Sequence[Result]) -> list[str]:
-    notes = [f"{about(r)}: {note}" for r in plain for note in r.notes]
-    tied = [r for r in plain if _gain(r.best, r.baseline) == "none" and not figure(r.objective)]
-    notes += [f"{about(result)}: Nothing beat the baseline." for result in tied]
+    failed = [f"{about(f)}: {' '.join(f.message.split())}" for f in results.failures]
+    notes = [*results.notes, *(f"{about(r)}: {text}" for r in plain for _, text in warning_rows(r))]
+    if terms := glossary(" ".join([*failed, *notes])):
+        notes.append(terms)
+    # Code is not wrapped, so that it can be copied.
+    code = dict.fromkeys(f"  {printable(usage(result).python())}" for result in plain)
     return [
-        bullets("Failed", [f"{about(f)}: {' '.join(f.message.split())}" for f in results.failures]),
-        bullets("Skipped", results.skipped),
-        bullets("Notes", [*results.notes, *notes]),
         bullets("Fastest device", results.fastest),
+        bullets("Failed", failed),
+        bullets("Skipped", results.skipped),
+        bullets("Notes", notes),
+        "\n".join(["In Python", *code]) if code else "",
     ]
 
 
@@ -124,7 +152,7 @@ def about(search: Result | Failure | Problem, sizes: str | None = None) -> str:
     return f"{search.space.name} {sizes or search.size.short} on {search.device.name}"
 
 
-def _gain(best: Trial, baseline: Trial) -> str:
-    if not baseline.right:
-        return ""
-    return f"{baseline.ms() / best.ms():.2f}x" if beats(best, baseline) else "none"
+def _gain(result: Result) -> str:
+    if not result.baseline.right:
+        return "untuned failed"
+    return sure_gain(result.best, result.baseline) or "within noise"
