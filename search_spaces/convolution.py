@@ -1,4 +1,29 @@
-"""2-D filtering of each channel and frame, equal to `scipy.ndimage.correlate`."""
+"""2-D filtering of each channel and frame, equal to `scipy.ndimage.correlate`.
+
+Dimensions:
+    height, width: The image's rows and columns.
+    filter: The filter's rows.
+    channels, batch: The number of interleaved channels, and of frames.
+    filter_width: The filter's columns. 0 means as many as `filter`.
+    border: What lies outside the image.
+    out_dtype: The result's type. `usual` is that of the image.
+
+A group has at most 1,024 work-items, because PoCL keeps their private values on one thread's stack.
+
+Parameters:
+    vec: The elements in a vector.
+    group_x, group_y: The work-group's shape.
+    tile_x, tile_y: The vectors that a work-item keeps in registers.
+    strided: Whether those vectors are one group width apart (coalesced), or adjacent.
+    unroll_x, unroll_y: Whether the filter's columns and rows are unrolled.
+    window: Whether aligned loads are shifted in registers. Otherwise each tap has a load.
+    local_tile: No local memory, a plain tile or a padded one.
+    weights_in: The memory that holds the weights.
+    read_from: The buffer, or an image object that is filled from it on the device. That copy
+        counts as kernel time. It takes only one grey image of float32 or uint8.
+    interior: Whether there is a separate path without edge checks. Other borders than `constant`
+        need this or a local tile, except in the plainest variants.
+"""
 
 from typing import Any
 

@@ -1,4 +1,52 @@
-"""The product of matrices, vectors or stacks of matrices, equal to `a @ b`."""
+"""The product of matrices, vectors or stacks of matrices, equal to `a @ b`.
+
+Dimensions:
+    m, n, k: `a` is m by k, and `b` is k by n. A vector has `m=1` or `n=1`.
+    batch: The number of products.
+    a_transposed, b_transposed: With 1, memory holds the operand's transpose.
+    a_repeats, b_repeats: How often the operand's stack repeats. One matrix for the whole batch
+        repeats `batch` times.
+
+A stack times one matrix becomes one tall product. A transposed matrix times a vector becomes the
+vector times the matrix.
+
+Families:
+    blocked: For large and medium matrices, and skinny ones with narrow tiles. A work-item keeps a
+        tile of the output in registers.
+    matvec: For a matrix times a vector or a few columns. Work-items read along k, and `group_x` of
+        them share a dot product.
+    vecmat: For a vector or a few rows times a matrix. Work-items read along n, and `group_y` of
+        them share k.
+    axpy: The same on a CPU, for up to 64 rows, unless `b` is transposed. It adds `depth` whole
+        rows of `b` at a time to sums in the cache.
+    small: For stacks of small matrices. Work-items are numbered through the whole stack.
+    mma: For NVIDIA's matrix units: float16 from compute capability 8.0, and float64 from 9.0. A
+        warp multiplies tiles together.
+    wgmma: The same for float16 on compute capability 9.0 only, with four warps together.
+
+Parameters:
+    family: The kind of kernel.
+    vec: The elements in a vector.
+    tile_m, tile_n: The rows and vectors that a work-item keeps in registers. In `matvec`, rows and
+        columns. In `axpy`, rows and runs of 128 vectors. In `mma` and `wgmma`, a warp's blocks of
+        16 rows and of 32 columns.
+    group_x, group_y: The work-group's shape.
+    depth: The steps along k that are unrolled, and that a local tile holds.
+    stages: For `mma` and `wgmma`, the pairs of local tiles. Later ones are copied while one is
+        multiplied.
+    local_tiles: For `blocked`: none, one of each matrix, or two that are filled and used in turn.
+    padded: A longer pitch for a local tile that is transposed on its way, against bank conflicts.
+    zigzag: Whether 32 consecutive work-items cover 8 by 4 places, so that they share local loads.
+    serpentine: For large tiles on a GPU, every other row is multiplied backwards. That changes how
+        the compiler assigns registers.
+    eager_fetch: To the same end, the next tile is fetched without a branch.
+    scalar_stores: For local tiles on a GPU, results pass through local memory and are stored one
+        by one. So rows of any length are coalesced.
+    pack_a, pack_b: For `blocked`, a first launch copies the matrix into contiguous panels. That
+        counts as kernel time.
+    split_k: Cuts k into parts, until about this many groups run on each compute unit. A second
+        launch adds the parts in a fixed order, so the result is the same in every run.
+"""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,18 @@
-"""The counts of each byte value, equal to `numpy.bincount(a.ravel(), minlength=256)`."""
+"""The counts of each byte value, equal to `numpy.bincount(a.ravel(), minlength=256)`.
+
+Dimensions:
+    height, width: The array is seen as a matrix of this shape.
+
+In a quarter of the test data all bytes are equal, so that a winner is also fast on equal bytes.
+
+Parameters:
+    vec: The elements in a vector.
+    group: The work-items in a work-group.
+    groups_per_unit: The work-groups for each compute unit.
+    spread: Whether a work-item's vectors are contiguous, or lie a group or the whole grid apart.
+    counters: Global atomics, local atomics, or private counters with no atomics until the end.
+    copies: The sets of local or private counters.
+"""
 
 from typing import Any
 

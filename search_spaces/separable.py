@@ -1,4 +1,23 @@
-"""Filtering along y and along x, equal to `convolution` with the outer product of both filters."""
+"""Filtering along y and along x, equal to `convolution` with the outer product of both filters.
+
+Dimensions:
+    height, width: The image's rows and columns.
+    filter: The taps along y.
+    channels, batch: The number of interleaved channels, and of frames.
+    filter_width: The taps along x. 0 means as many as `filter`.
+    border: What lies outside the image.
+    out_dtype: The result's type. `usual` is that of the image.
+
+Parameters:
+    family: With `local`, a group filters a tile along y into local memory, and from there along x.
+        With `registers`, a work-item filters each row along x, and adds it to its sums along y.
+        `two_passes` has two launches, with a scratch buffer of floats between them.
+    vec: The elements in a vector.
+    group: The work-items in a work-group.
+    tile_x: For `local`, the vectors of a row for each work-item.
+    tile_y: The rows for each work-item, which share their loads.
+    window: Whether the pass along x shifts aligned loads in registers, or loads each tap.
+"""
 
 import math
 from typing import Any

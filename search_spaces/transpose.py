@@ -1,4 +1,19 @@
-"""The transpose of a matrix, equal to `numpy.ascontiguousarray(a.T)`."""
+"""The transpose of a matrix, equal to `numpy.ascontiguousarray(a.T)`.
+
+Dimensions:
+    height, width: The rows and columns of `a`.
+
+Parameters:
+    family: Square `tiles`, or `narrow` where one side is at most 16. That shuffles whole vectors
+        in registers, and is compiled for each length of the short side.
+    vec: The elements in a vector.
+    tile: The edge of a group's tile.
+    group_x, group_y: The work-group's shape.
+    local_tile: Whether the tile is transposed in registers, or in a plain or a padded local tile.
+    coalesce: The side that is coalesced. With a local tile, both are.
+    order: How the groups walk over the tiles.
+    streaming: Whether stores bypass the caches, where the compiler can do that.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Reads a space from a TOML file. docs/space-files.md lists the keys. Nothing in it is run."""
+"""Reads a space from a TOML file. docs/spaces.md lists the keys. Nothing in it is run."""
 
 import inspect
 import tomllib

@@ -1,4 +1,4 @@
-"""How far each output value may be from the reference. docs/tolerance.md explains the rule.
+"""How far each output value may be from the reference. See docs/verification.md.
 
 `RoundingEstimator` measures how far rounding can move each value. The `fill_` functions turn that
 measurement, or the user's rtol and atol, into bounds.
