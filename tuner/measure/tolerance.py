@@ -2,6 +2,12 @@
 
 `RoundingEstimator` measures how far rounding can move each value. The `fill_` functions turn that
 measurement, or the user's rtol and atol, into bounds.
+
+The reference runs on float64 copies of the inputs, and at the kernel's precision. Both results are
+right, and so is any value between them, because the two may decide a tie such as `x > 0.3f`
+differently. Beyond them, a float may be off by about this, with the terms of `Rounding`:
+
+    epsilon * (1 + _BASE_ROUNDINGS + summing) * size + _NOISE_FACTOR * noise
 """
 
 import math
