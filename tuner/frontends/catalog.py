@@ -8,8 +8,9 @@ import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tuner.errors import RequestError, suggestion
 from tuner.frontends.capture.recording import is_recording
@@ -23,6 +24,7 @@ SPACE = (instance("", BaseSpace) | PATH).called("a space's name, its file, or a 
 SPACES = SPACE | list_of("a list of those", SPACE)
 
 _DOCUMENTS = (".toml", ".json")
+_is_running_a_file = ContextVar("is_running_a_file", default=False)
 
 
 def find(given: SpaceLike, anew: bool = False) -> BaseSpace | None:
@@ -70,10 +72,23 @@ def particular(given: SpaceLike) -> BaseSpace | None:
 
 
 def resolve(given: SpaceLike, anew: bool = False) -> BaseSpace:
+    """A caller that is about to measure the space sets `anew`."""
+    if anew:
+        stop_a_running_file(given)
     space = find(given, anew)
     if space is None:
         raise unknown(str(given))
     return space
+
+
+class _SearchStarts(BaseException):
+    """It is no `Exception`, so that the user's own `except` lets it pass."""
+
+
+def stop_a_running_file(searched: SpaceLike) -> None:
+    """Call it before a search. A file that is run only for its space must not search."""
+    if _is_running_a_file.get():
+        raise _SearchStarts(searched)
 
 
 def unknown(name: str) -> RequestError:
@@ -168,18 +183,55 @@ def _run_file(path: Path) -> BaseSpace:
     # As when Python runs a script, the file can import its neighbours.
     folder = str(path.resolve().parent)
     sys.path.insert(0, folder)
+    token = _is_running_a_file.set(True)
     try:
         names = runpy.run_path(filename)
+    except _SearchStarts as stop:
+        return _space_at_the_search(path, stop)
     except Exception as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == filename]
-        where = f"{path}, line {frames[-1].lineno}" if frames else path
         kind = "" if isinstance(error, RequestError) else f"{type(error).__name__}: "
-        raise RequestError(f"{where}: {kind}{error}") from error
+        raise RequestError(f"{_place(path, error)[0]}: {kind}{error}") from error
     finally:
+        _is_running_a_file.reset(token)
         sys.path.remove(folder)
-    found = [value for value in names.values() if isinstance(value, BaseSpace)]
+    if space := _space_among(names):
+        return space
+    raise RequestError(f"{path} must define one space, as `space = tuner.Space(...)`.")
+
+
+def _place(path: Path, error: BaseException) -> tuple[str, dict[str, Any]]:
+    """Returns the line at which the file stopped, and the names that it had defined by then."""
+    filename = str(path.resolve())
+    for frame, line in reversed([*traceback.walk_tb(error.__traceback__)]):
+        if frame.f_code.co_filename == filename:
+            return f"{path}, line {line}", frame.f_globals
+    return str(path), {}
+
+
+def _space_among(names: dict[str, Any]) -> BaseSpace | None:
     if isinstance(chosen := names.get("space"), BaseSpace):
         return chosen
-    if len(found) != 1:
-        raise RequestError(f"{path} must define one space, as `space = tuner.Space(...)`.")
-    return found[0]
+    found = [value for value in names.values() if isinstance(value, BaseSpace)]
+    return found[0] if len(found) == 1 else None
+
+
+def _space_at_the_search(path: Path, stop: _SearchStarts) -> BaseSpace:
+    where, names = _place(path, stop)
+    (searched,) = stop.args
+    if isinstance(searched, str):
+        searched = by_name(searched)
+    is_its_own = isinstance(searched, BaseSpace) and not searched.is_built_in
+    if is_its_own and not isinstance(names.get("space"), BaseSpace):
+        names = {"space": searched}
+    way_out = 'To have the whole file read, put the search under `if __name__ == "__main__":`.'
+    if not (space := _space_among(names)):
+        raise RequestError(
+            f"{where}, starts a search before the file has defined a space of its own. That "
+            f"search was not run. {way_out}"
+        )
+    warnings.warn(
+        f"{where}, starts a search, which was not run. cltune read the file up to there, and "
+        f"uses its space {space.name}. {way_out}",
+        stacklevel=2,
+    )
+    return space
