@@ -4,17 +4,17 @@ Spaces with one source and size even share a stored search, if they differ only 
 constraints, launches or data. Each trial's key then tells whose it is.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar, cast
 
 from tuner.errors import RequestError
 from tuner.space.fingerprint import check_key, verdict_key
 from tuner.space.problem import Problem
 from tuner.space.space import BaseSpace
-from tuner.store.records import StoredRule, StoredSearch, StoredTrial, split_key
+from tuner.store.records import EVERY_TRIAL, StoredRule, StoredSearch, split_key, stored_key
 from tuner.system import shell
 from tuner.trial import Trial, kernel_part
 
@@ -113,25 +113,31 @@ def _own_part(space: BaseSpace, search: StoredSearch, judged_by: str) -> StoredS
         return None
 
     def is_planned_alike(trial: Trial) -> bool:
-        config, plan_key = problem.adapted(trial.config), split_key(_key(trial))[0]
+        config, plan_key = problem.adapted(trial.config), split_key(stored_key(trial))[0]
         if config is None:
             return False
         return not plan_key or plan_key.startswith(problem.launch_key(config))
 
     def is_judged_alike(trial: Trial) -> bool:
-        config, verdict = problem.adapted(trial.config), split_key(_key(trial))[1]
+        config, verdict = problem.adapted(trial.config), split_key(stored_key(trial))[1]
         return config is not None and verdict == verdict_key(problem, config, judged_by)
 
+    def trials() -> Iterator[Trial]:
+        return chain(islice(search.candidates(), 1), search.read_trials(EVERY_TRIAL))
+
     # A results file has a key only for its winner.
-    trials = [*search.trials(), *islice(search.candidates(), 1)]
-    planned = [*filter(is_planned_alike, [trial for trial in trials if _key(trial)] or trials)]
-    if not planned:
+    has_keys = any(map(stored_key, trials()))
+
+    def planned() -> Iterator[Trial]:
+        return filter(is_planned_alike, filter(stored_key, trials()) if has_keys else trials())
+
+    if not any(planned()):
         return None
     # After a change of tolerance no verdict's key fits, and the trials are still the space's own.
-    has_verdicts = any(map(is_judged_alike, planned))
+    has_verdicts = any(map(is_judged_alike, planned()))
 
     def is_own(trial: Trial) -> bool:
-        was_judged = split_key(_key(trial))[1] and trial.status not in _BEFORE_ANY_VERDICT
+        was_judged = split_key(stored_key(trial))[1] and trial.status not in _BEFORE_ANY_VERDICT
         if has_verdicts and was_judged:
             return is_judged_alike(trial)
         return is_planned_alike(trial)
@@ -139,14 +145,10 @@ def _own_part(space: BaseSpace, search: StoredSearch, judged_by: str) -> StoredS
     return _narrowed(search, is_own)
 
 
-def _key(trial: Trial) -> str:
-    return trial.plan_key if isinstance(trial, StoredTrial) else trial._stored_key
-
-
 def _narrowed(search: StoredSearch, is_own: Callable[[Trial], bool]) -> StoredSearch:
-    @cache
-    def trials() -> list[Trial]:
-        return [*filter(is_own, search.read_trials(None))]
+    def trials(most: int | None) -> Iterator[Trial]:
+        own = filter(is_own, search.read_trials(EVERY_TRIAL if most else None))
+        return own if most in (None, EVERY_TRIAL) else iter(deque(own, most))
 
     def run_offs() -> list[list[Trial]]:
         kept = ([*filter(is_own, entrants)] for entrants in search.run_offs())
@@ -159,7 +161,7 @@ def _narrowed(search: StoredSearch, is_own: Callable[[Trial], bool]) -> StoredSe
     return replace(
         search,
         candidates=lambda: filter(is_own, search.candidates()),
-        read_trials=lambda most: iter(trials()[-most:] if most else trials()),
+        read_trials=trials,
         run_offs=run_offs,
         direct=direct,
     )

@@ -21,10 +21,12 @@ from tuner.store.database import reading
 from tuner.store.records import (
     RECENT_TRIALS,
     TIMES,
+    Source,
     StoredProbe,
     StoredRule,
     StoredSearch,
     StoredTrial,
+    program_key,
     read_devices,
 )
 from tuner.store.results_file import DeviceResults, naming_the_file
@@ -244,6 +246,7 @@ def read_searches(db: Connection, most: int = -1, /, **equal: str) -> list[Store
             run_offs=partial(_run_offs, db, row["id"]),
             direct=cache(partial(_direct_winner, db, row["id"])),
             row_id=row["id"],
+            source=partial(_source, db),
         )
         for row in rows
     ]
@@ -311,7 +314,7 @@ def _trials(db: Connection, search_id: int, most: int | None) -> Iterator[Trial]
     """A trial that later failed a run-off gets that status. With `most`, samples are not read."""
     query = """
         SELECT *, (
-            SELECT status FROM finalists AS f WHERE f.search_id = t.search_id
+            SELECT f.id FROM finalists AS f WHERE f.search_id = t.search_id
             AND f.config = t.config AND f.status != 'ok' AND f.run_id >= t.run_id
         ) AS overruled FROM trials AS t WHERE id IN (
             SELECT id FROM trials WHERE search_id = ? ORDER BY id DESC LIMIT ?
@@ -319,7 +322,9 @@ def _trials(db: Connection, search_id: int, most: int | None) -> Iterator[Trial]
         """
     for row in _query(db, query, [search_id, most or -1]):
         if row["overruled"]:
-            yield Trial(json.loads(row["config"]), row["overruled"])
+            failure = "SELECT status, message FROM finalists WHERE id = ?"
+            status, message = db.execute(failure, [row["overruled"]]).fetchone()
+            yield Trial(json.loads(row["config"]), status, message)
         else:
             yield _as_trial(row) if most else with_samples(row)
 
@@ -333,6 +338,12 @@ def _run_offs(db: Connection, search_id: int) -> list[list[Trial]]:
 def _direct_winner(db: Connection, search_id: int) -> Trial | None:
     rows = list(_query(db, "SELECT * FROM direct_winners WHERE search_id = ?", [search_id]))
     return _as_trial(rows[0]) if rows else None
+
+
+def _source(db: Connection, plan_key: str) -> Source | None:
+    query = "SELECT source, options FROM sources WHERE program_key = ?"
+    row = db.execute(query, [program_key(plan_key)]).fetchone()
+    return Source(*map(str, row)) if row else None
 
 
 def _query(db: Connection, query: str, values: Sequence[object]) -> Iterator[dict[str, Any]]:

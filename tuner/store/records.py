@@ -3,12 +3,13 @@
 import json
 import math
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property, lru_cache
 from sqlite3 import Connection
-from typing import Any, Self, get_args
+from typing import Any, NamedTuple, Self, get_args
 
 from tuner.hardware.device import ABSENT, KINDS, Device
 from tuner.hardware.identity import Facts, Model, as_reported, canonical
@@ -29,6 +30,8 @@ FOREIGN = "foreign-"
 ZERO_TIME = "The timer gave zero."
 # A search or a lookup reads at most this many trials of another search.
 RECENT_TRIALS = 20_000
+# As `most` of `read_trials`, it yields every trial, without the slow parsing of their samples.
+EVERY_TRIAL = sys.maxsize
 
 _STATUSES = frozenset(get_args(Status))
 _COUNTS = (
@@ -146,6 +149,21 @@ def split_key(plan_key: str) -> tuple[str, str]:
     return "-".join(parts[:2]), "".join(parts[2:3])
 
 
+def program_key(plan_key: str) -> str:
+    """The `Plan.program_key` in a stored key."""
+    return "".join(plan_key.split("-")[1:2])
+
+
+def stored_key(trial: Trial) -> str:
+    return trial.plan_key if isinstance(trial, StoredTrial) else trial._stored_key
+
+
+class Source(NamedTuple):
+    text: str
+    # The compiler's options.
+    options: str
+
+
 class _OfADevice:
     """What searches, rules and probes share."""
 
@@ -190,6 +208,8 @@ class StoredSearch(_OfADevice):
     direct: Callable[[], Trial | None] = lambda: None
     # Its id in the table `searches`, if it comes from a database.
     row_id: int | None = None
+    # Returns the kernel of the trial with a stored key, if the database has it.
+    source: Callable[[str], Source | None] = lambda plan_key: None
 
     def trials(self, most: int | None = None) -> list[Trial]:
         return list(self.read_trials(most))

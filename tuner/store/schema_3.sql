@@ -25,3 +25,11 @@ WHERE status = 'ok' AND NOT EXISTS (
     WHERE failed.search_id = own.search_id AND failed.config = own.config
       AND failed.status != 'ok' AND failed.run_id >= own.run_id
 );
+
+-- The kernels of a user's own spaces: each search's first trial, and each that led for a time.
+-- They are only ever shown as text, and never compiled.
+CREATE TABLE sources (
+    program_key TEXT PRIMARY KEY, -- the second part of a trial's plan_key
+    source TEXT NOT NULL,
+    options TEXT NOT NULL         -- of the compiler
+);

@@ -9,6 +9,7 @@ from typing import Any
 
 from sqlite_utils import Database as Database
 
+from tuner.frontends import catalog
 from tuner.hardware.device import Device
 from tuner.objective import figure
 from tuner.space.fingerprint import check_key, fingerprint, verdict_key
@@ -16,7 +17,7 @@ from tuner.space.plan import Arrays
 from tuner.space.problem import Problem
 from tuner.space.rule import Rule
 from tuner.space.size import Size
-from tuner.store import reader
+from tuner.store import namesakes, reader
 from tuner.store.database import transaction
 from tuner.store.migrations import comparable_status
 from tuner.store.records import (
@@ -28,6 +29,7 @@ from tuner.store.records import (
     StoredRule,
     StoredSearch,
     StoredTrial,
+    program_key,
     split_key,
 )
 from tuner.trial import Config, Trial, config_key
@@ -38,6 +40,7 @@ _TRIAL_COLUMNS = ("config", "plan_key", "status", "message", *TIMES, *_JSON_COLU
 COLUMNS = {"trials": _TRIAL_COLUMNS, "finalists": (*_TRIAL_COLUMNS, "low_ms", "high_ms", "won")}
 # Runs in two databases that agree in these columns are the same run.
 _RUN_KEY = ("started", "timeout_s", "check_key")
+_ADD_SOURCE = "INSERT OR IGNORE INTO sources VALUES (?, ?, ?)"
 
 
 class SearchWriter:
@@ -53,7 +56,10 @@ class SearchWriter:
         inputs: Arrays | None = None,
     ) -> None:
         """Starts a new run of the problem's search. `inputs` is the user's own test data."""
+        catalog.stop_a_running_file(problem.space)
         self._db, self._problem, self._timeout = db, problem, timeout
+        # The least time in this run so far.
+        self._least_ms: float | None = None
         self._check_key = check_key(problem.space)
         # A digest of all that decides whether a trial is right.
         self.run_key = fingerprint(self._check_key, inputs or {})
@@ -128,6 +134,10 @@ class SearchWriter:
         return config if config and self._problem.plan(config).key == timed else None
 
     def add(self, trial: Trial) -> None:
+        # If the search is interrupted, the fastest trial is its winner.
+        if self._least_ms is None or trial.ms() < self._least_ms:
+            self._least_ms = trial.ms()
+            _add_source(self._db, self._problem, trial.config)
         self._insert("trials", [trial_row(trial, self._plan_key(trial, self._check_key))])
 
     def add_run_off(self, entrants: Sequence[Trial], winner: Config | None) -> None:
@@ -137,6 +147,8 @@ class SearchWriter:
         for trial in entrants:
             plan_key = self._plan_key(trial, latest_key if trial.right else self._check_key)
             rows.append(_finalist_row(trial, plan_key + PASSED_CASES, trial.config == winner))
+        if winner is not None:
+            _add_source(self._db, self._problem, winner)
         self._insert("finalists", rows)
         # Only a run-off measures energy. Exports and reports read it from the trials.
         update = "UPDATE trials SET metrics = ? WHERE search_id = ? AND config = ? AND time_ms"
@@ -179,6 +191,15 @@ def add_rule(db: Database, problem: Problem, rule: Rule) -> None:
     )
     with transaction(db.conn):
         db.table("rules").insert(_rule_row(stored), replace=True)
+    for config in filter(None, map(problem.from_stored, rule.configs)):
+        _add_source(db, problem, config)
+
+
+def _add_source(db: Database, problem: Problem, config: Config) -> None:
+    """Lets a report show the kernel without running the user's Python file."""
+    if not problem.space.is_built_in:
+        plan = problem.plan(config)
+        db.execute(_ADD_SOURCE, [plan.program_key, plan.source, " ".join(plan.options)])
 
 
 def add_shares(db: Database, rows: Iterable[Row]) -> None:
@@ -192,6 +213,7 @@ def add_shares(db: Database, rows: Iterable[Row]) -> None:
 
 def merge_probe(db: Database, probe: StoredProbe) -> bool:
     """Adds a probe, unless the database has it. Returns whether it was new."""
+    probe = namesakes.as_imported(db.conn, probe)
     row = _probe_row(probe.model, probe.figures)
     query = "SELECT 1 FROM probes WHERE (device_id, driver, figures) = (?, ?, ?)"
     if db.execute(query, list(row.values())).fetchall():
@@ -205,6 +227,7 @@ def merge_probe(db: Database, probe: StoredProbe) -> bool:
 
 def merge_rule(db: Database, stored: StoredRule) -> bool:
     """Adds a rule, unless the database has one for the same range. Returns whether it was new."""
+    stored = namesakes.as_imported(db.conn, stored)
     _merge_device(db, stored.device)
     before = db.table("rules").count
     return bool(db.table("rules").insert(_rule_row(stored), ignore=True).count > before)
@@ -216,6 +239,7 @@ def merge_search(db: Database, search: StoredSearch, source: Database | None) ->
     If both sides have a winner, the faster one is kept. If another figure than the time decides,
     this database's own winner is kept.
     """
+    search = namesakes.as_imported(db.conn, search)
     _merge_device(db, search.device)
     key = _search_key(search.space, search.fingerprint, search.model, search.size, search.objective)
     search_id = _search_id(db, key, search.flops, search.traffic)
@@ -223,6 +247,7 @@ def merge_search(db: Database, search: StoredSearch, source: Database | None) ->
     (last_own,) = db.execute("SELECT ifnull(max(id), 0) FROM finalists").fetchone()
     if source:
         added = _copy_runs(db, search_id, source, search)
+        _copy_sources(db, source, search)
     else:
         added = _add_from_file(db, search_id, search)
     if direct := search.direct():
@@ -287,6 +312,16 @@ def _copy_runs(db: Database, search_id: int, source: Database, search: StoredSea
     return added
 
 
+def _copy_sources(db: Database, source: Database, search: StoredSearch) -> None:
+    query = (
+        "SELECT plan_key FROM trials WHERE search_id = :id "
+        "UNION SELECT plan_key FROM finalists WHERE search_id = :id"
+    )
+    for (plan_key,) in source.execute(query, {"id": search.row_id}):
+        if code := search.source(plan_key):
+            db.execute(_ADD_SOURCE, [program_key(plan_key), *code])
+
+
 def _run_key(run: Row) -> tuple[Any, ...]:
     return tuple(run[name] for name in _RUN_KEY)
 
@@ -326,7 +361,9 @@ def _new(rows: Iterable[Row], known: set[int]) -> Iterator[Row]:
 
 def _set_device(db: Database, device: Device) -> None:
     """A device that is present replaces its row, because its kind or limits may have changed."""
-    db.table("devices").insert(StoredDevice.of(device).row(), replace=True)
+    stored = StoredDevice.of(device)
+    namesakes.claim_id(db.conn, stored, device.driver)
+    db.table("devices").insert(stored.row(), replace=True)
 
 
 def _merge_device(db: Database, device: StoredDevice) -> None:
