@@ -1,13 +1,15 @@
-"""How long a report of many searches takes to write, and to open in Chromium.
+"""The time and the memory that a report of many trials takes, and how long Chromium needs for it.
 
 The searches are of `convolution`, at many sizes, with random configs and made-up times. The
-starter results are on the page too. It needs Chromium and `pip install playwright`.
+starter results are on the page too. It needs Linux, Chromium and `pip install playwright`.
 """
 
 import argparse
 import random
 import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -23,6 +25,14 @@ from tuner.trial import Timing, Trial
 
 # Ends once the browser has painted the page.
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+# Runs in a process of its own, and prints its seconds and its peak resident memory in KiB.
+WRITE = """
+import sys, time, tuner
+started = time.perf_counter()
+tuner.report(sys.argv[1], db=sys.argv[2])
+status = open("/proc/self/status").read()
+print(time.perf_counter() - started, status.split("VmHWM:")[1].split()[0])
+"""
 
 
 def fill(db: Path, searches: int, trials: int) -> None:
@@ -48,15 +58,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--searches", type=int, default=100)
     parser.add_argument("--trials", type=int, default=200, help="of each search")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=7, help="in the browser")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         fill(db := Path(folder, "cltune.db"), options.searches, options.trials)
-        started = time.perf_counter()
-        path = tuner.report(Path(folder, "report.html"), db=db)
+        path = Path(folder, "report.html")
+        printed = subprocess.check_output([sys.executable, "-Pc", WRITE, path, db])
+        seconds, peak_kib = map(float, printed.split())
         print(
-            f"Written in {time.perf_counter() - started:.1f} s: {path.stat().st_size / 1e6:.1f} MB"
+            f"Written in {seconds:.1f} s, with a peak of {peak_kib * 1024 / 1e6:.0f} MB of memory: "
+            f"a file of {path.stat().st_size / 1e6:.1f} MB"
         )
+        if not options.rounds:
+            return
         chromium = shutil.which("chromium") or shutil.which("google-chrome")
         browser = playwright.chromium.launch(executable_path=chromium)
         for label, width, slowdown in (("desktop", 1280, 1), ("phone", 360, 4)):

@@ -20,13 +20,17 @@
 </%def>\
 <%def name="Terms(block)"><dl class="terms">
 % for term, meaning in block.meanings.items():
-<div><dt>${plain(term)}</dt> <dd>${plain(meaning)}</dd></div>
+<div><dt>${term}:</dt> <dd>${meaning}.</dd></div>
 % endfor
 </dl>
 </%def>\
 <%def name="Figures(block)"><div class="figures">
 % for figure in block.figures:
+% if figure.reason:
+<p class="wide"><strong>${plain(figure.value)}</strong> ${plain(figure.label)}. ${figure.reason}</p>
+% else:
 <p><strong>${plain(figure.value)}</strong> ${plain(figure.label)}</p>
+% endif
 % endfor
 </div>
 </%def>\
@@ -109,17 +113,19 @@
 <% caption(block.caption) %>\
 </div>
 </%def>\
-<%def name="Data(block)"><div data-draw="table" id="${block.anchor}"><script type="application/json">${as_json(block) | n}</script></div>
+<%def name="Data(block)"><div data-draw="table"><script type="application/json">${as_json(block) | n}</script></div>
 </%def>\
-<%def name="ColumnPlots(block)"><div data-draw="columns" data-of="${block.anchor}"></div>
+<%def name="ColumnPlots(block)"><div data-draw="columns"></div>
 </%def>\
 <%def name="Row(block)"><div class="row">
 <% blocks(block.blocks) %>\
 </div>
 </%def>\
-<%def name="Fold(block)"><details\
-% if block.anchor:
- id="${block.anchor}" class="card"\
+<%def name="Fold(block)">\
+<% anchor = block.anchor and unique(block.anchor) %>\
+<details\
+% if anchor:
+ id="${anchor}" class="card"\
 % endif
 ${" open" if block.is_open else ""}><summary>\
 % if block.badge:
@@ -128,7 +134,7 @@ ${" open" if block.is_open else ""}><summary>\
 <span class="title">${plain(block.title)}</span> <span class="gist">${plain(block.gist)}</span></summary>
 <% blocks(block.blocks) %>\
 % if block.badge:
-<p class="aside"><a href="#${block.anchor}">Link to this</a></p>
+<p class="aside"><a href="#${anchor}">Link to this</a></p>
 % endif
 </details>
 </%def>\
@@ -142,6 +148,7 @@ ${" open" if block.is_open else ""}><summary>\
 <title>cltune report</title>
 <style>
 ${style | n}</style>
+<script>${script | n}</script>
 </head>
 <body>
 <nav><div><h1><a href="#">cltune<span> report</span></a></h1>
@@ -151,7 +158,7 @@ ${style | n}</style>
 <button id="theme" type="button" aria-label="Switch between the light and the dark theme" hidden>◐</button>
 </div></nav>
 <main>
-<noscript><p class="warning">The plots and the tables of trials need JavaScript.</p></noscript>
+<noscript><p class="warning">The plots and the tables of trials need JavaScript. A wide table scrolls sideways.</p></noscript>
 % for question in questions:
 <section id="${question.anchor}">
 <h2>${question.title}</h2>
@@ -165,6 +172,5 @@ ${style | n}</style>
 <p>Written by cltune ${version}.</p>
 </footer>
 </main>
-<script>${script | n}</script>
 </body>
 </html>

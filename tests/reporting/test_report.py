@@ -1,6 +1,7 @@
 """The page, as a browser shows it."""
 
 import itertools
+import random
 import re
 import shlex
 import shutil
@@ -9,15 +10,15 @@ from dataclasses import replace
 import pytest
 from foreign import saved, table
 from playwright.sync_api import sync_playwright
-from support import DATA, cltune, doubling, store
+from support import DATA, cltune, doubling, sql, store
 
 import tuner
 from tuner.frontends import catalog
 from tuner.space.problem import Problem
 from tuner.space.rule import Rule
 from tuner.store.database import writing
-from tuner.store.writer import SearchWriter, add_rule
-from tuner.trial import Timing, Trial
+from tuner.store.writer import SearchWriter, add_probe, add_rule
+from tuner.trial import Timing, Trial, with_interval
 
 HOSTILE = ["<script>alert(1)</script>", "</script><img src=x>", "=1+1 ${x}", "顯示卡"]
 PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
@@ -66,11 +67,35 @@ def answer(page, question):
 
 def cells(within):
     rows = "all => all.map(row => [...row.cells].map(cell => cell.textContent))"
-    return within.locator("tr").evaluate_all(rows)
+    return within.locator("tr:not(.note)").evaluate_all(rows)
 
 
 def fold(within, title):
     return within.locator(f"details:has(> summary > .title:text-is('{title}'))").first
+
+
+def first_card(page, question="searches"):
+    return page.locator(f"#{question} .card:has(> summary > .badge)").first
+
+
+def write(db, device, space, trials, run_off=()):
+    """Stores trials, whose configs hold only the changes to the baseline."""
+    space = catalog.resolve(space)
+    problem = Problem(space, space.size(), device, "kernel")
+    trials, run_off = (
+        [replace(trial, config=problem.baseline | trial.config) for trial in own]
+        for own in (trials, run_off)
+    )
+    with writing(db) as opened:
+        writer = SearchWriter(opened, problem, fresh=False, timeout=30)
+        for trial in trials:
+            writer.add(trial)
+        if run_off:
+            writer.add_run_off(run_off, run_off[0].config)
+
+
+def timed(config, *times):
+    return Trial.timed(config, "ok", [Timing(0, ms, 0) for ms in times])
 
 
 def fits(page):
@@ -84,13 +109,13 @@ def test_a_search_at_a_size_that_no_other_device_has_comes_first(device, monkeyp
     page = visit()
     card = page.locator("#searches > .card").first
     assert card.locator("> summary").inner_text().startswith("yours add 251×67 float32 on")
-    time, gain = re.search(r"Time +(\S+ ms).*?(?:(\S+)x the speed|\n)", str(result)).groups()
-    assert f"found a call of {time}" in answer(page, "searches")
-    assert (f"is {gain}× as fast" if gain else "nothing that beats") in answer(page, "searches")
+    time, gain = re.search(r"Speed +(\S+ ms)(, \S+ faster)?", str(result)).groups()
+    assert f"call of {time}{gain or ''}" in answer(page, "searches")
+    assert ("faster" in answer(page, "searches")) == bool(gain)
     assert f"vec={result.best.config['vec']}" in card.locator(".settings").inner_text()
-    assert all(words in card.inner_text() for words in ("baseline", "of the roofline"))
+    assert all(words in card.inner_text() for words in ("untuned", "of the roofline"))
     assert card.get_by_role("img", name="Search progress").is_visible()
-    assert "None of your searches can be compared" in page.inner_text("#devices")
+    assert re.search(r"^In add .*your .* ran .*at height=251", answer(page, "devices"))
 
     # On a phone, it is short, as wide as the screen, and its menu stays in view.
     assert page.evaluate("document.documentElement.scrollHeight") < 9 * PHONE["height"]
@@ -147,6 +172,20 @@ def test_twelve_devices(tmp_path, visit):
     assert page.evaluate("document.documentElement.scrollHeight") < 6 * PHONE["height"]
     unfold(page.locator("main"))
     assert fits(page)
+    # Each table names the devices that are beyond the edge of a phone.
+    page.locator("#devices .cue").nth(3).wait_for()
+    hidden = """all => all.map(box => [
+        box.previousSibling.innerText,
+        [...box.querySelector("tr").cells]
+            .filter(cell => cell.getBoundingClientRect().right > innerWidth)
+            .map(cell => cell.textContent),
+    ])"""
+    tables = page.locator("#devices .scroll").evaluate_all(hidden)
+    assert len(tables[0][1]) > 5
+    for cue, heads in tables:
+        assert all(" ".join(head.split()).removeprefix("on ") in cue for head in heads)
+    page.set_viewport_size(DESKTOP)
+    page.locator("#devices .cue").first.wait_for(state="hidden")
     # A table of all configs is no search, so it has no progress.
     assert "Search progress" not in page.inner_text("main")
 
@@ -167,7 +206,9 @@ def test_trials_sort_and_filter(device, db, visit):
     assert column("time, ms") == ["11", "10", "6.5", "5.5", "2.562", "1.562", ""]
     trials.get_by_role("button", name="vec").click()
     assert column("vec") == ["1", "1", "2", "2", "4", "16", "16"]
-    for text, expected in [("vec=1", "12"), ("vec > 1 time<6", "356"), ("wrong", "7"), ("x", "")]:
+    filters = {"vec=1": "12", "vec > 1 time<6": "356", "wrong": "7", "x": "", "failed": "7"}
+    filters |= {"status=failed": "7", "status!=failed vec<4": "1234", "ok vec>1": "3456"}
+    for text, expected in filters.items():
         trials.get_by_label("Filter").fill(text)
         assert "".join(column("trial")) == expected
 
@@ -188,8 +229,6 @@ def test_each_phase_bar_is_a_call_that_ran_and_the_rest_is_named(device, db, vis
     ]
     assert "no time for a whole call: pinned." in phases.inner_text()
     assert re.search("Not tried: alloc_host.*map for outputs", phases.inner_text())
-    assert "map for inputs and copy for outputs" in answer(page, "memory")
-    assert "not known which are zero-copy" in answer(page, "memory")
 
 
 def test_memory_is_answered_from_the_probe_with_sorted_bars(monkeypatch, visit):
@@ -206,7 +245,7 @@ def test_memory_is_answered_from_the_probe_with_sorted_bars(monkeypatch, visit):
     bars |= {f"{name}, aligned": own["direct"] for name, own in memory.items() if "direct" in own}
     size = str(probe.figures["bytes"])
     assert labels == sorted(bars, key=lambda label: bars[label]["upload"]["ms"][size])
-    assert {*card.locator("dt").all_text_contents()} > {*memory}
+    assert {*page.locator("#memory dt").all_text_contents()} > {f"{name}:" for name in memory}
 
 
 def test_a_range_is_one_search_that_shows_which_config_serves_where(device, db, visit):
@@ -222,7 +261,7 @@ def test_a_range_is_one_search_that_shows_which_config_serves_where(device, db, 
         tree = {"product": ["height", "width"], "at_most": 1000, **leaves}
         add_rule(opened, problem, Rule("height=16..1024,width=16..1024", configs, tree, 0.9))
     page = visit()
-    assert "a rule with 2 configs, which reaches 90%" in answer(page, "searches")
+    assert re.search("a rule that picks from 2 configs.* reaches 90%", answer(page, "searches"))
     assert page.locator("#searches .card").count() == 1
     assert page.get_by_role("img", name="Speed over size").locator("title").count() == 4 + 1
     assert cells(page.locator("#searches table").first)[1:] == [
@@ -254,7 +293,7 @@ def test_a_hundred_searches_stay_folded_and_their_anchors_stay_the_same(device, 
     assert "add 1×1" in page.locator(f"#{first} > summary").inner_text()
 
 
-def test_the_theme_follows_the_system_and_the_button(device, db, visit):
+def test_the_theme_follows_the_system_and_the_button_and_survives_a_reload(device, db, visit):
     store(db, "add", device, "1x1", ({}, 1))
     page = visit()
 
@@ -266,6 +305,8 @@ def test_the_theme_follows_the_system_and_the_button(device, db, visit):
     page.emulate_media(color_scheme="dark")
     assert is_dark()
     page.get_by_role("button", name="theme").click()
+    assert not is_dark()
+    page.reload()
     assert not is_dark()
 
 
@@ -289,7 +330,7 @@ def test_every_command_on_the_page_and_in_a_comparison_runs(device, tmp_path, mo
     commands = {*visit(space="my space.py", db=db).locator(".command").all_text_contents()}
     store(db, space, replace(device, id="other", name="Other"), 1000, ({name: second}, 1))
     commands |= {*visit(space="my space.py", db=db).locator(".command").all_text_contents()}
-    assert {each.command for each in tuner.compare("my space.py", db=db).suggestions} & commands
+    commands |= {each.command for each in tuner.compare("my space.py", db=db).suggestions}
     assert {each.split()[1] for each in commands} == {"search", "probe", "compare"}
     # A real probe takes many seconds, and has its own tests.
     probed = set()
@@ -298,3 +339,172 @@ def test_every_command_on_the_page_and_in_a_comparison_runs(device, tmp_path, mo
         cltune(name, *words, *(["--trials", 1] if name == "search" else []))
     assert (device.id, str(db)) in probed
     assert tuner.compare(space, db=db, device=[device, "other"]).portability[1][0].share
+
+
+def test_a_search_says_what_matters_most_or_what_its_few_trials_show(device, db, visit):
+    grid = itertools.product((1, 2, 4, 8), (1, 2, 4), (64, 128))
+    many = [({"vec": v, "items": i, "group": g}, 8 / v + i / 50) for v, i, g in grid]
+    searches = {
+        "vec matters most: it explains": many,
+        "too few to rank the parameters. The largest gain from one change was vec from 1 to 4: "
+        "from 9.00 ms to 3.00 ms": [({}, 9), ({"vec": 4}, 3), ({"vec": 4, "items": 2}, 2)],
+        "The fastest and the slowest differ in items and vec": [
+            ({}, 9),
+            ({"vec": 4, "items": 2}, 2),
+        ],
+        "from 2.00 ms to 2.10 ms. That is within noise": [({}, 2), ({"vec": 4}, 2.1)],
+        "It takes two trials that work": [({}, 2), ({"vec": 4}, None)],
+    }
+    for height, trials in enumerate(searches.values(), 1):
+        store(db, "add", device, (height, 64), *trials, objective="kernel")
+    said = visit().locator("#searches > .card > p.plain").all_text_contents()
+    assert [words in text for words, text in zip(searches, said[::-1], strict=True)] == [True] * 5
+
+
+def test_each_failure_keeps_its_message_and_a_group_says_what_its_configs_share(device, db, visit):
+    few, every = (f"{count} of 100,003 values are wrong." for count in ("5", "100,003"))
+    trials = [timed({}, 2), timed({"items": 2, "vec": 2}, 3), timed({"group": 128}, 1)]
+    trials += [Trial({"vec": 4, "items": items}, "wrong", few) for items in (1, 2)]
+    trials += [Trial({"vec": 8, "items": 2, "group": x}, "wrong", every) for x in (32, 128, 256)]
+    trials += [Trial({"items": 4, "vec": x}, "compile_error", f"line {x}: <b>") for x in (1, 2)]
+    late = Trial({"group": 128}, "crash", "It crashed in the run-off.")
+    write(db, device, "add", trials, run_off=[timed({}, 2), late])
+    page = visit()
+    card = unfold(first_card(page))
+    said = fold(card, "Failed configs").locator("> .lead, > .plain, > pre").all_text_contents()
+    assert said == [
+        "5 configs gave a wrong result. All have vec=4 or 8, which no config that worked has.",
+        "3 of them with this message. All have vec=8, which no config that worked has. "
+        "They also share items=2.",
+        every,
+        said[3],
+        few,
+        said[5],
+        "line 1: <b>",
+        said[7],
+        late.message,
+    ]
+    assert said[3].startswith("2 of them with this message. All have vec=4, which no config")
+    assert said[5].startswith("2 configs did not compile. All have items=4, which no config")
+    assert said[7].endswith("No config that worked has group=128.")
+    card.get_by_label("Filter").fill("failed")
+    notes = card.locator(".note").all_text_contents()
+    messages = [late.message, *(trial.message for trial in trials[3:])]
+    assert len(cells(fold(card, "Trials"))) == 1 + len(messages)
+    assert all(note.endswith(message) for note, message in zip(notes, messages, strict=True))
+    assert card.locator(".note div").first.bounding_box()["width"] < PHONE["width"]
+
+
+def test_a_memory_strategy_is_named_only_from_enough_trials(device, db, visit):
+    def calls(name, *times):
+        both = {"memory_in": name, "memory_out": name}
+        return [({**both, "vec": 2**at}, (ms, 1, ms)) for at, ms in enumerate(times)]
+
+    copy = calls("copy", 4, 4.2, 4.4, 4.6)
+    searches = {
+        "too few, or too close, to tell": calls("copy", 4) + calls("map", 2),
+        "too close, to tell which": copy + calls("map", 2, 3, 3.5, 5),
+        "cannot tell map and pinned apart": copy + calls("map", 2, 2, 2, 2) + calls("pinned", 3),
+        "the fastest is map for both": copy + calls("map", 2, 2, 2, 3) + calls("pinned", 30),
+    }
+    for number, trials in enumerate(searches.values()):
+        store(db, "add", replace(device, id=f"d{number}", name=f"d{number}"), "64x64", *trials)
+    page = visit()
+    said = page.locator("#memory .answer").all_text_contents()[::-1]
+    assert [words in text for words, text in zip(searches, said, strict=True)] == [True] * 4
+    assert "not known which are zero-copy" in said[0]
+    counts = first_card(page, "memory").locator(".bars").first.locator(".value").all_text_contents()
+    assert counts == ["2.00 ms, 4 trials", "4.30 ms, 4 trials", "30.0 ms, 1 trial"]
+
+
+def test_a_gain_within_noise_and_a_share_over_the_roofline_say_so(device, db, visit):
+    def run_off(*times):
+        entrants = [timed({"vec": 4}, *times), timed({}, 1, 1.2, 1, 1.2, 1, 1.2, 1.1)]
+        return [*map(with_interval, entrants)]
+
+    searches = {
+        "within noise": run_off(1.2, 0.9, 1.2, 0.9, 1.2, 0.9, 1),
+        "1.10x faster": run_off(0.9, 1.1, 0.9, 1.1, 0.9, 1.1, 1),
+    }
+    devices = [replace(device, id=f"d{n}", name=f"d{n}", cache=2**40) for n in range(3)]
+    for each, entrants in zip(devices, searches.values(), strict=False):
+        write(db, each, "transpose", entrants[::-1], entrants)
+    # Without a run-off, two single trials show no small gain.
+    write(db, devices[2], "transpose", [timed({}, 1.1), timed({"vec": 4}, 1)])
+    with writing(db) as opened:
+        figures = {"access": {"coalesced": {"read": 1}}, "quick": True, "bytes": 2**20}
+        add_probe(opened, devices[2], figures)
+    page = visit()
+    gists = page.locator("#searches > .card > summary > .gist").all_text_contents()
+    assert gists[::-1] == [f"kernel of 1.00 ms, {x}" for x in (*searches, "within noise")]
+    assert "within noise of the untuned kernel's 1.10 ms" in answer(page, "searches")
+    figure = first_card(page).locator(".figures p", has_text="roofline").inner_text()
+    assert int(figure.partition("%")[0]) > 100
+    assert "MB of data fit in the device's cache" in figure
+
+
+def test_headlines_are_about_your_device_and_terms_are_explained(device, db, monkeypatch, visit):
+    monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
+    mine = replace(device, id="mine", name="Mine")
+    store(db, tuner.define(**doubling()), mine, None, ({}, (1, 2, 1)), ({"WG": 64}, (1, 1, 1)))
+    page = visit(space=["transpose", "twice"])
+    for question in ("searches", "memory", "devices"):
+        assert "Mine" in answer(page, question)
+        assert not re.search("EPYC|Xeon|H100|transpose", answer(page, question))
+    anchors = page.locator("[id]").evaluate_all("all => all.map(each => each.id)")
+    assert len(anchors) == len({*anchors})
+    # Two generations of one CPU have a rule each, under one device id.
+    titles = page.locator("[id^=range-] > summary > .title").all_text_contents()
+    assert sum("EPYC" in title for title in {*titles}) == 2
+
+    # A term is explained once, in the block that follows its first use.
+    explained = page.locator("dt:visible").all_text_contents()
+    assert len(explained) == len({*explained})
+    text = page.inner_text("main")
+    for term in ("call", "config", "trial", "winner", "run-off", "probe", "memory_in", "zero-copy"):
+        assert f"{term}:" in explained
+        assert text.index(f"{term}: ") - text.index(term) < 500
+
+    store(db, "transpose", mine, "8x8", ({}, (1, 1, 1)))
+    page = visit(space="transpose")
+    assert re.search("^In transpose .* your Mine ran at height=8", answer(page, "devices"))
+    assert "Mine (yours)" in " ".join(" ".join(cells(first_card(page, "devices"))[0]).split())
+
+
+def test_a_script_that_searches_gets_its_source_shown_and_is_not_run_again(
+    device, db, tmp_path, visit
+):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import tuner\nfrom support import doubling\n"
+        "tuner.tune(**doubling(name='scripted', options='-cl-mad-enable'), trials=1)\n"
+        "raise SystemExit('the script went on')\n"
+    )
+    with pytest.warns(UserWarning, match="line 3, starts a search, which was not run"):
+        space = catalog.resolve(script)
+    assert not db.exists()
+    store(db, space, device, None, ({}, 2), ({"WG": 64}, 1))
+    # The other database gets the source too, and under this name no space is at hand.
+    sql(db, "UPDATE searches SET space = 'unknown'")
+    tuner.import_(db, db=tmp_path / "other.db")
+    sql(db, "UPDATE searches SET space = 'scripted'")
+    for options in ({"db": tmp_path / "other.db"}, {"space": script}):
+        shown = fold(visit(**options), "Source of the winner").text_content()
+        assert all(text in shown for text in ("y[i] = 2 * x[i]", "-cl-mad-enable"))
+    assert sql(db, "SELECT count(*) FROM runs") == [(1,)]
+
+
+def test_thousands_of_trials_are_plotted_as_boxes(tmp_path, visit):
+    rng = random.Random(0)
+    grid = itertools.product((1, 2, 4), range(2000))
+    rows = "".join(f"{vec},{n},{rng.uniform(1, 9) * 4 / vec}\n" for vec, n in grid)
+    tuner.import_(saved(tmp_path, "a.csv", f"vec,n,time_ms\n{rows}"), space="s", device_name="A")
+    card = unfold(first_card(visit()))
+    by_vec, by_n = (card.get_by_role("img", name=f"time, ms by {x}") for x in ("vec", "n"))
+    assert (by_vec.locator(".box").count(), by_n.locator(".box").count()) == (3, 12)
+    assert card.locator("svg *").count() < 150
+    medians = by_vec.locator(".box").evaluate_all("all => all.map(box => box.getAttribute('d'))")
+    slowest, middle, fastest = (float(re.findall(r" ([\d.]+)h", path)[-1]) for path in medians)
+    # Each doubling halves the time, which is one equal step on a log scale. Half of the table's
+    # rows were picked for their speed, and must not count.
+    assert fastest - middle == pytest.approx(middle - slowest, rel=0.15)

@@ -2,13 +2,15 @@
 
 import os
 import re
+import tracemalloc
 from dataclasses import replace
 
 import pytest
 from foreign import saved, table
-from support import store
+from support import cltune, doubling, store
 
 import tuner
+from tuner.reporting import review
 from tuner.reporting.page import search_section
 
 
@@ -70,8 +72,58 @@ def test_a_stored_name_is_never_run(tmp_path, monkeypatch):
 
 def test_a_long_table_is_thinned_and_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(search_section, "_MOST_TRIALS", 100)
-    rows = "".join(f"{n},{1 + (n - 777) ** 2}\n" for n in range(1000))
+    rows = "".join(f"{n},{1 + (n - 777) ** 2 if n != 5 else ''}\n" for n in range(1000))
     tuner.import_(saved(tmp_path, "a.csv", "n,time_ms\n" + rows), space="long", device_name="A")
     text = tuner.report(tmp_path / "a.html").read_text()
     assert "This shows 100 of 1,000 trials" in text
-    assert all(f'"{n}"' in text for n in (0, *range(760, 795), 999))
+    assert all(f'"{n}"' in text for n in (5, *range(760, 795)))
+
+
+def test_memory_does_not_grow_with_trials_that_are_not_shown(tmp_path, monkeypatch):
+    monkeypatch.setattr(search_section, "_MOST_TRIALS", 100)
+    monkeypatch.setattr(review, "MOST_COMPARED", 100)
+    monkeypatch.setattr(review, "_MOST_FITTED", 100)
+
+    def peak(count):
+        db = tmp_path / f"{count}.db"
+        for name, step in (("A", 1), ("B", -1)):
+            configs = [f"{n % 16},{n // 16 % 16},{n // 256}" for n in range(count)][::step]
+            rows = "".join(f"{config},{1 + at}\n" for at, config in enumerate(configs))
+            file = saved(tmp_path, "a.csv", "a,b,c,time_ms\n" + rows)
+            tuner.import_(file, space="long", device_name=name, db=db)
+        tracemalloc.start()
+        page = tuner.report(tmp_path / "a.html", db=db)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        # Each winner is the other device's slowest config, and its time there is still known.
+        assert "the winner of B loses 100% of the speed on A" in page.read_text()
+        return most
+
+    # The first report loads modules.
+    _, few, many = map(peak, (256, 512, 2048))
+    # Holding a trial takes over 500 bytes.
+    assert many - few < 50 * 2 * (2048 - 512)
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        "space = tuner.define(**doubling())\ntuner.search(space)",
+        "tuner.search_many([tuner.define(**doubling())])",
+        "try:\n    tuner.tune(**doubling())\nexcept Exception:\n    raise SystemExit",
+        "f = tuner.load(tuner.define(**doubling()), tune=9)\nf(np.ones(1000, 'float32'))",
+    ],
+)
+def test_no_command_lets_a_space_file_search(search, device, db, tmp_path):
+    store(db, tuner.define(**doubling()), replace(device, id="other"), None, ({}, 1))
+    script = saved(tmp_path, "script.py", f"import tuner\nfrom support import *\n{search}\n")
+    done = cltune("compare", "--space", script)
+    assert "starts a search, which was not run" in done.stderr
+    assert len(tuner.read_trials()) == 1
+
+
+def test_a_file_that_only_searches_a_built_in_space_is_refused(db, tmp_path):
+    script = saved(tmp_path, "script.py", "import tuner\ntuner.search('add')\n")
+    done = cltune("search", "--space", script, status=2)
+    assert "line 2, starts a search before the file has defined a space" in done.stderr
+    assert not db.exists()

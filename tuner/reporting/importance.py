@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from tuner.trial import HOST_PHASES, Trial, Value, value_order
 
-_MOST_TRIALS = 50_000
 _MOST_LEVELS = 16
 # The fit needs this many more trials than it has terms, or it would fit noise.
 _SPARE_TRIALS = 10
@@ -31,9 +30,6 @@ class Fit:
 
     def __init__(self, trials: Sequence[Trial], names: Sequence[str]) -> None:
         right = [trial for trial in trials if trial.right]
-        if len(right) > _MOST_TRIALS:
-            drawn = np.random.default_rng(0).permutation(len(right))[:_MOST_TRIALS]
-            right = [right[i] for i in drawn]
         self._count = len(right)
         # The variance that any term explains by chance. None if there are too few trials.
         self._noise: float | None = None

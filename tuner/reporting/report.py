@@ -4,7 +4,9 @@ import base64
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from tuner import folders
 from tuner.frontends.catalog import SPACES, SpaceLike, as_spaces
 from tuner.hardware.device import Selectors, is_all
 from tuner.reporting.compare import compare
-from tuner.reporting.page import device_section, memory_section, search_section
+from tuner.reporting.page import device_section, memory_section, search_section, terms
 from tuner.reporting.page.contents import Contents
 from tuner.reporting.scope import Commands, ReportScope
 from tuner.space.argument_types import DEVICES, checked, documented_like
@@ -75,9 +77,19 @@ def _render(contents: Contents) -> str:
         strict_undefined=True,
         input_encoding="utf-8",
     )
+    known: set[str] = set()
+    questions = [each.question(contents) for each in _SECTIONS]
+    questions = [replace(x, blocks=terms.explained(x.blocks, known)) for x in questions]
+    uses: Counter[str] = Counter()
+
+    def unique(anchor: str) -> str:
+        uses[anchor] += 1
+        return anchor if uses[anchor] == 1 else f"{anchor}-{uses[anchor]}"
+
     return str(
         template.render(
-            questions=[each.question(contents) for each in _SECTIONS],
+            questions=questions,
+            unique=unique,
             left_out=contents.left_out,
             style=style,
             script=script,

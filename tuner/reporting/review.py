@@ -1,32 +1,41 @@
 """The review of one stored search: its winner, its kernel, and how other configs did."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import islice
 from typing import Any, Literal
 
 from tuner.errors import RequestError
-from tuner.objective import is_resident
 from tuner.probing.figures import Roofline, roofline
 from tuner.reporting.importance import Fit
+from tuner.reporting.keeping import Least, Sample
 from tuner.space.problem import Problem
 from tuner.space.space import BaseSpace, built_in_names
 from tuner.store.records import (
+    EVERY_TRIAL,
     ZERO_TIME,
     ConfigId,
+    Source,
     StoredProbe,
     StoredSearch,
     StoredTrial,
     config_id,
     fastest,
     split_key,
+    stored_key,
 )
 from tuner.trial import CHUNKS, HOST_PHASES, Config, Trial, host_part, kernel_part
 
 # Where a kernel's figures come from. If a call has chunks, its kernel time may be their sum.
 KernelSource = Literal["winner", "kernel search", "one piece", "other kernel", "chunks"]
+
+# A report compares devices by so many of each one's fastest trials.
+MOST_COMPARED = 5_000
+# The sizes of the samples for a fit and for a median.
+_MOST_FITTED, _MOST_TIMES = 10_000, 100
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,67 @@ def has_transfers(trial: Trial) -> bool:
     return trial.right and trial.time_ms != trial.kernel_ms
 
 
+def _kernel_trials(trials: Iterable[Trial]) -> Iterator[Trial]:
+    """The trials that ran in one piece, with only their kernels' parameters and times."""
+    for trial in filter(is_one_piece, trials):
+        yield Trial(kernel_part(trial.config), trial.status, time_ms=trial.kernel_ms)
+
+
+class Tally:
+    """What a review keeps of its search's trials. Its size does not grow with their number."""
+
+    def __init__(self, trials: Iterable[Trial], winner: Config, baseline: Config | None) -> None:
+        """Without a `baseline`, the first trial's config is taken for it."""
+        self.count = 0
+        self.first: Trial | None = None
+        # The baseline's latest trial.
+        self.baseline: Trial | None = None
+        # Of the trials in one piece: the fastest kernel, the times of the winner's kernel, and the
+        # times of the transfers by side and strategy.
+        self.fastest_kernel: Trial | None = None
+        self.kernel_ms = Sample[float](_MOST_TIMES)
+        self.transfers: dict[str, dict[str, Sample[float]]] = {}
+        kernel, right = kernel_part(winner), Sample[Trial](_MOST_FITTED)
+        for trial in trials:
+            self.count += 1
+            self.first = self.first or trial
+            if trial.config == (self.first.config if baseline is None else baseline):
+                self.baseline = trial
+            if trial.right:
+                right.add(trial)
+            if is_one_piece(trial):
+                self._add_one_piece(trial, kernel)
+        self.fit = self.kernel_fit = Fit(right.items(), list(winner))
+        if any(map(has_transfers, right.items())) or host_part(winner):
+            self.kernel_fit = Fit([*_kernel_trials(right.items())], list(kernel))
+
+    def _add_one_piece(self, trial: Trial, kernel: Config) -> None:
+        ms = trial.ms("kernel_ms")
+        if self.fastest_kernel is None or ms < self.fastest_kernel.ms("kernel_ms"):
+            self.fastest_kernel = trial
+        if kernel.items() <= trial.config.items():
+            self.kernel_ms.add(ms)
+        for side, phase in HOST_PHASES.items():
+            if side in trial.config and has_transfers(trial):
+                times, name = self.transfers.setdefault(side, {}), str(trial.config[side])
+                if name not in times:
+                    times[name] = Sample(_MOST_TIMES)
+                times[name].add(trial.ms(phase))
+
+
+@dataclass(frozen=True)
+class _Trials:
+    """Each loop reads the trials again, because they may be too many to hold."""
+
+    review: "Review"
+
+    def __iter__(self) -> Iterator[Trial]:
+        return self.review.search.read_trials(EVERY_TRIAL)
+
+    def __len__(self) -> int:
+        return self.review.tally.count
+
+
 class Review:
     def __init__(
         self,
@@ -71,10 +141,15 @@ class Review:
         probe: Mapping[str, Any],
         twins: Sequence[StoredSearch],
         kernel_search: "Review | None",
+        rivals: Callable[[], Sequence[Config]] | None,
     ) -> None:
-        """`twins` are copies of this search. `kernel_search` differs only in its objective."""
+        """`twins` are copies of this search. `kernel_search` differs only in its objective.
+
+        With `rivals`, the other searches' winners, it holds the times of only some configs.
+        """
         self.search, self.space, self.probe = search, space, probe
-        self._twins, self._kernel_search = twins, kernel_search
+        self._twins, self._kernel_search, self._rivals = twins, kernel_search, rivals
+        self.trials = _Trials(self)
         # None if no config worked.
         self.best = next(search.candidates(), None)
 
@@ -84,8 +159,9 @@ class Review:
         return self.best
 
     @cached_property
-    def trials(self) -> list[Trial]:
-        return self.search.trials()
+    def tally(self) -> Tally:
+        baseline = self.problem.baseline if self.problem else None
+        return Tally(self.trials, self.best.config if self.best else {}, baseline)
 
     @cached_property
     def run_offs(self) -> list[list[Trial]]:
@@ -118,13 +194,14 @@ class Review:
             lengths = "×".join(map(str, size.dims.values()))
         return " ".join(filter(None, [self.search.space, lengths, size.dtype]))
 
-    def source(self, trial: Trial) -> str | None:
-        """Returns a trial's source, if the space still generates what was measured."""
+    def source(self, trial: Trial) -> Source | None:
+        """Returns the stored source, or else the space's if that still generates what was timed."""
+        if stored := self.search.source(stored_key(trial)):
+            return stored
         if self.problem and (config := self.problem.from_stored(trial.config)):
             plan = self.problem.plan(config)
-            key = trial.plan_key if isinstance(trial, StoredTrial) else ""
-            if split_key(key)[0] in ("", plan.key):
-                return plan.source
+            if split_key(stored_key(trial))[0] in ("", plan.key):
+                return Source(plan.source, " ".join(plan.options))
         return None
 
     def against_baseline(self) -> tuple[Trial, Trial] | None:
@@ -132,15 +209,14 @@ class Review:
         # A search starts with its baseline, so that is known even without the space. But the sizes
         # of a range search do not, and they have no run-off.
         is_known = self.problem or self.run_offs or self.search.starter
-        if self.search.foreign or not (self.trials and is_known):
+        if self.search.foreign or not is_known or not (first := self.tally.first):
             return None
-        config = self.problem.baseline if self.problem else self.trials[0].config
+        config = self.problem.baseline if self.problem else first.config
         for entrants in reversed(self.run_offs):
             winner, baseline = _entrant(entrants, self.winner.config), _entrant(entrants, config)
             if winner and winner.right and baseline:
                 return winner, baseline
-        baseline = _entrant(self.trials[::-1], config)
-        return (self.winner, baseline) if baseline else None
+        return (self.winner, self.tally.baseline) if self.tally.baseline else None
 
     @property
     def retimed_ms(self) -> float | None:
@@ -157,10 +233,9 @@ class Review:
         winner, config = self.winner, kernel_part(self.winner.config)
         if is_one_piece(winner):
             return self._rated(KernelFigures(config, winner.ms("kernel_ms"), "winner"))
-        whole = [trial for trial in self.trials if is_one_piece(trial)]
-        if same := [t.ms("kernel_ms") for t in whole if kernel_part(t.config) == config]:
+        if same := self.tally.kernel_ms.items():
             return self._rated(KernelFigures(config, statistics.median(same), "one piece"))
-        if other := min(whole, key=lambda trial: trial.ms("kernel_ms"), default=None):
+        if other := self.tally.fastest_kernel:
             kernel = KernelFigures(kernel_part(other.config), other.ms("kernel_ms"), "other kernel")
             return self._rated(kernel)
         return KernelFigures(config, winner.ms("kernel_ms"), "chunks")
@@ -183,35 +258,52 @@ class Review:
         )
 
     @cached_property
-    def kernel_trials(self) -> list[Trial]:
-        """The trials that ran in one piece, with only their kernels' parameters and times."""
-        if self._kernel_search:
-            return self._kernel_search.trials
-        if is_resident(self.search.objective):
-            return self.trials
-        whole = (trial for trial in self.trials if is_one_piece(trial))
-        return [Trial(kernel_part(t.config), t.status, time_ms=t.kernel_ms) for t in whole]
-
-    @cached_property
     def kernel_times(self) -> dict[ConfigId, float]:
-        return {key: t.ms() for key, t in fastest(self.kernel_trials).items() if t.right}
+        trials = _kernel_trials((self._kernel_search or self).trials)
+        kept = self._fastest(trials, kernel_part(self.winner.config))
+        return {key: trial.ms() for key, trial in kept.items()}
 
-    @cached_property
+    @property
     def fit(self) -> Fit:
-        return Fit(self.trials, list(self.winner.config))
+        return self.tally.fit
 
-    @cached_property
+    @property
     def kernel_fit(self) -> Fit:
-        if is_resident(self.search.objective):
-            return self.fit
-        return Fit(self.kernel_trials, list(self.kernel.config))
+        return (self._kernel_search or self).tally.kernel_fit
 
     # Other configs
+
+    def _fastest(self, trials: Iterable[Trial], own: Config) -> dict[ConfigId, Trial]:
+        """Each config's fastest trial.
+
+        A bounded review keeps the fastest configs, and those that a comparison asks for: the
+        rivals, and the configs that are one change away from `own`.
+        """
+        if self._rivals is None:
+            return fastest(trials)
+        rivals = {config_id(x) for x in map(self.carried, self._rivals()) if x is not None}
+        others = Least[Trial](MOST_COMPARED)
+
+        def kept() -> Iterator[Trial]:
+            for trial in trials:
+                if (
+                    len(own.items() - trial.config.items()) <= 1
+                    or config_id(trial.config) in rivals
+                ):
+                    yield trial
+                else:
+                    others.offer(trial.ms(), trial)
+            yield from others.items()
+
+        return fastest(kept())
 
     @cached_property
     def cells(self) -> dict[ConfigId, Cell]:
         best = self.winner
-        cells = {key: _cell(trial, best) for key, trial in fastest(self.trials).items()}
+        cells = {
+            key: _cell(trial, best)
+            for key, trial in self._fastest(self.trials, best.config).items()
+        }
         # Run-offs override single trials, because configs that were timed in turn compare better.
         others = [entrants for twin in self._twins for entrants in twin.run_offs()]
         for number, entrants in enumerate([*others, *self.run_offs]):
@@ -273,7 +365,11 @@ class Reviews:
         searches: Sequence[StoredSearch],
         space: BaseSpace | None,
         probes: Sequence[StoredProbe],
+        is_bounded: bool = False,
     ) -> None:
+        """If `is_bounded`, a review holds the times of about `MOST_COMPARED` configs at most."""
+        winners = cache(lambda: [t.config for s in searches for t in islice(s.candidates(), 1)])
+        self._rivals = winners if is_bounded else None
         self._space, self._probes = space, {_chip(probe): probe.figures for probe in probes}
         self._made: dict[StoredSearch, Review] = {}
         self._alike: dict[tuple[object, ...], list[StoredSearch]] = {}
@@ -286,7 +382,7 @@ class Reviews:
             twins = [each for each in others if each.objective == search.objective]
             kernel = None if search.objective == "kernel" else self._kernel_search(search, others)
             probe = self._probes.get(_chip(search), {})
-            self._made[search] = Review(search, self._space, probe, twins, kernel)
+            self._made[search] = Review(search, self._space, probe, twins, kernel, self._rivals)
         return self._made[search]
 
     def _kernel_search(self, search: StoredSearch, others: Sequence[StoredSearch]) -> Review | None:

@@ -15,7 +15,7 @@ from tuner.trial import Config
 @dataclass(frozen=True)
 class Text:
     text: str
-    style: Literal["answer", "plain", "aside"] = "plain"
+    style: Literal["answer", "lead", "plain", "aside"] = "plain"
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Terms:
 class Figure:
     value: str
     label: str
+    # Why the value is surprising.
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -121,18 +123,20 @@ class Column:
 class Data:
     """Rows for a table that sorts and filters, and for plots of its columns."""
 
-    anchor: str
     columns: Sequence[Column]
+    # The row of a failed trial has one more cell, which is an index into `notes`.
     rows: Sequence[Sequence[Any]]
     # The index of the row to highlight, and of the column that is sorted at first.
     marked: int | None = None
     order: int = 0
+    notes: Sequence[str] = ()
+    # So many rows at the start are a fair sample of all trials.
+    fair: int = 0
 
 
 @dataclass(frozen=True)
 class ColumnPlots:
-    # The anchor of the `Data` whose columns are plotted.
-    anchor: str
+    """Plots the columns of the `Data` in its card."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """Selects what a report covers: searches, rules and probes, of the spaces and devices asked for."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 from tuner.errors import RequestError
 from tuner.frontends import registry
+from tuner.hardware.device import is_all
 from tuner.reporting.review import Review, Reviews
 from tuner.reporting.scope import Commands, ReportScope, short_names
 from tuner.space.space import BaseSpace
@@ -24,6 +27,10 @@ class Contents:
     probes: Sequence[StoredProbe]
     # In the order in which devices are compared.
     names: Mapping[DeviceKey, str]
+    # The devices that the user has searched or probed, in any space. The latest comes first.
+    yours: Sequence[DeviceKey]
+    has_named_spaces: bool
+    has_named_devices: bool
     commands: Commands
     left_out: Sequence[str]
 
@@ -34,30 +41,55 @@ class Contents:
         """`named` are the spaces that were asked for, and `scope` holds the other options."""
         spaces, searches, rules = _by_space(reader, named, scope.wanted.template)
         probes = reader.probes()
-        stored: list[AnyStored] = [*(s for own in searches.values() for s in own), *rules, *probes]
+        stored: list[AnyStored] = [
+            *(s for part in searches.values() for s in part),
+            *rules,
+            *probes,
+        ]
         if not stored:
             first = commands.line("search", space="add")
             raise RequestError(f"There is nothing to report. Start with: {first}")
         models = dict.fromkeys(each.model for each in scope.of_the_devices(stored, "result"))
         chosen = _chosen(searches, models, scope, is_each_needed=bool(named))
-        made = {name: Reviews(searches[name], spaces[name], probes) for name in spaces}
-        latest = {identity(search): place for place, search in enumerate(reader.own())}
+        made = {x: Reviews(searches[x], spaces[x], probes, is_bounded=True) for x in spaces}
+        own = reader.own()
+        latest = {identity(search): place for place, search in enumerate(own)}
         # Two results files may hold the same search. Going backwards keeps the first.
         distinct = {identity(search): search for search in reversed(chosen)}
         chosen = list(reversed(distinct.values()))
         chosen.sort(key=lambda s: (s.layer, s.foreign, latest.get(identity(s), 0)))
         rules = [rule for rule in rules if rule.model in models and scope.wanted.admits(rule)]
+        rules = list(reversed({rule_identity(rule): rule for rule in reversed(rules)}.values()))
         probes = [probe for probe in probes if probe.model in models]
         names = short_names(in_order([*chosen, *rules, *probes]))
+        measured: list[AnyStored] = [*chosen, *own, *probes]
+        yours = (each.model for each in measured if origin(each) == "yours")
         return cls(
             spaces=spaces,
             reviews=[made[search.space].of(search) for search in chosen],
             rules=rules,
             probes=probes,
             names={model: names[model] for model in models if model in names},
+            yours=[model for model in dict.fromkeys(yours) if model in names],
+            has_named_spaces=bool(named),
+            has_named_devices=not all(map(is_all, scope.devices)),
             commands=commands,
             left_out=scope.of_unknown_kind(stored),
         )
+
+    def device_of(self, stored: StoredSearch | StoredRule) -> str:
+        """Names a result's device, with its architecture if several share that name."""
+        name = self.names[stored.model]
+        is_shared = len(self._architectures[stored.model]) > 1
+        return f"{name} ({stored.device.architecture})" if is_shared and stored.starter else name
+
+    @cached_property
+    def _architectures(self) -> dict[DeviceKey, set[str]]:
+        found = defaultdict(set)
+        results: list[AnyStored] = [*(review.search for review in self.reviews), *self.rules]
+        for each in results:
+            found[each.model].add(each.device.architecture)
+        return found
 
 
 def _by_space(
@@ -127,7 +159,17 @@ def _chosen(
 
 def identity(search: StoredSearch) -> tuple[object, ...]:
     conditions = (search.fingerprint, search.size, search.objective)
-    return search.space, *search.model, *conditions, origin(search)
+    return search.space, *search.model, *conditions, *_source(search)
+
+
+def rule_identity(stored: StoredRule) -> tuple[object, ...]:
+    conditions = (stored.fingerprint, stored.rule.sizes, stored.dtype, stored.objective)
+    return stored.space, *stored.model, *conditions, *_source(stored)
+
+
+def _source(stored: AnyStored) -> tuple[str, ...]:
+    """The files of two generations of a virtual CPU share one device id."""
+    return (origin(stored), stored.device.architecture) if stored.starter else (origin(stored),)
 
 
 def origin(stored: AnyStored) -> str:

@@ -1,7 +1,8 @@
-"""The third question: what changed between these devices or generations?"""
+"""The third question: what differs between devices?"""
 
 from collections.abc import Iterator, Sequence
 
+from tuner.objective import in_words
 from tuner.probing.figures import bandwidth_gbs, peak_gflops
 from tuner.reporting.compare import comparison_of
 from tuner.reporting.comparison import (
@@ -28,37 +29,43 @@ from tuner.reporting.page.blocks import (
     anchor,
 )
 from tuner.reporting.page.contents import Contents, origin
-from tuner.reporting.review import Review
-from tuner.reporting.scope import comparable
+from tuner.reporting.review import MOST_COMPARED, Review
+from tuner.reporting.scope import comparable, is_yours, side_by_side, typical
 from tuner.text import counted
 
 # Beside a space's main set of comparable searches, so many others are shown.
 _MOST_OTHER_SETS = 3
-_NEEDS = "the same space, size, type, objective and version of the source on two devices"
+# Comparisons stand in this order.
+_ORIGINS = ("yours", "results file", "imported", "starter")
 
 
 def question(contents: Contents) -> Question:
-    title = "What changed between these devices or generations?"
     by_space = [sets for name in contents.spaces if (sets := _sets(contents, name))]
-    # The user's own work comes first.
-    by_space.sort(key=lambda sets: _is_starter(sets[0]))
-    folds: list[Block] = []
-    answer = f"Nothing can be compared yet. That needs {_NEEDS}."
+    by_space.sort(key=lambda sets: _ORIGINS.index(_badge(sets[0])))
+    own = next((r for r in contents.reviews if r.best and is_yours(r.search)), None)
+    # Other people's results get the headline only if the user asked for them, and has none.
+    is_asked_for = not own and (contents.has_named_spaces or contents.has_named_devices)
+    has_headline = bool(by_space) and (is_asked_for or _badge(by_space[0][0]) != "starter")
+    if own and by_space and not any(is_yours(review.search) for review in by_space[0][0]):
+        has_headline = False
+    blocks: list[Block] = [] if has_headline else [*_nothing_to_compare(own, by_space, contents)]
     for found, *others in by_space:
         comparison = comparison_of(found, contents.names, contents.commands)
-        is_first = not folds
+        is_first = not blocks
         if is_first:
-            whose = "the starter results of " if _is_starter(found) else ""
-            answer = f"In {whose}{found[0].title}: {comparison.summary}"
-        folds.append(_fold(comparison, found, _other_sets(others, contents), is_first))
-    blocks: list[Block] = [Text(answer, "answer")]
-    if not by_space or _is_starter(by_space[0][0]):
-        blocks += _how_to_compare(contents, has_said_why=not by_space)
-    return Question("devices", "Devices", title, blocks + folds)
+            whose = "the starter results of " if _badge(found) == "starter" else ""
+            blocks.append(Text(f"In {whose}{_usual(found).title}: {comparison.summary}", "answer"))
+        blocks.append(_fold(comparison, found, _other_sets(others, contents), is_first))
+    return Question("devices", "Devices", "What differs between devices?", blocks)
 
 
-def _is_starter(found: Sequence[Review]) -> bool:
-    return all(review.search.starter for review in found)
+def _badge(found: Sequence[Review]) -> str:
+    return min((origin(review.search) for review in found), key=_ORIGINS.index)
+
+
+def _usual(found: Sequence[Review]) -> Review:
+    search = typical([review.search for review in found])
+    return next(review for review in found if review.search is search)
 
 
 def _other_sets(sets: Sequence[Sequence[Review]], contents: Contents) -> list[Block]:
@@ -73,34 +80,47 @@ def _other_sets(sets: Sequence[Sequence[Review]], contents: Contents) -> list[Bl
 
 
 def _sets(contents: Contents, space: str) -> list[list[Review]]:
-    """The sets of comparable searches on two devices or more, the most telling first."""
+    """The searches that `compare` would pick, and the other sets on two devices or more."""
     reviews = {r.search: r for r in contents.reviews if r.search.space == space}
     order = {model: place for place, model in enumerate(contents.names)}
-    groups = comparable(list(reviews), contents.spaces[space])
+    searches, known = list(reviews), contents.spaces[space]
+    groups = [side_by_side(searches, known), *comparable(searches, known)[1:]]
     ordered = (sorted(group, key=lambda search: order[search.model]) for group in groups)
     return [[reviews[search] for search in group] for group in ordered if len(group) > 1]
 
 
-def _how_to_compare(contents: Contents, has_said_why: bool) -> Iterator[Block]:
-    own = next((r for r in contents.reviews if r.best and origin(r.search) == "yours"), None)
-    if own and not has_said_why:
-        yield Text(f"None of your searches can be compared yet. That needs {_NEEDS}.")
+def _nothing_to_compare(
+    own: Review | None, by_space: Sequence[object], contents: Contents
+) -> Iterator[Block]:
+    why = "That takes a winner for one kernel on two devices."
+    if own:
+        name = contents.names[own.search.model]
+        why = f"This report has {own.search.space} on one device only: your {name}."
+    start = "Nothing of yours" if by_space else "Nothing"
+    yield Text(f"{start} can be compared yet. {why}", "answer")
     if own and own.space and own.space.origin and own.is_current:
         text = "Run this on another machine and import its database, or here with another --device:"
         yield Suggestion(text, contents.commands.search(own.space, own.search))
+    elif own:
+        yield Text("Search it on another device. cltune import adds another machine's database.")
 
 
 def _fold(
     comparison: Comparison, found: Sequence[Review], more: Sequence[Block], is_first: bool = False
 ) -> Fold:
-    search = found[0].search
+    usual = _usual(found)
+    search = usual.search
     # The first summary stands above all folds.
     blocks: list[Block] = [] if is_first else [Text(comparison.summary, "answer")]
     blocks += [HeatMap(portability_table(comparison)), *comparison.suggestions]
     if comparison.steps:
         blocks.append(Fold("Step by step", [Items(comparison.steps)]))
+    winners: list[Block] = [optima_table(comparison), compromise_table(comparison)]
+    if any(len(review.trials) > MOST_COMPARED for review in found):
+        limit = f"each device's {MOST_COMPARED:,} fastest trials. cltune compare looks at all"
+        winners.append(Text(f"This page looks for one config among {limit}.", "aside"))
     blocks += [
-        Fold("The winners side by side", [optima_table(comparison), compromise_table(comparison)]),
+        Fold("The winners side by side", winners),
         Fold("Which parameters matter", [*map(HeatMap, importance_tables(comparison))]),
         Fold(
             "How fast each device is",
@@ -112,10 +132,8 @@ def _fold(
         blocks.append(Fold(f"{search.space} at other sizes or objectives", more))
     blocks += [Text(note, "aside") for note in comparison.notes]
     own = anchor("compare", search.space, search.size, search.objective, search.fingerprint)
-    whose = {origin(review.search) for review in found}
-    badge = next(each for each in ("yours", "imported", "results file", "starter") if each in whose)
-    gist = f"{search.objective}: {counted(len(found), 'device')}"
-    return Fold(found[0].title, blocks, gist, own, badge, is_first)
+    gist = f"{counted(len(found), 'device')}, timing {in_words(search.objective)}"
+    return Fold(usual.title, blocks, gist, own, _badge(found), is_first)
 
 
 def _roofline(comparison: Comparison, found: Sequence[Review]) -> Iterator[Plot]:
@@ -131,4 +149,6 @@ def _roofline(comparison: Comparison, found: Sequence[Review]) -> Iterator[Plot]
             series.append(Series(each.short_name, [[intensity, each.gflops]], "dots", style))
     if series:
         caption = "Each mark is a device's best kernel, under the line of its probed limits."
+        if any((each.roofline_share or 0) > 1 for each in comparison.devices):
+            caption += " A mark is over its line if the data stays in a cache, for example."
         yield Plot("Roofline", PlotAxis("flops a byte"), PlotAxis("GFLOP/s"), series, caption)

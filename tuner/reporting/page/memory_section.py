@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tuner.probing.figures import advice, byte_size, cheapest
 from tuner.reporting.compare import probed
 from tuner.reporting.comparison import Suggestion, memory_tables
+from tuner.reporting.keeping import Sample
 from tuner.reporting.page.blocks import (
     Bar,
     Bars,
@@ -20,51 +21,28 @@ from tuner.reporting.page.blocks import (
     Question,
     Row,
     Series,
-    Terms,
     Text,
     anchor,
 )
 from tuner.reporting.page.contents import Contents, origin
-from tuner.reporting.review import Review, has_transfers, is_one_piece
+from tuner.reporting.review import Review
 from tuner.store.records import AnyStored, DeviceKey, StoredProbe
-from tuner.text import listed, milliseconds
-from tuner.trial import HOST_PHASES, MEMORY_IN, MEMORY_OUT, STRATEGY_NAMES, Value
+from tuner.text import counted, listed, milliseconds
+from tuner.trial import HOST_PHASES, MEMORY_IN, MEMORY_OUT, STRATEGY_NAMES, Value, median_interval
 
-_MEANINGS = {
-    "copy": "A buffer on the device, which the driver writes and reads.",
-    "map": "A buffer on the device, which the host maps to copy your array.",
-    "pinned": "A buffer on the device, reached through page-locked host memory.",
-    "alloc_host": "The kernel works on host memory from the driver: CL_MEM_ALLOC_HOST_PTR.",
-    "use_host": "The kernel works on your array itself: CL_MEM_USE_HOST_PTR.",
-    "persistent": "Device memory that the host can write: CL_MEM_USE_PERSISTENT_MEM_AMD.",
-    "svm_coarse": "Shared virtual memory, which the host must map.",
-    "svm_fine": "Shared virtual memory, which both sides use without mapping.",
-    "svm_system": "The kernel gets your own pointer, with no buffer.",
-    "zero-copy": "Host and kernel share that memory. Your own array is still copied into it, "
-    "except under use_host and svm_system.",
-    "aligned": "For an array from tuned.empty(), which is aligned or page-locked.",
-}
 _SIDES = {MEMORY_IN: "Inputs", MEMORY_OUT: "Outputs"}
 _MOST_LISTED = 4
+# Two sets of so many trials are apart by chance only once in 35 cases.
+_ENOUGH_TRIALS = 4
+# A strategy with fewer trials is known to be slower only by this factor.
+_FAR_SLOWER = 3
 
 
 class _Advice(NamedTuple):
-    # For each side, the milliseconds of each strategy.
-    costs: Mapping[str, Mapping[str, float]]
-    zero_copy: str
+    # It follows the device's name.
+    sentence: str
+    gist: str
     evidence: list[Block]
-
-    @property
-    def choice(self) -> str:
-        return _choice({side: min(own, key=own.__getitem__) for side, own in self.costs.items()})
-
-    @property
-    def ties(self) -> str:
-        """Names the other strategies that are about as fast on every side."""
-        best = {min(own, key=own.__getitem__) for own in self.costs.values()}
-        first, *rest = map(cheapest, self.costs.values())
-        tied = [name for name in first if name not in best and all(name in own for own in rest)]
-        return f", with {listed(tied)} close behind" if tied else ""
 
 
 def _choice(config: Mapping[str, Value]) -> str:
@@ -81,20 +59,22 @@ def question(contents: Contents) -> Question:
     for review in contents.reviews:
         if origin(review.search) == "yours":
             searched.setdefault(review.search.model, []).append(review)
-    own = [*searched, *(model for model, probe in probes.items() if not probe.starter)]
+    own = [model for model in contents.yours if model in probes or model in searched]
     models = dict.fromkeys([*own, *(model for model in contents.names if model in probes)])
-    found = [_of_a_device(probes.get(x), searched.get(x, []), contents) for x in models]
-    top: list[Block] = [Text("No device here has a probe.", "answer")]
+    top: list[Block] = []
+    if not own:
+        if not (models and contents.has_named_devices):
+            top.append(Text("This report has no times of transfers on your device.", "answer"))
+        top.append(Suggestion("To measure your device:", contents.commands.line("probe")))
     folds: list[Block] = []
-    for answer, fold in found:
-        if folds:
+    for model in models:
+        answer, fold = _of_a_device(probes.get(model), searched.get(model, []), contents)
+        if folds or not (own or contents.has_named_devices):
             folds.append(replace(fold, blocks=[answer, *fold.blocks]))
         else:
             # The first device's answer stands above all folds.
-            top = [answer]
+            top.insert(0, answer)
             folds.append(replace(fold, is_open=True))
-    if not own:
-        top.append(Suggestion("To learn it for your own device:", contents.commands.line("probe")))
     if len(others := folds[_MOST_LISTED:]) > 1:
         folds[_MOST_LISTED:] = [Fold("More devices", others, f"{len(others):,} more")]
     if len(probes) > 1:
@@ -110,21 +90,38 @@ def _of_a_device(
 ) -> tuple[Text, Fold]:
     stored: AnyStored = probe or reviews[0].search
     name, won = contents.names[stored.model], [review for review in reviews if review.best]
-    blocks: list[Block] = [*_winners(won)]
-    sentence, gist = f"On {name}, too few strategies have been timed to tell.", "not known"
-    if found := (probe and _from_probe(probe)) or _from_searches(won):
-        sentence = f"On {name}, the fastest is {found.choice}{found.ties}. {found.zero_copy}"
-        gist = found.choice
-        blocks += found.evidence
-    has_own_probe = probe is not None and not probe.starter
-    if reviews and not (found and has_own_probe):
+    is_yours, has_own_probe = stored.model in contents.yours, bool(probe and not probe.starter)
+    of_probe = _from_probe(probe) if probe else None
+    found = of_probe or _from_searches(won)
+    sentence = f"On {'your ' if is_yours else ''}{name}, {found.sentence}"
+    blocks = [*_winners(won), *found.evidence]
+    if is_yours and not (of_probe and has_own_probe):
         text = "A probe times each strategy, and tells which are zero-copy:"
-        if probe and probe.starter:
-            text = "That probe ran on another machine with this device. Measure yours:"
+        if of_probe:
+            sentence += " That was measured on another machine with this device."
+            text = "To measure your own machine:"
         blocks.append(Suggestion(text, contents.commands.probe(stored.device)))
-    badge = "yours" if reviews else origin(stored)
-    fold = Fold(name, blocks, gist, anchor("memory", stored.device.name, *stored.model), badge)
-    return Text(sentence, "answer"), fold
+    own = anchor("memory", stored.device.name, *stored.model)
+    badge = "yours" if is_yours else origin(stored)
+    return Text(sentence, "answer"), Fold(name, blocks, found.gist, own, badge)
+
+
+def _verdict(leaders: Mapping[str, Sequence[str]], is_probed: bool) -> tuple[str, str]:
+    """Returns a sentence and its gist. `leaders` are each side's strategies that may be fastest."""
+    if all(len(names) == 1 for names in leaders.values()):
+        choice = _choice({side: names[0] for side, names in leaders.items()})
+        return f"the fastest is {choice}.", choice
+    tie = "{} are about level, and the fastest" if is_probed else "the trials cannot tell {} apart"
+    sides: dict[tuple[str, ...], list[str]] = {}
+    for side, names in leaders.items():
+        sides.setdefault(tuple(sorted(names)), []).append(_SIDES[side].lower())
+    parts = [
+        f"for {listed(which)}, "
+        + (tie.format(listed(names)) if len(names) > 1 else f"{names[0]} is the fastest")
+        for names, which in sides.items()
+    ]
+    near = listed(dict.fromkeys(name for names in sides for name in names), "or")
+    return f"{'; '.join(parts)}.", near if is_probed else "too few trials, or too close, to tell"
 
 
 def _from_probe(probe: StoredProbe) -> _Advice | None:
@@ -145,25 +142,18 @@ def _from_probe(probe: StoredProbe) -> _Advice | None:
         direct = {n: own["direct"][part]["ms"] for n, own in memory.items() if "direct" in own}
         aligned = {f"{name}, aligned": ms[size] for name, ms in direct.items() if size in ms}
         title = f"{_SIDES[side]}: {part} of {byte_size(size)}"
-        bars.append(_bars(title, costs[side], tags, aligned))
+        times = {**costs[side], **aligned}
+        own_bars = [
+            Bar(x, {"time": ms}, milliseconds(ms), tags.get(x, "")) for x, ms in times.items()
+        ]
+        bars.append(Bars(title, sorted(own_bars, key=lambda bar: bar.parts["time"])))
         plots.append(_curves(part, memory))
     evidence: list[Block] = [Row(bars), *_absent(probe.figures, memory)]
-    terms = [*memory, "zero-copy"]
-    if aligned:
-        terms.append("aligned")
-    evidence.append(_meanings(terms))
     evidence.append(Fold("Smaller arrays", [Row(plots)], _for_small_arrays(memory)))
     evidence.append(Fold("The probe's advice", [Items(advice(probe.figures))]))
-    return _Advice(costs, _zero_copy(verdicts), evidence)
-
-
-def _bars(
-    title: str, costs: Mapping[str, float], tags: Mapping[str, str], more: Mapping[str, float]
-) -> Bars:
-    ranked = sorted({**costs, **more}.items(), key=lambda pair: pair[1])
-    bars = [Bar(name, {"time": ms}, milliseconds(ms), tags.get(name, "")) for name, ms in ranked]
-    tied = sorted(cheapest(costs), key=costs.__getitem__)
-    return Bars(title, bars, f"{listed(tied)} are about as fast." if len(tied) > 1 else "")
+    leaders = {side: cheapest(own) for side, own in costs.items()}
+    sentence, gist = _verdict(leaders, is_probed=True)
+    return _Advice(f"{sentence} {_zero_copy(verdicts)}", gist, evidence)
 
 
 def _zero_copy(verdicts: Mapping[str, str]) -> str:
@@ -183,15 +173,11 @@ def _absent(figures: Mapping[str, Any], measured: Mapping[str, Any]) -> Iterator
         yield Text(" ".join(notes), "aside")
 
 
-def _meanings(names: Sequence[str]) -> Terms:
-    return Terms({name: _MEANINGS[name] for name in names if name in _MEANINGS})
-
-
 def _for_small_arrays(memory: Mapping[str, Any]) -> str:
     def latency(name: str) -> float:
         return float(sum(memory[name][part]["latency_us"] for part in ("upload", "download")))
 
-    return f"{min(memory, key=latency)} has the least latency"
+    return f"least latency: {listed(cheapest({name: latency(name) for name in memory}))}"
 
 
 def _curves(part: str, memory: Mapping[str, Any]) -> Plot:
@@ -205,46 +191,64 @@ def _curves(part: str, memory: Mapping[str, Any]) -> Plot:
     return Plot(part.capitalize(), x, PlotAxis("time, ms"), series)
 
 
-def _from_searches(reviews: Sequence[Review]) -> _Advice | None:
-    """Without a probe, the search that tried the most strategies tells."""
-    tables = {review: _median_transfers(review) for review in reviews}
-    review = max(tables, key=lambda each: sum(map(len, tables[each].values())), default=None)
-    if review is None or max(map(len, tables[review].values())) < 2:
-        return None
-    costs = {side: own for side, own in tables[review].items() if own}
-    bars: list[Block] = [
-        _bars(f"{_SIDES[side]}: median {HOST_PHASES[side].removesuffix('_ms')}", own, {}, {})
-        for side, own in costs.items()
-    ]
-    search, names = review.search, [name for own in costs.values() for name in own]
+def _from_searches(reviews: Sequence[Review]) -> _Advice:
+    """Without a probe, the search that leaves the least doubt tells."""
+
+    def merit(review: Review) -> tuple[int, int]:
+        sides = review.tally.transfers.values()
+        ruled_out = sum(len(times) - len(_leaders(times)) for times in sides)
+        return ruled_out, sum(map(len, sides))
+
+    review = max(reviews, key=merit, default=None)
+    every = review.tally.transfers if review else {}
+    compared = {side: _leaders(times) for side, times in every.items() if len(times) > 1}
+    if not (review and compared):
+        return _Advice("too few strategies have been timed to tell.", "not known", [])
+    sentence, gist = _verdict(compared, is_probed=False)
+    if not merit(review)[0]:
+        sentence = "the trials are too few, or too close, to tell which strategy is the fastest."
+    search, timed = review.search, {name for times in every.values() for name in times}
     device = search.device.as_device(search.driver)
-    untimed = [name for name in (device.memory if device else ()) if name not in names]
-    note = f"From the trials of your search of {search.space} at {search.size}."
-    if untimed:
+    note = f"From the trials of your search of {review.title}."
+    if untimed := [name for name in (device.memory if device else ()) if name not in timed]:
         note += f" It did not time {listed(untimed)}."
-    evidence: list[Block] = [Row(bars), Text(note, "aside"), _meanings(names)]
-    return _Advice(costs, "Without a probe, it is not known which are zero-copy.", evidence)
+    bars = [_median_bars(side, times) for side, times in every.items()]
+    sentence += " Without a probe, it is not known which are zero-copy."
+    return _Advice(sentence, gist, [Row(bars), Text(note, "aside")])
 
 
-def _median_transfers(review: Review) -> dict[str, dict[str, float]]:
-    times: dict[str, dict[str, list[float]]] = {side: {} for side in HOST_PHASES}
-    for trial in review.trials:
-        if not (is_one_piece(trial) and has_transfers(trial)):
-            continue
-        for side in HOST_PHASES.keys() & trial.config.keys():
-            times[side].setdefault(str(trial.config[side]), []).append(trial.ms(HOST_PHASES[side]))
-    return {
-        side: {n: statistics.median(ms) for n, ms in own.items()} for side, own in times.items()
-    }
+def _leaders(samples: Mapping[str, Sample[float]]) -> list[str]:
+    """The strategy with the least median, and all that are not clearly slower."""
+    times = {name: sample.items() for name, sample in samples.items()}
+    medians = {name: statistics.median(own) for name, own in times.items()}
+    best = min(medians, key=medians.__getitem__)
+    if len(times[best]) < _ENOUGH_TRIALS:
+        return list(times)
+    high, level = median_interval(times[best])[1], cheapest(medians)
+
+    def is_slower(name: str) -> bool:
+        margin = 1 if len(times[name]) >= _ENOUGH_TRIALS else _FAR_SLOWER
+        return name not in level and median_interval(times[name])[0] > margin * high
+
+    return [name for name in times if not is_slower(name)]
 
 
-def _winners(reviews: Sequence[Review]) -> Iterator[Text]:
+def _median_bars(side: str, samples: Mapping[str, Sample[float]]) -> Bars:
+    bars = []
+    for name, sample in samples.items():
+        ms = statistics.median(sample.items())
+        bars.append(
+            Bar(name, {"time": ms}, f"{milliseconds(ms)}, {counted(sample.count, 'trial')}")
+        )
+    title = f"{_SIDES[side]}: median {HOST_PHASES[side].removesuffix('_ms')}"
+    return Bars(title, sorted(bars, key=lambda bar: bar.parts["time"]))
+
+
+def _winners(reviews: Sequence[Review]) -> Iterator[Block]:
     """A probe times transfers alone. A search times them with a kernel, at its own size."""
     chosen = Counter(_choice(review.winner.config) for review in reviews if review.run_offs)
     chosen.pop("", None)
     if chosen:
         (most, count), total = chosen.most_common(1)[0], chosen.total()
-        which = f"{count} of your {total} searches" if total > 1 else "Your search"
-        yield Text(
-            f"{which} chose {most}. For a kernel and size that you searched, trust the search."
-        )
+        which = f"In {count} of your {total} searches, the" if total > 1 else "In your search, the"
+        yield Text(f"{which} winner uses {most}. It is the best call that the search tried.")

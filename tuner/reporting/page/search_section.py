@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from tuner.objective import deciding_metric, is_resident, timed
+from tuner.objective import deciding_metric, in_words, is_resident, timed
 from tuner.reporting.compare import parameter_order
 from tuner.reporting.comparison import Suggestion, kernel_note, retiming_note
-from tuner.reporting.page import trials
+from tuner.reporting.page import failures, trials, what_matters
 from tuner.reporting.page.blocks import (
     Block,
     Column,
@@ -28,15 +28,17 @@ from tuner.reporting.page.blocks import (
     anchor,
     rounded,
 )
-from tuner.reporting.page.contents import Contents, identity, origin
+from tuner.reporting.page.contents import Contents, identity, origin, rule_identity
+from tuner.reporting.page.survey import Survey
 from tuner.reporting.review import Review
 from tuner.space.rule import Tree
 from tuner.space.size import Size
 from tuner.space.size_range import from_text
 from tuner.store.records import StoredRule
 from tuner.store.selection import conditions, label
-from tuner.text import counted, figures, joules, milliseconds, number, percent, table
-from tuner.trial import ENERGY_J, WATTS, Trial, beats, describe, host_part
+from tuner.text import counted, figures, joules, listed, milliseconds, number, percent, table
+from tuner.trial import ENERGY_J, WATTS, Trial, describe, host_part
+from tuner.tuning.result import sure_gain
 
 # So many trials are on a page in all, and so many of one search.
 _PAGE_TRIALS, _MOST_TRIALS, _LEAST_TRIALS = 100_000, 5_000, 50
@@ -50,9 +52,11 @@ _OTHERS = {
     "results file": "From your results files",
     "starter": "Starter results that ship with cltune",
 }
-_DEFAULT = "the space's default"
+_DEFAULT = "the default config"
 _MOST_LEAVES_SHOWN = 6
 _CLEARLY_SLOWER = 1.2
+# The least share that is not rounded to 100%.
+_OVER_THE_ROOFLINE = 1.005
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,8 @@ def _answer(own: Sequence[_Card], imported: Sequence[_Card], contents: Contents)
     elif imported:
         yield Text(f"Your latest import, {imported[0].fold.title}, {imported[0].answer}", "answer")
     else:
-        yield Text("This report holds no search of your own.", "answer")
+        which = f" of {listed(contents.spaces, 'or')}" if contents.has_named_spaces else ""
+        yield Text(f"This report holds no search of your own{which}.", "answer")
         runnable = (space.origin for space in contents.spaces.values() if space and space.origin)
         command = contents.commands.line("search", space=next(runnable, "add"))
         yield Suggestion("Start one, and then write the report again:", command)
@@ -131,10 +136,10 @@ def _cards(contents: Contents) -> Iterator[_Card]:
         range_of.get(review, review) for review in contents.reviews if review.trials or review.best
     )
     shown = [*dict.fromkeys([*searched, *found])]
-    most = _trials_of_each([len(each.trials) for each in shown])
+    most = _trials_of_each([len(x.trials) if isinstance(x, Review) else x.count for x in shown])
     for each in shown:
         if isinstance(each, Review):
-            yield _card(each, contents.names[each.search.model], most)
+            yield _card(each, contents, most)
         else:
             yield _Card(each.stored.space, each.fold(most), each.answer)
 
@@ -150,82 +155,80 @@ def _trials_of_each(counts: Sequence[int]) -> int:
 # The card of one search
 
 
-def _card(review: Review, device: str, most: int) -> _Card:
-    search, best = review.search, review.best
-    own = anchor("search", search.space, *identity(search))
-    title = f"{review.title} on {device}"
-    names = parameter_order(review, [trial.config for trial in [*review.trials[:1], best] if trial])
+def _card(review: Review, contents: Contents, most: int) -> _Card:
+    search, best, survey = review.search, review.best, Survey(review.trials, most)
+    first = review.tally.first
+    names = parameter_order(review, [trial.config for trial in (first, best) if trial])
     blocks: list[Block] = []
     if best:
-        pair = review.against_baseline()
-        gist, answer = _outcome(review, pair)
-        blocks += _winner(review, pair, names)
+        gist, answer = _outcome(review)
+        kept = [trial for _, trial in survey.shown()[0]]
+        blocks.append(Text(what_matters.sentences(review, kept)))
+        blocks.append(Figures(list(_figures(review, survey, contents))))
+        blocks += _winner(review, survey, names)
+        blocks += [*failures.fold(survey), *trials.launches(review), *trials.phases(review, survey)]
+        if survey.count > 1:
+            blocks.append(Fold("Time by parameter", [ColumnPlots()]))
     else:
         gist = "no config worked"
-        answer = f"found no config that works: {trials.causes(review.trials)}."
-    blocks += trials.failures(review.trials, is_open=not best)
-    if best:
-        blocks += trials.launches(review)
-        blocks += trials.phases(review)
-        if len(review.trials) > 1:
-            blocks.append(Fold("Time by parameter", [ColumnPlots(f"{own}-trials")]))
-    if review.trials:
-        listing = list(trials.table(f"{own}-trials", review.trials, names, best, most))
-        blocks.append(Fold("Trials", listing, counted(len(review.trials), "trial")))
-    if not search.foreign and (shown := best or next(iter(review.trials), None)):
+        why = failures.causes(survey) if survey.by_cause else "none was verified"
+        answer = f"found no config that works: {why}."
+        blocks += failures.fold(survey, is_open=True)
+    if survey.count:
+        blocks.append(trials.table(survey, names, best))
+    if not search.foreign and (shown := best or first):
         title_of_source = "Source of the winner" if best else "Source of the first trial"
         blocks.append(trials.source(title_of_source, review, shown))
     stated = conditions(
         search.size, search.objective, None if search.foreign else search.fingerprint
     )
-    blocks.append(Text(f"{label(search)}. {stated}.", "aside"))
-    fold = Fold(title, blocks, f"{search.objective}: {gist}", own, origin(search))
-    return _Card(search.space, fold, answer, bool(best))
+    blocks.append(Fold("Device and conditions", [Text(f"{label(search)}. {stated}.")]))
+    title = f"{review.title} on {contents.device_of(search)}"
+    own = anchor("search", search.space, *identity(search))
+    return _Card(search.space, Fold(title, blocks, gist, own, origin(search)), answer, bool(best))
 
 
-def _outcome(review: Review, pair: tuple[Trial, Trial] | None) -> tuple[str, str]:
+def _timed(objective: str) -> str:
+    return {"stream": "frame", "first-call": "first call"}.get(timed(objective), timed(objective))
+
+
+def _outcome(review: Review) -> tuple[str, str]:
     """Returns a few words on the winner, and the end of a sentence."""
-    time = milliseconds(review.winner.ms())
-    what = {"kernel": "kernel", "stream": "frame"}.get(timed(review.search.objective), "call")
-    found = f"found a {what} of {time}"
+    time = f"{_timed(review.search.objective)} of {milliseconds(review.winner.ms())}"
     goal, metrics = deciding_metric(review.search.objective), review.winner.metrics
     if goal in metrics:
         own = joules(metrics[goal]) if goal == ENERGY_J else figures({goal: metrics[goal]})
-        return f"{own}, {time}", f"{found} with {own}."
-    if pair is None:
-        return time, f"{found} as the best of {counted(len(review.trials), 'trial')}."
+        return f"{time}, {own}", f"found a {time} with {own}."
+    if not (pair := review.against_baseline()):
+        return time, f"found a {time} as the best of {counted(len(review.trials), 'trial')}."
     winner, baseline = pair
     if not baseline.right:
-        return time, f"{found}. The baseline failed ({baseline.status})."
-    if not beats(winner, baseline):
-        return f"{time}, no gain", f"{found}, and nothing that beats the baseline."
-    gain = f"{baseline.ms() / winner.ms():.2f}×"
-    return f"{time}, {gain} the baseline", f"{found}, which is {gain} as fast as the baseline."
+        return time, f"found a {time}. The untuned kernel {failures.CAUSES[baseline.status]}."
+    if gain := sure_gain(winner, baseline):
+        return f"{time}, {gain}", f"found a {time}, {gain} than the untuned kernel."
+    if winner.config == baseline.config:
+        return f"{time}, no gain", f"found nothing that clearly beats the untuned {time}."
+    noise = f"within noise of the untuned kernel's {milliseconds(baseline.ms())}"
+    return f"{time}, within noise", f"found a {time}, which is {noise}."
 
 
-def _winner(
-    review: Review, pair: tuple[Trial, Trial] | None, names: Sequence[str]
-) -> Iterator[Block]:
-    best, search = review.winner, review.search
-    yield Figures(list(_figures(review, pair)))
-    row: list[Block] = [
-        Settings("Winner", {name: best.config[name] for name in names if name in best.config})
-    ]
-    # Another tuner's file may hold all configs in order, which is no search.
-    if len(review.trials) > 1 and not search.foreign and any(t.right for t in review.trials):
-        row.append(trials.progress(review))
-    row += trials.time_against_energy(review)
+def _winner(review: Review, survey: Survey, names: Sequence[str]) -> Iterator[Block]:
+    config = review.winner.config
     if notes := _notes(review):
         yield Text(notes, "aside")
-    yield Row(row)
+    row: list[Block] = [
+        Settings("Winner", {name: config[name] for name in names if name in config})
+    ]
+    # Another tuner's file may hold all configs in order, which is no search.
+    if survey.count > 1 and survey.steps and not review.search.foreign:
+        row.append(trials.progress(review, survey))
+    yield Row([*row, *trials.time_against_energy(review)])
 
 
 def _notes(review: Review) -> str:
     """What a reader should know before trusting the winner's figures."""
     best, search = review.winner, review.search
     notes = [kernel_note(review.own_kernel.source)]
-    if (review.own_kernel.roofline_share or 0) > 1:
-        notes.append("Caches and streaming stores can exceed the roofline.")
     notes.append(retiming_note(best.ms(), review.retimed_ms))
     if review.space and not review.is_current and not search.foreign:
         notes.append(f"This search ran another version of {search.space} than today's.")
@@ -239,7 +242,7 @@ def _notes(review: Review) -> str:
     return " ".join(filter(None, notes))
 
 
-def _figures(review: Review, pair: tuple[Trial, Trial] | None) -> Iterator[Figure]:
+def _figures(review: Review, survey: Survey, contents: Contents) -> Iterator[Figure]:
     best, kernel, objective = review.winner, review.own_kernel, review.search.objective
     interval = " to ".join(map(number, best.interval_ms or ()))
     if best.energy_j:
@@ -247,22 +250,50 @@ def _figures(review: Review, pair: tuple[Trial, Trial] | None) -> Iterator[Figur
     for name, value in best.metrics.items():
         if name not in (ENERGY_J, WATTS):
             yield Figure(f"{value:.4g}", name)
-    what = f"{timed(objective)}, 95% interval {interval}" if interval else timed(objective)
-    yield Figure(milliseconds(best.ms()), what)
-    if pair and pair[1].right:
+    what = in_words(timed(objective))
+    yield Figure(milliseconds(best.ms()), f"{what}, 95% interval {interval}" if interval else what)
+    if (pair := review.against_baseline()) and pair[1].right:
         winner, baseline = pair
-        gain = f"{baseline.ms() / winner.ms():.2f}×" if beats(winner, baseline) else "No gain"
-        yield Figure(gain, f"over the baseline's {milliseconds(baseline.ms())}")
+        untuned = f"the untuned kernel's {milliseconds(baseline.ms())}"
+        if gain := sure_gain(winner, baseline):
+            yield Figure(gain, f"than {untuned}")
+        elif winner.config == baseline.config:
+            yield Figure("No gain", "the untuned kernel won")
+        else:
+            yield Figure("Within noise", f"of {untuned}")
     rates = [(kernel.gflops, "GFLOP/s"), (kernel.gbs, "GB/s")]
     speeds = ", ".join(f"{number(rate)} {unit}" for rate, unit in rates if rate)
     if not is_resident(objective) or speeds:
         yield Figure(milliseconds(kernel.ms), ": ".join(filter(None, ["kernel", speeds])))
-    if kernel.roof and kernel.roofline_share:
-        yield Figure(percent(kernel.roofline_share), f"of the roofline, set by {kernel.roof.limit}")
-    elif speeds:
-        yield Figure("?", "of the roofline: the device has no probe")
-    failed = sum(not trial.right for trial in review.trials)
-    yield Figure(f"{len(review.trials):,}", f"trials, {f'{failed:,}' if failed else 'none'} failed")
+    failed = sum(group.count for group in survey.by_cause.values())
+    yield Figure(f"{survey.count:,}", f"trials, {f'{failed:,}' if failed else 'none'} failed")
+    if kernel.roof and (share := kernel.roofline_share):
+        reason = _why_over_the_roofline(review, contents) if share >= _OVER_THE_ROOFLINE else ""
+        yield Figure(percent(share), f"of the roofline, set by {kernel.roof.limit}", reason)
+
+
+def _why_over_the_roofline(review: Review, contents: Contents) -> str:
+    search, roof = review.search, review.own_kernel.roof
+    device, traffic = search.device.as_device(search.driver), search.traffic or 0
+    if roof and roof.limit != "memory":
+        reason = (
+            "A kernel exceeds it if it needs fewer operations than were counted, or uses faster "
+            "units than plain multiply-adds, such as matrix units."
+        )
+    elif device and traffic <= device.cache:
+        reason = (
+            f"This is over 100% because the kernel's {number(traffic / 1e6)} MB of data fit in the "
+            "device's cache. The roofline holds for arrays that do not."
+        )
+    else:
+        reason = (
+            "A kernel exceeds it if a part of its data stays in a cache, or if it writes with "
+            "streaming stores."
+        )
+    is_probed_here = any(x.model == search.model and not x.starter for x in contents.probes)
+    if not (search.starter or is_probed_here):
+        reason += " Also, the roofline comes from another machine or driver. Run cltune probe here."
+    return reason
 
 
 # The card of a range search: its speed over size, and which config serves where
@@ -278,11 +309,11 @@ class _Served(NamedTuple):
 class _RangeCard:
     def __init__(self, stored: StoredRule, contents: Contents) -> None:
         self.stored, self._rule = stored, stored.rule
-        self._device, self._bounds = contents.names[stored.model], from_text(stored.rule.sizes)
+        self._device, self._bounds = contents.device_of(stored), from_text(stored.rule.sizes)
         self._dims = [name for name, (low, high) in self._bounds.items() if low < high]
         # The searches of the range's single sizes. A search with a run-off gets its own card.
         self.reviews = [r for r in contents.reviews if self._holds(r) and not r.run_offs]
-        self.trials = [trial for review in self.reviews for trial in review.trials]
+        self.count = sum(len(review.trials) for review in self.reviews)
 
     def _holds(self, review: Review) -> bool:
         search, stored = review.search, self.stored
@@ -303,37 +334,42 @@ class _RangeCard:
 
     @property
     def answer(self) -> str:
-        found = f"found a rule with {counted(len(self._rule.configs), 'config')}"
+        configs = counted(len(self._rule.configs), "config")
+        found = f"found a rule that picks from {configs} by the size"
         if self._rule.share is None:
             return f"{found}. Too few sizes were measured to tell its speed at others."
         return (
-            f"{found}, which reaches {percent(self._rule.share)} of each size's own best speed "
-            "on sizes that it was not fitted to."
+            f"{found}. At sizes that it was not fitted to, it reaches {percent(self._rule.share)} "
+            "of the speed of that size's own winner."
         )
 
     def fold(self, most: int) -> Fold:
         stored, rule = self.stored, self._rule
-        identity = (*stored.model, stored.fingerprint, rule.sizes, stored.dtype, stored.objective)
-        own = anchor("range", stored.space, *identity, origin(stored))
+        own = anchor("range", stored.space, *rule_identity(stored)[1:])
         leaves = [*self._leaves(rule.tree, {})]
         where: Block = table("The rule", [["sizes", "served by"], *leaves], labels=2)
         if len(leaves) > _MOST_LEAVES_SHOWN:
             where = Fold("Which config serves where", [where], counted(len(leaves), "case"))
         blocks: list[Block] = [Row([*self._plots()]), where, self._configs()]
-        blocks += trials.failures(self.trials)
+        survey = Survey(self._trials(), most)
+        blocks += failures.fold(survey)
         if self._served:
-            blocks.append(Fold("Sizes", [self._sizes(own)], counted(len(self._served), "size")))
-            blocks.append(
-                Fold("Trials", self._table(own, most), counted(len(self.trials), "trial"))
-            )
-        examples = {name: (review, trial) for review, name, trial in self._served if trial}
+            blocks.append(Fold("Sizes", [self._sizes()], counted(len(self._served), "size")))
+            names = [*self._dims, *parameter_order(self.reviews[0], self._rule.configs)]
+            blocks.append(trials.table(survey, names, None))
+        # The largest size comes last, and the source of a user's own rule is stored for that one.
+        examples: dict[str, tuple[Review, Trial]] = {}
+        for review, name, trial in reversed(self._served):
+            if trial and not (name in examples and examples[name][0].source(examples[name][1])):
+                examples[name] = review, trial
         for name, (review, trial) in sorted(examples.items()):
             title = f"Source of {name} at {review.search.size.text}"
             blocks.append(trials.source(title, review, trial))
         stated = f"objective {stored.objective}, template {stored.fingerprint}"
-        blocks.append(Text(f"{label(stored)}. {rule.sizes} {stored.dtype}, {stated}.", "aside"))
+        facts = Text(f"{label(stored)}. {rule.sizes} {stored.dtype}, {stated}.")
+        blocks.append(Fold("Device and conditions", [facts]))
         share = f", {percent(rule.share)} of each size's best" if rule.share else ""
-        gist = f"{stored.objective}: {counted(len(rule.configs), 'config')}{share}"
+        gist = f"{counted(len(rule.configs), 'config')} for the {_timed(stored.objective)}{share}"
         title = f"{stored.space} {rule.sizes.replace(',', ', ')} {stored.dtype} on {self._device}"
         return Fold(title, blocks, gist, own, origin(stored))
 
@@ -428,7 +464,7 @@ class _RangeCard:
                 "The config at each size", PlotAxis(lengths[0]), PlotAxis(lengths[1]), series
             )
 
-    def _sizes(self, own: str) -> Data:
+    def _sizes(self) -> Data:
         names = sorted({each.name for each in self._served})
         times = ("its time, ms", "best time, ms", "% of the best speed")
         columns = [*map(Column, self._dims), Column("served by", names), *map(Column, times)]
@@ -438,16 +474,13 @@ class _RangeCard:
             ms = trial.ms() if trial else None
             cells = [ms, best, round(100 * best / ms) if ms else None]
             rows.append([*(values[x] for x in self._dims), names.index(name), *map(rounded, cells)])
-        return Data(f"{own}-sizes", columns, rows)
+        return Data(columns, rows)
 
-    def _table(self, own: str, most: int) -> list[Block]:
+    def _trials(self) -> Iterator[Trial]:
         """The dimensions count as parameters, so that the table can be filtered by them."""
-        tried = []
         for review in self.reviews:
             size = {name: self._size(review).values[name] for name in self._dims}
-            tried += [replace(trial, config={**size, **trial.config}) for trial in review.trials]
-        names = [*self._dims, *parameter_order(self.reviews[0], self._rule.configs)]
-        return list(trials.table(f"{own}-trials", tried, names, None, most))
+            yield from (replace(trial, config={**size, **trial.config}) for trial in review.trials)
 
 
 def _leaf_name(leaf: Tree) -> str:

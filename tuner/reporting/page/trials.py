@@ -1,11 +1,8 @@
-"""The evidence in a search's trials: progress, failures, phases, source and a table of them."""
+"""The evidence in a search's trials: progress, phases, source and a table of them."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
+from tuner.reporting.page import failures
 from tuner.reporting.page.blocks import (
     Bar,
     Bars,
@@ -20,8 +17,9 @@ from tuner.reporting.page.blocks import (
     Text,
     rounded,
 )
+from tuner.reporting.page.survey import Survey
 from tuner.reporting.review import Review, has_transfers, is_one_piece
-from tuner.text import counted, listed, milliseconds, percent
+from tuner.text import counted, milliseconds, percent
 from tuner.trial import (
     CHUNKS,
     ENERGY_J,
@@ -29,34 +27,23 @@ from tuner.trial import (
     MEMORY_IN,
     MEMORY_OUT,
     PLAIN_HOST,
-    Status,
     Trial,
     describe,
     energy_front,
     value_order,
 )
 
-_MOST_MESSAGES = 5
-_LONGEST_MESSAGE = 2000
-_CAUSES: dict[Status, str] = {
-    "wrong": "gave a wrong result",
-    "compile_error": "did not compile",
-    "launch_error": "could not be launched",
-    "crash": "crashed",
-    "timeout": "ran out of time",
-    "failed": "failed for a reason that the file does not give",
-}
 _PHASES = ("upload", "kernel", "download")
 _OVERLAPPED = "overlapped chunks"
+# A longer search makes most of its gains in what would be the first few pixels of a linear axis.
+_LONG_SEARCH = 300
 
 
-def progress(review: Review) -> Plot:
-    best = np.minimum.accumulate([trial.ms() for trial in review.trials])
-    steps = [*np.flatnonzero(best < np.r_[np.inf, best[:-1]]), len(best) - 1]
-    points = [[int(at) + 1, rounded(best[at]) or 0] for at in steps if np.isfinite(best[at])]
+def progress(review: Review, survey: Survey) -> Plot:
+    steps = [*survey.steps, (survey.count, survey.steps[-1][1])]
+    series = [Series("", [[place, rounded(ms) or 0] for place, ms in steps], "steps")]
     caption = "The run-off timed the winner again, so its time can differ from the curve's end."
-    x, y = PlotAxis("trials", log=False), PlotAxis("best time so far, ms")
-    series = [Series("", points, "steps")]
+    x, y = PlotAxis("trials", log=survey.count > _LONG_SEARCH), PlotAxis("best time so far, ms")
     return Plot("Search progress", x, y, series, caption if review.run_offs else "")
 
 
@@ -78,46 +65,8 @@ def time_against_energy(review: Review) -> Iterator[Plot]:
     yield Plot("Time against energy", x, y, [each for each in series if each.points], caption)
 
 
-def causes(trials: Sequence[Trial]) -> str:
-    """As in "3 did not compile and 1 crashed". Empty if no trial failed."""
-    counts = Counter(trial.status for trial in trials if not trial.right).most_common()
-    return listed(f"{count:,} {_CAUSES[status]}" for status, count in counts) if counts else ""
-
-
-def failures(trials: Sequence[Trial], is_open: bool = False) -> Iterator[Fold]:
-    by_cause: dict[Status, list[Trial]] = {}
-    for trial in trials:
-        if not trial.right:
-            by_cause.setdefault(trial.status, []).append(trial)
-    if not by_cause:
-        return
-    ranked = sorted(by_cause.items(), key=lambda pair: -len(pair[1]))
-    bars = [Bar(status, {"trials": len(own)}, f"{len(own):,}") for status, own in ranked]
-    blocks: list[Block] = [Bars("Failed trials by cause", bars)]
-    for status, own in ranked:
-        blocks += _messages(status, own)
-    yield Fold("Failed configs", blocks, causes(trials), is_open=is_open)
-
-
-def _messages(status: Status, trials: Sequence[Trial]) -> Iterator[Block]:
-    alike: dict[str, list[Trial]] = {}
-    for trial in trials:
-        # Messages that differ only in their numbers have one cause.
-        alike.setdefault(re.sub(r"-?\d[\d.,e+-]*", "0", trial.message), []).append(trial)
-    groups = sorted(alike.values(), key=lambda group: -len(group))
-    for first, *rest in groups[:_MOST_MESSAGES]:
-        count = counted(len(rest) + 1, "config")
-        yield Text(f"{count} {_CAUSES[status]}, such as {describe(first.config)}")
-        if first.message:
-            yield Code(first.message[:_LONGEST_MESSAGE], wraps=True)
-    if others := groups[_MOST_MESSAGES:]:
-        yield Text(
-            f"{sum(map(len, others)):,} more {_CAUSES[status]}, with other messages.", "aside"
-        )
-
-
 def launches(review: Review) -> Iterator[Fold]:
-    """The winner's kernels, the slowest first. Each has the baseline's time below it."""
+    """The winner's kernels, the slowest first. Each has its untuned time below it."""
     winner, baseline = review.against_baseline() or (review.winner, review.winner)
     times = winner.launch_ms
     if not times:
@@ -130,24 +79,21 @@ def launches(review: Review) -> Iterator[Fold]:
         bars.append(Bar(kernel, {"winner": times[kernel]}, text))
         if kernel in before:
             ms = before[kernel]
-            bars.append(Bar(kernel, {"baseline": ms}, milliseconds(ms), "baseline"))
+            bars.append(Bar(kernel, {"untuned": ms}, milliseconds(ms), "untuned"))
     caption = "Summed over all repetitions, without the gaps between launches."
-    legend = ["winner", "baseline"] if before else []
+    legend = ["winner", "untuned"] if before else []
     gist = f"{kernels[0]} takes {percent(times[kernels[0]] / total)}"
     yield Fold("Time by launch", [Bars("The time of each kernel", bars, caption, legend)], gist)
 
 
-def phases(review: Review) -> Iterator[Fold]:
+def phases(review: Review, survey: Survey) -> Iterator[Fold]:
     """Each bar is a call that really ran: the fastest one with some strategy."""
     sides = [side for side in HOST_PHASES if side in review.winner.config]
-    alike = [trial for trial in review.trials if trial.config.keys() >= {*sides}]
-    calls = sorted(filter(has_transfers, alike), key=Trial.ms)
-    # Going backwards leaves the fastest call of each strategy.
-    fastest = {(side, str(trial.config[side])): trial for trial in calls[::-1] for side in sides}
+    fastest = {key: x for key, x in survey.calls.items() if sides and x.config.keys() >= {*sides}}
     if not fastest:
         return
     shown = sorted({id(trial): trial for trial in fastest.values()}.values(), key=Trial.ms)
-    tried = {(side, str(trial.config[side])) for trial in alike for side in sides}
+    tried = {(side, str(name)) for side in sides for name in survey.tried(side)}
     device = review.search.device.as_device(review.search.driver)
     offered = {(side, name) for side in sides for name in (device.memory if device else ())}
     gaps = {
@@ -155,9 +101,11 @@ def phases(review: Review) -> Iterator[Fold]:
         "Not tried": offered - tried,
     }
     notes = [f"{why}: {_sides(own)}." for why, own in gaps.items() if own]
-    caption = " ".join(
-        ["For each strategy, the fastest trial that used it. Their kernels may differ.", *notes]
+    meaning = (
+        "For each strategy, the fastest trial that used it. These are single trials whose kernels "
+        "may differ, so their order does not rank the strategies."
     )
+    caption = " ".join([meaning, *notes])
     legend = list(_PHASES)
     if not all(map(is_one_piece, shown)):
         legend.append(_OVERLAPPED)
@@ -189,54 +137,55 @@ def _call(trial: Trial, sides: Sequence[str]) -> Bar:
 
 
 def source(title: str, review: Review, trial: Trial) -> Fold:
-    if text := review.source(trial):
-        return Fold(title, [Code(text)])
-    reason = "The space has changed since this search."
+    if found := review.source(trial):
+        options = [Text(f"Compiled with: {found.options}", "aside")] if found.options else []
+        return Fold(title, [*options, Code(found.text)])
+    reason = "The kernel's source has changed since this search."
     if review.space is None:
-        reason = "The database holds no code. To see it, name the space's file with --space."
+        reason = (
+            "No source is stored with results from a results file, or from cltune 0.2 or earlier. "
+            "Give --space the file that defines the kernel, or search it again."
+        )
     return Fold(title, [Text(reason)], "not at hand")
 
 
-def _thinned(trials: Sequence[Trial], most: int) -> list[int]:
-    """The indices of at most so many trials: the fastest, and the others evenly spread."""
-    if len(trials) <= most:
-        return [*range(len(trials))]
-    ranked = np.argsort([trial.ms() for trial in trials], kind="stable")
-    others = np.sort(ranked[most // 2 :])
-    spread = others[np.linspace(0, len(others) - 1, most - most // 2).astype(int)]
-    return sorted(map(int, [*ranked[: most // 2], *spread]))
-
-
-def table(
-    anchor: str, trials: Sequence[Trial], names: Sequence[str], winner: Trial | None, most: int
-) -> Iterator[Block]:
-    kept = _thinned(trials, most)
-    shown = [trials[at] for at in kept]
+def table(survey: Survey, names: Sequence[str], winner: Trial | None) -> Fold:
+    numbered, fair = survey.shown()
+    shown = [trial for _, trial in numbered]
     has_phases = any(map(has_transfers, shown))
     statuses = sorted({trial.status for trial in shown})
     columns = [Column("trial"), Column("status", statuses), Column("time, ms")]
     if has_phases:
         columns += [Column(f"{phase}, ms") for phase in _PHASES]
     rows: list[list[float | None]] = []
-    for at, trial in zip(kept, shown, strict=True):
+    for place, trial in numbered:
         times = [trial.time_ms]
         if has_phases:
             # A call in chunks has no phases of its own, because they overlap.
             times += [getattr(trial, f"{x}_ms") if is_one_piece(trial) else None for x in _PHASES]
-        rows.append([at + 1, statuses.index(trial.status), *map(rounded, times)])
+        rows.append([place, statuses.index(trial.status), *map(rounded, times)])
     for name in names:
         values = [trial.config.get(name, "") for trial in shown]
         # True equals 1, so the text is the key.
-        levels = {str(x): None for x in sorted(values, key=value_order)}
+        distinct = {str(x): x for x in values}
+        levels = [*map(str, sorted(distinct.values(), key=value_order))]
         places = {text: place for place, text in enumerate(levels)}
         against = "kernel, ms" if has_phases and name not in PLAIN_HOST else "time, ms"
         plotted = [column.name for column in columns].index(against) if len(levels) > 1 else None
-        columns.append(Column(name, list(levels), plotted))
+        columns.append(Column(name, levels, plotted))
         for row, value in zip(rows, values, strict=True):
             row.append(places[str(value)])
+    notes: dict[str, int] = {}
+    for row, trial in zip(rows, shown, strict=True):
+        if not trial.right:
+            row.append(notes.setdefault(failures.note(trial), len(notes)))
     won = (at for at, trial in enumerate(shown) if winner and trial.config == winner.config)
     marked = min(won, key=lambda at: shown[at].ms(), default=None)
-    if len(shown) < len(trials):
-        half = f"the fastest {most // 2:,}, and others at even steps"
-        yield Text(f"This shows {len(shown):,} of {len(trials):,} trials: {half}.", "aside")
-    yield Data(anchor, columns, rows, marked, order=2)
+    blocks: list[Block] = [Data(columns, rows, marked, order=2, notes=list(notes), fair=fair)]
+    if len(shown) < survey.count:
+        thinned = (
+            f"This shows {len(shown):,} of {survey.count:,} trials: the fastest, and samples of "
+            "the failed ones and of all. cltune export --format csv writes every trial."
+        )
+        blocks.insert(0, Text(thinned, "aside"))
+    return Fold("Trials", blocks, counted(survey.count, "trial"))
