@@ -110,6 +110,7 @@ def test_the_printed_python_and_command_use_the_winner(tmp_path, monkeypatch, si
     ("space", "size", "call"),
     [
         ("reduction", "30x40,axis=0", "(a, axis=0)"),
+        ("reduction", "30x40,axis=0,batch=3", "(a, axis=1)"),
         ("convolution", "30x40x3,channels=3,border=wrap", "(image, weights, border='wrap')"),
         ("hidden", "n=50,rows=7", "(x, a=2.5, size='n=50,rows=7')"),
     ],

@@ -70,6 +70,7 @@ def test_what_a_device_lacks_is_not_a_zero(probed, device):
     del figures["atomics"]
     figures["failures"]["atomics"] = "crash: The worker died."
     text = str(tuner.Probe(device, figures, 1.0))
+    assert "a plain write or read of a device buffer" in text
     rows = {line.split()[0]: line for line in text.splitlines() if line}
     assert all("not supported" in rows[name] for name in ("multiply-add", "256", "persistent"))
     assert "atomics: crash" in text

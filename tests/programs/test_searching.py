@@ -19,7 +19,8 @@ PROGRAMS = ROOT / "benchmarks" / "programs"
 
 
 def test_a_program_is_searched_run_compared_and_exported(scenes, variants_win, db, tmp_path):
-    text = cltune("search", "--trials", 2, "--", *scenes.command("plain")).stdout
+    text = cltune("search", "--trials", 2, "--verbose", "--", *scenes.command("plain")).stdout
+    assert text.index("Sampler") < text.index("\nProgram ") < text.index("Winners on")
     for part in ("sums at 4096", "Kernels ", "Program ", "printed the same", "cltune run -- "):
         assert part in text
     assert scenes.outcomes("plain") == ["runs"]

@@ -64,7 +64,10 @@ class Usage:
         for name, value in size.optional.items():
             # A call sees the types of its inputs.
             is_seen = name.removesuffix("_dtype") in inputs
-            if name in call_keywords(space):
+            if space.is_a_line and name == "axis" and "batch" in size.optional:
+                # The array is a stack of matrices.
+                keywords.append(f"axis={value + 1}")
+            elif name in call_keywords(space):
                 keywords.append(f"{name}={value}")
             elif isinstance(size.defaults[name], Named) and not is_seen:
                 keywords.append(f"{name}={size.spelling(name)!r}")
