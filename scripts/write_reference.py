@@ -30,6 +30,7 @@ METHODS = {
     "Results": ["details", "to_pandas"],
     "Tuned": ["__call__", "empty", "map", "stream"],
     "Stream": ["write", "read"],
+    "Comparison": ["details"],
     "Replay": ["share"],
 }
 PYTHON = """# Python reference

@@ -60,7 +60,7 @@ def test_a_cell_is_never_guessed(tmp_path):
         [0.25, "not measured", 1],
     ]
     assert [each.changed for each in comparison.devices] == [[], ["tile"], ["block", "tile"]]
-    assert "a on b: compile_error" in flat(replace(comparison, verbose=True))
+    assert "a on b: compile_error" in flat(comparison.details())
 
 
 def test_what_a_device_cannot_run_is_infeasible(device, db):
@@ -275,7 +275,7 @@ def test_the_shipped_gpus_compare_by_their_kernels_and_the_hosts_are_named(monke
     )
     for call, kernel in zip(calls.devices, kernels.devices, strict=True):
         assert (call.kernel_config, call.roofline_share) == (kernel.config, kernel.roofline_share)
-    assert "the hosts may have differed" in flat(replace(calls, verbose=True))
+    assert "the hosts may have differed" in flat(calls.details())
     fast, slow = sorted(kernels.devices, key=lambda each: each.kernel_ms)
     gain = slow.kernel_ms / fast.kernel_ms
     assert f"The best kernel is {gain:.2f}x as fast on {fast.short_name}" in calls.summary
@@ -290,7 +290,7 @@ def test_a_winner_that_a_later_run_off_timed_otherwise_is_named(device, db):
         writer = SearchWriter(opened, problem, fresh=False, timeout=30)
         again = Trial.timed({**problem.baseline, "vec": 4}, "ok", [Timing(0, 3.25, 0)])
         writer.add_run_off([again], None)
-    text = flat(tuner.compare("add", verbose=True))
+    text = flat(tuner.compare("add").details())
     assert "The winner of A1 took 1.50 ms in its search and 3.25 ms later" in text
     assert "The winner of A2 took" not in text
 
@@ -298,7 +298,7 @@ def test_a_winner_that_a_later_run_off_timed_otherwise_is_named(device, db):
 def test_a_device_with_too_few_trials_gets_words_and_no_empty_column(tmp_path):
     many = "".join(f"{n % 3},{n // 3},{1 + n % 3 + n / 99}\n" for n in range(30))
     imported(tmp_path, Many="block,tile,time_ms\n" + many, Few=table())
-    _, matters = str(tuner.compare("stencil", verbose=True)).split("What matters")
+    _, matters = tuner.compare("stencil").details().split("What matters")
     assert "Too few trials to tell: Few has 4." in matters
     assert matters.count("Few") == 1
 

@@ -103,14 +103,14 @@ def test_a_device_on_which_nothing_worked_is_named(mine, db):
 
 def test_the_table_and_the_count_of_differences_are_of_the_winners(mine):
     for space in ("convolution", "gemm"):
-        comparison = tuner.compare(space, device=["h100", "h200"], verbose=True)
+        comparison = tuner.compare(space, device=["h100", "h200"])
         first, second = (tuner.best(space, device=name).config for name in ("h100", "h200"))
         differing = {name for name in first if first[name] != second[name]}
         assert {*comparison.differing} == differing
         assert f"differ in {len(differing)} parameters" in comparison.summary
         for name in first:
             star = "*" if name in differing else ""
-            assert f" {name} {first[name]} {star}{second[name]} " in flat(comparison)
+            assert f" {name} {first[name]} {star}{second[name]} " in flat(comparison.details())
 
 
 def test_the_suggested_command_times_the_other_winners_here(device, db):

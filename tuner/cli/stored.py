@@ -127,9 +127,11 @@ _devices_option = shared.device_option(
     metavar="NAME",
     help=f"Only this device. {shared.stored_device_help} Repeat it to set the order.",
 )
-_objective_option = shared.objective_option("Default: the one that most devices have.")
+_objective_option = shared.objective_option("Only results that were tuned for this.")
 _template_option = click.option(
-    "--template", metavar="ID", help="Another version of the source, as listed under Left out."
+    "--template",
+    metavar="ID",
+    help="Only this version of the kernel's source. `cltune compare --verbose` lists the IDs.",
 )
 
 
@@ -140,14 +142,14 @@ _template_option = click.option(
 @shared.dtype_option()
 @_objective_option
 @_template_option
-@click.option("--probe", is_flag=True, help="Show the probes' memory tables side by side.")
-@click.option("--measure", is_flag=True, help="First time the others' winners on the devices here.")
+@click.option("--probe", is_flag=True, help="Compare what `cltune probe` measured.")
+@click.option("--measure", is_flag=True, help="Run the other devices' winners here first.")
 @shared.memory_option("The only strategies that --measure may run.")
 @click.option("--verbose", is_flag=True, help="Show every table, and the results left out.")
 @shared.db_option
-@shared.json_option
-def compare(as_json: bool, **options: Any) -> None:
-    """Put devices' optima side by side, with their portability.
+@shared.json_option_with("the fields of tuner.Comparison, and dtype beside size")
+def compare(as_json: bool, verbose: bool, **options: Any) -> None:
+    """Put devices side by side: their winners, their speeds, and each winner on the others.
 
     \b
     cltune compare --space convolution
@@ -161,7 +163,7 @@ def compare(as_json: bool, **options: Any) -> None:
         stated = {"size": size and size.dims, "dtype": size and size.dtype}
         shared.print_json({**asdict(comparison), **stated})
     else:
-        click.echo(comparison)
+        click.echo(comparison.details() if verbose else comparison)
 
 
 @click.command()

@@ -54,7 +54,6 @@ def compare(
     probe: bool = False,
     measure: bool = False,
     memory: str | Sequence[str] | None = None,
-    verbose: bool = False,
     db: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Puts the stored winners of several devices side by side. It needs no device.
@@ -69,7 +68,6 @@ def compare(
         probe: Adds the probes' memory tables.
         measure: First times the other devices' winners on the devices that are present.
         memory: The only memory strategies that `measure` may run.
-        verbose: Printing the result shows every table, and not only the answer.
         db: The database file. The default is `$CLTUNE_DB`, or else a file in your data folder.
 
     Example:
@@ -93,7 +91,7 @@ def compare(
     with open_reader(path) as reader:
         commands = Commands(db, is_default_choice=wanted == SearchFilter() and not scope.devices)
         comparison = _build(reader, scope, probe, commands)
-    return replace(comparison, notes=[*notes, *comparison.notes], verbose=verbose)
+    return replace(comparison, notes=[*notes, *comparison.notes])
 
 
 def _build(reader: Reader, scope: ReportScope, probe: bool, commands: Commands) -> Comparison:

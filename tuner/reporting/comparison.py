@@ -136,7 +136,7 @@ class Suggestion:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """What `compare` returns. Print it for the tables.
+    """What `compare` returns. Print it for the answer, or its `details()` for every table.
 
     Attributes:
         space: The name of the space.
@@ -154,7 +154,6 @@ class Comparison:
         steps: With three devices or more, the same for the step from each device to the next.
         differing: The parameters in which the winners differ, the costliest first.
         suggestions: What would fill the gaps: each has a `text` and a `command`.
-        verbose: Whether printing shows every table.
     """
 
     space: str | None = None
@@ -172,7 +171,10 @@ class Comparison:
     steps: list[str] = field(default_factory=list)
     differing: list[str] = field(default_factory=list)
     suggestions: list[Suggestion] = field(default_factory=list)
-    verbose: bool = False
+
+    def details(self) -> str:
+        """Returns every table, as `cltune compare --verbose` prints them."""
+        return blocks_text(_blocks(self, verbose=True))
 
     def __repr__(self) -> str:
         return blocks_text(_blocks(self))
@@ -181,26 +183,26 @@ class Comparison:
         return blocks_html(_blocks(self))
 
 
-def _blocks(comparison: Comparison) -> list[Block]:
+def _blocks(comparison: Comparison, verbose: bool = False) -> list[Block]:
     blocks: list[Block] = []
     if comparison.devices:
-        blocks += [wrapped(_heading(comparison)), wrapped(comparison.summary)]
-        blocks += _every_table(comparison) if comparison.verbose else _short_form(comparison)
+        blocks += [wrapped(_heading(comparison, verbose)), wrapped(comparison.summary)]
+        blocks += _every_table(comparison) if verbose else _short_form(comparison)
     if probes := comparison.probes:
         blocks += [devices_table(probes, "Probed devices"), *memory_tables(probes)]
-    left_out = comparison.left_out if comparison.verbose else comparison.missing
+    left_out = comparison.left_out if verbose else comparison.missing
     blocks += [bullets("Left out", left_out), bullets("Notes", comparison.notes)]
     # A command stays on one line, so that it can be copied.
     advice = [printable(f"{each.text}  {each.command}") for each in comparison.suggestions]
-    if comparison.devices and not comparison.verbose:
-        advice.append("For all parameters, what matters most, and the other results: --verbose")
+    if comparison.devices and not verbose:
+        advice.append("For all parameters and what matters most, add --verbose, or call details().")
     return [*blocks, "\n".join(advice)]
 
 
-def _heading(comparison: Comparison) -> str:
+def _heading(comparison: Comparison, verbose: bool) -> str:
     assert comparison.size and comparison.objective
     size, objective = comparison.size, comparison.objective
-    if comparison.verbose:
+    if verbose:
         return f"{comparison.space}: {selection.conditions(size, objective, comparison.template)}"
     parts = [comparison.space, size.text.replace(",", ", "), size.dtype]
     if figure(objective):

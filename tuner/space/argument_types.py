@@ -165,7 +165,6 @@ _BY_NAME: dict[str, ArgumentType] = {
     **dict.fromkeys(("kernel", "name", "description", "format", "role", "axis"), TEXT),
     **dict.fromkeys(("objective", "template", "device_name", "combine"), TEXT),
     **dict.fromkeys(("exact", "fresh", "progress", "quick", "probe", "measure"), FLAG),
-    "verbose": FLAG,
     **dict.fromkeys(("from_file_names", "any_size", "any_shape", "zeroed", "profiling"), FLAG),
     "optional": FLAG,
     "rewrite": FLAG | NAMES,
