@@ -88,6 +88,10 @@ def question(contents: Contents) -> Question:
 def _of_a_device(
     probe: StoredProbe | None, reviews: Sequence[Review], contents: Contents
 ) -> tuple[Text, Fold]:
+    # Virtual CPUs of different generations share one name, but not their speed.
+    generations = {review.search.device.architecture for review in reviews}
+    if probe and probe.starter and generations - {probe.device.architecture}:
+        probe = None
     stored: AnyStored = probe or reviews[0].search
     name, won = contents.names[stored.model], [review for review in reviews if review.best]
     is_yours, has_own_probe = stored.model in contents.yours, bool(probe and not probe.starter)
@@ -111,7 +115,7 @@ def _verdict(leaders: Mapping[str, Sequence[str]], is_probed: bool) -> tuple[str
     if all(len(names) == 1 for names in leaders.values()):
         choice = _choice({side: names[0] for side, names in leaders.items()})
         return f"the fastest is {choice}.", choice
-    tie = "{} are about level, and the fastest" if is_probed else "the trials cannot tell {} apart"
+    tie = "{} are about equally fast" if is_probed else "the trials cannot tell {} apart"
     sides: dict[tuple[str, ...], list[str]] = {}
     for side, names in leaders.items():
         sides.setdefault(tuple(sorted(names)), []).append(_SIDES[side].lower())
@@ -251,4 +255,4 @@ def _winners(reviews: Sequence[Review]) -> Iterator[Block]:
     if chosen:
         (most, count), total = chosen.most_common(1)[0], chosen.total()
         which = f"In {count} of your {total} searches, the" if total > 1 else "In your search, the"
-        yield Text(f"{which} winner uses {most}. It is the best call that the search tried.")
+        yield Text(f"{which} winner uses {most}.")

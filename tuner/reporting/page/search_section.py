@@ -106,7 +106,7 @@ def _answer(own: Sequence[_Card], imported: Sequence[_Card], contents: Contents)
         yield Text(f"Your latest import, {imported[0].fold.title}, {imported[0].answer}", "answer")
     else:
         which = f" of {listed(contents.spaces, 'or')}" if contents.has_named_spaces else ""
-        yield Text(f"This report holds no search of your own{which}.", "answer")
+        yield Text(f"You have no search{which} in this report.", "answer")
         runnable = (space.origin for space in contents.spaces.values() if space and space.origin)
         command = contents.commands.line("search", space=next(runnable, "add"))
         yield Suggestion("Start one, and then write the report again:", command)
@@ -357,7 +357,7 @@ class _RangeCard:
             blocks.append(Fold("Sizes", [self._sizes()], counted(len(self._served), "size")))
             names = [*self._dims, *parameter_order(self.reviews[0], self._rule.configs)]
             blocks.append(trials.table(survey, names, None))
-        # The largest size comes last, and the source of a user's own rule is stored for that one.
+        # Each config is shown at the largest size for which its source is at hand.
         examples: dict[str, tuple[Review, Trial]] = {}
         for review, name, trial in reversed(self._served):
             if trial and not (name in examples and examples[name][0].source(examples[name][1])):
