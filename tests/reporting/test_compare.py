@@ -341,8 +341,9 @@ def test_a_namesake_lends_its_roofline_and_cells_only_to_its_own_generation(
     mine = replace(shipped.device.as_device(shipped.driver), architecture=architecture)
     store(db, "add", mine, None, (next(search.candidates()).config, 9))
     comparison = tuner.compare("add", objective="call")
-    own, *_ = comparison.devices
+    (own,) = [each for each in comparison.devices if each.origin == "own"]
     is_alike = architecture == shipped.device.architecture
-    assert own.origin == "own"
+    assert len(comparison.devices) == (5 if is_alike else 6)
     assert (own.roofline_share is not None) == is_alike
-    assert any(row[0].state == "measured" for row in comparison.portability[1:]) == is_alike
+    on_own = [row[comparison.devices.index(own)] for row in comparison.portability[-3:]]
+    assert any(cell.state == "measured" for cell in on_own) == is_alike

@@ -234,10 +234,10 @@ def test_each_phase_bar_is_a_call_that_ran_and_the_rest_is_named(device, db, vis
 def test_memory_is_answered_from_the_probe_with_sorted_bars(monkeypatch, visit):
     monkeypatch.delenv("CLTUNE_STARTER_RESULTS")
     page = visit(space="add", device=["epyc@3.1", "h100"])
-    (probe,) = tuner.compare(probe=True, device="epyc@3.1").probes
+    (probe,) = tuner.compare(probe=True, device="haswell@3.1").probes
     memory = {name: own for name, own in probe.figures["memory"].items() if own}
     free = {name for name, own in memory.items() if own["zero_copy"]["verdict"] == "yes"}
-    assert "On EPYC, the fastest is use_host for both" in answer(page, "memory")
+    assert "On EPYC (haswell), the fastest is use_host for both" in answer(page, "memory")
     assert {*re.findall(r"\w+", answer(page, "memory").split("Zero-copy:")[1])} == {*free, "and"}
     card = page.locator("#memory > .card").first
     labels = card.locator(".bars").first.locator(".label").all_text_contents()

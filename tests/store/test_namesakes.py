@@ -10,7 +10,8 @@ from tuner import folders
 
 EPYCS = sorted(folders.RESULTS.glob("amd-epyc-*.jsonl"))
 TRIALS = (
-    "SELECT architecture, count(*) FROM trials JOIN searches ON searches.id = search_id "
+    "SELECT architecture, count(DISTINCT config || time_ms) FROM trials "
+    "JOIN searches ON searches.id = search_id "
     "JOIN devices ON devices.id = device_id GROUP BY architecture"
 )
 

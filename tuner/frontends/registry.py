@@ -6,7 +6,7 @@ from functools import cache
 from tuner.frontends.space import Space
 from tuner.space.space import built_in_names
 
-# The database holds no code. So a name can only mean a space that this process has defined.
+# Nothing in the database is run. So a name can only mean a space that this process has defined.
 _defined: dict[str, Space] = {}
 
 

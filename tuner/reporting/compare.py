@@ -162,12 +162,12 @@ def _suggestions(
         for search in (review.search for review in yours):
             if differences(search, usual.search):
                 command = commands.search(space, usual.search, search.device.id)
-                yield Suggestion(f"To compare {names[search.model]} like for like:", command)
+                yield Suggestion(f"To compare {names[search.chip]} like for like:", command)
     if not yours:
         yield Suggestion("To add your device:", commands.search(space, usual.search))
     with_gaps = [r for r in yours if r.is_current and unmeasured_winners(r, found)]
     if with_gaps:
-        places = listed(names[review.search.model] for review in with_gaps)
+        places = listed(names[review.search.chip] for review in with_gaps)
         command = commands.measure(space, [review.search for review in found])
         yield Suggestion(f"To time the other winners on {places}:", command)
 
@@ -184,7 +184,7 @@ def _named(position: int, stored: AnyStored, names: ShortNames) -> DeviceNames:
     return DeviceNames(
         letter=_letters(position),
         name=device.name,
-        short_name=names[stored.model],
+        short_name=names[stored.chip],
         driver=stored.driver,
         vendor=device.vendor,
         kind=kind(device),

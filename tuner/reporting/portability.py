@@ -41,7 +41,7 @@ def measure_cells(
     for review, unmeasured in gaps.items():
         search = review.search
         device = present.get(search.model)
-        if device is None:
+        if device is None or (search.starter and search.device.architecture != device.architecture):
             continue
         if not review.is_current:
             notes.append(f"{device} ran another version of {scope.name}. Search on it again first.")

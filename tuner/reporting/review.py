@@ -370,7 +370,7 @@ class Reviews:
         """If `is_bounded`, a review holds the times of about `MOST_COMPARED` configs at most."""
         winners = cache(lambda: [t.config for s in searches for t in islice(s.candidates(), 1)])
         self._rivals = winners if is_bounded else None
-        self._space, self._probes = space, {_chip(probe): probe.figures for probe in probes}
+        self._space, self._probes = space, {probe.chip: probe.figures for probe in probes}
         self._made: dict[StoredSearch, Review] = {}
         self._alike: dict[tuple[object, ...], list[StoredSearch]] = {}
         for search in searches:
@@ -381,7 +381,7 @@ class Reviews:
             others = [each for each in self._alike[_but_objective(search)] if each is not search]
             twins = [each for each in others if each.objective == search.objective]
             kernel = None if search.objective == "kernel" else self._kernel_search(search, others)
-            probe = self._probes.get(_chip(search), {})
+            probe = self._probes.get(search.chip, {})
             self._made[search] = Review(search, self._space, probe, twins, kernel, self._rivals)
         return self._made[search]
 
@@ -394,9 +394,4 @@ class Reviews:
 
 
 def _but_objective(search: StoredSearch) -> tuple[object, ...]:
-    return _chip(search), search.size, search.fingerprint
-
-
-def _chip(stored: StoredSearch | StoredProbe) -> tuple[str, ...]:
-    """Virtual CPUs of different generations share one name, but not their speed."""
-    return *stored.model, stored.device.architecture
+    return search.chip, search.size, search.fingerprint

@@ -22,7 +22,7 @@ from tuner.space.space import BaseSpace
 from tuner.store.location import PathLike
 from tuner.store.own_results import SearchOrRule, older_on_other_devices, own_results
 from tuner.store.reader import Reader
-from tuner.store.records import AnyStored, DeviceKey, StoredDevice, StoredSearch
+from tuner.store.records import AnyStored, Chip, StoredDevice, StoredSearch
 from tuner.store.selection import (
     SearchFilter,
     Stored,
@@ -35,7 +35,7 @@ from tuner.store.selection import (
 from tuner.system import shell
 from tuner.trial import Config
 
-ShortNames = Mapping[DeviceKey, str]
+ShortNames = Mapping[Chip, str]
 Unlikeness = tuple[bool, float, bool, bool]
 
 _MOST_LINES = 8
@@ -158,9 +158,9 @@ def comparable(
     A group has one search for each device and driver.
     """
     won = [search for search in searches if next(search.candidates(), None)]
-    groups: dict[tuple[object, ...], dict[DeviceKey, StoredSearch]] = defaultdict(dict)
+    groups: dict[tuple[object, ...], dict[Chip, StoredSearch]] = defaultdict(dict)
     for search in won:
-        groups[conditions_of(search)].setdefault(search.model, search)
+        groups[conditions_of(search)].setdefault(search.chip, search)
     yours = [search for search in won if is_yours(search)]
 
     def rank(group: Sequence[StoredSearch]) -> tuple[object, ...]:
@@ -184,11 +184,11 @@ def side_by_side(searches: Sequence[StoredSearch], space: BaseSpace | None) -> l
     groups = comparable(searches, space)
     if not groups:
         return []
-    chosen = {search.model: search for search in groups[0]}
+    chosen = {search.chip: search for search in groups[0]}
     yours = [search for group in groups for search in group if is_yours(search)]
     for search in sorted(yours, key=lambda search: _unlikeness(search, groups[0][0])):
-        if search.model not in chosen or not is_yours(chosen[search.model]):
-            chosen[search.model] = search
+        if search.chip not in chosen or not is_yours(chosen[search.chip]):
+            chosen[search.chip] = search
     return list(chosen.values())
 
 
@@ -212,19 +212,19 @@ def _not_chosen(
 ) -> tuple[list[str], list[str]]:
     """Describes the user's devices that are missing from a comparison, and the other searches."""
     usual = typical(chosen)
-    shown = {search.model for search in chosen if search.layer < 2}
+    shown = {search.chip for search in chosen if search.layer < 2}
     missing, others = [], []
     for group in groups:
         rest = [search for search in group if search not in chosen]
         if not rest or conditions_of(rest[0]) == conditions_of(usual):
             continue
-        absent = {search.model for search in rest if search.layer < 2} - shown
+        absent = {search.chip for search in rest if search.layer < 2} - shown
         if absent:
             missing.append(_left_out(rest, usual))
             shown |= absent
         else:
             others.append(_left_out(rest, usual))
-    failed = (s for s in searches if s.layer < 2 and s.model not in shown and s.trials(1))
+    failed = (s for s in searches if s.layer < 2 and s.chip not in shown and s.trials(1))
     missing += dict.fromkeys(f"{label(search)}: no config worked" for search in failed)
     return _abridged(missing), _abridged(others)
 
@@ -333,22 +333,22 @@ _DETAILS: tuple[Callable[[AnyStored], str], ...] = (
 )
 
 
-def short_names(stored: Iterable[AnyStored]) -> dict[DeviceKey, str]:
+def short_names(stored: Iterable[AnyStored]) -> dict[Chip, str]:
     """Gives each device and driver a name that none of the others has."""
-    models = {each.model: each for each in stored}
-    parts = {model: [_product(each.device)] for model, each in models.items()}
+    chips = {each.chip: each for each in stored}
+    parts = {chip: [_product(each.device)] for chip, each in chips.items()}
     for detail in _DETAILS:
-        namesakes: dict[tuple[str, ...], list[DeviceKey]] = defaultdict(list)
-        for model, own in parts.items():
-            namesakes[tuple(own)].append(model)
+        namesakes: dict[tuple[str, ...], list[Chip]] = defaultdict(list)
+        for chip, own in parts.items():
+            namesakes[tuple(own)].append(chip)
         for group in namesakes.values():
-            details = {model: detail(models[model]) for model in group}
+            details = {chip: detail(chips[chip]) for chip in group}
             if len(set(details.values())) == 1:
                 continue
-            for model, text in details.items():
+            for chip, text in details.items():
                 if text:
-                    parts[model].append(text)
+                    parts[chip].append(text)
     return {
-        model: f"{name} ({', '.join(rest)})" if rest else name
-        for model, (name, *rest) in parts.items()
+        chip: f"{name} ({', '.join(rest)})" if rest else name
+        for chip, (name, *rest) in parts.items()
     }

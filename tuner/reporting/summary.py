@@ -53,10 +53,10 @@ def summary_of(reviews: Sequence[Review], names: ShortNames) -> Summary:
 
 def _as_addressed(reviews: Sequence[Review], names: ShortNames) -> ShortNames:
     """Among other people's devices, the user's EPYC is called "your EPYC"."""
-    yours = [review.search.model for review in reviews if is_yours(review.search)]
+    yours = [review.search.chip for review in reviews if is_yours(review.search)]
     if len(yours) == len(reviews):
         return names
-    return {**names, **{model: f"your {names[model]}" for model in yours}}
+    return {**names, **{chip: f"your {names[chip]}" for chip in yours}}
 
 
 def _sentences(parts: Iterable[str]) -> str:
@@ -68,7 +68,7 @@ def _not_like_for_like(reviews: Sequence[Review], names: ShortNames) -> Iterator
     unlike: dict[str, list[str]] = {}
     for review in reviews:
         if how := list(_how_it_ran(review, usual)):
-            unlike.setdefault(listed(how), []).append(names[review.search.model])
+            unlike.setdefault(listed(how), []).append(names[review.search.chip])
     if unlike:
         parts = (f"{listed(devices)} ran {how}" for how, devices in unlike.items())
         yield f"The times are not like for like: {'; '.join(parts)}."
@@ -108,9 +108,9 @@ def _who_is_fastest(reviews: Sequence[Review], names: ShortNames) -> Iterator[st
         return
     fastest, *slower = ranked
     other = next((review for review in slower if is_yours(review.search)), slower[-1])
-    factor, name = other.kernel.ms / fastest.kernel.ms, names[other.search.model]
+    factor, name = other.kernel.ms / fastest.kernel.ms, names[other.search.chip]
     beside = f"{number(factor)}x as fast as on {name}" if factor > _LEVEL else f"level with {name}"
-    yield f"The kernel runs fastest on {names[fastest.search.model]}, {beside}."
+    yield f"The kernel runs fastest on {names[fastest.search.chip]}, {beside}."
 
 
 class _Cost(NamedTuple):
@@ -162,14 +162,14 @@ def _changes(first: Review, second: Review) -> list[_Change]:
 def _step(
     first: Review, second: Review, changes: Sequence[_Change], names: ShortNames
 ) -> Iterator[str]:
-    a, b = names[first.search.model], names[second.search.model]
+    a, b = names[first.search.chip], names[second.search.chip]
     named = []
     for name, before, after, cost in changes[:_MOST_NAMED]:
         if cost and cost.share >= _MATTERS:
             worth = percent(cost.share) if cost.is_measured else f"about {percent(cost.share)}"
             if name not in PLAIN_HOST and host_part(cost.on.winner.config):
                 worth += " of the kernel's speed"
-            place = names[cost.on.search.model]
+            place = names[cost.on.search.chip]
             named.append(f"{name} from {before} to {after}, worth {worth} on {place}")
     if named:
         which = counted(len(changes), "parameter")
@@ -225,6 +225,6 @@ def _carrying(reviews: Sequence[Review], names: ShortNames) -> Iterator[str]:
     (origin, target), worst = min(shares.items(), key=lambda item: item[1])
     if worst < _ALL_THE_SPEED:
         yield (
-            f"At worst, the winner of {names[origin.search.model]} loses {percent(1 - worst)} "
-            f"on {names[target.search.model]}."
+            f"At worst, the winner of {names[origin.search.chip]} loses {percent(1 - worst)} "
+            f"on {names[target.search.chip]}."
         )

@@ -19,7 +19,7 @@ def as_imported(db: Connection, stored: Stored) -> Stored:
     device = stored.device
     if not _is_anonymous(device):
         return stored
-    plain, known = replace(device, id=device.id.partition("-")[0]), read_devices(db)
+    plain, known = replace(device, id=device.plain_id), read_devices(db)
     if _apart(plain).id in known or _other_holder(db, plain, stored.driver):
         device = _apart(plain)
     elif plain.id in known:

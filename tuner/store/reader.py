@@ -158,8 +158,8 @@ class Reader:
     def probes(self) -> list[StoredProbe]:
         """One for each device and driver: the user's latest, or else the starter results'."""
         shipped = [probe for results in self._files for probe in results.probes]
-        by_model = {probe.model: probe for probe in reversed(self._own_probes() + shipped)}
-        return list(by_model.values())
+        by_chip = {probe.chip: probe for probe in reversed(self._own_probes() + shipped)}
+        return list(by_chip.values())
 
     def _own_probes(self) -> list[StoredProbe]:
         return read_probes(self._db) if self._db else []

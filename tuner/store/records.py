@@ -21,6 +21,8 @@ from tuner.trial import Config, Status, Trial, Value
 ConfigId = tuple[Value, ...]
 # A device's id and its driver, as in `Device.model`.
 DeviceKey = tuple[str, str]
+# The same with its architecture. Virtual CPUs of different generations share one id.
+Chip = tuple[str, str, str]
 
 TIMES = ("time_ms", "upload_ms", "kernel_ms", "download_ms")
 DEVICE_COLUMNS = ("id", "name", "vendor", "kind", "architecture")
@@ -68,6 +70,11 @@ class StoredDevice:
     def vector_width(self) -> int | None:
         device = self.as_device("")
         return device.vector_width if device else None
+
+    @property
+    def plain_id(self) -> str:
+        """Its id without the architecture that `namesakes` may have appended."""
+        return self.id.removesuffix(f"-{self.architecture}")
 
     def row(self) -> dict[str, str]:
         return {name: getattr(self, name) for name in (*DEVICE_COLUMNS, "limits")}
@@ -177,6 +184,10 @@ class _OfADevice:
     @property
     def model(self) -> DeviceKey:
         return self.device.id, self.driver
+
+    @property
+    def chip(self) -> Chip:
+        return self.device.plain_id, self.driver, self.device.architecture
 
     @property
     def layer(self) -> int:

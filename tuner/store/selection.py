@@ -50,6 +50,7 @@ def in_order(stored: Sequence[Stored]) -> list[Stored]:
             (known.year, known.name) if known else (9999, ""),
             natural(device.name),
             natural(each.driver),
+            natural(device.architecture),
         )
 
     return sorted(stored, key=key)

@@ -1,9 +1,7 @@
 """Selects what a report covers: searches, rules and probes, of the spaces and devices asked for."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 from tuner.errors import RequestError
@@ -13,7 +11,7 @@ from tuner.reporting.review import Review, Reviews
 from tuner.reporting.scope import Commands, ReportScope, short_names
 from tuner.space.space import BaseSpace
 from tuner.store.reader import Reader
-from tuner.store.records import AnyStored, DeviceKey, StoredProbe, StoredRule, StoredSearch
+from tuner.store.records import AnyStored, Chip, StoredProbe, StoredRule, StoredSearch
 from tuner.store.selection import SearchFilter, in_order, require_device
 
 
@@ -26,9 +24,9 @@ class Contents:
     rules: Sequence[StoredRule]
     probes: Sequence[StoredProbe]
     # In the order in which devices are compared.
-    names: Mapping[DeviceKey, str]
+    names: Mapping[Chip, str]
     # The devices that the user has searched or probed, in any space. The latest comes first.
-    yours: Sequence[DeviceKey]
+    yours: Sequence[Chip]
     has_named_spaces: bool
     has_named_devices: bool
     commands: Commands
@@ -49,8 +47,8 @@ class Contents:
         if not stored:
             first = commands.line("search", space="add")
             raise RequestError(f"There is nothing to report. Start with: {first}")
-        models = dict.fromkeys(each.model for each in scope.of_the_devices(stored, "result"))
-        chosen = _chosen(searches, models, scope, is_each_needed=bool(named))
+        chips = dict.fromkeys(each.chip for each in scope.of_the_devices(stored, "result"))
+        chosen = _chosen(searches, chips, scope, is_each_needed=bool(named))
         made = {x: Reviews(searches[x], spaces[x], probes, is_bounded=True) for x in spaces}
         own = reader.own()
         latest = {identity(search): place for place, search in enumerate(own)}
@@ -58,38 +56,24 @@ class Contents:
         distinct = {identity(search): search for search in reversed(chosen)}
         chosen = list(reversed(distinct.values()))
         chosen.sort(key=lambda s: (s.layer, s.foreign, latest.get(identity(s), 0)))
-        rules = [rule for rule in rules if rule.model in models and scope.wanted.admits(rule)]
+        rules = [rule for rule in rules if rule.chip in chips and scope.wanted.admits(rule)]
         rules = list(reversed({rule_identity(rule): rule for rule in reversed(rules)}.values()))
-        probes = [probe for probe in probes if probe.model in models]
+        probes = [probe for probe in probes if probe.chip in chips]
         names = short_names(in_order([*chosen, *rules, *probes]))
         measured: list[AnyStored] = [*chosen, *own, *probes]
-        yours = (each.model for each in measured if origin(each) == "yours")
+        yours = (each.chip for each in measured if origin(each) == "yours")
         return cls(
             spaces=spaces,
             reviews=[made[search.space].of(search) for search in chosen],
             rules=rules,
             probes=probes,
-            names={model: names[model] for model in models if model in names},
-            yours=[model for model in dict.fromkeys(yours) if model in names],
+            names={chip: names[chip] for chip in chips if chip in names},
+            yours=[chip for chip in dict.fromkeys(yours) if chip in names],
             has_named_spaces=bool(named),
             has_named_devices=not all(map(is_all, scope.devices)),
             commands=commands,
             left_out=scope.of_unknown_kind(stored),
         )
-
-    def device_of(self, stored: StoredSearch | StoredRule) -> str:
-        """Names a result's device, with its architecture if several share that name."""
-        name = self.names[stored.model]
-        is_shared = len(self._architectures[stored.model]) > 1
-        return f"{name} ({stored.device.architecture})" if is_shared and stored.starter else name
-
-    @cached_property
-    def _architectures(self) -> dict[DeviceKey, set[str]]:
-        found = defaultdict(set)
-        results: list[AnyStored] = [*(review.search for review in self.reviews), *self.rules]
-        for each in results:
-            found[each.model].add(each.device.architecture)
-        return found
 
 
 def _by_space(
@@ -140,7 +124,7 @@ def _results(
 
 def _chosen(
     searches: Mapping[str, Sequence[StoredSearch]],
-    models: Mapping[DeviceKey, None],
+    chips: Mapping[Chip, None],
     scope: ReportScope,
     is_each_needed: bool,
 ) -> list[StoredSearch]:
@@ -149,7 +133,7 @@ def _chosen(
     every = [search for own in searches.values() for search in own]
     groups = list(searches.values()) if is_each_needed else [every]
     for group in groups:
-        here = [search for search in group if search.model in models]
+        here = [search for search in group if search.chip in chips]
         if here:
             chosen += scope.wanted.among(here)
         elif group and is_each_needed:

@@ -82,10 +82,10 @@ def _other_sets(sets: Sequence[Sequence[Review]], contents: Contents) -> list[Bl
 def _sets(contents: Contents, space: str) -> list[list[Review]]:
     """The searches that `compare` would pick, and the other sets on two devices or more."""
     reviews = {r.search: r for r in contents.reviews if r.search.space == space}
-    order = {model: place for place, model in enumerate(contents.names)}
+    order = {chip: place for place, chip in enumerate(contents.names)}
     searches, known = list(reviews), contents.spaces[space]
     groups = [side_by_side(searches, known), *comparable(searches, known)[1:]]
-    ordered = (sorted(group, key=lambda search: order[search.model]) for group in groups)
+    ordered = (sorted(group, key=lambda search: order[search.chip]) for group in groups)
     return [[reviews[search] for search in group] for group in ordered if len(group) > 1]
 
 
@@ -94,7 +94,7 @@ def _nothing_to_compare(
 ) -> Iterator[Block]:
     why = "That takes a winner for one kernel on two devices."
     if own:
-        name = contents.names[own.search.model]
+        name = contents.names[own.search.chip]
         why = f"This report has {own.search.space} on one device only: your {name}."
     start = "Nothing of yours" if by_space else "Nothing"
     yield Text(f"{start} can be compared yet. {why}", "answer")

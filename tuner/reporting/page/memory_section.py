@@ -26,7 +26,7 @@ from tuner.reporting.page.blocks import (
 )
 from tuner.reporting.page.contents import Contents, origin
 from tuner.reporting.review import Review
-from tuner.store.records import AnyStored, DeviceKey, StoredProbe
+from tuner.store.records import AnyStored, Chip, StoredProbe
 from tuner.text import counted, listed, milliseconds
 from tuner.trial import HOST_PHASES, MEMORY_IN, MEMORY_OUT, STRATEGY_NAMES, Value, median_interval
 
@@ -54,21 +54,21 @@ def _choice(config: Mapping[str, Value]) -> str:
 
 
 def question(contents: Contents) -> Question:
-    probes = {probe.model: probe for probe in contents.probes}
-    searched: dict[DeviceKey, list[Review]] = {}
+    probes = {probe.chip: probe for probe in contents.probes}
+    searched: dict[Chip, list[Review]] = {}
     for review in contents.reviews:
         if origin(review.search) == "yours":
-            searched.setdefault(review.search.model, []).append(review)
-    own = [model for model in contents.yours if model in probes or model in searched]
-    models = dict.fromkeys([*own, *(model for model in contents.names if model in probes)])
+            searched.setdefault(review.search.chip, []).append(review)
+    own = [chip for chip in contents.yours if chip in probes or chip in searched]
+    chips = dict.fromkeys([*own, *(chip for chip in contents.names if chip in probes)])
     top: list[Block] = []
     if not own:
-        if not (models and contents.has_named_devices):
+        if not (chips and contents.has_named_devices):
             top.append(Text("This report has no times of transfers on your device.", "answer"))
         top.append(Suggestion("To measure your device:", contents.commands.line("probe")))
     folds: list[Block] = []
-    for model in models:
-        answer, fold = _of_a_device(probes.get(model), searched.get(model, []), contents)
+    for chip in chips:
+        answer, fold = _of_a_device(probes.get(chip), searched.get(chip, []), contents)
         if folds or not (own or contents.has_named_devices):
             folds.append(replace(fold, blocks=[answer, *fold.blocks]))
         else:
@@ -93,8 +93,8 @@ def _of_a_device(
     if probe and probe.starter and generations - {probe.device.architecture}:
         probe = None
     stored: AnyStored = probe or reviews[0].search
-    name, won = contents.names[stored.model], [review for review in reviews if review.best]
-    is_yours, has_own_probe = stored.model in contents.yours, bool(probe and not probe.starter)
+    name, won = contents.names[stored.chip], [review for review in reviews if review.best]
+    is_yours, has_own_probe = stored.chip in contents.yours, bool(probe and not probe.starter)
     of_probe = _from_probe(probe) if probe else None
     found = of_probe or _from_searches(won)
     sentence = f"On {'your ' if is_yours else ''}{name}, {found.sentence}"
@@ -105,7 +105,7 @@ def _of_a_device(
             sentence += " That was measured on another machine with this device."
             text = "To measure your own machine:"
         blocks.append(Suggestion(text, contents.commands.probe(stored.device)))
-    own = anchor("memory", stored.device.name, *stored.model)
+    own = anchor("memory", stored.device.name, *(stored.model if is_yours else stored.chip))
     badge = "yours" if is_yours else origin(stored)
     return Text(sentence, "answer"), Fold(name, blocks, found.gist, own, badge)
 

@@ -183,7 +183,7 @@ def _card(review: Review, contents: Contents, most: int) -> _Card:
         search.size, search.objective, None if search.foreign else search.fingerprint
     )
     blocks.append(Fold("Device and conditions", [Text(f"{label(search)}. {stated}.")]))
-    title = f"{review.title} on {contents.device_of(search)}"
+    title = f"{review.title} on {contents.names[search.chip]}"
     own = anchor("search", search.space, *identity(search))
     return _Card(search.space, Fold(title, blocks, gist, own, origin(search)), answer, bool(best))
 
@@ -290,7 +290,7 @@ def _why_over_the_roofline(review: Review, contents: Contents) -> str:
             "A kernel exceeds it if a part of its data stays in a cache, or if it writes with "
             "streaming stores."
         )
-    is_probed_here = any(x.model == search.model and not x.starter for x in contents.probes)
+    is_probed_here = any(x.chip == search.chip and not x.starter for x in contents.probes)
     if not (search.starter or is_probed_here):
         reason += " Also, the roofline comes from another machine or driver. Run cltune probe here."
     return reason
@@ -309,7 +309,7 @@ class _Served(NamedTuple):
 class _RangeCard:
     def __init__(self, stored: StoredRule, contents: Contents) -> None:
         self.stored, self._rule = stored, stored.rule
-        self._device, self._bounds = contents.device_of(stored), from_text(stored.rule.sizes)
+        self._device, self._bounds = contents.names[stored.chip], from_text(stored.rule.sizes)
         self._dims = [name for name, (low, high) in self._bounds.items() if low < high]
         # The searches of the range's single sizes. A search with a run-off gets its own card.
         self.reviews = [r for r in contents.reviews if self._holds(r) and not r.run_offs]
@@ -317,8 +317,8 @@ class _RangeCard:
 
     def _holds(self, review: Review) -> bool:
         search, stored = review.search, self.stored
-        own = (search.space, search.fingerprint, search.model, search.size.dtype, search.objective)
-        wanted = (stored.space, stored.fingerprint, stored.model, stored.dtype, stored.objective)
+        own = (search.space, search.fingerprint, search.chip, search.size.dtype, search.objective)
+        wanted = (stored.space, stored.fingerprint, stored.chip, stored.dtype, stored.objective)
         if own != wanted or search.starter or stored.starter:
             return False
         size = self._size(review)
