@@ -347,3 +347,11 @@ def test_a_namesake_lends_its_roofline_and_cells_only_to_its_own_generation(
     assert (own.roofline_share is not None) == is_alike
     on_own = [row[comparison.devices.index(own)] for row in comparison.portability[-3:]]
     assert any(cell.state == "measured" for cell in on_own) == is_alike
+
+
+def test_a_slow_run_off_does_not_flatter_the_configs_that_were_not_in_it(device, db):
+    first, second = (replace(device, id=name, name=name) for name in ("A1", "A2"))
+    store(db, "add", first, "64x64", ({"vec": 4}, 1), ({"vec": 2}, 2))
+    store(db, "add", second, "64x64", ({"vec": 2}, 1))
+    sql(db, "UPDATE finalists SET time_ms = 3")
+    assert tuner.compare("add").portability[1][0].share == 0.5

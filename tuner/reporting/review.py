@@ -300,10 +300,10 @@ class Review:
     @cached_property
     def cells(self) -> dict[ConfigId, Cell]:
         best = self.winner
-        cells = {
-            key: _cell(trial, best)
-            for key, trial in self._fastest(self.trials, best.config).items()
-        }
+        trials = self._fastest(self.trials, best.config)
+        # A trial compares with the winner's own trial. The run-off came later, under another load.
+        own = trials.get(config_id(best.config))
+        cells = {key: _cell(t, own if own and own.right else best) for key, t in trials.items()}
         # Run-offs override single trials, because configs that were timed in turn compare better.
         others = [entrants for twin in self._twins for entrants in twin.run_offs()]
         for number, entrants in enumerate([*others, *self.run_offs]):
