@@ -17,25 +17,12 @@ WIDTH = 100
 Block: TypeAlias = "str | Table"
 # The style of a table's first row, if that names the columns.
 _HEAD = "bold"
-_TERMS = {
-    "trial": "A trial is one config, checked and timed.",
-    "baseline": "The baseline is the untuned kernel.",
-    "run-off": "In the run-off, the best configs are checked again and timed in turns.",
-    "feasible": "A feasible config is one that the constraints and the device's limits allow.",
-    "tuned.empty()": "tuned.empty() makes an array that the device can reach without an extra "
-    "copy, where tuned = tuner.load(...).",
-}
 
 
 class Detail(str):
     """A search's note that asks nothing of the user. The short summary leaves it out."""
 
     __slots__ = ()
-
-
-def glossary(text: str) -> str:
-    """Explains each of cltune's own terms that the text uses."""
-    return " ".join(meaning for term, meaning in _TERMS.items() if term in text.lower())
 
 
 def times(gain: float) -> str:

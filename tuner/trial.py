@@ -22,6 +22,16 @@ CHUNKS = "chunks"
 SHARE = "share"
 # The parameters that change the host's work and not the kernel, with their default values.
 PLAIN_HOST: Config = {CHUNKS: 1, MEMORY_IN: "copy", MEMORY_OUT: "copy"}
+CAUSES: dict[Status, str] = {
+    "wrong": "gave a wrong result",
+    "compile_error": "did not compile",
+    "launch_error": "could not be launched",
+    "crash": "crashed",
+    "timeout": "ran out of time",
+    "failed": "failed for a reason that the file does not give",
+}
+# Two trials run at different moments, and noise can make this much of a difference.
+NOISE = 1.2
 # How each memory strategy moves an array.
 STRATEGY_MEANINGS = {
     "copy": "a plain write or read of a device buffer",

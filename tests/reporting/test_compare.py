@@ -208,9 +208,9 @@ def test_the_summary_names_what_differs_and_matters_and_what_carrying_over_costs
 
     imported(tmp_path, P100=timed(16, 0), V100=timed(32, 1))
     assert tuner.compare("stencil").summary == (
-        "From P100 to V100, the winners differ in 2 parameters, above all: block from 16 to 32, "
-        "worth 50% on V100. The winner of P100 loses 50% of the speed on V100, and the winner of "
-        "V100 loses 50% of the speed on P100. The best kernels are level."
+        "From P100 to V100, the winners differ in 2 parameters, above all: block from 16 to 32 "
+        "(with 16, V100 loses 50%). The winner of P100 loses 50% of the speed on V100, and the "
+        "winner of V100 loses 50% of the speed on P100. The best kernels are level."
     )
     imported(tmp_path, A100=timed(32, 0))
     comparison = tuner.compare("stencil")
@@ -218,7 +218,7 @@ def test_the_summary_names_what_differs_and_matters_and_what_carrying_over_costs
         "Over 3 devices, the winners differ in 2 parameters, above all in block."
         in comparison.summary
     )
-    assert "differ in idle, but no one change is known to be worth 5%" in comparison.steps[1]
+    assert "differ in idle, but no one change is known to cost 5%" in comparison.steps[1]
 
 
 def test_a_change_is_judged_by_its_two_values_and_not_by_the_worst_one():

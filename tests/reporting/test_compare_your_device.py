@@ -49,7 +49,7 @@ def test_without_a_search_it_says_how_to_add_your_device(mine):
     [
         ("500x500", {}, ["size"], "ran at height=500,width=500", "other size"),
         (None, {"dtype": "float64"}, ["dtype"], "ran with float64", "other type"),
-        (None, {"objective": "stream"}, ["objective"], "under --objective stream", "other goal"),
+        (None, {"objective": "stream"}, ["objective"], "under --objective stream", "objective"),
     ],
 )
 def test_your_device_is_shown_with_what_differs(mine, db, size, options, differs, said, mark):
@@ -62,6 +62,13 @@ def test_your_device_is_shown_with_what_differs(mine, db, size, options, differs
     assert comparison.suggestions[0].command == "cltune search --space add --device mine"
 
 
+def test_shipped_devices_without_such_a_search_are_named(mine, db):
+    store(db, "add", mine, None, ({}, 5), objective="kernel")
+    text = flat(tuner.compare("add"))
+    assert "timing the kernel without transfers" in text
+    assert "and Xeon: no such search ships with cltune" in text
+
+
 def test_your_search_of_an_older_template_is_shown(mine, db):
     store(db, "convolution", mine, None, ({}, 5))
     sql(db, "UPDATE searches SET fingerprint = 'older'")
@@ -70,7 +77,7 @@ def test_your_search_of_an_older_template_is_shown(mine, db):
     assert "your Ryzen 7 7840U ran another version of the kernel's source" in comparison.summary
 
 
-def test_a_changed_template_keeps_every_device_and_can_still_be_measured(device, db):
+def test_a_changed_template_keeps_every_device_and_can_still_be_measured(device, db, tmp_path):
     source = doubling()["source"]
     older = tuner.define(**doubling(params={"WG": [8, 16, 64]}))
     newer = tuner.define(
@@ -88,6 +95,8 @@ def test_a_changed_template_keeps_every_device_and_can_still_be_measured(device,
         comparison = tuner.compare(space, device=order)
         assert [each.differs for each in comparison.devices] == [["template"], [], []]
         assert comparison.devices[0].config == {"WG": 8, "SCALE": 2}
+    page = tuner.report(tmp_path / "page.html", space=newer).read_text()
+    assert "ran a newer version of the kernel" in page and "on B, with an earlier source" in page
     measured = tuner.compare(newer, device=order, measure=True)
     assert "ran a newer version of the kernel's source" in measured.summary
     assert [cell.share for cell in measured.portability[0]] == [1, 0.5, 0.5]

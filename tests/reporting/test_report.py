@@ -346,7 +346,7 @@ def test_a_search_says_what_matters_most_or_what_its_few_trials_show(device, db,
     many = [({"vec": v, "items": i, "group": g}, 8 / v + i / 50) for v, i, g in grid]
     searches = {
         "vec matters most: it explains": many,
-        "too few to rank the parameters. The largest gain from one change was vec from 1 to 4: "
+        "in only one parameter, the largest gain came from changing vec from 1 to 4: "
         "from 9.00 ms to 3.00 ms": [({}, 9), ({"vec": 4}, 3), ({"vec": 4, "items": 2}, 2)],
         "The fastest and the slowest differ in items and vec": [
             ({}, 9),
@@ -436,7 +436,7 @@ def test_a_gain_within_noise_and_a_share_over_the_roofline_say_so(device, db, vi
         add_probe(opened, devices[2], figures)
     page = visit()
     gists = page.locator("#searches > .card > summary > .gist").all_text_contents()
-    assert gists[::-1] == [f"kernel of 1.00 ms, {x}" for x in (*searches, "within noise")]
+    assert gists[::-1] == [f"1.00 ms for the kernel, {x}" for x in (*searches, "within noise")]
     assert "within noise of the untuned kernel's 1.10 ms" in answer(page, "searches")
     figure = first_card(page).locator(".figures p", has_text="roofline").inner_text()
     assert int(figure.partition("%")[0]) > 100

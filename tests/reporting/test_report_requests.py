@@ -111,6 +111,9 @@ def test_memory_does_not_grow_with_trials_that_are_not_shown(tmp_path, monkeypat
         "space = tuner.define(**doubling())\ntuner.search(space)",
         "tuner.search_many([tuner.define(**doubling())])",
         "try:\n    tuner.tune(**doubling())\nexcept Exception:\n    raise SystemExit",
+        "try:\n    tuner.tune(**doubling())\nexcept:\n    pass\nundefined",
+        "from concurrent.futures import ThreadPoolExecutor as Pool\n"
+        "with Pool() as pool:\n    pool.submit(tuner.tune, **doubling())",
         "f = tuner.load(tuner.define(**doubling()), tune=9)\nf(np.ones(1000, 'float32'))",
     ],
 )

@@ -32,19 +32,21 @@ def test_an_import_keeps_them_apart(db, tmp_path, files):
     assert tuner.export("add", device="all", size="any").text
 
 
-def test_a_database_that_moves_between_them_keeps_each_ones_winner(device, db):
+def test_each_one_gets_its_own_winner_from_a_shared_database(device, db):
     old, new = (replace(device, name="AMD EPYC", architecture=name) for name in ("zen2", "zen4"))
     store(db, "add", old, "64x64", ({"vec": 4}, 2))
+    assert tuner.best("add", device=new, size="64x64").match == "same_vendor"
+    store(db, "add", replace(old, driver="PoCL 7"), "64x64", ({}, 3))
     store(db, "add", new, "64x64", ({"vec": 8}, 1))
-    assert tuner.best("add", device=new, size="64x64", exact=True).config["vec"] == 8
-    store(db, "add", old, "32x32", ({}, 1))
-    assert tuner.best("add", device=old, size="64x64", exact=True).config["vec"] == 4
+    for each, vec in ((old, 4), (new, 8)):
+        assert tuner.best("add", device=each, size="64x64", exact=True).config["vec"] == vec
+        assert tuner.best("add", device=each, size="64x65").config["vec"] == vec
     assert sql(db, TRIALS) == [("zen2", 2), ("zen4", 1)]
 
 
-def test_another_drivers_name_for_the_architecture_is_the_same_cpu(device, db):
-    cpu = replace(device, name="AMD EPYC")
+def test_a_driver_that_does_not_know_the_architecture_has_the_same_cpu(device, db):
+    cpu = replace(device, name="AMD EPYC", architecture="zen2")
     store(db, "add", cpu, "64x64", ({}, 1))
     store(db, "add", replace(cpu, architecture="AMD EPYC", driver="Intel"), "64x64", ({}, 1))
     store(db, "add", cpu, "32x32", ({}, 1))
-    assert sql(db, "SELECT id FROM devices") == [(device.id,)]
+    assert sql(db, "SELECT id, architecture FROM devices") == [(device.id, "zen2")]

@@ -79,7 +79,7 @@ def test_a_report_keeps_the_files_apart(pair, tmp_path):
 def test_a_file_that_was_not_searched_gets_no_results_but_its_name_does(tmp_path, db, device):
     (tmp_path / "fill.cl").write_text(SOURCE)
     store(db, t1(tmp_path / "first.json"), device, None, ({}, 5))
-    with pytest.raises(tuner.RequestError, match=r"of another space.*--space fill$"):
+    with pytest.raises(tuner.RequestError, match=r"another space has that name.*--space fill$"):
         tuner.compare(t1(tmp_path / "second.json", n=32))
     assert tuner.compare("fill").devices[0].time_ms == 5
 

@@ -131,7 +131,7 @@ _objective_option = shared.objective_option("Only results that were tuned for th
 _template_option = click.option(
     "--template",
     metavar="ID",
-    help="Only this version of the kernel's source. `cltune compare --verbose` lists the IDs.",
+    help="Only this version of the kernel's source. A comparison names the IDs.",
 )
 
 
@@ -149,7 +149,7 @@ _template_option = click.option(
 @shared.db_option
 @shared.json_option_with("the fields of tuner.Comparison, and dtype beside size")
 def compare(as_json: bool, verbose: bool, **options: Any) -> None:
-    """Put devices side by side: their winners, their speeds, and each winner on the others.
+    """Put devices side by side, with their winners and speeds.
 
     \b
     cltune compare --space convolution

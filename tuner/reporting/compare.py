@@ -104,6 +104,12 @@ def _build(reader: Reader, scope: ReportScope, probe: bool, commands: Commands) 
         probes = scope.of_the_devices(stored, "probe")
     names = short_names([*(review.search for review in found), *probes])
     result = comparison_of(found, names, commands) if found else Comparison()
+    versions = {search.fingerprint for search in reader.own(space=result.space or "")}
+    if len(versions) > 1 and not scope.space:
+        result.notes.append(
+            f"Several versions of {scope.name} are stored, and this is --template "
+            f"{result.template}. For today's version, give its file as --space."
+        )
     return replace(result, probes=probed(probes, names), left_out=missing + others, missing=missing)
 
 
@@ -115,15 +121,15 @@ def probed(stored: Sequence[StoredProbe], names: ShortNames) -> list[Probed]:
 
 
 def comparison_of(found: Sequence[Review], names: ShortNames, commands: Commands) -> Comparison:
-    search = typical([review.search for review in found])
-    usual = next(review for review in found if review.search is search)
+    usual = typical(found)
+    search = usual.search
     winners = [review.winner.config for review in found]
     parameters = parameter_order(next((r for r in found if r.is_current), usual), winners)
     notes = []
     if usual.space and not search.foreign and not any(review.is_current for review in found):
         notes.append(f"These searches ran another version of {search.space} than today's.")
     if len(found) == 1:
-        notes.append("There is one device only. Search or import another to compare it with.")
+        notes.append("Only one device has such a search. Search or import another to compare.")
     summary = summary_of(found, names)
     return Comparison(
         space=search.space,
@@ -162,8 +168,8 @@ def _suggestions(
         for search in (review.search for review in yours):
             if differences(search, usual.search):
                 command = commands.search(space, usual.search, search.device.id)
-                yield Suggestion(f"To compare {names[search.chip]} like for like:", command)
-    if not yours:
+                yield Suggestion(f"For like with like, run on {names[search.chip]}:", command)
+    if not yours and commands.is_default_choice:
         yield Suggestion("To add your device:", commands.search(space, usual.search))
     with_gaps = [r for r in yours if r.is_current and unmeasured_winners(r, found)]
     if with_gaps:
@@ -189,7 +195,7 @@ def _named(position: int, stored: AnyStored, names: ShortNames) -> DeviceNames:
         vendor=device.vendor,
         kind=kind(device),
         generation=known.name if known else "",
-        origin="starter" if stored.starter and not stored.added else origin,
+        origin="starter" if stored.is_shipped else origin,
     )
 
 

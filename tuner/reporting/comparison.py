@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.table import Table
 
-from tuner.objective import Objective, figure, is_resident, timed
+from tuner.objective import Objective, in_words, is_resident, timed
 from tuner.probing.figures import buffers
 from tuner.reporting.importance import Importance
 from tuner.reporting.review import Cell, KernelSource
@@ -28,7 +28,15 @@ from tuner.text import (
     table,
     wrapped,
 )
-from tuner.trial import PLAIN_HOST, Config, describe, host_part
+from tuner.trial import (
+    CHUNKS,
+    HOST_PHASES,
+    PLAIN_HOST,
+    STRATEGY_MEANINGS,
+    Config,
+    describe,
+    host_part,
+)
 
 _NOTABLE = 0.01
 # A winner that took this many times as long, or as short, when it was timed again gets a warning.
@@ -36,12 +44,12 @@ _UNSTEADY = 1.25
 _HEAD_LINES = textwrap.TextWrapper(10, break_long_words=False, break_on_hyphens=False)
 _MOST_CAUSES = 6
 # With so many, the short form of a comparison fits on a screen.
-_MOST_PARAMETERS = 11
+_MOST_PARAMETERS = 9
 _DIFFERENCES = {
     "size": "other size",
     "dtype": "other type",
-    "objective": "other goal",
-    "template": "other code",
+    "objective": "other objective",
+    "template": "other template",
 }
 _TIME_LABELS = {
     "call": "whole call, ms",
@@ -49,10 +57,6 @@ _TIME_LABELS = {
     "first-call": "first call, ms",
 }
 _WINNERS = "The winners: the best config (set of parameter values) that each device's search found"
-_HOST_TERMS = (
-    "memory_in and memory_out say how data reaches the device and returns, "
-    "and chunks in how many pieces."
-)
 _ORIGINS = {"own": "yours", "starter": "shipped with cltune", "imported": "another tuner"}
 _KERNEL_SOURCES: dict[KernelSource, str] = {
     "kernel search": "a search under the objective kernel",
@@ -148,7 +152,7 @@ class Comparison:
         compromise: The best single `config` for all devices, with its `shares` of their top speeds.
         probes: With `probe`, each device's names and `figures`.
         left_out: The stored searches that were not compared, with the options that select them.
-        missing: Those lines of `left_out` that name a device of yours which is not compared.
+        missing: Those lines of `left_out` that name a device which is not compared.
         notes: Remarks, as a list of sentences.
         summary: Which parameters differ and matter, and what carrying a winner over costs.
         steps: With three devices or more, the same for the step from each device to the next.
@@ -195,7 +199,7 @@ def _blocks(comparison: Comparison, verbose: bool = False) -> list[Block]:
     # A command stays on one line, so that it can be copied.
     advice = [printable(f"{each.text}  {each.command}") for each in comparison.suggestions]
     if comparison.devices and not verbose:
-        advice.append("For all parameters and what matters most, add --verbose, or call details().")
+        advice.append("For all parameters and what matters most, add --verbose.")
     return [*blocks, "\n".join(advice)]
 
 
@@ -205,8 +209,8 @@ def _heading(comparison: Comparison, verbose: bool) -> str:
     if verbose:
         return f"{comparison.space}: {selection.conditions(size, objective, comparison.template)}"
     parts = [comparison.space, size.text.replace(",", ", "), size.dtype]
-    if figure(objective):
-        parts.append(f"tuned for {figure(objective)}")
+    if objective != "call":
+        parts.append(f"timing {in_words(objective)}")
     return ", ".join(filter(None, parts))
 
 
@@ -272,6 +276,16 @@ def _values_by_parameter(devices: Sequence[Optimum]) -> dict[str, list[str]]:
     return {name: [str(each.config.get(name, "-")) for each in devices] for name in names}
 
 
+def _host_terms(values: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """Explains the host's parameters and their values, if a table shows them."""
+    if sides := [side for side in HOST_PHASES if side in values]:
+        used = dict.fromkeys(x for side in sides for x in values[side] if x in STRATEGY_MEANINGS)
+        meanings = "; ".join(f"{name} is {STRATEGY_MEANINGS[name]}" for name in used)
+        yield f"In {listed(sides)}, {meanings}."
+    if CHUNKS in values and sides:
+        yield "chunks is the number of pieces that a call is cut into."
+
+
 def _time_rows(devices: Sequence[Optimum]) -> dict[str, Callable[[Optimum], str]]:
     """A row for each way in which the winners were timed with their transfers."""
 
@@ -285,6 +299,8 @@ def _winners_in_short(comparison: Comparison) -> Table:
     """The speeds, and the parameters in which the winners differ, as far as there is room."""
     devices = comparison.devices
     speeds = {**_time_rows(devices), "best kernel, ms": lambda each: number(each.kernel_ms)}
+    if any("size" in each.differs for each in devices):
+        speeds["its GB/s"] = lambda each: number(each.gbs) if each.gbs else ""
     speeds |= {printable(name): partial(_metric, name) for x in devices for name in x.metrics}
     values = _values_by_parameter(devices)
     wanted = comparison.differing if len(devices) > 1 else list(values)
@@ -299,11 +315,10 @@ def _winners_in_short(comparison: Comparison) -> Table:
         legend.append("A call includes moving the data, and a kernel's time does not.")
     if any(each.kernel_source == "chunks" for each in devices):
         legend.append(kernel_note("chunks", "some devices"))
-    if PLAIN_HOST.keys() & shown:
-        legend.append(_HOST_TERMS)
+    legend += _host_terms({name: values[name] for name in shown})
     hidden = [row for name, row in values.items() if name not in shown]
     if len(devices) > 1 and hidden and all(len({*row}) == 1 for row in hidden):
-        legend.append("The winners agree in all other parameters.")
+        legend.append(f"The winners agree in all {'other ' if shown else ''}parameters.")
     elif hidden:
         legend.append(f"Not shown: {counted(len(hidden), 'more parameter')}.")
     return table(_WINNERS, rows, legend=" ".join(legend))
@@ -318,8 +333,7 @@ def optima_table(comparison: Comparison) -> Table:
     legend = []
     if any(each.changed for each in devices):
         legend.append("* differs from the device to its left.")
-    if any(host_part(each.config) for each in devices):
-        legend.append(_HOST_TERMS)
+    legend += _host_terms(_values_by_parameter(devices))
     others = [each for each in devices if not each.kernel_config.items() <= each.config.items()]
     if others:
         legend.append(
@@ -401,11 +415,13 @@ def portability_table(comparison: Comparison, with_causes: bool = True) -> Table
 
 
 def _causes(comparison: Comparison) -> list[str]:
-    names, causes = [each.short_name for each in comparison.devices], []
+    names = [each.short_name for each in comparison.devices]
+    pairs: dict[str, list[str]] = {}
     for a, row in zip(names, comparison.portability, strict=True):
         for cause in dict.fromkeys(cell.cause for cell in row if cell.cause):
             places = (b for b, cell in zip(names, row, strict=True) if cell.cause == cause)
-            causes.append(f"{a} on {listed(places)}: {cause}.")
+            pairs.setdefault(cause, []).append(f"{a} on {listed(places)}")
+    causes = [f"{'; '.join(which)}: {cause}." for cause, which in pairs.items()]
     if len(causes) > _MOST_CAUSES:
         causes[_MOST_CAUSES:] = ["The JSON of a comparison has the other causes."]
     return causes

@@ -27,7 +27,7 @@ class Least(Generic[Item]):
 
 
 class Sample(Least[Item]):
-    """Draws at random. Even steps would keep meeting one value in a table of all configs."""
+    """Draws at random. Every Nth row of an ordered table could miss a parameter's values."""
 
     def __init__(self, most: int) -> None:
         super().__init__(most)

@@ -10,6 +10,7 @@ from tuner.measure.setup import DEFAULT_TIMEOUT, Setup, require_fit
 from tuner.reporting.scope import ReportScope, reviews_to_compare, unmeasured_winners
 from tuner.space.problem import Problem
 from tuner.store.database import writing
+from tuner.store.namesakes import is_other_generation
 from tuner.store.reader import open_reader
 from tuner.store.writer import SearchWriter
 from tuner.text import counted
@@ -41,7 +42,7 @@ def measure_cells(
     for review, unmeasured in gaps.items():
         search = review.search
         device = present.get(search.model)
-        if device is None or (search.starter and search.device.architecture != device.architecture):
+        if device is None or is_other_generation(search.device, device):
             continue
         if not review.is_current:
             notes.append(f"{device} ran another version of {scope.name}. Search on it again first.")

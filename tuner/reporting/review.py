@@ -79,7 +79,7 @@ def _kernel_trials(trials: Iterable[Trial]) -> Iterator[Trial]:
 
 
 class Tally:
-    """What a review keeps of its search's trials. Its size does not grow with their number."""
+    """The figures that any review needs of its trials. Only the report adds a `Survey`."""
 
     def __init__(self, trials: Iterable[Trial], winner: Config, baseline: Config | None) -> None:
         """Without a `baseline`, the first trial's config is taken for it."""

@@ -20,23 +20,25 @@ from tuner.reporting.review import Review, Reviews
 from tuner.runtime.devices import as_stored
 from tuner.space.space import BaseSpace
 from tuner.store.location import PathLike
-from tuner.store.own_results import SearchOrRule, older_on_other_devices, own_results
+from tuner.store.own_results import SearchOrRule, older_versions, own_results
 from tuner.store.reader import Reader
 from tuner.store.records import AnyStored, Chip, StoredDevice, StoredSearch
 from tuner.store.selection import (
     SearchFilter,
     Stored,
+    as_words,
     in_order,
     kind,
     label,
     of_device,
+    options_of,
     require_device,
 )
 from tuner.system import shell
+from tuner.text import listed
 from tuner.trial import Config
 
 ShortNames = Mapping[Chip, str]
-Unlikeness = tuple[bool, float, bool, bool]
 
 _MOST_LINES = 8
 _LONGEST_NAME = 28
@@ -79,6 +81,15 @@ class ReportScope:
             return own_results(space, stored)
         return list(stored)
 
+    def older_on_other_devices(
+        self, searches: Sequence[StoredSearch], own: Sequence[AnyStored]
+    ) -> list[StoredSearch]:
+        """A device stays in a comparison, though it was last searched before the space changed."""
+        if not (self.space and self.is_particular):
+            return []
+        chips = {each.chip for each in own}
+        return older_versions(self.space, [s for s in searches if s.chip not in chips])
+
     def of_the_devices(self, stored: Sequence[Stored], what: str) -> list[Stored]:
         """Returns the requested devices' results, in the user's order or else by generation."""
         parts = (require_device(selector, stored, what) for selector in self.devices or ["all"])
@@ -102,7 +113,7 @@ class ReportScope:
 class Selection(NamedTuple):
     # One for each device and driver.
     reviews: list[Review]
-    # Describes each of the user's devices that is not among them.
+    # Describes the devices that are not among them.
     missing: list[str]
     # Describes the other stored searches.
     others: list[str]
@@ -112,8 +123,7 @@ def reviews_to_compare(reader: Reader, scope: ReportScope) -> Selection:
     assert scope.name is not None
     every = reader.require(scope.name)
     stored = scope.of_the_space(every, scope.wanted.template)
-    if scope.space and scope.is_particular:
-        stored += older_on_other_devices(scope.space, every, stored)
+    stored += scope.older_on_other_devices(every, stored)
     ordered = scope.of_the_devices(stored, f"search of {scope.name}")
     searches = [search for search in stored if search in ordered]
     groups = comparable(searches, scope.space)
@@ -122,17 +132,14 @@ def reviews_to_compare(reader: Reader, scope: ReportScope) -> Selection:
     admitted = scope.wanted.among([search for group in groups for search in group])
     chosen = side_by_side([search for search in searches if search in admitted], scope.space)
     reviews = Reviews(stored, scope.space, reader.probes())
-    missing, others = _not_chosen(searches, groups, chosen)
-    return Selection(
-        reviews=[reviews.of(search) for search in ordered if search in chosen],
-        missing=missing + scope.of_unknown_kind(stored),
-        others=others,
-    )
+    found = [reviews.of(search) for search in ordered if search in chosen]
+    missing, others = _not_chosen(searches, groups, found)
+    return Selection(found, missing + scope.of_unknown_kind(stored), others)
 
 
 def is_yours(stored: AnyStored) -> bool:
     """Whether cltune measured it for the user. Another tuner's device has no kind."""
-    return bool(stored.device.kind) and (stored.added or not stored.starter)
+    return bool(stored.device.kind) and not stored.is_shipped
 
 
 def conditions_of(search: StoredSearch) -> tuple[object, ...]:
@@ -140,7 +147,8 @@ def conditions_of(search: StoredSearch) -> tuple[object, ...]:
     return search.size, search.objective, search.fingerprint
 
 
-def _unlikeness(search: StoredSearch, other: StoredSearch) -> Unlikeness:
+def _unlikeness(search: StoredSearch, other: StoredSearch) -> tuple[float, ...]:
+    """A sort key. The type counts most, and the version of the source least."""
     size, dims = search.size, other.size.dims
     return (
         size.dtype != other.size.dtype,
@@ -166,13 +174,16 @@ def comparable(
     def rank(group: Sequence[StoredSearch]) -> tuple[object, ...]:
         first = group[0]
         return (
+            # Several devices, with the user's own or imported results, or else nearest to those.
             len(group) == 1,
             not any(map(is_yours, group)),
             all(search.starter for search in group),
             min((_unlikeness(first, search) for search in yours), default=()),
             -len(group),
+            # Then what a search without options would run.
             not (space and first.fingerprint == space.fingerprint),
             not (space and first.size.dims == space.dims),
+            not (space and first.size.dtype == space.size().dtype),
             objective_rank(first.objective),
         )
 
@@ -192,10 +203,18 @@ def side_by_side(searches: Sequence[StoredSearch], space: BaseSpace | None) -> l
     return list(chosen.values())
 
 
-def typical(searches: Sequence[StoredSearch]) -> StoredSearch:
-    """Returns a search with the commonest conditions. In a tie, the user's is the odd one."""
-    counts = Counter(map(conditions_of, searches))
-    return max(searches, key=lambda search: (counts[conditions_of(search)], not is_yours(search)))
+def typical(reviews: Sequence[Review]) -> Review:
+    """Returns one with the commonest conditions. In a tie, the user's own counts as differing."""
+    counts = Counter(conditions_of(review.search) for review in reviews)
+    return max(reviews, key=lambda r: (counts[conditions_of(r.search)], not is_yours(r.search)))
+
+
+def as_addressed(searches: Sequence[StoredSearch], names: ShortNames) -> ShortNames:
+    """Among other people's devices, the user's EPYC is called "your EPYC"."""
+    if all(map(is_yours, searches)):
+        return names
+    yours = [search.chip for search in searches if is_yours(search)]
+    return {**names, **{chip: f"your {names[chip]}" for chip in yours}}
 
 
 def unmeasured_winners(review: Review, reviews: Sequence[Review]) -> list[Config]:
@@ -208,24 +227,29 @@ def unmeasured_winners(review: Review, reviews: Sequence[Review]) -> list[Config
 def _not_chosen(
     searches: Sequence[StoredSearch],
     groups: Sequence[Sequence[StoredSearch]],
-    chosen: Sequence[StoredSearch],
+    found: Sequence[Review],
 ) -> tuple[list[str], list[str]]:
-    """Describes the user's devices that are missing from a comparison, and the other searches."""
-    usual = typical(chosen)
-    shown = {search.chip for search in chosen if search.layer < 2}
+    """Describes the devices that are missing from a comparison, and the other searches."""
+    usual, chosen = typical(found).search, [review.search for review in found]
+    names = as_addressed(searches, short_names(searches))
+    shown = {search.chip for search in chosen if not search.is_shipped}
     missing, others = [], []
     for group in groups:
         rest = [search for search in group if search not in chosen]
         if not rest or conditions_of(rest[0]) == conditions_of(usual):
             continue
-        absent = {search.chip for search in rest if search.layer < 2} - shown
+        absent = [search for search in rest if not search.is_shipped and search.chip not in shown]
         if absent:
-            missing.append(_left_out(rest, usual))
-            shown |= absent
+            missing.append(_left_out(absent, usual, names))
+            shown |= {search.chip for search in absent}
         else:
-            others.append(_left_out(rest, usual))
-    failed = (s for s in searches if s.layer < 2 and s.chip not in shown and s.trials(1))
+            others.append(_left_out(rest, usual, names))
+    failed = (s for s in searches if not s.is_shipped and s.chip not in shown and s.trials(1))
     missing += dict.fromkeys(f"{label(search)}: no config worked" for search in failed)
+    shown |= {search.chip for search in chosen}
+    shipped = (search for search in searches if search.is_shipped and search.chip not in shown)
+    if unshown := dict.fromkeys(names[search.chip] for search in shipped):
+        missing.append(f"{listed(unshown)}: no such search ships with cltune")
     return _abridged(missing), _abridged(others)
 
 
@@ -237,29 +261,18 @@ def _abridged(lines: list[str]) -> list[str]:
 
 def differences(search: StoredSearch, usual: StoredSearch) -> dict[str, str]:
     """The options that select a search, of those in which it differs from the usual one."""
-    shown = _options(usual)
-    return {name: text for name, text in _options(search).items() if text != shown[name]}
+    shown = options_of(usual)
+    return {name: text for name, text in options_of(search).items() if text != shown[name]}
 
 
-def _left_out(group: Sequence[StoredSearch], usual: StoredSearch) -> str:
+def _left_out(group: Sequence[StoredSearch], usual: StoredSearch, names: ShortNames) -> str:
     """Describes a group of searches, with the options that would select it."""
     other = differences(group[0], usual)
-    words = [f"--{name} {shell.quote(text)}" for name, text in other.items()]
-    names = ", ".join(dict.fromkeys(search.device.name for search in group))
-    return f"Another {' and '.join(other)}, on {names}: {' '.join(words)}"
+    devices = ", ".join(names[search.chip] for search in group)
+    return f"Another {' and '.join(other)}, on {devices}: {as_words(other)}"
 
 
-# Options and commands
-
-
-def _options(search: StoredSearch) -> dict[str, str]:
-    """The values of the options that select a search's conditions."""
-    return {
-        "size": search.size.text,
-        "dtype": search.size.dtype,
-        "objective": search.objective,
-        "template": search.fingerprint,
-    }
+# Suggested commands
 
 
 @dataclass(frozen=True)
@@ -299,7 +312,7 @@ class Commands:
 
     def measure(self, space: BaseSpace, searches: Sequence[StoredSearch]) -> str:
         """Selects these searches again, by the conditions that all of them share."""
-        options = {} if self.is_default_choice else _options(searches[0])
+        options = {} if self.is_default_choice else options_of(searches[0])
         for search in searches:
             for name in differences(search, searches[0]):
                 options.pop(name, None)
@@ -338,10 +351,10 @@ def short_names(stored: Iterable[AnyStored]) -> dict[Chip, str]:
     chips = {each.chip: each for each in stored}
     parts = {chip: [_product(each.device)] for chip, each in chips.items()}
     for detail in _DETAILS:
-        namesakes: dict[tuple[str, ...], list[Chip]] = defaultdict(list)
+        by_name: dict[tuple[str, ...], list[Chip]] = defaultdict(list)
         for chip, own in parts.items():
-            namesakes[tuple(own)].append(chip)
-        for group in namesakes.values():
+            by_name[tuple(own)].append(chip)
+        for group in by_name.values():
             details = {chip: detail(chips[chip]) for chip in group}
             if len(set(details.values())) == 1:
                 continue

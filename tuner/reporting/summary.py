@@ -1,14 +1,14 @@
 """Sums a comparison up: who is faster, what differs, and what carrying a winner over costs."""
 
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise, permutations
 from typing import NamedTuple
 
 from tuner.reporting.review import Review
-from tuner.reporting.scope import ShortNames, differences, is_yours, typical
+from tuner.reporting.scope import ShortNames, as_addressed, differences, is_yours, typical
 from tuner.store.records import StoredSearch, config_id
-from tuner.text import counted, listed, number, percent
+from tuner.text import counted, listed, percent, times
 from tuner.trial import PLAIN_HOST, Value, host_part, kernel_part
 
 # A change matters if it is worth this share of the speed.
@@ -29,7 +29,7 @@ class Summary(NamedTuple):
 
 
 def summary_of(reviews: Sequence[Review], names: ShortNames) -> Summary:
-    names = _as_addressed(reviews, names)
+    names = as_addressed([review.search for review in reviews], names)
     changes = {pair: _changes(*pair) for pair in pairwise(reviews)}
     steps = [_sentences(_step(*pair, own, names)) for pair, own in changes.items()]
     every = [change for own in changes.values() for change in own]
@@ -39,7 +39,7 @@ def summary_of(reviews: Sequence[Review], names: ShortNames) -> Summary:
     differing = sorted(weights, key=lambda name: (-weights[name], name not in PLAIN_HOST))
     unlike = _not_like_for_like(reviews, names)
     if len(reviews) < 3:
-        return Summary(_sentences([*steps, *unlike]), [], differing)
+        return Summary(_sentences([*unlike, *steps]), [], differing)
     costly = [name for name in differing if weights[name]][:_MOST_NAMED]
     if not costly:
         differ = _nothing_matters(every)
@@ -48,15 +48,7 @@ def summary_of(reviews: Sequence[Review], names: ShortNames) -> Summary:
     else:
         differ = f"the winners differ in {listed(costly)}"
     sentences = [*_who_is_fastest(reviews, names), f"Over {len(reviews)} devices, {differ}."]
-    return Summary(_sentences([*sentences, *_carrying(reviews, names), *unlike]), steps, differing)
-
-
-def _as_addressed(reviews: Sequence[Review], names: ShortNames) -> ShortNames:
-    """Among other people's devices, the user's EPYC is called "your EPYC"."""
-    yours = [review.search.chip for review in reviews if is_yours(review.search)]
-    if len(yours) == len(reviews):
-        return names
-    return {**names, **{chip: f"your {names[chip]}" for chip in yours}}
+    return Summary(_sentences([*unlike, *sentences, *_carrying(reviews, names)]), steps, differing)
 
 
 def _sentences(parts: Iterable[str]) -> str:
@@ -64,14 +56,14 @@ def _sentences(parts: Iterable[str]) -> str:
 
 
 def _not_like_for_like(reviews: Sequence[Review], names: ShortNames) -> Iterator[str]:
-    usual = typical([review.search for review in reviews])
+    usual = typical(reviews).search
     unlike: dict[str, list[str]] = {}
     for review in reviews:
         if how := list(_how_it_ran(review, usual)):
             unlike.setdefault(listed(how), []).append(names[review.search.chip])
     if unlike:
         parts = (f"{listed(devices)} ran {how}" for how, devices in unlike.items())
-        yield f"The times are not like for like: {'; '.join(parts)}."
+        yield f"These figures are not like for like: {'; '.join(parts)}."
 
 
 def _how_it_ran(review: Review, usual: StoredSearch) -> Iterator[str]:
@@ -83,7 +75,7 @@ def _how_it_ran(review: Review, usual: StoredSearch) -> Iterator[str]:
         elif review.is_current:
             yield "a newer version of the kernel's source"
         else:
-            yield "another version of the kernel's source"
+            yield f"another version of the kernel's source (--template {search.fingerprint})"
     if "size" in differs:
         yield f"at {search.size.text or 'no stated size'}"
     if "dtype" in differs:
@@ -100,17 +92,22 @@ def _is_same_work(first: Review, second: Review) -> bool:
 
 
 def _who_is_fastest(reviews: Sequence[Review], names: ShortNames) -> Iterator[str]:
-    """Sets the fastest kernel beside the user's, or else beside the slowest."""
-    usual = typical([review.search for review in reviews])
-    like = next(review for review in reviews if review.search is usual)
-    ranked = sorted((r for r in reviews if _is_same_work(r, like)), key=lambda r: r.kernel.ms)
-    if len(ranked) < 2:
-        return
-    fastest, *slower = ranked
+    usual = typical(reviews)
+    kernels = {review: review.kernel.ms for review in reviews if _is_same_work(review, usual)}
+    if len(kernels) > 1:
+        yield f"The kernel alone runs fastest on {_fastest(kernels, names)}."
+    calls = {r: r.winner.ms() for r in kernels if r.search.objective == "call"}
+    if len(calls) > 1:
+        yield f"A whole call is fastest on {_fastest(calls, names)}."
+
+
+def _fastest(ms: Mapping[Review, float], names: ShortNames) -> str:
+    """Sets the fastest device beside the user's, or else beside the slowest."""
+    fastest, *slower = sorted(ms, key=ms.__getitem__)
     other = next((review for review in slower if is_yours(review.search)), slower[-1])
-    factor, name = other.kernel.ms / fastest.kernel.ms, names[other.search.chip]
-    beside = f"{number(factor)}x as fast as on {name}" if factor > _LEVEL else f"level with {name}"
-    yield f"The kernel runs fastest on {names[fastest.search.chip]}, {beside}."
+    factor, name = ms[other] / ms[fastest], names[other.search.chip]
+    beside = f"{times(factor)} as fast as on {name}" if factor > _LEVEL else f"level with {name}"
+    return f"{names[fastest.search.chip]}, {beside}"
 
 
 class _Cost(NamedTuple):
@@ -166,11 +163,11 @@ def _step(
     named = []
     for name, before, after, cost in changes[:_MOST_NAMED]:
         if cost and cost.share >= _MATTERS:
-            worth = percent(cost.share) if cost.is_measured else f"about {percent(cost.share)}"
+            loss = percent(cost.share) if cost.is_measured else f"about {percent(cost.share)}"
             if name not in PLAIN_HOST and host_part(cost.on.winner.config):
-                worth += " of the kernel's speed"
-            place = names[cost.on.search.chip]
-            named.append(f"{name} from {before} to {after}, worth {worth} on {place}")
+                loss += " of the kernel's speed"
+            worse, place = before if cost.on is second else after, names[cost.on.search.chip]
+            named.append(f"{name} from {before} to {after} (with {worse}, {place} loses {loss})")
     if named:
         which = counted(len(changes), "parameter")
         if len(changes) > len(named):
@@ -185,7 +182,7 @@ def _step(
         ratio = first.kernel.ms / second.kernel.ms
         factor, faster = max(ratio, 1 / ratio), b if ratio > 1 else a
         if factor > _LEVEL:
-            yield f"The best kernel is {number(factor)}x as fast on {faster}."
+            yield f"The best kernel is {times(factor)} as fast on {faster}."
         else:
             yield "The best kernels are level."
 
@@ -204,7 +201,7 @@ def _nothing_matters(changes: Sequence[_Change]) -> str:
     which = listed(names) if len(names) <= _MOST_NAMED else counted(len(names), "parameter")
     if all(change.cost is None for change in changes):
         return f"the winners differ in {which}, with too few trials to tell what that is worth"
-    return f"the winners differ in {which}, but no one change is known to be worth {_MATTERS:.0%}"
+    return f"the winners differ in {which}, but no one change is known to cost {_MATTERS:.0%}"
 
 
 def _loses(share: float) -> str:

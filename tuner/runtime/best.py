@@ -133,7 +133,11 @@ def size_for(
     asked = space.size(size, dtype)
     if size is not None and dtype is not None:
         return asked
-    mine = {"space": space.name, "device_id": device.id, "fingerprint": space.fingerprint}
+    mine = {
+        "space": space.name,
+        "device_id": reader.id_of(device),
+        "fingerprint": space.fingerprint,
+    }
     added = [
         search
         for search in reader.added(space.name)

@@ -70,7 +70,7 @@ def _own_exact_answers(reader: Reader, query: Query, slow_too: bool) -> Iterator
     """The usual case. It needs one indexed query, however much is stored."""
     searches = reader.own(
         space=query.space.name,
-        device_id=query.device.id,
+        device_id=reader.id_of(query.device),
         fingerprint=query.space.fingerprint,
         driver=query.device.driver,
         size=query.size.text,

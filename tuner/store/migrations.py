@@ -16,7 +16,7 @@ from tuner.store.records import StoredDevice, read_devices, reported_models
 APPLICATION_ID = int.from_bytes(b"CLTN")
 # schema_N.sql takes a database from format N - 1 to N. An empty file has format 0.
 FORMAT = 3
-TABLES_WITH_A_DEVICE = ("searches", "probes", "rules")
+_TABLES_WITH_A_DEVICE = ("searches", "probes", "rules")
 _TABLES_WITH_A_SEARCH = ("runs", "trials", "finalists", "direct_winners")
 
 
@@ -36,7 +36,7 @@ def migrate(db: sqlite3.Connection) -> None:
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         db.execute(f"PRAGMA user_version = {number}")
     for old_id, device in _renamed_devices(db).items():
-        rename_device(db, old_id, device)
+        _rename_device(db, old_id, device)
 
 
 def current_device(stored: StoredDevice) -> StoredDevice:
@@ -81,11 +81,11 @@ def _renamed_devices(db: sqlite3.Connection) -> dict[str, StoredDevice]:
 def _has_results(db: sqlite3.Connection, device_id: str) -> bool:
     return any(
         db.execute(f"SELECT 1 FROM {table} WHERE device_id = ? LIMIT 1", [device_id]).fetchall()
-        for table in TABLES_WITH_A_DEVICE
+        for table in _TABLES_WITH_A_DEVICE
     )
 
 
-def rename_device(db: sqlite3.Connection, old_id: str, device: StoredDevice) -> None:
+def _rename_device(db: sqlite3.Connection, old_id: str, device: StoredDevice) -> None:
     values = {"old": old_id, "new": device.id, "vendor": device.vendor}
     # A search that exists under both ids becomes one search, with the rows of both.
     twins = db.execute(
@@ -99,7 +99,7 @@ def rename_device(db: sqlite3.Connection, old_id: str, device: StoredDevice) -> 
             move = f"UPDATE OR REPLACE {table} SET search_id = ? WHERE search_id = ?"
             db.execute(move, [kept, dropped])
         db.execute("DELETE FROM searches WHERE id = ?", [dropped])
-    for table in TABLES_WITH_A_DEVICE:
+    for table in _TABLES_WITH_A_DEVICE:
         db.execute(f"UPDATE OR REPLACE {table} SET device_id = :new WHERE device_id = :old", values)
     db.execute("UPDATE OR IGNORE devices SET id = :new, vendor = :vendor WHERE id = :old", values)
     db.execute("DELETE FROM devices WHERE id = :old", values)

@@ -1,53 +1,39 @@
 """Keeps the results of two CPU generations apart, if both report one name.
 
-A virtual machine may call its CPU just "AMD EPYC", so its generations get one id. In a database,
-one of them holds that id. Each other one has its architecture appended, as in `5565bb01-haswell`.
+A virtual machine may call its CPU just "AMD EPYC", so all generations get one id. In a database,
+the first generation is stored under that id. Each later one has its architecture appended, as in
+`5565bb01ae25-haswell`. Outside the database, a device always has its own id.
 """
 
 from dataclasses import replace
 from sqlite3 import Connection
-from typing import TypeVar
 
-from tuner.store.migrations import TABLES_WITH_A_DEVICE, rename_device
-from tuner.store.records import StoredDevice, StoredProbe, StoredRule, StoredSearch, read_devices
-
-Stored = TypeVar("Stored", StoredSearch, StoredRule, StoredProbe)
+from tuner.hardware.device import Device
+from tuner.store.records import StoredDevice, read_devices
 
 
-def as_imported(db: Connection, stored: Stored) -> Stored:
-    """Returns a result with the device id under which this database keeps that generation."""
-    device = stored.device
-    if not _is_anonymous(device):
-        return stored
-    plain, known = replace(device, id=device.plain_id), read_devices(db)
-    if _apart(plain).id in known or _other_holder(db, plain, stored.driver):
-        device = _apart(plain)
-    elif plain.id in known:
-        device = plain
-    return replace(stored, device=device)
+def is_other_generation(first: Device | StoredDevice, second: Device | StoredDevice) -> bool:
+    """Whether two devices with one id are known to be different CPUs."""
+    has_model_number = any(map(str.isdigit, first.name))
+    if first.kind != "cpu" or has_model_number or first.architecture == second.architecture:
+        return False
+    return knows_architecture(first) and knows_architecture(second)
 
 
-def claim_id(db: Connection, device: StoredDevice, driver: str) -> None:
-    """A device that is present takes the plain id, because lookups ask for that."""
-    if _is_anonymous(device) and (holder := _other_holder(db, device, driver)):
-        rename_device(db, holder.id, _apart(holder))
-        rename_device(db, _apart(device).id, device)
+def knows_architecture(device: Device | StoredDevice) -> bool:
+    """A driver that does not know the architecture leaves the device's name in its place."""
+    return device.architecture != device.name
 
 
-def _is_anonymous(device: StoredDevice) -> bool:
-    return device.kind == "cpu" and not any(map(str.isdigit, device.name))
+def stored_id(db: Connection, device: Device | StoredDevice) -> str:
+    first = read_devices(db).get(device.id)
+    if first and is_other_generation(first, device):
+        return f"{device.id}-{device.architecture}"
+    return device.id
 
 
-def _apart(device: StoredDevice) -> StoredDevice:
-    return replace(device, id=f"{device.id}-{device.architecture}")
-
-
-def _other_holder(db: Connection, device: StoredDevice, driver: str) -> StoredDevice | None:
-    """Returns the CPU of another generation that holds the device's id, if there is one."""
-    holder = read_devices(db).get(device.id)
-    if holder is None or holder.architecture == device.architecture:
-        return None
-    # Two drivers may name one architecture differently, so only one driver's names compare.
-    queries = (f"SELECT driver FROM {name} WHERE device_id = :id" for name in TABLES_WITH_A_DEVICE)
-    drivers = db.execute(" UNION ".join(queries), {"id": device.id}).fetchall()
-    return holder if [*map(tuple, drivers)] == [(driver,)] else None
+def devices_by_stored_id(db: Connection) -> dict[str, StoredDevice]:
+    return {
+        key: replace(device, id=key.removesuffix(f"-{device.architecture}"))
+        for key, device in read_devices(db).items()
+    }

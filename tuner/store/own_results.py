@@ -32,20 +32,16 @@ def own_results(space: BaseSpace | None, stored: Sequence[SearchOrRule]) -> list
     own = own or [each for each in stored if each.starter and _may_be_older(space, each)]
     if stored and not own:
         raise RequestError(
-            f"The results under the name {space.name} are of another space, or of another "
-            f"version of {space.origin or 'this one'}. Search it first. For those results, give "
+            f"{space.origin or 'The space'} or its kernel has changed since {space.name} was "
+            "searched, or another space has that name. Search it first. For the old results, give "
             f"the name alone: --space {shell.quote(space.name)}"
         )
     return own
 
 
-def older_on_other_devices(
-    space: BaseSpace, stored: Sequence[StoredSearch], own: Sequence[StoredSearch]
-) -> list[StoredSearch]:
-    """Returns other versions' searches, of the devices that have no search in `own`."""
-    models = {search.model for search in own}
-    others = (s for s in stored if s.model not in models and s.fingerprint != space.fingerprint)
-    return [search for search in others if not search.foreign and _may_be_older(space, search)]
+def older_versions(space: BaseSpace, stored: Sequence[StoredSearch]) -> list[StoredSearch]:
+    others = (s for s in stored if s.fingerprint != space.fingerprint and not s.foreign)
+    return [search for search in others if _may_be_older(space, search)]
 
 
 def own_winners_first(space: BaseSpace, stored: Sequence[SearchOrRule]) -> list[SearchOrRule]:

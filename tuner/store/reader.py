@@ -17,6 +17,7 @@ from tuner.objective import Objective, checked_objective
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.space.space import BaseSpace
+from tuner.store import namesakes
 from tuner.store.database import reading
 from tuner.store.records import (
     RECENT_TRIALS,
@@ -27,7 +28,6 @@ from tuner.store.records import (
     StoredSearch,
     StoredTrial,
     program_key,
-    read_devices,
 )
 from tuner.store.results_file import DeviceResults, naming_the_file
 from tuner.store.starter import added_results, starter_results
@@ -55,6 +55,10 @@ class Reader:
     def own(self, most: int = -1, /, **equal: str) -> list[StoredSearch]:
         """The user's searches whose columns have the given values, the latest first."""
         return read_searches(self._db, most, **equal) if self._db else []
+
+    def id_of(self, device: Device) -> str:
+        """The `device_id` to give `own`."""
+        return namesakes.stored_id(self._db, device) if self._db else device.id
 
     def searches(self, space: str) -> list[StoredSearch]:
         shipped = (s for results in self._files for s in results.searches if s.space == space)
@@ -153,7 +157,9 @@ class Reader:
         return [*dict.fromkeys([*own, *sorted(search.space for search in shipped)])]
 
     def own_probe(self, device: Device) -> Mapping[str, Any] | None:
-        return next((p.figures for p in self._own_probes() if p.model == device.model), None)
+        alike = (p for p in self._own_probes() if p.model == device.model)
+        own = (p for p in alike if not namesakes.is_other_generation(p.device, device))
+        return next((probe.figures for probe in own), None)
 
     def probes(self) -> list[StoredProbe]:
         """One for each device and driver: the user's latest, or else the starter results'."""
@@ -229,7 +235,7 @@ def read_searches(db: Connection, most: int = -1, /, **equal: str) -> list[Store
     )
     rows = list(_query(db, query, [*equal.values(), most]))
     # Read the devices after the searches, because another process may add both at any time.
-    devices = read_devices(db) if rows else {}
+    devices = namesakes.devices_by_stored_id(db) if rows else {}
     return [
         StoredSearch(
             space=row["space"],
@@ -256,7 +262,7 @@ def read_rules(db: Connection, space: str | None = None) -> list[StoredRule]:
     """Returns the rules, the latest first."""
     query = "SELECT * FROM rules WHERE space = ifnull(?, space) ORDER BY id DESC"
     rows = list(_query(db, query, [space]))
-    devices = read_devices(db) if rows else {}
+    devices = namesakes.devices_by_stored_id(db) if rows else {}
     rules = []
     remedy = "Delete that row from the table rules, and search the range again."
     with naming_the_file("a rule in the database", remedy):
@@ -272,7 +278,7 @@ def read_probes(db: Connection) -> list[StoredProbe]:
     rows = db.execute(
         "SELECT device_id, driver, figures, started FROM probes ORDER BY started DESC, id DESC"
     ).fetchall()
-    devices = read_devices(db)
+    devices = namesakes.devices_by_stored_id(db)
     return [
         StoredProbe(devices[device], driver, json.loads(figures), starter=False, started=started)
         for device, driver, figures, started in rows

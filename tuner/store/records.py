@@ -32,7 +32,7 @@ FOREIGN = "foreign-"
 ZERO_TIME = "The timer gave zero."
 # A search or a lookup reads at most this many trials of another search.
 RECENT_TRIALS = 20_000
-# As `most` of `read_trials`, it yields every trial, without the slow parsing of their samples.
+# `read_trials(EVERY_TRIAL)` is faster than `read_trials(None)`, because it skips the samples.
 EVERY_TRIAL = sys.maxsize
 
 _STATUSES = frozenset(get_args(Status))
@@ -70,11 +70,6 @@ class StoredDevice:
     def vector_width(self) -> int | None:
         device = self.as_device("")
         return device.vector_width if device else None
-
-    @property
-    def plain_id(self) -> str:
-        """Its id without the architecture that `namesakes` may have appended."""
-        return self.id.removesuffix(f"-{self.architecture}")
 
     def row(self) -> dict[str, str]:
         return {name: getattr(self, name) for name in (*DEVICE_COLUMNS, "limits")}
@@ -187,7 +182,11 @@ class _OfADevice:
 
     @property
     def chip(self) -> Chip:
-        return self.device.plain_id, self.driver, self.device.architecture
+        return *self.model, self.device.architecture
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.starter and not self.added
 
     @property
     def layer(self) -> int:

@@ -1,7 +1,7 @@
 """Finds the stored searches that a request names. No device needs to be present."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -97,6 +97,20 @@ def conditions(size: Size, objective: str, template: str | None = None) -> str:
     return stated if template is None else f"{stated}, template {template}"
 
 
+def options_of(search: StoredSearch) -> dict[str, str]:
+    """The values of the options that select a search's conditions."""
+    return {
+        "size": search.size.text,
+        "dtype": search.size.dtype,
+        "objective": search.objective,
+        "template": search.fingerprint,
+    }
+
+
+def as_words(options: Mapping[str, str]) -> str:
+    return " ".join(f"--{name} {shell.quote(text)}" for name, text in options.items())
+
+
 def title(search: StoredSearch) -> str:
     return f"{search.space} on {label(search)}, {conditions(search.size, search.objective)}"
 
@@ -124,7 +138,7 @@ class SearchFilter:
     def among(self, searches: Sequence[StoredSearch]) -> list[StoredSearch]:
         if found := [search for search in searches if self.admits(search)]:
             return found
-        held = dict.fromkeys(conditions(s.size, s.objective, s.fingerprint) for s in searches)
+        held = dict.fromkeys(as_words(options_of(search)) for search in searches)
         raise RequestError("\n  ".join(["No stored search fits. Ask for one of:", *held]))
 
     def _has_size(self, search: StoredSearch) -> bool:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlite_utils import Database as Database
 
@@ -30,6 +30,7 @@ from tuner.store.records import (
     StoredSearch,
     StoredTrial,
     program_key,
+    read_devices,
     split_key,
 )
 from tuner.trial import Config, Trial, config_key
@@ -39,6 +40,7 @@ _JSON_COLUMNS = ("samples", "metrics", "launch_ms")
 _TRIAL_COLUMNS = ("config", "plan_key", "status", "message", *TIMES, *_JSON_COLUMNS)
 COLUMNS = {"trials": _TRIAL_COLUMNS, "finalists": (*_TRIAL_COLUMNS, "low_ms", "high_ms", "won")}
 # Runs in two databases that agree in these columns are the same run.
+_Result = TypeVar("_Result", StoredSearch, StoredRule, StoredProbe)
 _RUN_KEY = ("started", "timeout_s", "check_key")
 _ADD_SOURCE = "INSERT OR IGNORE INTO sources VALUES (?, ?, ?)"
 
@@ -66,11 +68,9 @@ class SearchWriter:
         # Right trials that were checked against another reference or tolerance. `resumed` fills it.
         self.stale: list[Trial] = []
         space, device = problem.space, problem.device
-        key = _search_key(
-            space.name, space.fingerprint, device.model, problem.size, problem.objective
-        )
         with transaction(db.conn):
-            _set_device(db, device)
+            model = _set_device(db, device), device.driver
+            key = _search_key(space.name, space.fingerprint, model, problem.size, problem.objective)
             self.search_id = _search_id(db, key, problem.flops, problem.traffic)
             run = {"fresh": fresh, "timeout_s": timeout, "check_key": self.run_key}
             self._run_id = _add_run(db, self.search_id, run)
@@ -173,8 +173,8 @@ class SearchWriter:
 
 def add_probe(db: Database, device: Device, figures: Mapping[str, Any]) -> None:
     with transaction(db.conn):
-        _set_device(db, device)
-        db.table("probes").insert(_probe_row(device.model, figures))
+        model = _set_device(db, device), device.driver
+        db.table("probes").insert(_probe_row(model, figures))
 
 
 def add_rule(db: Database, problem: Problem, rule: Rule) -> None:
@@ -190,7 +190,7 @@ def add_rule(db: Database, problem: Problem, rule: Rule) -> None:
         starter=False,
     )
     with transaction(db.conn):
-        db.table("rules").insert(_rule_row(stored), replace=True)
+        db.table("rules").insert(_rule_row(_as_stored(db, stored)), replace=True)
     for config in filter(None, map(problem.from_stored, rule.configs)):
         _add_source(db, problem, config)
 
@@ -213,7 +213,7 @@ def add_shares(db: Database, rows: Iterable[Row]) -> None:
 
 def merge_probe(db: Database, probe: StoredProbe) -> bool:
     """Adds a probe, unless the database has it. Returns whether it was new."""
-    probe = namesakes.as_imported(db.conn, probe)
+    probe = _as_stored(db, probe)
     row = _probe_row(probe.model, probe.figures)
     query = "SELECT 1 FROM probes WHERE (device_id, driver, figures) = (?, ?, ?)"
     if db.execute(query, list(row.values())).fetchall():
@@ -227,7 +227,7 @@ def merge_probe(db: Database, probe: StoredProbe) -> bool:
 
 def merge_rule(db: Database, stored: StoredRule) -> bool:
     """Adds a rule, unless the database has one for the same range. Returns whether it was new."""
-    stored = namesakes.as_imported(db.conn, stored)
+    stored = _as_stored(db, stored)
     _merge_device(db, stored.device)
     before = db.table("rules").count
     return bool(db.table("rules").insert(_rule_row(stored), ignore=True).count > before)
@@ -239,7 +239,7 @@ def merge_search(db: Database, search: StoredSearch, source: Database | None) ->
     If both sides have a winner, the faster one is kept. If another figure than the time decides,
     this database's own winner is kept.
     """
-    search = namesakes.as_imported(db.conn, search)
+    search = _as_stored(db, search)
     _merge_device(db, search.device)
     key = _search_key(search.space, search.fingerprint, search.model, search.size, search.objective)
     search_id = _search_id(db, key, search.flops, search.traffic)
@@ -359,11 +359,19 @@ def _new(rows: Iterable[Row], known: set[int]) -> Iterator[Row]:
 # Rows
 
 
-def _set_device(db: Database, device: Device) -> None:
-    """A device that is present replaces its row, because its kind or limits may have changed."""
-    stored = StoredDevice.of(device)
-    namesakes.claim_id(db.conn, stored, device.driver)
+def _set_device(db: Database, device: Device) -> str:
+    """Returns its id in the database. Its row is replaced, as its kind or limits may be new."""
+    stored = replace(StoredDevice.of(device), id=namesakes.stored_id(db.conn, device))
+    known = read_devices(db.conn).get(stored.id)
+    if known and not namesakes.knows_architecture(stored):
+        stored = replace(stored, architecture=known.architecture)
     db.table("devices").insert(stored.row(), replace=True)
+    return stored.id
+
+
+def _as_stored(db: Database, result: _Result) -> _Result:
+    device = replace(result.device, id=namesakes.stored_id(db.conn, result.device))
+    return replace(result, device=device)
 
 
 def _merge_device(db: Database, device: StoredDevice) -> None:

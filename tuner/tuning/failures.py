@@ -5,21 +5,13 @@ from collections.abc import Sequence
 
 from tuner.space.problem import Problem
 from tuner.text import counted
-from tuner.trial import GUARD_SIDES, MACHINE_FAULT, Trial, describe
-
-_CAUSES = {
-    "wrong": "gave wrong results",
-    "compile_error": "did not compile",
-    "launch_error": "could not be launched",
-    "crash": "crashed",
-    "timeout": "ran out of time",
-}
+from tuner.trial import CAUSES, GUARD_SIDES, MACHINE_FAULT, Trial, describe
 
 
 def failures_by_cause(trials: Sequence[Trial]) -> list[str]:
     """A sentence for each cause, so that many compile errors do not hide one wrong result."""
     sentences = []
-    for status, words in _CAUSES.items():
+    for status, words in CAUSES.items():
         if failed := [trial for trial in trials if trial.status == status]:
             message = " ".join(most_common_failure(failed)[0].message.split())
             example = "For example: " if len(failed) > 1 else ""

@@ -14,12 +14,12 @@ from tuner.space.problem import Problem
 from tuner.space.rule import Rule
 from tuner.space.size import Size
 from tuner.space.space import BaseSpace
+from tuner.terms import glossary
 from tuner.text import (
     Detail,
     blocks_html,
     counted,
     figures,
-    glossary,
     joules,
     labelled,
     labelled_table,
@@ -32,6 +32,7 @@ from tuner.text import (
 from tuner.trial import (
     ENERGY_J,
     LEAST_ROUNDS,
+    NOISE,
     SHARE,
     WATTS,
     Config,
@@ -53,8 +54,6 @@ if TYPE_CHECKING:
 Rows = list[tuple[str, str]]
 
 _LABEL_WIDTH = 11
-# Times that no run-off took in turns are minutes apart, and noise can make this much of a gain.
-_SURE_WITHOUT_RUN_OFF = 1.2
 _STAGES = ("preparing", "trials", "run-off", "fitting")
 _ACTIVITIES = ("starting", "compiling", "verifying", "timing")
 
@@ -352,7 +351,7 @@ def _worth(result: Result) -> str:
         gains = ", ".join(f"{name} {measured[name]:.2f}x" for name in ranked)
         sentences.append(f"{gains}: the kernel's speed with each rewrite, over that without it.")
     if needed := [name for name in result.worth if name not in measured]:
-        sentences.append(f"The winner cannot run without {', '.join(needed)}.")
+        sentences.append(f"The gain of {', '.join(needed)} could not be measured alone.")
     return " ".join(sentences)
 
 
@@ -363,7 +362,7 @@ def _direct(result: Result) -> str:
     if gain == 1:
         return "Arrays from tuned.empty() gain nothing here."
     return (
-        f"Arrays from tuned.empty() make the call {gain:.2f}x as fast: "
+        f"Arrays from tuned.empty() make the call {times(gain)} as fast: "
         f"{milliseconds(direct.ms())} against {milliseconds(direct.ms() * gain)} in the same "
         f"rounds, with {describe_transfers(direct.config)}"
     )
@@ -437,6 +436,8 @@ def _speed(result: Result) -> str:
     time, untuned = milliseconds(best.ms()), milliseconds(baseline.ms())
     if not baseline.right:
         return f"{time}. The untuned kernel failed ({baseline.status})."
+    if best.config == baseline.config and len(result.trials) + result.resumed <= 1:
+        return f"{time}. Only the untuned kernel was timed."
     if best.config == baseline.config:
         return f"{time}. Nothing beat the untuned kernel by more than noise."
     is_behind = best.ms() > baseline.ms() and baseline not in result.ties
@@ -457,7 +458,7 @@ def sure_gain(best: Trial, other: Trial) -> str:
     for first, second, word in ((best, other, "faster"), (other, best, "slower")):
         ratio = second.ms() / first.ms()
         in_turns = first.interval_ms and second.interval_ms
-        if beats(first, second) if in_turns else ratio > _SURE_WITHOUT_RUN_OFF:
+        if beats(first, second) if in_turns else ratio > NOISE:
             return f"{times(ratio)} {word}"
     return ""
 
@@ -489,6 +490,8 @@ def _roofline(result: Result) -> str:
         f"The kernel reaches {share:.0%} of the limit that {roof.limit} sets, which the probe "
         f"measured as {roof.rate:,.0f} {unit}."
     )
+    if not result.flops:
+        text += " The space states no flops, so arithmetic may set a lower limit."
     if share > 1 and roof.limit == "memory":
         text += " Caches and streaming stores can exceed it."
     return text
@@ -518,7 +521,7 @@ def _tried(result: Result) -> str:
     text += f" in {result.seconds['total']:.0f} s"
     if result.resumed:
         text += f", after {result.resumed:,} in earlier searches"
-    if count and all(trial.right for trial in result.trials):
+    if count and all(trial.right for trial in [*result.trials, *result.finalists]):
         text += ". None failed."
     return text
 

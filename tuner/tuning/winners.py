@@ -10,11 +10,11 @@ from tuner.objective import in_words
 from tuner.space.problem import Problem
 from tuner.space.size import Size
 from tuner.space.space import BaseSpace
+from tuner.terms import glossary
 from tuner.text import (
     blocks_html,
     bullets,
     figures,
-    glossary,
     milliseconds,
     printable,
     table,

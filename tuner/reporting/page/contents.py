@@ -119,7 +119,8 @@ def _results(
     rules = reader.rules(scope.name)
     searches = reader.searches(scope.name) if rules else reader.require(scope.name)
     stored: list[StoredSearch | StoredRule] = [*searches, *rules]
-    return scope.of_the_space(stored, template)
+    own = scope.of_the_space(stored, template)
+    return own + scope.older_on_other_devices(searches, own)
 
 
 def _chosen(

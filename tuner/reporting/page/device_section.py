@@ -54,18 +54,13 @@ def question(contents: Contents) -> Question:
         is_first = not blocks
         if is_first:
             whose = "the starter results of " if _badge(found) == "starter" else ""
-            blocks.append(Text(f"In {whose}{_usual(found).title}: {comparison.summary}", "answer"))
+            blocks.append(Text(f"In {whose}{typical(found).title}: {comparison.summary}", "answer"))
         blocks.append(_fold(comparison, found, _other_sets(others, contents), is_first))
     return Question("devices", "Devices", "What differs between devices?", blocks)
 
 
 def _badge(found: Sequence[Review]) -> str:
     return min((origin(review.search) for review in found), key=_ORIGINS.index)
-
-
-def _usual(found: Sequence[Review]) -> Review:
-    search = typical([review.search for review in found])
-    return next(review for review in found if review.search is search)
 
 
 def _other_sets(sets: Sequence[Sequence[Review]], contents: Contents) -> list[Block]:
@@ -108,7 +103,7 @@ def _nothing_to_compare(
 def _fold(
     comparison: Comparison, found: Sequence[Review], more: Sequence[Block], is_first: bool = False
 ) -> Fold:
-    usual = _usual(found)
+    usual = typical(found)
     search = usual.search
     # The first summary stands above all folds.
     blocks: list[Block] = [] if is_first else [Text(comparison.summary, "answer")]

@@ -5,20 +5,12 @@ from collections.abc import Iterator
 from tuner.reporting.page.blocks import Block, Code, Fold, Text
 from tuner.reporting.page.survey import Failures, Survey
 from tuner.text import counted, listed
-from tuner.trial import Status, Trial, describe, value_order
+from tuner.trial import CAUSES, Trial, describe, value_order
 
 _MOST_MESSAGES = 8
 _MOST_VALUES = 4
 # In a group, and in a row of the table of trials.
 _LONGEST_MESSAGE, _LONGEST_NOTE = 2000, 600
-CAUSES: dict[Status, str] = {
-    "wrong": "gave a wrong result",
-    "compile_error": "did not compile",
-    "launch_error": "could not be launched",
-    "crash": "crashed",
-    "timeout": "ran out of time",
-    "failed": "failed for a reason that the file does not give",
-}
 
 
 def causes(survey: Survey) -> str:

@@ -32,7 +32,7 @@ from tuner.trial import HOST_PHASES, MEMORY_IN, MEMORY_OUT, STRATEGY_NAMES, Valu
 
 _SIDES = {MEMORY_IN: "Inputs", MEMORY_OUT: "Outputs"}
 _MOST_LISTED = 4
-# Two sets of so many trials are apart by chance only once in 35 cases.
+# Of two equal strategies with so many trials, one wins all by chance in 1 of 35 cases.
 _ENOUGH_TRIALS = 4
 # A strategy with fewer trials is known to be slower only by this factor.
 _FAR_SLOWER = 3
@@ -88,10 +88,6 @@ def question(contents: Contents) -> Question:
 def _of_a_device(
     probe: StoredProbe | None, reviews: Sequence[Review], contents: Contents
 ) -> tuple[Text, Fold]:
-    # Virtual CPUs of different generations share one name, but not their speed.
-    generations = {review.search.device.architecture for review in reviews}
-    if probe and probe.starter and generations - {probe.device.architecture}:
-        probe = None
     stored: AnyStored = probe or reviews[0].search
     name, won = contents.names[stored.chip], [review for review in reviews if review.best]
     is_yours, has_own_probe = stored.chip in contents.yours, bool(probe and not probe.starter)
@@ -106,7 +102,7 @@ def _of_a_device(
             text = "To measure your own machine:"
         blocks.append(Suggestion(text, contents.commands.probe(stored.device)))
     own = anchor("memory", stored.device.name, *(stored.model if is_yours else stored.chip))
-    badge = "yours" if is_yours else origin(stored)
+    badge = origin(stored if of_probe or not reviews else reviews[0].search)
     return Text(sentence, "answer"), Fold(name, blocks, found.gist, own, badge)
 
 
@@ -254,5 +250,7 @@ def _winners(reviews: Sequence[Review]) -> Iterator[Block]:
     chosen.pop("", None)
     if chosen:
         (most, count), total = chosen.most_common(1)[0], chosen.total()
-        which = f"In {count} of your {total} searches, the" if total > 1 else "In your search, the"
+        which = f"In {count} of your {total} searches with transfers, the"
+        if total == 1:
+            which = "In your search, the"
         yield Text(f"{which} winner uses {most}.")

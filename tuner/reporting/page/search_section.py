@@ -37,7 +37,7 @@ from tuner.space.size_range import from_text
 from tuner.store.records import StoredRule
 from tuner.store.selection import conditions, label
 from tuner.text import counted, figures, joules, listed, milliseconds, number, percent, table
-from tuner.trial import ENERGY_J, WATTS, Trial, describe, host_part
+from tuner.trial import CAUSES, ENERGY_J, NOISE, WATTS, Trial, describe, host_part
 from tuner.tuning.result import sure_gain
 
 # So many trials are on a page in all, and so many of one search.
@@ -52,9 +52,14 @@ _OTHERS = {
     "results file": "From your results files",
     "starter": "Starter results that ship with cltune",
 }
+_PER = {
+    "call": "a call",
+    "stream": "a frame",
+    "first-call": "for a first call",
+    "kernel": "for the kernel",
+}
 _DEFAULT = "the default config"
 _MOST_LEAVES_SHOWN = 6
-_CLEARLY_SLOWER = 1.2
 # The least share that is not rounded to 100%.
 _OVER_THE_ROOFLINE = 1.005
 
@@ -184,32 +189,44 @@ def _card(review: Review, contents: Contents, most: int) -> _Card:
     )
     blocks.append(Fold("Device and conditions", [Text(f"{label(search)}. {stated}.")]))
     title = f"{review.title} on {contents.names[search.chip]}"
+    if _is_of_an_earlier_source(review, contents):
+        title += ", with an earlier source"
     own = anchor("search", search.space, *identity(search))
     return _Card(search.space, Fold(title, blocks, gist, own, origin(search)), answer, bool(best))
 
 
-def _timed(objective: str) -> str:
-    return {"stream": "frame", "first-call": "first call"}.get(timed(objective), timed(objective))
+def _is_of_an_earlier_source(review: Review, contents: Contents) -> bool:
+    """Without the space at hand, the user's latest search is taken for today's source."""
+    search = review.search
+    if search.foreign or search.starter:
+        return False
+    if review.space:
+        return not review.is_current
+    own = (each.search for each in contents.reviews if each.search.space == search.space)
+    return next(own).fingerprint != search.fingerprint
 
 
 def _outcome(review: Review) -> tuple[str, str]:
     """Returns a few words on the winner, and the end of a sentence."""
-    time = f"{_timed(review.search.objective)} of {milliseconds(review.winner.ms())}"
-    goal, metrics = deciding_metric(review.search.objective), review.winner.metrics
+    objective, ms = review.search.objective, milliseconds(review.winner.ms())
+    time = f"{ms} {_PER[timed(objective)]}"
+    goal, metrics = deciding_metric(objective), review.winner.metrics
     if goal in metrics:
         own = joules(metrics[goal]) if goal == ENERGY_J else figures({goal: metrics[goal]})
-        return f"{time}, {own}", f"found a {time} with {own}."
+        return f"{time}, {own}", f"reached {time} with {own}."
     if not (pair := review.against_baseline()):
-        return time, f"found a {time} as the best of {counted(len(review.trials), 'trial')}."
+        return time, f"reached {time} as the best of {counted(len(review.trials), 'trial')}."
     winner, baseline = pair
     if not baseline.right:
-        return time, f"found a {time}. The untuned kernel {failures.CAUSES[baseline.status]}."
+        return time, f"reached {time}. The untuned kernel {CAUSES[baseline.status]}."
     if gain := sure_gain(winner, baseline):
-        return f"{time}, {gain}", f"found a {time}, {gain} than the untuned kernel."
+        return f"{time}, {gain}", f"reached {time}, {gain} than the untuned kernel."
+    if winner.config == baseline.config and len(review.trials) == 1:
+        return f"{time}, untuned", f"timed only the untuned kernel: {time}."
     if winner.config == baseline.config:
-        return f"{time}, no gain", f"found nothing that clearly beats the untuned {time}."
+        return f"{time}, no gain", f"found nothing that clearly beats the untuned kernel's {ms}."
     noise = f"within noise of the untuned kernel's {milliseconds(baseline.ms())}"
-    return f"{time}, within noise", f"found a {time}, which is {noise}."
+    return f"{time}, within noise", f"reached {time}, which is {noise}."
 
 
 def _winner(review: Review, survey: Survey, names: Sequence[str]) -> Iterator[Block]:
@@ -258,7 +275,7 @@ def _figures(review: Review, survey: Survey, contents: Contents) -> Iterator[Fig
         if gain := sure_gain(winner, baseline):
             yield Figure(gain, f"than {untuned}")
         elif winner.config == baseline.config:
-            yield Figure("No gain", "the untuned kernel won")
+            yield Figure("No gain", "the untuned kernel won" if survey.count > 1 else "yet")
         else:
             yield Figure("Within noise", f"of {untuned}")
     rates = [(kernel.gflops, "GFLOP/s"), (kernel.gbs, "GB/s")]
@@ -266,10 +283,13 @@ def _figures(review: Review, survey: Survey, contents: Contents) -> Iterator[Fig
     if not is_resident(objective) or speeds:
         yield Figure(milliseconds(kernel.ms), ": ".join(filter(None, ["kernel", speeds])))
     failed = sum(group.count for group in survey.by_cause.values())
-    yield Figure(f"{survey.count:,}", f"trials, {f'{failed:,}' if failed else 'none'} failed")
+    yield Figure(f"{survey.count:,}", f"tried, {f'{failed:,}' if failed else 'none'} failed")
     if kernel.roof and (share := kernel.roofline_share):
         reason = _why_over_the_roofline(review, contents) if share >= _OVER_THE_ROOFLINE else ""
-        yield Figure(percent(share), f"of the roofline, set by {kernel.roof.limit}", reason)
+        what = f"of the roofline, set by {kernel.roof.limit}"
+        if not kernel.gflops:
+            what = "of the memory's speed. Arithmetic was not counted."
+        yield Figure(percent(share), what, reason)
 
 
 def _why_over_the_roofline(review: Review, contents: Contents) -> str:
@@ -369,7 +389,7 @@ class _RangeCard:
         facts = Text(f"{label(stored)}. {rule.sizes} {stored.dtype}, {stated}.")
         blocks.append(Fold("Device and conditions", [facts]))
         share = f", {percent(rule.share)} of each size's best" if rule.share else ""
-        gist = f"{counted(len(rule.configs), 'config')} for the {_timed(stored.objective)}{share}"
+        gist = f"{counted(len(rule.configs), 'config')} for {in_words(stored.objective)}{share}"
         title = f"{stored.space} {rule.sizes.replace(',', ', ')} {stored.dtype} on {self._device}"
         return Fold(title, blocks, gist, own, origin(stored))
 
@@ -434,7 +454,7 @@ class _RangeCard:
         missed = [
             speed(review, review.winner)
             for review, _, trial in self._served
-            if not trial or trial.ms() > _CLEARLY_SLOWER * review.winner.ms()
+            if not trial or trial.ms() > NOISE * review.winner.ms()
         ]
         series = [Series("a faster config", missed, "rings")] if missed else []
         for style, own in enumerate(names):

@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from tuner.reporting.importance import Importance
 from tuner.reporting.review import Review
 from tuner.text import counted, listed, milliseconds, percent
-from tuner.trial import PLAIN_HOST, Trial, host_part
+from tuner.trial import NOISE, PLAIN_HOST, Trial, host_part
 
 # A parameter stands out if it explains this share of the spread. The next is level within _LEVEL.
 _NOTABLE, _LEVEL = 0.05, 0.8
-# Single trials run at different moments, and noise can make this much of a difference.
-_NOISE = 1.2
 _MOST_NAMED = 3
 
 
@@ -53,7 +51,7 @@ def _from_few(right: Sequence[Trial]) -> Iterator[str]:
     varied = [
         name for name, x in fast.config.items() if any(t.config.get(name) != x for t in right)
     ]
-    if slow.ms() < _NOISE * fast.ms() or not varied:
+    if slow.ms() < NOISE * fast.ms() or not varied:
         yield f"The {count} took {took}. That is within noise, so no parameter is seen to matter."
         return
     if len(varied) == 1:
@@ -61,13 +59,15 @@ def _from_few(right: Sequence[Trial]) -> Iterator[str]:
     else:
         yield f"The {count} took {took}. They are too few to rank the parameters."
     pairs = (pair for name in varied for pair in _pairs(right, name))
-    step = max(pairs, key=lambda pair: pair[1].ms() / pair[2].ms(), default=None)
-    if step and step[1].ms() >= _NOISE * step[2].ms():
+    # A step to a value that the fastest trial does not have would point the wrong way.
+    towards = (pair for pair in pairs if pair[2].config.get(pair[0]) == fast.config[pair[0]])
+    step = max(towards, key=lambda pair: pair[1].ms() / pair[2].ms(), default=None)
+    if step and step[1].ms() >= NOISE * step[2].ms():
         name, before, after = step
         yield (
-            f"The largest gain from one change was {name} from {before.config.get(name)} to "
-            f"{after.config.get(name)}: from {milliseconds(before.ms())} to "
-            f"{milliseconds(after.ms())}."
+            "Among trials that differ in only one parameter, the largest gain came from changing "
+            f"{name} from {before.config.get(name)} to {after.config.get(name)}: from "
+            f"{milliseconds(before.ms())} to {milliseconds(after.ms())}."
         )
     elif differ := [name for name in varied if fast.config[name] != slow.config.get(name)]:
         which = listed(differ) if len(differ) <= 2 * _MOST_NAMED else f"{len(differ)} parameters"
