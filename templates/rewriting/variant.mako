@@ -1,6 +1,7 @@
 ## A source with rewritten kernels. space/source.py reads the line about the alignment.
 <%!
     from tuner.rewriting.rewrites import ORDERS, REWRITES
+    from tuner.text import counted, listed
 
     def grid_of(rewrites, rank):
         lengths = ["xyz"[axis] for axis in ORDERS[rewrites.swap_axes][:rank]]
@@ -20,8 +21,8 @@
     % elif launch.keeps_groups:
 //   - the original's local and global sizes are divided by ${" x ".join(map(str, rewrites.items[: launch.rank]))}, with no global offset,
     % else:
-//   - its last ${"argument is" if launch.rank == 1 else f"{launch.rank} arguments are"} the original's global size, and it has no global offset,
-//   - with that as (${", ".join("xyz"[: launch.rank])}), its own global size is (${", ".join(grid_of(rewrites, launch.rank))}), rounded up to whole groups,
+//   - you add ${counted(launch.rank, "int argument")} at the end: your old global size ${listed("xyz"[: launch.rank])},
+//   - you launch it with the global size (${", ".join(grid_of(rewrites, launch.rank))}), rounded up to whole groups, and no global offset,
     % endif
   % endif
   % if rewrites.constant_sizes:
@@ -30,7 +31,10 @@
   % if rewrites.vector_loop > 1 or rewrites.split_sum > 1:
 //   - its sums may be added in another order, which rounds differently,
   % endif
-//   - and no buffer that it writes overlaps another argument, unless that was so in tuning.
+//   - and no buffer that it writes overlaps another argument.
+  % for first, second in aliases[name]:
+//     But ${first} and ${second} may be the same buffer.
+  % endfor
 % endfor
 % for name in expanded_macros:
 #undef ${name}

@@ -261,7 +261,7 @@ def test_a_dimension_and_a_type_that_shape_the_source(device, tmp_path):
     with pytest.raises(tuner.RequestError, match=r"needs the value of taps.*--include taps="):
         export(filling(), tmp_path)
     exported = export(filling(), tmp_path, include={"taps": "2,4..5"}, dtype="float32, float64")
-    assert "taps shapes the source" in " ".join(exported.notes)
+    assert "Each value of taps needs its own kernel source" in " ".join(exported.notes)
     code = """
     fill_float32_state narrow;
     fill_float64_state wide;

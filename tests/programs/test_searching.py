@@ -19,7 +19,9 @@ PROGRAMS = ROOT / "benchmarks" / "programs"
 
 
 def test_a_program_is_searched_run_compared_and_exported(scenes, variants_win, db, tmp_path):
-    text = cltune("search", "--trials", 2, "--verbose", "--", *scenes.command("plain")).stdout
+    searched = cltune("search", "--trials", 2, "--verbose", "--", *scenes.command("plain"))
+    text = searched.stdout
+    assert "scenes:sums: 1 tried, best" in searched.stderr
     assert text.index("Sampler") < text.index("\nProgram ") < text.index("Winners on")
     for part in ("sums at 4096", "Kernels ", "Program ", "printed the same", "cltune run -- "):
         assert part in text
@@ -29,8 +31,11 @@ def test_a_program_is_searched_run_compared_and_exported(scenes, variants_win, d
     assert "scenes:sums" in cltune("compare", "--space", "scenes:sums").stdout
 
     recording = os.path.expanduser(text.rpartition("Recorded")[2].strip())  # noqa: PTH111
-    cltune("report", "--space", recording)
-    assert "scenes:sums" in (tmp_path / "report.html").read_text()
+    for number, space in enumerate([recording, "scenes"]):
+        cltune("report", "--space", space, "--out", f"{number}.html")
+        assert "scenes:sums" in (tmp_path / f"{number}.html").read_text()
+    said = cltune("export", "--space", "scenes:sums", "--format", "cl", status=2).stderr
+    assert "give the recording's folder" in said
     assert "is a recording" in cltune("best", "--space", recording, status=2).stderr
 
     cltune("export", "--space", recording, "--format", "layer", "--out", "tuned")
@@ -53,7 +58,7 @@ def test_exported_kernels_run_as_their_comments_say(scenes, queue):
     text = cltune("export", "--space", "both", "--format", "cl").stdout
     assert "the global size (((x + 7) / 8 + 15) / 16 * 16)," in text
     assert "the local size (16), and no offset" in text
-    assert "then the global offset that you had" in text
+    assert "then your old global offset" in text
     program = cl.Program(queue.context, text).build()
     assert {kernel.function_name for kernel in program.all_kernels()} == {"sums", "plane"}
 

@@ -76,8 +76,35 @@ def test_an_exported_kernel_has_the_names_the_comments_the_launch_and_the_condit
     for part in ("// Multiplies two matrices.", "// one term", "float4 total_1", "It is right if"):
         assert part in text
     assert "scale, 96, 80) with global size (20, 48), local size (2, 2)" in text
-    assert "its own global size is (ceil(y / 4), ceil(x / 2))" in text
-    assert "its last 2 arguments are the original's global size" in text
+    assert "your old global size in whole groups, 96 x 80." in text
+    assert "with the global size (ceil(y / 4), ceil(x / 2))" in text
+    assert "add 2 int arguments at the end: your old global size x and y" in text
+    assert "The launch numbers below are for" in text
+    assert "Valid only" not in text
+    assert "may be the same buffer" not in text
+
+
+def test_a_variant_names_the_arguments_that_may_overlap(device):
+    space = tuner.Space(
+        name="in_place",
+        source="__kernel void twice(__global const float *x, __global float *y)"
+        "{ y[get_global_id(0)] = 2 * x[get_global_id(0)]; }",
+        dims={"n": 64},
+        buffers=[tuner.Buffer("a", "inout", ["n"])],
+        launches=[tuner.Launch("twice", global_size=["n"], args=["a", "a"])],
+        rewrite=True,
+    )
+    problem = Problem(space, space.size(), device, "kernel")
+    source = problem.plan(problem.completed({"merge_x": 2})).source
+    assert "But x and y may be the same buffer." in source
+
+
+def test_a_search_stops_if_the_kernel_as_written_cannot_be_the_reference(device):
+    trials = []
+    space = product(SOURCE.replace("row >= m", "row >= m - 1"))
+    with pytest.raises(tuner.CltuneError, match="First check the global size"):
+        tuner.search(space, device=device, trials=20, on_trial=trials.append)
+    assert len(trials) == 1
 
 
 def test_vectors_need_no_more_alignment_than_the_kernel_as_written(device):

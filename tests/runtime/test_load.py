@@ -111,6 +111,7 @@ def test_threads_share_one_callable(convolve):
     ("arrays", "options", "message"),
     [
         ((IMAGE,), {}, "takes the arrays (image, weights)"),
+        ((IMAGE, WEIGHTS, 0), {}, "got 3. Other arguments go by name, such as cval=."),
         ((IMAGE.astype(np.int32), WEIGHTS), {}, "not int32"),
         ((IMAGE, WEIGHTS * 1j), {}, "weights is complex64, and must be float32"),
         ((IMAGE[0], WEIGHTS), {}, "image has the shape (52,)"),

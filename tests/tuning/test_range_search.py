@@ -38,6 +38,7 @@ def test_a_range_search_makes_a_rule_that_lookups_use_and_files_carry(
     )
     rule = result.rule
     assert rule.sizes == "n=1..4000"
+    assert result.size.dims["n"] == max(int(x.removeprefix("n=")) for x in result.held_out)
     # FRAGILE is the fastest at small sizes, and wrong at large ones.
     assert {config["MODE"] for config in rule.configs} == {"SMALL", "LARGE"}
     # A rule that was fitted without a size still picks its best config, away from the boundary.

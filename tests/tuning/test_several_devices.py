@@ -57,7 +57,7 @@ def test_a_lead_changes_hands_only_where_that_is_clear(device):
     times = {64: (1, 3), 128: (2, 4), 256: (5, 5.2), 512: (20, 8), 1024: (80, 20)}
     table = {Size({"n": n}, "f4"): dict(zip((cpu, gpu), x, strict=True)) for n, x in times.items()}
     assert several_devices._in_words(table, {cpu: "A", gpu: "B"}) == (
-        "A wins from 64, and B from 256. At 1024 it is 4.00x as fast as the next."
+        "A wins from 64, and B from 256. At 1024 it is 4.0x as fast as the next."
     )
 
 

@@ -4,6 +4,7 @@ The package `programs` is imported only when it is needed, because it loads Open
 """
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -150,11 +151,16 @@ def export(out: str | None, as_json: bool, given: Mapping[str, Any]) -> None:
 
 
 def with_kernels_of_recordings(spaces: Sequence[str], db: str | None) -> list[str]:
-    """Replaces each recording by the names of its kernels that were searched."""
+    """Replaces each recording, and each program's name, by its kernels that were searched."""
     from tuner.store.location import database_path
     from tuner.store.reader import open_reader
 
-    names = [space for space in spaces if not is_recording(space)]
+    names = []
+    for name in (space for space in spaces if not is_recording(space)):
+        with open_reader(database_path(db)) as reader:
+            stored = reader.space_names()
+        kernels = [each for each in stored if each.startswith(f"{Path(name).name}:")]
+        names += kernels if kernels and name not in stored else [name]
     for folder in filter(is_recording, spaces):
         recording = Recording(folder)
         with open_reader(database_path(db)) as reader:

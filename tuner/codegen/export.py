@@ -48,7 +48,7 @@ class Exported:
         text: The exported text.
         found: The `Found` of the exported config. `None` if the text has several, or results.
         source: For `t4` and `csv`, names the search whose trials were written.
-        notes: For a header with several configs: its sizes, devices, and what shapes the source.
+        notes: For a header with several configs: its sizes, devices, and how to include more.
     """
 
     text: str
@@ -229,7 +229,7 @@ def _results(
 ) -> str:
     named = {} if space is None else {"space": catalog.name_of(space)}
     device = device_for(reader, named.get("space", ""), selector)
-    searches = reader.own(**named, device_id=device.id, driver=device.driver)
+    searches = reader.own(**named, device_id=reader.id_of(device), driver=device.driver)
     rules = [r for r in reader.own_rules(named.get("space")) if r.model == device.model]
     if space is not None:
         stored: list[StoredSearch | StoredRule] = [*searches, *rules]

@@ -30,7 +30,10 @@ def as_header(query: Query, found: Found, prefix: str, plain: Config | None = No
 
 
 def as_kernel(query: Query, found: Found, plan: Plan) -> str:
-    lines = summary(query, found)
+    space = query.space
+    # A rewritten kernel has no size in its source, and says itself how to launch it at any size.
+    takes_any_size = bool(space.rewriter and space.any_size and not space.has_fixed_size)
+    lines = summary(query, found, takes_any_size)
     if plan.options:
         lines.append(f"Build options: {' '.join(plan.options)}")
     for buffer in (buffer for buffer in plan.buffers if buffer.role == "scratch"):
@@ -44,6 +47,10 @@ def as_kernel(query: Query, found: Found, plan: Plan) -> str:
         grid = f"global size {launch.global_size}, local size {launch.local_size or 'any'}"
         times = "" if launch.repeat == 1 else f", {_in_words(launch.repeat)} times"
         lines.append(f"Launch {launch.kernel}({arguments}) with {grid}{times}")
+        counts = [len(rule.args) for rule in space.launches if rule.kernel == launch.kernel]
+        if space.rewriter and counts and (added := launch.args[min(counts) :]):
+            lengths = " x ".join(map(_in_words, added))
+            lines.append(f"The arguments end with your old global size in whole groups, {lengths}.")
     comments = "".join(f"// {c_text.comment(line)}\n" for line in lines)
     return f"{comments}\n{self_contained(plan.source)}"
 
@@ -137,13 +144,13 @@ def _in_words(argument: Argument | int) -> str:
     return "NULL" if argument is None else getattr(argument, "text", str(argument))
 
 
-def summary(query: Query, found: Found) -> list[str]:
+def summary(query: Query, found: Found, takes_any_size: bool = False) -> list[str]:
     origin = "not tuned"
     if found.tuned_on:
         origin = f"tuned for {found.rule or found.size} on {found.tuned_on}"
     return [
         f"{query.space.name} for {query.device}, written by cltune.",
-        f"Valid only for {query.size}.",
+        f"{'The launch numbers below are' if takes_any_size else 'Valid only'} for {query.size}.",
         f"Config: {describe(found.config)}",
         f"Match: {found.match}{', outdated' if found.outdated else ''}; {origin}.",
     ]

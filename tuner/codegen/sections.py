@@ -277,7 +277,7 @@ def _summary(
     for name, own in sizes.values.items():
         if name in shaping and own and len(own) > 2:
             yield (
-                f"{name} shapes the source, so each value has programs of its own. "
+                f"Each value of {name} needs its own kernel source. "
                 f"Fewer values make the header smaller: --include {name}={own[0]},{own[1]}."
             )
     for name in sizes.variable_options:
@@ -288,7 +288,8 @@ def _summary(
         stated = ", ".join(f"{name}={sizes.example.spelling(name)}" for name in fixed)
         yield f"Fixed: {stated}. For other values, add --include {fixed[0]}=any or the like."
     if others := [dtype for dtype in space.dtypes if dtype != sizes.example.dtype]:
-        yield f"The type shapes the source. For more: --dtype {sizes.example.dtype},{others[0]}."
+        dtype = sizes.example.dtype
+        yield f"This is for {dtype} only. For {others[0]} too, use --dtype {dtype},{others[0]}."
     configs = counted(len(tables.configs), "config")
     yield f"It has {configs} in {counted(len(programs.programs), 'program')}."
     roots = [(row.device, tables.nodes[row.nodes[0]]) for _, row in tables.results]

@@ -319,8 +319,10 @@ class ResidentData:
             if unwritten := np.count_nonzero(followed_fill):
                 raise VariantError(
                     "wrong",
-                    f"{unwritten:,} values of {name} were left unwritten. If the kernel is meant "
-                    "to keep or add to them, pass it as InOut (role inout, or ReadWrite in T1).",
+                    f"{unwritten:,} values of {name} were left unwritten. First check the global "
+                    "size: it may be too small, or have its axes swapped. Only if the kernel is "
+                    f'meant to keep or add to old values, give {name} role = "inout" '
+                    "(in Python, tuner.InOut).",
                 )
         return runs[-1]
 

@@ -236,7 +236,9 @@ def _calls(memory: Figures) -> Iterator[str]:
     else:
         gain = costs["copy"] / costs[best]
         names = listed(cheapest(costs), "or")
-        yield f"For large arrays of your own, use {names}: up to {gain:.1f}x as fast as copy."
+        yield (
+            f"For large arrays of your own, use {names}: up to {text.times(gain)} as fast as copy."
+        )
 
 
 def _direct(memory: Figures) -> Iterator[str]:
@@ -251,7 +253,7 @@ def _direct(memory: Figures) -> Iterator[str]:
         yield f"For arrays from tuned.empty(), {best} moves nothing at all."
     elif _call_cost(direct[best]) < _NEAR * _call_cost(ordinary):
         gain = _call_cost(ordinary) / _call_cost(direct[best])
-        yield f"Large arrays from tuned.empty() move {gain:.1f}x as fast as others can."
+        yield f"Large arrays from tuned.empty() move {text.times(gain)} as fast as others can."
 
 
 def _traps(memory: Figures) -> Iterator[str]:
@@ -287,12 +289,12 @@ def _units(figures: Figures) -> Iterator[str]:
         ridge = single["multiply_add_gflops"] / bandwidth
         yield f"A float32 kernel with under {number(ridge)} operations a byte is bound by memory."
         ratios = {n: r["native"] / r["full"] for n, r in single.items() if isinstance(r, Mapping)}
-        if faster := [f"native_{n} ({ratio:.1f}x)" for n, ratio in ratios.items() if ratio > 1.5]:
+        if faster := [f"native_{n} ({text.times(x)})" for n, x in ratios.items() if x > 1.5]:
             yield f"Where accuracy allows, {listed(faster)} will pay."
     if bandwidth and local:
         yield (
-            f"Local memory is read at {number(local['read_gbs'] / bandwidth)}x the rate of global "
-            "memory. Caches may give as much, so let a search say whether staging pays."
+            f"Local memory is read at {text.times(local['read_gbs'] / bandwidth)} the rate of "
+            "global memory. Caches may give as much, so let a search say whether staging pays."
         )
 
 

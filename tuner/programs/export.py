@@ -1,4 +1,4 @@
-"""Takes a program's winners home: as kernels to paste in, or as a layer that needs no Python."""
+"""Exports a program's winners: as kernels to paste in, or as a layer that needs no Python."""
 
 import os
 import shutil
@@ -18,6 +18,7 @@ from tuner.rewriting.rewrites import AXES
 from tuner.space.source import render_own_template
 from tuner.store.location import PathLike
 from tuner.system import shell
+from tuner.text import counted, listed, times
 
 _LAYER_PARTS = {layer.LIBRARY, "winners", "source", "README.md"}
 
@@ -100,20 +101,22 @@ def _length_of(axis: Mapping[str, float]) -> str:
 def _how_to_launch(winner: StoredWinner) -> list[str]:
     launch = winner.numbers("launch")
     axes = [winner.numbers(f"axis {at}") for at in range(int(launch["rank"]))]
-    old, grid = ", ".join(AXES[: len(axes)]), map(_length_of, axes)
+    old, grid = AXES[: len(axes)], map(_length_of, axes)
     group = ", ".join(f"{axis['new_local']:.0f}" for axis in axes)
     tuned = " x ".join(f"{axis['global']:.0f}" for axis in axes)
+    gain = times(winner.numbers("result")["gain"])
     lines = [
-        f"{winner.fields['kernel']} is {winner.numbers('result')['gain']:g}x faster at {tuned}. "
-        f"With ({old}) as the global size that you had, launch it with:",
+        f"{winner.fields['kernel']} is {gain} faster at {tuned}. "
+        f"If your old global size is ({', '.join(old)}), launch it with:",
         f"  the global size ({', '.join(grid)}),",
         f"  the local size {f'({group})' if axes[0]['new_local'] else 'NULL'}, and no offset,",
         "  your own arguments,",
     ]
     if launch["takes_offset"]:
-        lines.append("  then the global offset that you had, as one int for each axis,")
+        lines.append("  then your old global offset, as one more int argument for each axis,")
     if launch["takes_grid"]:
-        lines.append(f"  then {old} as {'ints' if len(axes) > 1 else 'an int'},")
+        added = counted(len(axes), "more int argument")
+        lines.append(f"  and {added} at the end: your old global size {listed(old)},")
     return [*lines[:-1], lines[-1].removesuffix(",") + "."]
 
 

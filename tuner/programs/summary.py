@@ -157,10 +157,10 @@ def _faster(before: float, after: float, is_noise: bool) -> str:
 
 
 def _gain_rows(gain: Gain) -> list[tuple[str, str]]:
-    output = "It printed the same both ways."
+    output = "The program printed the same text with and without the winners."
     if gain.difference:
         plain, tuned = (repr(line[:_MOST_QUOTED]) for line in gain.difference)
-        output = f"It printed {tuned} in place of {plain}."
+        output = f"With the winners, the program printed {tuned} in place of {plain}."
     rows = [
         ("Program", _faster(*gain.program, "program" in gain.within_noise)),
         ("Kernels", _faster(*gain.kernels, "kernels" in gain.within_noise)),
@@ -189,7 +189,7 @@ def what_was_gained(
     rows += [("Note", note) for note in notes]
     if rounding := [each.launches.kernel for each in tuning.tuned if not each.winners[0].is_exact]:
         names = ", ".join(dict.fromkeys(rounding))
-        rows.append(("Floats", f"{names} may round differently. --exact rules that out."))
+        rows.append(("Floats", f"{names} may round differently. For identical bits, use --exact."))
     buffers = [each for each in tuning.buffers if verbose or each.applied or each.advised]
     # A command is not wrapped, so that it can be copied.
     lines = []

@@ -123,7 +123,7 @@ def tune(recording: Recording, selector: Selector, options: Options, exact: bool
             seconds = (options.time or DEFAULT_SECONDS) * _seconds_of(own) / _seconds_of(hot)
             with (
                 device_groups([chosen], None) as (group,),
-                ProgressDisplay(options.progress, logs=False).shown() as display,
+                ProgressDisplay(options.progress).shown() as display,
             ):
                 tuning.devices.append(group.device)
                 _DeviceTuner(tuning, group, options, display).run(own, seconds, exact)

@@ -83,7 +83,9 @@ def with_constants(kernel: Kernel, values: Mapping[int, int]) -> Kernel:
             each = renamed(each, kernel.names.new(f"{each.name}_unused"))
         parameters.append(each)
     if not constants:
-        raise ObstacleError("no integer argument has a fixed value")
+        raise ObstacleError(
+            'no integer argument has a fixed value. To fix one, write it in args as "int32(64)"'
+        )
     return kernel.with_parameters(parameters).with_body([*constants, *kernel.body])
 
 

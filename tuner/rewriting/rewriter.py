@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations
 from math import prod
 from typing import Any, NamedTuple
 
@@ -192,11 +193,12 @@ class Rewriter:
         # For a header that serves many devices, the device is a stand-in with only a few facts.
         device = context["device"] if isinstance(context["device"], Device) else None
         try:
-            file, variants = self._file(source, config, device), {}
+            file, variants, aliases = self._file(source, config, device), {}, {}
             for each in changed:
                 kernel = file.kernel(each.rule.kernel, each.buffers)
                 launch, rewrites = self._launch(each, values), each.rewrites(config)
                 variants[each.rule.kernel] = self._variant(kernel, launch, rewrites, device)
+                aliases[each.rule.kernel] = _written_aliases(kernel)
         except ObstacleError as obstacle:
             # With these parameters or device macros, the kernel no longer meets a condition.
             cause = "".join(x for x in _cause_of(obstacle, source) if x.isalnum() or x in " ,.()_")
@@ -205,6 +207,7 @@ class Rewriter:
         return render_own_template(
             "rewriting/variant.mako",
             variants=variants,
+            aliases=aliases,
             alignment=assumed_alignment(" ".join([source, *options])),
             expanded_macros=[name.partition("(")[0] for name in option_macros(options)],
             unknown_macros=[] if device and device.is_here else tested_macros(source),
@@ -261,6 +264,12 @@ class Rewriter:
                 yield prefix + rewrite, {**config, **launched.config(rewrites.without(rewrite))}
         if config.get(self._fast_math):
             yield FAST_MATH, {**config, self._fast_math: False}
+
+
+def _written_aliases(kernel: Kernel) -> list[tuple[str, str]]:
+    """The pairs of arguments for which the launch may give one buffer that the kernel writes."""
+    pairs = combinations(kernel.buffers.items(), 2)
+    return [(a, b) for (a, own), (b, other) in pairs if own & other & kernel.all_written]
 
 
 def _buffers_of(rule: LaunchRule, space: BaseSpace, values: Mapping[str, Any]) -> Buffers:

@@ -86,8 +86,11 @@ def arrange(
     """`out_dtypes` are those of the arrays that the caller gave for the results."""
     names = [buffer.name for buffer in space.inputs]
     if len(layouts) != len(names):
-        listed = ", ".join(names)
-        raise RequestError(f"{space.name} takes the arrays ({listed}), and got {len(layouts)}.")
+        message = f"{space.name} takes the arrays ({', '.join(names)}), and got {len(layouts)}."
+        if len(layouts) > len(names):
+            example = "axis" if "axis" in space.optional_dims else next(iter(space.scalars), "out")
+            message += f" Other arguments go by name, such as {example}=."
+        raise RequestError(message)
     own_options = dict(options)
     choices = take_choices(space, own_options)
     _check_keywords(space, own_options)

@@ -129,6 +129,8 @@ class Explorer(ABC):
 
         def propose(count: int, in_flight: list[Config]) -> list[Config]:
             nonlocal started
+            if self._none_can_be_right(measured):
+                return []
             count = int(max(min(count, room(started)), 0))
             configs = list(seeds[started : started + count])
             if optimizer and count and not configs:
@@ -151,6 +153,13 @@ class Explorer(ABC):
                 optimizer.tell(trial)
             if not is_spoiled:
                 yield trial
+
+    def _none_can_be_right(self, measured: Measured) -> bool:
+        """Rewrites keep a kernel's meaning, so they cannot mend one that is its own reference."""
+        space, baseline = measured.problem.space, measured.of(measured.problem.baseline)
+        is_plain = space.rewriter and space.params.keys() == space.rewriter.params.keys()
+        is_wrong = baseline and baseline.status == "wrong"
+        return bool(is_plain and is_wrong and not self._setup.reference)
 
     def _store(self, measured: Measured, trial: Trial) -> Trial:
         assert measured.writer

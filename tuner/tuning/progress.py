@@ -22,9 +22,7 @@ class _Bars(Progress):
 class ProgressDisplay:
     """Has a bar for each search on a terminal. Elsewhere, if asked to, it prints plain lines."""
 
-    def __init__(self, wanted: bool | None, logs: bool = True) -> None:
-        """Without `logs`, the plain lines leave out each search's progress."""
-        self._logs = logs
+    def __init__(self, wanted: bool | None) -> None:
         console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         is_live = console.is_terminal or console.is_jupyter
         self._has_bars = is_live and wanted is not False
@@ -63,5 +61,5 @@ class ProgressDisplay:
 
     def log(self, line: str) -> None:
         """Prints a line only where there are no bars."""
-        if self._has_lines and self._logs:
+        if self._has_lines:
             self.say(line)

@@ -184,7 +184,7 @@ class RangeSearch(Explorer):
         for search in self._reader.own(
             space=problem.space.name,
             fingerprint=problem.space.fingerprint,
-            device_id=problem.device.id,
+            device_id=self._reader.id_of(problem.device),
             driver=problem.device.driver,
             size=size.text,
             dtype=size.dtype,
@@ -233,8 +233,11 @@ class RangeSearch(Explorer):
             held_out = rule_fit.held_out_shares(table, self._searched)
             share = geometric_mean(held_out.values()) if held_out else None
             rule = rule_fit.fit(table, as_text(self._range.bounds), share)
-        # The result's `size` and `best` show one size.
+        # The result's `size` and `best` show one size. A small one would show only overhead.
         size = table.sizes[0]
+        if not self._range.counts:
+            searched = (each for each in self._searched if each in table.sizes)
+            size = max(searched, key=self._task.problem.space.host_bytes, default=size)
         shown = self._state.sizes[size]
         choices = map(shown.problem.adapted, rule.choices(size, shown.problem.default))
         chosen = (shown.of(config) for config in choices if config)

@@ -15,7 +15,7 @@ from tuner.store.location import database_path
 from tuner.store.reader import Reader
 from tuner.store.records import StoredSearch, StoredTrial, split_key
 from tuner.store.writer import SearchWriter
-from tuner.text import Detail, counted, milliseconds
+from tuner.text import Detail, counted, milliseconds, times
 from tuner.trial import CHUNKS, Config, Trial, describe, kernel_part
 from tuner.tuning.explore import Explorer, Measured, Plateau
 from tuner.tuning.failures import no_winner
@@ -233,7 +233,7 @@ class StoredWinner(NamedTuple):
 def _latest_winner(reader: Reader, problem: Problem) -> StoredWinner | None:
     """The user's latest winner for this problem, under any source and driver."""
     size = {"size": problem.size.text, "dtype": problem.size.dtype, "objective": problem.objective}
-    searches = reader.own(space=problem.space.name, device_id=problem.device.id, **size)
+    searches = reader.own(space=problem.space.name, device_id=reader.id_of(problem.device), **size)
     return next((StoredWinner(x, trial) for x in searches for trial in x.candidates()), None)
 
 
@@ -249,9 +249,9 @@ def _comparison(before: StoredWinner, problem: Problem, best: Trial) -> str:
         return ""
     (old_low, old_high), (low, high) = (x.interval_ms or (x.ms(), x.ms()) for x in (old, best))
     if high < old_low:
-        verdict = f"is {old.ms() / best.ms():.2f}x as fast"
+        verdict = f"is {times(old.ms() / best.ms())} as fast"
     elif low > old_high:
-        verdict = f"takes {best.ms() / old.ms():.2f}x as long"
+        verdict = f"takes {times(best.ms() / old.ms())} as long"
     else:
         verdict = "is not clearly faster or slower"
     config = "the same config" if old.config == best.config else describe(old.config)

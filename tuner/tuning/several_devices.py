@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from tuner import text
 from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Device, one_of_each_model
 from tuner.measure.client import WorkerPool
@@ -212,4 +213,4 @@ def _in_words(times: Times, names: Mapping[Device, str]) -> str:
     if len(row) == 1:
         return leads
     least, second = sorted(row.values())[:2]
-    return f"{leads} At {largest.short} it is {second / least:.2f}x as fast as the next."
+    return f"{leads} At {largest.short} it is {text.times(second / least)} as fast as the next."
