@@ -50,7 +50,7 @@ def test_a_summary_leads_with_the_gain_and_the_winner_in_plain_words(script_time
     details = flat(result.details())
     for words in ("95% confidence", "GB/s", "compiling", "No feasible config is left"):
         assert words in details and words not in flat(result)
-    for words in ("A trial is", "The baseline is", "In the run-off,", "A feasible config is"):
+    for words in ("trial: one config", "baseline: the", "run-off: the end", "feasible: allowed"):
         assert words in details
     x = np.ones(1000, np.float32)
     np.testing.assert_array_equal(
@@ -81,10 +81,10 @@ def test_no_summary_hides_a_warning(searched):
     result = replace(searched, trials=trials, notes=notes)
     many = tuner.Results([result], [], [], [])
     for text in map(flat, (result, many)):
-        assert "1 config gave wrong results. 5 of 1,000 values differ" in text
+        assert "1 config gave a wrong result. 5 of 1,000 values differ" in text
         assert "2 configs did not compile. For example: no such type" in text
         assert notes[0] in text and "Routine" not in text
-        assert "In the run-off, the best configs are" in text
+        assert "run-off: the end of a search" in text
     assert "Routine" in many.details()
 
 

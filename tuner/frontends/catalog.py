@@ -2,13 +2,15 @@
 
 import ast
 import os
+import re
 import runpy
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +26,7 @@ SPACE = (instance("", BaseSpace) | PATH).called("a space's name, its file, or a 
 SPACES = SPACE | list_of("a list of those", SPACE)
 
 _DOCUMENTS = (".toml", ".json")
-_is_running_a_file = ContextVar("is_running_a_file", default=False)
+_GUARD = '`if __name__ == "__main__":`'
 
 
 def find(given: SpaceLike, anew: bool = False) -> BaseSpace | None:
@@ -72,7 +74,7 @@ def particular(given: SpaceLike) -> BaseSpace | None:
 
 
 def resolve(given: SpaceLike, anew: bool = False) -> BaseSpace:
-    """A caller that is about to measure the space sets `anew`."""
+    """A caller that is about to measure the space sets `anew`, and gets it as it is now."""
     if anew:
         stop_a_running_file(given)
     space = find(given, anew)
@@ -85,10 +87,24 @@ class _SearchStarts(BaseException):
     """It is no `Exception`, so that the user's own `except` lets it pass."""
 
 
+@dataclass(eq=False)
+class _RunningFile:
+    # The file did not start these, so their searches go ahead.
+    other_threads: set[threading.Thread]
+    # It is kept here, because a thread or a bare `except` may swallow it.
+    stop: _SearchStarts | None = None
+
+
+_running_files: list[_RunningFile] = []
+
+
 def stop_a_running_file(searched: SpaceLike) -> None:
     """Call it before a search. A file that is run only for its space must not search."""
-    if _is_running_a_file.get():
-        raise _SearchStarts(searched)
+    for file in _running_files[::-1]:
+        if threading.current_thread() not in file.other_threads:
+            stop = _SearchStarts(searched)
+            file.stop = file.stop or stop
+            raise stop
 
 
 def unknown(name: str) -> RequestError:
@@ -96,12 +112,19 @@ def unknown(name: str) -> RequestError:
         return _no_file(name)
     if name.lower().endswith(".cl"):
         return RequestError(
-            f"{name} is a kernel, and no space. Start with: cltune init {shell.quote(name)}"
+            f"{name} is only a kernel's source. cltune needs a .toml file that says how to launch "
+            f"it. To get one, run: cltune init {shell.quote(name)}"
+        )
+    if re.fullmatch(r"[^:/\\]+(:\w+)+", name):
+        return RequestError(
+            f"{name} looks like a kernel of a program. To tune or export it, give the recording's "
+            "folder as --space. That is the folder from `cltune capture`, or the path after "
+            "'Recorded' in the search's summary."
         )
     return RequestError(
         f"Unknown space {name!r}. {suggestion(name, [*built_in_names(), *defined_names()])} "
         "For a kernel of your own, give its .py, .toml or T1 file, or in Python the result of "
-        "tuner.define()."
+        "tuner.define(). For a program, give its recording's folder."
     )
 
 
@@ -183,20 +206,25 @@ def _run_file(path: Path) -> BaseSpace:
     # As when Python runs a script, the file can import its neighbours.
     folder = str(path.resolve().parent)
     sys.path.insert(0, folder)
-    token = _is_running_a_file.set(True)
+    file = _RunningFile({*threading.enumerate()} - {threading.current_thread()})
+    _running_files.append(file)
     try:
-        names = runpy.run_path(filename)
-    except _SearchStarts as stop:
-        return _space_at_the_search(path, stop)
+        with suppress(_SearchStarts):
+            names = runpy.run_path(filename)
     except Exception as error:
-        kind = "" if isinstance(error, RequestError) else f"{type(error).__name__}: "
-        raise RequestError(f"{_place(path, error)[0]}: {kind}{error}") from error
+        if not file.stop:
+            kind = "" if isinstance(error, RequestError) else f"{type(error).__name__}: "
+            raise RequestError(f"{_place(path, error)[0]}: {kind}{error}") from error
     finally:
-        _is_running_a_file.reset(token)
+        _running_files.remove(file)
         sys.path.remove(folder)
+    if file.stop:
+        return _space_at_the_search(path, file.stop)
     if space := _space_among(names):
         return space
-    raise RequestError(f"{path} must define one space, as `space = tuner.Space(...)`.")
+    raise RequestError(
+        f"{path} must define one space, as `space = tuner.define(...)`, outside of {_GUARD}."
+    )
 
 
 def _place(path: Path, error: BaseException) -> tuple[str, dict[str, Any]]:
@@ -223,7 +251,10 @@ def _space_at_the_search(path: Path, stop: _SearchStarts) -> BaseSpace:
     is_its_own = isinstance(searched, BaseSpace) and not searched.is_built_in
     if is_its_own and not isinstance(names.get("space"), BaseSpace):
         names = {"space": searched}
-    way_out = 'To have the whole file read, put the search under `if __name__ == "__main__":`.'
+    way_out = (
+        "To have the whole file read, write `space = tuner.define(...)` at its top level, and put "
+        f"`tuner.search(space)` under {_GUARD}."
+    )
     if not (space := _space_among(names)):
         raise RequestError(
             f"{where}, starts a search before the file has defined a space of its own. That "
@@ -231,7 +262,7 @@ def _space_at_the_search(path: Path, stop: _SearchStarts) -> BaseSpace:
         )
     warnings.warn(
         f"{where}, starts a search, which was not run. cltune read the file up to there, and "
-        f"uses its space {space.name}. {way_out}",
+        f"uses its space {space.name!r}. {way_out}",
         stacklevel=2,
     )
     return space
