@@ -113,7 +113,7 @@ def test_only_a_search_without_a_budget_ends_early(monkeypatch):
     many = {"params": {"WG": range(1, 11)}, "local_size": None, "source": DOUBLE}
     early = tune(**many, trials=None)
     assert 4 <= len(early.trials) < 10
-    assert "It ended early" in str(early)
+    assert "It ended early" in early.details()
     assert len(tune(**many, trials=9, fresh=True).trials) == 9
 
 

@@ -177,7 +177,7 @@ class Comparison:
     suggestions: list[Suggestion] = field(default_factory=list)
 
     def details(self) -> str:
-        """Returns every table, as `cltune compare --verbose` prints them."""
+        """Returns every table, as the command prints them with `--verbose`."""
         return blocks_text(_blocks(self, verbose=True))
 
     def __repr__(self) -> str:
