@@ -46,7 +46,7 @@ rewrite = true
 # Values are tried together only if all of these hold, as in ["A * B <= 256", "A % B == 0"].
 constraints = ${toml(guess.constraints)}
 
-# true promises that a config that is right at one size is right at all, so a call takes any size.
+# true lets a call take any size. It promises that the kernel does not rely on one particular size.
 any_size = ${toml(guess.any_size)}
 % if guess.switches:
 

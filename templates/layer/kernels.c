@@ -39,7 +39,8 @@ static Kernel *add_kernel(cl_kernel handle, cl_program program)
     kernel->build = hold_build(kernel->program);
     kernel->is_followed = recording || has_winner(kernel->build, kernel->name);
     if (is_verbose && kernel->build && !kernel->build->winners && !atomic_exchange(&kernel->build->was_shown, true))
-        fprintf(stderr, "cltune: no winner is for the source and the options of %s\n", kernel->name);
+        fprintf(stderr, "cltune: %s has no winner for this source and these build options. Search again.\n",
+                kernel->name);
     locked_set(&kernels, handle, kernel);
     return kernel;
 }

@@ -166,3 +166,9 @@ def test_the_help_starts_from_what_the_user_has():
     text = cltune("--help").stdout
     assert re.search("A program.*A kernel.*a built-in.*Options:", text, re.S)
     assert not re.search(r"\w\.\.\.$", text, re.M), "A command's first line is cut off"
+
+
+def test_an_export_to_a_cl_file_is_the_kernel(tmp_path):
+    for name, is_header in (("add.cl", False), ("add.h", True)):
+        cltune("export", "--space", "add", "--size", "8x8", "--out", tmp_path / name)
+        assert ("add_create" in (tmp_path / name).read_text()) == is_header

@@ -23,7 +23,7 @@ def test_a_program_is_searched_run_compared_and_exported(scenes, variants_win, d
     text = searched.stdout
     assert "scenes:sums: 1 tried, best" in searched.stderr
     assert text.index("Sampler") < text.index("\nProgram ") < text.index("Winners on")
-    for part in ("sums at 4096", "Kernels ", "Program ", "printed the same", "cltune run -- "):
+    for part in ("sums at 4096", "Kernels ", "Program ", "changed nothing", "cltune run -- "):
         assert part in text
     assert scenes.outcomes("plain") == ["runs"]
     assert "runs" in scenes.outcomes("plain 5000 7")

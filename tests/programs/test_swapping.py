@@ -23,7 +23,7 @@ def test_a_winner_runs_at_the_sizes_that_it_covers(scenes):
     for scene in ("steps", "clone", "threads"):
         assert scenes.outcomes(scene) == RUNS, scene
     assert scenes.outcomes("children") == 2 * RUNS
-    assert scenes.outcomes("plain 900") == ["does not cover this global size"]
+    assert scenes.outcomes("plain 900") == ["was tuned for a larger or differently shaped launch"]
 
 
 def test_the_original_runs_where_a_launch_breaks_a_condition(scenes):
@@ -39,7 +39,7 @@ def test_the_original_runs_where_a_launch_breaks_a_condition(scenes):
         "needs each argument to be set with clSetKernelArg, with no error"
     ]
     assert scenes.under_the_layer("rebuilt").stderr == (
-        "cltune: no winner is for the source and the options of sums\n"
+        "cltune: sums has no winner for this source and these build options. Search again.\n"
     )
 
 

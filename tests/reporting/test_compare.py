@@ -163,7 +163,8 @@ def test_measuring_fills_the_cells_of_the_device_here(device, db):
         ("measured", ""),
     ]
     assert tuner.best(space, device=device).config["WG"] == 16
-    assert "Nothing was left" in tuner.compare(space, measure=True).notes[0]
+    # A second run can correct a noisy time. The wrong config is not run again.
+    assert "Measured 1 other winner" in tuner.compare(space, measure=True).notes[0]
 
 
 def test_a_fresh_install_shows_the_shipped_devices_with_no_opencl(tmp_path, db, monkeypatch):
@@ -209,8 +210,8 @@ def test_the_summary_names_what_differs_and_matters_and_what_carrying_over_costs
     imported(tmp_path, P100=timed(16, 0), V100=timed(32, 1))
     assert tuner.compare("stencil").summary == (
         "From P100 to V100, the winners differ in 2 parameters, above all: block from 16 to 32 "
-        "(with 16, V100 loses 50%). The winner of P100 loses 50% of the speed on V100, and the "
-        "winner of V100 loses 50% of the speed on P100. The best kernels are level."
+        "(with 16, V100 loses 50% in one trial). The winner of P100 loses 50% of the speed on "
+        "V100, and the winner of V100 loses 50% of the speed on P100. The best kernels are level."
     )
     imported(tmp_path, A100=timed(32, 0))
     comparison = tuner.compare("stencil")

@@ -32,8 +32,8 @@ def test_options_choose_the_searches_and_a_repeat_changes_nothing(device, db, tm
     assert titles(tmp_path, size="8x8") == every[1:]
     assert titles(tmp_path, objective="kernel") == every[:1]
     for options, message in [
-        ({"device": ["one", "tow"]}, "no result on a device like tow"),
-        ({"space": "transpose", "device": "one"}, "no result on a device like one"),
+        ({"device": ["one", "tow"]}, "no result on a device that matches 'tow'"),
+        ({"space": "transpose", "device": "one"}, "no result on a device that matches 'one'"),
         ({"space": ["add", "transpose"], "device": "one"}, "no search of transpose on a device"),
         ({"size": "9x9"}, "No stored search fits"),
         ({"space": "gemm"}, "No search of 'gemm'"),

@@ -76,7 +76,7 @@ def test_an_exported_kernel_has_the_names_the_comments_the_launch_and_the_condit
     for part in ("// Multiplies two matrices.", "// one term", "float4 total_1", "It is right if"):
         assert part in text
     assert "scale, 96, 80) with global size (20, 48), local size (2, 2)" in text
-    assert "your old global size in whole groups, 96 x 80." in text
+    assert "the global size that you had: 96 x 80." in text
     assert "with the global size (ceil(y / 4), ceil(x / 2))" in text
     assert "add 2 int arguments at the end: your old global size x and y" in text
     assert "The launch numbers below are for" in text
@@ -102,7 +102,7 @@ def test_a_variant_names_the_arguments_that_may_overlap(device):
 def test_a_search_stops_if_the_kernel_as_written_cannot_be_the_reference(device):
     trials = []
     space = product(SOURCE.replace("row >= m", "row >= m - 1"))
-    with pytest.raises(tuner.CltuneError, match="First check the global size"):
+    with pytest.raises(tuner.CltuneError, match="(?s)check the global size.*has the shape"):
         tuner.search(space, device=device, trials=20, on_trial=trials.append)
     assert len(trials) == 1
 

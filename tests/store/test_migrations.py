@@ -103,7 +103,7 @@ def test_results_under_an_old_id_are_found_and_a_writer_moves_them(db, apu):
     found = tuner.best("add", device=apu, size="8x8")
     assert (found.match, found.config["vec"]) == ("exact", 4)
     assert tuner.compare("add", device=apu.id).devices[0].trials == 2
-    with pytest.raises(tuner.RequestError, match=f"on a device like {OLDER_ID}"):
+    with pytest.raises(tuner.RequestError, match=f"on a device that matches {OLDER_ID!r}"):
         tuner.compare("add", device=OLDER_ID)
     assert db.read_bytes() == before
 

@@ -56,11 +56,10 @@ def best(as_json: bool, **options: Any) -> None:
 @shared.exact_option
 @click.option(
     "--format",
-    default="c",
-    show_default=True,
     type=click.Choice(["c", "cl", "json", "results", "t4", "csv", "layer"]),
     help="The winner as a C header, a kernel or a plan. All of a device's results. "
-    "One search's trials as T4 or CSV. For a recorded program: cl, or a layer's folder.",
+    "One search's trials as T4 or CSV. For a recorded program: cl, or a layer's folder. "
+    "Default: c, or cl if --out ends in .cl.",
 )
 @click.option(
     "--config",
@@ -97,6 +96,7 @@ def export(
     cltune export --space convolution --device cpu --format csv --out trials.csv
     cltune export --space recording --format layer --out tuned
     """
+    options["format"] = options["format"] or ("cl" if str(out).endswith(".cl") else "c")
     if programs.is_recording(options["space"]):
         programs.export(out, as_json, options)
         return

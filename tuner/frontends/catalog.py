@@ -118,13 +118,13 @@ def unknown(name: str) -> RequestError:
     if re.fullmatch(r"[^:/\\]+(:\w+)+", name):
         return RequestError(
             f"{name} looks like a kernel of a program. To tune or export it, give the recording's "
-            "folder as --space. That is the folder from `cltune capture`, or the path after "
-            "'Recorded' in the search's summary."
+            "folder as --space. The search's summary names it after 'Recorded'."
         )
     return RequestError(
         f"Unknown space {name!r}. {suggestion(name, [*built_in_names(), *defined_names()])} "
         "For a kernel of your own, give its .py, .toml or T1 file, or in Python the result of "
-        "tuner.define(). For a program, give its recording's folder."
+        "tuner.define(). For a program, give the folder after 'Recorded' in its "
+        "search's summary."
     )
 
 

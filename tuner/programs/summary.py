@@ -11,7 +11,17 @@ from tuner.programs.comparing import Gain
 from tuner.programs.flags import CHANGES, Advice
 from tuner.programs.tuning import Outcome, Tuning
 from tuner.system import shell
-from tuner.text import bullets, labelled, milliseconds, percent, table, table_text, times, wrapped
+from tuner.text import (
+    bullets,
+    labelled,
+    listed,
+    milliseconds,
+    percent,
+    table,
+    table_text,
+    times,
+    wrapped,
+)
 
 _MOST_ROWS, _LEAST_SHARE = 10, 0.001
 _MOST_QUOTED = 80
@@ -157,7 +167,7 @@ def _faster(before: float, after: float, is_noise: bool) -> str:
 
 
 def _gain_rows(gain: Gain) -> list[tuple[str, str]]:
-    output = "The program printed the same text with and without the winners."
+    output = "The winners changed nothing in what the program printed. Files were not compared."
     if gain.difference:
         plain, tuned = (repr(line[:_MOST_QUOTED]) for line in gain.difference)
         output = f"With the winners, the program printed {tuned} in place of {plain}."
@@ -188,7 +198,7 @@ def what_was_gained(
         rows.append(("Result", f"Nothing in {tuning.recording.program} was made faster."))
     rows += [("Note", note) for note in notes]
     if rounding := [each.launches.kernel for each in tuning.tuned if not each.winners[0].is_exact]:
-        names = ", ".join(dict.fromkeys(rounding))
+        names = listed(dict.fromkeys(rounding))
         rows.append(("Floats", f"{names} may round differently. For identical bits, use --exact."))
     buffers = [each for each in tuning.buffers if verbose or each.applied or each.advised]
     # A command is not wrapped, so that it can be copied.

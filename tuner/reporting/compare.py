@@ -28,7 +28,6 @@ from tuner.reporting.scope import (
     reviews_to_compare,
     short_names,
     typical,
-    unmeasured_winners,
 )
 from tuner.reporting.summary import summary_of
 from tuner.space.argument_types import DEVICES, checked
@@ -74,7 +73,7 @@ def compare(
         print(tuner.compare("gemm", device=["h100", "h200"]))
     """
     if space is None and (measure or not probe):
-        raise RequestError("Give a --space to compare its optima, or --probe for memory tables.")
+        raise RequestError("Name what to compare, as in --space gemm. Or give --probe for memory.")
     if memory is not None and not measure:
         raise RequestError("--memory limits what --measure runs. Give both, or neither.")
     if not measure:
@@ -168,14 +167,20 @@ def _suggestions(
         for search in (review.search for review in yours):
             if differences(search, usual.search):
                 command = commands.search(space, usual.search, search.device.id)
-                yield Suggestion(f"For like with like, run on {names[search.chip]}:", command)
+                yield Suggestion(f"To search {names[search.chip]} as the others were:", command)
     if not yours and commands.is_default_choice:
         yield Suggestion("To add your device:", commands.search(space, usual.search))
-    with_gaps = [r for r in yours if r.is_current and unmeasured_winners(r, found)]
+    with_gaps = [review for review in yours if review.is_current and _has_gaps(review, found)]
     if with_gaps:
         places = listed(names[review.search.chip] for review in with_gaps)
         command = commands.measure(space, [review.search for review in found])
         yield Suggestion(f"To time the other winners on {places}:", command)
+
+
+def _has_gaps(review: Review, found: Sequence[Review]) -> bool:
+    """Whether another device's winner could run on this one, and has not been timed there."""
+    winners = filter(None, (review.carried(other.winner.config) for other in found))
+    return any(review.cell(winner).state == "not measured" for winner in winners)
 
 
 def _letters(position: int) -> str:

@@ -7,7 +7,8 @@ from tuner.errors import CltuneError, RequestError
 from tuner.hardware.device import Device
 from tuner.measure.evaluator import retime
 from tuner.measure.setup import DEFAULT_TIMEOUT, Setup, require_fit
-from tuner.reporting.scope import ReportScope, reviews_to_compare, unmeasured_winners
+from tuner.reporting.review import Review
+from tuner.reporting.scope import ReportScope, reviews_to_compare
 from tuner.space.problem import Problem
 from tuner.store.database import writing
 from tuner.store.namesakes import is_other_generation
@@ -28,7 +29,7 @@ def measure_cells(
     """Stores the new timings as a run-off without a winner. Returns notes for the user."""
     with open_reader(path) as reader:
         reviews = reviews_to_compare(reader, scope).reviews
-        gaps = {review: unmeasured_winners(review, reviews) for review in reviews}
+        to_time = {review: _other_winners(review, reviews) for review in reviews}
     space = scope.space
     if all(review.search.foreign for review in reviews):
         raise RequestError("These results are another tuner's, with no kernel that cltune can run.")
@@ -39,7 +40,7 @@ def measure_cells(
         )
     present = {device.model: device for device in reversed(here)}
     notes = []
-    for review, unmeasured in gaps.items():
+    for review, others in to_time.items():
         search = review.search
         device = present.get(search.model)
         if device is None or is_other_generation(search.device, device):
@@ -50,7 +51,7 @@ def measure_cells(
         size = space.size(search.size.dims, search.size.dtype)
         problem = Problem(space, size, device, search.objective)
         domain, incumbent = problem.narrowed({}, memory), problem.from_stored(review.winner.config)
-        wanted = map(problem.from_stored, unmeasured)
+        wanted = map(problem.from_stored, others)
         visitors = {config_key(config): config for config in wanted if config and config in domain}
         if incumbent is None or incumbent not in domain:
             notes.append(f"{device} was not measured, since its own winner is ruled out here.")
@@ -58,8 +59,15 @@ def measure_cells(
             _time_in_turn(path, problem, incumbent, list(visitors.values()))
             notes.append(f"Measured {counted(len(visitors), 'other winner')} on {device}.")
         else:
-            notes.append(f"Nothing was left to measure on {device}.")
+            notes.append(f"No other winner can run on {device}.")
     return notes or ["None of these devices is here, with that driver. Search on this one first."]
+
+
+def _other_winners(review: Review, reviews: Sequence[Review]) -> list[Config]:
+    """Those with a time are timed again, because it may be that of one noisy trial."""
+    winners = filter(None, (review.carried(other.winner.config) for other in reviews))
+    others = (winner for winner in winners if winner != review.winner.config)
+    return [winner for winner in others if review.cell(winner).state != "infeasible"]
 
 
 def _time_in_turn(

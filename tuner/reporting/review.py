@@ -354,7 +354,7 @@ def _obstacle(problem: Problem, config: Config) -> str:
     for side in HOST_PHASES.keys() & problem.choices.keys():
         if config.get(side) not in problem.choices[side]:
             return f"the device lacks {config.get(side)}"
-    return "the space's constraints rule it out"
+    return "it is past the device's limits, or not offered for that kind of device"
 
 
 class Reviews:

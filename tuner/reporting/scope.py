@@ -36,7 +36,6 @@ from tuner.store.selection import (
 )
 from tuner.system import shell
 from tuner.text import listed
-from tuner.trial import Config
 
 ShortNames = Mapping[Chip, str]
 
@@ -215,13 +214,6 @@ def as_addressed(searches: Sequence[StoredSearch], names: ShortNames) -> ShortNa
         return names
     yours = [search.chip for search in searches if is_yours(search)]
     return {**names, **{chip: f"your {names[chip]}" for chip in yours}}
-
-
-def unmeasured_winners(review: Review, reviews: Sequence[Review]) -> list[Config]:
-    """Returns the other devices' winners that this device could run, and has not timed."""
-    winners = (other.winner.config for other in reviews)
-    gaps = (winner for winner in winners if review.cell(winner).state == "not measured")
-    return list(filter(None, map(review.carried, gaps)))
 
 
 def _not_chosen(

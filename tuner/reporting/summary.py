@@ -98,7 +98,7 @@ def _who_is_fastest(reviews: Sequence[Review], names: ShortNames) -> Iterator[st
         yield f"The kernel alone runs fastest on {_fastest(kernels, names)}."
     calls = {r: r.winner.ms() for r in kernels if r.search.objective == "call"}
     if len(calls) > 1:
-        yield f"A whole call is fastest on {_fastest(calls, names)}."
+        yield f"A whole call, with its copies, is fastest on {_fastest(calls, names)}."
 
 
 def _fastest(ms: Mapping[Review, float], names: ShortNames) -> str:
@@ -166,6 +166,8 @@ def _step(
             loss = percent(cost.share) if cost.is_measured else f"about {percent(cost.share)}"
             if name not in PLAIN_HOST and host_part(cost.on.winner.config):
                 loss += " of the kernel's speed"
+            if cost.is_measured:
+                loss += " in one trial"
             worse, place = before if cost.on is second else after, names[cost.on.search.chip]
             named.append(f"{name} from {before} to {after} (with {worse}, {place} loses {loss})")
     if named:

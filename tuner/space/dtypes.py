@@ -188,4 +188,4 @@ def advice(given: Dtype, choices: Sequence[Dtype]) -> str:
     if widest == np.float16:
         return "Make the array as float16, which holds only 3 digits and no number over 65504."
     digits = np.finfo(widest).precision
-    return f"If {digits} digits are enough, round the array with .astype({widest.name!r})."
+    return f"Convert the array with .astype({widest.name!r}), which keeps {digits} digits."

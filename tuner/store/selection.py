@@ -82,7 +82,7 @@ def require_device(
     if found := of_device(selector, stored):
         return found
     raise RequestError(
-        f"There is no {what} on a device like {shell.quote(str(selector))}. "
+        f"There is no {what} on a device that matches {str(selector)!r}. "
         f"Name one of these, or NAME@DRIVER:{labels(stored)}"
     )
 

@@ -38,7 +38,14 @@ def no_winner(trials: Sequence[Trial], problem: Problem) -> str:
         f"{describe(example.config)}:\n{example.message}"
     )
     baselines = [trial for trial in trials if trial.config == problem.baseline]
-    if any(map(may_have_left_its_buffers, [example, *baselines])):
+    # Without a reference, the baseline is compared with another run of itself.
+    is_unsteady = not problem.space.reference and any(t.status == "wrong" for t in baselines)
+    if is_unsteady:
+        message += (
+            "\nThe untuned kernel itself failed. It may read outside a buffer, leave values "
+            "unwritten, or have a race."
+        )
+    if is_unsteady or any(map(may_have_left_its_buffers, [example, *baselines])):
         message += "\n" + "\n    ".join(shapes_and_grids(problem))
     return message
 

@@ -464,10 +464,11 @@ def sure_gain(best: Trial, other: Trial) -> str:
 
 
 def _timed(result: Result) -> str:
+    # This tells why the time differs from the best one in the progress line.
+    what = in_words(result.objective) + (", again at the end" if result.finalists else "")
     if is_resident(result.objective):
-        return in_words(result.objective)
-    kernel = milliseconds(result.best.ms("kernel_ms"))
-    return f"{in_words(result.objective)}. The kernel takes {kernel} of that."
+        return what
+    return f"{what}. The kernel takes {milliseconds(result.best.ms('kernel_ms'))} of that."
 
 
 def _phases(trial: Trial) -> str:

@@ -128,6 +128,8 @@ def _fold(
     blocks += [Text(note, "aside") for note in comparison.notes]
     own = anchor("compare", search.space, search.size, search.objective, search.fingerprint)
     gist = f"{counted(len(found), 'device')}, timing {in_words(search.objective)}"
+    if any(each.differs for each in comparison.devices):
+        gist += ". Some ran another size, type, objective or template."
     return Fold(usual.title, blocks, gist, own, _badge(found), is_first)
 
 

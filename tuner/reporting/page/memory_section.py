@@ -32,6 +32,7 @@ from tuner.trial import HOST_PHASES, MEMORY_IN, MEMORY_OUT, STRATEGY_NAMES, Valu
 
 _SIDES = {MEMORY_IN: "Inputs", MEMORY_OUT: "Outputs"}
 _MOST_LISTED = 4
+_COPIES = "A time includes any copy between your own array and the strategy's memory."
 # Of two equal strategies with so many trials, one wins all by chance in 1 of 35 cases.
 _ENOUGH_TRIALS = 4
 # A strategy with fewer trials is known to be slower only by this factor.
@@ -93,12 +94,14 @@ def _of_a_device(
     is_yours, has_own_probe = stored.chip in contents.yours, bool(probe and not probe.starter)
     of_probe = _from_probe(probe) if probe else None
     found = of_probe or _from_searches(won)
-    sentence = f"On {'your ' if is_yours else ''}{name}, {found.sentence}"
+    place = f"your {name}" if is_yours else name
+    if is_yours and of_probe and not has_own_probe:
+        place = f"another machine with your {name}"
+    sentence = f"On {place}, {found.sentence}"
     blocks = [*_winners(won), *found.evidence]
     if is_yours and not (of_probe and has_own_probe):
         text = "A probe times each strategy, and tells which are zero-copy:"
         if of_probe:
-            sentence += " That was measured on another machine with this device."
             text = "To measure your own machine:"
         blocks.append(Suggestion(text, contents.commands.probe(stored.device)))
     own = anchor("memory", stored.device.name, *(stored.model if is_yours else stored.chip))
@@ -146,7 +149,7 @@ def _from_probe(probe: StoredProbe) -> _Advice | None:
         own_bars = [
             Bar(x, {"time": ms}, milliseconds(ms), tags.get(x, "")) for x, ms in times.items()
         ]
-        bars.append(Bars(title, sorted(own_bars, key=lambda bar: bar.parts["time"])))
+        bars.append(Bars(title, sorted(own_bars, key=lambda bar: bar.parts["time"]), _COPIES))
         plots.append(_curves(part, memory))
     evidence: list[Block] = [Row(bars), *_absent(probe.figures, memory)]
     evidence.append(Fold("Smaller arrays", [Row(plots)], _for_small_arrays(memory)))

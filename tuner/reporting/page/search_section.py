@@ -288,7 +288,7 @@ def _figures(review: Review, survey: Survey, contents: Contents) -> Iterator[Fig
         reason = _why_over_the_roofline(review, contents) if share >= _OVER_THE_ROOFLINE else ""
         what = f"of the roofline, set by {kernel.roof.limit}"
         if not kernel.gflops:
-            what = "of the memory's speed. Arithmetic was not counted."
+            what = "of the memory bandwidth (its flops are not known)"
         yield Figure(percent(share), what, reason)
 
 
