@@ -37,7 +37,7 @@ def slow(page, printed):
     ("page", "printed"),
     [
         ("README.md", "convolution"),
-        ("docs/compare.md", "H100"),
+        slow("docs/compare.md", "H100"),
         ("docs/install.md", "compute units"),
         ("docs/python.md", "gemm on NVIDIA H100"),
         slow("docs/kernels.md", "Wrote fast.cl"),

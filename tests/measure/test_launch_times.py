@@ -48,6 +48,7 @@ def stored(db, table):
     return [json.loads(text) for (text,) in rows]
 
 
+@pytest.mark.soak
 def test_the_times_are_measured_stored_and_shown(path, device, db, tmp_path):
     result = tuner.search(path, device=device, memory="copy")
     for trial in (*result.trials, result.best, result.baseline):

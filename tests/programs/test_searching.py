@@ -107,6 +107,7 @@ def test_a_source_does_not_stand_for_a_binary_that_is_out_of_date(scenes, monkey
     assert scenes.outcomes("cache") == []
 
 
+@pytest.mark.soak
 def test_ctrl_c_ends_the_recording_and_the_search_goes_on(scenes):
     command = [*CLTUNE, "search", "--trials", "2", "--", *scenes.command("forever")]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as process:
@@ -123,6 +124,7 @@ def test_an_unknown_strategy_is_refused_before_any_trial(scenes):
     assert ("use_host" in said, "Tuning" in said) == (True, False)
 
 
+@pytest.mark.soak
 def test_each_strategy_is_measured_for_a_hot_buffer(scenes):
     options = ("--trials", 1, "--memory", "copy,map,use_host")
     found = search(*scenes.command("frames 2000000 0"), options=options)

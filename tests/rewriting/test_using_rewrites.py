@@ -102,7 +102,7 @@ def test_a_variant_names_the_arguments_that_may_overlap(device):
 def test_a_search_stops_if_the_kernel_as_written_cannot_be_the_reference(device):
     trials = []
     space = product(SOURCE.replace("row >= m", "row >= m - 1"))
-    with pytest.raises(tuner.CltuneError, match="(?s)check the global size.*has the shape"):
+    with pytest.raises(tuner.CltuneError, match=r"(?s)check the global size.*has the shape"):
         tuner.search(space, device=device, trials=20, on_trial=trials.append)
     assert len(trials) == 1
 

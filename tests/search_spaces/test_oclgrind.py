@@ -7,9 +7,13 @@ import pytest
 from operations import SPACES
 from support import HELPERS
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("oclgrind") and not os.environ.get("CI"), reason="Oclgrind is not installed"
-)
+pytestmark = [
+    pytest.mark.soak,
+    pytest.mark.skipif(
+        not shutil.which("oclgrind") and not os.environ.get("CI"),
+        reason="Oclgrind is not installed",
+    ),
+]
 
 RACE = """
 import pyopencl as cl
@@ -35,7 +39,6 @@ def test_no_race_and_no_bad_access(tmp_path, name):
     assert log == ""
 
 
-@pytest.mark.soak
 @pytest.mark.parametrize("name", ["convolution", "separable", "elementwise", "reduce", "stencil"])
 def test_no_race_and_no_bad_access_with_random_options(tmp_path, name):
     script = HELPERS / ("filters.py" if name in SPACES else "one_line.py")
@@ -44,7 +47,7 @@ def test_no_race_and_no_bad_access_with_random_options(tmp_path, name):
     assert log == ""
 
 
-@pytest.mark.parametrize(("seed", "count"), [(0, 10), pytest.param(1, 90, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(("seed", "count"), [(0, 10), (1, 90)])
 def test_no_subscript_reads_outside_its_array(tmp_path, seed, count):
     # Oclgrind 21.10 miscomputes some optimised code on vectors.
     options = ["--build-options", "-cl-opt-disable"]
@@ -60,7 +63,6 @@ def test_a_race_would_be_reported(tmp_path):
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.parametrize(("name", "count"), [("gemm", 24), ("reduction", 8), ("transpose", 6)])
-@pytest.mark.soak
 def test_no_race_and_no_bad_access_at_random_shapes(tmp_path, name, count, seed):
     script = HELPERS / "operations.py"
     printed, log = under_oclgrind(tmp_path, script, name, *map(str, (seed, count, 20)))
@@ -68,7 +70,7 @@ def test_no_race_and_no_bad_access_at_random_shapes(tmp_path, name, count, seed)
     assert log == ""
 
 
-@pytest.mark.parametrize(("seed", "count"), [(0, 4), pytest.param(1, 24, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(("seed", "count"), [(0, 4), (1, 24)])
 def test_no_race_and_no_bad_access_around_the_matrix_units(tmp_path, seed, count):
     printed, log = under_oclgrind(tmp_path, HELPERS / "matrix_units.py", str(seed), str(count))
     assert "checked on Oclgrind" in printed

@@ -51,6 +51,7 @@ def test_the_examples_travel_with_their_scalars_fills_and_verify(shared_cluster,
     assert all(trial.right for trial in (*result.trials, *result.finalists))
 
 
+@pytest.mark.soak
 def test_a_file_travels_with_its_reference_kernel(shared_cluster):
     options = {"cluster": shared_cluster.address, "objective": "kernel", "trials": 2}
     result = tuner.search(DATA / "shift.toml", set={"WG": 16}, **options)

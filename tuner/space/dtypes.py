@@ -187,5 +187,5 @@ def advice(given: Dtype, choices: Sequence[Dtype]) -> str:
         return f"Make the array as {widest}, which holds only whole numbers from {least} to {most}."
     if widest == np.float16:
         return "Make the array as float16, which holds only 3 digits and no number over 65504."
-    digits = np.finfo(widest).precision
-    return f"Convert the array with .astype({widest.name!r}), which keeps {digits} digits."
+    digits, astype = np.finfo(widest).precision, f".astype({widest.name!r})"
+    return f"{widest} keeps {digits} digits. If that is enough, round the array with {astype}."

@@ -54,6 +54,7 @@ def test_the_addresses_of_huge_arrays(device, queue, monkeypatch):
     check_random_subscripts(device, queue, 9, 8, 37)
 
 
+@pytest.mark.soak
 def test_the_shape_comes_from_the_call_from_out_or_from_the_first_input(device):
     half = tuner.load(tuner.elementwise(HALF, index="y,x"), device=device)
     same(half(IMAGE, shape=(5, 66)), IMAGE[::2, ::2])

@@ -50,6 +50,7 @@ def test_a_huge_angle_does_not_spoil_the_sines_beside_it(run):
         np.testing.assert_allclose(run(tuner.elementwise("out = sin(x)"), x), np.sin(x), 1e-6)
 
 
+@pytest.mark.soak
 def test_an_infinity_does_not_spoil_the_remainders_beside_it(run):
     x = each(7.5, np.inf, -2.25, 1e30, 0.5, -np.inf, 11, dtype="f8")
     with np.errstate(invalid="ignore"):
