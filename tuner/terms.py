@@ -22,8 +22,8 @@ MEANINGS = {
     "memory_out": "the strategy for the outputs",
     "chunks": "the pieces that a call is cut into, so that transfers and kernels overlap",
     **STRATEGY_MEANINGS,
-    "zero-copy": "the host and the kernel share that memory. But only use_host and svm_system "
-    "avoid a copy of your own array into it",
+    "zero-copy": "the host and the kernel share the strategy's memory. Your own array is still "
+    "copied there, unless the strategy is use_host or svm_system",
     "tuned.empty()": "makes an array that the device can reach without an extra copy, where "
     "tuned = tuner.load(...)",
     "aligned": "for an array from tuned.empty()",

@@ -29,7 +29,7 @@
 //   - the arguments whose names end in _unused would have the values of the constants below,
   % endif
   % if rewrites.vector_loop > 1 or rewrites.split_sum > 1:
-//   - its sums may be added in another order, which rounds differently,
+//   - you accept that its sums are added in another order, and round differently,
   % endif
 //   - and no buffer that it writes overlaps another argument.
   % for first, second in aliases[name]:

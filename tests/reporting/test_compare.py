@@ -216,7 +216,7 @@ def test_the_summary_names_what_differs_and_matters_and_what_carrying_over_costs
     imported(tmp_path, A100=timed(32, 0))
     comparison = tuner.compare("stencil")
     assert (
-        "Over 3 devices, the winners differ in 2 parameters, above all in block."
+        "Across 3 devices, the winners differ in 2 parameters, above all in block."
         in comparison.summary
     )
     assert "differ in idle, but no one change is known to cost 5%" in comparison.steps[1]
@@ -291,7 +291,7 @@ def test_a_winner_that_a_later_run_off_timed_otherwise_is_named(device, db):
         writer = SearchWriter(opened, problem, fresh=False, timeout=30)
         again = Trial.timed({**problem.baseline, "vec": 4}, "ok", [Timing(0, 3.25, 0)])
         writer.add_run_off([again], None)
-    text = flat(tuner.compare("add").details())
+    text = flat(tuner.compare("add"))
     assert "The winner of A1 took 1.50 ms in its search and 3.25 ms later" in text
     assert "The winner of A2 took" not in text
 

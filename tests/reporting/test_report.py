@@ -163,7 +163,7 @@ def test_twelve_devices(tmp_path, visit):
         text = "".join(["block,tile,time_ms\n", *rows])
         tuner.import_(saved(tmp_path, "a.csv", text), space="stencil", device_name=name)
     page = visit()
-    assert "Over 12 devices, the winners differ in block." in answer(page, "devices")
+    assert "Across 12 devices, the winners differ in block." in answer(page, "devices")
     head, *rows = cells(page.locator("#devices table").first)
     assert sorted(row[0] for row in rows) == sorted(names)
     assert [" ".join(cell.split()) for cell in head[1:]] == [f"on {row[0]}" for row in rows]

@@ -76,7 +76,7 @@ def test_an_exported_kernel_has_the_names_the_comments_the_launch_and_the_condit
     for part in ("// Multiplies two matrices.", "// one term", "float4 total_1", "It is right if"):
         assert part in text
     assert "scale, 96, 80) with global size (20, 48), local size (2, 2)" in text
-    assert "the global size that you had: 96 x 80." in text
+    assert "Pass your old global size, here 96 x 80." in text
     assert "with the global size (ceil(y / 4), ceil(x / 2))" in text
     assert "add 2 int arguments at the end: your old global size x and y" in text
     assert "The launch numbers below are for" in text

@@ -50,7 +50,7 @@ def as_kernel(query: Query, found: Found, plan: Plan) -> str:
         counts = [len(rule.args) for rule in space.launches if rule.kernel == launch.kernel]
         if space.rewriter and counts and (added := launch.args[min(counts) :]):
             lengths = " x ".join(map(_in_words, added))
-            lines.append(f"The added arguments are the global size that you had: {lengths}.")
+            lines.append(f"The last arguments are new. Pass your old global size, here {lengths}.")
     comments = "".join(f"// {c_text.comment(line)}\n" for line in lines)
     return f"{comments}\n{self_contained(plan.source)}"
 

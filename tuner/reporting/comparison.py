@@ -303,8 +303,10 @@ def _winners_in_short(comparison: Comparison) -> Table:
         speeds["its GB/s"] = lambda each: number(each.gbs) if each.gbs else ""
     speeds |= {printable(name): partial(_metric, name) for x in devices for name in x.metrics}
     values = _values_by_parameter(devices)
-    wanted = comparison.differing if len(devices) > 1 else list(values)
-    shown = {*wanted[:_MOST_PARAMETERS], *PLAIN_HOST.keys() & wanted}
+    differing = comparison.differing
+    shown = {*differing[:_MOST_PARAMETERS], *PLAIN_HOST.keys() & differing}
+    if len(devices) == 1:
+        shown = {*values}
     rows = _by_device(devices, speeds)
     rows += [[name, *values[name]] for name in values if name in shown]
     legend = []
@@ -315,9 +317,11 @@ def _winners_in_short(comparison: Comparison) -> Table:
         legend.append("A call includes moving the data, and a kernel's time does not.")
     if any(each.kernel_source == "chunks" for each in devices):
         legend.append(kernel_note("chunks", "some devices"))
+    yours = (each for each in devices if each.origin == "own")
+    legend += filter(None, (retiming_note(x.time_ms, x.retimed_ms, x.short_name) for x in yours))
     legend += _host_terms({name: values[name] for name in shown})
     hidden = [row for name, row in values.items() if name not in shown]
-    if len(devices) > 1 and hidden and all(len({*row}) == 1 for row in hidden):
+    if hidden and all(len({*row}) == 1 for row in hidden):
         legend.append(f"The winners agree in all {'other ' if shown else ''}parameters.")
     elif hidden:
         legend.append(f"Not shown: {counted(len(hidden), 'more parameter')}.")
@@ -396,7 +400,7 @@ def retiming_note(time_ms: float, retimed_ms: float | None, of: str = "") -> str
     winner = f"The winner of {of}" if of else "The winner"
     return (
         f"{winner} took {number(time_ms)} ms in its search and "
-        f"{number(retimed_ms)} ms later, so its host or that host's load differed."
+        f"{number(retimed_ms)} ms later, so the machine was probably busy, or another one."
     )
 
 
@@ -435,7 +439,7 @@ def _cell_legend(comparison: Comparison) -> list[str]:
     if any(cell.state == "infeasible" for cell in cells):
         legend.append("x cannot run there.")
     if any((cell.share or 0) >= 1.005 for cell in cells):
-        legend.append("Over 100% is noise, or a config that the device's own search missed.")
+        legend.append("Over 100% is noise, or a sign to search that device for longer.")
     return legend
 
 

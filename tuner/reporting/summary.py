@@ -47,7 +47,7 @@ def summary_of(reviews: Sequence[Review], names: ShortNames) -> Summary:
         differ = f"the winners differ in {len(differing)} parameters, above all in {listed(costly)}"
     else:
         differ = f"the winners differ in {listed(costly)}"
-    sentences = [*_who_is_fastest(reviews, names), f"Over {len(reviews)} devices, {differ}."]
+    sentences = [*_who_is_fastest(reviews, names), f"Across {len(reviews)} devices, {differ}."]
     return Summary(_sentences([*unlike, *sentences, *_carrying(reviews, names)]), steps, differing)
 
 

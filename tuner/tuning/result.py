@@ -464,11 +464,13 @@ def sure_gain(best: Trial, other: Trial) -> str:
 
 
 def _timed(result: Result) -> str:
-    # This tells why the time differs from the best one in the progress line.
-    what = in_words(result.objective) + (", again at the end" if result.finalists else "")
-    if is_resident(result.objective):
-        return what
-    return f"{what}. The kernel takes {milliseconds(result.best.ms('kernel_ms'))} of that."
+    sentences = [in_words(result.objective)]
+    if not is_resident(result.objective):
+        sentences.append(f"The kernel takes {milliseconds(result.best.ms('kernel_ms'))} of that")
+    if result.finalists:
+        # This tells why the time differs from the best one in the progress line.
+        sentences.append("The best configs were timed again after the search, for a fair result")
+    return ". ".join(sentences) + "."
 
 
 def _phases(trial: Trial) -> str:

@@ -96,7 +96,7 @@ def _of_a_device(
     found = of_probe or _from_searches(won)
     place = f"your {name}" if is_yours else name
     if is_yours and of_probe and not has_own_probe:
-        place = f"another machine with your {name}"
+        place = f"another {name}, which is the same model as yours"
     sentence = f"On {place}, {found.sentence}"
     blocks = [*_winners(won), *found.evidence]
     if is_yours and not (of_probe and has_own_probe):
