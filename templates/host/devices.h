@@ -27,7 +27,7 @@ typedef struct {
     int counts_pairs;                     /* From RDNA on, AMD's drivers count pairs of units. */
     int gibibytes;                        /* 0 if it shares the host's memory */
     int vector_width;                     /* 0 if its results suit any width */
-    int is_starter, has_versioned_driver;
+    int needs_same_chip, has_versioned_driver;
     cltune_host latest; /* the strategies that won its latest search of any space */
 } cltune_stored_device;
 
@@ -224,7 +224,7 @@ static inline int cltune_relation(const cltune_device *device, const cltune_stor
         if (!cltune_is(stored->driver, stored->has_versioned_driver ? device->driver.text : device->driver_and_build.text))
             return CLTUNE_OTHER_DRIVER;
         /* Virtual CPUs of different generations share one name. */
-        if (is_same_chip || !stored->is_starter)
+        if (is_same_chip || !stored->needs_same_chip)
             return CLTUNE_SAME_DEVICE;
     } else if (stored->kind != device->kind) {
         /* An APU's GPU is like a discrete one, except for its memory. */

@@ -1,5 +1,6 @@
 """Several spaces, sizes and devices in one command. The CPU stands in for discrete GPUs."""
 
+import re
 import signal
 import subprocess
 import threading
@@ -69,10 +70,7 @@ def test_one_table_of_winners_and_a_failure_stops_nothing(tmp_path, db):
         "search", *words, "--size", "100", "--size", "n=300", "--objective", "kernel", status=1
     )
     table, _, failed = done.stdout.partition("Failed")
-    assert [line.split()[-9:-6] for line in table.splitlines() if "many" in line] == [
-        ["many", "100", "float32"],
-        ["many", "300", "float32"],
-    ]
+    assert re.findall(r" many +(\d+) +float32 ", table) == ["100", "300"]
     assert failed.count("No config worked") == 2
     words = ["--space", DATA / "many.py", "--size", "all", "--trials", 1, "--objective", "kernel"]
     document = cltune_json("search", *words)

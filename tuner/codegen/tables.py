@@ -10,6 +10,7 @@ from tuner.hardware import identity
 from tuner.hardware.device import KINDS, Kind
 from tuner.hardware.kinds import EMULATORS, LAST_CHIP
 from tuner.space.declarations import Choices
+from tuner.store.namesakes import knows_architecture, may_have_namesakes
 from tuner.store.records import StoredDevice
 from tuner.trial import CHUNKS, MEMORY_IN, MEMORY_OUT, PLAIN_HOST, STRATEGY_NAMES, Config
 
@@ -64,7 +65,7 @@ class DeviceRow(NamedTuple):
     counts_pairs: bool
     gibibytes: int
     vector_width: int
-    is_starter: bool
+    needs_same_chip: bool
     has_versioned_driver: bool
     latest: Host
 
@@ -72,6 +73,11 @@ class DeviceRow(NamedTuple):
     def of(cls, device: StoredDevice, driver: str, is_starter: bool, latest: Host) -> "DeviceRow":
         model, described = device.identity, device.as_device(driver)
         needs_like_vectors = is_starter and device.kind == "cpu"
+        # Only PoCL's name for a CPU has its architecture.
+        is_pocl = driver.startswith("Portable Computing Language")
+        tells_generations_apart = (
+            is_pocl and may_have_namesakes(device) and knows_architecture(device)
+        )
         return cls(
             label=f"{device.name}, {driver}",
             vendor=device.vendor,
@@ -84,7 +90,7 @@ class DeviceRow(NamedTuple):
             counts_pairs=bool(model and model.name in identity.MOST_PAIRS),
             gibibytes=model.gibibytes if model else 0,
             vector_width=(device.vector_width or 0) if needs_like_vectors else 0,
-            is_starter=is_starter,
+            needs_same_chip=is_starter or tells_generations_apart,
             has_versioned_driver=bool(identity.VERSIONED_PLATFORMS.match(driver)),
             latest=latest,
         )

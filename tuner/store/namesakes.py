@@ -14,10 +14,14 @@ from tuner.store.records import StoredDevice, read_devices
 
 def is_other_generation(first: Device | StoredDevice, second: Device | StoredDevice) -> bool:
     """Whether two devices with one id are known to be different CPUs."""
-    has_model_number = any(map(str.isdigit, first.name))
-    if first.kind != "cpu" or has_model_number or first.architecture == second.architecture:
+    if first.architecture == second.architecture:
         return False
-    return knows_architecture(first) and knows_architecture(second)
+    return may_have_namesakes(first) and knows_architecture(first) and knows_architecture(second)
+
+
+def may_have_namesakes(device: Device | StoredDevice) -> bool:
+    """Whether it is a CPU whose name has no model number."""
+    return device.kind == "cpu" and not any(map(str.isdigit, device.name))
 
 
 def knows_architecture(device: Device | StoredDevice) -> bool:
