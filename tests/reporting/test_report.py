@@ -110,7 +110,7 @@ def test_a_search_at_a_size_that_no_other_device_has_comes_first(device, monkeyp
     card = page.locator("#searches > .card").first
     assert card.locator("> summary").inner_text().startswith("yours add 251×67 float32 on")
     time, gain = re.search(r"Speed +(\S+ ms)(, \S+ faster)?", str(result)).groups()
-    assert time in answer(page, "searches") and (gain or "") in answer(page, "searches")
+    assert (f"{time} a call{gain}" if gain else time) in answer(page, "searches")
     assert ("faster" in answer(page, "searches")) == bool(gain)
     assert f"vec={result.best.config['vec']}" in card.locator(".settings").inner_text()
     assert all(words in card.inner_text() for words in ("untuned", "of the roofline"))

@@ -32,7 +32,7 @@ def test_an_import_keeps_them_apart(db, tmp_path, files):
     assert tuner.export("add", device="all", size="any").text
 
 
-def test_each_one_gets_its_own_winner_from_a_shared_database(device, db):
+def test_each_one_gets_its_own_winner_from_a_shared_database(device, db, tmp_path):
     old, new = (replace(device, name="AMD EPYC", architecture=name) for name in ("zen2", "zen4"))
     store(db, "add", old, "64x64", ({"vec": 4}, 2))
     assert tuner.best("add", device=new, size="64x64").match == "same_vendor"
@@ -42,6 +42,8 @@ def test_each_one_gets_its_own_winner_from_a_shared_database(device, db):
         assert tuner.best("add", device=each, size="64x64", exact=True).config["vec"] == vec
         assert tuner.best("add", device=each, size="64x65").config["vec"] == vec
     assert sql(db, TRIALS) == [("zen2", 2), ("zen4", 1)]
+    page = tuner.report(tmp_path / "page.html").read_text("utf-8")
+    assert "3 searches" in page and "zen2" in page and "zen4" in page
 
 
 def test_a_driver_that_does_not_know_the_architecture_has_the_same_cpu(device, db):

@@ -144,17 +144,12 @@ def _chosen(
 
 def identity(search: StoredSearch) -> tuple[object, ...]:
     conditions = (search.fingerprint, search.size, search.objective)
-    return search.space, *search.model, *conditions, *_source(search)
+    return search.space, *search.chip, *conditions, origin(search)
 
 
 def rule_identity(stored: StoredRule) -> tuple[object, ...]:
     conditions = (stored.fingerprint, stored.rule.sizes, stored.dtype, stored.objective)
-    return stored.space, *stored.model, *conditions, *_source(stored)
-
-
-def _source(stored: AnyStored) -> tuple[str, ...]:
-    """The files of two generations of a virtual CPU share one device id."""
-    return (origin(stored), stored.device.architecture) if stored.starter else (origin(stored),)
+    return stored.space, *stored.chip, *conditions, origin(stored)
 
 
 def origin(stored: AnyStored) -> str:

@@ -104,7 +104,7 @@ def _of_a_device(
         if of_probe:
             text = "To measure your own machine:"
         blocks.append(Suggestion(text, contents.commands.probe(stored.device)))
-    own = anchor("memory", stored.device.name, *(stored.model if is_yours else stored.chip))
+    own = anchor("memory", stored.device.name, *stored.chip)
     badge = origin(stored if of_probe or not reviews else reviews[0].search)
     return Text(sentence, "answer"), Fold(name, blocks, found.gist, own, badge)
 
