@@ -79,7 +79,8 @@ def test_a_race_at_one_size_withdraws_the_winners_of_all(scenes, variants_win, p
     }"""
     search(*program_of(source))
     assert stored(scenes)
-    found = search(*program_of(source, sizes=(4096, 16384)))
+    # The steady size is the hotter one, so its turn comes first.
+    found = search(*program_of(source, sizes=[4096] * 12 + [16384]))
     assert ["varies from run to run" in x["left_alone"] for x in found["kernels"]] == [True, True]
     assert not stored(scenes)
 

@@ -7,7 +7,7 @@ recorded launches.
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -140,6 +140,15 @@ def _seconds_of(outcomes: Sequence[Outcome]) -> float:
     return sum(each.launches.seconds + 1e-9 for each in outcomes)
 
 
+@contextmanager
+def _noting_the_reason(outcome: Outcome) -> Iterator[None]:
+    """An error about one kernel leaves that kernel alone, and the others are still tuned."""
+    try:
+        yield
+    except (LeftAloneError, RequestError) as error:
+        outcome.reason = str(error).rstrip(".")
+
+
 class _DeviceTuner:
     def __init__(
         self, tuning: Tuning, group: DeviceGroup, options: Options, display: ProgressDisplay
@@ -169,8 +178,17 @@ class _DeviceTuner:
             own_seconds = _LEAST_SECONDS + spare * _seconds_of([outcome]) / _seconds_of(rest)
             if at and self._is_timed and time.monotonic() > deadline:
                 outcome.reason = outcome.reason or _NO_TIME
+            if outcome.reason:
+                continue
+            clock, size = Clock(), "x".join(map(str, kernel.sample.global_size))
+            self._display.say(f"Tuning {kernel.name} at {size}")
+            # A race at one size rules out all sizes. So replay them all before the first search.
+            for other, other_kernel in waiting[at:]:
+                if other.launches.code == outcome.launches.code:
+                    self._replay(other, other_kernel)
             if not outcome.reason:
-                self._replay_and_tune(outcome, kernel, own_seconds if self._is_timed else None)
+                with _noting_the_reason(outcome):
+                    self._tune(outcome, kernel, own_seconds if self._is_timed else None, clock)
 
         replayed = {x.kernel: next(iter(x.winners), None) for x in hot if x.kernel}
         advisor = flags.Advisor(self._recording, replayed, self._replayer, self._folder)
@@ -195,19 +213,14 @@ class _DeviceTuner:
                 outcome.reason = str(error)
         return found
 
-    def _replay_and_tune(
-        self, outcome: Outcome, kernel: RecordedKernel, seconds: float | None
-    ) -> None:
-        clock, size = Clock(), "x".join(map(str, kernel.sample.global_size))
-        self._display.say(f"Tuning {kernel.name} at {size}")
-        try:
+    def _replay(self, outcome: Outcome, kernel: RecordedKernel) -> None:
+        if outcome.kernel or outcome.reason:
+            return
+        with _noting_the_reason(outcome):
             if fault := self._why_unsteady(kernel):
                 self._tuning.withdraw(outcome, fault)
-                return
-            outcome.kernel = kernel
-            self._tune(outcome, kernel, seconds, clock)
-        except (LeftAloneError, RequestError) as error:
-            outcome.reason = str(error).rstrip(".")
+            else:
+                outcome.kernel = kernel
 
     def _why_unsteady(self, kernel: RecordedKernel) -> str:
         """Replays the kernel. That also shows whether a cached binary stands for its source."""
