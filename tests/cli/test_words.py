@@ -95,7 +95,7 @@ def test_the_printed_python_and_command_use_the_winner(tmp_path, monkeypatch, si
     (tmp_path / "many.py").write_text(text)
     request = ["--space", "many.py", "--device", "cpu", "--db", "my own.db", "--trials", 2]
     done = cltune("search", *request, "--size", size, "--verbose")
-    assert "Sampler" in done.stdout and "inputs" in line(done.stdout, "(?:Transfers|Config 1)")
+    assert "Sampler" in done.stdout and re.search("inputs.* by copy", flat(done.stdout))
     assert not re.search(JARGON, done.stderr)
     load, _, arguments = line(done.stdout, "In Python").rpartition("(")
     tuned, x = eval(load), np.ones(777, np.float32)
