@@ -46,6 +46,15 @@ def test_each_one_gets_its_own_winner_from_a_shared_database(device, db, tmp_pat
     assert "3 searches" in page and "zen2" in page and "zen4" in page
 
 
+def test_each_one_gets_its_own_memory_strategies(device, db):
+    old, new = (replace(device, name="AMD EPYC", architecture=name) for name in ("zen2", "zen4"))
+    pairs = ((old, "map"), (new, "use_host"))
+    for each, strategy in pairs:
+        store(db, "add", each, "64x64", ({"memory_in": strategy}, 1))
+    for each, strategy in pairs:
+        assert tuner.best("transpose", device=each).config["memory_in"] == strategy
+
+
 def test_a_driver_that_does_not_know_the_architecture_has_the_same_cpu(device, db):
     cpu = replace(device, name="AMD EPYC", architecture="zen2")
     store(db, "add", cpu, "64x64", ({}, 1))

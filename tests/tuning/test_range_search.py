@@ -10,10 +10,13 @@ import pytest
 from support import DATA, cltune, cltune_json, sql
 
 import tuner
+from tuner.errors import VariantError
 from tuner.frontends import catalog
+from tuner.measure.client import WorkerThread
 from tuner.space import size_range
 from tuner.space.size import Size
 from tuner.space.size_range import as_text, parse_range
+from tuner.trial import Timing, Trial
 from tuner.tuning import rule_fit
 
 SPACE = DATA / "by_size.py"
@@ -85,6 +88,56 @@ def test_a_rule_picks_no_config_for_a_measured_size_without_timing_it_there(
     assert "default, or config" in str(result)
     found = [tuner.best(space, device=device, size=n) for n in range(3000, 3010)]
     assert [(x.match, x.config["REMAINDER"]) for x in found] == [("rule", n % 5) for n in range(10)]
+
+
+@pytest.fixture
+def lucky_trials(script_times, monkeypatch):
+    """Has A=1 seem twice as fast in its trials. Timed in turn, all configs are alike."""
+    measure = WorkerThread.measure
+    script_times(lambda values: 2)
+
+    def with_luck(worker, config, plan):
+        measure(worker, config, plan)
+        return Trial.timed(config, "ok", [Timing(0, 1 if config["A"] == 1 else 2, 0)])
+
+    monkeypatch.setattr(WorkerThread, "measure", with_luck)
+
+
+def search_two_configs(device):
+    space = tuner.Space(
+        "two",
+        source="""
+        __kernel void twice(__global float *y, __global const float *x) {
+            y[get_global_id(0)] = 2 * x[get_global_id(0)] + 0 * A;
+        }""",
+        dims={"n": 100},
+        params={"A": [0, 1]},
+        buffers=[tuner.Buffer("y", "out", ["n"]), tuner.Buffer("x", "in", ["n"])],
+        launches=[tuner.Launch("twice", args=["y", "x"], global_size="n")],
+        reference=lambda x: 2 * x,
+        any_size=True,
+    )
+    sizes = {"n": (10, 900)}
+    return space, tuner.search(space, device=device, size=sizes, trials=6, objective="kernel")
+
+
+def test_the_gain_of_a_rule_is_timed_in_turn(device, lucky_trials):
+    _, result = search_two_configs(device)
+    assert result.best.config == {"A": 1}
+    assert "2.00 ms, within noise of the untuned kernel (2.00 ms)" in str(result)
+
+
+def test_a_config_that_fails_when_it_is_timed_in_turn_leaves_the_rule(
+    device, lucky_trials, monkeypatch
+):
+    def verify(worker, plan, direct):
+        if "#define A 1" in plan.source:
+            raise VariantError("wrong", "It differs.")
+
+    monkeypatch.setattr(WorkerThread, "verify", verify)
+    space, result = search_two_configs(device)
+    assert result.rule.configs == [{"A": 0}]
+    assert tuner.best(space, device=device, size=result.size.dims).config == {"A": 0}
 
 
 def test_a_rule_does_not_keep_a_default_that_was_ruled_out(device, script_times):

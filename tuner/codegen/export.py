@@ -28,6 +28,7 @@ from tuner.space.size import SizeLike
 from tuner.space.space import BaseSpace
 from tuner.store import results_file
 from tuner.store.location import PathLike, database_path
+from tuner.store.namesakes import ran_on
 from tuner.store.outputs import output_path, write_output
 from tuner.store.own_results import own_results
 from tuner.store.reader import Reader, open_reader, stored_objective
@@ -229,8 +230,8 @@ def _results(
 ) -> str:
     named = {} if space is None else {"space": catalog.name_of(space)}
     device = device_for(reader, named.get("space", ""), selector)
-    searches = reader.own(**named, device_id=reader.id_of(device), driver=device.driver)
-    rules = [r for r in reader.own_rules(named.get("space")) if r.model == device.model]
+    searches = reader.own_on(device, **named, driver=device.driver)
+    rules = [r for r in reader.own_rules(named.get("space")) if ran_on(r, device)]
     if space is not None:
         stored: list[StoredSearch | StoredRule] = [*searches, *rules]
         own = own_results(catalog.particular(space), stored)

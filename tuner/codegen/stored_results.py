@@ -129,7 +129,8 @@ class TableFiller:
         )
 
     def _device(self, result: StoredResult) -> int:
-        latest = lookup.latest_memory(self._reader, result.model, self._objective or "call")
+        objective = self._objective or "call"
+        latest = lookup.latest_memory(self._reader, result.device, result.driver, objective)
         row = DeviceRow.of(result.device, result.driver, result.starter, Host.of(latest))
         return self._tables.add_device(row)
 

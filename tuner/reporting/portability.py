@@ -11,7 +11,7 @@ from tuner.reporting.review import Review
 from tuner.reporting.scope import ReportScope, reviews_to_compare
 from tuner.space.problem import Problem
 from tuner.store.database import writing
-from tuner.store.namesakes import is_other_generation
+from tuner.store.namesakes import ran_on
 from tuner.store.reader import open_reader
 from tuner.store.writer import SearchWriter
 from tuner.text import counted
@@ -38,12 +38,11 @@ def measure_cells(
             f"Measuring needs {scope.name} as it was searched. "
             "Give --space the FILE.py of that version, or search again."
         )
-    present = {device.model: device for device in reversed(here)}
     notes = []
     for review, others in to_time.items():
         search = review.search
-        device = present.get(search.model)
-        if device is None or is_other_generation(search.device, device):
+        device = next((each for each in here if ran_on(search, each)), None)
+        if device is None:
             continue
         if not review.is_current:
             notes.append(f"{device} ran another version of {scope.name}. Search on it again first.")

@@ -22,6 +22,7 @@ from tuner.space.size import Size, SizeLike, hashable, parse_stored
 from tuner.space.space import BaseSpace, checked_dtype
 from tuner.store.database import stamp
 from tuner.store.location import PathLike, database_path
+from tuner.store.namesakes import is_same_device
 from tuner.store.reader import Reader, open_reader, stored_objective
 from tuner.store.starter import Paths, added_paths, stamps
 
@@ -133,15 +134,11 @@ def size_for(
     asked = space.size(size, dtype)
     if size is not None and dtype is not None:
         return asked
-    mine = {
-        "space": space.name,
-        "device_id": reader.id_of(device),
-        "fingerprint": space.fingerprint,
-    }
+    mine = {"space": space.name, "fingerprint": space.fingerprint}
     added = [
         search
         for search in reader.added(space.name)
-        if (search.device.id, search.fingerprint) == (device.id, space.fingerprint)
+        if is_same_device(search.device, device) and search.fingerprint == space.fingerprint
     ]
     # The many sizes of a range search are only samples, so none of them stands in for the default.
     has_rule = size is None and (reader.own_rules(space.name) or reader.added_rules(space.name))
@@ -149,7 +146,7 @@ def size_for(
         for name in space.dtypes if dtype is None else [asked.dtype]:
             fitting = (s for s in added if s.size.dtype == name)
             fitting = (s for s in fitting if not sized or s.size.dims == asked.dims)
-            for search in chain(reader.own(1, **mine, **sized, dtype=name), fitting):
+            for search in chain(reader.own_on(device, 1, **mine, **sized, dtype=name), fitting):
                 tuned = Size(search.size.dims if size is None else asked.dims, name, asked.defaults)
                 return asked if space.broken_limit(tuned) else tuned
     return asked
@@ -168,7 +165,7 @@ def _by_name(
     stored = [*reader.own(space=name), *reader.added(name)]
     if not stored:
         raise catalog.unknown(name)
-    here = [search for search in stored if search.device.id == device.id]
+    here = [search for search in stored if is_same_device(search.device, device)]
     # The source that was tuned last counts as current.
     current = {search.size: search.fingerprint for search in reversed(here)}
     fitting = [

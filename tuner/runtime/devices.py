@@ -33,10 +33,8 @@ def present_device(
     if len(devices) == 1:
         return devices[0]
     # Prefer the driver that was tuned with, because one device can be listed under two.
-    as_tuned = [
-        d for d in devices if reader.own(1, space=name, device_id=reader.id_of(d), driver=d.driver)
-    ]
-    updated = [d for d in devices if reader.own(1, space=name, device_id=reader.id_of(d))]
+    as_tuned = [d for d in devices if reader.own_on(d, 1, space=name, driver=d.driver)]
+    updated = [d for d in devices if reader.own_on(d, 1, space=name)]
     ordered = dict.fromkeys([*as_tuned, *updated, *devices])
     return next((d for d in ordered if _works(d, d in as_tuned)), devices[0])
 

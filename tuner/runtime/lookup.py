@@ -8,6 +8,7 @@ from itertools import islice, takewhile
 
 from tuner.errors import RequestError
 from tuner.hardware import identity
+from tuner.hardware.device import Device
 from tuner.objective import is_other, is_resident
 from tuner.runtime.query import Found, Match, Query, Relation, found_in
 from tuner.runtime.relevance import (
@@ -21,10 +22,12 @@ from tuner.runtime.relevance import (
 from tuner.space.fingerprint import verdict_key
 from tuner.space.size import Size
 from tuner.space.space import BaseSpace
+from tuner.store.namesakes import ran_on
 from tuner.store.reader import Reader
 from tuner.store.records import (
     PASSED_CASES,
     RECENT_TRIALS,
+    StoredDevice,
     StoredRule,
     StoredSearch,
     StoredTrial,
@@ -68,9 +71,9 @@ def answers(reader: Reader, query: Query, slow_too: bool = False) -> Iterator[Fo
 
 def _own_exact_answers(reader: Reader, query: Query, slow_too: bool) -> Iterator[Found]:
     """The usual case. It needs one indexed query, however much is stored."""
-    searches = reader.own(
+    searches = reader.own_on(
+        query.device,
         space=query.space.name,
-        device_id=reader.id_of(query.device),
         fingerprint=query.space.fingerprint,
         driver=query.device.driver,
         size=query.size.text,
@@ -165,7 +168,7 @@ def _adapted(search: StoredSearch, trial: StoredTrial, query: Query, match: Matc
     found = replace(found_in(search, trial, match, query.device), config=config, outdated=outdated)
     if match == "nearest_size" and search.size == query.size:
         found = _as_exact(found, trial, query)
-    if search.model == query.device.model and (direct := search.direct()):
+    if ran_on(search, query.device) and (direct := search.direct()):
         found = _with_direct_winner(found, direct, query)
     return found
 
@@ -292,7 +295,8 @@ def _own_memory(reader: Reader, searches: Sequence[StoredSearch], query: Query) 
     if is_resident(problem.objective):
         return {}
     if device.shares_host:
-        return {**problem.default_memory, **latest_memory(reader, device.model, problem.objective)}
+        latest = latest_memory(reader, device, device.driver, problem.objective)
+        return {**problem.default_memory, **latest}
     nbytes = sum(buffer.nbytes for buffer in problem.buffers)
 
     def factor(search: StoredSearch) -> float:
@@ -303,9 +307,11 @@ def _own_memory(reader: Reader, searches: Sequence[StoredSearch], query: Query) 
     return {**problem.default_memory, **winning_memory(sorted(similar, key=factor))}
 
 
-def latest_memory(reader: Reader, model: tuple[str, str], objective: str) -> Config:
+def latest_memory(
+    reader: Reader, device: Device | StoredDevice, driver: str, objective: str
+) -> Config:
     """Of any space: which memory is zero-copy depends on the driver, and not on the kernel."""
-    latest = reader.own(1, device_id=model[0], driver=model[1], objective=objective)
+    latest = reader.own_on(device, 1, driver=driver, objective=objective)
     return {name: value for name, value in winning_memory(latest).items() if name != CHUNKS}
 
 

@@ -13,7 +13,7 @@ from tuner.objective import Objective, is_other, objective_rank
 from tuner.runtime.query import Query, Relation
 from tuner.space.size import Size
 from tuner.space.space import BaseSpace
-from tuner.store.namesakes import is_other_generation
+from tuner.store.namesakes import is_same_device
 from tuner.store.records import StoredRule, StoredSearch
 
 # Sizes are alike if no dimension differs by more than a factor of two.
@@ -61,7 +61,7 @@ def relation(result: StoredResult, device: Device) -> Relation:
     other = result.device
     if other.id == device.id and result.driver != device.driver:
         return "other_driver"
-    if other.id == device.id and not is_other_generation(other, device):
+    if is_same_device(other, device):
         return "nearest_size"
     if other.id != device.id and other.kind != device.kind:
         return "other_kind"

@@ -9,14 +9,21 @@ from dataclasses import replace
 from sqlite3 import Connection
 
 from tuner.hardware.device import Device
-from tuner.store.records import StoredDevice, read_devices
+from tuner.store.records import AnyStored, StoredDevice, read_devices
 
 
-def is_other_generation(first: Device | StoredDevice, second: Device | StoredDevice) -> bool:
-    """Whether two devices with one id are known to be different CPUs."""
-    if first.architecture == second.architecture:
+def is_same_device(first: Device | StoredDevice, second: Device | StoredDevice) -> bool:
+    """Whether they have one id, and are not known to be different CPUs."""
+    if first.id != second.id:
         return False
-    return may_have_namesakes(first) and knows_architecture(first) and knows_architecture(second)
+    if first.architecture == second.architecture or not may_have_namesakes(first):
+        return True
+    return not (knows_architecture(first) and knows_architecture(second))
+
+
+def ran_on(result: AnyStored, device: Device) -> bool:
+    """Whether the result is from that device, with its present driver."""
+    return result.driver == device.driver and is_same_device(result.device, device)
 
 
 def may_have_namesakes(device: Device | StoredDevice) -> bool:
@@ -31,7 +38,7 @@ def knows_architecture(device: Device | StoredDevice) -> bool:
 
 def stored_id(db: Connection, device: Device | StoredDevice) -> str:
     first = read_devices(db).get(device.id)
-    if first and is_other_generation(first, device):
+    if first and not is_same_device(first, device):
         return f"{device.id}-{device.architecture}"
     return device.id
 

@@ -23,6 +23,7 @@ from tuner.store.records import (
     RECENT_TRIALS,
     TIMES,
     Source,
+    StoredDevice,
     StoredProbe,
     StoredRule,
     StoredSearch,
@@ -56,9 +57,13 @@ class Reader:
         """The user's searches whose columns have the given values, the latest first."""
         return read_searches(self._db, most, **equal) if self._db else []
 
-    def id_of(self, device: Device) -> str:
-        """The `device_id` to give `own`."""
-        return namesakes.stored_id(self._db, device) if self._db else device.id
+    def own_on(
+        self, device: Device | StoredDevice, most: int = -1, /, **equal: str
+    ) -> list[StoredSearch]:
+        """Like `own`, but only the searches of that device."""
+        if self._db is None:
+            return []
+        return self.own(most, device_id=namesakes.stored_id(self._db, device), **equal)
 
     def searches(self, space: str) -> list[StoredSearch]:
         shipped = (s for results in self._files for s in results.searches if s.space == space)
@@ -101,7 +106,7 @@ class Reader:
         searches = [
             search
             for search in self.for_space(problem.space)
-            if search.device.id == problem.device.id
+            if namesakes.is_same_device(search.device, problem.device)
             and problem.size.is_comparable(search.size.dims)
         ]
         if not searches:
@@ -111,11 +116,11 @@ class Reader:
 
     def best_kernel(self, problem: Problem) -> Config | None:
         """The fastest kernel that other searches have timed on this device, at this size."""
-        this = (problem.space.fingerprint, problem.device.model, problem.size)
         alike = (
             search
             for search in self.searches(problem.space.name)
-            if (search.fingerprint, search.model, search.size) == this
+            if (search.fingerprint, search.size) == (problem.space.fingerprint, problem.size)
+            and namesakes.ran_on(search, problem.device)
             and (search.starter or search.objective != problem.objective)
         )
         trials = (trial for search in alike for trial in islice(search.candidates(), RECENT_TRIALS))
@@ -157,8 +162,7 @@ class Reader:
         return [*dict.fromkeys([*own, *sorted(search.space for search in shipped)])]
 
     def own_probe(self, device: Device) -> Mapping[str, Any] | None:
-        alike = (p for p in self._own_probes() if p.model == device.model)
-        own = (p for p in alike if not namesakes.is_other_generation(p.device, device))
+        own = (probe for probe in self._own_probes() if namesakes.ran_on(probe, device))
         return next((probe.figures for probe in own), None)
 
     def probes(self) -> list[StoredProbe]:
@@ -173,12 +177,12 @@ class Reader:
     def history(self, problem: Problem) -> list[list[Trial]]:
         """Returns the trials of the space's other searches that are most like this one."""
         device, space = problem.device, problem.space
-        this = (space.fingerprint, device.model, problem.size, problem.objective)
+        this = (space.fingerprint, problem.size, problem.objective)
 
         def unlikeness(search: StoredSearch) -> tuple[object, ...]:
             comparable = problem.size.is_comparable(search.size.dims)
             return (
-                search.device.id != device.id,
+                not namesakes.is_same_device(search.device, device),
                 search.fingerprint != space.fingerprint,
                 search.size.dtype != problem.size.dtype,
                 problem.size.distance(search.size.dims) if comparable else math.inf,
@@ -187,7 +191,9 @@ class Reader:
         others = [
             s
             for s in self.for_space(space)
-            if s.starter or (s.fingerprint, s.model, s.size, s.objective) != this
+            if s.starter
+            or (s.fingerprint, s.size, s.objective) != this
+            or not namesakes.ran_on(s, device)
         ]
         # What suits a GPU is slow on a CPU. Use another kind of device only if there is no other.
         others = [s for s in others if s.device.kind == device.kind] or others

@@ -13,6 +13,7 @@ from tuner.hardware.device import Device, is_all, kinds_named
 from tuner.objective import objective_rank
 from tuner.space.size import Size, SizeLike, parse_stored
 from tuner.space.space import BaseSpace, checked_dtype
+from tuner.store.namesakes import ran_on
 from tuner.store.records import AnyStored, StoredDevice, StoredRule, StoredSearch
 from tuner.system import shell
 from tuner.text import printable
@@ -59,7 +60,7 @@ def in_order(stored: Sequence[Stored]) -> list[Stored]:
 def of_device(selector: Device | str | int, stored: Sequence[Stored]) -> list[Stored]:
     """Selects by kind, id, name or part of a name. `NAME@DRIVER` also selects the driver."""
     if isinstance(selector, Device):
-        return [s for s in stored if s.model == selector.model]
+        return [s for s in stored if ran_on(s, selector)]
     if is_all(selector):
         return list(stored)
     text = str(selector).strip().casefold()
@@ -168,7 +169,7 @@ def only_one(
         # A kind that was guessed from a name must not displace one that a driver gave.
         found = [search for search in found if search.device.kind] or found
     found = [search for search in found if not search.starter] or found
-    if len({search.model for search in found}) > 1:
+    if len({search.chip for search in found}) > 1:
         raise RequestError(
             f"Several devices fit. Give --device one of these, or NAME@DRIVER:{labels(found)}"
         )

@@ -189,6 +189,10 @@ class Explorer(ABC):
         return [f"Not stored: {describe(t.config)}. {t.message}" for t in self._spoiled]
 
     @property
+    def _seconds(self) -> dict[str, float]:
+        return {**self._clock.seconds, "total": self._clock.elapsed}
+
+    @property
     def _reader(self) -> Reader:
         return Reader(self._db.conn)
 
@@ -270,7 +274,7 @@ class Explorer(ABC):
             study=self._optimizer.study,
             flops=problem.flops,
             traffic=problem.traffic,
-            seconds={**self._clock.seconds, "total": self._clock.elapsed},
+            seconds=self._seconds,
             workers=scheduler.workers,
             instances=scheduler.instances,
             notes=[*notes, *self._unstored, *scheduler.notes],

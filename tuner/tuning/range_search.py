@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tuner.errors import CltuneError
-from tuner.measure.setup import Clock
+from tuner.measure.setup import SLOW_FACTOR, Clock
 from tuner.space.domain import Floats
 from tuner.space.problem import Problem
 from tuner.space.rule import Rule
@@ -62,13 +62,34 @@ class RangeSearch(Explorer):
         with self._clock.spend("trials"):
             self._search_sizes()
             self._time_winners()
-        if not (table := self._table()):
-            tried = [t for each in self._state.sizes.values() for t in each.trials.values()]
-            raise CltuneError("\n".join([no_winner(tried, problem), *self._unstored]))
-        result = self._with_rule(table)
-        assert result.rule
-        add_rule(self._db, problem, result.rule)
-        return result
+        while table := self._table():
+            if result := self._timed_in_turn(self._with_rule(table)):
+                assert result.rule
+                add_rule(self._db, problem, result.rule)
+                return result
+        tried = [t for each in self._state.sizes.values() for t in each.trials.values()]
+        raise CltuneError("\n".join([no_winner(tried, problem), *self._unstored]))
+
+    def _timed_in_turn(self, result: Result) -> Result | None:
+        """Holds a run-off for the summary's gain, because noise can pass for a small one.
+
+        Returns None if a config failed in it. The rule must then be fitted again.
+        """
+        best, baseline = result.best, result.baseline
+        if best is baseline or baseline.status != "ok" or baseline.ms() > SLOW_FACTOR * best.ms():
+            return result
+        measured, configs = self._state.at(result.size), [best.config, baseline.config]
+        with self._clock.spend("run-off"):
+            self._start(measured)
+            trials = self._scheduler.run_off(configs, self._budget.run_off_seconds / 4, fresh=False)
+        if failed := [trial for trial in trials if not trial.right]:
+            self._open(measured).add_run_off(failed, None)
+            measured.trials |= {config_key(trial.config): trial for trial in failed}
+            self._state.note_faults(measured)
+            return None
+        if len(trials) == len(configs):
+            best, baseline = trials
+        return replace(result, best=best, baseline=baseline, seconds=self._seconds)
 
     def _so_far(self) -> Result | None:
         self._notes.append("Interrupted, so these winners are not stored. Run it again to go on.")
@@ -181,10 +202,10 @@ class RangeSearch(Explorer):
         problem = self._task.problem
         if self._options.fresh:
             return
-        for search in self._reader.own(
+        for search in self._reader.own_on(
+            problem.device,
             space=problem.space.name,
             fingerprint=problem.space.fingerprint,
-            device_id=self._reader.id_of(problem.device),
             driver=problem.device.driver,
             size=size.text,
             dtype=size.dtype,

@@ -233,7 +233,7 @@ class StoredWinner(NamedTuple):
 def _latest_winner(reader: Reader, problem: Problem) -> StoredWinner | None:
     """The user's latest winner for this problem, under any source and driver."""
     size = {"size": problem.size.text, "dtype": problem.size.dtype, "objective": problem.objective}
-    searches = reader.own(space=problem.space.name, device_id=reader.id_of(problem.device), **size)
+    searches = reader.own_on(problem.device, space=problem.space.name, **size)
     return next((StoredWinner(x, trial) for x in searches for trial in x.candidates()), None)
 
 
