@@ -31,7 +31,7 @@ def _input_option(help: str) -> shared.Decorator:
     help="Override a device's kind from now on. `auto` undoes that.",
 )
 @shared.cluster_option
-@shared.json_option_with("each device's fields of tuner.Device, among them fault and timer_fault")
+@shared.json_option("each device's fields of tuner.Device, among them fault and timer_fault")
 def devices(set_kind: tuple[str, str] | None, cluster: str | None, as_json: bool) -> None:
     """List the OpenCL devices, with their kinds, drivers and limits.
 
@@ -98,7 +98,7 @@ def _device_rows(device: Device) -> list[tuple[str, str]]:
 
 
 @click.command()
-@shared.json_option_with("each one's name, description, dims, optional_dims, dtypes and params")
+@shared.json_option("each one's name, description, dims, optional_dims, dtypes and params")
 def spaces(as_json: bool) -> None:
     """List the built-in operations, with their sizes and parameters.
 
@@ -130,7 +130,7 @@ def spaces(as_json: bool) -> None:
 @click.option("--out", type=shared.file, help="The file to write. Default: FILE with .toml.")
 @shared.device_option(help="The device whose predefined macros decide each #if.")
 @click.option("--options", default="", metavar="TEXT", help="Compiler options, such as -DN=4.")
-@shared.json_option_with("out, the file that was written")
+@shared.json_option("out, the file that was written")
 def init(as_json: bool, **options: Any) -> None:
     """Describe your kernels in a TOML file that a search takes.
 
@@ -235,7 +235,7 @@ def init(as_json: bool, **options: Any) -> None:
 @shared.cluster_option
 @shared.db_option
 @click.option("--verbose", is_flag=True, help="Show all figures and notes in the summary.")
-@shared.json_option_with("the keys below")
+@shared.json_option("the keys below")
 def search(
     command: tuple[str, ...],
     space: tuple[str, ...],
@@ -297,8 +297,8 @@ def search(
         raise
     _print(result, as_json, verbose, interrupted=False)
     if not (as_json or verbose):
-        report = ["cltune", "report", *(["--db", options["db"]] if options["db"] else [])]
-        click.echo(f"\nFor more, search with --verbose, or run: {shell.join(report)}")
+        report = shell.cltune("report", db=options["db"])
+        click.echo(f"\nFor more, search with --verbose, or run: {report}")
     if isinstance(result, Results) and result.failures:
         total = len(result.failures) + len(result.searches)
         raise CltuneError(
@@ -372,7 +372,7 @@ def _many_json(results: Results) -> dict[str, Any]:
 @_input_option("An array that you tuned with.")
 @shared.results_option
 @shared.stored_db_option
-@shared.json_option_with(
+@shared.json_option(
     "space, ok and winners. Each winner has device, size, dtype, objective, config, status (ok, "
     "slower, wrong or unchecked), message, time_ms, stored_ms, source_changed, driver_changed and"
     " stored_driver"
@@ -409,7 +409,7 @@ def check(as_json: bool, inputs: tuple[str, ...], **options: Any) -> None:
 @shared.memory_option("Measure only these ways to move arrays, as in copy,pinned.")
 @click.option("--quick", is_flag=True, help="Smaller buffers, fewer repeats and fewer shapes.")
 @shared.db_option
-@shared.json_option_with("device, figures, advice and seconds")
+@shared.json_option("device, figures, advice and seconds")
 def probe(as_json: bool, **options: Any) -> None:
     """Measure which memory is zero-copy, and how fast a device is.
 

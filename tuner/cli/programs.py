@@ -57,7 +57,7 @@ def _say(line: str) -> None:
     help="Stop the program after this long.",
 )
 @disk_option
-@shared.json_option_with("kernels and transfers, each with name, size, count, seconds and share")
+@shared.json_option("kernels and transfers, each with name, size, count, seconds and share")
 def capture(command: tuple[str, ...], out: str, time: float, disk: float, as_json: bool) -> None:
     """Record a program, and show where its time goes.
 

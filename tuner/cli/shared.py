@@ -112,9 +112,8 @@ def memory_option(help: str) -> Decorator:
     return click.option("--memory", metavar="LIST", shell_complete=_complete_strategies, help=help)
 
 
-def json_option_with(keys: str) -> Decorator:
-    help = f"Print JSON with {keys}." if keys else "Print one JSON document."
-    return click.option("--json", "as_json", is_flag=True, help=help)
+def json_option(keys: str) -> Decorator:
+    return click.option("--json", "as_json", is_flag=True, help=f"Print JSON with {keys}.")
 
 
 def dtype_option(help: str = "Such as float32 or float64.") -> Decorator:
@@ -141,7 +140,6 @@ cluster_option = click.option(
     metavar="ADDRESS",
     help="Use the workers of this Dask scheduler, as tcp://head:8786 or scheduler.json.",
 )
-json_option = json_option_with("")
 seed_option = click.option(
     "--seed", type=int, metavar="N", help="Seeds the random choices. Timings still vary."
 )

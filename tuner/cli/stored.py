@@ -22,7 +22,7 @@ from tuner.trial import Trial, describe
 @shared.exact_option
 @shared.results_option
 @shared.stored_db_option
-@shared.json_option_with("the fields of tuner.Found")
+@shared.json_option("the fields of tuner.Found")
 def best(as_json: bool, **options: Any) -> None:
     """Show the best known config, and where it comes from.
 
@@ -71,7 +71,7 @@ def best(as_json: bool, **options: Any) -> None:
 @click.option("--out", type=shared.file, help="The file to write. Default: standard output.")
 @shared.results_option
 @shared.stored_db_option
-@shared.json_option_with(
+@shared.json_option(
     "out or text. For one config it has the fields of tuner.Found too, and for a header of "
     "several, notes"
 )
@@ -147,7 +147,7 @@ _template_option = click.option(
 @shared.memory_option("The only strategies that --measure may run.")
 @click.option("--verbose", is_flag=True, help="Show every table, and the results left out.")
 @shared.db_option
-@shared.json_option_with("the fields of tuner.Comparison, and dtype beside size")
+@shared.json_option("the fields of tuner.Comparison, and dtype beside size")
 def compare(as_json: bool, verbose: bool, **options: Any) -> None:
     """Put devices side by side, with their winners and speeds.
 
@@ -177,7 +177,7 @@ def compare(as_json: bool, verbose: bool, **options: Any) -> None:
 @_objective_option
 @_template_option
 @shared.db_option
-@shared.json_option_with("out, the file that was written")
+@shared.json_option("out, the file that was written")
 def report(as_json: bool, **options: Any) -> None:
     """Write one offline HTML page about your searches and devices.
 
@@ -203,7 +203,7 @@ def report(as_json: bool, **options: Any) -> None:
     "--from-file-names", is_flag=True, help="Take missing names from SPACE-DEVICE.csv and the like."
 )
 @shared.db_option
-@shared.json_option_with("new_trials, and files with the fields of tuner.Imported")
+@shared.json_option("new_trials, and files with the fields of tuner.Imported")
 def import_(as_json: bool, **options: Any) -> None:
     """Merge results from elsewhere into the database.
 
@@ -270,7 +270,7 @@ def import_(as_json: bool, **options: Any) -> None:
     help="Results of the same space from another device. Repeatable.",
 )
 @shared.stored_db_option
-@shared.json_option_with(
+@shared.json_option(
     "configs in the order tried, their times_ms (null for a failure), best and optimum"
 )
 def replay(as_json: bool, **options: Any) -> None:

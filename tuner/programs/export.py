@@ -29,7 +29,7 @@ def _winners(recording: Recording, selector: Selector, db: PathLike) -> list[Sto
         device = driver_words(matching(selector, list_devices())[0])
         found = [each for each in found if each.device == device]
     if not found:
-        search = shell.join(["cltune", "search", "--space", str(recording.folder)])
+        search = shell.cltune("search", space=recording.folder, db=db)
         raise NotTunedError(f"No kernel of {recording.program} has a winner yet. Run: {search}")
     return found
 

@@ -204,8 +204,8 @@ def what_was_gained(
     # A command is not wrapped, so that it can be copied.
     lines = []
     if has_winners:
-        words = ["cltune", "run", *(["--db", db] if db else []), "--"]
-        lines.append(f"Run it    {shell.join(words)} {shell.join(command) or 'PROGRAM'}")
+        run = shell.cltune("run", db=db)
+        lines.append(f"Run it    {run} -- {shell.join(command) or 'PROGRAM'}")
     if command:
         lines.append(f"Recorded  {_from_home(tuning.recording.folder)}")
     blocks = [

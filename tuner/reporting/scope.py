@@ -4,7 +4,6 @@ Devices get short names, and other searches are named by the options that select
 """
 
 import math
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -277,15 +276,7 @@ class Commands:
     is_default_choice: bool = False
 
     def line(self, command: str, *flags: str, **options: str) -> str:
-        """An option with an empty value is left out."""
-        words = ["cltune", command]
-        for name, text in options.items():
-            if text:
-                words += [f"--{name}", text]
-        words += flags
-        if self.db:
-            words += ["--db", os.fspath(self.db)]
-        return shell.join(words)
+        return shell.cltune(command, *flags, **options, db=self.db)
 
     def probe(self, device: StoredDevice) -> str:
         return self.line("probe", device=device.id)

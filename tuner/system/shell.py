@@ -1,5 +1,6 @@
 """Quotes and splits words as this system's shell does."""
 
+import os
 import shlex
 import sys
 from collections.abc import Iterable
@@ -17,6 +18,15 @@ def quote(word: str) -> str:
 
 def join(words: Iterable[str]) -> str:
     return " ".join(map(quote, words))
+
+
+def cltune(command: str, *flags: str, **options: str | os.PathLike[str] | None) -> str:
+    """A command line for the user to copy. An option without a value is left out."""
+    words = ["cltune", command]
+    for name, value in options.items():
+        if value:
+            words += [f"--{name}", os.fspath(value)]
+    return join([*words, *flags])
 
 
 def split(text: str) -> list[str]:

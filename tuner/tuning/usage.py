@@ -89,20 +89,18 @@ class Usage:
         return all(shown[name] == size.values[name] for name in shown.keys() - choices)
 
     def _export(self, format: str, suffix: str) -> str:
-        space, size = self.space, self.size
-        words = ["cltune", "export", "--space", space.origin, "--device", self._selector]
-        if self.is_a_range:
-            words += ["--size", "any"]
-        elif not space.has_fixed_size:
-            words += ["--size", size.short]
-        if len(space.dtypes) > 1:
-            words += ["--dtype", size.dtype]
-        if self.objective != "call":
-            words += ["--objective", self.objective]
-        if self.db is not None:
-            words += ["--db", str(self.db)]
-        if format != "c":
-            words += ["--format", format]
+        space = self.space
+        size = "" if space.has_fixed_size else self.size.short
         # The plain name may well be that of the user's own file.
         stem = re.sub(r"\W", "_", space.name)
-        return shell.join([*words, "--out", f"{stem}_tuned.{suffix}"])
+        return shell.cltune(
+            "export",
+            space=space.origin,
+            device=self._selector,
+            size="any" if self.is_a_range else size,
+            dtype=self.size.dtype if len(space.dtypes) > 1 else "",
+            objective="" if self.objective == "call" else self.objective,
+            db=self.db,
+            format="" if format == "c" else format,
+            out=f"{stem}_tuned.{suffix}",
+        )
