@@ -55,7 +55,10 @@ def test_the_times_are_measured_stored_and_shown(path, device, db, tmp_path):
         assert list(trial.launch_ms) == ["heavy", "light"]
         assert min(trial.launch_ms.values()) > 0
         assert max(trial.launch_ms.values()) <= 1.25 * max(x.kernel_ms for x in trial.samples)
-    assert "Launches   heavy " in result.details()
+    # Noise only adds time. It can turn the medians around, but hardly the shortest times.
+    assert result.best.launch_cost("heavy") > result.best.launch_cost("light")
+    slowest = max(result.best.launch_ms, key=result.best.launch_ms.get)
+    assert f"Launches   {slowest} " in result.details()
     assert stored(db, "trials") == [trial.launch_ms for trial in result.trials]
     assert result.best.launch_ms in stored(db, "finalists")
 
@@ -66,7 +69,7 @@ def test_the_times_are_measured_stored_and_shown(path, device, db, tmp_path):
     assert stored(other, "finalists")[-1] == pytest.approx(result.best.launch_ms, rel=1e-3)
     for each in (db, other):
         tuner.report(out=tmp_path / "report.html", db=each)
-        assert "heavy takes" in (tmp_path / "report.html").read_text()
+        assert f"{slowest} takes" in (tmp_path / "report.html").read_text()
 
     file.write_text(file.read_text().replace('{"heavy":', '{"heavy":-'))
     with pytest.raises(tuner.RequestError, match="wrong time of a launch"):

@@ -1,6 +1,7 @@
 """`cltune capture`: what the layer records, its limits, and programs that end badly."""
 
 import json
+import re
 import shutil
 import signal
 import stat
@@ -118,14 +119,17 @@ def test_what_was_recorded_before_a_crash_is_kept(scenes):
 @pytest.mark.parametrize("is_interrupted", [False, True])
 def test_a_program_that_never_ends_is_stopped(scenes, is_interrupted):
     scenes.record("plain")
-    limit = ["--time", "100" if is_interrupted else "2"]
-    command = [*CLTUNE, "capture", "--out", "a", *limit, "--", *scenes.command("forever")]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        process.stdout.readline()
-        if is_interrupted:
-            process.send_signal(signal.SIGINT)
-        # The pipe closes only once the program has ended too.
-        text = process.stdout.read()
+    for limit in ["100"] if is_interrupted else ["2", "30"]:
+        words = ["capture", "--out", "a", "--time", limit, "--", *scenes.command("forever")]
+        with subprocess.Popen([*CLTUNE, *words], stdout=subprocess.PIPE, text=True) as process:
+            first = process.stdout.readline()
+            if is_interrupted:
+                process.send_signal(signal.SIGINT)
+            # The pipe closes only once the program has ended too.
+            text = process.stdout.read()
+        # A checksum follows the launches. On a busy machine, the short limit can come first.
+        if re.fullmatch("[0-9a-f]{8}\n", first):
+            break
     assert process.returncode == 0
     assert ("with Ctrl-C" if is_interrupted else "was still running") in text
     assert Recording(scenes.folder / "a").kernels[0].count == 5

@@ -72,7 +72,11 @@ def test_a_variant_that_is_wrong_at_a_ragged_edge_never_runs(scenes, variants_wi
 
 
 @pytest.mark.soak
-def test_a_race_at_one_size_withdraws_the_winners_of_all(scenes, variants_win, program_of):
+def test_a_race_at_one_size_withdraws_the_winners_of_all(
+    scenes, variants_win, program_of, monkeypatch
+):
+    # One stalled launch would leave the other size too small a share to be tuned.
+    monkeypatch.setattr(recorder, "LEAST_SHARE", 0)
     source = """
     __kernel void k(__global const int *x, __global int *y) {
         y[get_global_id(0)] = x[get_global_id(0)] + (get_global_size(0) > 5000 ? (ulong)y >> 4 : 0);

@@ -126,12 +126,13 @@ def test_fast_math_and_a_users_parameter_of_the_same_name(device):
 
 
 @pytest.mark.soak
-def test_a_search_finds_a_variant_and_says_what_its_rewrites_are_worth(device):
+def test_a_search_finds_a_variant_and_says_what_its_rewrites_are_worth(device, script_times):
+    script_times(lambda values: 1 if values["swap_axes"] == "xy" else 4)
     result = tuner.search(product(), device=device, size=256, objective="kernel", trials=4)
     assert all(trial.right for trial in result.trials)
     assert result.best.config != result.baseline.config
     assert {"local_size", "swap_axes"} <= result.worth.keys()
-    assert all(ratio > 0 for ratio in result.worth.values() if ratio is not None)
+    assert all(x in (4 if name == "swap_axes" else 1, None) for name, x in result.worth.items())
     for part in ("Worth", "Rewrites left out of product: private_sum", "kernel as written"):
         assert part in " ".join(result.details().split())
 
