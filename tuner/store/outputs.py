@@ -1,12 +1,17 @@
-"""Writes a command's output file, and never over one of its inputs."""
+"""Writes a command's output file, and never over one of its inputs or the user's own code."""
 
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from tuner.errors import RequestError
 from tuner.space.space import BaseSpace
+
+_CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cl", ".py")
+# Each release has put these words in the first sentence of a header or a kernel.
+_SIGNATURE, _SIGNATURE_WITHIN_BYTES = re.compile(rb"written\W+by\W+cltune"), 1000
 
 
 def output_path(
@@ -15,7 +20,7 @@ def output_path(
     spaces: Iterable[BaseSpace | None],
     results: Iterable[Path],
 ) -> Path:
-    """Raises if `out` is the database, a file of one of the spaces, or one of the results files."""
+    """Raises if `out` is the database, a file of a space, a results file, or the user's code."""
     target = Path(out).expanduser()
     inputs = {Path(f"{database}{log}"): "the database" for log in ("", "-wal", "-shm")}
     inputs |= dict.fromkeys(results, "a results file that is read")
@@ -24,7 +29,21 @@ def output_path(
     for path, role in inputs.items():
         if _is_same(target, path):
             raise RequestError(f"{target} is {role}. It is untouched: choose another output file.")
+    if _is_users_code(target):
+        raise RequestError(
+            f"{target} holds code that cltune did not write. It is untouched: choose another "
+            "output file, or delete this one first."
+        )
     return target
+
+
+def _is_users_code(target: Path) -> bool:
+    with suppress(OSError, ValueError):
+        if target.suffix.lower() in _CODE_SUFFIXES and target.is_file():
+            with target.open("rb") as file:
+                start = file.read(_SIGNATURE_WITHIN_BYTES)
+            return bool(start) and not _SIGNATURE.search(start)
+    return False
 
 
 def _is_same(target: Path, other: Path) -> bool:
