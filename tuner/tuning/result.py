@@ -69,6 +69,7 @@ class Result:
         objective: Such as `"call"`, `"energy"`, or `"call:NAME"` for a metric.
         best: The winner's `Trial` from the run-off.
         baseline: The baseline's `Trial` from the run-off.
+        default: The `Trial` of the space's default config, if it has one and that was tried.
         ties: The run-off's trials that cannot be told apart from `best`.
         finalists: All of the run-off's trials.
         front: With energy: the finalists that no other beats in both time and energy.
@@ -98,6 +99,7 @@ class Result:
     objective: Objective
     best: Trial
     baseline: Trial
+    default: Trial | None = None
     ties: list[Trial] = field(default_factory=list)
     finalists: list[Trial] = field(default_factory=list)
     trials: list[Trial]
@@ -236,7 +238,7 @@ def _share_rows(result: Result, verbose: bool) -> Rows:
 
 def _winner_rows(result: Result) -> Rows:
     best = result.best
-    speed = [("Speed", _speed(result))]
+    speed = [("Speed", _speed(result)), ("", _against_the_default(result))]
     metrics = {name: x for name, x in best.metrics.items() if name not in (ENERGY_J, WATTS)}
     others = [("Metrics", figures(metrics)), ("Energy", _energy(result))]
     return [
@@ -409,9 +411,9 @@ def _held_out(result: Result, rule: Rule) -> str:
         return "Too few sizes were measured to say how well the winners suit other sizes."
     worst = min(result.held_out, key=result.held_out.__getitem__)
     return (
-        f"At a size that was not measured, expect {rule.share:.0%} of the speed that a search "
-        f"there would find. That was tested on {counted(len(result.held_out), 'size')}, and the "
-        f"worst got {result.held_out[worst]:.0%} ({worst})."
+        f"At a size that was not measured, expect the winners to be {rule.share:.0%} as fast as "
+        f"a kernel that is tuned for just that size. The worst of "
+        f"{counted(len(result.held_out), 'test')} gave {result.held_out[worst]:.0%} ({worst})."
     )
 
 
@@ -444,6 +446,16 @@ def _speed(result: Result) -> str:
     if is_behind and not (result.rule or figure(result.objective)):
         return f"{time}. Nothing beat the untuned kernel ({untuned}), which this run left out."
     return f"{time}, {_against(best, baseline, 'the untuned kernel')}"
+
+
+def _against_the_default(result: Result) -> str:
+    best, default = result.best, result.default
+    if not (default and default.right) or default.config == result.baseline.config:
+        return ""
+    meaning = "which runs where nothing is tuned yet"
+    if best.config == default.config:
+        return f"The winner is the default config, {meaning}."
+    return f"That is {_against(best, default, 'the default config')}, {meaning}."
 
 
 def _against(best: Trial, other: Trial, name: str) -> str:

@@ -1,7 +1,7 @@
 """The run-off: the last step of a search, which times the best configs in turn and picks one.
 
-The finalists run beside the baseline and the stored winner. The winner is then timed on direct
-arrays, and without each of its rewrites.
+The finalists run beside the baseline, the default config and the stored winner. The winner is then
+timed on direct arrays, and without each of its rewrites.
 """
 
 import math
@@ -83,6 +83,10 @@ class RunOff:
         self._guests = [t.config for t in trials if t.config == task.problem.baseline and t.right]
         if self._incumbent and self._has_allowed_strategies(self._incumbent.config):
             self._guests.append(self._incumbent.config)
+        # The default config is what the user had before, so the summary gives the gain over it.
+        if not task.metrics.goal:
+            timed_in_full = (trial.config for trial in self._eligible if trial.status == "ok")
+            self._guests += [config for config in timed_in_full if config == task.problem.default]
 
     def _has_allowed_strategies(self, config: Config) -> bool:
         """A strategy that the user has ruled out may be unsafe here."""

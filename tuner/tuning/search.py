@@ -176,7 +176,7 @@ class Search(Explorer):
     def _note_untried_seeds(self, seeds: Sequence[Config]) -> None:
         spoiled = [trial.config for trial in self._spoiled]
         left = [config for config in self._measured.untried(seeds) if config not in spoiled]
-        if left and self._problem.space.rewriter and self._budget.trials is None:
+        if left and self._budget.trials is None:
             self._notes.append(
                 f"The time ran out with {counted(len(left), 'promising config')} left to "
                 "try. Search again to go on, or give a smaller size."
@@ -204,10 +204,15 @@ class Search(Explorer):
 
     def _with_run_off(self, best: Trial, outcome: RunOffResult) -> Result:
         problem = self._problem
-        baseline = next((t for t in outcome.entrants if t.config == problem.baseline), None)
-        result = self._result(self._measured, best, baseline or self._measured.of(problem.baseline))
+
+        def latest(config: Config) -> Trial | None:
+            entrants = (trial for trial in outcome.entrants if trial.config == config)
+            return next(entrants, self._measured.of(config))
+
+        result = self._result(self._measured, best, latest(problem.baseline))
         return replace(
             result,
+            default=latest(problem.default) if problem.default else None,
             ties=outcome.ties,
             finalists=outcome.entrants,
             roofline=roofline(self._probe, problem.size.dtype, problem.flops, problem.traffic),
