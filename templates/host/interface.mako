@@ -24,6 +24,11 @@
             functions["resize_all"] = [*stated(section), *section.sizes.variable_options]
         return functions
 
+    def reset(section):
+        """What `create` and `resize` do with the dimensions that only `resize_all` takes."""
+        values = section.sizes.example.values
+        return "like create, it sets " + ", ".join(f"{name}={values[name]}" for name in section.sizes.variable_options)
+
     def parameters(names):
         return "".join(f", long long {name}_size" for name in names)
 
@@ -54,7 +59,7 @@
  *     ${p}_enqueue(&state, queue, ${given}, wait_count, wait_list, &event);    on cl_mem objects
  *     ${p}_alloc(&state, bytes);  ${p}_free(&state, array);    host memory that `run` moves fastest
 % if sizes.can_resize:
- *     ${p}_resize(&state${dims});
+ *     ${p}_resize(&state${dims});${f"    {reset(section)}" if sizes.variable_options else ""}
 % endif
 % if sizes.variable_options:
  *     ${p}_resize_all(&state${dims}, ${", ".join(sizes.variable_options)});

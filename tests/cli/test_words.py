@@ -13,9 +13,10 @@ from tuner.frontends import catalog
 from tuner.hardware.device import NoSuchDeviceError, matching
 from tuner.programs.comparing import Gain
 from tuner.programs.summary import _gain_rows
+from tuner.space.problem import Problem
 from tuner.system import machine
 from tuner.text import Detail
-from tuner.trial import Timing, Trial, with_interval
+from tuner.trial import Timing, Trial, kernel_part, with_interval
 from tuner.tuning.usage import Usage
 
 JARGON = "baseline|trial|run-off|roofline|objective |memory_in|starter|template|empty"
@@ -74,6 +75,32 @@ def test_a_gain_within_noise_is_called_that(searched):
     ]
 
 
+def test_a_summary_gives_the_gain_over_the_default_config(script_times, device):
+    space = catalog.resolve("add")
+    problem = Problem(space, space.size("64x64"), device, "kernel")
+    default, baseline = (kernel_part(each) for each in (problem.default, problem.baseline))
+
+    def ms_of(values):
+        if baseline.items() <= values.items():
+            return 20
+        return 2 if default.items() <= values.items() else 1
+
+    script_times(ms_of)
+    result = tuner.search(space, device=device, size="64x64", objective="kernel", trials=8)
+    assert result.default in result.finalists
+    assert (
+        "1.00 ms, 20x faster than the untuned kernel (20.0 ms) That is 2.0x faster than the "
+        "default config (2.00 ms), which runs where nothing is tuned yet."
+    ) in flat(result)
+    assert "The winner is the default config" in str(replace(result, best=result.default))
+
+
+def test_an_export_says_its_size_and_type(tmp_path):
+    request = ["export", "--space", "add", "--size", "height=30", "--out", tmp_path / "add.h"]
+    assert re.search(r"It is for height=30,width=\d+ float32", flat(cltune(*request).stdout))
+    assert "Say float32 or float64" in flat(cltune(*request, "--dtype", "float", status=2).stderr)
+
+
 def test_no_summary_hides_a_warning(searched):
     trials = [Trial({"WG": n}, "compile_error", "no such type") for n in (1, 2)]
     trials.append(Trial({"WG": 4}, "wrong", "5 of 1,000 values differ"))
@@ -103,7 +130,7 @@ def test_the_printed_python_and_command_use_the_winner(tmp_path, monkeypatch, si
     assert tuned.found.match in ("exact", "rule")
     assert repr(tuned) == f"<Tuned many(x) on {tuned.found.device}>"
     cltune(*shlex.split(line(done.stdout, "In C"))[1:])
-    assert re.search(r"Match: exact|n=10\.\.900", (tmp_path / "many_tuned.h").read_text())
+    assert re.search(r"lookup step: exact|n=10\.\.900", (tmp_path / "many_tuned.h").read_text())
 
 
 @pytest.mark.parametrize(

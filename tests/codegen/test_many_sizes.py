@@ -353,9 +353,14 @@ def test_any_value_of_an_optional_dimension_includes_its_default(device, tmp_pat
     RETURNS(CL_INVALID_VALUE, reduction_resize_all(&state, 2, 3, 1, 2));
     OK(reduction_resize_all(&state, 2, 3, 0, 2));
     OK(reduction_run(&state, a, out));
-    printf("%g", out[5]);
+    printf("%g ", out[5]);
+    OK(reduction_resize(&state, 2, 3));
+    OK(reduction_run(&state, a, out));
+    printf("%g", out[0]);
     """
-    assert run_in_main(tmp_path, "c", device, ["reduction"], code) == "78 21"
+    assert run_in_main(tmp_path, "c", device, ["reduction"], code) == "78 21 21"
+    header = (tmp_path / "reduction.h").read_text()
+    assert "like create, it sets axis=-1, batch=1" in header and "axis=-1 gives a single" in header
 
 
 @pytest.mark.soak

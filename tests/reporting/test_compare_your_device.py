@@ -33,6 +33,7 @@ def test_the_answer_is_about_your_device_and_fits_a_screen(mine, db, space):
     comparison = tuner.compare(space)
     assert own_of(comparison).differs == []
     assert "as fast as on your Ryzen 7 7840U" in comparison.summary
+    assert "Your Ryzen 7 7840U has tried only 1 config, so it may look too slow" in flat(comparison)
     lines = cltune("compare", "--space", space).stdout.splitlines()
     assert len(lines) <= 45 and max(map(len, lines)) <= 100
     assert "(yours)" in flat(comparison)

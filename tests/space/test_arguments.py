@@ -193,7 +193,7 @@ def test_a_mask_is_never_ignored(transpose):
         (["a.npy"], {}, "a cannot be 'a.npy'"),
         ([[[1, 2], [3]]], {}, "a cannot be read as an array"),
         ([A], {"size": 1.5}, "size cannot be 1.5"),
-        ([A], {"out": 3}, "out= for out must be"),
+        ([A], {"out": 3}, "the output out must be"),
         (
             [A],
             {"out": np.lib.stride_tricks.as_strided(A.copy(), A.shape, (0, 4))},

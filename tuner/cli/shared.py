@@ -117,7 +117,15 @@ def json_option(keys: str) -> Decorator:
 
 
 def dtype_option(help: str = "Such as float32 or float64.") -> Decorator:
-    return click.option("--dtype", metavar="TYPE", shell_complete=_complete_dtypes, help=help)
+    return click.option(
+        "--dtype", metavar="TYPE", shell_complete=_complete_dtypes, callback=_not_float, help=help
+    )
+
+
+def _not_float(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    if text and "float" in map(str.strip, text.split(",")):
+        raise click.BadParameter("float has 32 bits in C but 64 in NumPy. Say float32 or float64.")
+    return text
 
 
 size_help = "As 1080x1920 or height=1080,filter=5. Other dimensions keep their defaults."

@@ -72,8 +72,7 @@ def best(as_json: bool, **options: Any) -> None:
 @shared.results_option
 @shared.stored_db_option
 @shared.json_option(
-    "out or text. For one config it has the fields of tuner.Found too, and for a header of "
-    "several, notes"
+    "out or text. For a winner it has notes too, and for one config the fields of tuner.Found"
 )
 def export(
     as_json: bool,
@@ -88,7 +87,8 @@ def export(
     trials of that space. Given its name, they choose among all results under that name.
 
     --out must not name one of the command's inputs: the database, a results file, or a file of the
-    space. Only --format results may replace a results file.
+    space. Nor may it name a source file that cltune did not write. Only --format results may
+    replace a results file.
 
     \b
     cltune export --space convolution --size 1080x1920x5 --format c --out convolution.h
@@ -115,7 +115,7 @@ def export(
         # Print the same bytes that --out would write, whatever the pipe's encoding is.
         click.echo(exported.text.encode(), nl=False)
     elif found:
-        shared.print_rows(f"Wrote {out}", found_rows(found))
+        shared.print_rows(f"Wrote {out}. {exported.notes[0]}", found_rows(found))
     else:
         click.echo(": ".join(filter(None, [f"Wrote {out}", exported.source])))
         for note in exported.notes:

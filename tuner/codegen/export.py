@@ -49,7 +49,7 @@ class Exported:
         text: The exported text.
         found: The `Found` of the exported config. `None` if the text has several, or results.
         source: For `t4` and `csv`, names the search whose trials were written.
-        notes: For a header with several configs: its sizes, devices, and how to include more.
+        notes: Sentences on the sizes that it serves. For several configs, also on their devices.
     """
 
     text: str
@@ -220,9 +220,12 @@ def _winner(
 ) -> Exported:
     if format == "c":
         prefix = name or c_text.identifier(query.space.name)
-        return Exported(plan_text.as_header(query, found, prefix, plain), found)
-    render = plan_text.as_kernel if format == "cl" else plan_text.as_json
-    return Exported(render(query, found, plan), found)
+        text = plan_text.as_header(query, found, prefix, plain)
+    elif format == "cl":
+        text = plan_text.as_kernel(query, found, plan)
+    else:
+        text = plan_text.as_json(query, found, plan)
+    return Exported(text, found, notes=(f"It is for {query.size}.",))
 
 
 def _results(

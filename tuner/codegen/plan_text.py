@@ -50,7 +50,10 @@ def as_kernel(query: Query, found: Found, plan: Plan) -> str:
         counts = [len(rule.args) for rule in space.launches if rule.kernel == launch.kernel]
         if space.rewriter and counts and (added := launch.args[min(counts) :]):
             lengths = " x ".join(map(_in_words, added))
-            lines.append(f"The last arguments are new. Pass your old global size, here {lengths}.")
+            lines.append(
+                f"The last arguments are new. Pass your old global size, here {lengths}. "
+                "That is the size that your own kernel was launched with, after any rounding up."
+            )
     comments = "".join(f"// {c_text.comment(line)}\n" for line in lines)
     return f"{comments}\n{self_contained(plan.source)}"
 
@@ -145,12 +148,13 @@ def _in_words(argument: Argument | int) -> str:
 
 
 def summary(query: Query, found: Found, takes_any_size: bool = False) -> list[str]:
-    origin = "not tuned"
+    origin = "Not tuned"
     if found.tuned_on:
-        origin = f"tuned for {found.rule or found.size} on {found.tuned_on}"
+        source = ", with an older source" if found.outdated else ""
+        origin = f"Tuned for {found.rule or found.size} on {found.tuned_on}{source}"
     return [
         f"{query.space.name} for {query.device}, written by cltune.",
         f"{'The launch numbers below are' if takes_any_size else 'Valid only'} for {query.size}.",
         f"Config: {describe(found.config)}",
-        f"Match: {found.match}{', outdated' if found.outdated else ''}; {origin}.",
+        f"{origin} (lookup step: {found.match}).",
     ]

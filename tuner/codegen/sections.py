@@ -287,11 +287,13 @@ def _summary(
     if fixed and sizes.can_resize:
         stated = ", ".join(f"{name}={sizes.example.spelling(name)}" for name in fixed)
         yield f"Fixed: {stated}. For other values, add --include {fixed[0]}=any or the like."
+    if space.is_a_line and "axis" in space.optional_dims:
+        yield "axis=-1 gives a single result, axis=0 one for each column, axis=1 one for each row."
     if others := [dtype for dtype in space.dtypes if dtype != sizes.example.dtype]:
         dtype = sizes.example.dtype
         yield f"This is for {dtype} only. For {others[0]} too, use --dtype {dtype},{others[0]}."
     configs = counted(len(tables.configs), "config")
-    yield f"It has {configs} in {counted(len(programs.programs), 'program')}."
+    yield f"It has {configs} in {counted(len(programs.programs), 'kernel source')}."
     roots = [(row.device, tables.nodes[row.nodes[0]]) for _, row in tables.results]
     used = dict.fromkeys(tables.devices[at].label for at, x in roots if x.length or x.product)
     yield from (f"Tuned on {label}." for label in used)

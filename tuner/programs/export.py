@@ -106,7 +106,7 @@ def _how_to_launch(winner: StoredWinner) -> list[str]:
     tuned = " x ".join(f"{axis['global']:.0f}" for axis in axes)
     gain = times(winner.numbers("result")["gain"])
     lines = [
-        f"{winner.fields['kernel']} is {gain} faster at {tuned}. "
+        f"This version of {winner.fields['kernel']} is {gain} faster at {tuned}. "
         f"If your old global size is ({', '.join(old)}), launch it with:",
         f"  the global size ({', '.join(grid)}),",
         f"  the local size {f'({group})' if axes[0]['new_local'] else 'NULL'}, and no offset,",

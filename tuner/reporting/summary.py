@@ -18,6 +18,7 @@ _MOST_NAMED = 3
 _LEVEL = 1.05
 # A winner with this share of the best speed is said to lose nothing.
 _ALL_THE_SPEED = 0.995
+_FEW_TRIALS = 10
 
 
 class Summary(NamedTuple):
@@ -37,7 +38,7 @@ def summary_of(reviews: Sequence[Review], names: ShortNames) -> Summary:
     for change in every:
         weights[change.name] = weights.get(change.name, 0) + change.weight
     differing = sorted(weights, key=lambda name: (-weights[name], name not in PLAIN_HOST))
-    unlike = _not_like_for_like(reviews, names)
+    unlike = [*_not_like_for_like(reviews, names), *_too_short(reviews, names)]
     if len(reviews) < 3:
         return Summary(_sentences([*unlike, *steps]), [], differing)
     costly = [name for name in differing if weights[name]][:_MOST_NAMED]
@@ -64,6 +65,18 @@ def _not_like_for_like(reviews: Sequence[Review], names: ShortNames) -> Iterator
     if unlike:
         parts = (f"{listed(devices)} ran {how}" for how, devices in unlike.items())
         yield f"These figures are not like for like: {'; '.join(parts)}."
+
+
+def _too_short(reviews: Sequence[Review], names: ShortNames) -> Iterator[str]:
+    """A device looks slow if its search was much shorter than the others'."""
+    most = max(len(review.trials) for review in reviews)
+    for review in reviews:
+        count = len(review.trials)
+        if is_yours(review.search) and count < min(_FEW_TRIALS, most / _FEW_TRIALS):
+            yield (
+                f"{names[review.search.chip]} has tried only {counted(count, 'config')}, so it may "
+                "look too slow. Search again to go on."
+            )
 
 
 def _how_it_ran(review: Review, usual: StoredSearch) -> Iterator[str]:

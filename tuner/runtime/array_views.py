@@ -26,7 +26,7 @@ class Viewer:
         outputs = [buffer for buffer in space.host_buffers if buffer.role == "out"]
         # By position. A call with too many arrays gets its error later.
         self._input_names = {at: buffer.name for at, buffer in inputs.items()}
-        self._output_names = {at: f"out= for {buffer.name}" for at, buffer in enumerate(outputs)}
+        self._output_names = {at: f"the output {buffer.name}" for at, buffer in enumerate(outputs)}
         self._in_place = {at for at, buffer in inputs.items() if buffer.role == "inout"}
 
     def input(self, position: int, inputs: Sequence[Any], views: Views) -> Array:

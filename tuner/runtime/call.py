@@ -222,7 +222,7 @@ def _require_writable(buffer: BufferPlan, shape: Shape, array: Any, kind: Any) -
         fits = kind is np.ndarray and is_equivalent(array.dtype, buffer.dtype)
     if fits and (_is_writable(array) if kind is np.ndarray else array.flags.c_contiguous):
         return
-    name = f"out= for {buffer.name}" if buffer.role == "out" else buffer.name
+    name = f"the output {buffer.name}" if buffer.role == "out" else buffer.name
     if fits and kind is DeviceArray:
         raise RequestError(f"{name} is not C-contiguous. On the device, an output must be.")
     if kind is DeviceArray and isinstance(array, np.ndarray):

@@ -188,12 +188,15 @@ class Query:
 
 def not_tuned(query: Query, nearest: Found) -> NotTunedError:
     space, device, size = query.space, query.device, query.size
-    words = ["--device", device.selector, "--space", space.origin, "--size", size.text]
-    if size.dtype != space.dtypes[0]:
-        words += ["--dtype", size.dtype]
-    if query.objective:
-        words += ["--objective", query.objective]
-    remedy = f"Run: cltune search {shell.join(words)}" if space.origin else "Tune it first."
+    search = shell.cltune(
+        "search",
+        device=device.selector,
+        space=space.origin,
+        size=size.text,
+        dtype="" if size.dtype == space.dtypes[0] else size.dtype,
+        objective=query.objective,
+    )
+    remedy = f"Run: {search}" if space.origin else "Tune it first."
     stale = ", from an outdated source" if nearest.outdated else ""
     return NotTunedError(
         f"{space.name} is not tuned for {size} on {device}. "

@@ -286,7 +286,7 @@ class RangeSearch(Explorer):
             note = f"At the measured sizes, the winners reach {share:.0%} of the best speed."
             if untimed := len(table.sizes) - len(reached):
                 note += f" That leaves out {untimed} at which the winner was not timed."
-            notes.append(note)
+            notes.append(Detail(note))
         default = table.default_shares
         if default is not None and (shares := [x for x in default if x > 0]):
             notes.append(f"With no search, the default reaches {geometric_mean(shares):.0%} there.")

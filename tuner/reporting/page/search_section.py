@@ -253,8 +253,8 @@ def _notes(review: Review) -> str:
         notes.append("No run-off has confirmed this winner, so it is only the fastest trial.")
     if (direct := search.direct()) and direct.ms() < _WORTH_SAYING * best.ms():
         notes.append(
-            f"On arrays from tuned.empty(), the call takes {milliseconds(direct.ms())} with "
-            f"{describe(host_part(direct.config))}."
+            f"If the loaded function makes the arrays, with tuned.empty(), the call takes "
+            f"{milliseconds(direct.ms())} with {describe(host_part(direct.config))}."
         )
     return " ".join(filter(None, notes))
 
