@@ -89,15 +89,17 @@ def test_a_summary_gives_the_gain_over_the_default_config(script_times, device):
     result = tuner.search(space, device=device, size="64x64", objective="kernel", trials=8)
     assert result.default in result.finalists
     assert (
-        "1.00 ms, 20x faster than the untuned kernel (20.0 ms) That is 2.0x faster than the "
-        "default config (2.00 ms), which runs where nothing is tuned yet."
+        "1.00 ms, 20x faster than the untuned kernel (20.0 ms) The winner is 2.0x faster than "
+        "the default config (2.00 ms), which runs where nothing is tuned yet."
     ) in flat(result)
     assert "The winner is the default config" in str(replace(result, best=result.default))
 
 
 def test_an_export_says_its_size_and_type(tmp_path):
     request = ["export", "--space", "add", "--size", "height=30", "--out", tmp_path / "add.h"]
-    assert re.search(r"It is for height=30,width=\d+ float32", flat(cltune(*request).stdout))
+    assert re.search(
+        r"It was exported for height=30,width=\d+ float32", flat(cltune(*request).stdout)
+    )
     assert "Say float32 or float64" in flat(cltune(*request, "--dtype", "float", status=2).stderr)
 
 

@@ -10,6 +10,7 @@ from tuner.frontends.capture.signature import signature_of
 from tuner.frontends.capture.spaces import RecordedKernel
 from tuner.programs import comparing, layer, recorder
 from tuner.programs.winners import Winner
+from tuner.tuning.search import Search
 
 SCRIPT = """
 import sys, zlib, numpy as np, pyopencl as cl
@@ -84,6 +85,7 @@ def test_a_race_at_one_size_withdraws_the_winners_of_all(
     search(*program_of(source))
     assert stored(scenes)
     # The steady size is the hotter one, so its turn comes first.
+    monkeypatch.setattr(Search, "run", lambda *_: pytest.fail("No size is worth a search."))
     found = search(*program_of(source, sizes=[4096] * 12 + [16384]))
     assert ["varies from run to run" in x["left_alone"] for x in found["kernels"]] == [True, True]
     assert not stored(scenes)

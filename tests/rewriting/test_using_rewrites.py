@@ -132,6 +132,7 @@ def test_a_search_finds_a_variant_and_says_what_its_rewrites_are_worth(device, s
     assert all(trial.right for trial in result.trials)
     assert result.best.config != result.baseline.config
     assert {"local_size", "swap_axes"} <= result.worth.keys()
+    assert result.worth["swap_axes"] == 4
     assert all(x in (4 if name == "swap_axes" else 1, None) for name, x in result.worth.items())
     for part in ("Worth", "Rewrites left out of product: private_sum", "kernel as written"):
         assert part in " ".join(result.details().split())

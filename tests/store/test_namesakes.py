@@ -42,6 +42,9 @@ def test_each_one_gets_its_own_winner_from_a_shared_database(device, db, tmp_pat
         assert tuner.best("add", device=each, size="64x64", exact=True).config["vec"] == vec
         assert tuner.best("add", device=each, size="64x65").config["vec"] == vec
     assert sql(db, TRIALS) == [("zen2", 2), ("zen4", 1)]
+    with pytest.raises(tuner.RequestError, match=r"(?s)zen2, for AMD EPYC.*zen4, for AMD EPYC"):
+        tuner.export("add", format="csv")
+    assert "zen4" in tuner.export("add", format="t4", device="zen4").text
     page = tuner.report(tmp_path / "page.html").read_text("utf-8")
     assert "3 searches" in page and "zen2" in page and "zen4" in page
 

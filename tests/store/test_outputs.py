@@ -54,15 +54,18 @@ def test_every_file_that_is_read_is_safe(folder):
     assert {path: path.read_bytes() for path in before} == before
 
 
-@pytest.mark.parametrize("name", ["main.c", "mine.H", "other.cl", "script.py"])
+@pytest.mark.parametrize("name", ["main.c", "mine.HH", "other.cl", "script.py"])
 def test_the_users_other_code_is_safe_and_exported_code_is_replaced(folder, name):
-    (folder / name).write_text("int mine;")
+    mine = "// Mine.\n// Rewritten by cltune. Buffers must be aligned to 16 bytes.\nint mine;"
+    (folder / name).write_text(mine)
     for write in (lambda: tuner.export("m.py", out=name), lambda: tuner.report(name)):
         with pytest.raises(tuner.RequestError, match="holds code that cltune did not write"):
             write()
-    assert (folder / name).read_text() == "int mine;"
-    (folder / name).write_text("")
-    for format in ("c", "cl", "c"):
+    assert (folder / name).read_text() == mine
+    for earlier in ("", "// Kernels of app for a CPU, rewritten by cltune.\n"):
+        (folder / name).write_text(earlier)
+        tuner.export("m.py", out=name)
+    for format in ("cl", "c"):
         text = tuner.export("m.py", format=format, out=name).text
         assert (folder / name).read_text() == text
 

@@ -198,7 +198,7 @@ def report(as_json: bool, **options: Any) -> None:
 @click.option("--space", metavar="NAME", help="The name to store another tuner's results under.")
 @click.option("--device-name", metavar="NAME", help="For files that name no device.")
 @click.option("--size", metavar="SIZE", help="For files that state none, as 4096x4096 or n=512.")
-@click.option("--dtype", metavar="TYPE", help="For files that state none, such as float32.")
+@shared.dtype_option("For files that state none, such as float32.")
 @click.option(
     "--from-file-names", is_flag=True, help="Take missing names from SPACE-DEVICE.csv and the like."
 )

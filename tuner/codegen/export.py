@@ -225,7 +225,7 @@ def _winner(
         text = plan_text.as_kernel(query, found, plan)
     else:
         text = plan_text.as_json(query, found, plan)
-    return Exported(text, found, notes=(f"It is for {query.size}.",))
+    return Exported(text, found, notes=(f"It was exported for {query.size}.",))
 
 
 def _results(

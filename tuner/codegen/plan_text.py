@@ -52,7 +52,7 @@ def as_kernel(query: Query, found: Found, plan: Plan) -> str:
             lengths = " x ".join(map(_in_words, added))
             lines.append(
                 f"The last arguments are new. Pass your old global size, here {lengths}. "
-                "That is the size that your own kernel was launched with, after any rounding up."
+                "If you rounded it up to a multiple of your local size, pass the rounded size."
             )
     comments = "".join(f"// {c_text.comment(line)}\n" for line in lines)
     return f"{comments}\n{self_contained(plan.source)}"

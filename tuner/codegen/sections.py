@@ -287,7 +287,7 @@ def _summary(
     if fixed and sizes.can_resize:
         stated = ", ".join(f"{name}={sizes.example.spelling(name)}" for name in fixed)
         yield f"Fixed: {stated}. For other values, add --include {fixed[0]}=any or the like."
-    if space.is_a_line and "axis" in space.optional_dims:
+    if space.is_a_line and "axis" in space.optional_dims and sizes.can_resize:
         yield "axis=-1 gives a single result, axis=0 one for each column, axis=1 one for each row."
     if others := [dtype for dtype in space.dtypes if dtype != sizes.example.dtype]:
         dtype = sizes.example.dtype

@@ -9,9 +9,10 @@ from pathlib import Path
 from tuner.errors import RequestError
 from tuner.space.space import BaseSpace
 
-_CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cl", ".py")
-# Each release has put these words in the first sentence of a header or a kernel.
-_SIGNATURE, _SIGNATURE_WITHIN_BYTES = re.compile(rb"written\W+by\W+cltune"), 1000
+_CODE_SUFFIX = re.compile(r"\.([ch]|cc|hh|[ch]pp|[ch]xx|inl|clh?|cuh?|py)", re.IGNORECASE)
+# How an export's first comment starts. A kernel that the user pasted into a file does not match.
+_SIGNATURE = re.compile(rb"\s*(//[^\n]*|/\*[^;]*),\W+(re)?written\W+by\W+cltune")
+_SIGNATURE_WITHIN_BYTES = 1000
 
 
 def output_path(
@@ -39,10 +40,10 @@ def output_path(
 
 def _is_users_code(target: Path) -> bool:
     with suppress(OSError, ValueError):
-        if target.suffix.lower() in _CODE_SUFFIXES and target.is_file():
+        if _CODE_SUFFIX.fullmatch(target.suffix) and target.is_file():
             with target.open("rb") as file:
                 start = file.read(_SIGNATURE_WITHIN_BYTES)
-            return bool(start) and not _SIGNATURE.search(start)
+            return bool(start) and not _SIGNATURE.match(start)
     return False
 
 

@@ -89,7 +89,14 @@ def require_device(
 
 
 def labels(stored: Sequence[Stored]) -> str:
-    return "".join(f"\n  {each}" for each in dict.fromkeys(map(label, in_order(stored))))
+    chips = {each.chip: each for each in in_order(stored)}.values()
+    lines = []
+    for each in chips:
+        # Only the architecture selects one of two CPU generations that have one name.
+        has_a_namesake = sum(other.model == each.model for other in chips) > 1
+        prefix = f"{printable(each.device.architecture)}, for " if has_a_namesake else ""
+        lines.append(f"\n  {prefix}{label(each)}")
+    return "".join(dict.fromkeys(lines))
 
 
 def conditions(size: Size, objective: str, template: str | None = None) -> str:

@@ -63,20 +63,23 @@ class RangeSearch(Explorer):
             self._search_sizes()
             self._time_winners()
         while table := self._table():
-            if result := self._timed_in_turn(self._with_rule(table)):
+            if result := self._after_run_off(self._with_rule(table)):
                 assert result.rule
                 add_rule(self._db, problem, result.rule)
                 return result
         tried = [t for each in self._state.sizes.values() for t in each.trials.values()]
         raise CltuneError("\n".join([no_winner(tried, problem), *self._unstored]))
 
-    def _timed_in_turn(self, result: Result) -> Result | None:
-        """Holds a run-off for the summary's gain, because noise can pass for a small one.
+    def _after_run_off(self, result: Result) -> Result | None:
+        """Times the summary's winner in turn with the baseline, as noise can pass for a gain.
 
-        Returns None if a config failed in it. The rule must then be fitted again.
+        If one of them fails, it stores that and returns None. The rule must then be fitted again.
         """
         best, baseline = result.best, result.baseline
-        if best is baseline or baseline.status != "ok" or baseline.ms() > SLOW_FACTOR * best.ms():
+        if best is baseline or baseline.status != "ok":
+            return result
+        # Such a gain is no noise, and a slow baseline would take long.
+        if baseline.ms() > SLOW_FACTOR * best.ms():
             return result
         measured, configs = self._state.at(result.size), [best.config, baseline.config]
         with self._clock.spend("run-off"):
@@ -283,13 +286,14 @@ class RangeSearch(Explorer):
         notes: list[str] = [Detail(fitted)]
         if reached:
             share = geometric_mean(reached)
-            note = f"At the measured sizes, the winners reach {share:.0%} of the best speed."
+            note = f"At the measured sizes, the winners reach {share:.0%} of the best speed found."
             if untimed := len(table.sizes) - len(reached):
                 note += f" That leaves out {untimed} at which the winner was not timed."
-            notes.append(Detail(note))
+            notes.append(note)
         default = table.default_shares
         if default is not None and (shares := [x for x in default if x > 0]):
-            notes.append(f"With no search, the default reaches {geometric_mean(shares):.0%} there.")
+            share = geometric_mean(shares)
+            notes.append(f"With no search, the default config reaches {share:.0%} of that speed.")
         if left := len(self._range.counts.keys() - set(table.sizes)):
             notes.append(f"Not timed: the {counted(left, 'size')} that move the least data.")
         return notes

@@ -455,7 +455,7 @@ def _against_the_default(result: Result) -> str:
     meaning = "which runs where nothing is tuned yet"
     if best.config == default.config:
         return f"The winner is the default config, {meaning}."
-    return f"That is {_against(best, default, 'the default config')}, {meaning}."
+    return f"The winner is {_against(best, default, 'the default config')}, {meaning}."
 
 
 def _against(best: Trial, other: Trial, name: str) -> str:
