@@ -57,7 +57,7 @@ def test_a_range_search_makes_a_rule_that_lookups_use_and_files_carry(
     assert twice.found.rule == "n=1..4000"
     with pytest.raises(tuner.NotTunedError, match="the match would be rule"):
         tuner.best(SPACE, device=device, size=3333, exact=True)
-    assert "tuned for n=1..4000" in tuner.export(SPACE, device=device, size=3333).text
+    assert "Tuned for n=1..4000" in tuner.export(SPACE, device=device, size=3333).text
 
     tuner.export(format="results", device=device, out=tmp_path / "lab.jsonl")
     for source in (tmp_path / "lab.jsonl", db):
