@@ -304,7 +304,8 @@ static void show(Winner *winner, Outcome outcome)
 {
     const unsigned bit = 1u << outcome;
     if (is_verbose && !(atomic_fetch_or(&winner->shown, bit) & bit))
-        fprintf(stderr, "cltune: the winner %s %s\n", basename(winner->file), OUTCOMES[outcome]);
+        fprintf(stderr, "cltune: the winner %s %s%s\n", basename(winner->file),
+                outcome == RUNS ? "" : "is skipped, because it ", OUTCOMES[outcome]);
 }
 
 static double distance(const Winner *winner, const Launch *launch)

@@ -90,7 +90,7 @@ def test_a_summary_gives_the_gain_over_the_default_config(script_times, device):
     assert result.default in result.finalists
     assert (
         "1.00 ms, 20x faster than the untuned kernel (20.0 ms) The winner is 2.0x faster than "
-        "the default config (2.00 ms), which runs where nothing is tuned yet."
+        "the default config (2.00 ms), cltune's guess for a device without results."
     ) in flat(result)
     assert "The winner is the default config" in str(replace(result, best=result.default))
 
@@ -101,6 +101,12 @@ def test_an_export_says_its_size_and_type(tmp_path):
         r"It was exported for height=30,width=\d+ float32", flat(cltune(*request).stdout)
     )
     assert "Say float32 or float64" in flat(cltune(*request, "--dtype", "float", status=2).stderr)
+
+
+def test_a_short_program_is_told_what_a_start_costs():
+    for seconds, is_told in ((0.3, True), (30, False)):
+        rows = _gain_rows(Gain((4 * seconds, seconds), (0.5, 0.1), 4, None, [], within_noise=[]))
+        assert ("Start-up" in dict(rows)) == is_told
 
 
 def test_no_summary_hides_a_warning(searched):
@@ -132,7 +138,7 @@ def test_the_printed_python_and_command_use_the_winner(tmp_path, monkeypatch, si
     assert tuned.found.match in ("exact", "rule")
     assert repr(tuned) == f"<Tuned many(x) on {tuned.found.device}>"
     cltune(*shlex.split(line(done.stdout, "In C"))[1:])
-    assert re.search(r"lookup step: exact|n=10\.\.900", (tmp_path / "many_tuned.h").read_text())
+    assert re.search(r"match: exact|n=10\.\.900", (tmp_path / "many_tuned.h").read_text())
 
 
 @pytest.mark.parametrize(

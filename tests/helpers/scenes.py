@@ -66,7 +66,9 @@ class Scenes:
         """What the layer says of the winners. The program must print the same as without them."""
         done = self.under_the_layer(scene)
         assert is_a_race or done.stdout == self.output(scene).stdout
-        return re.findall(r"^cltune: the winner \S+ (.*)", done.stderr, re.M)
+        return re.findall(
+            r"^cltune: the winner \S+ (?:is skipped, because it )?(.*)", done.stderr, re.M
+        )
 
 
 def search(*command, options=("--trials", 2)):

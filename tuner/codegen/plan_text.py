@@ -150,11 +150,11 @@ def _in_words(argument: Argument | int) -> str:
 def summary(query: Query, found: Found, takes_any_size: bool = False) -> list[str]:
     origin = "Not tuned"
     if found.tuned_on:
-        source = ", with an older source" if found.outdated else ""
+        source = ", before the source changed" if found.outdated else ""
         origin = f"Tuned for {found.rule or found.size} on {found.tuned_on}{source}"
     return [
         f"{query.space.name} for {query.device}, written by cltune.",
         f"{'The launch numbers below are' if takes_any_size else 'Valid only'} for {query.size}.",
         f"Config: {describe(found.config)}",
-        f"{origin} (lookup step: {found.match}).",
+        f"{origin} (match: {found.match}).",
     ]

@@ -24,6 +24,8 @@ from tuner.text import (
 )
 
 _MOST_ROWS, _LEAST_SHARE = 10, 0.001
+# The start of `cltune run` shows in a program that is shorter than this.
+_SHORT_PROGRAM_SECONDS = 2
 _MOST_QUOTED = 80
 _LEAST_GAIN = 1.02
 
@@ -176,6 +178,9 @@ def _gain_rows(gain: Gain) -> list[tuple[str, str]]:
         ("Kernels", _faster(*gain.kernels, "kernels" in gain.within_noise)),
         ("Output", output),
     ]
+    if gain.program[1] < _SHORT_PROGRAM_SECONDS:
+        note = "cltune run adds the time to start Python, often 0.1 s. An exported layer does not."
+        rows.append(("Start-up", note))
     if gain.unused:
         rows.append(
             ("Unused", f"No launch met the conditions of the winner of {', '.join(gain.unused)}.")

@@ -200,6 +200,8 @@ def _blocks(comparison: Comparison, verbose: bool = False) -> list[Block]:
     advice = [printable(f"{each.text}  {each.command}") for each in comparison.suggestions]
     if comparison.devices and not verbose:
         advice.append("For all parameters and what matters most, add --verbose.")
+        if comparison.left_out != comparison.missing:
+            advice[-1] += " It also lists the other searches."
     return [*blocks, "\n".join(advice)]
 
 
@@ -437,7 +439,7 @@ def _cell_legend(comparison: Comparison) -> list[str]:
     if any(cell.state == "not measured" for cell in cells):
         legend.append("? was not timed there.")
     if any(cell.state == "infeasible" for cell in cells):
-        legend.append("x cannot run there.")
+        legend.append("x does not suit that device's kind or limits.")
     if any((cell.share or 0) >= 1.005 for cell in cells):
         legend.append("Over 100% is noise, or a sign to search that device for longer.")
     return legend

@@ -112,7 +112,8 @@ class Found:
 def found_rows(found: Found) -> list[tuple[str, str]]:
     match = f"{found.match}: {_MATCHES[found.match]}"
     if found.outdated:
-        match += ". It is outdated: the kernel has changed since. Search again."
+        match += ". The config is outdated, because the kernel has changed since."
+        match += " It is applied to the new source. Search again."
     rows = [
         ("config", describe(kernel_part(found.config))),
         ("transfers", describe_transfers(found.config)),

@@ -452,7 +452,7 @@ def _against_the_default(result: Result) -> str:
     best, default = result.best, result.default
     if not (default and default.right) or default.config == result.baseline.config:
         return ""
-    meaning = "which runs where nothing is tuned yet"
+    meaning = "cltune's guess for a device without results"
     if best.config == default.config:
         return f"The winner is the default config, {meaning}."
     return f"The winner is {_against(best, default, 'the default config')}, {meaning}."
