@@ -22,7 +22,7 @@
 //   - the original's local and global sizes are divided by ${" x ".join(map(str, rewrites.items[: launch.rank]))}, with no global offset,
     % else:
 //   - you add ${counted(launch.rank, "int argument")} at the end: your old global size ${listed("xyz"[: launch.rank])},
-//   - you launch it with the global size (${", ".join(grid_of(rewrites, launch.rank))}), rounded up to a multiple of its local size, and no global offset,
+//   - you launch it with the global size (${", ".join(grid_of(rewrites, launch.rank))}), rounded up to a multiple of the new local size, and no global offset,
     % endif
   % endif
   % if rewrites.constant_sizes:

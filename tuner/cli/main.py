@@ -76,7 +76,7 @@ def _with_device(arguments: list[str], device: str) -> list[str]:
     \b
     Exit statuses:
       0    Success
-      1    The work failed: no runtime, no config worked, --exact found nothing,
+      1    The work failed: no runtime, no config worked, no exact match is stored,
            check found a fault, or the disk is full
       2    The request is wrong
       130  Ctrl-C

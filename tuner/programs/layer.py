@@ -47,7 +47,7 @@ class CannotStartError(RequestError):
         if error.errno == errno.ENOEXEC:
             advice = "A script needs a first line such as #!/bin/sh."
         elif "/" not in program and Path(program).is_file():
-            advice = f"For a program in this folder, write ./{program}. For a space, use --space."
+            advice = f"To tune a kernel, write --space {program}. To run it, write ./{program}."
         elif "/" not in program:
             advice += " For a space, use --space."
         super().__init__(f"Cannot run {shell.quote(program)}: {error.strerror}. {advice}")

@@ -112,8 +112,10 @@ class Found:
 def found_rows(found: Found) -> list[tuple[str, str]]:
     match = f"{found.match}: {_MATCHES[found.match]}"
     if found.outdated:
-        match += ". The config is outdated, because the kernel has changed since."
-        match += " It is applied to the new source. Search again."
+        match = (
+            "outdated: the kernel has changed, and gets the config of its old source. Search "
+            f"again. That config's match was {match}"
+        )
     rows = [
         ("config", describe(kernel_part(found.config))),
         ("transfers", describe_transfers(found.config)),
@@ -198,8 +200,7 @@ def not_tuned(query: Query, nearest: Found) -> NotTunedError:
         objective=query.objective,
     )
     remedy = f"Run: {search}" if space.origin else "Tune it first."
-    stale = ", from an outdated source" if nearest.outdated else ""
-    return NotTunedError(
-        f"{space.name} is not tuned for {size} on {device}. "
-        f"Without `exact`, the match would be {nearest.match}{stale}. {remedy}"
-    )
+    reason = f"Without `exact`, the match would be {nearest.match}."
+    if nearest.outdated:
+        reason = "The best known config comes from an outdated source."
+    return NotTunedError(f"{space.name} is not tuned for {size} on {device}. {reason} {remedy}")
