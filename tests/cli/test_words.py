@@ -129,8 +129,9 @@ def test_the_printed_python_and_command_use_the_winner(tmp_path, monkeypatch, si
     text = (DATA / "many.py").read_text().replace("dims=", "any_size=True, dims=")
     (tmp_path / "many.py").write_text(text)
     request = ["--space", "many.py", "--device", "cpu", "--db", "my own.db", "--trials", 2]
-    done = cltune("search", *request, "--size", size, "--verbose")
-    assert "Sampler" in done.stdout and re.search("inputs.* by copy", flat(done.stdout))
+    done = cltune("search", *request, "--size", size, "--memory", "copy", "--verbose")
+    assert "Sampler" in done.stdout
+    assert re.search("^(Transfers|Config 1|In all) .*inputs.* by copy", done.stdout, re.M)
     assert not re.search(JARGON, done.stderr)
     load, _, arguments = line(done.stdout, "In Python").rpartition("(")
     tuned, x = eval(load), np.ones(777, np.float32)

@@ -18,7 +18,8 @@ _MOST_NAMED = 3
 _LEVEL = 1.05
 # A winner with this share of the best speed is said to lose nothing.
 _ALL_THE_SPEED = 0.995
-_FEW_TRIALS = 10
+# A search is too short with fewer trials than this, if another one has many times as many.
+_FEW_TRIALS, _MANY_TIMES = 10, 10
 
 
 class Summary(NamedTuple):
@@ -38,9 +39,9 @@ def summary_of(reviews: Sequence[Review], names: ShortNames) -> Summary:
     for change in every:
         weights[change.name] = weights.get(change.name, 0) + change.weight
     differing = sorted(weights, key=lambda name: (-weights[name], name not in PLAIN_HOST))
-    unlike = [*_not_like_for_like(reviews, names), *_too_short(reviews, names)]
+    caveats = [*_not_like_for_like(reviews, names), *_too_short(reviews, names)]
     if len(reviews) < 3:
-        return Summary(_sentences([*unlike, *steps]), [], differing)
+        return Summary(_sentences([*caveats, *steps]), [], differing)
     costly = [name for name in differing if weights[name]][:_MOST_NAMED]
     if not costly:
         differ = _nothing_matters(every)
@@ -49,7 +50,7 @@ def summary_of(reviews: Sequence[Review], names: ShortNames) -> Summary:
     else:
         differ = f"the winners differ in {listed(costly)}"
     sentences = [*_who_is_fastest(reviews, names), f"Across {len(reviews)} devices, {differ}."]
-    return Summary(_sentences([*unlike, *sentences, *_carrying(reviews, names)]), steps, differing)
+    return Summary(_sentences([*caveats, *sentences, *_carrying(reviews, names)]), steps, differing)
 
 
 def _sentences(parts: Iterable[str]) -> str:
@@ -72,7 +73,7 @@ def _too_short(reviews: Sequence[Review], names: ShortNames) -> Iterator[str]:
     most = max(len(review.trials) for review in reviews)
     for review in reviews:
         count = len(review.trials)
-        if is_yours(review.search) and count < min(_FEW_TRIALS, most / _FEW_TRIALS):
+        if is_yours(review.search) and count < _FEW_TRIALS and count * _MANY_TIMES < most:
             yield (
                 f"{names[review.search.chip]} has tried only {counted(count, 'config')}, so it may "
                 "look too slow. Search again to go on."
